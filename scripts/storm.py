@@ -1,0 +1,156 @@
+#!/usr/bin/env python3
+"""Aims duplicate-client-id storms at an MQTT broker and checks what its subscribers see.
+
+Exits 0 if all is well, 1 on a violation, 2 if the storm could not be run. See docs/storms.md.
+"""
+
+import argparse
+import contextlib
+import os
+import resource
+import signal
+import sys
+from threading import Event
+from typing import NamedTuple
+
+from stormkit import flags, rivalry, sessions
+from stormkit.devices import Style
+from stormkit.link import Loop
+from stormkit.plan import Plan
+from stormkit.report import EXIT_ERROR, EXIT_PASSED, EXIT_VIOLATION, Report, RunError
+from stormkit.wire import Dialect
+
+SECONDS_DEFAULT = 2
+SECONDS_DEFAULT_WITH_COUNT = 900
+TAKEOVERS_DEFAULT = 10_000_000
+
+
+class Scenario(NamedTuple):
+    style: Style | None  # None for the storm on persistent sessions.
+    ids: int
+    rivals: int = 1
+
+
+SCENARIOS = {
+    "one-id": Scenario(Style.RIVALS, ids=1, rivals=4),
+    "many-ids": Scenario(Style.RIVALS, ids=40, rivals=2),
+    "reset": Scenario(Style.RESET, ids=40),
+    "half-open": Scenario(Style.HALF_OPEN, ids=40),
+    "graceful": Scenario(Style.GRACEFUL, ids=40),
+    "vanish": Scenario(Style.VANISH, ids=20, rivals=2),
+    "mass-reconnect": Scenario(Style.MASS, ids=400),
+    "sessions": Scenario(None, ids=8),
+}
+
+
+def main() -> int:
+    options = parse_options()
+    raise_file_limit()
+    interrupted = catch_first_interrupt()
+    passed = True
+    try:
+        for name in options.scenarios:
+            report = run(name, options, interrupted)
+            report.show(as_json=options.json)
+            passed &= report.passed
+            if interrupted.is_set():
+                raise RunError("interrupted")
+    except RunError as error:
+        print(f"storm.py: {error}", file=sys.stderr)
+        return EXIT_ERROR if passed else EXIT_VIOLATION
+    return EXIT_PASSED if passed else EXIT_VIOLATION
+
+
+def run(name: str, options: argparse.Namespace, interrupted: Event) -> Report:
+    scenario, report = SCENARIOS[name], Report(name)
+    ids = 1 if name == "one-id" else options.ids or scenario.ids
+    with Loop(options.host, options.port, options.patience) as loop:
+        plan = Plan(
+            loop,
+            report,
+            Dialect(options.mqtt == "5", options.user, options.password),
+            seconds_max=options.seconds,
+            takeovers_max=options.takeovers,
+            observer_qos=options.observer_qos,
+            checks_presence=options.presence,
+            interrupted=interrupted,
+        )
+        if scenario.style is None:
+            sessions.run(plan, ids)
+        else:
+            rivalry.run(plan, scenario.style, ids, options.rivals or scenario.rivals)
+    report.require("takeovers")
+    return report
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("scenarios", nargs="*", metavar="SCENARIO", help=f"{', '.join(SCENARIOS)} or all (default)")
+    add("--host", default="127.0.0.1", help="default: %(default)s")
+    add("--port", type=flags.port, default=1883, help="default: %(default)s")
+    add("--user")
+    add("--password", help="default: $MQTT_PASSWORD, which stays out of the process list")
+    add("--mqtt", choices=["3.1.1", "5"], default="3.1.1", help="default: %(default)s")
+    add(
+        "--seconds",
+        type=flags.seconds,
+        help=f"time limit of each scenario; default: {SECONDS_DEFAULT}, "
+        f"or {SECONDS_DEFAULT_WITH_COUNT} with --takeovers",
+    )
+    add("--takeovers", type=flags.count, help="count at which each scenario stops")
+    add("--ids", type=flags.count, help="number of client ids; the default suits the scenario")
+    add("--rivals", type=flags.count, help="connections that fight over each id")
+    add(
+        "--patience",
+        type=flags.seconds,
+        default=5,
+        help="seconds of silence after which what is still due counts as lost; default: 5",
+    )
+    add(
+        "--observer-qos",
+        type=int,
+        choices=[0, 1],
+        default=1,
+        help="0 spares a broker that orders messages only within a QoS level; default: 1",
+    )
+    add("--presence", action="store_true", help="also check batonmq's presence events")
+    add("--json", action="store_true", help="print one JSON object for each scenario")
+    options = parser.parse_intermixed_args()
+
+    for name in options.scenarios:
+        if name != "all" and name not in SCENARIOS:
+            parser.error(f'unknown scenario "{name}"; use {", ".join(SCENARIOS)} or all')
+    if not options.scenarios or "all" in options.scenarios:
+        options.scenarios = list(SCENARIOS)
+    if options.user is None and options.password is not None:
+        parser.error("--password needs --user")
+    if options.user is not None and options.password is None:
+        options.password = os.environ.get("MQTT_PASSWORD")
+    if options.seconds is None:
+        options.seconds = SECONDS_DEFAULT_WITH_COUNT if options.takeovers else SECONDS_DEFAULT
+    options.takeovers = options.takeovers or TAKEOVERS_DEFAULT
+    return options
+
+
+def raise_file_limit() -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def catch_first_interrupt() -> Event:
+    """The first Ctrl-C or SIGTERM ends the storm but lets it clean up; the second is final."""
+    interrupted = Event()
+
+    def handle(number: int, _: object) -> None:
+        interrupted.set()
+        signal.signal(number, signal.SIG_DFL)
+
+    signal.signal(signal.SIGINT, handle)
+    signal.signal(signal.SIGTERM, handle)
+    return interrupted
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,18 @@
+"""The parts of storm.py and crash_loop.py. A module uses only those listed above it.
+
+wire       MQTT packets to bytes and back
+report     figures, violations and exit codes
+flags      command-line value types
+link       non-blocking sockets on one epoll loop
+client     a correct QoS 1 and 2 client
+retained   reading and clearing retained topics
+devices    connections that fight over client ids
+status     the order of online messages and wills
+presence   the order of batonmq's presence events
+traffic    numbered messages, and the ledger of their deliveries
+plan       the settings and bounds of one storm
+rivalry    the storms that watch a status topic
+sessions   the storm that takes over persistent sessions
+process    the broker as a child process
+workload   the clients that outlive each crash
+"""
