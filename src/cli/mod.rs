@@ -1,0 +1,64 @@
+//! The `batonmq` command.
+
+mod logger;
+mod serve;
+mod store;
+
+use crate::{Config, Error};
+use clap::{Args, Parser, Subcommand};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// An MQTT 3.1, 3.1.1 and 5.0 broker. Without a command, it serves. RUST_LOG sets the log level.
+#[derive(Parser)]
+#[command(name = "batonmq", version)]
+struct Arguments {
+    #[command(flatten)]
+    common: Common,
+    #[command(flatten)]
+    serve: serve::Flags,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Args)]
+struct Common {
+    /// A TOML file of settings; flags win over it
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where the log is kept [default: ./batonmq-data]
+    #[arg(long, global = true, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check, repair or back up a data folder
+    #[command(subcommand)]
+    Store(store::Command),
+}
+
+impl Common {
+    fn config(self) -> Result<Config, Error> {
+        let mut config = self.config.map_or_else(|| Ok(Config::default()), Config::from_file)?;
+        config.data_dir = self.data_dir.unwrap_or(config.data_dir);
+        Ok(config)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let Arguments { common, serve, command } = Arguments::parse();
+    let logger = logger::install();
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        log::warn!("the limit on open files could not be raised: {error}");
+    }
+    let result = common.config().and_then(|config| match command {
+        None => serve::run(config, serve).map(|()| ExitCode::SUCCESS),
+        Some(Command::Store(command)) => store::run(&config, command),
+    });
+    logger.finish();
+    result.unwrap_or_else(|error| {
+        eprintln!("batonmq: {error}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,277 @@
+use super::properties::id::*;
+use super::publish::DUP;
+use super::{AckKind, Connect, PacketId, QoS, ReasonCode, Version};
+use smallvec::SmallVec;
+use std::num::NonZeroU32;
+
+const LARGEST_PACKET: u32 = 5 + 268_435_455;
+
+/// Writes packets in the way that one client asked for.
+#[derive(Clone, Copy, Debug)]
+pub struct Encoder {
+    pub version: Version,
+    maximum_packet_size: u32,
+    wants_problem_info: bool,
+}
+
+/// A CONNACK that accepts. MQTT 3.x gets no more of it than `session_present`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ConnAck<'a> {
+    pub session_present: bool,
+    pub receive_maximum: u16,
+    pub maximum_packet_size: u32,
+    pub topic_alias_maximum: u16,
+    pub assigned_client_id: Option<&'a str>,
+    pub server_keep_alive_s: Option<u16>,
+    pub session_expiry_s: Option<u32>,
+}
+
+/// A PUBLISH to a subscriber, up to its payload.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OutPublish<'a> {
+    /// Empty where `alias` stands for it.
+    pub topic: &'a [u8],
+    pub qos: QoS,
+    pub id: Option<PacketId>,
+    pub retain: bool,
+    pub dup: bool,
+    pub alias: Option<u16>,
+    pub expiry_s: Option<u32>,
+    pub subscription_ids: &'a [NonZeroU32],
+    /// Already encoded.
+    pub properties: &'a [u8],
+    pub payload_bytes: usize,
+}
+
+impl OutPublish<'_> {
+    #[inline(always)]
+    fn properties_bytes(&self) -> usize {
+        let ids = self.subscription_ids.iter().map(|id| 1 + varint_width(id.get() as usize));
+        self.properties.len()
+            + self.alias.map_or(0, |_| 3)
+            + self.expiry_s.map_or(0, |_| 5)
+            + ids.sum::<usize>()
+    }
+
+    #[inline(always)]
+    fn body_bytes(&self, version: Version) -> usize {
+        let id_bytes = if self.qos == QoS::AtMostOnce { 0 } else { 2 };
+        let common = 2 + self.topic.len() + id_bytes + self.payload_bytes;
+        if version != Version::V5 {
+            return common;
+        }
+        let properties = self.properties_bytes();
+        common + varint_width(properties) + properties
+    }
+}
+
+impl Encoder {
+    pub fn new(version: Version) -> Self {
+        Self { version, maximum_packet_size: LARGEST_PACKET, wants_problem_info: true }
+    }
+
+    pub fn for_client(connect: &Connect) -> Self {
+        Self {
+            version: connect.version,
+            maximum_packet_size: connect.maximum_packet_size.min(LARGEST_PACKET),
+            wants_problem_info: connect.wants_problem_info,
+        }
+    }
+
+    /// Whether the client takes a PUBLISH of this size. [MQTT-3.1.2-24]
+    #[inline(always)]
+    pub fn accepts(self, publish: &OutPublish) -> bool {
+        self.accepts_body(publish.body_bytes(self.version))
+    }
+
+    #[inline(always)]
+    fn accepts_body(self, bytes: usize) -> bool {
+        1 + varint_width(bytes) + bytes <= self.maximum_packet_size as usize
+    }
+
+    /// The caller sends the payload behind it.
+    #[inline(always)]
+    pub fn publish(self, out: &mut Vec<u8>, publish: &OutPublish) {
+        let flags =
+            (u8::from(publish.dup) * DUP) | (publish.qos as u8) << 1 | u8::from(publish.retain);
+        let body = publish.body_bytes(self.version);
+        let [high, low] = (publish.topic.len() as u16).to_be_bytes();
+        if body < 0x80 {
+            out.extend_from_slice(&[0x30 | flags, body as u8, high, low]);
+        } else {
+            put_header(out, 0x30 | flags, body);
+            out.extend_from_slice(&[high, low]);
+        }
+        out.extend_from_slice(publish.topic);
+        if let Some(id) = publish.id {
+            out.extend_from_slice(&id.get().to_be_bytes());
+        }
+        if self.version == Version::V5 {
+            match publish.properties_bytes() {
+                0 => out.push(0),
+                length => put_publish_properties(out, publish, length),
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn ack(self, out: &mut Vec<u8>, kind: AckKind, id: PacketId, code: ReasonCode) {
+        let [high, low] = id.get().to_be_bytes();
+        if code == ReasonCode::SUCCESS || self.version != Version::V5 {
+            out.extend_from_slice(&[kind as u8, 2, high, low]);
+        } else {
+            out.extend_from_slice(&[kind as u8, 3, high, low, code.0]);
+        }
+    }
+
+    /// A PUBACK or PUBREC that refuses a message. MQTT 3.x can only accept.
+    pub fn nack(self, out: &mut Vec<u8>, kind: AckKind, id: PacketId, code: ReasonCode, why: &str) {
+        if self.version != Version::V5 {
+            return self.ack(out, kind, id, code);
+        }
+        let [high, low] = id.get().to_be_bytes();
+        let why = Some(why).filter(|_| self.wants_problem_info); // [MQTT-3.1.2-29]
+        self.explained(out, kind as u8, &[high, low, code.0], why, &[]);
+    }
+
+    pub fn connack(self, out: &mut Vec<u8>, connack: &ConnAck) {
+        // MQTT 3.1 has no such flag.
+        let present = u8::from(connack.session_present && self.version != Version::V31);
+        if self.version != Version::V5 {
+            return out.extend_from_slice(&[0x20, 2, present, 0]);
+        }
+        let mut properties = Vec::with_capacity(64);
+        let mut put = |id: u8, value: &[u8]| {
+            properties.push(id);
+            properties.extend_from_slice(value);
+        };
+        put(RECEIVE_MAXIMUM, &connack.receive_maximum.to_be_bytes());
+        put(MAXIMUM_PACKET_SIZE, &connack.maximum_packet_size.to_be_bytes());
+        put(TOPIC_ALIAS_MAXIMUM, &connack.topic_alias_maximum.to_be_bytes());
+        if let Some(seconds) = connack.server_keep_alive_s {
+            put(SERVER_KEEP_ALIVE, &seconds.to_be_bytes());
+        }
+        if let Some(seconds) = connack.session_expiry_s {
+            put(SESSION_EXPIRY, &seconds.to_be_bytes());
+        }
+        if let Some(id) = connack.assigned_client_id {
+            put_field(&mut properties, ASSIGNED_CLIENT_ID, id.as_bytes());
+        }
+        put_packet(out, 0x20, &[present, 0], &properties, &[]);
+    }
+
+    /// A CONNACK that refuses, if the version has one for this code.
+    pub fn refusal(self, out: &mut Vec<u8>, code: ReasonCode, why: &str) {
+        if self.version == Version::V5 {
+            self.explained(out, 0x20, &[0, code.0], Some(why), &[]);
+        } else if let Some(code) = code.connect_return_code() {
+            out.extend_from_slice(&[0x20, 2, 0, code]);
+        }
+    }
+
+    pub fn suback(self, out: &mut Vec<u8>, id: PacketId, codes: &[ReasonCode], why: Option<&str>) {
+        let id = id.get().to_be_bytes();
+        if self.version == Version::V5 {
+            let codes: SmallVec<[u8; 16]> = codes.iter().map(|code| code.0).collect();
+            return self.explained(out, 0x90, &id, why.filter(|_| self.wants_problem_info), &codes);
+        }
+        put_header(out, 0x90, 2 + codes.len());
+        out.extend_from_slice(&id);
+        out.extend(codes.iter().map(|code| code.0.min(0x80)));
+    }
+
+    pub fn unsuback(self, out: &mut Vec<u8>, id: PacketId, codes: &[ReasonCode]) {
+        let [high, low] = id.get().to_be_bytes();
+        if self.version != Version::V5 {
+            return out.extend_from_slice(&[0xb0, 2, high, low]);
+        }
+        let codes: SmallVec<[u8; 16]> = codes.iter().map(|code| code.0).collect();
+        put_packet(out, 0xb0, &[high, low], &[], &codes);
+    }
+
+    pub fn pingresp(self, out: &mut Vec<u8>) {
+        out.extend_from_slice(&[0xd0, 0]);
+    }
+
+    /// In MQTT 3.x a server only closes.
+    pub fn disconnect(self, out: &mut Vec<u8>, code: ReasonCode, why: &str) {
+        if self.version == Version::V5 {
+            self.explained(out, 0xe0, &[code.0], Some(why), &[]);
+        }
+    }
+
+    /// A packet whose one property is a reason string, left out if the client could not take it.
+    fn explained(self, out: &mut Vec<u8>, first: u8, head: &[u8], why: Option<&str>, tail: &[u8]) {
+        let mut properties = Vec::new();
+        if let Some(why) = why.filter(|why| why.len() <= usize::from(u16::MAX)) {
+            put_field(&mut properties, REASON_STRING, why.as_bytes());
+        }
+        // [MQTT-3.2.2-19] [MQTT-3.4.2-2] [MQTT-3.9.2-1] [MQTT-3.14.2-3]
+        if !self.accepts_body(body_bytes(head, &properties, tail)) {
+            properties.clear();
+        }
+        put_packet(out, first, head, &properties, tail);
+    }
+}
+
+fn put_publish_properties(out: &mut Vec<u8>, publish: &OutPublish, length: usize) {
+    put_varint(out, length as u64);
+    out.extend_from_slice(publish.properties);
+    if let Some(alias) = publish.alias {
+        out.push(TOPIC_ALIAS);
+        out.extend_from_slice(&alias.to_be_bytes());
+    }
+    if let Some(seconds) = publish.expiry_s {
+        out.push(MESSAGE_EXPIRY);
+        out.extend_from_slice(&seconds.to_be_bytes());
+    }
+    for id in publish.subscription_ids {
+        out.push(SUBSCRIPTION_ID);
+        put_varint(out, id.get().into());
+    }
+}
+
+fn body_bytes(head: &[u8], properties: &[u8], tail: &[u8]) -> usize {
+    head.len() + varint_width(properties.len()) + properties.len() + tail.len()
+}
+
+fn put_packet(out: &mut Vec<u8>, first: u8, head: &[u8], properties: &[u8], tail: &[u8]) {
+    put_header(out, first, body_bytes(head, properties, tail));
+    out.extend_from_slice(head);
+    put_varint(out, properties.len() as u64);
+    out.extend_from_slice(properties);
+    out.extend_from_slice(tail);
+}
+
+fn put_field(out: &mut Vec<u8>, id: u8, value: &[u8]) {
+    out.push(id);
+    out.extend_from_slice(&(value.len() as u16).to_be_bytes());
+    out.extend_from_slice(value);
+}
+
+#[inline]
+fn put_header(out: &mut Vec<u8>, first: u8, length: usize) {
+    out.push(first);
+    put_varint(out, length as u64);
+}
+
+/// Seven bits a byte, the lowest first.
+#[inline]
+pub fn put_varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+#[inline(always)]
+pub(super) fn varint_width(value: usize) -> usize {
+    match value {
+        0..0x80 => 1,
+        0x80..0x4000 => 2,
+        0x4000..0x20_0000 => 3,
+        0x20_0000..0x1000_0000 => 4,
+        _ => 5,
+    }
+}

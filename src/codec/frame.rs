@@ -1,0 +1,33 @@
+use super::DecodeError;
+use super::reader::peek_varint;
+
+/// One whole packet, not yet decoded.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame<'a> {
+    pub(super) first: u8,
+    pub(super) body: &'a [u8],
+    /// With the fixed header.
+    pub size: usize,
+}
+
+impl<'a> Frame<'a> {
+    /// The frame at the start of `bytes`, or `None` until all of it is there. A frame that declares
+    /// more than `limit` bytes fails as soon as its length is known.
+    #[inline]
+    pub fn split(bytes: &'a [u8], limit: u32) -> Result<Option<Self>, DecodeError> {
+        let Some((&first, rest)) = bytes.split_first() else { return Ok(None) };
+        let Some((length, width)) = peek_varint(rest)? else { return Ok(None) };
+        let size = 1 + width as u32 + length;
+        if size > limit {
+            return Err(DecodeError::TooLarge { size, limit });
+        }
+        let size = size as usize;
+        Ok(bytes.get(1 + width..size).map(|body| Self { first, body, size }))
+    }
+
+    /// Whether the remaining length takes no more bytes than it must.
+    #[inline]
+    pub(super) fn has_minimal_length(self) -> bool {
+        self.size - self.body.len() == 1 + super::encode::varint_width(self.body.len())
+    }
+}

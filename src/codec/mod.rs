@@ -1,0 +1,24 @@
+//! MQTT 3.1, 3.1.1 and 5.0 bytes to packets and back. Decoded packets borrow from the bytes read.
+//!
+//! Clause numbers are those of MQTT 5.0 unless marked 3.1.1.
+
+mod connect;
+mod encode;
+mod error;
+mod frame;
+mod packet;
+mod properties;
+mod publish;
+mod reader;
+mod subscribe;
+mod types;
+
+pub use connect::{Connect, LastWill};
+pub use encode::{ConnAck, Encoder, OutPublish, put_varint};
+pub use error::DecodeError;
+pub use frame::Frame;
+pub use packet::{Ack, Auth, Disconnect, Packet};
+pub use properties::MessageProperties;
+pub use publish::Publish;
+pub use subscribe::{RetainHandling, Subscribe, SubscriptionOptions, Unsubscribe};
+pub use types::{AckKind, PacketId, QoS, ReasonCode, Version};

@@ -1,0 +1,69 @@
+use super::properties::{self, FORWARDED, id::*, set};
+use super::reader::Reader;
+use super::{DecodeError, Frame, MessageProperties, PacketId, QoS, Version};
+use crate::topic::TopicName;
+
+pub(super) const DUP: u8 = 0x08;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Publish<'a> {
+    /// `None` only where `alias` stands for it.
+    pub topic: Option<TopicName<'a>>,
+    pub alias: Option<u16>,
+    pub qos: QoS,
+    /// `None` at QoS 0.
+    pub id: Option<PacketId>,
+    pub retain: bool,
+    pub properties: MessageProperties<'a>,
+    pub payload: &'a [u8],
+}
+
+impl<'a> Publish<'a> {
+    #[inline(always)]
+    pub(super) fn decode(frame: Frame<'a>, version: Version) -> Result<Self, DecodeError> {
+        // [MQTT-3.3.1-4]
+        let qos = QoS::from_bits(frame.first >> 1).ok_or(DecodeError::Malformed("QoS is 3"))?;
+        let mut reader = Reader(frame.body);
+        let topic = reader.binary()?;
+        let id = match qos {
+            QoS::AtMostOnce if frame.first & DUP != 0 && version != Version::V31 => {
+                return Err(DecodeError::Malformed("DUP is set at QoS 0")); // [MQTT-3.3.1-2]
+            }
+            QoS::AtMostOnce => None,
+            _ => Some(reader.packet_id()?),
+        };
+        let (properties, alias) = match (version, reader.0) {
+            (Version::V5, [0, payload @ ..]) => {
+                reader.0 = payload;
+                Default::default()
+            }
+            (Version::V5, _) => read_properties(&mut reader)?,
+            _ => Default::default(),
+        };
+        let topic = match (topic, alias) {
+            ([], Some(_)) => None,
+            _ => Some(TopicName::new(topic).map_err(DecodeError::TopicName)?),
+        };
+        let retain = frame.first & 1 != 0;
+        Ok(Self { topic, alias, qos, id, retain, properties, payload: reader.0 })
+    }
+}
+
+fn read_properties<'a>(
+    reader: &mut Reader<'a>,
+) -> Result<(MessageProperties<'a>, Option<u16>), DecodeError> {
+    const ALLOWED: u64 = FORWARDED | set(&[MESSAGE_EXPIRY, TOPIC_ALIAS, SUBSCRIPTION_ID]);
+    let (mut properties, mut alias, mut identified) = (MessageProperties::default(), None, false);
+    properties.section = properties::read(reader, ALLOWED, |property| {
+        properties.note(&property);
+        identified |= property.id == SUBSCRIPTION_ID;
+        if property.id == TOPIC_ALIAS {
+            alias = Some(property.number as u16);
+        }
+    })?;
+    if identified {
+        // [MQTT-3.3.4-6]
+        return Err(DecodeError::Protocol("a client's PUBLISH has a subscription identifier"));
+    }
+    Ok((properties, alias))
+}

@@ -1,0 +1,140 @@
+use std::num::NonZeroU16;
+
+/// The protocol version; the discriminant is the level byte of CONNECT.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Version {
+    V31 = 3,
+    V311 = 4,
+    V5 = 5,
+}
+
+impl Version {
+    pub(crate) fn from_level(level: u8) -> Option<Self> {
+        [Self::V31, Self::V311, Self::V5].into_iter().find(|&version| version as u8 == level)
+    }
+
+    pub(crate) fn protocol_name(self) -> &'static str {
+        if self == Self::V31 { "MQIsdp" } else { "MQTT" }
+    }
+}
+
+/// Quality of service; the discriminant is its number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum QoS {
+    #[default]
+    AtMostOnce = 0,
+    AtLeastOnce = 1,
+    ExactlyOnce = 2,
+}
+
+impl QoS {
+    /// Reads the two lowest bits.
+    #[inline]
+    pub(crate) fn from_bits(bits: u8) -> Option<Self> {
+        match bits & 3 {
+            0 => Some(Self::AtMostOnce),
+            1 => Some(Self::AtLeastOnce),
+            2 => Some(Self::ExactlyOnce),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PacketId(NonZeroU16);
+
+impl PacketId {
+    pub const MAX: Self = Self(NonZeroU16::MAX);
+
+    #[inline]
+    pub fn new(value: u16) -> Option<Self> {
+        NonZeroU16::new(value).map(Self)
+    }
+
+    #[inline]
+    pub fn get(self) -> u16 {
+        self.0.get()
+    }
+
+    /// 1 follows 65,535.
+    #[inline]
+    pub fn next(self) -> Self {
+        Self(self.0.checked_add(1).unwrap_or(NonZeroU16::MIN))
+    }
+
+    /// How many times `next` leads from `earlier` to here.
+    #[inline]
+    pub fn steps_from(self, earlier: Self) -> usize {
+        usize::from(self.get().wrapping_sub(earlier.get())) - usize::from(self < earlier)
+    }
+}
+
+/// The four packets of the QoS flows; the discriminant is the packet's first byte.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AckKind {
+    PubAck = 0x40,
+    PubRec = 0x50,
+    PubRel = 0x62,
+    PubComp = 0x70,
+}
+
+/// An MQTT 5 reason code. Older clients get the nearest code that their version has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReasonCode(pub(crate) u8);
+
+impl ReasonCode {
+    pub const SUCCESS: Self = Self(0x00);
+    pub const NO_MATCHING_SUBSCRIBERS: Self = Self(0x10);
+    pub const NO_SUBSCRIPTION_EXISTED: Self = Self(0x11);
+    pub const UNSPECIFIED_ERROR: Self = Self(0x80);
+    pub const MALFORMED_PACKET: Self = Self(0x81);
+    pub const PROTOCOL_ERROR: Self = Self(0x82);
+    pub const UNSUPPORTED_PROTOCOL_VERSION: Self = Self(0x84);
+    pub const CLIENT_ID_NOT_VALID: Self = Self(0x85);
+    pub const BAD_USER_NAME_OR_PASSWORD: Self = Self(0x86);
+    pub const NOT_AUTHORIZED: Self = Self(0x87);
+    pub const SERVER_UNAVAILABLE: Self = Self(0x88);
+    pub const SERVER_BUSY: Self = Self(0x89);
+    pub const BANNED: Self = Self(0x8A);
+    pub const SERVER_SHUTTING_DOWN: Self = Self(0x8B);
+    pub const BAD_AUTHENTICATION_METHOD: Self = Self(0x8C);
+    pub const KEEP_ALIVE_TIMEOUT: Self = Self(0x8D);
+    pub const SESSION_TAKEN_OVER: Self = Self(0x8E);
+    pub const TOPIC_FILTER_INVALID: Self = Self(0x8F);
+    pub const TOPIC_NAME_INVALID: Self = Self(0x90);
+    pub const PACKET_ID_NOT_FOUND: Self = Self(0x92);
+    pub const RECEIVE_MAXIMUM_EXCEEDED: Self = Self(0x93);
+    pub const TOPIC_ALIAS_INVALID: Self = Self(0x94);
+    pub const PACKET_TOO_LARGE: Self = Self(0x95);
+    pub const QUOTA_EXCEEDED: Self = Self(0x97);
+
+    /// The code as it is on the wire.
+    pub fn value(self) -> u8 {
+        self.0
+    }
+
+    pub(crate) fn granted(qos: QoS) -> Self {
+        Self(qos as u8)
+    }
+
+    pub(crate) fn is_error(self) -> bool {
+        self.0 >= 0x80
+    }
+
+    /// The CONNACK return code of MQTT 3.x, or none where that version only closes.
+    pub(super) fn connect_return_code(self) -> Option<u8> {
+        match self {
+            Self::SUCCESS => Some(0),
+            Self::UNSUPPORTED_PROTOCOL_VERSION => Some(1),
+            Self::CLIENT_ID_NOT_VALID => Some(2),
+            Self::BAD_USER_NAME_OR_PASSWORD => Some(4),
+            Self::NOT_AUTHORIZED | Self::BANNED => Some(5),
+            Self::MALFORMED_PACKET
+            | Self::PROTOCOL_ERROR
+            | Self::TOPIC_NAME_INVALID
+            | Self::PACKET_TOO_LARGE => None, // 3.1.1 [MQTT-3.1.4-1]
+            _ => Some(3),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+use super::Config;
+use crate::model::{SHARDS_MAX, Span};
+use std::ops::RangeInclusive;
+
+const MQTT_PACKET_BYTES_MAX: u64 = 268_435_460;
+const TEBIBYTE: u64 = 1 << 40;
+
+impl Config {
+    /// The rules that a value's type does not state.
+    pub(crate) fn validate(&self) -> Result<(), String> {
+        let Self { mqtt, limits, queue, store, .. } = self;
+        let numbers: [(&str, usize, RangeInclusive<u64>); 15] = [
+            ("threads", self.threads, 0..=SHARDS_MAX as u64),
+            ("limits.packet_bytes", limits.packet_bytes.0, 32..=MQTT_PACKET_BYTES_MAX),
+            ("limits.connect_bytes", limits.connect_bytes.0, 32..=MQTT_PACKET_BYTES_MAX),
+            // An id, percent-encoded, has to fit the topic of its events.
+            ("limits.client_id_bytes", limits.client_id_bytes.0, 23..=16_384),
+            ("limits.topic_levels", limits.topic_levels, 1..=1024),
+            ("limits.subscriptions", limits.subscriptions, 1..=10_000_000),
+            ("limits.connections", limits.connections, 1..=1_000_000_000),
+            ("limits.sessions", limits.sessions, 1..=1_000_000_000),
+            ("limits.mailbox_bytes", limits.mailbox_bytes.0, 4096..=TEBIBYTE),
+            ("queue.messages", queue.messages, 1..=1_000_000_000),
+            ("queue.bytes", queue.bytes.0, 1..=u64::MAX),
+            ("queue.total_bytes", queue.total_bytes.0, 1..=u64::MAX),
+            ("queue.application.bytes", queue.application.bytes.0, 1..=u64::MAX),
+            ("store.segment_bytes", store.segment_bytes.0, 4096..=TEBIBYTE),
+            ("store.buffer_bytes", store.buffer_bytes.0, 4096..=TEBIBYTE),
+        ];
+        for (key, value, range) in numbers {
+            if !range.contains(&(value as u64)) {
+                let most = if *range.end() == u64::MAX {
+                    String::new()
+                } else {
+                    format!(" and at most {}", range.end())
+                };
+                return Err(format!(
+                    "{key} is {value}; it must be at least {}{most}",
+                    range.start()
+                ));
+            }
+        }
+        let spans: [(&str, Option<Span>, u64); 5] = [
+            ("mqtt.connect_timeout", Some(mqtt.connect_timeout), 1),
+            ("mqtt.keep_alive_max", mqtt.keep_alive_max, 1000),
+            ("mqtt.resend_after", mqtt.resend_after, 10),
+            ("queue.application.age", Some(queue.application.age), 1000),
+            ("shutdown.hold_wills", self.shutdown.hold_wills, 1),
+        ];
+        if let Some((key, _, least_ms)) =
+            spans.iter().find(|(_, span, least)| span.is_some_and(|s| s.ms() < *least))
+        {
+            return Err(format!("{key} must be at least {least_ms}ms"));
+        }
+        if mqtt.keep_alive_max.is_some_and(|most| most > Span::seconds(u16::MAX.into())) {
+            return Err("mqtt.keep_alive_max must be at most 65535s".into());
+        }
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.@:".contains(c);
+        if !(1..=255).contains(&self.node.len()) || !self.node.chars().all(is_plain) {
+            return Err(format!(
+                "node {:?} must be 1 to 255 letters, digits or any of - _ . @ :",
+                self.node
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,39 @@
+use crate::store::StoreError;
+use std::io;
+use std::path::PathBuf;
+
+/// Why a broker did not start, or did not stop cleanly.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting is wrong. The text names it.
+    #[error("{0}")]
+    Config(String),
+    /// A listener could not be opened.
+    #[error("cannot listen on {url}: {source}{}", listen_advice(source))]
+    #[non_exhaustive]
+    Listen { url: String, source: io::Error },
+    /// The log could not be opened or written.
+    #[error("data folder {}: {source}{}", path.display(), store_advice(source))]
+    #[non_exhaustive]
+    Store { path: PathBuf, source: StoreError },
+    /// The system refused a thread or a descriptor.
+    #[error("cannot start: {0}")]
+    System(#[from] io::Error),
+}
+
+fn listen_advice(error: &io::Error) -> &'static str {
+    match error.kind() {
+        io::ErrorKind::AddrInUse => "; is another broker running on that port?",
+        _ => "",
+    }
+}
+
+fn store_advice(error: &StoreError) -> &'static str {
+    match error {
+        StoreError::Damaged { .. } => {
+            "; nothing was changed. `batonmq store check` shows what is there, and `batonmq store repair` salvages it"
+        }
+        _ => "",
+    }
+}

@@ -1,0 +1,67 @@
+//! An MQTT 3.1, 3.1.1 and 5.0 broker.
+//!
+//! It runs one thread for each shard. A shard has its own `epoll` loop and owns the client ids that
+//! hash to it: their connections, sessions, subscriptions and timers, with no lock on any of them.
+//! Shards send each other batches of messages. Side threads write, compact and read the log.
+//!
+//! ```
+//! # let folder = tempfile::tempdir()?;
+//! let broker = batonmq::Broker::builder()
+//!     .listen("mqtt://127.0.0.1:0")
+//!     .data_dir(folder.path())
+//!     .start()?;
+//! println!("serving on {}", broker.addresses()[0]);
+//! broker.shutdown()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! The library logs through the `log` crate, and installs no logger and no signal handler.
+
+// Each uses only those above it.
+mod topic;
+
+mod codec;
+
+mod model;
+
+mod session;
+
+mod routing;
+
+mod access;
+
+mod transport;
+
+mod shard;
+
+mod store;
+
+mod reactor;
+
+mod broker;
+mod cli;
+mod config;
+mod error;
+
+pub use broker::{Broker, Builder};
+pub use config::Config;
+pub use error::Error;
+pub use model::{DropReason, Stats};
+pub use store::{Disk, StoreError};
+
+/// The whole of the `batonmq` binary. Not a stable interface.
+#[doc(hidden)]
+pub fn run_command_line() -> std::process::ExitCode {
+    cli::main()
+}
+
+/// For this repository's simulator and benchmarks. Not a stable interface.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::{access::*, codec::*, model::*, routing::*, shard::*, store::*, topic::*};
+
+    pub fn settings(config: &crate::Config) -> (Settings, StoreSettings) {
+        (config.shard_settings(), config.store.clone())
+    }
+}

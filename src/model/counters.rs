@@ -1,0 +1,128 @@
+use super::EndReason;
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// Why a message did not reach a subscriber, or was not kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum DropReason {
+    /// A queue was at its limit of messages or bytes.
+    QueueFull,
+    /// All queues together were at their limit, and this one was the furthest behind.
+    MemoryFull,
+    /// It waited in an application's queue for longer than the limit.
+    TooOld,
+    /// Its Message Expiry Interval passed.
+    Expired,
+    /// It was at QoS 0, and the subscriber had no connection.
+    Offline,
+    /// It exceeded the subscriber's Maximum Packet Size.
+    TooLarge,
+    /// The publisher may not write the topic, or the subscriber may not read it.
+    NotAuthorized,
+    /// Retained messages were at their limit, so it was not retained.
+    RetainedFull,
+    /// The session or the shared group that it waited for ended.
+    SessionEnded,
+    /// The store could not take it, or could not read it back.
+    StoreFailed,
+    /// It came after a shutdown had begun, and was not acknowledged.
+    Shutdown,
+}
+
+impl DropReason {
+    const ALL: [(Self, &str); 11] = [
+        (Self::QueueFull, "queue_full"),
+        (Self::MemoryFull, "memory_full"),
+        (Self::TooOld, "too_old"),
+        (Self::Expired, "expired"),
+        (Self::Offline, "offline"),
+        (Self::TooLarge, "too_large"),
+        (Self::NotAuthorized, "not_authorized"),
+        (Self::RetainedFull, "retained_full"),
+        (Self::SessionEnded, "session_ended"),
+        (Self::StoreFailed, "store_failed"),
+        (Self::Shutdown, "shutdown"),
+    ];
+
+    /// A short fixed name, as in the event that announces drops.
+    pub fn name(self) -> &'static str {
+        Self::ALL[self as usize].1
+    }
+}
+
+/// Written by one thread, so adding needs no locked instruction.
+#[derive(Default)]
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline]
+    pub fn add(&self, count: u64) {
+        self.0.store(self.get() + count, Relaxed);
+    }
+
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+/// One shard's counts, on cache lines of their own.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Counters {
+    pub received: Counter,
+    pub sent: Counter,
+    pub admitted: Counter,
+    drops: [Counter; DropReason::ALL.len()],
+    ends: Mutex<BTreeMap<&'static str, u64>>,
+}
+
+/// What a broker has counted since it started, and what it holds now.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// PUBLISH packets from clients.
+    pub received: u64,
+    /// PUBLISH packets to clients, resent ones included.
+    pub sent: u64,
+    /// Connections accepted with CONNACK.
+    pub admitted: u64,
+    /// Clients connected now.
+    pub connections: u64,
+    /// Sessions now, with or without a connection.
+    pub sessions: u64,
+    /// Memory that all queues hold now.
+    pub queued_bytes: u64,
+    /// Memory that retained messages hold now.
+    pub retained_bytes: u64,
+    /// Messages dropped. A reason that never occurred is absent.
+    pub drops: BTreeMap<DropReason, u64>,
+    /// Connections ended or refused, by the `reason` that a `disconnected` event would give.
+    pub ends: BTreeMap<&'static str, u64>,
+}
+
+impl Counters {
+    pub fn count_drops(&self, reason: DropReason, count: u64) {
+        self.drops[reason as usize].add(count);
+    }
+
+    pub fn count_end(&self, reason: EndReason) {
+        *self.ends.lock().entry(reason.name()).or_default() += 1;
+    }
+
+    pub fn add_to(&self, stats: &mut Stats) {
+        stats.received += self.received.get();
+        stats.sent += self.sent.get();
+        stats.admitted += self.admitted.get();
+        for ((reason, _), count) in DropReason::ALL.into_iter().zip(&self.drops) {
+            if count.get() > 0 {
+                *stats.drops.entry(reason).or_default() += count.get();
+            }
+        }
+        for (&name, count) in self.ends.lock().iter() {
+            *stats.ends.entry(name).or_default() += count;
+        }
+    }
+}

@@ -1,0 +1,120 @@
+use crate::codec::{DecodeError, ReasonCode};
+use log::Level;
+
+/// Why a connection ended or was refused. The wire code, the log line, the `reason` of the
+/// `disconnected` event and the counter all come from this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum EndReason {
+    #[error("it sent DISCONNECT")]
+    Normal,
+    #[error("it sent DISCONNECT with reason code {:#04x}, which asks for its will", .0.value())]
+    DisconnectWithWill(ReasonCode),
+    #[error("it closed the connection without DISCONNECT")]
+    Closed,
+    #[error("the connection was lost: {0}")]
+    Lost(std::io::ErrorKind),
+    #[error("it was silent for 1.5 times its keep-alive of {0} s")]
+    KeepAliveTimeout(u16),
+    #[error("a new connection with its client id took over")]
+    TakenOver,
+    #[error("a new connection with its client id started clean")]
+    Discarded,
+    #[error("{0}")]
+    BadPacket(DecodeError),
+    #[error("it has more than Receive Maximum ({0}) messages unacknowledged")]
+    ReceiveMaximumExceeded(u16),
+    #[error("topic alias {0} is 0 or above Topic Alias Maximum")]
+    TopicAliasInvalid(u16),
+    #[error("a topic has more than the limit of {0} levels")]
+    TopicTooDeep(usize),
+    #[error("retained messages are at their limit of {0} bytes")]
+    RetainedFull(usize),
+    #[error("the store cannot write, and its buffer is full")]
+    StoreFull,
+    #[error("the broker is shutting down")]
+    Shutdown,
+    #[error("the broker stopped without closing it")]
+    BrokerCrashed,
+    #[error("it did not get through CONNECT in time")]
+    ConnectTimeout,
+    #[error("too many connections are waiting to get through CONNECT")]
+    LobbyFull,
+    #[error("its client id {0}")]
+    ClientIdInvalid(&'static str),
+    #[error("its authentication method is not supported")]
+    BadAuthMethod,
+    #[error("not authorized: {0}")]
+    NotAuthorized(&'static str),
+    #[error("a later CONNECT with its client id was admitted first")]
+    Superseded,
+    #[error("the broker is at its limit of {0} {1}")]
+    BrokerFull(usize, &'static str),
+}
+
+impl EndReason {
+    /// A short fixed name, as in the `disconnected` event.
+    pub fn name(self) -> &'static str {
+        self.facts().0
+    }
+
+    /// Whether the client ended the connection itself, with DISCONNECT.
+    pub fn is_graceful(self) -> bool {
+        matches!(self, Self::Normal | Self::DisconnectWithWill(_))
+    }
+
+    /// What to tell the client, if it is still there and did not ask for this.
+    pub(crate) fn code(self) -> Option<ReasonCode> {
+        self.facts().1
+    }
+
+    pub(crate) fn log_level(self) -> Level {
+        self.facts().2
+    }
+
+    fn facts(self) -> (&'static str, Option<ReasonCode>, Level) {
+        use {Level::*, ReasonCode as C};
+        let (name, code, level) = match self {
+            Self::Normal => return ("normal", None, Debug),
+            Self::DisconnectWithWill(_) => return ("disconnect_with_will", None, Debug),
+            Self::Closed => return ("tcp_closed", None, Debug),
+            Self::Lost(_) => return ("tcp_error", None, Debug),
+            Self::BrokerCrashed => return ("broker_crashed", None, Debug),
+            Self::KeepAliveTimeout(_) => ("keepalive_timeout", C::KEEP_ALIVE_TIMEOUT, Info),
+            Self::TakenOver => ("takenover", C::SESSION_TAKEN_OVER, Debug),
+            Self::Discarded => ("discarded", C::SESSION_TAKEN_OVER, Debug),
+            Self::BadPacket(error) => {
+                let name = match error.code() {
+                    C::MALFORMED_PACKET => "malformed_packet",
+                    C::PACKET_TOO_LARGE => "packet_too_large",
+                    C::TOPIC_NAME_INVALID => "topic_name_invalid",
+                    C::UNSUPPORTED_PROTOCOL_VERSION => "unsupported_protocol_version",
+                    _ => "protocol_error",
+                };
+                (name, error.code(), Warn)
+            }
+            Self::ReceiveMaximumExceeded(_) => {
+                ("receive_maximum_exceeded", C::RECEIVE_MAXIMUM_EXCEEDED, Warn)
+            }
+            Self::TopicAliasInvalid(_) => ("topic_alias_invalid", C::TOPIC_ALIAS_INVALID, Warn),
+            Self::TopicTooDeep(_) => ("topic_name_invalid", C::TOPIC_NAME_INVALID, Warn),
+            Self::RetainedFull(_) => ("quota_exceeded", C::QUOTA_EXCEEDED, Warn),
+            Self::StoreFull => ("store_unavailable", C::SERVER_BUSY, Warn),
+            Self::Shutdown => ("server_shutting_down", C::SERVER_SHUTTING_DOWN, Debug),
+            Self::ConnectTimeout => ("connect_timeout", C::SERVER_BUSY, Info),
+            Self::LobbyFull => ("lobby_full", C::SERVER_BUSY, Warn),
+            Self::ClientIdInvalid(_) => ("client_id_not_valid", C::CLIENT_ID_NOT_VALID, Warn),
+            Self::BadAuthMethod => ("bad_auth_method", C::BAD_AUTHENTICATION_METHOD, Warn),
+            Self::NotAuthorized(_) => ("not_authorized", C::NOT_AUTHORIZED, Warn),
+            Self::Superseded => ("superseded", C::SERVER_BUSY, Debug),
+            Self::BrokerFull(..) => ("quota_exceeded", C::QUOTA_EXCEEDED, Warn),
+        };
+        (name, Some(code), level)
+    }
+}
+
+impl From<DecodeError> for EndReason {
+    fn from(error: DecodeError) -> Self {
+        Self::BadPacket(error)
+    }
+}

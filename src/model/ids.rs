@@ -1,0 +1,70 @@
+use compact_str::CompactString;
+use std::fmt;
+use std::num::NonZeroU64;
+
+/// It has no `Display`: `Debug` quotes and escapes it, as a log line needs.
+#[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ClientId(CompactString);
+
+impl ClientId {
+    pub fn new(text: &str) -> Self {
+        Self(text.into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for ClientId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Names a connection, and only grows for a client id.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Epoch(pub u64);
+
+/// Stands for all that one shard has logged up to some moment. The default waits for nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub u64);
+
+/// Names a message, a session or a shared group in the log.
+///
+/// A lane is one writer's series of ids, which reach the log in rising order. Nothing depends on
+/// which shard writes a lane in the next run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StoredId(NonZeroU64);
+
+impl StoredId {
+    const COUNTER_BITS: u32 = 52;
+
+    /// `None` unless the lane fits 12 bits and the counter, which starts at 1, fits 52.
+    #[inline]
+    pub fn new(lane: u64, counter: u64) -> Option<Self> {
+        let fits = lane < 1 << (64 - Self::COUNTER_BITS) && counter < 1 << Self::COUNTER_BITS;
+        let id = NonZeroU64::new(counter).filter(|_| fits)?;
+        Some(Self(id | lane << Self::COUNTER_BITS))
+    }
+
+    #[inline]
+    pub fn lane(self) -> u64 {
+        self.get() >> Self::COUNTER_BITS
+    }
+
+    #[inline]
+    pub fn counter(self) -> u64 {
+        self.get() & ((1 << Self::COUNTER_BITS) - 1)
+    }
+
+    #[inline]
+    pub fn get(self) -> u64 {
+        self.0.get()
+    }
+
+    #[inline]
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+}

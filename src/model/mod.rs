@@ -1,0 +1,40 @@
+//! What crosses threads: messages, store records, the reasons for ends and drops, and counters.
+
+mod counters;
+mod ending;
+mod ids;
+mod intake;
+mod journal;
+mod message;
+mod presence;
+mod record;
+mod slip;
+mod stored;
+mod threads;
+mod time;
+mod units;
+mod wire;
+
+pub use counters::{Counters, DropReason, Stats};
+pub use ending::EndReason;
+pub use ids::{ClientId, Epoch, StoredId, Ticket};
+pub use intake::{FRAME_HEADER_BYTES, Intake, Submitted};
+pub use journal::Journal;
+pub use message::{Message, MessageRef, Origin};
+pub use presence::Presence;
+pub use record::{Record, Routing};
+pub use slip::{Extras, Page, Share, Slip};
+pub use stored::{Recovered, StoredFlight, StoredGroup, StoredSession, StoredSubscription};
+pub use stored::{Unsettled, Will};
+pub use threads::spawn_vital;
+pub use time::{Now, wall_us};
+pub use units::{Size, Span};
+
+/// A shard's number.
+pub type ShardId = u16;
+
+/// The most shards that a broker runs.
+pub const SHARDS_MAX: usize = 1024;
+
+/// What a shard asked the store to read; `None` where the store no longer has it.
+pub type Bodies = Vec<(StoredId, Option<Message>)>;

@@ -1,0 +1,331 @@
+use super::slip::Previous;
+use super::wire::{Fields, put_bytes, put_id, put_option};
+use super::{Epoch, MessageRef, Presence, Slip, StoredId, Will};
+use crate::codec::{PacketId, SubscriptionOptions, put_varint};
+use crate::topic::{TopicFilter, TopicName};
+use std::borrow::Cow;
+use std::num::NonZeroU32;
+
+/// One change to durable state. An `owner` is a session or a shared group.
+///
+/// This is the stored format, which docs/storage.md sets out: a tag or a field never changes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Record<'a> {
+    /// With `routing`, it is unsettled. With `retained`, it replaces its topic's retained message.
+    Message {
+        id: StoredId,
+        routing: Option<Routing>,
+        retained: bool,
+        body: MessageRef<'a>,
+    },
+    /// Every recipient has logged this message and the earlier ones of its lane.
+    Settled {
+        up_to: StoredId,
+    },
+    Served {
+        message: StoredId,
+        group: StoredId,
+    },
+    Unretain {
+        topic: TopicName<'a>,
+    },
+    /// Opens a persistent session, or changes its terms.
+    Session {
+        id: StoredId,
+        client_id: &'a str,
+        expiry_s: u32,
+        owner: Option<&'a str>,
+        application: bool,
+    },
+    Group {
+        id: StoredId,
+        filter: TopicFilter<'a>,
+    },
+    End {
+        owner: StoredId,
+    },
+    Connected {
+        session: StoredId,
+        presence: Cow<'a, Presence>,
+    },
+    Disconnected {
+        session: StoredId,
+        at_ms: u64,
+    },
+    Will {
+        session: StoredId,
+        client_id: &'a str,
+        will: Cow<'a, Will>,
+    },
+    WillGone {
+        session: StoredId,
+    },
+    Subscribe {
+        session: StoredId,
+        filter: TopicFilter<'a>,
+        options: SubscriptionOptions,
+        since: u64,
+    },
+    Unsubscribe {
+        session: StoredId,
+        filter: TopicFilter<'a>,
+    },
+    /// `routed`: the slip came from routing its message, and not from a queue or a retained topic.
+    PushBack {
+        owner: StoredId,
+        routed: bool,
+        slip: Cow<'a, Slip>,
+    },
+    PushFront {
+        owner: StoredId,
+        slip: Cow<'a, Slip>,
+    },
+    Pop {
+        owner: StoredId,
+        message: StoredId,
+    },
+    /// Takes a group's slips out of a member's queue.
+    Withdraw {
+        session: StoredId,
+        group: StoredId,
+    },
+    Flight {
+        session: StoredId,
+        id: PacketId,
+        routed: bool,
+        slip: Cow<'a, Slip>,
+    },
+    /// PUBREC came.
+    Received {
+        session: StoredId,
+        id: PacketId,
+    },
+    /// A flight is over.
+    Landed {
+        session: StoredId,
+        id: PacketId,
+    },
+    /// A QoS 2 PUBLISH came from the client.
+    Accepted {
+        session: StoredId,
+        id: PacketId,
+    },
+    /// Its PUBREL came.
+    Released {
+        session: StoredId,
+        id: PacketId,
+    },
+    /// No epoch is above `epoch`, no id's counter above `counter`, no version above `version`.
+    Ceiling {
+        epoch: Epoch,
+        counter: u64,
+        version: u64,
+    },
+    /// Stands in a snapshot for the `routed` slips that are gone.
+    Routed {
+        session: StoredId,
+        up_to: StoredId,
+    },
+}
+
+/// What it takes to route a message again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Routing {
+    /// The publisher's session, for No Local.
+    pub source: Option<StoredId>,
+    /// Its place among the writes of retained messages, or 0.
+    pub version: u64,
+}
+
+impl<'a> Record<'a> {
+    #[inline(always)]
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let mut start = |tag: u8, id: &StoredId| {
+            out.push(tag);
+            put_id(out, *id);
+        };
+        let put_packet_id = |out: &mut Vec<u8>, id: &PacketId| put_varint(out, id.get().into());
+        let put_slip = |out: &mut Vec<u8>, slip: &Slip| slip.encode(out, &mut Previous::default());
+        match self {
+            Self::Message { id, routing, retained, body } => {
+                start(1, id);
+                put_option(out, *routing, |out, routing| {
+                    put_option(out, routing.source, put_id);
+                    put_varint(out, routing.version);
+                });
+                out.push((*retained).into());
+                put_varint(out, body.encoded_bytes() as u64);
+                body.encode(|piece| out.extend_from_slice(piece));
+            }
+            Self::Settled { up_to } => start(2, up_to),
+            Self::Served { message, group } => {
+                start(3, message);
+                put_id(out, *group);
+            }
+            Self::Unretain { topic } => {
+                out.push(4);
+                put_bytes(out, topic.as_bytes());
+            }
+            Self::Session { id, client_id, expiry_s, owner, application } => {
+                start(5, id);
+                put_bytes(out, client_id.as_bytes());
+                put_varint(out, (*expiry_s).into());
+                put_option(out, owner.map(str::as_bytes), put_bytes);
+                out.push((*application).into());
+            }
+            Self::Group { id, filter } => {
+                start(6, id);
+                put_bytes(out, filter.as_str().as_bytes());
+            }
+            Self::End { owner } => start(7, owner),
+            Self::Connected { session, presence } => {
+                start(8, session);
+                presence.encode(out);
+            }
+            Self::Disconnected { session, at_ms } => {
+                start(9, session);
+                put_varint(out, *at_ms);
+            }
+            Self::Will { session, client_id, will } => {
+                start(10, session);
+                put_bytes(out, client_id.as_bytes());
+                put_bytes(out, will.message.bytes());
+                put_varint(out, will.delay_s.into());
+                put_option(out, will.expiry_s.map(u64::from), put_varint);
+                put_option(out, will.held_ms, put_varint);
+            }
+            Self::WillGone { session } => start(11, session),
+            Self::Subscribe { session, filter, options, since } => {
+                start(12, session);
+                put_bytes(out, filter.as_str().as_bytes());
+                out.push(options.bits());
+                put_varint(out, options.id.map_or(0, |id| id.get().into()));
+                put_varint(out, *since);
+            }
+            Self::Unsubscribe { session, filter } => {
+                start(13, session);
+                put_bytes(out, filter.as_str().as_bytes());
+            }
+            Self::PushBack { owner, routed, slip } => {
+                start(14, owner);
+                out.push((*routed).into());
+                put_slip(out, slip);
+            }
+            Self::PushFront { owner, slip } => {
+                start(15, owner);
+                put_slip(out, slip);
+            }
+            Self::Pop { owner, message } => {
+                start(16, owner);
+                put_id(out, *message);
+            }
+            Self::Withdraw { session, group } => {
+                start(17, session);
+                put_id(out, *group);
+            }
+            Self::Flight { session, id, routed, slip } => {
+                start(18, session);
+                put_packet_id(out, id);
+                out.push((*routed).into());
+                put_slip(out, slip);
+            }
+            Self::Received { session, id } => {
+                start(19, session);
+                put_packet_id(out, id);
+            }
+            Self::Landed { session, id } => {
+                start(20, session);
+                put_packet_id(out, id);
+            }
+            Self::Accepted { session, id } => {
+                start(21, session);
+                put_packet_id(out, id);
+            }
+            Self::Released { session, id } => {
+                start(22, session);
+                put_packet_id(out, id);
+            }
+            Self::Ceiling { epoch, counter, version } => {
+                out.push(23);
+                [epoch.0, *counter, *version].into_iter().for_each(|n| put_varint(out, n));
+            }
+            Self::Routed { session, up_to } => {
+                start(24, session);
+                put_id(out, *up_to);
+            }
+        }
+    }
+
+    /// Takes a record off the front of `bytes`; `None` if none is there.
+    #[inline]
+    pub fn decode(bytes: &mut &'a [u8]) -> Option<Self> {
+        let f = &mut Fields(bytes);
+        let slip = |f: &mut Fields| Slip::decode(f, &mut Previous::default()).map(Cow::Owned);
+        let filter = |f: &mut Fields<'a>| TopicFilter::new(f.text()?).ok();
+        let record = match f.byte()? {
+            1 => Self::Message {
+                id: f.id()?,
+                routing: f.option(|f| {
+                    Some(Routing { source: f.option(Fields::id)?, version: f.number()? })
+                })?,
+                retained: f.flag()?,
+                body: MessageRef::decode(f.bytes()?)?,
+            },
+            2 => Self::Settled { up_to: f.id()? },
+            3 => Self::Served { message: f.id()?, group: f.id()? },
+            4 => Self::Unretain { topic: TopicName::new(f.bytes()?).ok()? },
+            5 => Self::Session {
+                id: f.id()?,
+                client_id: f.text()?,
+                expiry_s: f.number()?,
+                owner: f.option(Fields::text)?,
+                application: f.flag()?,
+            },
+            6 => Self::Group { id: f.id()?, filter: filter(f)? },
+            7 => Self::End { owner: f.id()? },
+            8 => Self::Connected { session: f.id()?, presence: Cow::Owned(Presence::decode(f)?) },
+            9 => Self::Disconnected { session: f.id()?, at_ms: f.number()? },
+            10 => Self::Will {
+                session: f.id()?,
+                client_id: f.text()?,
+                will: Cow::Owned(Will {
+                    message: MessageRef::decode(f.bytes()?)?.to_message(),
+                    delay_s: f.number()?,
+                    expiry_s: f.option(Fields::number)?,
+                    held_ms: f.option(Fields::number)?,
+                }),
+            },
+            11 => Self::WillGone { session: f.id()? },
+            12 => Self::Subscribe {
+                session: f.id()?,
+                filter: filter(f)?,
+                options: SubscriptionOptions::from_bits(f.byte()?, NonZeroU32::new(f.number()?))?,
+                since: f.number()?,
+            },
+            13 => Self::Unsubscribe { session: f.id()?, filter: filter(f)? },
+            14 => Self::PushBack { owner: f.id()?, routed: f.flag()?, slip: slip(f)? },
+            15 => Self::PushFront { owner: f.id()?, slip: slip(f)? },
+            16 => Self::Pop { owner: f.id()?, message: f.id()? },
+            17 => Self::Withdraw { session: f.id()?, group: f.id()? },
+            18 => Self::Flight {
+                session: f.id()?,
+                id: f.packet_id()?,
+                routed: f.flag()?,
+                slip: slip(f)?,
+            },
+            19 => Self::Received { session: f.id()?, id: f.packet_id()? },
+            20 => Self::Landed { session: f.id()?, id: f.packet_id()? },
+            21 => Self::Accepted { session: f.id()?, id: f.packet_id()? },
+            22 => Self::Released { session: f.id()?, id: f.packet_id()? },
+            23 => Self::Ceiling {
+                epoch: Epoch(f.number()?),
+                counter: f.number()?,
+                version: f.number()?,
+            },
+            24 => Self::Routed { session: f.id()?, up_to: f.id()? },
+            _ => return None,
+        };
+        *bytes = f.0;
+        Some(record)
+    }
+}

@@ -1,0 +1,177 @@
+use super::StoredId;
+use super::wire::{Fields, put_delta, put_id};
+use crate::codec::{QoS, put_varint};
+use smallvec::SmallVec;
+use std::num::NonZeroU32;
+use std::{iter, mem};
+
+const RETAIN: u8 = 0x04;
+const EXTRAS: u8 = 0x08;
+const NEXT_ID: u8 = 0x10;
+const SAME_SIZE: u8 = 0x20;
+const SAME_TIME: u8 = 0x40;
+
+/// One recipient's claim on a message: all that a queue knows of it but its body.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Slip {
+    /// Where the log has the body. Set exactly if the slip itself is logged.
+    pub stored: Option<StoredId>,
+    pub bytes: u32,
+    /// Wall time.
+    pub queued_at_s: u32,
+    /// As the recipient gets them.
+    pub qos: QoS,
+    pub retain: bool,
+    pub extras: Option<Box<Extras>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Extras {
+    pub subscription_ids: SmallVec<[NonZeroU32; 4]>,
+    pub share: Option<Share>,
+}
+
+/// The group that a message came through, and how another member would need to find it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Share {
+    pub group: StoredId,
+    pub qos: QoS,
+    pub retain: bool,
+}
+
+/// The slip before, which the next is encoded against.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Previous {
+    id: Option<StoredId>,
+    bytes: u32,
+    queued_at_s: u32,
+}
+
+impl Slip {
+    pub fn share(&self) -> Option<Share> {
+        self.extras.as_ref()?.share
+    }
+
+    pub fn subscription_ids(&self) -> &[NonZeroU32] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.subscription_ids)
+    }
+
+    #[inline]
+    pub(super) fn encode(&self, out: &mut Vec<u8>, previous: &mut Previous) {
+        let id = self.stored.expect("only a logged slip is encoded");
+        let next = Previous { id: Some(id), bytes: self.bytes, queued_at_s: self.queued_at_s };
+        let previous = mem::replace(previous, next);
+        let flags = self.qos as u8
+            | (u8::from(self.retain) * RETAIN)
+            | (u8::from(self.extras.is_some()) * EXTRAS)
+            | (u8::from(previous.id.map(StoredId::next) == Some(id)) * NEXT_ID)
+            | (u8::from(previous.bytes == self.bytes) * SAME_SIZE)
+            | (u8::from(previous.queued_at_s == self.queued_at_s) * SAME_TIME);
+        out.push(flags);
+        if flags & NEXT_ID == 0 {
+            put_varint(out, id.lane());
+            put_delta(out, previous.id.map_or(0, StoredId::counter), id.counter());
+        }
+        if flags & SAME_SIZE == 0 {
+            put_varint(out, self.bytes.into());
+        }
+        if flags & SAME_TIME == 0 {
+            put_delta(out, previous.queued_at_s.into(), self.queued_at_s.into());
+        }
+        if let Some(extras) = &self.extras {
+            extras.encode(out);
+        }
+    }
+
+    #[inline]
+    pub(super) fn decode(fields: &mut Fields, previous: &mut Previous) -> Option<Self> {
+        let flags = fields.byte()?;
+        previous.id = Some(if flags & NEXT_ID == 0 {
+            let base = previous.id.map_or(0, StoredId::counter);
+            StoredId::new(fields.number()?, fields.delta(base)?)?
+        } else {
+            previous.id?.next()
+        });
+        if flags & SAME_SIZE == 0 {
+            previous.bytes = fields.number()?;
+        }
+        if flags & SAME_TIME == 0 {
+            previous.queued_at_s = fields.delta(previous.queued_at_s.into())?.try_into().ok()?;
+        }
+        Some(Self {
+            stored: previous.id,
+            bytes: previous.bytes,
+            queued_at_s: previous.queued_at_s,
+            qos: QoS::from_bits(flags)?,
+            retain: flags & RETAIN != 0,
+            extras: if flags & EXTRAS == 0 { None } else { Some(Extras::decode(fields)?.into()) },
+        })
+    }
+}
+
+impl Extras {
+    /// `None` where there is nothing to remember.
+    #[inline]
+    pub fn boxed(subscription_ids: &[NonZeroU32], share: Option<Share>) -> Option<Box<Self>> {
+        let needed = !subscription_ids.is_empty() || share.is_some();
+        needed.then(|| Box::new(Self { subscription_ids: subscription_ids.into(), share }))
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        put_varint(out, self.subscription_ids.len() as u64);
+        self.subscription_ids.iter().for_each(|id| put_varint(out, id.get().into()));
+        out.push(self.share.is_some().into());
+        if let Some(share) = self.share {
+            put_id(out, share.group);
+            out.push(share.qos as u8 | (u8::from(share.retain) * RETAIN));
+        }
+    }
+
+    fn decode(fields: &mut Fields) -> Option<Self> {
+        let count: usize = fields.number()?;
+        let ids = (0..count).map(|_| NonZeroU32::new(fields.number()?));
+        let subscription_ids = ids.collect::<Option<_>>()?;
+        let share = fields.option(|fields| {
+            let (group, flags) = (fields.id()?, fields.byte()?);
+            Some(Share { group, qos: QoS::from_bits(flags)?, retain: flags & RETAIN != 0 })
+        })?;
+        Some(Self { subscription_ids, share })
+    }
+}
+
+/// A run of logged slips packed into one to a few bytes each: what a backlog costs in memory.
+#[derive(Clone, Debug, Default)]
+pub struct Page {
+    packed: Vec<u8>,
+    front_at: usize,
+    before_front: Previous,
+    back: Previous,
+}
+
+impl Page {
+    const FULL_BYTES: usize = 4000;
+
+    pub fn is_full(&self) -> bool {
+        self.packed.len() >= Self::FULL_BYTES
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.front_at == self.packed.len()
+    }
+
+    pub fn push(&mut self, slip: &Slip) {
+        slip.encode(&mut self.packed, &mut self.back);
+    }
+
+    pub fn pop(&mut self) -> Option<Slip> {
+        let mut fields = Fields(&self.packed[self.front_at..]);
+        let slip = Slip::decode(&mut fields, &mut self.before_front)?;
+        self.front_at = self.packed.len() - fields.0.len();
+        Some(slip)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Slip> {
+        let (mut fields, mut previous) = (Fields(&self.packed[self.front_at..]), self.before_front);
+        iter::from_fn(move || Slip::decode(&mut fields, &mut previous))
+    }
+}

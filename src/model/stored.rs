@@ -1,0 +1,82 @@
+//! The state that a log adds up to, as recovery hands it to the shards.
+
+use super::{ClientId, Epoch, Message, Page, Presence, Routing, Slip, StoredId};
+use crate::codec::{PacketId, SubscriptionOptions};
+use ahash::HashMap;
+use std::collections::{BTreeSet, VecDeque};
+
+#[derive(Debug, Default)]
+pub struct Recovered {
+    pub sessions: Vec<(StoredId, StoredSession)>,
+    pub groups: Vec<(StoredId, StoredGroup)>,
+    pub retained: Vec<(StoredId, Message)>,
+    /// In the order logged.
+    pub unsettled: Vec<Unsettled>,
+    /// By lane and session: the last message of that lane that was routed to the session.
+    pub routed_up_to: HashMap<(u64, StoredId), StoredId>,
+    /// The bodies of the messages that are in flight or unsettled.
+    pub bodies: HashMap<StoredId, Message>,
+    /// The highest counter of any id in the log.
+    pub last_counter: u64,
+    pub last_retained_version: u64,
+    pub epoch_ceiling: Epoch,
+}
+
+#[derive(Debug, Default)]
+pub struct StoredSession {
+    pub client_id: ClientId,
+    /// `None` for a session that ends with its connection, of which only `presence` and `will` last.
+    pub expiry_s: Option<u32>,
+    /// The user that the session belongs to.
+    pub owner: Option<Box<str>>,
+    /// Whether its last login made it an application.
+    pub application: bool,
+    /// Set while it has a connection.
+    pub presence: Option<Box<Presence>>,
+    pub disconnected_at_ms: u64,
+    pub will: Option<Box<Will>>,
+    /// Sorted by filter.
+    pub subscriptions: Vec<StoredSubscription>,
+    pub queue: VecDeque<Page>,
+    pub flights: VecDeque<StoredFlight>,
+    pub awaiting_release: BTreeSet<PacketId>,
+}
+
+#[derive(Debug)]
+pub struct StoredSubscription {
+    pub filter: Box<str>,
+    pub options: SubscriptionOptions,
+    pub since: u64,
+}
+
+#[derive(Debug)]
+pub struct StoredFlight {
+    pub id: PacketId,
+    /// `None` once PUBREC has come.
+    pub slip: Option<Slip>,
+}
+
+#[derive(Debug, Default)]
+pub struct StoredGroup {
+    pub filter: Box<str>,
+    pub queue: VecDeque<Page>,
+}
+
+/// A message that some recipient may not have logged yet.
+#[derive(Debug)]
+pub struct Unsettled {
+    pub id: StoredId,
+    pub routing: Routing,
+    /// The groups that have had it.
+    pub served: Vec<StoredId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Will {
+    pub message: Message,
+    pub delay_s: u32,
+    /// Counts from when the will is published.
+    pub expiry_s: Option<u32>,
+    /// Set by a planned shutdown: how long after the restart the client has to come back.
+    pub held_ms: Option<u64>,
+}

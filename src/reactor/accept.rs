@@ -1,0 +1,99 @@
+use super::socket::Socket;
+use super::{LISTENER_SLOT, Reactor, token};
+use crate::shard::{ConnectionKey, Peer};
+use mio::net::TcpListener;
+use mio::{Interest, Registry};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+
+const ACCEPTS_PER_TURN: usize = 64;
+const RETRY_MS: u64 = 100;
+const WARNING_INTERVAL_MS: u64 = 10_000;
+/// Clients do not get the last descriptors, so that the store can always open a file.
+const RESERVED_DESCRIPTORS: u64 = 16;
+
+pub struct Listener {
+    socket: TcpListener,
+    port: u16,
+    /// When to accept, if connections may be waiting.
+    accept_at_ms: Option<u64>,
+    quiet_until_ms: u64,
+    descriptors: u64,
+}
+
+impl Listener {
+    pub fn new(
+        socket: std::net::TcpListener,
+        number: usize,
+        registry: &Registry,
+    ) -> io::Result<Self> {
+        let mut socket = TcpListener::from_std(socket);
+        let key = ConnectionKey { slot: LISTENER_SLOT, generation: number as u32 };
+        registry.register(&mut socket, token(key), Interest::READABLE)?;
+        let (port, descriptors) =
+            (socket.local_addr()?.port(), rlimit::Resource::NOFILE.get_soft()?);
+        Ok(Self { socket, port, accept_at_ms: None, quiet_until_ms: 0, descriptors })
+    }
+
+    pub fn next_accept_ms(&self) -> Option<u64> {
+        self.accept_at_ms
+    }
+
+    pub fn wake(&mut self) {
+        self.accept_at_ms.get_or_insert(0);
+    }
+
+    fn accept(&mut self, now_ms: u64) -> Option<(Socket, Peer)> {
+        self.accept_at_ms.filter(|&at| at <= now_ms)?;
+        let error = match self.socket.accept() {
+            // The kernel gives out the lowest free number, so a high one means that few are left.
+            Ok((stream, _))
+                if stream.as_raw_fd() as u64 + RESERVED_DESCRIPTORS >= self.descriptors =>
+            {
+                let limit = self.descriptors;
+                self.warn(now_ms, format_args!("the limit of {limit} open files is reached"));
+                return None;
+            }
+            Ok((stream, from)) => {
+                let peer = Peer {
+                    address: from.ip().to_canonical(),
+                    port: from.port(),
+                    listener_port: self.port,
+                };
+                return Some((Socket::new(stream), peer));
+            }
+            Err(error) => error,
+        };
+        match error.kind() {
+            ErrorKind::WouldBlock => self.accept_at_ms = None,
+            ErrorKind::ConnectionAborted | ErrorKind::Interrupted => {}
+            _ => {
+                self.accept_at_ms = Some(now_ms + RETRY_MS);
+                self.warn(now_ms, format_args!("{error}"));
+            }
+        }
+        None
+    }
+
+    fn warn(&mut self, now_ms: u64, cause: std::fmt::Arguments) {
+        if now_ms >= self.quiet_until_ms {
+            self.quiet_until_ms = now_ms + WARNING_INTERVAL_MS;
+            log::warn!("port {} cannot take new connections: {cause}", self.port);
+        }
+    }
+}
+
+impl Reactor {
+    pub(super) fn accept(&mut self) {
+        let now_ms = self.clock.last().ms;
+        for number in 0..self.listeners.len() {
+            for _ in 0..ACCEPTS_PER_TURN {
+                let Some((socket, peer)) = self.listeners[number].accept(now_ms) else { break };
+                let key = self.shard.accept(peer);
+                self.sockets.insert(key, socket);
+                // CONNECT is often there already, and the socket then moves before it is registered.
+                self.read(key);
+            }
+        }
+    }
+}

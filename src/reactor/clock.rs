@@ -1,0 +1,34 @@
+use crate::model::{Now, wall_us};
+use std::time::Instant;
+
+/// How often the wall clock is read. In between it is worked out from the monotonic one.
+const WALL_REFRESH_US: u64 = 1_000_000;
+
+/// Copies of one clock agree on monotonic time.
+#[derive(Clone, Copy)]
+pub struct Clock {
+    start: Instant,
+    /// A monotonic time, and the wall time then.
+    anchor_us: (u64, u64),
+    last: Now,
+}
+
+impl Clock {
+    pub fn start() -> Self {
+        let wall_us = wall_us();
+        Self { start: Instant::now(), anchor_us: (0, wall_us), last: Now { ms: 0, wall_us } }
+    }
+
+    pub fn read(&mut self) -> Now {
+        let us = self.start.elapsed().as_micros() as u64;
+        if us - self.anchor_us.0 >= WALL_REFRESH_US {
+            self.anchor_us = (us, wall_us());
+        }
+        self.last = Now { ms: us / 1000, wall_us: self.anchor_us.1 + (us - self.anchor_us.0) };
+        self.last
+    }
+
+    pub fn last(&self) -> Now {
+        self.last
+    }
+}

@@ -1,0 +1,156 @@
+//! Moves bytes between sockets and the shard, and carries out what the shard asks for.
+
+use super::socket::Received;
+use super::{Letter, Reactor};
+use crate::access;
+use crate::model::EndReason;
+use crate::shard::{ConnectionKey, Effect, Mail};
+use crate::store::LoadRequest;
+use std::mem;
+
+/// A connection's share of a turn, in full read buffers.
+const READS_PER_TURN: usize = 2;
+/// For a connection that is about to end: enough for any socket's receive buffer.
+const LAST_READS: usize = 64;
+
+impl Reactor {
+    pub(super) fn read(&mut self, key: ConnectionKey) {
+        for _ in 0..READS_PER_TURN {
+            if !self.shard.wants_input(key) || !self.read_once(key) {
+                return;
+            }
+        }
+        self.read_later(key);
+    }
+
+    /// Returns whether there may be more.
+    fn read_once(&mut self, key: ConnectionKey) -> bool {
+        let Some(socket) = self.sockets.get(key) else { return false };
+        match socket.read(&mut self.buffer) {
+            Received::Bytes(bytes) => self.shard.handle_bytes(key, bytes),
+            Received::Nothing => {}
+            Received::End(Ok(())) => self.shard.handle_closed(key, EndReason::Closed),
+            Received::End(Err(error)) => {
+                self.shard.handle_closed(key, EndReason::Lost(error.kind()))
+            }
+        }
+        socket.is_readable()
+    }
+
+    /// Reads what a connection has sent even if it is paused, so that a DISCONNECT is not missed.
+    fn read_last(&mut self, key: ConnectionKey) {
+        self.sockets.get(key).into_iter().for_each(|socket| socket.assume_readable());
+        for _ in 0..LAST_READS {
+            if !self.read_once(key) {
+                return;
+            }
+        }
+    }
+
+    fn read_later(&mut self, key: ConnectionKey) {
+        let Some(socket) = self.sockets.get(key).filter(|socket| socket.is_readable()) else {
+            return;
+        };
+        if !mem::replace(&mut socket.listed, true) {
+            self.unread.push(key);
+        }
+    }
+
+    pub(super) fn read_later_share(&mut self, key: ConnectionKey) {
+        self.sockets.get(key).into_iter().for_each(|socket| socket.listed = false);
+        self.read(key);
+        if self.shard.wants_flush() {
+            self.flush();
+        }
+    }
+
+    /// Ends the shard's turn and writes, until that causes nothing more.
+    pub(super) fn flush(&mut self) {
+        loop {
+            self.apply_effects();
+            self.shard.end_turn();
+            if self.apply_effects() {
+                continue;
+            }
+            self.register_new();
+            let ended = self.write();
+            if !(self.apply_effects() || ended) {
+                return;
+            }
+        }
+    }
+
+    /// Returns whether that changed the shard, so that its turn has to be ended again.
+    fn apply_effects(&mut self) -> bool {
+        let mut changed = false;
+        while let Some(effect) = self.shard.poll_effect() {
+            match effect {
+                Effect::Login(key) => {
+                    let request = self.shard.login_request(key);
+                    let verdict =
+                        request.map(|(connect, peer)| access::login(&connect, peer.address));
+                    verdict.into_iter().for_each(|verdict| self.shard.handle_login(key, verdict));
+                    changed = true;
+                }
+                Effect::Claim(key) => {
+                    self.shard.incumbent(key).into_iter().for_each(|old| self.read_last(old));
+                    self.shard.install(key);
+                    changed = true;
+                }
+                Effect::Move(key, to, candidate) => {
+                    let Some(mut socket) = self.sockets.remove(key) else { continue };
+                    socket.deregister(self.poll.registry());
+                    socket.listed = false;
+                    self.peers[usize::from(to)].send(Letter::Arrival(candidate, socket));
+                }
+                Effect::Read(key) => self.read_later(key),
+                Effect::Linger(key) => {
+                    self.sockets.get(key).into_iter().for_each(|s| s.shut_down_sending())
+                }
+                Effect::Close(key) => drop(self.sockets.remove(key)),
+                Effect::Send(to, mail) => self.peers[usize::from(to)].send(Letter::Mail(mail)),
+                Effect::Load(target, ids) => {
+                    let own = self.peers[usize::from(self.id)].clone();
+                    let answer = Box::new(move |bodies| {
+                        own.send(Letter::Mail(Mail::Loaded(target, bodies)))
+                    });
+                    if let Some(loads) = &self.loads {
+                        let _ = loads.send(LoadRequest { ids, answer });
+                    }
+                }
+            }
+        }
+        changed
+    }
+
+    fn register_new(&mut self) {
+        while let Some(key) = self.sockets.new.pop() {
+            let registered =
+                self.sockets.get(key).map(|socket| socket.register(self.poll.registry(), key));
+            if let Some(Err(error)) = registered {
+                log::warn!("a connection could not be added to epoll: {error}");
+                self.shard.handle_closed(key, EndReason::Lost(error.kind()));
+            }
+        }
+    }
+
+    /// Returns whether it stopped early, at a connection that turned out to be lost.
+    fn write(&mut self) -> bool {
+        while let Some((key, output)) = self.shard.poll_transmit() {
+            match self.sockets.get(key).map_or(Ok((0, false)), |socket| socket.write(output)) {
+                Ok((count, more)) => {
+                    self.shard.handle_written(key, count);
+                    if more {
+                        self.shard.handle_writable(key);
+                    }
+                }
+                Err(error) => {
+                    self.read_last(key);
+                    self.shard.handle_closed(key, EndReason::Lost(error.kind()));
+                    return true;
+                }
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,76 @@
+use super::socket::Socket;
+use super::{MAILBOX_SLOT, token};
+use crate::shard::{Candidate, ConnectionKey, Mail};
+use crossbeam_channel::{Receiver, Sender};
+use mio::{Poll, Waker};
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst, fence};
+use std::time::Duration;
+
+pub enum Letter {
+    Mail(Mail),
+    /// A connection that moves here.
+    Arrival(Box<Candidate>, Socket),
+    Stop,
+}
+
+/// The channel has no bound of its own, so sending never blocks. Batches are bounded by their links'
+/// credit, arrivals by the file limit, and the store's letters by what the shard asked of it.
+pub struct Mailbox {
+    letters: Receiver<Letter>,
+    bell: Arc<Bell>,
+}
+
+#[derive(Clone)]
+pub struct Address {
+    letters: Sender<Letter>,
+    bell: Arc<Bell>,
+}
+
+#[repr(align(128))]
+struct Bell {
+    asleep: AtomicBool,
+    waker: Waker,
+}
+
+impl Mailbox {
+    pub fn new(poll: &Poll) -> io::Result<(Self, Address)> {
+        let key = ConnectionKey { slot: MAILBOX_SLOT, generation: 0 };
+        let waker = Waker::new(poll.registry(), token(key))?;
+        let bell = Arc::new(Bell { asleep: AtomicBool::new(false), waker });
+        let (sender, letters) = crossbeam_channel::unbounded();
+        Ok((Self { letters, bell: bell.clone() }, Address { letters: sender, bell }))
+    }
+
+    pub fn take(&self) -> Option<Letter> {
+        self.letters.try_recv().ok()
+    }
+
+    /// Calls `wait` with `timeout`, or with none if there is a letter. One that comes later ends it.
+    pub fn sleep<T>(
+        &self,
+        timeout: Option<Duration>,
+        wait: impl FnOnce(Option<Duration>) -> T,
+    ) -> T {
+        if timeout == Some(Duration::ZERO) {
+            return wait(timeout);
+        }
+        self.bell.asleep.store(true, SeqCst);
+        fence(SeqCst);
+        let result = wait(if self.letters.is_empty() { timeout } else { Some(Duration::ZERO) });
+        self.bell.asleep.store(false, SeqCst);
+        result
+    }
+}
+
+impl Address {
+    /// Costs a system call only if the reactor sleeps. A letter to one that has stopped is dropped.
+    pub fn send(&self, letter: Letter) {
+        let _ = self.letters.send(letter);
+        fence(SeqCst);
+        if self.bell.asleep.load(SeqCst) && self.bell.asleep.swap(false, SeqCst) {
+            self.bell.waker.wake().expect("an eventfd takes a write");
+        }
+    }
+}

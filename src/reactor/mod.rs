@@ -1,0 +1,163 @@
+//! The mio loop that drives one shard: its listeners, its sockets and its mailbox.
+
+mod accept;
+mod clock;
+mod effects;
+mod listen;
+mod mailbox;
+mod socket;
+
+pub use clock::Clock;
+pub use listen::bind;
+pub use mailbox::{Address, Letter, Mailbox};
+
+use crate::model::ShardId;
+use crate::shard::{ConnectionKey, Shard};
+use crate::store::Loads;
+use accept::Listener;
+use mio::event::Event;
+use mio::{Events, Poll, Token};
+use socket::Sockets;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+const EVENTS_PER_TURN: usize = 1024;
+const LETTERS_PER_TURN: usize = 1024;
+const READ_BYTES: usize = 128 << 10;
+/// A token is a connection's key, except for these slots, which no connection has.
+const MAILBOX_SLOT: u32 = u32::MAX;
+const LISTENER_SLOT: u32 = u32::MAX - 1;
+
+pub struct Reactor {
+    id: ShardId,
+    shard: Shard,
+    poll: Poll,
+    clock: Clock,
+    mailbox: Mailbox,
+    peers: Arc<[Address]>,
+    loads: Option<Loads>,
+    listeners: Vec<Listener>,
+    sockets: Sockets,
+    /// Sockets that had more to read when their share of the turn was up.
+    unread: Vec<ConnectionKey>,
+    buffer: Box<[u8]>,
+}
+
+/// What a reactor is made from, beside its shard.
+pub struct Parts {
+    pub id: ShardId,
+    pub poll: Poll,
+    pub clock: Clock,
+    pub mailbox: Mailbox,
+    pub peers: Arc<[Address]>,
+    pub loads: Option<Loads>,
+    pub listeners: Vec<std::net::TcpListener>,
+}
+
+fn token(key: ConnectionKey) -> Token {
+    Token((key.generation as usize) << 32 | key.slot as usize)
+}
+
+impl Reactor {
+    pub fn new(shard: Shard, parts: Parts) -> io::Result<Self> {
+        let Parts { id, poll, clock, mailbox, peers, loads, listeners } = parts;
+        let listeners = listeners.into_iter().enumerate();
+        let listeners =
+            listeners.map(|(number, socket)| Listener::new(socket, number, poll.registry()));
+        let listeners = listeners.collect::<io::Result<_>>()?;
+        let (sockets, unread, buffer) =
+            (Sockets::default(), Vec::new(), vec![0; READ_BYTES].into());
+        Ok(Self {
+            id,
+            shard,
+            poll,
+            clock,
+            mailbox,
+            peers,
+            loads,
+            listeners,
+            sockets,
+            unread,
+            buffer,
+        })
+    }
+
+    /// Returns when the shard has drained.
+    pub fn run(mut self) {
+        let mut events = Events::with_capacity(EVENTS_PER_TURN);
+        while !self.shard.is_drained() {
+            self.wait(&mut events);
+            self.shard.begin_turn(self.clock.read());
+            // Mail first: it was sent before whatever its acknowledgement caused a client to send.
+            self.read_mail();
+            let unread = std::mem::take(&mut self.unread);
+            for event in &events {
+                self.handle_event(event);
+            }
+            unread.into_iter().for_each(|key| self.read_later_share(key));
+            self.accept();
+            self.shard.handle_due();
+            self.flush();
+        }
+    }
+
+    fn wait(&mut self, events: &mut Events) {
+        let now_ms = self.clock.last().ms;
+        let accept_ms = self.listeners.iter().filter_map(Listener::next_accept_ms).min();
+        let unread_ms = (!self.unread.is_empty()).then_some(now_ms);
+        let next_ms = [self.shard.next_turn_ms(), accept_ms, unread_ms].into_iter().flatten().min();
+        let timeout = next_ms.map(|at| Duration::from_millis(at.saturating_sub(now_ms)));
+        let polled = self.mailbox.sleep(timeout, |timeout| self.poll.poll(events, timeout));
+        match polled {
+            Err(error) if error.kind() != io::ErrorKind::Interrupted => {
+                panic!("epoll failed: {error}")
+            }
+            _ => {}
+        }
+    }
+
+    fn read_mail(&mut self) {
+        for _ in 0..LETTERS_PER_TURN {
+            match self.mailbox.take() {
+                Some(Letter::Mail(mail)) => self.shard.handle_mail(mail),
+                Some(Letter::Arrival(candidate, socket)) => {
+                    let key = self.shard.adopt(candidate);
+                    self.sockets.insert(key, socket);
+                }
+                Some(Letter::Stop) => {
+                    self.listeners.clear();
+                    self.shard.handle_mail(crate::shard::Mail::Drain);
+                }
+                None => return,
+            }
+            if self.shard.wants_flush() {
+                self.flush();
+            }
+        }
+    }
+
+    fn handle_event(&mut self, event: &Event) {
+        let Token(token) = event.token();
+        let key = ConnectionKey { slot: token as u32, generation: (token >> 32) as u32 };
+        if key.slot == LISTENER_SLOT {
+            return self
+                .listeners
+                .get_mut(key.generation as usize)
+                .into_iter()
+                .for_each(Listener::wake);
+        }
+        let Some(socket) = self.sockets.get(key) else { return };
+        let hung_up = event.is_read_closed() || event.is_error();
+        if socket.note_readiness(event.is_readable(), event.is_writable(), hung_up) {
+            self.shard.handle_writable(key);
+        }
+        if hung_up {
+            self.shard.handle_hang_up(key);
+        }
+        self.read(key);
+        if self.shard.wants_flush() {
+            self.flush();
+        }
+    }
+}

@@ -1,0 +1,90 @@
+use crate::model::{Journal, Record, StoredId};
+use crate::session::{Class, Ledger, Queue};
+use crate::topic::TopicFilter;
+use parking_lot::Mutex;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed, Ordering::SeqCst};
+
+/// A shared subscription. Messages go straight to its connected members. While there is none, they
+/// wait in its one backlog, which members on any shard then empty before they get anything newer.
+pub struct Group {
+    pub id: StoredId,
+    /// With its `$share/NAME/`.
+    pub filter: Arc<str>,
+    durable: AtomicBool,
+    has_backlog: AtomicBool,
+    turn: AtomicU32,
+    backlog: Mutex<Backlog>,
+}
+
+#[derive(Default)]
+pub struct Backlog {
+    pub queue: Queue,
+    /// `Application` from when the first such member joins.
+    pub class: Class,
+    /// The last member has left.
+    pub ended: bool,
+}
+
+impl Group {
+    pub fn new(id: StoredId, filter: Arc<str>) -> Self {
+        Self {
+            id,
+            filter,
+            durable: AtomicBool::new(false),
+            has_backlog: AtomicBool::new(false),
+            turn: AtomicU32::new(0),
+            backlog: Mutex::default(),
+        }
+    }
+
+    /// A group that the log has.
+    pub fn restore(id: StoredId, filter: Arc<str>, queue: Queue) -> Self {
+        Self {
+            durable: AtomicBool::new(true),
+            has_backlog: AtomicBool::new(!queue.is_empty()),
+            backlog: Mutex::new(Backlog { queue, ..Backlog::default() }),
+            ..Self::new(id, filter)
+        }
+    }
+
+    #[inline]
+    pub fn is_durable(&self) -> bool {
+        self.durable.load(Relaxed)
+    }
+
+    /// From its first durable member on, the group is logged.
+    pub fn make_durable(&self, journal: &mut Journal) {
+        let _backlog = self.backlog.lock();
+        if !self.is_durable() {
+            let filter = TopicFilter::trusted(&self.filter);
+            journal.record(Record::Group { id: self.id, filter });
+            journal.submit();
+            self.durable.store(true, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn has_backlog(&self) -> bool {
+        self.has_backlog.load(SeqCst)
+    }
+
+    pub(super) fn next_turn(&self) -> u32 {
+        self.turn.fetch_add(1, Relaxed)
+    }
+
+    /// Locks the backlog for `change`, and logs what it records before another shard can follow.
+    pub fn with_backlog<S: AsMut<Ledger>, T>(
+        &self,
+        shard: &mut S,
+        change: impl FnOnce(&mut S, &mut Backlog) -> T,
+    ) -> T {
+        let mut backlog = self.backlog.lock();
+        let result = change(shard, &mut backlog);
+        self.has_backlog.store(!backlog.queue.is_empty(), SeqCst);
+        if self.is_durable() {
+            shard.as_mut().journal.submit();
+        }
+        result
+    }
+}

@@ -1,0 +1,279 @@
+use super::Group;
+use crate::model::{ShardId, StoredId};
+use crate::session::AudienceKey;
+use crate::topic::{FilterMap, TopicFilter, TopicName};
+use ahash::{HashMap, RandomState};
+use parking_lot::RwLock;
+use smallvec::SmallVec;
+use std::hash::{BuildHasher, Hasher};
+use std::iter;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Acquire, Ordering::Release};
+
+const BUCKETS: usize = 4096;
+/// Filters that agree in this many leading levels share a bucket.
+const BUCKET_LEVELS: usize = 7;
+
+/// Which shards have subscribers to which filters.
+///
+/// It changes when a filter gets its first or loses its last subscriber on a shard. Each change
+/// counts up the bucket of the filter's levels before its first wildcard, so a cached route is
+/// good for as long as the buckets of its topic's prefixes stand still.
+pub struct Interest {
+    index: RwLock<Index>,
+    hasher: RandomState,
+    buckets: Box<[AtomicU32]>,
+    changes: AtomicU64,
+}
+
+#[derive(Default)]
+struct Index {
+    filters: FilterMap<Holders>,
+    groups: HashMap<Arc<str>, Arc<Group>>,
+    group_seats: HashMap<StoredId, (Arc<Group>, Vec<Seat>)>,
+}
+
+/// Who holds one pattern: a shard's ordinary subscribers, or a group.
+type Holders = SmallVec<[Holder; 1]>;
+
+#[derive(Clone, Copy)]
+enum Holder {
+    Shard { shard: ShardId, audience: AudienceKey, durable: bool },
+    Group(StoredId),
+}
+
+/// A group's members on one shard.
+#[derive(Clone, Copy, Debug)]
+pub struct Seat {
+    pub shard: ShardId,
+    pub connected: u32,
+}
+
+/// Where one shard sends the messages of one topic.
+#[derive(Clone, Default)]
+pub struct Route {
+    pub local: SmallVec<[AudienceKey; 4]>,
+    pub remote: SmallVec<[ShardId; 8]>,
+    pub groups: Vec<GroupRoute>,
+    /// Whether some subscriber keeps QoS 1 and 2 messages in the log.
+    pub durable: bool,
+}
+
+#[derive(Clone)]
+pub struct GroupRoute {
+    pub group: Arc<Group>,
+    seats: SmallVec<[Seat; 2]>,
+}
+
+/// The state of the buckets that a route depends on.
+pub(super) struct Stamp {
+    changes: u64,
+    buckets: SmallVec<[u16; BUCKET_LEVELS + 1]>,
+    sum: u32,
+}
+
+impl Route {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.local.is_empty() && self.remote.is_empty() && self.groups.is_empty()
+    }
+}
+
+impl GroupRoute {
+    /// The shard for the next message: each connected member's in turn. While there is a backlog,
+    /// or nobody is connected, it is always the same one, so that the backlog stays in order.
+    pub fn pick(&self) -> ShardId {
+        let connected: u32 = self.seats.iter().map(|seat| seat.connected).sum();
+        let steady = connected == 0 || self.group.has_backlog();
+        let mut turn = if steady { 0 } else { self.group.next_turn() % connected };
+        let has_turn = |seat: &&Seat| turn.checked_sub(seat.connected).map(|n| turn = n).is_none();
+        self.seats.iter().find(has_turn).unwrap_or(&self.seats[0]).shard
+    }
+}
+
+impl Default for Interest {
+    fn default() -> Self {
+        Self {
+            index: RwLock::default(),
+            hasher: RandomState::new(),
+            buckets: iter::repeat_with(AtomicU32::default).take(BUCKETS).collect(),
+            changes: AtomicU64::new(0),
+        }
+    }
+}
+
+impl Interest {
+    /// Fills `route` for a publisher on `shard`.
+    pub(super) fn resolve(&self, shard: ShardId, topic: TopicName, route: &mut Route) {
+        *route = Route::default();
+        let index = self.index.read();
+        let mut add = |holder: &Holder| match *holder {
+            Holder::Shard { shard: holder, audience, durable } => {
+                route.durable |= durable;
+                if holder == shard {
+                    route.local.push(audience);
+                } else {
+                    route.remote.push(holder);
+                }
+            }
+            Holder::Group(id) => {
+                let (group, seats) = &index.group_seats[&id];
+                route.durable |= group.is_durable();
+                let seats = seats.as_slice().into();
+                route.groups.push(GroupRoute { group: group.clone(), seats });
+            }
+        };
+        index.filters.matches(topic, |holders| holders.iter().for_each(&mut add));
+        route.remote.sort_unstable();
+        route.remote.dedup();
+    }
+
+    /// To be taken before `resolve`.
+    pub(super) fn stamp(&self, topic: TopicName) -> Stamp {
+        let changes = self.changes.load(Acquire);
+        let buckets: SmallVec<_> = self.prefix_buckets(topic.levels()).collect();
+        Stamp { changes, sum: self.sum(&buckets), buckets }
+    }
+
+    #[inline]
+    pub(super) fn is_current(&self, stamp: &mut Stamp) -> bool {
+        let changes = self.changes.load(Acquire);
+        let current = stamp.changes == changes || stamp.sum == self.sum(&stamp.buckets);
+        stamp.changes = changes;
+        current
+    }
+
+    /// A shard's audience for a filter that is not shared.
+    pub fn audience(&self, shard: ShardId, filter: TopicFilter) -> Option<AudienceKey> {
+        self.index.read().filters.get(filter)?.iter().find_map(|holder| match *holder {
+            Holder::Shard { shard: holder, audience, .. } if holder == shard => Some(audience),
+            _ => None,
+        })
+    }
+
+    pub fn set_audience(&self, shard: ShardId, filter: &Arc<str>, key: AudienceKey, durable: bool) {
+        let mut index = self.index.write();
+        let holders = index.filters.entry(filter);
+        holders.retain(|holder| !holder.is_shard(shard));
+        holders.push(Holder::Shard { shard, audience: key, durable });
+        self.note_change(filter);
+    }
+
+    pub fn remove_audience(&self, shard: ShardId, filter: &str) {
+        let mut index = self.index.write();
+        index.remove_holder(filter, |holder| holder.is_shard(shard));
+        self.note_change(filter);
+    }
+
+    /// Gives `shard` a seat in the group of this filter, which `create` makes if there is none.
+    pub fn join_group(
+        &self,
+        shard: ShardId,
+        filter: &Arc<str>,
+        create: impl FnOnce() -> Arc<Group>,
+    ) -> Arc<Group> {
+        let index = &mut *self.index.write();
+        let group = index.groups.entry(filter.clone()).or_insert_with(create).clone();
+        let (_, seats) = index.group_seats.entry(group.id).or_insert_with(|| {
+            index.filters.entry(filter).push(Holder::Group(group.id));
+            (group.clone(), Vec::new())
+        });
+        seats.push(Seat { shard, connected: 0 });
+        self.note_change(filter);
+        group
+    }
+
+    /// Also to be called once a group has become durable.
+    pub fn update_seat(&self, group: &Group, seat: Seat) {
+        let mut index = self.index.write();
+        let seats = index.group_seats.get_mut(&group.id).into_iter().flat_map(|(_, seats)| seats);
+        seats.filter(|other| other.shard == seat.shard).for_each(|other| *other = seat);
+        self.note_change(&group.filter);
+    }
+
+    /// If it was the last seat, `end` runs before another group can have the filter.
+    pub fn leave_group(&self, shard: ShardId, group: &Group, end: impl FnOnce()) {
+        let mut index = self.index.write();
+        let Some((_, seats)) = index.group_seats.get_mut(&group.id) else { return };
+        seats.retain(|seat| seat.shard != shard);
+        if seats.is_empty() {
+            index.group_seats.remove(&group.id);
+            index.groups.remove(&group.filter);
+            index.remove_holder(
+                &group.filter,
+                |h| matches!(h, Holder::Group(id) if *id == group.id),
+            );
+            end();
+        }
+        self.note_change(&group.filter);
+    }
+
+    /// Has the next `join_group` with its filter find a group from the log.
+    pub fn offer_group(&self, group: Arc<Group>) {
+        self.index.write().groups.insert(group.filter.clone(), group);
+    }
+
+    /// Forgets the offered groups that nobody joined.
+    pub fn withdraw_offers(&self) {
+        let Index { groups, group_seats, .. } = &mut *self.index.write();
+        groups.retain(|_, group| group_seats.contains_key(&group.id));
+    }
+
+    pub fn group(&self, id: StoredId) -> Option<Arc<Group>> {
+        self.index.read().group_seats.get(&id).map(|(group, _)| group.clone())
+    }
+
+    pub fn group_id(&self, filter: TopicFilter) -> Option<StoredId> {
+        self.index.read().groups.get(filter.as_str()).map(|group| group.id)
+    }
+
+    /// The shards where a group has a connected member.
+    pub fn connected_shards(&self, group: &Group) -> SmallVec<[ShardId; 8]> {
+        let index = self.index.read();
+        let seats = index.group_seats.get(&group.id).into_iter().flat_map(|(_, seats)| seats);
+        seats.filter(|seat| seat.connected > 0).map(|seat| seat.shard).collect()
+    }
+
+    fn note_change(&self, filter: &str) {
+        let literal =
+            TopicFilter::trusted(filter).levels().take_while(|l| !matches!(*l, b"+" | b"#"));
+        if let Some(bucket) = self.prefix_buckets(literal).last() {
+            self.buckets[usize::from(bucket)].fetch_add(1, Release);
+        }
+        self.changes.fetch_add(1, Release);
+    }
+
+    /// The bucket of no levels, then that of the first, of the first two, and so on.
+    fn prefix_buckets<'a>(
+        &self,
+        levels: impl Iterator<Item = &'a [u8]>,
+    ) -> impl Iterator<Item = u16> {
+        let mut hasher = self.hasher.build_hasher();
+        iter::once(&[][..]).chain(levels.take(BUCKET_LEVELS)).map(move |level| {
+            hasher.write(level);
+            (hasher.finish() % BUCKETS as u64) as u16
+        })
+    }
+
+    fn sum(&self, buckets: &[u16]) -> u32 {
+        let counts = buckets.iter().map(|&bucket| self.buckets[usize::from(bucket)].load(Acquire));
+        counts.fold(0, u32::wrapping_add)
+    }
+}
+
+impl Index {
+    fn remove_holder(&mut self, filter: &str, is_it: impl Fn(&Holder) -> bool) {
+        let filter = TopicFilter::trusted(filter);
+        let Some(holders) = self.filters.get_mut(filter) else { return };
+        holders.retain(|holder| !is_it(holder));
+        if holders.is_empty() {
+            self.filters.remove(filter);
+        }
+    }
+}
+
+impl Holder {
+    fn is_shard(&self, wanted: ShardId) -> bool {
+        matches!(*self, Self::Shard { shard, .. } if shard == wanted)
+    }
+}

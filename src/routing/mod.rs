@@ -1,0 +1,11 @@
+//! What shards share in order to route: who is interested, shared groups, and retained messages.
+
+mod cache;
+mod group;
+mod interest;
+mod retained;
+
+pub use cache::RouteCache;
+pub use group::{Backlog, Group};
+pub use interest::{Interest, Route, Seat};
+pub use retained::{Kept, Retained, Scan};

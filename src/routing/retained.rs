@@ -1,0 +1,188 @@
+use crate::model::{Message, StoredId};
+use crate::topic::{TopicFilter, TopicName};
+use std::borrow::Borrow;
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
+use std::ops::Bound::{Included, Unbounded};
+
+/// What the index costs for each message, beside the message.
+const OVERHEAD_BYTES: usize = 80;
+
+/// The retained messages, sorted by topic. Each write gets the next version.
+///
+/// A publisher writes here and then reads interest; a subscriber adds interest and then reads the
+/// version. So a subscription is sent the messages up to that version from here, and gets all later
+/// ones by routing.
+#[derive(Default)]
+pub struct Retained {
+    by_topic: BTreeSet<Kept>,
+    by_expiry: BTreeSet<(u64, Kept)>,
+    version: u64,
+    bytes: usize,
+}
+
+#[derive(Clone)]
+pub struct Kept {
+    pub message: Message,
+    pub version: u64,
+    pub stored: Option<StoredId>,
+}
+
+/// What one step of a search came to.
+pub enum Scan<'a> {
+    Found(&'a Kept),
+    Missed,
+    Finished,
+}
+
+impl Retained {
+    /// `version` is one that the log may still refer to.
+    pub fn restore(messages: Vec<(StoredId, Message)>, version: u64) -> Self {
+        let kept = |(id, message)| Kept { message, version: 0, stored: Some(id) };
+        let by_topic: BTreeSet<_> = messages.into_iter().map(kept).collect();
+        let by_expiry = by_topic.iter().filter_map(Kept::expiry_key).collect();
+        let bytes = by_topic.iter().map(Kept::bytes).sum();
+        Self { by_topic, by_expiry, version, bytes }
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn next_version(&mut self) -> u64 {
+        self.version += 1;
+        self.version
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_topic.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Whether `message` may replace what its topic has. One that is no larger always may.
+    pub fn has_room(&self, message: &Message, limit_bytes: usize) -> bool {
+        let wanted = message.bytes().len() + OVERHEAD_BYTES;
+        self.bytes + wanted <= limit_bytes || {
+            let freed = self.by_topic.get(message.topic().as_bytes()).map_or(0, Kept::bytes);
+            wanted <= freed || self.bytes - freed + wanted <= limit_bytes
+        }
+    }
+
+    pub fn put(&mut self, kept: Kept) {
+        self.bytes += kept.bytes();
+        let expiry = kept.expiry_key();
+        let old = self.by_topic.replace(kept);
+        self.forget(old);
+        self.by_expiry.extend(expiry);
+    }
+
+    pub fn remove(&mut self, topic: TopicName) {
+        let old = self.by_topic.take(topic.as_bytes());
+        self.forget(old);
+    }
+
+    /// Wall time.
+    pub fn first_expiry_ms(&self) -> Option<u64> {
+        self.by_expiry.first().map(|&(deadline, _)| deadline)
+    }
+
+    /// Removes one expired message, if there is one.
+    pub fn remove_expired(&mut self, wall_ms: u64) -> bool {
+        let expired = self.by_expiry.first().filter(|&&(deadline, _)| deadline < wall_ms);
+        let expired = expired.map(|(_, kept)| kept.message.clone());
+        expired.map(|message| self.remove(message.topic())).is_some()
+    }
+
+    /// Looks at the first topic not below `from`, and moves `from` to the next that could match.
+    pub fn scan(&self, filter: TopicFilter, from: &mut Vec<u8>) -> Scan<'_> {
+        let mut ahead = self.by_topic.range::<[u8], _>((Included(from.as_slice()), Unbounded));
+        let Some(kept) = ahead.next() else { return Scan::Finished };
+        let topic = kept.message.topic();
+        if filter.matches(topic) {
+            *from = just_after(topic.as_bytes(), std::mem::take(from));
+            return Scan::Found(kept);
+        }
+        next_candidate(filter, topic).map_or(Scan::Finished, |next| {
+            *from = next;
+            Scan::Missed
+        })
+    }
+
+    fn forget(&mut self, old: Option<Kept>) {
+        let Some(old) = old else { return };
+        self.bytes -= old.bytes();
+        if let Some(key) = old.expiry_key() {
+            self.by_expiry.remove(&key);
+        }
+    }
+}
+
+/// Given a topic that does not match, a later one such that none in between matches either. This
+/// is what keeps `a/+/c` from visiting everything below `a`.
+fn next_candidate(filter: TopicFilter, name: TopicName) -> Option<Vec<u8>> {
+    let topic = name.as_bytes();
+    if name.is_hidden() && filter.pattern().starts_with(['+', '#']) {
+        return Some(vec![b'$' + 1]);
+    }
+    let (mut wanted, mut start) = (filter.levels(), 0);
+    for level in name.levels() {
+        let parent = &topic[..start];
+        match wanted.next() {
+            Some(wanted) if wanted == b"+" || wanted == level => start += level.len() + 1,
+            wanted => {
+                let child = wanted.map(|wanted| [parent, wanted].concat());
+                let below_child = child.as_ref().map(|child| [child, &b"/"[..]].concat());
+                let past_parent = parent.split_last().map(|(_, p)| [p, &[b'/' + 1]].concat());
+                let later = |candidate: &Vec<u8>| candidate.as_slice() > topic;
+                return child.filter(later).or(below_child.filter(later)).or(past_parent);
+            }
+        }
+    }
+    Some(just_after(topic, Vec::new()))
+}
+
+fn just_after(topic: &[u8], mut buffer: Vec<u8>) -> Vec<u8> {
+    buffer.clear();
+    buffer.extend_from_slice(topic);
+    buffer.push(0);
+    buffer
+}
+
+impl Kept {
+    fn bytes(&self) -> usize {
+        self.message.bytes().len() + OVERHEAD_BYTES
+    }
+
+    fn expiry_key(&self) -> Option<(u64, Self)> {
+        Some((self.message.view().expires_at_ms?, self.clone()))
+    }
+}
+
+impl Borrow<[u8]> for Kept {
+    fn borrow(&self) -> &[u8] {
+        self.message.topic().as_bytes()
+    }
+}
+
+impl Ord for Kept {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.message.topic().as_bytes().cmp(other.message.topic().as_bytes())
+    }
+}
+
+impl PartialOrd for Kept {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Kept {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Kept {}

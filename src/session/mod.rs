@@ -1,0 +1,19 @@
+//! One client's protocol state: its queue, its QoS flows, its aliases and its unsent bytes.
+
+mod aliases;
+mod flights;
+mod ledger;
+mod outbox;
+mod output;
+mod queue;
+mod settings;
+mod subscriptions;
+
+pub use aliases::Aliases;
+pub use flights::{Awaiting, Flight, Flights};
+pub use ledger::Ledger;
+pub use outbox::Outbox;
+pub use output::Output;
+pub use queue::{Entry, Front, Queue, Replay};
+pub use settings::{Class, Overflow, QueueLimits, QueueSettings};
+pub use subscriptions::{AudienceKey, Subscriptions};

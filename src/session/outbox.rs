@@ -1,0 +1,134 @@
+use super::Output;
+use crate::model::Ticket;
+use std::collections::VecDeque;
+
+/// With this much unsent, further messages wait in the session's queue.
+const READY_BYTES: usize = 64 << 10;
+/// The same for messages that wait for a sync, and for acknowledgements that are not being read.
+const BACKLOG_BYTES: usize = 1 << 20;
+
+/// What a connection is owed. Packets that rest on durable state are held until it is synced.
+///
+/// Acknowledgements leave through one FIFO and messages through another, so that neither kind
+/// waits for the other's sync.
+#[derive(Default)]
+pub struct Outbox {
+    pub ready: Output,
+    acks: Lane,
+    publishes: Lane,
+    /// Held acknowledgements that end a flow, and so count against Receive Maximum.
+    held_quota: usize,
+}
+
+#[derive(Default)]
+struct Lane {
+    held: VecDeque<Held>,
+    /// Of all but the last, which still grows.
+    earlier_bytes: usize,
+}
+
+struct Held {
+    ticket: Ticket,
+    output: Output,
+    quota: usize,
+}
+
+impl Lane {
+    /// Where a packet that waits for `ticket` goes, unless it need not wait at all.
+    #[inline(always)]
+    fn place(&mut self, ticket: Ticket) -> Option<&mut Held> {
+        if ticket > self.last_ticket() {
+            self.open(ticket);
+        }
+        self.held.back_mut()
+    }
+
+    fn open(&mut self, ticket: Ticket) {
+        self.earlier_bytes = self.len();
+        self.held.push_back(Held { ticket, output: Output::default(), quota: 0 });
+    }
+
+    #[inline(always)]
+    fn last_ticket(&self) -> Ticket {
+        self.held.back().map_or(Ticket::default(), |held| held.ticket)
+    }
+
+    #[inline(always)]
+    fn len(&self) -> usize {
+        self.held.back().map_or(0, |last| self.earlier_bytes + last.output.len())
+    }
+
+    /// Moves what is synced to `ready`, and returns its quota.
+    fn release(&mut self, synced: Ticket, ready: &mut Output) -> usize {
+        let mut quota = 0;
+        while self.held.front().is_some_and(|held| held.ticket <= synced) {
+            let Some(held) = self.held.pop_front() else { break };
+            self.earlier_bytes = self.earlier_bytes.saturating_sub(held.output.len());
+            quota += held.quota;
+            ready.append(held.output);
+        }
+        quota
+    }
+}
+
+impl Outbox {
+    /// Where to write an acknowledgement that waits for `ticket`: the default, or one not yet synced.
+    #[inline(always)]
+    pub fn ack(&mut self, ticket: Ticket, ends_flow: bool) -> &mut Vec<u8> {
+        let Some(held) = self.acks.place(ticket) else { return &mut self.ready.bytes };
+        held.quota += usize::from(ends_flow);
+        self.held_quota += usize::from(ends_flow);
+        &mut held.output.bytes
+    }
+
+    /// Where to write a PUBLISH that waits for `ticket`.
+    #[inline(always)]
+    pub fn publish(&mut self, ticket: Ticket) -> &mut Output {
+        self.publishes.place(ticket).map_or(&mut self.ready, |held| &mut held.output)
+    }
+
+    /// Keeps messages from here on behind the acknowledgements so far, and returns their place.
+    pub fn behind_acks(&mut self) -> &mut Output {
+        self.publish(self.acks.last_ticket())
+    }
+
+    pub fn release(&mut self, synced: Ticket) {
+        self.held_quota -= self.acks.release(synced, &mut self.ready);
+        self.publishes.release(synced, &mut self.ready);
+    }
+
+    #[inline]
+    pub fn is_holding(&self) -> bool {
+        !self.acks.held.is_empty() || !self.publishes.held.is_empty()
+    }
+
+    #[inline]
+    pub fn held_quota(&self) -> usize {
+        self.held_quota
+    }
+
+    #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        self.ready.len() < READY_BYTES && self.publishes.len() < BACKLOG_BYTES
+    }
+
+    /// Whether the client sends without reading the answers, or faster than they are synced.
+    pub fn is_clogged(&self) -> bool {
+        self.ready.bytes.len() + self.acks.len() > 2 * BACKLOG_BYTES
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ready.is_empty() && !self.is_holding()
+    }
+
+    /// Keeps a modest buffer for the next user.
+    pub fn clear(&mut self) {
+        self.ready.clear();
+        if self.ready.bytes.capacity() > READY_BYTES / 2 {
+            self.ready.bytes = Vec::new();
+        }
+        self.acks.held.clear();
+        self.publishes.held.clear();
+        self.held_quota = 0;
+    }
+}

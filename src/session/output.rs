@@ -1,0 +1,119 @@
+use crate::model::Message;
+use std::collections::VecDeque;
+use std::io::IoSlice;
+use std::mem;
+
+/// Bytes to send. Small pieces are copied into one buffer, and large payloads are shared.
+#[derive(Default)]
+pub struct Output {
+    pub bytes: Vec<u8>,
+    shared: VecDeque<Shared>,
+    shared_bytes: usize,
+}
+
+struct Shared {
+    /// It goes out before this index of `bytes`.
+    at: usize,
+    message: Message,
+    /// How much of the message's tail is left to send.
+    left: usize,
+}
+
+impl Output {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.bytes.len() + self.shared_bytes
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Appends the last `length` bytes of `message`.
+    pub fn share(&mut self, message: Message, length: usize) {
+        self.shared_bytes += length;
+        self.shared.push_back(Shared { at: self.bytes.len(), message, left: length });
+    }
+
+    pub fn append(&mut self, mut other: Self) {
+        let offset = self.bytes.len();
+        self.bytes.append(&mut other.bytes);
+        self.shared_bytes += other.shared_bytes;
+        let moved = other.shared.into_iter().map(|s| Shared { at: s.at + offset, ..s });
+        self.shared.extend(moved);
+    }
+
+    /// All of it, unless a payload is shared.
+    #[inline]
+    pub fn as_contiguous(&self) -> Option<&[u8]> {
+        self.shared.is_empty().then_some(&self.bytes)
+    }
+
+    /// What is to be sent, in order.
+    pub fn slices(&self) -> impl Iterator<Item = IoSlice<'_>> {
+        let mut from = 0;
+        let heads = self.shared.iter().flat_map(move |shared| {
+            let whole = shared.message.bytes();
+            let before = &self.bytes[mem::replace(&mut from, shared.at)..shared.at];
+            [before, &whole[whole.len() - shared.left..]]
+        });
+        let tail = &self.bytes[self.shared.back().map_or(0, |shared| shared.at)..];
+        heads.chain([tail]).filter(|slice| !slice.is_empty()).map(IoSlice::new)
+    }
+
+    /// Forgets the first `sent` bytes.
+    pub fn advance(&mut self, mut sent: usize) {
+        let mut copied = 0;
+        while let Some(shared) = self.shared.front_mut().filter(|s| s.at - copied < sent) {
+            sent -= shared.at - copied;
+            copied = shared.at;
+            let taken = sent.min(shared.left);
+            sent -= taken;
+            shared.left -= taken;
+            self.shared_bytes -= taken;
+            if shared.left == 0 {
+                self.shared.pop_front();
+            }
+        }
+        copied += sent;
+        self.bytes.drain(..copied);
+        self.shared.iter_mut().for_each(|shared| shared.at -= copied);
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.shared.clear();
+        self.shared_bytes = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::codec::QoS;
+    use crate::model::MessageRef;
+    use crate::topic::TopicName;
+
+    #[test]
+    fn any_partial_writes_give_the_same_bytes() {
+        let topic = TopicName::new(b"t").unwrap();
+        let message = MessageRef::new(topic, b"PAYLOAD", QoS::AtMostOnce).to_message();
+        for step in 1..30 {
+            let (mut output, mut later) = (Output::default(), Output::default());
+            output.bytes.extend(b"ab");
+            output.share(message.clone(), 7);
+            later.share(message.clone(), 4);
+            later.bytes.extend(b"cde");
+            output.append(later);
+            let mut sent = Vec::new();
+            while !output.is_empty() {
+                let rest: Vec<u8> = output.slices().flat_map(|slice| slice.to_vec()).collect();
+                let count = step.min(rest.len());
+                sent.extend(&rest[..count]);
+                output.advance(count);
+            }
+            assert_eq!(sent, b"abPAYLOADLOADcde");
+        }
+    }
+}

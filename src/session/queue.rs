@@ -1,0 +1,397 @@
+use super::{Ledger, Overflow, QueueLimits};
+use crate::codec::{QoS, SubscriptionOptions};
+use crate::model::{Bodies, Message, Page, Record, Slip, StoredId};
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+
+/// What a queue costs for each message in memory, beside the message.
+const ENTRY_OVERHEAD_BYTES: usize = 80;
+/// Past this much memory, logged messages wait on disk alone.
+const HOT_BYTES: usize = 1 << 20;
+const LOAD_MESSAGES: usize = 2048;
+
+/// The messages that wait for one session or one shared group, at every QoS, in order.
+///
+/// A logged message need not be in memory: the queue then packs its slip into a page, and has the
+/// body read back when it reaches the front. Each change to logged slips is recorded here.
+#[derive(Default)]
+pub struct Queue {
+    items: VecDeque<Item>,
+    messages: usize,
+    bytes: usize,
+    memory_bytes: usize,
+    /// Messages in memory that need not be.
+    hot_logged: u32,
+    /// Messages that came through a shared group.
+    shared: u32,
+    replays: u32,
+    loading: bool,
+}
+
+enum Item {
+    Hot(Slip, Message),
+    Cold(Box<Page>),
+    Replay(Box<Replay>),
+}
+
+pub struct Entry {
+    pub slip: Slip,
+    /// `None` where it is on disk alone.
+    pub body: Option<Message>,
+}
+
+/// A place in the queue for the retained messages that a subscription is owed.
+pub struct Replay {
+    pub filter: Arc<str>,
+    pub options: SubscriptionOptions,
+    /// Later versions reach the subscription as ordinary messages.
+    pub up_to_version: u64,
+    /// The least topic not yet looked at.
+    pub from: Vec<u8>,
+}
+
+pub enum Front<'a> {
+    Empty,
+    Ready(&'a Slip),
+    OnDisk,
+    Replay(&'a mut Replay),
+}
+
+impl Queue {
+    /// A queue as the log has it.
+    pub fn restore(pages: VecDeque<Page>, ledger: &mut Ledger) -> Self {
+        let mut queue = Self::default();
+        for page in pages.into_iter().filter(|page| !page.is_empty()) {
+            page.iter().for_each(|slip| queue.count(&slip, false, 1, ledger));
+            queue.items.push_back(Item::Cold(Box::new(page)));
+        }
+        queue
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.items.is_empty()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.memory_bytes
+    }
+
+    pub fn replays(&self) -> usize {
+        self.replays as usize
+    }
+
+    #[inline]
+    pub fn front(&mut self) -> Front<'_> {
+        match self.items.front_mut() {
+            None => Front::Empty,
+            Some(Item::Hot(slip, _)) => Front::Ready(slip),
+            Some(Item::Cold(_)) => Front::OnDisk,
+            Some(Item::Replay(replay)) => Front::Replay(replay),
+        }
+    }
+
+    /// Makes room for `slip` as the overflow policy says. Returns whether there is room, and how
+    /// many older messages were dropped for it. QoS 0 never pushes out a higher QoS.
+    pub fn make_room(
+        &mut self,
+        owner: StoredId,
+        slip: &Slip,
+        limits: QueueLimits,
+        ledger: &mut Ledger,
+    ) -> (bool, u64) {
+        let mut dropped = 0;
+        while self.messages >= limits.messages || self.bytes + slip.bytes as usize > limits.bytes {
+            let yields = |oldest: Slip| slip.qos > QoS::AtMostOnce || oldest.qos == QoS::AtMostOnce;
+            if limits.overflow == Overflow::DropNewest
+                || slip.bytes as usize > limits.bytes
+                || !self.oldest().is_some_and(yields)
+            {
+                return (false, dropped);
+            }
+            self.pop(owner, ledger);
+            dropped += 1;
+        }
+        (true, dropped)
+    }
+
+    /// `away` says that nobody will take it soon.
+    pub fn push_back(
+        &mut self,
+        owner: StoredId,
+        slip: Slip,
+        body: impl FnOnce() -> Message,
+        (routed, away): (bool, bool),
+        ledger: &mut Ledger,
+    ) {
+        if slip.stored.is_some() {
+            ledger.journal.record(Record::PushBack { owner, routed, slip: Cow::Borrowed(&slip) });
+        }
+        let behind = matches!(self.items.back(), Some(Item::Cold(_)));
+        let cold = slip.stored.is_some() && (away || behind || self.memory_bytes > HOT_BYTES);
+        self.count(&slip, !cold, 1, ledger);
+        self.append(Entry { slip, body: (!cold).then(body) });
+    }
+
+    /// Puts `entries`, in their order, ahead of all else.
+    pub fn push_front(&mut self, owner: StoredId, entries: Vec<Entry>, ledger: &mut Ledger) {
+        for Entry { slip, .. } in entries.iter().rev().filter(|e| e.slip.stored.is_some()) {
+            ledger.journal.record(Record::PushFront { owner, slip: Cow::Borrowed(slip) });
+        }
+        let rest = mem::take(&mut self.items);
+        for entry in entries {
+            self.count(&entry.slip, entry.body.is_some(), 1, ledger);
+            self.append(entry);
+        }
+        let ahead = mem::replace(&mut self.items, rest);
+        ahead.into_iter().rev().for_each(|item| self.items.push_front(item));
+    }
+
+    pub fn push_replay(&mut self, replay: Replay) {
+        self.replays += 1;
+        self.items.push_back(Item::Replay(Box::new(replay)));
+    }
+
+    /// Removes the replay at the front.
+    pub fn finish_replay(&mut self) {
+        self.replays -= 1;
+        self.items.pop_front();
+    }
+
+    /// Removes the oldest message.
+    pub fn pop(&mut self, owner: StoredId, ledger: &mut Ledger) -> Option<Entry> {
+        let at = self.items.iter().position(|item| !matches!(item, Item::Replay(_)))?;
+        let entry = match &mut self.items[at] {
+            Item::Cold(page) => {
+                let slip = page.pop()?;
+                if page.is_empty() {
+                    self.items.remove(at);
+                }
+                Entry { slip, body: None }
+            }
+            _ => {
+                let item = if at == 0 { self.items.pop_front() } else { self.items.remove(at) };
+                let Item::Hot(slip, body) = item? else { return None };
+                Entry { slip, body: Some(body) }
+            }
+        };
+        self.count(&entry.slip, entry.body.is_some(), -1, ledger);
+        if let Some(message) = entry.slip.stored {
+            ledger.journal.record(Record::Pop { owner, message });
+        }
+        Some(entry)
+    }
+
+    pub fn oldest(&self) -> Option<Slip> {
+        self.items.iter().find_map(|item| match item {
+            Item::Hot(slip, _) => Some(slip.clone()),
+            Item::Cold(page) => page.iter().next(),
+            Item::Replay(_) => None,
+        })
+    }
+
+    /// Drops up to `most` messages that were queued before `wall_s`, and counts them.
+    pub fn drop_older(
+        &mut self,
+        owner: StoredId,
+        wall_s: u32,
+        most: u64,
+        ledger: &mut Ledger,
+    ) -> u64 {
+        let mut dropped = 0;
+        while dropped < most && self.oldest().is_some_and(|slip| slip.queued_at_s < wall_s) {
+            self.pop(owner, ledger);
+            dropped += 1;
+        }
+        dropped
+    }
+
+    /// The bodies to ask the store for, unless it has been asked already.
+    pub fn start_load(&mut self) -> Option<Vec<StoredId>> {
+        let Some(Item::Cold(page)) = self.items.front().filter(|_| !self.loading) else {
+            return None;
+        };
+        self.loading = true;
+        let mut bytes = 0;
+        let fits = |slip: &Slip| {
+            let before = bytes;
+            bytes += slip.bytes as usize;
+            before < HOT_BYTES
+        };
+        Some(page.iter().take(LOAD_MESSAGES).take_while(fits).filter_map(|s| s.stored).collect())
+    }
+
+    /// Takes in what `start_load` asked for, as far as it is still at the front. Returns how many
+    /// messages were dropped because the store does not have them.
+    pub fn finish_load(&mut self, owner: StoredId, bodies: Bodies, ledger: &mut Ledger) -> u64 {
+        self.loading = false;
+        let (mut loaded, mut lost) = (Vec::with_capacity(bodies.len()), 0);
+        for (id, body) in bodies {
+            let Some(Item::Cold(page)) = self.items.front_mut() else { break };
+            if page.iter().next().and_then(|slip| slip.stored) != Some(id) {
+                continue;
+            }
+            match body {
+                Some(body) => {
+                    loaded.extend(page.pop().map(|slip| (slip, body)));
+                    if page.is_empty() {
+                        self.items.pop_front();
+                    }
+                }
+                // The log knows only removal from the front, so it waits to be there.
+                None if !loaded.is_empty() => break,
+                None => lost += u64::from(self.pop(owner, ledger).is_some()),
+            }
+        }
+        for (slip, body) in loaded.into_iter().rev() {
+            self.count_memory(&slip, 1, ledger);
+            self.items.push_front(Item::Hot(slip, body));
+        }
+        lost
+    }
+
+    /// Lets go of every body that the log has.
+    pub fn chill(&mut self, ledger: &mut Ledger) {
+        if self.hot_logged == 0 {
+            return;
+        }
+        for item in mem::take(&mut self.items) {
+            match item {
+                Item::Hot(slip, _) if slip.stored.is_some() => {
+                    self.count_memory(&slip, -1, ledger);
+                    self.append(Entry { slip, body: None });
+                }
+                item => self.items.push_back(item),
+            }
+        }
+    }
+
+    /// Comes down to `level` bytes of memory, and counts the messages that had to be dropped.
+    pub fn shed(&mut self, level: usize, overflow: Overflow, ledger: &mut Ledger) -> u64 {
+        self.chill(ledger);
+        let (before, mut spared) = (self.messages, Vec::new());
+        let oldest_first = overflow == Overflow::DropOldest;
+        while self.memory_bytes > level {
+            match if oldest_first { self.items.pop_front() } else { self.items.pop_back() } {
+                Some(Item::Hot(slip, _)) => self.count(&slip, true, -1, ledger),
+                Some(item) => spared.push(item),
+                None => break,
+            }
+        }
+        for item in spared.into_iter().rev() {
+            if oldest_first { self.items.push_front(item) } else { self.items.push_back(item) }
+        }
+        self.items.shrink_to(2 * self.items.len());
+        (before - self.messages) as u64
+    }
+
+    /// The shared groups that some of the messages came through.
+    pub fn groups(&self) -> Vec<StoredId> {
+        let mut groups = Vec::new();
+        let mut note = |slip: &Slip| {
+            let new = slip.share().map(|share| share.group).filter(|id| !groups.contains(id));
+            groups.extend(new);
+        };
+        for item in self.items.iter().take_while(|_| self.shared > 0) {
+            match item {
+                Item::Hot(slip, _) => note(slip),
+                Item::Cold(page) => page.iter().for_each(|slip| note(&slip)),
+                Item::Replay(_) => {}
+            }
+        }
+        groups
+    }
+
+    /// Takes out the messages that came through `group`.
+    pub fn withdraw(
+        &mut self,
+        owner: StoredId,
+        group: StoredId,
+        ledger: &mut Ledger,
+    ) -> Vec<Entry> {
+        let mut taken = Vec::new();
+        let mut sort = |queue: &mut Self, entry: Entry| {
+            if entry.slip.share().is_some_and(|share| share.group == group) {
+                queue.count(&entry.slip, entry.body.is_some(), -1, ledger);
+                taken.push(entry);
+            } else {
+                queue.append(entry);
+            }
+        };
+        for item in mem::take(&mut self.items) {
+            match item {
+                Item::Hot(slip, body) => sort(self, Entry { slip, body: Some(body) }),
+                Item::Cold(page) => {
+                    page.iter().for_each(|slip| sort(self, Entry { slip, body: None }))
+                }
+                replay => self.items.push_back(replay),
+            }
+        }
+        if taken.iter().any(|entry| entry.slip.stored.is_some()) {
+            ledger.journal.record(Record::Withdraw { session: owner, group });
+        }
+        taken
+    }
+
+    /// Empties the queue of an owner whose end is logged, and counts the messages.
+    pub fn clear(&mut self, ledger: &mut Ledger) -> u64 {
+        let dropped = self.messages as u64;
+        for item in mem::take(&mut self.items) {
+            match item {
+                Item::Hot(slip, _) => self.count(&slip, true, -1, ledger),
+                Item::Cold(page) => page.iter().for_each(|s| self.count(&s, false, -1, ledger)),
+                Item::Replay(_) => {}
+            }
+        }
+        *self = Self::default();
+        dropped
+    }
+
+    /// Readies an empty queue for another owner.
+    pub fn recycle(&mut self) {
+        self.items.shrink_to(64);
+        self.loading = false;
+    }
+
+    fn append(&mut self, entry: Entry) {
+        match (entry.body, self.items.back_mut()) {
+            (Some(body), _) => self.items.push_back(Item::Hot(entry.slip, body)),
+            (None, Some(Item::Cold(page))) if !page.is_full() => page.push(&entry.slip),
+            (None, _) => {
+                let mut page = Box::<Page>::default();
+                page.push(&entry.slip);
+                self.items.push_back(Item::Cold(page));
+            }
+        }
+    }
+
+    /// Accounts for a message that comes (`sign` 1) or goes (-1).
+    #[inline]
+    fn count(&mut self, slip: &Slip, in_memory: bool, sign: i32, ledger: &mut Ledger) {
+        let bytes = sign as isize * slip.bytes as isize;
+        self.messages = self.messages.wrapping_add_signed(sign as isize);
+        self.bytes = self.bytes.wrapping_add_signed(bytes);
+        if slip.share().is_some() {
+            self.shared = self.shared.wrapping_add_signed(sign);
+        }
+        if slip.stored.is_some() {
+            ledger.journal.note_live(bytes);
+        }
+        if in_memory {
+            self.count_memory(slip, sign, ledger);
+        }
+    }
+
+    #[inline]
+    fn count_memory(&mut self, slip: &Slip, sign: i32, ledger: &mut Ledger) {
+        let bytes = sign as isize * (slip.bytes as usize + ENTRY_OVERHEAD_BYTES) as isize;
+        self.memory_bytes = self.memory_bytes.wrapping_add_signed(bytes);
+        if slip.stored.is_some() {
+            self.hot_logged = self.hot_logged.wrapping_add_signed(sign);
+        }
+        ledger.memory_change += bytes;
+        ledger.largest_queue_bytes = ledger.largest_queue_bytes.max(self.memory_bytes);
+    }
+}

@@ -1,0 +1,122 @@
+//! The QoS 1 and 2 flows, in both directions, past their PUBLISH.
+
+use super::Shard;
+use super::input::{Client, Handled};
+use crate::codec::{Ack, AckKind, DecodeError, PacketId, QoS, ReasonCode};
+use crate::model::{EndReason, Record};
+use crate::session::Awaiting;
+
+impl Shard {
+    /// Checks a QoS 1 or 2 PUBLISH against Receive Maximum. False if it repeats a QoS 2 message,
+    /// which is acknowledged again and not delivered again. [MQTT-4.3.3-10]
+    #[inline(always)]
+    pub(super) fn admit_flow(
+        &mut self,
+        client: Client,
+        qos: QoS,
+        id: PacketId,
+    ) -> Result<bool, EndReason> {
+        let session = &self.sessions[client.session];
+        let is_known = |flows| self.flows[flows].awaiting_release.contains(&id);
+        if qos == QoS::ExactlyOnce && session.flows.is_some_and(is_known) {
+            let durable = session.is_durable();
+            self.send_ack(client, AckKind::PubRec, id, ReasonCode::SUCCESS, durable);
+            return Ok(false);
+        }
+        let connection = &self.connections[client.slot];
+        if connection.is_v5() {
+            let held = connection.outbox.map_or(0, |outbox| self.outboxes[outbox].held_quota());
+            let maximum = self.settings.mqtt.receive_maximum.get();
+            if held + usize::from(connection.unreleased) >= maximum.into() {
+                return Err(EndReason::ReceiveMaximumExceeded(maximum)); // [MQTT-3.3.4-7]
+            }
+        }
+        Ok(true)
+    }
+
+    /// Answers a PUBLISH that has been taken.
+    #[inline(always)]
+    pub(super) fn acknowledge(
+        &mut self,
+        client: Client,
+        qos: QoS,
+        id: PacketId,
+        code: ReasonCode,
+        logged: bool,
+    ) {
+        if qos == QoS::AtLeastOnce {
+            return self.send_ack(client, AckKind::PubAck, id, code, logged);
+        }
+        let flows = self.flows_of(client.session);
+        self.flows[flows].awaiting_release.insert(id);
+        let unreleased = &mut self.connections[client.slot].unreleased;
+        *unreleased = unreleased.saturating_add(1);
+        self.send_ack(client, AckKind::PubRec, id, code, logged);
+    }
+
+    #[inline(always)]
+    fn send_ack(
+        &mut self,
+        client: Client,
+        kind: AckKind,
+        id: PacketId,
+        code: ReasonCode,
+        logged: bool,
+    ) {
+        let ticket = self.ledger.journal.ticket_if(logged);
+        let encoder = self.connections[client.slot].encoder;
+        let ends_flow = matches!(kind, AckKind::PubAck | AckKind::PubComp);
+        encoder.ack(self.outbox_of(client.slot).ack(ticket, ends_flow), kind, id, code);
+    }
+
+    #[inline(always)]
+    pub(super) fn handle_ack(&mut self, client: Client, Ack { kind, id, code }: Ack) -> Handled {
+        let session = &self.sessions[client.session];
+        let (stored, durable) = (session.id, session.is_durable());
+        let flows = session.flows.map(|flows| &mut self.flows[flows]);
+        let journal = &mut self.ledger.journal;
+
+        if kind == AckKind::PubRel {
+            let known = flows.is_some_and(|flows| flows.awaiting_release.remove(&id));
+            if known && durable {
+                journal.record(Record::Released { session: stored, id });
+            }
+            let unreleased = &mut self.connections[client.slot].unreleased;
+            *unreleased = unreleased.saturating_sub(known.into());
+            self.send_ack(client, AckKind::PubComp, id, found(known), durable);
+            return Ok(None);
+        }
+
+        let flights = flows.map(|flows| &mut flows.flights);
+        let Some((at, flights)) = flights.and_then(|f| Some((f.position(id)?, f))) else {
+            // Resending makes for spare answers. Only a PUBREC expects one in turn.
+            if kind == AckKind::PubRec && !code.is_error() {
+                self.send_ack(client, AckKind::PubRel, id, found(false), durable);
+            }
+            return Ok(None);
+        };
+        match (kind, flights.awaiting(at)) {
+            (AckKind::PubRec, Awaiting::PubRec | Awaiting::PubComp) if !code.is_error() => {
+                flights.release(at, self.now.ms);
+                if durable {
+                    journal.record(Record::Received { session: stored, id });
+                }
+                self.send_ack(client, AckKind::PubRel, id, ReasonCode::SUCCESS, durable);
+            }
+            (AckKind::PubAck, Awaiting::PubAck)
+            | (AckKind::PubRec, Awaiting::PubRec) // [MQTT-4.4.0-2]
+            | (AckKind::PubComp, Awaiting::PubComp) => {
+                flights.remove(at);
+                if durable {
+                    journal.record(Record::Landed { session: stored, id });
+                }
+            }
+            _ => return Err(DecodeError::Protocol("an acknowledgement of the wrong kind").into()),
+        }
+        Ok(None)
+    }
+}
+
+fn found(known: bool) -> ReasonCode {
+    if known { ReasonCode::SUCCESS } else { ReasonCode::PACKET_ID_NOT_FOUND }
+}

@@ -1,0 +1,130 @@
+//! This shard's subscribers by filter, and its entries in the interest index.
+
+use super::Shard;
+use super::groups::LocalGroup;
+use crate::codec::SubscriptionOptions;
+use crate::model::StoredId;
+use crate::session::AudienceKey;
+use crate::topic::TopicFilter;
+use slab::Slab;
+use smallvec::SmallVec;
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+/// About what a subscription takes in a snapshot, beside its filter.
+const SUBSCRIPTION_LOG_BYTES: usize = 16;
+
+pub struct Audience {
+    pub filter: Arc<str>,
+    pub members: SmallVec<[Member; 1]>,
+    durable_members: u32,
+    pub group: Option<Box<LocalGroup>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Member {
+    pub session: u32,
+    pub options: SubscriptionOptions,
+    /// The version of the retained index when it first subscribed.
+    pub since: u64,
+}
+
+#[derive(Default)]
+pub struct Audiences {
+    slab: Slab<Audience>,
+    pub by_group: BTreeMap<StoredId, AudienceKey>,
+}
+
+impl Index<AudienceKey> for Audiences {
+    type Output = Audience;
+
+    #[inline(always)]
+    fn index(&self, key: AudienceKey) -> &Audience {
+        &self.slab[key.slot()]
+    }
+}
+
+impl IndexMut<AudienceKey> for Audiences {
+    #[inline(always)]
+    fn index_mut(&mut self, key: AudienceKey) -> &mut Audience {
+        &mut self.slab[key.slot()]
+    }
+}
+
+impl Shard {
+    pub(super) fn find_audience(&self, filter: TopicFilter) -> Option<AudienceKey> {
+        match filter.group() {
+            Some(_) => {
+                self.audiences.by_group.get(&self.commons.interest.group_id(filter)?).copied()
+            }
+            None => self.commons.interest.audience(self.id, filter),
+        }
+    }
+
+    /// The session's subscription to exactly this filter.
+    pub(super) fn find_member(
+        &self,
+        session: u32,
+        filter: TopicFilter,
+    ) -> Option<(AudienceKey, usize)> {
+        let key = self.find_audience(filter)?;
+        Some((key, self.sessions[session].subscriptions.place(key)?))
+    }
+
+    /// Adds a subscription that the session does not have. From then on every shard routes to it.
+    pub(super) fn join_audience(
+        &mut self,
+        filter: TopicFilter,
+        member: Member,
+    ) -> (AudienceKey, usize) {
+        let key = self.find_audience(filter).unwrap_or_else(|| {
+            let (members, group) = (SmallVec::new(), None);
+            let audience =
+                Audience { filter: filter.as_str().into(), members, durable_members: 0, group };
+            AudienceKey::new(self.audiences.slab.insert(audience), filter.group().is_some())
+        });
+        let (audience, session) = (&mut self.audiences[key], &mut self.sessions[member.session]);
+        let (place, durable) = (audience.members.len(), session.is_durable());
+        audience.members.push(member);
+        audience.durable_members += u32::from(durable);
+        session.subscriptions.set_place(key, place);
+        if durable {
+            self.ledger
+                .journal
+                .note_live((SUBSCRIPTION_LOG_BYTES + audience.filter.len()) as isize);
+        }
+        if key.is_shared() {
+            self.join_group(key, member.session);
+        } else if place == 0 || (durable && audience.durable_members == 1) {
+            self.commons.interest.set_audience(self.id, &audience.filter, key, durable);
+        }
+        (key, place)
+    }
+
+    pub(super) fn leave_audience(&mut self, session: u32, key: AudienceKey) {
+        let Some(place) = self.sessions[session].subscriptions.remove(key) else { return };
+        let (audience, durable) = (&mut self.audiences[key], self.sessions[session].is_durable());
+        audience.members.swap_remove(place);
+        audience.durable_members -= u32::from(durable);
+        if let Some(moved) = audience.members.get(place) {
+            self.sessions[moved.session].subscriptions.set_place(key, place);
+        }
+        if durable {
+            self.ledger
+                .journal
+                .note_live(-((SUBSCRIPTION_LOG_BYTES + audience.filter.len()) as isize));
+        }
+        let deserted = audience.members.is_empty();
+        if key.is_shared() {
+            self.leave_group(key, session);
+        } else if deserted {
+            self.commons.interest.remove_audience(self.id, &audience.filter);
+        } else if durable && audience.durable_members == 0 {
+            self.commons.interest.set_audience(self.id, &audience.filter, key, false);
+        }
+        if deserted {
+            self.audiences.slab.remove(key.slot());
+        }
+    }
+}

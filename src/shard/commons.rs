@@ -1,0 +1,96 @@
+use super::Settings;
+use super::rivals::Rivals;
+use crate::model::{ClientId, Counters, ShardId, Stats};
+use crate::routing::{Interest, Retained};
+use ahash::RandomState;
+use parking_lot::RwLock;
+use std::iter::repeat_with;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering::Relaxed};
+
+/// All that the shards of one broker share.
+pub struct Commons {
+    pub(super) settings: Settings,
+    pub(super) interest: Interest,
+    pub(super) retained: RwLock<Retained>,
+    pub(super) rivals: Arc<Rivals>,
+    pub(super) counters: Vec<Arc<Counters>>,
+    pub(super) connections: Tally,
+    pub(super) sessions: Tally,
+    pub(super) queued_bytes: AtomicIsize,
+    pub(super) queue_gauges: Vec<QueueGauge>,
+    hasher: RandomState,
+}
+
+/// A count that has a limit, on cache lines of its own.
+#[derive(Default)]
+#[repr(align(128))]
+pub(super) struct Tally(AtomicUsize);
+
+#[derive(Default)]
+#[repr(align(128))]
+pub(super) struct QueueGauge {
+    pub largest_bytes: AtomicUsize,
+    /// A request to shed is on its way to the shard.
+    pub asked: AtomicBool,
+}
+
+impl Commons {
+    /// `key` decides which shard a client id lives on. Outside tests it is secret and random.
+    pub fn new(settings: Settings, shards: usize, key: RandomState) -> Self {
+        Self {
+            settings,
+            interest: Interest::default(),
+            retained: RwLock::default(),
+            rivals: Arc::default(),
+            counters: repeat_with(Arc::default).take(shards).collect(),
+            connections: Tally::default(),
+            sessions: Tally::default(),
+            queued_bytes: AtomicIsize::new(0),
+            queue_gauges: repeat_with(QueueGauge::default).take(shards).collect(),
+            hasher: key,
+        }
+    }
+
+    pub fn shards(&self) -> usize {
+        self.counters.len()
+    }
+
+    pub fn owner(&self, client_id: &ClientId) -> ShardId {
+        (self.hasher.hash_one(client_id) % self.shards() as u64) as ShardId
+    }
+
+    /// An id for a client that gave none: 21 letters and digits. [MQTT-3.1.3-6]
+    pub(super) fn assign_client_id(&self, ticket: u64) -> ClientId {
+        ClientId::new(&format!("baton{:016x}", self.hasher.hash_one(ticket)))
+    }
+
+    pub fn stats(&self) -> Stats {
+        let mut stats = Stats::default();
+        self.counters.iter().for_each(|counters| counters.add_to(&mut stats));
+        stats.connections = self.connections.get() as u64;
+        stats.sessions = self.sessions.get() as u64;
+        stats.queued_bytes = self.queued_bytes.load(Relaxed).max(0) as u64;
+        stats.retained_bytes = self.retained.read().bytes() as u64;
+        stats
+    }
+}
+
+impl Tally {
+    /// Counts one more, unless `limit` are there already.
+    pub fn try_add(&self, limit: usize) -> bool {
+        self.0.fetch_update(Relaxed, Relaxed, |count| (count < limit).then_some(count + 1)).is_ok()
+    }
+
+    pub fn add(&self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+
+    pub fn remove(&self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+
+    pub fn get(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+}

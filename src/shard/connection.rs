@@ -1,0 +1,173 @@
+use super::Candidate;
+use super::pause::Pause;
+use super::pool::Handle;
+use crate::codec::{Encoder, Version};
+use crate::model::Epoch;
+use crate::session::Aliases;
+use slab::Slab;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::{Index, IndexMut};
+
+/// Names a connection on its shard. The generation keeps it from naming the slot's next tenant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionKey {
+    pub slot: u32,
+    pub generation: u32,
+}
+
+/// Where a connection comes from, and through which listener.
+#[derive(Clone, Copy, Debug)]
+pub struct Peer {
+    pub address: IpAddr,
+    pub port: u16,
+    pub listener_port: u16,
+}
+
+pub struct Connection {
+    generation: u32,
+    pub stage: Stage,
+    pub peer: Peer,
+    pub encoder: Encoder,
+    /// Read and not yet handled.
+    pub input: Vec<u8>,
+    pub outbox: Option<Handle>,
+    pub pause: Option<Pause>,
+    /// The client has closed its side, so what is left of its input waits for no credit.
+    pub hung_up: bool,
+    /// Something has been written to it, and the first thing is CONNACK.
+    pub greeted: bool,
+    /// It is listed for a write.
+    pub dirty: bool,
+    /// It is listed for the next sync.
+    pub holding: bool,
+    /// When its timer is set for, or 0.
+    pub deadline_ms: u64,
+    pub heard_at_ms: u64,
+    pub keep_alive_s: u16,
+    /// How many QoS 1 and 2 messages it takes unacknowledged.
+    pub window: u16,
+    /// QoS 2 messages from it that await PUBREL.
+    pub unreleased: u16,
+    /// How many topic aliases it is sent.
+    pub alias_maximum: u16,
+    pub aliases: Option<Box<Aliases>>,
+    pub username: Option<Box<str>>,
+    pub epoch: Epoch,
+    pub connected_at_ms: u64,
+}
+
+pub enum Stage {
+    /// CONNECT has not all come.
+    Lobby,
+    Login(Box<Candidate>),
+    /// On its client id's shard, and waiting to be installed.
+    Claim(Box<Candidate>),
+    Open {
+        session: u32,
+    },
+    /// Over, but for its last packets. With `linger`, the client may still be sending.
+    Closing {
+        linger: bool,
+    },
+    /// Input is discarded until the client closes: a close now would reset, and could cost the
+    /// client our last packets.
+    Lingering,
+}
+
+impl Peer {
+    pub fn socket_address(self) -> SocketAddr {
+        (self.address, self.port).into()
+    }
+}
+
+impl Connection {
+    #[inline]
+    pub fn session(&self) -> Option<u32> {
+        match self.stage {
+            Stage::Open { session } => Some(session),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn is_v5(&self) -> bool {
+        self.encoder.version == Version::V5
+    }
+}
+
+#[derive(Default)]
+pub struct Connections {
+    slab: Slab<Connection>,
+    generation: u32,
+}
+
+impl Connections {
+    pub fn insert(&mut self, peer: Peer) -> ConnectionKey {
+        self.generation = self.generation.wrapping_add(1);
+        let slot = self.slab.insert(Connection {
+            generation: self.generation,
+            stage: Stage::Lobby,
+            peer,
+            // What a client of an unknown version is likeliest to understand.
+            encoder: Encoder::new(Version::V311),
+            input: Vec::new(),
+            outbox: None,
+            pause: None,
+            hung_up: false,
+            greeted: false,
+            dirty: false,
+            holding: false,
+            deadline_ms: 0,
+            heard_at_ms: 0,
+            keep_alive_s: 0,
+            window: 0,
+            unreleased: 0,
+            alias_maximum: 0,
+            aliases: None,
+            username: None,
+            epoch: Epoch::default(),
+            connected_at_ms: 0,
+        });
+        self.key(slot as u32)
+    }
+
+    pub fn remove(&mut self, slot: u32) {
+        self.slab.remove(slot as usize);
+    }
+
+    /// The slot, if that connection is still in it.
+    #[inline]
+    pub fn slot(&self, key: ConnectionKey) -> Option<u32> {
+        let connection = self.slab.get(key.slot as usize)?;
+        (connection.generation == key.generation).then_some(key.slot)
+    }
+
+    #[inline]
+    pub fn key(&self, slot: u32) -> ConnectionKey {
+        ConnectionKey { slot, generation: self[slot].generation }
+    }
+
+    pub fn keys(&self) -> Vec<ConnectionKey> {
+        self.slab.iter().map(|(slot, _)| self.key(slot as u32)).collect()
+    }
+
+    pub fn count(&self) -> usize {
+        self.slab.len()
+    }
+}
+
+impl Index<u32> for Connections {
+    type Output = Connection;
+
+    #[inline(always)]
+    fn index(&self, slot: u32) -> &Connection {
+        &self.slab[slot as usize]
+    }
+}
+
+impl IndexMut<u32> for Connections {
+    #[inline(always)]
+    fn index_mut(&mut self, slot: u32) -> &mut Connection {
+        &mut self.slab[slot as usize]
+    }
+}

@@ -1,0 +1,334 @@
+//! A message from this shard's subscribers' side: into a connection's outbox, or into a queue.
+
+use super::Shard;
+use super::audience::Member;
+use super::input::Client;
+use super::registry::Session;
+use super::timers::Chore;
+use crate::codec::{OutPublish, PacketId, QoS, SubscriptionOptions};
+use crate::model::{DropReason, Extras, Message, MessageRef, Origin, Record, Routing};
+use crate::model::{Share, Slip, StoredId, Ticket};
+use crate::session::{AudienceKey, Awaiting, Class, Flight};
+use smallvec::SmallVec;
+use std::borrow::Cow;
+use std::num::NonZeroU32;
+
+/// From this size on, a payload is shared and not copied for each recipient.
+pub(super) const SHARED_PAYLOAD_BYTES: usize = 2048;
+
+/// A message on its way to any number of recipients. It is copied to the heap, and written to the
+/// log, only when the first of them needs that.
+pub(super) struct Outgoing<'a> {
+    pub message: MessageRef<'a>,
+    pub shared: Option<Message>,
+    pub stored: Option<StoredId>,
+    /// `stored` is an unsettled message, which recovery would route again.
+    pub routed: bool,
+    pub routing: Routing,
+}
+
+/// How one recipient gets a message.
+#[derive(Clone, Copy)]
+pub(super) struct Terms<'a> {
+    pub qos: QoS,
+    pub retain: bool,
+    pub subscription_ids: &'a [NonZeroU32],
+    pub share: Option<Share>,
+}
+
+impl<'a> Outgoing<'a> {
+    #[inline(always)]
+    pub fn new(message: MessageRef<'a>) -> Self {
+        Self { message, shared: None, stored: None, routed: false, routing: Routing::default() }
+    }
+
+    #[inline]
+    pub fn from_body(body: &'a Message, stored: Option<StoredId>) -> Self {
+        Self { shared: Some(body.clone()), stored, ..Self::new(body.view()) }
+    }
+
+    #[inline]
+    pub fn shared(&mut self) -> Message {
+        self.shared.get_or_insert_with(|| self.message.to_message()).clone()
+    }
+
+    /// What one delivery counts for in a turn.
+    #[inline(always)]
+    pub fn work(&self) -> usize {
+        96 + self.message.payload.len().min(4 * SHARED_PAYLOAD_BYTES)
+    }
+}
+
+impl<'a> Terms<'a> {
+    #[inline(always)]
+    pub fn new(message: &MessageRef, options: &'a SubscriptionOptions) -> Self {
+        Self {
+            qos: message.qos.min(options.qos), // [MQTT-3.8.4-8]
+            retain: message.retain && options.retain_as_published, // [MQTT-3.3.1-12] [MQTT-3.3.1-13]
+            subscription_ids: options.id.as_slice(),
+            share: None,
+        }
+    }
+
+    #[inline]
+    pub fn of(slip: &'a Slip) -> Self {
+        let (subscription_ids, share) = (slip.subscription_ids(), slip.share());
+        Self { qos: slip.qos, retain: slip.retain, subscription_ids, share }
+    }
+}
+
+impl Shard {
+    /// Delivers to the ordinary subscribers whose sessions pass `wanted`.
+    #[inline(always)]
+    pub(super) fn deliver_to_audiences(
+        &mut self,
+        audiences: &[AudienceKey],
+        out: &mut Outgoing,
+        wanted: impl Fn(&Session) -> bool,
+    ) {
+        let &[audience] = audiences else { return self.deliver_merged(audiences, out, &wanted) };
+        let count = self.audiences[audience].members.len();
+        self.work += count * out.work();
+        for place in 0..count {
+            let member = self.audiences[audience].members[place];
+            if self.is_for(&member, out) && wanted(&self.sessions[member.session]) {
+                self.deliver(member.session, out, Terms::new(&out.message, &member.options));
+            }
+        }
+    }
+
+    /// A session with several matching subscriptions gets one copy, at the highest QoS and with all
+    /// their identifiers. [MQTT-3.3.4-2] [MQTT-3.3.4-4]
+    #[inline(never)]
+    fn deliver_merged(
+        &mut self,
+        audiences: &[AudienceKey],
+        out: &mut Outgoing,
+        wanted: &dyn Fn(&Session) -> bool,
+    ) {
+        let members = audiences.iter().flat_map(|&key| self.audiences[key].members.iter().copied());
+        let mut members: SmallVec<[Member; 16]> = members.filter(|m| self.is_for(m, out)).collect();
+        self.work += members.len() * out.work();
+        members.sort_by_key(|member| member.session);
+        for matches in members.chunk_by(|a, b| a.session == b.session) {
+            let ids: SmallVec<[_; 4]> = matches.iter().filter_map(|m| m.options.id).collect();
+            let merged = SubscriptionOptions {
+                qos: matches.iter().map(|m| m.options.qos).max().unwrap_or_default(),
+                retain_as_published: matches.iter().any(|m| m.options.retain_as_published),
+                ..SubscriptionOptions::default()
+            };
+            let terms = Terms { subscription_ids: &ids, ..Terms::new(&out.message, &merged) };
+            if wanted(&self.sessions[matches[0].session]) {
+                self.deliver(matches[0].session, out, terms);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn is_for(&self, member: &Member, out: &Outgoing) -> bool {
+        // A retained write from before the subscription may still have been on its way here.
+        let predates = (1..=member.since).contains(&out.routing.version);
+        let is_own = || out.routing.source == Some(self.sessions[member.session].id);
+        !(predates || (member.options.no_local && is_own())) // [MQTT-3.8.3-3]
+    }
+
+    #[inline(always)]
+    pub(super) fn deliver(&mut self, session: u32, out: &mut Outgoing, terms: Terms) {
+        match self.ready_client(session, terms.qos) {
+            Some(client) => self.send(client, out, terms),
+            None => self.enqueue(session, out, terms),
+        }
+    }
+
+    /// The session's connection, if a message at `qos` could go out now without overtaking another.
+    #[inline(always)]
+    pub(super) fn ready_client(&self, session: u32, qos: QoS) -> Option<Client> {
+        let state = &self.sessions[session];
+        let client = Client { slot: state.connection?, session };
+        let first_in_line = state.flows.is_none_or(|flows| {
+            self.flows[flows].queue.is_empty() && self.flows[flows].flights.is_caught_up()
+        });
+        (first_in_line && self.has_room(client, qos)).then_some(client)
+    }
+
+    #[inline(always)]
+    pub(super) fn has_room(&self, client: Client, qos: QoS) -> bool {
+        let connection = &self.connections[client.slot];
+        let in_window = |flows| self.flows[flows].flights.has_room(connection.window);
+        connection.outbox.is_none_or(|outbox| self.outboxes[outbox].has_room())
+            && (qos == QoS::AtMostOnce || self.sessions[client.session].flows.is_none_or(in_window))
+    }
+
+    /// Sends a message for the first time. There must be room.
+    #[inline(always)]
+    pub(super) fn send(&mut self, client: Client, out: &mut Outgoing, terms: Terms) {
+        let mut packet = self.packet(&out.message, terms);
+        if !self.may_send(client, &out.message, &packet) {
+            return;
+        }
+        let session = &self.sessions[client.session];
+        // A crash must not take back what a lasting subscriber has been told of a client's status.
+        let is_status = out.message.retain || out.message.origin == Origin::Presence;
+        let rests_on_log = (terms.qos == QoS::ExactlyOnce || is_status)
+            && (session.is_durable() || (terms.share.is_some() && out.stored.is_some()));
+        if terms.qos > QoS::AtMostOnce {
+            packet.id = Some(self.launch(client, out, terms));
+        }
+        let ticket = self.ledger.journal.ticket_if(rests_on_log);
+        self.write_publish(client.slot, packet, out, ticket);
+    }
+
+    #[inline(always)]
+    fn launch(&mut self, client: Client, out: &mut Outgoing, terms: Terms) -> PacketId {
+        let flows = self.flows_of(client.session);
+        let session = &mut self.sessions[client.session];
+        let id = self.flows[flows].flights.next_id(&mut session.last_packet_id);
+        let (stored, durable) = (session.id, session.is_durable());
+        let may_resend =
+            durable || session.outlives_connection() || self.resend_after_ms(client.slot).is_some();
+        let kept = (may_resend || terms.share.is_some()).then(|| {
+            let slip = self.slip(out, terms, durable);
+            if durable {
+                let (routed, slip) = (out.routed && terms.share.is_none(), Cow::Borrowed(&slip));
+                self.ledger.journal.record(Record::Flight { session: stored, id, routed, slip });
+            }
+            (slip, out.shared())
+        });
+        let awaiting =
+            if terms.qos == QoS::AtLeastOnce { Awaiting::PubAck } else { Awaiting::PubRec };
+        self.flows[flows].flights.push(Flight { id, awaiting, sent_at_ms: self.now.ms, kept });
+        id
+    }
+
+    #[inline(always)]
+    pub(super) fn packet<'a>(&self, message: &MessageRef<'a>, terms: Terms<'a>) -> OutPublish<'a> {
+        // What is left of its lifetime, to the nearest second. [MQTT-3.3.2-6]
+        let left_s = |deadline: u64| (deadline.saturating_sub(self.now.wall_ms()) + 500) / 1000;
+        OutPublish {
+            topic: message.topic.as_bytes(),
+            qos: terms.qos,
+            id: None,
+            retain: terms.retain,
+            dup: false,
+            alias: None,
+            expiry_s: message.expires_at_ms.map(|at| left_s(at).try_into().unwrap_or(u32::MAX)),
+            subscription_ids: terms.subscription_ids,
+            properties: message.properties,
+            payload_bytes: message.payload.len(),
+        }
+    }
+
+    /// Counts a drop if not.
+    #[inline(always)]
+    pub(super) fn may_send(
+        &mut self,
+        client: Client,
+        message: &MessageRef,
+        packet: &OutPublish,
+    ) -> bool {
+        if !self.may_read(client.session, message) {
+            return false;
+        }
+        let fits = self.connections[client.slot].encoder.accepts(packet);
+        if !fits {
+            self.note_drops(client.session, DropReason::TooLarge, 1, message.origin); // [MQTT-3.1.2-25]
+        }
+        fits
+    }
+
+    /// Counts a drop if not.
+    #[inline(always)]
+    fn may_read(&self, session: u32, message: &MessageRef) -> bool {
+        let allowed = message.origin == Origin::Client || self.sessions[session].reads_system;
+        if !allowed {
+            self.counters.count_drops(DropReason::NotAuthorized, 1);
+        }
+        allowed
+    }
+
+    #[inline(always)]
+    pub(super) fn write_publish(
+        &mut self,
+        slot: u32,
+        mut packet: OutPublish,
+        out: &mut Outgoing,
+        ticket: Ticket,
+    ) {
+        let connection = &self.connections[slot];
+        let encoder = connection.encoder;
+        if connection.alias_maximum > 0 {
+            self.apply_alias(slot, &mut packet, &out.message);
+        }
+        self.counters.sent.add(1);
+        let output = self.outbox_of(slot).publish(ticket);
+        encoder.publish(&mut output.bytes, &packet);
+        if packet.payload_bytes < SHARED_PAYLOAD_BYTES {
+            output.bytes.extend_from_slice(out.message.payload);
+        } else {
+            output.share(out.shared(), packet.payload_bytes);
+        }
+    }
+
+    fn apply_alias(&mut self, slot: u32, packet: &mut OutPublish, message: &MessageRef) {
+        let connection = &mut self.connections[slot];
+        // With a very short topic, an alias can make the packet longer than the client takes.
+        if !connection.encoder.accepts(&OutPublish { alias: Some(1), ..*packet }) {
+            return;
+        }
+        let aliases = connection.aliases.get_or_insert_default();
+        packet.alias = aliases.known(message.topic);
+        match packet.alias {
+            Some(_) => packet.topic = &[],
+            None => packet.alias = aliases.assign(message.topic, connection.alias_maximum),
+        }
+    }
+
+    #[inline(never)]
+    fn enqueue(&mut self, session: u32, out: &mut Outgoing, terms: Terms) {
+        let state = &self.sessions[session];
+        let (owner, durable, away) = (state.id, state.is_durable(), state.connection.is_none());
+        // QoS 0 does not wait for a connection, unless it may outdate a status that does.
+        let outdates = || out.message.retain && state.flows.is_some();
+        if away && terms.qos == QoS::AtMostOnce && !outdates() {
+            return self.counters.count_drops(DropReason::Offline, 1);
+        }
+        if !self.may_read(session, &out.message) {
+            return;
+        }
+        let limits = self.settings.queue.limits(state.class);
+        if state.class == Class::Application {
+            self.timers.schedule(Chore::Sweep, self.now.ms + u64::from(limits.age_s) * 1000);
+        }
+        let (flows, slip) = (self.flows_of(session), self.slip(out, terms, durable));
+        let queue = &mut self.flows[flows].queue;
+        let (fits, pushed_out) = queue.make_room(owner, &slip, limits, &mut self.ledger);
+        if fits {
+            let routed = out.routed && terms.share.is_none();
+            queue.push_back(owner, slip, || out.shared(), (routed, away), &mut self.ledger);
+        } else {
+            self.rest_flows(session);
+        }
+        self.note_drops(
+            session,
+            DropReason::QueueFull,
+            pushed_out + u64::from(!fits),
+            out.message.origin,
+        );
+    }
+
+    /// For a `durable` recipient at QoS 1 or 2, this logs the message if nobody has.
+    #[inline]
+    pub(super) fn slip(&mut self, out: &mut Outgoing, terms: Terms, durable: bool) -> Slip {
+        if durable && out.stored.is_none() && terms.qos > QoS::AtMostOnce {
+            out.stored = self.ledger.journal.record_message(out.message, None, false);
+        }
+        Slip {
+            stored: out.stored.filter(|_| durable),
+            bytes: out.message.encoded_bytes() as u32,
+            queued_at_s: self.now.wall_s(),
+            qos: terms.qos,
+            retain: terms.retain,
+            extras: Extras::boxed(terms.subscription_ids, terms.share),
+        }
+    }
+}

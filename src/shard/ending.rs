@@ -1,0 +1,227 @@
+//! The end of a connection, and the end of a session.
+
+use super::connection::Stage;
+use super::registry::Logged;
+use super::rivals::Tombstone;
+use super::takeover::SESSION_LOG_BYTES;
+use super::{ConnectionKey, Effect, Shard};
+use crate::codec::{Connect, Frame};
+use crate::model::{ClientId, DropReason, EndReason, Presence, Record};
+use crate::session::Class;
+
+impl Shard {
+    /// The socket has given all that it will: `reason` is `Closed` or `Lost`.
+    pub fn handle_closed(&mut self, key: ConnectionKey, reason: EndReason) {
+        let Some(slot) = self.connections.slot(key) else { return };
+        self.finish_input(slot);
+        self.end_connection(slot, reason);
+        let Some(slot) = self.connections.slot(key) else { return };
+        // A client that has closed only its own side still gets what it is owed.
+        match &mut self.connections[slot].stage {
+            Stage::Closing { linger } if reason == EndReason::Closed => *linger = false,
+            _ => self.close(slot),
+        }
+    }
+
+    /// Ends a connection at any stage. It does nothing to one that has ended.
+    pub(super) fn end_connection(&mut self, slot: u32, reason: EndReason) {
+        let connection = &self.connections[slot];
+        if matches!(connection.stage, Stage::Closing { .. } | Stage::Lingering) {
+            return;
+        }
+        self.report_end(slot, reason);
+        let session = self.connections[slot].session();
+        match session {
+            Some(_) => self.set_connection_timer(slot, None),
+            None => self.leave_lobby(slot),
+        }
+        self.say_goodbye(slot, reason, session.is_some());
+        let Some(session) = session else { return };
+
+        let presence = self.presence_of(slot, session);
+        self.commons.connections.remove();
+        self.sessions[session].connection = None;
+        self.set_groups_connected(session, false);
+        // A drain has announced every connection's end already.
+        self.leave_session(session, self.drain.is_none().then_some(&presence), reason);
+    }
+
+    fn report_end(&self, slot: u32, reason: EndReason) {
+        self.counters.count_end(reason);
+        if !log::log_enabled!(reason.log_level()) {
+            return;
+        }
+        let connection = &self.connections[slot];
+        let (client_id, fate) = match &connection.stage {
+            Stage::Open { session } => (Some(self.sessions[*session].client_id.clone()), "ended"),
+            Stage::Login(candidate) | Stage::Claim(candidate) => {
+                (Some(candidate.client_id.clone()), "refused")
+            }
+            _ => (peek_client_id(&connection.input), "refused"),
+        };
+        let (level, from) = (reason.log_level(), connection.peer.socket_address());
+        match client_id {
+            Some(id) => log::log!(level, "client {id:?} from {from} {fate}: {reason}"),
+            None => log::log!(level, "connection from {from} {fate}: {reason}"),
+        }
+    }
+
+    /// Queues the last packet, behind all that is held, and has the socket closed after it.
+    fn say_goodbye(&mut self, slot: u32, reason: EndReason, was_open: bool) {
+        let connection = &mut self.connections[slot];
+        let (encoder, in_lobby) = (connection.encoder, matches!(connection.stage, Stage::Lobby));
+        // Nothing is said to a connection that has not shown itself to be MQTT.
+        let silent = in_lobby
+            && !matches!(reason, EndReason::BadPacket(_))
+            && peek_client_id(&connection.input).is_none();
+        let code = reason.code().filter(|_| !silent);
+        let replaced_or_gone = matches!(
+            reason,
+            EndReason::TakenOver | EndReason::Discarded | EndReason::KeepAliveTimeout(_)
+        );
+        connection.stage = Stage::Closing { linger: code.is_some() && !replaced_or_gone };
+        (connection.input, connection.pause) = (Vec::new(), None);
+        let why =
+            if connection.is_v5() && code.is_some() { reason.to_string() } else { String::new() };
+        let out = &mut self.outbox_of(slot).behind_acks().bytes;
+        match code {
+            Some(code) if was_open => encoder.disconnect(out, code, &why),
+            Some(code) => encoder.refusal(out, code, &why),
+            None => {}
+        }
+        self.effects.push_back(Effect::Read(self.connections.key(slot)));
+    }
+
+    /// Lets go of the socket.
+    pub(super) fn close(&mut self, slot: u32) {
+        self.set_connection_timer(slot, None);
+        if let Some(outbox) = self.connections[slot].outbox {
+            self.outboxes[outbox].clear();
+            self.outboxes.take_back(outbox);
+        }
+        self.effects.push_back(Effect::Close(self.connections.key(slot)));
+        self.connections.remove(slot);
+    }
+
+    /// Settles a session that has just lost its connection, and announces that if `presence` is given.
+    pub(super) fn leave_session(
+        &mut self,
+        session: u32,
+        presence: Option<&Presence>,
+        reason: EndReason,
+    ) {
+        if reason == EndReason::Discarded {
+            self.sessions[session].expiry_s = 0;
+        }
+        if self.sessions[session].outlives_connection() {
+            self.park_session(session, self.now.wall_ms());
+        } else {
+            self.dissolve_session(session);
+        }
+        if let Some(presence) = presence {
+            self.announce_end(session, presence, reason);
+        }
+        self.review_session(session);
+    }
+
+    /// The will, then `disconnected`. Each is logged in one frame with the record that it has gone out.
+    pub(super) fn announce_end(&mut self, session: u32, presence: &Presence, reason: EndReason) {
+        self.settle_will(session, reason);
+        let session = &self.sessions[session];
+        if session.logged != Logged::Nothing {
+            let at_ms = self.now.wall_ms();
+            self.ledger.journal.record(Record::Disconnected { session: session.id, at_ms });
+        }
+        self.announce_disconnected(presence, reason);
+        self.ledger.journal.boundary();
+    }
+
+    /// Readies a session for time without a connection, which began at a wall time.
+    pub(super) fn park_session(&mut self, session: u32, since_ms: u64) {
+        self.hand_back(session, false);
+        let state = &mut self.sessions[session];
+        state.expires_at_ms = match state.expiry_s {
+            u32::MAX => u64::MAX,
+            seconds => self.now.monotonic(since_ms + u64::from(seconds) * 1000),
+        };
+        if let Some(flows) = state.flows {
+            self.flows[flows].flights.rewind();
+            self.flows[flows].queue.chill(&mut self.ledger);
+            self.rest_flows(session);
+        }
+    }
+
+    /// Does what is due for a session without a connection, and sets its timer for the rest.
+    pub(super) fn review_session(&mut self, session: u32) {
+        if self.sessions[session].expires_at_ms <= self.now.ms {
+            self.dissolve_session(session); // [MQTT-3.1.2-23]
+        }
+        let state = &self.sessions[session];
+        let over = !state.outlives_connection();
+        // [MQTT-3.1.2-8]
+        if state.will.as_ref().is_some_and(|w| w.due_at_ms <= self.now.ms || (over && !w.is_held()))
+        {
+            self.publish_will(session);
+        }
+        let state = &self.sessions[session];
+        let will_due_ms = state.will.as_ref().map_or(u64::MAX, |will| will.due_at_ms);
+        if over && state.will.is_none() {
+            return self.remove_session(session);
+        }
+        let deadline_ms = will_due_ms.min(state.expires_at_ms);
+        self.set_session_timer(session, Some(deadline_ms).filter(|&at| at != u64::MAX));
+    }
+
+    /// Discards a session's subscriptions and messages. Its client id and its will remain.
+    pub(super) fn dissolve_session(&mut self, session: u32) {
+        self.hand_back(session, true);
+        if self.sessions[session].is_durable() {
+            let journal = &mut self.ledger.journal;
+            journal.record(Record::End { owner: self.sessions[session].id });
+            journal.note_live(-SESSION_LOG_BYTES);
+            let ended = journal.ticket();
+            self.bury(session, Tombstone { ended, ..Tombstone::default() });
+        }
+        loop {
+            let Some(audience) = self.sessions[session].subscriptions.iter().next_back() else {
+                break;
+            };
+            self.leave_audience(session, audience);
+        }
+        if let Some(handle) = self.sessions[session].flows {
+            let flows = &mut self.flows[handle];
+            let unacknowledged = flows.flights.take().len() as u64;
+            let lost = flows.queue.clear(&mut self.ledger) + unacknowledged;
+            flows.awaiting_release.clear();
+            self.counters.count_drops(DropReason::SessionEnded, lost);
+            self.rest_flows(session);
+        }
+        self.set_class(session, Class::Device);
+        let state = &mut self.sessions[session];
+        (state.expiry_s, state.expires_at_ms) = (0, u64::MAX);
+        if state.is_durable() {
+            state.logged = Logged::Presence;
+        }
+    }
+
+    /// Forgets a dissolved session that has no will left.
+    pub(super) fn remove_session(&mut self, session: u32) {
+        let connect_ticket = self.sessions[session].connect_ticket;
+        self.bury(session, Tombstone { connect_ticket, ..Tombstone::default() });
+        self.set_session_timer(session, None);
+        self.sessions.remove(session);
+        self.commons.sessions.remove();
+    }
+
+    fn bury(&mut self, session: u32, stone: Tombstone) {
+        let (undecided, synced) =
+            (self.commons.rivals.oldest_undecided(), self.ledger.journal.synced());
+        self.tombstones.add(&self.sessions[session].client_id, stone, undecided, synced);
+    }
+}
+
+/// The start of the client id in a CONNECT that is well formed and was refused all the same.
+fn peek_client_id(input: &[u8]) -> Option<ClientId> {
+    let connect = Connect::decode(Frame::split(input, u32::MAX).ok()??).ok()?;
+    Some(ClientId::new(&connect.client_id.chars().take(128).collect::<String>()))
+}

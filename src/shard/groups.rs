@@ -1,0 +1,292 @@
+//! This shard's part in shared subscriptions: its members, and their use of the group's backlog.
+
+use super::deliver::{Outgoing, Terms};
+use super::input::Client;
+use super::timers::Chore;
+use super::{Effect, LoadFor, Shard};
+use crate::codec::QoS;
+use crate::model::{Bodies, DropReason, Origin, Record, Share, StoredId};
+use crate::routing::{Backlog, Group, Seat};
+use crate::session::{AudienceKey, Awaiting, Class, Entry, Flight, Front};
+use smallvec::SmallVec;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+/// How many members are tried for one that has room.
+const MEMBER_SEARCH: usize = 8;
+/// How many messages a member takes for one hold of the backlog's lock.
+const PULL_MESSAGES: usize = 32;
+
+pub struct LocalGroup {
+    pub group: Arc<Group>,
+    connected: BTreeSet<u32>,
+    /// The session that had the last message.
+    last: u32,
+}
+
+impl Shard {
+    pub(super) fn join_group(&mut self, key: AudienceKey, session: u32) {
+        let (audience, journal) = (&mut self.audiences[key], &mut self.ledger.journal);
+        let local = audience.group.get_or_insert_with(|| {
+            let create = || Arc::new(Group::new(journal.new_id(), audience.filter.clone()));
+            let group = self.commons.interest.join_group(self.id, &audience.filter, create);
+            Box::new(LocalGroup { group, connected: BTreeSet::new(), last: u32::MAX })
+        });
+        let (group, state) = (local.group.clone(), &self.sessions[session]);
+        let (class, connected) = (state.class, state.connection.is_some());
+        self.audiences.by_group.insert(group.id, key);
+        if state.is_durable() {
+            group.make_durable(journal);
+        }
+        if class == Class::Application {
+            group.with_backlog(self, |_, backlog| backlog.class = class);
+        }
+        self.set_member_connected(key, session, connected);
+    }
+
+    /// The session is no longer among the audience's members.
+    pub(super) fn leave_group(&mut self, key: AudienceKey, session: u32) {
+        self.set_member_connected(key, session, false);
+        let audience = &self.audiences[key];
+        let Some(local) = audience.group.as_ref().filter(|_| audience.members.is_empty()) else {
+            return;
+        };
+        let (group, commons) = (local.group.clone(), self.commons.clone());
+        self.audiences.by_group.remove(&group.id);
+        commons.interest.leave_group(self.id, &group, || self.end_group(&group));
+    }
+
+    pub(super) fn end_group(&mut self, group: &Group) {
+        group.with_backlog(self, |shard, backlog| {
+            if group.is_durable() {
+                shard.ledger.journal.record(Record::End { owner: group.id });
+            }
+            backlog.ended = true;
+            let lost = backlog.queue.clear(&mut shard.ledger);
+            shard.counters.count_drops(DropReason::SessionEnded, lost);
+        });
+    }
+
+    pub(super) fn set_groups_connected(&mut self, session: u32, connected: bool) {
+        let keys: SmallVec<[_; 4]> = self.sessions[session].subscriptions.shared().collect();
+        keys.into_iter().for_each(|key| self.set_member_connected(key, session, connected));
+    }
+
+    fn set_member_connected(&mut self, key: AudienceKey, session: u32, connected: bool) {
+        let Some(local) = &mut self.audiences[key].group else { return };
+        match connected {
+            true => local.connected.insert(session),
+            false => local.connected.remove(&session),
+        };
+        let seat = Seat { shard: self.id, connected: local.connected.len() as u32 };
+        self.commons.interest.update_seat(&local.group, seat);
+    }
+
+    /// Gives a message to one member here, or else to the backlog.
+    #[inline(never)]
+    pub(super) fn deliver_to_group(&mut self, group: &Group, out: &mut Outgoing) {
+        if let Some(message) = out.stored.filter(|_| out.routed) {
+            self.ledger.journal.record(Record::Served { message, group: group.id });
+        }
+        let key = self.audiences.by_group.get(&group.id).copied().filter(|_| !group.has_backlog());
+        match key.and_then(|key| Some((key, self.pick_member(key, out.message.qos)?))) {
+            Some((key, session)) => {
+                self.serve(session, key, out, |shard, out, terms| {
+                    shard.deliver(session, out, terms)
+                });
+            }
+            None => self.push_backlog(group, out),
+        }
+        if !out.routed {
+            // What was logged for the group alone may be gone before another recipient refers to it.
+            out.stored = None;
+        }
+    }
+
+    /// The connected members take turns, and one that is behind is passed over if another is not.
+    fn pick_member(&mut self, key: AudienceKey, qos: QoS) -> Option<u32> {
+        let local = self.audiences[key].group.as_ref()?;
+        let after = local.connected.range(local.last.wrapping_add(1)..);
+        let mut in_turn = after.chain(&local.connected).copied().take(MEMBER_SEARCH);
+        let first = in_turn.clone().next()?;
+        let session = in_turn.find(|&s| self.ready_client(s, qos).is_some()).unwrap_or(first);
+        self.audiences[key].group.as_mut()?.last = session;
+        Some(session)
+    }
+
+    /// Calls `deliver` with the terms of a member's subscription.
+    fn serve(
+        &mut self,
+        session: u32,
+        key: AudienceKey,
+        out: &mut Outgoing,
+        deliver: impl FnOnce(&mut Self, &mut Outgoing, Terms),
+    ) {
+        let audience = &self.audiences[key];
+        let place = self.sessions[session].subscriptions.place(key);
+        let (Some(place), Some(local)) = (place, &audience.group) else { return };
+        let (options, message) = (audience.members[place].options, out.message);
+        let share = Share { group: local.group.id, qos: message.qos, retain: message.retain };
+        deliver(self, out, Terms { share: Some(share), ..Terms::new(&message, &options) });
+    }
+
+    fn push_backlog(&mut self, group: &Group, out: &mut Outgoing) {
+        let away = self.commons.interest.connected_shards(group).is_empty();
+        let (qos, retain) = (out.message.qos, out.message.retain);
+        if away && qos == QoS::AtMostOnce {
+            return self.counters.count_drops(DropReason::Offline, 1);
+        }
+        self.add_to_backlog(group, 1, |shard, backlog| {
+            let terms = Terms { qos, retain, subscription_ids: &[], share: None };
+            let slip = shard.slip(out, terms, group.is_durable());
+            let (limits, ledger) = (shard.settings.queue.limits(backlog.class), &mut shard.ledger);
+            let (fits, pushed_out) = backlog.queue.make_room(group.id, &slip, limits, ledger);
+            if fits {
+                backlog.queue.push_back(group.id, slip, || out.shared(), (false, away), ledger);
+            }
+            let dropped = pushed_out + u64::from(!fits);
+            shard.note_group_drops(group, DropReason::QueueFull, dropped, out.message.origin);
+        });
+    }
+
+    /// Runs `add` for `count` messages unless the group has ended, and wakes members that are idle.
+    fn add_to_backlog(
+        &mut self,
+        group: &Group,
+        count: usize,
+        add: impl FnOnce(&mut Self, &mut Backlog),
+    ) {
+        let was_empty = group.with_backlog(self, |shard, backlog| {
+            let was_empty = backlog.queue.is_empty();
+            if backlog.ended {
+                shard.counters.count_drops(DropReason::SessionEnded, count as u64);
+                return false;
+            }
+            add(shard, backlog);
+            if backlog.class == Class::Application {
+                let age_ms = shard.settings.queue.application.age.ms();
+                shard.timers.schedule(Chore::Sweep, shard.now.ms + age_ms);
+            }
+            was_empty
+        });
+        if was_empty {
+            self.poke_members(group);
+        }
+    }
+
+    fn poke_members(&mut self, group: &Group) {
+        for shard in self.commons.interest.connected_shards(group) {
+            if shard == self.id {
+                self.handle_poke(group.id);
+            } else {
+                self.links.batch(shard).pokes.push(group.id);
+            }
+        }
+    }
+
+    pub(super) fn handle_poke(&mut self, group: StoredId) {
+        let local =
+            self.audiences.by_group.get(&group).and_then(|&key| self.audiences[key].group.as_ref());
+        let members: Vec<u32> = local.into_iter().flat_map(|l| &l.connected).copied().collect();
+        members.into_iter().for_each(|session| self.mark_hungry(session));
+    }
+
+    /// Sends a member some of its groups' backlogs. False if it could send nothing.
+    pub(super) fn pull_from_groups(&mut self, client: Client) -> bool {
+        let backlogged = |key: AudienceKey| {
+            let group = &self.audiences[key].group.as_ref()?.group;
+            group.has_backlog().then(|| (key, group.clone()))
+        };
+        let groups: SmallVec<[_; 2]> =
+            self.sessions[client.session].subscriptions.shared().filter_map(backlogged).collect();
+        let mut pulled = false;
+        for (key, group) in groups {
+            pulled |= group.with_backlog(self, |shard, backlog| {
+                (0..PULL_MESSAGES).take_while(|_| shard.pull(client, key, &group, backlog)).count()
+                    > 0
+            });
+        }
+        pulled
+    }
+
+    fn pull(
+        &mut self,
+        client: Client,
+        key: AudienceKey,
+        group: &Arc<Group>,
+        backlog: &mut Backlog,
+    ) -> bool {
+        match backlog.queue.front() {
+            Front::Ready(slip) if self.has_room(client, slip.qos) => {}
+            Front::OnDisk => {
+                let load = |ids| Effect::Load(LoadFor::Group(group.clone()), ids);
+                self.effects.extend(backlog.queue.start_load().map(load));
+                return false;
+            }
+            _ => return false,
+        }
+        if let Some(Entry { slip, body: Some(body) }) =
+            backlog.queue.pop(group.id, &mut self.ledger)
+        {
+            let mut out = Outgoing::from_body(&body, slip.stored);
+            self.serve(client.session, key, &mut out, |shard, out, terms| {
+                shard.send_unless_expired(client, out, terms);
+            });
+        }
+        true
+    }
+
+    pub(super) fn fill_backlog(&mut self, group: &Group, bodies: Bodies) {
+        let lost = group.with_backlog(self, |shard, backlog| {
+            backlog.queue.finish_load(group.id, bodies, &mut shard.ledger)
+        });
+        self.note_group_drops(group, DropReason::StoreFailed, lost, Origin::Client);
+        self.poke_members(group);
+    }
+
+    /// Returns to their groups the messages that wait for a member without a connection. If its
+    /// session is `ending`, unacknowledged QoS 1 goes back too; QoS 2 never does. [MQTT-4.8.2-5]
+    pub(super) fn hand_back(&mut self, session: u32, ending: bool) {
+        let state = &self.sessions[session];
+        let (owner, durable, Some(flows)) = (state.id, state.is_durable(), state.flows) else {
+            return;
+        };
+        let group_of = |flight: &Flight| {
+            let share = flight.kept.as_ref()?.0.share()?;
+            (ending && flight.awaiting == Awaiting::PubAck).then_some(share.group)
+        };
+        let mut ids = BTreeSet::from_iter(self.flows[flows].queue.groups());
+        ids.extend(self.flows[flows].flights.iter().filter_map(group_of));
+        for id in ids {
+            let Some(group) = self.commons.interest.group(id) else { continue };
+            let mut entries = Vec::new();
+            for flight in self.flows[flows].flights.extract(|flight| group_of(flight) == Some(id)) {
+                if durable {
+                    self.ledger.journal.record(Record::Landed { session: owner, id: flight.id });
+                }
+                entries.extend(flight.kept.map(|(slip, body)| Entry { slip, body: Some(body) }));
+            }
+            entries.extend(self.flows[flows].queue.withdraw(owner, id, &mut self.ledger));
+            self.add_to_backlog(&group, entries.len(), |shard, backlog| {
+                entries.iter_mut().for_each(|entry| shard.make_impersonal(entry, &group));
+                backlog.queue.push_front(id, entries, &mut shard.ledger);
+            });
+        }
+    }
+
+    /// Strips a member's terms from an entry.
+    fn make_impersonal(&mut self, Entry { slip, body }: &mut Entry, group: &Group) {
+        let Some(share) = slip.extras.take().and_then(|extras| extras.share) else { return };
+        (slip.qos, slip.retain) = (share.qos, share.retain);
+        let unlogged = group.is_durable() && slip.stored.is_none() && slip.qos > QoS::AtMostOnce;
+        if let Some(body) = body.as_ref().filter(|_| unlogged) {
+            slip.stored = self.ledger.journal.record_message(body.view(), None, false);
+        }
+    }
+
+    pub(super) fn local_groups(&self) -> Vec<Arc<Group>> {
+        let locals =
+            self.audiences.by_group.values().filter_map(|&key| self.audiences[key].group.as_ref());
+        locals.map(|local| local.group.clone()).collect()
+    }
+}

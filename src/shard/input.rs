@@ -1,0 +1,151 @@
+//! Bytes from a connection, cut into packets and handed to their handlers.
+
+use super::connection::Stage;
+use super::pause::Pause;
+use super::{ConnectionKey, SHARE_OF_TURN, Shard};
+use crate::codec::{DecodeError, Disconnect, Frame, Packet, ReasonCode};
+use crate::model::{EndReason, Ticket};
+use std::mem;
+
+/// A read of this much shows that a client is alive, even if it completes no packet.
+const SIGN_OF_LIFE_BYTES: usize = 256;
+
+/// What handling a packet comes to: go on, pause the connection, or end it.
+pub(super) type Handled = Result<Option<Pause>, EndReason>;
+
+/// An open connection and its session.
+#[derive(Clone, Copy)]
+pub(super) struct Client {
+    pub slot: u32,
+    pub session: u32,
+}
+
+impl Shard {
+    /// False while a connection is parked or paused; [`super::Effect::Read`] ends that.
+    #[inline]
+    pub fn wants_input(&self, key: ConnectionKey) -> bool {
+        self.connections.slot(key).is_some_and(|slot| {
+            let connection = &self.connections[slot];
+            connection.pause.is_none()
+                && !matches!(connection.stage, Stage::Login(_) | Stage::Claim(_))
+        })
+    }
+
+    pub fn handle_bytes(&mut self, key: ConnectionKey, bytes: &[u8]) {
+        let Some(slot) = self.connections.slot(key) else { return };
+        match &mut self.connections[slot].stage {
+            Stage::Open { .. } => self.read_packets(slot, bytes, false),
+            Stage::Lobby => self.read_connect(slot, bytes),
+            Stage::Login(candidate) | Stage::Claim(candidate) => candidate.input.extend(bytes),
+            Stage::Closing { .. } | Stage::Lingering => {}
+        }
+    }
+
+    /// Handles all that has been read from a connection which is about to end, paused or not.
+    pub(super) fn finish_input(&mut self, slot: u32) {
+        if !self.connections[slot].input.is_empty() {
+            self.read_packets(slot, &[], true);
+        }
+    }
+
+    pub(super) fn read_packets(&mut self, slot: u32, bytes: &[u8], to_the_end: bool) {
+        let connection = &mut self.connections[slot];
+        let Some(session) = connection.session() else { return };
+        let client = Client { slot, session };
+        let mut input = mem::take(&mut connection.input);
+        let in_place = input.is_empty();
+        if !in_place {
+            input.extend_from_slice(bytes);
+        }
+        let mut rest = if in_place { bytes } else { &input };
+        let offered = rest.len();
+        if let Err(reason) = self.handle_packets(client, &mut rest, to_the_end) {
+            return self.end_connection(slot, reason);
+        }
+        let connection = &mut self.connections[slot];
+        if rest.len() < offered || bytes.len() >= SIGN_OF_LIFE_BYTES {
+            connection.heard_at_ms = self.now.ms;
+        }
+        connection.input = if in_place || rest.len() < offered { rest.to_vec() } else { input };
+        let clogged = connection.outbox.is_some_and(|outbox| self.outboxes[outbox].is_clogged());
+        if clogged && connection.pause.is_none() && !connection.hung_up {
+            self.pause(slot, Pause::Output);
+        }
+        self.pump(session);
+    }
+
+    #[inline(always)]
+    fn handle_packets(
+        &mut self,
+        client: Client,
+        rest: &mut &[u8],
+        to_the_end: bool,
+    ) -> Result<(), EndReason> {
+        let connection = &self.connections[client.slot];
+        if connection.pause.is_some() && !to_the_end {
+            return Ok(());
+        }
+        let (version, hung_up) = (connection.encoder.version, connection.hung_up);
+        let limit = self.settings.limits.packet_bytes.0 as u32;
+        let share = self.work + SHARE_OF_TURN;
+        while let Some(frame) = Frame::split(rest, limit)? {
+            let pause = match Packet::decode(frame, version)? {
+                Packet::Publish(publish) => self.handle_publish(client, publish)?,
+                Packet::Ack(ack) => self.handle_ack(client, ack)?,
+                other => self.handle_control(client, other)?,
+            };
+            *rest = &rest[frame.size..];
+            self.ledger.journal.boundary();
+            if (pause.is_some() || self.work > share) && !to_the_end {
+                let turn = (self.work > share).then_some(Pause::Turn);
+                if let Some(pause) = pause.filter(|_| !hung_up).or(turn) {
+                    self.pause(client.slot, pause);
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn handle_control(&mut self, client: Client, packet: Packet) -> Handled {
+        match packet {
+            Packet::Subscribe(subscribe) => self.handle_subscribe(client, subscribe),
+            Packet::Unsubscribe(unsubscribe) => self.handle_unsubscribe(client, unsubscribe),
+            Packet::PingReq => {
+                self.answer_ping(client);
+                Ok(None)
+            }
+            Packet::Disconnect(disconnect) => Err(self.handle_disconnect(client, disconnect)),
+            // [MQTT-4.12.0-7]
+            _ => Err(DecodeError::Protocol("AUTH without an authentication method").into()),
+        }
+    }
+
+    /// PINGRESP takes its turn among the acknowledgements, unless those wait for a store that cannot
+    /// write: the client is then kept connected, if it has had its CONNACK.
+    fn answer_ping(&mut self, client: Client) {
+        let connection = &self.connections[client.slot];
+        let (encoder, jumps) =
+            (connection.encoder, connection.greeted && self.ledger.journal.is_stalled());
+        let outbox = self.outbox_of(client.slot);
+        let out =
+            if jumps { &mut outbox.ready.bytes } else { outbox.ack(Ticket::default(), false) };
+        encoder.pingresp(out);
+    }
+
+    fn handle_disconnect(&mut self, client: Client, disconnect: Disconnect) -> EndReason {
+        if let Some(seconds) = disconnect.session_expiry_s {
+            if seconds > 0 && !self.sessions[client.session].outlives_connection() {
+                return DecodeError::Protocol("DISCONNECT gives expiry to a session without")
+                    .into();
+            }
+            let most = self.settings.mqtt.session_expiry_max.map_or(u64::MAX, |s| s.0.as_secs());
+            self.set_expiry(client.session, u64::from(seconds).min(most) as u32);
+        }
+        match disconnect.code {
+            ReasonCode::SUCCESS => EndReason::Normal,
+            code => EndReason::DisconnectWithWill(code),
+        }
+    }
+}

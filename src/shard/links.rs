@@ -1,0 +1,191 @@
+//! What this shard sends to the others: one batch a turn for each, under a window of credit.
+//!
+//! Each direction of a link counts the bytes that it has carried. A receipt names the count that
+//! the receiver has handled and logged. It returns credit, settles messages, and, since it travels
+//! behind all that its sender sent before, passes barriers.
+
+use super::deliver::{Outgoing, SHARED_PAYLOAD_BYTES};
+use crate::model::{Message, ShardId, StoredId};
+use crate::routing::Group;
+use smallvec::SmallVec;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+const WINDOW_BYTES_MIN: usize = 4096;
+
+#[derive(Default)]
+pub struct Batch {
+    pub(super) from: ShardId,
+    pub(super) parcels: VecDeque<Parcel>,
+    /// The small messages, one after another.
+    pub(super) bytes: Vec<u8>,
+    /// Groups whose backlogs have something for idle members.
+    pub(super) pokes: Vec<StoredId>,
+    /// Queues are over their total, and the receiver has one of the largest.
+    pub(super) shed: bool,
+    /// The sender is draining, and has announced the end of all its connections.
+    pub(super) farewell: bool,
+    /// The link's count at the end of this batch.
+    position: u64,
+    wants_receipt: bool,
+    /// It has a message that the sender cannot settle without a receipt.
+    unsettled: bool,
+    receipt: u64,
+}
+
+pub(super) struct Parcel {
+    pub body: Body,
+    pub stored: Option<StoredId>,
+    pub version: u64,
+    /// `None` for the receiver's ordinary subscribers.
+    pub group: Option<Arc<Group>>,
+}
+
+pub(super) enum Body {
+    Inline { bytes: usize },
+    Shared(Message),
+}
+
+/// Counts that receipts have to reach.
+pub type Marks = SmallVec<[(ShardId, u64); 2]>;
+
+#[derive(Default)]
+struct Link {
+    open: Option<Box<Batch>>,
+    sent: u64,
+    confirmed: u64,
+    handled: u64,
+    reported: u64,
+    congested: bool,
+    /// Of the last batch, as a guess for the next.
+    sizes: (usize, usize),
+}
+
+pub struct Links {
+    own: ShardId,
+    links: Vec<Link>,
+    /// Those with an open batch.
+    touched: Vec<ShardId>,
+    congested: usize,
+    window_bytes: u64,
+    /// The last message logged for routing in this turn.
+    last_unsettled: Option<StoredId>,
+    unsettled: VecDeque<(StoredId, Marks)>,
+}
+
+impl Links {
+    /// The senders to one mailbox share `mailbox_bytes` equally.
+    pub fn new(own: ShardId, shards: usize, mailbox_bytes: usize) -> Self {
+        Self {
+            own,
+            links: std::iter::repeat_with(Link::default).take(shards).collect(),
+            touched: Vec::new(),
+            congested: 0,
+            window_bytes: (mailbox_bytes / (shards - 1).max(1)).max(WINDOW_BYTES_MIN) as u64,
+            last_unsettled: None,
+            unsettled: VecDeque::new(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn batch(&mut self, to: ShardId) -> &mut Batch {
+        let link = &mut self.links[usize::from(to)];
+        link.open.get_or_insert_with(|| {
+            self.touched.push(to);
+            let (parcels, bytes) = std::mem::take(&mut link.sizes);
+            let (parcels, bytes) = (VecDeque::with_capacity(parcels), Vec::with_capacity(bytes));
+            Box::new(Batch { from: self.own, parcels, bytes, ..Batch::default() })
+        })
+    }
+
+    /// Returns whether the link is now over its window. The message is taken either way.
+    #[inline]
+    pub(super) fn post(
+        &mut self,
+        to: ShardId,
+        out: &mut Outgoing,
+        group: Option<&Arc<Group>>,
+    ) -> bool {
+        let (batch, bytes) = (self.batch(to), out.message.encoded_bytes());
+        let body = if out.message.payload.len() < SHARED_PAYLOAD_BYTES {
+            out.message.encode(|piece| batch.bytes.extend_from_slice(piece));
+            Body::Inline { bytes }
+        } else {
+            Body::Shared(out.shared())
+        };
+        let (stored, version) = (out.stored, out.routing.version);
+        batch.parcels.push_back(Parcel { body, stored, version, group: group.cloned() });
+        batch.unsettled |= stored.is_some();
+        let link = &mut self.links[usize::from(to)];
+        link.sent += (bytes + size_of::<Parcel>()) as u64;
+        if !link.congested && link.sent - link.confirmed > self.window_bytes {
+            link.congested = true;
+            self.congested += 1;
+        }
+        link.congested
+    }
+
+    pub fn is_congested(&self) -> bool {
+        self.congested > 0
+    }
+
+    #[inline]
+    pub fn note_unsettled(&mut self, message: Option<StoredId>) {
+        self.last_unsettled = message.or(self.last_unsettled);
+    }
+
+    pub fn others(&self) -> impl Iterator<Item = ShardId> + use<> {
+        let own = self.own;
+        (0..self.links.len() as ShardId).filter(move |&shard| shard != own)
+    }
+
+    /// Asks every other shard for a receipt.
+    pub fn ask_all(&mut self) -> Marks {
+        let others = self.others();
+        let ask = |to: ShardId| {
+            self.batch(to).wants_receipt = true;
+            let link = &mut self.links[usize::from(to)];
+            link.sent += 1;
+            (to, link.sent)
+        };
+        others.map(ask).collect()
+    }
+
+    pub fn has_passed(&self, marks: &Marks) -> bool {
+        marks.iter().all(|&(shard, mark)| self.links[usize::from(shard)].confirmed >= mark)
+    }
+
+    /// Notes that all of `batch` has been handled.
+    pub fn finish(&mut self, batch: &Batch) {
+        let link = &mut self.links[usize::from(batch.from)];
+        (link.handled, link.confirmed) = (batch.position, batch.receipt);
+        if link.congested && link.sent - link.confirmed <= self.window_bytes / 2 {
+            link.congested = false;
+            self.congested -= 1;
+        }
+        let owed = link.handled - link.reported;
+        if batch.wants_receipt || batch.unsettled || owed >= self.window_bytes / 4 {
+            self.batch(batch.from);
+        }
+    }
+
+    /// Closes this turn's batches. Returns the message up to which all are newly settled.
+    pub fn seal(&mut self, mut send: impl FnMut(ShardId, Box<Batch>)) -> Option<StoredId> {
+        let mut marks = Marks::new();
+        for to in self.touched.drain(..) {
+            let link = &mut self.links[usize::from(to)];
+            let Some(mut batch) = link.open.take() else { continue };
+            (batch.position, batch.receipt, link.reported) =
+                (link.sent, link.handled, link.handled);
+            link.sizes = (batch.parcels.len(), batch.bytes.len());
+            marks.extend(batch.unsettled.then_some((to, link.sent)));
+            send(to, batch);
+        }
+        self.unsettled.extend(self.last_unsettled.take().map(|last| (last, marks)));
+        let mut settled = None;
+        while self.unsettled.front().is_some_and(|(_, marks)| self.has_passed(marks)) {
+            settled = self.unsettled.pop_front().map(|(up_to, _)| up_to);
+        }
+        settled
+    }
+}

@@ -1,0 +1,196 @@
+//! A connection from accept, through CONNECT and login, to its client id's shard.
+
+use super::connection::Stage;
+use super::rivals::ConnectTicket;
+use super::{ConnectionKey, Effect, Peer, Shard};
+use crate::access::Grant;
+use crate::codec::{Connect, Encoder, Frame, Version};
+use crate::model::{ClientId, EndReason};
+use std::collections::BTreeMap;
+use std::mem;
+
+/// How far the lobby looks for someone to turn out before it turns the newcomer away.
+const EVICTION_SEARCH: usize = 64;
+
+/// The connections that are not yet installed, oldest first, with the bytes that each holds.
+#[derive(Default)]
+pub struct Lobby {
+    by_deadline: BTreeMap<(u64, u32), usize>,
+    bytes: usize,
+}
+
+/// A connection whose CONNECT has been read.
+pub struct Candidate {
+    pub(super) client_id: ClientId,
+    pub(super) ticket: ConnectTicket,
+    pub(super) grant: Grant,
+    /// CONNECT, and whatever came behind it.
+    pub(super) input: Vec<u8>,
+    peer: Peer,
+    deadline_ms: u64,
+}
+
+impl Candidate {
+    /// The CONNECT and its size.
+    pub(super) fn connect(&self) -> (Connect<'_>, usize) {
+        let frame = Frame::split(&self.input, u32::MAX).ok().flatten();
+        let decoded = frame.and_then(|frame| Some((Connect::decode(frame).ok()?, frame.size)));
+        decoded.expect("a candidate's CONNECT has been decoded before")
+    }
+}
+
+impl Lobby {
+    pub fn first_deadline_ms(&self) -> Option<u64> {
+        self.by_deadline.first_key_value().map(|(&(deadline, _), _)| deadline)
+    }
+
+    pub fn first_due(&self, now_ms: u64) -> Option<u32> {
+        self.by_deadline.keys().next().filter(|&&(at, _)| at <= now_ms).map(|&(_, slot)| slot)
+    }
+
+    fn set(&mut self, deadline_ms: u64, slot: u32, bytes: usize) {
+        self.bytes += bytes;
+        self.bytes -= self.by_deadline.insert((deadline_ms, slot), bytes).unwrap_or(0);
+    }
+}
+
+impl Shard {
+    /// Takes in a new connection. It may be refused at once, with [`Effect::Close`].
+    pub fn accept(&mut self, peer: Peer) -> ConnectionKey {
+        let deadline_ms = self.now.ms + self.settings.mqtt.connect_timeout.ms();
+        let key = self.enter_lobby(peer, deadline_ms, 0);
+        self.bound_lobby(key.slot);
+        key
+    }
+
+    /// Takes in a connection that has logged in on another shard.
+    pub fn adopt(&mut self, candidate: Box<Candidate>) -> ConnectionKey {
+        let key = self.enter_lobby(candidate.peer, candidate.deadline_ms, candidate.input.len());
+        self.connections[key.slot].encoder = Encoder::for_client(&candidate.connect().0);
+        self.connections[key.slot].stage = Stage::Claim(candidate);
+        self.effects.push_back(Effect::Claim(key));
+        self.bound_lobby(key.slot);
+        key
+    }
+
+    fn enter_lobby(&mut self, peer: Peer, deadline_ms: u64, bytes: usize) -> ConnectionKey {
+        let key = self.connections.insert(peer);
+        self.connections[key.slot].deadline_ms = deadline_ms;
+        self.lobby.set(deadline_ms, key.slot, bytes);
+        key
+    }
+
+    pub(super) fn leave_lobby(&mut self, slot: u32) {
+        let deadline_ms = mem::take(&mut self.connections[slot].deadline_ms);
+        self.lobby.bytes -= self.lobby.by_deadline.remove(&(deadline_ms, slot)).unwrap_or(0);
+    }
+
+    /// Makes room by turning out whoever has been longest about its CONNECT, so that idle sockets
+    /// cannot lock real clients out. False if `newcomer` itself had to go.
+    fn bound_lobby(&mut self, newcomer: u32) -> bool {
+        if self.drain.is_some() {
+            self.end_connection(newcomer, EndReason::Shutdown);
+            return false;
+        }
+        let (limits, shards) = (&self.settings.limits, self.commons.shards());
+        let most = limits.lobby.get().div_ceil(shards);
+        let most_bytes = (limits.lobby_bytes.0 / shards).max(2 * limits.connect_bytes.0);
+        while self.lobby.by_deadline.len() > most || self.lobby.bytes > most_bytes {
+            let mut oldest = self.lobby.by_deadline.keys().take(EVICTION_SEARCH).map(|key| key.1);
+            let silent = oldest.find(|&slot| {
+                slot != newcomer && matches!(self.connections[slot].stage, Stage::Lobby)
+            });
+            self.end_connection(silent.unwrap_or(newcomer), EndReason::LobbyFull);
+            if silent.is_none() {
+                return false;
+            }
+        }
+        true
+    }
+
+    pub(super) fn read_connect(&mut self, slot: u32, bytes: &[u8]) {
+        let connection = &mut self.connections[slot];
+        connection.input.extend_from_slice(bytes);
+        self.lobby.set(connection.deadline_ms, slot, connection.input.len());
+        if let Some(version) = Connect::peek_version(&connection.input) {
+            connection.encoder = Encoder::new(version);
+        }
+        if self.bound_lobby(slot)
+            && let Err(reason) = self.try_connect(slot)
+        {
+            self.end_connection(slot, reason);
+        }
+    }
+
+    fn try_connect(&mut self, slot: u32) -> Result<(), EndReason> {
+        let (connection, limits) = (&mut self.connections[slot], &self.settings.limits);
+        connection.input.first().copied().map_or(Ok(()), Connect::check_first_byte)?;
+        let limit = limits.connect_bytes.min(limits.packet_bytes).0 as u32;
+        let Some(frame) = Frame::split(&connection.input, limit)? else { return Ok(()) };
+        let connect = Connect::decode(frame)?;
+        connection.encoder = Encoder::for_client(&connect);
+        check_client_id(&connect, &self.settings)?;
+        if connect.will.is_some_and(|will| will.topic.is_deeper_than(limits.topic_levels)) {
+            return Err(EndReason::TopicTooDeep(limits.topic_levels));
+        }
+        let ticket = self.commons.rivals.ticket();
+        let client_id = match connect.client_id {
+            "" => self.commons.assign_client_id(ticket.number),
+            given => ClientId::new(given),
+        };
+        connection.stage = Stage::Login(Box::new(Candidate {
+            client_id,
+            ticket,
+            grant: Grant::default(),
+            input: mem::take(&mut connection.input),
+            peer: connection.peer,
+            deadline_ms: connection.deadline_ms,
+        }));
+        self.effects.push_back(Effect::Login(self.connections.key(slot)));
+        Ok(())
+    }
+
+    /// What a login has to decide on, unless the connection has gone.
+    pub fn login_request(&self, key: ConnectionKey) -> Option<(Connect<'_>, Peer)> {
+        match &self.connections[self.connections.slot(key)?].stage {
+            Stage::Login(candidate) => Some((candidate.connect().0, candidate.peer)),
+            _ => None,
+        }
+    }
+
+    pub fn handle_login(&mut self, key: ConnectionKey, verdict: Result<Grant, EndReason>) {
+        let Some(slot) = self.connections.slot(key) else { return };
+        let Stage::Login(candidate) = &mut self.connections[slot].stage else { return };
+        match verdict {
+            Ok(grant) => candidate.grant = grant,
+            Err(reason) => return self.end_connection(slot, reason),
+        }
+        let stage = &mut self.connections[slot].stage;
+        let Stage::Login(candidate) = mem::replace(stage, Stage::Lobby) else { return };
+        let owner = self.commons.owner(&candidate.client_id);
+        if owner == self.id {
+            *stage = Stage::Claim(candidate);
+            return self.effects.push_back(Effect::Claim(key));
+        }
+        self.leave_lobby(slot);
+        self.connections.remove(slot);
+        self.effects.push_back(Effect::Move(key, owner, candidate));
+    }
+}
+
+fn check_client_id(connect: &Connect, settings: &super::Settings) -> Result<(), EndReason> {
+    let id = connect.client_id;
+    let fault = match connect.version {
+        _ if id.len() > settings.limits.client_id_bytes.0 => {
+            "is longer than limits.client_id_bytes"
+        }
+        Version::V31 if id.is_empty() => "is empty, which MQTT 3.1 forbids",
+        Version::V31 if !settings.mqtt.long_v31_client_ids && id.chars().count() > 23 => {
+            "is longer than the 23 characters of MQTT 3.1"
+        }
+        // 3.1.1 [MQTT-3.1.3-8]
+        Version::V311 if id.is_empty() && !connect.clean_start => "is empty without clean session",
+        _ => return Ok(()),
+    };
+    Err(EndReason::ClientIdInvalid(fault))
+}

@@ -1,0 +1,210 @@
+//! A shard's logic, with no I/O: it takes bytes, mail and the time, and answers with effects.
+//!
+//! A driver (the reactor, or the simulator) runs each turn like this:
+//!
+//! 1. [`Shard::begin_turn`] with the time.
+//! 2. The `handle_*` calls for whatever has happened, then [`Shard::handle_due`].
+//! 3. [`Shard::end_turn`], then every [`Effect`], until there are no more.
+//! 4. The writes that [`Shard::poll_transmit`] asks for. Mail has left by then, so a publish is in
+//!    its subscribers' mailboxes before its acknowledgement is on the wire.
+
+mod acks;
+mod audience;
+mod bounds;
+mod commons;
+mod connection;
+mod deliver;
+mod drain;
+mod drops;
+mod ending;
+mod epoch;
+mod groups;
+mod input;
+mod links;
+mod lobby;
+mod mail;
+mod pause;
+mod pool;
+mod presence;
+mod publish;
+mod pump;
+mod registry;
+mod replay;
+mod restore;
+mod rivals;
+mod settings;
+mod subscribe;
+mod takeover;
+mod timers;
+mod transmit;
+mod will;
+
+pub use commons::Commons;
+pub use connection::{ConnectionKey, Peer};
+pub use lobby::Candidate;
+pub use mail::{LoadFor, Mail};
+pub use restore::boot;
+pub use settings::{LimitSettings, MqttSettings, Settings, ShutdownSettings};
+
+use crate::model::{Counters, Journal, Now, ShardId, StoredId};
+use crate::routing::RouteCache;
+use crate::session::{Ledger, Outbox};
+use connection::Connections;
+use pool::Pool;
+use registry::{Flows, Registry};
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+/// How much one connection, or the mailbox, may cause in one turn: bytes copied, plus a charge for
+/// each delivery. It comes to a few milliseconds.
+const SHARE_OF_TURN: usize = 16 << 20;
+
+pub struct Shard {
+    id: ShardId,
+    commons: Arc<Commons>,
+    settings: Settings,
+    counters: Arc<Counters>,
+    now: Now,
+    effects: VecDeque<Effect>,
+    /// All work so far, in the unit of `SHARE_OF_TURN`.
+    work: usize,
+
+    connections: Connections,
+    lobby: lobby::Lobby,
+    outboxes: Pool<Outbox>,
+    transmit: transmit::Transmit,
+    waiting: pause::Waiting,
+
+    sessions: Registry,
+    tombstones: rivals::Tombstones,
+    flows: Pool<Flows>,
+    /// Sessions that may be able to send more.
+    hungry: VecDeque<u32>,
+    /// Sessions whose queues have an age limit.
+    applications: BTreeSet<u32>,
+    audiences: audience::Audiences,
+    barriers: replay::Barriers,
+
+    /// Taken out while a route from it is in use.
+    routes: Option<Box<RouteCache>>,
+    links: links::Links,
+    inbox: mail::Inbox,
+    ledger: Ledger,
+    /// The store was out of room, even for overdrafts, when this turn began.
+    overdrawn: bool,
+    epochs: epoch::Epochs,
+    timers: timers::Timers,
+    drops: drops::Drops,
+    drain: Option<drain::Drain>,
+    /// How many other shards have said that they are draining.
+    farewells: usize,
+}
+
+/// What a shard needs its driver to do.
+pub enum Effect {
+    /// Decide on [`Shard::login_request`], and call [`Shard::handle_login`] now or later.
+    Login(ConnectionKey),
+    /// Take the socket and the candidate to [`Shard::adopt`] on that shard.
+    Move(ConnectionKey, ShardId, Box<Candidate>),
+    /// Read what has come from [`Shard::incumbent`], then call [`Shard::install`].
+    Claim(ConnectionKey),
+    /// The connection takes input again.
+    Read(ConnectionKey),
+    /// Shut down the sending side, and go on reading.
+    Linger(ConnectionKey),
+    Close(ConnectionKey),
+    Send(ShardId, Mail),
+    /// Read these bodies from the store, and answer with [`Mail::Loaded`].
+    Load(LoadFor, Vec<StoredId>),
+}
+
+impl Shard {
+    fn new(id: ShardId, commons: Arc<Commons>, journal: Journal, now: Now) -> Self {
+        let settings = commons.settings.clone();
+        Self {
+            id,
+            counters: commons.counters[usize::from(id)].clone(),
+            now,
+            effects: VecDeque::new(),
+            work: 0,
+            connections: Connections::default(),
+            lobby: lobby::Lobby::default(),
+            outboxes: Pool::default(),
+            transmit: transmit::Transmit::default(),
+            waiting: pause::Waiting::default(),
+            sessions: Registry::default(),
+            tombstones: rivals::Tombstones::default(),
+            flows: Pool::default(),
+            hungry: VecDeque::new(),
+            applications: BTreeSet::new(),
+            audiences: audience::Audiences::default(),
+            barriers: replay::Barriers::default(),
+            routes: Some(Box::new(RouteCache::new(id))),
+            links: links::Links::new(id, commons.shards(), settings.limits.mailbox_bytes.0),
+            inbox: mail::Inbox::default(),
+            ledger: Ledger::new(journal),
+            overdrawn: false,
+            epochs: epoch::Epochs::default(),
+            timers: timers::Timers::default(),
+            drops: drops::Drops::default(),
+            drain: None,
+            farewells: 0,
+            settings,
+            commons,
+        }
+    }
+
+    pub fn begin_turn(&mut self, now: Now) {
+        self.now = now;
+        self.overdrawn = self.ledger.journal.is_overdrawn();
+        self.inbox.begin_turn();
+    }
+
+    /// Takes up what earlier turns left over, and fires the timers.
+    pub fn handle_due(&mut self) {
+        self.work_inbox();
+        self.resume_waiting();
+        self.fire_timers();
+    }
+
+    /// Hands this turn's records to the store, and then its batches to the driver.
+    pub fn end_turn(&mut self) {
+        self.feed_hungry();
+        self.enforce_total_bytes();
+        self.advance_barriers();
+        self.announce_drops();
+        self.advance_drain();
+        self.await_store_credit();
+        let effects = &mut self.effects;
+        let settled =
+            self.links.seal(|to, batch| effects.push_back(Effect::Send(to, Mail::Batch(batch))));
+        if let Some(up_to) = settled {
+            self.ledger.journal.record(crate::model::Record::Settled { up_to });
+        }
+        self.ledger.journal.commit();
+        self.transmit.flushed_at_work = self.work;
+    }
+
+    pub fn poll_effect(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
+    }
+
+    /// When the next turn is needed if nothing happens, on the monotonic clock.
+    pub fn next_turn_ms(&self) -> Option<u64> {
+        let busy = !self.hungry.is_empty()
+            || !self.inbox.is_empty()
+            || !self.effects.is_empty()
+            || self.transmit.is_due()
+            || self.can_resume();
+        if busy {
+            return Some(self.now.ms);
+        }
+        [self.timers.first_ms(), self.lobby.first_deadline_ms()].into_iter().flatten().min()
+    }
+}
+
+impl AsMut<Ledger> for Shard {
+    fn as_mut(&mut self) -> &mut Ledger {
+        &mut self.ledger
+    }
+}

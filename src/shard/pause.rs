@@ -1,0 +1,123 @@
+//! Back-pressure: connections that are not read for now, and what lets them go on.
+
+use super::connection::Stage;
+use super::{ConnectionKey, Effect, Shard};
+use std::collections::VecDeque;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pause {
+    /// It has had its share of this turn.
+    Turn,
+    /// It added to a link that another shard is behind with.
+    Mailbox,
+    /// It added to a log that the store is behind with.
+    Store,
+    /// It subscribed, and its retained messages have to follow what is under way between shards.
+    Barrier,
+    /// It does not read what it is sent. Only here does its keep-alive go on running.
+    Output,
+}
+
+/// Each in the order in which they were paused.
+#[derive(Default)]
+pub struct Waiting {
+    turn: VecDeque<ConnectionKey>,
+    mailbox: VecDeque<ConnectionKey>,
+    store: VecDeque<ConnectionKey>,
+}
+
+impl Waiting {
+    fn list(&mut self, pause: Pause) -> Option<&mut VecDeque<ConnectionKey>> {
+        match pause {
+            Pause::Turn => Some(&mut self.turn),
+            Pause::Mailbox => Some(&mut self.mailbox),
+            Pause::Store => Some(&mut self.store),
+            Pause::Barrier | Pause::Output => None,
+        }
+    }
+}
+
+impl Shard {
+    pub(super) fn pause(&mut self, slot: u32, pause: Pause) {
+        self.connections[slot].pause = Some(pause);
+        let Some(list) = self.waiting.list(pause) else { return };
+        if list.len() > 2 * self.connections.count() {
+            list.retain(|&key| self.connections.slot(key).is_some());
+        }
+        list.push_back(self.connections.key(slot));
+    }
+
+    /// Handles what has been read meanwhile, and asks for more.
+    pub(super) fn resume(&mut self, slot: u32) {
+        let key = self.connections.key(slot);
+        let connection = &mut self.connections[slot];
+        (connection.pause, connection.heard_at_ms) = (None, self.now.ms);
+        if matches!(connection.stage, Stage::Claim(_)) {
+            return self.effects.push_back(Effect::Claim(key));
+        }
+        if !connection.input.is_empty() {
+            self.read_packets(slot, &[], false);
+        }
+        self.effects.push_back(Effect::Read(key));
+    }
+
+    /// Has a paused connection resumed in the next turn.
+    pub(super) fn release(&mut self, key: ConnectionKey, from: Pause) {
+        let paused = |&slot: &u32| self.connections[slot].pause == Some(from);
+        if let Some(slot) = self.connections.slot(key).filter(paused) {
+            self.pause(slot, Pause::Turn);
+        }
+    }
+
+    /// The client has closed its side. What it sent before is no more than a socket's buffer, and is
+    /// read without waiting for credit, so that its will does not wait either.
+    pub fn handle_hang_up(&mut self, key: ConnectionKey) {
+        let Some(slot) = self.connections.slot(key) else { return };
+        let connection = &mut self.connections[slot];
+        connection.hung_up = true;
+        if let Some(pause) = connection.pause.filter(|_| connection.session().is_some()) {
+            self.release(key, pause);
+        }
+    }
+
+    pub(super) fn resume_waiting(&mut self) {
+        for pause in [Pause::Turn, Pause::Mailbox, Pause::Store] {
+            for _ in 0..self.waiting.list(pause).map_or(0, |list| list.len()) {
+                if !self.has_credit(pause) {
+                    break;
+                }
+                let key = self.waiting.list(pause).and_then(VecDeque::pop_front);
+                let slot = key.and_then(|key| self.connections.slot(key));
+                if let Some(slot) = slot.filter(|&slot| self.connections[slot].pause == Some(pause))
+                {
+                    self.resume(slot);
+                }
+            }
+        }
+    }
+
+    pub(super) fn can_resume(&self) -> bool {
+        !self.waiting.turn.is_empty()
+            || (!self.waiting.mailbox.is_empty() && self.has_credit(Pause::Mailbox))
+            || (!self.waiting.store.is_empty() && self.has_credit(Pause::Store))
+    }
+
+    fn has_credit(&self, pause: Pause) -> bool {
+        match pause {
+            Pause::Mailbox => !self.links.is_congested(),
+            Pause::Store => !self.ledger.journal.lacks_credit(),
+            _ => true,
+        }
+    }
+
+    /// Has the store wake this shard when it has caught up.
+    pub(super) fn await_store_credit(&mut self) {
+        self.ledger.journal.ticket_if(!self.waiting.store.is_empty());
+    }
+
+    /// The pause that is due after a packet that added to the log.
+    #[inline]
+    pub(super) fn store_pause(&self, logged: bool) -> Option<Pause> {
+        (logged && self.ledger.journal.lacks_credit()).then_some(Pause::Store)
+    }
+}

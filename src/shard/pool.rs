@@ -1,0 +1,64 @@
+use std::num::NonZeroU32;
+use std::ops::{Index, IndexMut};
+
+/// How many idle items keep their allocations.
+const WARM_ITEMS: usize = 2048;
+
+/// State that a client has only while it is busy. Lending it out keeps an idle client small and a
+/// busy one from allocating.
+pub struct Pool<T> {
+    items: Vec<T>,
+    warm: Vec<Handle>,
+    cold: Vec<Handle>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Handle(NonZeroU32);
+
+impl<T> Default for Pool<T> {
+    fn default() -> Self {
+        Self { items: Vec::new(), warm: Vec::new(), cold: Vec::new() }
+    }
+}
+
+impl<T: Default> Pool<T> {
+    #[inline]
+    pub fn lend(&mut self) -> Handle {
+        self.warm.pop().or_else(|| self.cold.pop()).unwrap_or_else(|| {
+            self.items.push(T::default());
+            Handle(NonZeroU32::MIN.saturating_add(self.items.len() as u32 - 1))
+        })
+    }
+
+    /// The item must be as good as new.
+    #[inline]
+    pub fn take_back(&mut self, handle: Handle) {
+        if self.warm.len() < WARM_ITEMS {
+            self.warm.push(handle);
+        } else {
+            self[handle] = T::default();
+            self.cold.push(handle);
+        }
+    }
+
+    /// Every item, lent or not.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.items.iter()
+    }
+}
+
+impl<T> Index<Handle> for Pool<T> {
+    type Output = T;
+
+    #[inline(always)]
+    fn index(&self, handle: Handle) -> &T {
+        &self.items[handle.0.get() as usize - 1]
+    }
+}
+
+impl<T> IndexMut<Handle> for Pool<T> {
+    #[inline(always)]
+    fn index_mut(&mut self, handle: Handle) -> &mut T {
+        &mut self.items[handle.0.get() as usize - 1]
+    }
+}

@@ -1,0 +1,269 @@
+//! A message from its PUBLISH to the log, the retained index, and every shard that wants it.
+
+use super::Shard;
+use super::deliver::Outgoing;
+use super::input::{Client, Handled};
+use super::pause::Pause;
+use super::timers::Chore;
+use crate::codec::{AckKind, PacketId, Publish, QoS, ReasonCode};
+use crate::model::{DropReason, EndReason, MessageRef, Origin, Record, StoredId, Ticket};
+use crate::routing::{Kept, Route};
+use crate::topic::TopicName;
+
+/// A client as the publisher of one message.
+#[derive(Clone, Copy)]
+struct Source {
+    session: StoredId,
+    /// A QoS 2 packet id, which has to be logged in one frame with the message.
+    accepted: Option<PacketId>,
+}
+
+#[derive(Clone, Copy)]
+struct Published {
+    matched: bool,
+    /// The acknowledgement rests on the log.
+    logged: bool,
+    congested: bool,
+}
+
+struct RetainedFull;
+
+impl Shard {
+    #[inline(always)]
+    pub(super) fn handle_publish(&mut self, client: Client, publish: Publish) -> Handled {
+        self.counters.received.add(1);
+        let (aliased, mut scratch);
+        let topic = match (publish.alias, publish.topic) {
+            (None, Some(topic)) => topic,
+            (alias, topic) => {
+                let aliases = self.connections[client.slot].aliases.get_or_insert_default();
+                let maximum = self.settings.mqtt.topic_aliases;
+                aliased = aliases.resolve(alias.unwrap_or(0), topic, maximum)?;
+                TopicName::trusted(&aliased)
+            }
+        };
+        if topic.is_deeper_than(self.settings.limits.topic_levels) {
+            return Err(EndReason::TopicTooDeep(self.settings.limits.topic_levels));
+        }
+        scratch = Vec::new();
+        let lifetime_ms = publish.properties.expiry_s.map(|seconds| u64::from(seconds) * 1000);
+        let message = MessageRef {
+            topic,
+            qos: publish.qos,
+            retain: publish.retain,
+            origin: Origin::Client,
+            expires_at_ms: lifetime_ms.map(|ms| self.now.wall_ms() + ms),
+            properties: publish.properties.forwarded(&mut scratch),
+            payload: publish.payload,
+        };
+        self.accept_message(client, message, publish.id)
+    }
+
+    #[inline(always)]
+    fn accept_message(
+        &mut self,
+        client: Client,
+        message: MessageRef,
+        id: Option<PacketId>,
+    ) -> Handled {
+        let session = &self.sessions[client.session];
+        let exactly_once = id.filter(|_| message.qos == QoS::ExactlyOnce);
+        let source =
+            Source { session: session.id, accepted: exactly_once.filter(|_| session.is_durable()) };
+        if let Some(id) = id
+            && !self.admit_flow(client, message.qos, id)?
+        {
+            return Ok(None);
+        }
+        if (self.overdrawn || self.drain.is_some() || message.topic.is_system())
+            && let Some(handled) = self.refuse_early(client, message, id, source)
+        {
+            return handled;
+        }
+        let Ok(published) = self.publish(message, Some(source)) else {
+            return self.refuse_retained(client, message, id);
+        };
+        if let Some(id) = id {
+            let code = match published.matched {
+                true => ReasonCode::SUCCESS,
+                false => ReasonCode::NO_MATCHING_SUBSCRIBERS,
+            };
+            self.acknowledge(client, message.qos, id, code, published.logged);
+        }
+        Ok(self.store_pause(published.logged).or(published.congested.then_some(Pause::Mailbox)))
+    }
+
+    /// `None` if there is no cause after all.
+    #[cold]
+    fn refuse_early(
+        &mut self,
+        client: Client,
+        message: MessageRef,
+        id: Option<PacketId>,
+        source: Source,
+    ) -> Option<Handled> {
+        if self.drain.is_some() {
+            self.counters.count_drops(DropReason::Shutdown, 1);
+            return Some(Ok(None));
+        }
+        if message.topic.is_system() {
+            self.note_drops(client.session, DropReason::NotAuthorized, 1, Origin::Client);
+            let why = "only the broker publishes to $SYS";
+            self.nack(client, message.qos, id, ReasonCode::NOT_AUTHORIZED, why);
+            return Some(Ok(None));
+        }
+        let kept = id.is_some() && self.with_route(message.topic, |_, route| route.durable);
+        (kept || message.retain || source.accepted.is_some()).then(|| {
+            self.counters.count_drops(DropReason::StoreFailed, 1);
+            Err(EndReason::StoreFull)
+        })
+    }
+
+    /// MQTT 3.x cannot refuse a message, and a PUBACK would be a lie, so it loses its connection.
+    #[cold]
+    fn refuse_retained(
+        &mut self,
+        client: Client,
+        message: MessageRef,
+        id: Option<PacketId>,
+    ) -> Handled {
+        self.note_drops(client.session, DropReason::RetainedFull, 1, Origin::Client);
+        let reason = EndReason::RetainedFull(self.settings.limits.retained_bytes.0);
+        if !self.connections[client.slot].is_v5() {
+            return Err(reason);
+        }
+        self.nack(client, message.qos, id, ReasonCode::QUOTA_EXCEEDED, &reason.to_string());
+        Ok(None)
+    }
+
+    fn nack(
+        &mut self,
+        client: Client,
+        qos: QoS,
+        id: Option<PacketId>,
+        code: ReasonCode,
+        why: &str,
+    ) {
+        let Some(id) = id else { return };
+        let kind = if qos == QoS::ExactlyOnce { AckKind::PubRec } else { AckKind::PubAck };
+        let encoder = self.connections[client.slot].encoder;
+        encoder.nack(self.outbox_of(client.slot).ack(Ticket::default(), true), kind, id, code, why);
+    }
+
+    /// Publishes a will or an event, which nothing refuses.
+    pub(super) fn publish_own(&mut self, message: MessageRef) {
+        let _ = self.publish(message, None);
+    }
+
+    #[inline(always)]
+    fn publish(
+        &mut self,
+        message: MessageRef,
+        source: Option<Source>,
+    ) -> Result<Published, RetainedFull> {
+        let mut out = Outgoing::new(message);
+        out.routing.source = source.map(|source| source.session);
+        if message.retain {
+            self.retain(&mut out, source)?;
+        }
+        Ok(self.with_route(message.topic, |shard, route| shard.dispatch(&mut out, source, route)))
+    }
+
+    #[inline(always)]
+    pub(super) fn with_route<T>(
+        &mut self,
+        topic: TopicName,
+        act: impl FnOnce(&mut Self, &Route) -> T,
+    ) -> T {
+        let mut routes = self.routes.take().expect("delivering a message publishes no other");
+        let route = routes.route(&self.commons.interest, topic);
+        let result = act(self, route);
+        self.routes = Some(routes);
+        result
+    }
+
+    #[inline(always)]
+    fn dispatch(&mut self, out: &mut Outgoing, source: Option<Source>, route: &Route) -> Published {
+        let kept = route.durable && out.message.qos > QoS::AtMostOnce;
+        let accepts = source.is_some_and(|source| source.accepted.is_some());
+        if out.stored.is_none() && (kept || accepts) {
+            self.log_message(out, source, kept, false);
+        }
+        if !route.durable {
+            // Nobody will be waited for before it is settled, so nobody may refer to it.
+            out.stored = None;
+        }
+        out.routed = out.stored.is_some();
+
+        let mut congested = false;
+        for &shard in &route.remote {
+            congested |= self.links.post(shard, out, None);
+        }
+        for group in &route.groups {
+            match group.pick() {
+                shard if shard == self.id => self.deliver_to_group(&group.group, out),
+                shard => congested |= self.links.post(shard, out, Some(&group.group)),
+            }
+        }
+        self.work += (route.remote.len() + route.groups.len()) * out.work();
+        self.deliver_to_audiences(&route.local, out, |_| true);
+        let logged = self.ledger.journal.is_on() && (kept || accepts || out.message.retain);
+        Published { matched: !route.is_empty(), logged, congested }
+    }
+
+    #[inline]
+    fn log_message(
+        &mut self,
+        out: &mut Outgoing,
+        source: Option<Source>,
+        kept: bool,
+        retained: bool,
+    ) {
+        let journal = &mut self.ledger.journal;
+        if let Some(Source { session, accepted: Some(id) }) = source {
+            journal.record(Record::Accepted { session, id });
+        }
+        if kept {
+            out.stored = journal.record_message(out.message, Some(out.routing), retained);
+            self.links.note_unsettled(out.stored);
+        }
+    }
+
+    /// Writes the retained index, and the log in the same order. [MQTT-3.3.1-5] [MQTT-3.3.1-6]
+    #[inline(never)]
+    fn retain(&mut self, out: &mut Outgoing, source: Option<Source>) -> Result<(), RetainedFull> {
+        let (commons, view) = (self.commons.clone(), out.message);
+        let message = (!view.payload.is_empty()).then(|| out.shared());
+        let mut retained = commons.retained.write();
+        let limit = self.settings.limits.retained_bytes.0;
+        let full = message.as_ref().is_some_and(|message| !retained.has_room(message, limit));
+        if full && source.is_some() && view.qos > QoS::AtMostOnce {
+            return Err(RetainedFull);
+        }
+        let bytes_before = retained.bytes();
+        out.routing.version = retained.next_version();
+        match message.filter(|_| !full) {
+            Some(message) => {
+                self.log_message(out, source, true, true);
+                retained.put(Kept { message, version: out.routing.version, stored: out.stored });
+            }
+            // What cannot be kept still goes to subscribers, and still ends the value before it.
+            None => {
+                self.ledger.journal.record(Record::Unretain { topic: view.topic });
+                self.log_message(out, source, true, false);
+                retained.remove(view.topic);
+            }
+        }
+        self.ledger.journal.note_live(retained.bytes() as isize - bytes_before as isize);
+        self.ledger.journal.submit();
+        drop(retained);
+        if full {
+            let name = String::from_utf8_lossy(view.topic.as_bytes());
+            self.note_topic_drop(&name, DropReason::RetainedFull);
+        }
+        if let Some(deadline) = view.expires_at_ms {
+            self.timers.schedule(Chore::Sweep, self.now.monotonic(deadline) + 1);
+        }
+        Ok(())
+    }
+}

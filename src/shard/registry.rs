@@ -1,0 +1,175 @@
+//! A shard's sessions, by slot and by client id.
+
+use super::Shard;
+use super::pool::Handle;
+use super::will::PendingWill;
+use crate::codec::PacketId;
+use crate::model::{ClientId, StoredId};
+use crate::session::{Class, Flights, Queue, Subscriptions};
+use ahash::{HashSet, RandomState};
+use hashbrown::HashTable;
+use slab::Slab;
+use std::ops::{Index, IndexMut};
+
+pub struct Session {
+    pub client_id: ClientId,
+    pub id: StoredId,
+    pub connection: Option<u32>,
+    pub flows: Option<Handle>,
+    pub subscriptions: Subscriptions,
+    pub will: Option<Box<PendingWill>>,
+    /// That of the CONNECT last admitted.
+    pub connect_ticket: u64,
+    /// How long it outlives a connection; `u32::MAX` is for ever.
+    pub expiry_s: u32,
+    /// Without a connection: when it ends.
+    pub expires_at_ms: u64,
+    /// When its timer is set for, or 0.
+    pub deadline_ms: u64,
+    pub last_packet_id: PacketId,
+    pub class: Class,
+    pub logged: Logged,
+    pub reads_system: bool,
+    /// It is listed to send more.
+    pub hungry: bool,
+}
+
+/// How much of a session the log has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Logged {
+    Nothing,
+    /// Its connection and will, so that a crash can be announced.
+    Presence,
+    Everything,
+}
+
+/// The part of a session that exists only while messages are under way.
+#[derive(Default)]
+pub struct Flows {
+    pub session: u32,
+    pub queue: Queue,
+    pub flights: Flights,
+    /// QoS 2 messages from the client, between PUBLISH and PUBREL.
+    pub awaiting_release: HashSet<PacketId>,
+}
+
+#[derive(Default)]
+pub struct Registry {
+    slab: Slab<Session>,
+    by_client_id: HashTable<u32>,
+    hasher: RandomState,
+}
+
+impl Session {
+    pub fn new(client_id: ClientId, id: StoredId, logged: Logged) -> Self {
+        Self {
+            client_id,
+            id,
+            connection: None,
+            flows: None,
+            subscriptions: Subscriptions::default(),
+            will: None,
+            connect_ticket: 0,
+            expiry_s: 0,
+            expires_at_ms: u64::MAX,
+            deadline_ms: 0,
+            last_packet_id: PacketId::MAX,
+            class: Class::Device,
+            logged,
+            reads_system: false,
+            hungry: false,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_durable(&self) -> bool {
+        self.logged == Logged::Everything
+    }
+
+    #[inline(always)]
+    pub fn outlives_connection(&self) -> bool {
+        self.expiry_s > 0
+    }
+}
+
+impl Registry {
+    pub fn find(&self, client_id: &ClientId) -> Option<u32> {
+        let is_it = |&slot: &u32| self[slot].client_id == *client_id;
+        self.by_client_id.find(self.hasher.hash_one(client_id), is_it).copied()
+    }
+
+    /// No session may have its client id.
+    pub fn insert(&mut self, session: Session) -> u32 {
+        let slot = self.slab.insert(session) as u32;
+        let hash = |&slot: &u32| self.hasher.hash_one(&self.slab[slot as usize].client_id);
+        self.by_client_id.insert_unique(hash(&slot), slot, hash);
+        slot
+    }
+
+    pub fn remove(&mut self, slot: u32) -> Session {
+        let session = self.slab.remove(slot as usize);
+        let hash = self.hasher.hash_one(&session.client_id);
+        if let Ok(entry) = self.by_client_id.find_entry(hash, |&other| other == slot) {
+            entry.remove();
+        }
+        session
+    }
+
+    pub fn get(&self, slot: u32) -> Option<&Session> {
+        self.slab.get(slot as usize)
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = u32> {
+        self.slab.iter().map(|(slot, _)| slot as u32)
+    }
+}
+
+impl Index<u32> for Registry {
+    type Output = Session;
+
+    #[inline(always)]
+    fn index(&self, slot: u32) -> &Session {
+        &self.slab[slot as usize]
+    }
+}
+
+impl IndexMut<u32> for Registry {
+    #[inline(always)]
+    fn index_mut(&mut self, slot: u32) -> &mut Session {
+        &mut self.slab[slot as usize]
+    }
+}
+
+impl Shard {
+    /// The session's flows, which it is lent if it has none.
+    #[inline(always)]
+    pub(super) fn flows_of(&mut self, session: u32) -> Handle {
+        *self.sessions[session].flows.get_or_insert_with(|| {
+            let handle = self.flows.lend();
+            self.flows[handle].session = session;
+            handle
+        })
+    }
+
+    /// Takes the session's flows back if nothing is under way.
+    #[inline]
+    pub(super) fn rest_flows(&mut self, session: u32) {
+        let Some(handle) = self.sessions[session].flows else { return };
+        let Flows { queue, flights, awaiting_release, .. } = &mut self.flows[handle];
+        if queue.is_empty() && flights.is_empty() && awaiting_release.is_empty() {
+            queue.recycle();
+            flights.recycle();
+            awaiting_release.shrink_to(128);
+            self.flows.take_back(handle);
+            self.sessions[session].flows = None;
+        }
+    }
+
+    pub(super) fn set_class(&mut self, session: u32, class: Class) {
+        self.sessions[session].class = class;
+        match class {
+            Class::Application => self.applications.insert(session),
+            Class::Device => self.applications.remove(&session),
+        };
+    }
+}

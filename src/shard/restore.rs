@@ -1,0 +1,231 @@
+//! Start-up: the shards are filled from the log, and finish what a crash left undone, before any
+//! connection is accepted.
+
+use super::audience::Member;
+use super::deliver::Outgoing;
+use super::registry::{Logged, Session};
+use super::takeover::SESSION_LOG_BYTES;
+use super::will::PendingWill;
+use super::{Commons, Effect, Shard};
+use crate::codec::QoS;
+use crate::model::{DropReason, EndReason, Intake, Journal, Message, Now, Presence, Record};
+use crate::model::{Recovered, ShardId, StoredFlight, StoredId, StoredSession, Unsettled};
+use crate::routing::{Group, Retained};
+use crate::session::{Awaiting, Class, Flight, Queue};
+use crate::topic::TopicFilter;
+use ahash::HashMap;
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+
+/// Mail is exchanged after this many sessions, so that batches stay small.
+const SESSIONS_PER_EXCHANGE: usize = 1024;
+
+/// A session from the log whose time without a connection has yet to be accounted for.
+struct Restored {
+    shard: ShardId,
+    session: u32,
+    presence: Option<Box<Presence>>,
+    disconnected_at_ms: u64,
+}
+
+/// Makes a broker's shards. They are ready when the store has synced what this records.
+pub fn boot(
+    commons: &Arc<Commons>,
+    intake: Option<&Arc<Intake>>,
+    mut log: Recovered,
+    now: Now,
+) -> Vec<Shard> {
+    let shard = |id| {
+        let journal = Journal::new(intake.cloned(), id, log.last_counter);
+        let mut shard = Shard::new(id, commons.clone(), journal, now);
+        shard.epochs.start(log.epoch_ceiling, now, &mut shard.ledger.journal);
+        shard
+    };
+    let mut shards: Vec<Shard> = (0..commons.shards() as ShardId).map(shard).collect();
+
+    let retained = Retained::restore(mem::take(&mut log.retained), log.last_retained_version);
+    shards[0].ledger.journal.note_live(retained.bytes() as isize);
+    *commons.retained.write() = retained;
+
+    let restored = restore_sessions(&mut shards, &mut log);
+    route_again(&mut shards, &log);
+    drop(log);
+    for chunk in restored.chunks(SESSIONS_PER_EXCHANGE) {
+        chunk.iter().for_each(|restored| shards[usize::from(restored.shard)].resettle(restored));
+        exchange(&mut shards);
+    }
+    shards.iter_mut().for_each(Shard::sweep);
+    exchange(&mut shards);
+    shards
+}
+
+fn restore_sessions(shards: &mut [Shard], log: &mut Recovered) -> Vec<Restored> {
+    let commons = shards[0].commons.clone();
+    let mut groups = Vec::new();
+    for (id, stored) in mem::take(&mut log.groups) {
+        let queue = Queue::restore(stored.queue, &mut shards[0].ledger);
+        groups.push(Arc::new(Group::restore(id, stored.filter.into(), queue)));
+        groups.last().cloned().into_iter().for_each(|group| commons.interest.offer_group(group));
+    }
+    let mut restored = Vec::with_capacity(log.sessions.len());
+    // Newest first, since a repaired log may have two sessions for one client id.
+    for (id, stored) in mem::take(&mut log.sessions).into_iter().rev() {
+        let shard = &mut shards[usize::from(commons.owner(&stored.client_id))];
+        restored.extend(shard.restore_session(id, stored, &log.bodies));
+    }
+    commons.interest.withdraw_offers();
+    let deserted = groups.iter().filter(|group| commons.interest.group(group.id).is_none());
+    deserted.for_each(|group| shards[0].end_group(group));
+    restored.reverse();
+    restored
+}
+
+/// Gives each unsettled message to the recipients that have not logged it.
+fn route_again(shards: &mut [Shard], log: &Recovered) {
+    let mut last_of_lane = BTreeMap::new();
+    for unsettled in &log.unsettled {
+        last_of_lane.insert(unsettled.id.lane(), unsettled.id);
+        let Some(body) = log.bodies.get(&unsettled.id) else { continue };
+        if body.view().qos > QoS::AtMostOnce {
+            shards.iter_mut().for_each(|shard| shard.deliver_again(unsettled, body, log));
+        }
+    }
+    shards.iter_mut().for_each(|shard| shard.ledger.journal.submit());
+    for up_to in last_of_lane.into_values() {
+        shards[0].ledger.journal.record(Record::Settled { up_to });
+    }
+    shards[0].ledger.journal.submit();
+}
+
+/// Ends turns and delivers mail until there is none.
+fn exchange(shards: &mut [Shard]) {
+    let mut busy = true;
+    while mem::take(&mut busy) {
+        for at in 0..shards.len() {
+            let shard = &mut shards[at];
+            shard.inbox.begin_turn();
+            shard.work_inbox();
+            shard.end_turn();
+            busy |= !shard.inbox.is_empty();
+            while let Some(effect) = shards[at].poll_effect() {
+                let Effect::Send(to, mail) = effect else { continue };
+                shards[usize::from(to)].handle_mail(mail);
+                busy = true;
+            }
+        }
+    }
+}
+
+impl Shard {
+    fn restore_session(
+        &mut self,
+        id: StoredId,
+        stored: StoredSession,
+        bodies: &HashMap<StoredId, Message>,
+    ) -> Option<Restored> {
+        if self.sessions.find(&stored.client_id).is_some() {
+            self.ledger.journal.record(Record::End { owner: id });
+            self.ledger.journal.record(Record::WillGone { session: id });
+            self.ledger.journal.record(Record::Disconnected { session: id, at_ms: 0 });
+            return None;
+        }
+        let class = match stored.application {
+            true => Class::Application,
+            false => self.settings.queue.class_of(stored.client_id.as_str()),
+        };
+        let logged = if stored.expiry_s.is_some() { Logged::Everything } else { Logged::Presence };
+        self.ledger
+            .journal
+            .note_live(isize::from(logged == Logged::Everything) * SESSION_LOG_BYTES);
+        self.commons.sessions.add();
+        let session = self.sessions.insert(Session {
+            expiry_s: stored.expiry_s.unwrap_or(0),
+            will: stored
+                .will
+                .map(|will| Box::new(PendingWill { will: *will, due_at_ms: u64::MAX })),
+            // What is queued is checked again for whoever connects.
+            reads_system: true,
+            ..Session::new(stored.client_id, id, logged)
+        });
+        self.set_class(session, class);
+        for subscription in &stored.subscriptions {
+            let member =
+                Member { session, options: subscription.options, since: subscription.since };
+            self.join_audience(TopicFilter::trusted(&subscription.filter), member);
+        }
+        let flows = self.flows_of(session);
+        self.flows[flows].queue = Queue::restore(stored.queue, &mut self.ledger);
+        self.flows[flows].awaiting_release.extend(stored.awaiting_release);
+        stored.flights.into_iter().for_each(|flight| self.restore_flight(session, flight, bodies));
+        self.rest_flows(session);
+        let (presence, disconnected_at_ms) = (stored.presence, stored.disconnected_at_ms);
+        Some(Restored { shard: self.id, session, presence, disconnected_at_ms })
+    }
+
+    fn restore_flight(
+        &mut self,
+        session: u32,
+        flight: StoredFlight,
+        bodies: &HashMap<StoredId, Message>,
+    ) {
+        let StoredFlight { id, slip } = flight;
+        let (awaiting, kept) = match slip {
+            None => (Awaiting::PubComp, None),
+            Some(slip) => {
+                let Some(body) = slip.stored.and_then(|stored| bodies.get(&stored)) else {
+                    let session = self.sessions[session].id;
+                    self.ledger.journal.record(Record::Landed { session, id });
+                    return self.counters.count_drops(DropReason::StoreFailed, 1);
+                };
+                let exactly_once = slip.qos == QoS::ExactlyOnce;
+                (
+                    if exactly_once { Awaiting::PubRec } else { Awaiting::PubAck },
+                    Some((slip, body.clone())),
+                )
+            }
+        };
+        let flows = self.flows_of(session);
+        self.flows[flows].flights.restore(Flight { id, awaiting, sent_at_ms: 0, kept });
+        self.sessions[session].last_packet_id = id;
+    }
+
+    fn deliver_again(&mut self, unsettled: &Unsettled, body: &Message, log: &Recovered) {
+        let Unsettled { id, routing, served } = unsettled;
+        let mut out =
+            Outgoing { routed: true, routing: *routing, ..Outgoing::from_body(body, Some(*id)) };
+        // A lane's messages reach a session in order, so it has had all up to the last that it logged.
+        let missed_it = |session: &Session| {
+            log.routed_up_to.get(&(id.lane(), session.id)).is_none_or(|up_to| up_to < id)
+        };
+        self.with_route(body.topic(), |shard, route| {
+            for group in route.groups.iter().filter(|group| !served.contains(&group.group.id)) {
+                if group.pick() == shard.id {
+                    shard.deliver_to_group(&group.group, &mut out);
+                }
+            }
+            shard.deliver_to_audiences(&route.local, &mut out, missed_it);
+        });
+        self.ledger.journal.boundary();
+    }
+
+    /// A connection that died with the broker counts as having ended now, so that its client gets
+    /// all of its will delay and session expiry to come back in.
+    fn resettle(&mut self, restored: &Restored) {
+        let Restored { session, disconnected_at_ms, .. } = *restored;
+        let state = &mut self.sessions[session];
+        if let Some(pending) = &mut state.will {
+            let delay_ms = u64::from(pending.will.delay_s) * 1000;
+            let delay_ms = if state.expiry_s > 0 { delay_ms } else { 0 };
+            let held_until_ms = self.now.ms + pending.will.held_ms.unwrap_or(0);
+            pending.due_at_ms =
+                self.now.monotonic(disconnected_at_ms + delay_ms).max(held_until_ms);
+        }
+        if let Some(presence) = &restored.presence {
+            return self.leave_session(session, Some(presence), EndReason::BrokerCrashed);
+        }
+        self.park_session(session, disconnected_at_ms);
+        self.review_session(session);
+        self.ledger.journal.boundary();
+    }
+}

@@ -1,0 +1,107 @@
+use crate::model::{Size, Span};
+use crate::session::QueueSettings;
+use serde::Deserialize;
+use std::num::{NonZeroU16, NonZeroUsize};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// This broker's name in the topics of its events.
+    pub node: String,
+    pub mqtt: MqttSettings,
+    pub limits: LimitSettings,
+    pub queue: QueueSettings,
+    pub shutdown: ShutdownSettings,
+}
+
+/// The `[mqtt]` table.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MqttSettings {
+    pub connect_timeout: Span,
+    pub receive_maximum: NonZeroU16,
+    pub inflight: NonZeroU16,
+    pub topic_aliases: u16,
+    pub keep_alive_max: Option<Span>,
+    pub session_expiry_max: Option<Span>,
+    pub resend_after: Option<Span>,
+    pub long_v31_client_ids: bool,
+    pub presence_events: bool,
+}
+
+/// The `[limits]` table.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LimitSettings {
+    pub packet_bytes: Size,
+    pub connect_bytes: Size,
+    pub client_id_bytes: Size,
+    pub topic_levels: usize,
+    pub subscriptions: usize,
+    pub retained_bytes: Size,
+    pub connections: usize,
+    pub sessions: usize,
+    pub lobby: NonZeroUsize,
+    pub lobby_bytes: Size,
+    pub mailbox_bytes: Size,
+}
+
+/// The `[shutdown]` table.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ShutdownSettings {
+    pub drain_timeout: Span,
+    pub hold_wills: Option<Span>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            node: "batonmq".into(),
+            mqtt: MqttSettings::default(),
+            limits: LimitSettings::default(),
+            queue: QueueSettings::default(),
+            shutdown: ShutdownSettings::default(),
+        }
+    }
+}
+
+impl Default for MqttSettings {
+    fn default() -> Self {
+        const WINDOW: NonZeroU16 = NonZeroU16::new(1024).unwrap();
+        Self {
+            connect_timeout: Span::seconds(10),
+            receive_maximum: WINDOW,
+            inflight: WINDOW,
+            topic_aliases: 64,
+            keep_alive_max: None,
+            session_expiry_max: None,
+            resend_after: None,
+            long_v31_client_ids: true,
+            presence_events: true,
+        }
+    }
+}
+
+impl Default for LimitSettings {
+    fn default() -> Self {
+        Self {
+            packet_bytes: Size::mib(16),
+            connect_bytes: Size::mib(1),
+            client_id_bytes: Size(4096),
+            topic_levels: 128,
+            subscriptions: 10_000,
+            retained_bytes: Size::mib(2048),
+            connections: 10_000_000,
+            sessions: 20_000_000,
+            lobby: const { NonZeroUsize::new(65_536).unwrap() },
+            lobby_bytes: Size::mib(256),
+            mailbox_bytes: Size::mib(8),
+        }
+    }
+}
+
+impl Default for ShutdownSettings {
+    fn default() -> Self {
+        Self { drain_timeout: Span::seconds(5), hold_wills: None }
+    }
+}

@@ -1,0 +1,152 @@
+//! SUBSCRIBE and UNSUBSCRIBE.
+
+use super::Shard;
+use super::audience::Member;
+use super::input::{Client, Handled};
+use super::pause::Pause;
+use crate::codec::{ReasonCode, RetainHandling, Subscribe, SubscriptionOptions, Unsubscribe};
+use crate::model::{EndReason, Record};
+use crate::session::Replay;
+use crate::topic::TopicFilter;
+use smallvec::SmallVec;
+
+/// What one filter of a SUBSCRIBE or UNSUBSCRIBE counts for in a turn.
+const FILTER_WORK: usize = 1024;
+
+type Refusal = (ReasonCode, &'static str);
+
+impl Shard {
+    pub(super) fn handle_subscribe(&mut self, client: Client, subscribe: Subscribe) -> Handled {
+        let durable = self.begin_change(client, subscribe.requests().count())?;
+        let (mut codes, mut refusal, mut waits) = (SmallVec::<[_; 8]>::new(), None, false);
+        for (filter, options, retain_handling) in subscribe.requests() {
+            match self.subscribe(client, filter, options, retain_handling) {
+                Ok(behind_barrier) => {
+                    waits |= behind_barrier;
+                    codes.push(ReasonCode::granted(options.qos));
+                }
+                Err((code, why)) => {
+                    refusal.get_or_insert((filter, why));
+                    codes.push(code);
+                }
+            }
+        }
+        if let Some((filter, why)) = refusal {
+            let id = &self.sessions[client.session].client_id;
+            log::warn!("client {id:?} may not subscribe to {:?}: {why}", filter.as_str());
+        }
+        let ticket = self.ledger.journal.ticket_if(durable);
+        let encoder = self.connections[client.slot].encoder;
+        let outbox = self.outbox_of(client.slot);
+        encoder.suback(
+            outbox.ack(ticket, false),
+            subscribe.id,
+            &codes,
+            refusal.map(|(_, why)| why),
+        );
+        outbox.behind_acks();
+        self.pump(client.session);
+        Ok(waits.then_some(Pause::Barrier).or(self.store_pause(durable)))
+    }
+
+    /// Returns whether the session is durable.
+    fn begin_change(&mut self, client: Client, filters: usize) -> Result<bool, EndReason> {
+        let most = self.settings.limits.subscriptions.max(FILTERS_IN_PACKET);
+        if filters > most {
+            return Err(EndReason::BrokerFull(most, "filters in one packet"));
+        }
+        self.work += filters * FILTER_WORK;
+        let durable = self.sessions[client.session].is_durable();
+        if durable && self.overdrawn { Err(EndReason::StoreFull) } else { Ok(durable) }
+    }
+
+    /// Returns whether its retained messages wait for a barrier.
+    fn subscribe(
+        &mut self,
+        client: Client,
+        filter: TopicFilter,
+        options: SubscriptionOptions,
+        retain_handling: RetainHandling,
+    ) -> Result<bool, Refusal> {
+        let existing = self.find_member(client.session, filter);
+        self.check_subscription(client.session, filter, existing.is_none())?;
+        let new = Member { session: client.session, options, since: 0 };
+        let (key, place) = existing.unwrap_or_else(|| self.join_audience(filter, new));
+        // Interest first and the version second: see `Retained`.
+        let (version, any_retained) = {
+            let retained = self.commons.retained.read();
+            (retained.version(), !retained.is_empty())
+        };
+        let member = &mut self.audiences[key].members[place];
+        let since = if existing.is_some() { member.since } else { version };
+        *member = Member { since, ..new }; // [MQTT-3.8.4-3]
+        let session = &self.sessions[client.session];
+        if session.is_durable() {
+            let session = session.id;
+            self.ledger.journal.record(Record::Subscribe { session, filter, options, since });
+        }
+        let wants_retained = match retain_handling {
+            RetainHandling::Always => true,              // [MQTT-3.3.1-9]
+            RetainHandling::IfNew => existing.is_none(), // [MQTT-3.3.1-10]
+            RetainHandling::Never => false,              // [MQTT-3.3.1-11]
+        };
+        if !(wants_retained && any_retained) || key.is_shared() {
+            return Ok(false);
+        }
+        let filter = self.audiences[key].filter.clone();
+        let replay = Replay { filter, options, up_to_version: version, from: Vec::new() };
+        Ok(self.owe_retained(client, replay, existing.is_none().then_some(key)))
+    }
+
+    fn check_subscription(
+        &self,
+        session: u32,
+        filter: TopicFilter,
+        is_new: bool,
+    ) -> Result<(), Refusal> {
+        let (session, limits) = (&self.sessions[session], &self.settings.limits);
+        let replays = session.flows.map_or(0, |flows| self.flows[flows].queue.replays());
+        if filter.levels().count() > limits.topic_levels {
+            Err((ReasonCode::TOPIC_FILTER_INVALID, "it has more levels than limits.topic_levels"))
+        } else if is_new && session.subscriptions.count() >= limits.subscriptions {
+            Err((ReasonCode::QUOTA_EXCEEDED, "the client is at limits.subscriptions"))
+        } else if replays >= limits.subscriptions.max(FILTERS_IN_PACKET) {
+            Err((ReasonCode::QUOTA_EXCEEDED, "it has not read the retained messages it asked for"))
+        } else if filter.group().is_some()
+            && filter.pattern().starts_with("$SYS")
+            && !session.reads_system
+        {
+            // It would be dealt a share of the events, and they would be dropped.
+            Err((ReasonCode::NOT_AUTHORIZED, "only loopback clients may read $SYS"))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn handle_unsubscribe(
+        &mut self,
+        client: Client,
+        unsubscribe: Unsubscribe,
+    ) -> Handled {
+        let durable = self.begin_change(client, unsubscribe.filters().count())?;
+        let mut leave = |filter| {
+            let Some((key, _)) = self.find_member(client.session, filter) else {
+                return ReasonCode::NO_SUBSCRIPTION_EXISTED;
+            };
+            if durable {
+                let session = self.sessions[client.session].id;
+                self.ledger.journal.record(Record::Unsubscribe { session, filter });
+            }
+            self.leave_audience(client.session, key); // [MQTT-3.10.4-1]
+            ReasonCode::SUCCESS
+        };
+        let codes: SmallVec<[_; 8]> = unsubscribe.filters().map(&mut leave).collect();
+        let ticket = self.ledger.journal.ticket_if(durable);
+        let encoder = self.connections[client.slot].encoder;
+        encoder.unsuback(self.outbox_of(client.slot).ack(ticket, false), unsubscribe.id, &codes);
+        Ok(self.store_pause(durable))
+    }
+}
+
+/// A packet may list this many filters, or as many as a client may hold if that is more.
+const FILTERS_IN_PACKET: usize = 65_536;

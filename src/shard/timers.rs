@@ -1,0 +1,119 @@
+//! Deadlines. A packet only notes the time; a connection's timer finds that out when it fires.
+
+use super::Shard;
+use super::pause::Pause;
+use crate::model::EndReason;
+use std::collections::BTreeSet;
+use std::mem;
+
+/// Past this many in one turn, the rest wait for the next.
+const TIMERS_PER_TURN: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Connection(u32),
+    Session(u32),
+    Chore(Chore),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Chore {
+    /// Removes expired retained messages, and queued ones that are too old.
+    Sweep,
+    /// Only causes a turn, for the sake of what is done at its end.
+    Wake,
+    EndDrain,
+}
+
+#[derive(Default)]
+pub struct Timers {
+    due: BTreeSet<(u64, Timer)>,
+    chores_ms: [u64; 3],
+}
+
+impl Timers {
+    pub fn first_ms(&self) -> Option<u64> {
+        self.due.first().map(|&(at, _)| at)
+    }
+
+    /// Makes sure that `chore` is done no later than `at_ms`.
+    #[inline]
+    pub fn schedule(&mut self, chore: Chore, at_ms: u64) {
+        let set_ms = &mut self.chores_ms[chore as usize];
+        if *set_ms == 0 || at_ms < *set_ms {
+            set(&mut self.due, Timer::Chore(chore), set_ms, Some(at_ms));
+        }
+    }
+}
+
+/// Moves a timer whose owner keeps its deadline in `set_ms`, where 0 means none.
+fn set(due: &mut BTreeSet<(u64, Timer)>, timer: Timer, set_ms: &mut u64, at_ms: Option<u64>) {
+    let old_ms = mem::replace(set_ms, at_ms.map_or(0, |at| at.max(1)));
+    if old_ms != 0 {
+        due.remove(&(old_ms, timer));
+    }
+    if *set_ms != 0 {
+        due.insert((*set_ms, timer));
+    }
+}
+
+impl Shard {
+    pub(super) fn set_connection_timer(&mut self, slot: u32, at_ms: Option<u64>) {
+        let set_ms = &mut self.connections[slot].deadline_ms;
+        set(&mut self.timers.due, Timer::Connection(slot), set_ms, at_ms);
+    }
+
+    pub(super) fn set_session_timer(&mut self, session: u32, at_ms: Option<u64>) {
+        let set_ms = &mut self.sessions[session].deadline_ms;
+        set(&mut self.timers.due, Timer::Session(session), set_ms, at_ms);
+    }
+
+    pub(super) fn fire_timers(&mut self) {
+        for _ in 0..TIMERS_PER_TURN {
+            if let Some(slot) = self.lobby.first_due(self.now.ms) {
+                self.end_connection(slot, EndReason::ConnectTimeout);
+                continue;
+            }
+            let first = self.timers.due.first().filter(|&&(at, _)| at <= self.now.ms);
+            match first.map(|&(_, timer)| timer) {
+                Some(Timer::Connection(slot)) => self.review_connection(slot),
+                Some(Timer::Session(session)) => self.review_session(session),
+                Some(timer @ Timer::Chore(chore)) => {
+                    let Timers { due, chores_ms } = &mut self.timers;
+                    set(due, timer, &mut chores_ms[chore as usize], None);
+                    match chore {
+                        Chore::Sweep => self.sweep(),
+                        Chore::Wake => {}
+                        Chore::EndDrain => self.force_drain(),
+                    }
+                }
+                None => return,
+            }
+        }
+    }
+
+    fn review_connection(&mut self, slot: u32) {
+        let connection = &mut self.connections[slot];
+        let Some(session) = connection.session() else { return self.close(slot) };
+        if connection.pause.is_some_and(|pause| pause != Pause::Output) {
+            connection.heard_at_ms = self.now.ms;
+        }
+        if self.silence_ends_at(slot).is_some_and(|at| at <= self.now.ms) {
+            let reason = EndReason::KeepAliveTimeout(self.connections[slot].keep_alive_s);
+            return self.end_connection(slot, reason); // [MQTT-3.1.2-22]
+        }
+        self.resend_overdue(slot, session);
+        self.rearm_connection(slot);
+    }
+
+    pub(super) fn rearm_connection(&mut self, slot: u32) {
+        let deadlines = [self.silence_ends_at(slot), self.next_resend_at(slot)];
+        self.set_connection_timer(slot, deadlines.into_iter().flatten().min());
+    }
+
+    fn silence_ends_at(&self, slot: u32) -> Option<u64> {
+        let connection = &self.connections[slot];
+        let allowed_ms = u64::from(connection.keep_alive_s) * 1500;
+        (allowed_ms > 0).then_some(connection.heard_at_ms + allowed_ms + 1)
+    }
+}

@@ -1,0 +1,125 @@
+//! Which connections have something to write, and what follows from a write.
+
+use super::connection::Stage;
+use super::pause::Pause;
+use super::{ConnectionKey, Effect, Shard};
+use crate::model::Ticket;
+use crate::session::{Outbox, Output};
+use std::collections::VecDeque;
+use std::mem;
+
+/// After this much work the output is written before more is read, while it is still in the cache.
+const FLUSH_WORK: usize = 512 << 10;
+/// How long a connection that has ended may take over its last packets.
+const CLOSE_TIMEOUT_MS: u64 = 2000;
+const LINGER_MS: u64 = 1000;
+
+#[derive(Default)]
+pub struct Transmit {
+    dirty: VecDeque<ConnectionKey>,
+    /// Those with packets that wait for a sync.
+    holding: Vec<ConnectionKey>,
+    pub flushed_at_work: usize,
+}
+
+impl Transmit {
+    pub fn is_due(&self) -> bool {
+        !self.dirty.is_empty()
+    }
+}
+
+impl Shard {
+    /// The outbox of a connection, which is listed for a write.
+    #[inline(always)]
+    pub(super) fn outbox_of(&mut self, slot: u32) -> &mut Outbox {
+        let connection = &mut self.connections[slot];
+        let handle = *connection.outbox.get_or_insert_with(|| self.outboxes.lend());
+        if !connection.dirty {
+            connection.dirty = true;
+            self.transmit.dirty.push_back(self.connections.key(slot));
+        }
+        &mut self.outboxes[handle]
+    }
+
+    /// Whether the driver should end the turn's first part and write, before it reads more.
+    #[inline]
+    pub fn wants_flush(&self) -> bool {
+        self.work - self.transmit.flushed_at_work > FLUSH_WORK
+    }
+
+    /// The next connection to write to. The driver answers with [`Shard::handle_written`], also if
+    /// it writes nothing.
+    pub fn poll_transmit(&mut self) -> Option<(ConnectionKey, &Output)> {
+        loop {
+            let key = self.transmit.dirty.pop_front()?;
+            let Some(slot) = self.connections.slot(key) else { continue };
+            let connection = &mut self.connections[slot];
+            connection.dirty = false;
+            if let Some(handle) = connection.outbox {
+                return Some((key, &self.outboxes[handle].ready));
+            }
+        }
+    }
+
+    pub fn handle_written(&mut self, key: ConnectionKey, bytes: usize) {
+        let Some(slot) = self.connections.slot(key) else { return };
+        let connection = &mut self.connections[slot];
+        let Some(handle) = connection.outbox else { return };
+        let outbox = &mut self.outboxes[handle];
+        let was_full = !outbox.has_room();
+        outbox.ready.advance(bytes);
+        connection.greeted |= bytes > 0;
+        if outbox.is_holding() && !mem::replace(&mut connection.holding, true) {
+            self.transmit.holding.push(key);
+        }
+        let (has_room, is_clogged, is_empty) =
+            (outbox.has_room(), outbox.is_clogged(), outbox.is_empty());
+        if is_empty {
+            outbox.clear();
+            self.outboxes.take_back(handle);
+            connection.outbox = None;
+        }
+        match connection.stage {
+            Stage::Open { session } => {
+                if connection.pause == Some(Pause::Output) && !is_clogged {
+                    self.release(key, Pause::Output);
+                }
+                if was_full && has_room {
+                    self.mark_hungry(session);
+                }
+            }
+            Stage::Closing { linger: false } if is_empty => self.close(slot),
+            Stage::Closing { linger: true } if is_empty => {
+                connection.stage = Stage::Lingering;
+                self.effects.push_back(Effect::Linger(key));
+                self.set_connection_timer(slot, Some(self.now.ms + LINGER_MS));
+            }
+            Stage::Closing { .. } if connection.deadline_ms == 0 => {
+                self.set_connection_timer(slot, Some(self.now.ms + CLOSE_TIMEOUT_MS));
+            }
+            _ => {}
+        }
+    }
+
+    /// A socket that was full takes bytes again.
+    pub fn handle_writable(&mut self, key: ConnectionKey) {
+        if self.connections.slot(key).is_some_and(|slot| self.connections[slot].outbox.is_some()) {
+            self.outbox_of(key.slot);
+        }
+    }
+
+    /// Releases what waited for `ticket`.
+    pub(super) fn handle_synced(&mut self, ticket: Ticket) {
+        self.ledger.journal.set_synced(ticket);
+        for key in mem::take(&mut self.transmit.holding) {
+            let Some(slot) = self.connections.slot(key) else { continue };
+            self.connections[slot].holding = false;
+            let outbox = self.outbox_of(slot);
+            let was_full = !outbox.has_room();
+            outbox.release(ticket);
+            if let Some(session) = self.connections[slot].session().filter(|_| was_full) {
+                self.mark_hungry(session);
+            }
+        }
+    }
+}

@@ -1,0 +1,28 @@
+use std::io;
+
+/// Where the log is kept: a flat set of named files that grow at their end.
+///
+/// The broker calls it from a few side threads and never from a reactor, so a call may block. After
+/// a crash a file must hold all that was synced. Of later appends any part may be missing or garbled.
+pub trait Disk: Send + Sync {
+    /// Every file's name and length.
+    fn list(&self) -> io::Result<Vec<(String, u64)>>;
+
+    /// Fills all of `buffer`, from bytes that may not be synced yet.
+    fn read(&self, name: &str, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+
+    /// Creates the file if need be. After an error the broker truncates it and tries again later.
+    fn append(&self, name: &str, bytes: &[u8]) -> io::Result<()>;
+
+    fn truncate(&self, name: &str, length: u64) -> io::Result<()>;
+
+    /// Makes the file's bytes and length survive a crash. An error is final for that file.
+    fn sync(&self, name: &str) -> io::Result<()>;
+
+    /// Atomic, and survives a crash once it returns. Every file that matters gets its name this way.
+    /// At start-up a file is renamed to itself, which has to make all earlier renames last.
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+
+    /// Need not survive a crash.
+    fn remove(&self, name: &str) -> io::Result<()>;
+}

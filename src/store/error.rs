@@ -1,0 +1,19 @@
+use super::format::FORMAT;
+use std::io;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    #[error("{file} is damaged at offset {offset}: {what}")]
+    Damaged { file: String, offset: u64, what: &'static str },
+    #[error(
+        "{file} has format {format}, and this batonmq reads format {FORMAT}; use a newer release"
+    )]
+    NewerFormat { file: String, format: u32 },
+    #[error("another batonmq is using it")]
+    Locked,
+    #[error("it holds no log")]
+    Empty,
+    #[error("{0}")]
+    Io(#[from] io::Error),
+}

@@ -1,0 +1,114 @@
+use super::{Disk, StoreError};
+use parking_lot::Mutex;
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// The segment and the snapshot being written, and the segment before.
+const OPEN_FILES: usize = 4;
+
+/// A data folder, locked for as long as this lives.
+pub struct Folder {
+    path: PathBuf,
+    handle: File,
+    /// Most recently used last. A sync has to use the descriptor that wrote, to see its errors.
+    writing: Mutex<Vec<(String, Arc<File>)>>,
+}
+
+impl Folder {
+    /// Creates the folder if it is missing.
+    pub fn create(path: &Path) -> Result<Self, StoreError> {
+        let absolute = std::path::absolute(path)?;
+        let missing: Vec<_> = absolute.ancestors().take_while(|folder| !folder.exists()).collect();
+        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+        for parent in missing.into_iter().filter_map(Path::parent) {
+            File::open(parent)?.sync_all()?;
+        }
+        Self::open(path)
+    }
+
+    pub fn open(path: &Path) -> Result<Self, StoreError> {
+        let handle = File::open(path)?;
+        match handle.try_lock() {
+            Ok(()) => {
+                Ok(Self { path: std::path::absolute(path)?, handle, writing: Mutex::default() })
+            }
+            Err(TryLockError::WouldBlock) => Err(StoreError::Locked),
+            Err(TryLockError::Error(error)) => Err(error.into()),
+        }
+    }
+
+    fn for_writing(&self, name: &str) -> io::Result<Arc<File>> {
+        let mut writing = self.writing.lock();
+        let entry = match writing.iter().position(|(open, _)| open == name) {
+            Some(at) => writing.remove(at),
+            None => {
+                let file = OpenOptions::new()
+                    .append(true)
+                    .create(true)
+                    .mode(0o600)
+                    .open(self.path.join(name));
+                (name.into(), Arc::new(file?))
+            }
+        };
+        let file = entry.1.clone();
+        writing.push(entry);
+        if writing.len() > OPEN_FILES {
+            writing.remove(0);
+        }
+        Ok(file)
+    }
+
+    fn forget(&self, name: &str) {
+        self.writing.lock().retain(|(open, _)| open != name);
+    }
+}
+
+/// The plain files of a folder that may be changing.
+pub(super) fn list(path: &Path) -> io::Result<Vec<(String, u64)>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(path)? {
+        let entry = entry?;
+        match (entry.file_name().into_string(), fs::metadata(entry.path())) {
+            (Ok(name), Ok(metadata)) if metadata.is_file() => files.push((name, metadata.len())),
+            (_, Err(error)) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(files)
+}
+
+impl Disk for Folder {
+    fn list(&self) -> io::Result<Vec<(String, u64)>> {
+        list(&self.path)
+    }
+
+    fn read(&self, name: &str, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        File::open(self.path.join(name))?.read_exact_at(buffer, offset)
+    }
+
+    fn append(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        self.for_writing(name)?.write_all(bytes)
+    }
+
+    fn truncate(&self, name: &str, length: u64) -> io::Result<()> {
+        self.for_writing(name)?.set_len(length)
+    }
+
+    fn sync(&self, name: &str) -> io::Result<()> {
+        self.for_writing(name)?.sync_data()
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        self.forget(from);
+        fs::rename(self.path.join(from), self.path.join(to))?;
+        self.handle.sync_all()
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        self.forget(name);
+        fs::remove_file(self.path.join(name))
+    }
+}

@@ -1,0 +1,33 @@
+//! The log: its format, its writer, its compaction and its recovery. docs/storage.md is the manual.
+//!
+//! [`Writer`], [`Compaction`] and [`load`] are plain steps over a [`Disk`]. `service` runs them on
+//! threads; the simulator runs them one at a time.
+
+mod catalog;
+mod compact;
+mod disk;
+mod error;
+mod folder;
+mod format;
+mod layout;
+mod load;
+mod read;
+mod recover;
+mod replay;
+mod service;
+mod settings;
+mod snapshot;
+mod tools;
+mod writer;
+
+pub use catalog::Catalog;
+pub use compact::{Compaction, Trigger};
+pub use disk::Disk;
+pub use error::StoreError;
+pub use folder::Folder;
+pub use load::load;
+pub use recover::recover;
+pub use service::{LoadRequest, Loads, Service};
+pub use settings::{Storage, StoreSettings, SyncMode};
+pub use tools::{Report, backup, check, repair};
+pub use writer::Writer;

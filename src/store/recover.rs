@@ -1,0 +1,86 @@
+use super::layout::Layout;
+use super::read::LogFile;
+use super::snapshot::{Manner, Survey};
+use super::writer::draft_segment;
+use super::{Catalog, Disk, StoreError, StoreSettings, Writer};
+use crate::model::{Intake, Recovered, StoredGroup};
+use parking_lot::Mutex;
+use std::io;
+use std::sync::Arc;
+
+/// Reads the log and readies it for writing. If it is damaged, nothing is changed.
+pub fn recover(
+    disk: Arc<dyn Disk>,
+    settings: &StoreSettings,
+    wall_ms: u64,
+) -> Result<(Recovered, Writer), StoreError> {
+    let layout = Layout::of(disk.list()?);
+    let survey = Survey::of(&*disk, &layout, wall_ms, Manner::default())?;
+    let mut recovered = Recovered::default();
+    survey.find_bodies(&*disk, &survey.referenced(false), |id, body| {
+        recovered.bodies.insert(id, body.to_message());
+        Ok(())
+    })?;
+    let Survey { state, mut index, torn, .. } = survey;
+
+    if let Some(torn) = torn {
+        log::warn!(
+            "cut a torn tail of {} bytes from {} at offset {}; nothing in it had been synced",
+            torn.bytes,
+            torn.file,
+            torn.offset
+        );
+        disk.truncate(&torn.file.to_string(), torn.offset)?;
+    }
+    let segment = match index.files.values().next_back() {
+        // What is about to be acted on has to stay, also if only the page cache had it.
+        Some(&last) => disk.sync(&last.name.to_string()).map(|()| last)?,
+        None => create_segment(&*disk, 1, 0)?,
+    };
+    // The same goes for the names of files, if the last run was killed within a rename.
+    disk.rename(&segment.name.to_string(), &segment.name.to_string())?;
+    for name in &layout.stale {
+        disk.remove(name)
+            .or_else(|e| if e.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(e) })?;
+    }
+    index.files.insert(segment.name, segment);
+    index.old_counter = state.last_counter;
+    fill(&mut recovered, state);
+
+    let catalog = Arc::new(Catalog { index: Mutex::new(index), ..Catalog::default() });
+    let intake = Arc::new(Intake::new(settings.buffer_bytes.0));
+    Ok((recovered, Writer::new(disk, catalog, intake, segment, settings.segment_bytes.0)))
+}
+
+pub(super) fn create_segment(
+    disk: &dyn Disk,
+    number: u64,
+    previous_bytes: u64,
+) -> io::Result<LogFile> {
+    let segment = draft_segment(disk, number, previous_bytes)?;
+    disk.rename(&segment.name.draft(), &segment.name.to_string())?;
+    Ok(segment)
+}
+
+fn fill(recovered: &mut Recovered, mut state: super::replay::State) {
+    recovered.last_counter = state.last_counter;
+    recovered.last_retained_version = state.last_version;
+    recovered.epoch_ceiling = state.epoch_ceiling;
+    let body = |(id, _)| Some((id, recovered.bodies.get(&id)?.clone()));
+    recovered.retained = state.retained.into_values().filter_map(body).collect();
+    for (id, filter) in state.groups {
+        let queue = state.owners.remove(&id).unwrap_or_default().queue;
+        recovered.groups.push((id, StoredGroup { filter, queue }));
+    }
+    recovered.sessions = state.owners.into_iter().collect();
+    recovered.sessions.sort_unstable_by_key(|(id, _)| (id.counter(), id.lane()));
+
+    let mut unsettled = Vec::new();
+    for (number, lane) in state.lanes {
+        unsettled.extend(lane.unsettled);
+        let routed = lane.routed_up_to.into_iter().map(|(session, id)| ((number, session), id));
+        recovered.routed_up_to.extend(routed);
+    }
+    unsettled.sort_unstable_by_key(|&(place, _)| place);
+    recovered.unsettled = unsettled.into_iter().map(|(_, message)| message).collect();
+}

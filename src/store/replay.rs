@@ -1,0 +1,243 @@
+//! Adds records up to the state that they describe. Recovery, compaction and repair all use this.
+//!
+//! It keeps no message bodies, and accepts any sequence of records, since a repaired log has gaps.
+
+use crate::model::{ClientId, Epoch, Page, Record, Slip, StoredFlight, StoredId, StoredSession};
+use crate::model::{StoredSubscription, Unsettled};
+use ahash::HashMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
+
+#[derive(Default)]
+pub struct State {
+    /// A group's queue is in here too, under the group's id.
+    pub owners: HashMap<StoredId, StoredSession>,
+    pub groups: BTreeMap<StoredId, Box<str>>,
+    /// By topic: the message, and when it expires.
+    pub retained: HashMap<Box<[u8]>, (StoredId, Option<u64>)>,
+    pub lanes: BTreeMap<u64, Lane>,
+    pub last_counter: u64,
+    pub last_version: u64,
+    pub epoch_ceiling: Epoch,
+    messages: u64,
+}
+
+#[derive(Default)]
+pub struct Lane {
+    /// Each with its place among all messages of the log.
+    pub unsettled: VecDeque<(u64, Unsettled)>,
+    /// By session, while any message is unsettled.
+    pub routed_up_to: HashMap<StoredId, StoredId>,
+}
+
+impl State {
+    pub fn apply(&mut self, record: Record) {
+        match record {
+            Record::Message { id, routing, retained, body } => {
+                self.last_counter = self.last_counter.max(id.counter());
+                self.messages += 1;
+                if let Some(routing) = routing {
+                    self.last_version = self.last_version.max(routing.version);
+                    let unsettled = Unsettled { id, routing, served: Vec::new() };
+                    let lane = self.lanes.entry(id.lane()).or_default();
+                    lane.unsettled.push_back((self.messages, unsettled));
+                }
+                if retained {
+                    self.retained.insert(body.topic.as_bytes().into(), (id, body.expires_at_ms));
+                }
+            }
+            Record::Unretain { topic } => drop(self.retained.remove(topic.as_bytes())),
+            Record::Settled { up_to } => {
+                let Some(lane) = self.lanes.get_mut(&up_to.lane()) else { return };
+                lane.unsettled.drain(..lane.unsettled.partition_point(|(_, u)| u.id <= up_to));
+                if lane.unsettled.is_empty() {
+                    lane.routed_up_to.clear();
+                    lane.routed_up_to.shrink_to(1024);
+                }
+            }
+            Record::Served { message, group } => {
+                let Some(lane) = self.lanes.get_mut(&message.lane()) else { return };
+                if let Ok(at) = lane.unsettled.binary_search_by_key(&message, |(_, u)| u.id) {
+                    lane.unsettled[at].1.served.push(group);
+                }
+            }
+            Record::Routed { session, up_to } => self.note_routed(session, Some(up_to)),
+            Record::Ceiling { epoch, counter, version } => {
+                self.epoch_ceiling = self.epoch_ceiling.max(epoch);
+                self.last_counter = self.last_counter.max(counter);
+                self.last_version = self.last_version.max(version);
+            }
+            Record::Group { id, filter } => {
+                self.owner(id);
+                self.groups.insert(id, filter.as_str().into());
+            }
+            record => self.apply_to_session(record),
+        }
+    }
+
+    fn apply_to_session(&mut self, record: Record) {
+        match record {
+            Record::Session { id, client_id, expiry_s, owner, application } => {
+                let session = self.owner(id);
+                (session.client_id, session.expiry_s) = (ClientId::new(client_id), Some(expiry_s));
+                (session.owner, session.application) = (owner.map(Box::from), application);
+            }
+            Record::End { owner } => {
+                self.groups.remove(&owner);
+                self.change_and_prune(owner, forget_durable_state);
+            }
+            Record::Connected { session, presence } => {
+                self.epoch_ceiling = self.epoch_ceiling.max(presence.epoch);
+                let session = self.owner(session);
+                session.client_id = presence.client_id.clone();
+                session.presence = Some(Box::new(presence.into_owned()));
+            }
+            Record::Disconnected { session, at_ms } => self.change_and_prune(session, |session| {
+                (session.presence, session.disconnected_at_ms) = (None, at_ms);
+            }),
+            Record::Will { session, client_id, will } => {
+                let session = self.owner(session);
+                session.client_id = ClientId::new(client_id);
+                session.will = Some(Box::new(will.into_owned()));
+            }
+            Record::WillGone { session } => self.change_and_prune(session, |s| s.will = None),
+            Record::Subscribe { session, filter, options, since } => {
+                self.last_version = self.last_version.max(since);
+                let list = &mut self.owner(session).subscriptions;
+                let subscription =
+                    StoredSubscription { filter: filter.as_str().into(), options, since };
+                if list.is_empty() {
+                    list.reserve_exact(1);
+                }
+                match list.binary_search_by(|other| (*other.filter).cmp(filter.as_str())) {
+                    Ok(at) => list[at] = subscription,
+                    Err(at) => list.insert(at, subscription),
+                }
+            }
+            Record::Unsubscribe { session, filter } => {
+                let list = &mut self.owner(session).subscriptions;
+                if let Ok(at) = list.binary_search_by(|other| (*other.filter).cmp(filter.as_str()))
+                {
+                    list.remove(at);
+                }
+            }
+            record => self.apply_to_flows(record),
+        }
+    }
+
+    fn apply_to_flows(&mut self, record: Record) {
+        match record {
+            Record::PushBack { owner, routed, slip } => {
+                self.note_routed(owner, slip.stored.filter(|_| routed));
+                push_back(&mut self.owner(owner).queue, &slip);
+            }
+            Record::PushFront { owner, slip } => {
+                let mut page = Page::default();
+                page.push(&slip);
+                self.owner(owner).queue.push_front(page);
+            }
+            Record::Pop { owner, message } => pop(&mut self.owner(owner).queue, message),
+            Record::Withdraw { session, group } => {
+                let queue = &mut self.owner(session).queue;
+                let stays = |slip: &Slip| slip.share().is_none_or(|share| share.group != group);
+                for page in mem::take(queue) {
+                    page.iter().filter(stays).for_each(|slip| push_back(queue, &slip));
+                }
+            }
+            Record::Flight { session, id, routed, slip } => {
+                self.note_routed(session, slip.stored.filter(|_| routed));
+                self.owner(session)
+                    .flights
+                    .push_back(StoredFlight { id, slip: Some(slip.into_owned()) });
+            }
+            Record::Received { session, id } => {
+                let flights = &mut self.owner(session).flights;
+                match position(flights, id) {
+                    Some(at) => flights[at].slip = None,
+                    None => flights.push_back(StoredFlight { id, slip: None }),
+                }
+            }
+            Record::Landed { session, id } => {
+                let flights = &mut self.owner(session).flights;
+                position(flights, id).and_then(|at| flights.remove(at));
+            }
+            Record::Accepted { session, id } => {
+                drop(self.owner(session).awaiting_release.insert(id))
+            }
+            Record::Released { session, id } => {
+                drop(self.owner(session).awaiting_release.remove(&id))
+            }
+            _ => {}
+        }
+    }
+
+    /// Drops what belongs to no session or group, and the retained messages that have expired.
+    pub fn finish(&mut self, wall_ms: u64) {
+        self.retained
+            .retain(|_, (_, deadline)| deadline.is_none_or(|deadline| deadline >= wall_ms));
+        self.owners.retain(|id, owner| {
+            let is_group = self.groups.contains_key(id);
+            if owner.expiry_s.is_none() && !is_group {
+                forget_durable_state(owner);
+            }
+            is_group || !is_gone(owner)
+        });
+    }
+
+    #[inline]
+    fn owner(&mut self, id: StoredId) -> &mut StoredSession {
+        self.last_counter = self.last_counter.max(id.counter());
+        self.owners.entry(id).or_default()
+    }
+
+    fn change_and_prune(&mut self, id: StoredId, change: impl FnOnce(&mut StoredSession)) {
+        let Some(session) = self.owners.get_mut(&id) else { return };
+        change(session);
+        // Subscriptions without a session are what a gap leaves; a later record may yet name it.
+        if is_gone(session) && session.subscriptions.is_empty() {
+            self.owners.remove(&id);
+        }
+    }
+
+    #[inline]
+    fn note_routed(&mut self, session: StoredId, message: Option<StoredId>) {
+        let Some(message) = message else { return };
+        if let Some(lane) = self.lanes.get_mut(&message.lane()) {
+            lane.routed_up_to.insert(session, message);
+        }
+    }
+}
+
+fn is_gone(session: &StoredSession) -> bool {
+    session.expiry_s.is_none() && session.presence.is_none() && session.will.is_none()
+}
+
+fn forget_durable_state(session: &mut StoredSession) {
+    let StoredSession { client_id, presence, disconnected_at_ms, will, .. } = mem::take(session);
+    *session =
+        StoredSession { client_id, presence, disconnected_at_ms, will, ..Default::default() };
+}
+
+fn push_back(queue: &mut VecDeque<Page>, slip: &Slip) {
+    if queue.back().is_none_or(Page::is_full) {
+        queue.push_back(Page::default());
+    }
+    queue.back_mut().into_iter().for_each(|page| page.push(slip));
+}
+
+/// `message` is at the front, unless a gap took the records that removed those before it.
+fn pop(queue: &mut VecDeque<Page>, message: StoredId) {
+    let position = queue.iter().flat_map(Page::iter).position(|slip| slip.stored == Some(message));
+    for _ in 0..position.map_or(0, |at| at + 1) {
+        queue.front_mut().and_then(Page::pop);
+        if queue.front().is_some_and(Page::is_empty) {
+            queue.pop_front();
+        }
+    }
+}
+
+fn position(flights: &VecDeque<StoredFlight>, id: crate::codec::PacketId) -> Option<usize> {
+    let guess = id.steps_from(flights.front()?.id);
+    let guessed = flights.get(guess).filter(|flight| flight.id == id).map(|_| guess);
+    guessed.or_else(|| flights.iter().position(|flight| flight.id == id))
+}

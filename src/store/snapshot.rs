@@ -1,0 +1,310 @@
+//! Reads the log into a state, fetches the bodies that it refers to, and writes both as a snapshot.
+
+use super::catalog::Index;
+use super::format::{self, FileName, Header};
+use super::layout::Layout;
+use super::read::{self, LogFile, TornTail, Visitor};
+use super::replay::State;
+use super::{Disk, StoreError};
+use crate::model::{FRAME_HEADER_BYTES, MessageRef, Page, Record, Slip, StoredId, StoredSession};
+use crate::topic::TopicFilter;
+use ahash::HashMap;
+use roaring::RoaringTreemap;
+use std::borrow::Cow;
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+const FRAME_BYTES: usize = 32 << 10;
+const WRITE_BYTES: usize = 1 << 20;
+/// Syncing as it goes keeps the log's own syncs from queueing behind one long one.
+const SYNC_BYTES: u64 = 16 << 20;
+
+/// What to do on the way through a log.
+#[derive(Clone, Copy, Default)]
+pub struct Manner<'a> {
+    /// Note damage and read on.
+    pub salvage: bool,
+    pub cancel: Option<&'a AtomicBool>,
+}
+
+/// A log that has been read once.
+#[derive(Default)]
+pub struct Survey<'a> {
+    pub state: State,
+    pub index: Index,
+    pub torn: Option<TornTail>,
+    pub damage: Vec<StoreError>,
+    manner: Manner<'a>,
+}
+
+impl Manner<'_> {
+    fn go_on(self) -> io::Result<()> {
+        let cancelled = self.cancel.is_some_and(|cancel| cancel.load(Relaxed));
+        if cancelled { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
+    }
+}
+
+impl Visitor for Survey<'_> {
+    #[inline]
+    fn record(&mut self, file: FileName, offset: u64, record: Record) -> Result<(), StoreError> {
+        if let Record::Message { id, .. } = record {
+            self.index.note(file, offset, id, id);
+        }
+        self.state.apply(record);
+        Ok(self.manner.go_on()?)
+    }
+
+    fn damage(&mut self, error: StoreError) -> Result<(), StoreError> {
+        if !self.manner.salvage {
+            return Err(error);
+        }
+        self.damage.push(error);
+        Ok(())
+    }
+}
+
+struct BodyFinder<'a, F> {
+    wanted: &'a RoaringTreemap,
+    found: F,
+    manner: Manner<'a>,
+}
+
+impl<F: FnMut(StoredId, MessageRef) -> io::Result<()>> Visitor for BodyFinder<'_, F> {
+    #[inline]
+    fn record(&mut self, _: FileName, _: u64, record: Record) -> Result<(), StoreError> {
+        match record {
+            Record::Message { id, body, .. } if self.wanted.contains(id.get()) => {
+                (self.found)(id, body)?
+            }
+            _ => {}
+        }
+        Ok(self.manner.go_on()?)
+    }
+
+    fn damage(&mut self, error: StoreError) -> Result<(), StoreError> {
+        if self.manner.salvage { Ok(()) } else { Err(error) }
+    }
+}
+
+impl<'a> Survey<'a> {
+    pub fn of(
+        disk: &dyn Disk,
+        layout: &Layout,
+        wall_ms: u64,
+        manner: Manner<'a>,
+    ) -> Result<Self, StoreError> {
+        let mut survey = Self { manner, ..Self::default() };
+        let (files, torn) = read::read_log(disk, layout, &mut survey)?;
+        survey.index.files = files.into_iter().map(|file| (file.name, file)).collect();
+        survey.torn = torn;
+        survey.state.finish(wall_ms);
+        Ok(survey)
+    }
+
+    /// The messages that the state refers to, with or without those that only queues do.
+    pub fn referenced(&self, queued: bool) -> RoaringTreemap {
+        let State { owners, retained, lanes, .. } = &self.state;
+        let mut ids: Vec<u64> = retained.values().map(|(id, _)| id.get()).collect();
+        ids.extend(lanes.values().flat_map(|lane| &lane.unsettled).map(|(_, u)| u.id.get()));
+        let flights = owners.values().flat_map(|owner| &owner.flights);
+        ids.extend(flights.filter_map(|flight| Some(flight.slip.as_ref()?.stored?.get())));
+        ids.sort_unstable();
+        let mut referenced = RoaringTreemap::from_iter(ids);
+        let pages = owners.values().flat_map(|owner| &owner.queue).take_while(|_| queued);
+        referenced.extend(pages.flat_map(Page::iter).filter_map(|slip| Some(slip.stored?.get())));
+        referenced
+    }
+
+    /// Shows `found` the wanted messages in the order logged. Files that have none are not read.
+    pub fn find_bodies(
+        &self,
+        disk: &dyn Disk,
+        wanted: &RoaringTreemap,
+        found: impl FnMut(StoredId, MessageRef) -> io::Result<()>,
+    ) -> Result<(), StoreError> {
+        let has_any = |&(_, first, last): &(_, StoredId, StoredId)| {
+            wanted.rank(last.get()) > wanted.rank(first.get() - 1)
+        };
+        let names: std::collections::BTreeSet<_> =
+            self.index.ranges().filter(has_any).map(|r| r.0).collect();
+        let mut finder = BodyFinder { wanted, found, manner: self.manner };
+        for file in self.index.files.values().filter(|file| names.contains(&file.name)) {
+            read::read_file(disk, *file, false, &mut finder)?;
+        }
+        Ok(())
+    }
+
+    /// Writes all that is live as snapshot `number`, and gives it that name once it is synced.
+    pub fn write_snapshot(
+        &self,
+        disk: &dyn Disk,
+        number: u64,
+    ) -> Result<(LogFile, Index), StoreError> {
+        let name = FileName::snapshot(number);
+        let mut draft = Draft::new(disk, name);
+        let written = self.fill(&mut draft).and_then(|()| Ok(draft.finish()?));
+        if written.is_err() {
+            let _ = disk.remove(&name.draft());
+        }
+        written
+    }
+
+    fn fill(&self, draft: &mut Draft) -> Result<(), StoreError> {
+        let state = &self.state;
+        let (counter, version) = (state.last_counter, state.last_version);
+        draft.put(Record::Ceiling { epoch: state.epoch_ceiling, counter, version })?;
+
+        let unsettled = state.lanes.values().flat_map(|lane| &lane.unsettled);
+        let unsettled: HashMap<_, _> =
+            unsettled.map(|(_, message)| (message.id, message)).collect();
+        let mut copied = RoaringTreemap::new();
+        self.find_bodies(draft.disk, &self.referenced(true), |id, body| {
+            copied.insert(id.get());
+            let is_it = |kept: &(StoredId, _)| kept.0 == id;
+            let retained =
+                body.retain && state.retained.get(body.topic.as_bytes()).is_some_and(is_it);
+            let unsettled = unsettled.get(&id);
+            draft.put(Record::Message {
+                id,
+                routing: unsettled.map(|u| u.routing),
+                retained,
+                body,
+            })?;
+            let mut served = unsettled.into_iter().flat_map(|u| &u.served);
+            served.try_for_each(|&group| draft.put(Record::Served { message: id, group }))
+        })?;
+
+        for lane in state.lanes.values().filter(|lane| !lane.unsettled.is_empty()) {
+            for (&session, &up_to) in &lane.routed_up_to {
+                draft.put(Record::Routed { session, up_to })?;
+            }
+        }
+        for (&id, filter) in &state.groups {
+            draft.put(Record::Group { id, filter: TopicFilter::trusted(filter) })?;
+        }
+        let has_body = |slip: &Slip| slip.stored.is_some_and(|id| copied.contains(id.get()));
+        for (&id, owner) in &state.owners {
+            self.manner.go_on()?;
+            put_terms(draft, id, owner)?;
+            put_flows(draft, id, owner, has_body)?;
+        }
+        Ok(())
+    }
+}
+
+fn put_terms(draft: &mut Draft, session: StoredId, stored: &StoredSession) -> io::Result<()> {
+    let client_id = stored.client_id.as_str();
+    if let Some(expiry_s) = stored.expiry_s {
+        let (owner, application) = (stored.owner.as_deref(), stored.application);
+        draft.put(Record::Session { id: session, client_id, expiry_s, owner, application })?;
+    }
+    if let Some(will) = &stored.will {
+        draft.put(Record::Will { session, client_id, will: Cow::Borrowed(will) })?;
+    }
+    draft.put(match &stored.presence {
+        Some(presence) => Record::Connected { session, presence: Cow::Borrowed(presence) },
+        None => Record::Disconnected { session, at_ms: stored.disconnected_at_ms },
+    })?;
+    stored.subscriptions.iter().try_for_each(|subscription| {
+        let (filter, options) = (TopicFilter::trusted(&subscription.filter), subscription.options);
+        draft.put(Record::Subscribe { session, filter, options, since: subscription.since })
+    })
+}
+
+fn put_flows(
+    draft: &mut Draft,
+    session: StoredId,
+    stored: &StoredSession,
+    has_body: impl Fn(&Slip) -> bool,
+) -> io::Result<()> {
+    for flight in &stored.flights {
+        let id = flight.id;
+        match &flight.slip {
+            None => draft.put(Record::Received { session, id })?,
+            Some(slip) if has_body(slip) => {
+                draft.put(Record::Flight {
+                    session,
+                    id,
+                    routed: false,
+                    slip: Cow::Borrowed(slip),
+                })?;
+            }
+            Some(_) => {}
+        }
+    }
+    for slip in stored.queue.iter().flat_map(Page::iter).filter(&has_body) {
+        draft.put(Record::PushBack { owner: session, routed: false, slip: Cow::Owned(slip) })?;
+    }
+    stored.awaiting_release.iter().try_for_each(|&id| draft.put(Record::Accepted { session, id }))
+}
+
+/// A snapshot being written.
+struct Draft<'a> {
+    disk: &'a dyn Disk,
+    /// Its length is what has been appended.
+    file: LogFile,
+    index: Index,
+    buffer: Vec<u8>,
+    /// Where in `buffer` the open frame starts.
+    frame_at: usize,
+}
+
+impl<'a> Draft<'a> {
+    fn new(disk: &'a dyn Disk, name: FileName) -> Self {
+        let header = Header::new(0);
+        let mut buffer = header.encode();
+        let frame_at = buffer.len();
+        buffer.extend([0; FRAME_HEADER_BYTES]);
+        let file = LogFile { name, bytes: 0, salt: header.salt };
+        Self { disk, file, index: Index::default(), buffer, frame_at }
+    }
+
+    fn put(&mut self, record: Record) -> io::Result<()> {
+        if self.buffer.len() - self.frame_at >= FRAME_BYTES {
+            self.next_frame()?;
+        }
+        if let Record::Message { id, .. } = record {
+            self.index.note(self.file.name, self.file.bytes + self.frame_at as u64, id, id);
+        }
+        record.encode(&mut self.buffer);
+        Ok(())
+    }
+
+    fn next_frame(&mut self) -> io::Result<()> {
+        self.seal();
+        if self.buffer.len() >= WRITE_BYTES {
+            self.append()?;
+        }
+        self.frame_at = self.buffer.len();
+        self.buffer.extend([0; FRAME_HEADER_BYTES]);
+        Ok(())
+    }
+
+    fn seal(&mut self) {
+        let offset = self.file.bytes + self.frame_at as u64;
+        format::seal(&mut self.buffer[self.frame_at..], self.file.salt, offset);
+    }
+
+    fn append(&mut self) -> io::Result<()> {
+        let (name, before) = (self.file.name.draft(), self.file.bytes);
+        self.disk.append(&name, &self.buffer)?;
+        self.file.bytes += self.buffer.len() as u64;
+        self.buffer.clear();
+        if before / SYNC_BYTES != self.file.bytes / SYNC_BYTES {
+            self.disk.sync(&name)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Ends it with a mark, by which a reader knows that it is whole.
+    fn finish(&mut self) -> io::Result<(LogFile, Index)> {
+        self.next_frame()?;
+        self.seal();
+        self.append()?;
+        let name = self.file.name;
+        self.disk.sync(&name.draft())?;
+        self.disk.rename(&name.draft(), &name.to_string())?;
+        Ok((self.file, std::mem::take(&mut self.index)))
+    }
+}

@@ -1,0 +1,158 @@
+//! What `batonmq store` does: check, repair and backup.
+
+use super::format::{FORMAT, FileName};
+use super::layout::Layout;
+use super::recover::create_segment;
+use super::snapshot::{Manner, Survey};
+use super::{Disk, Folder, StoreError, folder};
+use crate::model::{Page, wall_us};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+/// How often a backup starts over because a compaction took a file away.
+const BACKUP_ATTEMPTS: usize = 20;
+
+/// What a log holds, or what is left of it behind its damage.
+pub struct Report {
+    files: usize,
+    bytes: u64,
+    sessions: usize,
+    subscriptions: usize,
+    messages: usize,
+    groups: usize,
+    retained: usize,
+    wills: usize,
+    torn: Option<String>,
+    pub damage: Vec<String>,
+}
+
+impl Report {
+    fn of(survey: &Survey) -> Self {
+        let owners = || survey.state.owners.values();
+        let queued = owners().flat_map(|owner| &owner.queue).flat_map(Page::iter).count();
+        Self {
+            files: survey.index.files.len(),
+            bytes: survey.index.files.values().map(|file| file.bytes).sum(),
+            sessions: owners().filter(|owner| owner.expiry_s.is_some()).count(),
+            subscriptions: owners().map(|owner| owner.subscriptions.len()).sum(),
+            messages: queued + owners().map(|owner| owner.flights.len()).sum::<usize>(),
+            groups: survey.state.groups.len(),
+            retained: survey.state.retained.len(),
+            wills: owners().filter(|owner| owner.will.is_some()).count(),
+            torn: survey
+                .torn
+                .map(|t| format!("{} bytes of {} at offset {}", t.bytes, t.file, t.offset)),
+            damage: survey.damage.iter().map(StoreError::to_string).collect(),
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "format {FORMAT}, {} files, {} bytes", self.files, self.bytes)?;
+        writeln!(f, "persistent sessions  {}", self.sessions)?;
+        writeln!(f, "subscriptions        {}", self.subscriptions)?;
+        writeln!(f, "shared groups        {}", self.groups)?;
+        writeln!(f, "waiting messages     {}", self.messages)?;
+        writeln!(f, "retained messages    {}", self.retained)?;
+        writeln!(f, "wills                {}", self.wills)?;
+        if let Some(torn) = &self.torn {
+            writeln!(f, "torn tail: {torn}, never synced; the next start cuts it")?;
+        }
+        self.damage.iter().try_for_each(|damage| writeln!(f, "damage: {damage}"))
+    }
+}
+
+fn survey(disk: &dyn Disk) -> Result<(Layout, Survey<'static>), StoreError> {
+    let layout = Layout::of(disk.list()?);
+    if layout.files.is_empty() {
+        return Err(StoreError::Empty);
+    }
+    let survey =
+        Survey::of(disk, &layout, wall_us() / 1000, Manner { salvage: true, cancel: None })?;
+    Ok((layout, survey))
+}
+
+/// Reads all of a log, and changes nothing.
+pub fn check(path: &Path) -> Result<Report, StoreError> {
+    Ok(Report::of(&survey(&Folder::open(path)?)?.1))
+}
+
+/// If the log is damaged: copies it, to the folder returned, and replaces it with all that can be read.
+pub fn repair(path: &Path) -> Result<(Report, Option<PathBuf>), StoreError> {
+    let disk = Folder::open(path)?;
+    let (layout, found) = survey(&disk)?;
+    let report = Report::of(&found);
+    let (Some(&(last, last_bytes)), false) = (layout.files.last(), report.damage.is_empty()) else {
+        return Ok((report, None));
+    };
+    let kept = path.join(format!("before-repair-{}", wall_us() / 1000));
+    copy(open_all(path, &layout)?, &Folder::create(&kept)?, &kept)?;
+
+    let _ = disk.remove(&FileName::snapshot(last.number + 1).draft());
+    create_segment(&disk, last.number + 1, last_bytes)?;
+    found.write_snapshot(&disk, last.number + 1)?;
+    layout.files.iter().try_for_each(|(name, _)| disk.remove(&name.to_string()))?;
+    Ok((Report { damage: report.damage, ..Report::of(&survey(&disk)?.1) }, Some(kept)))
+}
+
+/// Copies the log of a broker that may be running into an empty or new folder. The copy has all that
+/// had been acknowledged when this was called.
+pub fn backup(path: &Path, to: &Path) -> Result<Report, StoreError> {
+    let files = open_current(path)?;
+    let target = Folder::create(to)?;
+    if !target.list()?.is_empty() {
+        return Err(io::Error::other(format!("{} is not empty", to.display())).into());
+    }
+    copy(files, &target, to)?;
+    let (_, mut copied) = survey(&target)?;
+    // A write that was under way.
+    if let Some(torn) = copied.torn.take() {
+        target.truncate(&torn.file.to_string(), torn.offset)?;
+        target.sync(&torn.file.to_string())?;
+    }
+    Ok(Report::of(&copied))
+}
+
+/// Files only grow, and stay readable while they are open. So a whole set of open files is a prefix
+/// of the log, whatever the broker does next.
+fn open_current(path: &Path) -> Result<Vec<(FileName, File)>, StoreError> {
+    let mut last_error = StoreError::Empty;
+    for _ in 0..BACKUP_ATTEMPTS {
+        let layout = Layout::of(folder::list(path)?);
+        match (open_all(path, &layout), layout.first_missing()) {
+            (Ok(files), None) if !files.is_empty() => return Ok(files),
+            (Err(error), _) => last_error = error.into(),
+            (_, Some(name)) => {
+                last_error = StoreError::Damaged {
+                    file: name.to_string(),
+                    offset: 0,
+                    what: "the file is missing",
+                };
+            }
+            _ => {}
+        }
+    }
+    Err(last_error)
+}
+
+fn open_all(path: &Path, layout: &Layout) -> io::Result<Vec<(FileName, File)>> {
+    layout
+        .files
+        .iter()
+        .map(|&(name, _)| Ok((name, File::open(path.join(name.to_string()))?)))
+        .collect()
+}
+
+/// The first file is named last, so a copy that was interrupted does not pass for a whole log.
+fn copy(files: Vec<(FileName, File)>, target: &Folder, to: &Path) -> io::Result<()> {
+    for (name, file) in files.iter().rev() {
+        target.append(&name.draft(), &[])?;
+        let mut draft = File::options().write(true).open(to.join(name.draft()))?;
+        io::copy(&mut io::Read::take(file, file.metadata()?.len()), &mut draft)?;
+        draft.sync_all()?;
+        target.rename(&name.draft(), &name.to_string())?;
+    }
+    Ok(())
+}

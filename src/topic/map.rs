@@ -1,0 +1,204 @@
+use super::{TopicFilter, TopicName, levels};
+use ahash::RandomState;
+use hashbrown::HashTable;
+use slab::Slab;
+use std::sync::Arc;
+
+const ROOT: u32 = 0;
+/// The root is nobody's child, so its number can stand for "no child".
+const NO_CHILD: u32 = ROOT;
+
+/// Values by filter pattern, searched by topic.
+///
+/// Most filters have no wildcard and sit in a hash table. The rest form a tree whose named edges
+/// all share a second table, so a node costs the same with one child or a million.
+pub struct FilterMap<V> {
+    hasher: RandomState,
+    exact: HashTable<(Arc<str>, V)>,
+    nodes: Slab<Node<V>>,
+    edges: HashTable<u32>,
+}
+
+struct Node<V> {
+    level: Box<[u8]>,
+    parent: u32,
+    plus: u32,
+    hash: u32,
+    named_children: u32,
+    value: Option<V>,
+}
+
+impl<V> Node<V> {
+    fn new(parent: u32, level: &[u8]) -> Self {
+        let (plus, hash) = (NO_CHILD, NO_CHILD);
+        Self { level: level.into(), parent, plus, hash, named_children: 0, value: None }
+    }
+
+    fn is_unused(&self) -> bool {
+        self.value.is_none() && (self.plus, self.hash, self.named_children) == (0, 0, 0)
+    }
+}
+
+impl<V> Default for FilterMap<V> {
+    fn default() -> Self {
+        let mut nodes = Slab::new();
+        nodes.insert(Node::new(ROOT, b""));
+        Self { hasher: RandomState::new(), exact: HashTable::new(), nodes, edges: HashTable::new() }
+    }
+}
+
+impl<V> FilterMap<V> {
+    /// Calls `found` once for each pattern that matches `topic`.
+    pub fn matches<'a>(&'a self, topic: TopicName, mut found: impl FnMut(&'a V)) {
+        if let Some(value) = self.exact_value(topic.as_bytes()) {
+            found(value);
+        }
+        self.descend(ROOT, Some(topic.as_bytes()), !topic.is_hidden(), &mut found);
+    }
+
+    fn descend<'a>(
+        &'a self,
+        at: u32,
+        rest: Option<&[u8]>,
+        wildcards: bool,
+        found: &mut impl FnMut(&'a V),
+    ) {
+        let node = &self.nodes[at as usize];
+        if wildcards && node.hash != NO_CHILD {
+            self.nodes[node.hash as usize].value.iter().for_each(&mut *found);
+        }
+        let Some(rest) = rest else { return node.value.iter().for_each(found) };
+        let (level, rest) = match rest.iter().position(|&byte| byte == b'/') {
+            Some(slash) => (&rest[..slash], Some(&rest[slash + 1..])),
+            None => (rest, None),
+        };
+        if wildcards && node.plus != NO_CHILD {
+            self.descend(node.plus, rest, true, found);
+        }
+        if let Some(child) = self.named_child(at, level) {
+            self.descend(child, rest, true, found);
+        }
+    }
+
+    pub fn get(&self, filter: TopicFilter) -> Option<&V> {
+        if !filter.has_wildcard() {
+            return self.exact_value(filter.pattern().as_bytes());
+        }
+        self.nodes[self.find(filter)? as usize].value.as_ref()
+    }
+
+    pub fn get_mut(&mut self, filter: TopicFilter) -> Option<&mut V> {
+        if !filter.has_wildcard() {
+            let hash = self.hasher.hash_one(filter.pattern().as_bytes());
+            let entry = self.exact.find_mut(hash, |(key, _)| &**key == filter.pattern())?;
+            return Some(&mut entry.1);
+        }
+        let at = self.find(filter)?;
+        self.nodes[at as usize].value.as_mut()
+    }
+
+    /// The value for a filter's pattern, made if there is none. The map shares `text` if it can.
+    pub fn entry(&mut self, text: &Arc<str>) -> &mut V
+    where
+        V: Default,
+    {
+        let filter = TopicFilter::trusted(text);
+        let pattern = filter.pattern();
+        if !filter.has_wildcard() {
+            let hash = |key: &str| self.hasher.hash_one(key.as_bytes());
+            let entry = self.exact.entry(hash(pattern), |e| &*e.0 == pattern, |e| hash(&e.0));
+            let key = || if filter.group().is_some() { pattern.into() } else { text.clone() };
+            return &mut entry.or_insert_with(|| (key(), V::default())).into_mut().1;
+        }
+        let at = levels(pattern.as_bytes()).fold(ROOT, |parent, level| {
+            self.child(parent, level).unwrap_or_else(|| self.add_child(parent, level))
+        });
+        self.nodes[at as usize].value.get_or_insert_default()
+    }
+
+    pub fn remove(&mut self, filter: TopicFilter) {
+        if !filter.has_wildcard() {
+            let hash = self.hasher.hash_one(filter.pattern().as_bytes());
+            if let Ok(entry) = self.exact.find_entry(hash, |(key, _)| &**key == filter.pattern()) {
+                entry.remove();
+            }
+            return;
+        }
+        let Some(mut at) = self.find(filter) else { return };
+        self.nodes[at as usize].value = None;
+        while at != ROOT && self.nodes[at as usize].is_unused() {
+            at = self.remove_leaf(at);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.exact.is_empty() && self.nodes.len() == 1
+    }
+
+    fn exact_value(&self, pattern: &[u8]) -> Option<&V> {
+        let entry = self.exact.find(self.hasher.hash_one(pattern), |e| e.0.as_bytes() == pattern);
+        entry.map(|(_, value)| value)
+    }
+
+    fn find(&self, filter: TopicFilter) -> Option<u32> {
+        filter.levels().try_fold(ROOT, |parent, level| self.child(parent, level))
+    }
+
+    fn child(&self, parent: u32, level: &[u8]) -> Option<u32> {
+        let child = match level {
+            b"+" => self.nodes[parent as usize].plus,
+            b"#" => self.nodes[parent as usize].hash,
+            _ => return self.named_child(parent, level),
+        };
+        (child != NO_CHILD).then_some(child)
+    }
+
+    fn named_child(&self, parent: u32, level: &[u8]) -> Option<u32> {
+        if self.nodes[parent as usize].named_children == 0 {
+            return None;
+        }
+        let is_it = |&child: &u32| {
+            let node = &self.nodes[child as usize];
+            node.parent == parent && &*node.level == level
+        };
+        self.edges.find(self.hasher.hash_one((parent, level)), is_it).copied()
+    }
+
+    fn add_child(&mut self, parent: u32, level: &[u8]) -> u32 {
+        let is_wildcard = matches!(level, b"+" | b"#");
+        let child = self.nodes.insert(Node::new(parent, if is_wildcard { b"" } else { level }));
+        let child = child as u32;
+        let node = &mut self.nodes[parent as usize];
+        match level {
+            b"+" => node.plus = child,
+            b"#" => node.hash = child,
+            _ => {
+                node.named_children += 1;
+                let hash = |&child: &u32| {
+                    let node = &self.nodes[child as usize];
+                    self.hasher.hash_one((node.parent, &*node.level))
+                };
+                self.edges.insert_unique(hash(&child), child, hash);
+            }
+        }
+        child
+    }
+
+    /// Returns the leaf's parent.
+    fn remove_leaf(&mut self, leaf: u32) -> u32 {
+        let node = self.nodes.remove(leaf as usize);
+        let parent = &mut self.nodes[node.parent as usize];
+        if parent.plus == leaf {
+            parent.plus = NO_CHILD;
+        } else if parent.hash == leaf {
+            parent.hash = NO_CHILD;
+        } else {
+            parent.named_children -= 1;
+            let hash = self.hasher.hash_one((node.parent, &*node.level));
+            if let Ok(edge) = self.edges.find_entry(hash, |&child| child == leaf) {
+                edge.remove();
+            }
+        }
+        node.parent
+    }
+}

@@ -1,0 +1,77 @@
+use super::{TopicError, check_length, levels};
+use std::fmt;
+
+/// A topic that can be published to. It is held as bytes so that a message read back from a queue
+/// or a batch is not validated again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct TopicName<'a>(&'a [u8]);
+
+impl<'a> TopicName<'a> {
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Result<Self, TopicError> {
+        check_length(bytes)?;
+        if !is_plain(bytes) {
+            // [MQTT-1.5.4-1] [MQTT-4.7.3-2]
+            if bytes.contains(&0) || str::from_utf8(bytes).is_err() {
+                return Err(TopicError::NotText);
+            }
+            if bytes.contains(&b'+') || bytes.contains(&b'#') {
+                return Err(TopicError::Wildcard); // [MQTT-3.3.2-2]
+            }
+        }
+        Ok(Self(bytes))
+    }
+
+    /// For bytes that came out of a `TopicName`.
+    #[inline]
+    pub fn trusted(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+
+    #[inline]
+    pub fn as_bytes(self) -> &'a [u8] {
+        self.0
+    }
+
+    pub fn levels(self) -> impl Iterator<Item = &'a [u8]> {
+        levels(self.0)
+    }
+
+    #[inline]
+    pub fn is_deeper_than(self, limit: usize) -> bool {
+        self.0.len() >= limit && self.levels().count() > limit
+    }
+
+    /// Whether a filter that starts with a wildcard passes this topic over.
+    pub fn is_hidden(self) -> bool {
+        self.0.starts_with(b"$") // [MQTT-4.7.2-1]
+    }
+
+    /// Whether this topic is in the tree that only the broker publishes to.
+    #[inline]
+    pub fn is_system(self) -> bool {
+        self.0.starts_with(b"$SYS") && matches!(self.0.get(4), None | Some(b'/'))
+    }
+}
+
+/// Whether every byte is ASCII above `+`, which settles nearly all topics eight bytes at a time.
+#[inline]
+fn is_plain(bytes: &[u8]) -> bool {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    let Some(last) = bytes.last_chunk::<8>() else {
+        return bytes.iter().all(|byte| (b','..=0x7f).contains(byte));
+    };
+    let suspects = |chunk: &[u8; 8]| {
+        let word = u64::from_ne_bytes(*chunk);
+        word | word.wrapping_sub(ONES * u64::from(b','))
+    };
+    let chunks = bytes.as_chunks::<8>().0;
+    chunks.iter().fold(suspects(last), |seen, chunk| seen | suspects(chunk)) & (ONES * 0x80) == 0
+}
+
+/// Quoted and escaped, so that it is safe in a log line.
+impl fmt::Debug for TopicName<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        String::from_utf8_lossy(self.0).fmt(f)
+    }
+}
