@@ -55,9 +55,18 @@ impl Shard {
             let Some(slot) = self.connections.slot(key) else { continue };
             let connection = &mut self.connections[slot];
             connection.dirty = false;
-            if let Some(handle) = connection.outbox {
-                return Some((key, &self.outboxes[handle].ready));
+            let Some(handle) = connection.outbox else { continue };
+            let outbox = &mut self.outboxes[handle];
+            if outbox.is_holding() {
+                let was_full = !outbox.has_room();
+                outbox.release(self.ledger.journal.synced());
+                if let Some(session) =
+                    connection.session().filter(|_| was_full && outbox.has_room())
+                {
+                    self.mark_hungry(session);
+                }
             }
+            return Some((key, &self.outboxes[handle].ready));
         }
     }
 
@@ -108,17 +117,13 @@ impl Shard {
         }
     }
 
-    /// Releases what waited for `ticket`.
+    /// What waited for `ticket` is released by the next write.
     pub(super) fn handle_synced(&mut self, ticket: Ticket) {
         self.ledger.journal.set_synced(ticket);
         for key in mem::take(&mut self.transmit.holding) {
-            let Some(slot) = self.connections.slot(key) else { continue };
-            self.connections[slot].holding = false;
-            let outbox = self.outbox_of(slot);
-            let was_full = !outbox.has_room();
-            outbox.release(ticket);
-            if let Some(session) = self.connections[slot].session().filter(|_| was_full) {
-                self.mark_hungry(session);
+            if let Some(slot) = self.connections.slot(key) {
+                self.connections[slot].holding = false;
+                self.outbox_of(slot);
             }
         }
     }
