@@ -1,5 +1,16 @@
 //! Who may connect, and what they may then do.
 
+pub mod acl;
+pub mod api;
+pub mod credentials;
+pub mod http;
+pub mod jwt;
+mod limits;
+pub mod password;
+pub mod scram;
+
+pub use limits::{ClientLimits, OverRate};
+
 use crate::codec::Connect;
 use crate::model::EndReason;
 use std::net::IpAddr;

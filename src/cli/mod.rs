@@ -1,6 +1,9 @@
 //! The `batonmq` command.
 
+mod acl;
+mod credentials;
 mod logger;
+mod passwd;
 mod serve;
 mod store;
 

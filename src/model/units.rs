@@ -64,10 +64,14 @@ impl Visitor<'_> for SizeVisitor {
         usize::try_from(bytes).map(Size).map_err(|_| E::custom("a size cannot be negative"))
     }
 
+    fn visit_u64<E: Error>(self, bytes: u64) -> Result<Size, E> {
+        self.visit_i64(bytes.try_into().map_err(|_| E::custom("that size is too large"))?)
+    }
+
     fn visit_str<E: Error>(self, text: &str) -> Result<Size, E> {
         let size = text.parse::<bytesize::ByteSize>();
         let size = size.map_err(|_| E::custom(format!("{text:?} is no size such as \"16MiB\"")))?;
-        self.visit_i64(size.0.try_into().map_err(|_| E::custom("that size is too large"))?)
+        self.visit_u64(size.0)
     }
 }
 

@@ -3,7 +3,7 @@ use serde::Deserialize;
 use wildmatch::WildMatch;
 
 /// Which limits a session's queue has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Class {
