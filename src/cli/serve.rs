@@ -33,6 +33,7 @@ pub fn run(mut config: Config, flags: Flags) -> Result<(), Error> {
     for address in broker.addresses() {
         log::info!("listening on mqtt://{address}");
     }
+    log::info!("ready");
     for signal in &mut signals {
         match signal {
             SIGTERM | SIGINT => break,
