@@ -106,7 +106,7 @@ mod tests {
             later.share(message.clone(), 4);
             later.bytes.extend(b"cde");
             output.append(later);
-            let mut sent = Vec::new();
+            let mut sent = Vec::<u8>::new();
             while !output.is_empty() {
                 let rest: Vec<u8> = output.slices().flat_map(|slice| slice.to_vec()).collect();
                 let count = step.min(rest.len());
