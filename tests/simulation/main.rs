@@ -1,0 +1,76 @@
+//! Drives the real shards and the real log through seeded interleavings, and checks what clients see.
+//!
+//! `SEED=n` replays one run; `SEEDS=n` makes that many runs of each kind.
+
+mod actor;
+mod disk;
+mod model;
+mod node;
+mod status;
+#[path = "../support/wire.rs"]
+mod wire;
+mod world;
+
+use node::Sabotage;
+use std::ops::Range;
+use std::panic;
+use world::{Crashes, Plan, run};
+
+fn seeds(usual: u64) -> Range<u64> {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    number("SEED").map_or(0..number("SEEDS").unwrap_or(usual), |seed| seed..seed + 1)
+}
+
+fn check(plan: Plan) -> world::Tally {
+    panic::catch_unwind(|| run(plan))
+        .unwrap_or_else(|_| panic!("replay with SEED={}: {plan:?}", plan.seed))
+}
+
+#[test]
+fn invariants_hold_in_memory() {
+    let runs = seeds(40).map(|seed| check(Plan { stored: false, ..Plan::new(seed) }));
+    let tally: world::Tally = runs.sum();
+    assert!(tally.takeovers > 0 && tally.deliveries > 0, "{tally:?}");
+}
+
+#[test]
+fn invariants_hold_with_a_log() {
+    let tally: world::Tally = seeds(40).map(|seed| check(Plan::new(seed))).sum();
+    assert!(tally.compactions > 0 && tally.loads > 0, "{tally:?}");
+}
+
+#[test]
+fn invariants_hold_through_power_losses_and_full_disks() {
+    let runs = seeds(60).map(|seed| check(Plan { crashes: Crashes::Random, ..Plan::new(seed) }));
+    let tally: world::Tally = runs.sum();
+    assert!(tally.crashes > 0, "{tally:?}");
+}
+
+#[test]
+fn power_can_fail_at_every_disk_operation() {
+    for seed in seeds(1) {
+        let plan = Plan { steps: 3000, ..Plan::new(seed) };
+        let whole = check(plan);
+        assert!(whole.compactions > 0, "{whole:?}");
+        for operation in 0..whole.disk_operations {
+            assert!(check(Plan { crashes: Crashes::At(operation), ..plan }).crashes > 0);
+        }
+    }
+}
+
+/// The checks have to be able to fail: each of these breaks a rule that the driver must keep.
+#[test]
+fn planted_bugs_are_caught() {
+    for (sabotage, crashes) in [
+        (Sabotage::ReorderMail, Crashes::Never),
+        (Sabotage::SkipLastRead, Crashes::Never),
+        (Sabotage::AcknowledgeBeforeSync, Crashes::Random),
+    ] {
+        let plans =
+            (0..60).map(|seed| Plan { sabotage: Some(sabotage), crashes, ..Plan::new(seed) });
+        let mut failures = plans.filter_map(|plan| panic::catch_unwind(|| run(plan)).err());
+        let by_the_model = failures
+            .any(|why| why.downcast_ref::<String>().is_some_and(|why| why.contains("violation")));
+        assert!(by_the_model, "{sabotage:?} went unnoticed");
+    }
+}

@@ -1,0 +1,339 @@
+//! One run of a broker: what the reactors and the store's threads do, one small step at a time.
+
+use crate::disk::LossyDisk;
+use crate::world::Plan;
+use batonmq::internals::*;
+use fastrand::Rng;
+use std::collections::{BTreeMap, VecDeque};
+use std::io::ErrorKind;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sabotage {
+    ReorderMail,
+    SkipLastRead,
+    AcknowledgeBeforeSync,
+}
+
+/// A TCP connection.
+#[derive(Default)]
+pub struct Pipe {
+    pub to_broker: Vec<u8>,
+    pub to_client: Vec<u8>,
+    /// How the client ended it.
+    pub client_end: Option<EndReason>,
+    pub broker_closed: bool,
+    pub sent_disconnect: bool,
+    /// Its DISCONNECT had arrived when a rival took over.
+    pub left_before_takeover: bool,
+    /// Its place among all CONNECTs, as they were read.
+    pub read_as: Option<usize>,
+    pub login_refused: bool,
+    place: Option<(usize, ConnectionKey)>,
+    end_was_read: bool,
+    is_full: bool,
+}
+
+enum Letter {
+    Mail(Mail),
+    Arrival(Box<Candidate>, usize),
+}
+
+pub struct Node {
+    pub commons: Arc<Commons>,
+    pub compactions: u64,
+    pub loads_done: u64,
+    shards: Vec<Shard>,
+    mailboxes: Vec<VecDeque<Letter>>,
+    sockets: BTreeMap<(usize, ConnectionKey), usize>,
+    logins: Vec<(usize, ConnectionKey)>,
+    loads: Vec<(usize, LoadFor, Vec<StoredId>)>,
+    writer: Option<Writer>,
+    compaction: Option<Compaction>,
+    sabotage: Option<Sabotage>,
+    now: Now,
+}
+
+impl Node {
+    /// `None` if the power fails during recovery.
+    pub fn start(
+        plan: Plan,
+        config: &batonmq::Config,
+        disk: &Arc<LossyDisk>,
+        now: Now,
+        rng: &mut Rng,
+    ) -> Option<Self> {
+        let (settings, store) = settings(config);
+        let (recovered, mut writer) =
+            match plan.stored.then(|| recover(disk.clone(), &store, now.wall_ms())) {
+                None => (Recovered::default(), None),
+                Some(Ok((recovered, writer))) => (recovered, Some(writer)),
+                Some(Err(_)) if disk.state().is_dead => return None,
+                Some(Err(error)) => panic!("violation: recovery failed: {error}"),
+            };
+        let key = ahash::RandomState::with_seeds(rng.u64(..), 2, 3, 4);
+        let commons = Arc::new(Commons::new(settings, rng.usize(1..=4), key));
+        let shards = boot(&commons, writer.as_ref().map(|writer| &writer.intake), recovered, now);
+        if let Some(writer) = &mut writer {
+            writer.write().and_then(|_| writer.sync()).ok()?;
+        }
+        Some(Self {
+            commons,
+            compactions: 0,
+            loads_done: 0,
+            mailboxes: shards.iter().map(|_| VecDeque::new()).collect(),
+            shards,
+            sockets: BTreeMap::new(),
+            logins: Vec::new(),
+            loads: Vec::new(),
+            writer,
+            compaction: None,
+            sabotage: plan.sabotage,
+            now,
+        })
+    }
+
+    pub fn accept(&mut self, pipes: &mut Vec<Pipe>, rng: &mut Rng) -> usize {
+        let shard = rng.usize(..self.shards.len());
+        let peer = Peer { address: Ipv4Addr::LOCALHOST.into(), port: 1, listener_port: 1883 };
+        let place = (shard, self.shards[shard].accept(peer));
+        self.sockets.insert(place, pipes.len());
+        pipes.push(Pipe { place: Some(place), ..Pipe::default() });
+        pipes.len() - 1
+    }
+
+    /// One thing that one of the broker's threads might do next.
+    pub fn step(&mut self, pipes: &mut [Pipe], now: Now, rng: &mut Rng) {
+        self.now = now;
+        let shard = rng.usize(..self.shards.len());
+        match rng.u8(..100) {
+            0..35 => {
+                let socket = self.sockets.values().nth(rng.usize(..self.sockets.len().max(1)));
+                if let Some(&pipe) = socket {
+                    let most = if rng.bool() { rng.usize(1..40) } else { usize::MAX };
+                    self.read(pipes, pipe, most, false);
+                }
+            }
+            35..50 => self.open_letter(shard, pipes, rng),
+            50..57 => self.begin_turn(shard),
+            57..65 => self.end_turn(shard, pipes),
+            65..82 => {
+                self.end_turn(shard, pipes);
+                self.write(shard, pipes, || {
+                    if rng.u8(..8) == 0 { rng.usize(..50) } else { usize::MAX }
+                });
+            }
+            82..88 if !self.logins.is_empty() => {
+                self.finish_login(rng.usize(..self.logins.len()), pipes, rng.u8(..12) == 0)
+            }
+            88..91 => self.write_log(),
+            91..95 => self.sync_log(),
+            95..98 => self.load(),
+            98 if rng.u8(..2) == 0 => self.compact(),
+            _ => {}
+        }
+    }
+
+    /// Does all that is waiting, without letting time pass. Returns whether there was anything.
+    pub fn catch_up(&mut self, pipes: &mut [Pipe], now: Now, rng: &mut Rng) -> bool {
+        self.now = now;
+        let unread =
+            |&pipe: &usize| !pipes[pipe].to_broker.is_empty() || pipes[pipe].client_end.is_some();
+        let mut busy = self.sockets.values().any(unread) || !self.logins.is_empty();
+        while !self.logins.is_empty() {
+            self.finish_login(0, pipes, false);
+        }
+        for pipe in self.sockets.values().copied().collect::<Vec<_>>() {
+            self.read(pipes, pipe, usize::MAX, false);
+        }
+        for shard in 0..self.shards.len() {
+            self.begin_turn(shard);
+            while !self.mailboxes[shard].is_empty() {
+                self.open_letter(shard, pipes, rng);
+            }
+            self.end_turn(shard, pipes);
+            self.write(shard, pipes, || usize::MAX);
+            busy |= self.shards[shard].next_turn_ms().is_some_and(|at| at <= now.ms);
+        }
+        self.write_log();
+        self.sync_log();
+        self.load();
+        busy || !self.loads.is_empty()
+            || !self.logins.is_empty()
+            || self.mailboxes.iter().any(|m| !m.is_empty())
+    }
+
+    fn begin_turn(&mut self, shard: usize) {
+        self.shards[shard].begin_turn(self.now);
+        self.shards[shard].handle_due();
+    }
+
+    fn read(&mut self, pipes: &mut [Pipe], number: usize, most: usize, paused_too: bool) {
+        let reads = pipes.iter().filter(|pipe| pipe.read_as.is_some()).count();
+        let pipe = &mut pipes[number];
+        let Some((shard, key)) = pipe.place else { return };
+        let shard = &mut self.shards[shard];
+        if std::mem::take(&mut pipe.is_full) {
+            shard.handle_writable(key);
+        }
+        if pipe.client_end.is_some() {
+            shard.handle_hang_up(key);
+        }
+        if !(paused_too || shard.wants_input(key)) {
+            return;
+        }
+        let bytes: Vec<u8> = pipe.to_broker.drain(..most.min(pipe.to_broker.len())).collect();
+        match pipe.client_end {
+            _ if !bytes.is_empty() => shard.handle_bytes(key, &bytes),
+            Some(reason) if !std::mem::replace(&mut pipe.end_was_read, true) => {
+                shard.handle_closed(key, reason)
+            }
+            _ => {}
+        }
+        if shard.login_request(key).is_some() {
+            pipe.read_as.get_or_insert(reads);
+        }
+    }
+
+    fn open_letter(&mut self, shard: usize, pipes: &mut [Pipe], rng: &mut Rng) {
+        let mailbox = &mut self.mailboxes[shard];
+        let swaps = self.sabotage == Some(Sabotage::ReorderMail) && mailbox.len() > 1 && rng.bool();
+        match mailbox.remove(swaps.into()) {
+            Some(Letter::Mail(mail)) => self.shards[shard].handle_mail(mail),
+            Some(Letter::Arrival(candidate, pipe)) => {
+                let place = (shard, self.shards[shard].adopt(candidate));
+                self.sockets.insert(place, pipe);
+                pipes[pipe].place = Some(place);
+            }
+            None => {}
+        }
+    }
+
+    fn finish_login(&mut self, at: usize, pipes: &mut [Pipe], refuse: bool) {
+        let (shard, key) = self.logins.remove(at);
+        let Some((connect, peer)) = self.shards[shard].login_request(key) else { return };
+        let verdict = if refuse {
+            Err(EndReason::NotAuthorized("by chance"))
+        } else {
+            login(&connect, peer.address)
+        };
+        pipes[self.sockets[&(shard, key)]].login_refused = refuse;
+        self.shards[shard].handle_login(key, verdict);
+    }
+
+    fn end_turn(&mut self, shard: usize, pipes: &mut [Pipe]) {
+        self.apply_effects(shard, pipes);
+        loop {
+            self.shards[shard].end_turn();
+            if !self.apply_effects(shard, pipes) {
+                return;
+            }
+        }
+    }
+
+    /// Returns whether it installed a connection.
+    fn apply_effects(&mut self, shard: usize, pipes: &mut [Pipe]) -> bool {
+        let mut installed = false;
+        while let Some(effect) = self.shards[shard].poll_effect() {
+            match effect {
+                Effect::Login(key) => self.logins.push((shard, key)),
+                Effect::Move(key, to, candidate) => {
+                    let pipe = self.sockets.remove(&(shard, key)).unwrap();
+                    pipes[pipe].place = None;
+                    self.mailboxes[usize::from(to)].push_back(Letter::Arrival(candidate, pipe));
+                }
+                Effect::Claim(key) => {
+                    if let Some(old) = self.shards[shard].incumbent(key) {
+                        let pipe = self.sockets[&(shard, old)];
+                        pipes[pipe].left_before_takeover = pipes[pipe].sent_disconnect;
+                        if self.sabotage != Some(Sabotage::SkipLastRead) {
+                            self.read(pipes, pipe, usize::MAX, true);
+                        }
+                    }
+                    self.shards[shard].install(key);
+                    installed = true;
+                }
+                Effect::Read(_) => {}
+                Effect::Linger(key) => pipes[self.sockets[&(shard, key)]].broker_closed = true,
+                Effect::Close(key) => {
+                    let pipe = &mut pipes[self.sockets.remove(&(shard, key)).unwrap()];
+                    (pipe.broker_closed, pipe.place) = (true, None);
+                }
+                Effect::Send(to, mail) => {
+                    self.mailboxes[usize::from(to)].push_back(Letter::Mail(mail))
+                }
+                Effect::Load(target, ids) => self.loads.push((shard, target, ids)),
+            }
+        }
+        installed
+    }
+
+    fn write(&mut self, shard: usize, pipes: &mut [Pipe], mut room: impl FnMut() -> usize) {
+        while let Some((key, output)) = self.shards[shard].poll_transmit() {
+            let pipe = &mut pipes[self.sockets[&(shard, key)]];
+            let bytes = output.slices().map(|slice| slice.to_vec()).collect::<Vec<_>>().concat();
+            let count = if pipe.is_full { 0 } else { bytes.len().min(room()) };
+            pipe.is_full |= count < bytes.len();
+            pipe.to_client.extend(&bytes[..count]);
+            self.shards[shard].handle_written(key, count);
+        }
+        self.apply_effects(shard, pipes);
+    }
+
+    fn write_log(&mut self) {
+        let Some(writer) = &mut self.writer else { return };
+        let written = writer.write();
+        writer
+            .intake
+            .set_stalled(written.is_err_and(|error| error.kind() == ErrorKind::StorageFull));
+        if self.sabotage == Some(Sabotage::AcknowledgeBeforeSync) {
+            self.give_tickets();
+        }
+    }
+
+    fn sync_log(&mut self) {
+        if self.writer.as_mut().is_some_and(|writer| writer.sync().is_ok()) {
+            self.give_tickets();
+            self.writer.iter_mut().for_each(Writer::mark);
+        }
+    }
+
+    fn give_tickets(&mut self) {
+        for (shard, ticket) in self.writer.iter_mut().flat_map(Writer::take_tickets) {
+            self.mailboxes[usize::from(shard)].push_back(Letter::Mail(Mail::Synced(ticket)));
+        }
+    }
+
+    fn load(&mut self) {
+        let Some(writer) = &self.writer else { return };
+        for (shard, target, ids) in std::mem::take(&mut self.loads) {
+            match load(&*writer.disk, &writer.catalog, &ids).unwrap() {
+                Some(bodies) => {
+                    self.loads_done += 1;
+                    self.mailboxes[shard].push_back(Letter::Mail(Mail::Loaded(target, bodies)));
+                }
+                None => self.loads.push((shard, target, ids)),
+            }
+        }
+    }
+
+    /// The cut and the compaction are two steps, with any others between.
+    fn compact(&mut self) {
+        let Some(writer) = &mut self.writer else { return };
+        let Some(compaction) = self.compaction.take() else {
+            return self.compaction = writer.cut().ok();
+        };
+        match compaction.run(
+            &*writer.disk,
+            &writer.catalog,
+            self.now.wall_ms(),
+            &AtomicBool::new(false),
+        ) {
+            Ok(()) => self.compactions += 1,
+            Err(StoreError::Io(_)) => {}
+            Err(error) => panic!("violation: compaction failed: {error}"),
+        }
+    }
+}

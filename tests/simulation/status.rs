@@ -1,0 +1,107 @@
+//! What an observer may see of connections that share a client id. A connection is known by the
+//! number of its pipe, which it gives as its user name.
+
+use crate::node::Pipe;
+use crate::wire::Publish;
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Default)]
+pub struct Status {
+    pub takeovers: u64,
+    has_delay: BTreeSet<usize>,
+    /// QoS 1 may come twice.
+    seen: BTreeSet<(String, usize)>,
+    ids: BTreeMap<String, History>,
+}
+
+#[derive(Debug, Default)]
+struct History {
+    online: bool,
+    /// The last connection, its epoch, and its CONNECT's place among all.
+    last: Option<(usize, u64, usize)>,
+    status: Option<String>,
+}
+
+impl Status {
+    pub fn note_connect(&mut self, pipe: usize, has_delay: bool) {
+        self.has_delay.extend(has_delay.then_some(pipe));
+    }
+
+    pub fn observe(&mut self, publish: &Publish, pipes: &[Pipe]) {
+        let levels: Vec<_> = publish.topic.split('/').collect();
+        let event = if levels[0] == "$SYS" { publish.json() } else { serde_json::Value::Null };
+        let (id, word, pipe) = match levels[..] {
+            ["status", id] => {
+                publish.text().split_once(' ').map(|(word, pipe)| (id, word, pipe)).unwrap()
+            }
+            [.., id, word] if id.starts_with("rival") => {
+                (id, word, event["username"].as_str().unwrap())
+            }
+            _ => return,
+        };
+        let pipe: usize = pipe.parse().unwrap();
+        if !self.seen.insert((word.into(), pipe)) {
+            return;
+        }
+        let history = self.ids.entry(id.into()).or_default();
+        let is_last = history.last.is_some_and(|(last, ..)| last == pipe);
+        let in_order = match word {
+            "connected" => {
+                let (epoch, read_as) =
+                    (event["epoch"].as_u64().unwrap(), pipes[pipe].read_as.unwrap());
+                let is_later = history.last.is_none_or(|(_, e, r)| e < epoch && r < read_as);
+                assert!(
+                    !pipes[pipe].login_refused,
+                    "violation: refused connection {pipe} was announced"
+                );
+                is_later && !history.online && {
+                    (history.online, history.last) = (true, Some((pipe, epoch, read_as)));
+                    true
+                }
+            }
+            "disconnected" => {
+                let reason = event["reason"].as_str().unwrap();
+                let taken_over = ["takenover", "discarded"].contains(&reason);
+                self.takeovers += u64::from(taken_over);
+                let missed = taken_over && pipes[pipe].left_before_takeover;
+                assert!(
+                    !missed,
+                    "violation: the DISCONNECT of {pipe} was not handled before the takeover"
+                );
+                let had_will = self.seen.contains(&("will".into(), pipe));
+                // A crash can fall between a DISCONNECT's two effects.
+                let said_bye = reason == "broker_crashed" && pipes[pipe].sent_disconnect;
+                let excused = said_bye || (self.has_delay.contains(&pipe) && reason != "discarded");
+                let right = if reason == "normal" { !had_will } else { had_will || excused };
+                assert!(
+                    right,
+                    "violation: connection {pipe} ended as {reason}, and its will is wrong"
+                );
+                let same_epoch = history.last.map(|(_, epoch, _)| epoch) == event["epoch"].as_u64();
+                is_last && same_epoch && std::mem::take(&mut history.online)
+            }
+            _ => {
+                history.status = Some(publish.text().into());
+                is_last && (history.online || (word == "will" && self.has_delay.contains(&pipe)))
+            }
+        };
+        assert!(in_order, "violation: {id} got \"{word} {pipe}\" in state {history:?}");
+    }
+
+    /// A retained status, read when all rivals have gone.
+    pub fn audit(&self, publish: &Publish) {
+        let live =
+            self.ids.get(&publish.topic["status/".len()..]).and_then(|h| h.status.as_deref());
+        assert!(
+            live == Some(publish.text()),
+            "violation: {live:?} was seen last, but {publish:?} is retained"
+        );
+    }
+
+    pub fn check_at_rest(&self) {
+        for (id, history) in &self.ids {
+            let shows_on = history.status.as_ref().is_some_and(|status| status.starts_with("on"));
+            assert!(!history.online && !shows_on, "violation: {id} stays online: {history:?}");
+        }
+    }
+}

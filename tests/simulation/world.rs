@@ -1,0 +1,276 @@
+//! One run: a broker, its disk and its clients, shaken by one seed and then brought to rest.
+
+use crate::actor::{Actor, Role, Stage};
+use crate::disk::LossyDisk;
+use crate::model::Model;
+use crate::node::{Node, Pipe, Sabotage};
+use batonmq::internals::{EndReason, Now};
+use batonmq::{Config, DropReason};
+use fastrand::Rng;
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    pub seed: u64,
+    pub steps: usize,
+    pub stored: bool,
+    pub crashes: Crashes,
+    pub sabotage: Option<Sabotage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Crashes {
+    Never,
+    /// Also within recovery, and with spells of a full disk.
+    Random,
+    /// In this disk operation, and perhaps again within recovery.
+    At(u64),
+}
+
+/// How much happened, so that a test can tell that it tested something.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub takeovers: u64,
+    pub deliveries: u64,
+    pub crashes: u64,
+    pub compactions: u64,
+    pub loads: u64,
+    /// Until the shaking stopped.
+    pub disk_operations: u64,
+}
+
+impl Plan {
+    pub fn new(seed: u64) -> Self {
+        Self { seed, steps: 12_000, stored: true, crashes: Crashes::Never, sabotage: None }
+    }
+}
+
+impl std::iter::Sum for Tally {
+    fn sum<I: Iterator<Item = Self>>(runs: I) -> Self {
+        let add = |a: Self, b: Self| Self {
+            takeovers: a.takeovers + b.takeovers,
+            deliveries: a.deliveries + b.deliveries,
+            crashes: a.crashes + b.crashes,
+            compactions: a.compactions + b.compactions,
+            loads: a.loads + b.loads,
+            disk_operations: a.disk_operations + b.disk_operations,
+        };
+        let sum = runs.fold(Self::default(), add);
+        println!("{sum:?}");
+        sum
+    }
+}
+
+struct World {
+    plan: Plan,
+    rng: Rng,
+    now: Now,
+    config: Config,
+    disk: Arc<LossyDisk>,
+    node: Node,
+    pipes: Vec<Pipe>,
+    actors: Vec<Actor>,
+    model: Model,
+    tally: Tally,
+}
+
+pub fn run(plan: Plan) -> Tally {
+    let mut world = World::new(plan);
+    // The observer must not miss anything, so it is there first.
+    world.add(Role::Observer, "observer", 1);
+    world.come_to_rest();
+    let cast = [
+        (Role::Publisher, "publisher", 3),
+        (Role::Subscriber, "subscriber", 2),
+        (Role::Member, "member", 3),
+        (Role::Keeper, "keeper", 2),
+        (Role::Latecomer, "latecomer", 2),
+        (Role::Rival, "rival", 2),
+        (Role::Rival, "rival", 2),
+        (Role::Rival, "rival", 1),
+    ];
+    cast.into_iter().for_each(|(role, name, count)| world.add(role, name, count));
+    (0..plan.steps).for_each(|_| world.shake());
+    world.finish()
+}
+
+impl World {
+    fn new(plan: Plan) -> Self {
+        let mut rng = Rng::with_seed(plan.seed);
+        // Small enough that every window fills and every kind of pause happens.
+        let config = format!(
+            "mqtt.inflight = {}\nlimits.mailbox_bytes = 4096\nstore = {{ segment_bytes = 16384, buffer_bytes = 8192 }}",
+            rng.u8(1..12)
+        );
+        let (config, disk) = (Config::from_toml(&config).unwrap(), Arc::<LossyDisk>::default());
+        let now = Now { ms: 1, wall_us: 1_800_000_000_000_000 };
+        let mut tally = Tally::default();
+        if let Crashes::At(operation) = plan.crashes {
+            disk.state().fails_at = Some(operation);
+        }
+        let node = start(plan, &config, &disk, now, &mut rng, &mut tally);
+        let mut model = Model::default();
+        model.members_churn = rng.bool();
+        Self {
+            plan,
+            rng,
+            now,
+            config,
+            disk,
+            node,
+            pipes: Vec::new(),
+            actors: Vec::new(),
+            model,
+            tally,
+        }
+    }
+
+    fn add(&mut self, role: Role, name: &str, count: usize) {
+        for number in 0..count {
+            let id = if role == Role::Auditor { name.into() } else { format!("{name}{number}") };
+            self.actors.push(Actor::new(role, id, &mut self.rng));
+        }
+    }
+
+    fn with_actor<T>(&mut self, at: usize, act: impl FnOnce(&mut Actor, &mut Stage) -> T) -> T {
+        let Self { node, pipes, model, rng, actors, .. } = self;
+        act(&mut actors[at], &mut Stage { node, pipes, model, rng })
+    }
+
+    fn shake(&mut self) {
+        let actor = self.rng.usize(..self.actors.len());
+        let faulty = self.plan.crashes == Crashes::Random;
+        match self.rng.u32(..10_000) {
+            0..900 => self.with_actor(actor, Actor::act),
+            900..3400 => _ = self.with_actor(actor, Actor::react),
+            3400..3600 => self.pass_time(25),
+            3600..3602 if faulty => self.crash(),
+            3602..3605 if faulty => {
+                let mut disk = self.disk.state();
+                disk.fails_at = Some(disk.operations + self.rng.u64(..12));
+            }
+            3605..3625 if faulty => self.disk.state().is_full = self.rng.u8(..6) == 0,
+            _ => self.node.step(&mut self.pipes, self.now, &mut self.rng),
+        }
+        self.crash_if_dead();
+    }
+
+    fn pass_time(&mut self, ms: u64) {
+        self.now = Now { ms: self.now.ms + ms, wall_us: self.now.wall_us + ms * 1000 };
+    }
+
+    fn crash_if_dead(&mut self) {
+        if self.disk.state().is_dead {
+            self.crash();
+        }
+    }
+
+    fn crash(&mut self) {
+        self.check_drops();
+        self.model.has_crashed = true;
+        self.model.members_churn = true;
+        // What is on the wire may still arrive.
+        for pipe in &mut self.pipes {
+            pipe.broker_closed = true;
+        }
+        for at in 0..self.actors.len() {
+            self.with_actor(at, Actor::react);
+        }
+        self.tally.compactions += self.node.compactions;
+        self.tally.loads += self.node.loads_done;
+        // The clock may come back wrong.
+        self.now.wall_us -= self.rng.u64(..2_000_000);
+        self.disk.state().is_dead = true;
+        self.node =
+            start(self.plan, &self.config, &self.disk, self.now, &mut self.rng, &mut self.tally);
+    }
+
+    /// Connects everyone but the rivals, and runs until nothing is under way.
+    fn come_to_rest(&mut self) {
+        for _ in 0..5000 {
+            let mut busy = self.node.catch_up(&mut self.pipes, self.now, &mut self.rng);
+            busy |= self.disk.state().is_dead;
+            self.crash_if_dead();
+            for at in 0..self.actors.len() {
+                busy |= self.with_actor(at, Actor::react);
+                if self.actors[at].pipe.is_none() {
+                    self.with_actor(at, Actor::connect);
+                }
+            }
+            if !busy && self.actors.iter().all(Actor::is_at_rest) {
+                return;
+            }
+        }
+        let stuck: Vec<_> = self.actors.iter().filter(|a| !a.is_at_rest()).map(|a| &a.id).collect();
+        panic!("violation: the broker does not come to rest; waiting: {stuck:?}");
+    }
+
+    fn finish(mut self) -> Tally {
+        self.tally.disk_operations = self.disk.state().operations;
+        {
+            let mut disk = self.disk.state();
+            (disk.fails_at, disk.is_full) = (None, false);
+        }
+        self.actors.retain(|actor| actor.role != Role::Rival);
+        self.come_to_rest();
+        // Keep-alives, will delays and session expiries of the rivals that went silent.
+        for _ in 0..4 {
+            self.pass_time(4000);
+            self.come_to_rest();
+        }
+        self.add(Role::Auditor, "auditor", 1);
+        self.come_to_rest();
+        self.model.check_at_rest(&["latecomer0", "latecomer1"]);
+        self.check_drops();
+        let stats = self.node.commons.stats();
+        assert_eq!(
+            (stats.queued_bytes, stats.connections),
+            (0, self.actors.len() as u64),
+            "violation"
+        );
+
+        self.pipes.iter_mut().for_each(|pipe| pipe.client_end = Some(EndReason::Closed));
+        self.actors.clear();
+        self.come_to_rest();
+        assert_eq!(self.node.commons.stats().connections, 0, "violation");
+        Tally {
+            takeovers: self.model.status.takeovers,
+            deliveries: self.model.deliveries,
+            compactions: self.tally.compactions + self.node.compactions,
+            loads: self.tally.loads + self.node.loads_done,
+            ..self.tally
+        }
+    }
+
+    fn check_drops(&self) {
+        let mut drops = self.node.commons.stats().drops;
+        drops.retain(|reason, _| ![DropReason::Offline, DropReason::SessionEnded].contains(reason));
+        // A full disk may refuse a message, which is then not acknowledged either.
+        let refused = self.node.commons.stats().ends.get("store_unavailable").copied().unwrap_or(0);
+        drops.retain(|&reason, &mut count| reason != DropReason::StoreFailed || count > refused);
+        assert!(drops.is_empty(), "violation: messages were dropped: {drops:?}");
+    }
+}
+
+/// Starts a broker, again and again if the power fails meanwhile.
+fn start(
+    plan: Plan,
+    config: &Config,
+    disk: &Arc<LossyDisk>,
+    now: Now,
+    rng: &mut Rng,
+    tally: &mut Tally,
+) -> Node {
+    loop {
+        if disk.state().is_dead {
+            tally.crashes += 1;
+            let power_lost = rng.u8(..4) > 0;
+            disk.restart(rng, power_lost);
+            let mut disk = disk.state();
+            disk.fails_at = (rng.u8(..3) == 0).then(|| disk.operations + rng.u64(..8));
+        }
+        if let Some(node) = Node::start(plan, config, disk, now, rng) {
+            return node;
+        }
+    }
+}
