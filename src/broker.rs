@@ -6,6 +6,7 @@ use crate::model::{Recovered, SHARDS_MAX, ShardId, Stats, spawn_vital};
 use crate::reactor::{self, Address, Clock, Letter, Mailbox, Parts, Reactor};
 use crate::shard::{self, Commons, Mail};
 use crate::store::{self, Disk, Folder, Service, Storage, StoreError, Trigger, Writer};
+use crate::transport::ListenUrl;
 use mio::Poll;
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
@@ -147,8 +148,9 @@ impl Broker {
     }
 
     /// Stops accepting, sends clients what they are owed, closes them, and syncs the log.
-    pub fn shutdown(mut self) -> Result<(), Error> {
-        self.stop()
+    /// Returns the final counts.
+    pub fn shutdown(mut self) -> Result<Stats, Error> {
+        self.stop().map(|()| self.stats())
     }
 
     fn stop(&mut self) -> Result<(), Error> {
@@ -171,19 +173,22 @@ impl Drop for Broker {
 fn listen(config: &Config) -> Result<(Vec<SocketAddr>, Vec<Vec<TcpListener>>), Error> {
     let mut addresses = Vec::new();
     let mut by_shard: Vec<Vec<_>> = (0..config.threads).map(|_| Vec::new()).collect();
+    let failed = |url: &ListenUrl, source| Error::Listen { url: url.to_string(), source };
+    let mut wanted = Vec::new();
     for ListenerSettings { url } in &config.listeners {
-        let failed = |source| Error::Listen { url: url.to_string(), source };
-        for address in url.resolve().map_err(failed)? {
-            if !address.ip().is_loopback() && !config.allow_anonymous {
-                return Err(Error::Config(format!(
-                    "{url} is not on loopback and no authenticator is set, so anyone could connect; \
-                     pass --allow-anonymous if that is meant"
-                )));
-            }
-            let sockets = reactor::bind(address, config.threads).map_err(failed)?;
-            addresses.push(sockets[0].local_addr().map_err(failed)?);
-            by_shard.iter_mut().zip(sockets).for_each(|(list, socket)| list.push(socket));
+        let resolved = url.resolve().map_err(|error| failed(url, error))?;
+        if !config.allow_anonymous && !resolved.iter().all(|address| address.ip().is_loopback()) {
+            return Err(Error::Config(format!(
+                "{url} is not on loopback and no authenticator is set, so anyone could connect; \
+                 pass --allow-anonymous if that is meant"
+            )));
         }
+        wanted.extend(resolved.into_iter().map(|address| (url, address)));
+    }
+    for (url, address) in wanted {
+        let sockets = reactor::bind(address, config.threads).map_err(|error| failed(url, error))?;
+        addresses.push(sockets[0].local_addr()?);
+        by_shard.iter_mut().zip(sockets).for_each(|(list, socket)| list.push(socket));
     }
     Ok((addresses, by_shard))
 }

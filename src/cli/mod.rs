@@ -4,8 +4,10 @@ mod logger;
 mod serve;
 mod store;
 
+use crate::model::{abort_soon, is_vital};
 use crate::{Config, Error};
 use clap::{Args, Parser, Subcommand};
+use std::panic;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -49,6 +51,13 @@ impl Common {
 pub fn main() -> ExitCode {
     let Arguments { common, serve, command } = Arguments::parse();
     let logger = logger::install();
+    let report_panic = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        if is_vital() {
+            abort_soon();
+        }
+        report_panic(info);
+    }));
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         log::warn!("the limit on open files could not be raised: {error}");
     }

@@ -42,8 +42,7 @@ pub fn run(mut config: Config, flags: Flags) -> Result<(), Error> {
         }
     }
     log::info!("shutting down");
-    let stats = broker.stats();
-    broker.shutdown()?;
+    let stats = broker.shutdown()?;
     let drops: Vec<_> = stats
         .drops
         .iter()

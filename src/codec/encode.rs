@@ -162,6 +162,9 @@ impl Encoder {
 
     /// A CONNACK that refuses, if the version has one for this code.
     pub fn refusal(self, out: &mut Vec<u8>, code: ReasonCode, why: &str) {
+        // CONNACK has no code for a shutdown. [MQTT-3.2.2-8]
+        let shutdown = code == ReasonCode::SERVER_SHUTTING_DOWN;
+        let code = if shutdown { ReasonCode::SERVER_UNAVAILABLE } else { code };
         if self.version == Version::V5 {
             self.explained(out, 0x20, &[0, code.0], Some(why), &[]);
         } else if let Some(code) = code.connect_return_code() {

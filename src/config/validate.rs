@@ -55,6 +55,9 @@ impl Config {
         if mqtt.keep_alive_max.is_some_and(|most| most > Span::seconds(u16::MAX.into())) {
             return Err("mqtt.keep_alive_max must be at most 65535s".into());
         }
+        if self.listeners.is_empty() {
+            return Err("the list of listeners is empty; add a [[listener]] or leave it out".into());
+        }
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.@:".contains(c);
         if !(1..=255).contains(&self.node.len()) || !self.node.chars().all(is_plain) {
             return Err(format!(

@@ -26,7 +26,7 @@ pub use record::{Record, Routing};
 pub use slip::{Extras, Page, Share, Slip};
 pub use stored::{Recovered, StoredFlight, StoredGroup, StoredSession, StoredSubscription};
 pub use stored::{Unsettled, Will};
-pub use threads::spawn_vital;
+pub use threads::{abort_soon, is_vital, spawn_vital};
 pub use time::{Now, wall_us};
 pub use units::{Size, Span};
 

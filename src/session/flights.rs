@@ -14,11 +14,12 @@ pub struct Flight {
     pub kept: Option<(Slip, Message)>,
 }
 
+/// PUBACK, PUBREC or PUBCOMP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Awaiting {
-    PubAck,
-    PubRec,
-    PubComp,
+    Ack,
+    Rec,
+    Comp,
 }
 
 /// A session's flights in the order sent. [MQTT-4.6.0-1]
@@ -96,7 +97,7 @@ impl Flights {
     pub fn release(&mut self, at: usize, now_ms: u64) {
         let flight = &mut self.list[at];
         self.kept_bytes -= flight.bytes();
-        (flight.awaiting, flight.kept, flight.sent_at_ms) = (Awaiting::PubComp, None, now_ms);
+        (flight.awaiting, flight.kept, flight.sent_at_ms) = (Awaiting::Comp, None, now_ms);
     }
 
     #[inline]
@@ -177,7 +178,7 @@ mod tests {
 
     fn launch(flights: &mut Flights, last: &mut PacketId) -> PacketId {
         let id = flights.next_id(last);
-        flights.push(Flight { id, awaiting: Awaiting::PubAck, sent_at_ms: 0, kept: None });
+        flights.push(Flight { id, awaiting: Awaiting::Ack, sent_at_ms: 0, kept: None });
         id
     }
 

@@ -96,16 +96,16 @@ impl Shard {
             return Ok(None);
         };
         match (kind, flights.awaiting(at)) {
-            (AckKind::PubRec, Awaiting::PubRec | Awaiting::PubComp) if !code.is_error() => {
+            (AckKind::PubRec, Awaiting::Rec | Awaiting::Comp) if !code.is_error() => {
                 flights.release(at, self.now.ms);
                 if durable {
                     journal.record(Record::Received { session: stored, id });
                 }
                 self.send_ack(client, AckKind::PubRel, id, ReasonCode::SUCCESS, durable);
             }
-            (AckKind::PubAck, Awaiting::PubAck)
-            | (AckKind::PubRec, Awaiting::PubRec) // [MQTT-4.4.0-2]
-            | (AckKind::PubComp, Awaiting::PubComp) => {
+            (AckKind::PubAck, Awaiting::Ack)
+            | (AckKind::PubRec, Awaiting::Rec) // [MQTT-4.4.0-2]
+            | (AckKind::PubComp, Awaiting::Comp) => {
                 flights.remove(at);
                 if durable {
                     journal.record(Record::Landed { session: stored, id });

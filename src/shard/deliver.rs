@@ -194,8 +194,7 @@ impl Shard {
             }
             (slip, out.shared())
         });
-        let awaiting =
-            if terms.qos == QoS::AtLeastOnce { Awaiting::PubAck } else { Awaiting::PubRec };
+        let awaiting = if terms.qos == QoS::AtLeastOnce { Awaiting::Ack } else { Awaiting::Rec };
         self.flows[flows].flights.push(Flight { id, awaiting, sent_at_ms: self.now.ms, kept });
         id
     }

@@ -86,7 +86,7 @@ impl Shard {
         };
         let is_busy = |flows| {
             let super::Flows { queue, flights, .. } = &self.flows[flows];
-            !queue.is_empty() || flights.iter().any(|flight| flight.awaiting == Awaiting::PubRec)
+            !queue.is_empty() || flights.iter().any(|flight| flight.awaiting == Awaiting::Rec)
         };
         connection.outbox.is_some() || (!session.is_durable() && session.flows.is_some_and(is_busy))
     }

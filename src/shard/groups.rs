@@ -253,7 +253,7 @@ impl Shard {
         };
         let group_of = |flight: &Flight| {
             let share = flight.kept.as_ref()?.0.share()?;
-            (ending && flight.awaiting == Awaiting::PubAck).then_some(share.group)
+            (ending && flight.awaiting == Awaiting::Ack).then_some(share.group)
         };
         let mut ids = BTreeSet::from_iter(self.flows[flows].queue.groups());
         ids.extend(self.flows[flows].flights.iter().filter_map(group_of));

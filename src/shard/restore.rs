@@ -171,7 +171,7 @@ impl Shard {
     ) {
         let StoredFlight { id, slip } = flight;
         let (awaiting, kept) = match slip {
-            None => (Awaiting::PubComp, None),
+            None => (Awaiting::Comp, None),
             Some(slip) => {
                 let Some(body) = slip.stored.and_then(|stored| bodies.get(&stored)) else {
                     let session = self.sessions[session].id;
@@ -180,7 +180,7 @@ impl Shard {
                 };
                 let exactly_once = slip.qos == QoS::ExactlyOnce;
                 (
-                    if exactly_once { Awaiting::PubRec } else { Awaiting::PubAck },
+                    if exactly_once { Awaiting::Rec } else { Awaiting::Ack },
                     Some((slip, body.clone())),
                 )
             }

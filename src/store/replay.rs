@@ -162,10 +162,10 @@ impl State {
                 position(flights, id).and_then(|at| flights.remove(at));
             }
             Record::Accepted { session, id } => {
-                drop(self.owner(session).awaiting_release.insert(id))
+                self.owner(session).awaiting_release.insert(id);
             }
             Record::Released { session, id } => {
-                drop(self.owner(session).awaiting_release.remove(&id))
+                self.owner(session).awaiting_release.remove(&id);
             }
             _ => {}
         }

@@ -131,6 +131,7 @@ impl<V> FilterMap<V> {
         }
     }
 
+    #[cfg(feature = "internals")]
     pub fn is_empty(&self) -> bool {
         self.exact.is_empty() && self.nodes.len() == 1
     }
