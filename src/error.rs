@@ -1,8 +1,9 @@
+use crate::InvalidTopic;
 use crate::store::StoreError;
 use std::io;
 use std::path::PathBuf;
 
-/// Why a broker did not start, or did not stop cleanly.
+/// Why a broker did not do what it was asked to.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -17,8 +18,17 @@ pub enum Error {
     #[error("data folder {}: {source}{}", path.display(), store_advice(source))]
     #[non_exhaustive]
     Store { path: PathBuf, source: StoreError },
+    /// A topic or a filter is not valid.
+    #[error(transparent)]
+    Topic(#[from] InvalidTopic),
+    /// The broker did not take a message or a subscription, with this MQTT 5 reason code.
+    #[error("the broker refused it with reason code {0:#04x}")]
+    Refused(u8),
+    /// The broker has shut down.
+    #[error("the broker has shut down")]
+    Stopped,
     /// The system refused a thread or a descriptor.
-    #[error("cannot start: {0}")]
+    #[error("{0}")]
     System(#[from] io::Error),
 }
 

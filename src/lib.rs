@@ -38,12 +38,21 @@ mod store;
 
 mod reactor;
 
+mod client;
+
 mod broker;
 mod cli;
 mod config;
 mod error;
 
+pub use access::api::{Authenticator, Authorizer, Certificate, Denial, Exchange, Grant, Identity};
+pub use access::api::{Login, Permissions, Step, Verdict};
+pub use access::hooks::{Action, Connection, Ending, Interceptor, InvalidTopic, Message, Observer};
+pub use access::{ClientLimits, OverRate};
 pub use broker::{Broker, Builder};
+pub use client::Subscription;
+pub use codec::{QoS, Version};
+pub use session::Class;
 pub use config::Config;
 pub use error::Error;
 pub use model::{DropReason, Stats};

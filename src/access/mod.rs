@@ -1,34 +1,28 @@
-//! Who may connect, and what they may then do.
+//! Who may connect, what they may then do, and the hooks that watch or change it.
 
 pub mod acl;
+mod addresses;
 pub mod api;
+mod attempt;
+mod certificate;
 pub mod credentials;
+mod gate;
+pub mod hooks;
 pub mod http;
 pub mod jwt;
 mod limits;
+mod observers;
 pub mod password;
+mod pool;
 pub mod scram;
+mod settings;
+mod webhook;
 
+pub use addresses::{AddressSeat, Addresses};
+pub use attempt::{Admission, Attempt, Outcome};
+pub use gate::Gate;
 pub use limits::{ClientLimits, OverRate};
-
-use crate::codec::Connect;
-use crate::model::EndReason;
-use std::net::IpAddr;
-
-/// What a login yields.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Grant {
-    /// Whether the client may read the broker's own events.
-    pub reads_system: bool,
-}
-
-/// Decides on a CONNECT, and on its will.
-pub fn login(connect: &Connect, address: IpAddr) -> Result<Grant, EndReason> {
-    if connect.auth_method.is_some() {
-        return Err(EndReason::BadAuthMethod); // [MQTT-4.12.0-1]
-    }
-    if connect.will.is_some_and(|will| will.topic.is_system()) {
-        return Err(EndReason::NotAuthorized("its will is for a $SYS topic"));
-    }
-    Ok(Grant { reads_system: address.is_loopback() })
-}
+pub use observers::{Event, ObserverThreads, Observers};
+pub use pool::Pool;
+pub use settings::{AclSettings, AuthSettings, HookSettings, LinkSettings, Mode, SessionOwner};
+pub use webhook::{Webhook, WebhookSettings};

@@ -41,6 +41,14 @@ enum Command {
     /// Check, repair or back up a data folder
     #[command(subcommand)]
     Store(store::Command),
+    /// Add, change or delete a user in a password file
+    Passwd(passwd::Arguments),
+    /// Manage the credentials that are stored in the data folder
+    #[command(subcommand)]
+    Credentials(credentials::Command),
+    /// Find out what an ACL file decides
+    #[command(subcommand)]
+    Acl(acl::Command),
 }
 
 impl Common {
@@ -67,6 +75,12 @@ pub fn main() -> ExitCode {
     let result = common.config().and_then(|config| match command {
         None => serve::run(config, serve).map(|()| ExitCode::SUCCESS),
         Some(Command::Store(command)) => store::run(&config, command),
+        Some(Command::Passwd(arguments)) => passwd::run(arguments).map_err(Error::Config),
+        Some(Command::Credentials(command)) => credentials::run(&config.data_dir, command).map_err(Error::Config),
+        Some(Command::Acl(command)) => {
+            let configured = config.acl.file.as_deref().map(|file| (file, config.acl.dialect));
+            acl::run(configured, command).map_err(Error::Config)
+        }
     });
     logger.finish();
     result.unwrap_or_else(|error| {

@@ -24,6 +24,8 @@ pub struct ConnAck<'a> {
     pub assigned_client_id: Option<&'a str>,
     pub server_keep_alive_s: Option<u16>,
     pub session_expiry_s: Option<u32>,
+    /// The method and the last data of an enhanced authentication.
+    pub auth: Option<(&'a str, &'a [u8])>,
 }
 
 /// A PUBLISH to a subscriber, up to its payload.
@@ -157,7 +159,16 @@ impl Encoder {
         if let Some(id) = connack.assigned_client_id {
             put_field(&mut properties, ASSIGNED_CLIENT_ID, id.as_bytes());
         }
+        if let Some((method, data)) = connack.auth {
+            put_auth(&mut properties, method, data); // [MQTT-4.12.0-5]
+        }
         put_packet(out, 0x20, &[present, 0], &properties, &[]);
+    }
+
+    pub fn auth(self, out: &mut Vec<u8>, code: ReasonCode, method: &str, data: &[u8]) {
+        let mut properties = Vec::new();
+        put_auth(&mut properties, method, data);
+        put_packet(out, 0xf0, &[code.0], &properties, &[]);
     }
 
     /// A CONNACK that refuses, if the version has one for this code.
@@ -231,6 +242,13 @@ fn put_publish_properties(out: &mut Vec<u8>, publish: &OutPublish, length: usize
     for id in publish.subscription_ids {
         out.push(SUBSCRIPTION_ID);
         put_varint(out, id.get().into());
+    }
+}
+
+fn put_auth(properties: &mut Vec<u8>, method: &str, data: &[u8]) {
+    put_field(properties, AUTH_METHOD, method.as_bytes());
+    if !data.is_empty() {
+        put_field(properties, AUTH_DATA, &data[..data.len().min(u16::MAX.into())]);
     }
 }
 

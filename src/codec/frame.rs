@@ -4,8 +4,8 @@ use super::reader::peek_varint;
 /// One whole packet, not yet decoded.
 #[derive(Clone, Copy, Debug)]
 pub struct Frame<'a> {
-    pub(super) first: u8,
-    pub(super) body: &'a [u8],
+    pub first: u8,
+    pub body: &'a [u8],
     /// With the fixed header.
     pub size: usize,
 }

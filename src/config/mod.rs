@@ -6,7 +6,9 @@ use crate::Error;
 use crate::session::QueueSettings;
 use crate::shard::{self, LimitSettings, MqttSettings, ShutdownSettings};
 use crate::store::{Storage, StoreSettings, SyncMode};
-use crate::transport::ListenUrl;
+use crate::access::{AclSettings, AuthSettings, ClientLimits, HookSettings, WebhookSettings};
+use crate::transport::{ListenUrl, TlsSettings};
+use std::num::{NonZeroU32, NonZeroUsize};
 use serde::Deserialize;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -26,6 +28,12 @@ pub struct Config {
     pub(crate) sync: SyncMode,
     #[serde(rename = "listener")]
     pub(crate) listeners: Vec<ListenerSettings>,
+    pub(crate) tls: TlsSettings,
+    pub(crate) auth: AuthSettings,
+    pub(crate) acl: AclSettings,
+    pub(crate) hooks: HookSettings,
+    #[serde(rename = "webhook")]
+    pub(crate) webhooks: Vec<WebhookSettings>,
     pub(crate) mqtt: MqttSettings,
     pub(crate) limits: LimitSettings,
     pub(crate) queue: QueueSettings,
@@ -38,12 +46,42 @@ pub struct Config {
 #[serde(deny_unknown_fields)]
 pub(crate) struct ListenerSettings {
     pub url: ListenUrl,
+    #[serde(default)]
+    pub proxy_protocol: bool,
+    pub origins: Option<Vec<String>>,
+    #[serde(default)]
+    pub refuse_takeover: bool,
+    pub connections_per_second: Option<NonZeroU32>,
+    pub connections_per_address: Option<NonZeroUsize>,
+    #[serde(default)]
+    pub limits: ClientLimits,
+    /// Each of these three replaces the broker's.
+    pub allow_anonymous: Option<bool>,
+    pub tls: Option<TlsSettings>,
+    pub auth: Option<AuthSettings>,
+}
+
+impl From<ListenUrl> for ListenerSettings {
+    fn from(url: ListenUrl) -> Self {
+        Self {
+            url,
+            proxy_protocol: false,
+            origins: None,
+            refuse_takeover: false,
+            connections_per_second: None,
+            connections_per_address: None,
+            limits: ClientLimits::default(),
+            allow_anonymous: None,
+            tls: None,
+            auth: None,
+        }
+    }
 }
 
 impl Default for Config {
     fn default() -> Self {
         let shard::Settings { node, mqtt, limits, queue, shutdown } = shard::Settings::default();
-        let url = "mqtt://127.0.0.1:1883".parse().expect("the default listener is valid");
+        let url: ListenUrl = "mqtt://127.0.0.1:1883".parse().expect("the default listener is valid");
         Self {
             node,
             threads: 0,
@@ -52,7 +90,12 @@ impl Default for Config {
             data_dir: "batonmq-data".into(),
             storage: Storage::default(),
             sync: SyncMode::default(),
-            listeners: vec![ListenerSettings { url }],
+            listeners: vec![url.into()],
+            tls: TlsSettings::default(),
+            auth: AuthSettings::default(),
+            acl: AclSettings::default(),
+            hooks: HookSettings::default(),
+            webhooks: Vec::new(),
             mqtt,
             limits,
             queue,
@@ -66,7 +109,7 @@ impl Config {
     /// Reads settings from TOML text. An unknown key is an error.
     pub fn from_toml(text: &str) -> Result<Self, Error> {
         let config: Self =
-            toml::from_str(text).map_err(|error| Error::Config(error.to_string()))?;
+            toml::from_str(text).map_err(|error| Error::Config(explain(&error, text)))?;
         config.validate().map_err(Error::Config)?;
         Ok(config)
     }
@@ -84,4 +127,14 @@ impl Config {
         let Self { node, mqtt, limits, queue, shutdown, .. } = self.clone();
         shard::Settings { node, mqtt, limits, queue, shutdown }
     }
+}
+
+/// Says where, and does not quote the line as the parser would: it may hold a secret.
+fn explain(error: &toml::de::Error, text: &str) -> String {
+    let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
+        return error.message().into();
+    };
+    let line = before.rsplit('\n').next().unwrap_or_default();
+    let key = line.split_once('=').map_or(String::new(), |(key, _)| format!(" ({})", key.trim()));
+    format!("line {}{key}: {}", before.matches('\n').count() + 1, error.message())
 }

@@ -1,4 +1,4 @@
-use super::Config;
+use super::{Config, ListenerSettings};
 use crate::model::{SHARDS_MAX, Span};
 use std::ops::RangeInclusive;
 
@@ -9,7 +9,9 @@ impl Config {
     /// The rules that a value's type does not state.
     pub(crate) fn validate(&self) -> Result<(), String> {
         let Self { mqtt, limits, queue, store, .. } = self;
-        let numbers: [(&str, usize, RangeInclusive<u64>); 15] = [
+        let numbers: [(&str, usize, RangeInclusive<u64>); 17] = [
+            ("hooks.workers", self.hooks.workers, 1..=4096),
+            ("hooks.queue", self.hooks.queue, 1..=u64::MAX),
             ("threads", self.threads, 0..=SHARDS_MAX as u64),
             ("limits.packet_bytes", limits.packet_bytes.0, 32..=MQTT_PACKET_BYTES_MAX),
             ("limits.connect_bytes", limits.connect_bytes.0, 32..=MQTT_PACKET_BYTES_MAX),
@@ -40,7 +42,10 @@ impl Config {
                 ));
             }
         }
-        let spans: [(&str, Option<Span>, u64); 5] = [
+        let auth_timeouts = self.listeners.iter().filter_map(|l| Some(l.auth.as_ref()?.timeout));
+        let spans: [(&str, Option<Span>, u64); 7] = [
+            ("hooks.intercept_timeout", Some(self.hooks.intercept_timeout), 1),
+            ("auth.timeout", auth_timeouts.chain([self.auth.timeout]).min(), 1),
             ("mqtt.connect_timeout", Some(mqtt.connect_timeout), 1),
             ("mqtt.keep_alive_max", mqtt.keep_alive_max, 1000),
             ("mqtt.resend_after", mqtt.resend_after, 10),
@@ -57,6 +62,14 @@ impl Config {
         }
         if self.listeners.is_empty() {
             return Err("the list of listeners is empty; add a [[listener]] or leave it out".into());
+        }
+        for ListenerSettings { url, origins, tls, .. } in &self.listeners {
+            if tls.is_some() && !url.is_tls {
+                return Err(format!("{url} has TLS settings and no TLS; use the scheme mqtts or wss"));
+            }
+            if origins.is_some() && url.websocket_path.is_none() {
+                return Err(format!("{url} has origins and no WebSocket; use the scheme ws or wss"));
+            }
         }
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.@:".contains(c);
         if !(1..=255).contains(&self.node.len()) || !self.node.chars().all(is_plain) {

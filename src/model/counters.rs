@@ -29,10 +29,12 @@ pub enum DropReason {
     StoreFailed,
     /// It came after a shutdown had begun, and was not acknowledged.
     Shutdown,
+    /// An interceptor dropped it, or had not answered when its connection ended.
+    Intercepted,
 }
 
 impl DropReason {
-    const ALL: [(Self, &str); 11] = [
+    const ALL: [(Self, &str); 12] = [
         (Self::QueueFull, "queue_full"),
         (Self::MemoryFull, "memory_full"),
         (Self::TooOld, "too_old"),
@@ -44,6 +46,7 @@ impl DropReason {
         (Self::SessionEnded, "session_ended"),
         (Self::StoreFailed, "store_failed"),
         (Self::Shutdown, "shutdown"),
+        (Self::Intercepted, "intercepted"),
     ];
 
     /// A short fixed name, as in the event that announces drops.
@@ -97,6 +100,8 @@ pub struct Stats {
     pub queued_bytes: u64,
     /// Memory that retained messages hold now.
     pub retained_bytes: u64,
+    /// Calls about messages that observers missed, because they were behind.
+    pub observer_calls_missed: u64,
     /// Messages dropped. A reason that never occurred is absent.
     pub drops: BTreeMap<DropReason, u64>,
     /// Connections ended or refused, by the `reason` that a `disconnected` event would give.

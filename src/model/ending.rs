@@ -46,6 +46,20 @@ pub enum EndReason {
     BadAuthMethod,
     #[error("not authorized: {0}")]
     NotAuthorized(&'static str),
+    #[error("its login was denied with reason code {:#04x}", .0.value())]
+    Denied(ReasonCode),
+    #[error("{0}")]
+    HookFailed(&'static str),
+    #[error("its credentials expired")]
+    CredentialsExpired,
+    #[error("it publishes faster than its limits allow")]
+    RateExceeded,
+    #[error("its address is at the listener's limit of {0} connections")]
+    AddressFull(usize),
+    #[error("it was disconnected on request")]
+    Kicked,
+    #[error("its PROXY header, TLS or WebSocket was wrong")]
+    BadTransport,
     #[error("a later CONNECT with its client id was admitted first")]
     Superseded,
     #[error("the broker is at its limit of {0} {1}")]
@@ -79,6 +93,8 @@ impl EndReason {
             Self::DisconnectWithWill(_) => return ("disconnect_with_will", None, Debug),
             Self::Closed => return ("tcp_closed", None, Debug),
             Self::Lost(_) => return ("tcp_error", None, Debug),
+            // The line that gives the cause comes from the transport.
+            Self::BadTransport => return ("transport_error", None, Debug),
             Self::BrokerCrashed => return ("broker_crashed", None, Debug),
             Self::KeepAliveTimeout(_) => ("keepalive_timeout", C::KEEP_ALIVE_TIMEOUT, Info),
             Self::TakenOver => ("takenover", C::SESSION_TAKEN_OVER, Debug),
@@ -106,6 +122,12 @@ impl EndReason {
             Self::ClientIdInvalid(_) => ("client_id_not_valid", C::CLIENT_ID_NOT_VALID, Warn),
             Self::BadAuthMethod => ("bad_auth_method", C::BAD_AUTHENTICATION_METHOD, Warn),
             Self::NotAuthorized(_) => ("not_authorized", C::NOT_AUTHORIZED, Warn),
+            Self::Denied(code) => ("not_authorized", code, Warn),
+            Self::HookFailed(_) => ("hook_failed", C::IMPLEMENTATION_SPECIFIC_ERROR, Warn),
+            Self::CredentialsExpired => ("credentials_expired", C::MAXIMUM_CONNECT_TIME, Info),
+            Self::RateExceeded => ("message_rate_too_high", C::MESSAGE_RATE_TOO_HIGH, Warn),
+            Self::AddressFull(_) => ("quota_exceeded", C::QUOTA_EXCEEDED, Warn),
+            Self::Kicked => ("kicked", C::ADMINISTRATIVE_ACTION, Info),
             Self::Superseded => ("superseded", C::SERVER_BUSY, Debug),
             Self::BrokerFull(..) => ("quota_exceeded", C::QUOTA_EXCEEDED, Warn),
         };

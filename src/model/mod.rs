@@ -1,5 +1,6 @@
 //! What crosses threads: messages, store records, the reasons for ends and drops, and counters.
 
+mod bucket;
 mod counters;
 mod ending;
 mod ids;
@@ -15,6 +16,7 @@ mod time;
 mod units;
 mod wire;
 
+pub use bucket::Bucket;
 pub use counters::{Counters, DropReason, Stats};
 pub use ending::EndReason;
 pub use ids::{ClientId, Epoch, StoredId, Ticket};
@@ -25,8 +27,8 @@ pub use presence::Presence;
 pub use record::{Record, Routing};
 pub use slip::{Extras, Page, Share, Slip};
 pub use stored::{Recovered, StoredFlight, StoredGroup, StoredSession, StoredSubscription};
-pub use stored::{Unsettled, Will};
-pub use threads::{abort_soon, is_vital, spawn_vital};
+pub use stored::{QueueCaps, Unsettled, Will};
+pub use threads::{abort_soon, guarded, is_vital, spawn_vital};
 pub use time::{Now, wall_us};
 pub use units::{Size, Span};
 

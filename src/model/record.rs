@@ -1,10 +1,10 @@
 use super::slip::Previous;
 use super::wire::{Fields, put_bytes, put_id, put_option};
-use super::{Epoch, MessageRef, Presence, Slip, StoredId, Will};
+use super::{Epoch, MessageRef, Presence, QueueCaps, Slip, StoredId, Will};
 use crate::codec::{PacketId, SubscriptionOptions, put_varint};
 use crate::topic::{TopicFilter, TopicName};
 use std::borrow::Cow;
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroUsize};
 
 /// One change to durable state. An `owner` is a session or a shared group.
 ///
@@ -122,10 +122,9 @@ pub enum Record<'a> {
         version: u64,
     },
     /// Stands in a snapshot for the `routed` slips that are gone.
-    Routed {
-        session: StoredId,
-        up_to: StoredId,
-    },
+    Routed { session: StoredId, up_to: StoredId },
+    /// Follows a `Session`, which takes earlier ones away.
+    Caps { session: StoredId, caps: QueueCaps },
 }
 
 /// What it takes to route a message again.
@@ -249,6 +248,12 @@ impl<'a> Record<'a> {
                 out.push(23);
                 [epoch.0, *counter, *version].into_iter().for_each(|n| put_varint(out, n));
             }
+            Self::Caps { session, caps } => {
+                start(25, session);
+                for cap in [caps.messages, caps.bytes] {
+                    put_varint(out, cap.map_or(0, |cap| cap.get() as u64));
+                }
+            }
             Self::Routed { session, up_to } => {
                 start(24, session);
                 put_id(out, *up_to);
@@ -323,6 +328,10 @@ impl<'a> Record<'a> {
                 version: f.number()?,
             },
             24 => Self::Routed { session: f.id()?, up_to: f.id()? },
+            25 => Self::Caps {
+                session: f.id()?,
+                caps: QueueCaps { messages: NonZeroUsize::new(f.number()?), bytes: NonZeroUsize::new(f.number()?) },
+            },
             _ => return None,
         };
         *bytes = f.0;

@@ -4,6 +4,7 @@ use super::{ClientId, Epoch, Message, Page, Presence, Routing, Slip, StoredId};
 use crate::codec::{PacketId, SubscriptionOptions};
 use ahash::HashMap;
 use std::collections::{BTreeSet, VecDeque};
+use std::num::NonZeroUsize;
 
 #[derive(Debug, Default)]
 pub struct Recovered {
@@ -31,6 +32,7 @@ pub struct StoredSession {
     pub owner: Option<Box<str>>,
     /// Whether its last login made it an application.
     pub application: bool,
+    pub queue_caps: QueueCaps,
     /// Set while it has a connection.
     pub presence: Option<Box<Presence>>,
     pub disconnected_at_ms: u64,
@@ -40,6 +42,13 @@ pub struct StoredSession {
     pub queue: VecDeque<Page>,
     pub flights: VecDeque<StoredFlight>,
     pub awaiting_release: BTreeSet<PacketId>,
+}
+
+/// The limits that a login has set for a session's queue, in place of those of its class.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct QueueCaps {
+    pub messages: Option<NonZeroUsize>,
+    pub bytes: Option<NonZeroUsize>,
 }
 
 #[derive(Debug)]

@@ -33,7 +33,16 @@ pub fn abort_soon() {
     });
 }
 
-/// Whether this thread was started by [`spawn_vital`].
+/// Whether a panic on this thread now would end the process.
 pub fn is_vital() -> bool {
     VITAL.get()
+}
+
+/// Runs somebody else's code. `None` if it panics.
+#[inline]
+pub fn guarded<T>(hook: impl FnOnce() -> T) -> Option<T> {
+    let vital = VITAL.replace(false);
+    let result = panic::catch_unwind(AssertUnwindSafe(hook)).ok();
+    VITAL.set(vital);
+    result
 }

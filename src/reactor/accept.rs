@@ -1,5 +1,5 @@
 use super::socket::Socket;
-use super::{LISTENER_SLOT, Reactor, token};
+use super::{Door, LISTENER_SLOT, Reactor, token};
 use crate::shard::{ConnectionKey, Peer};
 use mio::net::TcpListener;
 use mio::{Interest, Registry};
@@ -14,6 +14,7 @@ const RESERVED_DESCRIPTORS: u64 = 16;
 
 pub struct Listener {
     socket: TcpListener,
+    door: u16,
     port: u16,
     /// When to accept, if connections may be waiting.
     accept_at_ms: Option<u64>,
@@ -24,15 +25,14 @@ pub struct Listener {
 impl Listener {
     pub fn new(
         socket: std::net::TcpListener,
-        number: usize,
-        registry: &Registry,
+        number: usize, door: u16, registry: &Registry,
     ) -> io::Result<Self> {
         let mut socket = TcpListener::from_std(socket);
         let key = ConnectionKey { slot: LISTENER_SLOT, generation: number as u32 };
         registry.register(&mut socket, token(key), Interest::READABLE)?;
         let (port, descriptors) =
             (socket.local_addr()?.port(), rlimit::Resource::NOFILE.get_soft()?);
-        Ok(Self { socket, port, accept_at_ms: None, quiet_until_ms: 0, descriptors })
+        Ok(Self { socket, door, port, accept_at_ms: None, quiet_until_ms: 0, descriptors })
     }
 
     pub fn next_accept_ms(&self) -> Option<u64> {
@@ -43,8 +43,13 @@ impl Listener {
         self.accept_at_ms.get_or_insert(0);
     }
 
-    fn accept(&mut self, now_ms: u64) -> Option<(Socket, Peer)> {
+    fn accept(&mut self, door: &Door, now_ms: u64) -> Option<(Socket, Peer)> {
         self.accept_at_ms.filter(|&at| at <= now_ms)?;
+        // Over the rate, connections wait in the kernel's backlog.
+        if let Some(wait_ms @ 1..) = door.rate.as_ref().map(|rate| rate.lock().wait_ms(1, now_ms)) {
+            self.accept_at_ms = Some(now_ms + wait_ms);
+            return None;
+        }
         let error = match self.socket.accept() {
             // The kernel gives out the lowest free number, so a high one means that few are left.
             Ok((stream, _))
@@ -55,12 +60,11 @@ impl Listener {
                 return None;
             }
             Ok((stream, from)) => {
-                let peer = Peer {
-                    address: from.ip().to_canonical(),
-                    port: from.port(),
-                    listener_port: self.port,
-                };
-                return Some((Socket::new(stream), peer));
+                door.rate.iter().for_each(|rate| rate.lock().take(1));
+                let layers = door.stack.open().map_err(|fault| self.warn(now_ms, format_args!("{}", fault.0)));
+                let (address, port) = (from.ip().to_canonical(), from.port());
+                let (listener, listener_port, is_local) = (self.door, self.port, address.is_loopback());
+                return Some((Socket::new(stream, layers.ok()?), Peer { address, port, listener, listener_port, is_local }));
             }
             Err(error) => error,
         };
@@ -88,7 +92,9 @@ impl Reactor {
         let now_ms = self.clock.last().ms;
         for number in 0..self.listeners.len() {
             for _ in 0..ACCEPTS_PER_TURN {
-                let Some((socket, peer)) = self.listeners[number].accept(now_ms) else { break };
+                let listener = &mut self.listeners[number];
+                let door = &self.doors.doors[usize::from(listener.door)];
+                let Some((socket, peer)) = listener.accept(door, now_ms) else { break };
                 let key = self.shard.accept(peer);
                 self.sockets.insert(key, socket);
                 // CONNECT is often there already, and the socket then moves before it is registered.

@@ -1,5 +1,5 @@
 use crate::model::{Now, wall_us};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// How often the wall clock is read. In between it is worked out from the monotonic one.
 const WALL_REFRESH_US: u64 = 1_000_000;
@@ -10,22 +10,28 @@ pub struct Clock {
     start: Instant,
     /// A monotonic time, and the wall time then.
     anchor_us: (u64, u64),
+    read_at: Duration,
     last: Now,
 }
 
 impl Clock {
     pub fn start() -> Self {
         let wall_us = wall_us();
-        Self { start: Instant::now(), anchor_us: (0, wall_us), last: Now { ms: 0, wall_us } }
+        Self { start: Instant::now(), anchor_us: (0, wall_us), read_at: Duration::ZERO, last: Now { ms: 0, wall_us } }
     }
 
     pub fn read(&mut self) -> Now {
-        let us = self.start.elapsed().as_micros() as u64;
+        self.read_at = self.start.elapsed();
+        let us = self.read_at.as_micros() as u64;
         if us - self.anchor_us.0 >= WALL_REFRESH_US {
             self.anchor_us = (us, wall_us());
         }
         self.last = Now { ms: us / 1000, wall_us: self.anchor_us.1 + (us - self.anchor_us.0) };
         self.last
+    }
+
+    pub fn since_read(&self) -> Duration {
+        self.start.elapsed().saturating_sub(self.read_at)
     }
 
     pub fn last(&self) -> Now {

@@ -1,8 +1,7 @@
 //! Moves bytes between sockets and the shard, and carries out what the shard asks for.
 
-use super::socket::Received;
+use super::socket::{End, Received};
 use super::{Letter, Reactor};
-use crate::access;
 use crate::model::EndReason;
 use crate::shard::{ConnectionKey, Effect, Mail};
 use crate::store::LoadRequest;
@@ -15,7 +14,8 @@ const LAST_READS: usize = 64;
 
 impl Reactor {
     pub(super) fn read(&mut self, key: ConnectionKey) {
-        for _ in 0..READS_PER_TURN {
+        let is_handshaking = self.sockets.get(key).is_some_and(|socket| socket.is_handshaking());
+        for _ in 0..if is_handshaking { 0 } else { READS_PER_TURN } {
             if !self.shard.wants_input(key) || !self.read_once(key) {
                 return;
             }
@@ -24,14 +24,22 @@ impl Reactor {
     }
 
     /// Returns whether there may be more.
-    fn read_once(&mut self, key: ConnectionKey) -> bool {
+    pub(super) fn read_once(&mut self, key: ConnectionKey) -> bool {
         let Some(socket) = self.sockets.get(key) else { return false };
-        match socket.read(&mut self.buffer) {
-            Received::Bytes(bytes) => self.shard.handle_bytes(key, bytes),
-            Received::Nothing => {}
-            Received::End(Ok(())) => self.shard.handle_closed(key, EndReason::Closed),
-            Received::End(Err(error)) => {
-                self.shard.handle_closed(key, EndReason::Lost(error.kind()))
+        let Received { source, bytes, end } = socket.read(&mut self.buffers);
+        if let Some(source) = source {
+            self.shard.handle_source(key, source);
+        }
+        if !bytes.is_empty() {
+            self.shard.handle_bytes(key, bytes);
+        }
+        match end {
+            None => {}
+            Some(End::Closed) => self.shard.handle_closed(key, EndReason::Closed),
+            Some(End::Lost(kind)) => self.shard.handle_closed(key, EndReason::Lost(kind)),
+            Some(End::Fault(fault)) => {
+                self.shard.handle_fault(key, &fault.0);
+                return false;
             }
         }
         socket.is_readable()
@@ -47,12 +55,12 @@ impl Reactor {
         }
     }
 
-    fn read_later(&mut self, key: ConnectionKey) {
+    pub(super) fn read_later(&mut self, key: ConnectionKey) {
         let Some(socket) = self.sockets.get(key).filter(|socket| socket.is_readable()) else {
             return;
         };
         if !mem::replace(&mut socket.listed, true) {
-            self.unread.push(key);
+            if socket.is_handshaking() { self.handshakes.push_back(key) } else { self.unread.push(key) }
         }
     }
 
@@ -85,11 +93,12 @@ impl Reactor {
         let mut changed = false;
         while let Some(effect) = self.shard.poll_effect() {
             match effect {
-                Effect::Login(key) => {
-                    let request = self.shard.login_request(key);
-                    let verdict =
-                        request.map(|(connect, peer)| access::login(&connect, peer.address));
-                    verdict.into_iter().for_each(|verdict| self.shard.handle_login(key, verdict));
+                Effect::Login(key, listener, attempt) => {
+                    self.log_in(key, listener, attempt);
+                    changed = true;
+                }
+                Effect::Intercept(key, job) => {
+                    self.intercept(key, job);
                     changed = true;
                 }
                 Effect::Claim(key) => {
@@ -107,10 +116,10 @@ impl Reactor {
                 Effect::Linger(key) => {
                     self.sockets.get(key).into_iter().for_each(|s| s.shut_down_sending())
                 }
-                Effect::Close(key) => drop(self.sockets.remove(key)),
+                Effect::Close(key) => self.sockets.remove(key).iter_mut().for_each(|socket| socket.close_layers()),
                 Effect::Send(to, mail) => self.peers[usize::from(to)].send(Letter::Mail(mail)),
                 Effect::Load(target, ids) => {
-                    let own = self.peers[usize::from(self.id)].clone();
+                    let own = self.own_address();
                     let answer = Box::new(move |bodies| {
                         own.send(Letter::Mail(Mail::Loaded(target, bodies)))
                     });
@@ -137,7 +146,7 @@ impl Reactor {
     /// Returns whether it stopped early, at a connection that turned out to be lost.
     fn write(&mut self) -> bool {
         while let Some((key, output)) = self.shard.poll_transmit() {
-            match self.sockets.get(key).map_or(Ok((0, false)), |socket| socket.write(output)) {
+            match self.sockets.get(key).map_or(Ok((0, false)), |socket| socket.write(output, &mut self.buffers.plain)) {
                 Ok((count, more)) => {
                     self.shard.handle_written(key, count);
                     if more {

@@ -4,6 +4,7 @@ use crate::shard::{Candidate, ConnectionKey, Mail};
 use crossbeam_channel::{Receiver, Sender};
 use mio::{Poll, Waker};
 use std::io;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst, fence};
 use std::time::Duration;
@@ -12,6 +13,8 @@ pub enum Letter {
     Mail(Mail),
     /// A connection that moves here.
     Arrival(Box<Candidate>, Socket),
+    /// The broker's end of one of the embedding program's own connections.
+    Embedded(UnixStream),
     Stop,
 }
 

@@ -2,28 +2,36 @@
 
 mod accept;
 mod clock;
+mod doors;
 mod effects;
 mod listen;
 mod mailbox;
 mod socket;
+mod sockets;
 
 pub use clock::Clock;
+pub use doors::{Door, Doors};
 pub use listen::bind;
 pub use mailbox::{Address, Letter, Mailbox};
 
 use crate::model::ShardId;
-use crate::shard::{ConnectionKey, Shard};
+use crate::shard::{ConnectionKey, Mail, Peer, Shard};
+use std::net::Ipv4Addr;
+use std::os::fd::OwnedFd;
 use crate::store::Loads;
 use accept::Listener;
 use mio::event::Event;
 use mio::{Events, Poll, Token};
-use socket::Sockets;
+use socket::{Buffers, Socket};
+use sockets::Sockets;
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const EVENTS_PER_TURN: usize = 1024;
 const LETTERS_PER_TURN: usize = 1024;
+const HANDSHAKE_SLICE: Duration = Duration::from_micros(100);
 const READ_BYTES: usize = 128 << 10;
 /// A token is a connection's key, except for these slots, which no connection has.
 const MAILBOX_SLOT: u32 = u32::MAX;
@@ -41,7 +49,10 @@ pub struct Reactor {
     sockets: Sockets,
     /// Sockets that had more to read when their share of the turn was up.
     unread: Vec<ConnectionKey>,
-    buffer: Box<[u8]>,
+    /// Sockets with the next step of a TLS handshake, which get a share of the turn between them.
+    handshakes: VecDeque<ConnectionKey>,
+    buffers: Buffers,
+    doors: Arc<Doors>,
 }
 
 /// What a reactor is made from, beside its shard.
@@ -52,7 +63,9 @@ pub struct Parts {
     pub mailbox: Mailbox,
     pub peers: Arc<[Address]>,
     pub loads: Option<Loads>,
-    pub listeners: Vec<std::net::TcpListener>,
+    pub doors: Arc<Doors>,
+    /// Each with the number of its door.
+    pub listeners: Vec<(u16, std::net::TcpListener)>,
 }
 
 fn token(key: ConnectionKey) -> Token {
@@ -61,26 +74,18 @@ fn token(key: ConnectionKey) -> Token {
 
 impl Reactor {
     pub fn new(shard: Shard, parts: Parts) -> io::Result<Self> {
-        let Parts { id, poll, clock, mailbox, peers, loads, listeners } = parts;
+        let Parts { id, poll, clock, mailbox, peers, loads, doors, listeners } = parts;
         let listeners = listeners.into_iter().enumerate();
         let listeners =
-            listeners.map(|(number, socket)| Listener::new(socket, number, poll.registry()));
+            listeners.map(|(number, (door, socket))| Listener::new(socket, number, door, poll.registry()));
         let listeners = listeners.collect::<io::Result<_>>()?;
-        let (sockets, unread, buffer) =
-            (Sockets::default(), Vec::new(), vec![0; READ_BYTES].into());
-        Ok(Self {
-            id,
-            shard,
-            poll,
-            clock,
-            mailbox,
-            peers,
-            loads,
-            listeners,
-            sockets,
-            unread,
-            buffer,
-        })
+        let (sockets, unread, handshakes) = Default::default();
+        let buffers = Buffers { wire: vec![0; READ_BYTES].into(), plain: Vec::new() };
+        Ok(Self { id, shard, poll, clock, mailbox, peers, loads, listeners, sockets, unread, handshakes, buffers, doors })
+    }
+
+    fn own_address(&self) -> Address {
+        self.peers[usize::from(self.id)].clone()
     }
 
     /// Returns when the shard has drained.
@@ -99,13 +104,31 @@ impl Reactor {
             self.accept();
             self.shard.handle_due();
             self.flush();
+            if !self.handshakes.is_empty() {
+                self.shake_hands();
+                self.flush();
+            }
+        }
+    }
+
+    /// Handshakes get half as long as the rest of the turn took, or a small slice if that is more.
+    /// So a flood of them neither delays connected clients much, nor is starved by them.
+    fn shake_hands(&mut self) {
+        let deadline = Instant::now() + HANDSHAKE_SLICE.max(self.clock.since_read() / 2);
+        while let Some(key) = self.handshakes.pop_front() {
+            self.sockets.get(key).into_iter().for_each(|socket| socket.listed = false);
+            self.read_once(key);
+            self.read_later(key);
+            if Instant::now() >= deadline {
+                return;
+            }
         }
     }
 
     fn wait(&mut self, events: &mut Events) {
         let now_ms = self.clock.last().ms;
         let accept_ms = self.listeners.iter().filter_map(Listener::next_accept_ms).min();
-        let unread_ms = (!self.unread.is_empty()).then_some(now_ms);
+        let unread_ms = (self.unread.len() + self.handshakes.len() > 0).then_some(now_ms);
         let next_ms = [self.shard.next_turn_ms(), accept_ms, unread_ms].into_iter().flatten().min();
         let timeout = next_ms.map(|at| Duration::from_millis(at.saturating_sub(now_ms)));
         let polled = self.mailbox.sleep(timeout, |timeout| self.poll.poll(events, timeout));
@@ -125,9 +148,17 @@ impl Reactor {
                     let key = self.shard.adopt(candidate);
                     self.sockets.insert(key, socket);
                 }
+                Some(Letter::Embedded(stream)) => {
+                    let address = Ipv4Addr::LOCALHOST.into();
+                    let peer = Peer { address, port: 0, listener: Peer::EMBEDDED, listener_port: 0, is_local: true };
+                    // It is only read, written and shut down, which any stream socket allows.
+                    let stream = mio::net::TcpStream::from_std(OwnedFd::from(stream).into());
+                    let key = self.shard.accept(peer);
+                    self.sockets.insert(key, Socket::new(stream, None));
+                }
                 Some(Letter::Stop) => {
                     self.listeners.clear();
-                    self.shard.handle_mail(crate::shard::Mail::Drain);
+                    self.shard.handle_mail(Mail::Drain);
                 }
                 None => return,
             }

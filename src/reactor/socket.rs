@@ -1,11 +1,14 @@
 use super::token;
+use crate::access::api::Certificate;
 use crate::session::Output;
 use crate::shard::ConnectionKey;
+use crate::transport::{Fault, Layers, Progress};
 use mio::net::TcpStream;
 use mio::{Interest, Registry};
 use smallvec::SmallVec;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
-use std::net::Shutdown;
+use std::mem;
+use std::net::{Shutdown, SocketAddr};
 
 const SLICES_PER_WRITE: usize = 128;
 
@@ -13,41 +16,55 @@ const SLICES_PER_WRITE: usize = 128;
 /// for reading and writing, and never modified.
 pub struct Socket {
     stream: TcpStream,
+    layers: Option<Box<Layers>>,
+    /// Output that the layers have encoded and the socket has not all taken. The shard is told of
+    /// it only then, so that it closes no socket early.
+    encoded_bytes: u32,
     registered: bool,
     readable: bool,
     writable: bool,
     hung_up: bool,
-    /// It is listed for a read in the next turn.
+    /// TLS or WebSocket has said that no more comes.
+    ended: bool,
+    /// It is listed for a later read.
     pub listed: bool,
 }
 
-pub enum Received<'a> {
-    Bytes(&'a [u8]),
-    Nothing,
-    End(io::Result<()>),
+/// One reactor's space for reading and for the layers' work.
+pub struct Buffers {
+    pub wire: Box<[u8]>,
+    pub plain: Vec<u8>,
+}
+
+/// The three happen in this order.
+#[derive(Default)]
+pub struct Received<'a> {
+    pub source: Option<SocketAddr>,
+    pub bytes: &'a [u8],
+    pub end: Option<End>,
+}
+
+pub enum End {
+    Closed,
+    Lost(ErrorKind),
+    Fault(Fault),
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream) -> Self {
-        Self {
-            stream,
-            registered: false,
-            readable: true,
-            writable: true,
-            hung_up: false,
-            listed: false,
-        }
+    pub fn new(stream: TcpStream, layers: Option<Box<Layers>>) -> Self {
+        let (registered, hung_up, ended, listed) = Default::default();
+        Self { stream, layers, encoded_bytes: 0, registered, readable: true, writable: true, hung_up, ended, listed }
     }
 
     pub fn register(&mut self, registry: &Registry, key: ConnectionKey) -> io::Result<()> {
-        if std::mem::replace(&mut self.registered, true) {
+        if mem::replace(&mut self.registered, true) {
             return Ok(());
         }
         registry.register(&mut self.stream, token(key), Interest::READABLE | Interest::WRITABLE)
     }
 
     pub fn deregister(&mut self, registry: &Registry) {
-        if std::mem::take(&mut self.registered) {
+        if mem::take(&mut self.registered) {
             // If this fails, the old poll reports a key that is no longer in use.
             let _ = registry.deregister(&mut self.stream);
         }
@@ -57,11 +74,25 @@ impl Socket {
     pub fn note_readiness(&mut self, readable: bool, writable: bool, hung_up: bool) -> bool {
         self.hung_up |= hung_up;
         self.readable |= readable || hung_up;
-        (writable || hung_up) && !std::mem::replace(&mut self.writable, true)
+        let has_room = (writable || hung_up) && !mem::replace(&mut self.writable, true);
+        if has_room {
+            // An error shows again at the next read or write.
+            let _ = self.write_unsent();
+        }
+        has_room
     }
 
     pub fn is_readable(&self) -> bool {
         self.readable
+    }
+
+    #[inline]
+    pub fn is_handshaking(&self) -> bool {
+        self.layers.as_ref().is_some_and(|layers| layers.is_handshaking())
+    }
+
+    pub fn client_certificate(&self) -> Option<Certificate> {
+        self.layers.as_ref()?.client_certificate()
     }
 
     /// Has the next `read` ask the kernel, whatever the poll has said.
@@ -69,100 +100,101 @@ impl Socket {
         self.readable = true;
     }
 
-    pub fn read<'a>(&mut self, buffer: &'a mut [u8]) -> Received<'a> {
-        if !self.readable {
-            return Received::Nothing;
+    #[inline]
+    pub fn read<'a>(&mut self, buffers: &'a mut Buffers) -> Received<'a> {
+        let count = match self.read_wire(&mut buffers.wire) {
+            Ok(count) => count,
+            Err(end) => return Received { end: Some(end), ..Received::default() },
+        };
+        let wire = &buffers.wire[..count];
+        let Some(layers) = self.layers.as_mut().filter(|_| count > 0) else {
+            return Received { bytes: wire, ..Received::default() };
+        };
+        let mut progress = Progress::default();
+        buffers.plain.clear();
+        let end = layers.receive(wire, &mut buffers.plain, &mut progress).err().map(End::Fault);
+        // Like a FIN, it is reported by a read of its own, which waits while the connection is parked.
+        self.ended = progress.ended;
+        self.readable |= progress.ended;
+        let _ = self.write_unsent();
+        Received { source: progress.source, bytes: &buffers.plain, end }
+    }
+
+    #[inline]
+    fn read_wire(&mut self, buffer: &mut [u8]) -> Result<usize, End> {
+        if !mem::take(&mut self.readable) {
+            return Ok(0);
         }
-        match self.stream.read(buffer) {
-            Ok(0) => {
-                (self.readable, self.hung_up) = (false, false);
-                Received::End(Ok(()))
-            }
+        match if mem::take(&mut self.ended) { Ok(0) } else { self.stream.read(buffer) } {
+            Ok(0) => Err(End::Closed),
             Ok(count) => {
                 // A short read has emptied the socket. But a FIN that came with the data gets no
                 // event of its own.
                 self.readable = count == buffer.len() || self.hung_up;
-                Received::Bytes(&buffer[..count])
+                Ok(count)
             }
-            Err(error) if error.kind() == ErrorKind::Interrupted => Received::Bytes(&[]),
             Err(error) => {
-                self.readable = false;
-                if error.kind() == ErrorKind::WouldBlock {
-                    Received::Nothing
-                } else {
-                    Received::End(Err(error))
-                }
+                self.readable = error.kind() == ErrorKind::Interrupted;
+                let is_passing = self.readable || error.kind() == ErrorKind::WouldBlock;
+                if is_passing { Ok(0) } else { Err(End::Lost(error.kind())) }
             }
         }
     }
 
     /// Writes as much as the socket takes. Returns the count, and whether it would take more.
-    pub fn write(&mut self, output: &Output) -> io::Result<(usize, bool)> {
+    #[inline]
+    pub fn write(&mut self, output: &Output, scratch: &mut Vec<u8>) -> io::Result<(usize, bool)> {
         if !self.writable || output.is_empty() {
             return Ok((0, false));
         }
-        let (offered, written) = match output.as_contiguous() {
-            Some(bytes) => (bytes.len(), self.stream.write(bytes)),
-            None => {
-                let slices: SmallVec<[IoSlice; 16]> =
-                    output.slices().take(SLICES_PER_WRITE).collect();
-                let sent = socket2::SockRef::from(&self.stream)
-                    .send_vectored_with_flags(&slices, NO_SIGNAL);
-                (slices.iter().map(|slice| slice.len()).sum(), sent)
+        let count = match (&mut self.layers, output.as_contiguous()) {
+            (Some(layers), _) => {
+                if self.encoded_bytes == 0 {
+                    self.encoded_bytes = layers.send(output, scratch) as u32;
+                }
+                if self.write_unsent()? { mem::take(&mut self.encoded_bytes) as usize } else { 0 }
+            }
+            (None, Some(bytes)) => taken(self.stream.write(bytes), bytes.len(), &mut self.writable)?,
+            (None, None) => {
+                let slices: SmallVec<[IoSlice; 16]> = output.slices().take(SLICES_PER_WRITE).collect();
+                // An embedding program may not ignore SIGPIPE.
+                let sent = socket2::SockRef::from(&self.stream).send_vectored_with_flags(&slices, libc::MSG_NOSIGNAL);
+                taken(sent, slices.iter().map(|slice| slice.len()).sum(), &mut self.writable)?
             }
         };
-        let count = match written {
-            Ok(count) => count,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
-            Err(error) if error.kind() == ErrorKind::Interrupted => return Ok((0, true)),
-            Err(error) => return Err(error),
-        };
-        self.writable = count == offered;
         Ok((count, self.writable && count < output.len()))
     }
 
+    /// Returns whether the layers have nothing left.
+    fn write_unsent(&mut self) -> io::Result<bool> {
+        let Some(layers) = &mut self.layers else { return Ok(true) };
+        if self.writable && !layers.unsent.is_empty() {
+            let count = taken(self.stream.write(&layers.unsent), layers.unsent.len(), &mut self.writable)?;
+            layers.unsent = layers.unsent[count..].to_vec();
+        }
+        Ok(layers.unsent.is_empty())
+    }
+
+    /// Has the layers say goodbye, as far as the socket takes that now.
+    pub fn close_layers(&mut self) {
+        self.layers.iter_mut().for_each(|layers| layers.close());
+        let _ = self.write_unsent();
+    }
+
     pub fn shut_down_sending(&mut self) {
+        self.close_layers();
         let _ = self.stream.shutdown(Shutdown::Write);
     }
 }
 
-/// An embedding program may not ignore SIGPIPE.
-const NO_SIGNAL: i32 = libc::MSG_NOSIGNAL;
-
-/// By the slot of their connection.
-#[derive(Default)]
-pub struct Sockets {
-    slots: Vec<Option<(u32, Socket)>>,
-    /// Those whose slot had a new tenant before the shard's effect for them was carried out.
-    displaced: Vec<(ConnectionKey, Socket)>,
-    /// Those that may not be registered yet.
-    pub new: Vec<ConnectionKey>,
-}
-
-impl Sockets {
-    pub fn insert(&mut self, key: ConnectionKey, socket: Socket) {
-        let slot = key.slot as usize;
-        if self.slots.len() <= slot {
-            self.slots.resize_with(slot + 1, || None);
-        }
-        let old = self.slots[slot].replace((key.generation, socket));
-        self.displaced
-            .extend(old.map(|(generation, old)| (ConnectionKey { generation, ..key }, old)));
-        self.new.push(key);
-    }
-
-    #[inline]
-    pub fn get(&mut self, key: ConnectionKey) -> Option<&mut Socket> {
-        let (generation, socket) = self.slots.get_mut(key.slot as usize)?.as_mut()?;
-        (*generation == key.generation).then_some(socket)
-    }
-
-    pub fn remove(&mut self, key: ConnectionKey) -> Option<Socket> {
-        let current =
-            self.slots.get_mut(key.slot as usize)?.take_if(|slot| slot.0 == key.generation);
-        current.map(|(_, socket)| socket).or_else(|| {
-            let at = self.displaced.iter().position(|&(other, _)| other == key)?;
-            Some(self.displaced.swap_remove(at).1)
-        })
-    }
+/// How much a write of `offered` bytes took. A socket that takes less is full.
+#[inline]
+fn taken(written: io::Result<usize>, offered: usize, writable: &mut bool) -> io::Result<usize> {
+    let count = match written {
+        Ok(count) => count,
+        Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+        Err(error) => return Err(error),
+    };
+    *writable = count == offered;
+    Ok(count)
 }

@@ -2,6 +2,7 @@
 
 use super::Shard;
 use super::input::{Client, Handled};
+use crate::access::{Event, hooks};
 use crate::codec::{Ack, AckKind, DecodeError, PacketId, QoS, ReasonCode};
 use crate::model::{EndReason, Record};
 use crate::session::Awaiting;
@@ -95,6 +96,8 @@ impl Shard {
             }
             return Ok(None);
         };
+        let is_taken = self.hooked.messages && !code.is_error();
+        let taken = is_taken.then(|| flights.get_mut(at).kept.as_ref().map(|(_, body)| body.clone())).flatten();
         match (kind, flights.awaiting(at)) {
             (AckKind::PubRec, Awaiting::Rec | Awaiting::Comp) if !code.is_error() => {
                 flights.release(at, self.now.ms);
@@ -112,6 +115,9 @@ impl Shard {
                 }
             }
             _ => return Err(DecodeError::Protocol("an acknowledgement of the wrong kind").into()),
+        }
+        if let Some(body) = taken {
+            self.observe(client.session, |id| Event::Acknowledged(id, hooks::Message(body)));
         }
         Ok(None)
     }

@@ -1,4 +1,4 @@
-use super::Settings;
+use super::{Hooks, Settings};
 use super::rivals::Rivals;
 use crate::model::{ClientId, Counters, ShardId, Stats};
 use crate::routing::{Interest, Retained};
@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering::Relaxed}
 /// All that the shards of one broker share.
 pub struct Commons {
     pub(super) settings: Settings,
+    pub(super) hooks: Hooks,
     pub(super) interest: Interest,
     pub(super) retained: RwLock<Retained>,
     pub(super) rivals: Arc<Rivals>,
@@ -37,9 +38,10 @@ pub(super) struct QueueGauge {
 
 impl Commons {
     /// `key` decides which shard a client id lives on. Outside tests it is secret and random.
-    pub fn new(settings: Settings, shards: usize, key: RandomState) -> Self {
+    pub fn new(settings: Settings, hooks: Hooks, shards: usize, key: RandomState) -> Self {
         Self {
             settings,
+            hooks,
             interest: Interest::default(),
             retained: RwLock::default(),
             rivals: Arc::default(),
@@ -69,6 +71,7 @@ impl Commons {
         let mut stats = Stats::default();
         self.counters.iter().for_each(|counters| counters.add_to(&mut stats));
         stats.connections = self.connections.get() as u64;
+        stats.observer_calls_missed = self.hooks.observers.missed();
         stats.sessions = self.sessions.get() as u64;
         stats.queued_bytes = self.queued_bytes.load(Relaxed).max(0) as u64;
         stats.retained_bytes = self.retained.read().bytes() as u64;

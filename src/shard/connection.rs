@@ -1,8 +1,12 @@
 use super::Candidate;
+use super::hooks::Intercepted;
+use super::login::Renewal;
 use super::pause::Pause;
+use super::rights::Rates;
+use crate::access::{AddressSeat, Attempt, hooks};
 use super::pool::Handle;
 use crate::codec::{Encoder, Version};
-use crate::model::Epoch;
+use crate::model::{Epoch, Ticket};
 use crate::session::Aliases;
 use slab::Slab;
 use std::net::{IpAddr, SocketAddr};
@@ -20,7 +24,11 @@ pub struct ConnectionKey {
 pub struct Peer {
     pub address: IpAddr,
     pub port: u16,
+    /// Its number among the listeners, or `EMBEDDED`.
+    pub listener: u16,
     pub listener_port: u16,
+    /// It comes from this machine.
+    pub is_local: bool,
 }
 
 pub struct Connection {
@@ -34,8 +42,8 @@ pub struct Connection {
     pub pause: Option<Pause>,
     /// The client has closed its side, so what is left of its input waits for no credit.
     pub hung_up: bool,
-    /// Something has been written to it, and the first thing is CONNACK.
-    pub greeted: bool,
+    /// What its CONNACK waits for, until it has been released.
+    pub connack: Ticket,
     /// It is listed for a write.
     pub dirty: bool,
     /// It is listed for the next sync.
@@ -51,15 +59,34 @@ pub struct Connection {
     /// How many topic aliases it is sent.
     pub alias_maximum: u16,
     pub aliases: Option<Box<Aliases>>,
+    /// The largest packet that it may send.
+    pub packet_bytes: u32,
+    pub extra: Option<Box<Extra>>,
     pub username: Option<Box<str>>,
     pub epoch: Epoch,
     pub connected_at_ms: u64,
+}
+
+/// What few connections have, kept apart so that the others stay small.
+#[derive(Default)]
+pub struct Extra {
+    pub rates: Option<Rates>,
+    /// When it is within its rates again.
+    pub resume_at_ms: Option<u64>,
+    pub expires_at_ms: Option<u64>,
+    pub renewal: Option<Renewal>,
+    pub renewal_due_ms: Option<u64>,
+    pub intercepted: Option<Intercepted>,
+    pub hook_view: Option<hooks::Connection>,
+    pub seat: Option<AddressSeat>,
 }
 
 pub enum Stage {
     /// CONNECT has not all come.
     Lobby,
     Login(Box<Candidate>),
+    /// It has been sent AUTH, and owes the answer.
+    Challenged(Box<Candidate>, Box<Attempt>),
     /// On its client id's shard, and waiting to be installed.
     Claim(Box<Candidate>),
     Open {
@@ -75,6 +102,9 @@ pub enum Stage {
 }
 
 impl Peer {
+    /// In place of a listener: the embedding program's own connections.
+    pub const EMBEDDED: u16 = u16::MAX;
+
     pub fn socket_address(self) -> SocketAddr {
         (self.address, self.port).into()
     }
@@ -114,7 +144,7 @@ impl Connections {
             outbox: None,
             pause: None,
             hung_up: false,
-            greeted: false,
+            connack: Ticket::default(),
             dirty: false,
             holding: false,
             deadline_ms: 0,
@@ -124,6 +154,8 @@ impl Connections {
             unreleased: 0,
             alias_maximum: 0,
             aliases: None,
+            packet_bytes: 0,
+            extra: None,
             username: None,
             epoch: Epoch::default(),
             connected_at_ms: 0,

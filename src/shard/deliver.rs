@@ -186,7 +186,7 @@ impl Shard {
         let (stored, durable) = (session.id, session.is_durable());
         let may_resend =
             durable || session.outlives_connection() || self.resend_after_ms(client.slot).is_some();
-        let kept = (may_resend || terms.share.is_some()).then(|| {
+        let kept = (may_resend || terms.share.is_some() || self.hooked.messages).then(|| {
             let slip = self.slip(out, terms, durable);
             if durable {
                 let (routed, slip) = (out.routed && terms.share.is_none(), Cow::Borrowed(&slip));
@@ -237,12 +237,19 @@ impl Shard {
 
     /// Counts a drop if not.
     #[inline(always)]
-    fn may_read(&self, session: u32, message: &MessageRef) -> bool {
-        let allowed = message.origin == Origin::Client || self.sessions[session].reads_system;
+    fn may_read(&mut self, session: u32, message: &MessageRef) -> bool {
+        let allowed = self.is_readable(session, message);
         if !allowed {
-            self.counters.count_drops(DropReason::NotAuthorized, 1);
+            self.count_drops(session, DropReason::NotAuthorized, 1);
         }
         allowed
+    }
+
+    #[inline(always)]
+    pub(super) fn is_readable(&mut self, session: u32, message: &MessageRef) -> bool {
+        let session = &mut self.sessions[session];
+        (message.origin == Origin::Client || session.reads_system)
+            && session.rights.as_mut().is_none_or(|rights| rights.may_receive(message.topic))
     }
 
     #[inline(always)]
@@ -289,13 +296,13 @@ impl Shard {
         // QoS 0 does not wait for a connection, unless it may outdate a status that does.
         let outdates = || out.message.retain && state.flows.is_some();
         if away && terms.qos == QoS::AtMostOnce && !outdates() {
-            return self.counters.count_drops(DropReason::Offline, 1);
+            return self.count_drops(session, DropReason::Offline, 1);
         }
         if !self.may_read(session, &out.message) {
             return;
         }
-        let limits = self.settings.queue.limits(state.class);
-        if state.class == Class::Application {
+        let limits = self.queue_limits(session);
+        if self.sessions[session].class == Class::Application {
             self.timers.schedule(Chore::Sweep, self.now.ms + u64::from(limits.age_s) * 1000);
         }
         let (flows, slip) = (self.flows_of(session), self.slip(out, terms, durable));

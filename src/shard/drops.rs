@@ -3,7 +3,8 @@
 
 use super::Shard;
 use super::timers::Chore;
-use crate::model::{DropReason, Origin};
+use crate::access::Event;
+use crate::model::{ClientId, DropReason, Origin};
 use crate::routing::Group;
 use compact_str::CompactString;
 use serde_json::json;
@@ -34,6 +35,15 @@ pub struct Drops {
 }
 
 impl Shard {
+    /// For the drops that MQTT or a rule calls for, which are not announced.
+    #[inline]
+    pub(super) fn count_drops(&mut self, session: u32, reason: DropReason, count: u64) {
+        if count > 0 {
+            self.counters.count_drops(reason, count);
+            self.observe_message(session, |id| Event::Dropped(id, reason, count));
+        }
+    }
+
     /// `cause` is the origin of the message whose arrival led to this.
     #[inline]
     pub(super) fn note_drops(
@@ -75,6 +85,9 @@ impl Shard {
         cause: Origin,
     ) {
         self.counters.count_drops(reason, count);
+        if self.hooked.messages && subject != Subject::Topic {
+            self.events.push(Event::Dropped(ClientId::new(&name), reason, count));
+        }
         // Announcing what an announcement pushed out would never end.
         if cause == Origin::Notice {
             return;

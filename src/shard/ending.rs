@@ -1,10 +1,11 @@
 //! The end of a connection, and the end of a session.
 
 use super::connection::Stage;
-use super::registry::Logged;
+use super::registry::{Logged, Session};
 use super::rivals::Tombstone;
-use super::takeover::SESSION_LOG_BYTES;
+use super::open::SESSION_LOG_BYTES;
 use super::{ConnectionKey, Effect, Shard};
+use crate::access::{Event, hooks};
 use crate::codec::{Connect, Frame};
 use crate::model::{ClientId, DropReason, EndReason, Presence, Record};
 use crate::session::Class;
@@ -23,17 +24,34 @@ impl Shard {
         }
     }
 
+    /// The connection's bytes are not what its listener speaks.
+    pub fn handle_fault(&mut self, key: ConnectionKey, cause: &str) {
+        let Some(slot) = self.connections.slot(key) else { return };
+        self.finish_input(slot);
+        if !matches!(self.connections[slot].stage, Stage::Closing { .. } | Stage::Lingering) {
+            self.log_end(slot, log::Level::Warn, &cause.replace(char::is_control, " "));
+        }
+        self.handle_closed(key, EndReason::BadTransport);
+    }
+
+    /// Ends a client's connection, and says whether it had one.
+    pub(super) fn kick(&mut self, client_id: &ClientId) -> bool {
+        let slot = self.sessions.find(client_id).and_then(|session| self.sessions[session].connection);
+        slot.map(|slot| self.end_connection(slot, EndReason::Kicked)).is_some()
+    }
+
     /// Ends a connection at any stage. It does nothing to one that has ended.
     pub(super) fn end_connection(&mut self, slot: u32, reason: EndReason) {
         let connection = &self.connections[slot];
         if matches!(connection.stage, Stage::Closing { .. } | Stage::Lingering) {
             return;
         }
-        self.report_end(slot, reason);
+        self.counters.count_end(reason);
+        self.log_end(slot, reason.log_level(), &reason);
         let session = self.connections[slot].session();
         match session {
             Some(_) => self.set_connection_timer(slot, None),
-            None => self.leave_lobby(slot),
+            None => _ = self.leave_lobby(slot),
         }
         self.say_goodbye(slot, reason, session.is_some());
         let Some(session) = session else { return };
@@ -46,20 +64,19 @@ impl Shard {
         self.leave_session(session, self.drain.is_none().then_some(&presence), reason);
     }
 
-    fn report_end(&self, slot: u32, reason: EndReason) {
-        self.counters.count_end(reason);
-        if !log::log_enabled!(reason.log_level()) {
+    fn log_end(&self, slot: u32, level: log::Level, reason: &dyn std::fmt::Display) {
+        if !log::log_enabled!(level) {
             return;
         }
         let connection = &self.connections[slot];
         let (client_id, fate) = match &connection.stage {
             Stage::Open { session } => (Some(self.sessions[*session].client_id.clone()), "ended"),
-            Stage::Login(candidate) | Stage::Claim(candidate) => {
+            Stage::Login(candidate) | Stage::Challenged(candidate, _) | Stage::Claim(candidate) => {
                 (Some(candidate.client_id.clone()), "refused")
             }
             _ => (peek_client_id(&connection.input), "refused"),
         };
-        let (level, from) = (reason.log_level(), connection.peer.socket_address());
+        let from = connection.peer.socket_address();
         match client_id {
             Some(id) => log::log!(level, "client {id:?} from {from} {fate}: {reason}"),
             None => log::log!(level, "connection from {from} {fate}: {reason}"),
@@ -80,7 +97,7 @@ impl Shard {
             EndReason::TakenOver | EndReason::Discarded | EndReason::KeepAliveTimeout(_)
         );
         connection.stage = Stage::Closing { linger: code.is_some() && !replaced_or_gone };
-        (connection.input, connection.pause) = (Vec::new(), None);
+        (connection.input, connection.pause, connection.extra) = (Vec::new(), None, None);
         let why =
             if connection.is_v5() && code.is_some() { reason.to_string() } else { String::new() };
         let out = &mut self.outbox_of(slot).behind_acks().bytes;
@@ -95,11 +112,15 @@ impl Shard {
     /// Lets go of the socket.
     pub(super) fn close(&mut self, slot: u32) {
         self.set_connection_timer(slot, None);
+        self.effects.push_back(Effect::Close(self.connections.key(slot)));
+        self.remove_connection(slot);
+    }
+
+    pub(super) fn remove_connection(&mut self, slot: u32) {
         if let Some(outbox) = self.connections[slot].outbox {
             self.outboxes[outbox].clear();
             self.outboxes.take_back(outbox);
         }
-        self.effects.push_back(Effect::Close(self.connections.key(slot)));
         self.connections.remove(slot);
     }
 
@@ -126,13 +147,18 @@ impl Shard {
 
     /// The will, then `disconnected`. Each is logged in one frame with the record that it has gone out.
     pub(super) fn announce_end(&mut self, session: u32, presence: &Presence, reason: EndReason) {
+        let (Session { id, logged, embedded, .. }, at_ms) = (&self.sessions[session], self.now.wall_ms());
+        let (id, logged) = (*id, *logged);
+        if *embedded {
+            return;
+        }
         self.settle_will(session, reason);
-        let session = &self.sessions[session];
-        if session.logged != Logged::Nothing {
-            let at_ms = self.now.wall_ms();
-            self.ledger.journal.record(Record::Disconnected { session: session.id, at_ms });
+        if logged != Logged::Nothing {
+            self.ledger.journal.record(Record::Disconnected { session: id, at_ms });
         }
         self.announce_disconnected(presence, reason);
+        let client = || hooks::Connection(presence.clone().into());
+        self.observe(session, |_| Event::Ended(client(), hooks::Ending { reason, at_ms }));
         self.ledger.journal.boundary();
     }
 
@@ -193,12 +219,12 @@ impl Shard {
             let unacknowledged = flows.flights.take().len() as u64;
             let lost = flows.queue.clear(&mut self.ledger) + unacknowledged;
             flows.awaiting_release.clear();
-            self.counters.count_drops(DropReason::SessionEnded, lost);
+            self.count_drops(session, DropReason::SessionEnded, lost);
             self.rest_flows(session);
         }
         self.set_class(session, Class::Device);
         let state = &mut self.sessions[session];
-        (state.expiry_s, state.expires_at_ms) = (0, u64::MAX);
+        (state.expiry_s, state.expires_at_ms, state.rights) = (0, u64::MAX, None);
         if state.is_durable() {
             state.logged = Logged::Presence;
         }

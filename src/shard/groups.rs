@@ -5,7 +5,7 @@ use super::input::Client;
 use super::timers::Chore;
 use super::{Effect, LoadFor, Shard};
 use crate::codec::QoS;
-use crate::model::{Bodies, DropReason, Origin, Record, Share, StoredId};
+use crate::model::{Bodies, DropReason, MessageRef, Origin, Record, Share, StoredId};
 use crate::routing::{Backlog, Group, Seat};
 use crate::session::{AudienceKey, Awaiting, Class, Entry, Flight, Front};
 use smallvec::SmallVec;
@@ -89,7 +89,7 @@ impl Shard {
             self.ledger.journal.record(Record::Served { message, group: group.id });
         }
         let key = self.audiences.by_group.get(&group.id).copied().filter(|_| !group.has_backlog());
-        match key.and_then(|key| Some((key, self.pick_member(key, out.message.qos)?))) {
+        match key.and_then(|key| Some((key, self.pick_member(key, &out.message)?))) {
             Some((key, session)) => {
                 self.serve(session, key, out, |shard, out, terms| {
                     shard.deliver(session, out, terms)
@@ -103,15 +103,24 @@ impl Shard {
         }
     }
 
-    /// The connected members take turns, and one that is behind is passed over if another is not.
-    fn pick_member(&mut self, key: AudienceKey, qos: QoS) -> Option<u32> {
+    /// The connected members take turns. One that is behind, or may not read the message, is passed
+    /// over if another will do.
+    fn pick_member(&mut self, key: AudienceKey, message: &MessageRef) -> Option<u32> {
         let local = self.audiences[key].group.as_ref()?;
-        let after = local.connected.range(local.last.wrapping_add(1)..);
-        let mut in_turn = after.chain(&local.connected).copied().take(MEMBER_SEARCH);
-        let first = in_turn.clone().next()?;
-        let session = in_turn.find(|&s| self.ready_client(s, qos).is_some()).unwrap_or(first);
-        self.audiences[key].group.as_mut()?.last = session;
-        Some(session)
+        let (before, from) = (local.connected.range(..=local.last), local.last.saturating_add(1));
+        let in_turn = local.connected.range(from..).chain(before).copied().take(MEMBER_SEARCH);
+        let (mut session, mut best) = (None, None);
+        for member in in_turn.collect::<SmallVec<[u32; MEMBER_SEARCH]>>() {
+            let fitness = Some((self.is_readable(member, message), self.ready_client(member, message.qos).is_some()));
+            if fitness > best {
+                (session, best) = (Some(member), fitness);
+            }
+            if fitness == Some((true, true)) {
+                break;
+            }
+        }
+        self.audiences[key].group.as_mut()?.last = session?;
+        session
     }
 
     /// Calls `deliver` with the terms of a member's subscription.

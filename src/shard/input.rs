@@ -36,6 +36,7 @@ impl Shard {
         match &mut self.connections[slot].stage {
             Stage::Open { .. } => self.read_packets(slot, bytes, false),
             Stage::Lobby => self.read_connect(slot, bytes),
+            Stage::Challenged(..) => self.read_answer(slot, bytes),
             Stage::Login(candidate) | Stage::Claim(candidate) => candidate.input.extend(bytes),
             Stage::Closing { .. } | Stage::Lingering => {}
         }
@@ -86,11 +87,15 @@ impl Shard {
             return Ok(());
         }
         let (version, hung_up) = (connection.encoder.version, connection.hung_up);
-        let limit = self.settings.limits.packet_bytes.0 as u32;
+        let limit = connection.packet_bytes;
+        let metered = connection.extra.as_ref().is_some_and(|extra| extra.rates.is_some());
         let share = self.work + SHARE_OF_TURN;
         while let Some(frame) = Frame::split(rest, limit)? {
             let pause = match Packet::decode(frame, version)? {
-                Packet::Publish(publish) => self.handle_publish(client, publish)?,
+                Packet::Publish(publish) => {
+                    let slowed = if metered { self.meter(client, frame.size)? } else { None };
+                    self.handle_publish(client, publish)?.or(slowed)
+                }
                 Packet::Ack(ack) => self.handle_ack(client, ack)?,
                 other => self.handle_control(client, other)?,
             };
@@ -98,7 +103,7 @@ impl Shard {
             self.ledger.journal.boundary();
             if (pause.is_some() || self.work > share) && !to_the_end {
                 let turn = (self.work > share).then_some(Pause::Turn);
-                if let Some(pause) = pause.filter(|_| !hung_up).or(turn) {
+                if let Some(pause) = pause.filter(|&pause| !hung_up || pause == Pause::Hook).or(turn) {
                     self.pause(client.slot, pause);
                     break;
                 }
@@ -117,8 +122,8 @@ impl Shard {
                 Ok(None)
             }
             Packet::Disconnect(disconnect) => Err(self.handle_disconnect(client, disconnect)),
-            // [MQTT-4.12.0-7]
-            _ => Err(DecodeError::Protocol("AUTH without an authentication method").into()),
+            Packet::Auth(auth) => self.handle_auth(client, auth),
+            Packet::Publish(_) | Packet::Ack(_) => unreachable!("the fast path takes these"),
         }
     }
 
@@ -127,7 +132,7 @@ impl Shard {
     fn answer_ping(&mut self, client: Client) {
         let connection = &self.connections[client.slot];
         let (encoder, jumps) =
-            (connection.encoder, connection.greeted && self.ledger.journal.is_stalled());
+            (connection.encoder, connection.connack == Ticket::default() && self.ledger.journal.is_stalled());
         let outbox = self.outbox_of(client.slot);
         let out =
             if jumps { &mut outbox.ready.bytes } else { outbox.ack(Ticket::default(), false) };
@@ -140,8 +145,7 @@ impl Shard {
                 return DecodeError::Protocol("DISCONNECT gives expiry to a session without")
                     .into();
             }
-            let most = self.settings.mqtt.session_expiry_max.map_or(u64::MAX, |s| s.0.as_secs());
-            self.set_expiry(client.session, u64::from(seconds).min(most) as u32);
+            self.set_expiry(client.session, self.allowed_expiry_s(seconds));
         }
         match disconnect.code {
             ReasonCode::SUCCESS => EndReason::Normal,

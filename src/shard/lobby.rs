@@ -3,11 +3,12 @@
 use super::connection::Stage;
 use super::rivals::ConnectTicket;
 use super::{ConnectionKey, Effect, Peer, Shard};
-use crate::access::Grant;
+use crate::access::{Admission, Attempt};
 use crate::codec::{Connect, Encoder, Frame, Version};
 use crate::model::{ClientId, EndReason};
 use std::collections::BTreeMap;
 use std::mem;
+use std::net::SocketAddr;
 
 /// How far the lobby looks for someone to turn out before it turns the newcomer away.
 const EVICTION_SEARCH: usize = 64;
@@ -23,14 +24,17 @@ pub struct Lobby {
 pub struct Candidate {
     pub(super) client_id: ClientId,
     pub(super) ticket: ConnectTicket,
-    pub(super) grant: Grant,
+    pub(super) admission: Admission,
     /// CONNECT, and whatever came behind it.
     pub(super) input: Vec<u8>,
     peer: Peer,
-    deadline_ms: u64,
 }
 
 impl Candidate {
+    pub(super) fn is_embedded(&self) -> bool {
+        self.peer.listener == Peer::EMBEDDED
+    }
+
     /// The CONNECT and its size.
     pub(super) fn connect(&self) -> (Connect<'_>, usize) {
         let frame = Frame::split(&self.input, u32::MAX).ok().flatten();
@@ -57,15 +61,14 @@ impl Lobby {
 impl Shard {
     /// Takes in a new connection. It may be refused at once, with [`Effect::Close`].
     pub fn accept(&mut self, peer: Peer) -> ConnectionKey {
-        let deadline_ms = self.now.ms + self.settings.mqtt.connect_timeout.ms();
-        let key = self.enter_lobby(peer, deadline_ms, 0);
+        let key = self.enter_lobby(peer, 0);
         self.bound_lobby(key.slot);
         key
     }
 
     /// Takes in a connection that has logged in on another shard.
     pub fn adopt(&mut self, candidate: Box<Candidate>) -> ConnectionKey {
-        let key = self.enter_lobby(candidate.peer, candidate.deadline_ms, candidate.input.len());
+        let key = self.enter_lobby(candidate.peer, candidate.input.len());
         self.connections[key.slot].encoder = Encoder::for_client(&candidate.connect().0);
         self.connections[key.slot].stage = Stage::Claim(candidate);
         self.effects.push_back(Effect::Claim(key));
@@ -73,16 +76,42 @@ impl Shard {
         key
     }
 
-    fn enter_lobby(&mut self, peer: Peer, deadline_ms: u64, bytes: usize) -> ConnectionKey {
+    /// A PROXY header has named the real client.
+    pub fn handle_source(&mut self, key: ConnectionKey, source: SocketAddr) {
+        let Some(slot) = self.connections.slot(key) else { return };
+        let peer = &mut self.connections[slot].peer;
+        (peer.address, peer.port) = (source.ip().to_canonical(), source.port());
+        peer.is_local &= peer.address.is_loopback();
+    }
+
+    fn enter_lobby(&mut self, peer: Peer, bytes: usize) -> ConnectionKey {
+        let deadline_ms = self.now.ms + self.settings.mqtt.connect_timeout.ms();
         let key = self.connections.insert(peer);
         self.connections[key.slot].deadline_ms = deadline_ms;
         self.lobby.set(deadline_ms, key.slot, bytes);
         key
     }
 
-    pub(super) fn leave_lobby(&mut self, slot: u32) {
+    /// Returns the bytes that it held.
+    pub(super) fn leave_lobby(&mut self, slot: u32) -> usize {
         let deadline_ms = mem::take(&mut self.connections[slot].deadline_ms);
-        self.lobby.bytes -= self.lobby.by_deadline.remove(&(deadline_ms, slot)).unwrap_or(0);
+        let bytes = self.lobby.by_deadline.remove(&(deadline_ms, slot)).unwrap_or(0);
+        self.lobby.bytes -= bytes;
+        bytes
+    }
+
+    pub(super) fn set_lobby_deadline(&mut self, slot: u32, timeout_ms: u64) {
+        let bytes = self.leave_lobby(slot);
+        self.connections[slot].deadline_ms = self.now.ms + timeout_ms;
+        self.lobby.set(self.now.ms + timeout_ms, slot, bytes);
+    }
+
+    pub(super) fn time_out_of_lobby(&mut self, slot: u32) {
+        let reason = match self.connections[slot].stage {
+            Stage::Login(_) => EndReason::HookFailed("its login timed out"),
+            _ => EndReason::ConnectTimeout,
+        };
+        self.end_connection(slot, reason);
     }
 
     /// Makes room by turning out whoever has been longest about its CONNECT, so that idle sockets
@@ -98,7 +127,7 @@ impl Shard {
         while self.lobby.by_deadline.len() > most || self.lobby.bytes > most_bytes {
             let mut oldest = self.lobby.by_deadline.keys().take(EVICTION_SEARCH).map(|key| key.1);
             let silent = oldest.find(|&slot| {
-                slot != newcomer && matches!(self.connections[slot].stage, Stage::Lobby)
+                slot != newcomer && matches!(self.connections[slot].stage, Stage::Lobby | Stage::Challenged(..))
             });
             self.end_connection(silent.unwrap_or(newcomer), EndReason::LobbyFull);
             if silent.is_none() {
@@ -138,43 +167,13 @@ impl Shard {
             "" => self.commons.assign_client_id(ticket.number),
             given => ClientId::new(given),
         };
-        connection.stage = Stage::Login(Box::new(Candidate {
-            client_id,
-            ticket,
-            grant: Grant::default(),
-            input: mem::take(&mut connection.input),
-            peer: connection.peer,
-            deadline_ms: connection.deadline_ms,
-        }));
-        self.effects.push_back(Effect::Login(self.connections.key(slot)));
+        let (peer, version) = (connection.peer, connect.version);
+        let attempt = Attempt::new(client_id.clone(), version, peer.socket_address(), peer.is_local);
+        let attempt = Box::new(attempt.presenting(&connect));
+        let (admission, input) = (Admission::default(), mem::take(&mut connection.input));
+        connection.stage = Stage::Login(Box::new(Candidate { client_id, ticket, admission, input, peer }));
+        self.ask_login(slot, attempt);
         Ok(())
-    }
-
-    /// What a login has to decide on, unless the connection has gone.
-    pub fn login_request(&self, key: ConnectionKey) -> Option<(Connect<'_>, Peer)> {
-        match &self.connections[self.connections.slot(key)?].stage {
-            Stage::Login(candidate) => Some((candidate.connect().0, candidate.peer)),
-            _ => None,
-        }
-    }
-
-    pub fn handle_login(&mut self, key: ConnectionKey, verdict: Result<Grant, EndReason>) {
-        let Some(slot) = self.connections.slot(key) else { return };
-        let Stage::Login(candidate) = &mut self.connections[slot].stage else { return };
-        match verdict {
-            Ok(grant) => candidate.grant = grant,
-            Err(reason) => return self.end_connection(slot, reason),
-        }
-        let stage = &mut self.connections[slot].stage;
-        let Stage::Login(candidate) = mem::replace(stage, Stage::Lobby) else { return };
-        let owner = self.commons.owner(&candidate.client_id);
-        if owner == self.id {
-            *stage = Stage::Claim(candidate);
-            return self.effects.push_back(Effect::Claim(key));
-        }
-        self.leave_lobby(slot);
-        self.connections.remove(slot);
-        self.effects.push_back(Effect::Move(key, owner, candidate));
     }
 }
 

@@ -2,8 +2,10 @@
 
 use super::deliver::Outgoing;
 use super::links::{Batch, Body, Parcel};
-use super::{SHARE_OF_TURN, Shard};
-use crate::model::{Bodies, MessageRef, StoredId, Ticket};
+use super::{ConnectionKey, SHARE_OF_TURN, Shard};
+use crate::access::Outcome;
+use crate::access::hooks::Action;
+use crate::model::{Bodies, ClientId, MessageRef, StoredId, Ticket};
 use crate::routing::Group;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,6 +15,11 @@ pub enum Mail {
     /// The store has all that this ticket stands for.
     Synced(Ticket),
     Loaded(LoadFor, Bodies),
+    Login(ConnectionKey, Outcome),
+    /// `None` if the interceptors could not answer.
+    Intercepted(ConnectionKey, Option<Action>),
+    /// Disconnect this client, and say whether it was connected.
+    Kick(ClientId, Box<dyn FnOnce(bool) + Send>),
     /// Shut down.
     Drain,
 }
@@ -51,6 +58,9 @@ impl Shard {
             }
             Mail::Synced(ticket) => self.handle_synced(ticket),
             Mail::Loaded(target, bodies) => self.handle_loaded(target, bodies),
+            Mail::Login(key, outcome) => self.handle_login(key, outcome),
+            Mail::Intercepted(key, action) => self.handle_intercepted(key, action),
+            Mail::Kick(client_id, answer) => answer(self.kick(&client_id)),
             Mail::Drain => self.begin_drain(),
         }
     }

@@ -19,10 +19,13 @@ mod drops;
 mod ending;
 mod epoch;
 mod groups;
+mod hooks;
 mod input;
 mod links;
 mod lobby;
+mod login;
 mod mail;
+mod open;
 mod pause;
 mod pool;
 mod presence;
@@ -31,6 +34,7 @@ mod pump;
 mod registry;
 mod replay;
 mod restore;
+mod rights;
 mod rivals;
 mod settings;
 mod subscribe;
@@ -41,11 +45,13 @@ mod will;
 
 pub use commons::Commons;
 pub use connection::{ConnectionKey, Peer};
+pub use hooks::{Hooks, Interception};
 pub use lobby::Candidate;
 pub use mail::{LoadFor, Mail};
 pub use restore::boot;
 pub use settings::{LimitSettings, MqttSettings, Settings, ShutdownSettings};
 
+use crate::access::{Attempt, Event};
 use crate::model::{Counters, Journal, Now, ShardId, StoredId};
 use crate::routing::RouteCache;
 use crate::session::{Ledger, Outbox};
@@ -95,6 +101,9 @@ pub struct Shard {
     epochs: epoch::Epochs,
     timers: timers::Timers,
     drops: drops::Drops,
+    hooked: hooks::Hooked,
+    /// For the observers, at the end of the turn.
+    events: Vec<Event>,
     drain: Option<drain::Drain>,
     /// How many other shards have said that they are draining.
     farewells: usize,
@@ -102,8 +111,10 @@ pub struct Shard {
 
 /// What a shard needs its driver to do.
 pub enum Effect {
-    /// Decide on [`Shard::login_request`], and call [`Shard::handle_login`] now or later.
-    Login(ConnectionKey),
+    /// Have this listener's gate decide, and call [`Shard::handle_login`] now or later.
+    Login(ConnectionKey, u16, Box<Attempt>),
+    /// Run it on another thread, and answer with [`Mail::Intercepted`].
+    Intercept(ConnectionKey, Interception),
     /// Take the socket and the candidate to [`Shard::adopt`] on that shard.
     Move(ConnectionKey, ShardId, Box<Candidate>),
     /// Read what has come from [`Shard::incumbent`], then call [`Shard::install`].
@@ -147,6 +158,8 @@ impl Shard {
             epochs: epoch::Epochs::default(),
             timers: timers::Timers::default(),
             drops: drops::Drops::default(),
+            hooked: commons.hooks.summary(),
+            events: Vec::new(),
             drain: None,
             farewells: 0,
             settings,
@@ -174,7 +187,8 @@ impl Shard {
         self.advance_barriers();
         self.announce_drops();
         self.advance_drain();
-        self.await_store_credit();
+        self.await_credit();
+        self.tell_observers();
         let effects = &mut self.effects;
         let settled =
             self.links.seal(|to, batch| effects.push_back(Effect::Send(to, Mail::Batch(batch))));

@@ -2,7 +2,10 @@
 
 use super::connection::Stage;
 use super::{ConnectionKey, Effect, Shard};
+use super::timers::Chore;
 use std::collections::VecDeque;
+
+const OBSERVER_CHECK_MS: u64 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pause {
@@ -12,6 +15,12 @@ pub enum Pause {
     Mailbox,
     /// It added to a log that the store is behind with.
     Store,
+    /// It would add to the events of an observer that is behind.
+    Observers,
+    /// It is over its rate.
+    Rate,
+    /// An interceptor has its last message.
+    Hook,
     /// It subscribed, and its retained messages have to follow what is under way between shards.
     Barrier,
     /// It does not read what it is sent. Only here does its keep-alive go on running.
@@ -24,6 +33,7 @@ pub struct Waiting {
     turn: VecDeque<ConnectionKey>,
     mailbox: VecDeque<ConnectionKey>,
     store: VecDeque<ConnectionKey>,
+    observers: VecDeque<ConnectionKey>,
 }
 
 impl Waiting {
@@ -32,7 +42,8 @@ impl Waiting {
             Pause::Turn => Some(&mut self.turn),
             Pause::Mailbox => Some(&mut self.mailbox),
             Pause::Store => Some(&mut self.store),
-            Pause::Barrier | Pause::Output => None,
+            Pause::Observers => Some(&mut self.observers),
+            Pause::Rate | Pause::Hook | Pause::Barrier | Pause::Output => None,
         }
     }
 }
@@ -51,6 +62,10 @@ impl Shard {
     pub(super) fn resume(&mut self, slot: u32) {
         let key = self.connections.key(slot);
         let connection = &mut self.connections[slot];
+        // It may have gone over its rate with the packet that paused it for something else.
+        if !connection.hung_up && connection.extra.as_ref().is_some_and(|extra| extra.resume_at_ms.is_some()) {
+            return self.pause(slot, Pause::Rate);
+        }
         (connection.pause, connection.heard_at_ms) = (None, self.now.ms);
         if matches!(connection.stage, Stage::Claim(_)) {
             return self.effects.push_back(Effect::Claim(key));
@@ -75,13 +90,13 @@ impl Shard {
         let Some(slot) = self.connections.slot(key) else { return };
         let connection = &mut self.connections[slot];
         connection.hung_up = true;
-        if let Some(pause) = connection.pause.filter(|_| connection.session().is_some()) {
+        if let Some(pause) = connection.pause.filter(|&p| p != Pause::Hook && connection.session().is_some()) {
             self.release(key, pause);
         }
     }
 
     pub(super) fn resume_waiting(&mut self) {
-        for pause in [Pause::Turn, Pause::Mailbox, Pause::Store] {
+        for pause in [Pause::Turn, Pause::Mailbox, Pause::Store, Pause::Observers] {
             for _ in 0..self.waiting.list(pause).map_or(0, |list| list.len()) {
                 if !self.has_credit(pause) {
                     break;
@@ -106,13 +121,17 @@ impl Shard {
         match pause {
             Pause::Mailbox => !self.links.is_congested(),
             Pause::Store => !self.ledger.journal.lacks_credit(),
+            Pause::Observers => !self.commons.hooks.observers.is_behind(),
             _ => true,
         }
     }
 
-    /// Has the store wake this shard when it has caught up.
-    pub(super) fn await_store_credit(&mut self) {
+    /// Makes sure of a turn when the store or the observers have caught up.
+    pub(super) fn await_credit(&mut self) {
         self.ledger.journal.ticket_if(!self.waiting.store.is_empty());
+        if !self.waiting.observers.is_empty() {
+            self.timers.schedule(Chore::Wake, self.now.ms + OBSERVER_CHECK_MS);
+        }
     }
 
     /// The pause that is due after a packet that added to the log.

@@ -5,6 +5,7 @@ use super::deliver::Outgoing;
 use super::input::{Client, Handled};
 use super::pause::Pause;
 use super::timers::Chore;
+use crate::access::{Event, hooks};
 use crate::codec::{AckKind, PacketId, Publish, QoS, ReasonCode};
 use crate::model::{DropReason, EndReason, MessageRef, Origin, Record, StoredId, Ticket};
 use crate::routing::{Kept, Route};
@@ -66,73 +67,80 @@ impl Shard {
         message: MessageRef,
         id: Option<PacketId>,
     ) -> Handled {
-        let session = &self.sessions[client.session];
-        let exactly_once = id.filter(|_| message.qos == QoS::ExactlyOnce);
-        let source =
-            Source { session: session.id, accepted: exactly_once.filter(|_| session.is_durable()) };
         if let Some(id) = id
             && !self.admit_flow(client, message.qos, id)?
         {
             return Ok(None);
         }
-        if (self.overdrawn || self.drain.is_some() || message.topic.is_system())
-            && let Some(handled) = self.refuse_early(client, message, id, source)
+        let session = &mut self.sessions[client.session];
+        let forbidden = session.rights.as_mut().is_some_and(|rights| !rights.may_publish(message.topic));
+        if forbidden || message.topic.is_system() {
+            return self.refuse_topic(client, message, id);
+        }
+        if self.hooked.intercepts && !session.embedded {
+            return self.intercept(client, message, id);
+        }
+        self.take_message(client, message, message.qos, id)
+    }
+
+    /// Publishes `message`, and acknowledges the PUBLISH that had `qos` and `id`.
+    #[inline(always)]
+    pub(super) fn take_message(&mut self, client: Client, message: MessageRef, qos: QoS, id: Option<PacketId>) -> Handled {
+        let session = &self.sessions[client.session];
+        let accepted = id.filter(|_| qos == QoS::ExactlyOnce && session.is_durable());
+        let source = Source { session: session.id, accepted };
+        if (self.overdrawn || self.drain.is_some())
+            && let Some(handled) = self.refuse_for_now(client, message, source)
         {
             return handled;
         }
         let Ok(published) = self.publish(message, Some(source)) else {
-            return self.refuse_retained(client, message, id);
+            return self.refuse_retained(client, qos, id);
         };
+        self.observe_message(client.session, |id| Event::Published(id, hooks::Message(message.to_message())));
         if let Some(id) = id {
             let code = match published.matched {
                 true => ReasonCode::SUCCESS,
                 false => ReasonCode::NO_MATCHING_SUBSCRIBERS,
             };
-            self.acknowledge(client, message.qos, id, code, published.logged);
+            self.acknowledge(client, qos, id, code, published.logged);
         }
         Ok(self.store_pause(published.logged).or(published.congested.then_some(Pause::Mailbox)))
     }
 
-    /// `None` if there is no cause after all.
     #[cold]
-    fn refuse_early(
-        &mut self,
-        client: Client,
-        message: MessageRef,
-        id: Option<PacketId>,
-        source: Source,
-    ) -> Option<Handled> {
+    fn refuse_topic(&mut self, client: Client, message: MessageRef, id: Option<PacketId>) -> Handled {
+        let client_id = &self.sessions[client.session].client_id;
+        log::debug!("client {client_id:?} may not publish to {:?}", message.topic);
+        self.note_drops(client.session, DropReason::NotAuthorized, 1, Origin::Client);
+        self.nack(client, message.qos, id, ReasonCode::NOT_AUTHORIZED, "it may not publish to this topic");
+        Ok(None)
+    }
+
+    /// During a shutdown, or while the store has no room. `None` if the message needs none.
+    #[cold]
+    fn refuse_for_now(&mut self, client: Client, message: MessageRef, source: Source) -> Option<Handled> {
         if self.drain.is_some() {
-            self.counters.count_drops(DropReason::Shutdown, 1);
+            self.count_drops(client.session, DropReason::Shutdown, 1);
             return Some(Ok(None));
         }
-        if message.topic.is_system() {
-            self.note_drops(client.session, DropReason::NotAuthorized, 1, Origin::Client);
-            let why = "only the broker publishes to $SYS";
-            self.nack(client, message.qos, id, ReasonCode::NOT_AUTHORIZED, why);
-            return Some(Ok(None));
-        }
-        let kept = id.is_some() && self.with_route(message.topic, |_, route| route.durable);
+        let kept = message.qos > QoS::AtMostOnce && self.with_route(message.topic, |_, route| route.durable);
         (kept || message.retain || source.accepted.is_some()).then(|| {
-            self.counters.count_drops(DropReason::StoreFailed, 1);
+            self.count_drops(client.session, DropReason::StoreFailed, 1);
             Err(EndReason::StoreFull)
         })
     }
 
     /// MQTT 3.x cannot refuse a message, and a PUBACK would be a lie, so it loses its connection.
     #[cold]
-    fn refuse_retained(
-        &mut self,
-        client: Client,
-        message: MessageRef,
-        id: Option<PacketId>,
+    fn refuse_retained(&mut self, client: Client, qos: QoS, id: Option<PacketId>,
     ) -> Handled {
         self.note_drops(client.session, DropReason::RetainedFull, 1, Origin::Client);
         let reason = EndReason::RetainedFull(self.settings.limits.retained_bytes.0);
         if !self.connections[client.slot].is_v5() {
             return Err(reason);
         }
-        self.nack(client, message.qos, id, ReasonCode::QUOTA_EXCEEDED, &reason.to_string());
+        self.nack(client, qos, id, ReasonCode::QUOTA_EXCEEDED, &reason.to_string());
         Ok(None)
     }
 
@@ -258,8 +266,7 @@ impl Shard {
         self.ledger.journal.submit();
         drop(retained);
         if full {
-            let name = String::from_utf8_lossy(view.topic.as_bytes());
-            self.note_topic_drop(&name, DropReason::RetainedFull);
+            self.note_topic_drop(view.topic.as_str(), DropReason::RetainedFull);
         }
         if let Some(deadline) = view.expires_at_ms {
             self.timers.schedule(Chore::Sweep, self.now.monotonic(deadline) + 1);

@@ -87,7 +87,7 @@ impl Shard {
     pub(super) fn send_unless_expired(&mut self, client: Client, out: &mut Outgoing, terms: Terms) {
         self.work += out.work();
         if out.message.is_expired(self.now.wall_ms()) {
-            return self.counters.count_drops(DropReason::Expired, 1); // [MQTT-3.3.2-5]
+            return self.count_drops(client.session, DropReason::Expired, 1); // [MQTT-3.3.2-5]
         }
         self.send(client, out, terms);
     }

@@ -2,6 +2,7 @@
 
 use super::Shard;
 use super::pool::Handle;
+use super::rights::Rights;
 use super::will::PendingWill;
 use crate::codec::PacketId;
 use crate::model::{ClientId, StoredId};
@@ -18,6 +19,7 @@ pub struct Session {
     pub flows: Option<Handle>,
     pub subscriptions: Subscriptions,
     pub will: Option<Box<PendingWill>>,
+    pub rights: Option<Box<Rights>>,
     /// That of the CONNECT last admitted.
     pub connect_ticket: u64,
     /// How long it outlives a connection; `u32::MAX` is for ever.
@@ -30,6 +32,8 @@ pub struct Session {
     pub class: Class,
     pub logged: Logged,
     pub reads_system: bool,
+    /// It is the embedding program's own, which hooks and presence events pass over.
+    pub embedded: bool,
     /// It is listed to send more.
     pub hungry: bool,
 }
@@ -76,7 +80,9 @@ impl Session {
             last_packet_id: PacketId::MAX,
             class: Class::Device,
             logged,
+            rights: None,
             reads_system: false,
+            embedded: false,
             hungry: false,
         }
     }

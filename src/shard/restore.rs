@@ -4,7 +4,8 @@
 use super::audience::Member;
 use super::deliver::Outgoing;
 use super::registry::{Logged, Session};
-use super::takeover::SESSION_LOG_BYTES;
+use super::rights::Rights;
+use super::open::SESSION_LOG_BYTES;
 use super::will::PendingWill;
 use super::{Commons, Effect, Shard};
 use crate::codec::QoS;
@@ -146,6 +147,7 @@ impl Shard {
                 .map(|will| Box::new(PendingWill { will: *will, due_at_ms: u64::MAX })),
             // What is queued is checked again for whoever connects.
             reads_system: true,
+            rights: Rights::new(stored.owner, stored.queue_caps, None),
             ..Session::new(stored.client_id, id, logged)
         });
         self.set_class(session, class);

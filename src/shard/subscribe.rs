@@ -4,6 +4,7 @@ use super::Shard;
 use super::audience::Member;
 use super::input::{Client, Handled};
 use super::pause::Pause;
+use crate::access::Event;
 use crate::codec::{ReasonCode, RetainHandling, Subscribe, SubscriptionOptions, Unsubscribe};
 use crate::model::{EndReason, Record};
 use crate::session::Replay;
@@ -23,6 +24,7 @@ impl Shard {
             match self.subscribe(client, filter, options, retain_handling) {
                 Ok(behind_barrier) => {
                     waits |= behind_barrier;
+                    self.observe(client.session, |id| Event::Subscribed(id, filter.as_str().into(), options.qos));
                     codes.push(ReasonCode::granted(options.qos));
                 }
                 Err((code, why)) => {
@@ -46,7 +48,12 @@ impl Shard {
         );
         outbox.behind_acks();
         self.pump(client.session);
-        Ok(waits.then_some(Pause::Barrier).or(self.store_pause(durable)))
+        Ok(waits.then_some(Pause::Barrier).or(self.pause_after_change(client, durable)))
+    }
+
+    fn pause_after_change(&self, client: Client, durable: bool) -> Option<Pause> {
+        let observed = !self.sessions[client.session].embedded && self.commons.hooks.observers.is_behind();
+        self.store_pause(durable).or(observed.then_some(Pause::Observers))
     }
 
     /// Returns whether the session is durable.
@@ -108,6 +115,8 @@ impl Shard {
         let replays = session.flows.map_or(0, |flows| self.flows[flows].queue.replays());
         if filter.levels().count() > limits.topic_levels {
             Err((ReasonCode::TOPIC_FILTER_INVALID, "it has more levels than limits.topic_levels"))
+        } else if session.rights.as_ref().is_some_and(|rights| !rights.may_subscribe(filter)) {
+            Err((ReasonCode::NOT_AUTHORIZED, "its rules do not allow it"))
         } else if is_new && session.subscriptions.count() >= limits.subscriptions {
             Err((ReasonCode::QUOTA_EXCEEDED, "the client is at limits.subscriptions"))
         } else if replays >= limits.subscriptions.max(FILTERS_IN_PACKET) {
@@ -138,13 +147,14 @@ impl Shard {
                 self.ledger.journal.record(Record::Unsubscribe { session, filter });
             }
             self.leave_audience(client.session, key); // [MQTT-3.10.4-1]
+            self.observe(client.session, |id| Event::Unsubscribed(id, filter.as_str().into()));
             ReasonCode::SUCCESS
         };
         let codes: SmallVec<[_; 8]> = unsubscribe.filters().map(&mut leave).collect();
         let ticket = self.ledger.journal.ticket_if(durable);
         let encoder = self.connections[client.slot].encoder;
         encoder.unsuback(self.outbox_of(client.slot).ack(ticket, false), unsubscribe.id, &codes);
-        Ok(self.store_pause(durable))
+        Ok(self.pause_after_change(client, durable))
     }
 }
 

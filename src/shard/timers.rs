@@ -1,6 +1,7 @@
 //! Deadlines. A packet only notes the time; a connection's timer finds that out when it fires.
 
 use super::Shard;
+use super::connection::Extra;
 use super::pause::Pause;
 use crate::model::EndReason;
 use std::collections::BTreeSet;
@@ -71,7 +72,7 @@ impl Shard {
     pub(super) fn fire_timers(&mut self) {
         for _ in 0..TIMERS_PER_TURN {
             if let Some(slot) = self.lobby.first_due(self.now.ms) {
-                self.end_connection(slot, EndReason::ConnectTimeout);
+                self.time_out_of_lobby(slot);
                 continue;
             }
             let first = self.timers.due.first().filter(|&&(at, _)| at <= self.now.ms);
@@ -102,12 +103,37 @@ impl Shard {
             let reason = EndReason::KeepAliveTimeout(self.connections[slot].keep_alive_s);
             return self.end_connection(slot, reason); // [MQTT-3.1.2-22]
         }
+        if let Some(reason) = self.overdue(slot) {
+            return self.end_connection(slot, reason);
+        }
+        let resumes = |extra: &mut Box<Extra>| extra.resume_at_ms.take_if(|&mut at| at <= self.now.ms);
+        if self.connections[slot].extra.as_mut().and_then(resumes).is_some() {
+            self.release(self.connections.key(slot), Pause::Rate);
+        }
         self.resend_overdue(slot, session);
         self.rearm_connection(slot);
     }
 
+    /// The deadlines that end a connection, beside its keep-alive.
+    fn ultimatums(&self, slot: u32) -> impl Iterator<Item = (u64, EndReason)> {
+        let all = self.connections[slot].extra.iter().flat_map(|extra| {
+            [
+                (extra.expires_at_ms, EndReason::CredentialsExpired),
+                (extra.renewal_due_ms, EndReason::NotAuthorized("its re-authentication timed out")),
+                (extra.intercepted.map(|i| i.due_ms), EndReason::HookFailed("an interceptor timed out")),
+            ]
+        });
+        all.filter_map(|(at, reason)| Some((at?, reason)))
+    }
+
+    fn overdue(&self, slot: u32) -> Option<EndReason> {
+        self.ultimatums(slot).find(|&(at, _)| at <= self.now.ms).map(|(_, reason)| reason)
+    }
+
     pub(super) fn rearm_connection(&mut self, slot: u32) {
-        let deadlines = [self.silence_ends_at(slot), self.next_resend_at(slot)];
+        let resume = self.connections[slot].extra.as_ref().and_then(|extra| extra.resume_at_ms);
+        let ultimatum = self.ultimatums(slot).map(|(at, _)| at).min();
+        let deadlines = [self.silence_ends_at(slot), self.next_resend_at(slot), resume, ultimatum];
         self.set_connection_timer(slot, deadlines.into_iter().flatten().min());
     }
 

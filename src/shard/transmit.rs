@@ -59,7 +59,11 @@ impl Shard {
             let outbox = &mut self.outboxes[handle];
             if outbox.is_holding() {
                 let was_full = !outbox.has_room();
-                outbox.release(self.ledger.journal.synced());
+                let synced = self.ledger.journal.synced();
+                outbox.release(synced);
+                if connection.connack <= synced {
+                    connection.connack = Ticket::default();
+                }
                 if let Some(session) =
                     connection.session().filter(|_| was_full && outbox.has_room())
                 {
@@ -77,7 +81,6 @@ impl Shard {
         let outbox = &mut self.outboxes[handle];
         let was_full = !outbox.has_room();
         outbox.ready.advance(bytes);
-        connection.greeted |= bytes > 0;
         if outbox.is_holding() && !mem::replace(&mut connection.holding, true) {
             self.transmit.holding.push(key);
         }

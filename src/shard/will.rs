@@ -2,6 +2,7 @@
 
 use super::Shard;
 use super::registry::Logged;
+use crate::access::{Event, hooks};
 use crate::codec::LastWill;
 use crate::model::{EndReason, MessageRef, Record, Will};
 use std::borrow::Cow;
@@ -71,6 +72,7 @@ impl Shard {
         let Some(will) = self.take_will(session) else { return };
         let expires_at_ms = will.expiry_s.map(|s| self.now.wall_ms() + u64::from(s) * 1000);
         self.publish_own(MessageRef { expires_at_ms, ..will.message.view() });
+        self.observe_message(session, |id| Event::Published(id, hooks::Message(will.message)));
     }
 
     fn take_will(&mut self, session: u32) -> Option<Will> {

@@ -81,7 +81,9 @@ impl State {
                 let session = self.owner(id);
                 (session.client_id, session.expiry_s) = (ClientId::new(client_id), Some(expiry_s));
                 (session.owner, session.application) = (owner.map(Box::from), application);
+                session.queue_caps = Default::default();
             }
+            Record::Caps { session, caps } => self.owner(session).queue_caps = caps,
             Record::End { owner } => {
                 self.groups.remove(&owner);
                 self.change_and_prune(owner, forget_durable_state);

@@ -197,6 +197,9 @@ fn put_terms(draft: &mut Draft, session: StoredId, stored: &StoredSession) -> io
     if let Some(expiry_s) = stored.expiry_s {
         let (owner, application) = (stored.owner.as_deref(), stored.application);
         draft.put(Record::Session { id: session, client_id, expiry_s, owner, application })?;
+        if stored.queue_caps != Default::default() {
+            draft.put(Record::Caps { session, caps: stored.queue_caps })?;
+        }
     }
     if let Some(will) = &stored.will {
         draft.put(Record::Will { session, client_id, will: Cow::Borrowed(will) })?;

@@ -23,6 +23,8 @@ pub enum TopicError {
     MisplacedWildcard,
     #[error("is not of the form $share/NAME/FILTER with a NAME free of wildcards")]
     BadShare,
+    #[error("is under $SYS, which only the broker publishes to")]
+    System,
 }
 
 /// The rules common to names and filters.

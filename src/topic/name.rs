@@ -33,6 +33,11 @@ impl<'a> TopicName<'a> {
         self.0
     }
 
+    /// Checks the bytes again, so the fast path does without it.
+    pub fn as_str(self) -> &'a str {
+        str::from_utf8(self.0).unwrap_or_default()
+    }
+
     pub fn levels(self) -> impl Iterator<Item = &'a [u8]> {
         levels(self.0)
     }
@@ -72,6 +77,6 @@ fn is_plain(bytes: &[u8]) -> bool {
 /// Quoted and escaped, so that it is safe in a log line.
 impl fmt::Debug for TopicName<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        String::from_utf8_lossy(self.0).fmt(f)
+        self.as_str().fmt(f)
     }
 }

@@ -1,5 +1,14 @@
 //! How MQTT bytes are carried: what a listener's URL means, and the layers between socket and shard.
 
+mod certificates;
+mod layers;
+mod proxy;
+mod tls;
+mod upgrade;
 mod url;
+mod websocket;
 
+pub use certificates::{Renewal, ServerTls, TlsSettings};
+pub use layers::{Fault, Layers, Progress, Stack};
+pub use upgrade::WebSocketRules;
 pub use url::ListenUrl;

@@ -1,0 +1,92 @@
+//! A login as it travels between a shard and whichever thread decides on it.
+
+use super::api::{Certificate, Exchange, Grant, Permissions};
+use super::{AddressSeat, ClientLimits, SessionOwner};
+use crate::codec::{Connect, Version};
+use crate::model::{ClientId, EndReason};
+use crate::session::Class;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+pub struct Attempt {
+    pub client_id: ClientId,
+    pub username: Option<Box<str>>,
+    pub password: Option<Box<[u8]>>,
+    pub version: Version,
+    pub address: SocketAddr,
+    /// It comes from this machine, also by any PROXY header's word.
+    pub is_local: bool,
+    pub certificate: Option<Certificate>,
+    pub will_topic: Option<Box<str>>,
+    pub method: Option<Box<str>>,
+    /// The client's latest Authentication Data.
+    pub data: Vec<u8>,
+    pub(super) progress: Progress,
+}
+
+/// How far the chain has got.
+#[derive(Default)]
+pub(super) struct Progress {
+    pub link: usize,
+    pub exchange: Option<Box<dyn Exchange>>,
+    pub challenges: u32,
+    /// For CONNACK, once a link has been through an exchange.
+    pub final_data: Option<Vec<u8>>,
+    pub grants: Vec<Grant>,
+    pub seat: Option<AddressSeat>,
+}
+
+pub enum Outcome {
+    Admit(Box<Admission>),
+    /// Send the data, and try again with the client's answer.
+    Challenge(Vec<u8>, Box<Attempt>),
+    Refuse(EndReason),
+}
+
+/// All that a login yields.
+#[derive(Default)]
+pub struct Admission {
+    /// Only if it has been proved.
+    pub user: Option<Box<str>>,
+    pub permissions: Option<Arc<dyn Permissions>>,
+    pub reads_system: bool,
+    pub limits: ClientLimits,
+    pub class: Option<Class>,
+    /// Wall time.
+    pub expires_at_ms: Option<u64>,
+    pub auth_data: Vec<u8>,
+    pub other_user: SessionOwner,
+    /// It is refused if its client id is connected.
+    pub yields: bool,
+    pub seat: Option<AddressSeat>,
+}
+
+impl Attempt {
+    /// With nothing but who it is and where it comes from.
+    pub fn new(client_id: ClientId, version: Version, address: SocketAddr, is_local: bool) -> Self {
+        Self {
+            client_id,
+            username: None,
+            password: None,
+            version,
+            address,
+            is_local,
+            certificate: None,
+            will_topic: None,
+            method: None,
+            data: Vec::new(),
+            progress: Progress::default(),
+        }
+    }
+
+    pub fn presenting(self, connect: &Connect) -> Self {
+        Self {
+            username: connect.username.map(Box::from),
+            password: connect.password.map(Box::from),
+            will_topic: connect.will.map(|will| will.topic.as_str().into()),
+            method: connect.auth_method.map(Box::from),
+            data: connect.auth_data.unwrap_or_default().into(),
+            ..self
+        }
+    }
+}

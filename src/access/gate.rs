@@ -1,0 +1,177 @@
+//! One listener's way in: its chain of authenticators, then the authorizers.
+
+use super::api::{Authenticator, Authorizer, Denial, Grant, Identity, Login, Permissions, Step, Verdict};
+use super::{Addresses, Admission, Attempt, ClientLimits, Mode, Outcome, SessionOwner};
+use crate::model::{EndReason, guarded};
+use crate::topic::TopicName;
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+const CHALLENGES_MAX: u32 = 8;
+/// A link that takes longer than this is reported.
+const SLOW: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Gate {
+    /// The listener's URL.
+    pub name: String,
+    /// With none, everyone is let in.
+    pub links: Vec<Arc<dyn Authenticator>>,
+    pub mode: Mode,
+    pub timeout: Duration,
+    pub allow_anonymous: bool,
+    pub authorizers: Vec<Arc<dyn Authorizer>>,
+    pub limits: ClientLimits,
+    pub other_user: SessionOwner,
+    pub refuse_takeover: bool,
+    pub addresses: Option<Arc<Addresses>>,
+}
+
+enum Chain {
+    Decided,
+    Challenge(Vec<u8>),
+}
+
+impl Gate {
+    /// Whether `decide` has to run on the pool.
+    pub fn may_block(&self, attempt: &Attempt) -> bool {
+        let may_block = || {
+            self.links.iter().any(|link| link.may_block() || attempt.method.is_some())
+                || self.authorizers.iter().any(|authorizer| authorizer.may_block())
+        };
+        guarded(may_block).unwrap_or(true)
+    }
+
+    pub fn decide(&self, mut attempt: Box<Attempt>) -> Outcome {
+        let decided = guarded(|| match self.run_chain(&mut attempt)? {
+            Chain::Challenge(data) => Ok(Err(data)),
+            Chain::Decided => self.admit(&mut attempt).map(Ok),
+        });
+        match decided.unwrap_or(Err(EndReason::HookFailed("a login hook panicked"))) {
+            Ok(Ok(admission)) => Outcome::Admit(Box::new(admission)),
+            Ok(Err(data)) => Outcome::Challenge(data, attempt),
+            Err(reason) => Outcome::Refuse(reason),
+        }
+    }
+
+    fn run_chain(&self, attempt: &mut Attempt) -> Result<Chain, EndReason> {
+        let Attempt { client_id, address, progress, method, .. } = attempt;
+        if let (Some(addresses), None) = (&self.addresses, &progress.seat) {
+            progress.seat = Some(addresses.seat(address.ip(), client_id).map_err(EndReason::AddressFull)?);
+        }
+        let login = Login {
+            client_id: client_id.as_str(),
+            username: attempt.username.as_deref(),
+            password: attempt.password.as_deref(),
+            address: *address,
+            listener: &self.name,
+            version: attempt.version,
+            certificate: attempt.certificate.as_ref(),
+        };
+        while let Some(link) = self.links.get(progress.link) {
+            let started = Instant::now();
+            let begin = || link.begin_exchange(method.as_deref().filter(|_| progress.final_data.is_none())?);
+            let mut exchange = progress.exchange.take().or_else(begin);
+            let step = exchange.as_mut().map(|exchange| exchange.step(&login, &attempt.data));
+            let verdict = match step {
+                None => link.authenticate(&login),
+                Some(Step::Done(verdict, data)) => {
+                    progress.final_data = Some(data);
+                    verdict
+                }
+                Some(Step::Challenge(data)) if progress.challenges < CHALLENGES_MAX => {
+                    (progress.exchange, progress.challenges) = (exchange, progress.challenges + 1);
+                    return Ok(Chain::Challenge(data));
+                }
+                Some(Step::Challenge(_)) => return Err(EndReason::HookFailed("an exchange has too many steps")),
+            };
+            progress.link += 1;
+            if started.elapsed() > SLOW {
+                log::warn!("link {} of {} took {:.1?}", progress.link, self.name, started.elapsed());
+            }
+            // A client that asked for an exchange is not let in by something else alone.
+            let counts = self.mode == Mode::All || method.is_none() || exchange.is_some();
+            match verdict {
+                Verdict::Deny(denial) => return Err(EndReason::Denied(denial.code())),
+                Verdict::Allow(grant) if counts => progress.grants.push(grant),
+                Verdict::Allow(_) | Verdict::Abstain => {}
+            }
+            if self.mode == Mode::Any && !progress.grants.is_empty() {
+                break;
+            }
+        }
+        Ok(Chain::Decided)
+    }
+
+    /// Checks that the chain has allowed enough, and returns its grants.
+    fn conclude(&self, attempt: &mut Attempt) -> Result<Vec<Grant>, EndReason> {
+        if attempt.method.is_some() && attempt.progress.final_data.is_none() {
+            return Err(EndReason::BadAuthMethod); // [MQTT-4.12.0-1]
+        }
+        let grants = mem::take(&mut attempt.progress.grants);
+        let needed = if self.mode == Mode::All { self.links.len() } else { self.links.len().min(1) };
+        let is_anonymous = attempt.username.is_none() && attempt.password.is_none() && attempt.method.is_none();
+        match is_anonymous {
+            _ if grants.len() >= needed => Ok(grants),
+            true if self.allow_anonymous => Ok(Vec::new()),
+            true => Err(EndReason::NotAuthorized("anonymous clients are not allowed")),
+            false => Err(EndReason::Denied(Denial::BadCredentials.code())),
+        }
+    }
+
+    fn admit(&self, attempt: &mut Attempt) -> Result<Admission, EndReason> {
+        let grants = self.conclude(attempt)?;
+        let mut users = grants.iter().filter_map(|grant| grant.user.as_deref());
+        let user = users.next();
+        if users.any(|other| Some(other) != user) {
+            return Err(EndReason::NotAuthorized("its links name different users"));
+        }
+        let identity = Identity {
+            client_id: attempt.client_id.as_str(),
+            // Where nothing checks names, rules go by the name given, as in Mosquitto.
+            user: if self.links.is_empty() { attempt.username.as_deref() } else { user },
+            address: attempt.address,
+        };
+        let granted = grants.iter().filter_map(|grant| grant.permissions.clone());
+        let mut all: Vec<_> = granted.chain(self.authorizers.iter().map(|a| a.permissions(&identity))).collect();
+        let permissions = if all.len() > 1 { Some(Arc::new(AllOf(all)) as _) } else { all.pop() };
+
+        if let Some(topic) = attempt.will_topic.as_deref() {
+            let denied = permissions.as_ref().is_some_and(|permissions| !permissions.may_publish(topic));
+            if denied || TopicName::trusted(topic.as_bytes()).is_system() {
+                return Err(EndReason::NotAuthorized("it may not publish to its will's topic"));
+            }
+        }
+        let expires_at = grants.iter().filter_map(|grant| grant.expires_at).min();
+        let since_1970 = expires_at.map(|at| at.duration_since(UNIX_EPOCH).unwrap_or_default());
+        Ok(Admission {
+            user: user.map(Box::from),
+            reads_system: attempt.is_local || permissions.is_some(),
+            permissions,
+            limits: grants.iter().rev().fold(self.limits, |limits, grant| grant.limits.or(limits)),
+            class: grants.iter().find_map(|grant| grant.class),
+            expires_at_ms: since_1970.map(|since| since.as_millis().try_into().unwrap_or(u64::MAX)),
+            auth_data: attempt.progress.final_data.take().unwrap_or_default(),
+            other_user: self.other_user,
+            yields: self.refuse_takeover,
+            seat: attempt.progress.seat.take(),
+        })
+    }
+}
+
+struct AllOf(Vec<Arc<dyn Permissions>>);
+
+impl Permissions for AllOf {
+    fn may_publish(&self, topic: &str) -> bool {
+        self.0.iter().all(|each| each.may_publish(topic))
+    }
+
+    fn may_subscribe(&self, filter: &str) -> bool {
+        self.0.iter().all(|each| each.may_subscribe(filter))
+    }
+
+    fn may_receive(&self, topic: &str) -> bool {
+        self.0.iter().all(|each| each.may_receive(topic))
+    }
+}

@@ -1,0 +1,190 @@
+//! What an embedding program implements to change messages and to follow what happens.
+
+use crate::codec::{QoS, Version};
+use crate::model::{self, DropReason, EndReason, MessageRef, Presence};
+use crate::topic::{TopicError, TopicName};
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+/// Sees each PUBLISH from a client after it is authorized, and before anything else does.
+///
+/// If it panics or runs out of time, the message is not acknowledged and that one client is
+/// disconnected.
+pub trait Interceptor: Send + Sync + 'static {
+    fn intercept(&self, client: &Connection, message: &Message) -> Action;
+
+    /// Whether it may wait for something. It then runs on the hook pool while only its client waits.
+    /// Otherwise it runs on a reactor, and must take microseconds.
+    fn may_block(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Action {
+    Pass,
+    /// Publishes this instead, without authorizing it again.
+    Change(Message),
+    /// The message is acknowledged, counted, and goes nowhere.
+    Drop,
+}
+
+/// Is told what happens, on a thread of its own: calls never overlap, and those for one client id
+/// come in the order in which things happened. A call that panics is logged and skipped.
+///
+/// The first five are never left out. An observer that is half of `hooks.observer_bytes` behind
+/// misses the calls about messages; at all of it, new connections and subscriptions wait for it.
+#[allow(unused_variables)]
+pub trait Observer: Send + 'static {
+    fn connected(&mut self, client: &Connection) {}
+
+    /// The client sent DISCONNECT.
+    fn disconnected(&mut self, client: &Connection, ending: &Ending) {}
+
+    /// The connection ended in any other way, a takeover and a crash of the broker included.
+    fn connection_lost(&mut self, client: &Connection, ending: &Ending) {}
+
+    fn subscribed(&mut self, client_id: &str, filter: &str, qos: QoS) {}
+
+    fn unsubscribed(&mut self, client_id: &str, filter: &str) {}
+
+    /// A client's message or its will was taken.
+    fn published(&mut self, client_id: &str, message: &Message) {}
+
+    /// A subscriber answered with PUBACK or PUBREC.
+    fn acknowledged(&mut self, client_id: &str, message: &Message) {}
+
+    /// Messages to or from this client were dropped. For a shared group's backlog, `client_id` is
+    /// its filter.
+    fn dropped(&mut self, client_id: &str, reason: DropReason, count: u64) {}
+
+    /// Asked once. False spares the broker the last three calls, and a copy of each message.
+    fn wants_messages(&self) -> bool {
+        true
+    }
+}
+
+/// One connection of a client.
+#[derive(Clone, Debug)]
+pub struct Connection(pub(crate) Arc<Presence>);
+
+/// How a connection ended. It displays as a sentence.
+#[derive(Clone, Copy, Debug)]
+pub struct Ending {
+    pub(crate) reason: EndReason,
+    pub(crate) at_ms: u64,
+}
+
+/// An application message. Clones share their bytes, and MQTT 5 properties stay with it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Message(pub(crate) model::Message);
+
+/// Why some text is no topic that can be published to, or no filter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the topic {0}")]
+pub struct InvalidTopic(pub(crate) TopicError);
+
+impl Connection {
+    pub fn client_id(&self) -> &str {
+        self.0.client_id.as_str()
+    }
+
+    /// The user that it authenticated as, or else the name that it gave.
+    pub fn username(&self) -> Option<&str> {
+        self.0.username.as_deref()
+    }
+
+    pub fn address(&self) -> IpAddr {
+        self.0.address
+    }
+
+    pub fn version(&self) -> Version {
+        self.0.version
+    }
+
+    /// Names the connection. It only grows for a client id, also across restarts.
+    pub fn epoch(&self) -> u64 {
+        self.0.epoch.0
+    }
+}
+
+impl Ending {
+    /// As in the `disconnected` event, such as `takenover` or `keepalive_timeout`.
+    pub fn reason(&self) -> &'static str {
+        self.reason.name()
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.reason.fmt(f)
+    }
+}
+
+impl Message {
+    /// At QoS 0, and not retained.
+    pub fn new(topic: &str, payload: impl AsRef<[u8]>) -> Result<Self, InvalidTopic> {
+        Ok(Self(MessageRef::new(writable(topic)?, payload.as_ref(), QoS::AtMostOnce).to_message()))
+    }
+
+    pub fn topic(&self) -> &str {
+        self.0.topic().as_str()
+    }
+
+    pub fn payload(&self) -> &[u8] {
+        self.0.view().payload
+    }
+
+    pub fn qos(&self) -> QoS {
+        self.0.view().qos
+    }
+
+    pub fn retain(&self) -> bool {
+        self.0.view().retain
+    }
+
+    pub fn with_topic(&self, topic: &str) -> Result<Self, InvalidTopic> {
+        Ok(Self(MessageRef { topic: writable(topic)?, ..self.0.view() }.to_message()))
+    }
+
+    #[must_use]
+    pub fn with_payload(&self, payload: impl AsRef<[u8]>) -> Self {
+        Self(MessageRef { payload: payload.as_ref(), ..self.0.view() }.to_message())
+    }
+
+    #[must_use]
+    pub fn with_qos(&self, qos: QoS) -> Self {
+        Self(MessageRef { qos, ..self.0.view() }.to_message())
+    }
+
+    #[must_use]
+    pub fn with_retain(&self, retain: bool) -> Self {
+        Self(MessageRef { retain, ..self.0.view() }.to_message())
+    }
+}
+
+fn writable(topic: &str) -> Result<TopicName<'_>, InvalidTopic> {
+    let name = TopicName::new(topic.as_bytes()).map_err(InvalidTopic)?;
+    if name.is_system() { Err(InvalidTopic(TopicError::System)) } else { Ok(name) }
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (topic, bytes) = (self.topic(), self.payload().len());
+        write!(f, "Message({topic:?}, {bytes} bytes, {:?}, retain: {})", self.qos(), self.retain())
+    }
+}
+
+/// Runs interceptors in turn, each on what the one before left. `None` if one panics.
+pub(crate) fn intercept(chain: &[Arc<dyn Interceptor>], client: &Connection, message: Message) -> Option<Action> {
+    model::guarded(|| {
+        let step = |message, link: &Arc<dyn Interceptor>| match link.intercept(client, &message) {
+            Action::Pass => Some(message),
+            Action::Change(changed) => Some(changed),
+            Action::Drop => None,
+        };
+        chain.iter().try_fold(message, step).map_or(Action::Drop, Action::Change)
+    })
+}

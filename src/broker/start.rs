@@ -1,0 +1,106 @@
+//! Wires store, hooks, shards and reactors into a running broker.
+
+use super::builder::Plugins;
+use super::doors::{Listening, listen};
+use super::{Broker, Threads};
+use crate::access::{ObserverThreads, Observers, Pool, Webhook};
+use crate::model::{Recovered, ShardId, spawn_vital};
+use crate::reactor::{Address, Clock, Doors, Letter, Mailbox, Parts, Reactor};
+use crate::shard::{self, Commons, Hooks, Mail};
+use crate::store::{self, Disk, Folder, Loads, Service, Storage, StoreError, Trigger, Writer};
+use crate::transport::Renewal;
+use crate::{Config, Error};
+use mio::Poll;
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+pub fn start(config: &Config, mut plugins: Plugins) -> Result<Broker, Error> {
+    let store_error = |source| Error::Store { path: config.data_dir.clone(), source };
+    let Listening { doors, addresses, urls, sockets } = listen(config, &plugins)?;
+    let mut clock = Clock::start();
+    let (recovered, mut writer) = open_store(config, plugins.disk.take(), &mut clock).map_err(store_error)?;
+    let (hooks, observers) = start_hooks(config, plugins)?;
+
+    let has_hooks = |door: &crate::reactor::Door| !door.gate.links.is_empty() || !door.gate.authorizers.is_empty();
+    let needs_pool = hooks.intercept_timeout_ms.is_some() || doors.iter().any(has_hooks);
+    let pool = needs_pool.then(|| Pool::start(config.hooks.workers, config.hooks.queue)).transpose()?;
+    let renewal = Renewal::start(doors.iter().filter_map(|door| door.stack.tls.clone()).collect())?;
+    let doors = Arc::new(Doors { doors, pool });
+
+    let key = ahash::RandomState::new();
+    let commons = Arc::new(Commons::new(config.shard_settings(), hooks, config.threads, key));
+    let shards = shard::boot(&commons, writer.as_ref().map(|writer| &writer.intake), recovered, clock.read());
+    // The new epoch ceiling, and the wills of the last run. A full disk is for the service to report.
+    if let Some(writer) = &mut writer
+        && writer.write().is_ok()
+    {
+        writer.sync().map_err(|error| store_error(error.into()))?;
+        writer.mark();
+    }
+
+    let polls = (0..config.threads).map(|_| Poll::new()).collect::<Result<Vec<_>, _>>()?;
+    let mailboxes = polls.iter().map(Mailbox::new).collect::<Result<Vec<_>, _>>()?;
+    let (mailboxes, peers): (Vec<_>, Vec<_>) = mailboxes.into_iter().unzip();
+    let peers: Arc<[Address]> = peers.into();
+    let threads = Threads { _renewal: Some(renewal), _observers: Some(observers), ..Threads::default() };
+    // From here on, an error drops the broker, which stops what has been started.
+    let mut broker = Broker {
+        addresses,
+        urls,
+        data_dir: config.data_dir.clone(),
+        commons,
+        mailboxes: peers.clone(),
+        publisher: Mutex::default(),
+        threads: Mutex::new(threads),
+    };
+    let threads = broker.threads.get_mut();
+    let (store, loads) = writer.map(|writer| start_store(config, writer, peers.clone())).transpose()?.unzip();
+    threads.store = store;
+
+    let cores = config.pin_threads.then(core_affinity::get_core_ids).flatten().unwrap_or_default();
+    let parts = polls.into_iter().zip(mailboxes).zip(sockets);
+    for ((id, shard), ((poll, mailbox), listeners)) in (0..).zip(shards).zip(parts) {
+        let (peers, loads, doors) = (peers.clone(), loads.clone(), doors.clone());
+        let reactor = Reactor::new(shard, Parts { id, poll, clock, mailbox, peers, loads, doors, listeners })?;
+        let core = cores.iter().copied().cycle().nth(id.into());
+        threads.reactors.push(spawn_vital(&format!("shard-{id}"), move || {
+            if core.is_some_and(|core| !core_affinity::set_for_current(core)) {
+                log::warn!("shard {id} could not be pinned to its core");
+            }
+            reactor.run();
+        })?);
+    }
+    Ok(broker)
+}
+
+fn start_hooks(config: &Config, plugins: Plugins) -> Result<(Hooks, ObserverThreads), Error> {
+    let Plugins { interceptors, mut observers, .. } = plugins;
+    for settings in &config.webhooks {
+        observers.push(Box::new(Webhook::start(settings, &config.node).map_err(Error::Config)?));
+    }
+    let (observers, threads) = Observers::start(observers, config.hooks.observer_bytes.0)?;
+    let may_block = interceptors.iter().any(|interceptor| interceptor.may_block());
+    let intercept_timeout_ms = may_block.then(|| config.hooks.intercept_timeout.ms());
+    Ok((Hooks { interceptors: interceptors.into(), intercept_timeout_ms, observers }, threads))
+}
+
+fn open_store(
+    config: &Config,
+    disk: Option<Arc<dyn Disk>>,
+    clock: &mut Clock,
+) -> Result<(Recovered, Option<Writer>), StoreError> {
+    let disk = match (disk, config.storage) {
+        (Some(disk), _) => disk,
+        (None, Storage::Disk) => Arc::new(Folder::create(&config.data_dir)?),
+        (None, Storage::Memory) => return Ok((Recovered::default(), None)),
+    };
+    let (recovered, writer) = store::recover(disk, &config.store, clock.read().wall_ms())?;
+    let sessions = recovered.sessions.iter().filter(|(_, session)| session.expiry_s.is_some()).count();
+    log::info!("the store has {sessions} sessions and {} retained messages", recovered.retained.len());
+    Ok((recovered, Some(writer)))
+}
+
+fn start_store(config: &Config, writer: Writer, peers: Arc<[Address]>) -> std::io::Result<(Service, Loads)> {
+    let synced = move |shard: ShardId, ticket| peers[usize::from(shard)].send(Letter::Mail(Mail::Synced(ticket)));
+    Service::start(writer, config.sync, Trigger::new(config.store.segment_bytes.0), synced)
+}

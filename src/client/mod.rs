@@ -1,0 +1,5 @@
+//! Clients of a broker.
+
+mod embedded;
+
+pub use embedded::{Embedded, Subscription};

@@ -1,0 +1,51 @@
+//! What all reactors share about each listener, and the logins and interceptions that they hand on.
+
+use super::{Letter, Reactor};
+use crate::access::{Attempt, Gate, Outcome, Pool};
+use crate::model::{Bucket, EndReason};
+use crate::shard::{ConnectionKey, Interception, Mail};
+use crate::transport::Stack;
+use parking_lot::Mutex;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// One listener.
+pub struct Door {
+    pub stack: Stack,
+    pub gate: Arc<Gate>,
+    /// Of new connections, over all reactors.
+    pub rate: Option<Mutex<Bucket>>,
+}
+
+pub struct Doors {
+    pub doors: Vec<Door>,
+    /// There is one if any hook may block.
+    pub pool: Option<Pool>,
+}
+
+impl Reactor {
+    pub(super) fn log_in(&mut self, key: ConnectionKey, listener: u16, mut attempt: Box<Attempt>) {
+        // The embedding program's own connections come through no listener.
+        let gate = self.doors.doors.get(usize::from(listener)).map(|door| door.gate.clone()).unwrap_or_default();
+        if attempt.certificate.is_none() {
+            attempt.certificate = self.sockets.get(key).and_then(|socket| socket.client_certificate());
+        }
+        let Some(pool) = self.doors.pool.as_ref().filter(|_| gate.may_block(&attempt)) else {
+            return self.shard.handle_login(key, gate.decide(attempt));
+        };
+        let (own, timeout) = (self.own_address(), gate.timeout);
+        if pool.submit(timeout, move || own.send(Letter::Mail(Mail::Login(key, gate.decide(attempt))))) {
+            self.shard.expect_login(key, timeout.as_millis() as u64);
+        } else {
+            self.shard.handle_login(key, Outcome::Refuse(EndReason::LobbyFull));
+        }
+    }
+
+    pub(super) fn intercept(&mut self, key: ConnectionKey, job: Interception) {
+        let (own, timeout) = (self.own_address(), Duration::from_millis(job.timeout_ms));
+        let answer = move || own.send(Letter::Mail(Mail::Intercepted(key, job.run())));
+        if !self.doors.pool.as_ref().is_some_and(|pool| pool.submit(timeout, answer)) {
+            self.shard.handle_mail(Mail::Intercepted(key, None));
+        }
+    }
+}

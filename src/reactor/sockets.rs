@@ -1,0 +1,40 @@
+use super::socket::Socket;
+use crate::shard::ConnectionKey;
+
+/// By the slot of their connection.
+#[derive(Default)]
+pub struct Sockets {
+    slots: Vec<Option<(u32, Socket)>>,
+    /// Those whose slot had a new tenant before the shard's effect for them was carried out.
+    displaced: Vec<(ConnectionKey, Socket)>,
+    /// Those that may not be registered yet.
+    pub new: Vec<ConnectionKey>,
+}
+
+impl Sockets {
+    pub fn insert(&mut self, key: ConnectionKey, socket: Socket) {
+        let slot = key.slot as usize;
+        if self.slots.len() <= slot {
+            self.slots.resize_with(slot + 1, || None);
+        }
+        let old = self.slots[slot].replace((key.generation, socket));
+        self.displaced
+            .extend(old.map(|(generation, old)| (ConnectionKey { generation, ..key }, old)));
+        self.new.push(key);
+    }
+
+    #[inline]
+    pub fn get(&mut self, key: ConnectionKey) -> Option<&mut Socket> {
+        let (generation, socket) = self.slots.get_mut(key.slot as usize)?.as_mut()?;
+        (*generation == key.generation).then_some(socket)
+    }
+
+    pub fn remove(&mut self, key: ConnectionKey) -> Option<Socket> {
+        let current =
+            self.slots.get_mut(key.slot as usize)?.take_if(|slot| slot.0 == key.generation);
+        current.map(|(_, socket)| socket).or_else(|| {
+            let at = self.displaced.iter().position(|&(other, _)| other == key)?;
+            Some(self.displaced.swap_remove(at).1)
+        })
+    }
+}

@@ -1,0 +1,139 @@
+//! A connection whose way is clear is attached to its session, and gets `connected` and CONNACK.
+
+use super::connection::{Extra, Stage};
+use super::login::Renewal;
+use super::registry::{Logged, Session};
+use super::rights::{Rates, Rights};
+use super::{Candidate, Shard};
+use crate::access::{Admission, Event, hooks};
+use crate::codec::{ConnAck, Connect, Version};
+use crate::model::{QueueCaps, Record};
+use crate::session::Class;
+use std::borrow::Cow;
+
+/// About what a session takes in a snapshot.
+pub(super) const SESSION_LOG_BYTES: isize = 64;
+
+impl Shard {
+    pub(super) fn open(&mut self, slot: u32, candidate: &Candidate, mut admission: Admission, resumed: Option<u32>) {
+        let (connect, _) = candidate.connect();
+        let expiry_s = self.allowed_expiry_s(connect.session_expiry_s);
+        self.set_terms(slot, &connect, &mut admission);
+        let session = resumed.unwrap_or_else(|| self.new_session(candidate, &connect, expiry_s));
+        self.attach(slot, session, candidate, &mut admission);
+        self.set_expiry(session, expiry_s);
+
+        let (connection, mqtt) = (&self.connections[slot], &self.settings.mqtt);
+        let connack = ConnAck {
+            session_present: resumed.is_some(), // [MQTT-3.2.2-2] [MQTT-3.2.2-3]
+            receive_maximum: mqtt.receive_maximum.get(),
+            maximum_packet_size: connection.packet_bytes,
+            topic_alias_maximum: mqtt.topic_aliases,
+            assigned_client_id: connect.client_id.is_empty().then(|| candidate.client_id.as_str()),
+            server_keep_alive_s: Some(connection.keep_alive_s).filter(|&s| s != connect.keep_alive_s),
+            session_expiry_s: Some(expiry_s).filter(|&s| s != connect.session_expiry_s),
+            auth: connect.auth_method.map(|method| (method, &admission.auth_data[..])),
+        };
+        let (encoder, ended) = (connection.encoder, self.tombstones.get(&candidate.client_id).ended);
+        let durable = self.sessions[session].is_durable() || ended > self.ledger.journal.synced();
+        let ticket = self.ledger.journal.ticket_if(durable);
+        self.connections[slot].connack = ticket;
+        let outbox = self.outbox_of(slot);
+        encoder.connack(outbox.ack(ticket, false), &connack);
+        outbox.behind_acks(); // [MQTT-3.2.0-1]
+
+        self.announce_start(slot, session, &connect, expiry_s);
+        self.rearm_connection(slot);
+        self.set_groups_connected(session, true);
+        self.pump(session);
+    }
+
+    pub(super) fn allowed_expiry_s(&self, wanted_s: u32) -> u32 {
+        self.settings.mqtt.session_expiry_max.map_or(wanted_s, |most| wanted_s.min(most.0.as_secs() as u32))
+    }
+
+    fn set_terms(&mut self, slot: u32, connect: &Connect, admission: &mut Admission) {
+        let (connection, mqtt) = (&mut self.connections[slot], &self.settings.mqtt);
+        // Only MQTT 5 can be told of another keep-alive. [MQTT-3.2.2-21]
+        let most_s = mqtt.keep_alive_max.map(|most| most.0.as_secs() as u16);
+        let overruled = |&most: &u16| connect.version == Version::V5 && !(1..=most).contains(&connect.keep_alive_s);
+        connection.keep_alive_s = most_s.filter(overruled).unwrap_or(connect.keep_alive_s);
+        connection.window = connect.receive_maximum.min(admission.limits.inflight.unwrap_or(mqtt.inflight).get());
+        connection.alias_maximum = connect.topic_alias_maximum.min(mqtt.topic_aliases);
+        let packet_bytes = admission.limits.packet_bytes.map_or(usize::MAX, Into::into);
+        connection.packet_bytes = packet_bytes.min(self.settings.limits.packet_bytes.0) as u32;
+        connection.username = admission.user.clone().or_else(|| connect.username.map(Box::from));
+        (connection.connected_at_ms, connection.heard_at_ms) = (self.now.wall_ms(), self.now.ms);
+        connection.epoch = self.epochs.next(self.now, &mut self.ledger.journal);
+
+        let (rates, renewal) = (Rates::new(admission.limits, self.now.ms), Renewal::of(connect));
+        let expires_at_ms = admission.expires_at_ms.map(|wall_ms| self.now.monotonic(wall_ms));
+        let seat = admission.seat.take();
+        if rates.is_some() || renewal.is_some() || expires_at_ms.is_some() || seat.is_some() {
+            connection.extra = Some(Box::new(Extra { rates, renewal, expires_at_ms, seat, ..Extra::default() }));
+        }
+    }
+
+    fn new_session(&mut self, candidate: &Candidate, connect: &Connect, expiry_s: u32) -> u32 {
+        let (journal, embedded) = (&mut self.ledger.journal, candidate.is_embedded());
+        let announced = self.settings.mqtt.presence_events || self.hooked.lifecycle;
+        let logged = match journal.is_on() && !embedded {
+            true if expiry_s > 0 => Logged::Everything,
+            // With a store that is behind, a client that leaves no will comes in unlogged.
+            true if connect.will.is_some() || (announced && !journal.lacks_credit()) => Logged::Presence,
+            _ => Logged::Nothing,
+        };
+        journal.note_live(isize::from(logged == Logged::Everything) * SESSION_LOG_BYTES);
+        let session = Session::new(candidate.client_id.clone(), journal.new_id(), logged);
+        self.sessions.insert(Session { embedded, ..session })
+    }
+
+    fn attach(&mut self, slot: u32, session: u32, candidate: &Candidate, admission: &mut Admission) {
+        self.connections[slot].stage = Stage::Open { session };
+        let by_id = || self.settings.queue.class_of(candidate.client_id.as_str());
+        self.set_class(session, admission.class.unwrap_or_else(by_id));
+        let state = &mut self.sessions[session];
+        (state.connection, state.expires_at_ms) = (Some(slot), u64::MAX);
+        state.connect_ticket = candidate.ticket.number;
+        (state.reads_system, state.rights) = (admission.reads_system, Rights::granted(admission));
+    }
+
+    /// Also logs the session's other terms.
+    pub(super) fn set_expiry(&mut self, session: u32, expiry_s: u32) {
+        let session = &mut self.sessions[session];
+        session.expiry_s = expiry_s;
+        if !session.is_durable() {
+            return;
+        }
+        let (id, rights, journal) = (session.id, session.rights.as_ref(), &mut self.ledger.journal);
+        journal.record(Record::Session {
+            id,
+            client_id: session.client_id.as_str(),
+            expiry_s,
+            owner: rights.and_then(|rights| rights.owner.as_deref()),
+            application: session.class == Class::Application,
+        });
+        if let Some(caps) = rights.map(|rights| rights.queue).filter(|&caps| caps != QueueCaps::default()) {
+            journal.record(Record::Caps { session: id, caps });
+        }
+    }
+
+    /// Logs the connection and its will ahead of all that it will write, and sends `connected`.
+    fn announce_start(&mut self, slot: u32, session: u32, connect: &Connect, expiry_s: u32) {
+        let Session { id, logged, embedded, .. } = self.sessions[session];
+        if embedded {
+            return;
+        }
+        let presence = self.presence_of(slot, session);
+        if logged != Logged::Nothing {
+            self.ledger.journal.record(Record::Connected { session: id, presence: Cow::Borrowed(&presence) });
+        }
+        if let Some(will) = &connect.will {
+            self.keep_will(session, will);
+        }
+        self.announce_connected(&presence, slot, connect.clean_start, expiry_s);
+        self.counters.admitted.add(1);
+        log::debug!("client {:?} connected from {}", presence.client_id, presence.address);
+        self.observe(session, |_| Event::Connected(hooks::Connection(presence.into())));
+    }
+}

@@ -1,0 +1,122 @@
+//! What a login has granted a client, and how that is enforced.
+
+use super::Shard;
+use super::input::{Client, Handled};
+use super::pause::Pause;
+use crate::access::api::Permissions;
+use crate::access::{Admission, ClientLimits, OverRate};
+use crate::model::{Bucket, EndReason, QueueCaps, guarded};
+use crate::session::QueueLimits;
+use crate::topic::{TopicFilter, TopicName};
+use std::sync::Arc;
+
+/// It stays with the session while the client is away. Most anonymous clients have none.
+#[derive(Default)]
+pub struct Rights {
+    pub owner: Option<Box<str>>,
+    pub queue: QueueCaps,
+    /// After a restart there are none until the client is back, when all that is queued is checked.
+    permissions: Option<Arc<dyn Permissions>>,
+    /// The topics last allowed, which spare most messages the rules.
+    published: Vec<u8>,
+    received: Vec<u8>,
+}
+
+/// A connection's limits on how fast it publishes.
+pub struct Rates {
+    messages: Option<Bucket>,
+    bytes: Option<Bucket>,
+    over: OverRate,
+}
+
+impl Rights {
+    pub fn new(owner: Option<Box<str>>, queue: QueueCaps, permissions: Option<Arc<dyn Permissions>>) -> Option<Box<Self>> {
+        let any = owner.is_some() || queue != QueueCaps::default() || permissions.is_some();
+        any.then(|| Box::new(Self { owner, queue, permissions, ..Self::default() }))
+    }
+
+    pub fn granted(admission: &mut Admission) -> Option<Box<Self>> {
+        let ClientLimits { queue_messages, queue_bytes, .. } = admission.limits;
+        let queue = QueueCaps { messages: queue_messages, bytes: queue_bytes };
+        Self::new(admission.user.clone(), queue, admission.permissions.take())
+    }
+
+    #[inline]
+    pub fn may_publish(&mut self, topic: TopicName) -> bool {
+        check(&self.permissions, &mut self.published, topic, <dyn Permissions>::may_publish)
+    }
+
+    #[inline]
+    pub fn may_receive(&mut self, topic: TopicName) -> bool {
+        check(&self.permissions, &mut self.received, topic, <dyn Permissions>::may_receive)
+    }
+
+    pub fn may_subscribe(&self, filter: TopicFilter) -> bool {
+        self.permissions.as_ref().is_none_or(|rules| ask(|| rules.may_subscribe(filter.pattern())))
+    }
+}
+
+#[inline]
+fn check(
+    permissions: &Option<Arc<dyn Permissions>>,
+    last: &mut Vec<u8>,
+    topic: TopicName,
+    rule: fn(&dyn Permissions, &str) -> bool,
+) -> bool {
+    let Some(rules) = permissions.as_ref().filter(|_| *last != topic.as_bytes()) else { return true };
+    let allowed = ask(|| rule(&**rules, topic.as_str()));
+    if allowed {
+        topic.as_bytes().clone_into(last);
+    }
+    allowed
+}
+
+fn ask(rule: impl FnOnce() -> bool) -> bool {
+    guarded(rule).unwrap_or(false)
+}
+
+impl Rates {
+    pub fn new(limits: ClientLimits, now_ms: u64) -> Option<Self> {
+        let messages = limits.messages_per_second.map(|rate| Bucket::new(rate.get().into(), now_ms));
+        let bytes = limits.bytes_per_second.map(|rate| Bucket::new(rate.get() as u64, now_ms));
+        let over = limits.over_rate.unwrap_or_default();
+        (messages.is_some() || bytes.is_some()).then_some(Self { messages, bytes, over })
+    }
+
+    fn wait_ms(&mut self, bytes: usize, now_ms: u64) -> u64 {
+        let wait = |bucket: &mut Option<Bucket>, cost| bucket.as_mut().map_or(0, |b| b.wait_ms(cost, now_ms));
+        wait(&mut self.messages, 1).max(wait(&mut self.bytes, bytes))
+    }
+}
+
+impl Shard {
+    /// Charges a PUBLISH of `bytes` to the connection's rates, before it is handled.
+    pub(super) fn meter(&mut self, client: Client, bytes: usize) -> Handled {
+        let Some(extra) = &mut self.connections[client.slot].extra else { return Ok(None) };
+        let Some(rates) = &mut extra.rates else { return Ok(None) };
+        if rates.wait_ms(bytes, self.now.ms) > 0 && rates.over == OverRate::Disconnect {
+            return Err(EndReason::RateExceeded);
+        }
+        rates.messages.iter_mut().for_each(|bucket| bucket.take(1));
+        rates.bytes.iter_mut().for_each(|bucket| bucket.take(bytes));
+        match rates.wait_ms(0, self.now.ms) {
+            wait_ms @ 1.. if rates.over == OverRate::Slow => {
+                extra.resume_at_ms = Some(self.now.ms + wait_ms);
+                self.rearm_connection(client.slot);
+                Ok(Some(Pause::Rate))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    pub(super) fn queue_limits(&self, session: u32) -> QueueLimits {
+        let session = &self.sessions[session];
+        let limits = self.settings.queue.limits(session.class);
+        let Some(rights) = &session.rights else { return limits };
+        QueueLimits {
+            messages: rights.queue.messages.map_or(limits.messages, Into::into),
+            bytes: rights.queue.bytes.map_or(limits.bytes, Into::into),
+            ..limits
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The PROXY protocol header, version 1 or 2, with which a load balancer names the real client.
+
+use super::Fault;
+use ppp::{PartialResult, v1, v2};
+use std::net::SocketAddr;
+
+const V1_PREFIX: &[u8] = b"PROXY ";
+const V1_BYTES_MAX: usize = 107;
+/// The protocol allows 64 KiB, and load balancers send a few hundred bytes.
+const V2_BYTES_MAX: usize = 4096;
+
+/// The header's length and the client's address, once all of it is there. A header for the load
+/// balancer's own health check has no address.
+pub fn parse(bytes: &[u8]) -> Result<Option<(usize, Option<SocketAddr>)>, Fault> {
+    let begins = |prefix: &[u8]| bytes.iter().zip(prefix).all(|(a, b)| a == b);
+    let fault = |cause: &dyn std::fmt::Display| Fault(format!("PROXY header: {cause}"));
+    if begins(V1_PREFIX) {
+        let Some(end) = bytes.iter().take(V1_BYTES_MAX).position(|&byte| byte == b'\n') else {
+            return if bytes.len() < V1_BYTES_MAX { Ok(None) } else { Err(fault(&"the line is too long")) };
+        };
+        let source = match v1::Header::try_from(&bytes[..=end]).map_err(|error| fault(&error))?.addresses {
+            v1::Addresses::Tcp4(pair) => Some((pair.source_address, pair.source_port).into()),
+            v1::Addresses::Tcp6(pair) => Some((pair.source_address, pair.source_port).into()),
+            v1::Addresses::Unknown => None,
+        };
+        return Ok(Some((end + 1, source)));
+    }
+    if !begins(v2::PROTOCOL_PREFIX) {
+        return Err(fault(&"this listener expects one, and the connection does not begin with it"));
+    }
+    let header = match v2::Header::try_from(bytes) {
+        Ok(header) => header,
+        Err(error) if error.is_incomplete() && bytes.len() < V2_BYTES_MAX => return Ok(None),
+        Err(error) => return Err(fault(&error)),
+    };
+    let source = match (header.command, header.addresses) {
+        (v2::Command::Proxy, v2::Addresses::IPv4(pair)) => Some((pair.source_address, pair.source_port).into()),
+        (v2::Command::Proxy, v2::Addresses::IPv6(pair)) => Some((pair.source_address, pair.source_port).into()),
+        _ => None,
+    };
+    Ok(Some((header.len(), source)))
+}

@@ -1,0 +1,69 @@
+//! One connection's TLS, over byte buffers.
+
+use super::{Fault, ServerTls};
+use crate::access::api::Certificate;
+use rustls::ServerConnection;
+use std::io::{BufRead, ErrorKind, Write};
+use x509_cert::der::Decode;
+
+pub struct Tls(ServerConnection);
+
+impl Tls {
+    pub fn new(server: &ServerTls) -> Result<Self, Fault> {
+        let mut connection = ServerConnection::new(server.current()).map_err(fault)?;
+        // The caller bounds what it gives at once.
+        connection.set_buffer_limit(None);
+        Ok(Self(connection))
+    }
+
+    pub fn is_handshaking(&self) -> bool {
+        self.0.is_handshaking()
+    }
+
+    /// Hands what `input` decrypts to on to `plain`. Returns whether the client has closed.
+    pub fn receive(
+        &mut self,
+        mut input: &[u8],
+        mut plain: impl FnMut(&[u8]) -> Result<(), Fault>,
+    ) -> Result<bool, Fault> {
+        while !input.is_empty() {
+            self.0.read_tls(&mut input).map_err(fault)?;
+            self.0.process_new_packets().map_err(fault)?;
+            let mut reader = self.0.reader();
+            loop {
+                let count = match reader.fill_buf() {
+                    Ok([]) => return Ok(true),
+                    Ok(chunk) => plain(chunk).map(|()| chunk.len())?,
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                    Err(error) => return Err(fault(error)),
+                };
+                reader.consume(count);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Encrypts `plain` into `wire`, behind any handshake message or alert that is due.
+    pub fn send(&mut self, plain: &[u8], wire: &mut Vec<u8>) {
+        // Neither can fail: both write to memory without a limit.
+        let _ = self.0.writer().write_all(plain);
+        while self.0.wants_write() && self.0.write_tls(wire).is_ok() {}
+    }
+
+    pub fn close(&mut self, wire: &mut Vec<u8>) {
+        self.0.send_close_notify();
+        self.send(&[], wire);
+    }
+
+    pub fn client_certificate(&self) -> Option<Certificate> {
+        let der = self.0.peer_certificates()?.first()?;
+        let common_name = x509_cert::Certificate::from_der(der).ok().and_then(|certificate| {
+            Some(certificate.tbs_certificate().subject().common_name().ok()??.value().into_owned())
+        });
+        Some(Certificate { der: der.to_vec(), common_name })
+    }
+}
+
+fn fault(error: impl std::fmt::Display) -> Fault {
+    Fault(format!("TLS: {error}"))
+}
