@@ -1,1 +1,99 @@
-//! Placeholder.
+//! `batonmq credentials`.
+
+mod fields;
+mod print;
+#[cfg(test)]
+mod tests;
+
+use crate::access::credentials::{Credential, file};
+use clap::Subcommand;
+use fields::Fields;
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Add a credential; it asks for a password unless --password or --no-password is given
+    Add {
+        name: String,
+        #[command(flatten)]
+        fields: Fields,
+    },
+    /// Change what is given of a credential, and keep the rest
+    #[command(visible_alias = "update")]
+    Set {
+        name: String,
+        #[command(flatten)]
+        fields: Fields,
+    },
+    /// Remove a credential; clients that are connected with it stay
+    Remove { name: String },
+    /// List all credentials
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show one credential, with its rules and limits
+    Show {
+        name: String,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+pub fn run(data_dir: &Path, command: Command) -> Result<ExitCode, String> {
+    match io::stdout().write_all(execute(data_dir, command)?.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.to_string()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// Gives what is to be printed.
+fn execute(data_dir: &Path, command: Command) -> Result<String, String> {
+    let place = |all: &[Credential], name: &str| {
+        let place = all.iter().position(|credential| credential.name == name);
+        place.ok_or_else(|| format!("{data_dir:?} has no credential named {name:?}"))
+    };
+    let mut output = String::new();
+    // Passwords are asked for ahead of `update`, so that nobody waits for a lock while one is typed.
+    match command {
+        Command::Add { name, fields } => {
+            let password = fields.password(true)?;
+            file::update(data_dir, |all| {
+                if place(all, &name).is_ok() {
+                    return Err(format!("credential {name:?} exists; `set` changes it"));
+                }
+                let mut credential = Credential { name: name.clone(), ..Credential::default() };
+                fields.apply(&mut credential, password.as_ref())?;
+                output = print::one(&credential, fields.json);
+                all.push(credential);
+                Ok(())
+            })?;
+        }
+        Command::Set { name, fields } => {
+            let password = fields.password(false)?;
+            file::update(data_dir, |all| {
+                let at = place(all, &name)?;
+                fields.apply(&mut all[at], password.as_ref())?;
+                output = print::one(&all[at], fields.json);
+                Ok(())
+            })?;
+        }
+        Command::Remove { name } => {
+            file::update(data_dir, |all| place(all, &name).map(|at| drop(all.remove(at))))?;
+        }
+        Command::List { json } => {
+            let mut all = file::read(data_dir)?;
+            all.sort_by(|a, b| a.name.cmp(&b.name));
+            output = print::many(&all, json);
+        }
+        Command::Show { name, json } => {
+            let all = file::read(data_dir)?;
+            output = print::one(&all[place(&all, &name)?], json);
+        }
+    }
+    Ok(output)
+}

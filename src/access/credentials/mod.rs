@@ -1,1 +1,74 @@
-//! Placeholder.
+//! Stored credentials: who may log in, with which rules and limits. The data folder holds them.
+
+mod credential;
+pub mod file;
+mod index;
+mod rules;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+pub use credential::Credential;
+pub use rules::{Rule, Rules};
+
+use super::api::{Authenticator, Exchange, Grant, Login, Verdict};
+use super::scram::{self, Accounts, Scram, Verifier};
+use std::path::Path;
+use std::sync::Arc;
+use watch::Watch;
+
+/// A data folder's credentials, as they are at each login.
+#[derive(Clone)]
+pub struct Credentials(Arc<Watch>);
+
+impl Credentials {
+    /// It writes nothing. A missing file is an empty set, until a command creates it.
+    pub fn open(data_dir: &Path) -> Result<Credentials, String> {
+        Ok(Self(Arc::new(Watch::new(file::path(data_dir))?)))
+    }
+
+    /// True also of a file that is bad or lists nobody, and where it cannot be told: neither
+    /// damage nor removing the last credential may open a broker to anonymous clients.
+    pub fn exist_in(data_dir: &Path) -> bool {
+        use std::io::ErrorKind::{NotADirectory, NotFound};
+        let found = file::path(data_dir).symlink_metadata();
+        !found.is_err_and(|error| matches!(error.kind(), NotFound | NotADirectory))
+    }
+}
+
+impl Authenticator for Credentials {
+    fn authenticate(&self, login: &Login<'_>) -> Verdict {
+        let index = self.0.current();
+        if login.username.is_none() && !index.has_any_without_user() {
+            return Verdict::Abstain;
+        }
+        let found = index.find(login.client_id, login.username);
+        let decoy = index.decoy(login.username.unwrap_or(login.client_id));
+        let right = match found.map_or(Some(&decoy), |entry| entry.credential.password.as_ref()) {
+            None => true,
+            Some(verifier) => login.password.is_some_and(|given| verifier.check_password(given)),
+        };
+        // The optimizer must not skip work whose result an unknown user has no use for.
+        let right = std::hint::black_box(right);
+        let grant = found.filter(|_| right).and_then(|entry| entry.grant());
+        grant.map_or(Verdict::Abstain, Verdict::Allow)
+    }
+
+    fn begin_exchange(&self, method: &str) -> Option<Box<dyn Exchange>> {
+        (method == scram::METHOD).then(|| Box::new(Scram::new(self.clone())) as _)
+    }
+}
+
+impl Accounts for Credentials {
+    fn verifier(&self, client_id: &str, user: &str) -> Verifier {
+        let index = self.0.current();
+        let decoy = index.decoy(user);
+        index.find_for_scram(client_id, user).map_or(decoy, |(_, verifier)| verifier.clone())
+    }
+
+    fn grant(&self, client_id: &str, user: &str, proved: &Verifier) -> Option<Grant> {
+        let index = self.0.current();
+        let (entry, verifier) = index.find_for_scram(client_id, user)?;
+        verifier.is_same(proved).then(|| entry.grant())?
+    }
+}

@@ -1,0 +1,85 @@
+//! Credentials as tables and as JSON. Of a password, these only say whether there is one.
+
+use crate::access::credentials::{Credential, Rule, Rules};
+use serde_json::{Map, Value, json};
+
+const HEADINGS: [&str; 8] =
+    ["NAME", "CLIENT ID", "USER NAME", "PASSWORD", "CLASS", "PUBLISH", "SUBSCRIBE", "LIMITS"];
+
+pub fn one(credential: &Credential, as_json: bool) -> String {
+    if as_json {
+        return format!("{:#}\n", to_json(credential));
+    }
+    let rows = HEADINGS.iter().zip(cells(credential));
+    table(&rows.map(|(heading, cell)| [heading.to_lowercase(), cell]).collect::<Vec<_>>())
+}
+
+pub fn many(credentials: &[Credential], as_json: bool) -> String {
+    if as_json {
+        return format!("{:#}\n", credentials.iter().map(to_json).collect::<Value>());
+    }
+    let mut rows = vec![HEADINGS.map(String::from)];
+    rows.extend(credentials.iter().map(cells));
+    table(&rows)
+}
+
+fn to_json(credential: &Credential) -> Value {
+    json!({
+        "name": credential.name,
+        "client_id": credential.client_id,
+        "username": credential.username,
+        "has_password": credential.password.is_some(),
+        "class": credential.class,
+        "rules": credential.rules,
+        "limits": limits(credential),
+    })
+}
+
+/// Those that are set.
+fn limits(credential: &Credential) -> Map<String, Value> {
+    let Value::Object(mut limits) = json!(credential.limits) else { return Map::new() };
+    limits.retain(|_, value| !value.is_null());
+    limits
+}
+
+fn cells(credential: &Credential) -> [String; 8] {
+    let or_dash = |text: Option<&str>| text.filter(|text| !text.is_empty()).unwrap_or("-").into();
+    let rules = |side: fn(&Rules) -> &[Rule]| match credential.rules.as_ref().map(side) {
+        None => "unrestricted".into(),
+        Some([]) => "nothing".into(),
+        Some(rules) => rules.iter().map(describe).collect::<Vec<_>>().join(", "),
+    };
+    let limits: Vec<_> = (limits(credential).iter())
+        .map(|(key, value)| format!("{key}={}", value.to_string().trim_matches('"')))
+        .collect();
+    [
+        credential.name.clone(),
+        or_dash(credential.client_id.as_deref()),
+        or_dash(credential.username.as_deref()),
+        if credential.password.is_some() { "yes" } else { "no" }.into(),
+        or_dash(json!(credential.class).as_str()),
+        rules(|rules| &rules.publish),
+        rules(|rules| &rules.subscribe),
+        or_dash(Some(&limits.join(" "))),
+    ]
+}
+
+fn describe(rule: &Rule) -> String {
+    match rule {
+        Rule::Filter(filter) => format!("{filter:?}"),
+        Rule::Regex(regex) => format!("regex {regex:?}"),
+    }
+}
+
+fn table<const N: usize>(rows: &[[String; N]]) -> String {
+    // One long cell overflows its column, and does not widen every row.
+    const WIDTH_MAX: usize = 48;
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(WIDTH_MAX)
+    });
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        format!("{}\n", cells.collect::<String>().trim_end())
+    };
+    rows.iter().map(line).collect()
+}
