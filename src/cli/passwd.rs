@@ -16,6 +16,9 @@ const ITERATIONS: NonZeroU32 = NonZeroU32::new(1000).unwrap();
 /// The most that a CONNECT can carry.
 const PASSWORD_BYTES_MAX: usize = 65_535;
 
+/// From a file's text to its new text.
+type Edit<'a> = &'a dyn Fn(&[u8]) -> Result<Vec<u8>, String>;
+
 #[derive(Args)]
 pub struct Arguments {
     /// Take the password from the command line, where other users of the machine may see it
@@ -63,7 +66,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, String> {
     if !create && matches!(file.try_exists(), Ok(false)) {
         return Err(missing());
     }
-    let apply = |change: &dyn Fn(&[u8]) -> Result<Vec<u8>, String>| {
+    let apply = |change: Edit| {
         rewrite(&file, NewOwner::Caller, |old| {
             let old = if create { &[] } else { old.ok_or_else(missing)? };
             change(old).map_err(|why| format!("password file {file:?}, {why}"))
