@@ -1,1 +1,83 @@
-//! Placeholder.
+//! A link that takes a signed JSON Web Token as the password.
+
+mod claims;
+mod jwks;
+mod key;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod token;
+
+pub use settings::JwtSettings;
+
+use super::api::{Authenticator, Denial, Grant, Login, Verdict};
+use claims::Expected;
+use jwks::Jwks;
+use key::Key;
+use std::time::SystemTime;
+use token::Token;
+
+struct Jwt {
+    keys: Keys,
+    expected: Expected,
+}
+
+enum Keys {
+    Secret(Key),
+    Public(Vec<Key>),
+    Set(Jwks),
+}
+
+/// Why a token was refused. None of them quotes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+enum Refusal {
+    #[error("it is malformed, or has a critical header")]
+    Malformed,
+    #[error("no key is for its algorithm and key id")]
+    NoKey,
+    #[error("the key set could not be read")]
+    KeysUnavailable,
+    #[error("its signature is wrong")]
+    Signature,
+    #[error("it has expired")]
+    Expired,
+    #[error("it is not valid yet")]
+    Early,
+    #[error("its {0} claim is missing or wrong")]
+    Claim(&'static str),
+}
+
+impl Authenticator for Jwt {
+    fn authenticate(&self, login: &Login<'_>) -> Verdict {
+        let Some(token) = login.password.and_then(Token::recognize) else {
+            return Verdict::Abstain;
+        };
+        self.check(&token, login.client_id).map_or_else(
+            |refusal| {
+                log::debug!("the token of {:?} is refused: {refusal}", login.client_id);
+                Verdict::Deny(match refusal {
+                    Refusal::KeysUnavailable => Denial::ServerUnavailable,
+                    _ => Denial::BadCredentials,
+                })
+            },
+            Verdict::Allow,
+        )
+    }
+
+    /// An HMAC takes microseconds. A public key takes a hundred times that.
+    fn may_block(&self) -> bool {
+        !matches!(self.keys, Keys::Secret(_))
+    }
+}
+
+impl Jwt {
+    fn check(&self, token: &Token, client_id: &str) -> Result<Grant, Refusal> {
+        let signed = token.signed()?;
+        match &self.keys {
+            Keys::Secret(key) => key::verify(std::slice::from_ref(key), &signed),
+            Keys::Public(keys) => key::verify(keys, &signed),
+            Keys::Set(set) => set.verify(&signed),
+        }?;
+        self.expected.grant(&token.claims()?, client_id, SystemTime::now())
+    }
+}

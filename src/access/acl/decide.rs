@@ -1,0 +1,116 @@
+//! The order in which each dialect asks its sections.
+
+use super::Dialect;
+use super::rules::Rules;
+use super::tree::{NodeId, Query};
+use crate::access::api::Permissions;
+use crate::topic::TopicName;
+use compact_str::CompactString;
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Action {
+    Publish,
+    Subscribe,
+    Receive,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decision {
+    /// By the line with this number.
+    Allowed(u32),
+    /// Likewise.
+    Denied(u32),
+    /// Mosquitto grants every SUBSCRIBE.
+    LeftToDelivery,
+    /// No line can open this topic.
+    Reserved,
+    /// No `topic` line matched, and patterns are not for a client with `+` or `#` in a name.
+    WildcardInName,
+    Unmatched,
+}
+
+/// A file's rules as they bear on one client.
+pub struct ClientRules {
+    rules: Arc<Rules>,
+    /// The root of its user's section.
+    own: Option<NodeId>,
+    client_id: CompactString,
+    user: Option<CompactString>,
+    wildcard_in_name: bool,
+}
+
+impl Decision {
+    pub fn allows(self) -> bool {
+        matches!(self, Self::Allowed(_) | Self::LeftToDelivery)
+    }
+}
+
+impl ClientRules {
+    pub fn new(rules: Arc<Rules>, client_id: &str, user: Option<&str>) -> Self {
+        Self {
+            own: user.and_then(|user| rules.users.get(user).copied()),
+            rules,
+            client_id: client_id.into(),
+            user: user.map(CompactString::from),
+            wildcard_in_name: user.into_iter().chain([client_id]).any(|n| n.contains(['+', '#'])),
+        }
+    }
+
+    pub fn decide(&self, action: Action, topic: &str) -> Decision {
+        let rules = &*self.rules;
+        if rules.dialect == Dialect::Mosquitto && action == Action::Subscribe {
+            return Decision::LeftToDelivery;
+        }
+        if is_reserved(rules.dialect, action, topic) {
+            return Decision::Reserved;
+        }
+        let patterns = rules.patterns.filter(|_| !self.wildcard_in_name);
+        let (client_id, user) = (self.client_id.as_str(), self.user.as_deref());
+        let (sections, query) = match rules.dialect {
+            Dialect::Mosquitto => (
+                [user.is_none().then_some(rules.leading), self.own, patterns],
+                Query { topic, client_id, user, hidden: topic.starts_with('$') },
+            ),
+            Dialect::Moquette => (
+                [Some(rules.leading), patterns, self.own],
+                Query { topic, client_id, user: user.or(Some("")), hidden: false },
+            ),
+        };
+        for root in sections.into_iter().flatten() {
+            let lines = rules.tree.find(root, &query);
+            if let Some(number) = lines.deny {
+                return Decision::Denied(number.get());
+            }
+            if let Some(number) = if action == Action::Publish { lines.write } else { lines.read } {
+                return Decision::Allowed(number.get());
+            }
+        }
+        if patterns == rules.patterns { Decision::Unmatched } else { Decision::WildcardInName }
+    }
+}
+
+fn is_reserved(dialect: Dialect, action: Action, topic: &str) -> bool {
+    let writes = action == Action::Publish;
+    match dialect {
+        // Mosquitto compares the first letters, not the first level.
+        Dialect::Mosquitto => topic.starts_with("$share") || (writes && topic.starts_with("$SYS")),
+        Dialect::Moquette => writes && TopicName::trusted(topic.as_bytes()).is_system(),
+    }
+}
+
+impl Permissions for ClientRules {
+    fn may_publish(&self, topic: &str) -> bool {
+        self.decide(Action::Publish, topic).allows()
+    }
+
+    fn may_subscribe(&self, filter: &str) -> bool {
+        self.decide(Action::Subscribe, filter).allows()
+    }
+
+    /// moquette does not ask this, and as it grants the filter `a/#` under the rule `a/+`, its
+    /// clients can read more than their rules say. Asking closes that.
+    fn may_receive(&self, topic: &str) -> bool {
+        self.decide(Action::Receive, topic).allows()
+    }
+}

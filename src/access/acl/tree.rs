@@ -1,0 +1,162 @@
+//! The filters of a whole file, searched by topic.
+//!
+//! `FilterMap` will not do here: a level may hold `%c` or `%u`, moquette's wildcards match `$`
+//! topics, and 10,000 sections should share one table.
+
+use super::line::Access;
+use ahash::RandomState;
+use compact_str::CompactString;
+use hashbrown::HashTable;
+use std::num::NonZeroU32;
+
+pub type NodeId = usize;
+
+#[derive(Default)]
+pub struct Tree {
+    nodes: Vec<Node>,
+    /// Parent, level and child, for the levels that stand for themselves.
+    edges: HashTable<(NodeId, CompactString, NodeId)>,
+    hasher: RandomState,
+}
+
+#[derive(Default)]
+struct Node {
+    /// Of the filters that end here.
+    exact: Lines,
+    /// Of those that go on with `#`.
+    below: Lines,
+    plus: Option<NodeId>,
+    /// The children whose level holds `%c` or `%u`.
+    templates: Vec<(CompactString, NodeId)>,
+}
+
+/// The number of the first line that gives each kind of access.
+#[derive(Clone, Copy, Default)]
+pub struct Lines {
+    pub read: Option<NonZeroU32>,
+    pub write: Option<NonZeroU32>,
+    pub deny: Option<NonZeroU32>,
+}
+
+pub struct Query<'a> {
+    /// A filter will do too: its wildcards match only the rules' wildcards.
+    pub topic: &'a str,
+    pub client_id: &'a str,
+    /// `None` matches no `%u`.
+    pub user: Option<&'a str>,
+    /// Whether only a rule that itself starts with `$` can allow this topic.
+    pub hidden: bool,
+}
+
+impl Tree {
+    pub fn add_node(&mut self) -> NodeId {
+        self.nodes.push(Node::default());
+        self.nodes.len() - 1
+    }
+
+    /// `filter` is valid.
+    pub fn insert(
+        &mut self,
+        root: NodeId,
+        filter: &str,
+        is_pattern: bool,
+        access: Access,
+        number: NonZeroU32,
+    ) {
+        let levels = filter.split('/').filter(|&level| level != "#");
+        let at = levels.fold(root, |parent, level| self.child_or_new(parent, level, is_pattern));
+        let node = &mut self.nodes[at];
+        let lines = if filter.ends_with('#') { &mut node.below } else { &mut node.exact };
+        lines.merge(Lines {
+            read: matches!(access, Access::Read | Access::ReadWrite).then_some(number),
+            write: matches!(access, Access::Write | Access::ReadWrite).then_some(number),
+            deny: (access == Access::Deny).then_some(number),
+        });
+    }
+
+    /// What the rules under `root` say of a topic.
+    pub fn find(&self, root: NodeId, query: &Query) -> Lines {
+        self.descend(root, Some(query.topic), query.hidden, query)
+    }
+
+    fn descend(&self, at: NodeId, rest: Option<&str>, hidden: bool, query: &Query) -> Lines {
+        let node = &self.nodes[at];
+        let mut found = if hidden { Lines::default() } else { node.below };
+        let Some(rest) = rest else {
+            found.merge(node.exact);
+            return found;
+        };
+        let (level, after) = rest.split_once('/').map_or((rest, None), |(a, b)| (a, Some(b)));
+        for child in self.named_child(at, level).into_iter().chain(node.plus.filter(|_| !hidden)) {
+            found.merge(self.descend(child, after, false, query));
+        }
+        for (template, child) in &node.templates {
+            let Some(tail) = strip_template(rest, template, query) else { continue };
+            if !tail.is_empty() && !tail.starts_with('/') {
+                continue;
+            }
+            let lines = self.descend(*child, tail.strip_prefix('/'), false, query);
+            // A name that brings its own `/` or leading `$` reaches into what is not the client's,
+            // so it earns nothing. It does not escape a denial that way either.
+            let widened =
+                rest.len() - tail.len() > level.len() || (hidden && !template.starts_with('$'));
+            found.merge(if widened {
+                Lines { deny: lines.deny, ..Lines::default() }
+            } else {
+                lines
+            });
+        }
+        found
+    }
+
+    fn named_child(&self, parent: NodeId, level: &str) -> Option<NodeId> {
+        let hash = self.hasher.hash_one((parent, level));
+        self.edges.find(hash, |edge| edge.0 == parent && edge.1 == level).map(|edge| edge.2)
+    }
+
+    fn child_or_new(&mut self, parent: NodeId, level: &str, is_pattern: bool) -> NodeId {
+        let new = self.nodes.len();
+        let child = if level == "+" {
+            *self.nodes[parent].plus.get_or_insert(new)
+        } else if is_pattern && (level.contains("%c") || level.contains("%u")) {
+            let templates = &mut self.nodes[parent].templates;
+            let known = templates.iter().find(|(known, _)| known == level).map(|entry| entry.1);
+            known.unwrap_or_else(|| {
+                templates.push((level.into(), new));
+                new
+            })
+        } else {
+            self.named_child(parent, level).unwrap_or_else(|| {
+                let hash = |parent: NodeId, level: &str| self.hasher.hash_one((parent, level));
+                let edge = (parent, level.into(), new);
+                self.edges.insert_unique(hash(parent, level), edge, |edge| hash(edge.0, &edge.1));
+                new
+            })
+        };
+        if child == new { self.add_node() } else { child }
+    }
+}
+
+/// What is left of `text` behind `template`, read with the client's names in it.
+fn strip_template<'a>(mut text: &'a str, template: &str, query: &Query) -> Option<&'a str> {
+    let mut pieces = template.split('%');
+    text = text.strip_prefix(pieces.next()?)?;
+    for piece in pieces {
+        let (value, literal) = match piece.split_at_checked(1) {
+            Some(("c", literal)) => (query.client_id, literal),
+            Some(("u", literal)) => (query.user?, literal),
+            _ => ("%", piece),
+        };
+        text = text.strip_prefix(value)?.strip_prefix(literal)?;
+    }
+    Some(text)
+}
+
+impl Lines {
+    fn merge(&mut self, other: Self) {
+        let first = |a: Option<NonZeroU32>, b| a.into_iter().chain(b).min();
+        self.read = first(self.read, other.read);
+        self.write = first(self.write, other.write);
+        self.deny = first(self.deny, other.deny);
+    }
+}

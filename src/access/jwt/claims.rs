@@ -1,0 +1,69 @@
+//! What a token with a good signature must say (RFC 7519).
+
+use super::Refusal;
+use super::token::Claims;
+use crate::access::api::Grant;
+use serde_json::Value;
+use std::time::{Duration, SystemTime};
+
+/// The end of the year 9999.
+const TIME_MAX_S: f64 = 253_402_300_799.0;
+
+pub struct Expected {
+    pub issuer: Option<String>,
+    pub audience: Option<String>,
+    pub user_claim: String,
+    pub client_id_claim: Option<String>,
+    pub leeway: Duration,
+    pub require_expiry: bool,
+}
+
+impl Expected {
+    pub fn grant(
+        &self,
+        claims: &Claims,
+        client_id: &str,
+        now: SystemTime,
+    ) -> Result<Grant, Refusal> {
+        let text = |name: &str| claims.get(name).and_then(Value::as_str);
+        // With the leeway, or a client that it lets in would be thrown out at once.
+        let expires_at = time(claims, "exp")?.map(|expiry| expiry + self.leeway);
+        match expires_at {
+            Some(end) if end <= now => return Err(Refusal::Expired),
+            None if self.require_expiry => return Err(Refusal::Claim("exp")),
+            _ => {}
+        }
+        if time(claims, "nbf")?.is_some_and(|start| start > now + self.leeway) {
+            return Err(Refusal::Early);
+        }
+        if self.issuer.as_deref().is_some_and(|issuer| text("iss") != Some(issuer)) {
+            return Err(Refusal::Claim("iss"));
+        }
+        if !self.is_addressed(claims.get("aud")) {
+            return Err(Refusal::Claim("aud"));
+        }
+        if self.client_id_claim.as_deref().is_some_and(|name| text(name) != Some(client_id)) {
+            return Err(Refusal::Claim("client id"));
+        }
+        let user = text(&self.user_claim).filter(|user| !user.is_empty());
+        Ok(Grant { expires_at, ..Grant::for_user(user.ok_or(Refusal::Claim("user"))?) })
+    }
+
+    /// A token that names an audience is for no one else (4.1.3), so also not for a broker that
+    /// has been given none.
+    fn is_addressed(&self, named: Option<&Value>) -> bool {
+        match (self.audience.as_deref(), named) {
+            (None, None) => true,
+            (Some(ours), Some(Value::Array(all))) => all.iter().any(|one| one == ours),
+            (Some(ours), Some(one)) => one == ours,
+            _ => false,
+        }
+    }
+}
+
+fn time(claims: &Claims, name: &'static str) -> Result<Option<SystemTime>, Refusal> {
+    let Some(value) = claims.get(name) else { return Ok(None) };
+    let seconds = value.as_f64().map(|seconds| seconds.min(TIME_MAX_S));
+    let since = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    Ok(Some(SystemTime::UNIX_EPOCH + since.ok_or(Refusal::Claim(name))?))
+}

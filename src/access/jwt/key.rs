@@ -1,0 +1,107 @@
+//! Keys, and the check of a signature against them.
+
+use super::Refusal;
+use super::token::Signed;
+use jsonwebtoken::crypto::aws_lc::DEFAULT_PROVIDER;
+use jsonwebtoken::jwk::Jwk;
+use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
+use rustls::pki_types::SubjectPublicKeyInfoDer;
+use rustls::pki_types::pem::PemObject;
+use serde_json::Value;
+use x509_cert::spki::{ObjectIdentifier as Oid, SubjectPublicKeyInfoRef};
+
+const RSA: Oid = Oid::new_unwrap("1.2.840.113549.1.1.1");
+const EC: Oid = Oid::new_unwrap("1.2.840.10045.2.1");
+const P256: Oid = Oid::new_unwrap("1.2.840.10045.3.1.7");
+const P384: Oid = Oid::new_unwrap("1.3.132.0.34");
+const ED25519: Oid = Oid::new_unwrap("1.3.101.112");
+
+pub struct Key {
+    /// Without one, the key is tried whatever id a token names.
+    id: Option<String>,
+    /// The key's kind settles these, so no token can have a public key used as an HMAC secret.
+    algorithms: Vec<Algorithm>,
+    material: DecodingKey,
+}
+
+pub fn verify(keys: &[Key], signed: &Signed) -> Result<(), Refusal> {
+    let mut outcome = Err(Refusal::NoKey);
+    for key in keys.iter().filter(|key| key.is_for(signed)) {
+        // Not `jsonwebtoken::decode`, which would settle the provider for the whole process.
+        let verifier = (DEFAULT_PROVIDER.verifier_factory)(&signed.algorithm, &key.material);
+        if verifier.is_ok_and(|it| it.verify(signed.message, &signed.signature).is_ok()) {
+            return Ok(());
+        }
+        outcome = Err(Refusal::Signature);
+    }
+    outcome
+}
+
+impl Key {
+    pub fn from_secret(secret: &[u8]) -> Result<Self, String> {
+        if secret.trim_ascii_start().starts_with(b"-----BEGIN") {
+            return Err("the secret is a PEM file; a public key goes in public_key_file".into());
+        }
+        let material = DecodingKey::from_secret(secret).map_err(|_| "the secret is empty")?;
+        if secret.len() < 32 {
+            log::warn!("a JWT secret of under 32 bytes may be guessed from any one token");
+        }
+        Ok(Self { id: None, algorithms: AlgorithmFamily::Hmac.algorithms().into(), material })
+    }
+
+    /// Each `PUBLIC KEY` block of a PEM file.
+    pub fn from_pem(pem: &[u8]) -> Result<Vec<Self>, &'static str> {
+        let blocks = SubjectPublicKeyInfoDer::pem_slice_iter(pem);
+        let keys: Option<Vec<_>> = blocks.map(|der| Self::from_der(&der.ok()?)).collect();
+        let keys = keys.ok_or("has a key that is damaged, or not RSA, P-256, P-384 or Ed25519")?;
+        if keys.is_empty() {
+            return Err("has no BEGIN PUBLIC KEY block; `openssl pkey -pubout` writes one");
+        }
+        Ok(keys)
+    }
+
+    fn from_der(der: &[u8]) -> Option<Self> {
+        let info = SubjectPublicKeyInfoRef::try_from(der).ok()?;
+        let bytes = info.subject_public_key.as_bytes()?;
+        let (algorithms, material) = match (info.algorithm.oid, info.algorithm.parameters_oid()) {
+            (RSA, _) => {
+                (AlgorithmFamily::Rsa.algorithms().into(), DecodingKey::from_rsa_der(bytes))
+            }
+            (EC, Ok(P256)) => (vec![Algorithm::ES256], DecodingKey::from_ec_der(bytes)),
+            (EC, Ok(P384)) => (vec![Algorithm::ES384], DecodingKey::from_ec_der(bytes)),
+            (ED25519, _) => (vec![Algorithm::EdDSA], DecodingKey::from_ed_der(bytes)),
+            _ => return None,
+        };
+        Some(Self { id: None, algorithms, material })
+    }
+
+    /// `None` for all but a public key for signatures. A secret in a published set is no secret.
+    pub fn from_jwk(jwk: &Value) -> Option<Self> {
+        let text = |name: &str| jwk.get(name).and_then(Value::as_str);
+        let operations = jwk.get("key_ops").and_then(Value::as_array);
+        if text("use").is_some_and(|purpose| purpose != "sig")
+            || operations.is_some_and(|all| !all.iter().any(|one| one == "verify"))
+        {
+            return None;
+        }
+        let mut algorithms = match (text("kty")?, text("crv")) {
+            ("RSA", _) => AlgorithmFamily::Rsa.algorithms().into(),
+            ("EC", Some("P-256")) => vec![Algorithm::ES256],
+            ("EC", Some("P-384")) => vec![Algorithm::ES384],
+            ("OKP", Some("Ed25519")) => vec![Algorithm::EdDSA],
+            _ => return None,
+        };
+        if let Some(only) = text("alg") {
+            let only: Algorithm = only.parse().ok()?;
+            algorithms.retain(|&algorithm| algorithm == only);
+        }
+        let material = DecodingKey::from_jwk(&serde_json::from_value::<Jwk>(jwk.clone()).ok()?);
+        let key = Self { id: text("kid").map(String::from), algorithms, material: material.ok()? };
+        (!key.algorithms.is_empty()).then_some(key)
+    }
+
+    fn is_for(&self, signed: &Signed) -> bool {
+        self.algorithms.contains(&signed.algorithm)
+            && self.id.as_deref().zip(signed.key_id).is_none_or(|(ours, named)| ours == named)
+    }
+}

@@ -1,0 +1,125 @@
+use super::claims::Expected;
+use super::jwks::{Jwks, Source};
+use super::key::Key;
+use super::{Jwt, Keys};
+use crate::access::api::Authenticator;
+use crate::access::http::agent;
+use crate::model::Span;
+use serde::Deserialize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, fs};
+
+/// A link with `type = "jwt"`. Exactly one of the first five says where its keys are.
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct JwtSettings {
+    pub secret: Option<String>,
+    pub secret_file: Option<PathBuf>,
+    pub public_key_file: Option<PathBuf>,
+    pub jwks_url: Option<String>,
+    pub jwks_file: Option<PathBuf>,
+    pub jwks_refresh: Span,
+    /// The least time between two reads of the key set.
+    pub jwks_cooldown: Span,
+    pub timeout: Span,
+    pub ca_file: Option<PathBuf>,
+    pub issuer: Option<String>,
+    pub audience: Option<String>,
+    pub user_claim: String,
+    pub client_id_claim: Option<String>,
+    pub leeway: Span,
+    pub require_expiry: bool,
+}
+
+impl JwtSettings {
+    pub fn build(&self) -> Result<Arc<dyn Authenticator>, String> {
+        let keys = self.keys().map_err(|problem| format!("jwt link: {problem}"))?;
+        let expected = Expected {
+            issuer: self.issuer.clone(),
+            audience: self.audience.clone(),
+            user_claim: self.user_claim.clone(),
+            client_id_claim: self.client_id_claim.clone(),
+            leeway: self.leeway.0,
+            require_expiry: self.require_expiry,
+        };
+        Ok(Arc::new(Jwt { keys, expected }))
+    }
+
+    fn keys(&self) -> Result<Keys, String> {
+        let Self { secret, secret_file, public_key_file, jwks_url, jwks_file, .. } = self;
+        match (secret, secret_file, public_key_file, jwks_url, jwks_file) {
+            (Some(secret), None, None, None, None) => {
+                Key::from_secret(secret.as_bytes()).map(Keys::Secret)
+            }
+            (None, Some(path), None, None, None) => {
+                let bytes = read(path)?;
+                let line = bytes.strip_suffix(b"\r\n").or(bytes.strip_suffix(b"\n"));
+                Key::from_secret(line.unwrap_or(&bytes)).map(Keys::Secret)
+            }
+            (None, None, Some(path), None, None) => Key::from_pem(&read(path)?)
+                .map(Keys::Public)
+                .map_err(|problem| format!("{} {problem}", path.display())),
+            (None, None, None, Some(url), None) => self.follow(Source::Url {
+                origin: agent::origin(url).map_err(|problem| format!("jwks_url {problem}"))?,
+                url: url.clone(),
+                agent: agent::agent(self.timeout.0, self.ca_file.as_deref())?,
+            }),
+            (None, None, None, None, Some(path)) => self.follow(Source::File(path.clone())),
+            _ => Err("set exactly one of secret, secret_file, public_key_file, jwks_url and \
+                      jwks_file"
+                .into()),
+        }
+    }
+
+    fn follow(&self, source: Source) -> Result<Keys, String> {
+        if self.jwks_refresh.0.is_zero() || self.jwks_cooldown.0.is_zero() {
+            return Err("jwks_refresh and jwks_cooldown cannot be 0".into());
+        }
+        Jwks::start(source, self.jwks_refresh.0, self.jwks_cooldown.0).map(Keys::Set)
+    }
+}
+
+/// Less the byte order mark that some editors add.
+fn read(path: &Path) -> Result<Vec<u8>, String> {
+    let bytes = fs::read(path).map_err(|why| format!("cannot read {}: {why}", path.display()))?;
+    Ok(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes).to_vec())
+}
+
+impl Default for JwtSettings {
+    fn default() -> Self {
+        Self {
+            secret: None,
+            secret_file: None,
+            public_key_file: None,
+            jwks_url: None,
+            jwks_file: None,
+            jwks_refresh: Span::seconds(300),
+            jwks_cooldown: Span::seconds(10),
+            timeout: Span::seconds(3),
+            ca_file: None,
+            issuer: None,
+            audience: None,
+            user_claim: "sub".into(),
+            client_id_claim: None,
+            leeway: Span::seconds(0),
+            require_expiry: true,
+        }
+    }
+}
+
+impl fmt::Debug for JwtSettings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JwtSettings")
+            .field("secret", &self.secret.as_ref().map(|_| "hidden"))
+            .field("secret_file", &self.secret_file)
+            .field("public_key_file", &self.public_key_file)
+            .field("jwks_origin", &self.jwks_url.as_deref().map(agent::origin))
+            .field("jwks_file", &self.jwks_file)
+            .field("issuer", &self.issuer)
+            .field("audience", &self.audience)
+            .field("user_claim", &self.user_claim)
+            .field("client_id_claim", &self.client_id_claim)
+            .finish_non_exhaustive()
+    }
+}

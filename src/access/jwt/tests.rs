@@ -1,0 +1,182 @@
+use super::*;
+use crate::access::http::mock::{Mock, denial, granted, login};
+use aws_lc_rs::hmac;
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use rcgen::{KeyPair, SigningKey};
+use serde_json::{Value, json};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+const SECRET: &str = "thirty-two bytes of shared secret";
+const LATER: u64 = 9_000_000_000;
+const BAD: Option<Denial> = Some(Denial::BadCredentials);
+
+fn link(settings: &str) -> Arc<dyn Authenticator> {
+    toml::from_str::<JwtSettings>(settings).unwrap().build().unwrap()
+}
+
+fn token(header: Value, claims: &Value, sign: impl Fn(&[u8]) -> Vec<u8>) -> String {
+    let message = [&header, claims].map(|part| BASE64.encode(part.to_string())).join(".");
+    format!("{message}.{}", BASE64.encode(sign(message.as_bytes())))
+}
+
+fn hs256(secret: &str, claims: &Value) -> String {
+    let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
+    token(json!({"alg": "HS256"}), claims, |message| hmac::sign(&key, message).as_ref().into())
+}
+
+fn ann() -> Value {
+    json!({"sub": "ann", "exp": LATER})
+}
+
+/// A key set of one new key, and a token that it signed.
+fn issue(id: &str) -> (String, String) {
+    let pair = KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
+    let x = BASE64.encode(pair.public_key_raw());
+    let key = json!({"kty": "OKP", "crv": "Ed25519", "kid": id, "x": x});
+    let set = json!({"keys": [{"kty": "new"}, {"kty": "oct", "k": BASE64.encode(SECRET)}, key]});
+    let header = json!({"alg": "EdDSA", "kid": id});
+    (set.to_string(), token(header, &ann(), |message| pair.sign(message).unwrap()))
+}
+
+#[test]
+fn a_token_names_the_user_and_the_end_of_the_connection() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("{SECRET}\r\n")).unwrap();
+    let link = link(&format!("secret_file = {:?}", file.path()));
+    let grant = granted(link.authenticate(&login(&hs256(SECRET, &ann()))));
+    assert_eq!(grant.user.as_deref(), Some("ann"));
+    assert_eq!(grant.expires_at, Some(SystemTime::UNIX_EPOCH + Duration::from_secs(LATER)));
+    granted(link.authenticate(&login(&hs256(SECRET, &json!({"sub": "a", "exp": 1e300})))));
+}
+
+#[test]
+fn a_password_is_left_to_other_links_and_a_bad_token_is_not() {
+    let link = link(&format!("secret = {SECRET:?}"));
+    for password in [&b""[..], b"plain", b"a.b.c", b"e30.e30.", b"\xff.."] {
+        assert!(matches!(link.authenticate(&login(password)), Verdict::Abstain));
+    }
+    let unsigned = token(json!({"alg": "none"}), &ann(), |_| Vec::new());
+    let for_others = hs256(SECRET, &json!({"sub": "ann", "exp": LATER, "aud": "mail"}));
+    for token in [hs256("other", &ann()), unsigned, for_others, hs256(SECRET, &json!([]))] {
+        assert_eq!(denial(link.authenticate(&login(&token))), BAD);
+    }
+}
+
+#[test]
+fn each_claim_is_checked() {
+    let link = link(&format!(
+        "secret = {SECRET:?}\nissuer = 'us'\naudience = 'mqtt'\nuser_claim = 'name'\n\
+         client_id_claim = 'id'\nleeway = '1h'"
+    ));
+    let now = jsonwebtoken::get_current_timestamp();
+    let good = json!({
+        "name": "ann", "iss": "us", "aud": ["x", "mqtt"], "id": "c1", "exp": now - 9, "nbf": now + 99,
+    });
+    granted(link.authenticate(&login(&hs256(SECRET, &good))));
+    let wrong = json!({"name": "", "iss": "x", "aud": "x", "id": "c2", "exp": 1, "nbf": LATER});
+    for (name, value) in wrong.as_object().unwrap() {
+        let mut claims = good.clone();
+        for value in [value.clone(), json!(-1), Value::Null] {
+            claims[name] = value;
+            assert_eq!(denial(link.authenticate(&login(&hs256(SECRET, &claims)))), BAD, "{claims}");
+        }
+        claims.as_object_mut().unwrap().remove(name);
+        let verdict = link.authenticate(&login(&hs256(SECRET, &claims)));
+        assert_eq!(denial(verdict), BAD.filter(|_| name != "nbf"), "{claims}");
+    }
+}
+
+#[test]
+fn a_public_key_checks_its_own_kind_and_is_never_a_secret() {
+    use jsonwebtoken::{Algorithm, EncodingKey, crypto::aws_lc::DEFAULT_PROVIDER};
+    for (name, kind) in [
+        ("RS256", &rcgen::PKCS_RSA_SHA256),
+        ("ES256", &rcgen::PKCS_ECDSA_P256_SHA256),
+        ("ES384", &rcgen::PKCS_ECDSA_P384_SHA384),
+        ("EdDSA", &rcgen::PKCS_ED25519),
+    ] {
+        let pair = KeyPair::generate_for(kind).unwrap();
+        let sign = |message: &[u8]| {
+            if !name.starts_with("ES") {
+                return pair.sign(message).unwrap();
+            }
+            // rcgen writes these signatures in ASN.1, and tokens do not.
+            let key = EncodingKey::from_ec_der(pair.serialized_der());
+            let algorithm: Algorithm = name.parse().unwrap();
+            (DEFAULT_PROVIDER.signer_factory)(&algorithm, &key).unwrap().sign(message)
+        };
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, pair.public_key_pem()).unwrap();
+        let link = link(&format!("public_key_file = {:?}", file.path()));
+        granted(link.authenticate(&login(&token(json!({"alg": name}), &ann(), sign))));
+        let critical = token(json!({"alg": name, "crit": ["x"]}), &ann(), sign);
+        for token in [hs256(&pair.public_key_pem(), &ann()), issue("k").1, critical] {
+            assert_eq!(denial(link.authenticate(&login(&token))), BAD);
+        }
+    }
+}
+
+#[test]
+fn an_unknown_key_id_reads_the_set_again() {
+    let ((old_set, old), (new_set, new)) = (issue("old"), issue("new"));
+    let mock = Mock::start(&old_set);
+    let link = link(&format!("jwks_url = {:?}\njwks_cooldown = '1ns'\ntimeout = '60s'", mock.url));
+    granted(link.authenticate(&login(&old)));
+    mock.answer("200 OK", &new_set);
+    granted(link.authenticate(&login(&new)));
+    assert_eq!(denial(link.authenticate(&login(&old))), BAD);
+    assert_eq!(denial(link.authenticate(&login(&hs256(SECRET, &ann())))), BAD);
+    mock.answer("503 Down", "");
+    assert_eq!(denial(link.authenticate(&login(&old))), Some(Denial::ServerUnavailable));
+    granted(link.authenticate(&login(&new)));
+}
+
+#[test]
+fn unknown_key_ids_cost_one_read_for_each_cooldown() {
+    let mock = Mock::start(&issue("known").0);
+    let link = link(&format!("jwks_url = {:?}\njwks_cooldown = '5m'\ntimeout = '60s'", mock.url));
+    for id in 0..20 {
+        assert_eq!(denial(link.authenticate(&login(&issue(&id.to_string()).1))), BAD);
+    }
+    assert_eq!(mock.requests().len(), 1);
+}
+
+#[test]
+fn a_withdrawn_key_goes_at_the_next_refresh() {
+    let (set, token) = issue("k");
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, set).unwrap();
+    let link = link(&format!("jwks_file = {:?}\njwks_refresh = '5ms'", file.path()));
+    granted(link.authenticate(&login(&token)));
+    std::fs::write(&file, r#"{"keys": []}"#).unwrap();
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while denial(link.authenticate(&login(&token))) != BAD {
+        assert!(Instant::now() < deadline);
+        std::thread::yield_now();
+    }
+}
+
+#[test]
+fn start_up_does_not_wait_for_a_silent_issuer() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let start = Instant::now();
+    link(&format!("jwks_url = 'http://{}'\ntimeout = '60s'", silent.local_addr().unwrap()));
+    assert!(start.elapsed() < Duration::from_secs(60));
+}
+
+#[test]
+fn bad_settings_are_refused_without_their_secret() {
+    for text in [
+        "",
+        "secret = ''",
+        "secret = 'hush'\njwks_file = 'f'",
+        "secret = '-----BEGIN hush'",
+        "jwks_url = 'ftp://u:hush@127.0.0.1'",
+    ] {
+        let settings: JwtSettings = toml::from_str(text).unwrap();
+        let shown = format!("{settings:?} {}", settings.build().err().expect(text));
+        assert!(!shown.contains("hush"), "{shown}");
+    }
+}
