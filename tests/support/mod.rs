@@ -4,6 +4,7 @@
 
 mod client;
 mod daemon;
+pub mod tools;
 pub mod wire;
 
 pub use client::Client;
