@@ -1,0 +1,197 @@
+//! The words that these scenarios are written in.
+
+pub use crate::support::wire::{self, PUBACK, PUBCOMP, PUBREC, PUBREL};
+pub use crate::support::{Client, Connect, Daemon, Packet, Properties, Publish, batonmq, wait_for};
+
+pub const VERSIONS: [u8; 3] = [3, 4, 5];
+
+pub const PAYLOAD_FORMAT: u8 = 0x01;
+pub const MESSAGE_EXPIRY: u8 = 0x02;
+pub const CONTENT_TYPE: u8 = 0x03;
+pub const RESPONSE_TOPIC: u8 = 0x08;
+pub const CORRELATION_DATA: u8 = 0x09;
+pub const SUBSCRIPTION_ID: u8 = 0x0b;
+pub const SESSION_EXPIRY: u8 = 0x11;
+pub const ASSIGNED_CLIENT_ID: u8 = 0x12;
+pub const SERVER_KEEP_ALIVE: u8 = 0x13;
+pub const AUTH_METHOD: u8 = 0x15;
+pub const REQUEST_PROBLEM_INFO: u8 = 0x17;
+pub const WILL_DELAY: u8 = 0x18;
+pub const REASON_STRING: u8 = 0x1f;
+pub const RECEIVE_MAXIMUM: u8 = 0x21;
+pub const TOPIC_ALIAS_MAXIMUM: u8 = 0x22;
+pub const TOPIC_ALIAS: u8 = 0x23;
+pub const MAXIMUM_PACKET_SIZE: u8 = 0x27;
+
+/// Subscription options, to be joined with a QoS.
+pub const NO_LOCAL: u8 = 0x04;
+pub const RETAIN_AS_PUBLISHED: u8 = 0x08;
+pub const RETAINED_IF_NEW: u8 = 0x10;
+pub const NO_RETAINED: u8 = 0x20;
+
+/// Seconds that no test lasts.
+pub const AN_HOUR: u32 = 3600;
+
+const MARKER: &str = "marker";
+
+/// `code` where the version has a DISCONNECT to carry it.
+pub fn told(version: u8, code: u8) -> Option<u8> {
+    (version == 5).then_some(code)
+}
+
+pub fn numbers(range: std::ops::Range<usize>) -> Vec<String> {
+    range.map(|number| number.to_string()).collect()
+}
+
+impl Daemon {
+    #[track_caller]
+    pub fn subscriber(&self, client_id: &str, filter: &str, options: u8) -> Client {
+        let mut client = self.client(client_id);
+        assert_eq!(client.subscribe(filter, options), options & 3);
+        client
+    }
+
+    /// Follows the topic `status`, and the presence events of the client `device`.
+    pub fn observer(&self) -> Client {
+        let mut observer = self.subscriber("observer", "status", 1);
+        observer.subscribe("$SYS/brokers/+/clients/device/+", 1);
+        observer
+    }
+
+    /// Leaves a session with one subscription and no connection.
+    #[track_caller]
+    pub fn park(&self, connect: &Connect, filter: &str, options: u8) {
+        let mut client = self.connect(connect);
+        assert_eq!(client.subscribe(filter, options), options & 3);
+        client.disconnect();
+    }
+
+    #[track_caller]
+    pub fn refusal(&self, connect: &Connect) -> Option<u8> {
+        Client::try_connect(self.address(), connect).err()
+    }
+
+    /// Shows that a new client can connect and get a message.
+    #[track_caller]
+    pub fn assert_serves(&self) {
+        let mut client = self.client("probe");
+        client.assert_served();
+        client.disconnect();
+    }
+}
+
+impl Client {
+    #[track_caller]
+    pub fn say(&mut self, topic: &str, payload: impl AsRef<[u8]>, qos: u8) -> u8 {
+        self.publish(Publish::new(topic, payload, qos))
+    }
+
+    /// Publishes each number of a range.
+    #[track_caller]
+    pub fn count(&mut self, topic: &str, range: std::ops::Range<usize>, qos: u8) {
+        for number in numbers(range) {
+            assert!(self.say(topic, number, qos) < 0x80);
+        }
+    }
+
+    /// Returns once the message is retained.
+    #[track_caller]
+    pub fn retain(&mut self, topic: &str, payload: impl AsRef<[u8]>) {
+        assert!(self.publish(Publish::new(topic, payload, 1).retained()) < 0x80);
+    }
+
+    /// The payloads of the next messages.
+    #[track_caller]
+    pub fn texts(&mut self, count: usize) -> Vec<String> {
+        (0..count).map(|_| self.receive().text().into()).collect()
+    }
+
+    /// Everything up to a marker that `publisher` sends now, behind all that it has sent.
+    #[track_caller]
+    pub fn all_from(&mut self, publisher: &mut Client) -> Vec<Publish> {
+        self.subscribe(MARKER, 0);
+        publisher.say(MARKER, "", 0);
+        self.until_marker()
+    }
+
+    #[track_caller]
+    pub fn texts_from(&mut self, publisher: &mut Client) -> Vec<String> {
+        self.all_from(publisher).iter().map(|message| message.text().into()).collect()
+    }
+
+    /// Everything that is in its queue now.
+    #[track_caller]
+    pub fn backlog(&mut self) -> Vec<Publish> {
+        self.subscribe(MARKER, 0);
+        self.say(MARKER, "", 0);
+        self.until_marker()
+    }
+
+    #[track_caller]
+    pub fn backlog_texts(&mut self) -> Vec<String> {
+        self.backlog().iter().map(|message| message.text().into()).collect()
+    }
+
+    #[track_caller]
+    fn until_marker(&mut self) -> Vec<Publish> {
+        let all = std::iter::repeat_with(|| self.receive()).take_while(|m| m.topic != MARKER);
+        let all = all.collect();
+        self.unsubscribe(&[MARKER]);
+        all
+    }
+
+    #[track_caller]
+    pub fn assert_served(&mut self) {
+        assert_eq!(self.backlog(), []);
+    }
+
+    /// What an observer sees next: a status, `connected`, or `disconnected` with its reason.
+    #[track_caller]
+    pub fn story(&mut self, count: usize) -> Vec<String> {
+        let tell = |message: Publish| match message.topic.rsplit_once('/') {
+            Some((_, "connected")) => "connected".into(),
+            Some(_) => format!("disconnected {}", message.json()["reason"].as_str().unwrap()),
+            None => message.text().into(),
+        };
+        (0..count).map(|_| tell(self.receive())).collect()
+    }
+}
+
+/// The client `device`, whose will is `text` on the topic `status`.
+pub fn device(version: u8, text: &str) -> Connect {
+    Connect::new(version, "device").will(Publish::new("status", text, 1))
+}
+
+/// The same, with a Will Delay Interval.
+pub fn patient_device(text: &str, delay_s: u32) -> Connect {
+    Connect::new(5, "device").will(Publish::new("status", text, 1).with(WILL_DELAY, delay_s))
+}
+
+/// Returns once more than `seconds` have passed on the broker's clock, as a delayed will shows.
+pub fn let_pass(daemon: &Daemon, seconds: u32) {
+    let mut observer = daemon.subscriber("alarm-observer", "alarm", 0);
+    let will = Publish::new("alarm", "", 0).with(WILL_DELAY, seconds + 1);
+    drop(daemon.connect(&Connect::new(5, "alarm").persistent().will(will)));
+    observer.receive();
+}
+
+/// A process that `Daemon` cannot start. It is killed when this is dropped.
+pub struct Process(pub std::process::Child);
+
+impl Process {
+    pub fn await_exit(&mut self) -> std::process::ExitStatus {
+        wait_for("a process to exit", || self.0.try_wait().unwrap())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// The address in a whole line of the log, if that announces a listener.
+pub fn address_in(line: &str) -> Option<std::net::SocketAddr> {
+    line.split_once("listening on mqtt://")?.1.strip_suffix('\n')?.parse().ok()
+}

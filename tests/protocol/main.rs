@@ -1,0 +1,24 @@
+//! The broker as clients and operators meet it: a process with three shards and a store on disk.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod common;
+
+mod bad_input;
+mod config;
+mod connect;
+mod limits;
+mod listeners;
+mod mqtt5;
+mod presence;
+mod process;
+mod qos;
+mod queues;
+mod retained;
+mod sessions;
+mod shared;
+mod stream;
+mod subscriptions;
+mod takeover;
+mod wills;

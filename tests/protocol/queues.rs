@@ -1,0 +1,111 @@
+//! The `[queue]` table.
+
+use crate::common::*;
+
+const DROPS: &str = "$SYS/brokers/+/drops/#";
+
+/// Waits until events have announced `count` drops, all for this client and reason.
+#[track_caller]
+fn await_drops(observer: &mut Client, client_id: &str, reason: &str, mut count: u64) {
+    while count > 0 {
+        let event = observer.receive().json();
+        assert!(event["clientid"] == client_id && event["reason"] == reason, "{event}");
+        count = count.checked_sub(event["count"].as_u64().unwrap()).expect("too many drops");
+    }
+}
+
+/// What is left of ten messages of 1,000 bytes for a session that was away.
+fn survivors(config: &str, client_id: &str, dropped: u64) -> Vec<String> {
+    let daemon = Daemon::start(config);
+    let mut observer = daemon.subscriber("observer", DROPS, 0);
+    let away = Connect::new(5, client_id).persistent();
+    daemon.park(&away, "t", 1);
+    let mut publisher = daemon.client("publisher");
+    (0..10).for_each(|number| _ = publisher.say("t", format!("{number:1000}"), 1));
+    await_drops(&mut observer, client_id, "queue_full", dropped);
+    if dropped > 0 {
+        daemon.await_log(&format!("messages for client {client_id:?}: queue_full"));
+    }
+    // A marker would be one message more than the queue holds.
+    let texts = daemon.connect(&away).texts(10 - dropped as usize);
+    texts.iter().map(|text| text.trim().into()).collect()
+}
+
+#[test]
+fn queue_at_its_limit_of_messages_drops_the_oldest_and_says_so() {
+    assert_eq!(survivors("queue.messages = 3", "away", 7), numbers(7..10));
+}
+
+#[test]
+fn queue_can_drop_the_newest_instead() {
+    let config = "[queue]\nmessages = 3\noverflow = \"drop_newest\"";
+    assert_eq!(survivors(config, "away", 7), numbers(0..3));
+}
+
+#[test]
+fn queue_is_bounded_in_bytes() {
+    assert_eq!(survivors("queue.bytes = 2600", "away", 8), numbers(8..10));
+}
+
+#[test]
+fn application_is_free_of_the_limits_for_devices() {
+    let config = "[queue]\nmessages = 3\nbytes = 5000\napplication.client_ids = [\"app-?-*\"]";
+    assert_eq!(survivors(config, "app-1-east", 0), numbers(0..10));
+    assert_eq!(survivors(config, "app-10-east", 7), numbers(7..10));
+}
+
+#[test]
+fn application_has_its_own_limit_of_bytes_and_its_own_overflow() {
+    let config =
+        "[queue.application]\nclient_ids = [\"app\"]\nbytes = 2600\noverflow = \"drop_newest\"";
+    assert_eq!(survivors(config, "app", 8), numbers(0..2));
+}
+
+#[test]
+fn applications_queue_drops_what_has_waited_too_long() {
+    let daemon = Daemon::start("[queue.application]\nclient_ids = [\"app\"]\nage = \"1s\"");
+    let mut observer = daemon.subscriber("observer", DROPS, 0);
+    let [app, device] = ["app", "device"].map(|id| Connect::new(5, id).persistent());
+    daemon.park(&app, "t", 1);
+    daemon.park(&device, "t", 1);
+    daemon.client("publisher").count("t", 0..3, 1);
+    await_drops(&mut observer, "app", "too_old", 3);
+    daemon.await_log("client \"app\": too_old");
+    daemon.connect(&app).assert_served();
+    assert_eq!(daemon.connect(&device).texts(3), numbers(0..3));
+}
+
+/// A subscriber that takes one message and then leaves the rest in its queue.
+fn laggard(daemon: &Daemon, client_id: &str) -> Client {
+    let mut client = daemon.connect(&Connect::new(5, client_id).with(RECEIVE_MAXIMUM, 1));
+    client.subscribe(client_id, 1);
+    client
+}
+
+#[test]
+fn at_total_bytes_the_furthest_behind_loses_first() {
+    let daemon = Daemon::start("queue.total_bytes = \"1MiB\"");
+    let (mut near, mut far) = (laggard(&daemon, "near"), laggard(&daemon, "far"));
+    let mut publisher = daemon.client("publisher");
+    publisher.count("near", 0..10, 1);
+    (0..200).for_each(|number| _ = publisher.say("far", format!("{number:10000}"), 1));
+    daemon.await_log("client \"far\": memory_full");
+    assert_eq!(near.texts_from(&mut publisher), numbers(0..10));
+    let left = far.texts_from(&mut publisher);
+    assert!(left.len() < 200 && left.is_sorted() && left.last().unwrap().trim() == "199");
+}
+
+#[test]
+fn subscriber_that_never_reads_hurts_only_itself() {
+    let daemon = Daemon::start("queue.bytes = \"1MiB\"");
+    let stuck = daemon.subscriber("stuck", "t", 0);
+    socket2::SockRef::from(&stuck.stream).set_recv_buffer_size(1 << 16).unwrap();
+    let mut healthy = daemon.subscriber("healthy", "t", 0);
+    let mut publisher = daemon.client("publisher");
+    wait_for("the socket and the queue to fill", || {
+        publisher.say("t", vec![7; 1 << 18], 1);
+        assert_eq!(healthy.receive().payload.len(), 1 << 18);
+        daemon.log().contains("client \"stuck\": queue_full").then_some(())
+    });
+    daemon.client("stuck").assert_served();
+}

@@ -1,0 +1,86 @@
+use crate::common::*;
+
+fn member(daemon: &Daemon, connect: &Connect, qos: u8) -> Client {
+    let mut client = daemon.connect(connect);
+    assert_eq!(client.subscribe("$share/workers/jobs/+", qos), qos);
+    client
+}
+
+#[test]
+fn members_of_any_version_each_get_a_part_in_order() {
+    let daemon = Daemon::start("");
+    let mut members = VERSIONS.map(|v| member(&daemon, &Connect::new(v, &format!("m{v}")), 1));
+    let mut publisher = daemon.client("publisher");
+    publisher.count("jobs/a", 0..150, 1);
+    let mut all = Vec::new();
+    for member in &mut members {
+        let texts = member.texts_from(&mut publisher);
+        let part: Vec<usize> = texts.iter().map(|text| text.parse().unwrap()).collect();
+        assert!(!part.is_empty() && part.is_sorted(), "{part:?}");
+        all.extend(part);
+    }
+    all.sort();
+    assert_eq!(all, (0..150).collect::<Vec<_>>());
+}
+
+#[test]
+fn each_group_and_a_plain_subscription_get_a_copy_of_their_own() {
+    let daemon = Daemon::start("");
+    let mut client = daemon.client("c");
+    for filter in ["$share/a/t", "$share/b/t", "$share/a/+/#", "t"] {
+        client.subscribe(filter, 0);
+    }
+    client.say("t", "x", 0);
+    assert_eq!(client.backlog_texts().iter().filter(|text| *text == "x").count(), 4);
+}
+
+#[test]
+fn members_get_no_retained_messages() {
+    let daemon = Daemon::start("");
+    daemon.client("publisher").retain("jobs/a", "x");
+    member(&daemon, &Connect::new(5, "m"), 1).assert_served();
+}
+
+#[test]
+fn members_that_are_away_or_have_left_are_passed_over() {
+    let daemon = Daemon::start("");
+    member(&daemon, &Connect::new(5, "away").persistent(), 1).disconnect();
+    let mut left = member(&daemon, &Connect::new(5, "left"), 1);
+    let mut present = member(&daemon, &Connect::new(5, "present"), 1);
+    assert_eq!(left.unsubscribe(&["jobs/+", "$share/workers/jobs/+"]), [0x11, 0]);
+    daemon.client("publisher").count("jobs/a", 0..30, 1);
+    assert_eq!(present.texts(30), numbers(0..30));
+}
+
+#[test]
+fn messages_wait_for_the_first_member_to_return() {
+    let daemon = Daemon::start("");
+    let connects = ["a", "b", "c"].map(|id| Connect::new(5, id).persistent());
+    connects.iter().for_each(|connect| member(&daemon, connect, 1).disconnect());
+    daemon.client("publisher").count("jobs/a", 0..20, 1);
+    assert_eq!(daemon.connect(&connects[1]).texts(20), numbers(0..20));
+}
+
+#[test]
+fn ended_sessions_messages_go_to_another_member_except_qos_2_already_sent() {
+    let daemon = Daemon::start("");
+    let mut failing = member(&daemon, &Connect::new(5, "failing"), 2);
+    let mut publisher = daemon.client("publisher");
+    for qos in [2, 1] {
+        publisher.say("jobs/a", format!("qos {qos}"), qos);
+        failing.next_publish();
+    }
+    let mut heir = member(&daemon, &Connect::new(5, "heir"), 2);
+    failing.disconnect();
+    assert_eq!(heir.texts(1), ["qos 1"]);
+    heir.assert_served();
+}
+
+#[test]
+fn group_ends_with_its_last_member() {
+    let daemon = Daemon::start("");
+    member(&daemon, &Connect::new(5, "first"), 1).disconnect();
+    let mut publisher = daemon.client("publisher");
+    assert_eq!(publisher.say("jobs/a", "x", 1), 0x10);
+    assert_eq!(member(&daemon, &Connect::new(5, "second"), 1).all_from(&mut publisher), []);
+}
