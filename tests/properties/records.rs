@@ -1,0 +1,203 @@
+//! What goes into the log comes back the same, and no bytes from a disk cause a panic.
+
+use crate::packets::{OUR_QOS, filter, text, topic, version};
+use crate::{bytes, mutated};
+use batonmq::internals::{ClientId, Epoch, Extras, Message, MessageRef, Origin, PacketId, Page};
+use batonmq::internals::{Presence, QoS, Record, Routing, Share, Slip, StoredId};
+use batonmq::internals::{SubscriptionOptions, TopicFilter, TopicName, Will};
+use proptest::collection::vec;
+use proptest::option::of;
+use proptest::prelude::*;
+use proptest::sample::select;
+use std::borrow::Cow::Borrowed;
+use std::collections::VecDeque;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+fn qos() -> impl Strategy<Value = QoS> {
+    select(&OUR_QOS[..])
+}
+
+/// Often equal or next to another, which the packing of slips makes use of.
+fn number(most: u64) -> impl Strategy<Value = u64> {
+    prop_oneof![4 => 1..4u64, 1 => 1..=most, 1 => Just(most)]
+}
+
+fn id() -> impl Strategy<Value = StoredId> {
+    let lane = prop_oneof![3 => Just(0), 1 => number(4095)];
+    (lane, number((1 << 52) - 1)).prop_map(|(lane, counter)| StoredId::new(lane, counter).unwrap())
+}
+
+prop_compose! {
+    fn slip()(
+        (id, qos, retain) in (id(), qos(), any::<bool>()),
+        (bytes, queued_at_s) in (number(u32::MAX.into()), number(u32::MAX.into())),
+        (ids, share) in (vec(any::<NonZeroU32>(), 0..3), of((id(), qos(), any::<bool>()))),
+    ) -> Slip {
+        let share = share.map(|(group, qos, retain)| Share { group, qos, retain });
+        let (bytes, queued_at_s) = (bytes as u32, queued_at_s as u32);
+        Slip { stored: Some(id), bytes, queued_at_s, qos, retain, extras: Extras::boxed(&ids, share) }
+    }
+}
+
+prop_compose! {
+    fn message()(
+        (topic, payload, properties, qos) in (topic(), bytes(150), bytes(3), qos()),
+        (retain, expires_at_ms) in any::<(bool, Option<u64>)>(),
+        origin in select(vec![Origin::Client, Origin::Presence, Origin::Notice]),
+    ) -> Message {
+        let (topic, properties) = (TopicName::new(topic.as_bytes()).unwrap(), &properties[..]);
+        let meant = MessageRef { topic, qos, retain, origin, expires_at_ms, properties, payload: &payload };
+        let message = meant.to_message();
+        assert_eq!(message.view(), meant);
+        message
+    }
+}
+
+prop_compose! {
+    fn presence()(
+        (client_id, username, version) in (text(), of(text()), version()),
+        (address, port, epoch, connected_at_ms) in any::<(std::net::IpAddr, u16, u64, u64)>(),
+    ) -> Presence {
+        let (client_id, username) = (ClientId::new(&client_id), username.as_deref().map(Box::from));
+        Presence { client_id, username, address, port, version, epoch: Epoch(epoch), connected_at_ms }
+    }
+}
+
+/// Enough for one record of every kind.
+#[derive(Debug)]
+struct Parts {
+    ids: [StoredId; 2],
+    flags: [bool; 2],
+    numbers: (u16, u32, [u64; 2]),
+    name: Arc<str>,
+    filter: String,
+    slip: Slip,
+    presence: Presence,
+    will: Will,
+}
+
+prop_compose! {
+    fn parts()(
+        (ids, flags) in ([id(), id()], any::<[bool; 2]>()),
+        numbers in (1..=u16::MAX, any::<u32>(), any::<[u64; 2]>()),
+        (name, filter, slip, presence, message) in (text(), filter(), slip(), presence(), message()),
+        (delay_s, expiry_s, held_ms) in any::<(u32, Option<u32>, Option<u64>)>(),
+    ) -> Parts {
+        let will = Will { message, delay_s, expiry_s, held_ms };
+        Parts { ids, flags, numbers, name, filter: filter.to_string(), slip, presence, will }
+    }
+}
+
+impl Parts {
+    fn records(&self) -> Vec<Record<'_>> {
+        let ([session, other], [this, that]) = (self.ids, self.flags);
+        let (id, expiry_s, [version, wide]) = self.numbers;
+        let (id, body) = (PacketId::new(id).unwrap(), self.will.message.view());
+        let (client_id, filter) = (&*self.name, TopicFilter::new(&self.filter).unwrap());
+        let (owner, slip) = (session, || Borrowed(&self.slip));
+        let routing = (wide % 3 > 0).then_some(Routing { source: that.then_some(other), version });
+        let options = SubscriptionOptions {
+            qos: body.qos,
+            no_local: this,
+            retain_as_published: that,
+            id: NonZeroU32::new(expiry_s >> 4).filter(|_| body.retain),
+        };
+        vec![
+            Record::Message { id: session, routing, retained: this, body },
+            Record::Settled { up_to: other },
+            Record::Served { message: session, group: other },
+            Record::Unretain { topic: body.topic },
+            Record::Session {
+                id: session,
+                client_id,
+                expiry_s,
+                owner: this.then_some(&self.filter),
+                application: that,
+            },
+            Record::Group { id: other, filter },
+            Record::End { owner },
+            Record::Connected { session, presence: Borrowed(&self.presence) },
+            Record::Disconnected { session, at_ms: wide },
+            Record::Will { session, client_id, will: Borrowed(&self.will) },
+            Record::WillGone { session },
+            Record::Subscribe { session, filter, options, since: version },
+            Record::Unsubscribe { session, filter },
+            Record::PushBack { owner, routed: this, slip: slip() },
+            Record::PushFront { owner, slip: slip() },
+            Record::Pop { owner, message: other },
+            Record::Withdraw { session, group: other },
+            Record::Flight { session, id, routed: that, slip: slip() },
+            Record::Received { session, id },
+            Record::Landed { session, id },
+            Record::Accepted { session, id },
+            Record::Released { session, id },
+            Record::Ceiling { epoch: Epoch(wide), counter: other.counter(), version },
+            Record::Routed { session, up_to: other },
+        ]
+    }
+}
+
+fn encode(records: &[Record]) -> Vec<u8> {
+    let mut out = Vec::new();
+    records.iter().for_each(|record| record.encode(&mut out));
+    out
+}
+
+/// Whatever is read, from any offset, can be written and read again.
+fn read_everywhere(bytes: &[u8]) {
+    for start in 0..bytes.len() {
+        if let Some(record) = Record::decode(&mut &bytes[start..]) {
+            let again = encode(std::slice::from_ref(&record));
+            assert_eq!(Record::decode(&mut &again[..]), Some(record));
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::config())]
+
+    #[test]
+    fn records_come_back_as_they_were_written(parts in parts()) {
+        let bytes = encode(&parts.records());
+        let mut rest = &bytes[..];
+        for record in parts.records() {
+            assert_eq!(Record::decode(&mut rest), Some(record));
+        }
+        assert!(rest.is_empty());
+    }
+
+    #[test]
+    fn record_that_is_cut_short_is_no_record(parts in parts()) {
+        for record in parts.records() {
+            let bytes = encode(&[record]);
+            (0..bytes.len()).for_each(|end| assert_eq!(Record::decode(&mut &bytes[..end]), None));
+        }
+    }
+
+    #[test]
+    fn arbitrary_bytes_never_panic(bytes in vec(prop_oneof![0..26u8, any::<u8>(), Just(0xff)], 0..300)) {
+        read_everywhere(&bytes);
+    }
+
+    #[test]
+    fn mutated_records_never_panic(bytes in mutated(parts().prop_map(|parts| encode(&parts.records())))) {
+        read_everywhere(&bytes);
+    }
+
+    #[test]
+    fn page_is_a_queue(steps in vec(prop::option::weighted(0.7, slip()), 0..50)) {
+        let (mut page, mut queue) = (Page::default(), VecDeque::new());
+        for step in steps {
+            match step {
+                Some(slip) => {
+                    page.push(&slip);
+                    queue.push_back(slip);
+                }
+                None => assert_eq!(page.pop(), queue.pop_front()),
+            }
+            assert_eq!(page.is_empty(), queue.is_empty());
+        }
+        assert_eq!(page.iter().collect::<VecDeque<_>>(), queue);
+    }
+}
