@@ -154,3 +154,22 @@ fn nothing_is_resent_on_an_open_connection_by_default() {
     let_pass(&daemon, 1);
     client.assert_served();
 }
+
+#[test]
+fn packet_ids_wrap_around_one_that_is_still_in_flight() {
+    const BATCH: u16 = 500;
+    let daemon = Daemon::start("");
+    let mut subscriber = daemon.subscriber("subscriber", "t", 1);
+    let mut publisher = daemon.connect(&Connect::new(4, "publisher"));
+    publisher.say("t", "never acknowledged", 1);
+    let taken = subscriber.next_publish().id;
+    let publish = |id| Publish { id, ..Publish::new("t", "", 1) }.encode(4);
+    let batch: Vec<u8> = (1..=BATCH).flat_map(publish).collect();
+    for _ in 0..=u16::MAX / BATCH {
+        publisher.send(&batch);
+        (1..=BATCH).for_each(|id| _ = publisher.await_ack(PUBACK, id));
+        let ids: Vec<_> = (0..BATCH).map(|_| subscriber.next_publish().id).collect();
+        assert!(!ids.contains(&0) && !ids.contains(&taken));
+        subscriber.send(ids.iter().flat_map(|&id| wire::ack(PUBACK, id)).collect::<Vec<_>>());
+    }
+}

@@ -109,3 +109,27 @@ fn subscriber_that_never_reads_hurts_only_itself() {
     });
     daemon.client("stuck").assert_served();
 }
+
+#[test]
+fn qos_0_never_pushes_a_higher_qos_out_of_a_full_queue() {
+    let daemon = Daemon::start("queue.messages = 3");
+    let mut observer = daemon.subscriber("observer", DROPS, 0);
+    let mut slow = laggard(&daemon, "slow");
+    let mut publisher = daemon.client("publisher");
+    publisher.count("slow", 0..4, 1);
+    publisher.count("slow", 4..9, 0);
+    await_drops(&mut observer, "slow", "queue_full", 5);
+    assert_eq!(slow.texts(4), numbers(0..4));
+}
+
+#[test]
+fn groups_backlog_has_the_limit_of_a_queue() {
+    let daemon = Daemon::start("queue.messages = 3");
+    let mut observer = daemon.subscriber("observer", DROPS, 0);
+    let away = Connect::new(5, "away").persistent();
+    daemon.park(&away, "$share/g/t", 1);
+    daemon.client("publisher").count("t", 0..4, 1);
+    assert_eq!(observer.receive().json()["group"], "$share/g/t");
+    daemon.await_log("group \"$share/g/t\": queue_full");
+    assert_eq!(daemon.connect(&away).texts(3), numbers(1..4));
+}

@@ -95,3 +95,20 @@ fn subscriber_that_races_retained_publishes_never_steps_back_and_ends_on_the_las
         assert_eq!(latest.into_values().collect::<Vec<_>>(), [ROUNDS * STEPS - 1; 8]);
     }
 }
+
+#[test]
+fn replay_goes_on_after_a_reconnect_and_stops_at_unsubscribe() {
+    let daemon = Daemon::start("");
+    let mut publisher = daemon.client("publisher");
+    numbers(0..9).iter().for_each(|number| publisher.retain(&format!("t/{number}"), number));
+    let connect = Connect::new(5, "c").persistent().with(RECEIVE_MAXIMUM, 1);
+    let mut old = daemon.connect(&connect);
+    old.subscribe("t/+", 1);
+    assert_eq!(old.next_publish().text(), "0");
+    let mut new = daemon.connect(&connect);
+    assert_eq!(new.texts(4), numbers(0..4));
+    let in_flight = new.next_publish();
+    new.unsubscribe(&["t/+"]);
+    new.send(wire::ack(PUBACK, in_flight.id));
+    new.assert_served();
+}
