@@ -57,9 +57,10 @@ proptest! {
         assert_eq!((read.clean_start, read.keep_alive_s), (sent.clean_start, sent.keep_alive));
         assert_eq!((read.client_id, read.username), (&*sent.client_id, sent.username.as_deref()));
         assert_eq!(read.password, sent.password.as_deref());
+        let will = sent.last_will.as_ref();
         assert_eq!(
             read.will.map(|w| (w.topic.as_bytes(), w.payload, w.qos as u8, w.retain)),
-            sent.last_will.as_ref().map(|w| (w.topic_name.as_bytes(), &w.payload[..], w.qos as u8, w.retain))
+            will.map(|w| (w.topic_name.as_bytes(), &w.payload[..], w.qos as u8, w.retain))
         );
         if version == Version::V5 {
             let p = &sent.properties;
@@ -70,7 +71,7 @@ proptest! {
             assert_eq!(read.wants_problem_info, p.request_problem_info.unwrap_or(true));
             assert_eq!(read.auth_method, p.auth_method.as_deref());
             assert_eq!(read.auth_data, p.auth_data.as_deref());
-            if let Some((read, sent)) = read.will.zip(sent.last_will) {
+            if let Some((read, sent)) = read.will.zip(will) {
                 assert_eq!(read.delay_s, sent.properties.delay_interval.unwrap_or(0));
                 assert_eq!(read.properties.expiry_s, sent.properties.message_expiry_interval);
             }
@@ -143,7 +144,8 @@ proptest! {
             session_expiry_interval: expiry, reason_string, user_properties, server_reference: None,
         };
         let reason_code = v5::DisconnectReasonCode::DisconnectWithWillMessage;
-        let bytes = v5::Packet::Disconnect(v5::Disconnect { reason_code, properties }).encode().unwrap();
+        let sent = v5::Packet::Disconnect(v5::Disconnect { reason_code, properties });
+        let bytes = sent.encode().unwrap();
         let Packet::Disconnect(read) = decode(bytes.as_ref(), Version::V5) else { panic!("other") };
         assert_eq!((read.code.value(), read.session_expiry_s), (0x04, expiry));
     }
@@ -153,7 +155,9 @@ proptest! {
         (packet, behind) in (any_packet(), bytes(8)),
     ) {
         let stream = [&packet[..], &behind].concat();
-        let size = |end, limit| Frame::split(&stream[..end], limit as u32).map(|f| f.map(|f| f.size));
+        let size = |end, limit| {
+            Frame::split(&stream[..end], limit as u32).map(|frame| frame.map(|frame| frame.size))
+        };
         for end in 0..=stream.len() {
             assert_eq!(size(end, packet.len()), Ok((end >= packet.len()).then_some(packet.len())));
         }
@@ -161,7 +165,10 @@ proptest! {
     }
 
     #[test]
-    fn arbitrary_bytes_never_panic(raw in bytes(40), body in vec(prop_oneof![0..4u8, any::<u8>()], 0..24)) {
+    fn arbitrary_bytes_never_panic(
+        raw in bytes(40),
+        body in vec(prop_oneof![0..4u8, any::<u8>()], 0..24),
+    ) {
         read_everything(&raw);
         (0..=u8::MAX).for_each(|first| read_everything(&wire::packet(first, &body)));
     }

@@ -155,12 +155,16 @@ proptest! {
     }
 
     #[test]
-    fn disconnect_has_its_reason_string_only_if_that_fits(why in "[a-z]{0,140}", most in 4..160usize) {
-        let mut out = Vec::new();
-        limited_to(most).disconnect(&mut out, ReasonCode::SESSION_TAKEN_OVER, &why);
-        let whole = written(Version::V5, |e, out| e.disconnect(out, ReasonCode::SESSION_TAKEN_OVER, &why));
-        let Ok(Some(v5::Packet::Disconnect(read))) = v5::Packet::decode(&out) else { panic!("other") };
+    fn disconnect_has_its_reason_string_only_if_that_fits(
+        (why, most) in ("[a-z]{0,140}", 4..160usize),
+    ) {
+        let (mut out, code) = (Vec::new(), ReasonCode::SESSION_TAKEN_OVER);
+        limited_to(most).disconnect(&mut out, code, &why);
+        let whole = written(Version::V5, |e, out| e.disconnect(out, code, &why));
+        let read = v5::Packet::decode(&out).unwrap().unwrap();
+        let v5::Packet::Disconnect(read) = read else { panic!("no DISCONNECT") };
         assert!(out.len() <= most && read.reason_code as u8 == 0x8e);
-        assert_eq!(read.properties.reason_string.as_deref(), (whole.len() <= most).then_some(&*why));
+        let expected = (whole.len() <= most).then_some(&*why);
+        assert_eq!(read.properties.reason_string.as_deref(), expected);
     }
 }

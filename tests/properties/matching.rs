@@ -102,24 +102,30 @@ proptest! {
 
     #[test]
     fn topic_name_is_valid_exactly_where_the_rules_say(
-        pieces in vec(prop_oneof![20 => "[a-z/ *,$é😀]".prop_map(String::into_bytes), 1 => crate::bytes(2)], 0..24),
+        pieces in vec(prop_oneof![
+            20 => "[a-z/ *,$é😀]".prop_map(String::into_bytes),
+            1 => crate::bytes(2),
+        ], 0..24),
         limit in 1..6usize,
     ) {
         let bytes = pieces.concat();
-        let text = str::from_utf8(&bytes).ok().filter(|t| !t.is_empty() && !t.contains(['\0', '+', '#']));
+        let is_valid = |text: &&str| !text.is_empty() && !text.contains(['\0', '+', '#']);
+        let text = str::from_utf8(&bytes).ok().filter(is_valid);
         let deeper = TopicName::new(&bytes).ok().map(|topic| topic.is_deeper_than(limit));
         assert_eq!(deeper, text.map(|text| text.split('/').count() > limit));
     }
 
     #[test]
     fn filter_is_valid_exactly_where_the_rules_say(text in r"(\$share/)?[a/+#]{0,6}\x00?") {
+        let is_name = |name: &str| !name.is_empty() && !name.contains(['+', '#']);
         let pattern = match text.strip_prefix("$share/") {
-            Some(rest) => rest.split_once('/').filter(|(g, _)| !g.is_empty() && !g.contains(['+', '#'])).map(|(_, p)| p),
+            Some(rest) => rest.split_once('/').filter(|(name, _)| is_name(name)).map(|(_, p)| p),
             None => Some(&*text),
         };
         let is_valid = |pattern: &&str| {
-            let head = if *pattern == "#" { "" } else { pattern.strip_suffix("/#").unwrap_or(pattern) };
-            !pattern.is_empty() && head.split('/').all(|l| l == "+" || !l.contains(['+', '#', '\0']))
+            let mut levels = pattern.strip_suffix("/#").unwrap_or(pattern).split('/');
+            let is_level = |level: &str| level == "+" || !level.contains(['+', '#', '\0']);
+            *pattern == "#" || (!pattern.is_empty() && levels.all(is_level))
         };
         assert_eq!(TopicFilter::new(&text).ok().map(|f| f.pattern()), pattern.filter(is_valid));
     }
@@ -128,7 +134,8 @@ proptest! {
     fn filter_matches_as_the_naive_matcher_does(filter in filter(), topics in vec(topic(), 30)) {
         for text in [format!("$share/g/{filter}"), filter.clone()] {
             for topic in &topics {
-                assert_eq!(parse(&text).matches(name(topic)), naive_match(&filter, topic), "{topic:?}");
+                let expected = naive_match(&filter, topic);
+                assert_eq!(parse(&text).matches(name(topic)), expected, "{topic:?}");
             }
         }
     }
@@ -178,21 +185,21 @@ proptest! {
     ) {
         let mut retained = Retained::default();
         for topic in &topics {
-            let message = MessageRef::new(name(topic), topic.as_bytes(), QoS::AtMostOnce).to_message();
-            retained.put(Kept { message, version: 0, stored: None });
+            let message = MessageRef::new(name(topic), topic.as_bytes(), QoS::AtMostOnce);
+            retained.put(Kept { message: message.to_message(), version: 0, stored: None });
         }
         for filter in &filters {
             let (mut from, mut found) = (Vec::new(), Vec::new());
             for step in 0.. {
                 assert!(step <= topics.len(), "the scan for {filter:?} looked at a topic twice");
                 match retained.scan(parse(filter), &mut from) {
-                    Scan::Found(kept) => found.push(str::from_utf8(kept.message.view().payload).unwrap()),
+                    Scan::Found(kept) => found.push(kept.message.topic()),
                     Scan::Missed => {}
                     Scan::Finished => break,
                 }
             }
-            let expected: Vec<_> = topics.iter().filter(|topic| naive_match(filter, topic)).collect();
-            assert_eq!(found, expected, "{filter:?}");
+            let expected = topics.iter().filter(|topic| naive_match(filter, topic));
+            assert_eq!(found, expected.map(|topic| name(topic)).collect::<Vec<_>>(), "{filter:?}");
         }
         topics.iter().for_each(|topic| retained.remove(name(topic)));
         assert!(retained.is_empty() && retained.bytes() == 0);

@@ -36,7 +36,8 @@ prop_compose! {
     ) -> Slip {
         let share = share.map(|(group, qos, retain)| Share { group, qos, retain });
         let (bytes, queued_at_s) = (bytes as u32, queued_at_s as u32);
-        Slip { stored: Some(id), bytes, queued_at_s, qos, retain, extras: Extras::boxed(&ids, share) }
+        let extras = Extras::boxed(&ids, share);
+        Slip { stored: Some(id), bytes, queued_at_s, qos, retain, extras }
     }
 }
 
@@ -47,7 +48,8 @@ prop_compose! {
         origin in select(vec![Origin::Client, Origin::Presence, Origin::Notice]),
     ) -> Message {
         let (topic, properties) = (TopicName::new(topic.as_bytes()).unwrap(), &properties[..]);
-        let meant = MessageRef { topic, qos, retain, origin, expires_at_ms, properties, payload: &payload };
+        let payload = &payload[..];
+        let meant = MessageRef { topic, qos, retain, origin, expires_at_ms, properties, payload };
         let message = meant.to_message();
         assert_eq!(message.view(), meant);
         message
@@ -60,7 +62,8 @@ prop_compose! {
         (address, port, epoch, connected_at_ms) in any::<(std::net::IpAddr, u16, u64, u64)>(),
     ) -> Presence {
         let (client_id, username) = (ClientId::new(&client_id), username.as_deref().map(Box::from));
-        Presence { client_id, username, address, port, version, epoch: Epoch(epoch), connected_at_ms }
+        let epoch = Epoch(epoch);
+        Presence { client_id, username, address, port, version, epoch, connected_at_ms }
     }
 }
 
@@ -81,7 +84,8 @@ prop_compose! {
     fn parts()(
         (ids, flags) in ([id(), id()], any::<[bool; 2]>()),
         numbers in (1..=u16::MAX, any::<u32>(), any::<[u64; 2]>()),
-        (name, filter, slip, presence, message) in (text(), filter(), slip(), presence(), message()),
+        (name, filter, slip) in (text(), filter(), slip()),
+        (presence, message) in (presence(), message()),
         (delay_s, expiry_s, held_ms) in any::<(u32, Option<u32>, Option<u64>)>(),
     ) -> Parts {
         let will = Will { message, delay_s, expiry_s, held_ms };
@@ -176,12 +180,16 @@ proptest! {
     }
 
     #[test]
-    fn arbitrary_bytes_never_panic(bytes in vec(prop_oneof![0..26u8, any::<u8>(), Just(0xff)], 0..300)) {
+    fn arbitrary_bytes_never_panic(
+        bytes in vec(prop_oneof![0..26u8, any::<u8>(), Just(0xff)], 0..300),
+    ) {
         read_everywhere(&bytes);
     }
 
     #[test]
-    fn mutated_records_never_panic(bytes in mutated(parts().prop_map(|parts| encode(&parts.records())))) {
+    fn mutated_records_never_panic(
+        bytes in mutated(parts().prop_map(|parts| encode(&parts.records()))),
+    ) {
         read_everywhere(&bytes);
     }
 
