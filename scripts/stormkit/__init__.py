@@ -1,4 +1,4 @@
-"""The parts of storm.py and crash_loop.py. A module uses only those listed above it.
+"""The parts of the scripts in the folder above. A module uses only those listed above it.
 
 wire       MQTT packets to bytes and back
 report     figures, violations and exit codes
@@ -15,4 +15,5 @@ rivalry    the storms that watch a status topic
 sessions   the storm that takes over persistent sessions
 process    the broker as a child process
 workload   the clients that outlive each crash
+bulk       clients that work on whole buffers, for store_figures.py
 """

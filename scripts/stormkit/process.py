@@ -31,6 +31,12 @@ class BrokerProcess:
     def is_running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
+    @property
+    def pid(self) -> int:
+        if self._process is None:
+            raise RunError("the broker is not running")
+        return self._process.pid
+
     def start(self, threads: int) -> None:
         command = [*self._command, "--threads", str(threads)]
         with self._log.open("ab") as log:
