@@ -1,0 +1,26 @@
+//! The store as a user meets it: what lasts through a restart, what it costs, and how it fails.
+//!
+//! `kill -9` keeps the page cache, so the tests that turn on a sync give the broker their own disk.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod files;
+mod mock;
+mod scenario;
+
+mod acknowledgements;
+mod backlogs;
+mod commands;
+mod compaction;
+mod crash_loop;
+mod damage;
+mod disks;
+mod expiry;
+mod fixture;
+mod flows;
+mod groups;
+mod modes;
+mod retained;
+mod sessions;
+mod wills;

@@ -1,0 +1,85 @@
+//! Retained messages.
+
+use crate::scenario::*;
+use crate::support::{Daemon, Properties, Publish};
+
+#[test]
+fn retained_message_lasts_with_its_qos_and_properties() {
+    for ending in Ending::BOTH {
+        let mut broker = Daemon::start("");
+        let properties = Properties::default()
+            .with_number(0x01, 1)
+            .with_bytes(CONTENT_TYPE, "text/plain")
+            .with_bytes(0x08, "replies")
+            .with_bytes(0x09, [0, 255])
+            .with_user("unit", "°C")
+            .with_user("unit", "K");
+        let mut sensor = broker.client("sensor");
+        for qos in 0..=2 {
+            let publish = Publish::new(&format!("room/{qos}"), "21", qos).retained();
+            sensor.publish(Publish { properties: properties.clone(), ..publish });
+        }
+        ending.restart(&mut broker, 2);
+
+        let found = retained_under(broker.address(), "room/+");
+        assert_eq!(found.iter().map(|publish| publish.qos).collect::<Vec<_>>(), [0, 1, 2]);
+        for publish in found {
+            assert_eq!((publish.text(), publish.retain), ("21", true));
+            assert_eq!(publish.properties, properties);
+        }
+    }
+}
+
+#[test]
+fn last_retained_write_wins_whichever_shard_took_it() {
+    let mut broker = Daemon::start("threads = 4");
+    for (round, ending) in Ending::BOTH.into_iter().enumerate() {
+        for writer in 0..8 {
+            let text = format!("{round}.{writer}");
+            broker.client("").publish(Publish::new("setting", text, 1).retained());
+        }
+        ending.restart(&mut broker, 2);
+        assert_eq!(retained_texts(broker.address(), "setting"), [format!("{round}.7")]);
+    }
+}
+
+#[test]
+fn removed_retained_message_stays_removed() {
+    for ending in Ending::BOTH {
+        let mut broker = Daemon::start("");
+        broker.client("one").publish(Publish::new("setting", "on", 1).retained());
+        ending.restart(&mut broker, 2);
+        broker.client("other").publish(Publish::new("setting", "", 1).retained());
+        ending.restart(&mut broker, 1);
+        assert_eq!(retained_under(broker.address(), "#"), []);
+    }
+}
+
+#[test]
+fn subscription_from_before_a_restart_gets_later_retained_writes() {
+    let mut broker = Daemon::start("");
+    let mut sensor = broker.client("sensor");
+    (0..5).for_each(|_| await_logged(&mut sensor));
+    subscribe_and_leave(broker.address(), "display", "temperature", 1);
+    Ending::Kill.restart(&mut broker, 2);
+
+    broker.client("sensor").publish(Publish::new("temperature", "21", 1).retained());
+    assert_eq!(drain(&mut resume(broker.address(), "display")), ["21"]);
+}
+
+#[test]
+fn retained_message_in_flight_outlasts_its_replacement() {
+    let mut broker = Daemon::start("");
+    let mut sensor = broker.client("sensor");
+    sensor.publish(Publish::new("temperature", "old", 1).retained());
+    let mut display = broker.connect(&persistent("display"));
+    display.subscribe("temperature", 1);
+    display.next_publish();
+    display.disconnect();
+    sensor.publish(Publish::new("temperature", "new", 1).retained());
+    Ending::Kill.restart_with(&mut broker, SMALL_SEGMENTS);
+    crate::compaction::force(&broker);
+    Ending::Kill.restart(&mut broker, 2);
+
+    assert_eq!(drain(&mut resume(broker.address(), "display")), ["old", "new"]);
+}

@@ -1,0 +1,149 @@
+//! Steps that many scenarios share.
+
+use crate::support::wire::PUBACK;
+use crate::support::{Client, Connect, Daemon, Publish, wait_for};
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::time::{Duration, SystemTime};
+
+pub const MESSAGE_EXPIRY: u8 = 0x02;
+pub const CONTENT_TYPE: u8 = 0x03;
+pub const SUBSCRIPTION_ID: u8 = 0x0b;
+pub const SESSION_EXPIRY: u8 = 0x11;
+pub const WILL_DELAY: u8 = 0x18;
+pub const RECEIVE_MAXIMUM: u8 = 0x21;
+
+pub const NO_LOCAL: u8 = 0x04;
+pub const RETAIN_AS_PUBLISHED: u8 = 0x08;
+
+/// So small that a few messages fill a segment.
+pub const SMALL_SEGMENTS: &str = "[store]\nsegment_bytes = 4096\n";
+
+/// How a run of the broker ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Kill,
+    Term,
+}
+
+impl Ending {
+    pub const BOTH: [Self; 2] = [Self::Kill, Self::Term];
+
+    #[track_caller]
+    pub fn end(self, broker: &mut Daemon) {
+        println!("ending the broker: {self:?}");
+        match self {
+            Self::Kill => broker.kill(),
+            Self::Term => broker.stop(),
+        }
+    }
+
+    /// Starts it again with default settings and this many shards.
+    #[track_caller]
+    pub fn restart(self, broker: &mut Daemon, threads: usize) {
+        self.restart_with(broker, &format!("threads = {threads}\n"));
+    }
+
+    #[track_caller]
+    pub fn restart_with(self, broker: &mut Daemon, config: &str) {
+        self.end(broker);
+        broker.launch(config);
+    }
+}
+
+pub fn persistent(client_id: &str) -> Connect {
+    Connect::new(5, client_id).persistent()
+}
+
+/// Leaves a persistent session with one subscription and no connection.
+#[track_caller]
+pub fn subscribe_and_leave(address: SocketAddr, client_id: &str, filter: &str, qos: u8) {
+    let mut client = Client::connect(address, &persistent(client_id));
+    assert_eq!(client.subscribe(filter, qos), qos);
+    client.disconnect();
+}
+
+#[track_caller]
+pub fn resume(address: SocketAddr, client_id: &str) -> Client {
+    let client = Client::connect(address, &persistent(client_id));
+    assert!(client.session_present, "the session of {client_id} is gone");
+    client
+}
+
+/// Returns once all that this client has caused is in the log: a retained write is synced before
+/// its PUBACK, and the log is synced in order.
+#[track_caller]
+pub fn await_logged(client: &mut Client) {
+    client.publish(Publish::new("nobody/reads/this", "", 1).retained());
+}
+
+/// A payload of `bytes` that starts with its number.
+pub fn numbered(number: usize, bytes: usize) -> String {
+    format!("{number:<bytes$}")
+}
+
+pub fn number_of(publish: &Publish) -> usize {
+    publish.text().trim_end().parse().unwrap()
+}
+
+/// Publishes at QoS 1, many to a sync, and waits for every PUBACK.
+#[track_caller]
+pub fn publish_numbers(client: &mut Client, topic: &str, numbers: Range<usize>, bytes: usize) {
+    for batch in numbers.collect::<Vec<_>>().chunks(200) {
+        let ids: Vec<u16> = batch.iter().map(|_| client.next_id()).collect();
+        let packet = |(&number, &id)| {
+            Publish { id, ..Publish::new(topic, numbered(number, bytes), 1) }.encode(client.version)
+        };
+        let packets: Vec<_> = batch.iter().zip(&ids).map(packet).collect();
+        client.send(packets.concat());
+        ids.into_iter().for_each(|id| assert!(client.await_ack(PUBACK, id) < 0x80));
+    }
+}
+
+#[track_caller]
+pub fn expect_numbers(client: &mut Client, numbers: Range<usize>) {
+    for number in numbers {
+        assert_eq!(number_of(&client.receive()), number);
+    }
+}
+
+/// The payloads that wait for `client`: all that come before a message which it sends itself.
+#[track_caller]
+pub fn drain(client: &mut Client) -> Vec<String> {
+    drain_messages(client).iter().map(|publish| publish.text().trim_end().into()).collect()
+}
+
+#[track_caller]
+pub fn drain_messages(client: &mut Client) -> Vec<Publish> {
+    let fence = format!("fence/{}", fastrand::u64(..));
+    client.subscribe(&fence, 0);
+    client.publish(Publish::new(&fence, "", 0));
+    let mut messages = Vec::new();
+    loop {
+        match client.receive() {
+            publish if publish.topic == fence => return messages,
+            publish => messages.push(publish),
+        }
+    }
+}
+
+/// What a new subscription is sent, in the order of the topics.
+#[track_caller]
+pub fn retained_under(address: SocketAddr, filter: &str) -> Vec<Publish> {
+    let mut reader = Client::connect(address, &Connect::new(5, ""));
+    reader.subscribe(filter, 2);
+    let mut messages = drain_messages(&mut reader);
+    messages.sort_by(|a, b| a.topic.cmp(&b.topic));
+    messages
+}
+
+#[track_caller]
+pub fn retained_texts(address: SocketAddr, filter: &str) -> Vec<String> {
+    retained_under(address, filter).iter().map(|publish| publish.text().into()).collect()
+}
+
+/// Returns once a deadline that the broker set before this call, `seconds` ahead, has passed.
+pub fn outlast(seconds: u64) {
+    let deadline = SystemTime::now() + Duration::from_secs(seconds) + Duration::from_millis(2);
+    wait_for("a deadline to pass", || (SystemTime::now() > deadline).then_some(()));
+}
