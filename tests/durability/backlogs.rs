@@ -41,8 +41,9 @@ fn expect_overflow(config: &str, id: &str, kept: Range<usize>) {
     await_logged(&mut watcher);
     Ending::Kill.restart_with(&mut broker, config);
 
-    let kept: Vec<_> = kept.map(|number| number.to_string()).collect();
-    assert_eq!(drain(&mut resume(broker.address(), id)), kept);
+    let mut client = resume(broker.address(), id);
+    expect_numbers(&mut client, kept);
+    assert!(drain(&mut client).is_empty());
 }
 
 #[test]
