@@ -20,8 +20,12 @@ type Place = (usize, ConnectionKey);
 
 impl Bench {
     fn new(shards: usize) -> Self {
-        let commons =
-            Arc::new(Commons::new(Settings::default(), shards, ahash::RandomState::new()));
+        let commons = Arc::new(Commons::new(
+            Settings::default(),
+            Hooks::default(),
+            shards,
+            ahash::RandomState::new(),
+        ));
         Self { shards: boot(&commons, None, Recovered::default(), Now::default()), commons }
     }
 
@@ -32,7 +36,13 @@ impl Bench {
     }
 
     fn connect(&mut self, shard: usize, packets: &[u8]) -> Place {
-        let peer = Peer { address: Ipv4Addr::LOCALHOST.into(), port: 1, listener_port: 1883 };
+        let peer = Peer {
+            address: Ipv4Addr::LOCALHOST.into(),
+            port: 1,
+            listener: 0,
+            listener_port: 1883,
+            is_local: true,
+        };
         let place = (shard, self.shards[shard].accept(peer));
         self.send(place, packets);
         place
@@ -70,7 +80,9 @@ impl Bench {
 
     fn apply(&mut self, at: usize, effect: Effect) {
         match effect {
-            Effect::Login(key) => self.shards[at].handle_login(key, Ok(Grant::default())),
+            Effect::Login(key, _, attempt) => {
+                self.shards[at].handle_login(key, Gate::default().decide(attempt))
+            }
             Effect::Claim(key) => self.shards[at].install(key),
             Effect::Send(to, mail) => self.shards[usize::from(to)].handle_mail(mail),
             _ => {}

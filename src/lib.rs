@@ -52,10 +52,10 @@ pub use access::{ClientLimits, OverRate};
 pub use broker::{Broker, Builder};
 pub use client::Subscription;
 pub use codec::{QoS, Version};
-pub use session::Class;
 pub use config::Config;
 pub use error::Error;
 pub use model::{DropReason, Stats};
+pub use session::Class;
 pub use store::{Disk, StoreError};
 
 /// The whole of the `batonmq` binary. Not a stable interface.
@@ -68,7 +68,8 @@ pub fn run_command_line() -> std::process::ExitCode {
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::{access::*, codec::*, model::*, routing::*, shard::*, store::*, topic::*};
+    pub use crate::access::{Admission, Attempt, Gate, Outcome};
+    pub use crate::{codec::*, model::*, routing::*, shard::*, store::*, topic::*};
 
     pub fn settings(config: &crate::Config) -> (Settings, StoreSettings) {
         (config.shard_settings(), config.store.clone())

@@ -25,7 +25,11 @@ impl Addresses {
     }
 
     /// The error is the limit.
-    pub fn seat(self: &Arc<Self>, address: IpAddr, client_id: &ClientId) -> Result<AddressSeat, usize> {
+    pub fn seat(
+        self: &Arc<Self>,
+        address: IpAddr,
+        client_id: &ClientId,
+    ) -> Result<AddressSeat, usize> {
         let mut seats = self.seats.lock();
         let ids = seats.entry(address).or_default();
         if ids.len() >= self.limit && !ids.contains_key(client_id) {

@@ -1,6 +1,8 @@
 //! One listener's way in: its chain of authenticators, then the authorizers.
 
-use super::api::{Authenticator, Authorizer, Denial, Grant, Identity, Login, Permissions, Step, Verdict};
+use super::api::{
+    Authenticator, Authorizer, Denial, Grant, Identity, Login, Permissions, Step, Verdict,
+};
 use super::{Addresses, Admission, Attempt, ClientLimits, Mode, Outcome, SessionOwner};
 use crate::model::{EndReason, guarded};
 use crate::topic::TopicName;
@@ -58,7 +60,8 @@ impl Gate {
     fn run_chain(&self, attempt: &mut Attempt) -> Result<Chain, EndReason> {
         let Attempt { client_id, address, progress, method, .. } = attempt;
         if let (Some(addresses), None) = (&self.addresses, &progress.seat) {
-            progress.seat = Some(addresses.seat(address.ip(), client_id).map_err(EndReason::AddressFull)?);
+            progress.seat =
+                Some(addresses.seat(address.ip(), client_id).map_err(EndReason::AddressFull)?);
         }
         let login = Login {
             client_id: client_id.as_str(),
@@ -71,7 +74,9 @@ impl Gate {
         };
         while let Some(link) = self.links.get(progress.link) {
             let started = Instant::now();
-            let begin = || link.begin_exchange(method.as_deref().filter(|_| progress.final_data.is_none())?);
+            let begin = || {
+                link.begin_exchange(method.as_deref().filter(|_| progress.final_data.is_none())?)
+            };
             let mut exchange = progress.exchange.take().or_else(begin);
             let step = exchange.as_mut().map(|exchange| exchange.step(&login, &attempt.data));
             let verdict = match step {
@@ -84,11 +89,18 @@ impl Gate {
                     (progress.exchange, progress.challenges) = (exchange, progress.challenges + 1);
                     return Ok(Chain::Challenge(data));
                 }
-                Some(Step::Challenge(_)) => return Err(EndReason::HookFailed("an exchange has too many steps")),
+                Some(Step::Challenge(_)) => {
+                    return Err(EndReason::HookFailed("an exchange has too many steps"));
+                }
             };
             progress.link += 1;
             if started.elapsed() > SLOW {
-                log::warn!("link {} of {} took {:.1?}", progress.link, self.name, started.elapsed());
+                log::warn!(
+                    "link {} of {} took {:.1?}",
+                    progress.link,
+                    self.name,
+                    started.elapsed()
+                );
             }
             // A client that asked for an exchange is not let in by something else alone.
             let counts = self.mode == Mode::All || method.is_none() || exchange.is_some();
@@ -110,8 +122,10 @@ impl Gate {
             return Err(EndReason::BadAuthMethod); // [MQTT-4.12.0-1]
         }
         let grants = mem::take(&mut attempt.progress.grants);
-        let needed = if self.mode == Mode::All { self.links.len() } else { self.links.len().min(1) };
-        let is_anonymous = attempt.username.is_none() && attempt.password.is_none() && attempt.method.is_none();
+        let needed =
+            if self.mode == Mode::All { self.links.len() } else { self.links.len().min(1) };
+        let is_anonymous =
+            attempt.username.is_none() && attempt.password.is_none() && attempt.method.is_none();
         match is_anonymous {
             _ if grants.len() >= needed => Ok(grants),
             true if self.allow_anonymous => Ok(Vec::new()),
@@ -134,11 +148,13 @@ impl Gate {
             address: attempt.address,
         };
         let granted = grants.iter().filter_map(|grant| grant.permissions.clone());
-        let mut all: Vec<_> = granted.chain(self.authorizers.iter().map(|a| a.permissions(&identity))).collect();
+        let mut all: Vec<_> =
+            granted.chain(self.authorizers.iter().map(|a| a.permissions(&identity))).collect();
         let permissions = if all.len() > 1 { Some(Arc::new(AllOf(all)) as _) } else { all.pop() };
 
         if let Some(topic) = attempt.will_topic.as_deref() {
-            let denied = permissions.as_ref().is_some_and(|permissions| !permissions.may_publish(topic));
+            let denied =
+                permissions.as_ref().is_some_and(|permissions| !permissions.may_publish(topic));
             if denied || TopicName::trusted(topic.as_bytes()).is_system() {
                 return Err(EndReason::NotAuthorized("it may not publish to its will's topic"));
             }

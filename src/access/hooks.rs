@@ -178,7 +178,11 @@ impl fmt::Debug for Message {
 }
 
 /// Runs interceptors in turn, each on what the one before left. `None` if one panics.
-pub(crate) fn intercept(chain: &[Arc<dyn Interceptor>], client: &Connection, message: Message) -> Option<Action> {
+pub(crate) fn intercept(
+    chain: &[Arc<dyn Interceptor>],
+    client: &Connection,
+    message: Message,
+) -> Option<Action> {
     model::guarded(|| {
         let step = |message, link: &Arc<dyn Interceptor>| match link.intercept(client, &message) {
             Action::Pass => Some(message),

@@ -30,24 +30,35 @@ pub struct Observers {
     missed: AtomicU64,
 }
 
+/// `None` ends the thread.
+type Batches = Sender<Option<Vec<Event>>>;
+
 struct Queue {
-    /// `None` ends the thread.
-    batches: Sender<Option<Vec<Event>>>,
+    batches: Batches,
     pending_bytes: Arc<AtomicUsize>,
     wants_messages: bool,
 }
 
 /// Dropping it waits until every observer has been told all.
 #[derive(Default)]
-pub struct ObserverThreads(Vec<(Sender<Option<Vec<Event>>>, JoinHandle<()>)>);
+pub struct ObserverThreads(Vec<(Batches, JoinHandle<()>)>);
 
 impl Observers {
-    pub fn start(observers: Vec<Box<dyn Observer>>, limit_bytes: usize) -> io::Result<(Self, ObserverThreads)> {
-        let (mut hub, mut threads) = (Self { limit_bytes, ..Self::default() }, ObserverThreads::default());
+    pub fn start(
+        observers: Vec<Box<dyn Observer>>,
+        limit_bytes: usize,
+    ) -> io::Result<(Self, ObserverThreads)> {
+        let (mut hub, mut threads) =
+            (Self { limit_bytes, ..Self::default() }, ObserverThreads::default());
         for mut observer in observers {
             let (batches, queued) = crossbeam_channel::unbounded::<Option<Vec<Event>>>();
-            let (pending, wants_messages) = (Arc::<AtomicUsize>::default(), observer.wants_messages());
-            hub.queues.push(Queue { batches: batches.clone(), pending_bytes: pending.clone(), wants_messages });
+            let (pending, wants_messages) =
+                (Arc::<AtomicUsize>::default(), observer.wants_messages());
+            hub.queues.push(Queue {
+                batches: batches.clone(),
+                pending_bytes: pending.clone(),
+                wants_messages,
+            });
             let thread = thread::Builder::new().name("observer".into()).spawn(move || {
                 for event in queued.into_iter().map_while(|batch| batch).flatten() {
                     if guarded(|| event.tell(&mut *observer)).is_none() {
@@ -84,7 +95,9 @@ impl Observers {
             // Messages get half of the queue, so that they alone do not hold up a CONNECT.
             let mut room = (self.limit_bytes / 2).saturating_sub(queue.pending_bytes.load(Relaxed));
             let mut batch = Vec::new();
-            for event in events.iter().filter(|event| queue.wants_messages || !event.is_about_messages()) {
+            for event in
+                events.iter().filter(|event| queue.wants_messages || !event.is_about_messages())
+            {
                 if room == 0 && event.is_about_messages() {
                     self.note_missed();
                     continue;
@@ -115,7 +128,8 @@ impl Drop for ObserverThreads {
     fn drop(&mut self) {
         self.0.iter().for_each(|(batches, _)| drop(batches.send(None)));
         // An observer may itself shut the broker down.
-        let others = self.0.drain(..).filter(|(_, thread)| thread.thread().id() != thread::current().id());
+        let others =
+            self.0.drain(..).filter(|(_, thread)| thread.thread().id() != thread::current().id());
         others.for_each(|(_, thread)| drop(thread.join()));
     }
 }
@@ -132,7 +146,9 @@ impl Event {
                     client.client_id().len() + client.username().map_or(0, str::len)
                 }
                 Self::Subscribed(_, filter, _) | Self::Unsubscribed(_, filter) => filter.len(),
-                Self::Published(_, message) | Self::Acknowledged(_, message) => message.0.bytes().len(),
+                Self::Published(_, message) | Self::Acknowledged(_, message) => {
+                    message.0.bytes().len()
+                }
                 Self::Dropped(..) => 0,
             }
     }
@@ -140,7 +156,9 @@ impl Event {
     fn tell(&self, observer: &mut dyn Observer) {
         match self {
             Self::Connected(client) => observer.connected(client),
-            Self::Ended(client, ending) if ending.reason.is_graceful() => observer.disconnected(client, ending),
+            Self::Ended(client, ending) if ending.reason.is_graceful() => {
+                observer.disconnected(client, ending)
+            }
             Self::Ended(client, ending) => observer.connection_lost(client, ending),
             Self::Subscribed(id, filter, qos) => observer.subscribed(id.as_str(), filter, *qos),
             Self::Unsubscribed(id, filter) => observer.unsubscribed(id.as_str(), filter),

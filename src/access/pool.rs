@@ -1,6 +1,6 @@
 use crossbeam_channel::Sender;
-use std::{io, thread};
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 /// Password hashing must not take a core from a reactor.
 const NICENESS: i32 = 10;
@@ -33,6 +33,7 @@ impl Pool {
     /// False if the queue is full. A job that has waited for `timeout` is dropped, since whoever
     /// asked has given up by then.
     pub fn submit(&self, timeout: Duration, job: impl FnOnce() + Send + 'static) -> bool {
-        self.jobs.len() < self.queue && self.jobs.send((Instant::now() + timeout, Box::new(job))).is_ok()
+        self.jobs.len() < self.queue
+            && self.jobs.send((Instant::now() + timeout, Box::new(job))).is_ok()
     }
 }

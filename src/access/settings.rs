@@ -70,13 +70,23 @@ pub struct HookSettings {
 
 impl Default for AuthSettings {
     fn default() -> Self {
-        Self { mode: Mode::Any, timeout: Span::seconds(10), other_user: SessionOwner::Refuse, links: Vec::new() }
+        Self {
+            mode: Mode::Any,
+            timeout: Span::seconds(10),
+            other_user: SessionOwner::Refuse,
+            links: Vec::new(),
+        }
     }
 }
 
 impl Default for HookSettings {
     fn default() -> Self {
-        Self { workers: 8, queue: 65_536, intercept_timeout: Span::seconds(5), observer_bytes: Size::mib(32) }
+        Self {
+            workers: 8,
+            queue: 65_536,
+            intercept_timeout: Span::seconds(5),
+            observer_bytes: Size::mib(32),
+        }
     }
 }
 

@@ -66,18 +66,32 @@ impl fmt::Debug for WebhookSettings {
 impl Webhook {
     pub fn start(settings: &WebhookSettings, node: &str) -> Result<Self, String> {
         let is_web = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https"));
-        let uri = settings.url.parse().ok().filter(is_web).ok_or("webhook.url is no http or https URL")?;
-        let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, "application/json".parse().expect("it is ASCII"))]);
+        let uri = settings
+            .url
+            .parse()
+            .ok()
+            .filter(is_web)
+            .ok_or("webhook.url is no http or https URL")?;
+        let mut headers = HeaderMap::from_iter([(
+            CONTENT_TYPE,
+            "application/json".parse().expect("it is ASCII"),
+        )]);
         for (name, value) in &settings.headers {
             let header = name.parse::<ureq::http::HeaderName>().ok().zip(value.parse().ok());
-            headers.extend([header.ok_or(format!("webhook.headers: {name:?} is no valid header"))?]);
+            headers
+                .extend([header.ok_or(format!("webhook.headers: {name:?} is no valid header"))?]);
         }
         let timeout = settings.timeout.unwrap_or(Span::seconds(5)).0;
         let (agent, shared) = (agent(timeout, settings.ca_file.as_deref())?, Arc::default());
         let poster = Poster { agent, uri, headers, timeout, shared: Arc::clone(&shared) };
         let poster = thread::Builder::new().name("webhook".into()).spawn(move || poster.run());
         let (node, queue_bytes) = (node.into(), settings.queue_bytes.unwrap_or(Size::mib(64)).0);
-        Ok(Self { node, queue_bytes, shared, poster: Some(poster.map_err(|error| error.to_string())?) })
+        Ok(Self {
+            node,
+            queue_bytes,
+            shared,
+            poster: Some(poster.map_err(|error| error.to_string())?),
+        })
     }
 
     fn push(&self, client: &Connection, mut event: Value) {
@@ -135,13 +149,20 @@ impl Poster {
                 (retry, batch) = (FIRST_RETRY, Vec::new());
             }
             if queue.closed {
-                let too_late = *give_up_at.get_or_insert(Instant::now() + self.timeout) < Instant::now();
+                let too_late =
+                    *give_up_at.get_or_insert(Instant::now() + self.timeout) < Instant::now();
                 let left = batch.len() + queue.events.len();
                 if left > 0 && (too_late || result.is_err()) {
-                    return log::warn!("the webhook at {} was not sent its last {left} events", self.host());
+                    return log::warn!(
+                        "the webhook at {} was not sent its last {left} events",
+                        self.host()
+                    );
                 }
             } else if let Err(error) = result {
-                log::warn!("the webhook at {} failed, and is tried again in {retry:?}: {error}", self.host());
+                log::warn!(
+                    "the webhook at {} failed, and is tried again in {retry:?}: {error}",
+                    self.host()
+                );
                 self.shared.1.wait_while_for(&mut queue, |queue| !queue.closed, retry);
                 retry = (retry * 2).min(LONGEST_RETRY);
             }
@@ -158,7 +179,10 @@ impl Poster {
             queue.bytes -= batch.iter().map(String::len).sum::<usize>();
         }
         if let dropped @ 1.. = std::mem::take(&mut queue.dropped) {
-            log::warn!("dropped the {dropped} oldest events for the webhook at {}: its queue is full", self.host());
+            log::warn!(
+                "dropped the {dropped} oldest events for the webhook at {}: its queue is full",
+                self.host()
+            );
         }
         !batch.is_empty()
     }
@@ -170,7 +194,11 @@ impl Poster {
         let mut response = self.agent.run(request).map_err(|error| error.to_string())?;
         // Reading the body lets the connection be used again.
         let _ = response.body_mut().with_config().limit(64 << 10).read_to_vec();
-        if response.status().is_success() { Ok(()) } else { Err(format!("status {}", response.status())) }
+        if response.status().is_success() {
+            Ok(())
+        } else {
+            Err(format!("status {}", response.status()))
+        }
     }
 
     fn host(&self) -> &str {

@@ -25,7 +25,10 @@ pub struct Listening {
 /// Nothing is bound until every listener's settings and files have been found good.
 pub fn listen(config: &Config, plugins: &Plugins) -> Result<Listening, Error> {
     let common = Common::new(config, plugins).map_err(Error::Config)?;
-    let failed = |settings: &ListenerSettings, source| Error::Listen { url: settings.url.to_string(), source };
+    let failed = |settings: &ListenerSettings, source| Error::Listen {
+        url: settings.url.to_string(),
+        source,
+    };
     let (mut listening, mut wanted) = (Listening::default(), Vec::new());
     for (number, settings) in (0..).zip(&config.listeners) {
         let addresses = settings.url.resolve().map_err(|error| failed(settings, error))?;
@@ -35,11 +38,16 @@ pub fn listen(config: &Config, plugins: &Plugins) -> Result<Listening, Error> {
     }
     listening.sockets.resize_with(config.threads, Vec::new);
     for (number, settings, address) in wanted {
-        let sockets = reactor::bind(address, config.threads).map_err(|error| failed(settings, error))?;
+        let sockets =
+            reactor::bind(address, config.threads).map_err(|error| failed(settings, error))?;
         let bound = sockets[0].local_addr()?;
         listening.addresses.push(bound);
         listening.urls.push(settings.url.at(bound));
-        listening.sockets.iter_mut().zip(sockets).for_each(|(list, socket)| list.push((number, socket)));
+        listening
+            .sockets
+            .iter_mut()
+            .zip(sockets)
+            .for_each(|(list, socket)| list.push((number, socket)));
     }
     Ok(listening)
 }
@@ -59,7 +67,12 @@ impl<'a> Common<'a> {
         if links.is_empty() && Credentials::exist_in(&config.data_dir) {
             links.push(LinkSettings::Credentials {}.build(&config.data_dir)?);
         }
-        let acl = config.acl.file.as_deref().map(|file| Acl::load(file, config.acl.dialect)).transpose()?;
+        let acl = config
+            .acl
+            .file
+            .as_deref()
+            .map(|file| Acl::load(file, config.acl.dialect))
+            .transpose()?;
         let acl = acl.map(|acl| Arc::new(acl) as Arc<dyn Authorizer>);
         let authorizers = acl.into_iter().chain(plugins.authorizers.iter().cloned()).collect();
         Ok(Self { config, plugins, links, authorizers })
@@ -75,7 +88,9 @@ impl<'a> Common<'a> {
         let is_guarded = !links.is_empty() || tls.is_some_and(|tls| tls.requires_client_cert());
         let allow_anonymous = settings.allow_anonymous.unwrap_or(config.allow_anonymous);
         if !is_guarded && settings.allow_anonymous == Some(false) {
-            return Err(format!("{url} allows no anonymous clients and has no authenticator, so nobody could connect"));
+            return Err(format!(
+                "{url} allows no anonymous clients and has no authenticator, so nobody could connect"
+            ));
         }
         if !(is_guarded || is_loopback || allow_anonymous) {
             return Err(format!(
@@ -94,19 +109,27 @@ impl<'a> Common<'a> {
             limits: settings.limits,
             other_user: auth.other_user,
             refuse_takeover: settings.refuse_takeover,
-            addresses: settings.connections_per_address.map(|most| Arc::new(Addresses::new(most.get()))),
+            addresses: settings
+                .connections_per_address
+                .map(|most| Arc::new(Addresses::new(most.get()))),
         };
-        let tls = tls.map(ServerTls::load).transpose().map_err(|error| format!("{url}: {error}"))?;
+        let tls =
+            tls.map(ServerTls::load).transpose().map_err(|error| format!("{url}: {error}"))?;
         let rules = |path| Arc::new(WebSocketRules { path, origins: settings.origins.clone() });
         let websocket = url.websocket_path.clone().map(rules);
         Ok(Door {
             stack: Stack { proxy: settings.proxy_protocol, tls: tls.map(Arc::new), websocket },
             gate: Arc::new(gate),
-            rate: settings.connections_per_second.map(|rate| Mutex::new(Bucket::new(rate.get().into(), 0))),
+            rate: settings
+                .connections_per_second
+                .map(|rate| Mutex::new(Bucket::new(rate.get().into(), 0))),
         })
     }
 }
 
-fn build_links(auth: &AuthSettings, config: &Config) -> Result<Vec<Arc<dyn Authenticator>>, String> {
+fn build_links(
+    auth: &AuthSettings,
+    config: &Config,
+) -> Result<Vec<Arc<dyn Authenticator>>, String> {
     auth.links.iter().map(|link| link.build(&config.data_dir)).collect()
 }

@@ -65,7 +65,8 @@ impl Broker {
     /// Messages keep the order of the calls.
     pub fn publish(&self, message: &Message) -> Result<(), Error> {
         let mut publisher = self.publisher.lock();
-        let mut client = publisher.take().map_or_else(|| Embedded::connect(&self.mailboxes[0]), Ok)?;
+        let mut client =
+            publisher.take().map_or_else(|| Embedded::connect(&self.mailboxes[0]), Ok)?;
         // After an error the connection may be closed, so the next call makes a new one.
         client.publish(message).map(|()| *publisher = Some(client))
     }
@@ -79,9 +80,13 @@ impl Broker {
     /// Ends a client's connection with reason code 0x98, and says whether it had one. Its will goes
     /// out, and a persistent session stays.
     pub fn disconnect(&self, client_id: &str) -> bool {
-        let (client_id, (answer, answered)) = (ClientId::new(client_id), crossbeam_channel::bounded(1));
+        let (client_id, (answer, answered)) =
+            (ClientId::new(client_id), crossbeam_channel::bounded(1));
         let owner = &self.mailboxes[usize::from(self.commons.owner(&client_id))];
-        owner.send(Letter::Mail(Mail::Kick(client_id, Box::new(move |found| _ = answer.send(found)))));
+        owner.send(Letter::Mail(Mail::Kick(
+            client_id,
+            Box::new(move |found| _ = answer.send(found)),
+        )));
         answered.recv().unwrap_or(false)
     }
 
@@ -98,7 +103,8 @@ impl Broker {
         // An observer may be about to call this too.
         drop(running);
         drop(threads);
-        stopped.map_err(|error| Error::Store { path: self.data_dir.clone(), source: error.into() })?;
+        stopped
+            .map_err(|error| Error::Store { path: self.data_dir.clone(), source: error.into() })?;
         Ok(self.stats())
     }
 }

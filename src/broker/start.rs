@@ -18,18 +18,27 @@ pub fn start(config: &Config, mut plugins: Plugins) -> Result<Broker, Error> {
     let store_error = |source| Error::Store { path: config.data_dir.clone(), source };
     let Listening { doors, addresses, urls, sockets } = listen(config, &plugins)?;
     let mut clock = Clock::start();
-    let (recovered, mut writer) = open_store(config, plugins.disk.take(), &mut clock).map_err(store_error)?;
+    let (recovered, mut writer) =
+        open_store(config, plugins.disk.take(), &mut clock).map_err(store_error)?;
     let (hooks, observers) = start_hooks(config, plugins)?;
 
-    let has_hooks = |door: &crate::reactor::Door| !door.gate.links.is_empty() || !door.gate.authorizers.is_empty();
+    let has_hooks = |door: &crate::reactor::Door| {
+        !door.gate.links.is_empty() || !door.gate.authorizers.is_empty()
+    };
     let needs_pool = hooks.intercept_timeout_ms.is_some() || doors.iter().any(has_hooks);
-    let pool = needs_pool.then(|| Pool::start(config.hooks.workers, config.hooks.queue)).transpose()?;
+    let pool =
+        needs_pool.then(|| Pool::start(config.hooks.workers, config.hooks.queue)).transpose()?;
     let renewal = Renewal::start(doors.iter().filter_map(|door| door.stack.tls.clone()).collect())?;
     let doors = Arc::new(Doors { doors, pool });
 
     let key = ahash::RandomState::new();
     let commons = Arc::new(Commons::new(config.shard_settings(), hooks, config.threads, key));
-    let shards = shard::boot(&commons, writer.as_ref().map(|writer| &writer.intake), recovered, clock.read());
+    let shards = shard::boot(
+        &commons,
+        writer.as_ref().map(|writer| &writer.intake),
+        recovered,
+        clock.read(),
+    );
     // The new epoch ceiling, and the wills of the last run. A full disk is for the service to report.
     if let Some(writer) = &mut writer
         && writer.write().is_ok()
@@ -42,7 +51,8 @@ pub fn start(config: &Config, mut plugins: Plugins) -> Result<Broker, Error> {
     let mailboxes = polls.iter().map(Mailbox::new).collect::<Result<Vec<_>, _>>()?;
     let (mailboxes, peers): (Vec<_>, Vec<_>) = mailboxes.into_iter().unzip();
     let peers: Arc<[Address]> = peers.into();
-    let threads = Threads { _renewal: Some(renewal), _observers: Some(observers), ..Threads::default() };
+    let threads =
+        Threads { _renewal: Some(renewal), _observers: Some(observers), ..Threads::default() };
     // From here on, an error drops the broker, which stops what has been started.
     let mut broker = Broker {
         addresses,
@@ -54,14 +64,18 @@ pub fn start(config: &Config, mut plugins: Plugins) -> Result<Broker, Error> {
         threads: Mutex::new(threads),
     };
     let threads = broker.threads.get_mut();
-    let (store, loads) = writer.map(|writer| start_store(config, writer, peers.clone())).transpose()?.unzip();
+    let (store, loads) =
+        writer.map(|writer| start_store(config, writer, peers.clone())).transpose()?.unzip();
     threads.store = store;
 
     let cores = config.pin_threads.then(core_affinity::get_core_ids).flatten().unwrap_or_default();
     let parts = polls.into_iter().zip(mailboxes).zip(sockets);
     for ((id, shard), ((poll, mailbox), listeners)) in (0..).zip(shards).zip(parts) {
         let (peers, loads, doors) = (peers.clone(), loads.clone(), doors.clone());
-        let reactor = Reactor::new(shard, Parts { id, poll, clock, mailbox, peers, loads, doors, listeners })?;
+        let reactor = Reactor::new(
+            shard,
+            Parts { id, poll, clock, mailbox, peers, loads, doors, listeners },
+        )?;
         let core = cores.iter().copied().cycle().nth(id.into());
         threads.reactors.push(spawn_vital(&format!("shard-{id}"), move || {
             if core.is_some_and(|core| !core_affinity::set_for_current(core)) {
@@ -95,12 +109,22 @@ fn open_store(
         (None, Storage::Memory) => return Ok((Recovered::default(), None)),
     };
     let (recovered, writer) = store::recover(disk, &config.store, clock.read().wall_ms())?;
-    let sessions = recovered.sessions.iter().filter(|(_, session)| session.expiry_s.is_some()).count();
-    log::info!("the store has {sessions} sessions and {} retained messages", recovered.retained.len());
+    let sessions =
+        recovered.sessions.iter().filter(|(_, session)| session.expiry_s.is_some()).count();
+    log::info!(
+        "the store has {sessions} sessions and {} retained messages",
+        recovered.retained.len()
+    );
     Ok((recovered, Some(writer)))
 }
 
-fn start_store(config: &Config, writer: Writer, peers: Arc<[Address]>) -> std::io::Result<(Service, Loads)> {
-    let synced = move |shard: ShardId, ticket| peers[usize::from(shard)].send(Letter::Mail(Mail::Synced(ticket)));
+fn start_store(
+    config: &Config,
+    writer: Writer,
+    peers: Arc<[Address]>,
+) -> std::io::Result<(Service, Loads)> {
+    let synced = move |shard: ShardId, ticket| {
+        peers[usize::from(shard)].send(Letter::Mail(Mail::Synced(ticket)))
+    };
     Service::start(writer, config.sync, Trigger::new(config.store.segment_bytes.0), synced)
 }

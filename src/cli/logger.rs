@@ -27,6 +27,9 @@ pub fn install() -> Logger {
     let dropped = Arc::<AtomicU64>::default();
     let queue = Queue { lines: lines.clone(), dropped: dropped.clone() };
     env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("info"))
+        // The HTTP client logs URLs and bodies, with their secrets.
+        .filter_module("ureq", log::LevelFilter::Off)
+        .filter_module("ureq_proto", log::LevelFilter::Off)
         .format_timestamp_millis()
         .format_target(false)
         .target(env_logger::Target::Pipe(Box::new(queue)))

@@ -76,7 +76,9 @@ pub fn main() -> ExitCode {
         None => serve::run(config, serve).map(|()| ExitCode::SUCCESS),
         Some(Command::Store(command)) => store::run(&config, command),
         Some(Command::Passwd(arguments)) => passwd::run(arguments).map_err(Error::Config),
-        Some(Command::Credentials(command)) => credentials::run(&config.data_dir, command).map_err(Error::Config),
+        Some(Command::Credentials(command)) => {
+            credentials::run(&config.data_dir, command).map_err(Error::Config)
+        }
         Some(Command::Acl(command)) => {
             let configured = config.acl.file.as_deref().map(|file| (file, config.acl.dialect));
             acl::run(configured, command).map_err(Error::Config)

@@ -1,10 +1,10 @@
-use crate::{Broker, Builder, Config, Error};
 use crate::access::LinkSettings;
 use crate::access::acl::Dialect;
+use crate::{Broker, Builder, Config, Error};
 use clap::Args;
-use std::path::PathBuf;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
+use std::path::PathBuf;
 
 #[derive(Args)]
 pub struct Flags {
@@ -48,7 +48,8 @@ pub fn run(mut config: Config, flags: Flags) -> Result<(), Error> {
     config.acl.dialect = flags.acl_dialect.unwrap_or(config.acl.dialect);
     if let Some(path) = flags.password_file {
         let links = &mut config.auth.links;
-        let is_password_file = |link: &LinkSettings| matches!(link, LinkSettings::PasswordFile { .. });
+        let is_password_file =
+            |link: &LinkSettings| matches!(link, LinkSettings::PasswordFile { .. });
         let at = links.iter().position(is_password_file).unwrap_or(links.len());
         links.retain(|link| !is_password_file(link));
         links.insert(at, LinkSettings::PasswordFile { path });

@@ -1,7 +1,9 @@
 //! The embedding program as a client of its own broker. It speaks MQTT 5 over a socket pair, so it
 //! has the order, the back-pressure and the durability of any other client.
 
-use crate::codec::{AckKind, Encoder, Frame, OutPublish, Packet, PacketId, QoS, ReasonCode, Version, put_varint};
+use crate::codec::{
+    AckKind, Encoder, Frame, OutPublish, Packet, PacketId, QoS, ReasonCode, Version, put_varint,
+};
 use crate::model::MessageRef;
 use crate::reactor::{Address, Letter};
 use crate::topic::TopicFilter;
@@ -101,7 +103,8 @@ impl Embedded {
 
     /// Reads the answer that starts with `first`. Its reason code is at `at`, or at its end.
     fn await_code(&mut self, first: u8, at: usize) -> Result<(), Error> {
-        let frame = self.next_frame(None)?.filter(|frame| frame.first == first).ok_or(Error::Stopped)?;
+        let frame =
+            self.next_frame(None)?.filter(|frame| frame.first == first).ok_or(Error::Stopped)?;
         match if at == usize::MAX { frame.body.last() } else { frame.body.get(at) } {
             Some(&code @ 0x80..) => Err(refusal(code)),
             _ => Ok(()),
@@ -122,7 +125,10 @@ impl Embedded {
                 _ => return Err(Error::Stopped),
             }
         }
-        let frame = Frame::split(&self.input[self.handled..], u32::MAX).ok().flatten().ok_or(Error::Stopped)?;
+        let frame = Frame::split(&self.input[self.handled..], u32::MAX)
+            .ok()
+            .flatten()
+            .ok_or(Error::Stopped)?;
         self.handled += frame.size;
         if frame.first == DISCONNECT {
             return Err(refusal(frame.body.first().copied().unwrap_or(0)));
@@ -133,7 +139,11 @@ impl Embedded {
 
 fn refusal(code: u8) -> Error {
     let stopping = [ReasonCode::SERVER_SHUTTING_DOWN, ReasonCode::SERVER_UNAVAILABLE];
-    if stopping.iter().any(|stopping| stopping.value() == code) { Error::Stopped } else { Error::Refused(code) }
+    if stopping.iter().any(|stopping| stopping.value() == code) {
+        Error::Stopped
+    } else {
+        Error::Refused(code)
+    }
 }
 
 impl Subscription {
@@ -150,11 +160,16 @@ impl Subscription {
                     let (topic, mut scratch) = (publish.topic.ok_or(Error::Stopped)?, Vec::new());
                     let properties = publish.properties.forwarded(&mut scratch);
                     let plain = MessageRef::new(topic, publish.payload, publish.qos);
-                    let message = MessageRef { retain: publish.retain, properties, ..plain }.to_message();
-                    let kind = if publish.qos == QoS::ExactlyOnce { AckKind::PubRec } else { AckKind::PubAck };
+                    let message =
+                        MessageRef { retain: publish.retain, properties, ..plain }.to_message();
+                    let kind = if publish.qos == QoS::ExactlyOnce {
+                        AckKind::PubRec
+                    } else {
+                        AckKind::PubAck
+                    };
                     if let Some(id) = publish.id {
- self.0.ack(kind, id);
-}
+                        self.0.ack(kind, id);
+                    }
                     return Ok(Some(Message(message)));
                 }
                 Ok(Packet::Ack(release)) => self.0.ack(AckKind::PubComp, release.id),

@@ -3,14 +3,14 @@
 mod validate;
 
 use crate::Error;
+use crate::access::{AclSettings, AuthSettings, ClientLimits, HookSettings, WebhookSettings};
 use crate::session::QueueSettings;
 use crate::shard::{self, LimitSettings, MqttSettings, ShutdownSettings};
 use crate::store::{Storage, StoreSettings, SyncMode};
-use crate::access::{AclSettings, AuthSettings, ClientLimits, HookSettings, WebhookSettings};
 use crate::transport::{ListenUrl, TlsSettings};
-use std::num::{NonZeroU32, NonZeroUsize};
 use serde::Deserialize;
 use std::fs;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 /// A broker's settings, as docs/configuration.md lists them. The default is that of the daemon
@@ -81,7 +81,8 @@ impl From<ListenUrl> for ListenerSettings {
 impl Default for Config {
     fn default() -> Self {
         let shard::Settings { node, mqtt, limits, queue, shutdown } = shard::Settings::default();
-        let url: ListenUrl = "mqtt://127.0.0.1:1883".parse().expect("the default listener is valid");
+        let url: ListenUrl =
+            "mqtt://127.0.0.1:1883".parse().expect("the default listener is valid");
         Self {
             node,
             threads: 0,

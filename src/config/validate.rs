@@ -65,10 +65,14 @@ impl Config {
         }
         for ListenerSettings { url, origins, tls, .. } in &self.listeners {
             if tls.is_some() && !url.is_tls {
-                return Err(format!("{url} has TLS settings and no TLS; use the scheme mqtts or wss"));
+                return Err(format!(
+                    "{url} has TLS settings and no TLS; use the scheme mqtts or wss"
+                ));
             }
             if origins.is_some() && url.websocket_path.is_none() {
-                return Err(format!("{url} has origins and no WebSocket; use the scheme ws or wss"));
+                return Err(format!(
+                    "{url} has origins and no WebSocket; use the scheme ws or wss"
+                ));
             }
         }
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.@:".contains(c);

@@ -122,9 +122,15 @@ pub enum Record<'a> {
         version: u64,
     },
     /// Stands in a snapshot for the `routed` slips that are gone.
-    Routed { session: StoredId, up_to: StoredId },
+    Routed {
+        session: StoredId,
+        up_to: StoredId,
+    },
     /// Follows a `Session`, which takes earlier ones away.
-    Caps { session: StoredId, caps: QueueCaps },
+    Caps {
+        session: StoredId,
+        caps: QueueCaps,
+    },
 }
 
 /// What it takes to route a message again.
@@ -330,7 +336,10 @@ impl<'a> Record<'a> {
             24 => Self::Routed { session: f.id()?, up_to: f.id()? },
             25 => Self::Caps {
                 session: f.id()?,
-                caps: QueueCaps { messages: NonZeroUsize::new(f.number()?), bytes: NonZeroUsize::new(f.number()?) },
+                caps: QueueCaps {
+                    messages: NonZeroUsize::new(f.number()?),
+                    bytes: NonZeroUsize::new(f.number()?),
+                },
             },
             _ => return None,
         };

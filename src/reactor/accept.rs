@@ -25,7 +25,9 @@ pub struct Listener {
 impl Listener {
     pub fn new(
         socket: std::net::TcpListener,
-        number: usize, door: u16, registry: &Registry,
+        number: usize,
+        door: u16,
+        registry: &Registry,
     ) -> io::Result<Self> {
         let mut socket = TcpListener::from_std(socket);
         let key = ConnectionKey { slot: LISTENER_SLOT, generation: number as u32 };
@@ -61,10 +63,17 @@ impl Listener {
             }
             Ok((stream, from)) => {
                 door.rate.iter().for_each(|rate| rate.lock().take(1));
-                let layers = door.stack.open().map_err(|fault| self.warn(now_ms, format_args!("{}", fault.0)));
+                let layers = door
+                    .stack
+                    .open()
+                    .map_err(|fault| self.warn(now_ms, format_args!("{}", fault.0)));
                 let (address, port) = (from.ip().to_canonical(), from.port());
-                let (listener, listener_port, is_local) = (self.door, self.port, address.is_loopback());
-                return Some((Socket::new(stream, layers.ok()?), Peer { address, port, listener, listener_port, is_local }));
+                let (listener, listener_port, is_local) =
+                    (self.door, self.port, address.is_loopback());
+                return Some((
+                    Socket::new(stream, layers.ok()?),
+                    Peer { address, port, listener, listener_port, is_local },
+                ));
             }
             Err(error) => error,
         };

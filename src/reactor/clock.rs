@@ -17,7 +17,12 @@ pub struct Clock {
 impl Clock {
     pub fn start() -> Self {
         let wall_us = wall_us();
-        Self { start: Instant::now(), anchor_us: (0, wall_us), read_at: Duration::ZERO, last: Now { ms: 0, wall_us } }
+        Self {
+            start: Instant::now(),
+            anchor_us: (0, wall_us),
+            read_at: Duration::ZERO,
+            last: Now { ms: 0, wall_us },
+        }
     }
 
     pub fn read(&mut self) -> Now {

@@ -26,15 +26,23 @@ pub struct Doors {
 impl Reactor {
     pub(super) fn log_in(&mut self, key: ConnectionKey, listener: u16, mut attempt: Box<Attempt>) {
         // The embedding program's own connections come through no listener.
-        let gate = self.doors.doors.get(usize::from(listener)).map(|door| door.gate.clone()).unwrap_or_default();
+        let gate = self
+            .doors
+            .doors
+            .get(usize::from(listener))
+            .map(|door| door.gate.clone())
+            .unwrap_or_default();
         if attempt.certificate.is_none() {
-            attempt.certificate = self.sockets.get(key).and_then(|socket| socket.client_certificate());
+            attempt.certificate =
+                self.sockets.get(key).and_then(|socket| socket.client_certificate());
         }
         let Some(pool) = self.doors.pool.as_ref().filter(|_| gate.may_block(&attempt)) else {
             return self.shard.handle_login(key, gate.decide(attempt));
         };
         let (own, timeout) = (self.own_address(), gate.timeout);
-        if pool.submit(timeout, move || own.send(Letter::Mail(Mail::Login(key, gate.decide(attempt))))) {
+        if pool
+            .submit(timeout, move || own.send(Letter::Mail(Mail::Login(key, gate.decide(attempt)))))
+        {
             self.shard.expect_login(key, timeout.as_millis() as u64);
         } else {
             self.shard.handle_login(key, Outcome::Refuse(EndReason::LobbyFull));

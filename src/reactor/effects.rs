@@ -60,7 +60,11 @@ impl Reactor {
             return;
         };
         if !mem::replace(&mut socket.listed, true) {
-            if socket.is_handshaking() { self.handshakes.push_back(key) } else { self.unread.push(key) }
+            if socket.is_handshaking() {
+                self.handshakes.push_back(key)
+            } else {
+                self.unread.push(key)
+            }
         }
     }
 
@@ -116,7 +120,9 @@ impl Reactor {
                 Effect::Linger(key) => {
                     self.sockets.get(key).into_iter().for_each(|s| s.shut_down_sending())
                 }
-                Effect::Close(key) => self.sockets.remove(key).iter_mut().for_each(|socket| socket.close_layers()),
+                Effect::Close(key) => {
+                    self.sockets.remove(key).iter_mut().for_each(|socket| socket.close_layers())
+                }
                 Effect::Send(to, mail) => self.peers[usize::from(to)].send(Letter::Mail(mail)),
                 Effect::Load(target, ids) => {
                     let own = self.own_address();
@@ -146,7 +152,11 @@ impl Reactor {
     /// Returns whether it stopped early, at a connection that turned out to be lost.
     fn write(&mut self) -> bool {
         while let Some((key, output)) = self.shard.poll_transmit() {
-            match self.sockets.get(key).map_or(Ok((0, false)), |socket| socket.write(output, &mut self.buffers.plain)) {
+            match self
+                .sockets
+                .get(key)
+                .map_or(Ok((0, false)), |socket| socket.write(output, &mut self.buffers.plain))
+            {
                 Ok((count, more)) => {
                     self.shard.handle_written(key, count);
                     if more {

@@ -16,8 +16,6 @@ pub use mailbox::{Address, Letter, Mailbox};
 
 use crate::model::ShardId;
 use crate::shard::{ConnectionKey, Mail, Peer, Shard};
-use std::net::Ipv4Addr;
-use std::os::fd::OwnedFd;
 use crate::store::Loads;
 use accept::Listener;
 use mio::event::Event;
@@ -26,6 +24,8 @@ use socket::{Buffers, Socket};
 use sockets::Sockets;
 use std::collections::VecDeque;
 use std::io;
+use std::net::Ipv4Addr;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -76,12 +76,26 @@ impl Reactor {
     pub fn new(shard: Shard, parts: Parts) -> io::Result<Self> {
         let Parts { id, poll, clock, mailbox, peers, loads, doors, listeners } = parts;
         let listeners = listeners.into_iter().enumerate();
-        let listeners =
-            listeners.map(|(number, (door, socket))| Listener::new(socket, number, door, poll.registry()));
+        let listeners = listeners
+            .map(|(number, (door, socket))| Listener::new(socket, number, door, poll.registry()));
         let listeners = listeners.collect::<io::Result<_>>()?;
         let (sockets, unread, handshakes) = Default::default();
         let buffers = Buffers { wire: vec![0; READ_BYTES].into(), plain: Vec::new() };
-        Ok(Self { id, shard, poll, clock, mailbox, peers, loads, listeners, sockets, unread, handshakes, buffers, doors })
+        Ok(Self {
+            id,
+            shard,
+            poll,
+            clock,
+            mailbox,
+            peers,
+            loads,
+            listeners,
+            sockets,
+            unread,
+            handshakes,
+            buffers,
+            doors,
+        })
     }
 
     fn own_address(&self) -> Address {
@@ -150,7 +164,13 @@ impl Reactor {
                 }
                 Some(Letter::Embedded(stream)) => {
                     let address = Ipv4Addr::LOCALHOST.into();
-                    let peer = Peer { address, port: 0, listener: Peer::EMBEDDED, listener_port: 0, is_local: true };
+                    let peer = Peer {
+                        address,
+                        port: 0,
+                        listener: Peer::EMBEDDED,
+                        listener_port: 0,
+                        is_local: true,
+                    };
                     // It is only read, written and shut down, which any stream socket allows.
                     let stream = mio::net::TcpStream::from_std(OwnedFd::from(stream).into());
                     let key = self.shard.accept(peer);

@@ -53,7 +53,17 @@ pub enum End {
 impl Socket {
     pub fn new(stream: TcpStream, layers: Option<Box<Layers>>) -> Self {
         let (registered, hung_up, ended, listed) = Default::default();
-        Self { stream, layers, encoded_bytes: 0, registered, readable: true, writable: true, hung_up, ended, listed }
+        Self {
+            stream,
+            layers,
+            encoded_bytes: 0,
+            registered,
+            readable: true,
+            writable: true,
+            hung_up,
+            ended,
+            listed,
+        }
     }
 
     pub fn register(&mut self, registry: &Registry, key: ConnectionKey) -> io::Result<()> {
@@ -154,11 +164,15 @@ impl Socket {
                 }
                 if self.write_unsent()? { mem::take(&mut self.encoded_bytes) as usize } else { 0 }
             }
-            (None, Some(bytes)) => taken(self.stream.write(bytes), bytes.len(), &mut self.writable)?,
+            (None, Some(bytes)) => {
+                taken(self.stream.write(bytes), bytes.len(), &mut self.writable)?
+            }
             (None, None) => {
-                let slices: SmallVec<[IoSlice; 16]> = output.slices().take(SLICES_PER_WRITE).collect();
+                let slices: SmallVec<[IoSlice; 16]> =
+                    output.slices().take(SLICES_PER_WRITE).collect();
                 // An embedding program may not ignore SIGPIPE.
-                let sent = socket2::SockRef::from(&self.stream).send_vectored_with_flags(&slices, libc::MSG_NOSIGNAL);
+                let sent = socket2::SockRef::from(&self.stream)
+                    .send_vectored_with_flags(&slices, libc::MSG_NOSIGNAL);
                 taken(sent, slices.iter().map(|slice| slice.len()).sum(), &mut self.writable)?
             }
         };
@@ -169,7 +183,8 @@ impl Socket {
     fn write_unsent(&mut self) -> io::Result<bool> {
         let Some(layers) = &mut self.layers else { return Ok(true) };
         if self.writable && !layers.unsent.is_empty() {
-            let count = taken(self.stream.write(&layers.unsent), layers.unsent.len(), &mut self.writable)?;
+            let count =
+                taken(self.stream.write(&layers.unsent), layers.unsent.len(), &mut self.writable)?;
             layers.unsent = layers.unsent[count..].to_vec();
         }
         Ok(layers.unsent.is_empty())

@@ -97,7 +97,9 @@ impl Shard {
             return Ok(None);
         };
         let is_taken = self.hooked.messages && !code.is_error();
-        let taken = is_taken.then(|| flights.get_mut(at).kept.as_ref().map(|(_, body)| body.clone())).flatten();
+        let taken = is_taken
+            .then(|| flights.get_mut(at).kept.as_ref().map(|(_, body)| body.clone()))
+            .flatten();
         match (kind, flights.awaiting(at)) {
             (AckKind::PubRec, Awaiting::Rec | Awaiting::Comp) if !code.is_error() => {
                 flights.release(at, self.now.ms);

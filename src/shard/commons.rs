@@ -1,5 +1,5 @@
-use super::{Hooks, Settings};
 use super::rivals::Rivals;
+use super::{Hooks, Settings};
 use crate::model::{ClientId, Counters, ShardId, Stats};
 use crate::routing::{Interest, Retained};
 use ahash::RandomState;

@@ -2,9 +2,9 @@ use super::Candidate;
 use super::hooks::Intercepted;
 use super::login::Renewal;
 use super::pause::Pause;
+use super::pool::Handle;
 use super::rights::Rates;
 use crate::access::{AddressSeat, Attempt, hooks};
-use super::pool::Handle;
 use crate::codec::{Encoder, Version};
 use crate::model::{Epoch, Ticket};
 use crate::session::Aliases;
@@ -78,7 +78,8 @@ pub struct Extra {
     pub renewal_due_ms: Option<u64>,
     pub intercepted: Option<Intercepted>,
     pub hook_view: Option<hooks::Connection>,
-    pub seat: Option<AddressSeat>,
+    /// Given up when this is dropped.
+    pub _seat: Option<AddressSeat>,
 }
 
 pub enum Stage {

@@ -1,9 +1,9 @@
 //! The end of a connection, and the end of a session.
 
 use super::connection::Stage;
+use super::open::SESSION_LOG_BYTES;
 use super::registry::{Logged, Session};
 use super::rivals::Tombstone;
-use super::open::SESSION_LOG_BYTES;
 use super::{ConnectionKey, Effect, Shard};
 use crate::access::{Event, hooks};
 use crate::codec::{Connect, Frame};
@@ -36,7 +36,8 @@ impl Shard {
 
     /// Ends a client's connection, and says whether it had one.
     pub(super) fn kick(&mut self, client_id: &ClientId) -> bool {
-        let slot = self.sessions.find(client_id).and_then(|session| self.sessions[session].connection);
+        let slot =
+            self.sessions.find(client_id).and_then(|session| self.sessions[session].connection);
         slot.map(|slot| self.end_connection(slot, EndReason::Kicked)).is_some()
     }
 
@@ -147,7 +148,8 @@ impl Shard {
 
     /// The will, then `disconnected`. Each is logged in one frame with the record that it has gone out.
     pub(super) fn announce_end(&mut self, session: u32, presence: &Presence, reason: EndReason) {
-        let (Session { id, logged, embedded, .. }, at_ms) = (&self.sessions[session], self.now.wall_ms());
+        let (Session { id, logged, embedded, .. }, at_ms) =
+            (&self.sessions[session], self.now.wall_ms());
         let (id, logged) = (*id, *logged);
         if *embedded {
             return;

@@ -111,7 +111,10 @@ impl Shard {
         let in_turn = local.connected.range(from..).chain(before).copied().take(MEMBER_SEARCH);
         let (mut session, mut best) = (None, None);
         for member in in_turn.collect::<SmallVec<[u32; MEMBER_SEARCH]>>() {
-            let fitness = Some((self.is_readable(member, message), self.ready_client(member, message.qos).is_some()));
+            let fitness = Some((
+                self.is_readable(member, message),
+                self.ready_client(member, message.qos).is_some(),
+            ));
             if fitness > best {
                 (session, best) = (Some(member), fitness);
             }

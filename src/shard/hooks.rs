@@ -81,9 +81,16 @@ impl Shard {
     }
 
     #[inline(never)]
-    pub(super) fn intercept(&mut self, client: Client, message: MessageRef, id: Option<PacketId>) -> Handled {
-        let known = self.connections[client.slot].extra.as_ref().and_then(|extra| extra.hook_view.clone());
-        let view = known.unwrap_or_else(|| Connection(self.presence_of(client.slot, client.session).into()));
+    pub(super) fn intercept(
+        &mut self,
+        client: Client,
+        message: MessageRef,
+        id: Option<PacketId>,
+    ) -> Handled {
+        let known =
+            self.connections[client.slot].extra.as_ref().and_then(|extra| extra.hook_view.clone());
+        let view = known
+            .unwrap_or_else(|| Connection(self.presence_of(client.slot, client.session).into()));
         let (hooks, qos) = (&self.commons.hooks, message.qos);
         let extra = self.connections[client.slot].extra.get_or_insert_default();
         extra.hook_view = Some(view.clone());
@@ -98,7 +105,8 @@ impl Shard {
             return Ok(None);
         }
         extra.intercepted = Some(Intercepted { qos, id, due_ms: self.now.ms + timeout_ms });
-        let job = Interception { chain: hooks.interceptors.clone(), client: view, message, timeout_ms };
+        let job =
+            Interception { chain: hooks.interceptors.clone(), client: view, message, timeout_ms };
         self.effects.push_back(Effect::Intercept(self.connections.key(client.slot), job));
         self.rearm_connection(client.slot);
         Ok(Some(Pause::Hook))
@@ -114,14 +122,22 @@ impl Shard {
             return self.counters.count_drops(DropReason::Intercepted, 1);
         };
         match self.apply_action(client, action, qos, id) {
-            Ok(Some(pause)) if !self.connections[client.slot].hung_up => self.pause(client.slot, pause),
+            Ok(Some(pause)) if !self.connections[client.slot].hung_up => {
+                self.pause(client.slot, pause)
+            }
             Ok(_) => self.resume(client.slot),
             Err(reason) => self.end_connection(client.slot, reason),
         }
     }
 
     /// `qos` and `id` are those of the client's PUBLISH, whatever has become of its message.
-    fn apply_action(&mut self, client: Client, action: Option<Action>, qos: QoS, id: Option<PacketId>) -> Handled {
+    fn apply_action(
+        &mut self,
+        client: Client,
+        action: Option<Action>,
+        qos: QoS,
+        id: Option<PacketId>,
+    ) -> Handled {
         if let Some(Action::Change(message)) = action {
             return self.take_message(client, message.0.view(), qos, id);
         }

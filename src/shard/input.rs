@@ -103,7 +103,9 @@ impl Shard {
             self.ledger.journal.boundary();
             if (pause.is_some() || self.work > share) && !to_the_end {
                 let turn = (self.work > share).then_some(Pause::Turn);
-                if let Some(pause) = pause.filter(|&pause| !hung_up || pause == Pause::Hook).or(turn) {
+                if let Some(pause) =
+                    pause.filter(|&pause| !hung_up || pause == Pause::Hook).or(turn)
+                {
                     self.pause(client.slot, pause);
                     break;
                 }
@@ -131,8 +133,10 @@ impl Shard {
     /// write: the client is then kept connected, if it has had its CONNACK.
     fn answer_ping(&mut self, client: Client) {
         let connection = &self.connections[client.slot];
-        let (encoder, jumps) =
-            (connection.encoder, connection.connack == Ticket::default() && self.ledger.journal.is_stalled());
+        let (encoder, jumps) = (
+            connection.encoder,
+            connection.connack == Ticket::default() && self.ledger.journal.is_stalled(),
+        );
         let outbox = self.outbox_of(client.slot);
         let out =
             if jumps { &mut outbox.ready.bytes } else { outbox.ack(Ticket::default(), false) };

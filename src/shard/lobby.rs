@@ -127,7 +127,8 @@ impl Shard {
         while self.lobby.by_deadline.len() > most || self.lobby.bytes > most_bytes {
             let mut oldest = self.lobby.by_deadline.keys().take(EVICTION_SEARCH).map(|key| key.1);
             let silent = oldest.find(|&slot| {
-                slot != newcomer && matches!(self.connections[slot].stage, Stage::Lobby | Stage::Challenged(..))
+                slot != newcomer
+                    && matches!(self.connections[slot].stage, Stage::Lobby | Stage::Challenged(..))
             });
             self.end_connection(silent.unwrap_or(newcomer), EndReason::LobbyFull);
             if silent.is_none() {
@@ -168,10 +169,12 @@ impl Shard {
             given => ClientId::new(given),
         };
         let (peer, version) = (connection.peer, connect.version);
-        let attempt = Attempt::new(client_id.clone(), version, peer.socket_address(), peer.is_local);
+        let attempt =
+            Attempt::new(client_id.clone(), version, peer.socket_address(), peer.is_local);
         let attempt = Box::new(attempt.presenting(&connect));
         let (admission, input) = (Admission::default(), mem::take(&mut connection.input));
-        connection.stage = Stage::Login(Box::new(Candidate { client_id, ticket, admission, input, peer }));
+        connection.stage =
+            Stage::Login(Box::new(Candidate { client_id, ticket, admission, input, peer }));
         self.ask_login(slot, attempt);
         Ok(())
     }

@@ -25,8 +25,14 @@ enum RenewalState {
 
 impl Renewal {
     pub fn of(connect: &Connect) -> Option<Self> {
-        let (username, password) = (connect.username.map(Box::from), connect.password.map(Box::from));
-        Some(Self { method: connect.auth_method?.into(), username, password, state: RenewalState::Idle })
+        let (username, password) =
+            (connect.username.map(Box::from), connect.password.map(Box::from));
+        Some(Self {
+            method: connect.auth_method?.into(),
+            username,
+            password,
+            state: RenewalState::Idle,
+        })
     }
 }
 
@@ -44,7 +50,9 @@ impl Shard {
     pub fn handle_login(&mut self, key: ConnectionKey, outcome: Outcome) {
         let Some(slot) = self.connections.slot(key) else { return };
         match (&self.connections[slot].stage, outcome) {
-            (&Stage::Open { session }, outcome) => self.handle_renewal(Client { slot, session }, outcome),
+            (&Stage::Open { session }, outcome) => {
+                self.handle_renewal(Client { slot, session }, outcome)
+            }
             (Stage::Login(_), Outcome::Refuse(reason)) => self.end_connection(slot, reason),
             (Stage::Login(_), Outcome::Admit(admission)) => self.forward(key, *admission),
             (Stage::Login(_), Outcome::Challenge(data, attempt)) => {
@@ -82,7 +90,9 @@ impl Shard {
 
     /// Input from a client that has been challenged and has had no CONNACK. [MQTT-3.1.2-30]
     pub(super) fn read_answer(&mut self, slot: u32, bytes: &[u8]) {
-        let Stage::Challenged(candidate, attempt) = &mut self.connections[slot].stage else { return };
+        let Stage::Challenged(candidate, attempt) = &mut self.connections[slot].stage else {
+            return;
+        };
         candidate.input.extend_from_slice(bytes);
         let limit = self.settings.limits.connect_bytes.0 as u32;
         match take_answer(candidate, attempt, limit) {
@@ -103,7 +113,8 @@ impl Shard {
     }
 
     fn send_auth(&mut self, slot: u32, code: ReasonCode, attempt: &Attempt, data: &[u8]) {
-        let (encoder, method) = (self.connections[slot].encoder, attempt.method.as_deref().unwrap_or(""));
+        let (encoder, method) =
+            (self.connections[slot].encoder, attempt.method.as_deref().unwrap_or(""));
         encoder.auth(self.outbox_of(slot).ack(Ticket::default(), false), code, method, data);
     }
 
@@ -114,26 +125,32 @@ impl Shard {
         let renewal = connection.extra.as_mut().and_then(|extra| extra.renewal.as_mut());
         // [MQTT-4.12.0-7] [MQTT-4.12.1-1]
         let Some(renewal) = renewal.filter(|renewal| Some(&*renewal.method) == auth.method) else {
-            return Err(DecodeError::Protocol("AUTH does not have the method of its CONNECT").into());
+            return Err(
+                DecodeError::Protocol("AUTH does not have the method of its CONNECT").into()
+            );
         };
-        let mut attempt = match (auth.code, mem::replace(&mut renewal.state, RenewalState::Deciding)) {
-            (ReasonCode::CONTINUE_AUTHENTICATION, RenewalState::Challenged(attempt)) => attempt,
-            (ReasonCode::REAUTHENTICATE, RenewalState::Idle) => {
-                let client_id = self.sessions[client.session].client_id.clone();
-                let mut attempt = Attempt::new(client_id, Version::V5, peer.socket_address(), peer.is_local);
-                (attempt.username, attempt.password) = (renewal.username.clone(), renewal.password.clone());
-                attempt.method = Some(renewal.method.clone());
-                Box::new(attempt)
-            }
-            _ => return Err(DecodeError::Protocol("AUTH is out of turn").into()),
-        };
+        let mut attempt =
+            match (auth.code, mem::replace(&mut renewal.state, RenewalState::Deciding)) {
+                (ReasonCode::CONTINUE_AUTHENTICATION, RenewalState::Challenged(attempt)) => attempt,
+                (ReasonCode::REAUTHENTICATE, RenewalState::Idle) => {
+                    let client_id = self.sessions[client.session].client_id.clone();
+                    let mut attempt =
+                        Attempt::new(client_id, Version::V5, peer.socket_address(), peer.is_local);
+                    (attempt.username, attempt.password) =
+                        (renewal.username.clone(), renewal.password.clone());
+                    attempt.method = Some(renewal.method.clone());
+                    Box::new(attempt)
+                }
+                _ => return Err(DecodeError::Protocol("AUTH is out of turn").into()),
+            };
         attempt.data = auth.data.into();
         self.ask_login(client.slot, attempt);
         Ok(None)
     }
 
     fn handle_renewal(&mut self, client: Client, outcome: Outcome) {
-        let owner = self.sessions[client.session].rights.as_ref().and_then(|rights| rights.owner.as_ref());
+        let owner =
+            self.sessions[client.session].rights.as_ref().and_then(|rights| rights.owner.as_ref());
         let connection = &mut self.connections[client.slot];
         let Some(extra) = &mut connection.extra else { return };
         let Some(renewal) = &mut extra.renewal else { return };
@@ -141,20 +158,35 @@ impl Shard {
         let (code, data, timeout_ms) = match outcome {
             Outcome::Challenge(data, attempt) => {
                 renewal.state = RenewalState::Challenged(attempt);
-                (ReasonCode::CONTINUE_AUTHENTICATION, data, Some(self.settings.mqtt.connect_timeout.ms()))
+                (
+                    ReasonCode::CONTINUE_AUTHENTICATION,
+                    data,
+                    Some(self.settings.mqtt.connect_timeout.ms()),
+                )
             }
             Outcome::Admit(mut admission) if admission.user.as_ref() == owner => {
                 renewal.state = RenewalState::Idle;
-                extra.expires_at_ms = admission.expires_at_ms.map(|wall_ms| self.now.monotonic(wall_ms));
+                extra.expires_at_ms =
+                    admission.expires_at_ms.map(|wall_ms| self.now.monotonic(wall_ms));
                 self.sessions[client.session].reads_system = admission.reads_system;
                 self.sessions[client.session].rights = Rights::granted(&mut admission);
                 self.set_expiry(client.session, self.sessions[client.session].expiry_s);
                 (ReasonCode::SUCCESS, admission.auth_data, None)
             }
             // [MQTT-4.12.1-2]
-            _ => return self.end_connection(client.slot, EndReason::NotAuthorized("its re-authentication failed")),
+            _ => {
+                return self.end_connection(
+                    client.slot,
+                    EndReason::NotAuthorized("its re-authentication failed"),
+                );
+            }
         };
-        encoder.auth(self.outbox_of(client.slot).ack(Ticket::default(), false), code, &method, &data);
+        encoder.auth(
+            self.outbox_of(client.slot).ack(Ticket::default(), false),
+            code,
+            &method,
+            &data,
+        );
         self.set_renewal_deadline(client.slot, timeout_ms);
     }
 
@@ -166,7 +198,11 @@ impl Shard {
 }
 
 /// Moves the data of the AUTH behind CONNECT into `attempt`. False until all of it has come.
-fn take_answer(candidate: &mut Candidate, attempt: &mut Attempt, limit: u32) -> Result<bool, EndReason> {
+fn take_answer(
+    candidate: &mut Candidate,
+    attempt: &mut Attempt,
+    limit: u32,
+) -> Result<bool, EndReason> {
     let start = candidate.connect().1;
     let Some(frame) = Frame::split(&candidate.input[start..], limit)? else { return Ok(false) };
     attempt.data = match Packet::decode(frame, Version::V5)? {
@@ -177,7 +213,12 @@ fn take_answer(candidate: &mut Candidate, attempt: &mut Attempt, limit: u32) -> 
             data.into()
         }
         Packet::Disconnect(_) => return Err(EndReason::Normal),
-        _ => return Err(DecodeError::Protocol("a challenge is not answered with AUTH and its method").into()),
+        _ => {
+            return Err(DecodeError::Protocol(
+                "a challenge is not answered with AUTH and its method",
+            )
+            .into());
+        }
     };
     let end = start + frame.size;
     candidate.input.drain(start..end);

@@ -15,7 +15,13 @@ use std::borrow::Cow;
 pub(super) const SESSION_LOG_BYTES: isize = 64;
 
 impl Shard {
-    pub(super) fn open(&mut self, slot: u32, candidate: &Candidate, mut admission: Admission, resumed: Option<u32>) {
+    pub(super) fn open(
+        &mut self,
+        slot: u32,
+        candidate: &Candidate,
+        mut admission: Admission,
+        resumed: Option<u32>,
+    ) {
         let (connect, _) = candidate.connect();
         let expiry_s = self.allowed_expiry_s(connect.session_expiry_s);
         self.set_terms(slot, &connect, &mut admission);
@@ -30,11 +36,13 @@ impl Shard {
             maximum_packet_size: connection.packet_bytes,
             topic_alias_maximum: mqtt.topic_aliases,
             assigned_client_id: connect.client_id.is_empty().then(|| candidate.client_id.as_str()),
-            server_keep_alive_s: Some(connection.keep_alive_s).filter(|&s| s != connect.keep_alive_s),
+            server_keep_alive_s: Some(connection.keep_alive_s)
+                .filter(|&s| s != connect.keep_alive_s),
             session_expiry_s: Some(expiry_s).filter(|&s| s != connect.session_expiry_s),
             auth: connect.auth_method.map(|method| (method, &admission.auth_data[..])),
         };
-        let (encoder, ended) = (connection.encoder, self.tombstones.get(&candidate.client_id).ended);
+        let (encoder, ended) =
+            (connection.encoder, self.tombstones.get(&candidate.client_id).ended);
         let durable = self.sessions[session].is_durable() || ended > self.ledger.journal.synced();
         let ticket = self.ledger.journal.ticket_if(durable);
         self.connections[slot].connack = ticket;
@@ -49,16 +57,22 @@ impl Shard {
     }
 
     pub(super) fn allowed_expiry_s(&self, wanted_s: u32) -> u32 {
-        self.settings.mqtt.session_expiry_max.map_or(wanted_s, |most| wanted_s.min(most.0.as_secs() as u32))
+        self.settings
+            .mqtt
+            .session_expiry_max
+            .map_or(wanted_s, |most| wanted_s.min(most.0.as_secs() as u32))
     }
 
     fn set_terms(&mut self, slot: u32, connect: &Connect, admission: &mut Admission) {
         let (connection, mqtt) = (&mut self.connections[slot], &self.settings.mqtt);
         // Only MQTT 5 can be told of another keep-alive. [MQTT-3.2.2-21]
         let most_s = mqtt.keep_alive_max.map(|most| most.0.as_secs() as u16);
-        let overruled = |&most: &u16| connect.version == Version::V5 && !(1..=most).contains(&connect.keep_alive_s);
+        let overruled = |&most: &u16| {
+            connect.version == Version::V5 && !(1..=most).contains(&connect.keep_alive_s)
+        };
         connection.keep_alive_s = most_s.filter(overruled).unwrap_or(connect.keep_alive_s);
-        connection.window = connect.receive_maximum.min(admission.limits.inflight.unwrap_or(mqtt.inflight).get());
+        connection.window =
+            connect.receive_maximum.min(admission.limits.inflight.unwrap_or(mqtt.inflight).get());
         connection.alias_maximum = connect.topic_alias_maximum.min(mqtt.topic_aliases);
         let packet_bytes = admission.limits.packet_bytes.map_or(usize::MAX, Into::into);
         connection.packet_bytes = packet_bytes.min(self.settings.limits.packet_bytes.0) as u32;
@@ -70,7 +84,13 @@ impl Shard {
         let expires_at_ms = admission.expires_at_ms.map(|wall_ms| self.now.monotonic(wall_ms));
         let seat = admission.seat.take();
         if rates.is_some() || renewal.is_some() || expires_at_ms.is_some() || seat.is_some() {
-            connection.extra = Some(Box::new(Extra { rates, renewal, expires_at_ms, seat, ..Extra::default() }));
+            connection.extra = Some(Box::new(Extra {
+                rates,
+                renewal,
+                expires_at_ms,
+                _seat: seat,
+                ..Extra::default()
+            }));
         }
     }
 
@@ -80,7 +100,9 @@ impl Shard {
         let logged = match journal.is_on() && !embedded {
             true if expiry_s > 0 => Logged::Everything,
             // With a store that is behind, a client that leaves no will comes in unlogged.
-            true if connect.will.is_some() || (announced && !journal.lacks_credit()) => Logged::Presence,
+            true if connect.will.is_some() || (announced && !journal.lacks_credit()) => {
+                Logged::Presence
+            }
             _ => Logged::Nothing,
         };
         journal.note_live(isize::from(logged == Logged::Everything) * SESSION_LOG_BYTES);
@@ -88,7 +110,13 @@ impl Shard {
         self.sessions.insert(Session { embedded, ..session })
     }
 
-    fn attach(&mut self, slot: u32, session: u32, candidate: &Candidate, admission: &mut Admission) {
+    fn attach(
+        &mut self,
+        slot: u32,
+        session: u32,
+        candidate: &Candidate,
+        admission: &mut Admission,
+    ) {
         self.connections[slot].stage = Stage::Open { session };
         let by_id = || self.settings.queue.class_of(candidate.client_id.as_str());
         self.set_class(session, admission.class.unwrap_or_else(by_id));
@@ -113,7 +141,9 @@ impl Shard {
             owner: rights.and_then(|rights| rights.owner.as_deref()),
             application: session.class == Class::Application,
         });
-        if let Some(caps) = rights.map(|rights| rights.queue).filter(|&caps| caps != QueueCaps::default()) {
+        if let Some(caps) =
+            rights.map(|rights| rights.queue).filter(|&caps| caps != QueueCaps::default())
+        {
             journal.record(Record::Caps { session: id, caps });
         }
     }
@@ -126,7 +156,9 @@ impl Shard {
         }
         let presence = self.presence_of(slot, session);
         if logged != Logged::Nothing {
-            self.ledger.journal.record(Record::Connected { session: id, presence: Cow::Borrowed(&presence) });
+            self.ledger
+                .journal
+                .record(Record::Connected { session: id, presence: Cow::Borrowed(&presence) });
         }
         if let Some(will) = &connect.will {
             self.keep_will(session, will);

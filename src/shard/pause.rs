@@ -1,8 +1,8 @@
 //! Back-pressure: connections that are not read for now, and what lets them go on.
 
 use super::connection::Stage;
-use super::{ConnectionKey, Effect, Shard};
 use super::timers::Chore;
+use super::{ConnectionKey, Effect, Shard};
 use std::collections::VecDeque;
 
 const OBSERVER_CHECK_MS: u64 = 2;
@@ -63,7 +63,9 @@ impl Shard {
         let key = self.connections.key(slot);
         let connection = &mut self.connections[slot];
         // It may have gone over its rate with the packet that paused it for something else.
-        if !connection.hung_up && connection.extra.as_ref().is_some_and(|extra| extra.resume_at_ms.is_some()) {
+        if !connection.hung_up
+            && connection.extra.as_ref().is_some_and(|extra| extra.resume_at_ms.is_some())
+        {
             return self.pause(slot, Pause::Rate);
         }
         (connection.pause, connection.heard_at_ms) = (None, self.now.ms);
@@ -90,7 +92,9 @@ impl Shard {
         let Some(slot) = self.connections.slot(key) else { return };
         let connection = &mut self.connections[slot];
         connection.hung_up = true;
-        if let Some(pause) = connection.pause.filter(|&p| p != Pause::Hook && connection.session().is_some()) {
+        if let Some(pause) =
+            connection.pause.filter(|&p| p != Pause::Hook && connection.session().is_some())
+        {
             self.release(key, pause);
         }
     }

@@ -73,7 +73,8 @@ impl Shard {
             return Ok(None);
         }
         let session = &mut self.sessions[client.session];
-        let forbidden = session.rights.as_mut().is_some_and(|rights| !rights.may_publish(message.topic));
+        let forbidden =
+            session.rights.as_mut().is_some_and(|rights| !rights.may_publish(message.topic));
         if forbidden || message.topic.is_system() {
             return self.refuse_topic(client, message, id);
         }
@@ -85,7 +86,13 @@ impl Shard {
 
     /// Publishes `message`, and acknowledges the PUBLISH that had `qos` and `id`.
     #[inline(always)]
-    pub(super) fn take_message(&mut self, client: Client, message: MessageRef, qos: QoS, id: Option<PacketId>) -> Handled {
+    pub(super) fn take_message(
+        &mut self,
+        client: Client,
+        message: MessageRef,
+        qos: QoS,
+        id: Option<PacketId>,
+    ) -> Handled {
         let session = &self.sessions[client.session];
         let accepted = id.filter(|_| qos == QoS::ExactlyOnce && session.is_durable());
         let source = Source { session: session.id, accepted };
@@ -97,7 +104,9 @@ impl Shard {
         let Ok(published) = self.publish(message, Some(source)) else {
             return self.refuse_retained(client, qos, id);
         };
-        self.observe_message(client.session, |id| Event::Published(id, hooks::Message(message.to_message())));
+        self.observe_message(client.session, |id| {
+            Event::Published(id, hooks::Message(message.to_message()))
+        });
         if let Some(id) = id {
             let code = match published.matched {
                 true => ReasonCode::SUCCESS,
@@ -109,22 +118,39 @@ impl Shard {
     }
 
     #[cold]
-    fn refuse_topic(&mut self, client: Client, message: MessageRef, id: Option<PacketId>) -> Handled {
+    fn refuse_topic(
+        &mut self,
+        client: Client,
+        message: MessageRef,
+        id: Option<PacketId>,
+    ) -> Handled {
         let client_id = &self.sessions[client.session].client_id;
         log::debug!("client {client_id:?} may not publish to {:?}", message.topic);
         self.note_drops(client.session, DropReason::NotAuthorized, 1, Origin::Client);
-        self.nack(client, message.qos, id, ReasonCode::NOT_AUTHORIZED, "it may not publish to this topic");
+        self.nack(
+            client,
+            message.qos,
+            id,
+            ReasonCode::NOT_AUTHORIZED,
+            "it may not publish to this topic",
+        );
         Ok(None)
     }
 
     /// During a shutdown, or while the store has no room. `None` if the message needs none.
     #[cold]
-    fn refuse_for_now(&mut self, client: Client, message: MessageRef, source: Source) -> Option<Handled> {
+    fn refuse_for_now(
+        &mut self,
+        client: Client,
+        message: MessageRef,
+        source: Source,
+    ) -> Option<Handled> {
         if self.drain.is_some() {
             self.count_drops(client.session, DropReason::Shutdown, 1);
             return Some(Ok(None));
         }
-        let kept = message.qos > QoS::AtMostOnce && self.with_route(message.topic, |_, route| route.durable);
+        let kept = message.qos > QoS::AtMostOnce
+            && self.with_route(message.topic, |_, route| route.durable);
         (kept || message.retain || source.accepted.is_some()).then(|| {
             self.count_drops(client.session, DropReason::StoreFailed, 1);
             Err(EndReason::StoreFull)
@@ -133,8 +159,7 @@ impl Shard {
 
     /// MQTT 3.x cannot refuse a message, and a PUBACK would be a lie, so it loses its connection.
     #[cold]
-    fn refuse_retained(&mut self, client: Client, qos: QoS, id: Option<PacketId>,
-    ) -> Handled {
+    fn refuse_retained(&mut self, client: Client, qos: QoS, id: Option<PacketId>) -> Handled {
         self.note_drops(client.session, DropReason::RetainedFull, 1, Origin::Client);
         let reason = EndReason::RetainedFull(self.settings.limits.retained_bytes.0);
         if !self.connections[client.slot].is_v5() {

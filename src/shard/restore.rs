@@ -3,9 +3,9 @@
 
 use super::audience::Member;
 use super::deliver::Outgoing;
+use super::open::SESSION_LOG_BYTES;
 use super::registry::{Logged, Session};
 use super::rights::Rights;
-use super::open::SESSION_LOG_BYTES;
 use super::will::PendingWill;
 use super::{Commons, Effect, Shard};
 use crate::codec::QoS;

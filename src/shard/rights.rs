@@ -30,7 +30,11 @@ pub struct Rates {
 }
 
 impl Rights {
-    pub fn new(owner: Option<Box<str>>, queue: QueueCaps, permissions: Option<Arc<dyn Permissions>>) -> Option<Box<Self>> {
+    pub fn new(
+        owner: Option<Box<str>>,
+        queue: QueueCaps,
+        permissions: Option<Arc<dyn Permissions>>,
+    ) -> Option<Box<Self>> {
         let any = owner.is_some() || queue != QueueCaps::default() || permissions.is_some();
         any.then(|| Box::new(Self { owner, queue, permissions, ..Self::default() }))
     }
@@ -63,7 +67,9 @@ fn check(
     topic: TopicName,
     rule: fn(&dyn Permissions, &str) -> bool,
 ) -> bool {
-    let Some(rules) = permissions.as_ref().filter(|_| *last != topic.as_bytes()) else { return true };
+    let Some(rules) = permissions.as_ref().filter(|_| *last != topic.as_bytes()) else {
+        return true;
+    };
     let allowed = ask(|| rule(&**rules, topic.as_str()));
     if allowed {
         topic.as_bytes().clone_into(last);
@@ -77,14 +83,17 @@ fn ask(rule: impl FnOnce() -> bool) -> bool {
 
 impl Rates {
     pub fn new(limits: ClientLimits, now_ms: u64) -> Option<Self> {
-        let messages = limits.messages_per_second.map(|rate| Bucket::new(rate.get().into(), now_ms));
+        let messages =
+            limits.messages_per_second.map(|rate| Bucket::new(rate.get().into(), now_ms));
         let bytes = limits.bytes_per_second.map(|rate| Bucket::new(rate.get() as u64, now_ms));
         let over = limits.over_rate.unwrap_or_default();
         (messages.is_some() || bytes.is_some()).then_some(Self { messages, bytes, over })
     }
 
     fn wait_ms(&mut self, bytes: usize, now_ms: u64) -> u64 {
-        let wait = |bucket: &mut Option<Bucket>, cost| bucket.as_mut().map_or(0, |b| b.wait_ms(cost, now_ms));
+        let wait = |bucket: &mut Option<Bucket>, cost| {
+            bucket.as_mut().map_or(0, |b| b.wait_ms(cost, now_ms))
+        };
         wait(&mut self.messages, 1).max(wait(&mut self.bytes, bytes))
     }
 }

@@ -24,7 +24,9 @@ impl Shard {
             match self.subscribe(client, filter, options, retain_handling) {
                 Ok(behind_barrier) => {
                     waits |= behind_barrier;
-                    self.observe(client.session, |id| Event::Subscribed(id, filter.as_str().into(), options.qos));
+                    self.observe(client.session, |id| {
+                        Event::Subscribed(id, filter.as_str().into(), options.qos)
+                    });
                     codes.push(ReasonCode::granted(options.qos));
                 }
                 Err((code, why)) => {
@@ -52,7 +54,8 @@ impl Shard {
     }
 
     fn pause_after_change(&self, client: Client, durable: bool) -> Option<Pause> {
-        let observed = !self.sessions[client.session].embedded && self.commons.hooks.observers.is_behind();
+        let observed =
+            !self.sessions[client.session].embedded && self.commons.hooks.observers.is_behind();
         self.store_pause(durable).or(observed.then_some(Pause::Observers))
     }
 

@@ -80,11 +80,15 @@ impl Shard {
         let owner = old.and_then(|old| old.rights.as_ref()?.owner.as_ref());
         let is_foreign = owner.is_some() && owner != admission.user.as_ref();
         if is_foreign && admission.other_user == SessionOwner::Refuse {
-            return Err(EndReason::NotAuthorized("its client id's session belongs to another user"));
+            return Err(EndReason::NotAuthorized(
+                "its client id's session belongs to another user",
+            ));
         }
         let evicts = old.is_some_and(|old| old.connection.is_some());
         if evicts && admission.yields {
-            return Err(EndReason::ClientIdInvalid("is in use, and this listener refuses takeovers"));
+            return Err(EndReason::ClientIdInvalid(
+                "is in use, and this listener refuses takeovers",
+            ));
         }
         // What replaces another may pass the limit for the moment until the other has gone.
         let (limits, commons) = (&self.settings.limits, &self.commons);

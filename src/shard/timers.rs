@@ -106,7 +106,8 @@ impl Shard {
         if let Some(reason) = self.overdue(slot) {
             return self.end_connection(slot, reason);
         }
-        let resumes = |extra: &mut Box<Extra>| extra.resume_at_ms.take_if(|&mut at| at <= self.now.ms);
+        let resumes =
+            |extra: &mut Box<Extra>| extra.resume_at_ms.take_if(|&mut at| at <= self.now.ms);
         if self.connections[slot].extra.as_mut().and_then(resumes).is_some() {
             self.release(self.connections.key(slot), Pause::Rate);
         }
@@ -120,7 +121,10 @@ impl Shard {
             [
                 (extra.expires_at_ms, EndReason::CredentialsExpired),
                 (extra.renewal_due_ms, EndReason::NotAuthorized("its re-authentication timed out")),
-                (extra.intercepted.map(|i| i.due_ms), EndReason::HookFailed("an interceptor timed out")),
+                (
+                    extra.intercepted.map(|i| i.due_ms),
+                    EndReason::HookFailed("an interceptor timed out"),
+                ),
             ]
         });
         all.filter_map(|(at, reason)| Some((at?, reason)))

@@ -83,7 +83,9 @@ impl File {
     fn all<T: PemObject>(&self, what: &str) -> Result<Vec<T>, String> {
         let text = self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes);
         let found = T::pem_slice_iter(text).collect::<Result<Vec<_>, _>>().ok();
-        found.filter(|found| !found.is_empty()).ok_or_else(|| self.error(format!("it holds no {what} in PEM form")))
+        found
+            .filter(|found| !found.is_empty())
+            .ok_or_else(|| self.error(format!("it holds no {what} in PEM form")))
     }
 }
 
@@ -92,7 +94,8 @@ impl Files {
     fn config(&self, client_cert_optional: bool) -> Result<Arc<ServerConfig>, String> {
         let provider = Arc::new(default_provider());
         let builder = ServerConfig::builder_with_provider(provider.clone());
-        let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
+        let builder =
+            builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
         let builder = match &self.client_ca {
             None => builder.with_no_client_auth(),
             Some(ca) => {
@@ -100,20 +103,26 @@ impl Files {
                 for certificate in ca.all::<CertificateDer>("certificate")? {
                     roots.add(certificate).map_err(|error| ca.error(error))?;
                 }
-                let mut verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
+                let mut verifier =
+                    WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
                 if let Some(crl) = &self.crl {
-                    verifier = verifier.with_crls(crl.all::<CertificateRevocationListDer>("revocation list")?);
+                    verifier = verifier
+                        .with_crls(crl.all::<CertificateRevocationListDer>("revocation list")?);
                 }
                 if client_cert_optional {
                     verifier = verifier.allow_unauthenticated();
                 }
                 let blamed = self.crl.as_ref().unwrap_or(ca);
-                builder.with_client_cert_verifier(verifier.build().map_err(|error| blamed.error(error))?)
+                builder.with_client_cert_verifier(
+                    verifier.build().map_err(|error| blamed.error(error))?,
+                )
             }
         };
         let key = self.key.all::<PrivateKeyDer>("unencrypted private key")?.swap_remove(0);
         let config = builder.with_single_cert(self.cert.all("certificate")?, key);
-        let unfit = |error| self.key.error(format!("it does not go with {}: {error}", self.cert.path.display()));
+        let unfit = |error| {
+            self.key.error(format!("it does not go with {}: {error}", self.cert.path.display()))
+        };
         let mut config = config.map_err(unfit)?;
         config.ticketer = Ticketer::new().map_err(|error| error.to_string())?;
         config.send_tls13_tickets = 1;
@@ -139,12 +148,18 @@ impl ServerTls {
             return;
         }
         let optional = self.settings.client_cert_optional;
-        match files.as_ref().map_err(String::clone).and_then(|files| Ok((files.config(optional)?, &files.cert.path))) {
+        match files
+            .as_ref()
+            .map_err(String::clone)
+            .and_then(|files| Ok((files.config(optional)?, &files.cert.path)))
+        {
             Ok((config, path)) => {
                 *self.current.write() = config;
                 log::info!("new connections use the renewed TLS files of {}", path.display());
             }
-            Err(error) => log::warn!("the TLS files changed, and the old ones stay in use: {error}"),
+            Err(error) => {
+                log::warn!("the TLS files changed, and the old ones stay in use: {error}")
+            }
         }
         *seen = files;
     }

@@ -71,7 +71,12 @@ impl Layers {
     }
 
     /// Adds the MQTT bytes in `input` to `plain`, also those before a fault.
-    pub fn receive(&mut self, input: &[u8], plain: &mut Vec<u8>, progress: &mut Progress) -> Result<(), Fault> {
+    pub fn receive(
+        &mut self,
+        input: &[u8],
+        plain: &mut Vec<u8>,
+        progress: &mut Progress,
+    ) -> Result<(), Fault> {
         if self.closed {
             return Ok(());
         }
@@ -83,7 +88,12 @@ impl Layers {
         self.decode(&input[length - before..], plain, progress)
     }
 
-    fn decode(&mut self, input: &[u8], plain: &mut Vec<u8>, progress: &mut Progress) -> Result<(), Fault> {
+    fn decode(
+        &mut self,
+        input: &[u8],
+        plain: &mut Vec<u8>,
+        progress: &mut Progress,
+    ) -> Result<(), Fault> {
         let mut reply = Vec::new();
         let mut unframe = |bytes: &[u8]| match &mut self.websocket {
             Some(websocket) => websocket.receive(bytes, plain, &mut reply),

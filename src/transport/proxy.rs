@@ -16,13 +16,18 @@ pub fn parse(bytes: &[u8]) -> Result<Option<(usize, Option<SocketAddr>)>, Fault>
     let fault = |cause: &dyn std::fmt::Display| Fault(format!("PROXY header: {cause}"));
     if begins(V1_PREFIX) {
         let Some(end) = bytes.iter().take(V1_BYTES_MAX).position(|&byte| byte == b'\n') else {
-            return if bytes.len() < V1_BYTES_MAX { Ok(None) } else { Err(fault(&"the line is too long")) };
+            return if bytes.len() < V1_BYTES_MAX {
+                Ok(None)
+            } else {
+                Err(fault(&"the line is too long"))
+            };
         };
-        let source = match v1::Header::try_from(&bytes[..=end]).map_err(|error| fault(&error))?.addresses {
-            v1::Addresses::Tcp4(pair) => Some((pair.source_address, pair.source_port).into()),
-            v1::Addresses::Tcp6(pair) => Some((pair.source_address, pair.source_port).into()),
-            v1::Addresses::Unknown => None,
-        };
+        let source =
+            match v1::Header::try_from(&bytes[..=end]).map_err(|error| fault(&error))?.addresses {
+                v1::Addresses::Tcp4(pair) => Some((pair.source_address, pair.source_port).into()),
+                v1::Addresses::Tcp6(pair) => Some((pair.source_address, pair.source_port).into()),
+                v1::Addresses::Unknown => None,
+            };
         return Ok(Some((end + 1, source)));
     }
     if !begins(v2::PROTOCOL_PREFIX) {
@@ -34,8 +39,12 @@ pub fn parse(bytes: &[u8]) -> Result<Option<(usize, Option<SocketAddr>)>, Fault>
         Err(error) => return Err(fault(&error)),
     };
     let source = match (header.command, header.addresses) {
-        (v2::Command::Proxy, v2::Addresses::IPv4(pair)) => Some((pair.source_address, pair.source_port).into()),
-        (v2::Command::Proxy, v2::Addresses::IPv6(pair)) => Some((pair.source_address, pair.source_port).into()),
+        (v2::Command::Proxy, v2::Addresses::IPv4(pair)) => {
+            Some((pair.source_address, pair.source_port).into())
+        }
+        (v2::Command::Proxy, v2::Addresses::IPv6(pair)) => {
+            Some((pair.source_address, pair.source_port).into())
+        }
         _ => None,
     };
     Ok(Some((header.len(), source)))

@@ -16,22 +16,39 @@ pub struct WebSocketRules {
 }
 
 /// Writes the answer to `reply`, and returns the request's length, once all of it is there.
-pub fn answer(bytes: &[u8], rules: &WebSocketRules, reply: &mut Vec<u8>) -> Result<Option<usize>, Fault> {
+pub fn answer(
+    bytes: &[u8],
+    rules: &WebSocketRules,
+    reply: &mut Vec<u8>,
+) -> Result<Option<usize>, Fault> {
     accept(bytes, rules, reply).map_err(|(status, why)| {
-        let head = format!("HTTP/1.1 {status}\r\nConnection: close\r\nSec-WebSocket-Version: 13\r\n");
+        let head =
+            format!("HTTP/1.1 {status}\r\nConnection: close\r\nSec-WebSocket-Version: 13\r\n");
         reply.extend(format!("{head}Content-Length: 0\r\n\r\n").bytes());
         Fault(format!("WebSocket: {why}"))
     })
 }
 
-fn accept(bytes: &[u8], rules: &WebSocketRules, reply: &mut Vec<u8>) -> Result<Option<usize>, (&'static str, String)> {
+fn accept(
+    bytes: &[u8],
+    rules: &WebSocketRules,
+    reply: &mut Vec<u8>,
+) -> Result<Option<usize>, (&'static str, String)> {
     let bad = |error: tungstenite::Error| ("400 Bad Request", error.to_string());
-    let Some((length, request)) = Request::try_parse(&bytes[..bytes.len().min(REQUEST_BYTES_MAX)]).map_err(bad)? else {
-        let too_large = ("431 Request Header Fields Too Large", format!("the request exceeds {REQUEST_BYTES_MAX} bytes"));
+    let Some((length, request)) =
+        Request::try_parse(&bytes[..bytes.len().min(REQUEST_BYTES_MAX)]).map_err(bad)?
+    else {
+        let too_large = (
+            "431 Request Header Fields Too Large",
+            format!("the request exceeds {REQUEST_BYTES_MAX} bytes"),
+        );
         return if bytes.len() < REQUEST_BYTES_MAX { Ok(None) } else { Err(too_large) };
     };
     if request.uri().path() != rules.path {
-        return Err(("404 Not Found", format!("the path is {:?}, not {:?}", request.uri().path(), rules.path)));
+        return Err((
+            "404 Not Found",
+            format!("the path is {:?}, not {:?}", request.uri().path(), rules.path),
+        ));
     }
     // Only a browser sends an origin, and any other client could send whichever it liked.
     if let (Some(allowed), Some(origin)) = (&rules.origins, request.headers().get(ORIGIN))
@@ -40,11 +57,16 @@ fn accept(bytes: &[u8], rules: &WebSocketRules, reply: &mut Vec<u8>) -> Result<O
         return Err(("403 Forbidden", format!("the origin {origin:?} is not listed")));
     }
     let mut response = create_response(&request).map_err(bad)?;
-    let lists = request.headers().get_all(SEC_WEBSOCKET_PROTOCOL).iter().filter_map(|list| list.to_str().ok());
+    let lists = request
+        .headers()
+        .get_all(SEC_WEBSOCKET_PROTOCOL)
+        .iter()
+        .filter_map(|list| list.to_str().ok());
     let mut offered = lists.flat_map(|list| list.split(',')).map(str::trim);
     // [MQTT-6.0.0-3] [MQTT-6.0.0-4]
     let chosen = offered.find_map(|name| SUBPROTOCOLS.into_iter().find(|&known| known == name));
-    let chosen = chosen.ok_or(("400 Bad Request", "it offers neither subprotocol mqtt nor mqttv3.1".into()))?;
+    let chosen = chosen
+        .ok_or(("400 Bad Request", "it offers neither subprotocol mqtt nor mqttv3.1".into()))?;
     response.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(chosen));
     write_response(reply, &response).map_err(bad)?;
     Ok(Some(length))

@@ -42,7 +42,8 @@ impl FromStr for ListenUrl {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let wrong = |what: &str| format!("listener {text:?} {what}; write it like mqtt://127.0.0.1:1883");
+        let wrong =
+            |what: &str| format!("listener {text:?} {what}; write it like mqtt://127.0.0.1:1883");
         let (scheme, rest) = text.split_once("://").ok_or_else(|| wrong("has no scheme"))?;
         let known = SCHEMES.into_iter().find(|known| known.0.eq_ignore_ascii_case(scheme));
         let (scheme, usual_port, is_tls, is_websocket) =
@@ -58,7 +59,13 @@ impl FromStr for ListenUrl {
         }
         let path = if url.path().is_empty() { "/mqtt" } else { url.path() };
         let (host, port) = (host.into(), url.port().unwrap_or(usual_port));
-        Ok(Self { scheme: scheme.into(), host, port, is_tls, websocket_path: is_websocket.then(|| path.into()) })
+        Ok(Self {
+            scheme: scheme.into(),
+            host,
+            port,
+            is_tls,
+            websocket_path: is_websocket.then(|| path.into()),
+        })
     }
 }
 

@@ -29,14 +29,23 @@ pub struct WebSocket {
 enum State {
     Request(Arc<WebSocketRules>),
     Header,
-    Payload { opcode: OpCode, left: u64, mask: [u8; 4] },
+    Payload {
+        opcode: OpCode,
+        left: u64,
+        mask: [u8; 4],
+    },
     /// The client has sent Close.
     Closed,
 }
 
 impl WebSocket {
     pub fn new(rules: Arc<WebSocketRules>) -> Self {
-        Self { state: State::Request(rules), partial: Vec::new(), fragmented: false, close_code: CLOSE_NORMAL }
+        Self {
+            state: State::Request(rules),
+            partial: Vec::new(),
+            fragmented: false,
+            close_code: CLOSE_NORMAL,
+        }
     }
 
     pub fn is_upgraded(&self) -> bool {
@@ -48,7 +57,12 @@ impl WebSocket {
     }
 
     /// Adds MQTT bytes to `plain`, and what WebSocket itself has to answer to `reply`.
-    pub fn receive(&mut self, mut input: &[u8], plain: &mut Vec<u8>, reply: &mut Vec<u8>) -> Result<(), Fault> {
+    pub fn receive(
+        &mut self,
+        mut input: &[u8],
+        plain: &mut Vec<u8>,
+        reply: &mut Vec<u8>,
+    ) -> Result<(), Fault> {
         loop {
             match &mut self.state {
                 State::Payload { opcode, left: 0, .. } => {
@@ -60,13 +74,20 @@ impl WebSocket {
                 State::Request(rules) => {
                     let before = self.partial.len();
                     self.partial.extend_from_slice(input);
-                    let Some(length) = upgrade::answer(&self.partial, rules, reply)? else { return Ok(()) };
-                    (input, self.partial, self.state) = (&input[length - before..], Vec::new(), State::Header);
+                    let Some(length) = upgrade::answer(&self.partial, rules, reply)? else {
+                        return Ok(());
+                    };
+                    (input, self.partial, self.state) =
+                        (&input[length - before..], Vec::new(), State::Header);
                 }
                 State::Header => self.read_header(&mut input)?,
                 State::Payload { opcode, left, mask } => {
                     let count = input.len().min(usize::try_from(*left).unwrap_or(usize::MAX));
-                    let into = if matches!(opcode, OpCode::Data(_)) { &mut *plain } else { &mut self.partial };
+                    let into = if matches!(opcode, OpCode::Data(_)) {
+                        &mut *plain
+                    } else {
+                        &mut self.partial
+                    };
                     unmask(&input[..count], mask, into);
                     (input, *left) = (&input[count..], *left - count as u64);
                 }
@@ -89,15 +110,23 @@ impl WebSocket {
 
         let fault = match (header.opcode, header.mask) {
             // [MQTT-6.0.0-1]
-            (OpCode::Data(Data::Text), _) => return Err(self.fail(CLOSE_UNSUPPORTED_DATA, "a text frame")),
+            (OpCode::Data(Data::Text), _) => {
+                return Err(self.fail(CLOSE_UNSUPPORTED_DATA, "a text frame"));
+            }
             _ if header.rsv1 || header.rsv2 || header.rsv3 => "a reserved bit is set",
             (_, None) => "a frame is not masked",
             (OpCode::Control(_), _) if !header.is_final || left > CONTROL_BYTES_MAX => {
                 "a control frame is fragmented or too long"
             }
-            (OpCode::Data(data), _) if (data == Data::Continue) != self.fragmented => "a fragment is out of place",
+            (OpCode::Data(data), _) if (data == Data::Continue) != self.fragmented => {
+                "a fragment is out of place"
+            }
             (opcode, Some(mask)) => {
-                self.fragmented = if matches!(opcode, OpCode::Data(_)) { !header.is_final } else { self.fragmented };
+                self.fragmented = if matches!(opcode, OpCode::Data(_)) {
+                    !header.is_final
+                } else {
+                    self.fragmented
+                };
                 self.state = State::Payload { opcode, left, mask };
                 return Ok(());
             }
@@ -111,7 +140,8 @@ impl WebSocket {
             reply.extend_from_slice(&self.partial);
         }
         self.partial.clear();
-        self.state = if opcode == OpCode::Control(Control::Close) { State::Closed } else { State::Header };
+        self.state =
+            if opcode == OpCode::Control(Control::Close) { State::Closed } else { State::Header };
     }
 
     fn fail(&mut self, code: u16, why: &str) -> Fault {

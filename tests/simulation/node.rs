@@ -48,7 +48,7 @@ pub struct Node {
     shards: Vec<Shard>,
     mailboxes: Vec<VecDeque<Letter>>,
     sockets: BTreeMap<(usize, ConnectionKey), usize>,
-    logins: Vec<(usize, ConnectionKey)>,
+    logins: Vec<(usize, ConnectionKey, Box<Attempt>)>,
     loads: Vec<(usize, LoadFor, Vec<StoredId>)>,
     writer: Option<Writer>,
     compaction: Option<Compaction>,
@@ -74,7 +74,7 @@ impl Node {
                 Some(Err(error)) => panic!("violation: recovery failed: {error}"),
             };
         let key = ahash::RandomState::with_seeds(rng.u64(..), 2, 3, 4);
-        let commons = Arc::new(Commons::new(settings, rng.usize(1..=4), key));
+        let commons = Arc::new(Commons::new(settings, Hooks::default(), rng.usize(1..=4), key));
         let shards = boot(&commons, writer.as_ref().map(|writer| &writer.intake), recovered, now);
         if let Some(writer) = &mut writer {
             writer.write().and_then(|_| writer.sync()).ok()?;
@@ -97,7 +97,13 @@ impl Node {
 
     pub fn accept(&mut self, pipes: &mut Vec<Pipe>, rng: &mut Rng) -> usize {
         let shard = rng.usize(..self.shards.len());
-        let peer = Peer { address: Ipv4Addr::LOCALHOST.into(), port: 1, listener_port: 1883 };
+        let peer = Peer {
+            address: Ipv4Addr::LOCALHOST.into(),
+            port: 1,
+            listener: 0,
+            listener_port: 1883,
+            is_local: true,
+        };
         let place = (shard, self.shards[shard].accept(peer));
         self.sockets.insert(place, pipes.len());
         pipes.push(Pipe { place: Some(place), ..Pipe::default() });
@@ -192,7 +198,8 @@ impl Node {
             }
             _ => {}
         }
-        if shard.login_request(key).is_some() {
+        // The first time that it is parked is for its login.
+        if !bytes.is_empty() && !shard.wants_input(key) {
             pipe.read_as.get_or_insert(reads);
         }
     }
@@ -212,15 +219,13 @@ impl Node {
     }
 
     fn finish_login(&mut self, at: usize, pipes: &mut [Pipe], refuse: bool) {
-        let (shard, key) = self.logins.remove(at);
-        let Some((connect, peer)) = self.shards[shard].login_request(key) else { return };
-        let verdict = if refuse {
-            Err(EndReason::NotAuthorized("by chance"))
-        } else {
-            login(&connect, peer.address)
-        };
-        pipes[self.sockets[&(shard, key)]].login_refused = refuse;
-        self.shards[shard].handle_login(key, verdict);
+        let (shard, key, attempt) = self.logins.remove(at);
+        let refusal = Outcome::Refuse(EndReason::NotAuthorized("by chance"));
+        if let Some(&pipe) = self.sockets.get(&(shard, key)) {
+            pipes[pipe].login_refused = refuse;
+        }
+        self.shards[shard]
+            .handle_login(key, if refuse { refusal } else { Gate::default().decide(attempt) });
     }
 
     fn end_turn(&mut self, shard: usize, pipes: &mut [Pipe]) {
@@ -238,7 +243,8 @@ impl Node {
         let mut installed = false;
         while let Some(effect) = self.shards[shard].poll_effect() {
             match effect {
-                Effect::Login(key) => self.logins.push((shard, key)),
+                Effect::Login(key, _, attempt) => self.logins.push((shard, key, attempt)),
+                Effect::Intercept(..) => unreachable!("there is no interceptor"),
                 Effect::Move(key, to, candidate) => {
                     let pipe = self.sockets.remove(&(shard, key)).unwrap();
                     pipes[pipe].place = None;
