@@ -4,7 +4,7 @@
 //! not keep clients from connecting.
 
 use super::hooks::{Connection, Ending, Observer};
-use super::http::agent::agent;
+use super::http::agent::{agent, origin};
 use crate::model::{Size, Span};
 use parking_lot::{Condvar, Mutex};
 use serde::Deserialize;
@@ -51,6 +51,8 @@ struct Queue {
 struct Poster {
     agent: ureq::Agent,
     uri: Uri,
+    /// All of the URL that may be logged.
+    origin: String,
     headers: HeaderMap,
     timeout: Duration,
     shared: Arc<(Mutex<Queue>, Condvar)>,
@@ -65,13 +67,8 @@ impl fmt::Debug for WebhookSettings {
 
 impl Webhook {
     pub fn start(settings: &WebhookSettings, node: &str) -> Result<Self, String> {
-        let is_web = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https"));
-        let uri = settings
-            .url
-            .parse()
-            .ok()
-            .filter(is_web)
-            .ok_or("webhook.url is no http or https URL")?;
+        let origin = origin(&settings.url).map_err(|error| format!("webhook.url {error}"))?;
+        let uri = settings.url.parse().map_err(|_| "webhook.url is no URL")?;
         let mut headers = HeaderMap::from_iter([(
             CONTENT_TYPE,
             "application/json".parse().expect("it is ASCII"),
@@ -82,8 +79,9 @@ impl Webhook {
                 .extend([header.ok_or(format!("webhook.headers: {name:?} is no valid header"))?]);
         }
         let timeout = settings.timeout.unwrap_or(Span::seconds(5)).0;
-        let (agent, shared) = (agent(timeout, settings.ca_file.as_deref())?, Arc::default());
-        let poster = Poster { agent, uri, headers, timeout, shared: Arc::clone(&shared) };
+        let agent = agent(timeout, settings.ca_file.as_deref());
+        let (agent, shared) = (agent.map_err(|error| format!("webhook.{error}"))?, Arc::default());
+        let poster = Poster { agent, uri, origin, headers, timeout, shared: Arc::clone(&shared) };
         let poster = thread::Builder::new().name("webhook".into()).spawn(move || poster.run());
         let (node, queue_bytes) = (node.into(), settings.queue_bytes.unwrap_or(Size::mib(64)).0);
         Ok(Self {
@@ -155,13 +153,13 @@ impl Poster {
                 if left > 0 && (too_late || result.is_err()) {
                     return log::warn!(
                         "the webhook at {} was not sent its last {left} events",
-                        self.host()
+                        self.origin
                     );
                 }
             } else if let Err(error) = result {
                 log::warn!(
                     "the webhook at {} failed, and is tried again in {retry:?}: {error}",
-                    self.host()
+                    self.origin
                 );
                 self.shared.1.wait_while_for(&mut queue, |queue| !queue.closed, retry);
                 retry = (retry * 2).min(LONGEST_RETRY);
@@ -181,7 +179,7 @@ impl Poster {
         if let dropped @ 1.. = std::mem::take(&mut queue.dropped) {
             log::warn!(
                 "dropped the {dropped} oldest events for the webhook at {}: its queue is full",
-                self.host()
+                self.origin
             );
         }
         !batch.is_empty()
@@ -191,7 +189,11 @@ impl Poster {
         let mut request = Request::new(format!("[{}]", batch.join(",")));
         *request.method_mut() = ureq::http::Method::POST;
         (*request.uri_mut(), *request.headers_mut()) = (self.uri.clone(), self.headers.clone());
-        let mut response = self.agent.run(request).map_err(|error| error.to_string())?;
+        let mut response = self.agent.run(request).map_err(|error| match error {
+            // Its text quotes the URL.
+            ureq::Error::BadUri(_) => "its URL cannot be used".into(),
+            error => error.to_string(),
+        })?;
         // Reading the body lets the connection be used again.
         let _ = response.body_mut().with_config().limit(64 << 10).read_to_vec();
         if response.status().is_success() {
@@ -199,9 +201,5 @@ impl Poster {
         } else {
             Err(format!("status {}", response.status()))
         }
-    }
-
-    fn host(&self) -> &str {
-        self.uri.host().unwrap_or_default()
     }
 }
