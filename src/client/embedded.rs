@@ -8,6 +8,7 @@ use crate::model::MessageRef;
 use crate::reactor::{Address, Letter};
 use crate::topic::TopicFilter;
 use crate::{Error, InvalidTopic, Message};
+use std::fmt;
 use std::io::{ErrorKind, Read};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -20,12 +21,16 @@ const PINGREQ: &[u8] = b"\xc0\x00";
 const PINGRESP: u8 = 0xd0;
 const DISCONNECT: u8 = 0xe0;
 const READ_BYTES: usize = 32 << 10;
+/// How soon acknowledgements are sent again that the socket had no room for.
+const ACK_RETRY: Duration = Duration::from_millis(2);
 
 pub struct Embedded {
     stream: UnixStream,
     input: Vec<u8>,
     /// How much of `input` has been handled.
     handled: usize,
+    /// Acknowledgements that the socket had no room for.
+    acks: Vec<u8>,
 }
 
 /// Messages for the embedding program. Those that it has not taken wait in a queue with the usual
@@ -37,7 +42,7 @@ impl Embedded {
         let (stream, theirs) = UnixStream::pair()?;
         theirs.set_nonblocking(true)?;
         reactor.send(Letter::Embedded(theirs));
-        let mut client = Self { stream, input: Vec::new(), handled: 0 };
+        let mut client = Self { stream, input: Vec::new(), handled: 0, acks: Vec::new() };
         client.send(CONNECT);
         client.await_code(CONNACK, 1).map(|()| client)
     }
@@ -85,9 +90,18 @@ impl Embedded {
     }
 
     fn ack(&mut self, kind: AckKind, id: PacketId) {
-        let mut out = Vec::new();
-        Encoder::new(Version::V5).ack(&mut out, kind, id, ReasonCode::SUCCESS);
-        self.send(&out);
+        Encoder::new(Version::V5).ack(&mut self.acks, kind, id, ReasonCode::SUCCESS);
+        self.send_acks();
+    }
+
+    /// It never waits: the broker stops reading from a client that is behind with its own reading.
+    fn send_acks(&mut self) {
+        if self.acks.is_empty() {
+            return;
+        }
+        let flags = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT;
+        let sent = socket2::SockRef::from(&self.stream).send_with_flags(&self.acks, flags);
+        self.acks.drain(..sent.unwrap_or(0));
     }
 
     /// A failure shows at the next read, with the broker's reason if it gave one.
@@ -116,11 +130,14 @@ impl Embedded {
         while matches!(Frame::split(&self.input[self.handled..], u32::MAX), Ok(None)) {
             self.input.drain(..std::mem::take(&mut self.handled));
             let left = deadline.map(|at| at.saturating_duration_since(Instant::now()));
-            self.stream.set_read_timeout(left.map(|left| left.max(Duration::from_micros(1))))?;
+            self.send_acks();
+            let wait = left.into_iter().chain((!self.acks.is_empty()).then_some(ACK_RETRY)).min();
+            self.stream.set_read_timeout(wait.map(|wait| wait.max(Duration::from_micros(1))))?;
             let mut buffer = [0; READ_BYTES];
             match self.stream.read(&mut buffer).map_err(|error| error.kind()) {
                 Ok(count @ 1..) => self.input.extend_from_slice(&buffer[..count]),
                 Err(ErrorKind::Interrupted) => {}
+                Err(ErrorKind::WouldBlock) if wait != left => {}
                 Err(ErrorKind::WouldBlock) => return Ok(None),
                 _ => return Err(Error::Stopped),
             }
@@ -176,6 +193,12 @@ impl Subscription {
                 _ => return Err(Error::Stopped),
             }
         }
+    }
+}
+
+impl fmt::Debug for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subscription").finish_non_exhaustive()
     }
 }
 
