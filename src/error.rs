@@ -27,6 +27,9 @@ pub enum Error {
     /// The broker has shut down.
     #[error("the broker has shut down")]
     Stopped,
+    /// A hook that runs on a reactor made a call that waits for one.
+    #[error("a hook on a reactor cannot wait for the broker; let its `may_block` return true")]
+    OnReactor,
     /// The system refused a thread or a descriptor.
     #[error("{0}")]
     System(#[from] io::Error),

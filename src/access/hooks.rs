@@ -12,6 +12,7 @@ use std::sync::Arc;
 /// If it panics or runs out of time, the message is not acknowledged and that one client is
 /// disconnected.
 pub trait Interceptor: Send + Sync + 'static {
+    /// A client's messages come one at a time and in order. Wills do not come here.
     fn intercept(&self, client: &Connection, message: &Message) -> Action;
 
     /// Whether it may wait for something. It then runs on the hook pool while only its client waits.
@@ -21,9 +22,11 @@ pub trait Interceptor: Send + Sync + 'static {
     }
 }
 
+/// What an [`Interceptor`] makes of a message.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Action {
+    /// Leaves it as it is.
     Pass,
     /// Publishes this instead, without authorizing it again.
     Change(Message),
@@ -38,6 +41,7 @@ pub enum Action {
 /// misses the calls about messages; at all of it, new connections and subscriptions wait for it.
 #[allow(unused_variables)]
 pub trait Observer: Send + 'static {
+    /// A client was admitted. The end of its id's previous connection has been told before.
     fn connected(&mut self, client: &Connection) {}
 
     /// The client sent DISCONNECT.
@@ -46,8 +50,10 @@ pub trait Observer: Send + 'static {
     /// The connection ended in any other way, a takeover and a crash of the broker included.
     fn connection_lost(&mut self, client: &Connection, ending: &Ending) {}
 
+    /// A filter was granted, at `qos`.
     fn subscribed(&mut self, client_id: &str, filter: &str, qos: QoS) {}
 
+    /// The client gave up a filter. The end of a session ends its filters without this call.
     fn unsubscribed(&mut self, client_id: &str, filter: &str) {}
 
     /// A client's message or its will was taken.
@@ -87,6 +93,7 @@ pub struct Message(pub(crate) model::Message);
 pub struct InvalidTopic(pub(crate) TopicError);
 
 impl Connection {
+    /// The assigned one, if the client gave none.
     pub fn client_id(&self) -> &str {
         self.0.client_id.as_str()
     }
@@ -96,6 +103,7 @@ impl Connection {
         self.0.username.as_deref()
     }
 
+    /// The client's own, also behind a PROXY header.
     pub fn address(&self) -> IpAddr {
         self.0.address
     }

@@ -4,10 +4,11 @@ use super::hooks::{Connection, Ending, Message, Observer};
 use crate::codec::QoS;
 use crate::model::{ClientId, DropReason, guarded};
 use crossbeam_channel::Sender;
+use parking_lot::Mutex;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::thread::{self, JoinHandle};
+use std::thread::{self, JoinHandle, ThreadId};
 
 const EVENT_BYTES: usize = 192;
 
@@ -39,9 +40,12 @@ struct Queue {
     wants_messages: bool,
 }
 
-/// Dropping it waits until every observer has been told all.
+/// Dropping it finishes them.
 #[derive(Default)]
-pub struct ObserverThreads(Vec<(Batches, JoinHandle<()>)>);
+pub struct ObserverThreads {
+    queues: Vec<(Batches, ThreadId)>,
+    running: Mutex<Vec<JoinHandle<()>>>,
+}
 
 impl Observers {
     pub fn start(
@@ -67,7 +71,8 @@ impl Observers {
                     pending.fetch_sub(event.bytes(), Relaxed);
                 }
             })?;
-            threads.0.push((batches, thread));
+            threads.queues.push((batches, thread.thread().id()));
+            threads.running.get_mut().push(thread);
         }
         Ok((hub, threads))
     }
@@ -124,13 +129,20 @@ impl Observers {
     }
 }
 
+impl ObserverThreads {
+    /// Ends each thread after the events that it has been sent, and waits for that. An observer
+    /// that calls this does not wait: it would be for itself, or for one that waits for it.
+    pub fn finish(&self) {
+        self.queues.iter().for_each(|(batches, _)| drop(batches.send(None)));
+        if self.queues.iter().all(|(_, id)| *id != thread::current().id()) {
+            self.running.lock().drain(..).for_each(|thread| drop(thread.join()));
+        }
+    }
+}
+
 impl Drop for ObserverThreads {
     fn drop(&mut self) {
-        self.0.iter().for_each(|(batches, _)| drop(batches.send(None)));
-        // An observer may itself shut the broker down.
-        let others =
-            self.0.drain(..).filter(|(_, thread)| thread.thread().id() != thread::current().id());
-        others.for_each(|(_, thread)| drop(thread.join()));
+        self.finish();
     }
 }
 

@@ -1,4 +1,4 @@
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -11,6 +11,7 @@ type Job = (Instant, Box<dyn FnOnce() + Send>);
 /// them, since a hook may never return.
 pub struct Pool {
     jobs: Sender<Job>,
+    queued: Receiver<Job>,
     queue: usize,
 }
 
@@ -27,7 +28,7 @@ impl Pool {
                 wanted.for_each(|(_, job)| job());
             })?;
         }
-        Ok(Self { jobs, queue })
+        Ok(Self { jobs, queued, queue })
     }
 
     /// False if the queue is full. A job that has waited for `timeout` is dropped, since whoever
@@ -35,5 +36,12 @@ impl Pool {
     pub fn submit(&self, timeout: Duration, job: impl FnOnce() + Send + 'static) -> bool {
         self.jobs.len() < self.queue
             && self.jobs.send((Instant::now() + timeout, Box::new(job))).is_ok()
+    }
+}
+
+/// Nobody is left to take the answers, so hooks are not called for jobs that still wait.
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.queued.try_iter().for_each(drop);
     }
 }

@@ -28,11 +28,13 @@ pub(super) struct Plugins {
 }
 
 impl Builder {
+    /// All settings, as a file would give them.
     pub fn config(self, config: Config) -> Self {
         Self { config, ..self }
     }
 
-    /// Adds a listener, such as `mqtt://127.0.0.1:1883`. Port 0 picks a free one.
+    /// Adds a listener, such as `mqtt://127.0.0.1:1883`. Port 0 picks a free one. Listeners added
+    /// here replace those of the [`Config`].
     pub fn listen(mut self, url: impl Into<String>) -> Self {
         self.listen.push(url.into());
         self
@@ -43,6 +45,7 @@ impl Builder {
         Self { threads: Some(threads), ..self }
     }
 
+    /// The folder of the log. One broker at a time can use it.
     pub fn data_dir(self, path: impl Into<PathBuf>) -> Self {
         Self { data_dir: Some(path.into()), ..self }
     }
@@ -71,6 +74,7 @@ impl Builder {
         self
     }
 
+    /// Adds an observer, with a thread and a queue of its own.
     pub fn observer(mut self, observer: impl Observer) -> Self {
         self.plugins.observers.push(Box::new(observer));
         self

@@ -2,7 +2,7 @@
 
 use super::builder::Plugins;
 use super::doors::{Listening, listen};
-use super::{Broker, Threads};
+use super::{Broker, IS_REACTOR, Threads};
 use crate::access::{ObserverThreads, Observers, Pool, Webhook};
 use crate::model::{Recovered, ShardId, spawn_vital};
 use crate::reactor::{Address, Clock, Doors, Letter, Mailbox, Parts, Reactor};
@@ -51,8 +51,7 @@ pub fn start(config: &Config, mut plugins: Plugins) -> Result<Broker, Error> {
     let mailboxes = polls.iter().map(Mailbox::new).collect::<Result<Vec<_>, _>>()?;
     let (mailboxes, peers): (Vec<_>, Vec<_>) = mailboxes.into_iter().unzip();
     let peers: Arc<[Address]> = peers.into();
-    let threads =
-        Threads { _renewal: Some(renewal), _observers: Some(observers), ..Threads::default() };
+    let threads = Threads { _renewal: Some(renewal), ..Threads::default() };
     // From here on, an error drops the broker, which stops what has been started.
     let mut broker = Broker {
         addresses,
@@ -62,6 +61,7 @@ pub fn start(config: &Config, mut plugins: Plugins) -> Result<Broker, Error> {
         mailboxes: peers.clone(),
         publisher: Mutex::default(),
         threads: Mutex::new(threads),
+        observers: Arc::new(observers),
     };
     let threads = broker.threads.get_mut();
     let (store, loads) =
@@ -81,6 +81,7 @@ pub fn start(config: &Config, mut plugins: Plugins) -> Result<Broker, Error> {
             if core.is_some_and(|core| !core_affinity::set_for_current(core)) {
                 log::warn!("shard {id} could not be pinned to its core");
             }
+            IS_REACTOR.set(true);
             reactor.run();
         })?);
     }
