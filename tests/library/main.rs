@@ -1,0 +1,12 @@
+//! The broker as a library: its builder and handle, interceptors, observers and the webhook.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod common;
+mod handle;
+mod interceptors;
+mod observers;
+mod process;
+mod shutdown;
+mod webhook;
