@@ -1,5 +1,5 @@
 use crate::codec::PacketId;
-use crate::model::{Message, Slip};
+use crate::model::{Journal, Message, Slip};
 use std::collections::VecDeque;
 
 /// With this much unacknowledged, a session's window is shut whatever its count.
@@ -29,6 +29,8 @@ pub struct Flights {
     /// How many at the back the present connection has not had.
     unsent: usize,
     kept_bytes: usize,
+    /// How much of that the log has been told is live.
+    noted_bytes: usize,
     /// How many ids after the last one given out are known to be free.
     free_ids: usize,
 }
@@ -149,7 +151,15 @@ impl Flights {
 
     /// Removes them all.
     pub fn take(&mut self) -> VecDeque<Flight> {
-        std::mem::take(self).list
+        (self.unsent, self.kept_bytes, self.free_ids) = (0, 0, 0);
+        std::mem::take(&mut self.list)
+    }
+
+    /// For a durable session: tells the log how its flights have grown or shrunk.
+    #[inline]
+    pub fn note_live(&mut self, journal: &mut Journal) {
+        let before = std::mem::replace(&mut self.noted_bytes, self.kept_bytes);
+        journal.note_live(self.kept_bytes as isize - before as isize);
     }
 
     /// Readies an empty list for another session.

@@ -10,6 +10,7 @@ use std::sync::Arc;
 const ENTRY_OVERHEAD_BYTES: usize = 80;
 /// Past this much memory, logged messages wait on disk alone.
 const HOT_BYTES: usize = 1 << 20;
+const DROPS_PER_ARRIVAL: u64 = 4096;
 const LOAD_MESSAGES: usize = 2048;
 
 /// The messages that wait for one session or one shared group, at every QoS, in order.
@@ -102,8 +103,12 @@ impl Queue {
         limits: QueueLimits,
         ledger: &mut Ledger,
     ) -> (bool, u64) {
-        let mut dropped = 0;
+        let (mut dropped, bytes_before) = (0, self.bytes);
         while self.messages >= limits.messages || self.bytes + slip.bytes as usize > limits.bytes {
+            // A queue whose limit has been lowered comes down to it a little with each arrival.
+            if dropped >= DROPS_PER_ARRIVAL && bytes_before - self.bytes > slip.bytes as usize {
+                break;
+            }
             let yields = |oldest: Slip| slip.qos > QoS::AtMostOnce || oldest.qos == QoS::AtMostOnce;
             if limits.overflow == Overflow::DropNewest
                 || slip.bytes as usize > limits.bytes

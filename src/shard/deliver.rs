@@ -196,6 +196,9 @@ impl Shard {
         });
         let awaiting = if terms.qos == QoS::AtLeastOnce { Awaiting::Ack } else { Awaiting::Rec };
         self.flows[flows].flights.push(Flight { id, awaiting, sent_at_ms: self.now.ms, kept });
+        if durable {
+            self.flows[flows].flights.note_live(&mut self.ledger.journal);
+        }
         id
     }
 

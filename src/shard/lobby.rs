@@ -138,14 +138,20 @@ impl Shard {
         true
     }
 
+    /// Notes how many bytes a connection holds now. False if it had to go for that.
+    pub(super) fn hold_in_lobby(&mut self, slot: u32, bytes: usize) -> bool {
+        self.lobby.set(self.connections[slot].deadline_ms, slot, bytes);
+        self.bound_lobby(slot)
+    }
+
     pub(super) fn read_connect(&mut self, slot: u32, bytes: &[u8]) {
         let connection = &mut self.connections[slot];
         connection.input.extend_from_slice(bytes);
-        self.lobby.set(connection.deadline_ms, slot, connection.input.len());
+        let held = connection.input.len();
         if let Some(version) = Connect::peek_version(&connection.input) {
             connection.encoder = Encoder::new(version);
         }
-        if self.bound_lobby(slot)
+        if self.hold_in_lobby(slot, held)
             && let Err(reason) = self.try_connect(slot)
         {
             self.end_connection(slot, reason);

@@ -157,11 +157,14 @@ impl Shard {
         })
     }
 
-    /// Takes the session's flows back if nothing is under way.
+    /// To be called after a change to a session's flows. Takes them back if nothing is under way.
     #[inline]
     pub(super) fn rest_flows(&mut self, session: u32) {
         let Some(handle) = self.sessions[session].flows else { return };
         let Flows { queue, flights, awaiting_release, .. } = &mut self.flows[handle];
+        if self.sessions[session].is_durable() {
+            flights.note_live(&mut self.ledger.journal);
+        }
         if queue.is_empty() && flights.is_empty() && awaiting_release.is_empty() {
             queue.recycle();
             flights.recycle();

@@ -12,9 +12,9 @@ pub struct Compaction {
 }
 
 impl Compaction {
-    /// Stops early, and changes nothing, once `cancel` is set.
+    /// Stops early once `cancel` is set. After an error nothing has changed, and it can be run again.
     pub fn run(
-        self,
+        &self,
         disk: &dyn Disk,
         catalog: &Catalog,
         wall_ms: u64,
@@ -40,7 +40,12 @@ impl Compaction {
             let _no_readers = catalog.files_in_use.write();
             catalog.index.lock().replace_with(snapshot, index)
         };
-        Ok(replaced.into_iter().try_for_each(|name| disk.remove(&name.to_string()))?)
+        for name in replaced {
+            if let Err(error) = disk.remove(&name.to_string()) {
+                log::warn!("{name} is no longer needed, and stays until the next start: {error}");
+            }
+        }
+        Ok(())
     }
 }
 
@@ -69,8 +74,12 @@ impl Trigger {
         // the two sizes can be the smaller.
         let has_halved =
             total >= self.floor_bytes && freed >= total.min(peak).max(self.floor_bytes / 2) / 2;
-        let due = has_doubled || has_halved;
-        self.peak_live_bytes = Some(if due { live_bytes } else { peak });
-        due
+        self.peak_live_bytes = Some(peak);
+        has_doubled || has_halved
+    }
+
+    /// A compaction has begun.
+    pub fn restart(&mut self, live_bytes: u64) {
+        self.peak_live_bytes = Some(live_bytes);
     }
 }

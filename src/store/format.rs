@@ -81,13 +81,15 @@ impl Header {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, HeaderFault> {
-        if bytes.len() >= 12 && bytes.starts_with(MAGIC) && word(bytes, 8) > FORMAT {
-            return Err(HeaderFault::Newer(word(bytes, 8)));
-        }
         let whole = (bytes.len() == HEADER_BYTES).then(|| Self {
             salt: word(bytes, 12),
             previous_bytes: u64::from(word(bytes, 16)) | u64::from(word(bytes, 20)) << 32,
         });
+        // A header whose checksum is right for this format has had its format number damaged.
+        let is_ours = whole.is_some_and(|header| header.encode()[12..] == bytes[12..]);
+        if !is_ours && bytes.len() >= 12 && bytes.starts_with(MAGIC) && word(bytes, 8) > FORMAT {
+            return Err(HeaderFault::Newer(word(bytes, 8)));
+        }
         whole.filter(|header| header.encode() == bytes).ok_or(HeaderFault::Damaged)
     }
 }

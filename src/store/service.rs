@@ -15,7 +15,7 @@ const GATHER: Duration = Duration::from_millis(2);
 const LAZY_SYNC: Duration = Duration::from_millis(200);
 const WRITE_RETRY: Duration = Duration::from_millis(100);
 const LOAD_RETRY: Duration = Duration::from_millis(5);
-const COMPACTION_RETRY: Duration = Duration::from_secs(5);
+const COMPACTION_RETRY: Duration = Duration::from_secs(1);
 
 pub struct LoadRequest {
     pub ids: Vec<StoredId>,
@@ -51,11 +51,17 @@ impl Service {
         let (cancel, busy) = (stopping.clone(), compacting.clone());
         let compactor = spawn_vital("store-compact", move || {
             while let Ok(compaction) = cuts.recv() {
-                let result = compaction.run(&*disk, &catalog, wall_us() / 1000, &cancel);
-                if let Some(error) = result.err().filter(|_| !cancel.load(Relaxed)) {
-                    log::error!("compaction failed, and will be tried again: {error}");
+                let mut pause = COMPACTION_RETRY;
+                while let Err(error) = compaction.run(&*disk, &catalog, wall_us() / 1000, &cancel) {
+                    if cancel.load(Relaxed) {
+                        return;
+                    }
+                    log::error!("compaction failed, and is tried again in {pause:?}: {error}");
                     // No other can come meanwhile, so this is a pause that a shutdown ends.
-                    let _ = cuts.recv_timeout(COMPACTION_RETRY);
+                    if cuts.recv_timeout(pause).is_err_and(|error| error.is_disconnected()) {
+                        return;
+                    }
+                    pause = (pause * 2).min(64 * COMPACTION_RETRY);
                 }
                 busy.store(false, Relaxed);
                 intake.nudge();
@@ -133,7 +139,11 @@ impl<F: Fn(ShardId, Ticket)> Commit<F> {
     }
 
     fn step(&mut self) -> io::Result<bool> {
-        let wrote = self.writer.write()?;
+        // What was written before a disk filled up is synced all the same.
+        let written = self.writer.write();
+        if self.writer.has_failed() {
+            return written;
+        }
         let (patience, must_sync) = match self.mode {
             SyncMode::Always => (LAZY_SYNC, self.writer.is_awaited()),
             SyncMode::Every(interval) => {
@@ -153,9 +163,11 @@ impl<F: Fn(ShardId, Ticket)> Commit<F> {
             self.sync_at = None;
             self.give_tickets();
         }
+        let wrote = written?;
         let live_bytes = self.writer.intake.live_bytes();
         if !self.compacting.load(Relaxed) && self.trigger.is_due(&self.writer.catalog, live_bytes) {
             let compaction = self.writer.cut()?;
+            self.trigger.restart(live_bytes);
             self.compacting.store(true, Relaxed);
             let _ = self.compactions.send(compaction);
         }

@@ -34,6 +34,8 @@ pub struct Survey<'a> {
     pub index: Index,
     pub torn: Option<TornTail>,
     pub damage: Vec<StoreError>,
+    /// In a salvage, the messages that could be read.
+    pub present: RoaringTreemap,
     manner: Manner<'a>,
 }
 
@@ -49,6 +51,7 @@ impl Visitor for Survey<'_> {
     fn record(&mut self, file: FileName, offset: u64, record: Record) -> Result<(), StoreError> {
         if let Record::Message { id, .. } = record {
             self.index.note(file, offset, id, id);
+            self.present.extend(self.manner.salvage.then(|| id.get()));
         }
         self.state.apply(record);
         Ok(self.manner.go_on()?)
@@ -174,8 +177,9 @@ impl<'a> Survey<'a> {
             served.try_for_each(|&group| draft.put(Record::Served { message: id, group }))
         })?;
 
-        for lane in state.lanes.values().filter(|lane| !lane.unsettled.is_empty()) {
-            for (&session, &up_to) in &lane.routed_up_to {
+        for lane in state.lanes.values() {
+            let Some((_, oldest)) = lane.unsettled.front() else { continue };
+            for (&session, &up_to) in lane.routed_up_to.iter().filter(|(_, id)| **id >= oldest.id) {
                 draft.put(Record::Routed { session, up_to })?;
             }
         }
@@ -254,6 +258,7 @@ struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     fn new(disk: &'a dyn Disk, name: FileName) -> Self {
+        let _ = disk.remove(&name.draft());
         let header = Header::new(0);
         let mut buffer = header.encode();
         let frame_at = buffer.len();

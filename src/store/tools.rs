@@ -5,7 +5,7 @@ use super::layout::Layout;
 use super::recover::create_segment;
 use super::snapshot::{Manner, Survey};
 use super::{Disk, Folder, StoreError, folder};
-use crate::model::{Page, wall_us};
+use crate::model::{Page, Slip, wall_us};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
@@ -30,13 +30,19 @@ pub struct Report {
 impl Report {
     fn of(survey: &Survey) -> Self {
         let owners = || survey.state.owners.values();
-        let queued = owners().flat_map(|owner| &owner.queue).flat_map(Page::iter).count();
+        // Damage can take a message and leave the records that refer to it.
+        let has_body =
+            |slip: &Slip| slip.stored.is_some_and(|id| survey.present.contains(id.get()));
+        let queued = owners().flat_map(|owner| &owner.queue).flat_map(Page::iter).filter(has_body);
+        let flights = owners()
+            .flat_map(|owner| &owner.flights)
+            .filter(|f| f.slip.as_ref().is_none_or(has_body));
         Self {
             files: survey.index.files.len(),
             bytes: survey.index.files.values().map(|file| file.bytes).sum(),
             sessions: owners().filter(|owner| owner.expiry_s.is_some()).count(),
             subscriptions: owners().map(|owner| owner.subscriptions.len()).sum(),
-            messages: queued + owners().map(|owner| owner.flights.len()).sum::<usize>(),
+            messages: queued.count() + flights.count(),
             groups: survey.state.groups.len(),
             retained: survey.state.retained.len(),
             wills: owners().filter(|owner| owner.will.is_some()).count(),
@@ -90,7 +96,6 @@ pub fn repair(path: &Path) -> Result<(Report, Option<PathBuf>), StoreError> {
     let kept = path.join(format!("before-repair-{}", wall_us() / 1000));
     copy(open_all(path, &layout)?, &Folder::create(&kept)?, &kept)?;
 
-    let _ = disk.remove(&FileName::snapshot(last.number + 1).draft());
     create_segment(&disk, last.number + 1, last_bytes)?;
     found.write_snapshot(&disk, last.number + 1)?;
     layout.files.iter().try_for_each(|(name, _)| disk.remove(&name.to_string()))?;
@@ -99,13 +104,25 @@ pub fn repair(path: &Path) -> Result<(Report, Option<PathBuf>), StoreError> {
 
 /// Copies the log of a broker that may be running into an empty or new folder. The copy has all that
 /// had been acknowledged when this was called.
-pub fn backup(path: &Path, to: &Path) -> Result<Report, StoreError> {
+/// The files named in `beside` are copied too, if they are there.
+pub fn backup(path: &Path, to: &Path, beside: &[&str]) -> Result<Report, StoreError> {
     let files = open_current(path)?;
     let target = Folder::create(to)?;
     if !target.list()?.is_empty() {
         return Err(io::Error::other(format!("{} is not empty", to.display())).into());
     }
     copy(files, &target, to)?;
+    for name in beside {
+        match std::fs::read(path.join(name)) {
+            Ok(bytes) => {
+                target.append(name, &bytes)?;
+                target.sync(name)?;
+                target.rename(name, name)?;
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
     let (_, mut copied) = survey(&target)?;
     // A write that was under way.
     if let Some(torn) = copied.torn.take() {

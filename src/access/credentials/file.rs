@@ -21,8 +21,10 @@ pub(super) struct Document {
     pub credentials: Vec<Credential>,
 }
 
+pub const NAME: &str = "credentials.json";
+
 pub(super) fn path(data_dir: &Path) -> PathBuf {
-    data_dir.join("credentials.json")
+    data_dir.join(NAME)
 }
 
 /// None, if there is no file.
