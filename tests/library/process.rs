@@ -83,7 +83,8 @@ fn the_log_names_a_failing_webhook_without_its_secrets() {
         endpoint.next().answer(500);
         drop(endpoint.next());
         let origin = format!("http://{} ", endpoint.address);
-        drop((endpoint, broker));
+        endpoint.take_until(|event| event["event"] == "disconnected");
+        drop(broker);
         let text = fs::read_to_string(log.path()).unwrap();
         assert!(text.contains(&origin) && !text.contains("hush"), "{text}");
     }

@@ -45,7 +45,7 @@ impl Endpoint {
     }
 
     /// Takes posts up to the event that `last` picks.
-    fn take_until(&self, last: impl Fn(&Value) -> bool) -> Vec<Value> {
+    pub fn take_until(&self, last: impl Fn(&Value) -> bool) -> Vec<Value> {
         let mut events = Vec::new();
         while !events.last().is_some_and(&last) {
             events.extend(self.next().answer(204));
@@ -72,7 +72,7 @@ fn a_post_has_the_headers_and_the_fields() {
     let endpoint = Endpoint::start();
     let config = endpoint.config(&format!("{PATIENT}\nheaders = {{ Authorization = 'Bearer x' }}"));
     let broker = builder(&format!("node = 'north'\n{config}")).start().unwrap();
-    let _a = Client::connect(broker.addresses()[0], &Connect::new(5, "a").login("ann", "secret"));
+    let a = Client::connect(broker.addresses()[0], &Connect::new(5, "a").login("ann", "secret"));
     let post = endpoint.next();
     for line in ["post /events?key=1 ", "authorization: bearer x", "content-type: application/json"]
     {
@@ -83,7 +83,8 @@ fn a_post_has_the_headers_and_the_fields() {
     let values = fields.map(|field| column(&events, field)[0]);
     assert_eq!(values, ["connected", "north", "a", "ann", "127.0.0.1"]);
     assert!(events[0]["ts"].is_u64() && events[0]["epoch"].is_u64());
-    drop(endpoint);
+    a.disconnect();
+    endpoint.next().answer(200);
 }
 
 #[test]
