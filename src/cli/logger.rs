@@ -30,6 +30,8 @@ pub fn install() -> Logger {
         // The HTTP client logs URLs and bodies, with their secrets.
         .filter_module("ureq", log::LevelFilter::Off)
         .filter_module("ureq_proto", log::LevelFilter::Off)
+        // Its lines name no client; ours give the address and the cause.
+        .filter_module("rustls", log::LevelFilter::Off)
         .format_timestamp_millis()
         .format_target(false)
         .target(env_logger::Target::Pipe(Box::new(queue)))

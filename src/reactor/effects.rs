@@ -152,6 +152,7 @@ impl Reactor {
     /// Returns whether it stopped early, at a connection that turned out to be lost.
     fn write(&mut self) -> bool {
         while let Some((key, output)) = self.shard.poll_transmit() {
+            let bytes = output.len();
             match self
                 .sockets
                 .get(key)
@@ -162,6 +163,16 @@ impl Reactor {
                     if more {
                         self.shard.handle_writable(key);
                     }
+                }
+                // It is read to its end at the interceptors' pace, and its output goes nowhere.
+                Err(_) if self.shard.is_intercepted_slowly(key) => {
+                    self.shard.handle_written(key, bytes);
+                    self.shard.handle_hang_up(key);
+                    self.sockets
+                        .get(key)
+                        .into_iter()
+                        .for_each(|s| _ = s.note_readiness(true, false, true));
+                    self.read_later(key);
                 }
                 Err(error) => {
                     self.read_last(key);

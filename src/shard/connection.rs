@@ -106,6 +106,10 @@ impl Peer {
     /// In place of a listener: the embedding program's own connections.
     pub const EMBEDDED: u16 = u16::MAX;
 
+    pub fn is_embedded(self) -> bool {
+        self.listener == Self::EMBEDDED
+    }
+
     pub fn socket_address(self) -> SocketAddr {
         (self.address, self.port).into()
     }

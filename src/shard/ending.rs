@@ -97,7 +97,10 @@ impl Shard {
             reason,
             EndReason::TakenOver | EndReason::Discarded | EndReason::KeepAliveTimeout(_)
         );
-        connection.stage = Stage::Closing { linger: code.is_some() && !replaced_or_gone };
+        // Closing a socket pair discards nothing that the other end has yet to read.
+        let may_reset = !connection.peer.is_embedded();
+        connection.stage =
+            Stage::Closing { linger: code.is_some() && !replaced_or_gone && may_reset };
         (connection.input, connection.pause, connection.extra) = (Vec::new(), None, None);
         let why =
             if connection.is_v5() && code.is_some() { reason.to_string() } else { String::new() };

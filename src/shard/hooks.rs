@@ -72,6 +72,19 @@ impl Shard {
         }
     }
 
+    /// Whether its messages go through the pool one at a time, so that ending it now would lose
+    /// those that it has sent.
+    pub fn is_intercepted_slowly(&self, key: ConnectionKey) -> bool {
+        let session = self.connections.slot(key).and_then(|slot| self.connections[slot].session());
+        self.commons.hooks.intercept_timeout_ms.is_some()
+            && session.is_some_and(|session| !self.sessions[session].embedded)
+    }
+
+    /// Whether it has hung up, and will end by itself once interceptors have seen its last messages.
+    pub(super) fn is_finishing(&self, slot: u32) -> bool {
+        self.connections[slot].hung_up && self.is_intercepted_slowly(self.connections.key(slot))
+    }
+
     pub(super) fn tell_observers(&mut self) {
         if !self.events.is_empty() {
             self.commons.hooks.observers.send(&self.events);
@@ -109,7 +122,7 @@ impl Shard {
             Interception { chain: hooks.interceptors.clone(), client: view, message, timeout_ms };
         self.effects.push_back(Effect::Intercept(self.connections.key(client.slot), job));
         self.rearm_connection(client.slot);
-        Ok(Some(Pause::Hook))
+        Ok(Some(Pause::Interceptor))
     }
 
     pub(super) fn handle_intercepted(&mut self, key: ConnectionKey, action: Option<Action>) {

@@ -104,7 +104,7 @@ impl Shard {
             if (pause.is_some() || self.work > share) && !to_the_end {
                 let turn = (self.work > share).then_some(Pause::Turn);
                 if let Some(pause) =
-                    pause.filter(|&pause| !hung_up || pause == Pause::Hook).or(turn)
+                    pause.filter(|&pause| !hung_up || pause == Pause::Interceptor).or(turn)
                 {
                     self.pause(client.slot, pause);
                     break;

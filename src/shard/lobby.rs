@@ -32,7 +32,7 @@ pub struct Candidate {
 
 impl Candidate {
     pub(super) fn is_embedded(&self) -> bool {
-        self.peer.listener == Peer::EMBEDDED
+        self.peer.is_embedded()
     }
 
     /// The CONNECT and its size.

@@ -68,7 +68,9 @@ impl Shard {
         // Only MQTT 5 can be told of another keep-alive. [MQTT-3.2.2-21]
         let most_s = mqtt.keep_alive_max.map(|most| most.0.as_secs() as u16);
         let overruled = |&most: &u16| {
-            connect.version == Version::V5 && !(1..=most).contains(&connect.keep_alive_s)
+            connect.version == Version::V5
+                && !connection.peer.is_embedded()
+                && !(1..=most).contains(&connect.keep_alive_s)
         };
         connection.keep_alive_s = most_s.filter(overruled).unwrap_or(connect.keep_alive_s);
         connection.window =

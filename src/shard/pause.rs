@@ -5,7 +5,7 @@ use super::timers::Chore;
 use super::{ConnectionKey, Effect, Shard};
 use std::collections::VecDeque;
 
-const OBSERVER_CHECK_MS: u64 = 2;
+const HOOKS_CHECK_MS: u64 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pause {
@@ -15,12 +15,13 @@ pub enum Pause {
     Mailbox,
     /// It added to a log that the store is behind with.
     Store,
-    /// It would add to the events of an observer that is behind.
-    Observers,
+    /// It would add to the events of an observer that is behind, or evict a connection whose last
+    /// messages interceptors have yet to see.
+    Hooks,
     /// It is over its rate.
     Rate,
     /// An interceptor has its last message.
-    Hook,
+    Interceptor,
     /// It subscribed, and its retained messages have to follow what is under way between shards.
     Barrier,
     /// It does not read what it is sent. Only here does its keep-alive go on running.
@@ -33,7 +34,7 @@ pub struct Waiting {
     turn: VecDeque<ConnectionKey>,
     mailbox: VecDeque<ConnectionKey>,
     store: VecDeque<ConnectionKey>,
-    observers: VecDeque<ConnectionKey>,
+    hooks: VecDeque<ConnectionKey>,
 }
 
 impl Waiting {
@@ -42,8 +43,8 @@ impl Waiting {
             Pause::Turn => Some(&mut self.turn),
             Pause::Mailbox => Some(&mut self.mailbox),
             Pause::Store => Some(&mut self.store),
-            Pause::Observers => Some(&mut self.observers),
-            Pause::Rate | Pause::Hook | Pause::Barrier | Pause::Output => None,
+            Pause::Hooks => Some(&mut self.hooks),
+            Pause::Rate | Pause::Interceptor | Pause::Barrier | Pause::Output => None,
         }
     }
 }
@@ -93,14 +94,14 @@ impl Shard {
         let connection = &mut self.connections[slot];
         connection.hung_up = true;
         if let Some(pause) =
-            connection.pause.filter(|&p| p != Pause::Hook && connection.session().is_some())
+            connection.pause.filter(|&p| p != Pause::Interceptor && connection.session().is_some())
         {
             self.release(key, pause);
         }
     }
 
     pub(super) fn resume_waiting(&mut self) {
-        for pause in [Pause::Turn, Pause::Mailbox, Pause::Store, Pause::Observers] {
+        for pause in [Pause::Turn, Pause::Mailbox, Pause::Store, Pause::Hooks] {
             for _ in 0..self.waiting.list(pause).map_or(0, |list| list.len()) {
                 if !self.has_credit(pause) {
                     break;
@@ -125,16 +126,16 @@ impl Shard {
         match pause {
             Pause::Mailbox => !self.links.is_congested(),
             Pause::Store => !self.ledger.journal.lacks_credit(),
-            Pause::Observers => !self.commons.hooks.observers.is_behind(),
+            Pause::Hooks => !self.commons.hooks.observers.is_behind(),
             _ => true,
         }
     }
 
-    /// Makes sure of a turn when the store or the observers have caught up.
+    /// Makes sure of a turn when the store or the hooks have caught up.
     pub(super) fn await_credit(&mut self) {
         self.ledger.journal.ticket_if(!self.waiting.store.is_empty());
-        if !self.waiting.observers.is_empty() {
-            self.timers.schedule(Chore::Wake, self.now.ms + OBSERVER_CHECK_MS);
+        if !self.waiting.hooks.is_empty() {
+            self.timers.schedule(Chore::Wake, self.now.ms + HOOKS_CHECK_MS);
         }
     }
 

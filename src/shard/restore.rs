@@ -133,6 +133,8 @@ impl Shard {
         }
         let class = match stored.application {
             true => Class::Application,
+            // Its login may have chosen, so a pattern that is new counts only for the anonymous.
+            false if stored.owner.is_some() => Class::Device,
             false => self.settings.queue.class_of(stored.client_id.as_str()),
         };
         let logged = if stored.expiry_s.is_some() { Logged::Everything } else { Logged::Presence };

@@ -56,7 +56,7 @@ impl Shard {
     fn pause_after_change(&self, client: Client, durable: bool) -> Option<Pause> {
         let observed =
             !self.sessions[client.session].embedded && self.commons.hooks.observers.is_behind();
-        self.store_pause(durable).or(observed.then_some(Pause::Observers))
+        self.store_pause(durable).or(observed.then_some(Pause::Hooks))
     }
 
     /// Returns whether the session is durable.

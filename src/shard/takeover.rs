@@ -17,7 +17,8 @@ impl Shard {
             return None;
         };
         let session = self.sessions.find(&candidate.client_id)?;
-        Some(self.connections.key(self.sessions[session].connection?))
+        let slot = self.sessions[session].connection.filter(|&slot| !self.is_finishing(slot))?;
+        Some(self.connections.key(slot))
     }
 
     pub fn install(&mut self, key: ConnectionKey) {
@@ -55,12 +56,16 @@ impl Shard {
         }
         let is_embedded = candidate.is_embedded();
         if !is_embedded && self.commons.hooks.observers.is_behind() {
-            return Some(Pause::Observers);
+            return Some(Pause::Hooks);
+        }
+        let old = self.sessions.find(&candidate.client_id);
+        let incumbent = old.and_then(|old| self.sessions[old].connection);
+        if incumbent.is_some_and(|slot| self.is_finishing(slot)) {
+            return Some(Pause::Hooks);
         }
         if is_embedded || !self.ledger.journal.lacks_credit() {
             return None;
         }
-        let old = self.sessions.find(&candidate.client_id);
         let needs_log = connect.session_expiry_s > 0
             || connect.will.is_some()
             || old.is_some_and(|old| self.sessions[old].is_durable())
