@@ -89,6 +89,7 @@ impl ReasonCode {
     pub const NO_SUBSCRIPTION_EXISTED: Self = Self(0x11);
     pub const CONTINUE_AUTHENTICATION: Self = Self(0x18);
     pub const REAUTHENTICATE: Self = Self(0x19);
+    pub const UNSPECIFIED_ERROR: Self = Self(0x80);
     pub const MALFORMED_PACKET: Self = Self(0x81);
     pub const PROTOCOL_ERROR: Self = Self(0x82);
     pub const IMPLEMENTATION_SPECIFIC_ERROR: Self = Self(0x83);

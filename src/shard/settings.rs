@@ -37,6 +37,8 @@ pub struct LimitSettings {
     pub client_id_bytes: Size,
     pub topic_levels: usize,
     pub subscriptions: usize,
+    /// Nobody may subscribe to exactly these, such as `#` on a busy broker.
+    pub refused_filters: Vec<String>,
     pub retained_bytes: Size,
     pub connections: usize,
     pub sessions: usize,
@@ -90,6 +92,7 @@ impl Default for LimitSettings {
             client_id_bytes: Size(4096),
             topic_levels: 128,
             subscriptions: 10_000,
+            refused_filters: Vec::new(),
             retained_bytes: Size::mib(2048),
             connections: 10_000_000,
             sessions: 20_000_000,
