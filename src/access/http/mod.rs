@@ -14,7 +14,8 @@ use super::api::{Authenticator, Denial, Login, Verdict};
 use crate::model::Span;
 use cache::Cache;
 use outage::Outage;
-use serde::Deserialize;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
@@ -29,6 +30,7 @@ const ANSWER_BYTES_MAX: u64 = 64 << 10;
 #[serde(default, deny_unknown_fields)]
 pub struct HttpSettings {
     pub url: String,
+    #[serde(deserialize_with = "headers")]
     pub headers: BTreeMap<String, String>,
     pub timeout: Span,
     pub ca_file: Option<PathBuf>,
@@ -82,6 +84,12 @@ impl HttpSettings {
         }
         Ok(map)
     }
+}
+
+/// serde's own message would quote the value, which is often a token.
+fn headers<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String>, D::Error> {
+    BTreeMap::deserialize(from)
+        .map_err(|_| D::Error::custom("write headers = { Name = \"value\" }"))
 }
 
 impl Default for HttpSettings {

@@ -5,7 +5,8 @@ use super::{Jwt, Keys};
 use crate::access::api::Authenticator;
 use crate::access::http::agent;
 use crate::model::Span;
-use serde::Deserialize;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, fs};
@@ -14,6 +15,7 @@ use std::{fmt, fs};
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct JwtSettings {
+    #[serde(deserialize_with = "secret")]
     pub secret: Option<String>,
     pub secret_file: Option<PathBuf>,
     pub public_key_file: Option<PathBuf>,
@@ -78,6 +80,11 @@ impl JwtSettings {
         }
         Jwks::start(source, self.jwks_refresh.0, self.jwks_cooldown.0).map(Keys::Set)
     }
+}
+
+/// serde's own message would quote the value.
+fn secret<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    Option::deserialize(from).map_err(|_| D::Error::custom("secret must be text in quotes"))
 }
 
 /// Less the byte order mark that some editors add.
