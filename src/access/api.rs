@@ -102,6 +102,8 @@ pub struct Grant {
     pub class: Option<Class>,
     /// The connection ends then, unless it has authenticated again.
     pub expires_at: Option<SystemTime>,
+    /// Its permissions say nothing about reading, and so do not open `$SYS`.
+    pub(crate) only_limits_writes: bool,
 }
 
 /// Gives each admitted client its permissions. It is called as the last step of a login.

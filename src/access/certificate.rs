@@ -13,7 +13,7 @@ pub struct CertificateName {
 impl Authenticator for CertificateName {
     fn authenticate(&self, login: &Login<'_>) -> Verdict {
         match login.certificate.and_then(|certificate| certificate.common_name.as_deref()) {
-            None => Verdict::Abstain,
+            None | Some("") => Verdict::Abstain,
             Some(name) if self.client_id_must_match && name != login.client_id => {
                 Verdict::Deny(Denial::ClientIdNotValid)
             }

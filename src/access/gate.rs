@@ -23,6 +23,9 @@ pub struct Gate {
     pub mode: Mode,
     pub timeout: Duration,
     pub allow_anonymous: bool,
+    /// Without links, whether rules go by the name in CONNECT, as in Mosquitto. Not where another
+    /// listener checks names: anyone could claim the rights of its users here.
+    pub trusts_names: bool,
     pub authorizers: Vec<Arc<dyn Authorizer>>,
     pub limits: ClientLimits,
     pub other_user: SessionOwner,
@@ -143,8 +146,7 @@ impl Gate {
         }
         let identity = Identity {
             client_id: attempt.client_id.as_str(),
-            // Where nothing checks names, rules go by the name given, as in Mosquitto.
-            user: if self.links.is_empty() { attempt.username.as_deref() } else { user },
+            user: if self.trusts_names { attempt.username.as_deref() } else { user },
             address: attempt.address,
         };
         let granted = grants.iter().filter_map(|grant| grant.permissions.clone());
@@ -159,11 +161,13 @@ impl Gate {
                 return Err(EndReason::NotAuthorized("it may not publish to its will's topic"));
             }
         }
+        let rules_on_reading = !self.authorizers.is_empty()
+            || grants.iter().any(|grant| grant.permissions.is_some() && !grant.only_limits_writes);
         let expires_at = grants.iter().filter_map(|grant| grant.expires_at).min();
         let since_1970 = expires_at.map(|at| at.duration_since(UNIX_EPOCH).unwrap_or_default());
         Ok(Admission {
             user: user.map(Box::from),
-            reads_system: attempt.is_local || permissions.is_some(),
+            reads_system: attempt.is_local || rules_on_reading,
             permissions,
             limits: grants.iter().rev().fold(self.limits, |limits, grant| grant.limits.or(limits)),
             class: grants.iter().find_map(|grant| grant.class),

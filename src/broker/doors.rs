@@ -78,10 +78,25 @@ impl<'a> Common<'a> {
         Ok(Self { config, plugins, links, authorizers })
     }
 
+    /// Whether any listener has a link.
+    fn checks_names(&self) -> bool {
+        let mut own = self.config.listeners.iter().filter_map(|listener| listener.auth.as_ref());
+        !self.links.is_empty()
+            || !self.plugins.authenticators.is_empty()
+            || own.any(|auth| !auth.links.is_empty())
+    }
+
     fn door(&self, settings: &ListenerSettings, is_loopback: bool) -> Result<Door, String> {
         let (config, url) = (self.config, &settings.url);
         let tls = url.is_tls.then(|| settings.tls.as_ref().unwrap_or(&config.tls));
         let own_links = settings.auth.as_ref().map(|auth| build_links(auth, config));
+        let drops_chain = settings.auth.as_ref().is_some_and(|auth| auth.links.is_empty());
+        if drops_chain && !self.links.is_empty() && settings.allow_anonymous != Some(true) {
+            return Err(format!(
+                "{url} has an auth table with no link, which replaces the broker's whole chain; \
+                 list its links, or give this listener allow_anonymous = true if that is meant"
+            ));
+        }
         let mut links = own_links.unwrap_or_else(|| Ok(self.links.clone()))?;
         links.extend(self.plugins.authenticators.iter().cloned());
 
@@ -98,6 +113,9 @@ impl<'a> Common<'a> {
                  pass --password-file, or --allow-anonymous if that is meant"
             ));
         }
+        if settings.proxy_protocol && !(is_guarded || allow_anonymous) {
+            log::warn!("{url} has no authenticator, so all who reach its proxy can connect");
+        }
         let auth = settings.auth.as_ref().unwrap_or(&config.auth);
         let gate = Gate {
             name: url.to_string(),
@@ -105,6 +123,7 @@ impl<'a> Common<'a> {
             mode: auth.mode,
             timeout: auth.timeout.0,
             allow_anonymous,
+            trusts_names: !self.checks_names(),
             authorizers: self.authorizers.clone(),
             limits: settings.limits,
             other_user: auth.other_user,

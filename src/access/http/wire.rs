@@ -89,6 +89,7 @@ fn allow(answer: Answer, login: &Login) -> Result<Verdict, String> {
         limits: answer.limits.unwrap_or_default(),
         class: answer.class,
         expires_at: answer.expires_at.map(time),
+        only_limits_writes: answer.subscribe.is_none(),
     };
     if grant.expires_at.is_some_and(|end| end <= SystemTime::now()) {
         return Ok(Verdict::Deny(Denial::NotAuthorized));
