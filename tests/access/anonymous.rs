@@ -1,0 +1,122 @@
+//! Which listeners take clients without credentials.
+
+use crate::common::*;
+use crate::support::{Client, Connect, Daemon, batonmq};
+use std::fs;
+
+fn nobody() -> Connect {
+    Connect::new(5, "nobody")
+}
+
+#[test]
+fn a_listener_beyond_loopback_does_not_start_without_an_authenticator() {
+    let log = refusal_to_start(&mut Daemon::prepare(), "[[listener]]\nurl = 'mqtt://0.0.0.0:0'");
+    assert!(log.contains("--allow-anonymous"), "{log}");
+}
+
+#[test]
+fn a_listener_that_nobody_could_enter_does_not_start() {
+    let config = format!("{LISTENER}allow_anonymous = false");
+    assert!(refusal_to_start(&mut Daemon::prepare(), &config).contains("nobody could connect"));
+}
+
+#[test]
+fn an_authenticator_shuts_anonymous_clients_out_of_loopback_too() {
+    let mut daemon = with_users();
+    daemon.launch(PASSWORDS);
+    assert_eq!(verdict(daemon.address(), &nobody()), NOT_AUTHORIZED);
+    assert_eq!(verdict(daemon.address(), &Connect::new(4, "nobody")), 5);
+}
+
+#[test]
+fn allowing_anonymous_clients_does_not_excuse_a_wrong_login() {
+    let (mut daemon, mut command) = (with_users(), batonmq());
+    command.args(["--allow-anonymous", "--password-file", "passwords"]);
+    daemon.launch_with(command, "");
+
+    assert_eq!(verdict(daemon.address(), &nobody()), 0);
+    let wrong = nobody().login("ann", "wrong");
+    let name_only = Connect { password: None, ..wrong.clone() };
+    let password_only = Connect { username: None, ..wrong.clone() };
+    for connect in [wrong, name_only, password_only, nobody().login("", "")] {
+        assert_eq!(verdict(daemon.address(), &connect), BAD_LOGIN, "{connect:?}");
+    }
+}
+
+#[test]
+fn a_listeners_own_word_on_anonymous_clients_wins() {
+    for general in [true, false] {
+        let mut daemon = with_users();
+        daemon.launch(&format!(
+            "allow_anonymous = {general}\n{PASSWORDS}{LISTENER}{LISTENER}allow_anonymous = {}",
+            !general
+        ));
+        let admits = |at: usize| verdict(daemon.addresses[at], &nobody()) == 0;
+        assert_eq!((admits(0), admits(1)), (general, !general));
+    }
+}
+
+#[test]
+fn a_listeners_own_chain_replaces_the_brokers() {
+    let mut daemon = with_users();
+    add_credential(&daemon, "pump", "");
+    let own = "auth.link = [{ type = 'credentials' }]";
+    daemon.launch(&format!("{PASSWORDS}{LISTENER}{LISTENER}{own}"));
+
+    let codes = |at: usize| ["ann", "pump"].map(|n| verdict(daemon.addresses[at], &user(n, n)));
+    assert_eq!(codes(0), [0, BAD_LOGIN]);
+    assert_eq!(codes(1), [BAD_LOGIN, 0]);
+}
+
+#[test]
+fn setting_only_a_listeners_login_timeout_does_not_quietly_drop_the_chain() {
+    let config = format!("{PASSWORDS}{LISTENER}auth.timeout = '3s'");
+    assert!(refusal_to_start(&mut with_users(), &config).contains("auth table with no link"));
+}
+
+#[test]
+fn an_open_listener_gives_nobody_the_rights_of_a_user_that_another_checks() {
+    let mut daemon = with_users();
+    fs::write(daemon.path("acl"), "topic public\nuser root\ntopic #\n").unwrap();
+    let open = "allow_anonymous = true\nauth.link = []";
+    daemon.launch(&format!("{PASSWORDS}{ACL}{LISTENER}{LISTENER}{open}"));
+
+    let mut claimant = Client::connect(daemon.addresses[1], &nobody().login("root", "a guess"));
+    assert!(!may_publish(&mut claimant, "private"));
+    assert!(may_publish(&mut claimant, "public"));
+}
+
+#[test]
+fn with_no_authenticator_anywhere_rules_go_by_the_name_given() {
+    let mut daemon = Daemon::prepare();
+    fs::write(daemon.path("acl"), "user root\ntopic #\n").unwrap();
+    daemon.launch(ACL);
+    assert!(may_publish(&mut daemon.connect(&nobody().login("root", "")), "t"));
+    assert!(!may_publish(&mut daemon.connect(&nobody()), "t"));
+}
+
+#[test]
+fn a_missing_file_or_a_misspelt_key_stops_the_start() {
+    for config in [
+        PASSWORDS,
+        ACL,
+        "[[auth.links]]\ntype = 'credentials'",
+        "[[auth.link]]\ntype = 'credentials'\npath = 'elsewhere'",
+        "[[auth.link]]\ntype = 'certificate'\nclient_id_must_matches = true",
+        "[[auth.link]]\ntype = 'jwt'\nsecret = 'a secret'\naudiance = 'mqtt'",
+        "[[auth.link]]\ntype = 'jwt'\nsecret = ''",
+        "[[auth.link]]\ntype = 'http'",
+        "[acl]\npath = 'acl'",
+    ] {
+        refusal_to_start(&mut Daemon::prepare(), config);
+    }
+}
+
+#[test]
+fn an_empty_password_file_admits_nobody() {
+    let mut daemon = Daemon::prepare();
+    fs::write(daemon.path("passwords"), "").unwrap();
+    daemon.launch(PASSWORDS);
+    assert_eq!(verdict(daemon.address(), &nobody()), NOT_AUTHORIZED);
+    assert_eq!(verdict(daemon.address(), &user("ann", "a")), BAD_LOGIN);
+}

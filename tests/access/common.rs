@@ -1,0 +1,119 @@
+use crate::support::{Client, Connect, Daemon, Publish, batonmq};
+use batonmq::{Authenticator, Broker, Builder, Config, Login, Verdict};
+use std::fs;
+use std::net::SocketAddr;
+use tempfile::TempDir;
+
+pub const NO_SUBSCRIBERS: u8 = 0x10;
+pub const PROTOCOL_ERROR: u8 = 0x82;
+pub const HOOK_FAILED: u8 = 0x83;
+pub const BAD_ID: u8 = 0x85;
+pub const BAD_LOGIN: u8 = 0x86;
+pub const NOT_AUTHORIZED: u8 = 0x87;
+pub const UNAVAILABLE: u8 = 0x88;
+pub const BUSY: u8 = 0x89;
+pub const BANNED: u8 = 0x8a;
+pub const TAKEN_OVER: u8 = 0x8e;
+pub const EXPIRED: u8 = 0xa0;
+
+pub const LISTENER: &str = "[[listener]]\nurl = 'mqtt://127.0.0.1:0'\n";
+pub const PASSWORDS: &str = "[[auth.link]]\ntype = 'password_file'\npath = 'passwords'\n";
+pub const ACL: &str = "[acl]\nfile = 'acl'\n";
+
+pub fn password_of(user: &str) -> String {
+    format!("{user}-opens-sesame")
+}
+
+/// An MQTT 5 CONNECT with the user's right password.
+pub fn user(name: &str, client_id: &str) -> Connect {
+    Connect::new(5, client_id).login(name, &password_of(name))
+}
+
+/// CONNACK's code.
+#[track_caller]
+pub fn verdict(address: SocketAddr, connect: &Connect) -> u8 {
+    Client::try_connect(address, connect).err().unwrap_or(0)
+}
+
+/// Runs a command of the binary in the daemon's folder, and expects it to succeed.
+#[track_caller]
+pub fn run(daemon: &Daemon, line: &str) {
+    let output = batonmq().current_dir(daemon.path("")).args(line.split_whitespace()).output();
+    let output = output.unwrap();
+    assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+}
+
+/// Stores a credential for [`user`].
+#[track_caller]
+pub fn add_credential(daemon: &Daemon, name: &str, flags: &str) {
+    let login = format!("--username {name} --password {}", password_of(name));
+    run(daemon, &format!("credentials add {name} {login} {flags}"));
+}
+
+/// A folder with a password file for ann, bob and root.
+pub fn with_users() -> Daemon {
+    let daemon = Daemon::prepare();
+    let lines = ["ann", "bob", "root"].map(|name| format!("{name}:{}\n", password_of(name)));
+    fs::write(daemon.path("passwords"), lines.concat()).unwrap();
+    run(&daemon, "passwd -U passwords");
+    daemon
+}
+
+/// What it logged when it would not start.
+#[track_caller]
+pub fn refusal_to_start(daemon: &mut Daemon, config: &str) -> String {
+    assert!(daemon.try_launch(batonmq(), config).is_err(), "it started with:\n{config}");
+    daemon.log()
+}
+
+/// Publishes an empty QoS 1 message, and says whether that was allowed.
+#[track_caller]
+pub fn may_publish(client: &mut Client, topic: &str) -> bool {
+    match client.publish(Publish::new(topic, "", 1)) {
+        0 | NO_SUBSCRIBERS => true,
+        NOT_AUTHORIZED => false,
+        other => panic!("PUBACK has the code {other:#04x}"),
+    }
+}
+
+/// A client that a PROXY header places on another machine.
+#[track_caller]
+pub fn remote(address: SocketAddr, source: &str, connect: &Connect) -> Result<Client, u8> {
+    let mut client = Client::open(address, connect.version);
+    client.send(format!("PROXY TCP4 {source} 127.0.0.1 40000 1883\r\n"));
+    client.handshake(connect)
+}
+
+/// A link made of a closure.
+pub struct Link<F>(F);
+
+pub fn link<F: Fn(&Login) -> Verdict>(decide: F) -> Link<F> {
+    Link(decide)
+}
+
+impl<F: Fn(&Login) -> Verdict + Send + Sync + 'static> Authenticator for Link<F> {
+    fn authenticate(&self, login: &Login<'_>) -> Verdict {
+        self.0(login)
+    }
+}
+
+/// A broker in this process.
+pub struct Embedded {
+    pub address: SocketAddr,
+    _broker: Broker,
+    _folder: TempDir,
+}
+
+impl Embedded {
+    pub fn start(builder: Builder, config: &str) -> Self {
+        let (folder, config) = (TempDir::new().unwrap(), Config::from_toml(config).unwrap());
+        let builder = builder.config(config).listen("mqtt://127.0.0.1:0").threads(3);
+        let broker = builder.data_dir(folder.path()).start().unwrap();
+        Self { address: broker.addresses()[0], _broker: broker, _folder: folder }
+    }
+
+    #[track_caller]
+    pub fn connect(&self, connect: &Connect) -> Client {
+        Client::connect(self.address, connect)
+    }
+}

@@ -1,0 +1,83 @@
+use crate::common::*;
+use crate::support::{Client, Connect, Daemon, Publish};
+use aws_lc_rs::hmac;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use serde_json::{Value, json};
+use std::fs;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+pub const SECRET: &str = "a-shared-secret-of-more-than-32-bytes";
+
+pub fn jwt_link() -> String {
+    format!("[[auth.link]]\ntype = 'jwt'\nsecret = '{SECRET}'\n")
+}
+
+pub fn token(secret: &str, claims: &Value) -> String {
+    let parts = [r#"{"alg":"HS256","typ":"JWT"}"#, &claims.to_string()];
+    let signed = parts.map(|part| BASE64.encode(part)).join(".");
+    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), signed.as_bytes());
+    format!("{signed}.{}", BASE64.encode(tag))
+}
+
+pub fn now_s() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs()
+}
+
+fn bearing(client_id: &str, token: &str) -> Connect {
+    Connect::new(5, client_id).login("root", token)
+}
+
+#[test]
+fn the_token_names_the_user_whatever_connect_says() {
+    let mut daemon = Daemon::prepare();
+    fs::write(daemon.path("acl"), "pattern %u/#\n").unwrap();
+    daemon.launch(&format!("{ACL}{}", jwt_link()));
+
+    let token = token(SECRET, &json!({"sub": "ann", "exp": now_s() + 3600}));
+    let mut client = daemon.connect(&bearing("c", &token));
+    assert!(may_publish(&mut client, "ann/x"));
+    assert!(!may_publish(&mut client, "root/x"));
+}
+
+#[test]
+fn bad_tokens_are_refused_and_plain_passwords_go_on_to_the_next_link() {
+    let mut daemon = with_users();
+    daemon.launch(&format!("{}{PASSWORDS}", jwt_link()));
+    let later = now_s() + 3600;
+    let good = json!({"sub": "ann", "exp": later});
+    let unsigned = [r#"{"alg":"none"}"#, &good.to_string(), ""].map(|part| BASE64.encode(part));
+
+    for bad in [
+        token("another secret", &good),
+        unsigned.join("."),
+        token(SECRET, &json!({"sub": "ann", "exp": now_s() - 1})),
+        token(SECRET, &json!({"sub": "ann", "exp": later, "nbf": later})),
+        token(SECRET, &json!({"sub": "ann", "exp": later, "aud": "another service"})),
+        token(SECRET, &json!({"sub": "ann"})),
+        token(SECRET, &json!({"exp": later})),
+    ] {
+        assert_eq!(verdict(daemon.address(), &bearing("c", &bad)), BAD_LOGIN, "{bad}");
+    }
+    assert_eq!(verdict(daemon.address(), &user("ann", "c")), 0);
+}
+
+#[test]
+fn the_connection_ends_when_its_token_expires() {
+    let daemon = Daemon::start(&jwt_link());
+    let lasting = token(SECRET, &json!({"sub": "ann", "exp": 253_402_300_799_u64}));
+    let mut watcher = daemon.connect(&bearing("watcher", &lasting));
+    watcher.subscribe("will", 1);
+
+    // On a slow machine a token can expire before it is presented.
+    let admitted = (1..6).find_map(|doublings| {
+        let expiry_s = now_s() + (1 << doublings);
+        let connect = bearing("brief", &token(SECRET, &json!({"sub": "bob", "exp": expiry_s})));
+        let connect = connect.will(Publish::new("will", "expired", 1));
+        Some((Client::try_connect(daemon.address(), &connect).ok()?, expiry_s))
+    });
+    let (mut brief, expiry_s) = admitted.unwrap();
+
+    assert_eq!(brief.await_close(), Some(EXPIRED));
+    assert!(now_s() + 1 >= expiry_s);
+    assert_eq!(watcher.receive().text(), "expired");
+}

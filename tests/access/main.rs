@@ -1,0 +1,18 @@
+//! Who may connect, what they may then do, and how much of it.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod anonymous;
+mod callout;
+mod chain;
+mod common;
+mod credentials;
+mod jwt;
+mod limits;
+mod owners;
+mod passwords;
+mod rules;
+mod scram;
+mod secrets;
+mod storm;
