@@ -118,7 +118,8 @@ impl Shard {
         let replays = session.flows.map_or(0, |flows| self.flows[flows].queue.replays());
         if filter.levels().count() > limits.topic_levels {
             Err((ReasonCode::TOPIC_FILTER_INVALID, "it has more levels than limits.topic_levels"))
-        } else if limits.refused_filters.iter().any(|refused| refused == filter.pattern()) {
+        } else if !session.embedded && limits.refused_filters.iter().any(|f| f == filter.pattern())
+        {
             Err((ReasonCode::UNSPECIFIED_ERROR, "it is among limits.refused_filters"))
         } else if session.rights.as_ref().is_some_and(|rights| !rights.may_subscribe(filter)) {
             Err((ReasonCode::NOT_AUTHORIZED, "its rules do not allow it"))

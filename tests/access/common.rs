@@ -100,7 +100,7 @@ impl<F: Fn(&Login) -> Verdict + Send + Sync + 'static> Authenticator for Link<F>
 /// A broker in this process.
 pub struct Embedded {
     pub address: SocketAddr,
-    _broker: Broker,
+    pub handle: Broker,
     _folder: TempDir,
 }
 
@@ -109,7 +109,7 @@ impl Embedded {
         let (folder, config) = (TempDir::new().unwrap(), Config::from_toml(config).unwrap());
         let builder = builder.config(config).listen("mqtt://127.0.0.1:0").threads(3);
         let broker = builder.data_dir(folder.path()).start().unwrap();
-        Self { address: broker.addresses()[0], _broker: broker, _folder: folder }
+        Self { address: broker.addresses()[0], handle: broker, _folder: folder }
     }
 
     #[track_caller]

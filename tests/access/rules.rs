@@ -202,3 +202,9 @@ fn a_refused_filter_is_refused_to_everyone_and_narrower_ones_are_not() {
         assert_eq!(["#", "$share/g/#", "a/#"].map(|f| client.subscribe(f, 1)), [0x80, 0x80, 1]);
     }
 }
+
+#[test]
+fn a_refused_filter_does_not_bind_the_embedding_program() {
+    let broker = Embedded::start(batonmq::Broker::builder(), "limits.refused_filters = ['#']");
+    assert!(broker.handle.subscribe("#", batonmq::QoS::AtMostOnce).is_ok());
+}
