@@ -8,7 +8,7 @@ use crate::model::{EndReason, guarded};
 use crate::topic::TopicName;
 use std::mem;
 use std::sync::Arc;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 const CHALLENGES_MAX: u32 = 8;
 /// A link that takes longer than this is reported.
@@ -164,6 +164,9 @@ impl Gate {
         let rules_on_reading = !self.authorizers.is_empty()
             || grants.iter().any(|grant| grant.permissions.is_some() && !grant.only_limits_writes);
         let expires_at = grants.iter().filter_map(|grant| grant.expires_at).min();
+        if expires_at.is_some_and(|at| at <= SystemTime::now()) {
+            return Err(EndReason::NotAuthorized("its credentials have expired"));
+        }
         let since_1970 = expires_at.map(|at| at.duration_since(UNIX_EPOCH).unwrap_or_default());
         Ok(Admission {
             user: user.map(Box::from),

@@ -1,7 +1,7 @@
 //! Turns the settings of listeners into bound sockets, transports and gates.
 
 use super::builder::Plugins;
-use crate::access::acl::Acl;
+use crate::access::acl::{Acl, Dialect};
 use crate::access::credentials::Credentials;
 use crate::access::{Addresses, AuthSettings, Gate, LinkSettings};
 use crate::config::ListenerSettings;
@@ -66,6 +66,9 @@ impl<'a> Common<'a> {
         // Whoever stores a credential means it to be asked for.
         if links.is_empty() && Credentials::exist_in(&config.data_dir) {
             links.push(LinkSettings::Credentials {}.build(&config.data_dir)?);
+        }
+        if config.acl.file.is_none() && config.acl.dialect != Dialect::default() {
+            return Err("an ACL dialect is set and no ACL file; set acl.file or --acl-file".into());
         }
         let acl = config
             .acl

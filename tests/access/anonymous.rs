@@ -107,6 +107,7 @@ fn a_missing_file_or_a_misspelt_key_stops_the_start() {
         "[[auth.link]]\ntype = 'jwt'\nsecret = ''",
         "[[auth.link]]\ntype = 'http'",
         "[acl]\npath = 'acl'",
+        "[acl]\ndialect = 'moquette'",
     ] {
         refusal_to_start(&mut Daemon::prepare(), config);
     }

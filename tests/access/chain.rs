@@ -12,6 +12,11 @@ fn scripted(config: &str) -> Embedded {
         link(move |login| match login.password.map(|script| script[at]) {
             Some(b'y') => Verdict::Allow(Grant::for_user("ann")),
             Some(b'b') => Verdict::Allow(Grant::for_user("bob")),
+            Some(b'x') => {
+                let mut expired = Grant::for_user("ann");
+                expired.expires_at = Some(std::time::UNIX_EPOCH);
+                Verdict::Allow(expired)
+            }
             Some(b'n') => Verdict::Deny(Denial::Banned),
             Some(b'!') => panic!("a link fails on purpose"),
             _ => Verdict::Abstain,
@@ -117,7 +122,7 @@ fn a_refused_connect_evicts_nobody_and_fires_no_will() {
     watcher.subscribe("status", 1);
     let mut device = broker.connect(&script("y-").will(Publish::new("status", "gone", 1)));
 
-    for letters in ["--", "n-", "!-", "b-"] {
+    for letters in ["--", "n-", "!-", "b-", "x-"] {
         let rival = script(letters).will(Publish::new("status", "refused", 1));
         assert_ne!(verdict(broker.address, &rival), 0, "{letters}");
     }

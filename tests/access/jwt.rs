@@ -62,8 +62,8 @@ fn bad_tokens_are_refused_and_plain_passwords_go_on_to_the_next_link() {
 }
 
 #[test]
-fn the_connection_ends_when_its_token_expires() {
-    let daemon = Daemon::start(&jwt_link());
+fn the_connection_ends_when_its_token_expires_even_while_it_is_slowed() {
+    let daemon = Daemon::start(&format!("{}{LISTENER}limits.bytes_per_second = 1", jwt_link()));
     let lasting = token(SECRET, &json!({"sub": "ann", "exp": 253_402_300_799_u64}));
     let mut watcher = daemon.connect(&bearing("watcher", &lasting));
     watcher.subscribe("will", 1);
@@ -77,6 +77,8 @@ fn the_connection_ends_when_its_token_expires() {
     });
     let (mut brief, expiry_s) = admitted.unwrap();
 
+    // Its rate now keeps it from being read for a quarter of an hour.
+    brief.send(Publish::new("t", [0; 900], 0).encode(5));
     assert_eq!(brief.await_close(), Some(EXPIRED));
     assert!(now_s() + 1 >= expiry_s);
     assert_eq!(watcher.receive().text(), "expired");
