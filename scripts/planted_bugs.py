@@ -51,7 +51,7 @@ BUGS = [
         "a cached route outlives a SUBSCRIBE",
         "routing/cache.rs",
         "if !interest.is_current(&mut entry.stamp) {",
-        "if false {",
+        "if !entry.route.is_empty() && !interest.is_current(&mut entry.stamp) {",
     ),
     Bug(
         "a message is settled before other shards have logged it",

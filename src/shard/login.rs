@@ -94,8 +94,9 @@ impl Shard {
             return;
         };
         candidate.input.extend_from_slice(bytes);
-        let limit = self.settings.limits.connect_bytes.0 as u32;
+        let (limit, held) = (self.settings.limits.connect_bytes.0 as u32, candidate.input.len());
         match take_answer(candidate, attempt, limit) {
+            Ok(_) if !self.hold_in_lobby(slot, held) => {}
             Ok(false) => {}
             Ok(true) => {
                 let stage = mem::replace(&mut self.connections[slot].stage, Stage::Lobby);
