@@ -114,7 +114,13 @@ impl Socket {
     pub fn read<'a>(&mut self, buffers: &'a mut Buffers) -> Received<'a> {
         let count = match self.read_wire(&mut buffers.wire) {
             Ok(count) => count,
-            Err(end) => return Received { end: Some(end), ..Received::default() },
+            Err(end) => {
+                let fault = self.layers.as_ref().and_then(|layers| layers.hang_up_fault());
+                return Received {
+                    end: Some(fault.map_or(end, End::Fault)),
+                    ..Received::default()
+                };
+            }
         };
         let wire = &buffers.wire[..count];
         let Some(layers) = self.layers.as_mut().filter(|_| count > 0) else {

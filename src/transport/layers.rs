@@ -66,6 +66,12 @@ impl Layers {
         !self.closed && self.tls.as_ref().is_some_and(|tls| tls.is_handshaking())
     }
 
+    /// What is wrong with the socket ending now. Some clients reject a certificate with no alert.
+    pub fn hang_up_fault(&self) -> Option<Fault> {
+        let is_early = !self.closed && self.tls.as_ref()?.is_mid_handshake();
+        is_early.then(|| Fault("TLS: it hung up during the handshake".into()))
+    }
+
     pub fn client_certificate(&self) -> Option<Certificate> {
         self.tls.as_ref()?.client_certificate()
     }

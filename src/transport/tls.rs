@@ -2,7 +2,8 @@
 
 use super::{Fault, ServerTls};
 use crate::access::api::Certificate;
-use rustls::ServerConnection;
+use rustls::pki_types::UnixTime;
+use rustls::{HandshakeKind, ServerConnection};
 use std::io::{BufRead, ErrorKind, Write};
 use x509_cert::der::Decode;
 
@@ -20,6 +21,11 @@ impl Tls {
         self.0.is_handshaking()
     }
 
+    /// Whether the client's hello has been answered, and the handshake has not ended.
+    pub fn is_mid_handshake(&self) -> bool {
+        self.is_handshaking() && self.0.protocol_version().is_some()
+    }
+
     /// Hands what `input` decrypts to on to `plain`. Returns whether the client has closed.
     pub fn receive(
         &mut self,
@@ -27,8 +33,12 @@ impl Tls {
         mut plain: impl FnMut(&[u8]) -> Result<(), Fault>,
     ) -> Result<bool, Fault> {
         while !input.is_empty() {
+            let was_handshaking = self.is_handshaking();
             self.0.read_tls(&mut input).map_err(fault)?;
             self.0.process_new_packets().map_err(fault)?;
+            if was_handshaking && !self.is_handshaking() && self.resumes_past_expiry() {
+                return Err(fault("it resumes a session whose client certificate has expired"));
+            }
             let mut reader = self.0.reader();
             loop {
                 let count = match reader.fill_buf() {
@@ -41,6 +51,16 @@ impl Tls {
             }
         }
         Ok(false)
+    }
+
+    /// rustls verifies no certificate at resumption, and each resumption earns a new ticket.
+    fn resumes_past_expiry(&self) -> bool {
+        let is_resumed = self.0.handshake_kind() == Some(HandshakeKind::Resumed);
+        let der = self.0.peer_certificates().filter(|_| is_resumed).and_then(<[_]>::first);
+        der.and_then(|der| x509_cert::Certificate::from_der(der).ok()).is_some_and(|certificate| {
+            let end = certificate.tbs_certificate().validity().not_after.to_unix_duration();
+            end.as_secs() < UnixTime::now().as_secs()
+        })
     }
 
     /// Encrypts `plain` into `wire`, behind any handshake message or alert that is due.
