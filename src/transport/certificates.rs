@@ -2,10 +2,12 @@
 
 use crossbeam_channel::{RecvTimeoutError, Sender};
 use parking_lot::{Mutex, RwLock};
+use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{RootCertStore, ServerConfig};
 use serde::Deserialize;
 use std::fmt::Display;
@@ -14,6 +16,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{fs, io};
+use x509_cert::der::{Decode, Encode};
 
 const RENEWAL_CHECK: Duration = Duration::from_secs(1);
 
@@ -118,15 +121,30 @@ impl Files {
                 )
             }
         };
-        let key = self.key.all::<PrivateKeyDer>("unencrypted private key")?.swap_remove(0);
-        let config = builder.with_single_cert(self.cert.all("certificate")?, key);
-        let unfit = |error| {
-            self.key.error(format!("it does not go with {}: {error}", self.cert.path.display()))
-        };
-        let mut config = config.map_err(unfit)?;
+        let identity = SingleCertAndKey::from(self.identity()?);
+        let mut config = builder.with_cert_resolver(Arc::new(identity));
         config.ticketer = Ticketer::new().map_err(|error| error.to_string())?;
         config.send_tls13_tickets = 1;
         Ok(Arc::new(config))
+    }
+
+    fn identity(&self) -> Result<CertifiedKey, String> {
+        let key = self.key.all::<PrivateKeyDer>("unencrypted private key")?.swap_remove(0);
+        let key = any_supported_type(&key).map_err(|error| self.key.error(error))?;
+        let identity = CertifiedKey::new(self.cert.all("certificate")?, key);
+        let fits = match identity.keys_match() {
+            // rustls reads only X.509 version 3. Older OpenSSL makes version 1 unless told not to,
+            // and many clients accept that.
+            Err(rustls::Error::InvalidCertificate(_)) => {
+                let certified = x509_cert::Certificate::from_der(&identity.cert[0])
+                    .and_then(|cert| cert.tbs_certificate().subject_public_key_info().to_der())
+                    .map_err(|error| self.cert.error(format!("it is not X.509: {error}")))?;
+                identity.key.public_key().is_some_and(|key| *key == *certified)
+            }
+            other => other.is_ok(),
+        };
+        let unfit = || self.key.error(format!("it does not go with {}", self.cert.path.display()));
+        fits.then_some(identity).ok_or_else(unfit)
     }
 }
 
