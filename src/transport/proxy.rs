@@ -33,9 +33,12 @@ pub fn parse(bytes: &[u8]) -> Result<Option<(usize, Option<SocketAddr>)>, Fault>
     if !begins(v2::PROTOCOL_PREFIX) {
         return Err(fault(&"this listener expects one, and the connection does not begin with it"));
     }
-    let header = match v2::Header::try_from(bytes) {
+    let header = match v2::Header::try_from(&bytes[..bytes.len().min(V2_BYTES_MAX)]) {
         Ok(header) => header,
         Err(error) if error.is_incomplete() && bytes.len() < V2_BYTES_MAX => return Ok(None),
+        Err(error) if error.is_incomplete() => {
+            return Err(fault(&format_args!("it exceeds {V2_BYTES_MAX} bytes")));
+        }
         Err(error) => return Err(fault(&error)),
     };
     let source = match (header.command, header.addresses) {

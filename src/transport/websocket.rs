@@ -118,6 +118,8 @@ impl WebSocket {
             (OpCode::Control(_), _) if !header.is_final || left > CONTROL_BYTES_MAX => {
                 "a control frame is fragmented or too long"
             }
+            (OpCode::Control(Control::Close), _) if left == 1 => "a Close has half a status code",
+            _ if left >> 63 != 0 => "the top bit of a length is set",
             (OpCode::Data(data), _) if (data == Data::Continue) != self.fragmented => {
                 "a fragment is out of place"
             }
