@@ -1,0 +1,15 @@
+//! TLS, WebSocket and the PROXY protocol, on a broker whose three shards hand connections on.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod common;
+mod frames;
+
+mod client_certificates;
+mod every_way;
+mod files;
+mod proxy;
+mod tls;
+mod upgrade;
+mod websocket;

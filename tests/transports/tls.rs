@@ -1,0 +1,100 @@
+use crate::common::*;
+use std::net::Shutdown;
+
+fn client_hello(site: &Site) -> Vec<u8> {
+    let (config, mut bytes) = (trusting(&site.authority, &TLS13, None), Vec::new());
+    let name = "localhost".try_into().unwrap();
+    rustls::ClientConnection::new(config, name).unwrap().write_tls(&mut bytes).unwrap();
+    bytes
+}
+
+#[test]
+fn both_versions_carry_mqtt_and_resume_on_any_shard() {
+    let site = Site::start("");
+    for version in TLS_VERSIONS {
+        let config = trusting(&site.authority, version, None);
+        for number in 0..10 {
+            let mut client = site.tls_client(&config, &format!("device{number}"));
+            client.assert_served();
+            let kind = if number == 0 { HandshakeKind::Full } else { HandshakeKind::Resumed };
+            assert_eq!(client.stream.conn.protocol_version(), Some(version.version));
+            assert_eq!(client.stream.conn.handshake_kind(), Some(kind));
+        }
+    }
+}
+
+#[test]
+fn keys_can_be_updated_in_mid_connection() {
+    let site = Site::start("");
+    let mut client = site.tls_client(&trusting(&site.authority, &TLS13, None), "device");
+    client.stream.conn.refresh_traffic_keys().unwrap();
+    client.assert_served();
+}
+
+#[test]
+fn close_notify_is_answered_and_leaves_the_will() {
+    let site = Site::start("");
+    let mut observer = site.daemon.client("observer");
+    observer.subscribe("wills", 0);
+    for version in TLS_VERSIONS {
+        let stream = secure(site.dial("mqtts"), &trusting(&site.authority, version, None));
+        let connect = Connect::new(5, "device").will(Publish::new("wills", "gone", 0));
+        let mut stream = Client::over(stream, 5).handshake(&connect).unwrap().stream;
+        stream.conn.send_close_notify();
+        // A FIN without close_notify would be an error.
+        assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+        assert_eq!(observer.receive().text(), "gone");
+    }
+}
+
+#[test]
+fn plain_mqtt_on_a_tls_port_is_logged() {
+    let site = Site::start("");
+    let mut socket = site.dial("mqtts");
+    socket.write_all(&Connect::new(4, "device").encode()).unwrap();
+    rest_of(&socket);
+    site.assert_logged(&socket, "TLS: received corrupt message");
+}
+
+#[test]
+fn client_that_distrusts_the_certificate_is_logged() {
+    let site = Site::start("");
+    for version in TLS_VERSIONS {
+        site.assert_tls_fails(&trusting(&Authority::new("other"), version, None), "UnknownCA");
+    }
+}
+
+#[test]
+fn client_that_hangs_up_in_mid_handshake_is_logged_and_a_port_probe_is_not() {
+    let site = Site::start("");
+    let [_, quitter] = [Vec::new(), client_hello(&site)].map(|bytes| {
+        let mut socket = site.dial("mqtts");
+        socket.write_all(&bytes).unwrap();
+        socket.shutdown(Shutdown::Write).unwrap();
+        rest_of(&socket);
+        socket
+    });
+    site.assert_logged(&quitter, "TLS: it hung up during the handshake");
+    assert_eq!(site.daemon.log().matches("refused").count(), 1);
+}
+
+#[test]
+fn pair_is_served_during_stalled_and_flooding_handshakes() {
+    let site = Site::start("mqtt.connect_timeout = '1h'");
+    let (mut publisher, mut subscriber) = (site.client("mqtts", "pub"), site.client("wss", "sub"));
+    subscriber.subscribe("counts", 1);
+    let (hello, mut flood) = (client_hello(&site), Vec::new());
+    for round in 0..20 {
+        for length in [0, 3, hello.len() / 2].into_iter().chain([hello.len(); 12]) {
+            let mut socket = site.dial("mqtts");
+            socket.write_all(&hello[..length]).unwrap();
+            flood.push((socket, length));
+        }
+        publisher.publish(Publish::new("counts", [round], 1));
+        assert_eq!(subscriber.receive().payload, [round]);
+    }
+    site.client("mqtts", "newcomer").assert_served();
+    for (mut socket, _) in flood.into_iter().filter(|(_, length)| *length == hello.len()) {
+        assert_eq!(socket.read(&mut [0]).unwrap(), 1, "no handshake is starved");
+    }
+}
