@@ -13,7 +13,7 @@ import sys
 from threading import Event
 from typing import NamedTuple
 
-from stormkit import flags, rivalry, sessions
+from stormkit import flags, rivalry, sessions, tls
 from stormkit.devices import Style
 from stormkit.link import Loop
 from stormkit.plan import Plan
@@ -64,7 +64,8 @@ def main() -> int:
 def run(name: str, options: argparse.Namespace, interrupted: Event) -> Report:
     scenario, report = SCENARIOS[name], Report(name)
     ids = 1 if name == "one-id" else options.ids or scenario.ids
-    with Loop(options.host, options.port, options.patience) as loop:
+    trust = tls.context(options.cafile) if options.tls else None
+    with Loop(options.host, options.port, options.patience, trust) as loop:
         plan = Plan(
             loop,
             report,
@@ -88,7 +89,9 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("scenarios", nargs="*", metavar="SCENARIO", help=f"{', '.join(SCENARIOS)} or all (default)")
     add("--host", default="127.0.0.1", help="default: %(default)s")
-    add("--port", type=flags.port, default=1883, help="default: %(default)s")
+    add("--port", type=flags.port, help="default: 1883, or 8883 with --tls")
+    add("--tls", action="store_true", help="connect with TLS, and verify the broker's certificate")
+    add("--cafile", help="the authorities to trust, in PEM form; default: the system's")
     add("--user")
     add("--password", help="default: $MQTT_PASSWORD, which stays out of the process list")
     add("--mqtt", choices=["3.1.1", "5"], default="3.1.1", help="default: %(default)s")
@@ -123,6 +126,9 @@ def parse_options() -> argparse.Namespace:
             parser.error(f'unknown scenario "{name}"; use {", ".join(SCENARIOS)} or all')
     if not options.scenarios or "all" in options.scenarios:
         options.scenarios = list(SCENARIOS)
+    if options.cafile is not None and not options.tls:
+        parser.error("--cafile needs --tls")
+    options.port = options.port or (8883 if options.tls else 1883)
     if options.user is None and options.password is not None:
         parser.error("--password needs --user")
     if options.user is not None and options.password is None:

@@ -3,6 +3,7 @@
 wire       MQTT packets to bytes and back
 report     figures, violations and exit codes
 flags      command-line value types
+tls        TLS as a layer over bytes
 link       non-blocking sockets on one epoll loop
 client     a correct QoS 1 and 2 client
 retained   reading and clearing retained topics

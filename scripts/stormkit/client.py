@@ -87,9 +87,8 @@ class Client:
         self.dial()
         self._loop.wait(lambda: self.is_ready or not (self.is_dialling or self.is_connected))
         if not self.is_ready:
-            raise RunError(
-                f"{self._loop.name} did not accept {self.name}; is it a plain MQTT port?"
-            )
+            kind = "TLS" if self._loop.trust else "plain MQTT"
+            raise RunError(f"{self._loop.name} did not accept {self.name}; is it a {kind} port?")
 
     def publish(self, message: Message) -> None:
         assert self._link is not None

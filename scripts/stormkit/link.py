@@ -5,12 +5,13 @@ import errno
 import os
 import select
 import socket
+import ssl
 import struct
 import time
 from collections.abc import Callable
 from typing import Self
 
-from . import wire
+from . import tls, wire
 from .report import RunError
 
 _READ_BYTES = 65536
@@ -23,7 +24,10 @@ class UnreachableError(RunError):
 
 
 class Loop:
-    def __init__(self, host: str, port: int, patience_seconds: float) -> None:
+    def __init__(
+        self, host: str, port: int, patience_seconds: float, trust: ssl.SSLContext | None = None
+    ) -> None:
+        self.host, self.trust = host, trust
         self.name = f"{host}:{port}"
         self.patience_seconds = patience_seconds
         try:
@@ -92,7 +96,8 @@ class Link:
     def __init__(self, loop: Loop, first_packet: bytes) -> None:
         self.loop = loop
         self.is_open = True
-        self._unsent = first_packet
+        self._tls = tls.Session(loop.trust, loop.host) if loop.trust else None
+        self._unsent = self._tls.encrypt(first_packet) if self._tls else first_packet
         self._unparsed = b""
         self._awaits_room = False
         try:
@@ -117,13 +122,13 @@ class Link:
 
     @property
     def is_flushed(self) -> bool:
-        return not self._unsent
+        return not self._unsent and not (self._tls and self._tls.is_handshaking)
 
     def send(self, data: bytes) -> None:
         """Queues `data` for the end of this turn."""
         if not self._unsent:
             self.loop.unflushed.append(self)
-        self._unsent += data
+        self._unsent += self._tls.encrypt(data) if self._tls else data
 
     def flush(self) -> None:
         if not self.is_open or not self._unsent:
@@ -149,10 +154,16 @@ class Link:
             return
         except OSError:
             data = b""
-        if not data:
+        has_ended = not data
+        if self._tls and data:
+            data, has_ended = self._tls.decrypt(data), self._tls.has_ended
+            self.send(b"")  # The handshake's next step, and what was held for it.
+        self._parse(data)
+        if has_ended and self.is_open:
             self.close()
             self.hung_up()
-            return
+
+    def _parse(self, data: bytes) -> None:
         packets, self._unparsed = wire.split(self._unparsed + data)
         for first, body in packets:
             try:

@@ -50,6 +50,7 @@ class Plan:
             return False
         return (
             takeovers < self.takeovers_max
-            and self.report.seconds < self.seconds_max
+            # Over TLS, the first connection of every id can take all of the time.
+            and (self.report.seconds < self.seconds_max or not takeovers)
             and not self.interrupted.is_set()
         )
