@@ -4,5 +4,16 @@
 mod support;
 
 mod mosquitto;
+mod mqtt_js;
 mod paho;
 mod storm;
+
+/// A broker with one listener, whose certificate comes from `ca.pem` in its folder. So do those of
+/// a client, `ada.pem` and `ada.key`.
+fn listening_on(scheme: &str, settings: &str) -> support::Daemon {
+    let mut daemon = support::Daemon::prepare();
+    daemon.install_identity("ada", &daemon.install_certificate().issue("ada"));
+    let listener = format!("\n[[listener]]\nurl = '{scheme}://127.0.0.1:0'");
+    daemon.launch(&[support::pki::SERVER_TLS, settings, &listener].concat());
+    daemon
+}

@@ -8,7 +8,7 @@ fn spawn(daemon: &Daemon, program: &str, version: &str, arguments: &str) -> Tool
     let port = daemon.address().port().to_string();
     let mut command = tools::program(program);
     // It reads default options from the user's configuration folder.
-    command.env("XDG_CONFIG_HOME", daemon.folder.path());
+    command.env("XDG_CONFIG_HOME", daemon.folder.path()).current_dir(daemon.folder.path());
     Tool::spawn(
         command.args(["-h", "127.0.0.1", "-p", &port, "-V", version]).args(arguments.split(' ')),
     )
@@ -76,4 +76,26 @@ fn killed_subscriber_leaves_its_will() {
         drop(doomed);
         assert_eq!(observer.receive(), Publish::new("wills", version, 0));
     }
+}
+
+#[test]
+fn messages_pass_over_tls() {
+    let daemon = crate::listening_on("mqtts", "");
+    for version in VERSIONS {
+        let common = format!("--cafile ca.pem -t state/{version} -q 1");
+        publish(&daemon, version, &format!("{common} --tls-version tlsv1.2 -r -m on"));
+        let output = subscribe(&daemon, version, &format!("{common} --tls-version tlsv1.3 -C 1"));
+        assert_eq!(output, "on\n");
+    }
+}
+
+#[test]
+fn mutual_tls_admits_only_a_client_with_a_certificate() {
+    let settings = "tls.client_ca = 'ca.pem'\nauth.link = [{ type = 'certificate' }]";
+    let daemon = crate::listening_on("mqtts", settings);
+    let ada = "--cafile ca.pem --cert ada.pem --key ada.key";
+    publish(&daemon, "311", &format!("{ada} -t state -q 1 -r -m on"));
+    let _stranger = spawn(&daemon, "mosquitto_pub", "5", "--cafile ca.pem -t state -r -m off");
+    daemon.await_log("refused: TLS: peer sent no certificates");
+    assert_eq!(subscribe(&daemon, "5", &format!("{ada} -t state -C 1")), "on\n");
 }

@@ -1,4 +1,7 @@
-"""Scenarios with paho-mqtt against a broker on loopback. Usage: SCENARIO PROTOCOL_LEVEL PORT."""
+"""Scenarios with paho-mqtt against a broker on loopback.
+
+Usage: SCENARIO PROTOCOL_LEVEL SCHEME PORT CA_FILE
+"""
 
 import sys
 from queue import Queue
@@ -8,7 +11,8 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 PATIENCE_S = 50
-SCENARIO, VERSION, PORT = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+SCENARIO, VERSION, SCHEME = sys.argv[1], int(sys.argv[2]), sys.argv[3]
+PORT, CA_FILE = int(sys.argv[4]), sys.argv[5]
 
 
 class Client:
@@ -21,8 +25,11 @@ class Client:
             client_id,
             clean_session=None if VERSION == 5 else not persistent,
             protocol=VERSION,
+            transport="websockets" if SCHEME in ("ws", "wss") else "tcp",
             reconnect_on_failure=False,
         )
+        if SCHEME in ("mqtts", "wss"):
+            self.paho.tls_set(CA_FILE)
         self.paho.on_connect = self.paho.on_subscribe = lambda *a: self.answers.put(a[2:4])
         self.paho.on_message = lambda *a: self.messages.put(a[2])
         self.paho.on_disconnect = lambda *a: self.ends.put(a[3])
