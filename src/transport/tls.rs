@@ -3,7 +3,7 @@
 use super::{Fault, ServerTls};
 use crate::access::api::Certificate;
 use rustls::pki_types::UnixTime;
-use rustls::{HandshakeKind, ServerConnection};
+use rustls::{CertificateError, HandshakeKind, ServerConnection};
 use std::io::{BufRead, ErrorKind, Write};
 use x509_cert::der::Decode;
 
@@ -35,7 +35,7 @@ impl Tls {
         while !input.is_empty() {
             let was_handshaking = self.is_handshaking();
             self.0.read_tls(&mut input).map_err(fault)?;
-            self.0.process_new_packets().map_err(fault)?;
+            self.0.process_new_packets().map_err(explain)?;
             if was_handshaking && !self.is_handshaking() && self.resumes_past_expiry() {
                 return Err(fault("it resumes a session whose client certificate has expired"));
             }
@@ -81,6 +81,18 @@ impl Tls {
             Some(certificate.tbs_certificate().subject().common_name().ok()??.value().into_owned())
         });
         Some(Certificate { der: der.to_vec(), common_name })
+    }
+}
+
+fn explain(error: rustls::Error) -> Fault {
+    match &error {
+        // The type of the cause belongs to a crate that rustls does not export.
+        rustls::Error::InvalidCertificate(CertificateError::Other(cause))
+            if cause.to_string() == "UnsupportedCertVersion" =>
+        {
+            fault("its certificate is not X.509 version 3; issue it again with an extension")
+        }
+        _ => fault(error),
     }
 }
 
