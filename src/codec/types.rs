@@ -72,6 +72,7 @@ impl PacketId {
 
 /// The four packets of the QoS flows; the discriminant is the packet's first byte.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(clippy::enum_variant_names, reason = "they are the names that MQTT gives them")]
 pub enum AckKind {
     PubAck = 0x40,
     PubRec = 0x50,
