@@ -38,6 +38,8 @@ pub enum EndReason {
     BrokerCrashed,
     #[error("it did not get through CONNECT in time")]
     ConnectTimeout,
+    #[error("it waited too long for the store, another shard or a hook to catch up")]
+    BrokerBehind,
     #[error("too many connections are waiting to get through CONNECT")]
     LobbyFull,
     #[error("its client id {0}")]
@@ -118,6 +120,7 @@ impl EndReason {
             Self::StoreFull => ("store_unavailable", C::SERVER_BUSY, Warn),
             Self::Shutdown => ("server_shutting_down", C::SERVER_SHUTTING_DOWN, Debug),
             Self::ConnectTimeout => ("connect_timeout", C::SERVER_BUSY, Info),
+            Self::BrokerBehind => ("server_busy", C::SERVER_BUSY, Warn),
             Self::LobbyFull => ("lobby_full", C::SERVER_BUSY, Warn),
             Self::ClientIdInvalid(_) => ("client_id_not_valid", C::CLIENT_ID_NOT_VALID, Warn),
             Self::BadAuthMethod => ("bad_auth_method", C::BAD_AUTHENTICATION_METHOD, Warn),

@@ -170,6 +170,10 @@ impl Page {
         Some(slip)
     }
 
+    pub fn front(&self) -> Option<Slip> {
+        self.iter().next()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Slip> {
         let (mut fields, mut previous) = (Fields(&self.packed[self.front_at..]), self.before_front);
         iter::from_fn(move || Slip::decode(&mut fields, &mut previous))

@@ -47,6 +47,8 @@ enum Holder {
 pub struct Seat {
     pub shard: ShardId,
     pub connected: u32,
+    /// Connected, and without a long queue.
+    pub keeping_up: u32,
 }
 
 /// Where one shard sends the messages of one topic.
@@ -80,13 +82,16 @@ impl Route {
 }
 
 impl GroupRoute {
-    /// The shard for the next message: each connected member's in turn. While there is a backlog,
-    /// or nobody is connected, it is always the same one, so that the backlog stays in order.
+    /// The shard for the next message: each connected member's in turn, leaving out members that
+    /// are behind unless all are. While there is a backlog, or nobody is connected, it is always the
+    /// same one, so that the backlog stays in order.
     pub fn pick(&self) -> ShardId {
-        let connected: u32 = self.seats.iter().map(|seat| seat.connected).sum();
-        let steady = connected == 0 || self.group.has_backlog();
-        let mut turn = if steady { 0 } else { self.group.next_turn() % connected };
-        let has_turn = |seat: &&Seat| turn.checked_sub(seat.connected).map(|n| turn = n).is_none();
+        let has_backlog = self.group.has_backlog();
+        let is_choosy = !has_backlog && self.seats.iter().any(|seat| seat.keeping_up > 0);
+        let weight = |seat: &Seat| if is_choosy { seat.keeping_up } else { seat.connected };
+        let total: u32 = self.seats.iter().map(weight).sum();
+        let mut turn = if total == 0 || has_backlog { 0 } else { self.group.next_turn() % total };
+        let has_turn = |seat: &&Seat| turn.checked_sub(weight(seat)).map(|n| turn = n).is_none();
         self.seats.iter().find(has_turn).unwrap_or(&self.seats[0]).shard
     }
 }
@@ -178,7 +183,7 @@ impl Interest {
             index.filters.entry(filter).push(Holder::Group(group.id));
             (group.clone(), Vec::new())
         });
-        seats.push(Seat { shard, connected: 0 });
+        seats.push(Seat { shard, connected: 0, keeping_up: 0 });
         self.note_change(filter);
         group
     }

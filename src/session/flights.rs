@@ -138,7 +138,7 @@ impl Flights {
     }
 
     /// Removes and returns those that `leaves` picks. For a session without a connection.
-    pub fn extract(&mut self, leaves: impl Fn(&Flight) -> bool) -> VecDeque<Flight> {
+    pub fn extract(&mut self, leaves: impl FnMut(&Flight) -> bool) -> VecDeque<Flight> {
         let (left, stayed): (_, VecDeque<_>) = self.take().into_iter().partition(leaves);
         stayed.into_iter().for_each(|flight| self.push(flight));
         self.rewind();

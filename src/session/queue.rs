@@ -2,7 +2,7 @@ use super::{Ledger, Overflow, QueueLimits};
 use crate::codec::{QoS, SubscriptionOptions};
 use crate::model::{Bodies, Message, Page, Record, Slip, StoredId};
 use std::borrow::Cow;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::sync::Arc;
 
@@ -56,7 +56,7 @@ pub struct Replay {
 pub enum Front<'a> {
     Empty,
     Ready(&'a Slip),
-    OnDisk,
+    OnDisk(QoS),
     Replay(&'a mut Replay),
 }
 
@@ -76,6 +76,10 @@ impl Queue {
         self.items.is_empty()
     }
 
+    pub fn messages(&self) -> usize {
+        self.messages
+    }
+
     pub fn memory_bytes(&self) -> usize {
         self.memory_bytes
     }
@@ -89,7 +93,9 @@ impl Queue {
         match self.items.front_mut() {
             None => Front::Empty,
             Some(Item::Hot(slip, _)) => Front::Ready(slip),
-            Some(Item::Cold(_)) => Front::OnDisk,
+            Some(Item::Cold(page)) => {
+                Front::OnDisk(page.front().map(|slip| slip.qos).unwrap_or_default())
+            }
             Some(Item::Replay(replay)) => Front::Replay(replay),
         }
     }
@@ -192,7 +198,7 @@ impl Queue {
     pub fn oldest(&self) -> Option<Slip> {
         self.items.iter().find_map(|item| match item {
             Item::Hot(slip, _) => Some(slip.clone()),
-            Item::Cold(page) => page.iter().next(),
+            Item::Cold(page) => page.front(),
             Item::Replay(_) => None,
         })
     }
@@ -215,45 +221,55 @@ impl Queue {
 
     /// The bodies to ask the store for, unless it has been asked already.
     pub fn start_load(&mut self) -> Option<Vec<StoredId>> {
-        let Some(Item::Cold(page)) = self.items.front().filter(|_| !self.loading) else {
+        if mem::replace(&mut self.loading, true) {
             return None;
-        };
-        self.loading = true;
+        }
+        // Messages that are not logged can lie between the pages.
+        let pages = self.items.iter().take(2 * LOAD_MESSAGES).filter_map(|item| match item {
+            Item::Cold(page) => Some(page),
+            _ => None,
+        });
         let mut bytes = 0;
         let fits = |slip: &Slip| {
             let before = bytes;
             bytes += slip.bytes as usize;
             before < HOT_BYTES
         };
-        Some(page.iter().take(LOAD_MESSAGES).take_while(fits).filter_map(|s| s.stored).collect())
+        let slips = pages.flat_map(|page| page.iter()).take(LOAD_MESSAGES).take_while(fits);
+        Some(slips.filter_map(|slip| slip.stored).collect())
     }
 
-    /// Takes in what `start_load` asked for, as far as it is still at the front. Returns how many
-    /// messages were dropped because the store does not have them.
+    /// Takes in what `start_load` asked for, as far as it is still next. Returns how many messages
+    /// were dropped because the store does not have them.
     pub fn finish_load(&mut self, owner: StoredId, bodies: Bodies, ledger: &mut Ledger) -> u64 {
         self.loading = false;
-        let (mut loaded, mut lost) = (Vec::with_capacity(bodies.len()), 0);
+        let (mut ahead, mut lost) = (Vec::with_capacity(bodies.len()), 0);
         for (id, body) in bodies {
+            while ahead.len() < 4 * LOAD_MESSAGES
+                && matches!(self.items.front(), Some(Item::Hot(..)))
+            {
+                ahead.extend(self.items.pop_front());
+            }
             let Some(Item::Cold(page)) = self.items.front_mut() else { break };
-            if page.iter().next().and_then(|slip| slip.stored) != Some(id) {
+            if page.front().and_then(|slip| slip.stored) != Some(id) {
                 continue;
             }
-            match body {
-                Some(body) => {
-                    loaded.extend(page.pop().map(|slip| (slip, body)));
-                    if page.is_empty() {
-                        self.items.pop_front();
-                    }
-                }
+            let Some(body) = body else {
                 // The log knows only removal from the front, so it waits to be there.
-                None if !loaded.is_empty() => break,
-                None => lost += u64::from(self.pop(owner, ledger).is_some()),
+                if !ahead.is_empty() {
+                    break;
+                }
+                lost += u64::from(self.pop(owner, ledger).is_some());
+                continue;
+            };
+            let Some(slip) = page.pop() else { break };
+            if page.is_empty() {
+                self.items.pop_front();
             }
-        }
-        for (slip, body) in loaded.into_iter().rev() {
             self.count_memory(&slip, 1, ledger);
-            self.items.push_front(Item::Hot(slip, body));
+            ahead.push(Item::Hot(slip, body));
         }
+        ahead.into_iter().rev().for_each(|item| self.items.push_front(item));
         lost
     }
 
@@ -292,38 +308,27 @@ impl Queue {
         (before - self.messages) as u64
     }
 
-    /// The shared groups that some of the messages came through.
-    pub fn groups(&self) -> Vec<StoredId> {
-        let mut groups = Vec::new();
-        let mut note = |slip: &Slip| {
-            let new = slip.share().map(|share| share.group).filter(|id| !groups.contains(id));
-            groups.extend(new);
-        };
-        for item in self.items.iter().take_while(|_| self.shared > 0) {
-            match item {
-                Item::Hot(slip, _) => note(slip),
-                Item::Cold(page) => page.iter().for_each(|slip| note(&slip)),
-                Item::Replay(_) => {}
-            }
-        }
-        groups
-    }
-
-    /// Takes out the messages that came through `group`.
+    /// Takes out, by group, the messages that came through the groups that `wanted` picks. The
+    /// caller logs that, together with where they go.
     pub fn withdraw(
         &mut self,
-        owner: StoredId,
-        group: StoredId,
+        mut wanted: impl FnMut(StoredId) -> bool,
         ledger: &mut Ledger,
-    ) -> Vec<Entry> {
-        let mut taken = Vec::new();
-        let mut sort = |queue: &mut Self, entry: Entry| {
-            if entry.slip.share().is_some_and(|share| share.group == group) {
+    ) -> BTreeMap<StoredId, Vec<Entry>> {
+        let mut taken = BTreeMap::<_, Vec<_>>::new();
+        if self.shared == 0 {
+            return taken;
+        }
+        let mut sort = |queue: &mut Self, entry: Entry| match entry
+            .slip
+            .share()
+            .filter(|share| wanted(share.group))
+        {
+            Some(share) => {
                 queue.count(&entry.slip, entry.body.is_some(), -1, ledger);
-                taken.push(entry);
-            } else {
-                queue.append(entry);
+                taken.entry(share.group).or_default().push(entry);
             }
+            None => queue.append(entry),
         };
         for item in mem::take(&mut self.items) {
             match item {
@@ -333,9 +338,6 @@ impl Queue {
                 }
                 replay => self.items.push_back(replay),
             }
-        }
-        if taken.iter().any(|entry| entry.slip.stored.is_some()) {
-            ledger.journal.record(Record::Withdraw { session: owner, group });
         }
         taken
     }

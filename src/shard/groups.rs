@@ -2,26 +2,38 @@
 
 use super::deliver::{Outgoing, Terms};
 use super::input::Client;
+use super::registry::Flows;
 use super::timers::Chore;
 use super::{Effect, LoadFor, Shard};
 use crate::codec::QoS;
-use crate::model::{Bodies, DropReason, MessageRef, Origin, Record, Share, StoredId};
+use crate::model::{Bodies, DropReason, MessageRef, Origin, Record, ShardId, Share, StoredId};
 use crate::routing::{Backlog, Group, Seat};
 use crate::session::{AudienceKey, Awaiting, Class, Entry, Flight, Front};
 use smallvec::SmallVec;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// How many members are tried for one that has room.
 const MEMBER_SEARCH: usize = 8;
 /// How many messages a member takes for one hold of the backlog's lock.
 const PULL_MESSAGES: usize = 32;
+/// A member is behind from this many queued messages on, and until its queue is empty.
+const BEHIND_MESSAGES: usize = 256;
 
 pub struct LocalGroup {
     pub group: Arc<Group>,
     connected: BTreeSet<u32>,
+    /// Those of them with a long queue. Publishers prefer shards with other members.
+    behind: BTreeSet<u32>,
     /// The session that had the last message.
     last: u32,
+}
+
+impl LocalGroup {
+    fn seat(&self, shard: ShardId) -> Seat {
+        let connected = self.connected.len() as u32;
+        Seat { shard, connected, keeping_up: connected - self.behind.len() as u32 }
+    }
 }
 
 impl Shard {
@@ -30,7 +42,12 @@ impl Shard {
         let local = audience.group.get_or_insert_with(|| {
             let create = || Arc::new(Group::new(journal.new_id(), audience.filter.clone()));
             let group = self.commons.interest.join_group(self.id, &audience.filter, create);
-            Box::new(LocalGroup { group, connected: BTreeSet::new(), last: u32::MAX })
+            Box::new(LocalGroup {
+                group,
+                connected: BTreeSet::new(),
+                behind: BTreeSet::new(),
+                last: u32::MAX,
+            })
         });
         let (group, state) = (local.group.clone(), &self.sessions[session]);
         let (class, connected) = (state.class, state.connection.is_some());
@@ -78,8 +95,17 @@ impl Shard {
             true => local.connected.insert(session),
             false => local.connected.remove(&session),
         };
-        let seat = Seat { shard: self.id, connected: local.connected.len() as u32 };
-        self.commons.interest.update_seat(&local.group, seat);
+        local.behind.remove(&session);
+        self.commons.interest.update_seat(&local.group, local.seat(self.id));
+    }
+
+    fn set_member_behind(&mut self, key: AudienceKey, session: u32, behind: bool) {
+        let Some(local) = &mut self.audiences[key].group else { return };
+        let changed =
+            if behind { local.behind.insert(session) } else { local.behind.remove(&session) };
+        if changed {
+            self.commons.interest.update_seat(&local.group, local.seat(self.id));
+        }
     }
 
     /// Gives a message to one member here, or else to the backlog.
@@ -94,6 +120,12 @@ impl Shard {
                 self.serve(session, key, out, |shard, out, terms| {
                     shard.deliver(session, out, terms)
                 });
+                let queued = self.sessions[session]
+                    .flows
+                    .map_or(0, |flows| self.flows[flows].queue.messages());
+                if queued >= BEHIND_MESSAGES {
+                    self.set_member_behind(key, session, true);
+                }
             }
             None => self.push_backlog(group, out),
         }
@@ -203,16 +235,15 @@ impl Shard {
         members.into_iter().for_each(|session| self.mark_hungry(session));
     }
 
-    /// Sends a member some of its groups' backlogs. False if it could send nothing.
+    /// Sends a member whose own queue is empty some of its groups' backlogs.
+    /// False if it could send nothing.
     pub(super) fn pull_from_groups(&mut self, client: Client) -> bool {
-        let backlogged = |key: AudienceKey| {
-            let group = &self.audiences[key].group.as_ref()?.group;
-            group.has_backlog().then(|| (key, group.clone()))
-        };
-        let groups: SmallVec<[_; 2]> =
-            self.sessions[client.session].subscriptions.shared().filter_map(backlogged).collect();
+        let keys: SmallVec<[_; 4]> = self.sessions[client.session].subscriptions.shared().collect();
         let mut pulled = false;
-        for (key, group) in groups {
+        for key in keys {
+            self.set_member_behind(key, client.session, false);
+            let group = self.audiences[key].group.as_ref().map(|local| &local.group);
+            let Some(group) = group.filter(|group| group.has_backlog()).cloned() else { continue };
             pulled |= group.with_backlog(self, |shard, backlog| {
                 (0..PULL_MESSAGES).take_while(|_| shard.pull(client, key, &group, backlog)).count()
                     > 0
@@ -230,7 +261,7 @@ impl Shard {
     ) -> bool {
         match backlog.queue.front() {
             Front::Ready(slip) if self.has_room(client, slip.qos) => {}
-            Front::OnDisk => {
+            Front::OnDisk(qos) if self.has_room(client, qos) => {
                 let load = |ids| Effect::Load(LoadFor::Group(group.clone()), ids);
                 self.effects.extend(backlog.queue.start_load().map(load));
                 return false;
@@ -265,20 +296,33 @@ impl Shard {
         };
         let group_of = |flight: &Flight| {
             let share = flight.kept.as_ref()?.0.share()?;
-            (ending && flight.awaiting == Awaiting::Ack).then_some(share.group)
+            (flight.awaiting == Awaiting::Ack).then_some(share.group)
         };
-        let mut ids = BTreeSet::from_iter(self.flows[flows].queue.groups());
-        ids.extend(self.flows[flows].flights.iter().filter_map(group_of));
-        for id in ids {
-            let Some(group) = self.commons.interest.group(id) else { continue };
-            let mut entries = Vec::new();
-            for flight in self.flows[flows].flights.extract(|flight| group_of(flight) == Some(id)) {
+        let mut groups = BTreeMap::new();
+        let mut is_alive =
+            |id| groups.entry(id).or_insert_with(|| self.commons.interest.group(id)).is_some();
+        let Flows { queue, flights, .. } = &mut self.flows[flows];
+        let mut queued = queue.withdraw(&mut is_alive, &mut self.ledger);
+        let mut sent = BTreeMap::<_, Vec<_>>::new();
+        if ending {
+            for flight in flights.extract(|flight| group_of(flight).is_some_and(&mut is_alive)) {
+                sent.entry(group_of(&flight)).or_default().push(flight);
+            }
+        }
+        for (id, group) in groups {
+            let Some(group) = group else { continue };
+            let (journal, mut entries) = (&mut self.ledger.journal, Vec::new());
+            for flight in sent.remove(&Some(id)).unwrap_or_default() {
                 if durable {
-                    self.ledger.journal.record(Record::Landed { session: owner, id: flight.id });
+                    journal.record(Record::Landed { session: owner, id: flight.id });
                 }
                 entries.extend(flight.kept.map(|(slip, body)| Entry { slip, body: Some(body) }));
             }
-            entries.extend(self.flows[flows].queue.withdraw(owner, id, &mut self.ledger));
+            let queued = queued.remove(&id).unwrap_or_default();
+            if queued.iter().any(|entry| entry.slip.stored.is_some()) {
+                journal.record(Record::Withdraw { session: owner, group: id });
+            }
+            entries.extend(queued);
             self.add_to_backlog(&group, entries.len(), |shard, backlog| {
                 entries.iter_mut().for_each(|entry| shard.make_impersonal(entry, &group));
                 backlog.queue.push_front(id, entries, &mut shard.ledger);

@@ -109,6 +109,7 @@ impl Shard {
     pub(super) fn time_out_of_lobby(&mut self, slot: u32) {
         let reason = match self.connections[slot].stage {
             Stage::Login(_) => EndReason::HookFailed("its login timed out"),
+            Stage::Claim(_) => EndReason::BrokerBehind,
             _ => EndReason::ConnectTimeout,
         };
         self.end_connection(slot, reason);

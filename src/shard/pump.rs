@@ -65,9 +65,13 @@ impl Shard {
         match flows.queue.front() {
             Front::Empty => self.pull_from_groups(client),
             Front::Replay(_) => self.replay_retained(client, handle),
-            Front::OnDisk => {
+            Front::OnDisk(qos) => {
+                if !self.has_room(client, qos) {
+                    return false;
+                }
                 let target = LoadFor::Session { slot: client.session, id: owner };
-                self.effects.extend(flows.queue.start_load().map(|ids| Effect::Load(target, ids)));
+                let ids = self.flows[handle].queue.start_load();
+                self.effects.extend(ids.map(|ids| Effect::Load(target, ids)));
                 false
             }
             Front::Ready(&crate::model::Slip { qos, .. }) => {

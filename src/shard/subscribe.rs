@@ -14,6 +14,9 @@ use smallvec::SmallVec;
 /// What one filter of a SUBSCRIBE or UNSUBSCRIBE counts for in a turn.
 const FILTER_WORK: usize = 1024;
 
+/// How many replays may wait for a client, beyond one for each subscription.
+const SPARE_REPLAYS: usize = 1024;
+
 type Refusal = (ReasonCode, &'static str);
 
 impl Shard {
@@ -125,7 +128,7 @@ impl Shard {
             Err((ReasonCode::NOT_AUTHORIZED, "its rules do not allow it"))
         } else if is_new && session.subscriptions.count() >= limits.subscriptions {
             Err((ReasonCode::QUOTA_EXCEEDED, "the client is at limits.subscriptions"))
-        } else if replays >= limits.subscriptions.max(FILTERS_IN_PACKET) {
+        } else if replays >= session.subscriptions.count() + SPARE_REPLAYS {
             Err((ReasonCode::QUOTA_EXCEEDED, "it has not read the retained messages it asked for"))
         } else if filter.group().is_some()
             && filter.pattern().starts_with("$SYS")

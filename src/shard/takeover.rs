@@ -9,8 +9,10 @@ use crate::codec::Connect;
 use crate::model::{ClientId, EndReason};
 use std::mem;
 
+const PAUSED_INPUT_BYTES: usize = 1 << 20;
+
 impl Shard {
-    /// The connection that installing `newcomer` would evict.
+    /// The connection that installing `newcomer` would evict, if more of it is to be read first.
     pub fn incumbent(&self, newcomer: ConnectionKey) -> Option<ConnectionKey> {
         let Stage::Claim(candidate) = &self.connections[self.connections.slot(newcomer)?].stage
         else {
@@ -18,7 +20,10 @@ impl Shard {
         };
         let session = self.sessions.find(&candidate.client_id)?;
         let slot = self.sessions[session].connection.filter(|&slot| !self.is_finishing(slot))?;
-        Some(self.connections.key(slot))
+        // Else rivals that are refused again and again would empty its socket into memory.
+        let connection = &self.connections[slot];
+        let has_room = connection.pause.is_none() || connection.input.len() < PAUSED_INPUT_BYTES;
+        has_room.then(|| self.connections.key(slot))
     }
 
     pub fn install(&mut self, key: ConnectionKey) {

@@ -2,7 +2,7 @@
 
 use crate::mock::Embedded;
 use crate::scenario::*;
-use crate::support::{Client, Daemon, Publish};
+use crate::support::{Client, Connect, Daemon, Publish};
 use std::ops::Range;
 
 const APPLICATIONS: &str = "[queue.application]\nclient_ids = [\"app-*\"]\n";
@@ -161,4 +161,17 @@ fn backlog_that_was_partly_drained_goes_on_where_it_stopped() {
         await_logged(&mut device);
         Ending::Kill.restart_with(&mut broker, SMALL_SEGMENTS);
     }
+}
+
+#[test]
+fn backlog_with_qos_0_between_its_pages_comes_in_order() {
+    let daemon = Daemon::start("");
+    let mut slow = daemon.connect(&Connect::new(5, "slow").persistent().with(0x21, 1));
+    slow.subscribe("mixed", 1);
+    let mut publisher = daemon.client("publisher");
+    let payload = |number: usize| format!("{number:>4000}");
+    for number in 0..800 {
+        publisher.publish(Publish::new("mixed", payload(number), (number % 2) as u8));
+    }
+    (0..800).for_each(|number| assert_eq!(slow.receive().text(), payload(number)));
 }

@@ -84,3 +84,36 @@ fn group_ends_with_its_last_member() {
     assert_eq!(publisher.say("jobs/a", "x", 1), 0x10);
     assert_eq!(member(&daemon, &Connect::new(5, "second"), 1).all_from(&mut publisher), []);
 }
+
+#[test]
+fn a_member_that_stops_acknowledging_is_passed_over_on_any_shard() {
+    let daemon = Daemon::start("threads = 16\n[queue]\nmessages = 600");
+    let _stalled = member(&daemon, &Connect::new(5, "stalled").with(0x21, 1), 1);
+    let mut worker = member(&daemon, &Connect::new(5, "worker"), 1);
+    let (mut publisher, mut taken) = (daemon.client("publisher"), 0);
+    for round in 0..20 {
+        publisher.count("jobs/a", round * 100..round * 100 + 100, 1);
+        taken += worker.texts_from(&mut publisher).len();
+    }
+    assert!(taken > 1400, "the worker got {taken} of 2000");
+}
+
+#[test]
+fn a_leaving_member_of_many_groups_hands_back_to_each() {
+    let daemon = Daemon::start("");
+    let filters: Vec<_> = (0..200).map(|group| format!("$share/g{group}/t")).collect();
+    let filters: Vec<_> = filters.iter().map(|filter| (filter.as_str(), 1)).collect();
+    let heir = Connect::new(5, "heir").persistent();
+    let mut away = daemon.connect(&heir);
+    away.subscribe_all(&filters, &Properties::default());
+    away.disconnect();
+    let mut stalled = daemon.connect(&Connect::new(5, "stalled").with(0x21, 1));
+    stalled.subscribe_all(&filters, &Properties::default());
+    daemon.client("publisher").count("t", 0..3, 1);
+    stalled.disconnect();
+
+    let mut heir = daemon.connect(&heir);
+    let mut texts: Vec<_> = (0..600).map(|_| heir.receive().text().to_owned()).collect();
+    texts.sort();
+    assert_eq!(texts, [["0"; 200], ["1"; 200], ["2"; 200]].concat());
+}
