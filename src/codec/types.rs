@@ -1,3 +1,4 @@
+use std::collections::VecDeque;
 use std::num::NonZeroU16;
 
 /// The protocol version; the discriminant is the level byte of CONNECT.
@@ -61,6 +62,16 @@ impl PacketId {
     #[inline]
     pub fn next(self) -> Self {
         Self(self.0.checked_add(1).unwrap_or(NonZeroU16::MIN))
+    }
+
+    /// Where this id is in `list`. Ids mostly run on from the front, which spares a search.
+    #[inline]
+    pub fn position_in<T>(self, list: &VecDeque<T>, id_of: impl Fn(&T) -> Self) -> Option<usize> {
+        let guess = self.steps_from(id_of(list.front()?));
+        if list.get(guess).is_some_and(|item| id_of(item) == self) {
+            return Some(guess);
+        }
+        list.iter().position(|item| id_of(item) == self)
     }
 
     /// How many times `next` leads from `earlier` to here.

@@ -79,14 +79,10 @@ impl Flights {
         self.list.push_back(flight);
     }
 
-    /// Where the flight with this id is. Ids mostly run on from the front, which spares a search.
+    /// Where the flight with this id is.
     #[inline]
     pub fn position(&self, id: PacketId) -> Option<usize> {
-        let guess = id.steps_from(self.list.front()?.id);
-        if self.list.get(guess).is_some_and(|flight| flight.id == id) {
-            return Some(guess);
-        }
-        self.list.iter().position(|flight| flight.id == id)
+        id.position_in(&self.list, |flight| flight.id)
     }
 
     #[inline]

@@ -15,7 +15,7 @@ impl Shard {
     /// While all queues together are over their limit, the largest ones lose an eighth at a time,
     /// on whichever shard they are.
     pub(super) fn enforce_total_bytes(&mut self) {
-        if self.ledger.memory_change == 0 && !mem::take(&mut self.drops.shed_requested) {
+        if self.ledger.memory_change == 0 && !mem::take(&mut self.shed_requested) {
             return;
         }
         let commons = self.commons.clone();
@@ -44,7 +44,7 @@ impl Shard {
 
     pub(super) fn handle_shed_request(&mut self) {
         self.commons.queue_gauges[usize::from(self.id)].asked.store(false, SeqCst);
-        self.drops.shed_requested = true;
+        self.shed_requested = true;
     }
 
     fn shed(&mut self, level: usize) {

@@ -30,8 +30,6 @@ enum Subject {
 pub struct Drops {
     pending: BTreeMap<(Subject, CompactString, DropReason), u64>,
     quiet_until_ms: u64,
-    /// Another shard found queues over their total.
-    pub shed_requested: bool,
 }
 
 impl Shard {

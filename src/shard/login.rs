@@ -57,7 +57,8 @@ impl Shard {
             (Stage::Login(_), Outcome::Admit(admission)) => self.forward(key, *admission),
             (Stage::Login(_), Outcome::Challenge(data, attempt)) => {
                 self.set_lobby_deadline(slot, self.settings.mqtt.connect_timeout.ms());
-                self.send_auth(slot, ReasonCode::CONTINUE_AUTHENTICATION, &attempt, &data);
+                let method = attempt.method.as_deref().unwrap_or("");
+                self.send_auth(slot, ReasonCode::CONTINUE_AUTHENTICATION, method, &data);
                 let Some(candidate) = self.take_candidate(slot) else { return };
                 self.connections[slot].stage = Stage::Challenged(candidate, attempt);
                 self.effects.push_back(Effect::Read(key));
@@ -113,9 +114,8 @@ impl Shard {
         self.effects.push_back(Effect::Login(self.connections.key(slot), listener, attempt));
     }
 
-    fn send_auth(&mut self, slot: u32, code: ReasonCode, attempt: &Attempt, data: &[u8]) {
-        let (encoder, method) =
-            (self.connections[slot].encoder, attempt.method.as_deref().unwrap_or(""));
+    fn send_auth(&mut self, slot: u32, code: ReasonCode, method: &str, data: &[u8]) {
+        let encoder = self.connections[slot].encoder;
         encoder.auth(self.outbox_of(slot).ack(Ticket::default(), false), code, method, data);
     }
 
@@ -155,7 +155,7 @@ impl Shard {
         let connection = &mut self.connections[client.slot];
         let Some(extra) = &mut connection.extra else { return };
         let Some(renewal) = &mut extra.renewal else { return };
-        let (encoder, method) = (connection.encoder, renewal.method.clone());
+        let method = renewal.method.clone();
         let (code, data, timeout_ms) = match outcome {
             Outcome::Challenge(data, attempt) => {
                 renewal.state = RenewalState::Challenged(attempt);
@@ -182,12 +182,7 @@ impl Shard {
                 );
             }
         };
-        encoder.auth(
-            self.outbox_of(client.slot).ack(Ticket::default(), false),
-            code,
-            &method,
-            &data,
-        );
+        self.send_auth(client.slot, code, &method, &data);
         self.set_renewal_deadline(client.slot, timeout_ms);
     }
 

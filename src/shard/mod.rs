@@ -98,6 +98,8 @@ pub struct Shard {
     ledger: Ledger,
     /// The store was out of room, even for overdrafts, when this turn began.
     overdrawn: bool,
+    /// Another shard found queues over their total.
+    shed_requested: bool,
     epochs: epoch::Epochs,
     timers: timers::Timers,
     drops: drops::Drops,
@@ -155,6 +157,7 @@ impl Shard {
             inbox: mail::Inbox::default(),
             ledger: Ledger::new(journal),
             overdrawn: false,
+            shed_requested: false,
             epochs: epoch::Epochs::default(),
             timers: timers::Timers::default(),
             drops: drops::Drops::default(),

@@ -154,14 +154,14 @@ impl State {
             }
             Record::Received { session, id } => {
                 let flights = &mut self.owner(session).flights;
-                match position(flights, id) {
+                match id.position_in(flights, |flight| flight.id) {
                     Some(at) => flights[at].slip = None,
                     None => flights.push_back(StoredFlight { id, slip: None }),
                 }
             }
             Record::Landed { session, id } => {
                 let flights = &mut self.owner(session).flights;
-                position(flights, id).and_then(|at| flights.remove(at));
+                id.position_in(flights, |flight| flight.id).and_then(|at| flights.remove(at));
             }
             Record::Accepted { session, id } => {
                 self.owner(session).awaiting_release.insert(id);
@@ -236,10 +236,4 @@ fn pop(queue: &mut VecDeque<Page>, message: StoredId) {
             queue.pop_front();
         }
     }
-}
-
-fn position(flights: &VecDeque<StoredFlight>, id: crate::codec::PacketId) -> Option<usize> {
-    let guess = id.steps_from(flights.front()?.id);
-    let guessed = flights.get(guess).filter(|flight| flight.id == id).map(|_| guess);
-    guessed.or_else(|| flights.iter().position(|flight| flight.id == id))
 }
