@@ -38,12 +38,13 @@ mod store;
 
 mod reactor;
 
-mod client;
+pub mod client;
 
 mod broker;
 mod cli;
 mod config;
 mod error;
+mod import;
 
 pub use access::api::{Authenticator, Authorizer, Certificate, Denial, Exchange, Grant, Identity};
 pub use access::api::{Login, Permissions, Step, Verdict};

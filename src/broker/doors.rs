@@ -3,7 +3,7 @@
 use super::builder::Plugins;
 use crate::access::acl::{Acl, Dialect};
 use crate::access::credentials::Credentials;
-use crate::access::{Addresses, AuthSettings, Gate, LinkSettings};
+use crate::access::{AclSettings, Addresses, AuthSettings, Gate, LinkSettings};
 use crate::config::ListenerSettings;
 use crate::model::Bucket;
 use crate::reactor::{self, Door};
@@ -67,17 +67,7 @@ impl<'a> Common<'a> {
         if links.is_empty() && Credentials::exist_in(&config.data_dir) {
             links.push(LinkSettings::Credentials {}.build(&config.data_dir)?);
         }
-        if config.acl.file.is_none() && config.acl.dialect != Dialect::default() {
-            return Err("an ACL dialect is set and no ACL file; set acl.file or --acl-file".into());
-        }
-        let acl = config
-            .acl
-            .file
-            .as_deref()
-            .map(|file| Acl::load(file, config.acl.dialect))
-            .transpose()?;
-        let acl = acl.map(|acl| Arc::new(acl) as Arc<dyn Authorizer>);
-        let authorizers = acl.into_iter().chain(plugins.authorizers.iter().cloned()).collect();
+        let authorizers = build_authorizers(&config.acl, plugins)?;
         Ok(Self { config, plugins, links, authorizers })
     }
 
@@ -120,6 +110,7 @@ impl<'a> Common<'a> {
             log::warn!("{url} has no authenticator, so all who reach its proxy can connect");
         }
         let auth = settings.auth.as_ref().unwrap_or(&config.auth);
+        let own_rules = settings.acl.as_ref().map(|acl| build_authorizers(acl, self.plugins));
         let gate = Gate {
             name: url.to_string(),
             links,
@@ -127,7 +118,7 @@ impl<'a> Common<'a> {
             timeout: auth.timeout.0,
             allow_anonymous,
             trusts_names: !self.checks_names(),
-            authorizers: self.authorizers.clone(),
+            authorizers: own_rules.unwrap_or_else(|| Ok(self.authorizers.clone()))?,
             limits: settings.limits,
             other_user: auth.other_user,
             refuse_takeover: settings.refuse_takeover,
@@ -154,4 +145,16 @@ fn build_links(
     config: &Config,
 ) -> Result<Vec<Arc<dyn Authenticator>>, String> {
     auth.links.iter().map(|link| link.build(&config.data_dir)).collect()
+}
+
+fn build_authorizers(
+    acl: &AclSettings,
+    plugins: &Plugins,
+) -> Result<Vec<Arc<dyn Authorizer>>, String> {
+    if acl.file.is_none() && acl.dialect != Dialect::default() {
+        return Err("an ACL dialect is set and no ACL file; set acl.file or --acl-file".into());
+    }
+    let acl = acl.file.as_deref().map(|file| Acl::load(file, acl.dialect)).transpose()?;
+    let acl = acl.map(|acl| Arc::new(acl) as Arc<dyn Authorizer>);
+    Ok(acl.into_iter().chain(plugins.authorizers.iter().cloned()).collect())
 }

@@ -8,6 +8,7 @@ pub use builder::Builder;
 
 use crate::access::ObserverThreads;
 use crate::client::Embedded;
+use crate::client::bridge::Bridges;
 use crate::model::{ClientId, Stats};
 use crate::reactor::{Address, Letter};
 use crate::shard::{Commons, Mail};
@@ -38,6 +39,7 @@ pub struct Broker {
     commons: Arc<Commons>,
     mailboxes: Arc<[Address]>,
     publisher: Mutex<Option<Embedded>>,
+    bridges: Option<Bridges>,
     threads: Mutex<Threads>,
     observers: Arc<ObserverThreads>,
 }
@@ -109,6 +111,7 @@ impl Broker {
     /// reports a failure of the log. An observer's call does not wait for observers.
     pub fn shutdown(&self) -> Result<Stats, Error> {
         may_wait()?;
+        self.bridges.iter().for_each(Bridges::stop);
         self.begin_shutdown();
         let stopped = self.threads.lock().join();
         self.observers.finish();

@@ -4,6 +4,7 @@ use super::builder::Plugins;
 use super::doors::{Listening, listen};
 use super::{Broker, IS_REACTOR, Threads};
 use crate::access::{ObserverThreads, Observers, Pool, Webhook};
+use crate::client::bridge::Bridges;
 use crate::model::{Recovered, ShardId, spawn_vital};
 use crate::reactor::{Address, Clock, Doors, Letter, Mailbox, Parts, Reactor};
 use crate::shard::{self, Commons, Hooks, Mail};
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 pub fn start(config: &Config, mut plugins: Plugins) -> Result<Broker, Error> {
     let store_error = |source| Error::Store { path: config.data_dir.clone(), source };
+    Bridges::check(&config.bridges).map_err(Error::Config)?;
     let Listening { doors, addresses, urls, sockets } = listen(config, &plugins)?;
     let mut clock = Clock::start();
     let (recovered, mut writer) =
@@ -60,6 +62,7 @@ pub fn start(config: &Config, mut plugins: Plugins) -> Result<Broker, Error> {
         commons,
         mailboxes: peers.clone(),
         publisher: Mutex::default(),
+        bridges: None,
         threads: Mutex::new(threads),
         observers: Arc::new(observers),
     };
@@ -85,6 +88,8 @@ pub fn start(config: &Config, mut plugins: Plugins) -> Result<Broker, Error> {
             reactor.run();
         })?);
     }
+    broker.bridges =
+        Some(Bridges::start(&config.bridges, &config.node, &peers[0]).map_err(Error::Config)?);
     Ok(broker)
 }
 

@@ -1,9 +1,14 @@
 //! The `batonmq` command.
 
 mod acl;
+mod bench;
 mod credentials;
+mod doctor;
+mod import;
 mod logger;
 mod passwd;
+mod pubsub;
+mod remote;
 mod serve;
 mod store;
 
@@ -49,6 +54,17 @@ enum Command {
     /// Find out what an ACL file decides
     #[command(subcommand)]
     Acl(acl::Command),
+    #[command(flatten)]
+    Remote(remote::Command),
+    /// Compare this machine's limits with what a number of connections needs
+    Doctor(doctor::Arguments),
+    /// Turn another broker's settings and state into ours
+    #[command(subcommand)]
+    Import(import::Command),
+    #[command(flatten)]
+    PubSub(pubsub::Command),
+    /// Put load on any MQTT broker, and check every delivery
+    Bench(bench::Arguments),
 }
 
 impl Common {
@@ -79,6 +95,13 @@ pub fn main() -> ExitCode {
         Some(Command::Credentials(command)) => {
             credentials::run(&config.data_dir, command).map_err(Error::Config)
         }
+        Some(Command::Remote(command)) => remote::run(&config, command).map_err(Error::Config),
+        Some(Command::Doctor(arguments)) => doctor::run(&config, arguments).map_err(Error::Config),
+        Some(Command::Import(command)) => {
+            import::run(&config.data_dir, command).map_err(Error::Config)
+        }
+        Some(Command::PubSub(command)) => pubsub::run(command).map_err(Error::Config),
+        Some(Command::Bench(arguments)) => bench::run(arguments).map_err(Error::Config),
         Some(Command::Acl(command)) => {
             let configured = config.acl.file.as_deref().map(|file| (file, config.acl.dialect));
             acl::run(configured, command).map_err(Error::Config)

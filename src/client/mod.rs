@@ -1,5 +1,8 @@
 //! Clients of a broker.
 
+pub(crate) mod bridge;
 mod embedded;
 
-pub use embedded::{Embedded, Subscription};
+pub(crate) use embedded::Embedded;
+#[doc(hidden)]
+pub use embedded::Subscription;

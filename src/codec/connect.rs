@@ -10,10 +10,14 @@ const WILL_QOS: u8 = 0x18;
 const WILL_RETAIN: u8 = 0x20;
 const PASSWORD: u8 = 0x40;
 const USER_NAME: u8 = 0x80;
+/// In the protocol level, from a Mosquitto bridge with `try_private`.
+const BRIDGE: u8 = 0x80;
 
 /// Not `Debug`: it holds a password.
 pub struct Connect<'a> {
     pub version: Version,
+    /// It is not to be sent its own messages, and is to be sent retain flags as they were published.
+    pub is_bridge: bool,
     pub clean_start: bool,
     pub keep_alive_s: u16,
     pub client_id: &'a str,
@@ -55,17 +59,18 @@ impl<'a> Connect<'a> {
     pub fn peek_version(packet: &[u8]) -> Option<Version> {
         let mut reader = Reader(packet.get(1..)?);
         reader.varint().ok()?;
-        read_version(&mut reader).ok()
+        read_version(&mut reader).ok().map(|(version, _)| version)
     }
 
     pub fn decode(frame: Frame<'a>) -> Result<Self, DecodeError> {
         Self::check_first_byte(frame.first)?;
         let mut reader = Reader(frame.body);
-        let version = read_version(&mut reader)?;
+        let (version, is_bridge) = read_version(&mut reader)?;
         let flags = read_flags(&mut reader, version)?;
         let clean_start = flags & CLEAN_START != 0;
         let mut connect = Self {
             version,
+            is_bridge,
             clean_start,
             keep_alive_s: reader.u16()?,
             client_id: "",
@@ -130,14 +135,16 @@ impl<'a> Connect<'a> {
     }
 }
 
-fn read_version(reader: &mut Reader) -> Result<Version, DecodeError> {
+fn read_version(reader: &mut Reader) -> Result<(Version, bool), DecodeError> {
     let name = reader.binary()?;
     if name != b"MQTT" && name != b"MQIsdp" {
         return Err(DecodeError::Malformed("the protocol name is not MQTT")); // [MQTT-3.1.2-1]
     }
     let level = reader.byte()?;
-    let version = Version::from_level(level).filter(|v| v.protocol_name().as_bytes() == name);
-    version.ok_or(DecodeError::UnsupportedVersion(level)) // [MQTT-3.1.2-2]
+    let is_bridge = matches!(level ^ BRIDGE, 3 | 4);
+    let version = Version::from_level(if is_bridge { level ^ BRIDGE } else { level });
+    let version = version.filter(|v| v.protocol_name().as_bytes() == name);
+    version.map(|version| (version, is_bridge)).ok_or(DecodeError::UnsupportedVersion(level)) // [MQTT-3.1.2-2]
 }
 
 fn read_flags(reader: &mut Reader, version: Version) -> Result<u8, DecodeError> {

@@ -1,9 +1,13 @@
 //! The settings of a whole broker, and the TOML file that they come from.
 
+mod log;
 mod validate;
+
+pub(crate) use log::{LogFormat, LogSettings};
 
 use crate::Error;
 use crate::access::{AclSettings, AuthSettings, ClientLimits, HookSettings, WebhookSettings};
+use crate::client::bridge::BridgeSettings;
 use crate::session::QueueSettings;
 use crate::shard::{self, LimitSettings, MqttSettings, ShutdownSettings};
 use crate::store::{Storage, StoreSettings, SyncMode};
@@ -34,6 +38,9 @@ pub struct Config {
     pub(crate) hooks: HookSettings,
     #[serde(rename = "webhook")]
     pub(crate) webhooks: Vec<WebhookSettings>,
+    #[serde(rename = "bridge")]
+    pub(crate) bridges: Vec<BridgeSettings>,
+    pub(crate) log: LogSettings,
     pub(crate) mqtt: MqttSettings,
     pub(crate) limits: LimitSettings,
     pub(crate) queue: QueueSettings,
@@ -55,10 +62,11 @@ pub(crate) struct ListenerSettings {
     pub connections_per_address: Option<NonZeroUsize>,
     #[serde(default)]
     pub limits: ClientLimits,
-    /// Each of these three replaces the broker's.
+    /// Each of these four replaces the broker's.
     pub allow_anonymous: Option<bool>,
     pub tls: Option<TlsSettings>,
     pub auth: Option<AuthSettings>,
+    pub acl: Option<AclSettings>,
 }
 
 impl From<ListenUrl> for ListenerSettings {
@@ -74,6 +82,7 @@ impl From<ListenUrl> for ListenerSettings {
             allow_anonymous: None,
             tls: None,
             auth: None,
+            acl: None,
         }
     }
 }
@@ -97,6 +106,8 @@ impl Default for Config {
             acl: AclSettings::default(),
             hooks: HookSettings::default(),
             webhooks: Vec::new(),
+            bridges: Vec::new(),
+            log: LogSettings::default(),
             mqtt,
             limits,
             queue,

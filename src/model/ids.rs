@@ -2,6 +2,9 @@ use compact_str::CompactString;
 use std::fmt;
 use std::num::NonZeroU64;
 
+/// Begins the client ids of the sessions that this broker's own bridges have here.
+pub const BRIDGE_ID_PREFIX: &str = "$bridge/";
+
 /// It has no `Display`: `Debug` quotes and escapes it, as a log line needs.
 #[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ClientId(CompactString);

@@ -19,7 +19,7 @@ mod wire;
 pub use bucket::Bucket;
 pub use counters::{Counters, DropReason, Stats};
 pub use ending::EndReason;
-pub use ids::{ClientId, Epoch, StoredId, Ticket};
+pub use ids::{BRIDGE_ID_PREFIX, ClientId, Epoch, StoredId, Ticket};
 pub use intake::{FRAME_HEADER_BYTES, Intake, Submitted};
 pub use journal::Journal;
 pub use message::{Message, MessageRef, Origin};

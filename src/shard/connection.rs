@@ -42,6 +42,7 @@ pub struct Connection {
     pub pause: Option<Pause>,
     /// The client has closed its side, so what is left of its input waits for no credit.
     pub hung_up: bool,
+    pub is_bridge: bool,
     /// What its CONNACK waits for, until it has been released.
     pub connack: Ticket,
     /// It is listed for a write.
@@ -149,6 +150,7 @@ impl Connections {
             outbox: None,
             pause: None,
             hung_up: false,
+            is_bridge: false,
             connack: Ticket::default(),
             dirty: false,
             holding: false,

@@ -5,7 +5,7 @@ use super::rivals::ConnectTicket;
 use super::{ConnectionKey, Effect, Peer, Shard};
 use crate::access::{Admission, Attempt};
 use crate::codec::{Connect, Encoder, Frame, Version};
-use crate::model::{ClientId, EndReason};
+use crate::model::{BRIDGE_ID_PREFIX, ClientId, EndReason};
 use std::collections::BTreeMap;
 use std::mem;
 use std::net::SocketAddr;
@@ -166,7 +166,9 @@ impl Shard {
         let Some(frame) = Frame::split(&connection.input, limit)? else { return Ok(()) };
         let connect = Connect::decode(frame)?;
         connection.encoder = Encoder::for_client(&connect);
-        check_client_id(&connect, &self.settings)?;
+        if !connection.peer.is_embedded() {
+            check_client_id(&connect, &self.settings)?;
+        }
         if connect.will.is_some_and(|will| will.topic.is_deeper_than(limits.topic_levels)) {
             return Err(EndReason::TopicTooDeep(limits.topic_levels));
         }
@@ -192,6 +194,9 @@ fn check_client_id(connect: &Connect, settings: &super::Settings) -> Result<(), 
     let fault = match connect.version {
         _ if id.len() > settings.limits.client_id_bytes.0 => {
             "is longer than limits.client_id_bytes"
+        }
+        _ if id.starts_with(BRIDGE_ID_PREFIX) => {
+            "starts with $bridge/, which is for our own bridges"
         }
         Version::V31 if id.is_empty() => "is empty, which MQTT 3.1 forbids",
         Version::V31 if !settings.mqtt.long_v31_client_ids && id.chars().count() > 23 => {

@@ -75,6 +75,7 @@ impl Shard {
         connection.keep_alive_s = most_s.filter(overruled).unwrap_or(connect.keep_alive_s);
         connection.window =
             connect.receive_maximum.min(admission.limits.inflight.unwrap_or(mqtt.inflight).get());
+        connection.is_bridge = connect.is_bridge;
         connection.alias_maximum = connect.topic_alias_maximum.min(mqtt.topic_aliases);
         let packet_bytes = admission.limits.packet_bytes.map_or(usize::MAX, Into::into);
         connection.packet_bytes = packet_bytes.min(self.settings.limits.packet_bytes.0) as u32;
@@ -99,8 +100,9 @@ impl Shard {
     fn new_session(&mut self, candidate: &Candidate, connect: &Connect, expiry_s: u32) -> u32 {
         let (journal, embedded) = (&mut self.ledger.journal, candidate.is_embedded());
         let announced = self.settings.mqtt.presence_events || self.hooked.lifecycle;
-        let logged = match journal.is_on() && !embedded {
+        let logged = match journal.is_on() {
             true if expiry_s > 0 => Logged::Everything,
+            true if embedded => Logged::Nothing,
             // With a store that is behind, a client that leaves no will comes in unlogged.
             true if connect.will.is_some() || (announced && !journal.lacks_credit()) => {
                 Logged::Presence
@@ -108,8 +110,7 @@ impl Shard {
             _ => Logged::Nothing,
         };
         journal.note_live(isize::from(logged == Logged::Everything) * SESSION_LOG_BYTES);
-        let session = Session::new(candidate.client_id.clone(), journal.new_id(), logged);
-        self.sessions.insert(Session { embedded, ..session })
+        self.sessions.insert(Session::new(candidate.client_id.clone(), journal.new_id(), logged))
     }
 
     fn attach(
@@ -124,7 +125,7 @@ impl Shard {
         self.set_class(session, admission.class.unwrap_or_else(by_id));
         let state = &mut self.sessions[session];
         (state.connection, state.expires_at_ms) = (Some(slot), u64::MAX);
-        state.connect_ticket = candidate.ticket.number;
+        (state.connect_ticket, state.embedded) = (candidate.ticket.number, candidate.is_embedded());
         (state.reads_system, state.rights) = (admission.reads_system, Rights::granted(admission));
     }
 

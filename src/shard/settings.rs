@@ -26,6 +26,8 @@ pub struct MqttSettings {
     pub resend_after: Option<Span>,
     pub long_v31_client_ids: bool,
     pub presence_events: bool,
+    /// How often `$SYS/broker/...` is brought up to date; 0 is never.
+    pub sys_interval: Span,
 }
 
 /// The `[limits]` table.
@@ -80,6 +82,7 @@ impl Default for MqttSettings {
             resend_after: None,
             long_v31_client_ids: true,
             presence_events: true,
+            sys_interval: Span::seconds(10),
         }
     }
 }

@@ -23,7 +23,10 @@ impl Shard {
     pub(super) fn handle_subscribe(&mut self, client: Client, subscribe: Subscribe) -> Handled {
         let durable = self.begin_change(client, subscribe.requests().count())?;
         let (mut codes, mut refusal, mut waits) = (SmallVec::<[_; 8]>::new(), None, false);
-        for (filter, options, retain_handling) in subscribe.requests() {
+        for (filter, mut options, retain_handling) in subscribe.requests() {
+            if self.connections[client.slot].is_bridge {
+                (options.no_local, options.retain_as_published) = (filter.group().is_none(), true);
+            }
             match self.subscribe(client, filter, options, retain_handling) {
                 Ok(behind_barrier) => {
                     waits |= behind_barrier;

@@ -55,7 +55,15 @@ impl<'a> TopicName<'a> {
     /// Whether this topic is in the tree that only the broker publishes to.
     #[inline]
     pub fn is_system(self) -> bool {
-        self.0.starts_with(b"$SYS") && matches!(self.0.get(4), None | Some(b'/'))
+        self.0.starts_with(b"$SYS")
+            && matches!(self.0.get(4), None | Some(b'/'))
+            && !self.is_bridge_state()
+    }
+
+    /// `$SYS/broker/connection/+/state`, where a bridge tells both its brokers whether it is up.
+    fn is_bridge_state(self) -> bool {
+        let name = self.0.strip_prefix(b"$SYS/broker/connection/");
+        name.and_then(|rest| rest.strip_suffix(b"/state")).is_some_and(|name| !name.contains(&b'/'))
     }
 }
 

@@ -1,0 +1,6 @@
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+pub fn run(_: &std::path::Path, _: Command) -> Result<std::process::ExitCode, String> {
+    Err("not built".into())
+}

@@ -1,0 +1,1 @@
+//! Turns the settings and the state of another broker into ours.
