@@ -17,6 +17,9 @@
 //!
 //! The library logs through the `log` crate, and installs no logger and no signal handler.
 
+// Much that shards can tell is only asked for through the admin port.
+#![cfg_attr(not(feature = "admin"), allow(dead_code, unused_imports))]
+
 // Each uses only those above it.
 mod topic;
 
@@ -27,6 +30,8 @@ mod model;
 mod session;
 
 mod routing;
+
+mod history;
 
 mod access;
 
@@ -39,6 +44,11 @@ mod store;
 mod reactor;
 
 pub mod client;
+
+mod control;
+
+#[cfg(feature = "admin")]
+mod admin;
 
 mod broker;
 mod cli;
@@ -54,6 +64,7 @@ pub use broker::{Broker, Builder};
 pub use client::Subscription;
 pub use codec::{QoS, Version};
 pub use config::Config;
+pub use control::Reloaded;
 pub use error::Error;
 pub use model::{DropReason, Stats};
 pub use session::Class;

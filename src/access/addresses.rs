@@ -9,7 +9,7 @@ use std::sync::Arc;
 /// It counts client ids, so that a device at the limit can still replace its own dead connection.
 pub struct Addresses {
     limit: usize,
-    seats: Mutex<HashMap<IpAddr, HashMap<ClientId, usize>>>,
+    seats: Arc<Mutex<HashMap<IpAddr, HashMap<ClientId, usize>>>>,
 }
 
 /// Counts for as long as it lives.
@@ -21,7 +21,12 @@ pub struct AddressSeat {
 
 impl Addresses {
     pub fn new(limit: usize) -> Self {
-        Self { limit, seats: Mutex::default() }
+        Self { limit, seats: Arc::default() }
+    }
+
+    /// Another limit for the same connections.
+    pub fn with_limit(&self, limit: usize) -> Self {
+        Self { limit, seats: self.seats.clone() }
     }
 
     /// The error is the limit.

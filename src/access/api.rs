@@ -1,6 +1,7 @@
 //! What an embedding program implements to decide who enters and what they may do.
 
 use super::ClientLimits;
+use super::review::Proof;
 use crate::codec::{ReasonCode, Version};
 use crate::session::Class;
 use std::net::SocketAddr;
@@ -104,6 +105,8 @@ pub struct Grant {
     pub expires_at: Option<SystemTime>,
     /// Its permissions say nothing about reading, and so do not open `$SYS`.
     pub(crate) only_limits_writes: bool,
+    /// Set by a link that can take the grant back.
+    pub(crate) proof: Option<Proof>,
 }
 
 /// Gives each admitted client its permissions. It is called as the last step of a login.

@@ -1,7 +1,7 @@
 //! A login as it travels between a shard and whichever thread decides on it.
 
 use super::api::{Certificate, Exchange, Grant, Permissions};
-use super::{AddressSeat, ClientLimits, SessionOwner};
+use super::{AddressSeat, ClientLimits, Grounds, SessionOwner};
 use crate::codec::{Connect, Version};
 use crate::model::{ClientId, EndReason};
 use crate::session::Class;
@@ -49,6 +49,7 @@ pub struct Admission {
     /// Only if it has been proved.
     pub user: Option<Box<str>>,
     pub permissions: Option<Arc<dyn Permissions>>,
+    pub grounds: Grounds,
     pub reads_system: bool,
     pub limits: ClientLimits,
     pub class: Option<Class>,

@@ -1,8 +1,10 @@
 //! One listener's way in: its chain of authenticators, then the authorizers.
 
+use super::acl::Acl;
 use super::api::{
     Authenticator, Authorizer, Denial, Grant, Identity, Login, Permissions, Step, Verdict,
 };
+use super::review::{Ground, Revocable};
 use super::{Addresses, Admission, Attempt, ClientLimits, Mode, Outcome, SessionOwner};
 use crate::model::{EndReason, guarded};
 use crate::topic::TopicName;
@@ -20,12 +22,16 @@ pub struct Gate {
     pub name: String,
     /// With none, everyone is let in.
     pub links: Vec<Arc<dyn Authenticator>>,
+    /// Those of them that can take a grant back.
+    pub revocable: Vec<Arc<dyn Revocable>>,
     pub mode: Mode,
     pub timeout: Duration,
     pub allow_anonymous: bool,
     /// Without links, whether rules go by the name in CONNECT, as in Mosquitto. Not where another
     /// listener checks names: anyone could claim the rights of its users here.
     pub trusts_names: bool,
+    pub acl: Option<Arc<Acl>>,
+    /// The embedding program's.
     pub authorizers: Vec<Arc<dyn Authorizer>>,
     pub limits: ClientLimits,
     pub other_user: SessionOwner,
@@ -119,18 +125,21 @@ impl Gate {
         Ok(Chain::Decided)
     }
 
+    pub(super) fn grants_needed(&self) -> usize {
+        if self.mode == Mode::All { self.links.len() } else { self.links.len().min(1) }
+    }
+
     /// Checks that the chain has allowed enough, and returns its grants.
     fn conclude(&self, attempt: &mut Attempt) -> Result<Vec<Grant>, EndReason> {
         if attempt.method.is_some() && attempt.progress.final_data.is_none() {
             return Err(EndReason::BadAuthMethod); // [MQTT-4.12.0-1]
         }
         let grants = mem::take(&mut attempt.progress.grants);
-        let needed =
-            if self.mode == Mode::All { self.links.len() } else { self.links.len().min(1) };
+
         let is_anonymous =
             attempt.username.is_none() && attempt.password.is_none() && attempt.method.is_none();
         match is_anonymous {
-            _ if grants.len() >= needed => Ok(grants),
+            _ if grants.len() >= self.grants_needed() => Ok(grants),
             true if self.allow_anonymous => Ok(Vec::new()),
             true => Err(EndReason::NotAuthorized("anonymous clients are not allowed")),
             false => Err(EndReason::Denied(Denial::BadCredentials.code())),
@@ -149,37 +158,56 @@ impl Gate {
             user: if self.trusts_names { attempt.username.as_deref() } else { user },
             address: attempt.address,
         };
-        let granted = grants.iter().filter_map(|grant| grant.permissions.clone());
-        let mut all: Vec<_> =
-            granted.chain(self.authorizers.iter().map(|a| a.permissions(&identity))).collect();
-        let permissions = if all.len() > 1 { Some(Arc::new(AllOf(all)) as _) } else { all.pop() };
-
+        let permitted: Vec<_> = self.authorizers.iter().map(|a| a.permissions(&identity)).collect();
+        let admission = self.entitle(&identity, attempt.is_local, &grants, &permitted);
         if let Some(topic) = attempt.will_topic.as_deref() {
             let denied =
-                permissions.as_ref().is_some_and(|permissions| !permissions.may_publish(topic));
+                admission.permissions.as_ref().is_some_and(|rules| !rules.may_publish(topic));
             if denied || TopicName::trusted(topic.as_bytes()).is_system() {
                 return Err(EndReason::NotAuthorized("it may not publish to its will's topic"));
             }
         }
-        let rules_on_reading = !self.authorizers.is_empty()
-            || grants.iter().any(|grant| grant.permissions.is_some() && !grant.only_limits_writes);
         let expires_at = grants.iter().filter_map(|grant| grant.expires_at).min();
         if expires_at.is_some_and(|at| at <= SystemTime::now()) {
             return Err(EndReason::NotAuthorized("its credentials have expired"));
         }
         let since_1970 = expires_at.map(|at| at.duration_since(UNIX_EPOCH).unwrap_or_default());
+        let has_grounds = !grants.is_empty() || !permitted.is_empty();
+        let grounds =
+            grants.iter().map(Ground::from).chain(permitted.into_iter().map(Ground::Permitted));
         Ok(Admission {
-            user: user.map(Box::from),
-            reads_system: attempt.is_local || rules_on_reading,
-            permissions,
-            limits: grants.iter().rev().fold(self.limits, |limits, grant| grant.limits.or(limits)),
-            class: grants.iter().find_map(|grant| grant.class),
+            grounds: has_grounds.then(|| grounds.collect()),
             expires_at_ms: since_1970.map(|since| since.as_millis().try_into().unwrap_or(u64::MAX)),
             auth_data: attempt.progress.final_data.take().unwrap_or_default(),
             other_user: self.other_user,
             yields: self.refuse_takeover,
             seat: attempt.progress.seat.take(),
+            ..admission
         })
+    }
+
+    /// The part of an admission that a review makes anew.
+    pub(super) fn entitle(
+        &self,
+        identity: &Identity,
+        is_local: bool,
+        grants: &[Grant],
+        permitted: &[Arc<dyn Permissions>],
+    ) -> Admission {
+        let granted = grants.iter().filter_map(|grant| grant.permissions.clone());
+        let listed = self.acl.as_ref().map(|acl| acl.permissions(identity));
+        let mut all: Vec<_> = granted.chain(listed).chain(permitted.iter().cloned()).collect();
+        let rules_on_reading = self.acl.is_some()
+            || !permitted.is_empty()
+            || grants.iter().any(|grant| grant.permissions.is_some() && !grant.only_limits_writes);
+        Admission {
+            user: grants.iter().find_map(|grant| grant.user.as_deref()).map(Box::from),
+            reads_system: is_local || rules_on_reading,
+            permissions: if all.len() > 1 { Some(Arc::new(AllOf(all)) as _) } else { all.pop() },
+            limits: grants.iter().rev().fold(self.limits, |limits, grant| grant.limits.or(limits)),
+            class: grants.iter().find_map(|grant| grant.class),
+            ..Admission::default()
+        }
     }
 }
 

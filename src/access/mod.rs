@@ -4,6 +4,7 @@ pub mod acl;
 mod addresses;
 pub mod api;
 mod attempt;
+pub mod bans;
 mod certificate;
 pub mod credentials;
 mod gate;
@@ -14,6 +15,7 @@ mod limits;
 mod observers;
 pub mod password;
 mod pool;
+mod review;
 pub mod scram;
 mod settings;
 mod webhook;
@@ -24,5 +26,8 @@ pub use gate::Gate;
 pub use limits::{ClientLimits, OverRate};
 pub use observers::{Event, ObserverThreads, Observers};
 pub use pool::Pool;
-pub use settings::{AclSettings, AuthSettings, HookSettings, LinkSettings, Mode, SessionOwner};
+pub use review::{Grounds, Revocable, Standing};
+pub use settings::{
+    AclSettings, AuthSettings, HookSettings, Link, LinkSettings, Mode, SessionOwner,
+};
 pub use webhook::{Webhook, WebhookSettings};

@@ -2,7 +2,7 @@
 
 use super::hooks::{Connection, Ending, Message, Observer};
 use crate::codec::QoS;
-use crate::model::{ClientId, DropReason, guarded};
+use crate::model::{ClientId, DropReason, Histogram, guarded};
 use crossbeam_channel::Sender;
 use parking_lot::Mutex;
 use std::io;
@@ -29,6 +29,7 @@ pub struct Observers {
     queues: Vec<Queue>,
     limit_bytes: usize,
     missed: AtomicU64,
+    pub calls: Arc<Histogram>,
 }
 
 /// `None` ends the thread.
@@ -63,9 +64,10 @@ impl Observers {
                 pending_bytes: pending.clone(),
                 wants_messages,
             });
+            let calls = hub.calls.clone();
             let thread = thread::Builder::new().name("observer".into()).spawn(move || {
                 for event in queued.into_iter().map_while(|batch| batch).flatten() {
-                    if guarded(|| event.tell(&mut *observer)).is_none() {
+                    if calls.time(|| guarded(|| event.tell(&mut *observer))).is_none() {
                         log::error!("an observer panicked, and goes on with the next event");
                     }
                     pending.fetch_sub(event.bytes(), Relaxed);

@@ -5,6 +5,7 @@ use super::credentials::Credentials;
 use super::http::HttpSettings;
 use super::jwt::JwtSettings;
 use super::password::PasswordFile;
+use super::review::Revocable;
 use crate::model::{Size, Span};
 use serde::Deserialize;
 use std::path::{Path, PathBuf};
@@ -90,14 +91,21 @@ impl Default for HookSettings {
     }
 }
 
+/// An authenticator, and the same one again if it can take its grants back.
+pub type Link = (Arc<dyn Authenticator>, Option<Arc<dyn Revocable>>);
+
 impl LinkSettings {
-    pub fn build(&self, data_dir: &Path) -> Result<Arc<dyn Authenticator>, String> {
+    pub fn build(&self, data_dir: &Path) -> Result<Link, String> {
+        fn revocable(link: impl Authenticator + Revocable) -> Link {
+            let link = Arc::new(link);
+            (link.clone(), Some(link))
+        }
         Ok(match self {
-            Self::PasswordFile { path } => Arc::new(PasswordFile::load(path)?),
-            Self::Credentials {} => Arc::new(Credentials::open(data_dir)?),
-            Self::Certificate(link) => Arc::new(link.clone()),
-            Self::Jwt(settings) => settings.build()?,
-            Self::Http(settings) => settings.build()?,
+            Self::PasswordFile { path } => revocable(PasswordFile::load(path)?),
+            Self::Credentials {} => revocable(Credentials::open(data_dir)?),
+            Self::Certificate(link) => (Arc::new(link.clone()), None),
+            Self::Jwt(settings) => (settings.build()?, None),
+            Self::Http(settings) => (settings.build()?, None),
         })
     }
 }

@@ -22,7 +22,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
 /// A `[[webhook]]` table.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct WebhookSettings {
     url: String,
@@ -66,22 +66,13 @@ impl fmt::Debug for WebhookSettings {
 }
 
 impl Webhook {
+    pub fn check(settings: &WebhookSettings) -> Result<(), String> {
+        Poster::new(settings).map(drop)
+    }
+
     pub fn start(settings: &WebhookSettings, node: &str) -> Result<Self, String> {
-        let origin = origin(&settings.url).map_err(|error| format!("webhook.url {error}"))?;
-        let uri = settings.url.parse().map_err(|_| "webhook.url is no URL")?;
-        let mut headers = HeaderMap::from_iter([(
-            CONTENT_TYPE,
-            "application/json".parse().expect("it is ASCII"),
-        )]);
-        for (name, value) in &settings.headers {
-            let header = name.parse::<ureq::http::HeaderName>().ok().zip(value.parse().ok());
-            headers
-                .extend([header.ok_or(format!("webhook.headers: {name:?} is no valid header"))?]);
-        }
-        let timeout = settings.timeout.unwrap_or(Span::seconds(5)).0;
-        let agent = agent(timeout, settings.ca_file.as_deref());
-        let (agent, shared) = (agent.map_err(|error| format!("webhook.{error}"))?, Arc::default());
-        let poster = Poster { agent, uri, origin, headers, timeout, shared: Arc::clone(&shared) };
+        let poster = Poster::new(settings)?;
+        let shared = poster.shared.clone();
         let poster = thread::Builder::new().name("webhook".into()).spawn(move || poster.run());
         let (node, queue_bytes) = (node.into(), settings.queue_bytes.unwrap_or(Size::mib(64)).0);
         Ok(Self {
@@ -137,6 +128,24 @@ impl Drop for Webhook {
 }
 
 impl Poster {
+    fn new(settings: &WebhookSettings) -> Result<Self, String> {
+        let origin = origin(&settings.url).map_err(|error| format!("webhook.url {error}"))?;
+        let uri = settings.url.parse().map_err(|_| "webhook.url is no URL")?;
+        let mut headers = HeaderMap::from_iter([(
+            CONTENT_TYPE,
+            "application/json".parse().expect("it is ASCII"),
+        )]);
+        for (name, value) in &settings.headers {
+            let header = name.parse::<ureq::http::HeaderName>().ok().zip(value.parse().ok());
+            headers
+                .extend([header.ok_or(format!("webhook.headers: {name:?} is no valid header"))?]);
+        }
+        let timeout = settings.timeout.unwrap_or(Span::seconds(5)).0;
+        let agent = agent(timeout, settings.ca_file.as_deref());
+        let (agent, shared) = (agent.map_err(|error| format!("webhook.{error}"))?, Arc::default());
+        Ok(Self { agent, uri, origin, headers, timeout, shared })
+    }
+
     /// After the broker has stopped, it goes on for one more timeout or until a post fails.
     fn run(self) {
         let (mut retry, mut give_up_at, mut batch) = (FIRST_RETRY, None, Vec::new());

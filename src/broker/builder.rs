@@ -1,31 +1,46 @@
 use super::Broker;
+use crate::control::{Extensions, Source};
 use crate::model::SHARDS_MAX;
 use crate::transport::ListenUrl;
 use crate::{Authenticator, Authorizer, Config, Disk, Error, Interceptor, Observer};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::thread;
+
+static CORES: LazyLock<usize> = LazyLock::new(|| {
+    thread::available_parallelism().map_or(1, |cores| cores.get().min(SHARDS_MAX))
+});
 
 /// Sets up a [`Broker`]. What is set here wins over the [`Config`], in whatever order.
 #[derive(Default)]
 #[must_use]
 pub struct Builder {
     config: Config,
+    overrides: Overrides,
+    plugins: Plugins,
+    source: Option<Arc<dyn Source>>,
+}
+
+/// What wins over a [`Config`], also over one that a reload brings.
+#[derive(Clone, Default)]
+pub(super) struct Overrides {
     listen: Vec<String>,
     threads: Option<usize>,
     data_dir: Option<PathBuf>,
-    plugins: Plugins,
+    admin: Option<String>,
 }
 
 /// The embedding program's own parts.
 #[derive(Default)]
 pub(super) struct Plugins {
     pub disk: Option<Arc<dyn Disk>>,
-    pub authenticators: Vec<Arc<dyn Authenticator>>,
-    pub authorizers: Vec<Arc<dyn Authorizer>>,
+    pub extensions: Extensions,
     pub interceptors: Vec<Arc<dyn Interceptor>>,
     pub observers: Vec<Box<dyn Observer>>,
 }
+
+/// Settings from a source, with the overrides.
+pub(super) struct Overridden(pub Arc<dyn Source>, pub Overrides);
 
 impl Builder {
     /// All settings, as a file would give them.
@@ -36,18 +51,32 @@ impl Builder {
     /// Adds a listener, such as `mqtt://127.0.0.1:1883`. Port 0 picks a free one. Listeners added
     /// here replace those of the [`Config`].
     pub fn listen(mut self, url: impl Into<String>) -> Self {
-        self.listen.push(url.into());
+        self.overrides.listen.push(url.into());
         self
     }
 
     /// The number of shards; 0 is one for each core.
-    pub fn threads(self, threads: usize) -> Self {
-        Self { threads: Some(threads), ..self }
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.overrides.threads = Some(threads);
+        self
     }
 
     /// The folder of the log. One broker at a time can use it.
-    pub fn data_dir(self, path: impl Into<PathBuf>) -> Self {
-        Self { data_dir: Some(path.into()), ..self }
+    pub fn data_dir(mut self, path: impl Into<PathBuf>) -> Self {
+        self.overrides.data_dir = Some(path.into());
+        self
+    }
+
+    /// Serves the admin API, the console and the metrics on an address such as `127.0.0.1:18083`.
+    /// Port 0 picks a free one.
+    pub fn admin(mut self, address: impl Into<String>) -> Self {
+        self.overrides.admin = Some(address.into());
+        self
+    }
+
+    /// Takes the settings from there, at the start and at each reload, in place of a [`Config`].
+    pub(crate) fn source(self, source: Arc<dyn Source>) -> Self {
+        Self { source: Some(source), ..self }
     }
 
     /// Keeps the log on `disk`, and not in the data folder.
@@ -58,13 +87,13 @@ impl Builder {
 
     /// Adds a link to the end of every listener's chain.
     pub fn authenticator(mut self, link: impl Authenticator) -> Self {
-        self.plugins.authenticators.push(Arc::new(link));
+        self.plugins.extensions.authenticators.push(Arc::new(link));
         self
     }
 
     /// Adds to the ACL file and to earlier authorizers: all of them have to agree.
     pub fn authorizer(mut self, authorizer: impl Authorizer) -> Self {
-        self.plugins.authorizers.push(Arc::new(authorizer));
+        self.plugins.extensions.authorizers.push(Arc::new(authorizer));
         self
     }
 
@@ -82,17 +111,39 @@ impl Builder {
 
     /// Recovers what the log holds, and returns once the broker is serving.
     pub fn start(self) -> Result<Broker, Error> {
-        let Self { mut config, listen, threads, data_dir, plugins } = self;
+        let source = self.source.unwrap_or_else(|| Arc::new(self.config));
+        super::start::start(Overridden(source, self.overrides), self.plugins)
+    }
+
+    /// Does what `start` does up to the point where something would be bound or written.
+    pub(crate) fn check(self) -> Result<Config, Error> {
+        let source = self.source.unwrap_or_else(|| Arc::new(self.config));
+        let config = Overridden(source, self.overrides).read()?;
+        super::start::check(&config, &self.plugins).map(|_| config)
+    }
+}
+
+impl Source for Overridden {
+    fn read(&self) -> Result<Config, Error> {
+        let (mut config, Overrides { listen, threads, data_dir, admin }) =
+            (self.0.read()?, self.1.clone());
         if !listen.is_empty() {
             let listeners = listen.iter().map(|url| url.parse::<ListenUrl>().map(Into::into));
             config.listeners = listeners.collect::<Result<_, _>>().map_err(Error::Config)?;
+        }
+        if let Some(address) = admin {
+            config.admin.address = Some(address.parse().map_err(Error::Config)?);
         }
         config.threads = threads.unwrap_or(config.threads);
         config.data_dir = data_dir.unwrap_or(config.data_dir);
         config.validate().map_err(Error::Config)?;
         if config.threads == 0 {
-            config.threads = thread::available_parallelism()?.get().min(SHARDS_MAX);
+            config.threads = *CORES;
         }
-        super::start::start(&config, plugins)
+        Ok(config)
+    }
+
+    fn applied(&self, config: &Config) {
+        self.0.applied(config);
     }
 }

@@ -1,7 +1,7 @@
 //! The library's front: a builder, and the handle of a running broker.
 
 mod builder;
-mod doors;
+
 mod start;
 
 pub use builder::Builder;
@@ -9,17 +9,17 @@ pub use builder::Builder;
 use crate::access::ObserverThreads;
 use crate::client::Embedded;
 use crate::client::bridge::Bridges;
+use crate::control::{Control, Statistics};
 use crate::model::{ClientId, Stats};
-use crate::reactor::{Address, Letter};
-use crate::shard::{Commons, Mail};
+use crate::reactor::Letter;
 use crate::store::Service;
-use crate::transport::Renewal;
-use crate::{Error, Message, QoS, Subscription};
+use crate::{Config, Error, Message, QoS, Reloaded, Subscription};
+use builder::{Overridden, Overrides};
 use parking_lot::Mutex;
 use std::cell::Cell;
 use std::fmt;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
@@ -30,16 +30,13 @@ thread_local! {
 
 /// A running broker, which threads can share. Dropping it shuts it down.
 ///
-/// `publish`, `subscribe`, `disconnect` and `shutdown` wait for a reactor, so in a hook that runs on
+/// `publish`, `subscribe`, `disconnect`, `reload` and `shutdown` wait for a reactor, so in a hook that runs on
 /// one they fail with [`Error::OnReactor`]. Observers and hooks that may block can call them all.
 pub struct Broker {
     addresses: Vec<SocketAddr>,
-    urls: Vec<String>,
-    data_dir: PathBuf,
-    commons: Arc<Commons>,
-    mailboxes: Arc<[Address]>,
-    publisher: Mutex<Option<Embedded>>,
-    bridges: Option<Bridges>,
+    admin_url: Option<String>,
+    overrides: Overrides,
+    pub(crate) control: Arc<Control>,
     threads: Mutex<Threads>,
     observers: Arc<ObserverThreads>,
 }
@@ -48,11 +45,13 @@ pub struct Broker {
 struct Threads {
     reactors: Vec<JoinHandle<()>>,
     store: Option<Service>,
-    _renewal: Option<Renewal>,
+    statistics: Option<Statistics>,
+    #[cfg(feature = "admin")]
+    admin: Option<crate::admin::Server>,
 }
 
 impl Broker {
-    /// Starts from the default [`Config`](crate::Config).
+    /// Starts from the default [`Config`].
     pub fn builder() -> Builder {
         Builder::default()
     }
@@ -64,44 +63,46 @@ impl Broker {
 
     /// The same, with their schemes and paths.
     pub fn urls(&self) -> &[String] {
-        &self.urls
+        &self.control.urls
+    }
+
+    /// That of the admin port, if there is one.
+    pub fn admin_url(&self) -> Option<&str> {
+        self.admin_url.as_deref()
     }
 
     /// The counts so far. It waits for no reactor, and works after a shutdown too.
     pub fn stats(&self) -> Stats {
-        self.commons.stats()
+        self.control.commons.stats()
     }
 
     /// Publishes past all rules and hooks, and returns when a client would have its acknowledgement.
     /// Messages keep the order of the calls.
     pub fn publish(&self, message: &Message) -> Result<(), Error> {
         may_wait()?;
-        let mut publisher = self.publisher.lock();
-        let mut client =
-            publisher.take().map_or_else(|| Embedded::connect(&self.mailboxes[0]), Ok)?;
-        // After an error the connection may be closed, so the next call makes a new one.
-        client.publish(message).map(|()| *publisher = Some(client))
+        self.control.publish(message)
     }
 
     /// Subscribes past all rules. Retained messages come first, and then all that is published from
     /// now on.
     pub fn subscribe(&self, filter: &str, qos: QoS) -> Result<Subscription, Error> {
         may_wait()?;
-        Embedded::connect(&self.mailboxes[0])?.subscribe(filter, qos)
+        Embedded::connect(&self.control.mailboxes[0])?.subscribe(filter, qos)
     }
 
     /// Ends a client's connection with reason code 0x98, and says whether it had one. Its will goes
     /// out, and a persistent session stays.
     pub fn disconnect(&self, client_id: &str) -> Result<bool, Error> {
         may_wait()?;
-        let (client_id, (answer, answered)) =
-            (ClientId::new(client_id), crossbeam_channel::bounded(1));
-        let owner = &self.mailboxes[usize::from(self.commons.owner(&client_id))];
-        owner.send(Letter::Mail(Mail::Kick(
-            client_id,
-            Box::new(move |found| _ = answer.send(found)),
-        )));
-        answered.recv().map_err(|_| Error::Stopped)
+        let client_id = ClientId::new(client_id);
+        self.control.ask(self.control.owner(&client_id), move |shard| shard.kick(&client_id))
+    }
+
+    /// Changes to these settings, reads the files that they name again, and returns when connected
+    /// clients have met the new rules. After an error nothing has changed.
+    pub fn reload(&self, config: Config) -> Result<Reloaded, Error> {
+        may_wait()?;
+        self.control.reload(Some(Arc::new(Overridden(Arc::new(config), self.overrides.clone()))))
     }
 
     /// Stops accepting, sends clients what they are owed, closes them, syncs the log, and waits
@@ -111,25 +112,29 @@ impl Broker {
     /// reports a failure of the log. An observer's call does not wait for observers.
     pub fn shutdown(&self) -> Result<Stats, Error> {
         may_wait()?;
-        self.bridges.iter().for_each(Bridges::stop);
+        self.control.bridges.get().into_iter().for_each(Bridges::stop);
         self.begin_shutdown();
         let stopped = self.threads.lock().join();
+        drop(self.control.live.lock().take());
         self.observers.finish();
-        stopped
-            .map_err(|error| Error::Store { path: self.data_dir.clone(), source: error.into() })?;
+        stopped.map_err(|error| Error::Store {
+            path: self.control.data_dir.clone(),
+            source: error.into(),
+        })?;
         Ok(self.stats())
     }
 
     fn begin_shutdown(&self) {
         // The drain would wait for its end to be closed.
-        self.publisher.try_lock().map(|mut publisher| publisher.take());
-        self.mailboxes.iter().for_each(|mailbox| mailbox.send(Letter::Stop));
+        self.control.publisher.try_lock().map(|mut publisher| publisher.take());
+        self.control.mailboxes.iter().for_each(|mailbox| mailbox.send(Letter::Stop));
     }
 }
 
 impl Threads {
     fn join(&mut self) -> std::io::Result<()> {
         let mut threads = std::mem::take(self);
+        drop(threads.statistics.take());
         threads.reactors.drain(..).for_each(|reactor| drop(reactor.join()));
         threads.store.take().map_or(Ok(()), Service::stop)
     }
@@ -163,6 +168,6 @@ impl Drop for Broker {
 
 impl fmt::Debug for Broker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Broker").field("urls", &self.urls).finish_non_exhaustive()
+        f.debug_struct("Broker").field("urls", &self.urls()).finish_non_exhaustive()
     }
 }

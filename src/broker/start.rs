@@ -1,46 +1,49 @@
 //! Wires store, hooks, shards and reactors into a running broker.
 
-use super::builder::Plugins;
-use super::doors::{Listening, listen};
+use super::builder::{Overridden, Plugins};
 use super::{Broker, IS_REACTOR, Threads};
+use crate::access::bans::Bans;
 use crate::access::{ObserverThreads, Observers, Pool, Webhook};
 use crate::client::bridge::Bridges;
+use crate::control::{Control, Listening, Live, Prepared, Source, Statistics, listen};
 use crate::model::{Recovered, ShardId, spawn_vital};
-use crate::reactor::{Address, Clock, Doors, Letter, Mailbox, Parts, Reactor};
+use crate::reactor::{Address, Clock, Letter, Mailbox, Parts, Reactor};
 use crate::shard::{self, Commons, Hooks, Mail};
 use crate::store::{self, Disk, Folder, Loads, Service, Storage, StoreError, Trigger, Writer};
-use crate::transport::Renewal;
 use crate::{Config, Error};
 use mio::Poll;
 use parking_lot::Mutex;
+use std::mem;
 use std::sync::Arc;
 
-pub fn start(config: &Config, mut plugins: Plugins) -> Result<Broker, Error> {
+/// Reads every file that the settings name. It binds nothing and writes nothing.
+pub fn check(config: &Config, plugins: &Plugins) -> Result<(Prepared, Bans), Error> {
+    config.webhooks.iter().try_for_each(Webhook::check).map_err(Error::Config)?;
+    let prepared = Prepared::new(config, &plugins.extensions, &[])?;
+    Ok((prepared, Bans::open(&config.data_dir).map_err(Error::Config)?))
+}
+
+pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> {
+    let config = &source.read()?;
     let store_error = |source| Error::Store { path: config.data_dir.clone(), source };
-    Bridges::check(&config.bridges).map_err(Error::Config)?;
-    let Listening { doors, addresses, urls, sockets } = listen(config, &plugins)?;
+    let (prepared, bans) = check(config, &plugins)?;
+    let Listening { addresses, urls, sockets } = listen(config)?;
     let mut clock = Clock::start();
     let (recovered, mut writer) =
         open_store(config, plugins.disk.take(), &mut clock).map_err(store_error)?;
-    let (hooks, observers) = start_hooks(config, plugins)?;
+    #[cfg(feature = "admin")]
+    let admin = crate::admin::bind(config)?;
 
-    let has_hooks = |door: &crate::reactor::Door| {
-        !door.gate.links.is_empty() || !door.gate.authorizers.is_empty()
-    };
-    let needs_pool = hooks.intercept_timeout_ms.is_some() || doors.iter().any(has_hooks);
+    let extensions = mem::take(&mut plugins.extensions);
+    let (hooks, observers) = start_hooks(config, plugins, bans)?;
     let pool =
-        needs_pool.then(|| Pool::start(config.hooks.workers, config.hooks.queue)).transpose()?;
-    let renewal = Renewal::start(doors.iter().filter_map(|door| door.stack.tls.clone()).collect())?;
-    let doors = Arc::new(Doors { doors, pool });
+        hooks.intercept_timeout_ms.map(|_| Pool::start(config.hooks.workers, config.hooks.queue));
+    let (doors, _renewal, current) = prepared.start(config, pool.transpose()?.map(Arc::new))?;
 
     let key = ahash::RandomState::new();
     let commons = Arc::new(Commons::new(config.shard_settings(), hooks, config.threads, key));
-    let shards = shard::boot(
-        &commons,
-        writer.as_ref().map(|writer| &writer.intake),
-        recovered,
-        clock.read(),
-    );
+    let intake = writer.as_ref().map(|writer| writer.intake.clone());
+    let shards = shard::boot(&commons, intake.as_ref(), recovered, clock.read());
     // The new epoch ceiling, and the wills of the last run. A full disk is for the service to report.
     if let Some(writer) = &mut writer
         && writer.write().is_ok()
@@ -52,24 +55,36 @@ pub fn start(config: &Config, mut plugins: Plugins) -> Result<Broker, Error> {
     let polls = (0..config.threads).map(|_| Poll::new()).collect::<Result<Vec<_>, _>>()?;
     let mailboxes = polls.iter().map(Mailbox::new).collect::<Result<Vec<_>, _>>()?;
     let (mailboxes, peers): (Vec<_>, Vec<_>) = mailboxes.into_iter().unzip();
-    let peers: Arc<[Address]> = peers.into();
-    let threads = Threads { _renewal: Some(renewal), ..Threads::default() };
+    let (peers, overrides): (Arc<[Address]>, _) = (peers.into(), source.1.clone());
+    let source = Arc::new(source);
+    let live = Live { config: config.clone(), extensions, source, doors: doors.clone(), _renewal };
+    let control = Arc::new(Control {
+        node: config.node.clone(),
+        data_dir: config.data_dir.clone(),
+        urls,
+        clock,
+        started_at_ms: clock.last().wall_ms(),
+        commons,
+        mailboxes: peers.clone(),
+        intake,
+        bridges: Default::default(),
+        publisher: Mutex::default(),
+        live: Mutex::new(Some(live)),
+        current: current.into(),
+    });
     // From here on, an error drops the broker, which stops what has been started.
     let mut broker = Broker {
         addresses,
-        urls,
-        data_dir: config.data_dir.clone(),
-        commons,
-        mailboxes: peers.clone(),
-        publisher: Mutex::default(),
-        bridges: None,
-        threads: Mutex::new(threads),
+        admin_url: None,
+        overrides,
+        control: control.clone(),
+        threads: Mutex::new(Threads::default()),
         observers: Arc::new(observers),
     };
     let threads = broker.threads.get_mut();
     let (store, loads) =
         writer.map(|writer| start_store(config, writer, peers.clone())).transpose()?.unzip();
-    threads.store = store;
+    (threads.store, threads.statistics) = (store, Some(Statistics::start(control.clone())?));
 
     let cores = config.pin_threads.then(core_affinity::get_core_ids).flatten().unwrap_or_default();
     let parts = polls.into_iter().zip(mailboxes).zip(sockets);
@@ -88,12 +103,23 @@ pub fn start(config: &Config, mut plugins: Plugins) -> Result<Broker, Error> {
             reactor.run();
         })?);
     }
-    broker.bridges =
-        Some(Bridges::start(&config.bridges, &config.node, &peers[0]).map_err(Error::Config)?);
+
+    let bridges =
+        Bridges::start(&config.bridges, &config.node, &peers[0]).map_err(Error::Config)?;
+    control.bridges.get_or_init(|| bridges);
+    #[cfg(feature = "admin")]
+    if let Some(listener) = admin {
+        let server = crate::admin::Server::start(listener, control)?;
+        (broker.admin_url, threads.admin) = (Some(server.url.clone()), Some(server));
+    }
     Ok(broker)
 }
 
-fn start_hooks(config: &Config, plugins: Plugins) -> Result<(Hooks, ObserverThreads), Error> {
+fn start_hooks(
+    config: &Config,
+    plugins: Plugins,
+    bans: Bans,
+) -> Result<(Hooks, ObserverThreads), Error> {
     let Plugins { interceptors, mut observers, .. } = plugins;
     for settings in &config.webhooks {
         observers.push(Box::new(Webhook::start(settings, &config.node).map_err(Error::Config)?));
@@ -101,7 +127,10 @@ fn start_hooks(config: &Config, plugins: Plugins) -> Result<(Hooks, ObserverThre
     let (observers, threads) = Observers::start(observers, config.hooks.observer_bytes.0)?;
     let may_block = interceptors.iter().any(|interceptor| interceptor.may_block());
     let intercept_timeout_ms = may_block.then(|| config.hooks.intercept_timeout.ms());
-    Ok((Hooks { interceptors: interceptors.into(), intercept_timeout_ms, observers }, threads))
+    Ok((
+        Hooks { interceptors: interceptors.into(), intercept_timeout_ms, observers, bans },
+        threads,
+    ))
 }
 
 fn open_store(

@@ -27,7 +27,7 @@ pub enum Command {
         #[command(flatten)]
         fields: Fields,
     },
-    /// Remove a credential; clients that are connected with it stay
+    /// Remove a credential; clients that are connected with it stay until `batonmq reload`
     Remove { name: String },
     /// List all credentials
     List {

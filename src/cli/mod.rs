@@ -14,12 +14,13 @@ mod store;
 
 use crate::model::{abort_soon, is_vital};
 use crate::{Config, Error};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use std::io::Write;
 use std::panic;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-/// An MQTT 3.1, 3.1.1 and 5.0 broker. Without a command, it serves. RUST_LOG sets the log level.
+/// An MQTT 3.1, 3.1.1 and 5.0 broker. Without a command, it serves.
 #[derive(Parser)]
 #[command(name = "batonmq", version)]
 struct Arguments {
@@ -31,7 +32,7 @@ struct Arguments {
     command: Option<Command>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 struct Common {
     /// A TOML file of settings; flags win over it
     #[arg(long, global = true, value_name = "FILE")]
@@ -43,6 +44,8 @@ struct Common {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Validate the settings and the files that they name, and start nothing
+    Check(serve::Flags),
     /// Check, repair or back up a data folder
     #[command(subcommand)]
     Store(store::Command),
@@ -65,12 +68,15 @@ enum Command {
     PubSub(pubsub::Command),
     /// Put load on any MQTT broker, and check every delivery
     Bench(bench::Arguments),
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Common {
-    fn config(self) -> Result<Config, Error> {
-        let mut config = self.config.map_or_else(|| Ok(Config::default()), Config::from_file)?;
-        config.data_dir = self.data_dir.unwrap_or(config.data_dir);
+    fn config(&self) -> Result<Config, Error> {
+        let mut config =
+            self.config.as_ref().map_or_else(|| Ok(Config::default()), Config::from_file)?;
+        config.data_dir = self.data_dir.clone().unwrap_or(config.data_dir);
         Ok(config)
     }
 }
@@ -89,7 +95,15 @@ pub fn main() -> ExitCode {
         log::warn!("the limit on open files could not be raised: {error}");
     }
     let result = common.config().and_then(|config| match command {
-        None => serve::run(config, serve).map(|()| ExitCode::SUCCESS),
+        None => serve::run(config, common, serve).map(|()| ExitCode::SUCCESS),
+        Some(Command::Check(flags)) => serve::check(common, flags).map(|()| ExitCode::SUCCESS),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "batonmq", &mut script);
+            Ok(std::io::stdout()
+                .write_all(&script)
+                .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
+        }
         Some(Command::Store(command)) => store::run(&config, command),
         Some(Command::Passwd(arguments)) => passwd::run(arguments).map_err(Error::Config),
         Some(Command::Credentials(command)) => {
@@ -107,9 +121,14 @@ pub fn main() -> ExitCode {
             acl::run(configured, command).map_err(Error::Config)
         }
     });
+    if let Some(error) = result.as_ref().err().filter(|_| logger::is_json()) {
+        log::error!("{error}");
+    }
     logger.finish();
     result.unwrap_or_else(|error| {
-        eprintln!("batonmq: {error}");
+        if !logger::is_json() {
+            eprintln!("batonmq: {error}");
+        }
         ExitCode::FAILURE
     })
 }

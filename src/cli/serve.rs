@@ -1,12 +1,21 @@
+//! The daemon, and `batonmq check`.
+
+use super::Common;
+use super::logger;
 use crate::access::LinkSettings;
 use crate::access::acl::Dialect;
+use crate::config::{AdminAddress, LogFormat};
+use crate::control::{Control, Source};
 use crate::{Broker, Builder, Config, Error};
 use clap::Args;
+use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Flags {
     /// Where to listen; repeat for several [default: mqtt://127.0.0.1:1883]
     #[arg(long, value_name = "URL")]
@@ -35,12 +44,37 @@ pub struct Flags {
     /// This broker's name in the topics of its events [default: batonmq]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
-    /// There is no admin port, so the one value is `off`
-    #[arg(long, value_name = "off", value_parser = ["off"], hide_possible_values = true)]
+    /// Where to serve the admin API, the console and the metrics, or `off` [default: 127.0.0.1:18083]
+    #[arg(long, value_name = "ADDRESS")]
     admin: Option<String>,
+    /// How log lines are written [default: text]
+    #[arg(long, value_name = "FORMAT")]
+    log_format: Option<LogFormat>,
 }
 
-pub fn run(mut config: Config, flags: Flags) -> Result<(), Error> {
+/// The file and the flags, which a reload puts together anew.
+struct CommandLine(Common, Flags);
+
+impl Source for CommandLine {
+    fn read(&self) -> Result<Config, Error> {
+        Ok(with_flags(self.0.config()?, self.1.clone()))
+    }
+
+    fn applied(&self, config: &Config) {
+        logger::configure(config.log);
+    }
+}
+
+fn builder(common: Common, flags: Flags) -> Builder {
+    let builder = flags.listen.iter().fold(Broker::builder(), Builder::listen);
+    flags.admin.iter().fold(builder, Builder::admin).source(Arc::new(CommandLine(common, flags)))
+}
+
+fn with_flags(mut config: Config, flags: Flags) -> Config {
+    if cfg!(feature = "admin") {
+        config.admin.address.get_or_insert(AdminAddress::USUAL);
+    }
+    config.log.format = flags.log_format.unwrap_or(config.log.format);
     config.allow_anonymous |= flags.allow_anonymous;
     config.node = flags.node.unwrap_or(config.node);
     config.threads = flags.threads.map_or(config.threads, usize::from);
@@ -60,21 +94,51 @@ pub fn run(mut config: Config, flags: Flags) -> Result<(), Error> {
             (tls.cert, tls.key) = (flags.tls_cert.clone(), flags.tls_key.clone());
         }
     }
+    config
+}
+
+pub fn check(common: Common, flags: Flags) -> Result<(), Error> {
+    let config = builder(common, flags).check()?;
+    let urls: Vec<_> = config.listeners.iter().map(|listener| listener.url.to_string()).collect();
+    println!(
+        "the settings are valid: {} shards would listen on {}",
+        config.threads,
+        urls.join(", ")
+    );
+    Ok(())
+}
+
+pub fn run(config: Config, common: Common, flags: Flags) -> Result<(), Error> {
+    logger::configure(with_flags(config, flags.clone()).log);
     // SIGXFSZ would end the process at a file size limit, which is to be met like a full disk.
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP, SIGXFSZ])?;
-    let broker =
-        flags.listen.into_iter().fold(Broker::builder().config(config), Builder::listen).start()?;
+    let broker = builder(common, flags).start()?;
     for url in broker.urls() {
         log::info!("listening on {url}");
     }
+    if let Some(url) = broker.admin_url() {
+        log::info!(
+            "the console is at {url}, and its token in {:?}",
+            broker.control.data_dir.join("admin-token")
+        );
+    }
     log::info!("ready");
+    tell_systemd(&[NotifyState::Ready]);
+    feed_watchdog(broker.control.clone())?;
+
     for signal in &mut signals {
         match signal {
             SIGTERM | SIGINT => break,
-            SIGHUP => log::warn!("SIGHUP is ignored: a change of settings needs a restart"),
+            SIGHUP => {
+                tell_systemd(&[NotifyState::Reloading, NotifyState::monotonic_usec_now()?]);
+                // It logs what comes of it.
+                let _ = broker.control.reload(None);
+                tell_systemd(&[NotifyState::Ready]);
+            }
             _ => {}
         }
     }
+    tell_systemd(&[NotifyState::Stopping]);
     log::info!("shutting down");
     let stats = broker.shutdown()?;
     let drops: Vec<_> = stats
@@ -89,4 +153,24 @@ pub fn run(mut config: Config, flags: Flags) -> Result<(), Error> {
         drops.concat()
     );
     Ok(())
+}
+
+/// It does nothing outside systemd.
+fn tell_systemd(states: &[NotifyState]) {
+    if let Err(error) = sd_notify::notify(states) {
+        log::warn!("systemd could not be notified: {error}");
+    }
+}
+
+/// A store that cannot write does not starve it: a restart frees no disk, and would drop every client.
+fn feed_watchdog(control: Arc<Control>) -> std::io::Result<()> {
+    let Some(timeout) = sd_notify::watchdog_enabled() else { return Ok(()) };
+    let feed = move || loop {
+        match control.stuck_shards().first() {
+            None => tell_systemd(&[NotifyState::Watchdog]),
+            Some(problem) => log::error!("the watchdog is not fed: {problem}"),
+        }
+        thread::sleep(timeout / 4);
+    };
+    thread::Builder::new().name("watchdog".into()).spawn(feed).map(drop)
 }

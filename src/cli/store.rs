@@ -1,4 +1,4 @@
-use crate::access::credentials;
+use crate::access::{bans, credentials};
 use crate::store::{self, Report};
 use crate::{Config, Error};
 use clap::Subcommand;
@@ -11,7 +11,7 @@ pub enum Command {
     Check,
     /// Keep a copy of a damaged log, and replace it with all that can be read
     Repair,
-    /// Copy the log and the credentials, also of a running broker, into a new or empty folder
+    /// Copy the log, the credentials and the bans, also of a running broker, into a new or empty folder
     Backup {
         #[arg(value_name = "TO")]
         to: PathBuf,
@@ -24,7 +24,8 @@ pub fn run(config: &Config, command: Command) -> Result<ExitCode, Error> {
     Ok(match command {
         Command::Check => conclude(&store::check(path).map_err(failed)?),
         Command::Backup { to } => {
-            let report = store::backup(path, &to, &[credentials::file::NAME]).map_err(failed)?;
+            let report =
+                store::backup(path, &to, &[credentials::file::NAME, bans::NAME]).map_err(failed)?;
             println!("copied to {}", to.display());
             conclude(&report)
         }

@@ -1,13 +1,17 @@
 //! The settings of a whole broker, and the TOML file that they come from.
 
+mod admin;
+mod fixed;
 mod log;
 mod validate;
 
+pub(crate) use admin::{AdminAddress, AdminSettings};
 pub(crate) use log::{LogFormat, LogSettings};
 
 use crate::Error;
 use crate::access::{AclSettings, AuthSettings, ClientLimits, HookSettings, WebhookSettings};
 use crate::client::bridge::BridgeSettings;
+use crate::history::{FlappingSettings, HistorySettings};
 use crate::session::QueueSettings;
 use crate::shard::{self, LimitSettings, MqttSettings, ShutdownSettings};
 use crate::store::{Storage, StoreSettings, SyncMode};
@@ -18,7 +22,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 /// A broker's settings, as docs/configuration.md lists them. The default is that of the daemon
-/// without arguments.
+/// without arguments, except that it has no admin port.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -40,7 +44,10 @@ pub struct Config {
     pub(crate) webhooks: Vec<WebhookSettings>,
     #[serde(rename = "bridge")]
     pub(crate) bridges: Vec<BridgeSettings>,
+    pub(crate) admin: AdminSettings,
     pub(crate) log: LogSettings,
+    pub(crate) history: HistorySettings,
+    pub(crate) flapping: FlappingSettings,
     pub(crate) mqtt: MqttSettings,
     pub(crate) limits: LimitSettings,
     pub(crate) queue: QueueSettings,
@@ -89,7 +96,8 @@ impl From<ListenUrl> for ListenerSettings {
 
 impl Default for Config {
     fn default() -> Self {
-        let shard::Settings { node, mqtt, limits, queue, shutdown } = shard::Settings::default();
+        let shard::Settings { node, mqtt, limits, queue, shutdown, history, flapping } =
+            shard::Settings::default();
         let url: ListenUrl =
             "mqtt://127.0.0.1:1883".parse().expect("the default listener is valid");
         Self {
@@ -107,7 +115,10 @@ impl Default for Config {
             hooks: HookSettings::default(),
             webhooks: Vec::new(),
             bridges: Vec::new(),
+            admin: AdminSettings::default(),
             log: LogSettings::default(),
+            history,
+            flapping,
             mqtt,
             limits,
             queue,
@@ -136,8 +147,8 @@ impl Config {
     }
 
     pub(crate) fn shard_settings(&self) -> shard::Settings {
-        let Self { node, mqtt, limits, queue, shutdown, .. } = self.clone();
-        shard::Settings { node, mqtt, limits, queue, shutdown }
+        let Self { node, mqtt, limits, queue, shutdown, history, flapping, .. } = self.clone();
+        shard::Settings { node, mqtt, limits, queue, shutdown, history, flapping }
     }
 }
 

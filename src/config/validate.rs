@@ -9,7 +9,11 @@ impl Config {
     /// The rules that a value's type does not state.
     pub(crate) fn validate(&self) -> Result<(), String> {
         let Self { mqtt, limits, queue, store, .. } = self;
-        let numbers: [(&str, usize, RangeInclusive<u64>); 17] = [
+        let numbers: [(&str, usize, RangeInclusive<u64>); 20] = [
+            ("history.bytes", self.history.bytes.0, 0..=TEBIBYTE),
+            ("history.entries", self.history.entries, 2..=1024),
+            // The history has to hold the connections that are counted.
+            ("flapping.connections", self.flapping.connections, 2..=self.history.entries as u64),
             ("hooks.workers", self.hooks.workers, 1..=4096),
             ("hooks.queue", self.hooks.queue, 1..=u64::MAX),
             ("threads", self.threads, 0..=SHARDS_MAX as u64),
@@ -43,7 +47,10 @@ impl Config {
             }
         }
         let auth_timeouts = self.listeners.iter().filter_map(|l| Some(l.auth.as_ref()?.timeout));
-        let spans: [(&str, Option<Span>, u64); 7] = [
+        let spans: [(&str, Option<Span>, u64); 10] = [
+            ("flapping.window", Some(self.flapping.window), 100),
+            ("flapping.hold", Some(self.flapping.hold), 100),
+            ("mqtt.sys_interval", Some(mqtt.sys_interval).filter(|span| !span.0.is_zero()), 100),
             ("hooks.intercept_timeout", Some(self.hooks.intercept_timeout), 1),
             ("auth.timeout", auth_timeouts.chain([self.auth.timeout]).min(), 1),
             ("mqtt.connect_timeout", Some(mqtt.connect_timeout), 1),

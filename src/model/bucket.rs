@@ -13,6 +13,10 @@ impl Bucket {
         Self { per_second, level: per_second * 1000, at_ms: now_ms }
     }
 
+    pub fn per_second(&self) -> u64 {
+        self.per_second as u64
+    }
+
     /// How long until `cost` is there, or a full bucket if that is less.
     #[inline]
     pub fn wait_ms(&mut self, cost: usize, now_ms: u64) -> u64 {

@@ -1,4 +1,4 @@
-use super::EndReason;
+use super::{EndReason, Histogram};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -49,6 +49,28 @@ impl DropReason {
         (Self::Intercepted, "intercepted"),
     ];
 
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().map(|(reason, _)| reason)
+    }
+
+    /// Follows "because".
+    pub(crate) fn cause(self) -> &'static str {
+        match self {
+            Self::QueueFull => "its queue was full",
+            Self::MemoryFull => "all queues were at queue.total_bytes, and its own was the largest",
+            Self::TooOld => "they had waited for longer than queue.application.age",
+            Self::Expired => "they expired while they waited",
+            Self::Offline => "they were at QoS 0 and it had no connection",
+            Self::TooLarge => "they exceeded its Maximum Packet Size",
+            Self::NotAuthorized => "its rules do not allow their topics",
+            Self::RetainedFull => "retained messages were at limits.retained_bytes",
+            Self::SessionEnded => "its session ended",
+            Self::StoreFailed => "the store could not keep them",
+            Self::Shutdown => "the broker was shutting down",
+            Self::Intercepted => "an interceptor dropped them",
+        }
+    }
+
     /// A short fixed name, as in the event that announces drops.
     pub fn name(self) -> &'static str {
         Self::ALL[self as usize].1
@@ -62,7 +84,17 @@ pub struct Counter(AtomicU64);
 impl Counter {
     #[inline]
     pub fn add(&self, count: u64) {
-        self.0.store(self.get() + count, Relaxed);
+        self.set(self.get().wrapping_add(count));
+    }
+
+    #[inline]
+    pub fn subtract(&self, count: u64) {
+        self.set(self.get().wrapping_sub(count));
+    }
+
+    #[inline]
+    pub fn set(&self, count: u64) {
+        self.0.store(count, Relaxed);
     }
 
     #[inline]
@@ -77,7 +109,33 @@ impl Counter {
 pub struct Counters {
     pub received: Counter,
     pub sent: Counter,
+    pub payload_bytes_received: Counter,
+    pub payload_bytes_sent: Counter,
+    pub packets_received: Counter,
+    /// Packets sent, other than PUBLISH.
+    pub replies: Counter,
+    /// Of MQTT, without what carries it.
+    pub bytes_received: Counter,
+    pub bytes_sent: Counter,
+    pub sockets: Counter,
+    pub connects: Counter,
     pub admitted: Counter,
+    pub sessions_expired: Counter,
+    /// Without the embedding program's own.
+    pub connections: Counter,
+    pub embedded_connections: Counter,
+    pub subscriptions: Counter,
+    pub shared_subscriptions: Counter,
+    /// Only the wrapping sum over all shards means something: they share the groups' backlogs.
+    pub queued: Counter,
+    pub flapping: Counter,
+    pub history_bytes: Counter,
+    /// One more than the monotonic time at which the present turn began, or 0 between turns.
+    pub busy_since_ms: Counter,
+    pub turns: Histogram,
+    pub mailbox_waits: Histogram,
+    pub logins: Histogram,
+    pub interceptions: Histogram,
     drops: [Counter; DropReason::ALL.len()],
     ends: Mutex<BTreeMap<&'static str, u64>>,
 }
@@ -111,6 +169,10 @@ pub struct Stats {
 impl Counters {
     pub fn count_drops(&self, reason: DropReason, count: u64) {
         self.drops[reason as usize].add(count);
+    }
+
+    pub fn dropped(&self) -> u64 {
+        self.drops.iter().map(Counter::get).sum()
     }
 
     pub fn count_end(&self, reason: EndReason) {

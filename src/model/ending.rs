@@ -1,6 +1,8 @@
 use crate::codec::{DecodeError, ReasonCode};
 use log::Level;
 
+const CONNECTION_RATE_EXCEEDED: ReasonCode = ReasonCode(0x9F);
+
 /// Why a connection ended or was refused. The wire code, the log line, the `reason` of the
 /// `disconnected` event and the counter all come from this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,10 +26,10 @@ pub enum EndReason {
     BadPacket(DecodeError),
     #[error("it has more than Receive Maximum ({0}) messages unacknowledged")]
     ReceiveMaximumExceeded(u16),
-    #[error("topic alias {0} is 0 or above Topic Alias Maximum")]
-    TopicAliasInvalid(u16),
-    #[error("a topic has more than the limit of {0} levels")]
-    TopicTooDeep(usize),
+    #[error("topic alias {0} is 0 or above Topic Alias Maximum ({1})")]
+    TopicAliasInvalid(u16, u16),
+    #[error("a topic has {0} levels, more than the limit of {1}")]
+    TopicTooDeep(usize, usize),
     #[error("retained messages are at their limit of {0} bytes")]
     RetainedFull(usize),
     #[error("the store cannot write, and its buffer is full")]
@@ -44,22 +46,38 @@ pub enum EndReason {
     LobbyFull,
     #[error("its client id {0}")]
     ClientIdInvalid(&'static str),
+    #[error("its client id has {0} bytes, and is longer than limits.client_id_bytes ({1})")]
+    ClientIdTooLong(usize, usize),
     #[error("its authentication method is not supported")]
     BadAuthMethod,
     #[error("not authorized: {0}")]
     NotAuthorized(&'static str),
-    #[error("its login was denied with reason code {:#04x}", .0.value())]
+    #[error("its login was denied with reason code {:#04x}{}", .0.value(), meaning(*.0))]
     Denied(ReasonCode),
     #[error("{0}")]
     HookFailed(&'static str),
     #[error("its credentials expired")]
     CredentialsExpired,
-    #[error("it publishes faster than its limits allow")]
-    RateExceeded,
+    #[error("it publishes faster than its limit of {0} {1} a second")]
+    RateExceeded(u64, &'static str),
     #[error("its address is at the listener's limit of {0} connections")]
     AddressFull(usize),
     #[error("it was disconnected on request")]
     Kicked,
+    #[error("its {0} is banned")]
+    Banned(&'static str),
+    #[error("its client id flaps, and is banned for flapping.hold")]
+    FlappingBanned,
+    #[error(
+        "two devices share its client id, and the one that is connected is kept for flapping.hold"
+    )]
+    IncumbentKept,
+    #[error(
+        "its password or credential was changed or removed, or the new settings do not admit it"
+    )]
+    Revoked,
+    #[error("the settings changed during its authentication")]
+    RulesChanged,
     #[error("its PROXY header, TLS or WebSocket was wrong")]
     BadTransport,
     #[error("a later CONNECT with its client id was admitted first")]
@@ -77,6 +95,10 @@ impl EndReason {
     /// Whether the client ended the connection itself, with DISCONNECT.
     pub fn is_graceful(self) -> bool {
         matches!(self, Self::Normal | Self::DisconnectWithWill(_))
+    }
+
+    pub(crate) fn is_takeover(self) -> bool {
+        matches!(self, Self::TakenOver | Self::Discarded)
     }
 
     /// What to tell the client, if it is still there and did not ask for this.
@@ -114,27 +136,46 @@ impl EndReason {
             Self::ReceiveMaximumExceeded(_) => {
                 ("receive_maximum_exceeded", C::RECEIVE_MAXIMUM_EXCEEDED, Warn)
             }
-            Self::TopicAliasInvalid(_) => ("topic_alias_invalid", C::TOPIC_ALIAS_INVALID, Warn),
-            Self::TopicTooDeep(_) => ("topic_name_invalid", C::TOPIC_NAME_INVALID, Warn),
+            Self::TopicAliasInvalid(..) => ("topic_alias_invalid", C::TOPIC_ALIAS_INVALID, Warn),
+            Self::TopicTooDeep(..) => ("topic_name_invalid", C::TOPIC_NAME_INVALID, Warn),
             Self::RetainedFull(_) => ("quota_exceeded", C::QUOTA_EXCEEDED, Warn),
             Self::StoreFull => ("store_unavailable", C::SERVER_BUSY, Warn),
             Self::Shutdown => ("server_shutting_down", C::SERVER_SHUTTING_DOWN, Debug),
             Self::ConnectTimeout => ("connect_timeout", C::SERVER_BUSY, Info),
             Self::BrokerBehind => ("server_busy", C::SERVER_BUSY, Warn),
             Self::LobbyFull => ("lobby_full", C::SERVER_BUSY, Warn),
-            Self::ClientIdInvalid(_) => ("client_id_not_valid", C::CLIENT_ID_NOT_VALID, Warn),
+            Self::ClientIdInvalid(_) | Self::ClientIdTooLong(..) => {
+                ("client_id_not_valid", C::CLIENT_ID_NOT_VALID, Warn)
+            }
             Self::BadAuthMethod => ("bad_auth_method", C::BAD_AUTHENTICATION_METHOD, Warn),
             Self::NotAuthorized(_) => ("not_authorized", C::NOT_AUTHORIZED, Warn),
             Self::Denied(code) => ("not_authorized", code, Warn),
             Self::HookFailed(_) => ("hook_failed", C::IMPLEMENTATION_SPECIFIC_ERROR, Warn),
             Self::CredentialsExpired => ("credentials_expired", C::MAXIMUM_CONNECT_TIME, Info),
-            Self::RateExceeded => ("message_rate_too_high", C::MESSAGE_RATE_TOO_HIGH, Warn),
+            Self::RateExceeded(..) => ("message_rate_too_high", C::MESSAGE_RATE_TOO_HIGH, Warn),
             Self::AddressFull(_) => ("quota_exceeded", C::QUOTA_EXCEEDED, Warn),
             Self::Kicked => ("kicked", C::ADMINISTRATIVE_ACTION, Info),
+            Self::Banned(_) | Self::FlappingBanned => ("banned", C::BANNED, Info),
+            Self::IncumbentKept => ("incumbent_kept", CONNECTION_RATE_EXCEEDED, Info),
+            Self::Revoked => ("revoked", C::NOT_AUTHORIZED, Info),
+            Self::RulesChanged => ("server_busy", C::SERVER_BUSY, Info),
             Self::Superseded => ("superseded", C::SERVER_BUSY, Debug),
             Self::BrokerFull(..) => ("quota_exceeded", C::QUOTA_EXCEEDED, Warn),
         };
         (name, Some(code), level)
+    }
+}
+
+fn meaning(denial: ReasonCode) -> &'static str {
+    match denial {
+        ReasonCode::BAD_USER_NAME_OR_PASSWORD => " (bad user name or password)",
+        ReasonCode::NOT_AUTHORIZED => " (not authorized)",
+        ReasonCode::BANNED => " (banned)",
+        ReasonCode::CLIENT_ID_NOT_VALID => " (client id not valid)",
+        ReasonCode::SERVER_UNAVAILABLE => " (server unavailable)",
+        ReasonCode::SERVER_BUSY => " (server busy)",
+        ReasonCode::QUOTA_EXCEEDED => " (quota exceeded)",
+        _ => "",
     }
 }
 

@@ -1,4 +1,4 @@
-use super::{ShardId, StoredId, Ticket};
+use super::{Histogram, ShardId, StoredId, Ticket};
 use parking_lot::{Condvar, Mutex};
 use std::mem;
 use std::ops::Range;
@@ -18,6 +18,7 @@ pub struct Intake {
     credit_bytes: usize,
     stalled: AtomicBool,
     live_bytes: AtomicIsize,
+    pub syncs: Histogram,
 }
 
 #[derive(Default)]
@@ -59,6 +60,7 @@ impl Intake {
             credit_bytes,
             stalled: AtomicBool::new(false),
             live_bytes: AtomicIsize::new(0),
+            syncs: Histogram::default(),
         }
     }
 

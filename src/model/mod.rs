@@ -3,6 +3,8 @@
 mod bucket;
 mod counters;
 mod ending;
+mod event;
+mod histogram;
 mod ids;
 mod intake;
 mod journal;
@@ -17,8 +19,10 @@ mod units;
 mod wire;
 
 pub use bucket::Bucket;
-pub use counters::{Counters, DropReason, Stats};
+pub use counters::{Counter, Counters, DropReason, Stats};
 pub use ending::EndReason;
+pub use event::{Change, Opening, PresenceEvent};
+pub use histogram::{Histogram, Timings};
 pub use ids::{BRIDGE_ID_PREFIX, ClientId, Epoch, StoredId, Ticket};
 pub use intake::{FRAME_HEADER_BYTES, Intake, Submitted};
 pub use journal::Journal;

@@ -7,7 +7,7 @@ use crate::shard::{ConnectionKey, Interception, Mail};
 use crate::transport::Stack;
 use parking_lot::Mutex;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// One listener.
 pub struct Door {
@@ -20,7 +20,7 @@ pub struct Door {
 pub struct Doors {
     pub doors: Vec<Door>,
     /// There is one if any hook may block.
-    pub pool: Option<Pool>,
+    pub pool: Option<Arc<Pool>>,
 }
 
 impl Reactor {
@@ -37,12 +37,17 @@ impl Reactor {
                 self.sockets.get(key).and_then(|socket| socket.client_certificate());
         }
         let Some(pool) = self.doors.pool.as_ref().filter(|_| gate.may_block(&attempt)) else {
-            return self.shard.handle_login(key, gate.decide(attempt));
+            let outcome = self.shard.counters().logins.time(|| gate.decide(attempt));
+            return self.shard.handle_login(key, outcome);
         };
         let (own, timeout) = (self.own_address(), gate.timeout);
-        if pool
-            .submit(timeout, move || own.send(Letter::Mail(Mail::Login(key, gate.decide(attempt)))))
-        {
+        let (counters, asked_at) = (self.shard.counters().clone(), Instant::now());
+        let answer = move || {
+            let outcome = gate.decide(attempt);
+            counters.logins.observe(asked_at.elapsed());
+            own.send(Letter::Mail(Mail::Login(key, outcome)));
+        };
+        if pool.submit(timeout, answer) {
             self.shard.expect_login(key, timeout.as_millis() as u64);
         } else {
             self.shard.handle_login(key, Outcome::Refuse(EndReason::LobbyFull));
@@ -51,7 +56,11 @@ impl Reactor {
 
     pub(super) fn intercept(&mut self, key: ConnectionKey, job: Interception) {
         let (own, timeout) = (self.own_address(), Duration::from_millis(job.timeout_ms));
-        let answer = move || own.send(Letter::Mail(Mail::Intercepted(key, job.run())));
+        let counters = self.shard.counters().clone();
+        let answer = move || {
+            let action = counters.interceptions.time(|| job.run());
+            own.send(Letter::Mail(Mail::Intercepted(key, action)));
+        };
         if !self.doors.pool.as_ref().is_some_and(|pool| pool.submit(timeout, answer)) {
             self.shard.handle_mail(Mail::Intercepted(key, None));
         }

@@ -1,13 +1,13 @@
 use super::socket::Socket;
-use super::{MAILBOX_SLOT, token};
-use crate::shard::{Candidate, ConnectionKey, Mail};
+use super::{Doors, MAILBOX_SLOT, token};
+use crate::shard::{Candidate, ConnectionKey, Mail, Shard};
 use crossbeam_channel::{Receiver, Sender};
 use mio::{Poll, Waker};
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst, fence};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub enum Letter {
     Mail(Mail),
@@ -15,19 +15,21 @@ pub enum Letter {
     Arrival(Box<Candidate>, Socket),
     /// The broker's end of one of the embedding program's own connections.
     Embedded(UnixStream),
+    /// The listeners have new settings.
+    Doors(Arc<Doors>),
     Stop,
 }
 
 /// The channel has no bound of its own, so sending never blocks. Batches are bounded by their links'
 /// credit, arrivals by the file limit, and the store's letters by what the shard asked of it.
 pub struct Mailbox {
-    letters: Receiver<Letter>,
+    letters: Receiver<(Instant, Letter)>,
     bell: Arc<Bell>,
 }
 
 #[derive(Clone)]
 pub struct Address {
-    letters: Sender<Letter>,
+    letters: Sender<(Instant, Letter)>,
     bell: Arc<Bell>,
 }
 
@@ -46,7 +48,8 @@ impl Mailbox {
         Ok((Self { letters, bell: bell.clone() }, Address { letters: sender, bell }))
     }
 
-    pub fn take(&self) -> Option<Letter> {
+    /// With the time at which it was sent.
+    pub fn take(&self) -> Option<(Instant, Letter)> {
         self.letters.try_recv().ok()
     }
 
@@ -68,9 +71,13 @@ impl Mailbox {
 }
 
 impl Address {
+    pub fn call(&self, call: impl FnOnce(&mut Shard) + Send + 'static) {
+        self.send(Letter::Mail(Mail::Call(Box::new(call))));
+    }
+
     /// Costs a system call only if the reactor sleeps. A letter to one that has stopped is dropped.
     pub fn send(&self, letter: Letter) {
-        let _ = self.letters.send(letter);
+        let _ = self.letters.send((Instant::now(), letter));
         fence(SeqCst);
         if self.bell.asleep.load(SeqCst) && self.bell.asleep.swap(false, SeqCst) {
             self.bell.waker.wake().expect("an eventfd takes a write");

@@ -108,6 +108,7 @@ impl Reactor {
         while !self.shard.is_drained() {
             self.wait(&mut events);
             self.shard.begin_turn(self.clock.read());
+            self.shard.counters().busy_since_ms.set(self.clock.last().ms + 1);
             // Mail first: it was sent before whatever its acknowledgement caused a client to send.
             self.read_mail();
             let unread = std::mem::take(&mut self.unread);
@@ -122,6 +123,8 @@ impl Reactor {
                 self.shake_hands();
                 self.flush();
             }
+            self.shard.counters().turns.observe(self.clock.since_read());
+            self.shard.counters().busy_since_ms.set(0);
         }
     }
 
@@ -156,13 +159,15 @@ impl Reactor {
 
     fn read_mail(&mut self) {
         for _ in 0..LETTERS_PER_TURN {
-            match self.mailbox.take() {
-                Some(Letter::Mail(mail)) => self.shard.handle_mail(mail),
-                Some(Letter::Arrival(candidate, socket)) => {
+            let Some((sent_at, letter)) = self.mailbox.take() else { return };
+            self.shard.counters().mailbox_waits.observe(sent_at.elapsed());
+            match letter {
+                Letter::Mail(mail) => self.shard.handle_mail(mail),
+                Letter::Arrival(candidate, socket) => {
                     let key = self.shard.adopt(candidate);
                     self.sockets.insert(key, socket);
                 }
-                Some(Letter::Embedded(stream)) => {
+                Letter::Embedded(stream) => {
                     let address = Ipv4Addr::LOCALHOST.into();
                     let peer = Peer {
                         address,
@@ -176,11 +181,11 @@ impl Reactor {
                     let key = self.shard.accept(peer);
                     self.sockets.insert(key, Socket::new(stream, None));
                 }
-                Some(Letter::Stop) => {
+                Letter::Doors(doors) => self.doors = doors,
+                Letter::Stop => {
                     self.listeners.clear();
                     self.shard.handle_mail(Mail::Drain);
                 }
-                None => return,
             }
             if self.shard.wants_flush() {
                 self.flush();

@@ -58,8 +58,17 @@ impl Retained {
         self.by_topic.is_empty()
     }
 
+    pub fn count(&self) -> usize {
+        self.by_topic.len()
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// The message of the first topic that is not below `from`.
+    pub fn first_from(&self, from: &[u8]) -> Option<&Kept> {
+        self.by_topic.range::<[u8], _>((Included(from), Unbounded)).next()
     }
 
     /// Whether `message` may replace what its topic has. One that is no larger always may.
@@ -98,8 +107,7 @@ impl Retained {
 
     /// Looks at the first topic not below `from`, and moves `from` to the next that could match.
     pub fn scan(&self, filter: TopicFilter, from: &mut Vec<u8>) -> Scan<'_> {
-        let mut ahead = self.by_topic.range::<[u8], _>((Included(from.as_slice()), Unbounded));
-        let Some(kept) = ahead.next() else { return Scan::Finished };
+        let Some(kept) = self.first_from(from) else { return Scan::Finished };
         let topic = kept.message.topic();
         if filter.matches(topic) {
             *from = just_after(topic.as_bytes(), std::mem::take(from));

@@ -20,7 +20,7 @@ impl Aliases {
         maximum: u16,
     ) -> Result<Arc<[u8]>, EndReason> {
         if alias == 0 || alias > maximum {
-            return Err(EndReason::TopicAliasInvalid(alias)); // [MQTT-3.3.2-8] [MQTT-3.3.2-9]
+            return Err(EndReason::TopicAliasInvalid(alias, maximum)); // [MQTT-3.3.2-8] [MQTT-3.3.2-9]
         }
         if let Some(topic) = topic {
             self.inbound.insert(alias, topic.as_bytes().into());

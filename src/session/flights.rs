@@ -41,6 +41,10 @@ impl Flights {
         self.list.is_empty()
     }
 
+    pub fn count(&self) -> usize {
+        self.list.len()
+    }
+
     /// Whether the connection has had all earlier flights.
     #[inline]
     pub fn is_caught_up(&self) -> bool {

@@ -80,6 +80,10 @@ impl Queue {
         self.messages
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn memory_bytes(&self) -> usize {
         self.memory_bytes
     }
@@ -380,6 +384,7 @@ impl Queue {
         let bytes = sign as isize * slip.bytes as isize;
         self.messages = self.messages.wrapping_add_signed(sign as isize);
         self.bytes = self.bytes.wrapping_add_signed(bytes);
+        ledger.messages += i64::from(sign);
         if slip.share().is_some() {
             self.shared = self.shared.wrapping_add_signed(sign);
         }

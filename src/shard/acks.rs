@@ -66,6 +66,7 @@ impl Shard {
     ) {
         let ticket = self.ledger.journal.ticket_if(logged);
         let encoder = self.connections[client.slot].encoder;
+        self.counters.replies.add(1);
         let ends_flow = matches!(kind, AckKind::PubAck | AckKind::PubComp);
         encoder.ack(self.outbox_of(client.slot).ack(ticket, ends_flow), kind, id, code);
     }

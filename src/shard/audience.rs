@@ -87,6 +87,8 @@ impl Shard {
         let (audience, session) = (&mut self.audiences[key], &mut self.sessions[member.session]);
         let (place, durable) = (audience.members.len(), session.is_durable());
         audience.members.push(member);
+        self.counters.subscriptions.add(1);
+        self.counters.shared_subscriptions.add(key.is_shared().into());
         audience.durable_members += u32::from(durable);
         session.subscriptions.set_place(key, place);
         if durable {
@@ -106,6 +108,8 @@ impl Shard {
         let Some(place) = self.sessions[session].subscriptions.remove(key) else { return };
         let (audience, durable) = (&mut self.audiences[key], self.sessions[session].is_durable());
         audience.members.swap_remove(place);
+        self.counters.subscriptions.subtract(1);
+        self.counters.shared_subscriptions.subtract(key.is_shared().into());
         audience.durable_members -= u32::from(durable);
         if let Some(moved) = audience.members.get(place) {
             self.sessions[moved.session].subscriptions.set_place(key, place);

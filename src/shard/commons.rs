@@ -1,6 +1,6 @@
 use super::rivals::Rivals;
 use super::{Hooks, Settings};
-use crate::model::{ClientId, Counters, ShardId, Stats};
+use crate::model::{ClientId, Counters, Message, ShardId, Stats};
 use crate::routing::{Interest, Retained};
 use ahash::RandomState;
 use parking_lot::RwLock;
@@ -10,12 +10,14 @@ use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering::Relaxed}
 
 /// All that the shards of one broker share.
 pub struct Commons {
+    /// As at the start. Each shard has those in force.
     pub(super) settings: Settings,
-    pub(super) hooks: Hooks,
+    pub hooks: Hooks,
     pub(super) interest: Interest,
-    pub(super) retained: RwLock<Retained>,
+    pub retained: RwLock<Retained>,
+    pub(super) statistics: RwLock<Vec<Message>>,
     pub(super) rivals: Arc<Rivals>,
-    pub(super) counters: Vec<Arc<Counters>>,
+    pub counters: Vec<Arc<Counters>>,
     pub(super) connections: Tally,
     pub(super) sessions: Tally,
     pub(super) queued_bytes: AtomicIsize,
@@ -44,6 +46,7 @@ impl Commons {
             hooks,
             interest: Interest::default(),
             retained: RwLock::default(),
+            statistics: RwLock::default(),
             rivals: Arc::default(),
             counters: repeat_with(Arc::default).take(shards).collect(),
             connections: Tally::default(),

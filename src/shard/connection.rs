@@ -6,7 +6,7 @@ use super::pool::Handle;
 use super::rights::Rates;
 use crate::access::{AddressSeat, Attempt, hooks};
 use crate::codec::{Encoder, Version};
-use crate::model::{Epoch, Ticket};
+use crate::model::{Epoch, Opening, Ticket};
 use crate::session::Aliases;
 use slab::Slab;
 use std::net::{IpAddr, SocketAddr};
@@ -52,7 +52,9 @@ pub struct Connection {
     /// When its timer is set for, or 0.
     pub deadline_ms: u64,
     pub heard_at_ms: u64,
-    pub keep_alive_s: u16,
+    pub opening: Opening,
+    /// The window that its CONNECT asked for.
+    pub receive_maximum: u16,
     /// How many QoS 1 and 2 messages it takes unacknowledged.
     pub window: u16,
     /// QoS 2 messages from it that await PUBREL.
@@ -156,7 +158,8 @@ impl Connections {
             holding: false,
             deadline_ms: 0,
             heard_at_ms: 0,
-            keep_alive_s: 0,
+            opening: Opening::default(),
+            receive_maximum: 0,
             window: 0,
             unreleased: 0,
             alias_maximum: 0,

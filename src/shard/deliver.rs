@@ -4,8 +4,10 @@ use super::Shard;
 use super::audience::Member;
 use super::input::Client;
 use super::registry::Session;
+use super::rights::NOT_ALLOWED;
 use super::timers::Chore;
 use crate::codec::{OutPublish, PacketId, QoS, SubscriptionOptions};
+use crate::history::Access;
 use crate::model::{DropReason, Extras, Message, MessageRef, Origin, Record, Routing};
 use crate::model::{Share, Slip, StoredId, Ticket};
 use crate::session::{AudienceKey, Awaiting, Class, Flight};
@@ -243,9 +245,15 @@ impl Shard {
     fn may_read(&mut self, session: u32, message: &MessageRef) -> bool {
         let allowed = self.is_readable(session, message);
         if !allowed {
-            self.count_drops(session, DropReason::NotAuthorized, 1);
+            self.refuse_reading(session, message.topic.as_str());
         }
         allowed
+    }
+
+    #[cold]
+    fn refuse_reading(&mut self, session: u32, topic: &str) {
+        self.remember_denial(session, Access::Receive, topic, NOT_ALLOWED);
+        self.count_drops(session, DropReason::NotAuthorized, 1);
     }
 
     #[inline(always)]
@@ -269,6 +277,7 @@ impl Shard {
             self.apply_alias(slot, &mut packet, &out.message);
         }
         self.counters.sent.add(1);
+        self.counters.payload_bytes_sent.add(packet.payload_bytes as u64);
         let output = self.outbox_of(slot).publish(ticket);
         encoder.publish(&mut output.bytes, &packet);
         if packet.payload_bytes < SHARED_PAYLOAD_BYTES {
@@ -293,7 +302,7 @@ impl Shard {
     }
 
     #[inline(never)]
-    fn enqueue(&mut self, session: u32, out: &mut Outgoing, terms: Terms) {
+    pub(super) fn enqueue(&mut self, session: u32, out: &mut Outgoing, terms: Terms) {
         let state = &self.sessions[session];
         let (owner, durable, away) = (state.id, state.is_durable(), state.connection.is_none());
         // QoS 0 does not wait for a connection, unless it may outdate a status that does.

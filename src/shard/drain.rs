@@ -42,6 +42,7 @@ impl Shard {
                 self.publish_will(session);
             }
         }
+        self.summarize();
         self.links.others().for_each(|shard| self.links.batch(shard).farewell = true);
         self.drain = Some(Drain { open, check_at_ms: 0 });
         self.timers

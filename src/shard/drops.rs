@@ -38,6 +38,7 @@ impl Shard {
     pub(super) fn count_drops(&mut self, session: u32, reason: DropReason, count: u64) {
         if count > 0 {
             self.counters.count_drops(reason, count);
+            self.remember_drops(session, reason, count);
             self.observe_message(session, |id| Event::Dropped(id, reason, count));
         }
     }
@@ -52,6 +53,7 @@ impl Shard {
         cause: Origin,
     ) {
         if count > 0 {
+            self.remember_drops(session, reason, count);
             let name = self.sessions[session].client_id.as_str().into();
             self.note(Subject::Client, name, reason, count, cause);
         }

@@ -7,7 +7,8 @@ use super::rivals::Tombstone;
 use super::{ConnectionKey, Effect, Shard};
 use crate::access::{Event, hooks};
 use crate::codec::{Connect, Frame};
-use crate::model::{ClientId, DropReason, EndReason, Presence, Record};
+use crate::history::{Fact, Source};
+use crate::model::{Change, ClientId, DropReason, EndReason, Presence, Record};
 use crate::session::Class;
 
 impl Shard {
@@ -29,35 +30,49 @@ impl Shard {
         let Some(slot) = self.connections.slot(key) else { return };
         self.finish_input(slot);
         if !matches!(self.connections[slot].stage, Stage::Closing { .. } | Stage::Lingering) {
-            self.log_end(slot, log::Level::Warn, &cause.replace(char::is_control, " "));
+            self.log_end(
+                slot,
+                log::Level::Warn,
+                EndReason::BadTransport.name(),
+                &cause.replace(char::is_control, " "),
+            );
         }
         self.handle_closed(key, EndReason::BadTransport);
     }
 
-    /// Ends a client's connection, and says whether it had one.
-    pub(super) fn kick(&mut self, client_id: &ClientId) -> bool {
-        let slot =
-            self.sessions.find(client_id).and_then(|session| self.sessions[session].connection);
-        slot.map(|slot| self.end_connection(slot, EndReason::Kicked)).is_some()
-    }
-
     /// Ends a connection at any stage. It does nothing to one that has ended.
     pub(super) fn end_connection(&mut self, slot: u32, reason: EndReason) {
+        self.end_in_favour_of(slot, reason, None);
+    }
+
+    pub(super) fn end_in_favour_of(
+        &mut self,
+        slot: u32,
+        reason: EndReason,
+        successor: Option<Source>,
+    ) {
         let connection = &self.connections[slot];
         if matches!(connection.stage, Stage::Closing { .. } | Stage::Lingering) {
             return;
         }
         self.counters.count_end(reason);
-        self.log_end(slot, reason.log_level(), &reason);
+        self.log_end(slot, reason.log_level(), reason.name(), &reason);
         let session = self.connections[slot].session();
         match session {
             Some(_) => self.set_connection_timer(slot, None),
-            None => _ = self.leave_lobby(slot),
+            None => {
+                self.leave_lobby(slot);
+                self.remember_refusal(slot, reason);
+            }
         }
         self.say_goodbye(slot, reason, session.is_some());
         let Some(session) = session else { return };
 
         let presence = self.presence_of(slot, session);
+        if !self.sessions[session].embedded {
+            self.remember_end(&presence, Some(slot), reason, successor);
+        }
+        self.connection_gauge(session).subtract(1);
         self.commons.connections.remove();
         self.sessions[session].connection = None;
         self.set_groups_connected(session, false);
@@ -65,8 +80,14 @@ impl Shard {
         self.leave_session(session, self.drain.is_none().then_some(&presence), reason);
     }
 
-    fn log_end(&self, slot: u32, level: log::Level, reason: &dyn std::fmt::Display) {
-        if !log::log_enabled!(level) {
+    fn log_end(
+        &mut self,
+        slot: u32,
+        level: log::Level,
+        name: &'static str,
+        reason: &dyn std::fmt::Display,
+    ) {
+        if !self.may_log(level, name) {
             return;
         }
         let connection = &self.connections[slot];
@@ -161,7 +182,7 @@ impl Shard {
         if logged != Logged::Nothing {
             self.ledger.journal.record(Record::Disconnected { session: id, at_ms });
         }
-        self.announce_disconnected(presence, reason);
+        self.announce(session, presence, Change::Disconnected(reason));
         let client = || hooks::Connection(presence.clone().into());
         self.observe(session, |_| Event::Ended(client(), hooks::Ending { reason, at_ms }));
         self.ledger.journal.boundary();
@@ -186,6 +207,8 @@ impl Shard {
     pub(super) fn review_session(&mut self, session: u32) {
         if self.sessions[session].expires_at_ms <= self.now.ms {
             self.dissolve_session(session); // [MQTT-3.1.2-23]
+            self.counters.sessions_expired.add(1);
+            self.remember_of(session, Fact::SessionExpired, 1);
         }
         let state = &self.sessions[session];
         let over = !state.outlives_connection();
@@ -252,7 +275,7 @@ impl Shard {
 }
 
 /// The start of the client id in a CONNECT that is well formed and was refused all the same.
-fn peek_client_id(input: &[u8]) -> Option<ClientId> {
+pub(super) fn peek_client_id(input: &[u8]) -> Option<ClientId> {
     let connect = Connect::decode(Frame::split(input, u32::MAX).ok()??).ok()?;
     Some(ClientId::new(&connect.client_id.chars().take(128).collect::<String>()))
 }

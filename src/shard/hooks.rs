@@ -3,6 +3,7 @@
 use super::input::{Client, Handled};
 use super::pause::Pause;
 use super::{ConnectionKey, Effect, Shard};
+use crate::access::bans::Bans;
 use crate::access::hooks::{self, Action, Connection, Interceptor};
 use crate::access::{Event, Observers};
 use crate::codec::{PacketId, QoS, ReasonCode};
@@ -16,6 +17,7 @@ pub struct Hooks {
     /// How long they may take, if any of them may block.
     pub intercept_timeout_ms: Option<u64>,
     pub observers: Observers,
+    pub bans: Bans,
 }
 
 /// A message for interceptors that may block.
@@ -109,7 +111,10 @@ impl Shard {
         extra.hook_view = Some(view.clone());
         let message = hooks::Message(message.to_message());
         let Some(timeout_ms) = hooks.intercept_timeout_ms else {
-            let action = hooks::intercept(&hooks.interceptors, &view, message);
+            let action = self
+                .counters
+                .interceptions
+                .time(|| hooks::intercept(&hooks.interceptors, &view, message));
             return self.apply_action(client, action, qos, id);
         };
         // Only a connection that is about to end is read while it is parked.

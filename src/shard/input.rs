@@ -33,6 +33,10 @@ impl Shard {
 
     pub fn handle_bytes(&mut self, key: ConnectionKey, bytes: &[u8]) {
         let Some(slot) = self.connections.slot(key) else { return };
+        self.counters.bytes_received.add(bytes.len() as u64);
+        if !self.traces.is_empty() {
+            self.trace_input(key, bytes);
+        }
         match &mut self.connections[slot].stage {
             Stage::Open { .. } => self.read_packets(slot, bytes, false),
             Stage::Lobby => self.read_connect(slot, bytes),
@@ -91,6 +95,7 @@ impl Shard {
         let metered = connection.extra.as_ref().is_some_and(|extra| extra.rates.is_some());
         let share = self.work + SHARE_OF_TURN;
         while let Some(frame) = Frame::split(rest, limit)? {
+            self.counters.packets_received.add(1);
             let pause = match Packet::decode(frame, version)? {
                 Packet::Publish(publish) => {
                     let slowed = if metered { self.meter(client, frame.size)? } else { None };
@@ -116,6 +121,7 @@ impl Shard {
 
     #[inline(never)]
     fn handle_control(&mut self, client: Client, packet: Packet) -> Handled {
+        self.counters.replies.add(u64::from(!matches!(packet, Packet::Disconnect(_))));
         match packet {
             Packet::Subscribe(subscribe) => self.handle_subscribe(client, subscribe),
             Packet::Unsubscribe(unsubscribe) => self.handle_unsubscribe(client, unsubscribe),

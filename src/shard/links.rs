@@ -5,7 +5,8 @@
 //! behind all that its sender sent before, passes barriers.
 
 use super::deliver::{Outgoing, SHARED_PAYLOAD_BYTES};
-use crate::model::{Message, ShardId, StoredId};
+use crate::history::Entry;
+use crate::model::{ClientId, Message, ShardId, StoredId};
 use crate::routing::Group;
 use smallvec::SmallVec;
 use std::collections::VecDeque;
@@ -21,6 +22,8 @@ pub struct Batch {
     pub(super) bytes: Vec<u8>,
     /// Groups whose backlogs have something for idle members.
     pub(super) pokes: Vec<StoredId>,
+    /// For the histories of the receiver's client ids.
+    pub(super) entries: Vec<(ClientId, Entry)>,
     /// Queues are over their total, and the receiver has one of the largest.
     pub(super) shed: bool,
     /// The sender is draining, and has announced the end of all its connections.
@@ -123,6 +126,17 @@ impl Links {
             self.congested += 1;
         }
         link.congested
+    }
+
+    /// Refusals come at any rate, so they are left out once they have used half of the window.
+    pub(super) fn post_entry(&mut self, to: ShardId, client_id: ClientId, entry: Entry) {
+        let link = &mut self.links[usize::from(to)];
+        if link.sent - link.confirmed <= self.window_bytes / 2 {
+            link.sent += (size_of::<(ClientId, Entry)>()
+                + client_id.as_str().len()
+                + entry.held_bytes()) as u64;
+            self.batch(to).entries.push((client_id, entry));
+        }
     }
 
     pub fn is_congested(&self) -> bool {

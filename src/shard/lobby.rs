@@ -27,12 +27,21 @@ pub struct Candidate {
     pub(super) admission: Admission,
     /// CONNECT, and whatever came behind it.
     pub(super) input: Vec<u8>,
-    peer: Peer,
+    pub(super) peer: Peer,
+    /// The shard's count when its login began.
+    pub(super) rules_changes: u32,
 }
 
 impl Candidate {
     pub(super) fn is_embedded(&self) -> bool {
         self.peer.is_embedded()
+    }
+
+    pub(super) fn attempt(&self, connect: &Connect) -> Box<Attempt> {
+        let Self { client_id, peer, .. } = self;
+        let attempt =
+            Attempt::new(client_id.clone(), connect.version, peer.socket_address(), peer.is_local);
+        Box::new(attempt.presenting(connect))
     }
 
     /// The CONNECT and its size.
@@ -61,6 +70,7 @@ impl Lobby {
 impl Shard {
     /// Takes in a new connection. It may be refused at once, with [`Effect::Close`].
     pub fn accept(&mut self, peer: Peer) -> ConnectionKey {
+        self.counters.sockets.add(1);
         let key = self.enter_lobby(peer, 0);
         self.bound_lobby(key.slot);
         key
@@ -165,36 +175,58 @@ impl Shard {
         let limit = limits.connect_bytes.min(limits.packet_bytes).0 as u32;
         let Some(frame) = Frame::split(&connection.input, limit)? else { return Ok(()) };
         let connect = Connect::decode(frame)?;
+        self.counters.connects.add(1);
+        self.counters.packets_received.add(1);
         connection.encoder = Encoder::for_client(&connect);
         if !connection.peer.is_embedded() {
             check_client_id(&connect, &self.settings)?;
         }
-        if connect.will.is_some_and(|will| will.topic.is_deeper_than(limits.topic_levels)) {
-            return Err(EndReason::TopicTooDeep(limits.topic_levels));
+        if let Some(will) =
+            connect.will.filter(|will| will.topic.is_deeper_than(limits.topic_levels))
+        {
+            return Err(EndReason::TopicTooDeep(will.topic.levels().count(), limits.topic_levels));
         }
         let ticket = self.commons.rivals.ticket();
         let client_id = match connect.client_id {
             "" => self.commons.assign_client_id(ticket.number),
             given => ClientId::new(given),
         };
-        let (peer, version) = (connection.peer, connect.version);
-        let attempt =
-            Attempt::new(client_id.clone(), version, peer.socket_address(), peer.is_local);
-        let attempt = Box::new(attempt.presenting(&connect));
-        let (admission, input) = (Admission::default(), mem::take(&mut connection.input));
-        connection.stage =
-            Stage::Login(Box::new(Candidate { client_id, ticket, admission, input, peer }));
-        self.ask_login(slot, attempt);
-        Ok(())
+        let (peer, rules_changes) = (connection.peer, self.rules_changes);
+        let (admission, input) = Default::default();
+        let mut candidate =
+            Box::new(Candidate { client_id, ticket, admission, input, peer, rules_changes });
+        let attempt = candidate.attempt(&connect);
+        let allowed = self.check_bans(&candidate, attempt.username.as_deref());
+        let connection = &mut self.connections[slot];
+        candidate.input = mem::take(&mut connection.input);
+        connection.stage = Stage::Login(candidate);
+        allowed.map(|()| self.ask_login(slot, attempt))
+    }
+
+    pub(super) fn check_bans(
+        &self,
+        candidate: &Candidate,
+        user: Option<&str>,
+    ) -> Result<(), EndReason> {
+        let Candidate { client_id, peer, .. } = candidate;
+        match peer.is_embedded() {
+            true => Ok(()),
+            false => self.commons.hooks.bans.check(
+                client_id.as_str(),
+                user,
+                peer.address,
+                self.now.wall_ms(),
+            ),
+        }
     }
 }
 
 fn check_client_id(connect: &Connect, settings: &super::Settings) -> Result<(), EndReason> {
     let id = connect.client_id;
+    if id.len() > settings.limits.client_id_bytes.0 {
+        return Err(EndReason::ClientIdTooLong(id.len(), settings.limits.client_id_bytes.0));
+    }
     let fault = match connect.version {
-        _ if id.len() > settings.limits.client_id_bytes.0 => {
-            "is longer than limits.client_id_bytes"
-        }
         _ if id.starts_with(BRIDGE_ID_PREFIX) => {
             "starts with $bridge/, which is for our own bridges"
         }

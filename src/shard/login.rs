@@ -68,6 +68,18 @@ impl Shard {
         }
     }
 
+    /// For a connection that was admitted under rules which have changed since.
+    pub(super) fn log_in_again(&mut self, slot: u32, mut candidate: Box<Candidate>) {
+        let attempt = candidate.attempt(&candidate.connect().0);
+        candidate.rules_changes = self.rules_changes;
+        self.connections[slot].stage = Stage::Login(candidate);
+        match attempt.method {
+            // The client would not expect its exchange to start over.
+            Some(_) => self.end_connection(slot, EndReason::RulesChanged),
+            None => self.ask_login(slot, attempt),
+        }
+    }
+
     fn take_candidate(&mut self, slot: u32) -> Option<Box<Candidate>> {
         match mem::replace(&mut self.connections[slot].stage, Stage::Lobby) {
             Stage::Login(candidate) => Some(candidate),

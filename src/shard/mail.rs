@@ -5,7 +5,7 @@ use super::links::{Batch, Body, Parcel};
 use super::{ConnectionKey, SHARE_OF_TURN, Shard};
 use crate::access::Outcome;
 use crate::access::hooks::Action;
-use crate::model::{Bodies, ClientId, MessageRef, StoredId, Ticket};
+use crate::model::{Bodies, MessageRef, StoredId, Ticket};
 use crate::routing::Group;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,8 +18,8 @@ pub enum Mail {
     Login(ConnectionKey, Outcome),
     /// `None` if the interceptors could not answer.
     Intercepted(ConnectionKey, Option<Action>),
-    /// Disconnect this client, and say whether it was connected.
-    Kick(ClientId, Box<dyn FnOnce(bool) + Send>),
+    /// An operator's question or order.
+    Call(Box<dyn FnOnce(&mut Shard) + Send>),
     /// Shut down.
     Drain,
 }
@@ -60,7 +60,7 @@ impl Shard {
             Mail::Loaded(target, bodies) => self.handle_loaded(target, bodies),
             Mail::Login(key, outcome) => self.handle_login(key, outcome),
             Mail::Intercepted(key, action) => self.handle_intercepted(key, action),
-            Mail::Kick(client_id, answer) => answer(self.kick(&client_id)),
+            Mail::Call(call) => call(self),
             Mail::Drain => self.begin_drain(),
         }
     }
@@ -80,6 +80,10 @@ impl Shard {
             }
             self.inbox.offset = 0;
             self.links.finish(&batch);
+            batch
+                .entries
+                .drain(..)
+                .for_each(|(client_id, entry)| self.add_entry(&client_id, entry));
             batch.pokes.iter().for_each(|&group| self.handle_poke(group));
             if batch.shed {
                 self.handle_shed_request();

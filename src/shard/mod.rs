@@ -11,6 +11,7 @@
 mod acks;
 mod audience;
 mod bounds;
+mod chatter;
 mod commons;
 mod connection;
 mod deliver;
@@ -21,37 +22,45 @@ mod epoch;
 mod groups;
 mod hooks;
 mod input;
+mod inspect;
 mod links;
 mod lobby;
 mod login;
 mod mail;
 mod open;
+mod orders;
 mod pause;
 mod pool;
 mod presence;
 mod publish;
 mod pump;
 mod registry;
+mod remember;
 mod replay;
 mod restore;
 mod rights;
 mod rivals;
 mod settings;
+mod statistics;
 mod subscribe;
 mod takeover;
 mod timers;
+mod trace;
 mod transmit;
 mod will;
 
 pub use commons::Commons;
 pub use connection::{ConnectionKey, Peer};
 pub use hooks::{Hooks, Interception};
+pub use inspect::{ClientView, Found, Report, Selection};
 pub use lobby::Candidate;
 pub use mail::{LoadFor, Mail};
 pub use restore::boot;
 pub use settings::{LimitSettings, MqttSettings, Settings, ShutdownSettings};
+pub use trace::Traced;
 
 use crate::access::{Attempt, Event};
+use crate::history::{Flapping, History};
 use crate::model::{Counters, Journal, Now, ShardId, StoredId};
 use crate::routing::RouteCache;
 use crate::session::{Ledger, Outbox};
@@ -109,6 +118,16 @@ pub struct Shard {
     drain: Option<drain::Drain>,
     /// How many other shards have said that they are draining.
     farewells: usize,
+
+    history: History,
+    /// In this turn.
+    denials: usize,
+    flapping: Flapping,
+    chatter: chatter::Chatter,
+    traces: Vec<trace::Trace>,
+    watchers: Vec<presence::Watcher>,
+    /// How often the rules have changed.
+    rules_changes: u32,
 }
 
 /// What a shard needs its driver to do.
@@ -133,7 +152,8 @@ pub enum Effect {
 
 impl Shard {
     fn new(id: ShardId, commons: Arc<Commons>, journal: Journal, now: Now) -> Self {
-        let settings = commons.settings.clone();
+        let (settings, mut history) = (commons.settings.clone(), History::default());
+        history.set_limits(&settings.history, commons.shards());
         Self {
             id,
             counters: commons.counters[usize::from(id)].clone(),
@@ -165,13 +185,20 @@ impl Shard {
             events: Vec::new(),
             drain: None,
             farewells: 0,
+            history,
+            denials: 0,
+            flapping: Flapping::default(),
+            chatter: chatter::Chatter::default(),
+            traces: Vec::new(),
+            watchers: Vec::new(),
+            rules_changes: 0,
             settings,
             commons,
         }
     }
 
     pub fn begin_turn(&mut self, now: Now) {
-        self.now = now;
+        (self.now, self.denials) = (now, 0);
         self.overdrawn = self.ledger.journal.is_overdrawn();
         self.inbox.begin_turn();
     }
@@ -199,7 +226,12 @@ impl Shard {
             self.ledger.journal.record(crate::model::Record::Settled { up_to });
         }
         self.ledger.journal.commit();
+        self.counters.queued.set(self.ledger.messages as u64);
         self.transmit.flushed_at_work = self.work;
+    }
+
+    pub fn counters(&self) -> &Arc<Counters> {
+        &self.counters
     }
 
     pub fn poll_effect(&mut self) -> Option<Effect> {

@@ -3,11 +3,11 @@
 use super::connection::{Extra, Stage};
 use super::login::Renewal;
 use super::registry::{Logged, Session};
-use super::rights::{Rates, Rights};
+use super::rights::Rates;
 use super::{Candidate, Shard};
-use crate::access::{Admission, Event, hooks};
+use crate::access::{Admission, ClientLimits, Event, hooks};
 use crate::codec::{ConnAck, Connect, Version};
-use crate::model::{QueueCaps, Record};
+use crate::model::{Change, Counter, Opening, QueueCaps, Record};
 use crate::session::Class;
 use std::borrow::Cow;
 
@@ -24,7 +24,10 @@ impl Shard {
     ) {
         let (connect, _) = candidate.connect();
         let expiry_s = self.allowed_expiry_s(connect.session_expiry_s);
-        self.set_terms(slot, &connect, &mut admission);
+        if !self.traces.is_empty() {
+            self.trace_connect(slot, candidate);
+        }
+        self.set_terms(slot, &connect, &mut admission, expiry_s);
         let session = resumed.unwrap_or_else(|| self.new_session(candidate, &connect, expiry_s));
         self.attach(slot, session, candidate, &mut admission);
         self.set_expiry(session, expiry_s);
@@ -36,7 +39,7 @@ impl Shard {
             maximum_packet_size: connection.packet_bytes,
             topic_alias_maximum: mqtt.topic_aliases,
             assigned_client_id: connect.client_id.is_empty().then(|| candidate.client_id.as_str()),
-            server_keep_alive_s: Some(connection.keep_alive_s)
+            server_keep_alive_s: Some(connection.opening.keep_alive_s)
                 .filter(|&s| s != connect.keep_alive_s),
             session_expiry_s: Some(expiry_s).filter(|&s| s != connect.session_expiry_s),
             auth: connect.auth_method.map(|method| (method, &admission.auth_data[..])),
@@ -50,7 +53,8 @@ impl Shard {
         encoder.connack(outbox.ack(ticket, false), &connack);
         outbox.behind_acks(); // [MQTT-3.2.0-1]
 
-        self.announce_start(slot, session, &connect, expiry_s);
+        self.counters.replies.add(1);
+        self.announce_start(slot, session, &connect);
         self.rearm_connection(slot);
         self.set_groups_connected(session, true);
         self.pump(session);
@@ -63,7 +67,13 @@ impl Shard {
             .map_or(wanted_s, |most| wanted_s.min(most.0.as_secs() as u32))
     }
 
-    fn set_terms(&mut self, slot: u32, connect: &Connect, admission: &mut Admission) {
+    fn set_terms(
+        &mut self,
+        slot: u32,
+        connect: &Connect,
+        admission: &mut Admission,
+        expiry_s: u32,
+    ) {
         let (connection, mqtt) = (&mut self.connections[slot], &self.settings.mqtt);
         // Only MQTT 5 can be told of another keep-alive. [MQTT-3.2.2-21]
         let most_s = mqtt.keep_alive_max.map(|most| most.0.as_secs() as u16);
@@ -72,28 +82,34 @@ impl Shard {
                 && !connection.peer.is_embedded()
                 && !(1..=most).contains(&connect.keep_alive_s)
         };
-        connection.keep_alive_s = most_s.filter(overruled).unwrap_or(connect.keep_alive_s);
-        connection.window =
-            connect.receive_maximum.min(admission.limits.inflight.unwrap_or(mqtt.inflight).get());
+        let keep_alive_s = most_s.filter(overruled).unwrap_or(connect.keep_alive_s);
+        connection.opening = Opening { keep_alive_s, clean_start: connect.clean_start, expiry_s };
+        connection.receive_maximum = connect.receive_maximum;
         connection.is_bridge = connect.is_bridge;
         connection.alias_maximum = connect.topic_alias_maximum.min(mqtt.topic_aliases);
-        let packet_bytes = admission.limits.packet_bytes.map_or(usize::MAX, Into::into);
-        connection.packet_bytes = packet_bytes.min(self.settings.limits.packet_bytes.0) as u32;
         connection.username = admission.user.clone().or_else(|| connect.username.map(Box::from));
         (connection.connected_at_ms, connection.heard_at_ms) = (self.now.wall_ms(), self.now.ms);
         connection.epoch = self.epochs.next(self.now, &mut self.ledger.journal);
 
-        let (rates, renewal) = (Rates::new(admission.limits, self.now.ms), Renewal::of(connect));
+        let renewal = Renewal::of(connect);
         let expires_at_ms = admission.expires_at_ms.map(|wall_ms| self.now.monotonic(wall_ms));
         let seat = admission.seat.take();
-        if rates.is_some() || renewal.is_some() || expires_at_ms.is_some() || seat.is_some() {
-            connection.extra = Some(Box::new(Extra {
-                rates,
-                renewal,
-                expires_at_ms,
-                _seat: seat,
-                ..Extra::default()
-            }));
+        if renewal.is_some() || expires_at_ms.is_some() || seat.is_some() {
+            connection.extra =
+                Some(Box::new(Extra { renewal, expires_at_ms, _seat: seat, ..Extra::default() }));
+        }
+        self.set_limits(slot, admission.limits);
+    }
+
+    pub(super) fn set_limits(&mut self, slot: u32, limits: ClientLimits) {
+        let (connection, settings) = (&mut self.connections[slot], &self.settings);
+        connection.window =
+            connection.receive_maximum.min(limits.inflight.unwrap_or(settings.mqtt.inflight).get());
+        let packet_bytes = limits.packet_bytes.map_or(usize::MAX, Into::into);
+        connection.packet_bytes = packet_bytes.min(settings.limits.packet_bytes.0) as u32;
+        let rates = Rates::new(limits, self.now.ms);
+        if rates.is_some() || connection.extra.is_some() {
+            connection.extra.get_or_insert_default().rates = rates;
         }
     }
 
@@ -121,12 +137,18 @@ impl Shard {
         admission: &mut Admission,
     ) {
         self.connections[slot].stage = Stage::Open { session };
-        let by_id = || self.settings.queue.class_of(candidate.client_id.as_str());
-        self.set_class(session, admission.class.unwrap_or_else(by_id));
+        self.grant(session, admission);
         let state = &mut self.sessions[session];
         (state.connection, state.expires_at_ms) = (Some(slot), u64::MAX);
         (state.connect_ticket, state.embedded) = (candidate.ticket.number, candidate.is_embedded());
-        (state.reads_system, state.rights) = (admission.reads_system, Rights::granted(admission));
+        self.connection_gauge(session).add(1);
+    }
+
+    pub(super) fn connection_gauge(&self, session: u32) -> &Counter {
+        match self.sessions[session].embedded {
+            true => &self.counters.embedded_connections,
+            false => &self.counters.connections,
+        }
     }
 
     /// Also logs the session's other terms.
@@ -152,7 +174,7 @@ impl Shard {
     }
 
     /// Logs the connection and its will ahead of all that it will write, and sends `connected`.
-    fn announce_start(&mut self, slot: u32, session: u32, connect: &Connect, expiry_s: u32) {
+    fn announce_start(&mut self, slot: u32, session: u32, connect: &Connect) {
         let Session { id, logged, embedded, .. } = self.sessions[session];
         if embedded {
             return;
@@ -166,7 +188,7 @@ impl Shard {
         if let Some(will) = &connect.will {
             self.keep_will(session, will);
         }
-        self.announce_connected(&presence, slot, connect.clean_start, expiry_s);
+        self.announce(session, &presence, Change::Connected(self.connections[slot].opening));
         self.counters.admitted.add(1);
         log::debug!("client {:?} connected from {}", presence.client_id, presence.address);
         self.observe(session, |_| Event::Connected(hooks::Connection(presence.into())));

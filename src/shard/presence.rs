@@ -1,42 +1,22 @@
-//! The `connected` and `disconnected` events.
+//! The `connected` and `disconnected` events, for subscribers and for those who watch them all.
 
 use super::Shard;
 use crate::codec::QoS;
-use crate::model::{ClientId, EndReason, MessageRef, Origin, Presence};
+use crate::model::{Change, ClientId, MessageRef, Origin, Presence, PresenceEvent};
 use crate::topic::TopicName;
 use serde::Serialize;
+use std::borrow::Cow;
 use std::fmt::Write;
-use std::net::IpAddr;
 
-/// The fields are named as EMQX names them.
-#[derive(Serialize)]
-struct Event<'a, T> {
-    clientid: &'a str,
-    username: Option<&'a str>,
-    ipaddress: IpAddr,
-    sockport: u16,
-    proto_name: &'static str,
-    proto_ver: u8,
-    connected_at: u64,
-    ts: u64,
-    epoch: u64,
-    #[serde(flatten)]
-    more: T,
-}
+/// Its flag says that the connection was open before the watch began. It must not block, and
+/// returns whether it wants more.
+pub type PresenceSink = Box<dyn FnMut(PresenceEvent<'static>, bool) -> bool + Send>;
 
-#[derive(Serialize)]
-struct Connected {
-    keepalive: u16,
-    clean_start: bool,
-    expiry_interval: u32,
-    connack: u8,
-}
-
-#[derive(Serialize)]
-struct Disconnected {
-    reason: &'static str,
-    graceful: bool,
-    disconnected_at: u64,
+pub struct Watcher {
+    id: u64,
+    sink: PresenceSink,
+    /// Sessions from this slot on are still to be listed, and so it is told nothing of them yet.
+    unlisted: u32,
 }
 
 impl Shard {
@@ -53,42 +33,45 @@ impl Shard {
         }
     }
 
-    pub(super) fn announce_connected(
-        &mut self,
-        presence: &Presence,
-        slot: u32,
-        clean_start: bool,
-        expiry_interval: u32,
-    ) {
-        let keepalive = self.connections[slot].keep_alive_s;
-        let more = Connected { keepalive, clean_start, expiry_interval, connack: 0 };
-        self.announce(presence, "connected", more);
-    }
-
-    pub(super) fn announce_disconnected(&mut self, presence: &Presence, reason: EndReason) {
-        let (graceful, disconnected_at) = (reason.is_graceful(), self.now.wall_ms());
-        let more = Disconnected { reason: reason.name(), graceful, disconnected_at };
-        self.announce(presence, "disconnected", more);
-    }
-
-    fn announce(&mut self, presence: &Presence, kind: &str, more: impl Serialize) {
-        if !self.settings.mqtt.presence_events {
-            return;
+    pub(super) fn announce(&mut self, session: u32, presence: &Presence, change: Change) {
+        let event =
+            PresenceEvent { presence: Cow::Borrowed(presence), at_ms: self.now.wall_ms(), change };
+        self.watchers.retain_mut(|w| session >= w.unlisted || (w.sink)(event.to_static(), false));
+        if self.settings.mqtt.presence_events {
+            let topic = self.event_topic("clients", presence.client_id.as_str(), event.name());
+            self.publish_event(&topic, Origin::Presence, &event);
         }
-        let event = Event {
-            clientid: presence.client_id.as_str(),
-            username: presence.username.as_deref(),
-            ipaddress: presence.address,
-            sockport: presence.port,
-            proto_name: presence.version.protocol_name(),
-            proto_ver: presence.version as u8,
-            connected_at: presence.connected_at_ms,
-            ts: self.now.wall_ms(),
-            epoch: presence.epoch.0,
-            more,
+    }
+
+    /// The `connected` event of the session's connection.
+    pub(super) fn present(&self, session: u32) -> Option<PresenceEvent<'static>> {
+        let slot = self.sessions.get(session).filter(|session| !session.embedded)?.connection?;
+        let (presence, connection) = (self.presence_of(slot, session), &self.connections[slot]);
+        let (at_ms, change) = (connection.connected_at_ms, Change::Connected(connection.opening));
+        Some(PresenceEvent { presence: Cow::Owned(presence), at_ms, change })
+    }
+
+    /// With `snapshot`, [`Shard::list_for_watcher`] has to be called until it is done.
+    pub fn begin_watch(&mut self, id: u64, snapshot: bool, sink: PresenceSink) {
+        self.watchers.push(Watcher { id, sink, unlisted: if snapshot { 0 } else { u32::MAX } });
+    }
+
+    /// Tells it of the next few open connections. Returns whether there are more.
+    pub fn list_for_watcher(&mut self, id: u64) -> bool {
+        let Some(at) = self.watchers.iter().position(|watcher| watcher.id == id) else {
+            return false;
         };
-        let topic = self.event_topic("clients", presence.client_id.as_str(), kind);
-        self.publish_event(&topic, Origin::Presence, &event);
+        let (slots, next) = self.sessions.page(self.watchers[at].unlisted);
+        let present: Vec<_> = slots.filter_map(|session| self.present(session)).collect();
+        self.watchers[at].unlisted = next.unwrap_or(u32::MAX);
+        if !present.into_iter().all(|event| (self.watchers[at].sink)(event, true)) {
+            self.end_watch(id);
+        }
+        next.is_some()
+    }
+
+    pub fn end_watch(&mut self, id: u64) {
+        self.watchers.retain(|watcher| watcher.id != id);
     }
 
     /// Whether this client's events would have to be logged for some subscriber.

@@ -4,9 +4,11 @@ use super::Shard;
 use super::deliver::Outgoing;
 use super::input::{Client, Handled};
 use super::pause::Pause;
+use super::rights::NOT_ALLOWED;
 use super::timers::Chore;
 use crate::access::{Event, hooks};
 use crate::codec::{AckKind, PacketId, Publish, QoS, ReasonCode};
+use crate::history::Access;
 use crate::model::{DropReason, EndReason, MessageRef, Origin, Record, StoredId, Ticket};
 use crate::routing::{Kept, Route};
 use crate::topic::TopicName;
@@ -33,6 +35,7 @@ impl Shard {
     #[inline(always)]
     pub(super) fn handle_publish(&mut self, client: Client, publish: Publish) -> Handled {
         self.counters.received.add(1);
+        self.counters.payload_bytes_received.add(publish.payload.len() as u64);
         let (aliased, mut scratch);
         let topic = match (publish.alias, publish.topic) {
             (None, Some(topic)) => topic,
@@ -44,7 +47,10 @@ impl Shard {
             }
         };
         if topic.is_deeper_than(self.settings.limits.topic_levels) {
-            return Err(EndReason::TopicTooDeep(self.settings.limits.topic_levels));
+            return Err(EndReason::TopicTooDeep(
+                topic.levels().count(),
+                self.settings.limits.topic_levels,
+            ));
         }
         scratch = Vec::new();
         let lifetime_ms = publish.properties.expiry_s.map(|seconds| u64::from(seconds) * 1000);
@@ -126,6 +132,9 @@ impl Shard {
     ) -> Handled {
         let client_id = &self.sessions[client.session].client_id;
         log::debug!("client {client_id:?} may not publish to {:?}", message.topic);
+        let why =
+            if message.topic.is_system() { "only the broker publishes there" } else { NOT_ALLOWED };
+        self.remember_denial(client.session, Access::Publish, message.topic.as_str(), why);
         self.note_drops(client.session, DropReason::NotAuthorized, 1, Origin::Client);
         self.nack(
             client,
@@ -180,6 +189,7 @@ impl Shard {
         let Some(id) = id else { return };
         let kind = if qos == QoS::ExactlyOnce { AckKind::PubRec } else { AckKind::PubAck };
         let encoder = self.connections[client.slot].encoder;
+        self.counters.replies.add(1);
         encoder.nack(self.outbox_of(client.slot).ack(Ticket::default(), true), kind, id, code, why);
     }
 

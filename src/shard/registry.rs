@@ -12,6 +12,8 @@ use hashbrown::HashTable;
 use slab::Slab;
 use std::ops::{Index, IndexMut};
 
+const PAGE_SLOTS: u32 = 1024;
+
 pub struct Session {
     pub client_id: ClientId,
     pub id: StoredId,
@@ -92,6 +94,11 @@ impl Session {
         self.logged == Logged::Everything
     }
 
+    /// Whether it only serves a call of the embedding program, or of the admin API.
+    pub fn is_hidden(&self) -> bool {
+        self.embedded && !self.outlives_connection()
+    }
+
     #[inline(always)]
     pub fn outlives_connection(&self) -> bool {
         self.expiry_s > 0
@@ -123,6 +130,13 @@ impl Registry {
 
     pub fn get(&self, slot: u32) -> Option<&Session> {
         self.slab.get(slot as usize)
+    }
+
+    /// The sessions among the next few slots, and the slot to go on from.
+    pub fn page(&self, from: u32) -> (impl Iterator<Item = u32>, Option<u32>) {
+        let end = from.saturating_add(PAGE_SLOTS);
+        let next = Some(end).filter(|&end| (end as usize) < self.slab.capacity());
+        ((from..end).filter(|&slot| self.slab.contains(slot as usize)), next)
     }
 
     pub fn slots(&self) -> impl Iterator<Item = u32> {

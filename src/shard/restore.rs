@@ -149,7 +149,7 @@ impl Shard {
                 .map(|will| Box::new(PendingWill { will: *will, due_at_ms: u64::MAX })),
             // What is queued is checked again for whoever connects.
             reads_system: true,
-            rights: Rights::new(stored.owner, stored.queue_caps, None),
+            rights: Rights::new(stored.owner, stored.queue_caps, &mut Default::default()),
             ..Session::new(stored.client_id, id, logged)
         });
         self.set_class(session, class);
@@ -226,6 +226,7 @@ impl Shard {
                 self.now.monotonic(disconnected_at_ms + delay_ms).max(held_until_ms);
         }
         if let Some(presence) = &restored.presence {
+            self.remember_end(presence, None, EndReason::BrokerCrashed, None);
             return self.leave_session(session, Some(presence), EndReason::BrokerCrashed);
         }
         self.park_session(session, disconnected_at_ms);

@@ -4,17 +4,20 @@ use super::Shard;
 use super::input::{Client, Handled};
 use super::pause::Pause;
 use crate::access::api::Permissions;
-use crate::access::{Admission, ClientLimits, OverRate};
+use crate::access::{Admission, ClientLimits, Grounds, OverRate};
 use crate::model::{Bucket, EndReason, QueueCaps, guarded};
 use crate::session::QueueLimits;
 use crate::topic::{TopicFilter, TopicName};
 use std::sync::Arc;
+
+pub const NOT_ALLOWED: &str = "its rules do not allow it";
 
 /// It stays with the session while the client is away. Most anonymous clients have none.
 #[derive(Default)]
 pub struct Rights {
     pub owner: Option<Box<str>>,
     pub queue: QueueCaps,
+    pub grounds: Grounds,
     /// After a restart there are none until the client is back, when all that is queued is checked.
     permissions: Option<Arc<dyn Permissions>>,
     /// The topics last allowed, which spare most messages the rules.
@@ -33,16 +36,24 @@ impl Rights {
     pub fn new(
         owner: Option<Box<str>>,
         queue: QueueCaps,
-        permissions: Option<Arc<dyn Permissions>>,
+        admission: &mut Admission,
     ) -> Option<Box<Self>> {
-        let any = owner.is_some() || queue != QueueCaps::default() || permissions.is_some();
-        any.then(|| Box::new(Self { owner, queue, permissions, ..Self::default() }))
+        let (permissions, grounds) = (admission.permissions.take(), admission.grounds.take());
+        let any = owner.is_some()
+            || queue != QueueCaps::default()
+            || permissions.is_some()
+            || grounds.is_some();
+        any.then(|| Box::new(Self { owner, queue, grounds, permissions, ..Self::default() }))
     }
 
     pub fn granted(admission: &mut Admission) -> Option<Box<Self>> {
         let ClientLimits { queue_messages, queue_bytes, .. } = admission.limits;
         let queue = QueueCaps { messages: queue_messages, bytes: queue_bytes };
-        Self::new(admission.user.clone(), queue, admission.permissions.take())
+        Self::new(admission.user.clone(), queue, admission)
+    }
+
+    pub fn forget_permissions(&mut self) {
+        (self.permissions, self.grounds) = (None, None);
     }
 
     #[inline]
@@ -90,6 +101,14 @@ impl Rates {
         (messages.is_some() || bytes.is_some()).then_some(Self { messages, bytes, over })
     }
 
+    /// Names the limit that has been passed.
+    fn excess(&mut self, now_ms: u64) -> EndReason {
+        let passed = self.messages.filter(|bucket| { *bucket }.wait_ms(1, now_ms) > 0);
+        let (bucket, unit) =
+            if passed.is_some() { (passed, "messages") } else { (self.bytes, "bytes") };
+        EndReason::RateExceeded(bucket.map_or(0, |bucket| bucket.per_second()), unit)
+    }
+
     fn wait_ms(&mut self, bytes: usize, now_ms: u64) -> u64 {
         let wait = |bucket: &mut Option<Bucket>, cost| {
             bucket.as_mut().map_or(0, |b| b.wait_ms(cost, now_ms))
@@ -104,7 +123,7 @@ impl Shard {
         let Some(extra) = &mut self.connections[client.slot].extra else { return Ok(None) };
         let Some(rates) = &mut extra.rates else { return Ok(None) };
         if rates.wait_ms(bytes, self.now.ms) > 0 && rates.over == OverRate::Disconnect {
-            return Err(EndReason::RateExceeded);
+            return Err(rates.excess(self.now.ms));
         }
         rates.messages.iter_mut().for_each(|bucket| bucket.take(1));
         rates.bytes.iter_mut().for_each(|bucket| bucket.take(bytes));

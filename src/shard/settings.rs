@@ -1,3 +1,4 @@
+use crate::history::{FlappingSettings, HistorySettings};
 use crate::model::{Size, Span};
 use crate::session::QueueSettings;
 use serde::Deserialize;
@@ -11,6 +12,8 @@ pub struct Settings {
     pub limits: LimitSettings,
     pub queue: QueueSettings,
     pub shutdown: ShutdownSettings,
+    pub history: HistorySettings,
+    pub flapping: FlappingSettings,
 }
 
 /// The `[mqtt]` table.
@@ -65,6 +68,8 @@ impl Default for Settings {
             limits: LimitSettings::default(),
             queue: QueueSettings::default(),
             shutdown: ShutdownSettings::default(),
+            history: HistorySettings::default(),
+            flapping: FlappingSettings::default(),
         }
     }
 }

@@ -4,8 +4,10 @@ use super::Shard;
 use super::audience::Member;
 use super::input::{Client, Handled};
 use super::pause::Pause;
+use super::rights::NOT_ALLOWED;
 use crate::access::Event;
 use crate::codec::{ReasonCode, RetainHandling, Subscribe, SubscriptionOptions, Unsubscribe};
+use crate::history::Access;
 use crate::model::{EndReason, Record};
 use crate::session::Replay;
 use crate::topic::TopicFilter;
@@ -36,12 +38,15 @@ impl Shard {
                     codes.push(ReasonCode::granted(options.qos));
                 }
                 Err((code, why)) => {
+                    self.remember_denial(client.session, Access::Subscribe, filter.as_str(), why);
                     refusal.get_or_insert((filter, why));
                     codes.push(code);
                 }
             }
         }
-        if let Some((filter, why)) = refusal {
+        if let Some((filter, why)) = refusal
+            && self.may_log(log::Level::Warn, "refused subscriptions")
+        {
             let id = &self.sessions[client.session].client_id;
             log::warn!("client {id:?} may not subscribe to {:?}: {why}", filter.as_str());
         }
@@ -106,6 +111,9 @@ impl Shard {
             RetainHandling::IfNew => existing.is_none(), // [MQTT-3.3.1-10]
             RetainHandling::Never => false,              // [MQTT-3.3.1-11]
         };
+        if wants_retained && filter.as_str().starts_with("$SYS") {
+            self.owe_statistics(client.session, filter, options);
+        }
         if !(wants_retained && any_retained) || key.is_shared() {
             return Ok(false);
         }
@@ -128,7 +136,7 @@ impl Shard {
         {
             Err((ReasonCode::UNSPECIFIED_ERROR, "it is among limits.refused_filters"))
         } else if session.rights.as_ref().is_some_and(|rights| !rights.may_subscribe(filter)) {
-            Err((ReasonCode::NOT_AUTHORIZED, "its rules do not allow it"))
+            Err((ReasonCode::NOT_AUTHORIZED, NOT_ALLOWED))
         } else if is_new && session.subscriptions.count() >= limits.subscriptions {
             Err((ReasonCode::QUOTA_EXCEEDED, "the client is at limits.subscriptions"))
         } else if replays >= session.subscriptions.count() + SPARE_REPLAYS {

@@ -6,7 +6,7 @@ use super::will::PendingWill;
 use super::{Candidate, ConnectionKey, Shard};
 use crate::access::SessionOwner;
 use crate::codec::Connect;
-use crate::model::{ClientId, EndReason};
+use crate::model::EndReason;
 use std::mem;
 
 const PAUSED_INPUT_BYTES: usize = 1 << 20;
@@ -32,12 +32,15 @@ impl Shard {
             Stage::Claim(candidate) => candidate,
             other => return self.connections[slot].stage = other,
         };
+        if candidate.rules_changes < self.rules_changes && !candidate.is_embedded() {
+            return self.log_in_again(slot, candidate);
+        }
         let (connect, connect_bytes) = candidate.connect();
         if let Some(pause) = self.credit_wanted(&candidate, &connect) {
             self.connections[slot].stage = Stage::Claim(candidate);
             return self.pause(slot, pause);
         }
-        let clean_start = match self.claim(&candidate) {
+        let clean_start = match self.claim(&candidate, &connect) {
             Ok(may_resume) => connect.clean_start || !may_resume,
             Err(reason) => {
                 self.connections[slot].stage = Stage::Claim(candidate);
@@ -45,7 +48,7 @@ impl Shard {
             }
         };
         self.leave_lobby(slot);
-        let resumed = self.take_over(&candidate.client_id, clean_start);
+        let resumed = self.take_over(&candidate, &connect, clean_start);
         let admission = mem::take(&mut candidate.admission);
         self.open(slot, &candidate, admission, resumed);
 
@@ -80,7 +83,9 @@ impl Shard {
 
     /// The last step that can refuse. It changes nothing if it does, and otherwise counts one more
     /// connection and one more session. Returns whether a session that is there may be resumed.
-    fn claim(&self, candidate: &Candidate) -> Result<bool, EndReason> {
+    fn claim(&self, candidate: &Candidate, connect: &Connect) -> Result<bool, EndReason> {
+        // Again: its login has named the user, and a ban may have come meanwhile.
+        self.check_bans(candidate, candidate.admission.user.as_deref().or(connect.username))?;
         let old = self.sessions.find(&candidate.client_id).map(|old| &self.sessions[old]);
         let gone = self.tombstones.get(&candidate.client_id).connect_ticket;
         if candidate.ticket.number < old.map_or(gone, |old| old.connect_ticket.max(gone)) {
@@ -100,6 +105,10 @@ impl Shard {
                 "is in use, and this listener refuses takeovers",
             ));
         }
+        let (now_ms, policy) = (self.now.wall_ms(), self.settings.flapping.policy);
+        if let Some(reason) = self.flapping.refusal(&candidate.client_id, evicts, now_ms, policy) {
+            return Err(reason);
+        }
         // What replaces another may pass the limit for the moment until the other has gone.
         let (limits, commons) = (&self.settings.limits, &self.commons);
         if !commons.connections.try_add(if evicts { usize::MAX } else { limits.connections }) {
@@ -113,14 +122,20 @@ impl Shard {
     }
 
     /// Ends all that stands in a new connection's way, and returns the session that it resumes.
-    fn take_over(&mut self, client_id: &ClientId, clean_start: bool) -> Option<u32> {
+    fn take_over(
+        &mut self,
+        newcomer: &Candidate,
+        connect: &Connect,
+        clean_start: bool,
+    ) -> Option<u32> {
+        let client_id = &newcomer.client_id;
         let session = self.sessions.find(client_id)?;
         if let Some(old) = self.sessions[session].connection {
             // What has been read from it counts, a DISCONNECT included.
             self.finish_input(old);
             // Then it is closed, and its will and `disconnected` go out. [MQTT-3.1.4-3]
             let reason = if clean_start { EndReason::Discarded } else { EndReason::TakenOver };
-            self.end_connection(old, reason);
+            self.end_in_favour_of(old, reason, Some(newcomer.source(connect)));
         }
         // A will that is still here has a delay, or was held over a restart.
         let session = self.sessions.find(client_id)?;

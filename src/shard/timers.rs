@@ -24,12 +24,14 @@ pub enum Chore {
     /// Only causes a turn, for the sake of what is done at its end.
     Wake,
     EndDrain,
+    /// Sums up what the log has left out, and forgets ids that no longer flap.
+    Summary,
 }
 
 #[derive(Default)]
 pub struct Timers {
     due: BTreeSet<(u64, Timer)>,
-    chores_ms: [u64; 3],
+    chores_ms: [u64; 4],
 }
 
 impl Timers {
@@ -85,6 +87,7 @@ impl Shard {
                     match chore {
                         Chore::Sweep => self.sweep(),
                         Chore::Wake => {}
+                        Chore::Summary => self.summarize(),
                         Chore::EndDrain => self.force_drain(),
                     }
                 }
@@ -100,7 +103,7 @@ impl Shard {
             connection.heard_at_ms = self.now.ms;
         }
         if self.silence_ends_at(slot).is_some_and(|at| at <= self.now.ms) {
-            let reason = EndReason::KeepAliveTimeout(self.connections[slot].keep_alive_s);
+            let reason = EndReason::KeepAliveTimeout(self.connections[slot].opening.keep_alive_s);
             return self.end_connection(slot, reason); // [MQTT-3.1.2-22]
         }
         if let Some(reason) = self.overdue(slot) {
@@ -143,7 +146,7 @@ impl Shard {
 
     fn silence_ends_at(&self, slot: u32) -> Option<u64> {
         let connection = &self.connections[slot];
-        let allowed_ms = u64::from(connection.keep_alive_s) * 1500;
+        let allowed_ms = u64::from(connection.opening.keep_alive_s) * 1500;
         (allowed_ms > 0).then_some(connection.heard_at_ms + allowed_ms + 1)
     }
 }

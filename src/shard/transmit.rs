@@ -19,6 +19,8 @@ pub struct Transmit {
     dirty: VecDeque<ConnectionKey>,
     /// Those with packets that wait for a sync.
     holding: Vec<ConnectionKey>,
+    /// What else waits for one.
+    pub awaited: Vec<(Ticket, Box<dyn FnOnce() + Send>)>,
     pub flushed_at_work: usize,
 }
 
@@ -76,6 +78,10 @@ impl Shard {
 
     pub fn handle_written(&mut self, key: ConnectionKey, bytes: usize) {
         let Some(slot) = self.connections.slot(key) else { return };
+        self.counters.bytes_sent.add(bytes as u64);
+        if !self.traces.is_empty() {
+            self.trace_output(key, bytes);
+        }
         let connection = &mut self.connections[slot];
         let Some(handle) = connection.outbox else { return };
         let outbox = &mut self.outboxes[handle];
@@ -123,6 +129,10 @@ impl Shard {
     /// What waited for `ticket` is released by the next write.
     pub(super) fn handle_synced(&mut self, ticket: Ticket) {
         self.ledger.journal.set_synced(ticket);
+        self.transmit
+            .awaited
+            .extract_if(.., |awaited| awaited.0 <= ticket)
+            .for_each(|(_, then)| then());
         for key in mem::take(&mut self.transmit.holding) {
             if let Some(slot) = self.connections.slot(key) {
                 self.connections[slot].holding = false;

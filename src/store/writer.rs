@@ -134,7 +134,7 @@ impl Writer {
 
     fn sync_all(&mut self) -> io::Result<()> {
         let name = self.segment.name.to_string();
-        if let Err(error) = self.disk.sync(&name) {
+        if let Err(error) = self.intake.syncs.time(|| self.disk.sync(&name)) {
             self.failed = true;
             // Else a restart would read these bytes from the page cache, and believe them.
             let _ = self.disk.truncate(&name, self.synced_bytes);

@@ -33,10 +33,13 @@ pub struct TlsSettings {
 
 pub struct ServerTls {
     settings: TlsSettings,
-    current: RwLock<Arc<ServerConfig>>,
+    current: RwLock<Loaded>,
     /// What the files held when they were last looked at, whether or not that was usable.
     seen: Mutex<Result<Files, String>>,
 }
+
+/// With the time at which its certificate expires.
+type Loaded = (Arc<ServerConfig>, Option<Duration>);
 
 #[derive(PartialEq)]
 struct Files {
@@ -94,7 +97,7 @@ impl File {
 
 impl Files {
     /// Each has its own resumption state, so a certificate that a new list revokes cannot resume.
-    fn config(&self, client_cert_optional: bool) -> Result<Arc<ServerConfig>, String> {
+    fn config(&self, client_cert_optional: bool) -> Result<Loaded, String> {
         let provider = Arc::new(default_provider());
         let builder = ServerConfig::builder_with_provider(provider.clone());
         let builder =
@@ -121,11 +124,15 @@ impl Files {
                 )
             }
         };
-        let identity = SingleCertAndKey::from(self.identity()?);
+        let identity = self.identity()?;
+        let parsed = x509_cert::Certificate::from_der(&identity.cert[0]).ok();
+        let expiry =
+            parsed.map(|cert| cert.tbs_certificate().validity().not_after.to_unix_duration());
+        let identity = SingleCertAndKey::from(identity);
         let mut config = builder.with_cert_resolver(Arc::new(identity));
         config.ticketer = Ticketer::new().map_err(|error| error.to_string())?;
         config.send_tls13_tickets = 1;
-        Ok(Arc::new(config))
+        Ok((Arc::new(config), expiry))
     }
 
     fn identity(&self) -> Result<CertifiedKey, String> {
@@ -155,8 +162,13 @@ impl ServerTls {
         Ok(Self { settings: settings.clone(), current, seen: Mutex::new(Ok(files)) })
     }
 
-    pub(super) fn current(&self) -> Arc<ServerConfig> {
-        self.current.read().clone()
+    /// When the certificate in use expires, since 1970.
+    pub fn expiry(&self) -> Option<Duration> {
+        self.current.read().1
+    }
+
+    pub fn current(&self) -> Arc<ServerConfig> {
+        self.current.read().0.clone()
     }
 
     /// Files are compared by content, which also notices a link that now points elsewhere.

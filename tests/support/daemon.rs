@@ -54,6 +54,9 @@ impl Daemon {
         fs::write(self.path("batonmq.toml"), [threads, config, listener].concat()).unwrap();
         let log = File::create(self.path("log")).unwrap();
         command.current_dir(self.folder.path()).args(["--config", "batonmq.toml"]).stderr(log);
+        if !config.contains("[admin") && command.get_args().all(|argument| argument != "--admin") {
+            command.args(["--admin", "off"]);
+        }
         let mut process = command.spawn().unwrap();
         let started = wait_for("the broker to start", || match process.try_wait().unwrap() {
             Some(status) => Some(Err(status)),

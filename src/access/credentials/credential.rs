@@ -3,6 +3,7 @@ use crate::access::ClientLimits;
 use crate::access::scram::Verifier;
 use crate::session::Class;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
 /// One way to log in, as the file holds it. A client has to present each part that is set.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -30,7 +31,26 @@ impl Credential {
         self.username.as_deref().unwrap_or(&self.name)
     }
 
-    pub(super) fn check(&self) -> Result<(), String> {
+    /// As it is shown: of a password, this only says whether there is one.
+    pub fn describe(&self) -> Value {
+        json!({
+            "name": self.name,
+            "client_id": self.client_id,
+            "username": self.username,
+            "has_password": self.password.is_some(),
+            "class": self.class,
+            "rules": self.rules,
+            "limits": self.set_limits(),
+        })
+    }
+
+    pub fn set_limits(&self) -> Map<String, Value> {
+        let Value::Object(mut limits) = json!(self.limits) else { return Map::new() };
+        limits.retain(|_, limit| !limit.is_null());
+        limits
+    }
+
+    pub fn check(&self) -> Result<(), String> {
         let texts = [
             ("name", Some(&self.name)),
             ("client id", self.client_id.as_ref()),

@@ -60,7 +60,7 @@ pub fn update(
     })
 }
 
-fn create_folder(path: &Path) -> io::Result<()> {
+pub fn create_folder(path: &Path) -> io::Result<()> {
     let absolute = std::path::absolute(path)?;
     let missing: Vec<_> = absolute.ancestors().take_while(|folder| !folder.exists()).collect();
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
@@ -100,20 +100,26 @@ impl Document {
     }
 
     fn check(&self) -> Result<(), String> {
-        let (mut names, mut logins) = (HashSet::new(), HashMap::new());
-        for credential @ Credential { name, client_id, username, .. } in &self.credentials {
-            credential.check().map_err(|why| format!("credential {name:?}: {why}"))?;
-            if !names.insert(name) {
-                return Err(format!("two credentials are named {name:?}"));
-            }
-            if let Some(other) = logins.insert((client_id, username), name) {
-                return Err(format!(
-                    "credentials {other:?} and {name:?} have the same client id and user name"
-                ));
-            }
+        for credential in &self.credentials {
+            credential.check().map_err(|why| format!("credential {:?}: {why}", credential.name))?;
         }
-        Ok(())
+        check_distinct(&self.credentials)
     }
+}
+
+pub fn check_distinct(all: &[Credential]) -> Result<(), String> {
+    let (mut names, mut logins) = (HashSet::new(), HashMap::new());
+    for Credential { name, client_id, username, .. } in all {
+        if !names.insert(name) {
+            return Err(format!("two credentials are named {name:?}"));
+        }
+        if let Some(other) = logins.insert((client_id, username), name) {
+            return Err(format!(
+                "credentials {other:?} and {name:?} have the same client id and user name"
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// serde quotes a value of the wrong type, and that may be a password.

@@ -4,6 +4,7 @@ use super::file::Document;
 use super::{Credential, Rules};
 use crate::access::api::{Grant, Permissions};
 use crate::access::password::DecoyKey;
+use crate::access::review::Proof;
 use crate::access::scram::Verifier;
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -77,13 +78,14 @@ impl Index {
 impl Entry {
     /// `None` if its rules do not compile.
     pub fn grant(&self) -> Option<Grant> {
-        let Credential { rules, limits, class, .. } = &self.credential;
+        let Credential { name, password, rules, limits, class, .. } = &self.credential;
         let permissions = match rules {
             Some(rules) => Some(self.permissions.get_or_init(|| self.compile(rules)).clone()?),
             None => None,
         };
         let grant = Grant::for_user(self.credential.user());
-        Some(Grant { permissions, limits: *limits, class: *class, ..grant })
+        let proof = Some(Proof::of((name, password.clone().map(Into::<String>::into))));
+        Some(Grant { permissions, limits: *limits, class: *class, proof, ..grant })
     }
 
     fn compile(&self, rules: &Rules) -> Option<Arc<dyn Permissions>> {

@@ -59,6 +59,12 @@ impl Authenticator for Credentials {
     }
 }
 
+impl super::Revocable for Credentials {
+    fn grant(&self, client_id: &str, user: &str) -> Option<Grant> {
+        self.0.current().find(client_id, Some(user))?.grant()
+    }
+}
+
 impl Accounts for Credentials {
     fn verifier(&self, client_id: &str, user: &str) -> Verifier {
         let index = self.0.current();

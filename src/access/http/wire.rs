@@ -84,6 +84,7 @@ fn allow(answer: Answer, login: &Login) -> Result<Verdict, String> {
     let time =
         |seconds: u64| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.min(EXPIRY_MAX_S));
     let mut grant = Grant {
+        proof: None,
         user: answer.user.unwrap_or_else(|| login.username.map(String::from)),
         permissions: None,
         limits: answer.limits.unwrap_or_default(),

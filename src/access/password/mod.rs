@@ -13,6 +13,7 @@ pub use decoy::DecoyKey;
 pub use hash::{Hash, ITERATIONS_MAX, Scheme};
 
 use super::api::{Authenticator, Grant, Login, Verdict};
+use super::review::{Proof, Revocable};
 use lines::{BadLine, Line};
 use std::collections::HashMap;
 use std::path::Path;
@@ -69,12 +70,20 @@ impl Authenticator for PasswordFile {
         let Some((hash, own)) = self.hash_for(user) else { return Verdict::Abstain };
         // The optimizer must not skip work whose result an unknown user has no use for.
         let right = std::hint::black_box(hash.verify(password));
-        if right && own { Verdict::Allow(Grant::for_user(user)) } else { Verdict::Abstain }
+        let grant = (right && own).then(|| self.grant(login.client_id, user)).flatten();
+        grant.map_or(Verdict::Abstain, Verdict::Allow)
+    }
+}
+
+impl Revocable for PasswordFile {
+    fn grant(&self, _client_id: &str, user: &str) -> Option<Grant> {
+        let hash = self.hashes.get(*self.users.get(user)?)?;
+        Some(Grant { proof: Some(Proof::of(hash.encode())), ..Grant::for_user(user) })
     }
 }
 
 /// Fresh bytes from the system's generator, for a salt, a nonce or a key.
-pub(super) fn random<const N: usize>() -> Result<[u8; N], String> {
+pub fn random<const N: usize>() -> Result<[u8; N], String> {
     let mut bytes = [0; N];
     aws_lc_rs::rand::fill(&mut bytes).map_err(|_| "the system gave no random bytes")?;
     Ok(bytes)

@@ -1,14 +1,14 @@
 //! Credentials as tables and as JSON. Of a password, these only say whether there is one.
 
 use crate::access::credentials::{Credential, Rule, Rules};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 const HEADINGS: [&str; 8] =
     ["NAME", "CLIENT ID", "USER NAME", "PASSWORD", "CLASS", "PUBLISH", "SUBSCRIBE", "LIMITS"];
 
 pub fn one(credential: &Credential, as_json: bool) -> String {
     if as_json {
-        return format!("{:#}\n", to_json(credential));
+        return format!("{:#}\n", credential.describe());
     }
     let rows = HEADINGS.iter().zip(cells(credential));
     table(&rows.map(|(heading, cell)| [heading.to_lowercase(), cell]).collect::<Vec<_>>())
@@ -16,30 +16,11 @@ pub fn one(credential: &Credential, as_json: bool) -> String {
 
 pub fn many(credentials: &[Credential], as_json: bool) -> String {
     if as_json {
-        return format!("{:#}\n", credentials.iter().map(to_json).collect::<Value>());
+        return format!("{:#}\n", credentials.iter().map(Credential::describe).collect::<Value>());
     }
     let mut rows = vec![HEADINGS.map(String::from)];
     rows.extend(credentials.iter().map(cells));
     table(&rows)
-}
-
-fn to_json(credential: &Credential) -> Value {
-    json!({
-        "name": credential.name,
-        "client_id": credential.client_id,
-        "username": credential.username,
-        "has_password": credential.password.is_some(),
-        "class": credential.class,
-        "rules": credential.rules,
-        "limits": limits(credential),
-    })
-}
-
-/// Those that are set.
-fn limits(credential: &Credential) -> Map<String, Value> {
-    let Value::Object(mut limits) = json!(credential.limits) else { return Map::new() };
-    limits.retain(|_, value| !value.is_null());
-    limits
 }
 
 fn cells(credential: &Credential) -> [String; 8] {
@@ -49,7 +30,7 @@ fn cells(credential: &Credential) -> [String; 8] {
         Some([]) => "nothing".into(),
         Some(rules) => rules.iter().map(describe).collect::<Vec<_>>().join(", "),
     };
-    let limits: Vec<_> = (limits(credential).iter())
+    let limits: Vec<_> = (credential.set_limits().iter())
         .map(|(key, value)| format!("{key}={}", value.to_string().trim_matches('"')))
         .collect();
     [

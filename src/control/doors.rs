@@ -1,9 +1,8 @@
 //! Turns the settings of listeners into bound sockets, transports and gates.
 
-use super::builder::Plugins;
 use crate::access::acl::{Acl, Dialect};
 use crate::access::credentials::Credentials;
-use crate::access::{AclSettings, Addresses, AuthSettings, Gate, LinkSettings};
+use crate::access::{AclSettings, Addresses, AuthSettings, Gate, Link, LinkSettings};
 use crate::config::ListenerSettings;
 use crate::model::Bucket;
 use crate::reactor::{self, Door};
@@ -13,27 +12,44 @@ use parking_lot::Mutex;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
+/// The embedding program's links and authorizers.
+#[derive(Default)]
+pub struct Extensions {
+    pub authenticators: Vec<Arc<dyn Authenticator>>,
+    pub authorizers: Vec<Arc<dyn Authorizer>>,
+}
+
 #[derive(Default)]
 pub struct Listening {
-    pub doors: Vec<Door>,
     pub addresses: Vec<SocketAddr>,
     pub urls: Vec<String>,
     /// For each shard: its socket for each address, with the number of the door.
     pub sockets: Vec<Vec<(u16, TcpListener)>>,
 }
 
-/// Nothing is bound until every listener's settings and files have been found good.
-pub fn listen(config: &Config, plugins: &Plugins) -> Result<Listening, Error> {
+/// One for each listener. Each goes on counting the connections of its predecessor in `old`.
+pub fn build_doors(
+    config: &Config,
+    plugins: &Extensions,
+    old: &[Door],
+) -> Result<Vec<Door>, Error> {
     let common = Common::new(config, plugins).map_err(Error::Config)?;
-    let failed = |settings: &ListenerSettings, source| Error::Listen {
-        url: settings.url.to_string(),
-        source,
+    let door = |(number, settings): (usize, &ListenerSettings)| {
+        let addresses = settings.url.resolve().map_err(|error| failed(settings, error))?;
+        let is_loopback = addresses.iter().all(|address| address.ip().is_loopback());
+        common.door(settings, is_loopback, old.get(number)).map_err(Error::Config)
     };
+    config.listeners.iter().enumerate().map(door).collect()
+}
+
+fn failed(settings: &ListenerSettings, source: std::io::Error) -> Error {
+    Error::Listen { url: settings.url.to_string(), source }
+}
+
+pub fn listen(config: &Config) -> Result<Listening, Error> {
     let (mut listening, mut wanted) = (Listening::default(), Vec::new());
     for (number, settings) in (0..).zip(&config.listeners) {
         let addresses = settings.url.resolve().map_err(|error| failed(settings, error))?;
-        let is_loopback = addresses.iter().all(|address| address.ip().is_loopback());
-        listening.doors.push(common.door(settings, is_loopback).map_err(Error::Config)?);
         wanted.extend(addresses.into_iter().map(|address| (number, settings, address)));
     }
     listening.sockets.resize_with(config.threads, Vec::new);
@@ -55,20 +71,19 @@ pub fn listen(config: &Config, plugins: &Plugins) -> Result<Listening, Error> {
 /// What listeners share unless they have their own.
 struct Common<'a> {
     config: &'a Config,
-    plugins: &'a Plugins,
-    links: Vec<Arc<dyn Authenticator>>,
-    authorizers: Vec<Arc<dyn Authorizer>>,
+    plugins: &'a Extensions,
+    links: Vec<Link>,
+    acl: Option<Arc<Acl>>,
 }
 
 impl<'a> Common<'a> {
-    fn new(config: &'a Config, plugins: &'a Plugins) -> Result<Self, String> {
+    fn new(config: &'a Config, plugins: &'a Extensions) -> Result<Self, String> {
         let mut links = build_links(&config.auth, config)?;
         // Whoever stores a credential means it to be asked for.
         if links.is_empty() && Credentials::exist_in(&config.data_dir) {
             links.push(LinkSettings::Credentials {}.build(&config.data_dir)?);
         }
-        let authorizers = build_authorizers(&config.acl, plugins)?;
-        Ok(Self { config, plugins, links, authorizers })
+        Ok(Self { config, plugins, links, acl: load_acl(&config.acl)? })
     }
 
     /// Whether any listener has a link.
@@ -79,7 +94,12 @@ impl<'a> Common<'a> {
             || own.any(|auth| !auth.links.is_empty())
     }
 
-    fn door(&self, settings: &ListenerSettings, is_loopback: bool) -> Result<Door, String> {
+    fn door(
+        &self,
+        settings: &ListenerSettings,
+        is_loopback: bool,
+        old: Option<&Door>,
+    ) -> Result<Door, String> {
         let (config, url) = (self.config, &settings.url);
         let tls = url.is_tls.then(|| settings.tls.as_ref().unwrap_or(&config.tls));
         let own_links = settings.auth.as_ref().map(|auth| build_links(auth, config));
@@ -90,7 +110,8 @@ impl<'a> Common<'a> {
                  list its links, or give this listener allow_anonymous = true if that is meant"
             ));
         }
-        let mut links = own_links.unwrap_or_else(|| Ok(self.links.clone()))?;
+        let links = own_links.unwrap_or_else(|| Ok(self.links.clone()))?;
+        let (mut links, revocable): (Vec<_>, Vec<_>) = links.into_iter().unzip();
         links.extend(self.plugins.authenticators.iter().cloned());
 
         let is_guarded = !links.is_empty() || tls.is_some_and(|tls| tls.requires_client_cert());
@@ -110,21 +131,23 @@ impl<'a> Common<'a> {
             log::warn!("{url} has no authenticator, so all who reach its proxy can connect");
         }
         let auth = settings.auth.as_ref().unwrap_or(&config.auth);
-        let own_rules = settings.acl.as_ref().map(|acl| build_authorizers(acl, self.plugins));
+        let seats = old.and_then(|old| old.gate.addresses.as_ref());
+        let addresses =
+            |most| seats.map_or_else(|| Addresses::new(most), |seats| seats.with_limit(most));
         let gate = Gate {
             name: url.to_string(),
             links,
+            revocable: revocable.into_iter().flatten().collect(),
             mode: auth.mode,
             timeout: auth.timeout.0,
             allow_anonymous,
             trusts_names: !self.checks_names(),
-            authorizers: own_rules.unwrap_or_else(|| Ok(self.authorizers.clone()))?,
+            acl: settings.acl.as_ref().map_or_else(|| Ok(self.acl.clone()), load_acl)?,
+            authorizers: self.plugins.authorizers.clone(),
             limits: settings.limits,
             other_user: auth.other_user,
             refuse_takeover: settings.refuse_takeover,
-            addresses: settings
-                .connections_per_address
-                .map(|most| Arc::new(Addresses::new(most.get()))),
+            addresses: settings.connections_per_address.map(|most| Arc::new(addresses(most.get()))),
         };
         let tls =
             tls.map(ServerTls::load).transpose().map_err(|error| format!("{url}: {error}"))?;
@@ -140,21 +163,13 @@ impl<'a> Common<'a> {
     }
 }
 
-fn build_links(
-    auth: &AuthSettings,
-    config: &Config,
-) -> Result<Vec<Arc<dyn Authenticator>>, String> {
+fn build_links(auth: &AuthSettings, config: &Config) -> Result<Vec<Link>, String> {
     auth.links.iter().map(|link| link.build(&config.data_dir)).collect()
 }
 
-fn build_authorizers(
-    acl: &AclSettings,
-    plugins: &Plugins,
-) -> Result<Vec<Arc<dyn Authorizer>>, String> {
+fn load_acl(acl: &AclSettings) -> Result<Option<Arc<Acl>>, String> {
     if acl.file.is_none() && acl.dialect != Dialect::default() {
         return Err("an ACL dialect is set and no ACL file; set acl.file or --acl-file".into());
     }
-    let acl = acl.file.as_deref().map(|file| Acl::load(file, acl.dialect)).transpose()?;
-    let acl = acl.map(|acl| Arc::new(acl) as Arc<dyn Authorizer>);
-    Ok(acl.into_iter().chain(plugins.authorizers.iter().cloned()).collect())
+    acl.file.as_deref().map(|file| Acl::load(file, acl.dialect).map(Arc::new)).transpose()
 }

@@ -1,0 +1,141 @@
+use super::error::{Body, Name, Parameters};
+use super::paging::{Listing, Page};
+use super::{Failure, Reply, State};
+use crate::access::credentials::{Credential, file};
+use crate::access::scram::Verifier;
+use crate::control::Control;
+use axum::Json;
+use axum::http::StatusCode;
+use serde_json::{Map, Value, json};
+
+/// The fields that a request gives, with the password hashed.
+struct Changes {
+    fields: Map<String, Value>,
+    password: Option<Option<Verifier>>,
+}
+
+pub async fn list(
+    admin: State,
+    Parameters(listing): Parameters<Listing>,
+) -> Reply<Json<Page<Value>>> {
+    let mut all = admin.work(read).await?;
+    let search = listing.search.as_deref().unwrap_or("");
+    all.retain(|one| {
+        [&one.name]
+            .into_iter()
+            .chain(&one.client_id)
+            .chain(&one.username)
+            .any(|text| text.contains(search))
+    });
+    all.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(listing.page(&["search"], all.iter(), |one| one.name.clone())?.json(Credential::describe))
+}
+
+pub async fn one(admin: State, Name(name): Name) -> Reply<Json<Value>> {
+    let all = admin.work(read).await?;
+    Ok(Json(all[place(&all, &name)?].describe()))
+}
+
+pub async fn add(
+    admin: State,
+    Body(fields): Body<Map<String, Value>>,
+) -> Reply<(StatusCode, Json<Value>)> {
+    let added = admin.work(|control| {
+        let changes = Changes::new(fields)?;
+        if changes.password.is_none() {
+            return Err(Failure::invalid("a new credential needs `password`; give null for none"));
+        }
+        let new = changes.apply(&Credential::default())?;
+        update(control, |all| {
+            all.push(new.clone());
+            Ok(new.describe())
+        })
+    });
+    Ok((StatusCode::CREATED, Json(added.await?)))
+}
+
+pub async fn change(
+    admin: State,
+    Name(name): Name,
+    Body(fields): Body<Map<String, Value>>,
+) -> Reply<Json<Value>> {
+    let changed = admin.work(move |control| {
+        let changes = Changes::new(fields)?;
+        update(control, |all| {
+            let at = place(all, &name)?;
+            all[at] = changes.apply(&all[at])?;
+            Ok(all[at].describe())
+        })
+    });
+    changed.await.map(Json)
+}
+
+pub async fn remove(admin: State, Name(name): Name) -> Reply<StatusCode> {
+    let removed = admin
+        .work(move |control| update(control, |all| Ok(all.remove(place(all, &name)?).describe())));
+    removed.await.map(|_| StatusCode::NO_CONTENT)
+}
+
+fn read(control: &Control) -> Reply<Vec<Credential>> {
+    file::read(&control.data_dir).map_err(Failure::internal)
+}
+
+fn place(all: &[Credential], name: &str) -> Reply<usize> {
+    let missing = || Failure::not_found(format!("there is no credential named {name:?}"));
+    all.iter().position(|one| one.name == name).ok_or_else(missing)
+}
+
+/// Changes the file, and then has connected clients meet that. `change` returns what it changed.
+fn update(
+    control: &Control,
+    change: impl Fn(&mut Vec<Credential>) -> Reply<Value>,
+) -> Reply<Value> {
+    let mut outcome = Ok(Value::Null);
+    let written = file::update(&control.data_dir, |all| {
+        let distinct = |all: &[Credential]| {
+            file::check_distinct(all).map_err(|why| Failure(StatusCode::CONFLICT, why))
+        };
+        outcome = change(all).and_then(|changed| distinct(all).map(|()| changed));
+        outcome.as_ref().map(drop).map_err(|failure| failure.1.clone())
+    });
+    let changed = outcome?;
+    written.map_err(Failure::internal)?;
+    log::info!("credential {} was added, changed or removed on request", changed["name"]);
+    let unmet = |error| {
+        Failure::internal(format!(
+            "it is stored, but not in force until a reload succeeds: {error}"
+        ))
+    };
+    control.review_credentials().map_err(unmet)?;
+    Ok(changed)
+}
+
+impl Changes {
+    fn new(mut fields: Map<String, Value>) -> Reply<Self> {
+        let password = match fields.remove("password") {
+            None => None,
+            Some(Value::Null) => Some(None),
+            Some(Value::String(text)) if !text.is_empty() => {
+                Some(Some(Verifier::new(text.as_bytes()).map_err(Failure::invalid)?))
+            }
+            Some(_) => {
+                return Err(Failure::invalid("`password` must be text that is not empty, or null"));
+            }
+        };
+        Ok(Self { fields, password })
+    }
+
+    fn apply(&self, old: &Credential) -> Reply<Credential> {
+        let Value::Object(mut fields) = json!(old) else {
+            unreachable!("a credential is a struct")
+        };
+        fields.extend(self.fields.clone());
+        fields.retain(|_, value| !value.is_null());
+        let mut new: Credential =
+            serde_json::from_value(fields.into()).map_err(Failure::invalid)?;
+        new.password = self.password.clone().unwrap_or(new.password);
+        new.check().map_err(|why| Failure::invalid(format!("credential {:?}: {why}", new.name)))?;
+        new.rules.as_ref().map(|rules| rules.compile()).transpose().map_err(Failure::invalid)?;
+        Ok(new)
+    }
+}

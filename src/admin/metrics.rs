@@ -1,0 +1,195 @@
+//! Prometheus metrics. Labels come from fixed lists and from the settings, never from a client.
+
+use super::status::Bridge;
+use super::{Failure, Reply, State, now_ms};
+use crate::control::{Census, Control, resident_bytes};
+use crate::model::{Counter, Counters, DropReason, Histogram, Timings};
+use axum::http::HeaderName;
+use axum::http::header::CONTENT_TYPE;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+use std::fmt;
+use std::time::Duration;
+
+/// A stuck shard must not keep the metrics from being read.
+const BRIDGES_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// All values of one scrape.
+#[derive(Debug, Default)]
+struct Readings(Vec<Family>);
+
+#[derive(Debug)]
+struct Family {
+    name: String,
+    help: &'static str,
+    kind: MetricType,
+    series: Vec<(Labels, Reading)>,
+}
+
+type Labels = Vec<(&'static str, String)>;
+
+#[derive(Debug)]
+enum Reading {
+    Count(u64),
+    Times(Timings),
+}
+
+pub async fn metrics(admin: State) -> Reply<([(HeaderName, &'static str); 1], String)> {
+    let bridges = tokio::time::timeout(BRIDGES_TIMEOUT, admin.bridges()).await;
+    let (mut readings, census) = (Readings::default(), admin.control.census());
+    readings.read_shards(&census);
+    readings.read_broker(&admin.control, &census);
+    readings.read_bridges(&bridges.ok().and_then(Result::ok).unwrap_or_default());
+    let (mut registry, mut text) = (Registry::default(), String::new());
+    registry.register_collector(Box::new(readings));
+    prometheus_text::encode(&mut text, &registry).map_err(Failure::internal)?;
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+}
+
+impl Readings {
+    #[rustfmt::skip]
+    fn read_shards(&mut self, census: &Census) {
+        use MetricType::{Counter as Total, Gauge};
+        type Row = (&'static str, MetricType, fn(&Counters) -> &Counter, &'static str);
+        let rows: [Row; 12] = [
+            ("connections", Gauge, |s| &s.connections, "Clients that are connected"),
+            ("subscriptions", Gauge, |s| &s.subscriptions, "Subscriptions, shared ones included"),
+            ("flapping_clients", Gauge, |s| &s.flapping, "Client ids that are flapping"),
+            ("history_bytes", Gauge, |s| &s.history_bytes, "Memory that the clients' histories hold"),
+            ("sockets_accepted", Total, |s| &s.sockets, "Sockets accepted"),
+            ("connections_admitted", Total, |s| &s.admitted, "Connections accepted with CONNACK"),
+            ("sessions_expired", Total, |s| &s.sessions_expired, "Sessions that have expired"),
+            ("messages_received", Total, |s| &s.received, "PUBLISH packets from clients"),
+            ("messages_sent", Total, |s| &s.sent, "PUBLISH packets to clients"),
+            ("packets_received", Total, |s| &s.packets_received, "Packets of all types from clients"),
+            ("received_bytes", Total, |s| &s.bytes_received, "Bytes of MQTT from clients"),
+            ("sent_bytes", Total, |s| &s.bytes_sent, "Bytes of MQTT to clients"),
+        ];
+        let shards = || census.shards.iter().enumerate().map(|(at, shard)| (label("shard", at), shard));
+        for (name, kind, counter, help) in rows {
+            self.counts(name, kind, help, shards().map(|(labels, shard)| (labels, counter(shard).get())));
+        }
+        let turns = shards().map(|(labels, shard)| (labels, shard.turns.read()));
+        self.times("loop_seconds", "How long a turn of a shard's loop takes", turns);
+        let waits = shards().map(|(labels, shard)| (labels, shard.mailbox_waits.read()));
+        self.times("mailbox_wait_seconds", "How long mail waits for its shard", waits);
+    }
+
+    #[rustfmt::skip]
+    fn read_broker(&mut self, control: &Control, census: &Census) {
+        use MetricType::{Counter as Total, Gauge};
+        let (stats, hooks) = (&census.stats, &control.commons.hooks);
+        let rows = [
+            ("healthy", Gauge, control.problems().is_empty().into(), "1 while /healthz succeeds"),
+            ("start_time_seconds", Gauge, control.started_at_ms / 1000, "When the broker started"),
+            ("resident_memory_bytes", Gauge, resident_bytes(), "Resident memory of the process"),
+            ("sessions", Gauge, stats.sessions, "Sessions, with or without a connection"),
+            ("queued_messages", Gauge, census.sum(|s| &s.queued), "Messages in all queues"),
+            ("queued_bytes", Gauge, stats.queued_bytes, "Memory that all queues hold"),
+            ("retained_messages", Gauge, census.retained, "Retained messages"),
+            ("retained_bytes", Gauge, stats.retained_bytes, "Memory that retained messages hold"),
+            ("bans", Gauge, hooks.bans.current().iter(now_ms()).count() as u64, "Bans in force"),
+            ("takeovers", Total, census.takeovers(), "Connections evicted by another with their client id"),
+            ("observer_calls_missed", Total, stats.observer_calls_missed, "Calls that observers were too slow for"),
+        ];
+        rows.into_iter().for_each(|(name, kind, count, help)| self.counts(name, kind, help, [(Vec::new(), count)]));
+        self.counts("build_info", Gauge, "The version", [(label("version", env!("CARGO_PKG_VERSION")), 1)]);
+
+        let drops = DropReason::all().map(|r| (label("reason", r.name()), stats.drops.get(&r).copied().unwrap_or(0)));
+        self.counts("messages_dropped", Total, "Messages dropped", drops);
+        let ends = stats.ends.iter().map(|(reason, &count)| (label("reason", reason), count));
+        let normal = (!stats.ends.contains_key("normal")).then(|| (label("reason", "normal"), 0));
+        self.counts("disconnects", Total, "Connections ended or refused", ends.chain(normal));
+
+        let sum = |pick: fn(&Counters) -> &Histogram| census.shards.iter().map(|s| pick(s).read()).sum();
+        self.times("login_seconds", "How long a login takes, its wait for the pool included", [(Vec::new(), sum(|s| &s.logins))]);
+        let calls = [(label("hook", "interceptor"), sum(|s| &s.interceptions)), (label("hook", "observer"), hooks.observers.calls.read())];
+        self.times("hook_seconds", "How long a call to a hook takes", calls);
+        self.times("store_sync_seconds", "How long a sync of the log takes", control.intake.iter().map(|i| (Vec::new(), i.syncs.read())));
+
+        let current = control.current.read();
+        let listeners = current.listeners.iter().map(|(url, tls)| (url.as_str(), tls)).chain([("admin", &current.admin_tls)]);
+        let expiries: std::collections::BTreeMap<_, _> = listeners.filter_map(|(name, tls)| Some((name, tls.as_ref()?.expiry()?.as_secs()))).collect();
+        let expiries = expiries.into_iter().map(|(name, at)| (label("listener", name), at));
+        self.counts("certificate_expiry_timestamp_seconds", Gauge, "When a listener's certificate expires", expiries);
+    }
+
+    #[rustfmt::skip]
+    fn read_bridges(&mut self, bridges: &[Bridge]) {
+        use MetricType::{Counter as Total, Gauge};
+        type Row = (&'static str, MetricType, fn(&Bridge) -> u64, &'static str);
+        let rows: [Row; 6] = [
+            ("bridge_connected", Gauge, |b| b.status.connected.into(), "1 while a bridge's link is up"),
+            ("bridge_queued_messages", Gauge, |b| b.queued as u64, "Messages that wait to go out over a bridge"),
+            ("bridge_connects", Total, |b| b.status.connects, "How often a bridge has connected"),
+            ("bridge_messages_sent", Total, |b| b.status.sent, "Messages that a bridge has carried out"),
+            ("bridge_messages_received", Total, |b| b.status.received, "Messages that a bridge has carried in"),
+            ("bridge_messages_dropped", Total, |b| b.status.dropped, "Messages that a bridge could not carry"),
+        ];
+        for (name, kind, count, help) in rows {
+            self.counts(name, kind, help, bridges.iter().map(|b| (label("bridge", &b.status.name), count(b))));
+        }
+    }
+
+    fn counts(
+        &mut self,
+        name: &str,
+        kind: MetricType,
+        help: &'static str,
+        series: impl IntoIterator<Item = (Labels, u64)>,
+    ) {
+        let series =
+            series.into_iter().map(|(labels, count)| (labels, Reading::Count(count))).collect();
+        self.0.push(Family { name: format!("batonmq_{name}"), help, kind, series });
+    }
+
+    fn times(
+        &mut self,
+        name: &str,
+        help: &'static str,
+        series: impl IntoIterator<Item = (Labels, Timings)>,
+    ) {
+        let series =
+            series.into_iter().map(|(labels, times)| (labels, Reading::Times(times))).collect();
+        self.0.push(Family {
+            name: format!("batonmq_{name}"),
+            help,
+            kind: MetricType::Histogram,
+            series,
+        });
+    }
+}
+
+fn label(name: &'static str, value: impl ToString) -> Labels {
+    vec![(name, value.to_string())]
+}
+
+impl Collector for Readings {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        for Family { name, help, kind, series } in self.0.iter().filter(|f| !f.series.is_empty()) {
+            let mut family = encoder.encode_descriptor(name, help, None, *kind)?;
+            for (labels, reading) in series {
+                let mut metric = family.encode_family(labels)?;
+                match (reading, kind) {
+                    (Reading::Count(count), MetricType::Counter) => {
+                        metric.encode_counter::<NoLabelSet, _, u64>(count, None)?
+                    }
+                    (Reading::Count(count), _) => metric.encode_gauge(count)?,
+                    (Reading::Times(times), _) => {
+                        let buckets: Vec<_> = times.buckets().collect();
+                        let count = buckets.iter().map(|(_, count)| count).sum();
+                        metric.encode_histogram::<NoLabelSet>(
+                            times.total.as_secs_f64(),
+                            count,
+                            &buckets,
+                            None,
+                        )?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,143 @@
+//! Traced packets in words. Only their starts were kept, and they may be malformed, so this reads as
+//! far as it can, where the codec would refuse.
+
+use super::timeline;
+use crate::codec::Version;
+use crate::shard::Traced;
+use serde_json::{Value, json};
+use std::fmt::Write;
+
+const PAYLOAD_BYTES: usize = 256;
+#[rustfmt::skip]
+const TYPES: [&str; 16] = [
+    "RESERVED", "CONNECT", "CONNACK", "PUBLISH", "PUBACK", "PUBREC", "PUBREL", "PUBCOMP",
+    "SUBSCRIBE", "SUBACK", "UNSUBSCRIBE", "UNSUBACK", "PINGREQ", "PINGRESP", "DISCONNECT", "AUTH",
+];
+
+/// The name of the event, and its data.
+pub fn describe(ts: u64, traced: &Traced, payloads: bool) -> (&'static str, Value) {
+    let (is_inbound, kind, bytes, text) = match traced {
+        Traced::Entry(entry) => {
+            return ("note", json!({"ts": ts, "text": timeline::item(entry)["text"]}));
+        }
+        Traced::Connect(text, size) => (true, TYPES[1], *size, text.clone()),
+        Traced::Packet { is_inbound, version, head, size } => {
+            let mut head = Head {
+                rest: head,
+                cut: size - head.len(),
+                is_v5: *version == Version::V5,
+                text: String::new(),
+            };
+            let first = head.byte().unwrap_or(0);
+            head.read(first, payloads);
+            (*is_inbound, TYPES[usize::from(first >> 4)], *size, head.text.trim_start().into())
+        }
+    };
+    let direction = if is_inbound { "in" } else { "out" };
+    (
+        "packet",
+        json!({"ts": ts, "direction": direction, "type": kind, "bytes": bytes, "text": text}),
+    )
+}
+
+struct Head<'a> {
+    rest: &'a [u8],
+    /// How many more bytes the packet had.
+    cut: usize,
+    is_v5: bool,
+    text: String,
+}
+
+impl<'a> Head<'a> {
+    /// Of CONNECT, CONNACK and AUTH it never reads as far as a secret.
+    fn read(&mut self, first: u8, payloads: bool) -> Option<()> {
+        self.varint()?;
+        match TYPES[usize::from(first >> 4)] {
+            "CONNACK" => {
+                let present = self.byte()? & 1 == 1;
+                self.say(format_args!("session_present={present}"));
+                self.code()
+            }
+            "PUBLISH" => self.publish(first, payloads),
+            "PUBACK" | "PUBREC" | "PUBREL" | "PUBCOMP" => self.id().and_then(|()| self.code()),
+            kind @ ("SUBSCRIBE" | "UNSUBSCRIBE") => {
+                self.id().and_then(|()| self.skip_properties())?;
+                loop {
+                    self.string("filter")?;
+                    if kind == "SUBSCRIBE" {
+                        let qos = self.byte()? & 3;
+                        self.say(format_args!("qos={qos}"));
+                    }
+                }
+            }
+            "SUBACK" | "UNSUBACK" => {
+                self.id().and_then(|()| self.skip_properties())?;
+                loop {
+                    self.code()?;
+                }
+            }
+            "DISCONNECT" | "AUTH" => self.code(),
+            _ => None,
+        }
+    }
+
+    fn publish(&mut self, first: u8, payloads: bool) -> Option<()> {
+        let qos = first >> 1 & 3;
+        self.string("topic")?;
+        self.say(format_args!("qos={qos} retain={} dup={}", first & 1 == 1, first & 8 == 8));
+        if qos > 0 {
+            self.id()?;
+        }
+        self.skip_properties()?;
+        let (bytes, shown) =
+            (self.rest.len() + self.cut, &self.rest[..self.rest.len().min(PAYLOAD_BYTES)]);
+        self.say(format_args!("payload_bytes={bytes}"));
+        payloads.then(|| self.say(format_args!("payload={:?}", String::from_utf8_lossy(shown))))
+    }
+
+    fn say(&mut self, field: std::fmt::Arguments) {
+        let _ = write!(self.text, " {field}");
+    }
+
+    fn id(&mut self) -> Option<()> {
+        self.number().map(|id| self.say(format_args!("id={id}")))
+    }
+
+    fn code(&mut self) -> Option<()> {
+        self.byte().map(|code| self.say(format_args!("code={code:#04x}")))
+    }
+
+    fn string(&mut self, name: &str) -> Option<()> {
+        let length = self.number()?.into();
+        let text = String::from_utf8_lossy(&self.rest[..self.rest.len().min(length)]);
+        self.say(format_args!("{name}={text:?}"));
+        self.take(length).map(drop)
+    }
+
+    fn skip_properties(&mut self) -> Option<()> {
+        let length = if self.is_v5 { self.varint()? } else { 0 };
+        self.take(length).map(drop)
+    }
+
+    fn take(&mut self, length: usize) -> Option<&'a [u8]> {
+        self.rest.split_off(..length)
+    }
+
+    fn byte(&mut self) -> Option<u8> {
+        self.rest.split_off_first().copied()
+    }
+
+    fn number(&mut self) -> Option<u16> {
+        Some(u16::from_be_bytes([self.byte()?, self.byte()?]))
+    }
+
+    fn varint(&mut self) -> Option<usize> {
+        let width = self.rest.iter().take(4).position(|&byte| byte < 0x80)? + 1;
+        Some(
+            self.take(width)?
+                .iter()
+                .rev()
+                .fold(0, |value, byte| value << 7 | usize::from(byte & 0x7f)),
+        )
+    }
+}

@@ -1,0 +1,133 @@
+//! The admin thread: its socket, its connections and their bounds.
+
+use super::{Admin, routes, series, streams};
+use crate::control::Control;
+use crate::{Config, Error};
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{fs, net};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+
+/// More wait in the kernel's backlog.
+const CONNECTIONS_MAX: usize = 512;
+/// For a TLS handshake, and for the headers of each request, an idle wait for them included.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+const HEADER_BYTES: usize = 256 << 10;
+const BLOCKING_THREADS: usize = 8;
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// How long open streams get for their last events at a shutdown.
+const FAREWELL: Duration = Duration::from_millis(500);
+
+/// It stops when this is dropped.
+pub struct Server {
+    pub url: String,
+    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+pub fn bind(config: &Config) -> Result<Option<net::TcpListener>, Error> {
+    let Some(address) = config.admin.socket_address() else { return Ok(None) };
+    if !address.ip().is_loopback() && config.admin.tls.is_none() {
+        log::warn!(
+            "the admin port is not on loopback and has no admin.tls, so its token travels in the clear"
+        );
+    }
+    let url = format!("the admin address {address} (--admin changes it)");
+    net::TcpListener::bind(address).map(Some).map_err(|source| Error::Listen { url, source })
+}
+
+impl Server {
+    pub fn start(listener: net::TcpListener, control: Arc<Control>) -> Result<Self, Error> {
+        let mut address = listener.local_addr()?;
+        if address.ip().is_unspecified() {
+            address.set_ip(match address {
+                net::SocketAddr::V4(_) => net::Ipv4Addr::LOCALHOST.into(),
+                net::SocketAddr::V6(_) => net::Ipv6Addr::LOCALHOST.into(),
+            });
+        }
+        let scheme = if control.current.read().admin_tls.is_some() { "https" } else { "http" };
+        let url = format!("{scheme}://{address}");
+        // A full disk must not keep the broker from starting.
+        if let Err(error) = fs::write(control.data_dir.join("admin-url"), format!("{url}\n")) {
+            log::warn!("the file admin-url could not be written: {error}");
+        }
+
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime
+            .enable_all()
+            .max_blocking_threads(BLOCKING_THREADS)
+            .thread_name("admin-work")
+            .build()?;
+        listener.set_nonblocking(true)?;
+        let listener = {
+            let _context = runtime.enter();
+            TcpListener::from_std(listener)?
+        };
+        let admin = Arc::new(Admin {
+            control,
+            series: Default::default(),
+            streams: Arc::new(Semaphore::new(streams::OPEN_MAX)),
+            publishing: Arc::new(Semaphore::new(1)),
+        });
+        let (stop, stopped) = oneshot::channel();
+        let thread = thread::Builder::new().name("admin".into()).spawn(move || {
+            runtime.block_on(async {
+                tokio::spawn(series::sample(admin.clone()));
+                tokio::spawn(accept(listener, admin.clone()));
+                let _ = stopped.await;
+                let _ =
+                    timeout(FAREWELL, admin.streams.acquire_many(streams::OPEN_MAX as u32)).await;
+            });
+            runtime.shutdown_background();
+        })?;
+        Ok(Self { url, running: Some((stop, thread)) })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.running.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
+
+async fn accept(listener: TcpListener, admin: Arc<Admin>) {
+    let (router, seats) =
+        (routes::router(admin.clone()), Arc::new(Semaphore::new(CONNECTIONS_MAX)));
+    while let Ok(seat) = seats.clone().acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(ACCEPT_RETRY).await;
+            continue;
+        };
+        let tls = admin.control.current.read().admin_tls.as_ref().map(|tls| tls.current());
+        let served = secure(stream, tls.map(TlsAcceptor::from), router.clone());
+        tokio::spawn(async move {
+            served.await;
+            drop(seat);
+        });
+    }
+}
+
+async fn secure(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router) {
+    let _ = stream.set_nodelay(true);
+    let Some(tls) = tls else { return serve(stream, router).await };
+    if let Ok(Ok(stream)) = timeout(HEADER_TIMEOUT, tls.accept(stream)).await {
+        serve(stream, router).await;
+    }
+}
+
+async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, router: Router) {
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(HEADER_BYTES);
+    let _ = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await;
+}

@@ -1,0 +1,102 @@
+//! A running broker as the library's handle and the admin port both reach it.
+
+mod census;
+mod doors;
+mod reload;
+mod statistics;
+mod token;
+
+pub use census::{Census, resident_bytes};
+pub use doors::{Extensions, Listening, build_doors, listen};
+pub use reload::{Live, Prepared, Reloaded, Source};
+pub use statistics::Statistics;
+
+use crate::client::Embedded;
+use crate::client::bridge::Bridges;
+use crate::model::{ClientId, Intake};
+use crate::reactor::{Address, Clock};
+use crate::shard::{Commons, Shard};
+use crate::transport::ServerTls;
+use crate::{Error, Message};
+use parking_lot::{Mutex, RwLock};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+/// A shard whose turn takes longer than this is stuck.
+const STUCK_MS: u64 = 3000;
+
+pub struct Control {
+    pub node: String,
+    pub data_dir: PathBuf,
+    /// One for each bound address.
+    pub urls: Vec<String>,
+    pub clock: Clock,
+    /// Wall time.
+    pub started_at_ms: u64,
+    pub commons: Arc<Commons>,
+    pub mailboxes: Arc<[Address]>,
+    pub intake: Option<Arc<Intake>>,
+    pub bridges: OnceLock<Bridges>,
+    pub publisher: Mutex<Option<Embedded>>,
+    /// Held for the whole of a reload. It is gone after a shutdown.
+    pub live: Mutex<Option<Live>>,
+    pub current: RwLock<Current>,
+}
+
+/// What a reload replaces, for those who must not wait for one.
+#[derive(Default)]
+pub struct Current {
+    /// By the number of the listener.
+    pub listeners: Vec<(String, Option<Arc<ServerTls>>)>,
+    pub admin_tls: Option<Arc<ServerTls>>,
+    pub admin_token: String,
+    pub sys_interval: std::time::Duration,
+}
+
+impl Control {
+    pub fn owner(&self, client_id: &ClientId) -> usize {
+        self.commons.owner(client_id).into()
+    }
+
+    /// Has a shard run `call`, and waits for the result.
+    pub fn ask<T: Send + 'static>(
+        &self,
+        shard: usize,
+        call: impl FnOnce(&mut Shard) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let (answer, answered) = crossbeam_channel::bounded(1);
+        self.mailboxes[shard].call(move |shard| drop(answer.send(call(shard))));
+        answered.recv().map_err(|_| Error::Stopped)
+    }
+
+    /// Returns when a client would have its acknowledgement. Messages keep the order of the calls.
+    pub fn publish(&self, message: &Message) -> Result<(), Error> {
+        let mut publisher = self.publisher.lock();
+        let mut client =
+            publisher.take().map_or_else(|| Embedded::connect(&self.mailboxes[0]), Ok)?;
+        // After an error the connection may be closed, so the next call makes a new one.
+        client.publish(message).map(|()| *publisher = Some(client))
+    }
+
+    /// Why the broker is not healthy. It waits for no shard.
+    pub fn problems(&self) -> Vec<String> {
+        let mut problems = self.stuck_shards();
+        if self.intake.as_ref().is_some_and(|intake| intake.is_stalled()) {
+            problems.push("the store cannot write, so nothing durable is acknowledged".into());
+        }
+        problems
+    }
+
+    pub fn stuck_shards(&self) -> Vec<String> {
+        let mut problems = Vec::new();
+        for (shard, counters) in self.commons.counters.iter().enumerate() {
+            let since_ms = Some(counters.busy_since_ms.get()).filter(|&since| since > 0);
+            let busy_ms =
+                since_ms.map_or(0, |since| { self.clock }.read().ms.saturating_sub(since));
+            if busy_ms > STUCK_MS {
+                problems.push(format!("shard {shard} has been stuck for {} s", busy_ms / 1000));
+            }
+        }
+        problems
+    }
+}

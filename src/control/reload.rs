@@ -1,0 +1,198 @@
+//! New settings for a running broker. All that can fail is done before anything is changed.
+
+use super::{Control, Current, Extensions, build_doors, token};
+use crate::access::Pool;
+use crate::client::bridge::Bridges;
+use crate::reactor::{Door, Doors, Letter};
+use crate::transport::{Renewal, ServerTls};
+use crate::{Config, Error};
+use std::mem;
+use std::sync::Arc;
+
+/// What came of a reload.
+#[derive(Clone, Debug, serde::Serialize)]
+#[non_exhaustive]
+pub struct Reloaded {
+    /// The keys that have changed and keep their old values until a restart.
+    pub needs_restart: Vec<&'static str>,
+    /// How many connected clients the new settings do not admit.
+    pub disconnected: usize,
+}
+
+/// Where the settings come from when the admin port is asked for a reload.
+pub trait Source: Send + Sync {
+    fn read(&self) -> Result<Config, Error>;
+
+    /// They are in force now.
+    fn applied(&self, _config: &Config) {}
+}
+
+/// What a reload starts from.
+pub struct Live {
+    /// The settings that are in force.
+    pub config: Config,
+    pub extensions: Extensions,
+    pub source: Arc<dyn Source>,
+    pub doors: Arc<Doors>,
+    pub _renewal: Renewal,
+}
+
+/// Everything that settings name, read and found good.
+pub struct Prepared {
+    pub doors: Vec<Door>,
+    admin_tls: Option<Arc<ServerTls>>,
+    admin_token: Option<String>,
+}
+
+/// The files that they name are read again.
+impl Source for Config {
+    fn read(&self) -> Result<Config, Error> {
+        Ok(self.clone())
+    }
+}
+
+impl Prepared {
+    /// It binds nothing and writes nothing. `old` are the doors that these replace.
+    pub fn new(config: &Config, extensions: &Extensions, old: &[Door]) -> Result<Self, Error> {
+        Bridges::check(&config.bridges).map_err(Error::Config)?;
+        let has_admin = config.admin.socket_address().is_some();
+        let admin_tls =
+            config.admin.tls.as_ref().filter(|_| has_admin).map(ServerTls::load).transpose();
+        let admin_token = has_admin.then(|| token::read(&config.data_dir)).transpose();
+        Ok(Self {
+            doors: build_doors(config, extensions, old)?,
+            admin_tls: admin_tls
+                .map_err(|why| Error::Config(format!("admin.tls: {why}")))?
+                .map(Arc::new),
+            admin_token: admin_token.map_err(Error::Config)?.flatten(),
+        })
+    }
+
+    /// Starts the threads that go with it. `pool` is that of the doors before, if they had one.
+    pub fn start(
+        self,
+        config: &Config,
+        pool: Option<Arc<Pool>>,
+    ) -> Result<(Arc<Doors>, Renewal, Current), Error> {
+        let Self { doors, admin_tls, admin_token } = self;
+        let has_hooks =
+            |door: &Door| !door.gate.links.is_empty() || !door.gate.authorizers.is_empty();
+        let pool = match pool {
+            None if doors.iter().any(has_hooks) => {
+                Some(Pool::start(config.hooks.workers, config.hooks.queue)?.into())
+            }
+            pool => pool,
+        };
+        let certificates = doors.iter().filter_map(|door| door.stack.tls.clone());
+        let renewal = Renewal::start(certificates.chain(admin_tls.clone()).collect())?;
+        let admin_token = match admin_token {
+            None if config.admin.socket_address().is_some() => {
+                token::create(&config.data_dir).map_err(Error::Config)?
+            }
+            token => token.unwrap_or_default(),
+        };
+        let listeners =
+            doors.iter().map(|door| (door.gate.name.clone(), door.stack.tls.clone())).collect();
+        let current =
+            Current { listeners, admin_tls, admin_token, sys_interval: config.mqtt.sys_interval.0 };
+        Ok((Arc::new(Doors { doors, pool }), renewal, current))
+    }
+}
+
+impl Control {
+    /// With `source`, later reloads take their settings from there too.
+    pub fn reload(&self, source: Option<Arc<dyn Source>>) -> Result<Reloaded, Error> {
+        let mut live = self.live.lock();
+        let live = live.as_mut().ok_or(Error::Stopped)?;
+        let source = source.unwrap_or_else(|| live.source.clone());
+        let reloaded = self.replace_settings(live, source);
+        match &reloaded {
+            Ok(Reloaded { needs_restart, disconnected }) => {
+                if !needs_restart.is_empty() {
+                    log::warn!("these changes need a restart: {}", needs_restart.join(", "));
+                }
+                log::info!("reloaded; {disconnected} clients were disconnected");
+            }
+            Err(error) => log::error!("the reload failed, and the old settings stay: {error}"),
+        }
+        reloaded
+    }
+
+    fn replace_settings(
+        &self,
+        live: &mut Live,
+        source: Arc<dyn Source>,
+    ) -> Result<Reloaded, Error> {
+        let mut config = source.read()?;
+        Bridges::check(&config.bridges).map_err(Error::Config)?;
+        let needs_restart = config.keep_fixed(&live.config);
+        let prepared = Prepared::new(&config, &live.extensions, &live.doors.doors)?;
+        let (doors, renewal, current) = prepared.start(&config, live.doors.pool.clone())?;
+        self.commons.hooks.bans.refresh().map_err(Error::Config)?;
+
+        source.applied(&config);
+        (live.config, live.source, live.doors, live._renewal) = (config, source, doors, renewal);
+        drop(mem::replace(&mut *self.current.write(), current));
+        Ok(Reloaded { needs_restart, disconnected: self.review(live)? + self.enforce_bans()? })
+    }
+
+    /// Has connected clients meet a change of the stored credentials.
+    pub fn review_credentials(&self) -> Result<usize, Error> {
+        let mut live = self.live.lock();
+        let live = live.as_mut().ok_or(Error::Stopped)?;
+        // The first credential adds a link to the chain, if that was empty.
+        let is_unchecked = live.doors.doors.iter().all(|door| door.gate.revocable.is_empty());
+        if live.config.auth.links.is_empty() && is_unchecked {
+            let prepared = Prepared::new(&live.config, &live.extensions, &live.doors.doors)?;
+            let current;
+            (live.doors, live._renewal, current) =
+                prepared.start(&live.config, live.doors.pool.clone())?;
+            drop(mem::replace(&mut *self.current.write(), current));
+        }
+        self.review(live)
+    }
+
+    /// Gives the shards the settings, and decides anew on each client. Counts those that had to go.
+    fn review(&self, live: &Live) -> Result<usize, Error> {
+        for mailbox in self.mailboxes.iter() {
+            let settings = live.config.shard_settings();
+            mailbox.send(Letter::Doors(live.doors.clone()));
+            mailbox.call(|shard| shard.change_rules(settings));
+        }
+        self.each_page(|shard, from| {
+            let (standings, next) = self.ask(shard, move |shard| shard.list_standings(from))?;
+            let verdicts = standings.into_iter().map(|(key, listener, standing)| {
+                (key, live.doors.doors[usize::from(listener)].gate.review(standing))
+            });
+            let verdicts: Vec<_> = verdicts.collect();
+            let ended = self.ask(shard, |shard| {
+                verdicts
+                    .into_iter()
+                    .map(|(key, verdict)| usize::from(shard.apply_review(key, verdict)))
+                    .sum()
+            })?;
+            Ok((ended, next))
+        })
+    }
+
+    /// Ends the connections that are banned, and counts them.
+    pub fn enforce_bans(&self) -> Result<usize, Error> {
+        self.each_page(|shard, from| self.ask(shard, move |shard| shard.enforce_bans(from)))
+    }
+
+    fn each_page(
+        &self,
+        step: impl Fn(usize, u32) -> Result<(usize, Option<u32>), Error>,
+    ) -> Result<usize, Error> {
+        let mut total = 0;
+        for shard in 0..self.mailboxes.len() {
+            let mut next = Some(0);
+            while let Some(from) = next {
+                let count;
+                (count, next) = step(shard, from)?;
+                total += count;
+            }
+        }
+        Ok(total)
+    }
+}

@@ -1,0 +1,132 @@
+//! The thread that keeps `$SYS/broker/...` up to date, under Mosquitto's names and in its formats.
+
+use super::{Census, Control, resident_bytes};
+use crossbeam_channel::{RecvTimeoutError, Sender};
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+/// While they are off, how often it looks whether a reload has turned them on.
+const OFF_CHECK: Duration = Duration::from_secs(10);
+const LOAD_MINUTES: [u8; 3] = [1, 5, 15];
+
+/// The thread ends when this is dropped.
+pub struct Statistics(Option<(Sender<()>, JoinHandle<()>)>);
+
+/// What one reading needs of those before.
+#[derive(Default)]
+struct Trend {
+    connections_max: u64,
+    heap_max: u64,
+    /// By topic: the last count, and its moving averages for each minute.
+    loads: BTreeMap<&'static str, (u64, [f64; 3])>,
+}
+
+impl Statistics {
+    /// The first values are on their way to the shard when this returns.
+    pub fn start(control: Arc<Control>) -> io::Result<Self> {
+        let (stop, stopped) = crossbeam_channel::bounded(0);
+        let (mut trend, mut last) = (Trend::default(), Instant::now());
+        let mut update = move || {
+            let interval = control.current.read().sys_interval;
+            let passed = std::mem::replace(&mut last, Instant::now()).elapsed().max(interval);
+            let values = if interval.is_zero() {
+                Vec::new()
+            } else {
+                trend.values(&control.census(), passed)
+            };
+            control.mailboxes[0].call(move |shard| shard.publish_statistics(&values));
+            if interval.is_zero() { OFF_CHECK } else { interval }
+        };
+        let mut rest = update();
+        let thread = thread::Builder::new().name("statistics".into()).spawn(move || {
+            while stopped.recv_timeout(rest) == Err(RecvTimeoutError::Timeout) {
+                rest = update();
+            }
+        })?;
+        Ok(Self(Some((stop, thread))))
+    }
+}
+
+impl Drop for Statistics {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.0.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Trend {
+    fn values(&mut self, census: &Census, passed: Duration) -> Vec<(String, String)> {
+        let (stats, heap) = (&census.stats, resident_bytes());
+        self.connections_max = self.connections_max.max(stats.connections);
+        self.heap_max = self.heap_max.max(heap);
+        let (away, dropped) =
+            (stats.sessions.saturating_sub(stats.connections), stats.drops.values().sum());
+        let (stored, shared) =
+            (census.retained + census.sum(|s| &s.queued), census.sum(|s| &s.shared_subscriptions));
+        let (packets_in, packets_out) =
+            (census.sum(|s| &s.packets_received), stats.sent + census.sum(|s| &s.replies));
+        let (bytes_in, bytes_out) =
+            (census.sum(|s| &s.bytes_received), census.sum(|s| &s.bytes_sent));
+        let counts = [
+            ("clients/total", stats.sessions),
+            ("clients/maximum", self.connections_max),
+            ("clients/connected", stats.connections),
+            ("clients/active", stats.connections),
+            ("clients/disconnected", away),
+            ("clients/inactive", away),
+            ("clients/expired", census.sum(|s| &s.sessions_expired)),
+            ("connections/socket/count", census.sum(|s| &s.sockets)),
+            ("messages/stored", stored),
+            ("store/messages/count", stored),
+            ("store/messages/bytes", stats.retained_bytes + stats.queued_bytes),
+            ("subscriptions/count", census.sum(|s| &s.subscriptions).saturating_sub(shared)),
+            ("shared_subscriptions/count", shared),
+            ("retained messages/count", census.retained),
+            ("heap/current", heap),
+            ("heap/maximum", self.heap_max),
+            ("messages/received", packets_in),
+            ("messages/sent", packets_out),
+            ("bytes/received", bytes_in),
+            ("bytes/sent", bytes_out),
+            ("publish/messages/received", stats.received),
+            ("publish/messages/sent", stats.sent),
+            ("publish/messages/dropped", dropped),
+            ("publish/bytes/received", census.sum(|s| &s.payload_bytes_received)),
+            ("publish/bytes/sent", census.sum(|s| &s.payload_bytes_sent)),
+        ];
+        let loads = [
+            ("messages/received", packets_in),
+            ("messages/sent", packets_out),
+            ("publish/received", stats.received),
+            ("publish/sent", stats.sent),
+            ("publish/dropped", dropped),
+            ("bytes/received", bytes_in),
+            ("bytes/sent", bytes_out),
+            ("sockets", census.sum(|s| &s.sockets)),
+            ("connections", census.sum(|s| &s.connects)),
+        ];
+
+        let mut values = Vec::new();
+        let mut put =
+            |topic: &str, value: String| values.push((format!("$SYS/broker/{topic}"), value));
+        put("version", format!("batonmq version {}", env!("CARGO_PKG_VERSION")));
+        put("uptime", format!("{} seconds", census.uptime_s));
+        counts.into_iter().for_each(|(topic, count)| put(topic, count.to_string()));
+        let passed_minutes = passed.as_secs_f64() / 60.0;
+        for (topic, count) in loads {
+            let (before, averages) = self.loads.entry(topic).or_default();
+            let rate =
+                count.saturating_sub(std::mem::replace(before, count)) as f64 / passed_minutes;
+            for (average, minutes) in averages.iter_mut().zip(LOAD_MINUTES) {
+                *average = rate + (*average - rate) * (-passed_minutes / f64::from(minutes)).exp();
+                put(&format!("load/{topic}/{minutes}min"), format!("{average:.2}"));
+            }
+        }
+        values
+    }
+}

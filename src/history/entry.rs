@@ -1,0 +1,142 @@
+use super::BLOCK_BYTES;
+use crate::codec::Version;
+use crate::model::{ClientId, DropReason, EndReason, Epoch, Opening, Presence};
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+
+/// A longer topic or user name is cut.
+const TEXT_CHARS_MAX: usize = 256;
+
+#[derive(Clone)]
+pub struct Entry {
+    /// Wall time, of the last if there were several.
+    pub at_ms: u64,
+    pub count: u64,
+    pub fact: Fact,
+}
+
+#[derive(Clone)]
+pub enum Fact {
+    Ended(Box<Visit>),
+    Refused(Box<(Source, EndReason)>),
+    /// With the topic or the filter, and why.
+    Denied(Access, Box<str>, &'static str),
+    Dropped(DropReason),
+    SessionExpired,
+    SessionDeleted,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Publish,
+    Subscribe,
+    Receive,
+}
+
+/// A connection that has ended.
+#[derive(Clone)]
+pub struct Visit {
+    pub source: Source,
+    pub listener_port: u16,
+    pub version: Version,
+    pub epoch: Epoch,
+    pub connected_at_ms: u64,
+    /// Not known of one that ended in a crash.
+    pub opening: Option<Opening>,
+    pub reason: EndReason,
+    /// Since its last packet.
+    pub silent_ms: u64,
+    pub successor: Option<Source>,
+    /// It does not count towards flapping.
+    pub is_pardoned: bool,
+}
+
+/// Who was at the other end.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub address: IpAddr,
+    pub port: u16,
+    pub username: Option<Box<str>>,
+}
+
+impl Entry {
+    pub fn visit(&self) -> Option<&Visit> {
+        if let Fact::Ended(visit) = &self.fact { Some(visit) } else { None }
+    }
+
+    /// What it points to.
+    pub fn held_bytes(&self) -> usize {
+        let name = |source: &Source| source.username.as_ref().map_or(0, |n| n.len() + BLOCK_BYTES);
+        match &self.fact {
+            Fact::Ended(visit) => {
+                let names = name(&visit.source) + visit.successor.as_ref().map_or(0, name);
+                size_of::<Visit>() + BLOCK_BYTES + names
+            }
+            Fact::Refused(refusal) => size_of_val(&**refusal) + BLOCK_BYTES + name(&refusal.0),
+            Fact::Denied(_, topic, _) => topic.len() + BLOCK_BYTES,
+            Fact::Dropped(_) | Fact::SessionExpired | Fact::SessionDeleted => 0,
+        }
+    }
+}
+
+impl Fact {
+    pub fn denied(access: Access, topic: &str, why: &'static str) -> Self {
+        Self::Denied(access, cut(topic), why)
+    }
+
+    pub(super) fn repeats(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Refused(a), Self::Refused(b)) => a.0.is_like(&b.0) && a.1 == b.1,
+            (Self::Denied(a, topic, _), Self::Denied(b, other, _)) => a == b && topic == other,
+            (Self::Dropped(a), Self::Dropped(b)) => a == b,
+            _ => false,
+        }
+    }
+}
+
+impl Visit {
+    pub fn presence(&self, client_id: &ClientId) -> Presence {
+        Presence {
+            client_id: client_id.clone(),
+            username: self.source.username.clone(),
+            address: self.source.address,
+            port: self.listener_port,
+            version: self.version,
+            epoch: self.epoch,
+            connected_at_ms: self.connected_at_ms,
+        }
+    }
+}
+
+impl Source {
+    pub fn new(from: SocketAddr, username: Option<&str>) -> Self {
+        Self { address: from.ip(), port: from.port(), username: username.map(cut) }
+    }
+
+    pub fn socket_address(&self) -> SocketAddr {
+        (self.address, self.port).into()
+    }
+
+    /// The port changes with each connection.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        self.address == other.address && self.username == other.username
+    }
+}
+
+/// Safe in a log line.
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.port {
+            0 => self.address.fmt(f)?,
+            _ => self.socket_address().fmt(f)?,
+        }
+        self.username.iter().try_for_each(|name| write!(f, " as {name:?}"))
+    }
+}
+
+fn cut(text: &str) -> Box<str> {
+    match text.char_indices().nth(TEXT_CHARS_MAX) {
+        Some((at, _)) => [&text[..at], "…"].concat().into(),
+        None => text.into(),
+    }
+}

@@ -1,0 +1,112 @@
+//! What a shard remembers of its client ids, so that an operator can ask why one dropped.
+//!
+//! A connection gets its entry when it ends, so a client that stays connected costs nothing here.
+
+mod entry;
+mod flapping;
+mod settings;
+
+pub use entry::{Access, Entry, Fact, Source, Visit};
+pub use flapping::{Flap, Flapping};
+pub use settings::{FlappingSettings, HistorySettings, Policy};
+
+use crate::model::ClientId;
+use ahash::RandomState;
+use hashlink::LinkedHashMap;
+use hashlink::linked_hash_map::RawEntryMut;
+use std::collections::VecDeque;
+
+/// What an id costs beside its entries: its node, and its share of a table that doubles.
+const ID_BYTES: usize = size_of::<(ClientId, Dossier)>() + 64;
+/// What the allocator adds to a block.
+const BLOCK_BYTES: usize = 16;
+/// After a budget has been lowered, each new entry turns out at most this many ids.
+const EVICTIONS_MAX: usize = 1024;
+
+/// The id that has been quiet for longest is the first to be forgotten.
+#[derive(Default)]
+pub struct History {
+    by_client_id: LinkedHashMap<ClientId, Dossier, RandomState>,
+    bytes: usize,
+    budget_bytes: usize,
+    entries_max: usize,
+}
+
+#[derive(Default)]
+struct Dossier {
+    entries: VecDeque<Entry>,
+    /// What the entries point to.
+    held_bytes: usize,
+}
+
+impl History {
+    pub fn set_limits(&mut self, settings: &HistorySettings, shards: usize) {
+        (self.budget_bytes, self.entries_max) = (settings.bytes.0 / shards, settings.entries);
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Oldest first.
+    pub fn entries(&self, client_id: &ClientId) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.by_client_id.get(client_id).into_iter().flat_map(|dossier| &dossier.entries)
+    }
+
+    fn pardon(&mut self, client_id: &ClientId) {
+        for entry in self.by_client_id.get_mut(client_id).into_iter().flat_map(|d| &mut d.entries) {
+            if let Fact::Ended(visit) = &mut entry.fact {
+                visit.is_pardoned = true;
+            }
+        }
+    }
+
+    pub fn add(&mut self, client_id: &ClientId, entry: Entry) {
+        let dossier = match self.by_client_id.raw_entry_mut().from_key(client_id) {
+            RawEntryMut::Occupied(mut found) => {
+                found.to_back();
+                self.bytes -= found.get().bytes(client_id);
+                found.into_mut()
+            }
+            RawEntryMut::Vacant(place) => place.insert(client_id.clone(), Dossier::default()).1,
+        };
+        dossier.add(entry, self.entries_max);
+        self.bytes += dossier.bytes(client_id);
+        for _ in 0..EVICTIONS_MAX {
+            if self.bytes <= self.budget_bytes {
+                break;
+            }
+            let Some((client_id, dossier)) = self.by_client_id.pop_front() else { break };
+            self.bytes -= dossier.bytes(&client_id);
+        }
+    }
+}
+
+impl Dossier {
+    fn add(&mut self, entry: Entry, most: usize) {
+        let mut since_last_visit =
+            self.entries.iter_mut().rev().take_while(|e| e.visit().is_none());
+        if let Some(earlier) = since_last_visit.find(|earlier| earlier.fact.repeats(&entry.fact)) {
+            (earlier.at_ms, earlier.count) = (entry.at_ms, earlier.count + entry.count);
+            return;
+        }
+        while self.entries.len() >= most {
+            // A flood of denied topics must not push out how its connections ended.
+            let mut others =
+                (0..self.entries.len()).filter(|&at| self.entries[at].visit().is_none());
+            let first_other = entry.visit().is_none().then(|| others.next()).flatten();
+            let at = first_other.filter(|_| others.count() >= most / 2).unwrap_or(0);
+            self.held_bytes -= self.entries.remove(at).map_or(0, |gone| gone.held_bytes());
+        }
+        if self.entries.is_empty() {
+            self.entries.reserve_exact(1);
+        }
+        self.held_bytes += entry.held_bytes();
+        self.entries.push_back(entry);
+    }
+
+    fn bytes(&self, client_id: &ClientId) -> usize {
+        let list = self.entries.capacity() * size_of::<Entry>() + BLOCK_BYTES;
+        ID_BYTES + client_id.as_str().len() + list + self.held_bytes
+    }
+}

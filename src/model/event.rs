@@ -1,0 +1,69 @@
+//! The JSON of the `connected` and `disconnected` events. The fields are named as EMQX names them.
+
+use super::{EndReason, Presence};
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use std::borrow::Cow;
+
+#[derive(Clone, Debug)]
+pub struct PresenceEvent<'a> {
+    pub presence: Cow<'a, Presence>,
+    /// Wall time.
+    pub at_ms: u64,
+    pub change: Change,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Change {
+    Connected(Opening),
+    Disconnected(EndReason),
+}
+
+/// The terms on which a connection began.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Opening {
+    pub keep_alive_s: u16,
+    pub clean_start: bool,
+    pub expiry_s: u32,
+}
+
+impl PresenceEvent<'_> {
+    pub fn name(&self) -> &'static str {
+        match self.change {
+            Change::Connected(_) => "connected",
+            Change::Disconnected(_) => "disconnected",
+        }
+    }
+
+    pub fn to_static(&self) -> PresenceEvent<'static> {
+        PresenceEvent { presence: Cow::Owned((*self.presence).clone()), ..*self }
+    }
+}
+
+impl Serialize for PresenceEvent<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (presence, mut map) = (&*self.presence, serializer.serialize_map(None)?);
+        map.serialize_entry("clientid", presence.client_id.as_str())?;
+        map.serialize_entry("username", &presence.username)?;
+        map.serialize_entry("ipaddress", &presence.address)?;
+        map.serialize_entry("sockport", &presence.port)?;
+        map.serialize_entry("proto_name", presence.version.protocol_name())?;
+        map.serialize_entry("proto_ver", &(presence.version as u8))?;
+        map.serialize_entry("connected_at", &presence.connected_at_ms)?;
+        map.serialize_entry("ts", &self.at_ms)?;
+        map.serialize_entry("epoch", &presence.epoch.0)?;
+        match self.change {
+            Change::Connected(Opening { keep_alive_s, clean_start, expiry_s }) => {
+                map.serialize_entry("keepalive", &keep_alive_s)?;
+                map.serialize_entry("clean_start", &clean_start)?;
+                map.serialize_entry("expiry_interval", &expiry_s)?;
+                map.serialize_entry("connack", &0)?;
+            }
+            Change::Disconnected(reason) => {
+                map.serialize_entry("reason", reason.name())?;
+                map.serialize_entry("graceful", &reason.is_graceful())?;
+                map.serialize_entry("disconnected_at", &self.at_ms)?;
+            }
+        }
+        map.end()
+    }
+}

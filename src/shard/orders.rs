@@ -1,0 +1,145 @@
+//! What an operator can have a shard do: end a connection or a session, and take on new rules.
+
+use super::inspect::Found;
+use super::rights::Rights;
+use super::{ConnectionKey, Settings, Shard};
+use crate::access::{Admission, Standing};
+use crate::history::{Access, Fact};
+use crate::model::{ClientId, EndReason};
+use crate::session::Class;
+
+impl Shard {
+    /// Ends a client's connection, and says whether it had one.
+    pub fn kick(&mut self, client_id: &ClientId) -> bool {
+        let slot = self.sessions.find(client_id).and_then(|at| self.sessions[at].connection);
+        slot.map(|slot| self.end_connection(slot, EndReason::Kicked)).is_some()
+    }
+
+    /// Says whether there was one. A will that was waiting goes out.
+    pub fn delete_session(&mut self, client_id: &ClientId) -> bool {
+        let found = self.sessions.find(client_id).is_some();
+        self.kick(client_id);
+        if let Some(session) = self.sessions.find(client_id) {
+            self.dissolve_session(session);
+            self.publish_will(session);
+            self.remove_session(session);
+        }
+        if found {
+            self.remember(client_id, Fact::SessionDeleted, 1);
+        }
+        found
+    }
+
+    /// Calls `then` once all that has been logged so far is on disk.
+    pub fn when_synced(&mut self, then: impl FnOnce() + Send + 'static) {
+        match self.ledger.journal.ticket() {
+            ticket if ticket > self.ledger.journal.synced() => {
+                self.transmit.awaited.push((ticket, Box::new(then)))
+            }
+            _ => then(),
+        }
+    }
+
+    pub fn forget_flapping(&mut self, client_id: &ClientId) -> bool {
+        let found = self.flapping.forget(client_id, &mut self.history);
+        self.counters.flapping.set(self.flapping.count() as u64);
+        found
+    }
+
+    /// Ends the banned among the next few connections, and counts them.
+    pub fn enforce_bans(&mut self, from: u32) -> (usize, Option<u32>) {
+        let (slots, next) = self.sessions.page(from);
+        let banned = slots.filter_map(|session| {
+            let session = Some(&self.sessions[session]).filter(|session| !session.embedded)?;
+            let (slot, bans) = (session.connection?, &self.commons.hooks.bans);
+            let (user, peer) =
+                (self.connections[slot].username.as_deref(), self.connections[slot].peer);
+            let verdict =
+                bans.check(session.client_id.as_str(), user, peer.address, self.now.wall_ms());
+            Some((slot, verdict.err()?))
+        });
+        let banned: Vec<_> = banned.collect();
+        banned.iter().for_each(|&(slot, reason)| self.end_connection(slot, reason));
+        (banned.len(), next)
+    }
+
+    /// From here on, a login that began before is made again.
+    pub fn change_rules(&mut self, settings: Settings) {
+        self.history.set_limits(&settings.history, self.commons.shards());
+        (self.settings, self.shed_requested) = (settings, true);
+        self.rules_changes += 1;
+    }
+
+    /// The next few connections, with their listeners, for a review. Sessions without one lose their
+    /// permissions, as in a restart: what is queued is checked for whoever connects.
+    pub fn list_standings(&mut self, from: u32) -> Found<(ConnectionKey, u16, Standing)> {
+        let (slots, next) = self.sessions.page(from);
+        let mut found = Vec::new();
+        for session in slots.collect::<Vec<_>>() {
+            let session = &mut self.sessions[session];
+            let Some(slot) = session.connection.filter(|_| !session.embedded) else {
+                session.rights.iter_mut().for_each(|rights| rights.forget_permissions());
+                continue;
+            };
+            let (connection, peer) = (&self.connections[slot], self.connections[slot].peer);
+            let standing = Standing {
+                client_id: session.client_id.clone(),
+                username: connection.username.clone(),
+                address: peer.socket_address(),
+                is_local: peer.is_local,
+                grounds: session.rights.as_ref().and_then(|rights| rights.grounds.clone()),
+            };
+            found.push((self.connections.key(slot), peer.listener, standing));
+        }
+        (found, next)
+    }
+
+    /// Returns whether the connection was ended.
+    pub fn apply_review(
+        &mut self,
+        key: ConnectionKey,
+        verdict: Result<Admission, EndReason>,
+    ) -> bool {
+        let open = self.connections.slot(key).and_then(|slot| self.connections[slot].session());
+        let Some(session) = open else { return false };
+        let mut admission = match verdict {
+            Ok(admission) => admission,
+            Err(reason) => {
+                self.end_connection(key.slot, reason);
+                return true;
+            }
+        };
+        self.set_limits(key.slot, admission.limits);
+        let terms = |shard: &Self| -> (Class, _) {
+            let session = &shard.sessions[session];
+            (session.class, session.rights.as_ref().map(|rights| rights.queue))
+        };
+        let before = terms(self);
+        self.grant(session, &mut admission);
+        if terms(self) != before {
+            self.set_expiry(session, self.sessions[session].expiry_s);
+        }
+        self.review_will(session);
+        self.mark_hungry(session);
+        false
+    }
+
+    /// Gives a session the class and the rights of an admission.
+    pub(super) fn grant(&mut self, session: u32, admission: &mut Admission) {
+        let by_id = || self.settings.queue.class_of(self.sessions[session].client_id.as_str());
+        self.set_class(session, admission.class.unwrap_or_else(by_id));
+        let state = &mut self.sessions[session];
+        (state.reads_system, state.rights) = (admission.reads_system, Rights::granted(admission));
+    }
+
+    fn review_will(&mut self, session: u32) {
+        let state = &mut self.sessions[session];
+        let (Some(pending), Some(rights)) = (&state.will, &mut state.rights) else { return };
+        let message = pending.will.message.clone();
+        if !rights.may_publish(message.topic()) {
+            self.cancel_will(session);
+            let why = "the new rules do not allow it, so its will was dropped";
+            self.remember_denial(session, Access::Publish, message.topic().as_str(), why);
+        }
+    }
+}
