@@ -138,6 +138,12 @@ pub trait Permissions: Send + Sync + 'static {
     /// `filter` comes without `$share/NAME/`.
     fn may_subscribe(&self, filter: &str) -> bool;
 
+    /// Asked in place of `may_subscribe` for `$share/{name}/{filter}`.
+    fn may_share(&self, name: &str, filter: &str) -> bool {
+        let _ = name;
+        self.may_subscribe(filter)
+    }
+
     /// Asked before each delivery: of live, queued and retained messages, and through shared
     /// subscriptions.
     fn may_receive(&self, topic: &str) -> bool;

@@ -222,6 +222,10 @@ impl Permissions for AllOf {
         self.0.iter().all(|each| each.may_subscribe(filter))
     }
 
+    fn may_share(&self, name: &str, filter: &str) -> bool {
+        self.0.iter().all(|each| each.may_share(name, filter))
+    }
+
     fn may_receive(&self, topic: &str) -> bool {
         self.0.iter().all(|each| each.may_receive(topic))
     }

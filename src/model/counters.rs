@@ -128,6 +128,8 @@ pub struct Counters {
     pub shared_subscriptions: Counter,
     /// Only the wrapping sum over all shards means something: they share the groups' backlogs.
     pub queued: Counter,
+    /// A signed change that the total of all queues does not have yet.
+    pub untold_queued_bytes: Counter,
     pub flapping: Counter,
     pub history_bytes: Counter,
     /// One more than the monotonic time at which the present turn began, or 0 between turns.

@@ -1,4 +1,5 @@
 use super::{Histogram, ShardId, StoredId, Ticket};
+use crossbeam_utils::CachePadded;
 use parking_lot::{Condvar, Mutex};
 use std::mem;
 use std::ops::Range;
@@ -16,7 +17,8 @@ pub struct Intake {
     /// Submitted and not yet written.
     unwritten_bytes: AtomicUsize,
     credit_bytes: usize,
-    stalled: AtomicBool,
+    /// Every shard reads it in every turn.
+    stalled: CachePadded<AtomicBool>,
     live_bytes: AtomicIsize,
     pub syncs: Histogram,
 }
@@ -58,7 +60,7 @@ impl Intake {
             wake: Condvar::new(),
             unwritten_bytes: AtomicUsize::new(0),
             credit_bytes,
-            stalled: AtomicBool::new(false),
+            stalled: CachePadded::default(),
             live_bytes: AtomicIsize::new(0),
             syncs: Histogram::default(),
         }

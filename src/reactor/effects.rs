@@ -63,16 +63,23 @@ impl Reactor {
             if socket.is_handshaking() {
                 self.handshakes.push_back(key)
             } else {
-                self.unread.push(key)
+                self.unread.push_back(key)
             }
         }
     }
 
-    pub(super) fn read_later_share(&mut self, key: ConnectionKey) {
-        self.sockets.get(key).into_iter().for_each(|socket| socket.listed = false);
-        self.read(key);
-        if self.shard.wants_flush() {
-            self.flush();
+    /// Goes on with the first `count` that were left over: with one at least, and while the turn lasts.
+    pub(super) fn read_unread(&mut self, count: usize) {
+        for _ in 0..count {
+            let Some(key) = self.unread.pop_front() else { return };
+            self.sockets.get(key).into_iter().for_each(|socket| socket.listed = false);
+            self.read(key);
+            if self.shard.wants_flush() {
+                self.flush();
+            }
+            if self.shard.is_turn_spent() {
+                return;
+            }
         }
     }
 

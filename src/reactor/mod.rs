@@ -48,7 +48,7 @@ pub struct Reactor {
     listeners: Vec<Listener>,
     sockets: Sockets,
     /// Sockets that had more to read when their share of the turn was up.
-    unread: Vec<ConnectionKey>,
+    unread: VecDeque<ConnectionKey>,
     /// Sockets with the next step of a TLS handshake, which get a share of the turn between them.
     handshakes: VecDeque<ConnectionKey>,
     buffers: Buffers,
@@ -111,17 +111,20 @@ impl Reactor {
             self.shard.counters().busy_since_ms.set(self.clock.last().ms + 1);
             // Mail first: it was sent before whatever its acknowledgement caused a client to send.
             self.read_mail();
-            let unread = std::mem::take(&mut self.unread);
+            let unread = self.unread.len();
             for event in &events {
                 self.handle_event(event);
             }
-            unread.into_iter().for_each(|key| self.read_later_share(key));
+            self.read_unread(unread);
             self.accept();
             self.shard.handle_due();
             self.flush();
             if !self.handshakes.is_empty() {
                 self.shake_hands();
                 self.flush();
+            }
+            if self.shard.take_shrink() {
+                self.sockets.shrink();
             }
             self.shard.counters().turns.observe(self.clock.since_read());
             self.shard.counters().busy_since_ms.set(0);
@@ -210,6 +213,9 @@ impl Reactor {
         }
         if hung_up {
             self.shard.handle_hang_up(key);
+        }
+        if self.shard.is_turn_spent() {
+            return self.read_later(key);
         }
         self.read(key);
         if self.shard.wants_flush() {

@@ -29,6 +29,11 @@ impl Sockets {
         (*generation == key.generation).then_some(socket)
     }
 
+    pub fn shrink(&mut self) {
+        while self.slots.pop_if(|slot| slot.is_none()).is_some() {}
+        self.slots.shrink_to(2 * self.slots.len());
+    }
+
     pub fn remove(&mut self, key: ConnectionKey) -> Option<Socket> {
         let current =
             self.slots.get_mut(key.slot as usize)?.take_if(|slot| slot.0 == key.generation);

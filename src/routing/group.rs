@@ -1,9 +1,10 @@
-use crate::model::{Journal, Record, StoredId};
+use crate::model::{Journal, Record, ShardId, StoredId};
 use crate::session::{Class, Ledger, Queue};
 use crate::topic::TopicFilter;
+use ahash::HashMap;
 use parking_lot::Mutex;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 
 /// A shared subscription. Messages go straight to its connected members. While there is none, they
 /// wait in its one backlog, which members on any shard then empty before they get anything newer.
@@ -13,7 +14,7 @@ pub struct Group {
     pub filter: Arc<str>,
     durable: AtomicBool,
     has_backlog: AtomicBool,
-    turn: AtomicU32,
+
     backlog: Mutex<Backlog>,
 }
 
@@ -26,6 +27,32 @@ pub struct Backlog {
     pub ended: bool,
 }
 
+/// One shard's count of the messages that it has dealt to each group.
+pub struct Turns {
+    counts: HashMap<StoredId, u32>,
+    /// Shards start at different seats.
+    first: u32,
+}
+
+impl Turns {
+    /// Groups that have ended are forgotten by starting over.
+    const GROUPS_MAX: usize = 65_536;
+
+    pub fn new(shard: ShardId) -> Self {
+        Self { counts: HashMap::default(), first: shard.into() }
+    }
+
+    pub(super) fn next(&mut self, group: &Group) -> u32 {
+        if self.counts.len() > Self::GROUPS_MAX {
+            self.counts.clear();
+            self.first = self.first.wrapping_add(1);
+        }
+        let count = self.counts.entry(group.id).or_insert(self.first);
+        *count = count.wrapping_add(1);
+        *count
+    }
+}
+
 impl Group {
     pub fn new(id: StoredId, filter: Arc<str>) -> Self {
         Self {
@@ -33,7 +60,7 @@ impl Group {
             filter,
             durable: AtomicBool::new(false),
             has_backlog: AtomicBool::new(false),
-            turn: AtomicU32::new(0),
+
             backlog: Mutex::default(),
         }
     }
@@ -69,10 +96,6 @@ impl Group {
         self.has_backlog.load(SeqCst)
     }
 
-    pub(super) fn next_turn(&self) -> u32 {
-        self.turn.fetch_add(1, Relaxed)
-    }
-
     /// Locks the backlog for `change`, and logs what it records before another shard can follow.
     pub fn with_backlog<S: AsMut<Ledger>, T>(
         &self,
@@ -81,7 +104,9 @@ impl Group {
     ) -> T {
         let mut backlog = self.backlog.lock();
         let result = change(shard, &mut backlog);
-        self.has_backlog.store(!backlog.queue.is_empty(), SeqCst);
+        if self.has_backlog() == backlog.queue.is_empty() {
+            self.has_backlog.store(!backlog.queue.is_empty(), SeqCst);
+        }
         if self.is_durable() {
             shard.as_mut().journal.submit();
         }

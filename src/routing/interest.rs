@@ -1,9 +1,11 @@
-use super::Group;
+use super::lent::Lent;
+use super::{Group, Turns};
 use crate::model::{ShardId, StoredId};
 use crate::session::AudienceKey;
 use crate::topic::{FilterMap, TopicFilter, TopicName};
 use ahash::{HashMap, RandomState};
-use parking_lot::RwLock;
+
+use crossbeam_utils::CachePadded;
 use smallvec::SmallVec;
 use std::hash::{BuildHasher, Hasher};
 use std::iter;
@@ -20,10 +22,10 @@ const BUCKET_LEVELS: usize = 7;
 /// counts up the bucket of the filter's levels before its first wildcard, so a cached route is
 /// good for as long as the buckets of its topic's prefixes stand still.
 pub struct Interest {
-    index: RwLock<Index>,
+    index: Lent<Index>,
     hasher: RandomState,
     buckets: Box<[AtomicU32]>,
-    changes: AtomicU64,
+    changes: CachePadded<AtomicU64>,
 }
 
 #[derive(Default)]
@@ -76,6 +78,14 @@ pub(super) struct Stamp {
 
 impl Route {
     #[inline]
+    fn clear(&mut self) {
+        self.local.clear();
+        self.remote.clear();
+        self.groups.clear();
+        self.durable = false;
+    }
+
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.local.is_empty() && self.remote.is_empty() && self.groups.is_empty()
     }
@@ -85,34 +95,35 @@ impl GroupRoute {
     /// The shard for the next message: each connected member's in turn, leaving out members that
     /// are behind unless all are. While there is a backlog, or nobody is connected, it is always the
     /// same one, so that the backlog stays in order.
-    pub fn pick(&self) -> ShardId {
+    #[inline]
+    pub fn pick(&self, turns: &mut Turns) -> ShardId {
+        if let [only] = self.seats[..] {
+            return only.shard;
+        }
         let has_backlog = self.group.has_backlog();
         let is_choosy = !has_backlog && self.seats.iter().any(|seat| seat.keeping_up > 0);
         let weight = |seat: &Seat| if is_choosy { seat.keeping_up } else { seat.connected };
         let total: u32 = self.seats.iter().map(weight).sum();
-        let mut turn = if total == 0 || has_backlog { 0 } else { self.group.next_turn() % total };
+        let mut turn = if total == 0 || has_backlog { 0 } else { turns.next(&self.group) % total };
         let has_turn = |seat: &&Seat| turn.checked_sub(weight(seat)).map(|n| turn = n).is_none();
         self.seats.iter().find(has_turn).unwrap_or(&self.seats[0]).shard
     }
 }
 
-impl Default for Interest {
-    fn default() -> Self {
+impl Interest {
+    pub fn new(shards: usize) -> Self {
         Self {
-            index: RwLock::default(),
+            index: Lent::new(Index::default(), shards),
             hasher: RandomState::new(),
             buckets: iter::repeat_with(AtomicU32::default).take(BUCKETS).collect(),
-            changes: AtomicU64::new(0),
+            changes: CachePadded::default(),
         }
     }
-}
 
-impl Interest {
     /// Fills `route` for a publisher on `shard`.
     pub(super) fn resolve(&self, shard: ShardId, topic: TopicName, route: &mut Route) {
-        *route = Route::default();
-        let index = self.index.read();
-        let mut add = |holder: &Holder| match *holder {
+        route.clear();
+        let mut add = |index: &Index, holder: &Holder| match *holder {
             Holder::Shard { shard: holder, audience, durable } => {
                 route.durable |= durable;
                 if holder == shard {
@@ -128,7 +139,11 @@ impl Interest {
                 route.groups.push(GroupRoute { group: group.clone(), seats });
             }
         };
-        index.filters.matches(topic, |holders| holders.iter().for_each(&mut add));
+        self.index.read_as(shard, |index| {
+            index
+                .filters
+                .matches(topic, |holders| holders.iter().for_each(|holder| add(index, holder)))
+        });
         route.remote.sort_unstable();
         route.remote.dedup();
     }
@@ -150,10 +165,11 @@ impl Interest {
 
     /// A shard's audience for a filter that is not shared.
     pub fn audience(&self, shard: ShardId, filter: TopicFilter) -> Option<AudienceKey> {
-        self.index.read().filters.get(filter)?.iter().find_map(|holder| match *holder {
+        let own = |holder: &Holder| match *holder {
             Holder::Shard { shard: holder, audience, .. } if holder == shard => Some(audience),
             _ => None,
-        })
+        };
+        self.index.read(|index| index.filters.get(filter)?.iter().find_map(own))
     }
 
     pub fn set_audience(&self, shard: ShardId, filter: &Arc<str>, key: AudienceKey, durable: bool) {
@@ -225,18 +241,28 @@ impl Interest {
     }
 
     pub fn group(&self, id: StoredId) -> Option<Arc<Group>> {
-        self.index.read().group_seats.get(&id).map(|(group, _)| group.clone())
+        self.index.read(|index| index.group_seats.get(&id).map(|(group, _)| group.clone()))
     }
 
     pub fn group_id(&self, filter: TopicFilter) -> Option<StoredId> {
-        self.index.read().groups.get(filter.as_str()).map(|group| group.id)
+        self.index.read(|index| index.groups.get(filter.as_str()).map(|group| group.id))
     }
 
-    /// The shards where a group has a connected member.
-    pub fn connected_shards(&self, group: &Group) -> SmallVec<[ShardId; 8]> {
-        let index = self.index.read();
-        let seats = index.group_seats.get(&group.id).into_iter().flat_map(|(_, seats)| seats);
-        seats.filter(|seat| seat.connected > 0).map(|seat| seat.shard).collect()
+    /// The shards where a group has a connected member, for `asker`.
+    pub fn connected_shards(&self, asker: ShardId, group: &Group) -> SmallVec<[ShardId; 8]> {
+        self.index.read_as(asker, |index| {
+            let seats = index.group_seats.get(&group.id).into_iter().flat_map(|(_, seats)| seats);
+            seats.filter(|seat| seat.connected > 0).map(|seat| seat.shard).collect()
+        })
+    }
+
+    /// Gives back the room of filters that have gone. Returns whether there is more to give later.
+    pub fn tidy(&self) -> bool {
+        self.index.read(|index| index.filters.is_sparse()) && {
+            let filters = &mut self.index.write().filters;
+            filters.shrink();
+            filters.is_sparse()
+        }
     }
 
     fn note_change(&self, filter: &str) {

@@ -5,7 +5,7 @@ use super::groups::LocalGroup;
 use crate::codec::SubscriptionOptions;
 use crate::model::StoredId;
 use crate::session::AudienceKey;
-use crate::topic::TopicFilter;
+use crate::topic::{TopicFilter, is_sparse, shrink_slab};
 use slab::Slab;
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
@@ -34,6 +34,16 @@ pub struct Member {
 pub struct Audiences {
     slab: Slab<Audience>,
     pub by_group: BTreeMap<StoredId, AudienceKey>,
+}
+
+impl Audiences {
+    /// Returns whether it is still sparse.
+    pub fn tidy(&mut self) -> bool {
+        if is_sparse(self.slab.len(), self.slab.capacity()) {
+            shrink_slab(&mut self.slab);
+        }
+        is_sparse(self.slab.len(), self.slab.capacity())
+    }
 }
 
 impl Index<AudienceKey> for Audiences {
@@ -119,6 +129,9 @@ impl Shard {
                 .journal
                 .note_live(-((SUBSCRIPTION_LOG_BYTES + audience.filter.len()) as isize));
         }
+        if is_sparse(audience.members.len(), audience.members.capacity()) {
+            audience.members.shrink_to_fit();
+        }
         let deserted = audience.members.is_empty();
         if key.is_shared() {
             self.leave_group(key, session);
@@ -129,6 +142,7 @@ impl Shard {
         }
         if deserted {
             self.audiences.slab.remove(key.slot());
+            self.tidy_later();
         }
     }
 }

@@ -9,15 +9,22 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 /// How many messages one sweep removes from one place before it lets others have a turn.
 const SWEEP_MESSAGES: u64 = 4096;
+/// The total of all queues may be off by one part in this many of its limit.
+const TOTAL_STEPS: usize = 1024;
 const SWEEP_INTERVAL_MS: u64 = 1000;
 
 impl Shard {
     /// While all queues together are over their limit, the largest ones lose an eighth at a time,
     /// on whichever shard they are.
     pub(super) fn enforce_total_bytes(&mut self) {
-        if self.ledger.memory_change == 0 && !mem::take(&mut self.shed_requested) {
+        // The total is on a cache line that all shards share, so it is told of changes in steps.
+        let step = self.settings.queue.total_bytes.0 / self.commons.shards() / TOTAL_STEPS;
+        self.counters.untold_queued_bytes.set(self.ledger.memory_change as u64);
+        if self.ledger.memory_change.unsigned_abs() <= step && !mem::take(&mut self.shed_requested)
+        {
             return;
         }
+        self.counters.untold_queued_bytes.set(0);
         let commons = self.commons.clone();
         let own = &commons.queue_gauges[usize::from(self.id)];
         loop {

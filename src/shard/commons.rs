@@ -3,6 +3,7 @@ use super::{Hooks, Settings};
 use crate::model::{ClientId, Counters, Message, ShardId, Stats};
 use crate::routing::{Interest, Retained};
 use ahash::RandomState;
+use crossbeam_utils::CachePadded;
 use parking_lot::RwLock;
 use std::iter::repeat_with;
 use std::sync::Arc;
@@ -14,13 +15,13 @@ pub struct Commons {
     pub(super) settings: Settings,
     pub hooks: Hooks,
     pub(super) interest: Interest,
-    pub retained: RwLock<Retained>,
+    pub retained: CachePadded<RwLock<Retained>>,
     pub(super) statistics: RwLock<Vec<Message>>,
     pub(super) rivals: Arc<Rivals>,
     pub counters: Vec<Arc<Counters>>,
     pub(super) connections: Tally,
     pub(super) sessions: Tally,
-    pub(super) queued_bytes: AtomicIsize,
+    pub(super) queued_bytes: CachePadded<AtomicIsize>,
     pub(super) queue_gauges: Vec<QueueGauge>,
     hasher: RandomState,
 }
@@ -44,14 +45,14 @@ impl Commons {
         Self {
             settings,
             hooks,
-            interest: Interest::default(),
-            retained: RwLock::default(),
+            interest: Interest::new(shards),
+            retained: CachePadded::default(),
             statistics: RwLock::default(),
             rivals: Arc::default(),
             counters: repeat_with(Arc::default).take(shards).collect(),
             connections: Tally::default(),
             sessions: Tally::default(),
-            queued_bytes: AtomicIsize::new(0),
+            queued_bytes: CachePadded::default(),
             queue_gauges: repeat_with(QueueGauge::default).take(shards).collect(),
             hasher: key,
         }
@@ -76,7 +77,9 @@ impl Commons {
         stats.connections = self.connections.get() as u64;
         stats.observer_calls_missed = self.hooks.observers.missed();
         stats.sessions = self.sessions.get() as u64;
-        stats.queued_bytes = self.queued_bytes.load(Relaxed).max(0) as u64;
+        let untold = self.counters.iter().map(|shard| shard.untold_queued_bytes.get() as isize);
+        stats.queued_bytes =
+            (self.queued_bytes.load(Relaxed) + untold.sum::<isize>()).max(0) as u64;
         stats.retained_bytes = self.retained.read().bytes() as u64;
         stats
     }

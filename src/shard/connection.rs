@@ -8,6 +8,7 @@ use crate::access::{AddressSeat, Attempt, hooks};
 use crate::codec::{Encoder, Version};
 use crate::model::{Epoch, Opening, Ticket};
 use crate::session::Aliases;
+use crate::topic::{is_sparse, shrink_slab};
 use slab::Slab;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::{Index, IndexMut};
@@ -191,6 +192,14 @@ impl Connections {
 
     pub fn keys(&self) -> Vec<ConnectionKey> {
         self.slab.iter().map(|(slot, _)| self.key(slot as u32)).collect()
+    }
+
+    /// Returns whether it is still sparse.
+    pub fn tidy(&mut self) -> bool {
+        if is_sparse(self.slab.len(), self.slab.capacity()) {
+            shrink_slab(&mut self.slab);
+        }
+        is_sparse(self.slab.len(), self.slab.capacity())
     }
 
     pub fn count(&self) -> usize {

@@ -147,6 +147,7 @@ impl Shard {
             self.outboxes.take_back(outbox);
         }
         self.connections.remove(slot);
+        self.tidy_later();
     }
 
     /// Settles a session that has just lost its connection, and announces that if `presence` is given.
@@ -241,6 +242,7 @@ impl Shard {
                 break;
             };
             self.leave_audience(session, audience);
+            self.work += super::FILTER_WORK;
         }
         if let Some(handle) = self.sessions[session].flows {
             let flows = &mut self.flows[handle];
@@ -264,6 +266,7 @@ impl Shard {
         self.bury(session, Tombstone { connect_ticket, ..Tombstone::default() });
         self.set_session_timer(session, None);
         self.sessions.remove(session);
+        self.tidy_later();
         self.commons.sessions.remove();
     }
 

@@ -110,12 +110,16 @@ impl Shard {
 
     /// Gives a message to one member here, or else to the backlog.
     #[inline(never)]
-    pub(super) fn deliver_to_group(&mut self, group: &Group, out: &mut Outgoing) {
+    pub(super) fn deliver_to_group(&mut self, group: StoredId, out: &mut Outgoing) {
         if let Some(message) = out.stored.filter(|_| out.routed) {
-            self.ledger.journal.record(Record::Served { message, group: group.id });
+            self.ledger.journal.record(Record::Served { message, group });
         }
-        let key = self.audiences.by_group.get(&group.id).copied().filter(|_| !group.has_backlog());
-        match key.and_then(|key| Some((key, self.pick_member(key, &out.message)?))) {
+        let key = self.audiences.by_group.get(&group).copied();
+        let local = key.and_then(|key| self.audiences[key].group.as_ref());
+        match key
+            .filter(|_| local.is_some_and(|local| !local.group.has_backlog()))
+            .and_then(|key| Some((key, self.pick_member(key, &out.message)?)))
+        {
             Some((key, session)) => {
                 self.serve(session, key, out, |shard, out, terms| {
                     shard.deliver(session, out, terms)
@@ -127,7 +131,10 @@ impl Shard {
                     self.set_member_behind(key, session, true);
                 }
             }
-            None => self.push_backlog(group, out),
+            None => match self.commons.interest.group(group) {
+                Some(group) => self.push_backlog(&group, out),
+                None => self.counters.count_drops(DropReason::SessionEnded, 1),
+            },
         }
         if !out.routed {
             // What was logged for the group alone may be gone before another recipient refers to it.
@@ -139,10 +146,12 @@ impl Shard {
     /// over if another will do.
     fn pick_member(&mut self, key: AudienceKey, message: &MessageRef) -> Option<u32> {
         let local = self.audiences[key].group.as_ref()?;
-        let (before, from) = (local.connected.range(..=local.last), local.last.saturating_add(1));
-        let in_turn = local.connected.range(from..).chain(before).copied().take(MEMBER_SEARCH);
+        let (mut member, tries) = (local.last, local.connected.len().min(MEMBER_SEARCH));
         let (mut session, mut best) = (None, None);
-        for member in in_turn.collect::<SmallVec<[u32; MEMBER_SEARCH]>>() {
+        for _ in 0..tries {
+            let connected = &self.audiences[key].group.as_ref()?.connected;
+            member =
+                *connected.range(member.wrapping_add(1)..).next().or_else(|| connected.first())?;
             let fitness = Some((
                 self.is_readable(member, message),
                 self.ready_client(member, message.qos).is_some(),
@@ -175,7 +184,7 @@ impl Shard {
     }
 
     fn push_backlog(&mut self, group: &Group, out: &mut Outgoing) {
-        let away = self.commons.interest.connected_shards(group).is_empty();
+        let away = self.commons.interest.connected_shards(self.id, group).is_empty();
         let (qos, retain) = (out.message.qos, out.message.retain);
         if away && qos == QoS::AtMostOnce {
             return self.counters.count_drops(DropReason::Offline, 1);
@@ -219,7 +228,7 @@ impl Shard {
     }
 
     fn poke_members(&mut self, group: &Group) {
-        for shard in self.commons.interest.connected_shards(group) {
+        for shard in self.commons.interest.connected_shards(self.id, group) {
             if shard == self.id {
                 self.handle_poke(group.id);
             } else {

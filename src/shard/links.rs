@@ -7,12 +7,13 @@
 use super::deliver::{Outgoing, SHARED_PAYLOAD_BYTES};
 use crate::history::Entry;
 use crate::model::{ClientId, Message, ShardId, StoredId};
-use crate::routing::Group;
+
 use smallvec::SmallVec;
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 const WINDOW_BYTES_MIN: usize = 4096;
+/// For all spare batches together.
+const SPARE_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct Batch {
@@ -41,7 +42,7 @@ pub(super) struct Parcel {
     pub stored: Option<StoredId>,
     pub version: u64,
     /// `None` for the receiver's ordinary subscribers.
-    pub group: Option<Arc<Group>>,
+    pub group: Option<StoredId>,
 }
 
 pub(super) enum Body {
@@ -69,6 +70,9 @@ pub struct Links {
     links: Vec<Link>,
     /// Those with an open batch.
     touched: Vec<ShardId>,
+    /// Batches that came in and have been handled, to be sent out again.
+    #[allow(clippy::vec_box, reason = "they travel in their boxes")]
+    spare: Vec<Box<Batch>>,
     congested: usize,
     window_bytes: u64,
     /// The last message logged for routing in this turn.
@@ -83,6 +87,7 @@ impl Links {
             own,
             links: std::iter::repeat_with(Link::default).take(shards).collect(),
             touched: Vec::new(),
+            spare: Vec::new(),
             congested: 0,
             window_bytes: (mailbox_bytes / (shards - 1).max(1)).max(WINDOW_BYTES_MIN) as u64,
             last_unsettled: None,
@@ -95,9 +100,12 @@ impl Links {
         let link = &mut self.links[usize::from(to)];
         link.open.get_or_insert_with(|| {
             self.touched.push(to);
+            let mut batch = self.spare.pop().unwrap_or_default();
             let (parcels, bytes) = std::mem::take(&mut link.sizes);
-            let (parcels, bytes) = (VecDeque::with_capacity(parcels), Vec::with_capacity(bytes));
-            Box::new(Batch { from: self.own, parcels, bytes, ..Batch::default() })
+            batch.parcels.reserve(parcels);
+            batch.bytes.reserve(bytes);
+            batch.from = self.own;
+            batch
         })
     }
 
@@ -107,7 +115,7 @@ impl Links {
         &mut self,
         to: ShardId,
         out: &mut Outgoing,
-        group: Option<&Arc<Group>>,
+        group: Option<StoredId>,
     ) -> bool {
         let (batch, bytes) = (self.batch(to), out.message.encoded_bytes());
         let body = if out.message.payload.len() < SHARED_PAYLOAD_BYTES {
@@ -117,7 +125,7 @@ impl Links {
             Body::Shared(out.shared())
         };
         let (stored, version) = (out.stored, out.routing.version);
-        batch.parcels.push_back(Parcel { body, stored, version, group: group.cloned() });
+        batch.parcels.push_back(Parcel { body, stored, version, group });
         batch.unsettled |= stored.is_some();
         let link = &mut self.links[usize::from(to)];
         link.sent += (bytes + size_of::<Parcel>()) as u64;
@@ -180,6 +188,16 @@ impl Links {
         let owed = link.handled - link.reported;
         if batch.wants_receipt || batch.unsettled || owed >= self.window_bytes / 4 {
             self.batch(batch.from);
+        }
+    }
+
+    pub fn recycle(&mut self, mut batch: Box<Batch>) {
+        let held = batch.bytes.capacity() + batch.parcels.capacity() * size_of::<Parcel>();
+        if self.spare.len() < self.links.len() && held <= SPARE_BYTES / self.links.len() {
+            batch.bytes.clear();
+            let Batch { parcels, bytes, .. } = std::mem::take(&mut *batch);
+            (batch.parcels, batch.bytes) = (parcels, bytes);
+            self.spare.push(batch);
         }
     }
 

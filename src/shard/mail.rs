@@ -91,6 +91,7 @@ impl Shard {
             if batch.farewell {
                 self.handle_farewell();
             }
+            self.links.recycle(batch);
         }
     }
 
@@ -107,7 +108,7 @@ impl Shard {
         (out.stored, out.routed) = (parcel.stored, parcel.stored.is_some());
         out.routing.version = parcel.version;
         self.work += out.work();
-        match &parcel.group {
+        match parcel.group {
             Some(group) => self.deliver_to_group(group, &mut out),
             None => self.with_route(out.message.topic, |shard, route| {
                 shard.deliver_to_audiences(&route.local, &mut out, |_| true);

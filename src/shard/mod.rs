@@ -44,6 +44,7 @@ mod settings;
 mod statistics;
 mod subscribe;
 mod takeover;
+mod tidy;
 mod timers;
 mod trace;
 mod transmit;
@@ -62,7 +63,7 @@ pub use trace::Traced;
 use crate::access::{Attempt, Event};
 use crate::history::{Flapping, History};
 use crate::model::{Counters, Journal, Now, ShardId, StoredId};
-use crate::routing::RouteCache;
+use crate::routing::{RouteCache, Turns};
 use crate::session::{Ledger, Outbox};
 use connection::Connections;
 use pool::Pool;
@@ -74,6 +75,9 @@ use std::sync::Arc;
 /// each delivery. It comes to a few milliseconds.
 const SHARE_OF_TURN: usize = 16 << 20;
 
+/// What it counts for to add or remove one subscription.
+const FILTER_WORK: usize = 8192;
+
 pub struct Shard {
     id: ShardId,
     commons: Arc<Commons>,
@@ -83,6 +87,7 @@ pub struct Shard {
     effects: VecDeque<Effect>,
     /// All work so far, in the unit of `SHARE_OF_TURN`.
     work: usize,
+    turn_began_at_work: usize,
 
     connections: Connections,
     lobby: lobby::Lobby,
@@ -102,6 +107,7 @@ pub struct Shard {
 
     /// Taken out while a route from it is in use.
     routes: Option<Box<RouteCache>>,
+    turns: Turns,
     links: links::Links,
     inbox: mail::Inbox,
     ledger: Ledger,
@@ -111,6 +117,8 @@ pub struct Shard {
     shed_requested: bool,
     epochs: epoch::Epochs,
     timers: timers::Timers,
+    tidying: tidy::Tidying,
+    wants_shrink: bool,
     drops: drops::Drops,
     hooked: hooks::Hooked,
     /// For the observers, at the end of the turn.
@@ -160,6 +168,7 @@ impl Shard {
             now,
             effects: VecDeque::new(),
             work: 0,
+            turn_began_at_work: 0,
             connections: Connections::default(),
             lobby: lobby::Lobby::default(),
             outboxes: Pool::default(),
@@ -174,12 +183,15 @@ impl Shard {
             barriers: replay::Barriers::default(),
             routes: Some(Box::new(RouteCache::new(id))),
             links: links::Links::new(id, commons.shards(), settings.limits.mailbox_bytes.0),
+            turns: Turns::new(id),
             inbox: mail::Inbox::default(),
             ledger: Ledger::new(journal),
             overdrawn: false,
             shed_requested: false,
             epochs: epoch::Epochs::default(),
             timers: timers::Timers::default(),
+            tidying: tidy::Tidying::default(),
+            wants_shrink: false,
             drops: drops::Drops::default(),
             hooked: commons.hooks.summary(),
             events: Vec::new(),
@@ -198,7 +210,7 @@ impl Shard {
     }
 
     pub fn begin_turn(&mut self, now: Now) {
-        (self.now, self.denials) = (now, 0);
+        (self.now, self.denials, self.turn_began_at_work) = (now, 0, self.work);
         self.overdrawn = self.ledger.journal.is_overdrawn();
         self.inbox.begin_turn();
     }
@@ -228,6 +240,12 @@ impl Shard {
         self.ledger.journal.commit();
         self.counters.queued.set(self.ledger.messages as u64);
         self.transmit.flushed_at_work = self.work;
+    }
+
+    /// Whether this turn has been long enough that what can wait for the next one should.
+    #[inline]
+    pub fn is_turn_spent(&self) -> bool {
+        self.work - self.turn_began_at_work > SHARE_OF_TURN
     }
 
     pub fn counters(&self) -> &Arc<Counters> {

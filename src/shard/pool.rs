@@ -41,6 +41,21 @@ impl<T: Default> Pool<T> {
         }
     }
 
+    /// Frees what idle items hold, and the idle ones at the end.
+    pub fn shrink(&mut self) {
+        for handle in std::mem::take(&mut self.warm) {
+            self[handle] = T::default();
+            self.cold.push(handle);
+        }
+        self.cold.sort_unstable_by_key(|handle| handle.0);
+        while self.cold.pop_if(|handle| handle.0.get() as usize == self.items.len()).is_some() {
+            self.items.pop();
+        }
+        self.cold.reverse();
+        self.cold.shrink_to_fit();
+        self.items.shrink_to(2 * self.items.len());
+    }
+
     /// Every item, lent or not.
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         self.items.iter()

@@ -243,9 +243,9 @@ impl Shard {
             congested |= self.links.post(shard, out, None);
         }
         for group in &route.groups {
-            match group.pick() {
-                shard if shard == self.id => self.deliver_to_group(&group.group, out),
-                shard => congested |= self.links.post(shard, out, Some(&group.group)),
+            match group.pick(&mut self.turns) {
+                shard if shard == self.id => self.deliver_to_group(group.group.id, out),
+                shard => congested |= self.links.post(shard, out, Some(group.group.id)),
             }
         }
         self.work += (route.remote.len() + route.groups.len()) * out.work();

@@ -7,6 +7,7 @@ use super::will::PendingWill;
 use crate::codec::PacketId;
 use crate::model::{ClientId, StoredId};
 use crate::session::{Class, Flights, Queue, Subscriptions};
+use crate::topic::{is_sparse, shrink_slab};
 use ahash::{HashSet, RandomState};
 use hashbrown::HashTable;
 use slab::Slab;
@@ -130,6 +131,16 @@ impl Registry {
 
     pub fn get(&self, slot: u32) -> Option<&Session> {
         self.slab.get(slot as usize)
+    }
+
+    /// Returns whether it is still sparse.
+    pub fn tidy(&mut self) -> bool {
+        if is_sparse(self.slab.len(), self.slab.capacity()) {
+            shrink_slab(&mut self.slab);
+            let Self { slab, by_client_id, hasher } = self;
+            by_client_id.shrink_to_fit(|&slot| hasher.hash_one(&slab[slot as usize].client_id));
+        }
+        is_sparse(self.slab.len(), self.slab.capacity())
     }
 
     /// The sessions among the next few slots, and the slot to go on from.

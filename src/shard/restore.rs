@@ -89,7 +89,14 @@ fn route_again(shards: &mut [Shard], log: &Recovered) {
         last_of_lane.insert(unsettled.id.lane(), unsettled.id);
         let Some(body) = log.bodies.get(&unsettled.id) else { continue };
         if body.view().qos > QoS::AtMostOnce {
-            shards.iter_mut().for_each(|shard| shard.deliver_again(unsettled, body, log));
+            let groups = shards[0].with_route(body.topic(), |shard, route| {
+                let unserved =
+                    route.groups.iter().filter(|g| !unsettled.served.contains(&g.group.id));
+                unserved
+                    .map(|group| (group.pick(&mut shard.turns), group.group.id))
+                    .collect::<Vec<_>>()
+            });
+            shards.iter_mut().for_each(|shard| shard.deliver_again(unsettled, body, &groups, log));
         }
     }
     shards.iter_mut().for_each(|shard| shard.ledger.journal.submit());
@@ -194,8 +201,15 @@ impl Shard {
         self.sessions[session].last_packet_id = id;
     }
 
-    fn deliver_again(&mut self, unsettled: &Unsettled, body: &Message, log: &Recovered) {
-        let Unsettled { id, routing, served } = unsettled;
+    /// `groups` are those that have not had it, each with the shard that serves it.
+    fn deliver_again(
+        &mut self,
+        unsettled: &Unsettled,
+        body: &Message,
+        groups: &[(ShardId, StoredId)],
+        log: &Recovered,
+    ) {
+        let Unsettled { id, routing, .. } = unsettled;
         let mut out =
             Outgoing { routed: true, routing: *routing, ..Outgoing::from_body(body, Some(*id)) };
         // A lane's messages reach a session in order, so it has had all up to the last that it logged.
@@ -203,9 +217,9 @@ impl Shard {
             log.routed_up_to.get(&(id.lane(), session.id)).is_none_or(|up_to| up_to < id)
         };
         self.with_route(body.topic(), |shard, route| {
-            for group in route.groups.iter().filter(|group| !served.contains(&group.group.id)) {
-                if group.pick() == shard.id {
-                    shard.deliver_to_group(&group.group, &mut out);
+            for &(to, group) in groups {
+                if to == shard.id {
+                    shard.deliver_to_group(group, &mut out);
                 }
             }
             shard.deliver_to_audiences(&route.local, &mut out, missed_it);

@@ -67,7 +67,10 @@ impl Rights {
     }
 
     pub fn may_subscribe(&self, filter: TopicFilter) -> bool {
-        self.permissions.as_ref().is_none_or(|rules| ask(|| rules.may_subscribe(filter.pattern())))
+        self.permissions.as_ref().is_none_or(|rules| match filter.group() {
+            Some(name) => ask(|| rules.may_share(name, filter.pattern())),
+            None => ask(|| rules.may_subscribe(filter.pattern())),
+        })
     }
 }
 

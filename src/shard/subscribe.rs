@@ -1,10 +1,10 @@
 //! SUBSCRIBE and UNSUBSCRIBE.
 
-use super::Shard;
 use super::audience::Member;
 use super::input::{Client, Handled};
 use super::pause::Pause;
 use super::rights::NOT_ALLOWED;
+use super::{FILTER_WORK, Shard};
 use crate::access::Event;
 use crate::codec::{ReasonCode, RetainHandling, Subscribe, SubscriptionOptions, Unsubscribe};
 use crate::history::Access;
@@ -12,9 +12,6 @@ use crate::model::{EndReason, Record};
 use crate::session::Replay;
 use crate::topic::TopicFilter;
 use smallvec::SmallVec;
-
-/// What one filter of a SUBSCRIBE or UNSUBSCRIBE counts for in a turn.
-const FILTER_WORK: usize = 1024;
 
 /// How many replays may wait for a client, beyond one for each subscription.
 const SPARE_REPLAYS: usize = 1024;

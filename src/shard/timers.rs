@@ -26,12 +26,13 @@ pub enum Chore {
     EndDrain,
     /// Sums up what the log has left out, and forgets ids that no longer flap.
     Summary,
+    Tidy,
 }
 
 #[derive(Default)]
 pub struct Timers {
     due: BTreeSet<(u64, Timer)>,
-    chores_ms: [u64; 4],
+    chores_ms: [u64; 5],
 }
 
 impl Timers {
@@ -72,7 +73,11 @@ impl Shard {
     }
 
     pub(super) fn fire_timers(&mut self) {
+        let share = self.work + super::SHARE_OF_TURN;
         for _ in 0..TIMERS_PER_TURN {
+            if self.work > share {
+                return;
+            }
             if let Some(slot) = self.lobby.first_due(self.now.ms) {
                 self.time_out_of_lobby(slot);
                 continue;
@@ -87,6 +92,7 @@ impl Shard {
                     match chore {
                         Chore::Sweep => self.sweep(),
                         Chore::Wake => {}
+                        Chore::Tidy => self.tidy(),
                         Chore::Summary => self.summarize(),
                         Chore::EndDrain => self.force_drain(),
                     }

@@ -25,6 +25,10 @@ pub struct Transmit {
 }
 
 impl Transmit {
+    pub fn shrink(&mut self) {
+        self.dirty.shrink_to(1024);
+    }
+
     pub fn is_due(&self) -> bool {
         !self.dirty.is_empty()
     }

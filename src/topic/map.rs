@@ -1,4 +1,4 @@
-use super::{TopicFilter, TopicName, levels};
+use super::{TopicFilter, TopicName, is_sparse, levels, shrink_slab};
 use ahash::RandomState;
 use hashbrown::HashTable;
 use slab::Slab;
@@ -134,6 +134,20 @@ impl<V> FilterMap<V> {
     #[cfg(feature = "internals")]
     pub fn is_empty(&self) -> bool {
         self.exact.is_empty() && self.nodes.len() == 1
+    }
+
+    pub fn is_sparse(&self) -> bool {
+        is_sparse(self.exact.len(), self.exact.capacity())
+            || is_sparse(self.nodes.len(), self.nodes.capacity())
+    }
+
+    pub fn shrink(&mut self) {
+        self.exact.shrink_to_fit(|(key, _)| self.hasher.hash_one(key.as_bytes()));
+        shrink_slab(&mut self.nodes);
+        self.edges.shrink_to_fit(|&child| {
+            let node = &self.nodes[child as usize];
+            self.hasher.hash_one((node.parent, &*node.level))
+        });
     }
 
     fn exact_value(&self, pattern: &[u8]) -> Option<&V> {

@@ -3,10 +3,12 @@
 mod filter;
 mod map;
 mod name;
+mod spare;
 
 pub use filter::TopicFilter;
 pub use map::FilterMap;
 pub use name::TopicName;
+pub use spare::{is_sparse, shrink_slab};
 
 /// Why some text is no topic name or filter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

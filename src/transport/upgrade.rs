@@ -5,6 +5,7 @@ use tungstenite::handshake::machine::TryParse;
 use tungstenite::handshake::server::{Request, create_response, write_response};
 use tungstenite::http::header::{HeaderValue, ORIGIN, SEC_WEBSOCKET_PROTOCOL};
 
+const ANY_PATH: &str = "/*";
 const REQUEST_BYTES_MAX: usize = 16 << 10;
 const SUBPROTOCOLS: [&str; 2] = ["mqtt", "mqttv3.1"];
 
@@ -44,7 +45,7 @@ fn accept(
         );
         return if bytes.len() < REQUEST_BYTES_MAX { Ok(None) } else { Err(too_large) };
     };
-    if request.uri().path() != rules.path {
+    if request.uri().path() != rules.path && rules.path != ANY_PATH {
         return Err((
             "404 Not Found",
             format!("the path is {:?}, not {:?}", request.uri().path(), rules.path),
