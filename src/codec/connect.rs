@@ -4,14 +4,14 @@ use super::{DecodeError, Frame, MessageProperties, QoS, Version};
 use crate::topic::TopicName;
 
 const RESERVED: u8 = 0x01;
-const CLEAN_START: u8 = 0x02;
-const WILL: u8 = 0x04;
+pub(super) const CLEAN_START: u8 = 0x02;
+pub(super) const WILL: u8 = 0x04;
 const WILL_QOS: u8 = 0x18;
-const WILL_RETAIN: u8 = 0x20;
-const PASSWORD: u8 = 0x40;
-const USER_NAME: u8 = 0x80;
+pub(super) const WILL_RETAIN: u8 = 0x20;
+pub(super) const PASSWORD: u8 = 0x40;
+pub(super) const USER_NAME: u8 = 0x80;
 /// In the protocol level, from a Mosquitto bridge with `try_private`.
-const BRIDGE: u8 = 0x80;
+pub(super) const BRIDGE: u8 = 0x80;
 
 /// Not `Debug`: it holds a password.
 pub struct Connect<'a> {

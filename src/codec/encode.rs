@@ -1,6 +1,6 @@
 use super::properties::id::*;
 use super::publish::DUP;
-use super::{AckKind, Connect, PacketId, QoS, ReasonCode, Version};
+use super::{AckKind, Connect, PacketId, QoS, ReasonCode, Version, Welcome};
 use smallvec::SmallVec;
 use std::num::NonZeroU32;
 
@@ -70,6 +70,11 @@ impl OutPublish<'_> {
 impl Encoder {
     pub fn new(version: Version) -> Self {
         Self { version, maximum_packet_size: LARGEST_PACKET, wants_problem_info: true }
+    }
+
+    pub fn for_server(version: Version, welcome: &Welcome) -> Self {
+        let maximum_packet_size = welcome.maximum_packet_size.min(LARGEST_PACKET);
+        Self { maximum_packet_size, ..Self::new(version) }
     }
 
     pub fn for_client(connect: &Connect) -> Self {
@@ -271,7 +276,7 @@ fn put_field(out: &mut Vec<u8>, id: u8, value: &[u8]) {
 }
 
 #[inline]
-fn put_header(out: &mut Vec<u8>, first: u8, length: usize) {
+pub(super) fn put_header(out: &mut Vec<u8>, first: u8, length: usize) {
     out.push(first);
     put_varint(out, length as u64);
 }

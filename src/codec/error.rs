@@ -1,7 +1,7 @@
 use super::ReasonCode;
 use crate::topic::TopicError;
 
-/// Why some bytes are no packet that a client may send.
+/// Why some bytes are no packet that the peer may send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
     #[error("malformed packet: {0}")]

@@ -10,6 +10,8 @@ mod packet;
 mod properties;
 mod publish;
 mod reader;
+mod request;
+mod response;
 mod subscribe;
 mod types;
 
@@ -20,5 +22,6 @@ pub use frame::Frame;
 pub use packet::{Ack, Auth, Disconnect, Packet};
 pub use properties::MessageProperties;
 pub use publish::Publish;
+pub use response::{ServerPacket, Welcome};
 pub use subscribe::{RetainHandling, Subscribe, SubscriptionOptions, Unsubscribe};
 pub use types::{AckKind, PacketId, QoS, ReasonCode, Version};

@@ -45,7 +45,7 @@ impl<'a> Packet<'a> {
         let reader = Reader(frame.body);
         let ack = |kind| Ack::decode(kind, reader, version).map(Self::Ack);
         match frame.first {
-            0x30..=0x3f => Publish::decode(frame, version).map(Self::Publish),
+            0x30..=0x3f => Publish::decode::<false>(frame, version).map(Self::Publish),
             0x40 => ack(AckKind::PubAck),
             0x50 => ack(AckKind::PubRec),
             0x62 => ack(AckKind::PubRel),

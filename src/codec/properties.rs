@@ -17,13 +17,19 @@ pub(super) mod id {
     pub const REQUEST_PROBLEM_INFO: u8 = 0x17;
     pub const WILL_DELAY: u8 = 0x18;
     pub const REQUEST_RESPONSE_INFO: u8 = 0x19;
+    pub const RESPONSE_INFO: u8 = 0x1A;
     pub const SERVER_REFERENCE: u8 = 0x1C;
     pub const REASON_STRING: u8 = 0x1F;
     pub const RECEIVE_MAXIMUM: u8 = 0x21;
     pub const TOPIC_ALIAS_MAXIMUM: u8 = 0x22;
     pub const TOPIC_ALIAS: u8 = 0x23;
+    pub const MAXIMUM_QOS: u8 = 0x24;
+    pub const RETAIN_AVAILABLE: u8 = 0x25;
     pub const USER_PROPERTY: u8 = 0x26;
     pub const MAXIMUM_PACKET_SIZE: u8 = 0x27;
+    pub const WILDCARDS_AVAILABLE: u8 = 0x28;
+    pub const SUBSCRIPTION_IDS_AVAILABLE: u8 = 0x29;
+    pub const SHARING_AVAILABLE: u8 = 0x2A;
 }
 use id::*;
 
@@ -54,6 +60,17 @@ pub(super) struct Property<'a> {
 pub(super) fn read<'a>(
     reader: &mut Reader<'a>,
     allowed: u64,
+    visit: impl FnMut(Property<'a>),
+) -> Result<&'a [u8], DecodeError> {
+    read_repeating(reader, allowed, 0, visit)
+}
+
+/// The ids in `repeats` may come more than once, as user properties always may.
+#[inline]
+pub(super) fn read_repeating<'a>(
+    reader: &mut Reader<'a>,
+    allowed: u64,
+    repeats: u64,
     mut visit: impl FnMut(Property<'a>),
 ) -> Result<&'a [u8], DecodeError> {
     let length = reader.varint()?;
@@ -61,7 +78,7 @@ pub(super) fn read<'a>(
     let (mut rest, mut seen) = (Reader(section), 0);
     while !rest.is_empty() {
         let property = read_one(&mut rest, allowed)?;
-        if seen & (1 << property.id) != 0 && property.id != USER_PROPERTY {
+        if seen & !repeats & (1 << property.id) != 0 && property.id != USER_PROPERTY {
             return Err(DecodeError::BadProperty(property.id));
         }
         seen |= 1u64 << property.id;
@@ -80,7 +97,10 @@ fn read_one<'a>(reader: &mut Reader<'a>, allowed: u64) -> Result<Property<'a>, D
         PAYLOAD_FORMAT | REQUEST_PROBLEM_INFO | REQUEST_RESPONSE_INFO => {
             property.number = reader.byte()?.into();
         }
-        RECEIVE_MAXIMUM | TOPIC_ALIAS_MAXIMUM | TOPIC_ALIAS => {
+        MAXIMUM_QOS | RETAIN_AVAILABLE | WILDCARDS_AVAILABLE..=SHARING_AVAILABLE => {
+            property.number = reader.byte()?.into();
+        }
+        RECEIVE_MAXIMUM | TOPIC_ALIAS_MAXIMUM | TOPIC_ALIAS | SERVER_KEEP_ALIVE => {
             property.number = reader.u16()?.into();
         }
         MESSAGE_EXPIRY | SESSION_EXPIRY | WILL_DELAY | MAXIMUM_PACKET_SIZE => {
@@ -112,6 +132,11 @@ pub struct MessageProperties<'a> {
 }
 
 impl<'a> MessageProperties<'a> {
+    /// From what [`Self::forwarded`] gave.
+    pub fn new(section: &'a [u8], expiry_s: Option<u32>) -> Self {
+        Self { section, mixed: false, expiry_s }
+    }
+
     /// The encoded properties that travel on to subscribers, in their order.
     #[inline]
     pub fn forwarded<'b>(self, scratch: &'b mut Vec<u8>) -> &'b [u8]

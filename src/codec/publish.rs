@@ -20,7 +20,10 @@ pub struct Publish<'a> {
 
 impl<'a> Publish<'a> {
     #[inline(always)]
-    pub(super) fn decode(frame: Frame<'a>, version: Version) -> Result<Self, DecodeError> {
+    pub(super) fn decode<const FROM_SERVER: bool>(
+        frame: Frame<'a>,
+        version: Version,
+    ) -> Result<Self, DecodeError> {
         // [MQTT-3.3.1-4]
         let qos = QoS::from_bits(frame.first >> 1).ok_or(DecodeError::Malformed("QoS is 3"))?;
         let mut reader = Reader(frame.body);
@@ -37,7 +40,7 @@ impl<'a> Publish<'a> {
                 reader.0 = payload;
                 Default::default()
             }
-            (Version::V5, _) => read_properties(&mut reader)?,
+            (Version::V5, _) => read_properties::<FROM_SERVER>(&mut reader)?,
             _ => Default::default(),
         };
         let topic = match (topic, alias) {
@@ -49,19 +52,21 @@ impl<'a> Publish<'a> {
     }
 }
 
-fn read_properties<'a>(
+fn read_properties<'a, const FROM_SERVER: bool>(
     reader: &mut Reader<'a>,
 ) -> Result<(MessageProperties<'a>, Option<u16>), DecodeError> {
     const ALLOWED: u64 = FORWARDED | set(&[MESSAGE_EXPIRY, TOPIC_ALIAS, SUBSCRIPTION_ID]);
     let (mut properties, mut alias, mut identified) = (MessageProperties::default(), None, false);
-    properties.section = properties::read(reader, ALLOWED, |property| {
+    // A server names each subscription that matched.
+    let repeats = if FROM_SERVER { set(&[SUBSCRIPTION_ID]) } else { 0 };
+    properties.section = properties::read_repeating(reader, ALLOWED, repeats, |property| {
         properties.note(&property);
         identified |= property.id == SUBSCRIPTION_ID;
         if property.id == TOPIC_ALIAS {
             alias = Some(property.number as u16);
         }
     })?;
-    if identified {
+    if identified && !FROM_SERVER {
         // [MQTT-3.3.4-6]
         return Err(DecodeError::Protocol("a client's PUBLISH has a subscription identifier"));
     }

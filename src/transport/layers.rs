@@ -29,7 +29,7 @@ pub struct Layers {
     /// What has come of the PROXY header, until all of it has.
     proxy: Option<Vec<u8>>,
     tls: Option<Box<Tls>>,
-    websocket: Option<WebSocket>,
+    pub(super) websocket: Option<WebSocket>,
     /// Ready for the socket.
     pub unsent: Vec<u8>,
     closed: bool,
@@ -50,17 +50,17 @@ impl Stack {
         if !self.proxy && self.tls.is_none() && self.websocket.is_none() {
             return Ok(None);
         }
-        Ok(Some(Box::new(Layers {
-            proxy: self.proxy.then(Vec::new),
-            tls: self.tls.as_deref().map(Tls::new).transpose()?.map(Box::new),
-            websocket: self.websocket.clone().map(WebSocket::new),
-            unsent: Vec::new(),
-            closed: false,
-        })))
+        let tls = self.tls.as_deref().map(Tls::new).transpose()?;
+        Ok(Some(Box::new(Layers::new(self.proxy, tls, self.websocket.clone().map(WebSocket::new)))))
     }
 }
 
 impl Layers {
+    pub(super) fn new(proxy: bool, tls: Option<Tls>, websocket: Option<WebSocket>) -> Self {
+        let (proxy, tls) = (proxy.then(Vec::new), tls.map(Box::new));
+        Self { proxy, tls, websocket, unsent: Vec::new(), closed: false }
+    }
+
     /// Whether the next input may cost a signature or a key exchange.
     pub fn is_handshaking(&self) -> bool {
         !self.closed && self.tls.as_ref().is_some_and(|tls| tls.is_handshaking())
@@ -151,7 +151,7 @@ impl Layers {
         self.tls.iter_mut().for_each(|tls| tls.close(&mut self.unsent));
     }
 
-    fn wrap(&mut self, bytes: &[u8]) {
+    pub(super) fn wrap(&mut self, bytes: &[u8]) {
         match &mut self.tls {
             Some(tls) => tls.send(bytes, &mut self.unsent),
             None => self.unsent.extend_from_slice(bytes),

@@ -2,19 +2,28 @@
 
 use super::{Fault, ServerTls};
 use crate::access::api::Certificate;
-use rustls::pki_types::UnixTime;
-use rustls::{CertificateError, HandshakeKind, ServerConnection};
+use rustls::pki_types::{ServerName, UnixTime};
+use rustls::{CertificateError, ClientConfig, ClientConnection, Connection};
+use rustls::{HandshakeKind, ServerConnection};
 use std::io::{BufRead, ErrorKind, Write};
+use std::sync::Arc;
 use x509_cert::der::Decode;
 
-pub struct Tls(ServerConnection);
+pub struct Tls(Connection);
 
 impl Tls {
     pub fn new(server: &ServerTls) -> Result<Self, Fault> {
-        let mut connection = ServerConnection::new(server.current()).map_err(fault)?;
+        Ok(Self::over(ServerConnection::new(server.current()).map_err(fault)?.into()))
+    }
+
+    pub fn client(config: Arc<ClientConfig>, name: ServerName<'static>) -> Result<Self, Fault> {
+        Ok(Self::over(ClientConnection::new(config, name).map_err(fault)?.into()))
+    }
+
+    fn over(mut connection: Connection) -> Self {
         // The caller bounds what it gives at once.
         connection.set_buffer_limit(None);
-        Ok(Self(connection))
+        Self(connection)
     }
 
     pub fn is_handshaking(&self) -> bool {
@@ -26,7 +35,7 @@ impl Tls {
         self.is_handshaking() && self.0.protocol_version().is_some()
     }
 
-    /// Hands what `input` decrypts to on to `plain`. Returns whether the client has closed.
+    /// Hands what `input` decrypts to on to `plain`. Returns whether the peer has closed.
     pub fn receive(
         &mut self,
         mut input: &[u8],
@@ -55,7 +64,8 @@ impl Tls {
 
     /// rustls verifies no certificate at resumption, and each resumption earns a new ticket.
     fn resumes_past_expiry(&self) -> bool {
-        let is_resumed = self.0.handshake_kind() == Some(HandshakeKind::Resumed);
+        let is_resumed = matches!(self.0, Connection::Server(_))
+            && self.0.handshake_kind() == Some(HandshakeKind::Resumed);
         let der = self.0.peer_certificates().filter(|_| is_resumed).and_then(<[_]>::first);
         der.and_then(|der| x509_cert::Certificate::from_der(der).ok()).is_some_and(|certificate| {
             let end = certificate.tbs_certificate().validity().not_after.to_unix_duration();

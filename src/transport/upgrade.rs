@@ -1,9 +1,14 @@
 //! The HTTP request with which a WebSocket connection begins.
 
 use super::Fault;
+use tungstenite::handshake::client::{Response, generate_key};
+use tungstenite::handshake::derive_accept_key;
 use tungstenite::handshake::machine::TryParse;
 use tungstenite::handshake::server::{Request, create_response, write_response};
-use tungstenite::http::header::{HeaderValue, ORIGIN, SEC_WEBSOCKET_PROTOCOL};
+use tungstenite::http::StatusCode;
+use tungstenite::http::header::{
+    HeaderValue, ORIGIN, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_PROTOCOL,
+};
 
 const REQUEST_BYTES_MAX: usize = 16 << 10;
 const SUBPROTOCOLS: [&str; 2] = ["mqtt", "mqttv3.1"];
@@ -70,4 +75,33 @@ fn accept(
     response.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(chosen));
     write_response(reply, &response).map_err(bad)?;
     Ok(Some(length))
+}
+
+/// Writes a client's request to `out`, and returns the key with which a server accepts it.
+pub fn request(host: &str, target: &str, out: &mut Vec<u8>) -> String {
+    let key = generate_key();
+    let request = format!(
+        "GET {target} HTTP/1.1\r\nHost: {host}\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\
+         Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: {key}\r\n\
+         Sec-WebSocket-Protocol: mqtt\r\n\r\n"
+    );
+    out.extend(request.bytes());
+    derive_accept_key(key.as_bytes())
+}
+
+/// The length of the server's answer, once all of it is there.
+pub fn check_answer(bytes: &[u8], accept: &str) -> Result<Option<usize>, Fault> {
+    let why = match Response::try_parse(&bytes[..bytes.len().min(REQUEST_BYTES_MAX)]) {
+        Ok(None) if bytes.len() < REQUEST_BYTES_MAX => return Ok(None),
+        Ok(None) => format!("the answer exceeds {REQUEST_BYTES_MAX} bytes"),
+        Ok(Some((_, answer))) if answer.status() != StatusCode::SWITCHING_PROTOCOLS => {
+            format!("the server answered {}; is the path right?", answer.status())
+        }
+        Ok(Some((length, answer))) => match answer.headers().get(SEC_WEBSOCKET_ACCEPT) {
+            Some(key) if key == accept => return Ok(Some(length)),
+            _ => "the answer has the wrong Sec-WebSocket-Accept".into(),
+        },
+        Err(error) => format!("the answer is not HTTP ({error})"),
+    };
+    Err(Fault(format!("WebSocket: {why}")))
 }

@@ -25,11 +25,19 @@ pub struct ListenUrl {
 impl ListenUrl {
     /// Every address that the host has.
     pub fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
-        let host = self.host.trim_start_matches('[').trim_end_matches(']');
-        let mut addresses: Vec<_> = (host, self.port).to_socket_addrs()?.collect();
+        let mut addresses: Vec<_> = (self.bare_host(), self.port).to_socket_addrs()?.collect();
         addresses.sort();
         addresses.dedup();
         Ok(addresses)
+    }
+
+    /// Without the brackets of an IPv6 address.
+    pub(super) fn bare_host(&self) -> &str {
+        self.host.trim_start_matches('[').trim_end_matches(']')
+    }
+
+    pub(super) fn authority(&self) -> String {
+        format!("{}:{}", self.host, self.port)
     }
 
     /// This URL with the address that was bound for it.

@@ -6,7 +6,6 @@
 
 use super::{Fault, WebSocketRules, upgrade};
 use std::io::Cursor;
-use std::mem;
 use std::sync::Arc;
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{Control, Data, OpCode};
@@ -24,32 +23,40 @@ pub struct WebSocket {
     /// A message has had its first frame and not its last.
     fragmented: bool,
     close_code: u16,
+    /// A client masks what it sends, and a server does not.
+    is_client: bool,
 }
 
 enum State {
     Request(Arc<WebSocketRules>),
+    /// A client waits to be accepted with this key.
+    Answer(Box<str>),
     Header,
     Payload {
         opcode: OpCode,
         left: u64,
         mask: [u8; 4],
     },
-    /// The client has sent Close.
+    /// The peer has sent Close.
     Closed,
 }
 
 impl WebSocket {
     pub fn new(rules: Arc<WebSocketRules>) -> Self {
-        Self {
-            state: State::Request(rules),
-            partial: Vec::new(),
-            fragmented: false,
-            close_code: CLOSE_NORMAL,
-        }
+        Self::starting(State::Request(rules), false)
+    }
+
+    /// Writes the request that opens it to `out`.
+    pub fn client(host: &str, target: &str, out: &mut Vec<u8>) -> Self {
+        Self::starting(State::Answer(upgrade::request(host, target, out).into()), true)
+    }
+
+    fn starting(state: State, is_client: bool) -> Self {
+        Self { state, partial: Vec::new(), fragmented: false, close_code: CLOSE_NORMAL, is_client }
     }
 
     pub fn is_upgraded(&self) -> bool {
-        !matches!(self.state, State::Request(_))
+        !matches!(self.state, State::Request(_) | State::Answer(_))
     }
 
     pub fn is_closed(&self) -> bool {
@@ -72,13 +79,14 @@ impl WebSocket {
                 _ if input.is_empty() => return Ok(()),
                 State::Closed => return Ok(()),
                 State::Request(rules) => {
-                    let before = self.partial.len();
                     self.partial.extend_from_slice(input);
-                    let Some(length) = upgrade::answer(&self.partial, rules, reply)? else {
-                        return Ok(());
-                    };
-                    (input, self.partial, self.state) =
-                        (&input[length - before..], Vec::new(), State::Header);
+                    let length = upgrade::answer(&self.partial, rules, reply)?;
+                    self.end_upgrade(length, &mut input);
+                }
+                State::Answer(accept) => {
+                    self.partial.extend_from_slice(input);
+                    let length = upgrade::check_answer(&self.partial, accept)?;
+                    self.end_upgrade(length, &mut input);
                 }
                 State::Header => self.read_header(&mut input)?,
                 State::Payload { opcode, left, mask } => {
@@ -92,6 +100,15 @@ impl WebSocket {
                     (input, *left) = (&input[count..], *left - count as u64);
                 }
             }
+        }
+    }
+
+    /// Leaves in `input` what follows the HTTP head, if that is whole and so has a `length`.
+    fn end_upgrade(&mut self, length: Option<usize>, input: &mut &[u8]) {
+        let beyond = length.map_or(0, |length| self.partial.len() - length);
+        *input = &input[input.len() - beyond..];
+        if length.is_some() {
+            (self.partial, self.state) = (Vec::new(), State::Header);
         }
     }
 
@@ -114,7 +131,8 @@ impl WebSocket {
                 return Err(self.fail(CLOSE_UNSUPPORTED_DATA, "a text frame"));
             }
             _ if header.rsv1 || header.rsv2 || header.rsv3 => "a reserved bit is set",
-            (_, None) => "a frame is not masked",
+            (_, None) if !self.is_client => "a frame is not masked",
+            (_, Some(_)) if self.is_client => "a server's frame is masked",
             (OpCode::Control(_), _) if !header.is_final || left > CONTROL_BYTES_MAX => {
                 "a control frame is fragmented or too long"
             }
@@ -123,13 +141,13 @@ impl WebSocket {
             (OpCode::Data(data), _) if (data == Data::Continue) != self.fragmented => {
                 "a fragment is out of place"
             }
-            (opcode, Some(mask)) => {
+            (opcode, mask) => {
                 self.fragmented = if matches!(opcode, OpCode::Data(_)) {
                     !header.is_final
                 } else {
                     self.fragmented
                 };
-                self.state = State::Payload { opcode, left, mask };
+                self.state = State::Payload { opcode, left, mask: mask.unwrap_or_default() };
                 return Ok(());
             }
         };
@@ -138,8 +156,7 @@ impl WebSocket {
 
     fn finish_frame(&mut self, opcode: OpCode, reply: &mut Vec<u8>) {
         if opcode == OpCode::Control(Control::Ping) {
-            put_header(OpCode::Control(Control::Pong), self.partial.len(), reply);
-            reply.extend_from_slice(&self.partial);
+            put_frame(OpCode::Control(Control::Pong), &self.partial, self.is_client, reply);
         }
         self.partial.clear();
         self.state =
@@ -153,20 +170,36 @@ impl WebSocket {
 
     /// Begins a frame for `length` bytes of MQTT.
     pub fn begin_frame(length: usize, out: &mut Vec<u8>) {
-        put_header(OpCode::Data(Data::Binary), length, out);
+        put_header(OpCode::Data(Data::Binary), length, None, out);
+    }
+
+    /// A client's frame of MQTT bytes.
+    pub fn masked_frame(payload: &[u8], out: &mut Vec<u8>) {
+        put_frame(OpCode::Data(Data::Binary), payload, true, out);
     }
 
     pub fn close(&mut self, out: &mut Vec<u8>) {
-        if !matches!(mem::replace(&mut self.state, State::Closed), State::Request(_)) {
-            put_header(OpCode::Control(Control::Close), 2, out);
-            out.extend(self.close_code.to_be_bytes());
+        if self.is_upgraded() {
+            let code = self.close_code.to_be_bytes();
+            put_frame(OpCode::Control(Control::Close), &code, self.is_client, out);
         }
+        self.state = State::Closed;
     }
 }
 
-fn put_header(opcode: OpCode, length: usize, out: &mut Vec<u8>) {
+fn put_frame(opcode: OpCode, payload: &[u8], is_masked: bool, out: &mut Vec<u8>) {
+    let mut mask = [0; 4];
+    if is_masked {
+        // AWS-LC aborts where it has no entropy, and so never reports a failure.
+        let _ = aws_lc_rs::rand::fill(&mut mask);
+    }
+    put_header(opcode, payload.len(), is_masked.then_some(mask), out);
+    unmask(payload, &mut mask, out);
+}
+
+fn put_header(opcode: OpCode, length: usize, mask: Option<[u8; 4]>, out: &mut Vec<u8>) {
     // Writing to memory cannot fail.
-    let _ = FrameHeader { opcode, ..FrameHeader::default() }.format(length as u64, out);
+    let _ = FrameHeader { opcode, mask, ..FrameHeader::default() }.format(length as u64, out);
 }
 
 /// Leaves `mask` turned to where the next byte needs it.
