@@ -25,6 +25,12 @@ impl<'a> Frame<'a> {
         Ok(bytes.get(1 + width..size).map(|body| Self { first, body, size }))
     }
 
+    /// Whether a PUBLISH may have been sent before.
+    #[inline]
+    pub fn is_dup(self) -> bool {
+        self.first & super::publish::DUP != 0
+    }
+
     /// Whether the remaining length takes no more bytes than it must.
     #[inline]
     pub(super) fn has_minimal_length(self) -> bool {

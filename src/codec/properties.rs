@@ -87,7 +87,10 @@ pub(super) fn read_repeating<'a>(
     Ok(section)
 }
 
-fn read_one<'a>(reader: &mut Reader<'a>, allowed: u64) -> Result<Property<'a>, DecodeError> {
+pub(super) fn read_one<'a>(
+    reader: &mut Reader<'a>,
+    allowed: u64,
+) -> Result<Property<'a>, DecodeError> {
     let id = reader.byte()?;
     if id >= 64 || allowed & (1 << id) == 0 {
         return Err(DecodeError::ForeignProperty(id));

@@ -125,6 +125,8 @@ impl ReasonCode {
     pub const MESSAGE_RATE_TOO_HIGH: Self = Self(0x96);
     pub const QUOTA_EXCEEDED: Self = Self(0x97);
     pub const ADMINISTRATIVE_ACTION: Self = Self(0x98);
+    pub const RETAIN_NOT_SUPPORTED: Self = Self(0x9A);
+    pub const QOS_NOT_SUPPORTED: Self = Self(0x9B);
     pub const MAXIMUM_CONNECT_TIME: Self = Self(0xA0);
 
     /// The code as it is on the wire.

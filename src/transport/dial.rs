@@ -48,6 +48,14 @@ impl Dialer {
         Ok(Self { url, query: query.into(), tls })
     }
 
+    /// Whoever gives TLS settings does not expect a password to travel in the clear.
+    pub fn check_use_of(&self, tls: &ClientTls) -> Result<(), String> {
+        if self.tls.is_none() && *tls != ClientTls::default() {
+            return Err(format!("there are TLS settings, and {self} has no TLS; use mqtts or wss"));
+        }
+        Ok(())
+    }
+
     /// It may block on DNS.
     pub fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
         self.url.resolve()

@@ -102,6 +102,11 @@ fn explain(error: rustls::Error) -> Fault {
         {
             fault("its certificate is not X.509 version 3; issue it again with an extension")
         }
+        rustls::Error::InvalidCertificate(CertificateError::Other(cause))
+            if cause.to_string() == "CaUsedAsEndEntity" =>
+        {
+            fault("its certificate is an authority's; issue one with CA:FALSE")
+        }
         _ => fault(error),
     }
 }

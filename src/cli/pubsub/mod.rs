@@ -1,6 +1,31 @@
-#[derive(clap::Subcommand)]
-pub enum Command {}
+//! `batonmq pub` and `batonmq sub`, with the flags of mosquitto_pub and mosquitto_sub.
 
-pub fn run(_: Command) -> Result<std::process::ExitCode, String> {
-    Err("not built".into())
+mod connection;
+mod format;
+mod publish;
+mod subscribe;
+
+use crate::client::Error;
+use std::process::ExitCode;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Publish to any MQTT broker, with mosquitto_pub's flags
+    #[command(disable_help_flag = true, args_override_self = true)]
+    Pub(Box<publish::Arguments>),
+    /// Print messages from any MQTT broker, with mosquitto_sub's flags
+    #[command(disable_help_flag = true, args_override_self = true)]
+    Sub(Box<subscribe::Arguments>),
+}
+
+pub fn run(command: Command) -> Result<ExitCode, String> {
+    let (is_quiet, result) = match command {
+        Command::Pub(arguments) => (arguments.connection.quiet, publish::run(*arguments)),
+        Command::Sub(arguments) => (arguments.connection.quiet, subscribe::run(*arguments)),
+    };
+    result.or_else(|error| if is_quiet { Ok(ExitCode::FAILURE) } else { Err(error.to_string()) })
+}
+
+fn invalid(why: impl Into<String>) -> Error {
+    Error::Invalid(why.into())
 }

@@ -1,15 +1,41 @@
-//! Bridges to other brokers.
-#![allow(dead_code)]
+//! Bridges to other brokers, each on a thread of its own.
+//!
+//! A bridge is a client of both brokers, and keeps no message. It passes each PUBLISH on under the
+//! same packet id, and passes the acknowledgements back. What is unacknowledged is thus always in a
+//! broker's session, and the QoS 2 flow runs from one broker to the other. When either connection
+//! ends the bridge closes both, and each broker resends as it would to any client. While the remote
+//! is away the local session has no connection, and its queue fills the disk like any other.
+
+mod home;
+mod lane;
+mod local;
+mod memo;
+mod opening;
+mod plan;
+mod rules;
+mod runner;
 mod settings;
+mod splice;
 
 pub use settings::BridgeSettings;
 
+use super::link::Bell;
 use crate::reactor::Address;
+use parking_lot::Mutex;
+use plan::Plan;
+use runner::Runner;
 use serde::Serialize;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::thread::JoinHandle;
 
-pub struct Bridges;
+#[derive(Default)]
+pub struct Bridges {
+    running: Vec<(Arc<Bell>, Arc<Mutex<BridgeStatus>>)>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct BridgeStatus {
     pub name: String,
     /// Without credentials.
@@ -26,18 +52,54 @@ pub struct BridgeStatus {
 
 impl Bridges {
     /// Checks settings and reads their files, and connects to nothing.
-    pub fn check(_all: &[BridgeSettings]) -> Result<(), String> {
-        Ok(())
+    pub fn check(all: &[BridgeSettings]) -> Result<(), String> {
+        plans(all, "node").map(drop)
     }
 
-    pub fn start(_all: &[BridgeSettings], _node: &str, _local: &Address) -> Result<Self, String> {
-        Ok(Self)
+    /// Returns once the local subscriptions exist, so that nothing published later is missed.
+    pub fn start(all: &[BridgeSettings], node: &str, local: &Address) -> Result<Self, String> {
+        let mut bridges = Self::default();
+        for (at, plan) in plans(all, node)?.into_iter().enumerate() {
+            let name = plan.name.clone();
+            let failed = |error: String| format!("bridge {name:?}: {error}");
+            let mut runner = Runner::new(plan, local.clone()).map_err(failed)?;
+            if at == 0 {
+                runner.retire_all_but(all);
+            }
+            runner.start_up().map_err(failed)?;
+            bridges.running.push(runner.handles());
+            let thread = crate::model::spawn_vital("bridge", || runner.run());
+            bridges.threads.get_mut().push(thread.map_err(|error| failed(error.to_string()))?);
+        }
+        Ok(bridges)
     }
 
     pub fn status(&self) -> Vec<BridgeStatus> {
-        Vec::new()
+        self.running.iter().map(|(_, status)| status.lock().clone()).collect()
     }
 
     /// Ends them and waits for that. It is called before the shards drain, maybe more than once.
-    pub fn stop(&self) {}
+    pub fn stop(&self) {
+        self.running.iter().for_each(|(bell, _)| bell.stop());
+        self.threads.lock().drain(..).for_each(|thread| drop(thread.join()));
+    }
+}
+
+impl Drop for Bridges {
+    /// It does not wait, since it may run on a reactor.
+    fn drop(&mut self) {
+        self.running.iter().for_each(|(bell, _)| bell.stop());
+    }
+}
+
+fn plans(all: &[BridgeSettings], node: &str) -> Result<Vec<Plan>, String> {
+    let mut names = BTreeSet::new();
+    let plan = |settings: &BridgeSettings| {
+        let plan = match names.insert(settings.name.clone()) {
+            true => Plan::new(settings, node),
+            false => Err("there are two of that name".into()),
+        };
+        plan.map_err(|error| format!("bridge {:?}: {error}", settings.name))
+    };
+    all.iter().map(plan).collect()
 }

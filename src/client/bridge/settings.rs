@@ -1,16 +1,18 @@
+use crate::codec::{QoS, Version};
 use crate::model::Span;
+use crate::transport::ClientTls;
 use serde::Deserialize;
-use std::path::PathBuf;
+use serde::de::{Deserializer, Error};
 
-/// A `[[bridge]]` table.
+/// A `[[bridge]]` table. docs/bridges.md has the defaults.
 #[derive(Clone, Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]
 pub struct BridgeSettings {
     pub name: String,
     /// Tried in turn.
     pub urls: Vec<String>,
-    /// "3.1", "3.1.1" or "5".
-    pub version: Option<String>,
+    #[serde(default)]
+    pub version: BridgeVersion,
     pub client_id: Option<String>,
     pub username: Option<String>,
     pub password: Option<String>,
@@ -20,40 +22,76 @@ pub struct BridgeSettings {
     pub inflight: Option<u16>,
     pub reconnect_min: Option<Span>,
     pub reconnect_max: Option<Span>,
-    /// "both", "local" or "off".
-    pub state: Option<String>,
+    #[serde(default)]
+    pub state: StateAt,
     pub state_topic: Option<String>,
     /// False strips the retain flag from what goes out.
     pub outgoing_retain: Option<bool>,
     #[serde(default)]
-    pub tls: BridgeTls,
+    pub tls: ClientTls,
     #[serde(rename = "topic")]
     pub topics: Vec<BridgeTopic>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
-#[serde(default, deny_unknown_fields)]
-pub struct BridgeTls {
-    /// A file or a folder; without it, the system's authorities.
-    pub ca: Option<PathBuf>,
-    pub cert: Option<PathBuf>,
-    pub key: Option<PathBuf>,
-    pub alpn: Option<String>,
-    /// The chain is verified, and the host name is not.
-    pub any_host_name: bool,
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+pub enum BridgeVersion {
+    #[serde(rename = "3.1")]
+    V31,
+    #[default]
+    #[serde(rename = "3.1.1")]
+    V311,
+    #[serde(rename = "5")]
+    V5,
+}
+
+/// Which brokers are told whether the bridge is up.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub enum StateAt {
+    #[default]
+    Both,
+    Local,
+    Off,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]
 pub struct BridgeTopic {
     pub filter: String,
-    /// "in", "out" or "both".
-    pub direction: String,
-    pub qos: Option<u8>,
+    pub direction: Direction,
+    #[serde(default = "at_least_once", deserialize_with = "qos")]
+    pub qos: QoS,
     #[serde(default)]
     pub local_prefix: String,
     #[serde(default)]
     pub remote_prefix: String,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    In,
+    Out,
+    Both,
+}
+
+fn at_least_once() -> QoS {
+    QoS::AtLeastOnce
+}
+
+fn qos<'de, D: Deserializer<'de>>(deserializer: D) -> Result<QoS, D::Error> {
+    let number = Some(u8::deserialize(deserializer)?).filter(|&number| number <= 2);
+    number.and_then(QoS::from_bits).ok_or_else(|| D::Error::custom("qos is 0, 1 or 2"))
+}
+
+impl From<BridgeVersion> for Version {
+    fn from(version: BridgeVersion) -> Self {
+        match version {
+            BridgeVersion::V31 => Self::V31,
+            BridgeVersion::V311 => Self::V311,
+            BridgeVersion::V5 => Self::V5,
+        }
+    }
 }
 
 /// Leaves out the password.

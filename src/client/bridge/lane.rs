@@ -1,0 +1,286 @@
+//! One direction of a bridge, for one pair of connections: PUBLISH and PUBREL go from the source to
+//! the target, and the answers go back. It does no I/O.
+
+use super::rules::{Mapped, Rules};
+use crate::client::link::{Caution, Granted, Loss};
+use crate::codec::{Ack, AckKind, Frame, OutPublish, PacketId, Publish, QoS, ReasonCode};
+use crate::codec::{ServerPacket, Version};
+use std::collections::{BTreeMap, VecDeque};
+
+/// With this much waiting the source is no longer read. Only an MQTT 3.x source, which cannot be told
+/// of a window, gets anywhere near.
+const WAITING_BYTES: usize = 64 << 20;
+
+pub struct Lane<'a> {
+    route: Route<'a>,
+    /// Messages wait, and only the flows that are open go on.
+    pub is_held: bool,
+    /// By packet id.
+    steps: Vec<Step>,
+    /// Flows that the target has not ended.
+    open: usize,
+    /// Messages that it has not answered, and the PUBRELs that went ahead of them.
+    unanswered: usize,
+    clearing: usize,
+    last_sent: PacketId,
+    /// Whole PUBLISH packets. They are set aside so that the acknowledgements behind them are read.
+    waiting: VecDeque<u8>,
+    scratch: [Vec<u8>; 2],
+    /// Since the owner last took them.
+    pub passed: u64,
+    pub dropped: u64,
+    drops_by_reason: BTreeMap<&'static str, u64>,
+}
+
+/// What stays the same while the connections last.
+pub struct Route<'a> {
+    /// Such as `bridge "cloud", outbound`.
+    pub label: String,
+    pub rules: &'a Rules,
+    pub caution: &'a mut Caution,
+    pub source_version: Version,
+    pub target: Granted,
+    /// The target may hold QoS 2 ids from a session that the source has lost, and would take a new
+    /// message under such an id for a repeat. So a PUBREL goes ahead of each.
+    pub clears_ids: bool,
+}
+
+/// Where packets for the two brokers go.
+pub struct Ends<'a> {
+    pub source: &'a mut Vec<u8>,
+    pub target: &'a mut Vec<u8>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    Free,
+    /// `qos` is the source's.
+    Sent {
+        qos: QoS,
+        is_resent: bool,
+        was_cleared: bool,
+    },
+    Received,
+    Released,
+    /// The source has had PUBREC, and the target has no part in the rest.
+    Absorbed,
+}
+
+impl<'a> Lane<'a> {
+    pub fn new(route: Route<'a>) -> Self {
+        Self {
+            route,
+            is_held: false,
+            steps: vec![Step::Free; 1 << 16],
+            open: 0,
+            unanswered: 0,
+            clearing: 0,
+            last_sent: PacketId::MAX,
+            waiting: VecDeque::new(),
+            scratch: Default::default(),
+            passed: 0,
+            dropped: 0,
+            drops_by_reason: BTreeMap::new(),
+        }
+    }
+
+    pub fn wants_input(&self) -> bool {
+        self.waiting.len() < WAITING_BYTES
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        self.open == 0
+    }
+
+    /// The target has closed the connection, perhaps because of a message.
+    pub fn note_close(&mut self) {
+        self.route.caution.note_close(self.unanswered, self.last_sent);
+    }
+
+    /// A PUBLISH from the source. `bytes` is all of it.
+    #[inline]
+    pub fn offer(&mut self, publish: &Publish, is_dup: bool, bytes: &[u8], ends: &mut Ends) {
+        if self.waiting.is_empty() && self.has_room(publish.qos) {
+            self.forward(publish, is_dup, ends);
+        } else {
+            self.waiting.extend(bytes);
+        }
+    }
+
+    /// Forwards what has waited, as far as there is room.
+    pub fn catch_up(&mut self, ends: &mut Ends) -> Result<(), Loss> {
+        if self.waiting.is_empty() || !self.has_room(QoS::AtMostOnce) {
+            return Ok(());
+        }
+        let mut waiting = std::mem::take(&mut self.waiting);
+        while !waiting.is_empty() {
+            let Some(frame) = Frame::split(waiting.as_slices().0, u32::MAX)? else {
+                waiting.make_contiguous();
+                continue;
+            };
+            if let ServerPacket::Publish(publish) =
+                ServerPacket::decode(frame, self.route.source_version)?
+            {
+                if !self.has_room(publish.qos) {
+                    self.waiting = waiting;
+                    break;
+                }
+                self.forward(&publish, frame.is_dup(), ends);
+            }
+            waiting.drain(..frame.size);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn has_room(&self, qos: QoS) -> bool {
+        let needed = 1 + usize::from(self.would_clear(qos));
+        let fits = self.open + self.clearing + needed <= self.route.target.window.into();
+        let is_alone = self.unanswered == 0 || !self.route.caution.is_on();
+        !self.is_held && is_alone && (fits || qos == QoS::AtMostOnce)
+    }
+
+    /// The PUBCOMP that answers it takes a place in the target's window.
+    #[inline]
+    fn would_clear(&self, qos: QoS) -> bool {
+        let target = &self.route.target;
+        qos.min(target.maximum_qos) == QoS::ExactlyOnce
+            && self.route.clears_ids
+            && target.window > 1
+    }
+
+    #[inline]
+    fn forward(&mut self, publish: &Publish, is_dup: bool, ends: &mut Ends) {
+        // MQTT 3.x may resend on an open connection. The answer is given or on its way.
+        if publish.id.is_some_and(|id| *self.step(id) != Step::Free) {
+            return;
+        }
+        let (target, clears) = (self.route.target, !is_dup && self.would_clear(publish.qos));
+        let [name, properties] = &mut self.scratch;
+        let topic = match publish.topic.map(|topic| self.route.rules.map(topic, name)) {
+            Some(Mapped::To(topic)) => topic,
+            Some(Mapped::Own) => return self.absorb(publish.id, publish.qos, ends),
+            _ => return self.refuse(publish, "no topic of the bridge takes it", ends),
+        };
+        let qos = publish.qos.min(target.maximum_qos);
+        let id = publish.id.filter(|_| qos > QoS::AtMostOnce);
+        let packet = OutPublish {
+            topic,
+            qos,
+            id,
+            retain: publish.retain && target.retain_available,
+            dup: is_dup && id.is_some(),
+            expiry_s: publish.properties.expiry_s,
+            properties: publish.properties.forwarded(properties),
+            payload_bytes: publish.payload.len(),
+            ..OutPublish::default()
+        };
+        if let Err(code) = target.check(&packet) {
+            return self.refuse(publish, code.meaning(), ends);
+        }
+        if id.is_some_and(|id| is_dup && self.route.caution.condemns(id)) {
+            return self.refuse(publish, "the broker closes the connection when it gets it", ends);
+        }
+        if let Some(id) = id.filter(|_| clears) {
+            put_ack(ends.target, AckKind::PubRel, id);
+        }
+        target.encoder.publish(ends.target, &packet);
+        ends.target.extend_from_slice(publish.payload);
+        let Some(id) = id else {
+            self.passed += 1;
+            return self.absorb(publish.id, publish.qos, ends);
+        };
+        *self.step(id) = Step::Sent { qos: publish.qos, is_resent: is_dup, was_cleared: clears };
+        (self.open, self.unanswered, self.last_sent) = (self.open + 1, self.unanswered + 1, id);
+        self.clearing += usize::from(clears);
+    }
+
+    /// A PUBREL from the source.
+    pub fn release(&mut self, id: PacketId, ends: &mut Ends) {
+        let has_qos_2 = self.route.target.maximum_qos == QoS::ExactlyOnce;
+        match *self.step(id) {
+            // It is free if an earlier connection has had the PUBREC.
+            step @ (Step::Free | Step::Received) if has_qos_2 => {
+                self.open += usize::from(step == Step::Free);
+                *self.step(id) = Step::Released;
+                put_ack(ends.target, AckKind::PubRel, id);
+            }
+            Step::Free | Step::Absorbed => {
+                *self.step(id) = Step::Free;
+                put_ack(ends.source, AckKind::PubComp, id);
+            }
+            _ => {}
+        }
+    }
+
+    /// A PUBACK, PUBREC or PUBCOMP from the target. False if no flow waits for it.
+    #[inline]
+    pub fn answer(&mut self, Ack { kind, id, code }: Ack, ends: &mut Ends) -> bool {
+        match (kind, *self.step(id)) {
+            (AckKind::PubComp, Step::Released) => {
+                (*self.step(id), self.open) = (Step::Free, self.open - 1);
+                put_ack(ends.source, AckKind::PubComp, id);
+            }
+            (AckKind::PubAck | AckKind::PubRec, Step::Sent { qos, is_resent, was_cleared }) => {
+                self.route.caution.note_answer(is_resent);
+                self.unanswered -= 1;
+                self.clearing -= usize::from(was_cleared);
+                if code.is_error() {
+                    self.count_drop(code.meaning(), None);
+                } else {
+                    self.passed += 1;
+                }
+                self.absorb(Some(id), qos, ends);
+                if kind == AckKind::PubRec && qos == QoS::ExactlyOnce && !code.is_error() {
+                    *self.step(id) = Step::Received;
+                } else {
+                    self.open -= 1;
+                }
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// Tells the source that its message is taken.
+    #[inline]
+    fn absorb(&mut self, id: Option<PacketId>, qos: QoS, ends: &mut Ends) {
+        let Some(id) = id else { return };
+        let (kind, step) = match qos {
+            QoS::ExactlyOnce => (AckKind::PubRec, Step::Absorbed),
+            _ => (AckKind::PubAck, Step::Free),
+        };
+        *self.step(id) = step;
+        put_ack(ends.source, kind, id);
+    }
+
+    #[cold]
+    fn refuse(&mut self, publish: &Publish, reason: &'static str, ends: &mut Ends) {
+        self.count_drop(reason, publish.topic.map(|topic| topic.as_str()));
+        self.absorb(publish.id, publish.qos, ends);
+    }
+
+    /// The log gets the first of each reason, and then ever fewer.
+    #[cold]
+    fn count_drop(&mut self, reason: &'static str, topic: Option<&str>) {
+        self.dropped += 1;
+        let count = self.drops_by_reason.entry(reason).or_default();
+        *count += 1;
+        if count.is_power_of_two() {
+            let to = topic.map(|topic| format!(" to {topic:?}")).unwrap_or_default();
+            let label = &self.route.label;
+            log::warn!("{label}: dropped a message{to}: {reason} ({count} on this connection)");
+        }
+    }
+
+    #[inline]
+    fn step(&mut self, id: PacketId) -> &mut Step {
+        &mut self.steps[usize::from(id.get())]
+    }
+}
+
+/// Success reads the same in every version.
+#[inline]
+fn put_ack(out: &mut Vec<u8>, kind: AckKind, id: PacketId) {
+    crate::codec::Encoder::new(Version::V5).ack(out, kind, id, ReasonCode::SUCCESS);
+}

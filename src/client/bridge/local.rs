@@ -1,0 +1,163 @@
+//! Connections to the broker that a bridge is part of: MQTT 5 over a socket pair, past all rules.
+
+use super::memo::Memo;
+use crate::client::link::{Granted, Loss, Poller, Wire};
+use crate::codec::{Connect, OutPublish, PacketId, QoS, ReasonCode, RetainHandling, ServerPacket};
+use crate::codec::{SubscriptionOptions, Version};
+use crate::model::{BRIDGE_ID_PREFIX, MessageRef};
+use crate::reactor::{Address, Letter};
+use crate::topic::{TopicFilter, TopicName};
+use mio::net::UnixStream;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+/// Only a store that cannot write makes the broker take this long.
+const PATIENCE: Duration = Duration::from_secs(10);
+const ID: PacketId = PacketId::MAX;
+
+pub struct Local {
+    pub wire: Wire<UnixStream>,
+    pub granted: Granted,
+}
+
+impl Local {
+    /// Resumes a bridge's session, which never expires.
+    pub fn resume(to: &Address, id: &str, window: u16, poller: &mut Poller) -> Result<Self, Loss> {
+        let connect = Connect {
+            clean_start: false,
+            session_expiry_s: u32::MAX,
+            receive_maximum: window,
+            ..Connect::new(Version::V5, id)
+        };
+        Self::open(to, &connect, poller)
+    }
+
+    /// A connection that leaves nothing behind, not even an earlier session of `id`.
+    pub fn visit(to: &Address, id: &str, poller: &mut Poller) -> Result<Self, Loss> {
+        Self::open(to, &Connect::new(Version::V5, id), poller)
+    }
+
+    fn open(to: &Address, connect: &Connect, poller: &mut Poller) -> Result<Self, Loss> {
+        let (ours, theirs) = UnixStream::pair()?;
+        to.send(Letter::Embedded(theirs.into()));
+        let mut wire = Wire::new(ours, None, poller)?;
+        let granted = wire.greet(connect, Instant::now() + PATIENCE, poller)?;
+        Ok(Self { wire, granted })
+    }
+
+    pub fn publish(&mut self, message: MessageRef, poller: &mut Poller) -> Result<(), Loss> {
+        self.granted.put(&mut self.wire.output, message, ID);
+        self.await_answer(poller, |packet| match packet {
+            ServerPacket::Ack(ack) => Some(ack.code),
+            _ => None,
+        })
+        .and_then(|code| match code.is_error() {
+            true => {
+                Err(Loss::Failed(format!("{:?} is refused: {}", message.topic, code.meaning())))
+            }
+            false => Ok(()),
+        })
+    }
+
+    /// Subscribes without retained messages, and returns a filter that is refused, if one is.
+    /// Messages that come meanwhile are left unacknowledged, and so come again.
+    pub fn subscribe<'a>(
+        &mut self,
+        filters: impl Iterator<Item = (&'a str, SubscriptionOptions)>,
+        poller: &mut Poller,
+    ) -> Result<Option<(&'a str, ReasonCode)>, Loss> {
+        let all: Vec<_> = filters.map(|(text, how)| (text, how, RetainHandling::Never)).collect();
+        self.granted.encoder.subscribe(&mut self.wire.output, ID, &all);
+        self.await_answer(poller, |packet| {
+            let ServerPacket::SubAck(_, codes) = packet else { return None };
+            let answers = all.iter().zip(codes).map(|(entry, &code)| (entry.0, ReasonCode(code)));
+            Some(answers.into_iter().find(|(_, code)| code.is_error()))
+        })
+    }
+
+    pub fn unsubscribe<'a>(
+        &mut self,
+        filters: impl Iterator<Item = &'a String>,
+        poller: &mut Poller,
+    ) -> Result<(), Loss> {
+        let filters: Vec<_> = filters.map(String::as_str).collect();
+        if filters.is_empty() {
+            return Ok(());
+        }
+        self.granted.encoder.unsubscribe(&mut self.wire.output, ID, &filters);
+        self.await_answer(poller, |packet| {
+            matches!(packet, ServerPacket::UnsubAck(..)).then_some(())
+        })
+    }
+
+    /// Those of all bridges, by the client ids of their sessions.
+    pub fn read_memos(&mut self, poller: &mut Poller) -> Result<BTreeMap<String, Memo>, Loss> {
+        let (filter, options) = (format!("{BRIDGE_ID_PREFIX}+"), SubscriptionOptions::default());
+        let (out, mut memos) = (&mut self.wire.output, BTreeMap::new());
+        self.granted.encoder.subscribe(out, ID, &[(&filter, options, RetainHandling::Always)]);
+        // This comes back behind the retained messages, and shows where they end.
+        let end = TopicName::trusted(BRIDGE_ID_PREFIX.as_bytes());
+        self.granted.put(out, MessageRef::new(end, &[], QoS::AtMostOnce), ID);
+        self.await_answer(poller, |packet| {
+            let ServerPacket::Publish(publish) = packet else { return None };
+            if let Ok(mut memo) = serde_json::from_slice::<Memo>(publish.payload) {
+                for filters in [&mut memo.local, &mut memo.remote] {
+                    filters.retain(|filter| TopicFilter::new(filter).is_ok());
+                }
+                memos.insert(publish.topic?.as_str().into(), memo);
+            }
+            (publish.topic == Some(end) && !publish.retain).then_some(())
+        })?;
+        Ok(memos)
+    }
+
+    /// A packet id that is far from those which the session has in flight. These run on from the
+    /// first that is sent again, and with none of them PINGRESP comes first.
+    pub fn spare_id(&mut self, poller: &mut Poller) -> Result<PacketId, Loss> {
+        self.granted.encoder.pingreq(&mut self.wire.output);
+        let frame = self.wire.await_frame(Instant::now() + PATIENCE, poller)?;
+        let first = match ServerPacket::decode(frame, Version::V5)? {
+            ServerPacket::Publish(publish) => publish.id,
+            ServerPacket::Ack(release) => Some(release.id),
+            _ => None,
+        };
+        Ok(first.and_then(|id| PacketId::new(id.get() ^ 0x8000)).unwrap_or(PacketId::MAX))
+    }
+
+    fn await_answer<T>(
+        &mut self,
+        poller: &mut Poller,
+        mut pick: impl FnMut(ServerPacket) -> Option<T>,
+    ) -> Result<T, Loss> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let frame = self.wire.await_frame(deadline, poller)?;
+            let (size, answer) = match ServerPacket::decode(frame, Version::V5)? {
+                ServerPacket::Disconnect(code, why) => return Err(Loss::told(code, why)),
+                packet => (frame.size, pick(packet)),
+            };
+            self.wire.consume(size);
+            if let Some(answer) = answer {
+                return Ok(answer);
+            }
+        }
+    }
+}
+
+impl Granted {
+    /// Writes a message of the bridge's own, as far as the broker allows its QoS and retain flag.
+    pub(super) fn put(&self, out: &mut Vec<u8>, message: MessageRef, id: PacketId) -> QoS {
+        let qos = message.qos.min(self.maximum_qos);
+        let packet = OutPublish {
+            topic: message.topic.as_bytes(),
+            qos,
+            id: (qos > QoS::AtMostOnce).then_some(id),
+            retain: message.retain && self.retain_available,
+            payload_bytes: message.payload.len(),
+            ..OutPublish::default()
+        };
+        self.encoder.publish(out, &packet);
+        out.extend_from_slice(message.payload);
+        qos
+    }
+}

@@ -1,0 +1,78 @@
+//! A message's MQTT 5 properties. MQTT 3.x leaves them behind.
+
+use super::Error;
+use crate::Message;
+use crate::codec::Label;
+use crate::model::{MessageRef, wall_us};
+use std::time::Duration;
+
+/// MQTT 5 properties. Setting one fails if it is longer than 65,535 bytes, or is text with U+0000.
+impl Message {
+    /// Names and values, in their order.
+    pub fn user_properties(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.labels().filter_map(|label| match label {
+            Label::User(name, value) => Some((name, value)),
+            _ => None,
+        })
+    }
+
+    pub fn content_type(&self) -> Option<&str> {
+        self.labels().find_map(|l| if let Label::ContentType(text) = l { Some(text) } else { None })
+    }
+
+    pub fn response_topic(&self) -> Option<&str> {
+        self.labels().find_map(|l| if let Label::ResponseTopic(to) = l { Some(to) } else { None })
+    }
+
+    pub fn correlation_data(&self) -> Option<&[u8]> {
+        self.labels().find_map(|l| if let Label::CorrelationData(d) = l { Some(d) } else { None })
+    }
+
+    /// What is left of its lifetime, to the nearest second.
+    pub fn expiry(&self) -> Option<Duration> {
+        seconds_left(&self.0.view()).map(|seconds| Duration::from_secs(seconds.into()))
+    }
+
+    /// Adds one, also if there is one of that name.
+    pub fn with_user_property(&self, name: &str, value: &str) -> Result<Self, Error> {
+        self.with_label(Label::User(name, value))
+    }
+
+    pub fn with_content_type(&self, content_type: &str) -> Result<Self, Error> {
+        self.with_label(Label::ContentType(content_type))
+    }
+
+    pub fn with_response_topic(&self, topic: &str) -> Result<Self, Error> {
+        self.with_label(Label::ResponseTopic(topic))
+    }
+
+    pub fn with_correlation_data(&self, data: impl AsRef<[u8]>) -> Result<Self, Error> {
+        self.with_label(Label::CorrelationData(data.as_ref()))
+    }
+
+    /// Its lifetime counts from now.
+    #[must_use]
+    pub fn with_expiry(&self, lifetime: Duration) -> Self {
+        let expires_at_ms = Some(deadline_ms(lifetime));
+        Self(MessageRef { expires_at_ms, ..self.0.view() }.to_message())
+    }
+
+    pub(crate) fn labels(&self) -> impl Iterator<Item = Label<'_>> {
+        Label::all(self.0.view().properties)
+    }
+
+    pub(crate) fn with_label(&self, label: Label) -> Result<Self, Error> {
+        let view = self.0.view();
+        let properties = &label.added_to(view.properties).map_err(Error::Invalid)?;
+        Ok(Self(MessageRef { properties, ..view }.to_message()))
+    }
+}
+
+pub(super) fn deadline_ms(lifetime: Duration) -> u64 {
+    wall_us() / 1000 + lifetime.min(Duration::from_secs(u32::MAX.into())).as_millis() as u64
+}
+
+pub(super) fn seconds_left(message: &MessageRef) -> Option<u32> {
+    let left_ms = message.expires_at_ms?.saturating_sub(wall_us() / 1000);
+    Some(((left_ms + 500) / 1000).try_into().unwrap_or(u32::MAX))
+}

@@ -1,0 +1,55 @@
+//! A message that one side does not take is dropped, and those behind it go on.
+
+use crate::common::*;
+use crate::peers::Mosquitto;
+use crate::support::Publish;
+
+#[test]
+fn a_message_too_large_for_the_remote_is_dropped_alone() {
+    // MQTT 3.1.1 cannot be told of the limit, and Mosquitto just closes.
+    for (version, reason) in
+        [("5", "packet too large"), ("3.1.1", "the broker closes the connection")]
+    {
+        let remote = Mosquitto::start("max_packet_size 1000");
+        let local =
+            start_bridged(&bridge(remote.address, &format!("version = '{version}'"), &["# out"]));
+        let mut there = listen(remote.address, "#", 1);
+        publish_numbers(local.address(), "t", 1, 0..50);
+        publish(local.address(), Publish::new("large", [b'x'; 2000], 1));
+        publish_numbers(local.address(), "t", 1, 50..100);
+        assert_complete(&numbers_until(&mut there, 99), 0..100, 1);
+        local.await_log(&format!("dropped a message to \"large\": {reason}"));
+    }
+}
+
+#[test]
+fn what_the_remotes_rules_refuse_is_logged_and_the_rest_goes_on() {
+    let mut remote = crate::support::Daemon::prepare();
+    remote.install("acl", "topic readwrite open/#\ntopic write $SYS/broker/connection/+/state\n");
+    launch(&mut remote, "acl.file = 'acl'\nlimits.refused_filters = ['all/#']\n");
+    let keys = "version = '5'\ninflight = 1";
+    let local = start_bridged(&bridge(remote.address(), keys, &["# out 2", "all/# in"]));
+    local.await_log("the remote refuses the filter \"all/#\"");
+    let mut there = listen(remote.address(), "open/#", 2);
+    for qos in [1, 2] {
+        publish(local.address(), Publish::new("shut", "no", qos));
+        publish(local.address(), Publish::new("open/t", "yes", qos));
+        assert_eq!(next_line(&mut there), "open/t yes");
+    }
+    local.await_log("outbound: dropped a message: not authorized (2 on this connection)");
+}
+
+#[test]
+fn messages_past_the_local_limits_are_dropped_alone() {
+    let remote = Mosquitto::start("");
+    let config = bridge(remote.address, "", &["# in"]);
+    let local =
+        start_bridged(&format!("limits = {{ packet_bytes = 1000, topic_levels = 6 }}\n{config}"));
+    let mut here = listen(local.address(), "#", 1);
+    publish(remote.address, Publish::new("large", [b'x'; 2000], 1));
+    publish(remote.address, Publish::new("1/2/3/4/5/6/7", "deep", 1));
+    publish(remote.address, Publish::new("t", "fine", 1));
+    assert_eq!(next_line(&mut here), "t fine");
+    local.await_log("inbound: dropped a message to \"large\": packet too large");
+    local.await_log("inbound: dropped a message to \"1/2/3/4/5/6/7\"");
+}
