@@ -40,7 +40,7 @@ pub struct Requests {
     last_id: PacketId,
     /// What the broker has granted, to be asked for again if it loses the session.
     subscriptions: BTreeMap<String, SubscriptionOptions>,
-    caution: Caution,
+    pub caution: Caution,
     pub unreported: Option<Error>,
 }
 
@@ -77,16 +77,15 @@ impl Requests {
     /// The broker has closed the connection, perhaps because of what it was sent.
     pub fn note_close(&mut self) {
         let unanswered = || self.flights.sent().filter(|flight| flight.awaiting != Awaiting::Comp);
-        if let Some(last) = unanswered().last() {
-            self.caution.note_close(unanswered().count(), last.id);
-        }
+        let last = unanswered().last().map_or(self.last_id, |flight| flight.id);
+        self.caution.note_close(unanswered().count(), last);
     }
 
     /// Encodes what may go now. True if it stopped only because `out` is long enough.
     pub fn transmit(&mut self, granted: &Granted, inflight: u16, out: &mut Vec<u8>) -> bool {
         let full = out.len() + BATCH_BYTES;
         while out.len() < full {
-            let window = if self.caution.is_on() { 1 } else { inflight.min(granted.window) };
+            let window = inflight.min(granted.window).min(self.caution.window());
             if !self.flights.is_caught_up() {
                 let Some(at) = self.flights.take_unsent(window) else { return false };
                 self.resend(at, granted, out);

@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 
 /// How long a stop waits for the broker to finish QoS 2 flows and to close.
 const FAREWELL: Duration = Duration::from_secs(2);
-/// The inbox grows to this many times its limit while a call waits for an answer behind it.
-const OVERDRAFT: usize = 4;
+/// The inbox may grow this far past its limit while a call waits for an answer behind it.
+const OVERDRAFT_BYTES: usize = 64 << 20;
 
 pub struct Shared {
     pub state: Mutex<State>,
@@ -91,6 +91,7 @@ impl Worker {
     fn attend(&mut self, mut link: Link) -> Loss {
         let mut state = self.shared.state.lock();
         state.requests.begin(&link.granted);
+        state.requests.caution.begin(&mut link.wire.output);
         state.inbox.begin(&link.granted, !self.terms.clean_start);
         state.is_connected = true;
         drop(state);
@@ -145,13 +146,13 @@ impl Worker {
 
 impl State {
     fn wants_input(&self, limit: usize) -> bool {
-        self.inbox.bytes < limit.saturating_mul(if self.callers > 0 { OVERDRAFT } else { 1 })
+        self.inbox.bytes < limit.saturating_add(if self.callers > 0 { OVERDRAFT_BYTES } else { 0 })
     }
 
     fn handle_input(&mut self, link: &mut Link, limit: usize) -> Result<(), Loss> {
         let (version, mut used) = (link.granted.encoder.version, 0);
         // A program that publishes in answer to a flood must still get its acknowledgements.
-        let sheds = self.callers > 0 && self.inbox.bytes >= limit.saturating_mul(OVERDRAFT / 2);
+        let sheds = self.callers > 0 && self.inbox.bytes >= limit.saturating_mul(2);
         while let Some(frame) = Frame::split(&link.wire.input[used..], u32::MAX)? {
             used += frame.size;
             match ServerPacket::decode(frame, version)? {
@@ -168,7 +169,7 @@ impl State {
                 ServerPacket::SubAck(id, codes) | ServerPacket::UnsubAck(id, codes) => {
                     self.requests.handle_codes(id, codes);
                 }
-                ServerPacket::PingResp => {}
+                ServerPacket::PingResp => self.requests.caution.note_pong(&mut link.wire.output),
                 ServerPacket::Disconnect(code, why) => return Err(Loss::told(code, why)),
                 ServerPacket::ConnAck(_) => return Err(Loss::Failed("a second CONNACK".into())),
             }

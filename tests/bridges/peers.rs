@@ -65,7 +65,8 @@ impl Relay {
         state.deaf_below = state.connections;
     }
 
-    /// Each new connection is cut in the middle of whatever it carries.
+    /// Each new connection is cut in the middle of whatever it carries. Later ones carry more, so
+    /// that no burst is too long for all of them.
     pub fn cut_at_random(&self, seed: u64, bytes_max: usize) {
         self.state.lock().unwrap().faults = Some((fastrand::Rng::with_seed(seed), bytes_max));
     }
@@ -95,8 +96,10 @@ fn join(mut near: TcpStream, shared: &Arc<Mutex<State>>) -> Option<()> {
     for (from, to) in [(&near, &far), (&far, &near)] {
         let (mut from, mut to, shared) =
             (from.try_clone().ok()?, to.try_clone().ok()?, shared.clone());
-        let mut left =
-            state.faults.as_mut().map_or(usize::MAX, |(rng, most)| rng.usize(*most / 4..*most));
+        let mut left = state
+            .faults
+            .as_mut()
+            .map_or(usize::MAX, |(rng, most)| rng.usize(*most / 4..*most) + 100 * number);
         to.set_nodelay(true).ok()?;
         thread::spawn(move || {
             let mut buffer = [0; 16 << 10];

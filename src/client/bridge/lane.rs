@@ -92,6 +92,10 @@ impl<'a> Lane<'a> {
         self.open == 0
     }
 
+    pub fn caution(&mut self) -> &mut Caution {
+        self.route.caution
+    }
+
     /// The target has closed the connection, perhaps because of a message.
     pub fn note_close(&mut self) {
         self.route.caution.note_close(self.unanswered, self.last_sent);
@@ -136,8 +140,8 @@ impl<'a> Lane<'a> {
     fn has_room(&self, qos: QoS) -> bool {
         let needed = 1 + usize::from(self.would_clear(qos));
         let fits = self.open + self.clearing + needed <= self.route.target.window.into();
-        let is_alone = self.unanswered == 0 || !self.route.caution.is_on();
-        !self.is_held && is_alone && (fits || qos == QoS::AtMostOnce)
+        let is_safe = self.unanswered < self.route.caution.window().into();
+        !self.is_held && is_safe && (fits || qos == QoS::AtMostOnce)
     }
 
     /// The PUBCOMP that answers it takes a place in the target's window.

@@ -165,6 +165,8 @@ impl Runner {
             clears_ids: true,
         });
         let mut splice = Splice { local, remote, outbound, inbound, answers: Vec::new() };
+        splice.outbound.caution().begin(&mut splice.remote.wire.output);
+        splice.inbound.caution().begin(&mut splice.local.wire.output);
         let mut opening = Some(Opening::begin(plan, &mut home.memo, &mut splice, spare_id));
         let end = loop {
             if let Err(end) = turn(plan, home, &mut splice, &mut opening) {

@@ -85,7 +85,7 @@ fn relay(
             ServerPacket::SubAck(id, codes) | ServerPacket::UnsubAck(id, codes) => {
                 answered(id, ReasonCode(codes.first().copied().unwrap_or(0)));
             }
-            ServerPacket::PingResp => {}
+            ServerPacket::PingResp => back.caution().note_pong(ends.source),
             ServerPacket::Disconnect(code, why) => return Err(Loss::told(code, why)),
             ServerPacket::ConnAck(_) => return Err(Loss::Failed("a second CONNACK".into())),
         }

@@ -32,6 +32,8 @@ pub struct Wire<S> {
     written: usize,
     was_full: bool,
     is_alive: bool,
+    /// `input` may hold packets that came behind one which was waited for.
+    is_ahead: bool,
     /// Reported once all that came before it has been read.
     end: Option<Loss>,
 }
@@ -54,12 +56,16 @@ impl<S: Socket> Wire<S> {
             written: 0,
             was_full,
             is_alive,
+            is_ahead: false,
             end: None,
         })
     }
 
     /// Reads once. Only after `false` does the poller tell of more.
     pub fn read(&mut self) -> Result<bool, Loss> {
+        if mem::take(&mut self.is_ahead) {
+            return Ok(true);
+        }
         self.end.take().map_or(Ok(()), Err)?;
         let bytes = match self.socket.read(&mut self.buffer) {
             Ok(0) => return Err(Loss::Closed),
@@ -146,6 +152,7 @@ impl<S: Socket> Wire<S> {
             }
             self.write();
         }
+        self.is_ahead = true;
         Frame::split(&self.input, u32::MAX)?.ok_or(Loss::Closed)
     }
 
