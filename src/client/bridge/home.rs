@@ -19,6 +19,8 @@ pub struct Home {
     pub status: Arc<Mutex<BridgeStatus>>,
     /// The local session began in this run.
     pub is_fresh: bool,
+    /// It has its subscriptions.
+    pub is_prepared: bool,
 }
 
 impl Home {

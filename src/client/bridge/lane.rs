@@ -101,6 +101,18 @@ impl<'a> Lane<'a> {
         self.route.caution.note_close(self.unanswered, self.last_sent);
     }
 
+    /// The connections have ended. The source has all that waits here again, except QoS 0.
+    pub fn abandon(&mut self) {
+        let mut waiting = std::mem::take(&mut self.waiting);
+        let mut rest = &*waiting.make_contiguous();
+        while let Ok(Some(frame)) = Frame::split(rest, u32::MAX) {
+            rest = &rest[frame.size..];
+            if QoS::from_bits(frame.first >> 1) == Some(QoS::AtMostOnce) {
+                self.count_drop("the link ended ahead of it", None);
+            }
+        }
+    }
+
     /// A PUBLISH from the source. `bytes` is all of it.
     #[inline]
     pub fn offer(&mut self, publish: &Publish, is_dup: bool, bytes: &[u8], ends: &mut Ends) {

@@ -45,18 +45,17 @@ impl Local {
         Ok(Self { wire, granted })
     }
 
+    /// A refusal is only logged: a broker at `limits.retained_bytes` still has to forward.
     pub fn publish(&mut self, message: MessageRef, poller: &mut Poller) -> Result<(), Loss> {
         self.granted.put(&mut self.wire.output, message, ID);
-        self.await_answer(poller, |packet| match packet {
+        let code = self.await_answer(poller, |packet| match packet {
             ServerPacket::Ack(ack) => Some(ack.code),
             _ => None,
-        })
-        .and_then(|code| match code.is_error() {
-            true => {
-                Err(Loss::Failed(format!("{:?} is refused: {}", message.topic, code.meaning())))
-            }
-            false => Ok(()),
-        })
+        })?;
+        if code.is_error() {
+            log::warn!("a bridge cannot update {:?}: {}", message.topic, code.meaning());
+        }
+        Ok(())
     }
 
     /// Subscribes without retained messages, and returns a filter that is refused, if one is.

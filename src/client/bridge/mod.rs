@@ -14,6 +14,7 @@ mod opening;
 mod plan;
 mod rules;
 mod runner;
+mod serve;
 mod settings;
 mod splice;
 
