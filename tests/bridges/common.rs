@@ -1,5 +1,5 @@
 use crate::support::wire::{self, PUBACK, PUBCOMP, PUBREC, PUBREL};
-use crate::support::{Client, Connect, Daemon, Packet, Publish, batonmq};
+use crate::support::{Client, Connect, Daemon, Packet, Publish};
 use std::net::SocketAddr;
 use std::ops::Range;
 
@@ -24,21 +24,9 @@ pub fn bridge(remote: SocketAddr, keys: &str, topics: &[&str]) -> String {
     text
 }
 
-pub fn launch(daemon: &mut Daemon, config: &str) {
-    let mut command = batonmq();
-    command.args(["--admin", "off"]);
-    daemon.launch_with(command, config);
-}
-
-pub fn start(config: &str) -> Daemon {
-    let mut daemon = Daemon::prepare();
-    launch(&mut daemon, config);
-    daemon
-}
-
 /// Returns when the bridge is up.
 pub fn start_bridged(config: &str) -> Daemon {
-    let daemon = start(config);
+    let daemon = Daemon::start(config);
     await_retained(daemon.address(), STATE, "1");
     daemon
 }

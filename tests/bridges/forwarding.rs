@@ -110,7 +110,7 @@ fn it_logs_in_over_wss_with_a_certificate_at_the_second_url() {
     let authority = remote.install_certificate();
     let listeners =
         "[[listener]]\nurl = 'mqtt://127.0.0.1:0'\n[[listener]]\nurl = 'wss://127.0.0.1:0'";
-    launch(&mut remote, &format!("{SERVER_TLS}tls.client_ca = 'ca.pem'\n{listeners}\n"));
+    remote.launch(&format!("{SERVER_TLS}tls.client_ca = 'ca.pem'\n{listeners}\n"));
     let mut events = listen(remote.address(), "$SYS/brokers/+/clients/batonmq.b/connected", 1);
 
     let mut local = Daemon::prepare();
@@ -121,7 +121,7 @@ fn it_logs_in_over_wss_with_a_certificate_at_the_second_url() {
     let url = format!("wss://{}", remote.addresses[1]);
     let config = bridge(remote.address(), keys, &["# both"])
         .replace(&format!("'mqtt://{}'", remote.address()), &format!("'{url}/wrong', '{url}'"));
-    launch(&mut local, &config);
+    local.launch(&config);
     assert_eq!(events.receive().json()["username"], "site");
     local.await_log("404 Not Found");
 
@@ -134,7 +134,7 @@ fn it_logs_in_over_wss_with_a_certificate_at_the_second_url() {
 #[test]
 fn more_messages_than_packet_ids_cross_between_two_batonmq() {
     const COUNT: u32 = 70_000;
-    let remote = start("sync = '1s'\n");
+    let remote = Daemon::start("sync = '1s'\n");
     let local =
         start_bridged(&format!("sync = '1s'\n{}", bridge(remote.address(), "", &["# out"])));
     let mut there = listen(remote.address(), "#", 1);

@@ -2,7 +2,7 @@
 
 use crate::common::*;
 use crate::peers::{Mosquitto, Relay};
-use crate::support::Publish;
+use crate::support::{Daemon, Publish};
 
 const THEIR_STATE: &str = "$SYS/broker/connection/theirs/state";
 
@@ -17,7 +17,7 @@ fn their_bridge(to: &Relay, version: &str) -> Mosquitto {
 #[test]
 fn it_gets_no_echo_and_keeps_retain_flags_in_each_version() {
     for version in ["mqttv31", "mqttv311", "mqttv50"] {
-        let ours = start("");
+        let ours = Daemon::start("");
         let relay = Relay::to(ours.address());
         let theirs = their_bridge(&relay, version);
         await_retained(ours.address(), THEIR_STATE, "1");
@@ -40,7 +40,7 @@ fn it_gets_no_echo_and_keeps_retain_flags_in_each_version() {
 
 #[test]
 fn nothing_that_we_acknowledged_is_lost_to_a_cut_or_a_kill_of_either_side() {
-    let mut ours = start("");
+    let mut ours = Daemon::start("");
     let relay = Relay::to(ours.address());
     let mut here = keeper(ours.address());
     here.subscribe("in", 1);
@@ -58,7 +58,7 @@ fn nothing_that_we_acknowledged_is_lost_to_a_cut_or_a_kill_of_either_side() {
     assert_complete(&numbers_until(&mut there, 999), 0..1000, 1);
     publish_numbers(theirs.address, "in", 1, 500..1000);
     ours.kill();
-    launch(&mut ours, "");
+    ours.launch("");
     relay.mend(ours.address());
     assert_complete(&numbers_until(&mut keeper(ours.address()), 999), 0..1000, 1);
 

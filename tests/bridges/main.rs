@@ -10,3 +10,4 @@ mod outages;
 mod peers;
 mod refusals;
 mod settings;
+mod status;

@@ -2,7 +2,7 @@
 
 use crate::common::*;
 use crate::peers::{Mosquitto, Relay};
-use crate::support::Publish;
+use crate::support::{Daemon, Publish};
 
 #[test]
 fn a_link_that_keeps_breaking_loses_nothing_and_repeats_no_qos_2() {
@@ -42,7 +42,7 @@ fn killing_batonmq_loses_nothing_and_repeats_no_qos_2() {
                 publish_numbers(broker, topic, qos, numbers.clone());
             }
             local.kill();
-            launch(&mut local, &config);
+            local.launch(&config);
         }
         let last = 4 * ROUND - 1;
         assert_complete(&numbers_until(&mut there, last), 0..last + 1, qos);
@@ -67,7 +67,7 @@ fn what_a_killed_mosquitto_never_acknowledged_waits_on_disk_through_our_own_cras
     relay.cut();
     publish_numbers(local.address(), "out", 1, 1500..3000);
     local.kill();
-    launch(&mut local, &config);
+    local.launch(&config);
     remote.launch("persistence true");
     let mut here = listen(local.address(), "in", 1);
     publish(remote.address, Publish::new("in", "queued", 1));
@@ -81,14 +81,14 @@ fn retained_messages_are_repeated_only_for_a_remote_that_lost_its_session() {
     for version in ["3.1.1", "5"] {
         let mut remote = Mosquitto::start("");
         let relay = Relay::to(remote.address);
-        let mut local = start("");
+        let mut local = Daemon::start("");
         publish(local.address(), Publish::new("out/old", "1", 1).retained());
         publish(remote.address, Publish::new("in/old", "1", 1).retained());
         local.stop();
         let config =
             bridge(relay.address, &format!("version = '{version}'"), &["out/# out", "in/# in"]);
         let mut there = listen(remote.address, "out/#", 1 | AS_PUBLISHED);
-        launch(&mut local, &config);
+        local.launch(&config);
         assert_eq!(next_line(&mut there), "out/old 1 retained");
         await_retained(local.address(), "in/old", "1");
         await_retained(local.address(), STATE, "1");
@@ -96,7 +96,7 @@ fn retained_messages_are_repeated_only_for_a_remote_that_lost_its_session() {
         // A stop waits for acknowledgements, so no QoS 1 message is repeated either.
         local.stop();
         relay.cut();
-        launch(&mut local, &config);
+        local.launch(&config);
         let mut here = listen(local.address(), "in/#", 1);
         assert_eq!(next_line(&mut here), "in/old 1 retained");
         publish(local.address(), Publish::new("out/status", "at QoS 0", 0).retained());
@@ -123,7 +123,8 @@ fn a_qos_2_id_from_a_lost_remote_session_does_not_swallow_a_new_message() {
     use std::io::Read;
     // A broker by hand, which can stop between PUBREC and PUBREL.
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let local = start(&bridge(listener.local_addr().unwrap(), "state = 'off'", &["# in 2"]));
+    let local =
+        Daemon::start(&bridge(listener.local_addr().unwrap(), "state = 'off'", &["# in 2"]));
     let mut here = listen(local.address(), "#", 2);
     for text in ["first", "second"] {
         let (mut socket, mut bytes) = (listener.accept().unwrap().0, [0; 256]);
@@ -151,12 +152,12 @@ fn both_brokers_are_told_the_state_and_keep_alive_finds_a_dead_link() {
     assert_eq!([(); 3].map(|()| here.receive().text().to_owned()), ["1", "0", "1"]);
     local.await_log("has not answered a ping");
 
-    for stop in [crate::support::Daemon::kill, crate::support::Daemon::stop] {
+    for stop in [Daemon::kill, Daemon::stop] {
         await_retained(remote.address, STATE, "1");
         stop(&mut local);
         await_retained(remote.address, STATE, "0");
         relay.cut();
-        launch(&mut local, &config);
+        local.launch(&config);
         assert_eq!(listen(local.address(), STATE, 1).receive().text(), "0");
         relay.mend(remote.address);
     }

@@ -2,7 +2,7 @@
 
 use crate::common::*;
 use crate::peers::Mosquitto;
-use crate::support::Publish;
+use crate::support::{Daemon, Publish};
 
 #[test]
 fn a_message_too_large_for_the_remote_is_dropped_alone() {
@@ -24,9 +24,9 @@ fn a_message_too_large_for_the_remote_is_dropped_alone() {
 
 #[test]
 fn what_the_remotes_rules_refuse_is_logged_and_the_rest_goes_on() {
-    let mut remote = crate::support::Daemon::prepare();
+    let mut remote = Daemon::prepare();
     remote.install("acl", "topic readwrite open/#\n");
-    launch(&mut remote, "acl.file = 'acl'\nlimits.refused_filters = ['all/#']\n");
+    remote.launch("acl.file = 'acl'\nlimits.refused_filters = ['all/#']\n");
     let keys = "version = '5'\ninflight = 1\nstate = 'local'";
     let local = start_bridged(&bridge(remote.address(), keys, &["# out 2", "all/# in"]));
     local.await_log("the remote refuses the filter \"all/#\"");

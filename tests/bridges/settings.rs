@@ -30,9 +30,8 @@ fn wrong_settings_stop_the_start_and_are_named() {
         ),
     ];
     for (config, cause) in cases {
-        let (mut daemon, mut command) = (Daemon::prepare(), batonmq());
-        command.args(["--admin", "off"]);
-        assert!(daemon.try_launch(command, &config).is_err(), "{config}");
+        let mut daemon = Daemon::prepare();
+        assert!(daemon.try_launch(batonmq(), &config).is_err(), "{config}");
         assert!(
             daemon.log().contains(cause) && !daemon.log().contains("hunter2"),
             "{}",
@@ -46,20 +45,20 @@ fn filters_and_bridges_that_were_removed_are_no_longer_subscribed_to() {
     // MQTT 5 tells a publisher that nobody has subscribed.
     let is_wanted =
         |broker: &Daemon, topic| broker.client("").publish(Publish::new(topic, "x", 1)) == 0;
-    let remote = start("");
+    let remote = Daemon::start("");
     let topics = ["keep out", "gone out", "stay in", "left in"];
     let mut local = start_bridged(&bridge(remote.address(), "", &topics));
     assert!(is_wanted(&local, "gone") && is_wanted(&remote, "left"));
 
     local.kill();
     let fewer = bridge(remote.address(), "", &["keep out", "stay in"]);
-    launch(&mut local, &fewer);
+    local.launch(&fewer);
     assert!(is_wanted(&local, "keep") && !is_wanted(&local, "gone"));
     await_retained(local.address(), STATE, "1");
     assert!(is_wanted(&remote, "stay") && !is_wanted(&remote, "left"));
 
     local.stop();
-    launch(&mut local, &bridge(remote.address(), "", &["other out"]).replace("'b'", "'c'"));
+    local.launch(&bridge(remote.address(), "", &["other out"]).replace("'b'", "'c'"));
     assert!(is_wanted(&local, "other") && !is_wanted(&local, "keep"));
 }
 
@@ -68,7 +67,7 @@ fn what_is_published_before_the_remote_was_ever_reached_arrives() {
     let remote = Mosquitto::start("");
     let relay = Relay::to(remote.address);
     relay.cut();
-    let local = start(&bridge(relay.address, "state_topic = 'link'", &["# both"]));
+    let local = Daemon::start(&bridge(relay.address, "state_topic = 'link'", &["# both"]));
     publish(local.address(), Publish::new("early", "x", 1));
     let mut there = listen(remote.address, "#", 1);
     relay.mend(remote.address);

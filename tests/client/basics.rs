@@ -64,7 +64,7 @@ fn and_with_mosquitto_which_asks_for_a_certificate() {
 
 #[test]
 fn properties_are_sent_and_received_and_so_are_sys_topics() {
-    let broker = start("");
+    let broker = Daemon::start("");
     let client = Client::connect(options(broker.address())).unwrap();
     client.subscribe("$SYS/brokers/+/clients/raw/connected", QoS::AtLeastOnce).unwrap();
     let mut raw = broker.client("raw");
@@ -92,7 +92,7 @@ fn properties_are_sent_and_received_and_so_are_sys_topics() {
 
 #[test]
 fn the_will_goes_out_on_a_drop_and_not_on_a_disconnect() {
-    let broker = start("");
+    let broker = Daemon::start("");
     let mut watcher = broker.client("watcher");
     watcher.subscribe("will", 1);
     for version in VERSIONS {
@@ -110,10 +110,7 @@ fn the_will_goes_out_on_a_drop_and_not_on_a_disconnect() {
 fn refusals_name_their_cause_and_leave_the_client_usable() {
     let mut broker = Daemon::prepare();
     broker.install("acl", "topic readwrite open\n");
-    launch(
-        &mut broker,
-        "acl.file = 'acl'\nlimits = { packet_bytes = 1000, refused_filters = ['#'] }\n",
-    );
+    broker.launch("acl.file = 'acl'\nlimits = { packet_bytes = 1000, refused_filters = ['#'] }\n");
     let client = Client::connect(options(broker.address())).unwrap();
     let shut = message("shut", "", QoS::ExactlyOnce);
     let error = client.publish(&shut).unwrap_err();
@@ -195,7 +192,7 @@ fn nothing_that_a_broker_sends_brings_the_client_down() {
 
 #[test]
 fn a_program_that_publishes_while_it_is_flooded_gets_its_answers() {
-    let broker = start("");
+    let broker = Daemon::start("");
     let client = Client::connect(options(broker.address()).buffer_bytes(10_000)).unwrap();
     client.subscribe("flood", QoS::AtMostOnce).unwrap();
     let mut raw = broker.client("raw");

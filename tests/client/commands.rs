@@ -65,7 +65,7 @@ fn pub_sends_what_mosquitto_pub_sends() {
 
 #[test]
 fn sub_prints_what_mosquitto_sub_prints() {
-    let broker = start("");
+    let broker = Daemon::start("");
     let mut raw = broker.client("raw");
     let properties = Properties::default().with_bytes(0x03, "text/x").with_bytes(0x08, "back");
     let properties = properties.with_user("k", "v").with_user("l", "w");
@@ -97,7 +97,7 @@ fn sub_prints_what_mosquitto_sub_prints() {
 
 #[test]
 fn sub_keeps_a_session_and_leaves_in_it_what_it_did_not_print() {
-    let broker = start("");
+    let broker = Daemon::start("");
     let sub = |flags: &str| run(ours("sub", &broker, &format!("-c -i c -q 2 {flags}")), b"").stdout;
     sub("-t t -t u -E");
     sub("-U u -E");
@@ -108,7 +108,7 @@ fn sub_keeps_a_session_and_leaves_in_it_what_it_did_not_print() {
 
 #[test]
 fn sub_prints_at_once_removes_retained_and_leaves_politely_on_a_signal() {
-    let broker = start("");
+    let broker = Daemon::start("");
     let mut raw = broker.client("raw");
     raw.publish(Publish::new("t", "old", 1).retained());
     raw.subscribe("$SYS/brokers/+/clients/s/disconnected", 1);
@@ -134,7 +134,7 @@ fn the_host_name_is_checked_unless_told_otherwise_and_the_chain_always() {
     broker
         .install("windows.pem", &format!("\u{feff}{}\r\n", authority.pem().replace('\n', "\r\n")));
     let listener = "[[listener]]\nurl = 'wss://127.0.0.1:0'\n";
-    launch(&mut broker, &format!("{}{listener}", crate::support::pki::SERVER_TLS));
+    broker.launch(&format!("{}{listener}", crate::support::pki::SERVER_TLS));
     let cases = [
         ("--cafile ca.pem", "not valid for name"),
         ("--cafile other.pem --insecure", "UnknownIssuer"),
@@ -151,7 +151,7 @@ fn the_host_name_is_checked_unless_told_otherwise_and_the_chain_always() {
 
 #[test]
 fn mistakes_fail_with_their_cause() {
-    let broker = start("");
+    let broker = Daemon::start("");
     let cases = [
         ("pub", "-t t", "--message"),
         ("pub", "-t a/# -n", "holds a wildcard"),

@@ -1,5 +1,5 @@
 use crate::support::pki::{Authority, SERVER_TLS};
-use crate::support::{Daemon, PATIENCE, batonmq};
+use crate::support::{Daemon, PATIENCE};
 use batonmq::client::{Client, Options};
 use batonmq::{Message, QoS, Version};
 use std::net::SocketAddr;
@@ -9,24 +9,12 @@ pub const VERSIONS: [Version; 3] = [Version::V31, Version::V311, Version::V5];
 pub const LEVELS: [QoS; 3] = [QoS::AtMostOnce, QoS::AtLeastOnce, QoS::ExactlyOnce];
 pub const SCHEMES: [&str; 4] = ["mqtt", "mqtts", "ws", "wss"];
 
-pub fn launch(daemon: &mut Daemon, config: &str) {
-    let mut command = batonmq();
-    command.args(["--admin", "off"]);
-    daemon.launch_with(command, config);
-}
-
-pub fn start(config: &str) -> Daemon {
-    let mut daemon = Daemon::prepare();
-    launch(&mut daemon, config);
-    daemon
-}
-
 /// With a listener for each of `SCHEMES`.
 pub fn start_with_tls(config: &str) -> (Daemon, Authority) {
     let mut daemon = Daemon::prepare();
     let authority = daemon.install_certificate();
     let listeners = SCHEMES.map(|scheme| format!("[[listener]]\nurl = '{scheme}://127.0.0.1:0'\n"));
-    launch(&mut daemon, &format!("{SERVER_TLS}{config}\n{}", listeners.concat()));
+    daemon.launch(&format!("{SERVER_TLS}{config}\n{}", listeners.concat()));
     (daemon, authority)
 }
 

@@ -1,6 +1,6 @@
 use crate::common::*;
 use crate::peers::{Mosquitto, Relay};
-use crate::support::{Connect, Publish, wait_for};
+use crate::support::{Connect, Daemon, Publish, wait_for};
 use batonmq::client::{Client, Error};
 use batonmq::{QoS, Version};
 use std::time::Duration;
@@ -8,7 +8,7 @@ use std::time::Duration;
 #[test]
 fn a_kept_session_loses_nothing_and_repeats_no_qos_2_on_a_link_that_keeps_breaking() {
     const COUNT: u32 = 400;
-    let (ours, theirs) = (start(""), Mosquitto::start(""));
+    let (ours, theirs) = (Daemon::start(""), Mosquitto::start(""));
     let mut seed = 0;
     for broker in [ours.address(), theirs.address] {
         for version in VERSIONS {
@@ -59,7 +59,7 @@ fn it_subscribes_again_and_sends_what_waited_when_the_broker_has_lost_everything
 
 #[test]
 fn messages_that_were_never_taken_stay_in_the_session() {
-    let broker = start("");
+    let broker = Daemon::start("");
     for qos in [QoS::AtLeastOnce, QoS::ExactlyOnce] {
         let options =
             options(broker.address()).client_id("c").keep_session(Duration::from_secs(600));
@@ -77,7 +77,7 @@ fn messages_that_were_never_taken_stay_in_the_session() {
 
 #[test]
 fn keep_alive_runs_while_the_program_is_away_and_finds_a_dead_link() {
-    let broker = start("");
+    let broker = Daemon::start("");
     let relay = Relay::to(broker.address());
     let options = options(relay.address).keep_alive(Duration::from_secs(1));
     let client = Client::connect(options).unwrap();
@@ -93,7 +93,7 @@ fn keep_alive_runs_while_the_program_is_away_and_finds_a_dead_link() {
 
 #[test]
 fn a_full_buffer_makes_the_caller_wait() {
-    let broker = start("");
+    let broker = Daemon::start("");
     let relay = Relay::to(broker.address());
     let options = options(relay.address).buffer_bytes(2500).timeout(Duration::from_secs(2));
     let client = Client::connect(options).unwrap();
@@ -107,7 +107,7 @@ fn a_full_buffer_makes_the_caller_wait() {
 
 #[test]
 fn it_does_not_fight_a_client_that_takes_its_id() {
-    let broker = start("");
+    let broker = Daemon::start("");
     let client =
         Client::connect(options(broker.address()).version(Version::V5).client_id("c")).unwrap();
     let mut successor = broker.client("c");

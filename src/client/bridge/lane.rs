@@ -2,10 +2,11 @@
 //! the target, and the answers go back. It does no I/O.
 
 use super::rules::{Mapped, Rules};
+use super::tally::Tally;
 use crate::client::link::{Caution, Granted, Loss};
 use crate::codec::{Ack, AckKind, Frame, OutPublish, PacketId, Publish, QoS, ReasonCode};
-use crate::codec::{ServerPacket, Version};
-use std::collections::{BTreeMap, VecDeque};
+use crate::codec::{Encoder, ServerPacket, Version};
+use std::collections::VecDeque;
 
 /// With this much waiting the source is no longer read. Only an MQTT 3.x source, which cannot be told
 /// of a window, gets anywhere near.
@@ -26,16 +27,11 @@ pub struct Lane<'a> {
     /// Whole PUBLISH packets. They are set aside so that the acknowledgements behind them are read.
     waiting: VecDeque<u8>,
     scratch: [Vec<u8>; 2],
-    /// Since the owner last took them.
-    pub passed: u64,
-    pub dropped: u64,
-    drops_by_reason: BTreeMap<&'static str, u64>,
+    pub tally: Tally,
 }
 
 /// What stays the same while the connections last.
 pub struct Route<'a> {
-    /// Such as `bridge "cloud", outbound`.
-    pub label: String,
     pub rules: &'a Rules,
     pub caution: &'a mut Caution,
     pub source_version: Version,
@@ -67,7 +63,7 @@ enum Step {
 }
 
 impl<'a> Lane<'a> {
-    pub fn new(route: Route<'a>) -> Self {
+    pub fn new(label: String, route: Route<'a>) -> Self {
         Self {
             route,
             is_held: false,
@@ -78,9 +74,7 @@ impl<'a> Lane<'a> {
             last_sent: PacketId::MAX,
             waiting: VecDeque::new(),
             scratch: Default::default(),
-            passed: 0,
-            dropped: 0,
-            drops_by_reason: BTreeMap::new(),
+            tally: Tally::new(label),
         }
     }
 
@@ -108,7 +102,7 @@ impl<'a> Lane<'a> {
         while let Ok(Some(frame)) = Frame::split(rest, u32::MAX) {
             rest = &rest[frame.size..];
             if QoS::from_bits(frame.first >> 1) == Some(QoS::AtMostOnce) {
-                self.count_drop("the link ended ahead of it", None);
+                self.tally.count_drop("the link ended ahead of it", None);
             }
         }
     }
@@ -203,7 +197,7 @@ impl<'a> Lane<'a> {
         target.encoder.publish(ends.target, &packet);
         ends.target.extend_from_slice(publish.payload);
         let Some(id) = id else {
-            self.passed += 1;
+            self.tally.passed += 1;
             return self.absorb(publish.id, publish.qos, ends);
         };
         *self.step(id) = Step::Sent { qos: publish.qos, is_resent: is_dup, was_cleared: clears };
@@ -242,9 +236,9 @@ impl<'a> Lane<'a> {
                 self.unanswered -= 1;
                 self.clearing -= usize::from(was_cleared);
                 if code.is_error() {
-                    self.count_drop(code.meaning(), None);
+                    self.tally.count_drop(code.meaning(), None);
                 } else {
-                    self.passed += 1;
+                    self.tally.passed += 1;
                 }
                 self.absorb(Some(id), qos, ends);
                 if kind == AckKind::PubRec && qos == QoS::ExactlyOnce && !code.is_error() {
@@ -272,21 +266,8 @@ impl<'a> Lane<'a> {
 
     #[cold]
     fn refuse(&mut self, publish: &Publish, reason: &'static str, ends: &mut Ends) {
-        self.count_drop(reason, publish.topic.map(|topic| topic.as_str()));
+        self.tally.count_drop(reason, publish.topic.map(|topic| topic.as_str()));
         self.absorb(publish.id, publish.qos, ends);
-    }
-
-    /// The log gets the first of each reason, and then ever fewer.
-    #[cold]
-    fn count_drop(&mut self, reason: &'static str, topic: Option<&str>) {
-        self.dropped += 1;
-        let count = self.drops_by_reason.entry(reason).or_default();
-        *count += 1;
-        if count.is_power_of_two() {
-            let to = topic.map(|topic| format!(" to {topic:?}")).unwrap_or_default();
-            let label = &self.route.label;
-            log::warn!("{label}: dropped a message{to}: {reason} ({count} on this connection)");
-        }
     }
 
     #[inline]
@@ -298,5 +279,5 @@ impl<'a> Lane<'a> {
 /// Success reads the same in every version.
 #[inline]
 fn put_ack(out: &mut Vec<u8>, kind: AckKind, id: PacketId) {
-    crate::codec::Encoder::new(Version::V5).ack(out, kind, id, ReasonCode::SUCCESS);
+    Encoder::new(Version::V5).ack(out, kind, id, ReasonCode::SUCCESS);
 }

@@ -17,6 +17,7 @@ mod runner;
 mod serve;
 mod settings;
 mod splice;
+mod tally;
 
 pub use settings::BridgeSettings;
 

@@ -1,0 +1,147 @@
+//! A bridge while it is up: from the remote's CONNACK until both connections are closed.
+
+use super::home::Home;
+use super::lane::{Lane, Route};
+use super::local::Local;
+use super::opening::Opening;
+use super::plan::Plan;
+use super::splice::{Break, Splice};
+use crate::client::link::{Caution, Granted, Link, Loss};
+use crate::codec::Version;
+use std::mem;
+use std::time::{Duration, Instant};
+
+/// How long a stop waits for acknowledgements, which spare the next run some duplicates, and then
+/// for each connection to close.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// Forwards until either connection ends. `awaited_state` tells whether the remote had yet to
+/// answer the state message then.
+pub fn serve(
+    plan: &Plan,
+    home: &mut Home,
+    cautions: &mut [Caution; 2],
+    remote: Link,
+    awaited_state: &mut bool,
+) -> Break {
+    let window = plan.terms.inflight.min(remote.granted.window);
+    let joined = note_remote_session(plan, home, &remote.granted).and_then(|()| {
+        let mut local = Local::resume(&home.address, &plan.local_id, window, &mut home.poller)?;
+        Ok((local.spare_id(&mut home.poller)?, local))
+    });
+    let (spare_id, local) = match joined {
+        Ok((_, local)) if !local.granted.session_present => {
+            home.is_prepared = false;
+            return Break::Local(Loss::Failed("its session has ended".into()));
+        }
+        Ok(joined) => joined,
+        Err(loss) => return Break::Local(loss),
+    };
+    let [caution_out, caution_in] = cautions;
+    let mut target = remote.granted;
+    target.window = window;
+    target.retain_available &= plan.outgoing_retain;
+    let outbound = Lane::new(
+        format!("bridge {:?}, outbound", plan.name),
+        Route {
+            rules: &plan.outbound,
+            caution: caution_out,
+            source_version: Version::V5,
+            target,
+            clears_ids: home.is_fresh,
+        },
+    );
+    let inbound = Lane::new(
+        format!("bridge {:?}, inbound", plan.name),
+        Route {
+            rules: &plan.inbound,
+            caution: caution_in,
+            source_version: plan.terms.version,
+            target: local.granted,
+            clears_ids: true,
+        },
+    );
+    let mut splice = Splice { local, remote, outbound, inbound, answers: Vec::new() };
+    splice.outbound.caution().begin(&mut splice.remote.wire.output);
+    splice.inbound.caution().begin(&mut splice.local.wire.output);
+    let mut opening = Some(Opening::begin(plan, &mut home.memo, &mut splice, spare_id));
+    let end = loop {
+        if let Err(end) = turn(plan, home, &mut splice, &mut opening) {
+            break end;
+        }
+    };
+    *awaited_state = opening.is_some_and(|opening| opening.awaits_state());
+    part(plan, home, splice, &end);
+    end
+}
+
+/// The memo has to know of a new session, and of new filters, before the remote is subscribed to.
+fn note_remote_session(plan: &Plan, home: &mut Home, granted: &Granted) -> Result<(), Loss> {
+    let before = home.memo.clone();
+    let peer = format!("{} {}", home.status.lock().url, plan.terms.client_id);
+    if !granted.session_present || home.memo.peer != peer {
+        home.memo.settled.clear();
+    }
+    home.memo.peer = peer;
+    home.memo.remote.extend(plan.inbound.filters());
+    if home.memo == before { Ok(()) } else { home.save(plan) }
+}
+
+fn turn(
+    plan: &Plan,
+    home: &mut Home,
+    splice: &mut Splice,
+    opening: &mut Option<Opening>,
+) -> Result<(), Break> {
+    let stop_at = home.poller.stopped_at().map(|at| at + FAREWELL);
+    splice.outbound.is_held = stop_at.is_some() || opening.is_some();
+    splice.inbound.is_held = stop_at.is_some();
+    let due = splice.turn();
+    count(home, splice);
+    let due = due?;
+    for (id, code) in splice.answers.drain(..) {
+        opening.iter_mut().for_each(|opening| opening.answer(id, code, &mut home.memo));
+    }
+    if let Some(Opening { refusal, .. }) = opening.take_if(|opening| opening.is_over()) {
+        let url = home.status.lock().url.clone();
+        log::info!("bridge {:?} is connected to {url}", plan.name);
+        refusal.iter().for_each(|refusal| log::warn!("bridge {:?}: {refusal}", plan.name));
+        home.status.lock().error = refusal;
+        return home.save(plan).and_then(|()| home.announce(plan, true)).map_err(Break::Local);
+    }
+    let is_at_rest = splice.outbound.is_at_rest() && splice.inbound.is_at_rest();
+    if stop_at.is_some_and(|at| is_at_rest || Instant::now() >= at) {
+        return Err(Break::Remote(Loss::Stopped));
+    }
+    home.poller.wait(due.into_iter().chain(stop_at).min());
+    Ok(())
+}
+
+/// Closes what is still open, after its last acknowledgements.
+fn part(plan: &Plan, home: &mut Home, mut splice: Splice, end: &Break) {
+    match end {
+        Break::Remote(loss) if loss.may_be_provoked() => splice.outbound.note_close(),
+        Break::Local(loss) if loss.may_be_provoked() => splice.inbound.note_close(),
+        _ => {}
+    }
+    splice.outbound.abandon();
+    splice.inbound.abandon();
+    count(home, &mut splice);
+    let Splice { local, mut remote, .. } = splice;
+    if matches!(end, Break::Local(_) | Break::Remote(Loss::Stopped)) {
+        // Without DISCONNECT, the will says that the bridge is down.
+        if plan.terms.will.is_none() {
+            remote.granted.encoder.goodbye(&mut remote.wire.output);
+        }
+        remote.wire.close(Instant::now() + FAREWELL, &mut home.poller);
+    }
+    local.wire.close(Instant::now() + FAREWELL, &mut home.poller);
+}
+
+fn count(home: &Home, splice: &mut Splice) {
+    let mut status = home.status.lock();
+    status.sent += mem::take(&mut splice.outbound.tally.passed);
+    status.received += mem::take(&mut splice.inbound.tally.passed);
+    status.dropped += mem::take(&mut splice.outbound.tally.dropped)
+        + mem::take(&mut splice.inbound.tally.dropped);
+}

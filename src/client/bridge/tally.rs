@@ -1,0 +1,30 @@
+use std::collections::BTreeMap;
+
+/// What has become of one direction's messages.
+pub struct Tally {
+    /// Such as `bridge "cloud", outbound`.
+    label: String,
+    /// Since the status last took them.
+    pub passed: u64,
+    pub dropped: u64,
+    drops_by_reason: BTreeMap<&'static str, u64>,
+}
+
+impl Tally {
+    pub fn new(label: String) -> Self {
+        Self { label, passed: 0, dropped: 0, drops_by_reason: BTreeMap::new() }
+    }
+
+    /// The log gets the first of each reason, and then ever fewer.
+    #[cold]
+    pub fn count_drop(&mut self, reason: &'static str, topic: Option<&str>) {
+        self.dropped += 1;
+        let count = self.drops_by_reason.entry(reason).or_default();
+        *count += 1;
+        if count.is_power_of_two() {
+            let to = topic.map(|topic| format!(" to {topic:?}")).unwrap_or_default();
+            let label = &self.label;
+            log::warn!("{label}: dropped a message{to}: {reason} ({count} on this connection)");
+        }
+    }
+}
