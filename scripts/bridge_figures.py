@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times QoS 1 messages over a bridge between two batonmq on loopback, both with their logs on disk.
 
-`batonmq pub -l` feeds one broker and `batonmq sub` reads the other. Every message has to arrive once
-and in order. It prints the rate in each direction, and that of a backlog from disk.
+`batonmq pub -l` feeds one broker and `batonmq sub` reads the other. Every message has to arrive
+once and in order. It prints the rate in each direction, and that of a backlog from disk.
 """
 
 import argparse
@@ -52,7 +52,9 @@ def measure(arguments: argparse.Namespace, direction: str, is_backlog: bool) -> 
 
         def broker(name: str, config: str) -> tuple[subprocess.Popen[bytes], str]:
             (folder / f"{name}.toml").write_text(common + config)
-            flags = f"--config {name}.toml --data-dir {name} --listen mqtt://127.0.0.1:0 --admin off"
+            flags = (
+                f"--config {name}.toml --data-dir {name} --listen mqtt://127.0.0.1:0 --admin off"
+            )
             process = stack.enter_context(running([binary, *flags.split()], folder, name))
             await_line(folder / f"{name}.err", "ready\n")
             return process, await_line(folder / f"{name}.err", r"(?<=listening on )mqtt://[\d.:]+")

@@ -8,7 +8,7 @@ const THEIR_STATE: &str = "$SYS/broker/connection/theirs/state";
 
 fn their_bridge(to: &Relay, version: &str) -> Mosquitto {
     Mosquitto::start(&format!(
-        "connection c\naddress {}\nremote_clientid theirs\ntry_private true\nrestart_timeout 1\n\
+        "connection c\naddress {}\nremote_clientid theirs\ntry_private true\nrestart_timeout 1 2\n\
          bridge_protocol_version {version}\ntopic # both 1",
         to.address
     ))

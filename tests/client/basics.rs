@@ -9,11 +9,11 @@ use std::net::TcpListener;
 use std::time::Duration;
 use std::{fs, thread};
 
-fn round_trips(options: &Options) {
+fn round_trips(options: &Options, longest: usize) {
     for version in VERSIONS {
         let client = Client::connect(options.clone().version(version)).unwrap();
         assert_eq!(client.subscribe("t/#", QoS::ExactlyOnce), Ok(QoS::ExactlyOnce));
-        for (qos, bytes) in LEVELS.into_iter().zip([0, 300_000, 200]) {
+        for (qos, bytes) in LEVELS.into_iter().zip([0, longest, 200]) {
             let sent = message("t/é", (0..bytes).map(|n| n as u8).collect::<Vec<_>>(), qos);
             client.publish(&sent).unwrap();
             assert_eq!(next(&client), sent);
@@ -34,18 +34,21 @@ fn every_version_and_qos_works_over_every_transport() {
     let (broker, _) = start_with_tls("");
     for (scheme, address) in SCHEMES.into_iter().zip(&broker.addresses) {
         let options = Options::new(&format!("{scheme}://{address}"));
-        round_trips(&if ["mqtts", "wss"].contains(&scheme) {
-            options.ca(broker.path("ca.pem"))
-        } else {
-            options
-        });
+        round_trips(
+            &if ["mqtts", "wss"].contains(&scheme) {
+                options.ca(broker.path("ca.pem"))
+            } else {
+                options
+            },
+            300_000,
+        );
     }
 }
 
 #[test]
 fn and_with_mosquitto_which_asks_for_a_certificate() {
     let mut broker = Mosquitto::start("");
-    round_trips(&options(broker.address));
+    round_trips(&options(broker.address), 300_000);
     broker.kill();
     let (authority, folder) = (Authority::new("authority"), broker.folder.path().to_owned());
     let identity = authority.issue("both");
@@ -55,11 +58,12 @@ fn and_with_mosquitto_which_asks_for_a_certificate() {
     broker.launch("cafile ca\ncertfile cert\nkeyfile key\nrequire_certificate true");
     let options = Options::new(&format!("mqtts://{}", broker.address)).ca(folder.join("ca"));
     assert!(matches!(Client::connect(options.clone()), Err(Error::Connection(_))));
-    round_trips(&options.certificate(folder.join("cert"), folder.join("key")));
+    round_trips(&options.certificate(folder.join("cert"), folder.join("key")), 300_000);
     broker.kill();
     // Version 2.0.11 does not start with a WebSocket listener alone.
     broker.launch("protocol websockets\nsocket_domain ipv4\nlistener 0 socket");
-    round_trips(&Options::new(&format!("ws://{}/mqtt?token=1", broker.address)));
+    // And it takes seconds over a long message there.
+    round_trips(&Options::new(&format!("ws://{}/mqtt?token=1", broker.address)), 1000);
 }
 
 #[test]
