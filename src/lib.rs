@@ -40,6 +40,7 @@ mod reactor;
 
 pub mod client;
 
+mod bench;
 mod broker;
 mod cli;
 mod config;
