@@ -16,7 +16,7 @@ _LOG_TAIL_LINES = 5
 
 class BrokerProcess:
     def __init__(self, program: Path, folder: Path, config: Path) -> None:
-        self.port = _free_port()
+        self.port = free_port()
         self._log = folder / "broker.log"
         self._command = [
             str(program.absolute()),
@@ -68,7 +68,7 @@ class BrokerProcess:
         return " | ".join(lines[-_LOG_TAIL_LINES:]) or "it logged nothing"
 
 
-def _free_port() -> int:
+def free_port() -> int:
     for port in random.sample(_PORTS, 50):
         try:
             socket.create_server(("127.0.0.1", port)).close()

@@ -1,0 +1,85 @@
+//! One spoiled delivery fails a run, with its cause.
+
+use crate::proxy::{self, Fault};
+use crate::support::Daemon;
+use crate::{BRIEF, assert_fails, figures};
+use std::thread;
+
+const FLOWS: [&str; 6] = [
+    "flow --clients 3",
+    "flow --clients 3 --qos 1 --mqtt 5",
+    "flow --clients 3 --rate 3000 --no-spin",
+    "flow --shape fan-out --clients 3",
+    "flow --shape fan-in --clients 3 --topics 100",
+    "flow --shape shared --clients 1 --groups 2 --members 2",
+];
+const OTHERS: [&str; 4] = [
+    "backlog --clients 2 --messages 100",
+    "retained --topics 100",
+    "idle --clients 5 --seconds 0",
+    "storm --clients 2 --seconds 0.2",
+];
+
+/// The first delivery is spoiled, since there is one however slow the machine.
+fn expect(fault: Fault, cause: &str, others: &[&str]) {
+    let daemon = Daemon::start("");
+    // Only silence shows a loss.
+    let timeout = if matches!(fault, Fault::Lose) { 4 } else { 60 };
+    let flows = FLOWS.iter().map(|flow| format!("{flow} {BRIEF}"));
+    thread::scope(|scope| {
+        for load in flows.chain(others.iter().map(|&load| load.into())) {
+            let url = proxy::start(daemon.address(), fault, 0);
+            scope.spawn(move || assert_fails(&url, &format!("{load} --timeout {timeout}"), cause));
+        }
+    });
+}
+
+#[test]
+fn a_faithful_proxy_passes() {
+    let daemon = Daemon::start("");
+    let url = proxy::start(daemon.address(), Fault::None, 0);
+    FLOWS.iter().for_each(|flow| drop(figures(&url, &format!("{flow} {BRIEF}"))));
+    OTHERS.iter().for_each(|load| drop(figures(&url, load)));
+}
+
+#[test]
+fn a_loss_is_caught() {
+    expect(Fault::Lose, "lost", &OTHERS);
+}
+
+#[test]
+fn a_repeat_is_caught() {
+    expect(Fault::Repeat, "repeated: ", &OTHERS);
+}
+
+#[test]
+fn a_changed_order_is_caught() {
+    expect(Fault::Delay, "reordered: ", &OTHERS[..1]);
+}
+
+#[test]
+fn a_changed_payload_is_caught() {
+    expect(Fault::ChangePayload, "corrupt: ", &OTHERS);
+}
+
+#[test]
+fn a_changed_topic_is_caught() {
+    expect(Fault::ChangeTopic, "corrupt: the topic", &OTHERS);
+}
+
+#[test]
+fn a_wrong_retain_flag_is_caught() {
+    expect(Fault::FlipRetain, "retain flag", &OTHERS[..2]);
+}
+
+#[test]
+fn a_dropped_connection_is_caught() {
+    expect(Fault::HangUp, "batonmq: client b", &OTHERS);
+}
+
+#[test]
+fn a_repeat_of_the_very_last_message_is_caught() {
+    let daemon = Daemon::start("");
+    let url = proxy::start(daemon.address(), Fault::Repeat, 99);
+    assert_fails(&url, "backlog --clients 1 --messages 100", "repeated: message 99 of publisher 0");
+}
