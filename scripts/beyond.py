@@ -8,6 +8,7 @@ one thread on loopback, and the broker and the load have a core each. See docs/b
 import argparse
 import os
 import resource
+import signal
 import sys
 import time
 
@@ -86,4 +87,6 @@ def most_sockets() -> int:
 
 
 if __name__ == "__main__":
+    # As an exception, it ends the child processes on its way out.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(main())

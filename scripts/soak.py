@@ -8,6 +8,7 @@ variable BATONMQ names. See docs/bench.md.
 """
 
 import argparse
+import signal
 import sys
 import time
 from dataclasses import dataclass
@@ -139,4 +140,6 @@ def judge(cycles: list[Cycle]) -> bool:
 
 
 if __name__ == "__main__":
+    # As an exception, it ends the child processes on its way out.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(main())

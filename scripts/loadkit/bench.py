@@ -11,7 +11,7 @@ from .brokers import Broker
 
 Figures = dict[str, float]
 
-# How long the broker may be silent. Dropping a million subscriptions can take seconds.
+# How long the broker may be silent before a load fails.
 _SILENCE_SECONDS = 20
 
 

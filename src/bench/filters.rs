@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 const FILTERS_PER_CLIENT: u32 = 5000;
 const FILTERS_PER_PACKET: u32 = 100;
-const UNANSWERED_MAX: usize = 256;
+const PACKETS_UNANSWERED_MAX: usize = 32;
+/// Enough to keep the rate where a busy broker takes a tenth of a second to answer.
+const CHANGES_UNANSWERED_MAX: usize = 4096;
 const CHURNERS: u64 = 10;
 /// How many filters the churners hold at a time, and how many they go through.
 const CHURN_HELD: u64 = 1000;
@@ -18,6 +20,7 @@ const CHURN_FILTERS: u64 = 100_000;
 pub struct Standing<'a> {
     fleet: Fleet<'a>,
     clients: usize,
+    waits_to_leave: bool,
 }
 
 /// Filters that come and go, one in each packet.
@@ -45,13 +48,13 @@ impl<'a> Standing<'a> {
             let filters: Vec<_> =
                 (first..count.min(first + FILTERS_PER_PACKET)).map(&filter).collect();
             fleet.subscribe((first / FILTERS_PER_CLIENT) as usize, &filters, QoS::AtMostOnce)?;
-            fleet.settle_to(UNANSWERED_MAX / 8, "SUBACK", Event::nothing_delivered)?;
+            fleet.settle_to(PACKETS_UNANSWERED_MAX, "SUBACK", Event::nothing_delivered)?;
         }
         fleet.settle("SUBACK", Event::nothing_delivered)?;
         let after = run.meter.read()?;
         report.add_rates("filters", count.into(), before, after);
         report.add_bytes_each("bytes_per_filter", count.into(), before, after);
-        Ok(Self { fleet, clients })
+        Ok(Self { fleet, clients, waits_to_leave: !run.keep })
     }
 }
 
@@ -60,8 +63,10 @@ impl Side for Standing<'_> {
         self.fleet.turn(Duration::ZERO, Event::nothing_delivered)
     }
 
+    /// One at a time, since a broker may be silent until it has dropped all that it was asked to.
     fn finish(mut self: Box<Self>, _: &mut Report) -> Outcome {
-        self.fleet.disconnect(0..self.clients)
+        let slots = if self.waits_to_leave { 0..self.clients } else { 0..0 };
+        slots.into_iter().try_for_each(|slot| self.fleet.disconnect(slot..slot + 1))
     }
 }
 
@@ -78,7 +83,7 @@ impl<F: Fn(u32) -> String> Side for Churn<'_, F> {
     fn step(&mut self) -> Outcome {
         self.stepped = self.began.elapsed();
         let due = due(self.per_s, self.stepped);
-        while self.added + self.removed < due && self.fleet.unanswered() < UNANSWERED_MAX {
+        while self.added + self.removed < due && self.fleet.unanswered() < CHANGES_UNANSWERED_MAX {
             let adds = self.added - self.removed < CHURN_HELD;
             let count = if adds { &mut self.added } else { &mut self.removed };
             let filter = (self.filter)((*count % CHURN_FILTERS) as u32);

@@ -45,7 +45,7 @@ pub struct Run {
     pub nonce: u32,
     /// How long the broker may be silent while it owes something.
     pub timeout: Duration,
-    /// Whether retained messages and sessions are left at the broker.
+    /// Whether tidying up is skipped, which leaves retained messages and sessions at the broker.
     pub keep: bool,
     pub began: Instant,
 }

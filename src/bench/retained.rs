@@ -1,4 +1,6 @@
-//! Many retained topics, `PREFIX/r/HIGH/LOW`, and a subscription to all of them.
+//! Many retained topics, `PREFIX/r/AA/BB/CC`, and a subscription to all of them.
+//!
+//! Wider levels would be unfair to FlashMQ, which gives up on a walk that has many leaves left over.
 
 use super::event::{Delivery, Event};
 use super::fleet::Fleet;
@@ -50,7 +52,7 @@ impl Retained {
     pub(super) fn fill<'a>(&self, run: &'a Run, report: &mut Report) -> Outcome<Shelf<'a>> {
         let tally = Tally {
             stamper: Stamper::new(run.nonce, self.payload_bytes),
-            topic: format!("{}/r/000/000", run.prefix).into_bytes(),
+            topic: format!("{}/r/00/00/00", run.prefix).into_bytes(),
             seen: vec![false; self.topics as usize],
             missing: 0,
         };
@@ -137,8 +139,8 @@ impl Side for Shelf<'_> {
 
 impl Tally {
     fn topic(&mut self, number: u64) -> &[u8] {
-        let ([a, b, c, d, e, f], levels) = (digits(number as u32), self.topic.len() - 7);
-        self.topic[levels..].copy_from_slice(&[a, b, c, b'/', d, e, f]);
+        let ([a, b, c, d, e, f], levels) = (digits(number as u32), self.topic.len() - 8);
+        self.topic[levels..].copy_from_slice(&[a, b, b'/', c, d, b'/', e, f]);
         &self.topic
     }
 

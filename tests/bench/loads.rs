@@ -71,7 +71,7 @@ fn retained_messages_are_cleared_unless_kept() {
     figures(&url(&daemon), "retained --topics 1 --prefix b --keep");
     let mut reader = daemon.connect(&Connect::new(5, "reader"));
     reader.subscribe("+/r/#", 0);
-    assert_eq!(reader.next_publish().topic, "b/r/000/000");
+    assert_eq!(reader.next_publish().topic, "b/r/00/00/00");
 }
 
 #[test]
