@@ -2,8 +2,9 @@
 
 use crate::proxy::{self, Fault};
 use crate::support::Daemon;
-use crate::{BRIEF, assert_fails, figures};
+use crate::{BRIEF, assert_fails, figures, number};
 use std::thread;
+use std::time::Duration;
 
 const FLOWS: [&str; 6] = [
     "flow --clients 3",
@@ -82,4 +83,13 @@ fn a_repeat_of_the_very_last_message_is_caught() {
     let daemon = Daemon::start("");
     let url = proxy::start(daemon.address(), Fault::Repeat, 99);
     assert_fails(&url, "backlog --clients 1 --messages 100", "repeated: message 99 of publisher 0");
+}
+
+#[test]
+fn a_stall_is_charged_to_the_messages_that_could_not_be_sent() {
+    let daemon = Daemon::start("mqtt.receive_maximum = 1");
+    let url = proxy::start(daemon.address(), Fault::Stall(Duration::from_millis(600)), 0);
+    let found = figures(&url, &format!("flow --clients 1 --mqtt 5 --qos 1 --rate 200 {BRIEF}"));
+    assert_eq!(found["checked"], 20);
+    assert!(number(&found, "latency_p50_us") >= 500_000.0, "{found}");
 }

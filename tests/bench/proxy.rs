@@ -5,6 +5,7 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::thread;
+use std::time::Duration;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -17,6 +18,8 @@ pub enum Fault {
     ChangeTopic,
     FlipRetain,
     HangUp,
+    /// It alone befalls a PUBACK.
+    Stall(Duration),
 }
 
 /// The fault befalls the PUBLISH that follows `spared` others. Returns the proxy's URL.
@@ -54,7 +57,8 @@ fn relay(
         packet.resize(2 + usize::from(packet[1]), 0);
         server.read_exact(&mut packet[2..])?;
         let is_publish = packet[0] >> 4 == 3;
-        match if is_publish && is_victim() { fault } else { Fault::None } {
+        let is_prey = if matches!(fault, Fault::Stall(_)) { packet[0] == 0x40 } else { is_publish };
+        match if is_prey && is_victim() { fault } else { Fault::None } {
             Fault::None if is_publish => packet.append(&mut delayed),
             Fault::None => {}
             Fault::Lose => packet.clear(),
@@ -64,6 +68,7 @@ fn relay(
             Fault::ChangeTopic => packet[4] = b'X',
             Fault::FlipRetain => packet[0] ^= 1,
             Fault::HangUp => return Ok(()),
+            Fault::Stall(time) => thread::sleep(time),
         }
         client.write_all(&packet)?;
     }
