@@ -51,7 +51,7 @@ fn file_saved_on_windows_is_read() {
     fs::write(daemon.path("windows.toml"), config).unwrap();
     let mut command = batonmq();
     command.current_dir(daemon.folder.path()).stdin(Stdio::null());
-    command.args(["--config", "windows.toml", "--listen", "mqtt://127.0.0.1:0"]);
+    command.args(["--config", "windows.toml", "--listen", "mqtt://127.0.0.1:0", "--admin", "off"]);
     let _process =
         Process(command.stderr(File::create(daemon.path("log")).unwrap()).spawn().unwrap());
     let address =

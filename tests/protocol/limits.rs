@@ -48,7 +48,7 @@ fn topic_levels_bounds_filters_topics_and_wills() {
     }
     assert_eq!(daemon.refusal(&Connect::new(5, "c").will(Publish::new("///", "", 0))), Some(0x90));
     assert!(daemon.await_log("limits.topic_levels").contains("\"deep\""));
-    assert!(daemon.await_log("limit of 3 levels").contains("\"deep\""));
+    assert!(daemon.await_log("levels, more than the limit of 3").contains("\"deep\""));
 }
 
 #[test]

@@ -107,7 +107,7 @@ fn sighup_leaves_it_serving_and_sigint_stops_it() {
     let mut daemon = Daemon::start("");
     let mut client = daemon.client("c");
     daemon.signal("HUP");
-    daemon.await_log("SIGHUP");
+    daemon.await_log("reloaded");
     client.assert_served();
     drop(client);
     daemon.signal("INT");
@@ -126,6 +126,8 @@ fn stderr_that_nobody_reads_stalls_neither_clients_nor_the_exit() {
     for is_closed in [false, true] {
         let (folder, mut command) = (tempfile::tempdir().unwrap(), batonmq());
         command.current_dir(&folder).args(["--threads", "3", "--listen", "mqtt://127.0.0.1:0"]);
+        // At any other level, most of the lines below would be summed up.
+        command.args(["--admin", "off"]).env("RUST_LOG", "debug");
         let mut process = Process(command.stderr(Stdio::piped()).spawn().unwrap());
         let mut stderr = BufReader::new(process.0.stderr.take().unwrap());
         let mut lines = stderr.by_ref().lines().map(|line| line.unwrap() + "\n");

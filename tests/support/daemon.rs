@@ -48,10 +48,7 @@ impl Daemon {
 
     pub fn try_launch(&mut self, mut command: Command, config: &str) -> Result<(), ExitStatus> {
         assert!(self.process.is_none(), "it is still running");
-        let threads = if config.contains("threads =") { "" } else { "threads = 3\n" };
-        let listener = "\n[[listener]]\nurl = \"mqtt://127.0.0.1:0\"\n";
-        let listener = if config.contains("[[listener]]") { "" } else { listener };
-        fs::write(self.path("batonmq.toml"), [threads, config, listener].concat()).unwrap();
+        self.configure(config);
         let log = File::create(self.path("log")).unwrap();
         command.current_dir(self.folder.path()).args(["--config", "batonmq.toml"]).stderr(log);
         if !config.contains("[admin") && command.get_args().all(|argument| argument != "--admin") {
@@ -60,13 +57,21 @@ impl Daemon {
         let mut process = command.spawn().unwrap();
         let started = wait_for("the broker to start", || match process.try_wait().unwrap() {
             Some(status) => Some(Err(status)),
-            None => self.log().contains("ready\n").then_some(Ok(())),
+            None => ["ready\n", "\"ready\""].iter().any(|end| self.log().contains(end)).then_some(Ok(())),
         });
         self.process = started.is_ok().then_some(process);
         let address =
-            |line: &str| line.split_once("listening on ")?.1.split('/').nth(2)?.parse().ok();
+            |line: &str| line.split_once("listening on ")?.1.split(['/', '"']).nth(2)?.parse().ok();
         self.addresses = self.log().lines().filter_map(address).collect();
         started
+    }
+
+    /// Writes the file that it reads at a start and at a reload.
+    pub fn configure(&self, config: &str) {
+        let threads = if config.contains("threads =") { "" } else { "threads = 3\n" };
+        let listener = "\n[[listener]]\nurl = \"mqtt://127.0.0.1:0\"\n";
+        let listener = if config.contains("[[listener]]") { "" } else { listener };
+        fs::write(self.path("batonmq.toml"), [threads, config, listener].concat()).unwrap();
     }
 
     pub fn address(&self) -> SocketAddr {
