@@ -1,4 +1,4 @@
-use super::error::{Body, Parameters, done_or};
+use super::error::{Body, NoParameters, Parameters, done_or};
 use super::paging::{Listing, Page};
 use super::{Failure, Reply, State, now_ms};
 use crate::access::bans::{Ban, Kind};
@@ -36,7 +36,11 @@ pub async fn list(
         .json(Ban::clone))
 }
 
-pub async fn add(admin: State, Body(new): Body<NewBan>) -> Reply<(StatusCode, Json<Value>)> {
+pub async fn add(
+    admin: State,
+    _: NoParameters,
+    Body(new): Body<NewBan>,
+) -> Reply<(StatusCode, Json<Value>)> {
     let (NewBan { kind, value, reason, seconds }, created_at) = (new, now_ms());
     if reason.as_ref().is_some_and(|reason| reason.len() > REASON_BYTES) {
         return Err(Failure::invalid(format!("the reason is longer than {REASON_BYTES} bytes")));

@@ -1,12 +1,12 @@
 //! Clients, sessions and flapping ids.
 
-use super::error::{Name, Parameters, done_or};
+use super::error::{Name, NoParameters, Parameters, done_or};
 use super::paging::{Listing, Page};
 use super::{Admin, Failure, Reply, State, now_ms, patiently, timeline};
 use crate::access::bans::Kind;
 use crate::history::Flap;
 use crate::model::{ClientId, PresenceEvent};
-use crate::shard::{ClientView, Report, Selection, Shard};
+use crate::shard::{ClientReport, ClientView, Selection, Shard};
 use axum::Json;
 use axum::http::StatusCode;
 use serde::Serialize;
@@ -48,9 +48,9 @@ async fn list(
 }
 
 fn client(admin: &Admin, view: ClientView) -> Client {
-    let listeners = &admin.control.current.read().listeners;
-    let listener = view.listener.and_then(|number| listeners.get(usize::from(number)));
-    Client { listener: listener.map(|(url, _)| url.clone()), view }
+    let mut urls = admin.control.url_listeners.iter().zip(&admin.control.urls);
+    let listener = urls.find(|&(&number, _)| Some(number) == view.listener);
+    Client { listener: listener.map(|(_, url)| url.clone()), view }
 }
 
 pub async fn presence(
@@ -60,11 +60,11 @@ pub async fn presence(
     listing.gather(&admin, &[], Shard::list_present).await.map(Json)
 }
 
-pub async fn one(admin: State, Name(id): Name) -> Reply<Json<Value>> {
+pub async fn one(admin: State, Name(id): Name, _: NoParameters) -> Reply<Json<Value>> {
     let report = admin.ask_owner(&id, |shard, id| shard.report(id)).await?;
     let (bans, client_id) = (admin.control.commons.hooks.bans.current(), ClientId::new(&id));
     let ban = bans.get(Kind::ClientId, &id, now_ms());
-    let Report { session, subscriptions, present, entries, flap } = report;
+    let ClientReport { session, subscriptions, present, entries, flap } = report;
     if session.is_none() && entries.is_empty() && flap.is_none() && ban.is_none() {
         return Err(Failure::not_found(format!(
             "nothing is known of client {id:?}: it has no session and no history"
@@ -86,11 +86,11 @@ pub async fn one(admin: State, Name(id): Name) -> Reply<Json<Value>> {
     Ok(Json(answer))
 }
 
-pub async fn kick(admin: State, Name(id): Name) -> Reply<StatusCode> {
+pub async fn kick(admin: State, Name(id): Name, _: NoParameters) -> Reply<StatusCode> {
     done_or(admin.ask_owner(&id, Shard::kick).await?, format!("client {id:?} is not connected"))
 }
 
-pub async fn delete_session(admin: State, Name(id): Name) -> Reply<StatusCode> {
+pub async fn delete_session(admin: State, Name(id): Name, _: NoParameters) -> Reply<StatusCode> {
     let (sync, synced) = oneshot::channel();
     let delete = move |shard: &mut Shard, id: &ClientId| {
         let found = shard.delete_session(id);
@@ -118,7 +118,7 @@ pub async fn flapping(
     Ok(listing.page(&[], all.into_iter(), rank)?.json(|(id, flap)| describe(&id, &flap)))
 }
 
-pub async fn forget_flapping(admin: State, Name(id): Name) -> Reply<StatusCode> {
+pub async fn forget_flapping(admin: State, Name(id): Name, _: NoParameters) -> Reply<StatusCode> {
     done_or(
         admin.ask_owner(&id, Shard::forget_flapping).await?,
         format!("client {id:?} is not flapping"),

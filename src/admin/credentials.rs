@@ -1,4 +1,4 @@
-use super::error::{Body, Name, Parameters};
+use super::error::{Body, Name, NoParameters, Parameters};
 use super::paging::{Listing, Page};
 use super::{Failure, Reply, State};
 use crate::access::credentials::{Credential, file};
@@ -31,13 +31,14 @@ pub async fn list(
     Ok(listing.page(&["search"], all.iter(), |one| one.name.clone())?.json(Credential::describe))
 }
 
-pub async fn one(admin: State, Name(name): Name) -> Reply<Json<Value>> {
+pub async fn one(admin: State, Name(name): Name, _: NoParameters) -> Reply<Json<Value>> {
     let all = admin.work(read).await?;
     Ok(Json(all[place(&all, &name)?].describe()))
 }
 
 pub async fn add(
     admin: State,
+    _: NoParameters,
     Body(fields): Body<Map<String, Value>>,
 ) -> Reply<(StatusCode, Json<Value>)> {
     let added = admin.work(|control| {
@@ -57,6 +58,7 @@ pub async fn add(
 pub async fn change(
     admin: State,
     Name(name): Name,
+    _: NoParameters,
     Body(fields): Body<Map<String, Value>>,
 ) -> Reply<Json<Value>> {
     let changed = admin.work(move |control| {
@@ -70,7 +72,7 @@ pub async fn change(
     changed.await.map(Json)
 }
 
-pub async fn remove(admin: State, Name(name): Name) -> Reply<StatusCode> {
+pub async fn remove(admin: State, Name(name): Name, _: NoParameters) -> Reply<StatusCode> {
     let removed = admin
         .work(move |control| update(control, |all| Ok(all.remove(place(all, &name)?).describe())));
     removed.await.map(|_| StatusCode::NO_CONTENT)
@@ -130,7 +132,8 @@ impl Changes {
             unreachable!("a credential is a struct")
         };
         fields.extend(self.fields.clone());
-        fields.retain(|_, value| !value.is_null());
+        // The other fields take a null as it is, and a misspelt one has to stay to be refused.
+        fields.retain(|name, value| !(name == "limits" && value.is_null()));
         let mut new: Credential =
             serde_json::from_value(fields.into()).map_err(Failure::invalid)?;
         new.password = self.password.clone().unwrap_or(new.password);

@@ -18,6 +18,8 @@ pub struct Failure(pub StatusCode, pub String);
 
 /// The query string.
 pub struct Parameters<T>(pub T);
+/// Refuses any query string.
+pub struct NoParameters;
 /// The client id or the name in the path, or the parameter `id` in its place.
 pub struct Name(pub String);
 /// JSON, whatever content type it is given.
@@ -90,6 +92,19 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Parameters<T> {
     }
 }
 
+impl<S: Sync> FromRequestParts<S> for NoParameters {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
+        match url::form_urlencoded::parse(parts.uri.query().unwrap_or("").as_bytes()).next() {
+            Some((name, _)) => {
+                Err(Failure::bad_request(format!("this route has no parameter `{name}`")))
+            }
+            None => Ok(Self),
+        }
+    }
+}
+
 impl<S: Send + Sync> FromRequestParts<S> for Name {
     type Rejection = Failure;
 
@@ -99,6 +114,9 @@ impl<S: Send + Sync> FromRequestParts<S> for Name {
             Path::from_request_parts(parts, state).await.map_err(Failure::bad_request)?;
         let pairs = parts.uri.query().unwrap_or("").split('&');
         let (ids, others): (Vec<_>, Vec<_>) = pairs.partition(|pair| pair.starts_with("id="));
+        if ids.len() > 1 {
+            return Err(Failure::bad_request("`id` is given more than once"));
+        }
         let id = ids.first().and_then(|pair| url::form_urlencoded::parse(pair.as_bytes()).next());
         let name = id.map_or(name, |(_, id)| id.into_owned());
         parts.uri = format!("/?{}", others.join("&")).parse().map_err(Failure::bad_request)?;

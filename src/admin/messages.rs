@@ -1,8 +1,10 @@
 //! Retained messages, and publishing.
 
-use super::error::{Body, Parameters};
+use super::error::{Body, NoParameters, Parameters};
 use super::paging::{Listing, Page};
 use super::{Admin, Failure, Reply, State, now_ms, patiently};
+use crate::codec::ReasonCode;
+use crate::control::Control;
 use crate::model::{self, MessageRef};
 use crate::routing::Scan;
 use crate::topic::TopicFilter;
@@ -150,7 +152,11 @@ pub async fn remove(
     admin.publish(empty.with_qos(QoS::AtLeastOnce).with_retain(true)).await
 }
 
-pub async fn publish(admin: State, Body(new): Body<NewMessage>) -> Reply<StatusCode> {
+pub async fn publish(
+    admin: State,
+    _: NoParameters,
+    Body(new): Body<NewMessage>,
+) -> Reply<StatusCode> {
     let qos = QoS::from_bits(new.qos)
         .filter(|_| new.qos <= 2)
         .ok_or_else(|| Failure::invalid("qos must be 0, 1 or 2"))?;
@@ -162,6 +168,15 @@ pub async fn publish(admin: State, Body(new): Body<NewMessage>) -> Reply<StatusC
     };
     let message = Message::new(&new.topic, payload).map_err(Error::from)?;
     admin.publish(message.with_qos(qos).with_retain(new.retain)).await
+}
+
+fn refusal(error: Error, control: &Control) -> Failure {
+    if !matches!(error, Error::Refused(code) if code == ReasonCode::PACKET_TOO_LARGE.value()) {
+        return error.into();
+    }
+    let most = control.current.read().packet_bytes;
+    let why = format!("the message does not fit a packet of limits.packet_bytes ({most})");
+    Failure(StatusCode::PAYLOAD_TOO_LARGE, why)
 }
 
 impl Admin {
@@ -180,7 +195,13 @@ impl Admin {
     async fn publish(&self, message: Message) -> Reply<StatusCode> {
         let published = async {
             let turn = self.publishing.clone().acquire_owned().await;
-            self.work(move |control| Ok(control.publish(&message).map(|()| drop(turn))?)).await
+            self.work(move |control| {
+                control
+                    .publish(&message)
+                    .map(|()| drop(turn))
+                    .map_err(|error| refusal(error, control))
+            })
+            .await
         };
         patiently("the store", published).await?.map(|()| StatusCode::NO_CONTENT)
     }

@@ -6,6 +6,7 @@ mod bans;
 mod clients;
 mod console;
 mod credentials;
+mod descriptors;
 mod error;
 mod messages;
 mod metrics;

@@ -50,6 +50,7 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .route("/healthz", get(status::health))
         .route("/metrics", get(metrics::metrics))
         .merge(console::routes())
+        .method_not_allowed_fallback(wrong_method)
         .fallback(no_route)
         .with_state(admin)
 }

@@ -1,6 +1,6 @@
 //! The admin thread: its socket, its connections and their bounds.
 
-use super::{Admin, routes, series, streams};
+use super::{Admin, descriptors, routes, series, streams};
 use crate::control::Control;
 use crate::{Config, Error};
 use axum::Router;
@@ -14,16 +14,20 @@ use std::{fs, net};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, oneshot};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 /// More wait in the kernel's backlog.
 const CONNECTIONS_MAX: usize = 512;
 /// For a TLS handshake, and for the headers of each request, an idle wait for them included.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+/// A peer that has taken no byte for this long is cut off, or it would hold a stream for ever.
+#[cfg(target_os = "linux")]
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const HEADER_BYTES: usize = 256 << 10;
 const BLOCKING_THREADS: usize = 8;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 /// How long open streams get for their last events at a shutdown.
 const FAREWELL: Duration = Duration::from_millis(500);
 
@@ -104,11 +108,21 @@ impl Drop for Server {
 async fn accept(listener: TcpListener, admin: Arc<Admin>) {
     let (router, seats) =
         (routes::router(admin.clone()), Arc::new(Semaphore::new(CONNECTIONS_MAX)));
+    let mut quiet_until = Instant::now();
     while let Ok(seat) = seats.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(ACCEPT_RETRY).await;
             continue;
         };
+        if !descriptors::may_keep(&stream) {
+            if Instant::now() >= quiet_until {
+                quiet_until = Instant::now() + WARNING_INTERVAL;
+                log::warn!(
+                    "the admin port cannot take new connections: the limit of open files is reached"
+                );
+            }
+            continue;
+        }
         let tls = admin.control.current.read().admin_tls.as_ref().map(|tls| tls.current());
         let served = secure(stream, tls.map(TlsAcceptor::from), router.clone());
         tokio::spawn(async move {
@@ -120,6 +134,8 @@ async fn accept(listener: TcpListener, admin: Arc<Admin>) {
 
 async fn secure(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router) {
     let _ = stream.set_nodelay(true);
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(STALL_TIMEOUT));
     let Some(tls) = tls else { return serve(stream, router).await };
     if let Ok(Ok(stream)) = timeout(HEADER_TIMEOUT, tls.accept(stream)).await {
         serve(stream, router).await;

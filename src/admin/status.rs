@@ -1,6 +1,6 @@
 //! The broker as a whole: its health, its counts, its bridges, and reloads.
 
-use super::error::Parameters;
+use super::error::{NoParameters, Parameters};
 use super::paging::{Listing, Page};
 use super::{Admin, Reply, State};
 use crate::Reloaded;
@@ -27,7 +27,7 @@ pub async fn health(admin: State) -> (StatusCode, String) {
     }
 }
 
-pub async fn status(admin: State) -> Json<Value> {
+pub async fn status(admin: State, _: NoParameters) -> Json<Value> {
     let (control, census) = (&admin.control, admin.control.census());
     let stats = &census.stats;
     let drops: Map<_, _> =
@@ -68,7 +68,7 @@ pub async fn bridges(
     listing.page(&[], all, |bridge| bridge.status.name.clone()).map(Json)
 }
 
-pub async fn reload(admin: State) -> Reply<Json<Reloaded>> {
+pub async fn reload(admin: State, _: NoParameters) -> Reply<Json<Reloaded>> {
     admin.work(|control| Ok(Json(control.reload(None)?))).await
 }
 

@@ -2,10 +2,10 @@
 
 use super::error::{Name, Parameters};
 use super::messages::{self, PREVIEW_BYTES};
-use super::{Admin, Failure, Reply, State, now_ms, packets};
+use super::{Admin, Failure, Reply, State, descriptors, now_ms, packets};
 use crate::QoS;
 use crate::client::Embedded;
-use crate::model::{ClientId, PresenceEvent};
+use crate::model::{ClientId, Presence, PresenceEvent};
 use crate::shard::{Shard, Traced};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
@@ -15,11 +15,13 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::Duration;
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, timeout, timeout_at};
 
 pub const OPEN_MAX: usize = 64;
 const PRESENCE_EVENTS_MAX: usize = 65_536;
+/// Of client ids and user names, in the events that wait for one reader.
+const PRESENCE_TEXT_BYTES: usize = 16 << 20;
 const TRACED_MAX: usize = 4096;
 const TRACE_SECONDS_MAX: u64 = 3600;
 /// Between a stream's source and its connection.
@@ -34,6 +36,12 @@ struct Outlet {
     events: mpsc::Sender<Event>,
     id: u64,
     _seat: Arc<OwnedSemaphorePermit>,
+}
+
+struct Waiting {
+    event: PresenceEvent<'static>,
+    /// Its share of `PRESENCE_TEXT_BYTES`. A snapshot needs none, as it goes at its reader's pace.
+    live: Option<OwnedSemaphorePermit>,
 }
 
 #[derive(Deserialize)]
@@ -101,10 +109,15 @@ pub async fn events(
     let (outlet, response) = open(&admin)?;
     let (sender, mut source) = mpsc::channel(PRESENCE_EVENTS_MAX);
     let (id, overflowed) = (outlet.id, Arc::<AtomicBool>::default());
+    let room = Arc::new(Semaphore::new(PRESENCE_TEXT_BYTES));
     for mailbox in admin.control.mailboxes.iter() {
-        let (sender, overflowed) = (sender.clone(), overflowed.clone());
-        let sink = move |event, listed| {
-            let taken = sender.try_send((event, listed)).is_ok();
+        let (sender, overflowed, room) = (sender.clone(), overflowed.clone(), room.clone());
+        let sink = move |event: PresenceEvent<'static>, listed: bool| {
+            let Presence { client_id, username, .. } = &*event.presence;
+            let bytes = client_id.as_str().len() + username.as_deref().map_or(0, str::len);
+            let live = (!listed).then(|| room.clone().try_acquire_many_owned(bytes as u32));
+            let taken =
+                live.transpose().is_ok_and(|live| sender.try_send(Waiting { event, live }).is_ok());
             overflowed.fetch_or(!taken, SeqCst);
             taken
         };
@@ -127,14 +140,14 @@ pub async fn events(
 async fn relay_presence(
     admin: &Admin,
     outlet: &Outlet,
-    source: &mut mpsc::Receiver<(PresenceEvent<'static>, bool)>,
+    source: &mut mpsc::Receiver<Waiting>,
     overflowed: &AtomicBool,
     snapshot: bool,
 ) -> Option<()> {
     let (id, shards) = (outlet.id, 0..admin.control.mailboxes.len());
-    let relay = async |(event, listed): (PresenceEvent<'static>, bool)| {
+    let relay = async |Waiting { event, live }| {
         (!overflowed.load(SeqCst)).then_some(())?;
-        outlet.send(if listed { "present" } else { event.name() }, &event).await
+        outlet.send(if live.is_none() { "present" } else { event.name() }, &event).await
     };
     for shard in shards.clone() {
         admin.ask(shard, |_| ()).await.ok()?;
@@ -215,6 +228,7 @@ pub async fn subscribe(
     admin: State,
     Parameters(Subscribing { filter }): Parameters<Subscribing>,
 ) -> Reply<Response> {
+    descriptors::check_room_for_a_client()?;
     let (outlet, response) = open(&admin)?;
     let subscribe = admin.work(move |control| {
         Ok(Embedded::connect(&control.mailboxes[0])?.subscribe(&filter, QoS::ExactlyOnce)?)

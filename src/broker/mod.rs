@@ -1,7 +1,6 @@
 //! The library's front: a builder, and the handle of a running broker.
 
 mod builder;
-
 mod start;
 
 pub use builder::Builder;
@@ -19,7 +18,6 @@ use parking_lot::Mutex;
 use std::cell::Cell;
 use std::fmt;
 use std::net::SocketAddr;
-
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
@@ -30,8 +28,9 @@ thread_local! {
 
 /// A running broker, which threads can share. Dropping it shuts it down.
 ///
-/// `publish`, `subscribe`, `disconnect`, `reload` and `shutdown` wait for a reactor, so in a hook that runs on
-/// one they fail with [`Error::OnReactor`]. Observers and hooks that may block can call them all.
+/// `publish`, `subscribe`, `disconnect`, `reload` and `shutdown` wait for a reactor, so in a hook
+/// that runs on one they fail with [`Error::OnReactor`]. Observers and hooks that may block can call
+/// them all.
 pub struct Broker {
     addresses: Vec<SocketAddr>,
     admin_url: Option<String>,

@@ -27,7 +27,7 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
     let config = &source.read()?;
     let store_error = |source| Error::Store { path: config.data_dir.clone(), source };
     let (prepared, bans) = check(config, &plugins)?;
-    let Listening { addresses, urls, sockets } = listen(config)?;
+    let Listening { addresses, urls, url_listeners, sockets } = listen(config)?;
     let mut clock = Clock::start();
     let (recovered, mut writer) =
         open_store(config, plugins.disk.take(), &mut clock).map_err(store_error)?;
@@ -62,6 +62,7 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
         node: config.node.clone(),
         data_dir: config.data_dir.clone(),
         urls,
+        url_listeners,
         clock,
         started_at_ms: clock.last().wall_ms(),
         commons,

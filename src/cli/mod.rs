@@ -14,6 +14,7 @@ mod store;
 
 use crate::model::{abort_soon, is_vital};
 use crate::{Config, Error};
+use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use std::io::Write;
 use std::panic;
@@ -83,7 +84,13 @@ impl Common {
 
 pub fn main() -> ExitCode {
     let Arguments { common, serve, command } = Arguments::parse();
+    if command.is_some() && serve != serve::Flags::default() {
+        let advice =
+            "only --config and --data-dir may come before a command; put its flags behind it";
+        Arguments::command().error(ErrorKind::ArgumentConflict, advice).exit();
+    }
     let logger = logger::install();
+    serve.configure_logger();
     let report_panic = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
         if is_vital() {

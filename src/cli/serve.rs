@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default, PartialEq)]
 pub struct Flags {
     /// Where to listen; repeat for several [default: mqtt://127.0.0.1:1883]
     #[arg(long, value_name = "URL")]
@@ -50,6 +50,13 @@ pub struct Flags {
     /// How log lines are written [default: text]
     #[arg(long, value_name = "FORMAT")]
     log_format: Option<LogFormat>,
+}
+
+impl Flags {
+    /// Before the file is read, so that a mistake in it is logged in the format asked for.
+    pub fn configure_logger(&self) {
+        logger::configure(with_flags(Config::default(), self.clone()).log);
+    }
 }
 
 /// The file and the flags, which a reload puts together anew.

@@ -23,6 +23,8 @@ pub struct Extensions {
 pub struct Listening {
     pub addresses: Vec<SocketAddr>,
     pub urls: Vec<String>,
+    /// The number of the listener that each of them belongs to.
+    pub url_listeners: Vec<u16>,
     /// For each shard: its socket for each address, with the number of the door.
     pub sockets: Vec<Vec<(u16, TcpListener)>>,
 }
@@ -59,6 +61,7 @@ pub fn listen(config: &Config) -> Result<Listening, Error> {
         let bound = sockets[0].local_addr()?;
         listening.addresses.push(bound);
         listening.urls.push(settings.url.at(bound));
+        listening.url_listeners.push(number);
         listening
             .sockets
             .iter_mut()

@@ -30,6 +30,8 @@ pub struct Control {
     pub data_dir: PathBuf,
     /// One for each bound address.
     pub urls: Vec<String>,
+    /// The number of the listener that each of them belongs to.
+    pub url_listeners: Vec<u16>,
     pub clock: Clock,
     /// Wall time.
     pub started_at_ms: u64,
@@ -51,6 +53,7 @@ pub struct Current {
     pub admin_tls: Option<Arc<ServerTls>>,
     pub admin_token: String,
     pub sys_interval: std::time::Duration,
+    pub packet_bytes: usize,
 }
 
 impl Control {

@@ -1,7 +1,7 @@
 //! New settings for a running broker. All that can fail is done before anything is changed.
 
 use super::{Control, Current, Extensions, build_doors, token};
-use crate::access::Pool;
+use crate::access::{LinkSettings, Pool};
 use crate::client::bridge::Bridges;
 use crate::reactor::{Door, Doors, Letter};
 use crate::transport::{Renewal, ServerTls};
@@ -93,8 +93,13 @@ impl Prepared {
         };
         let listeners =
             doors.iter().map(|door| (door.gate.name.clone(), door.stack.tls.clone())).collect();
-        let current =
-            Current { listeners, admin_tls, admin_token, sys_interval: config.mqtt.sys_interval.0 };
+        let current = Current {
+            listeners,
+            admin_tls,
+            admin_token,
+            sys_interval: config.mqtt.sys_interval.0,
+            packet_bytes: config.limits.packet_bytes.0,
+        };
         Ok((Arc::new(Doors { doors, pool }), renewal, current))
     }
 }
@@ -140,9 +145,20 @@ impl Control {
     pub fn review_credentials(&self) -> Result<usize, Error> {
         let mut live = self.live.lock();
         let live = live.as_mut().ok_or(Error::Stopped)?;
-        // The first credential adds a link to the chain, if that was empty.
-        let is_unchecked = live.doors.doors.iter().all(|door| door.gate.revocable.is_empty());
-        if live.config.auth.links.is_empty() && is_unchecked {
+        let chains = live.config.listeners.iter().map(|listener| match &listener.auth {
+            Some(own) => Some(&own.links),
+            // The first credential adds a link to the broker's chain, if that is empty.
+            None => Some(&live.config.auth.links).filter(|links| !links.is_empty()),
+        });
+        let is_stored = |link: &LinkSettings| matches!(link, LinkSettings::Credentials {});
+        if !chains.clone().any(|links| links.is_none_or(|links| links.iter().any(is_stored))) {
+            log::warn!(
+                "no listener asks for stored credentials; add an [[auth.link]] with type = \"credentials\""
+            );
+            return Ok(0);
+        }
+        let mut doors = chains.zip(&live.doors.doors);
+        if doors.any(|(links, door)| links.is_none() && door.gate.revocable.is_empty()) {
             let prepared = Prepared::new(&live.config, &live.extensions, &live.doors.doors)?;
             let current;
             (live.doors, live._renewal, current) =

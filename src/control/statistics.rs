@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-/// While they are off, how often it looks whether a reload has turned them on.
-const OFF_CHECK: Duration = Duration::from_secs(10);
+/// How soon it notices that a reload has changed the interval.
+const RELOAD_CHECK: Duration = Duration::from_secs(1);
 const LOAD_MINUTES: [u8; 3] = [1, 5, 15];
 
 /// The thread ends when this is dropped.
@@ -28,17 +28,23 @@ impl Statistics {
     /// The first values are on their way to the shard when this returns.
     pub fn start(control: Arc<Control>) -> io::Result<Self> {
         let (stop, stopped) = crossbeam_channel::bounded(0);
-        let (mut trend, mut last) = (Trend::default(), Instant::now());
+        let (mut trend, mut last) = (Trend::default(), None::<Instant>);
         let mut update = move || {
             let interval = control.current.read().sys_interval;
-            let passed = std::mem::replace(&mut last, Instant::now()).elapsed().max(interval);
-            let values = if interval.is_zero() {
-                Vec::new()
-            } else {
-                trend.values(&control.census(), passed)
-            };
+            if interval.is_zero() {
+                if last.take().is_some() {
+                    control.mailboxes[0].call(|shard| shard.publish_statistics(&[]));
+                }
+                return RELOAD_CHECK;
+            }
+            let passed = last.map_or(interval, |last| last.elapsed());
+            if passed < interval {
+                return RELOAD_CHECK.min(interval - passed);
+            }
+            last = Some(Instant::now());
+            let values = trend.values(&control.census(), passed);
             control.mailboxes[0].call(move |shard| shard.publish_statistics(&values));
-            if interval.is_zero() { OFF_CHECK } else { interval }
+            RELOAD_CHECK.min(interval)
         };
         let mut rest = update();
         let thread = thread::Builder::new().name("statistics".into()).spawn(move || {

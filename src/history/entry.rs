@@ -1,4 +1,4 @@
-use super::BLOCK_BYTES;
+use super::block_bytes;
 use crate::codec::Version;
 use crate::model::{ClientId, DropReason, EndReason, Epoch, Opening, Presence};
 use std::fmt;
@@ -66,14 +66,14 @@ impl Entry {
 
     /// What it points to.
     pub fn held_bytes(&self) -> usize {
-        let name = |source: &Source| source.username.as_ref().map_or(0, |n| n.len() + BLOCK_BYTES);
+        let name = |source: &Source| source.username.as_ref().map_or(0, |n| block_bytes(n.len()));
         match &self.fact {
             Fact::Ended(visit) => {
                 let names = name(&visit.source) + visit.successor.as_ref().map_or(0, name);
-                size_of::<Visit>() + BLOCK_BYTES + names
+                block_bytes(size_of::<Visit>()) + names
             }
-            Fact::Refused(refusal) => size_of_val(&**refusal) + BLOCK_BYTES + name(&refusal.0),
-            Fact::Denied(_, topic, _) => topic.len() + BLOCK_BYTES,
+            Fact::Refused(refusal) => block_bytes(size_of_val(&**refusal)) + name(&refusal.0),
+            Fact::Denied(_, topic, _) => block_bytes(topic.len()),
             Fact::Dropped(_) | Fact::SessionExpired | Fact::SessionDeleted => 0,
         }
     }

@@ -80,13 +80,14 @@ impl Flapping {
         settings: &FlappingSettings,
     ) -> Option<(&Flap, bool)> {
         let is_new = !self.0.contains_key(client_id);
+        let recent = || {
+            let since_ms = now_ms.saturating_sub(settings.window.ms());
+            let visits = history.entries(client_id).filter_map(|e| Some((e.at_ms, e.visit()?)));
+            visits.filter(move |&(at_ms, visit)| at_ms > since_ms && !visit.is_pardoned)
+        };
+        let is_too_often = || recent().count() + 1 >= settings.connections;
         if is_new {
-            let recent = || {
-                let since_ms = now_ms.saturating_sub(settings.window.ms());
-                let visits = history.entries(client_id).filter_map(|e| Some((e.at_ms, e.visit()?)));
-                visits.filter(move |&(at_ms, visit)| at_ms >= since_ms && !visit.is_pardoned)
-            };
-            if self.0.len() >= IDS_MAX || recent().count() + 1 < settings.connections {
+            if self.0.len() >= IDS_MAX || !is_too_often() {
                 return None;
             }
             let mut flap = Flap::new(recent().next().map_or(now_ms, |(at_ms, _)| at_ms), now_ms);
@@ -99,7 +100,8 @@ impl Flapping {
             Policy::Report => false,
             // One device would be locked out by its own dead connection.
             Policy::KeepIncumbent => flap.verdict() == Verdict::DuplicateId,
-            Policy::Ban => true,
+            // An id stays listed for a while after its ban, and one more end must not renew that.
+            Policy::Ban => is_too_often(),
         };
         if holds && !flap.is_held(now_ms) {
             flap.held_until_ms = Some(now_ms + settings.hold.ms());

@@ -16,10 +16,9 @@ use hashlink::LinkedHashMap;
 use hashlink::linked_hash_map::RawEntryMut;
 use std::collections::VecDeque;
 
-/// What an id costs beside its entries: its node, and its share of a table that doubles.
-const ID_BYTES: usize = size_of::<(ClientId, Dossier)>() + 64;
-/// What the allocator adds to a block.
-const BLOCK_BYTES: usize = 16;
+/// An id's node with its two links, and its share of the table. A bucket has 9 bytes, and a table
+/// that is never still may double until there are 32 buckets for 7 ids.
+const PLACE_BYTES: usize = block_bytes(size_of::<(ClientId, Dossier, [usize; 2])>()) + 42;
 /// After a budget has been lowered, each new entry turns out at most this many ids.
 const EVICTIONS_MAX: usize = 1024;
 
@@ -27,7 +26,9 @@ const EVICTIONS_MAX: usize = 1024;
 #[derive(Default)]
 pub struct History {
     by_client_id: LinkedHashMap<ClientId, Dossier, RandomState>,
-    bytes: usize,
+    /// The map keeps the node and the bucket of an id that has gone, so this is its peak length.
+    places: usize,
+    dossier_bytes: usize,
     budget_bytes: usize,
     entries_max: usize,
 }
@@ -45,7 +46,7 @@ impl History {
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.places * PLACE_BYTES + self.dossier_bytes
     }
 
     /// Oldest first.
@@ -65,19 +66,24 @@ impl History {
         let dossier = match self.by_client_id.raw_entry_mut().from_key(client_id) {
             RawEntryMut::Occupied(mut found) => {
                 found.to_back();
-                self.bytes -= found.get().bytes(client_id);
+                self.dossier_bytes -= found.get().bytes(client_id);
                 found.into_mut()
             }
             RawEntryMut::Vacant(place) => place.insert(client_id.clone(), Dossier::default()).1,
         };
         dossier.add(entry, self.entries_max);
-        self.bytes += dossier.bytes(client_id);
+        self.dossier_bytes += dossier.bytes(client_id);
+        self.places = self.places.max(self.by_client_id.len());
         for _ in 0..EVICTIONS_MAX {
-            if self.bytes <= self.budget_bytes {
+            if self.bytes() <= self.budget_bytes {
                 break;
             }
             let Some((client_id, dossier)) = self.by_client_id.pop_front() else { break };
-            self.bytes -= dossier.bytes(&client_id);
+            self.dossier_bytes -= dossier.bytes(&client_id);
+            if 2 * self.by_client_id.len() < self.places {
+                self.by_client_id.shrink_to_fit();
+                self.places = self.by_client_id.len();
+            }
         }
     }
 }
@@ -106,7 +112,14 @@ impl Dossier {
     }
 
     fn bytes(&self, client_id: &ClientId) -> usize {
-        let list = self.entries.capacity() * size_of::<Entry>() + BLOCK_BYTES;
-        ID_BYTES + client_id.as_str().len() + list + self.held_bytes
+        // A short id lies in its node.
+        let id = Some(client_id.as_str().len()).filter(|&length| length > size_of::<ClientId>());
+        let list = self.entries.capacity() * size_of::<Entry>();
+        id.map_or(0, block_bytes) + block_bytes(list) + self.held_bytes
     }
+}
+
+/// What glibc's allocator takes for a block of `size`.
+const fn block_bytes(size: usize) -> usize {
+    if size <= 24 { 32 } else { (size + 8).next_multiple_of(16) }
 }

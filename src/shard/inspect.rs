@@ -46,7 +46,7 @@ pub struct Selection {
 }
 
 /// All that is known of one client id.
-pub struct Report {
+pub struct ClientReport {
     pub session: Option<ClientView>,
     pub subscriptions: Vec<(Arc<str>, u8)>,
     pub present: Option<PresenceEvent<'static>>,
@@ -141,7 +141,7 @@ impl Shard {
         }
     }
 
-    pub fn report(&self, client_id: &ClientId) -> Report {
+    pub fn report(&self, client_id: &ClientId) -> ClientReport {
         let session = self.sessions.find(client_id);
         let subscriptions = session.into_iter().flat_map(|session| {
             let subscriptions = &self.sessions[session].subscriptions;
@@ -151,7 +151,7 @@ impl Shard {
                 Some((audience.filter.clone(), member.options.qos as u8))
             })
         });
-        Report {
+        ClientReport {
             session: session.map(|session| self.view(session)),
             subscriptions: subscriptions.collect(),
             present: session.and_then(|session| self.present(session)),

@@ -52,7 +52,7 @@ mod will;
 pub use commons::Commons;
 pub use connection::{ConnectionKey, Peer};
 pub use hooks::{Hooks, Interception};
-pub use inspect::{ClientView, Found, Report, Selection};
+pub use inspect::{ClientReport, ClientView, Found, Selection};
 pub use lobby::Candidate;
 pub use mail::{LoadFor, Mail};
 pub use restore::boot;

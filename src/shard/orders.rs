@@ -70,15 +70,14 @@ impl Shard {
         self.rules_changes += 1;
     }
 
-    /// The next few connections, with their listeners, for a review. Sessions without one lose their
-    /// permissions, as in a restart: what is queued is checked for whoever connects.
-    pub fn list_standings(&mut self, from: u32) -> Found<(ConnectionKey, u16, Standing)> {
+    /// The next few connections, with their listeners, for a review. A session without one keeps its
+    /// permissions, or all that they forbid would fill its queue. That is checked anew when it is sent.
+    pub fn list_standings(&self, from: u32) -> Found<(ConnectionKey, u16, Standing)> {
         let (slots, next) = self.sessions.page(from);
         let mut found = Vec::new();
-        for session in slots.collect::<Vec<_>>() {
-            let session = &mut self.sessions[session];
+        for session in slots {
+            let session = &self.sessions[session];
             let Some(slot) = session.connection.filter(|_| !session.embedded) else {
-                session.rights.iter_mut().for_each(|rights| rights.forget_permissions());
                 continue;
             };
             let (connection, peer) = (&self.connections[slot], self.connections[slot].peer);
