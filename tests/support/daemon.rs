@@ -57,7 +57,10 @@ impl Daemon {
         let mut process = command.spawn().unwrap();
         let started = wait_for("the broker to start", || match process.try_wait().unwrap() {
             Some(status) => Some(Err(status)),
-            None => ["ready\n", "\"ready\""].iter().any(|end| self.log().contains(end)).then_some(Ok(())),
+            None => ["ready\n", "\"ready\""]
+                .iter()
+                .any(|end| self.log().contains(end))
+                .then_some(Ok(())),
         });
         self.process = started.is_ok().then_some(process);
         let address =

@@ -1,0 +1,83 @@
+use crate::common::*;
+
+#[test]
+fn each_kind_of_ban_evicts_refuses_outlasts_a_crash_and_can_be_lifted() {
+    let (mut daemon, api) = start("");
+    let bans = [
+        ("client_id", "pump"),
+        ("user", "eve"),
+        ("address", "127.0.0.5"),
+        ("address", "127.0.0.16/30"),
+    ];
+    let clients = [(1, "pump", "ann"), (1, "b", "eve"), (5, "c", "ann"), (19, "d", "ann")];
+    let connect = |daemon: &Daemon, (host, id, user)| {
+        connect_from(daemon, host, &Connect::new(5, id).login(user, ""))
+    };
+    let mut bystander = connect(&daemon, (20, "pump-2", "evelyn")).unwrap();
+    for ((kind, value), who) in bans.into_iter().zip(clients) {
+        let mut client = connect(&daemon, who).unwrap();
+        let ban =
+            api.expect(201, "POST /bans", json!({"kind": kind, "value": value, "reason": "why"}));
+        assert_has(&ban, json!({"value": value, "disconnected": 1, "expires_at": null}));
+        assert!(client.await_close().is_some());
+        assert_eq!(connect(&daemon, who).err(), Some(BANNED));
+    }
+    bystander.ping();
+    assert_eq!(verdict(&daemon, &Connect::new(4, "pump")), 5);
+    assert_eq!(api.get("/clients/pump")["ban"]["reason"], "why");
+    assert_eq!(api.await_entries("pump", "disconnected", 1)[0]["reason"], "banned");
+    daemon.kill();
+
+    let api = launch(&mut daemon, "");
+    assert_eq!(api.list("/bans?limit=1").len(), 4);
+    for ((kind, value), who) in bans.into_iter().zip(clients) {
+        assert_eq!(connect(&daemon, who).err(), Some(BANNED));
+        let lift = format!("DELETE /bans?kind={kind}&value={}", encoded(value));
+        api.expect(204, &lift, "");
+        api.expect(404, &lift, "");
+        connect(&daemon, who).unwrap();
+    }
+}
+
+#[test]
+fn a_ban_on_a_user_holds_for_the_name_that_a_login_gives() {
+    let (daemon, api) = start("");
+    api.expect(
+        201,
+        "POST /credentials",
+        json!({"name": "eve", "client_id": "pump", "password": null}),
+    );
+    api.expect(201, "POST /bans", json!({"kind": "user", "value": "eve"}));
+    assert_eq!(verdict(&daemon, &Connect::new(5, "pump")), BANNED);
+}
+
+#[test]
+fn a_ban_expires() {
+    let (daemon, api) = start("");
+    let ban =
+        api.expect(201, "POST /bans", json!({"kind": "client_id", "value": "pump", "seconds": 1}));
+    let end = ban["expires_at"].as_u64().unwrap();
+    assert_eq!(end - ban["created_at"].as_u64().unwrap(), 1000);
+    let connect = || Client::try_connect(daemon.address(), &Connect::new(5, "pump")).ok();
+    let _pump = wait_for("the ban to end", connect);
+    // A shard's wall clock is rounded.
+    assert!(api.get("/clients/pump")["connected_at"].as_u64().unwrap() >= end - 1);
+    wait_for("an empty list", || api.list("/bans").is_empty().then_some(()));
+}
+
+#[test]
+fn a_reload_reads_the_file_of_bans_and_a_bad_one_changes_nothing() {
+    let (mut daemon, api) = start("");
+    let mut pump = daemon.client("pump");
+    let ban = json!({"kind": "client_id", "value": "pump", "created_at": 0});
+    let text = format!("\u{feff}{:#}\n\n", json!({"version": 1, "bans": [ban]}));
+    daemon.install("batonmq-data/bans.json", &text.replace('\n', "\r\n"));
+    assert_eq!(api.reload()["disconnected"], 1);
+    pump.await_close();
+
+    daemon.install("batonmq-data/bans.json", "{\n\"version\": 1,\n]");
+    assert_says(&api.expect(422, "POST /reload", "")["error"]["message"], &["bans.json", "line 3"]);
+    assert_eq!(verdict(&daemon, &Connect::new(5, "pump")), BANNED);
+    daemon.kill();
+    assert!(daemon.try_launch(batonmq(), "").is_err());
+}

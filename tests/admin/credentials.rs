@@ -1,0 +1,81 @@
+use crate::common::*;
+
+fn credential(name: &str) -> Value {
+    json!({"name": name, "username": name, "password": "first-secret"})
+}
+
+#[test]
+fn credentials_are_added_listed_and_checked_and_no_secret_is_shown() {
+    let (daemon, api) = start("");
+    for name in ["bob", "a/nn"] {
+        assert_eq!(api.expect(201, "POST /credentials", credential(name))["has_password"], true);
+    }
+    api.expect(409, "POST /credentials", credential("bob"));
+    api.expect(422, "POST /credentials", json!({"name": "eve", "username": "eve"}));
+    api.expect(409, "PATCH /credentials/bob", json!({"username": "a/nn"}));
+    api.expect(404, "PATCH /credentials/eve", json!({}));
+    for change in [
+        json!({"pasword": null}),
+        json!({"password": ""}),
+        json!({"username": null}),
+        json!({"rules": {"publish": [{"regex": "("}]}}),
+    ] {
+        api.expect(422, "PATCH /credentials/bob", change);
+    }
+    let all = api.list("/credentials?limit=1");
+    assert_eq!(texts(&all, "name"), ["a/nn", "bob"]);
+    assert_eq!(api.list("/credentials?search=ob"), all[1..]);
+    assert_eq!(api.get("/credentials/a%2Fnn"), all[0]);
+    let shown = json!(all).to_string() + &daemon.log();
+    assert!(!shown.contains("first-secret") && !shown.contains("SCRAM"));
+    assert_eq!(verdict(&daemon, &Connect::new(5, "c").login("bob", "first-secret")), 0);
+}
+
+#[test]
+fn connected_clients_meet_a_change_before_it_is_answered() {
+    let (daemon, api) = start("");
+    let [mut ann, mut bob, mut cat] = ["ann", "bob", "cat"].map(|name| {
+        api.expect(201, "POST /credentials", credential(name));
+        daemon.connect(&Connect::new(5, name).login(name, "first-secret"))
+    });
+    assert!(may_publish(&mut ann, "b"));
+    let rules = json!({"rules": {"publish": [{"filter": "a"}], "subscribe": []}});
+    api.expect(200, "PATCH /credentials/ann", rules);
+    assert_eq!(["b", "a"].map(|topic| may_publish(&mut ann, topic)), [false, true]);
+    api.expect(
+        200,
+        "PATCH /credentials/ann",
+        json!({"rules": null, "limits": null, "class": null}),
+    );
+    assert!(may_publish(&mut ann, "b"));
+
+    api.expect(200, "PATCH /credentials/bob", json!({"password": "second-secret"}));
+    api.expect(204, "DELETE /credentials/cat", "");
+    assert_eq!([bob.await_close(), cat.await_close()], [Some(NOT_AUTHORIZED); 2]);
+    assert_eq!(api.await_entries("cat", "disconnected", 1)[0]["reason"], "revoked");
+    assert_eq!(verdict(&daemon, &Connect::new(5, "bob").login("bob", "second-secret")), 0);
+    ann.ping();
+}
+
+#[test]
+fn the_first_credential_closes_each_listener_that_was_open() {
+    let mut daemon = Daemon::prepare();
+    run(&daemon, "passwd -c -b passwords bob own");
+    let listener = "[[listener]]\nurl = 'mqtt://127.0.0.1:0'\n";
+    let api = launch(&mut daemon, &[listener, listener, PASSWORDS].concat());
+    let mut anonymous = daemon.client("anonymous");
+    let mut bob = Client::connect(daemon.addresses[1], &Connect::new(5, "bob").login("bob", "own"));
+    api.expect(201, "POST /credentials", credential("ann"));
+    assert_eq!(verdict(&daemon, &Connect::new(5, "another")), NOT_AUTHORIZED);
+    assert_eq!(anonymous.await_close(), Some(NOT_AUTHORIZED));
+    assert_eq!(verdict(&daemon, &Connect::new(5, "ann").login("ann", "first-secret")), 0);
+    bob.ping();
+}
+
+#[test]
+fn a_credential_that_no_listener_asks_for_is_warned_of() {
+    let mut daemon = Daemon::prepare();
+    run(&daemon, "passwd -c -b passwords bob own");
+    launch(&mut daemon, PASSWORDS).expect(201, "POST /credentials", credential("ann"));
+    daemon.await_log("no listener asks for stored credentials");
+}
