@@ -197,6 +197,8 @@ impl Kind {
 }
 
 fn network(text: &str) -> Option<IpNet> {
-    let single = text.parse::<IpAddr>().map(|address| address.to_canonical().into());
-    single.or_else(|_| text.parse::<IpNet>()).ok().map(|network| network.trunc())
+    let net = text.parse::<IpAddr>().map(IpNet::from).or_else(|_| text.parse()).ok()?.trunc();
+    // A client's address is never an IPv4 address mapped to IPv6, so a ban's must not be.
+    let address = net.addr().to_canonical();
+    IpNet::new(address, net.prefix_len() - if address == net.addr() { 0 } else { 96 }).ok()
 }

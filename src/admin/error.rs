@@ -1,6 +1,8 @@
 //! Errors as JSON, and the extractors whose errors would otherwise be text.
 
+use super::routes::BODY_BYTES;
 use crate::Error;
+use crate::codec::ReasonCode;
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
@@ -11,6 +13,9 @@ use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use std::fmt::Display;
+
+const TOO_DEEP: [ReasonCode; 2] =
+    [ReasonCode::TOPIC_NAME_INVALID, ReasonCode::TOPIC_FILTER_INVALID];
 
 pub type Reply<T> = Result<T, Failure>;
 
@@ -55,6 +60,10 @@ pub fn done_or(done: bool, missing: impl Display) -> Reply<StatusCode> {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
+            // Their form has been checked before.
+            Error::Refused(code) if TOO_DEEP.iter().any(|known| known.value() == code) => {
+                Self::invalid("the topic or filter has more levels than limits.topic_levels")
+            }
             Error::Config(_) | Error::Listen { .. } | Error::Topic(_) | Error::Refused(_) => {
                 Self::invalid(error)
             }
@@ -129,7 +138,12 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
 
     async fn from_request(request: Request, state: &S) -> Reply<Self> {
         let bytes = super::patiently("the client", Bytes::from_request(request, state)).await?;
-        let bytes = bytes.map_err(|error| Failure(error.status(), error.body_text()))?;
+        let bytes = bytes.map_err(|error| match error.status() {
+            status @ StatusCode::PAYLOAD_TOO_LARGE => {
+                Failure(status, format!("the body is longer than {BODY_BYTES} bytes"))
+            }
+            status => Failure(status, error.body_text()),
+        })?;
         serde_json::from_slice(&bytes).map(Self).map_err(|error| match error.is_data() {
             true => Failure::invalid(error),
             false => Failure::bad_request(format!("the body is not JSON: {error}")),

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use subtle::ConstantTimeEq;
 
 /// Room for a payload of the usual `limits.packet_bytes` in base64.
-const BODY_BYTES: usize = 32 << 20;
+pub const BODY_BYTES: usize = 32 << 20;
 
 pub fn router(admin: Arc<Admin>) -> Router {
     let api = Router::new()

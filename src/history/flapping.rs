@@ -7,11 +7,15 @@ use super::{FlappingSettings, History, Policy, Source, Visit};
 use crate::codec::Version;
 use crate::model::{ClientId, EndReason};
 use ahash::HashMap;
+use std::collections::VecDeque;
 use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 /// For each shard. Further ids are noticed when these calm down.
 const IDS_MAX: usize = 10_000;
+/// So many are named. Of those before them only a hash is kept, to know them when they return.
 const DEVICES_MAX: usize = 4;
+const EARLIER_DEVICES_MAX: usize = 256;
 /// How many returns among the last 16 connections show that an id is shared.
 const RETURNS_MIN: u32 = 2;
 
@@ -28,6 +32,8 @@ pub struct Flap {
     pub held_until_ms: Option<u64>,
     /// The one seen last is last.
     pub devices: Vec<Device>,
+    /// The fingerprints of evicted devices that have left `devices`, oldest first.
+    earlier: VecDeque<u32>,
     last_reason: EndReason,
     /// A bit for each recent connection: its device had been evicted, and evicted another in turn.
     returns: u16,
@@ -147,6 +153,7 @@ impl Flap {
             takeovers: 0,
             held_until_ms: None,
             devices: Vec::new(),
+            earlier: VecDeque::new(),
             last_reason: EndReason::Normal,
             returns: 0,
             window: (now_ms, 0),
@@ -160,15 +167,21 @@ impl Flap {
                 && (device.version, device.keep_alive_s) == (version, keep_alive_s)
         });
         let evicted_another =
-            known.is_some_and(|at| at + 1 < self.devices.len()) && self.last_reason.is_takeover();
+            known.is_none_or(|at| at + 1 < self.devices.len()) && self.last_reason.is_takeover();
         let mut device = known.map(|at| self.devices.remove(at)).unwrap_or_else(|| {
             let source = visit.source.clone();
             Device { source, connections: 0, version, keep_alive_s, was_evicted: false }
         });
+        let fingerprint = device.fingerprint();
+        if let Some(at) = self.earlier.iter().position(|&earlier| earlier == fingerprint) {
+            device.was_evicted = self.earlier.remove(at).is_some();
+        }
         self.returns = self.returns << 1 | u16::from(device.was_evicted && evicted_another);
         (device.source.port, device.was_evicted) = (visit.source.port, visit.reason.is_takeover());
         device.connections += 1;
-        self.devices.drain(..(self.devices.len() + 1).saturating_sub(DEVICES_MAX));
+        let gone = self.devices.drain(..(self.devices.len() + 1).saturating_sub(DEVICES_MAX));
+        self.earlier.drain(..(self.earlier.len() + 1).saturating_sub(EARLIER_DEVICES_MAX));
+        self.earlier.extend(gone.filter(|gone| gone.was_evicted).map(|gone| gone.fingerprint()));
         self.devices.push(device);
 
         (self.last_ms, self.last_reason) = (at_ms, visit.reason);
@@ -192,6 +205,14 @@ impl Flap {
 
     fn is_held(&self, now_ms: u64) -> bool {
         self.held_until_ms.is_some_and(|until_ms| now_ms < until_ms)
+    }
+}
+
+impl Device {
+    fn fingerprint(&self) -> u32 {
+        let (Source { address, username, .. }, mut hasher) = (&self.source, DefaultHasher::new());
+        (address, username, self.version as u8, self.keep_alive_s).hash(&mut hasher);
+        hasher.finish() as u32
     }
 }
 

@@ -52,6 +52,14 @@ fn a_ban_on_a_user_holds_for_the_name_that_a_login_gives() {
 }
 
 #[test]
+fn an_ipv4_network_may_be_written_as_mapped_to_ipv6() {
+    let (daemon, api) = start("");
+    let ban = json!({"kind": "address", "value": "::ffff:127.0.0.1/120"});
+    assert_eq!(api.expect(201, "POST /bans", ban)["value"], "127.0.0.0/24");
+    assert_eq!(verdict(&daemon, &Connect::new(5, "pump")), BANNED);
+}
+
+#[test]
 fn a_ban_expires() {
     let (daemon, api) = start("");
     let ban =

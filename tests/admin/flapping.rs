@@ -31,6 +31,13 @@ fn two_devices_are_told_from_one_that_is_unstable_or_on_the_move() {
 }
 
 #[test]
+fn a_fleet_that_was_given_one_id_is_not_taken_for_one_device() {
+    let (daemon, api) = start("");
+    take_turns(&daemon, "fleet", (2..42).cycle().take(50));
+    assert_says(&api.list("/flapping")[0]["text"], &["Several devices share this id"]);
+}
+
+#[test]
 fn two_devices_behind_one_address_are_told_apart_by_how_they_connect() {
     let (daemon, api) = start("");
     let connect = |keep_alive| daemon.connect(&Connect { keep_alive, ..Connect::new(5, "pump") });

@@ -92,7 +92,10 @@ fn tls_serves_the_port_and_a_reload_changes_its_certificate() {
 fn mistakes_are_answered_in_json_that_names_them() {
     let (daemon, api) = start("");
     let mut client = daemon.client("c");
+    let deep = json!({"topic": "/".repeat(200)}).to_string();
     let cases = [
+        ("POST /publish", &*deep, 422, "invalid", "limits.topic_levels"),
+        ("POST /publish", r#"{"topic": "$SYS/x"}"#, 422, "invalid", "$SYS"),
         ("GET /absent", "", 404, "not_found", "route"),
         ("PUT /status", "{}", 405, "method_not_allowed", "method"),
         ("GET /clients/nobody", "", 404, "not_found", "nobody"),
