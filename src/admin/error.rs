@@ -1,6 +1,8 @@
 //! Errors as JSON, and the extractors whose errors would otherwise be text.
 
+use super::routes::BODY_BYTES;
 use crate::Error;
+use crate::codec::ReasonCode;
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
@@ -12,12 +14,17 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use std::fmt::Display;
 
+const TOO_DEEP: [ReasonCode; 2] =
+    [ReasonCode::TOPIC_NAME_INVALID, ReasonCode::TOPIC_FILTER_INVALID];
+
 pub type Reply<T> = Result<T, Failure>;
 
 pub struct Failure(pub StatusCode, pub String);
 
 /// The query string.
 pub struct Parameters<T>(pub T);
+/// Refuses any query string.
+pub struct NoParameters;
 /// The client id or the name in the path, or the parameter `id` in its place.
 pub struct Name(pub String);
 /// JSON, whatever content type it is given.
@@ -53,6 +60,10 @@ pub fn done_or(done: bool, missing: impl Display) -> Reply<StatusCode> {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
+            // Their form has been checked before.
+            Error::Refused(code) if TOO_DEEP.iter().any(|known| known.value() == code) => {
+                Self::invalid("the topic or filter has more levels than limits.topic_levels")
+            }
             Error::Config(_) | Error::Listen { .. } | Error::Topic(_) | Error::Refused(_) => {
                 Self::invalid(error)
             }
@@ -90,6 +101,19 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Parameters<T> {
     }
 }
 
+impl<S: Sync> FromRequestParts<S> for NoParameters {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
+        match url::form_urlencoded::parse(parts.uri.query().unwrap_or("").as_bytes()).next() {
+            Some((name, _)) => {
+                Err(Failure::bad_request(format!("this route has no parameter `{name}`")))
+            }
+            None => Ok(Self),
+        }
+    }
+}
+
 impl<S: Send + Sync> FromRequestParts<S> for Name {
     type Rejection = Failure;
 
@@ -99,6 +123,9 @@ impl<S: Send + Sync> FromRequestParts<S> for Name {
             Path::from_request_parts(parts, state).await.map_err(Failure::bad_request)?;
         let pairs = parts.uri.query().unwrap_or("").split('&');
         let (ids, others): (Vec<_>, Vec<_>) = pairs.partition(|pair| pair.starts_with("id="));
+        if ids.len() > 1 {
+            return Err(Failure::bad_request("`id` is given more than once"));
+        }
         let id = ids.first().and_then(|pair| url::form_urlencoded::parse(pair.as_bytes()).next());
         let name = id.map_or(name, |(_, id)| id.into_owned());
         parts.uri = format!("/?{}", others.join("&")).parse().map_err(Failure::bad_request)?;
@@ -111,7 +138,12 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
 
     async fn from_request(request: Request, state: &S) -> Reply<Self> {
         let bytes = super::patiently("the client", Bytes::from_request(request, state)).await?;
-        let bytes = bytes.map_err(|error| Failure(error.status(), error.body_text()))?;
+        let bytes = bytes.map_err(|error| match error.status() {
+            status @ StatusCode::PAYLOAD_TOO_LARGE => {
+                Failure(status, format!("the body is longer than {BODY_BYTES} bytes"))
+            }
+            status => Failure(status, error.body_text()),
+        })?;
         serde_json::from_slice(&bytes).map(Self).map_err(|error| match error.is_data() {
             true => Failure::invalid(error),
             false => Failure::bad_request(format!("the body is not JSON: {error}")),
