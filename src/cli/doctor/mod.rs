@@ -1,6 +1,50 @@
-#[derive(clap::Args)]
-pub struct Arguments {}
+//! `batonmq doctor`: whether this machine's limits allow a number of connections. It only reads.
 
-pub fn run(_: &crate::Config, _: Arguments) -> Result<std::process::ExitCode, String> {
-    Err("not built".into())
+mod checks;
+mod machine;
+mod print;
+
+use crate::Config;
+use checks::{Fleet, Verdict};
+use machine::Machine;
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// How many clients are to be connected at once
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=900_000_000))]
+    connections: u32,
+    /// They use TLS [default: if a configured listener does]
+    #[arg(long)]
+    tls: bool,
+    /// Judge the file limit and the cgroup of this running broker [default: of this command]
+    #[arg(long)]
+    pid: Option<u32>,
+    /// Read proc and sys under this folder, such as a copy from another machine
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    root: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(config: &Config, arguments: Arguments) -> Result<ExitCode, String> {
+    let Arguments { connections, tls, pid, root, json } = arguments;
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let fleet = Fleet {
+        connections: connections.into(),
+        is_tls: tls || config.listeners.iter().any(|listener| listener.url.is_tls),
+        shards: if config.threads == 0 { cores } else { config.threads } as u64,
+        connections_max: config.limits.connections as u64,
+    };
+    let checks = checks::run(&Machine::open(root, pid)?, &fleet);
+    let is_enough = checks.iter().all(|check| check.verdict() != Verdict::Short);
+    let report =
+        if json { print::json(&fleet, &checks, is_enough) } else { print::text(&fleet, &checks) };
+    match writeln!(io::stdout(), "{report}") {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.to_string()),
+        _ => Ok(if is_enough { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
+    }
 }

@@ -1,0 +1,73 @@
+//! `status`, `bridges` and `reload`.
+
+use super::api::Route;
+use super::listing::{Column, Limit};
+use super::print::{bytes, count, escape, fields, items, text, time};
+use super::{Context, Nothing, Outcome, Stop};
+use serde_json::Value;
+
+pub fn status(context: &Context, _: Nothing) -> Outcome {
+    let status = context.api.get(&Route::new("/status"))?;
+    let messages = |number: &str, size: &str| {
+        format!("{}, {}", count(&status[number], "message"), bytes(&status[size]))
+    };
+    let is_healthy = items(&status["problems"]).is_empty();
+    let rows = [
+        ("node", text(&status["node"])),
+        ("version", text(&status["version"])),
+        ("healthy", text(&is_healthy.into())),
+        ("started", time(&status["started_at"])),
+        ("shards", text(&status["shards"])),
+        ("listeners", text(&status["listeners"])),
+        ("memory", bytes(&status["memory_bytes"])),
+        ("connections", text(&status["connections"])),
+        ("sessions", text(&status["sessions"])),
+        ("subscriptions", text(&status["subscriptions"])),
+        ("flapping", text(&status["flapping"])),
+        ("retained", messages("retained", "retained_bytes")),
+        ("queued", messages("queued", "queued_bytes")),
+        ("received", messages("received", "bytes_received")),
+        ("sent", messages("sent", "bytes_sent")),
+        ("admitted", text(&status["admitted"])),
+        ("takeovers", text(&status["takeovers"])),
+        ("disconnects", by_reason(&status["ends"])),
+        ("drops", by_reason(&status["drops"])),
+    ];
+    let printed = context.report(&status, &fields(rows));
+    if is_healthy {
+        return printed;
+    }
+    Err(Stop::Failed(format!("the broker is not healthy: {}", text(&status["problems"]))))
+}
+
+/// The most frequent first.
+fn by_reason(counts: &Value) -> String {
+    let mut counts: Vec<_> = counts.as_object().into_iter().flatten().collect();
+    counts.sort_by_key(|(_, count)| std::cmp::Reverse(count.as_u64()));
+    text(&counts.iter().map(|(reason, count)| format!("{count} {}", escape(reason))).collect())
+}
+
+pub fn bridges(context: &Context, limit: Limit) -> Outcome {
+    let columns: [Column; 10] = [
+        ("NAME", |bridge| text(&bridge["name"])),
+        ("URL", |bridge| text(&bridge["url"])),
+        ("CONNECTED", |bridge| text(&bridge["connected"])),
+        ("SINCE", |bridge| time(&bridge["since"])),
+        ("CONNECTS", |bridge| text(&bridge["connects"])),
+        ("SENT", |bridge| text(&bridge["sent"])),
+        ("RECEIVED", |bridge| text(&bridge["received"])),
+        ("QUEUED", |bridge| text(&bridge["queued"])),
+        ("DROPPED", |bridge| text(&bridge["dropped"])),
+        ("ERROR", |bridge| text(&bridge["error"])),
+    ];
+    context.list(Route::new("/bridges"), limit, &columns)
+}
+
+pub fn reload(context: &Context, _: Nothing) -> Outcome {
+    let answer = context.api.post(&Route::new("/reload"), None)?;
+    let mut said = format!("reloaded; that ended {}", count(&answer["disconnected"], "connection"));
+    if !items(&answer["needs_restart"]).is_empty() {
+        said += &format!("\nthese changes need a restart: {}", text(&answer["needs_restart"]));
+    }
+    context.report(&answer, &said)
+}
