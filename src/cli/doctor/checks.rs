@@ -104,7 +104,8 @@ fn open_files(machine: &Machine, needs: u64) -> Check {
 /// Of tcp_mem's three numbers, the second is where the kernel starts to squeeze buffers.
 fn socket_memory(machine: &Machine, connections: u64) -> Check {
     let name = "net.ipv4.tcp_mem";
-    let needs = (connections * BUFFER_BYTES).div_ceil(rustix::param::page_size() as u64);
+    // A socket that holds any bytes is charged a whole page.
+    let needs = connections;
     // The kernel's own proportions, and no number is lowered.
     let [low, pressure, high] = [(0, needs * 3 / 4), (1, needs), (2, needs * 3 / 2)]
         .map(|(index, pages)| pages.max(machine.sysctl_field(name, index).unwrap_or(0)));

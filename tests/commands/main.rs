@@ -1,0 +1,13 @@
+//! What an operator runs: the commands on the admin API, `doctor`, the package, the OpenAPI document.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod clients;
+mod common;
+mod doctor;
+mod finding;
+mod messages;
+mod openapi;
+mod package;
+mod streams;

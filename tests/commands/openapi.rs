@@ -1,0 +1,16 @@
+use crate::common::Broker;
+use crate::support::tools::{Tool, python, repository};
+
+#[test]
+fn document_is_valid_and_every_operation_answers_as_it_says() {
+    let far = Broker::start("");
+    let broker = Broker::start(&format!(
+        "limits.refused_filters = ['forbidden']\nqueue.messages = 1\n\
+         [[bridge]]\nname = 'up'\nurl = 'mqtt://{}'\ntopic = [{{filter = 'up', direction = 'out'}}]",
+        far.address()
+    ));
+    let _holder = broker.share_id("twin");
+    let mut tour = python();
+    tour.arg(repository("tests/commands/openapi_tour.py")).env("BATONMQ_TOKEN", broker.token());
+    Tool::spawn(tour.args([&broker.url, &broker.address().port().to_string()])).finish();
+}
