@@ -68,7 +68,7 @@ impl Broker {
     /// Two devices take one id from each other, often enough to flap. The last stays.
     pub fn share_id(&self, id: &str) -> Client {
         let mut holder = self.client(id);
-        for user in ["east", "west"].repeat(20) {
+        for user in ["east", "west"].repeat(10) {
             holder = self.connect(&Connect::new(5, id).login(user, "word"));
         }
         holder

@@ -12,14 +12,15 @@ from http.client import HTTPConnection, HTTPResponse
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
-from jsonschema import Draft202012Validator
+from jsonschema import Draft202012Validator  # type: ignore[import-untyped]
 from openapi_spec_validator import OpenAPIV31SpecValidator
 from paho.mqtt import client as mqtt
+from paho.mqtt.enums import CallbackAPIVersion
 
 PATIENCE_S = 50
 ADMIN = urlsplit(sys.argv[1]).netloc
 TOKEN = {"Authorization": f"Bearer {os.environ['BATONMQ_TOKEN']}"}
-succeeded = set()
+succeeded: set[str] = set()
 
 
 def send(method: str, target: str, headers: dict[str, str], body: object = None) -> HTTPResponse:
@@ -49,7 +50,7 @@ def resolve(node: dict[str, Any]) -> dict[str, Any]:
     if "$ref" not in node:
         return node
     _, _, section, name = node["$ref"].split("/")
-    return DOCUMENT["components"][section][name]
+    return dict(DOCUMENT["components"][section][name])
 
 
 def check(value: object, schema: dict[str, Any]) -> None:
@@ -114,7 +115,7 @@ def await_timeline(kind: str, client: mqtt.Client | None = None) -> None:
 
 
 def connect() -> mqtt.Client:
-    client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, "pump", clean_session=False)
+    client = mqtt.Client(CallbackAPIVersion.VERSION2, "pump", clean_session=False)
     client.connect("127.0.0.1", int(sys.argv[2]))
     return client
 
@@ -160,7 +161,9 @@ def tour_messages() -> None:
     call("POST /publish", 422, {"topic": "a/#"})
     call("POST /publish", 400, {"topic": "a", "colour": "red"})
     assert "message" in messages
-    assert call("GET /retained", filter="a/+")["items"] and call("GET /topics", prefix="a/")["items"]
+    assert (
+        call("GET /retained", filter="a/+")["items"] and call("GET /topics", prefix="a/")["items"]
+    )
     call("GET /retained/message", topic="a/b")
     call("DELETE /retained/message", 204, topic="a/b")
     call("GET /retained/message", 404, topic="a/b")
