@@ -150,7 +150,7 @@ fn bridges_are_listed_with_their_state() {
     let far = Broker::start("");
     let url = format!("mqtt://{}", far.address());
     let topic = "topic = [{filter = '#', direction = 'out'}]";
-    let near = Broker::start(&format!("[[bridge]]\nname = 'up'\nurl = '{url}'\n{topic}"));
+    let near = Broker::start(&format!("[[bridge]]\nname = 'up'\nurls = ['{url}']\n{topic}"));
     wait_for("the bridge", || (near.json(&["bridges"])[0]["connected"] == true).then_some(()));
     assert_says(&near.run(&["bridges"]), &["NAME URL CONNECTED", &format!("up {url} yes")]);
 }

@@ -159,7 +159,7 @@ def tour_messages() -> None:
     message = {"topic": "a/b", "payload": "/w==", "encoding": "base64", "qos": 1, "retain": True}
     call("POST /publish", 204, message)
     call("POST /publish", 422, {"topic": "a/#"})
-    call("POST /publish", 400, {"topic": "a", "colour": "red"})
+    call("POST /publish", 422, {"topic": "a", "colour": "red"})
     assert "message" in messages
     assert (
         call("GET /retained", filter="a/+")["items"] and call("GET /topics", prefix="a/")["items"]
