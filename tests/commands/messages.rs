@@ -12,6 +12,7 @@ fn publish_reaches_a_subscriber() {
     assert_eq!((&*message.topic, message.text(), message.qos), ("plant/cellar", "-3.5", 2));
     assert_says(&broker.refuse(&["publish", "plant/#", "x"]), &["wildcard"]);
     assert_says(&broker.refuse(&["publish", "plant/a", "--file", "absent"]), &["absent: No such"]);
+    assert_says(&broker.refuse(&["publish", "plant/a", "--file", "/dev/zero"]), &["up to 23 MiB"]);
 }
 
 #[test]

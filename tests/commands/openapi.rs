@@ -6,7 +6,8 @@ fn document_is_valid_and_every_operation_answers_as_it_says() {
     let far = Broker::start("");
     let broker = Broker::start(&format!(
         "limits.refused_filters = ['forbidden']\nqueue.messages = 1\n\
-         [[bridge]]\nname = 'up'\nurls = ['mqtt://{}']\ntopic = [{{filter = 'up', direction = 'out'}}]",
+         [[bridge]]\nname = 'up'\nurls = ['mqtt://{}']\n\
+         topic = [{{filter = 'up', direction = 'out'}}]",
         far.address()
     ));
     let _holder = broker.share_id("twin");

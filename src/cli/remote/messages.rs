@@ -14,8 +14,9 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-/// No MQTT packet holds more.
-const PAYLOAD_BYTES_MAX: u64 = 256 << 20;
+/// In base64 this fits the 32 MiB that the API takes. It would hang up on more before we had its
+/// answer.
+const PAYLOAD_MIB_MAX: u64 = 23;
 
 #[derive(Args)]
 pub struct Retained {
@@ -27,9 +28,8 @@ pub struct Retained {
 enum Action {
     /// List retained messages by topic
     List {
-        /// A topic filter
-        #[arg(default_value = "#")]
-        filter: String,
+        /// Only those that match this topic filter
+        filter: Option<String>,
         #[command(flatten)]
         limit: Limit,
     },
@@ -70,7 +70,7 @@ pub fn retained(context: &Context, Retained { action }: Retained) -> Outcome {
     ];
     match action {
         Action::List { filter, limit } => {
-            context.list(Route::new("/retained").with("filter", filter), limit, &columns)
+            context.list(Route::new("/retained").with_some("filter", filter), limit, &columns)
         }
         Action::Get { raw: true, .. } if context.json => {
             Err("--raw and --json exclude each other".to_string().into())
@@ -118,8 +118,10 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
     let source: Box<dyn Read> =
         if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut payload = Vec::new();
-    if source.take(PAYLOAD_BYTES_MAX).read_to_end(&mut payload)? as u64 == PAYLOAD_BYTES_MAX {
-        return Err(io::Error::other("a payload must be smaller than 256 MiB"));
+    let most = PAYLOAD_MIB_MAX << 20;
+    if source.take(most + 1).read_to_end(&mut payload)? as u64 > most {
+        let why = format!("the admin port takes up to {PAYLOAD_MIB_MAX} MiB; use an MQTT client");
+        return Err(io::Error::other(why));
     }
     Ok(payload)
 }

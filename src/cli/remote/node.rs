@@ -8,8 +8,8 @@ use serde_json::Value;
 
 pub fn status(context: &Context, _: Nothing) -> Outcome {
     let status = context.api.get(&Route::new("/status"))?;
-    let messages = |number: &str, size: &str| {
-        format!("{}, {}", count(&status[number], "message"), bytes(&status[size]))
+    let messages = |number: &str, size: &str, of: &str| {
+        format!("{}; {} {of}", count(&status[number], "message"), bytes(&status[size]))
     };
     let is_healthy = items(&status["problems"]).is_empty();
     let rows = [
@@ -24,10 +24,10 @@ pub fn status(context: &Context, _: Nothing) -> Outcome {
         ("sessions", text(&status["sessions"])),
         ("subscriptions", text(&status["subscriptions"])),
         ("flapping", text(&status["flapping"])),
-        ("retained", messages("retained", "retained_bytes")),
-        ("queued", messages("queued", "queued_bytes")),
-        ("received", messages("received", "bytes_received")),
-        ("sent", messages("sent", "bytes_sent")),
+        ("retained", messages("retained", "retained_bytes", "in memory")),
+        ("queued", messages("queued", "queued_bytes", "in memory")),
+        ("received", messages("received", "bytes_received", "in all packets")),
+        ("sent", messages("sent", "bytes_sent", "in all packets")),
         ("admitted", text(&status["admitted"])),
         ("takeovers", text(&status["takeovers"])),
         ("disconnects", by_reason(&status["ends"])),
