@@ -3,6 +3,7 @@
 Arguments: the admin URL and the MQTT port. The client id `twin` is connected, and flaps.
 """
 
+import faulthandler
 import json
 import os
 import sys
@@ -17,14 +18,16 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 from paho.mqtt import client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion
 
-PATIENCE_S = 50
+# Whatever waits for ever ends here, with its place.
+faulthandler.dump_traceback_later(55, exit=True)
+
 ADMIN = urlsplit(sys.argv[1]).netloc
 TOKEN = {"Authorization": f"Bearer {os.environ['BATONMQ_TOKEN']}"}
 succeeded: set[str] = set()
 
 
 def send(method: str, target: str, headers: dict[str, str], body: object = None) -> HTTPResponse:
-    connection = HTTPConnection(ADMIN, timeout=PATIENCE_S)
+    connection = HTTPConnection(ADMIN)
     headers = headers | {"Content-Type": "application/json", "Connection": "close"}
     connection.request(method.upper(), target, None if body is None else json.dumps(body), headers)
     return connection.getresponse()
@@ -98,10 +101,8 @@ def call(route: str, status: int = 200, body: object = None, **values: object) -
     return answer
 
 
-def wait_for(what: str, probe: Callable[[], object]) -> None:
-    deadline = time.monotonic() + PATIENCE_S
+def wait_for(probe: Callable[[], object]) -> None:
     while not probe():
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
 
 
@@ -111,7 +112,7 @@ def await_timeline(kind: str, client: mqtt.Client | None = None) -> None:
             client.loop(0.01)
         return any(e["kind"] == kind for e in call("GET /clients/{id}", id="pump")["timeline"])
 
-    wait_for(kind, has_it)
+    wait_for(has_it)
 
 
 def connect() -> mqtt.Client:
@@ -125,14 +126,14 @@ def tour_clients() -> None:
     assert "present" in presence and "synced" in presence
     trace = call("GET /clients/{id}/trace", id="pump", seconds=60, payloads="true")
     pump = connect()
-    assert "connected" in presence and "note" in trace and "packet" in trace
+    assert "connected" in presence and "packet" in trace
     pump.subscribe([("orders", 1), ("forbidden", 0)])
     await_timeline("denied", pump)
     assert call("GET /clients", search="pump", limit=5)["items"]
     assert call("GET /presence")["items"]
     call("DELETE /clients/{id}", 204, id="pump")
     call("DELETE /clients/{id}", 404, id="pump")
-    assert "disconnected" in presence
+    assert "disconnected" in presence and "note" in trace
     for _ in range(3):
         call("POST /publish", 204, {"topic": "orders", "qos": 1})
     await_timeline("dropped")
@@ -174,7 +175,7 @@ def tour_broker() -> None:
         call(f"GET {path}")
     call("GET /status", 401)
     call("GET /clients", 400, limit=1001)
-    wait_for("a point", lambda: call("GET /series", span="1m")["points"])
+    wait_for(lambda: call("GET /series", span="1m")["points"])
     call("GET /series", span="24h")
     assert call("GET /bridges")["items"]
     call("POST /reload")
