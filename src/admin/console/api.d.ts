@@ -1,0 +1,142 @@
+// What the admin API answers with, as far as the console reads it. For the type checker only.
+
+declare namespace Api {
+  type Query = Record<string, string | number | boolean | null | undefined>;
+  type List<T> = { items: T[]; next: string | null };
+
+  interface Status {
+    node: string;
+    version: string;
+    started_at: number;
+    shards: number;
+    listeners: string[];
+    problems: string[];
+    connections: number;
+    sessions: number;
+    subscriptions: number;
+    retained: number;
+    retained_bytes: number;
+    queued: number;
+    queued_bytes: number;
+    flapping: number;
+    memory_bytes: number | null;
+    received: number;
+    sent: number;
+    bytes_received: number;
+    bytes_sent: number;
+    admitted: number;
+    takeovers: number;
+    drops: Record<string, number>;
+    ends: Record<string, number>;
+  }
+
+  type Rates = { connections: number; received: number; sent: number; dropped: number };
+  type Shard = Rates & { load: number };
+  type Point = Rates & { ts: number; queued: number; admitted: number; shards: Shard[] };
+  type Series = { step_ms: number; points: Point[] };
+
+  interface Client {
+    clientid: string;
+    connected: boolean;
+    shard: number;
+    username: string | null;
+    ipaddress: string | null;
+    port: number | null;
+    listener: string | null;
+    proto_ver: number | null;
+    keepalive: number | null;
+    epoch: number | null;
+    connected_at: number | null;
+    persistent: boolean;
+    expiry_interval: number;
+    expires_at: number | null;
+    class: string;
+    has_will: boolean;
+    subscription_count: number;
+    queued: number;
+    queued_bytes: number;
+    inflight: number;
+    lag_s: number | null;
+  }
+
+  type ClientId = {
+    clientid: string;
+    connected: boolean;
+    subscriptions: { filter: string; qos: number }[];
+    timeline: Moment[];
+    flapping: Flapper | null;
+    ban: Ban | null;
+  } & (({ session: true } & Client) | { session: false });
+
+  type Moment = { ts: number; kind: string; text: string; reason?: string; count?: number };
+
+  interface Flapper {
+    clientid: string;
+    verdict: "duplicate_id" | "unstable";
+    connections: number;
+    takeovers: number;
+    per_minute: number;
+    since: number;
+    last_at: number;
+    held_until: number | null;
+    sources: { address: string; username: string | null; connections: number }[];
+    text: string;
+  }
+
+  type Packet = { ts: number; direction: "in" | "out"; type: string; bytes: number; text: string };
+  type Note = { ts: number; text: string };
+
+  interface Message {
+    topic: string;
+    qos: number;
+    retain: boolean;
+    bytes: number;
+    payload: string;
+    encoding: "text" | "base64";
+    truncated: boolean;
+  }
+
+  type Level = { level: string; topic: string; retained: boolean; children: boolean };
+
+  type Rule = { filter?: string; regex?: string };
+  type Rules = { publish: Rule[]; subscribe: Rule[] };
+
+  interface Credential {
+    name: string;
+    client_id: string | null;
+    username: string | null;
+    has_password: boolean;
+    rules: Rules | null;
+    limits: Record<string, string | number | null> | null;
+    class: string | null;
+  }
+
+  type Ban = {
+    kind: string;
+    value: string;
+    reason: string | null;
+    created_at: number;
+    expires_at: number | null;
+  };
+
+  interface Bridge {
+    name: string;
+    url: string;
+    connected: boolean;
+    since: number | null;
+    connects: number;
+    sent: number;
+    received: number;
+    dropped: number;
+    error: string | null;
+    queued: number | null;
+  }
+
+  type Reload = { needs_restart: string[]; disconnected: number };
+}
+
+/** What an element can be given to hold. A string is always text. */
+type Content = Node | string | null | undefined | false | Content[];
+
+/** One visit to a page. `signal` ends its requests and timers when the user leaves. */
+type Visit = { params: URLSearchParams; signal: AbortSignal };

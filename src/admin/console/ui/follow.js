@@ -1,0 +1,100 @@
+// A form that starts and stops one of the API's streams, and a bounded list of what comes.
+
+import { explain } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { events } from "../lib/stream.js";
+import { form } from "./controls.js";
+import { badge } from "./parts.js";
+
+const PAINT_MS = 150;
+
+/**
+ * @param {AbortSignal} signal
+ * @param {object} stream
+ * @param {string} stream.action the label of the button that starts it
+ * @param {Content} stream.fields
+ * @param {() => [path: string, query: Api.Query]} stream.source
+ * @param {(name: string, data: unknown) => void} stream.take gets each event, `ready` first
+ * @param {() => void} stream.paint is called a few times a second at most, however fast they come
+ */
+export function follow(signal, { action, fields, source, take, paint }) {
+  const settings = h("fieldset", { class: "contents" }, fields);
+  const toggle = h("button", { class: "button primary" }, action);
+  const state = h("span", { role: "status" });
+  const problem = h("p", { class: "problem", role: "alert" });
+  /** @type {AbortController | null} */
+  let running = null;
+  let timer = 0;
+
+  function paintSoon() {
+    timer ||= setTimeout(() => {
+      timer = 0;
+      paint();
+    }, PAINT_MS);
+  }
+
+  /** @param {AbortController | null} stream */
+  function become(stream) {
+    running = stream;
+    fill(toggle, stream ? "Stop" : action);
+    toggle.classList.toggle("primary", !stream);
+    if (settings.contains(document.activeElement)) toggle.focus();
+    settings.disabled = stream !== null;
+  }
+
+  async function run() {
+    const mine = new AbortController();
+    become(mine);
+    fill(problem);
+    fill(state, badge("plain", "Starting"));
+    try {
+      for await (const { name, data } of events(...source(), mine.signal)) {
+        if (name === "ready") fill(state, badge("good", "Live"));
+        take(name, data);
+        paintSoon();
+      }
+    } catch (error) {
+      if (!mine.signal.aborted) fill(problem, explain(error));
+    }
+    fill(state, badge("plain", mine.signal.aborted ? "Stopped" : "Ended"));
+    become(null);
+  }
+
+  signal.addEventListener("abort", () => running?.abort());
+  return [
+    form("row inset", () => (running ? running.abort() : run()), settings, toggle, state),
+    problem,
+  ];
+}
+
+/**
+ * The newest `limit` items, newest first. Items that are pushed out before a paint cost no element.
+ * @template T
+ * @param {number} limit @param {(item: T) => Content} render
+ */
+export function feed(limit, render) {
+  const element = h("ol", { class: "feed", tabindex: 0, "aria-label": "Newest first" });
+  /** @type {T[]} */
+  let fresh = [];
+  return {
+    element,
+    /** @param {T} item */
+    add(item) {
+      if (fresh.push(item) >= 2 * limit) fresh = fresh.slice(-limit);
+    },
+    paint() {
+      element.prepend(
+        ...fresh
+          .slice(-limit)
+          .reverse()
+          .map((item) => h("li", {}, render(item))),
+      );
+      fresh = [];
+      while (element.childElementCount > limit) element.lastElementChild?.remove();
+    },
+    clear() {
+      fresh = [];
+      fill(element);
+    },
+  };
+}
