@@ -1,0 +1,61 @@
+//! The console in headless Chromium, against a real broker and MQTT.js clients. The steps are in
+//! `scenarios/`. With `SCREENSHOTS=FOLDER` they save pictures of the pages.
+
+#![cfg(feature = "admin")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+use support::tools::{self, Tool};
+use support::{Daemon, batonmq};
+
+#[test]
+fn only_the_token_opens_it_and_only_its_own_scripts_run() {
+    play("sign-in", &start(""));
+}
+
+#[test]
+fn the_overview_follows_traffic_reloads_and_an_outage() {
+    play("overview", &start(""));
+}
+
+#[test]
+fn a_client_is_found_traced_kicked_banned_and_deleted() {
+    play("clients", &start(""));
+}
+
+#[test]
+fn messages_are_browsed_deleted_published_and_received() {
+    play("topics", &start(""));
+}
+
+#[test]
+fn a_credential_admits_a_client_until_it_is_changed_or_removed() {
+    play("credentials", &start("[[auth.link]]\ntype = \"credentials\"\n"));
+}
+
+#[test]
+fn markup_stays_text_on_every_page_and_fits_a_narrow_window() {
+    play("markup", &start(""));
+}
+
+fn start(config: &str) -> Daemon {
+    let mut command = batonmq();
+    command.args(["--admin", "127.0.0.1:0"]);
+    let mut daemon = Daemon::prepare();
+    daemon.launch_with(command, &format!("threads = 2\n{config}"));
+    daemon
+}
+
+fn play(scenario: &str, daemon: &Daemon) {
+    Tool::spawn(&mut script(scenario, daemon)).finish();
+}
+
+fn script(scenario: &str, daemon: &Daemon) -> std::process::Command {
+    let mut node = tools::node();
+    node.arg(tools::repository(&format!("tests/console/scenarios/{scenario}.mjs")))
+        .env("BROKER_FOLDER", daemon.folder.path())
+        .env("BROKER_PORT", daemon.address().port().to_string())
+        .env("BROKER_PID", daemon.pid().to_string());
+    node
+}
