@@ -94,7 +94,7 @@ export class Chart {
       svg("line", { x1: LEFT, x2: width - RIGHT, y1: y(value), y2: y(value) }),
       svg("text", { x: LEFT - 8, y: y(value), dy: 4, "text-anchor": "end" }, this.#format(value)),
     ]);
-    const times = timeTicks(from, to, width / 110)
+    const times = timeTicks(from, to, width / 85)
       .filter(({ ts }) => Number(x(ts)) < width - 28)
       .map(({ ts, label }) =>
         svg("text", { x: x(ts), y: HEIGHT - 5, "text-anchor": "middle" }, label),
@@ -106,7 +106,9 @@ export class Chart {
       return svg(
         "g",
         { class: styleOf(line) },
-        lines.length <= 2 && svg("path", { class: "area", d: `${d}V${floor}H${x(points[0].ts)}z` }),
+        line === lines[0] &&
+          lines.length <= 2 &&
+          svg("path", { class: "area", d: `${d}V${floor}H${x(points[0].ts)}z` }),
         svg("path", { class: "curve", d }),
         svg("circle", { cx: x(now.ts), cy: y(line.value(now)), r: 3 }),
       );
