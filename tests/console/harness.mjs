@@ -5,6 +5,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import net from "node:net";
 import path from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 
 const require = createRequire(new URL("../../target/tools/", import.meta.url));
 const { chromium } = require("playwright-core");
@@ -49,7 +50,9 @@ page.on("request", (request) => {
 /** Runs `steps`, and fails if the browser logged an error or asked another origin for anything. */
 export async function scenario(steps) {
   try {
-    await steps();
+    // MQTT.js would wait for an acknowledgement for ever.
+    const stuck = sleep(10 * PATIENCE_MS).then(() => assert.fail("the scenario is stuck"));
+    await Promise.race([steps(), stuck]);
     assert.deepEqual(
       faults.filter((fault) => !expected.some((pattern) => pattern.test(fault))),
       [],
@@ -102,7 +105,7 @@ export async function until(what, probe) {
   const deadline = Date.now() + PATIENCE_MS;
   while (!(await probe())) {
     assert(Date.now() < deadline, `gave up waiting for ${what}`);
-    await new Promise((resolve) => setTimeout(resolve, 20));
+    await sleep(20);
   }
 }
 

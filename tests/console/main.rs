@@ -6,8 +6,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
-use support::tools::{self, Tool};
-use support::{Daemon, batonmq};
+use support::{Daemon, batonmq, tools};
 
 #[test]
 fn only_the_token_opens_it_and_only_its_own_scripts_run() {
@@ -47,15 +46,14 @@ fn start(config: &str) -> Daemon {
     daemon
 }
 
+/// A scenario bounds its own waits, and closes its browser when it fails.
 fn play(scenario: &str, daemon: &Daemon) {
-    Tool::spawn(&mut script(scenario, daemon)).finish();
-}
-
-fn script(scenario: &str, daemon: &Daemon) -> std::process::Command {
-    let mut node = tools::node();
-    node.arg(tools::repository(&format!("tests/console/scenarios/{scenario}.mjs")))
+    let output = tools::node()
+        .arg(tools::repository(&format!("tests/console/scenarios/{scenario}.mjs")))
         .env("BROKER_FOLDER", daemon.folder.path())
         .env("BROKER_PORT", daemon.address().port().to_string())
-        .env("BROKER_PID", daemon.pid().to_string());
-    node
+        .env("BROKER_PID", daemon.pid().to_string())
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }

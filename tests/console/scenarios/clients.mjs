@@ -80,6 +80,7 @@ await scenario(async () => {
 
   await page.goBack();
   await see("Nothing matches");
+  await search("");
   await choose("With a queue");
   await row("Away").getByRole("link", { name: "pump-7" }).click();
   await press("Ban");

@@ -88,13 +88,13 @@ await scenario(async () => {
   expectFailedRequest(/status of 4(00|22).*(subscribe|publish)/);
   await type("Topic filter", "a/#/b");
   await press("Subscribe");
-  await see(/filter/, card("Subscribe").getByRole("alert"));
+  await see("wildcard", card("Subscribe").getByRole("alert"));
   await type("Topic filter", "chat/#");
   await press("Subscribe");
   await live();
   await type("Topic", "chat/#");
   await press("Publish");
-  await see(/topic/, card("Publish").getByRole("alert"));
+  await see("wildcard", card("Publish").getByRole("alert"));
 
   await device.subscribeAsync("chat/out", { qos: 2 });
   await type("Topic", "chat/out");

@@ -53,10 +53,11 @@ export function follow(signal, { action, fields, source, take, paint }) {
         take(name, data);
         paintSoon();
       }
+      fill(state, badge("plain", "Ended"));
     } catch (error) {
-      if (!mine.signal.aborted) fill(problem, explain(error));
+      fill(state, mine.signal.aborted && badge("plain", "Stopped"));
+      fill(problem, !mine.signal.aborted && explain(error));
     }
-    fill(state, badge("plain", mine.signal.aborted ? "Stopped" : "Ended"));
     become(null);
   }
 
