@@ -30,12 +30,23 @@ fn messages_are_browsed_deleted_published_and_received() {
 
 #[test]
 fn a_credential_admits_a_client_until_it_is_changed_or_removed() {
-    play("credentials", &start("[[auth.link]]\ntype = \"credentials\"\n"));
+    play("credentials", &start(""));
 }
 
 #[test]
 fn markup_stays_text_on_every_page_and_fits_a_narrow_window() {
     play("markup", &start(""));
+}
+
+#[test]
+fn a_bridge_shows_its_traffic_and_then_its_outage() {
+    let remote = Daemon::start("");
+    let local = start(&format!(
+        "[[bridge]]\nname = \"cloud\"\nurls = [\"mqtt://{}\"]\n\
+         topic = [{{ filter = \"up/#\", direction = \"out\", qos = 1 }}]\n",
+        remote.address()
+    ));
+    play_with("bridges", &local, &[remote.pid().to_string()]);
 }
 
 fn start(config: &str) -> Daemon {
@@ -46,10 +57,15 @@ fn start(config: &str) -> Daemon {
     daemon
 }
 
-/// A scenario bounds its own waits, and closes its browser when it fails.
 fn play(scenario: &str, daemon: &Daemon) {
+    play_with(scenario, daemon, &[]);
+}
+
+/// A scenario bounds its own waits, and closes its browser when it fails.
+fn play_with(scenario: &str, daemon: &Daemon, arguments: &[String]) {
     let output = tools::node()
         .arg(tools::repository(&format!("tests/console/scenarios/{scenario}.mjs")))
+        .args(arguments)
         .env("BROKER_FOLDER", daemon.folder.path())
         .env("BROKER_PORT", daemon.address().port().to_string())
         .env("BROKER_PID", daemon.pid().to_string())

@@ -23,9 +23,10 @@ await scenario(async () => {
   await signIn();
   await menu("Credentials");
   await see("There are no credentials");
-  await assert.rejects(login("first"));
+  const anonymous = await connect("anonymous");
 
   await press("Add credential");
+  await see("This is the first credential", dialog);
   await type("Name", "pump/7");
   await type("User name", "pumps");
   await type("Password", "first");
@@ -43,6 +44,7 @@ await scenario(async () => {
   await confirm("Add");
   await see("2 publish, 1 subscribe", row("pump/7"));
   await screenshot("credentials");
+  await until("what the warning foretold", () => !anonymous.connected);
 
   const pump = await login("first");
   await pump.publishAsync("plant/a", "x", { qos: 1 });

@@ -77,11 +77,11 @@ await scenario(async () => {
   await screenshot("topics-filter");
 
   await choose("Live topics");
-  await type("Topic filter", "live/+");
   await press("Watch");
   await live();
-  for (const text of ["one", "two", "three"]) device.publish("live/a", text);
+  for (const text of ["one", "two", "three"]) await retain("live/a", text);
   await row("three").getByText("3", { exact: true }).waitFor();
+  await see(/^1 topic$/);
   await screenshot("topics-live");
 
   await menu("Test client");

@@ -4,6 +4,7 @@ import { call, pathOf } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { check, checkbox, field, input, select, textarea } from "../ui/controls.js";
 import { ask } from "../ui/dialog.js";
+import { notice } from "../ui/parts.js";
 
 const LIMITS = [
   ["messages_per_second", "Messages per second"],
@@ -57,6 +58,7 @@ export function editCredential(old, done) {
   ask({
     title: old ? "Edit credential" : "Add a credential",
     body: [
+      !old && firstWarning(),
       h(
         "div",
         { class: "pair" },
@@ -74,6 +76,22 @@ export function editCredential(old, done) {
     run,
     done,
   });
+}
+
+/** Shows itself if there is no credential yet. */
+function firstWarning() {
+  const effect =
+    "If the broker has no other way to log in, it stops being open: clients without a credential are disconnected and refused.";
+  const warning = notice("warn", "This is the first credential", effect);
+  warning.hidden = true;
+  /** @type {Promise<Api.List<Api.Credential>>} */
+  const some = call("GET", "credentials", { query: { limit: 1 } });
+  // If the broker cannot say, adding fails too and gives the reason.
+  some.then(
+    ({ items }) => (warning.hidden = items.length > 0),
+    () => {},
+  );
+  return warning;
 }
 
 /** `read` gives undefined to keep the password. @param {Api.Credential | null} old */

@@ -45,7 +45,13 @@ export function overviewPage({ params, signal }) {
     segments("Lines", VIEWS, choice.view, (view) => choose({ view })),
     segments("Span", SPANS, choice.span, (span) => choose({ span })),
   );
-  const rest = h("div", { class: "stack", hidden: true }, switches, charts.element, details);
+  const rest = h(
+    "div",
+    { class: "stack follower", hidden: true },
+    switches,
+    charts.element,
+    details,
+  );
 
   /** @param {AbortSignal} signal */
   async function load(signal) {
@@ -104,6 +110,7 @@ function summary({ problems, node, version, started_at }) {
 
 /** @param {Api.Status} status @param {Api.Point | undefined} now */
 function tiles(status, now) {
+  const waiting = h("a", { href: href("clients", { show: "queued" }) }, "see for whom");
   const flappers = h("a", { href: href("flapping") }, plural(status.takeovers, "takeover"));
   return h(
     "div",
@@ -111,7 +118,7 @@ function tiles(status, now) {
     tile("Connections", count(status.connections), plural(status.sessions, "session")),
     tile("Received", `${short(now?.received ?? 0)}/s`, `${short(status.received)} in all`),
     tile("Sent", `${short(now?.sent ?? 0)}/s`, `${short(status.sent)} in all`),
-    tile("Queued", count(status.queued), bytes(status.queued_bytes)),
+    tile("Queued", count(status.queued), waiting),
     tile("Retained", count(status.retained), bytes(status.retained_bytes)),
     tile("Flapping", count(status.flapping), flappers, status.flapping ? "warn" : "plain"),
   );
@@ -144,9 +151,13 @@ function totals(status) {
     facts([
       ["Listeners", status.listeners.map((url) => h("div", {}, name(url)))],
       ["Subscriptions", count(status.subscriptions)],
-      ["Connections accepted", count(status.admitted)],
+      ["Accepted", plural(status.admitted, "connection")],
       ["Traffic", `${bytes(status.bytes_received)} in, ${bytes(status.bytes_sent)} out`],
-      ["Memory", status.memory_bytes !== null && bytes(status.memory_bytes)],
+      [
+        "Memory",
+        status.memory_bytes !== null &&
+          `${bytes(status.memory_bytes)}, with ${bytes(status.queued_bytes)} in queues`,
+      ],
     ]),
   );
 }

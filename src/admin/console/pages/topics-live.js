@@ -27,6 +27,8 @@ export function liveTopics(signal) {
     }
     if (event !== "message") return;
     const last = /** @type {Api.Message} */ (data);
+    // The flag marks what was retained before the watch began, which would crowd out the rest.
+    if (last.retain) return;
     const messages = (seen.get(last.topic)?.messages ?? 0) + 1;
     if (messages === 1 && seen.size >= TOPICS_MAX) unlisted += 1;
     else seen.set(last.topic, { last, at: Date.now(), messages });

@@ -22,7 +22,7 @@ export function input(attributes) {
 }
 
 /** @param {string} text */
-export const textarea = (text, rows = 2) => h("textarea", { rows, spellcheck: "false" }, text);
+export const textarea = (text, rows = 3) => h("textarea", { rows, spellcheck: "false" }, text);
 
 /** @param {Choices} choices @param {string} [chosen] */
 export function select(choices, chosen) {

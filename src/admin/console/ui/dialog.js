@@ -42,8 +42,7 @@ export function ask({ title, body, action, destructive, run, done }) {
     submit,
     h("h2", {}, title),
     h("div", { class: "stack" }, body),
-    problem,
-    h("footer", {}, cancel, confirm),
+    h("footer", {}, problem, cancel, confirm),
   );
   const dialog = h("dialog", { "aria-label": title }, content);
   dialog.onclose = () => dialog.remove();
