@@ -1,0 +1,152 @@
+//! A million subscribed connections through the real shard logic, without sockets or a log.
+//!
+//! `cargo bench --bench million -- [CONNECTIONS] [--shards N]`. All shards run on one thread.
+
+#[path = "../tests/counts/rig/mod.rs"]
+mod rig;
+#[path = "../tests/support/wire.rs"]
+mod wire;
+
+use batonmq::internals::Selection;
+use clap::Parser;
+use rig::{Place, Rig, device, device_topic, message};
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
+use std::alloc::System;
+use std::mem;
+use std::time::{Duration, Instant};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+/// How many clients act at once.
+const WAVE: usize = 256;
+/// How many sessions one call may list.
+const PAGE: usize = 1000;
+
+#[derive(Parser)]
+struct Arguments {
+    /// A million under `cargo bench`, and a few thousand under `cargo test`.
+    connections: Option<usize>,
+    #[arg(long, default_value_t = 1)]
+    shards: usize,
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+struct Run {
+    rig: Rig,
+    connections: usize,
+    memory_at_start: [i64; 2],
+}
+
+fn main() {
+    let Arguments { connections, shards, bench } = Arguments::parse();
+    let connections = connections.unwrap_or(if bench { 1_000_000 } else { 5000 });
+    let mut rig = Rig::new(shards);
+    let publisher = rig.connect(&wire::Connect::new(4, "publisher"), &[]);
+    // The rig's own list is made resident before anything is measured.
+    rig.accepted.resize(connections, publisher);
+    rig.accepted.clear();
+    let mut run = Run { rig, connections, memory_at_start: memory() };
+
+    println!("{connections} connections on {shards} shard(s); time and bytes are for each\n");
+    println!("| step | time | total | longest turn or call | heap bytes | resident bytes |");
+    println!("|---|---|---|---|---|---|");
+    run.connect("connect and subscribe", 0);
+    run.list();
+    run.deliver(publisher);
+    run.keep_alive();
+    run.hang_up("all hang up");
+    run.pass("ten minutes later", 600);
+    run.connect("as many others connect", connections);
+    run.hang_up("they hang up");
+}
+
+impl Run {
+    fn connect(&mut self, step: &str, first: usize) {
+        self.in_waves(step, |rig, number| {
+            let (client_id, greeting) = device(first + number);
+            rig.dial(&client_id, &greeting);
+        });
+        assert_eq!(self.rig.commons.stats().connections, self.connections as u64 + 1);
+    }
+
+    fn list(&mut self) {
+        let (mut listed, mut total, mut longest) = (0, Duration::ZERO, Duration::ZERO);
+        for shard in self.rig.shards() {
+            let mut next = Some(0);
+            while let Some(from) = next {
+                let began = Instant::now();
+                let page = shard.list_sessions(from, PAGE, &Selection::default());
+                let took = began.elapsed();
+                (listed, next) = (listed + page.0.len(), page.1);
+                (total, longest) = (total + took, longest.max(took));
+            }
+        }
+        assert_eq!(listed, self.connections + 1);
+        self.report("list them all", total, longest);
+    }
+
+    fn deliver(&mut self, publisher: Place) {
+        self.in_waves("a QoS 1 message to each", |rig, number| {
+            let id = (number % WAVE + 1) as u16;
+            rig.send(
+                publisher,
+                &wire::Publish { id, ..message(&device_topic(number), 1) }.encode(4),
+            );
+        });
+        assert_eq!(self.rig.tally.deliveries, self.connections as u64);
+    }
+
+    /// All timers fire in the same second, and find that their clients have been heard since.
+    fn keep_alive(&mut self) {
+        self.rig.pass(60);
+        self.in_waves("a ping from each", |rig, at| rig.send(rig.accepted[at], &wire::PINGREQ));
+        self.pass("all keep-alive timers fire", 40);
+        assert_eq!(self.rig.commons.stats().connections, self.connections as u64 + 1);
+    }
+
+    /// Not in the order in which they came.
+    fn hang_up(&mut self, step: &str) {
+        fastrand::Rng::with_seed(1).shuffle(&mut self.rig.accepted);
+        self.in_waves(step, |rig, at| rig.hang_up(rig.accepted[at]));
+        self.rig.accepted.clear();
+        assert_eq!(self.rig.commons.stats().sessions, 1);
+    }
+
+    fn pass(&mut self, step: &str, seconds: u64) {
+        let began = Instant::now();
+        self.rig.pass(seconds);
+        let (total, longest) = (began.elapsed(), mem::take(&mut self.rig.tally.longest_turn));
+        self.report(step, total, longest);
+    }
+
+    /// Times what the shards make of each client's `act`, and not `act` itself.
+    fn in_waves(&mut self, step: &str, mut act: impl FnMut(&mut Rig, usize)) {
+        let mut total = Duration::ZERO;
+        for first in (0..self.connections).step_by(WAVE) {
+            (first..self.connections.min(first + WAVE)).for_each(|at| act(&mut self.rig, at));
+            let began = Instant::now();
+            self.rig.settle();
+            total += began.elapsed();
+        }
+        let longest = mem::take(&mut self.rig.tally.longest_turn);
+        self.report(step, total, longest);
+    }
+
+    fn report(&self, step: &str, total: Duration, longest: Duration) {
+        let (each, memory) = (total / self.connections as u32, memory());
+        let [heap, resident] =
+            [0, 1].map(|at| (memory[at] - self.memory_at_start[at]) / self.connections as i64);
+        println!("| {step} | {each:.1?} | {total:.1?} | {longest:.1?} | {heap} | {resident} |");
+    }
+}
+
+/// The bytes that are allocated, and those that are resident.
+fn memory() -> [i64; 2] {
+    let stats = ALLOCATOR.stats();
+    let statm = std::fs::read_to_string("/proc/self/statm").unwrap();
+    let pages: i64 = statm.split(' ').nth(1).unwrap().parse().unwrap();
+    let heap = stats.bytes_allocated as i64 - stats.bytes_deallocated as i64;
+    [heap, pages * rustix::param::page_size() as i64]
+}

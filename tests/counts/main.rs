@@ -1,0 +1,21 @@
+//! Guards the broker's speed and size with counts, which a busy machine does not change.
+//!
+//! Each bound is a little above what was measured. `--nocapture` prints the figures.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod allocations;
+mod memory;
+mod rig;
+mod shards;
+mod system_calls;
+
+use support::wire;
+
+#[track_caller]
+fn assert_at_most(what: &str, measured: f64, bound: f64) {
+    let test = std::thread::current();
+    println!("{}: {what}: {measured:.3} (at most {bound:.3})", test.name().unwrap_or_default());
+    assert!(measured <= bound, "{what}: {measured:.3}, and the bound is {bound:.3}");
+}

@@ -1,0 +1,62 @@
+//! Heap bytes that the shards hold for clients. The allocator's overhead and the sockets are not in it.
+
+use crate::assert_at_most;
+use crate::rig::{Rig, Traffic, device, device_topic, message};
+use crate::wire::Connect;
+use allocation_counter::measure;
+use std::ops::Range;
+
+/// Tables double, so this is a size at which they are nearly full.
+const CLIENTS: usize = 7000;
+const WAVE: usize = 100;
+
+/// Returns the bytes that this took.
+fn connect_devices(rig: &mut Rig, numbers: Range<usize>) -> i64 {
+    let devices: Vec<_> = numbers.map(device).collect();
+    rig.accepted.reserve(devices.len());
+    let counted = measure(|| {
+        for wave in devices.chunks(WAVE) {
+            wave.iter().for_each(|(client_id, greeting)| rig.dial(client_id, greeting));
+            rig.settle();
+        }
+    });
+    assert_eq!(rig.commons.stats().connections, rig.accepted.len() as u64);
+    counted.bytes_current
+}
+
+fn hang_up_all(rig: &mut Rig) {
+    while !rig.accepted.is_empty() {
+        for _ in 0..WAVE {
+            rig.accepted.pop().into_iter().for_each(|place| rig.hang_up(place));
+        }
+        rig.settle();
+    }
+    assert_eq!(rig.commons.stats().sessions, 0);
+}
+
+#[test]
+fn an_idle_subscribed_client_is_small() {
+    let bytes = connect_devices(&mut Rig::stored(1), 0..CLIENTS);
+    assert_at_most("bytes for each client", bytes as f64 / CLIENTS as f64, 650.0);
+}
+
+#[test]
+fn a_client_that_was_busy_keeps_no_buffer() {
+    let mut rig = Rig::stored(1);
+    connect_devices(&mut rig, 0..CLIENTS);
+    let messages = (0..CLIENTS).map(|number| message(&device_topic(number), 1));
+    let mut traffic = Traffic::new(rig).publisher(&Connect::new(4, "publisher"), WAVE, messages);
+    traffic.step();
+    let kept = measure(|| _ = traffic.run((CLIENTS - WAVE) as u64)).bytes_current;
+    assert_at_most("more bytes for each client", kept as f64 / CLIENTS as f64, 2.0);
+}
+
+#[test]
+fn clients_that_have_gone_leave_only_their_history() {
+    let mut rig = Rig::stored(1);
+    connect_devices(&mut rig, 0..CLIENTS);
+    hang_up_all(&mut rig);
+    let taken = connect_devices(&mut rig, CLIENTS..2 * CLIENTS);
+    let kept = taken + measure(|| hang_up_all(&mut rig)).bytes_current;
+    assert_at_most("bytes for each client", kept as f64 / CLIENTS as f64, 400.0);
+}

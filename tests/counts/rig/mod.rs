@@ -1,0 +1,158 @@
+//! Real shards on one thread and without sockets, for counting and timing what they do.
+//!
+//! The clients read all that they are sent, and acknowledge it. Once its buffers have grown, the rig
+//! allocates nothing. The program that includes it has `wire` at its root.
+
+#![allow(dead_code, unused_imports, reason = "each program uses a part")]
+
+mod traffic;
+mod turn;
+
+pub use traffic::{Traffic, message};
+
+use crate::wire::{self, Connect, Properties};
+use batonmq::internals::*;
+use std::sync::Arc;
+use std::time::Duration;
+use tempfile::TempDir;
+use turn::{Input, Seat};
+
+const START: Now = Now { ms: 1, wall_us: 1_700_000_000_000_000 };
+
+pub struct Rig {
+    pub commons: Arc<Commons>,
+    pub tally: Tally,
+    /// The connections that `dial` has made, in the order in which the shards took them.
+    pub accepted: Vec<Place>,
+    seats: Vec<Seat>,
+    store: Option<(Writer, TempDir)>,
+    now: Now,
+}
+
+/// What has happened so far.
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    /// PUBLISH packets that clients have read.
+    pub deliveries: u64,
+    /// Mail between shards. Each letter may have to wake a thread.
+    pub letters: u64,
+    pub turns: u64,
+    pub longest_turn: Duration,
+}
+
+/// A shard's number, and a connection there.
+pub type Place = (usize, ConnectionKey);
+
+impl Rig {
+    /// With the default settings and no log.
+    pub fn new(shards: usize) -> Self {
+        Self::boot(shards, None)
+    }
+
+    /// With a log that is written and never synced.
+    pub fn stored(shards: usize) -> Self {
+        let folder = TempDir::new().unwrap();
+        let disk = Arc::new(Folder::create(folder.path()).unwrap());
+        let (_, writer) = recover(disk, &StoreSettings::default(), START.wall_ms()).unwrap();
+        Self::boot(shards, Some((writer, folder)))
+    }
+
+    fn boot(shards: usize, store: Option<(Writer, TempDir)>) -> Self {
+        let key = ahash::RandomState::with_seeds(1, 2, 3, 4);
+        let commons = Arc::new(Commons::new(Settings::default(), Hooks::default(), shards, key));
+        let intake = store.as_ref().map(|(writer, _)| &writer.intake);
+        let shards = boot(&commons, intake, Recovered::default(), START);
+        let seats = shards.into_iter().map(Seat::new).collect();
+        Self { commons, tally: Tally::default(), accepted: Vec::new(), seats, store, now: START }
+    }
+
+    pub fn shards(&self) -> impl Iterator<Item = &Shard> {
+        self.seats.iter().map(|seat| &seat.shard)
+    }
+
+    /// A clean MQTT 3.1.1 client whose id lives on `shard`.
+    pub fn client_on(&self, shard: usize, stem: &str) -> Connect {
+        let mut ids = (0..).map(|number| format!("{stem}-{number}"));
+        Connect::new(4, &ids.find(|id| self.owner(id) == shard).unwrap())
+    }
+
+    fn owner(&self, client_id: &str) -> usize {
+        self.commons.owner(&ClientId::new(client_id)).into()
+    }
+
+    /// Connects, and subscribes to `filters` at QoS 2.
+    pub fn connect(&mut self, connect: &Connect, filters: &[&str]) -> Place {
+        self.dial(&connect.client_id, &greeting(connect, filters));
+        self.settle();
+        self.accepted.pop().unwrap()
+    }
+
+    /// Has a connection arrive, with its first packets, at the shard that owns `client_id`.
+    pub fn dial(&mut self, client_id: &str, packets: &[u8]) {
+        let shard = self.owner(client_id);
+        self.seats[shard].inputs.push(Input::Accept, packets);
+    }
+
+    pub fn send(&mut self, (shard, key): Place, packets: &[u8]) {
+        self.seats[shard].inputs.push(Input::Read(key), packets);
+    }
+
+    /// Closes the client's side without a DISCONNECT.
+    pub fn hang_up(&mut self, (shard, key): Place) {
+        self.seats[shard].inputs.push(Input::Close(key), &[]);
+    }
+
+    /// Gives turns to the shards that have something to do, until none has.
+    pub fn settle(&mut self) {
+        loop {
+            let turns = self.tally.turns;
+            self.write_log();
+            for at in 0..self.seats.len() {
+                if self.seats[at].is_due(self.now) {
+                    self.turn(at);
+                }
+            }
+            if self.tally.turns == turns {
+                return;
+            }
+        }
+    }
+
+    /// Moves the clock, which otherwise stands still.
+    pub fn pass(&mut self, seconds: u64) {
+        for _ in 0..seconds {
+            self.now = Now { ms: self.now.ms + 1000, wall_us: self.now.wall_us + 1_000_000 };
+            self.settle();
+        }
+    }
+
+    fn write_log(&mut self) {
+        let Some((writer, _)) = &mut self.store else { return };
+        writer.write().unwrap();
+        for (shard, ticket) in writer.take_tickets() {
+            self.seats[usize::from(shard)].mailbox.push_back(Mail::Synced(ticket));
+        }
+    }
+}
+
+/// CONNECT, and SUBSCRIBE at QoS 2 if there are `filters`.
+pub fn greeting(connect: &Connect, filters: &[&str]) -> Vec<u8> {
+    let subscribe = (!filters.is_empty()).then(|| subscribe(connect.version, filters));
+    [connect.encode(), subscribe.unwrap_or_default()].concat()
+}
+
+pub fn subscribe(version: u8, filters: &[&str]) -> Vec<u8> {
+    let filters: Vec<_> = filters.iter().map(|&filter| (filter, 2)).collect();
+    wire::subscribe(version, 1, &filters, &Properties::default())
+}
+
+/// The id and the greeting of a usual device: it has a keep-alive and a topic of its own.
+pub fn device(number: usize) -> (String, Vec<u8>) {
+    let connect = Connect { keep_alive: 60, ..Connect::new(4, &format!("device-{number:07}")) };
+    let greeting = greeting(&connect, &[&device_topic(number)]);
+    (connect.client_id, greeting)
+}
+
+pub fn device_topic(number: usize) -> String {
+    format!("site/{}/device-{number:07}/state", number % 100)
+}

@@ -1,0 +1,172 @@
+//! One turn of a shard, in the reactor's order, and the clients' answers to what it writes.
+
+use super::{Rig, Tally};
+use crate::wire::{PUBACK, PUBCOMP, PUBREC, PUBREL};
+use batonmq::internals::*;
+use std::collections::VecDeque;
+use std::mem;
+use std::net::Ipv4Addr;
+use std::ops::Range;
+use std::time::Instant;
+
+/// As many as a reactor takes from one poll.
+const INPUTS_PER_TURN: usize = 1024;
+
+pub struct Seat {
+    pub shard: Shard,
+    pub mailbox: VecDeque<Mail>,
+    pub inputs: Inputs,
+    /// Output that is in pieces, put together.
+    gathered: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Input {
+    Accept,
+    Read(ConnectionKey),
+    Close(ConnectionKey),
+}
+
+/// What the sockets have for the shard, each with its part of `bytes`.
+#[derive(Default)]
+pub struct Inputs {
+    list: VecDeque<(Input, Range<usize>)>,
+    bytes: Vec<u8>,
+}
+
+impl Seat {
+    pub fn new(shard: Shard) -> Self {
+        Self { shard, mailbox: VecDeque::new(), inputs: Inputs::default(), gathered: Vec::new() }
+    }
+
+    pub fn is_due(&self, now: Now) -> bool {
+        !self.mailbox.is_empty()
+            || !self.inputs.list.is_empty()
+            || self.shard.next_turn_ms().is_some_and(|at| at <= now.ms)
+    }
+
+    fn write(&mut self, tally: &mut Tally) {
+        while let Some((key, output)) = self.shard.poll_transmit() {
+            let bytes = output.as_contiguous().unwrap_or_else(|| {
+                self.gathered.clear();
+                output.slices().for_each(|slice| self.gathered.extend_from_slice(&slice));
+                &self.gathered
+            });
+            let (written, start) = (bytes.len(), self.inputs.bytes.len());
+            tally.deliveries += answer(bytes, &mut self.inputs.bytes);
+            if self.inputs.bytes.len() > start {
+                self.inputs.list.push_back((Input::Read(key), start..self.inputs.bytes.len()));
+            }
+            self.shard.handle_written(key, written);
+        }
+    }
+}
+
+impl Inputs {
+    pub fn push(&mut self, input: Input, bytes: &[u8]) {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(bytes);
+        self.list.push_back((input, start..self.bytes.len()));
+    }
+}
+
+impl Rig {
+    pub(super) fn turn(&mut self, at: usize) {
+        let began = Instant::now();
+        self.seats[at].shard.begin_turn(self.now);
+        while let Some(mail) = self.seats[at].mailbox.pop_front() {
+            self.seats[at].shard.handle_mail(mail);
+        }
+        for _ in 0..self.seats[at].inputs.list.len().min(INPUTS_PER_TURN) {
+            self.read(at);
+            if self.seats[at].shard.wants_flush() {
+                self.flush(at);
+            }
+        }
+        let Seat { shard, inputs, .. } = &mut self.seats[at];
+        if inputs.list.is_empty() {
+            inputs.bytes.clear();
+        }
+        shard.handle_due();
+        self.flush(at);
+        self.tally.turns += 1;
+        self.tally.longest_turn = self.tally.longest_turn.max(began.elapsed());
+    }
+
+    fn read(&mut self, at: usize) {
+        let Seat { shard, inputs, .. } = &mut self.seats[at];
+        let (input, range) = inputs.list.pop_front().unwrap();
+        match input {
+            Input::Accept => {
+                let address = Ipv4Addr::LOCALHOST.into();
+                let peer =
+                    Peer { address, port: 1, listener: 0, listener_port: 1883, is_local: true };
+                let key = shard.accept(peer);
+                shard.handle_bytes(key, &inputs.bytes[range]);
+                self.accepted.push((at, key));
+            }
+            Input::Read(key) => shard.handle_bytes(key, &inputs.bytes[range]),
+            Input::Close(key) => shard.handle_closed(key, EndReason::Closed),
+        }
+    }
+
+    fn flush(&mut self, at: usize) {
+        loop {
+            self.apply_effects(at);
+            self.seats[at].shard.end_turn();
+            if self.apply_effects(at) {
+                continue;
+            }
+            self.seats[at].write(&mut self.tally);
+            if !self.apply_effects(at) {
+                return;
+            }
+        }
+    }
+
+    /// Returns whether that changed the shard.
+    fn apply_effects(&mut self, at: usize) -> bool {
+        let mut changed = false;
+        while let Some(effect) = self.seats[at].shard.poll_effect() {
+            let shard = &mut self.seats[at].shard;
+            changed |= matches!(effect, Effect::Login(..) | Effect::Claim(_));
+            match effect {
+                Effect::Login(key, _, attempt) => {
+                    shard.handle_login(key, Gate::default().decide(attempt))
+                }
+                Effect::Claim(key) => shard.install(key),
+                Effect::Send(to, mail) => {
+                    self.tally.letters += 1;
+                    self.seats[usize::from(to)].mailbox.push_back(mail);
+                }
+                Effect::Read(_) | Effect::Linger(_) | Effect::Close(_) => {}
+                _ => panic!("the rig moves no connection, loads nothing and has no interceptor"),
+            }
+        }
+        changed
+    }
+}
+
+/// Appends what a client answers to these packets, and returns how many were PUBLISH.
+fn answer(mut packets: &[u8], answers: &mut Vec<u8>) -> u64 {
+    let mut deliveries = 0;
+    while let Some(&first) = packets.split_off_first() {
+        let (mut length, mut shift, mut more) = (0, 0, true);
+        while mem::take(&mut more) {
+            let byte = usize::from(*packets.split_off_first().unwrap());
+            (length, shift, more) = (length | (byte & 127) << shift, shift + 7, byte > 127);
+        }
+        let body = packets.split_off(..length).unwrap();
+        deliveries += u64::from(first >> 4 == 3);
+        let behind_topic = || 2 + usize::from(u16::from_be_bytes([body[0], body[1]]));
+        let (kind, id_at) = match first {
+            0x32 | 0x33 => (PUBACK, behind_topic()),
+            0x34 | 0x35 => (PUBREC, behind_topic()),
+            PUBREC => (PUBREL, 0),
+            PUBREL => (PUBCOMP, 0),
+            _ => continue,
+        };
+        answers.extend([kind, 2, body[id_at], body[id_at + 1]]);
+    }
+    deliveries
+}
