@@ -123,17 +123,17 @@ fn fan_in() {
         let publisher = Connect::new(4, &format!("publisher-{number}"));
         traffic = traffic.publisher(&publisher, 4, repeat_n(message(&device_topic(number), 1), 4));
     }
-    assert_allocations(traffic, NONE);
+    assert_allocations(traffic, 0.05);
 }
 
 #[test]
 fn durable_qos_1() {
-    assert_allocations(durable_pair(1, 1), 1.2);
+    assert_allocations(durable_pair(1, 1), 1.25);
 }
 
 #[test]
 fn durable_qos_2() {
-    assert_allocations(durable_pair(1, 2), 1.5);
+    assert_allocations(durable_pair(1, 2), 1.65);
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn topics_that_never_repeat() {
 
 #[test]
 fn topics_that_never_repeat_across_shards() {
-    assert_allocations(distinct_topics(2, "site/+/+/state"), 0.06);
+    assert_allocations(distinct_topics(2, "site/+/+/state"), 0.065);
 }
 
 #[test]

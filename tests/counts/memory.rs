@@ -37,7 +37,7 @@ fn hang_up_all(rig: &mut Rig) {
 #[test]
 fn an_idle_subscribed_client_is_small() {
     let bytes = connect_devices(&mut Rig::stored(1), 0..CLIENTS);
-    assert_at_most("bytes for each client", bytes as f64 / CLIENTS as f64, 650.0);
+    assert_at_most("bytes for each client", bytes as f64 / CLIENTS as f64, 600.0);
 }
 
 #[test]
@@ -58,5 +58,5 @@ fn clients_that_have_gone_leave_only_their_history() {
     hang_up_all(&mut rig);
     let taken = connect_devices(&mut rig, CLIENTS..2 * CLIENTS);
     let kept = taken + measure(|| hang_up_all(&mut rig)).bytes_current;
-    assert_at_most("bytes for each client", kept as f64 / CLIENTS as f64, 400.0);
+    assert_at_most("bytes for each client", kept as f64 / CLIENTS as f64, 380.0);
 }

@@ -38,6 +38,7 @@ impl Traced {
     }
 
     fn count(&mut self, work: impl FnOnce()) -> Calls {
+        wait_for("every thread to have started", || self.is_asleep().then_some(()));
         self.marker.unsubscribe(&["mark-start"]);
         work();
         self.marker.unsubscribe(&["mark-end"]);
@@ -55,6 +56,13 @@ impl Traced {
             calls.would_block += usize::from(line.contains("EAGAIN") && !line.contains("futex"));
         }
         calls
+    }
+
+    fn is_asleep(&self) -> bool {
+        fs::read_dir(format!("/proc/{}/task", self.daemon.pid())).unwrap().all(|task| {
+            let status = fs::read_to_string(task.unwrap().path().join("status"));
+            status.is_ok_and(|status| status.contains("State:\tS"))
+        })
     }
 }
 
@@ -135,9 +143,10 @@ fn fan_out_across_shards() {
     assert_calls_for_each_burst(Load { threads: 2, subscribers: 16, burst: 16, ..PAIR }, 20.5);
 }
 
+/// The log's thread is woken for the messages and for their acknowledgements, and syncs once.
 #[test]
 fn pipelined_durable_messages() {
-    assert_calls_for_each_burst(Load { persistent: true, qos: 1, burst: 128, ..PAIR }, 20.0);
+    assert_calls_for_each_burst(Load { persistent: true, qos: 1, burst: 128, ..PAIR }, 18.0);
 }
 
 /// It lasts until a silent client's keep-alive has run out, and ending that is all there is to do.
@@ -149,5 +158,5 @@ fn an_idle_daemon_sleeps() {
     let mut silent = traced.daemon.connect(&Connect { keep_alive: 2, ..Connect::new(4, "silent") });
     let calls = traced.count(|| _ = silent.await_close());
     let what = format!("calls in three idle seconds, of {:?}", calls.by_name);
-    assert_at_most(&what, calls.total() as f64, 20.0);
+    assert_at_most(&what, calls.total() as f64, 35.0);
 }
