@@ -163,7 +163,9 @@ impl Gate {
         if let Some(topic) = attempt.will_topic.as_deref() {
             let denied =
                 admission.permissions.as_ref().is_some_and(|rules| !rules.may_publish(topic));
-            if denied || TopicName::trusted(topic.as_bytes()).is_system() {
+            let topic = TopicName::trusted(topic.as_bytes());
+            // Mosquitto lets such a bridge in, so rules often lack the topic. The shard drops the will.
+            if (denied && !topic.is_bridge_state()) || topic.is_system() {
                 return Err(EndReason::NotAuthorized("it may not publish to its will's topic"));
             }
         }

@@ -26,7 +26,7 @@ pub use gate::Gate;
 pub use limits::{ClientLimits, OverRate};
 pub use observers::{Event, ObserverThreads, Observers};
 pub use pool::Pool;
-pub use review::{Grounds, Revocable, Standing};
+pub use review::{Grounds, Revocable, Standing, presume};
 pub use settings::{
     AclSettings, AuthSettings, HookSettings, Link, LinkSettings, Mode, SessionOwner,
 };

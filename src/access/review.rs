@@ -83,3 +83,38 @@ impl Gate {
         Ok(Admission { grounds: client.grounds.clone(), ..admission })
     }
 }
+
+/// The most that a session from the log could be allowed to receive, through any of the gates, until
+/// its client is back. Without this, all that its rules forbid would fill its queue.
+pub fn presume(
+    gates: &[Arc<Gate>],
+    client_id: &str,
+    user: Option<&str>,
+) -> Option<Arc<dyn Permissions>> {
+    let through = |gate: &Arc<Gate>| {
+        // Only a proved name is stored, and not which of several links has proved it.
+        let only_link = gate.revocable.first().filter(|_| gate.links.len() == 1);
+        let grant = only_link.and_then(|link| link.grant(client_id, user?));
+        let identity = Identity { client_id, user, address: ([0; 4], 0).into() };
+        (!gate.trusts_names)
+            .then(|| gate.entitle(&identity, false, grant.as_slice(), &[]).permissions)?
+    };
+    let mut each: Vec<_> = gates.iter().map(through).collect::<Option<_>>()?;
+    if each.len() > 1 { Some(Arc::new(AnyOf(each))) } else { each.pop() }
+}
+
+struct AnyOf(Vec<Arc<dyn Permissions>>);
+
+impl Permissions for AnyOf {
+    fn may_publish(&self, topic: &str) -> bool {
+        self.0.iter().any(|each| each.may_publish(topic))
+    }
+
+    fn may_subscribe(&self, filter: &str) -> bool {
+        self.0.iter().any(|each| each.may_subscribe(filter))
+    }
+
+    fn may_receive(&self, topic: &str) -> bool {
+        self.0.iter().any(|each| each.may_receive(topic))
+    }
+}

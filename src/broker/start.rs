@@ -43,7 +43,8 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
     let key = ahash::RandomState::new();
     let commons = Arc::new(Commons::new(config.shard_settings(), hooks, config.threads, key));
     let intake = writer.as_ref().map(|writer| writer.intake.clone());
-    let shards = shard::boot(&commons, intake.as_ref(), recovered, clock.read());
+    let gates: Vec<_> = doors.doors.iter().map(|door| door.gate.clone()).collect();
+    let shards = shard::boot(&commons, intake.as_ref(), recovered, &gates, clock.read());
     // The new epoch ceiling, and the wills of the last run. A full disk is for the service to report.
     if let Some(writer) = &mut writer
         && writer.write().is_ok()

@@ -163,8 +163,8 @@ impl Flights {
     }
 
     /// Readies an empty list for another session.
-    pub fn recycle(&mut self) {
-        self.list.shrink_to(128);
+    pub fn recycle(&mut self, large_bytes: usize) {
+        self.list.shrink_to((large_bytes / size_of::<Flight>()).max(128));
         self.free_ids = u16::MAX.into();
     }
 

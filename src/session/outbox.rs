@@ -25,6 +25,8 @@ struct Lane {
     held: VecDeque<Held>,
     /// Of all but the last, which still grows.
     earlier_bytes: usize,
+    /// The buffer of the last one that was released.
+    spare: Vec<u8>,
 }
 
 struct Held {
@@ -45,7 +47,11 @@ impl Lane {
 
     fn open(&mut self, ticket: Ticket) {
         self.earlier_bytes = self.len();
-        self.held.push_back(Held { ticket, output: Output::default(), quota: 0 });
+        self.held.push_back(Held {
+            ticket,
+            output: Output::over(std::mem::take(&mut self.spare)),
+            quota: 0,
+        });
     }
 
     #[inline(always)]
@@ -62,10 +68,11 @@ impl Lane {
     fn release(&mut self, synced: Ticket, ready: &mut Output) -> usize {
         let mut quota = 0;
         while self.held.front().is_some_and(|held| held.ticket <= synced) {
-            let Some(held) = self.held.pop_front() else { break };
+            let Some(mut held) = self.held.pop_front() else { break };
             self.earlier_bytes = self.earlier_bytes.saturating_sub(held.output.len());
             quota += held.quota;
-            ready.append(held.output);
+            ready.append(&mut held.output);
+            self.spare = held.output.bytes;
         }
         quota
     }
@@ -121,11 +128,13 @@ impl Outbox {
         self.ready.is_empty() && !self.is_holding()
     }
 
-    /// Keeps a modest buffer for the next user.
-    pub fn clear(&mut self) {
+    /// Keeps its buffers for the next user, if they are modest or else within `large_bytes`.
+    pub fn clear(&mut self, large_bytes: usize) {
         self.ready.clear();
-        if self.ready.bytes.capacity() > READY_BYTES / 2 {
-            self.ready.bytes = Vec::new();
+        for buffer in [&mut self.ready.bytes, &mut self.acks.spare, &mut self.publishes.spare] {
+            if buffer.capacity() > large_bytes.max(READY_BYTES / 4) {
+                *buffer = Vec::new();
+            }
         }
         self.acks.held.clear();
         self.publishes.held.clear();

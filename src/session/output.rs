@@ -20,6 +20,11 @@ struct Shared {
 }
 
 impl Output {
+    /// `buffer` is empty.
+    pub fn over(buffer: Vec<u8>) -> Self {
+        Self { bytes: buffer, ..Self::default() }
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.bytes.len() + self.shared_bytes
@@ -36,11 +41,11 @@ impl Output {
         self.shared.push_back(Shared { at: self.bytes.len(), message, left: length });
     }
 
-    pub fn append(&mut self, mut other: Self) {
+    pub fn append(&mut self, other: &mut Self) {
         let offset = self.bytes.len();
         self.bytes.append(&mut other.bytes);
-        self.shared_bytes += other.shared_bytes;
-        let moved = other.shared.into_iter().map(|s| Shared { at: s.at + offset, ..s });
+        self.shared_bytes += mem::take(&mut other.shared_bytes);
+        let moved = other.shared.drain(..).map(|s| Shared { at: s.at + offset, ..s });
         self.shared.extend(moved);
     }
 
@@ -105,7 +110,7 @@ mod tests {
             output.share(message.clone(), 7);
             later.share(message.clone(), 4);
             later.bytes.extend(b"cde");
-            output.append(later);
+            output.append(&mut later);
             let mut sent = Vec::<u8>::new();
             while !output.is_empty() {
                 let rest: Vec<u8> = output.slices().flat_map(|slice| slice.to_vec()).collect();

@@ -361,8 +361,8 @@ impl Queue {
     }
 
     /// Readies an empty queue for another owner.
-    pub fn recycle(&mut self) {
-        self.items.shrink_to(64);
+    pub fn recycle(&mut self, large_bytes: usize) {
+        self.items.shrink_to((large_bytes / size_of::<Item>()).max(64));
         self.loading = false;
     }
 

@@ -6,7 +6,7 @@ use super::registry::{Logged, Session};
 use super::rivals::Tombstone;
 use super::{ConnectionKey, Effect, Shard};
 use crate::access::{Event, hooks};
-use crate::codec::{Connect, Frame};
+use crate::codec::{Connect, Frame, ReasonCode};
 use crate::history::{Fact, Source};
 use crate::model::{Change, ClientId, DropReason, EndReason, Presence, Record};
 use crate::session::Class;
@@ -96,7 +96,7 @@ impl Shard {
             Stage::Login(candidate) | Stage::Challenged(candidate, _) | Stage::Claim(candidate) => {
                 (Some(candidate.client_id.clone()), "refused")
             }
-            _ => (peek_client_id(&connection.input), "refused"),
+            _ => (peek_client_id(&connection.input, 128), "refused"),
         };
         let from = connection.peer.socket_address();
         match client_id {
@@ -112,7 +112,7 @@ impl Shard {
         // Nothing is said to a connection that has not shown itself to be MQTT.
         let silent = in_lobby
             && !matches!(reason, EndReason::BadPacket(_))
-            && peek_client_id(&connection.input).is_none();
+            && peek_client_id(&connection.input, 0).is_none();
         let code = reason.code().filter(|_| !silent);
         let replaced_or_gone = matches!(
             reason,
@@ -127,6 +127,10 @@ impl Shard {
             if connection.is_v5() && code.is_some() { reason.to_string() } else { String::new() };
         let out = &mut self.outbox_of(slot).behind_acks().bytes;
         match code {
+            // Only CONNACK has that code. [MQTT-3.14.2-1]
+            Some(ReasonCode::BANNED) if was_open => {
+                encoder.disconnect(out, ReasonCode::ADMINISTRATIVE_ACTION, &why)
+            }
             Some(code) if was_open => encoder.disconnect(out, code, &why),
             Some(code) => encoder.refusal(out, code, &why),
             None => {}
@@ -143,7 +147,7 @@ impl Shard {
 
     pub(super) fn remove_connection(&mut self, slot: u32) {
         if let Some(outbox) = self.connections[slot].outbox {
-            self.outboxes[outbox].clear();
+            self.outboxes[outbox].clear(0);
             self.outboxes.take_back(outbox);
         }
         self.connections.remove(slot);
@@ -278,7 +282,7 @@ impl Shard {
 }
 
 /// The start of the client id in a CONNECT that is well formed and was refused all the same.
-pub(super) fn peek_client_id(input: &[u8]) -> Option<ClientId> {
+pub(super) fn peek_client_id(input: &[u8], chars: usize) -> Option<ClientId> {
     let connect = Connect::decode(Frame::split(input, u32::MAX).ok()??).ok()?;
-    Some(ClientId::new(&connect.client_id.chars().take(128).collect::<String>()))
+    Some(ClientId::new(&connect.client_id.chars().take(chars).collect::<String>()))
 }

@@ -15,6 +15,8 @@ pub struct Renewal {
     username: Option<Box<str>>,
     password: Option<Box<[u8]>>,
     state: RenewalState,
+    /// The shard's count when the last exchange began.
+    rules_changes: u32,
 }
 
 enum RenewalState {
@@ -32,6 +34,7 @@ impl Renewal {
             username,
             password,
             state: RenewalState::Idle,
+            rules_changes: 0,
         })
     }
 }
@@ -152,6 +155,7 @@ impl Shard {
                     (attempt.username, attempt.password) =
                         (renewal.username.clone(), renewal.password.clone());
                     attempt.method = Some(renewal.method.clone());
+                    renewal.rules_changes = self.rules_changes;
                     Box::new(attempt)
                 }
                 _ => return Err(DecodeError::Protocol("AUTH is out of turn").into()),
@@ -176,6 +180,9 @@ impl Shard {
                     data,
                     Some(self.settings.mqtt.connect_timeout.ms()),
                 )
+            }
+            Outcome::Admit(_) if renewal.rules_changes != self.rules_changes => {
+                return self.end_connection(client.slot, EndReason::RulesChanged);
             }
             Outcome::Admit(mut admission) if admission.user.as_ref() == owner => {
                 renewal.state = RenewalState::Idle;

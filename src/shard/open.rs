@@ -187,6 +187,9 @@ impl Shard {
         }
         if let Some(will) = &connect.will {
             self.keep_will(session, will);
+            if will.topic.is_bridge_state() {
+                self.review_will(session);
+            }
         }
         self.announce(session, &presence, Change::Connected(self.connections[slot].opening));
         self.counters.admitted.add(1);

@@ -131,13 +131,13 @@ impl Shard {
         (state.reads_system, state.rights) = (admission.reads_system, Rights::granted(admission));
     }
 
-    fn review_will(&mut self, session: u32) {
+    pub(super) fn review_will(&mut self, session: u32) {
         let state = &mut self.sessions[session];
         let (Some(pending), Some(rights)) = (&state.will, &mut state.rights) else { return };
         let message = pending.will.message.clone();
         if !rights.may_publish(message.topic()) {
             self.cancel_will(session);
-            let why = "the new rules do not allow it, so its will was dropped";
+            let why = "its rules do not allow it, so its will was dropped";
             self.remember_denial(session, Access::Publish, message.topic().as_str(), why);
         }
     }

@@ -3,6 +3,9 @@ use std::ops::{Index, IndexMut};
 
 /// How many idle items keep their allocations.
 const WARM_ITEMS: usize = 2048;
+/// How many of them keep large ones, and of what size.
+const LARGE_ITEMS: usize = 128;
+const LARGE_BYTES: usize = 256 << 10;
 
 /// State that a client has only while it is busy. Lending it out keeps an idle client small and a
 /// busy one from allocating.
@@ -28,6 +31,12 @@ impl<T: Default> Pool<T> {
             self.items.push(T::default());
             Handle(NonZeroU32::MIN.saturating_add(self.items.len() as u32 - 1))
         })
+    }
+
+    /// How large an allocation the next item that is taken back may keep.
+    #[inline]
+    pub fn large_bytes(&self) -> usize {
+        if self.warm.len() < LARGE_ITEMS { LARGE_BYTES } else { 0 }
     }
 
     /// The item must be as good as new.

@@ -186,13 +186,14 @@ impl Shard {
     #[inline]
     pub(super) fn rest_flows(&mut self, session: u32) {
         let Some(handle) = self.sessions[session].flows else { return };
+        let large_bytes = self.flows.large_bytes();
         let Flows { queue, flights, awaiting_release, .. } = &mut self.flows[handle];
         if self.sessions[session].is_durable() {
             flights.note_live(&mut self.ledger.journal);
         }
         if queue.is_empty() && flights.is_empty() && awaiting_release.is_empty() {
-            queue.recycle();
-            flights.recycle();
+            queue.recycle(large_bytes);
+            flights.recycle(large_bytes);
             awaiting_release.shrink_to(128);
             self.flows.take_back(handle);
             self.sessions[session].flows = None;

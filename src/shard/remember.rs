@@ -10,6 +10,9 @@ use crate::model::{ClientId, DropReason, EndReason, Presence};
 /// this many a turn are remembered. All of them are counted.
 const DENIALS_PER_TURN: usize = 1024;
 
+/// Of an id that was refused before any limit on its length had been applied.
+const CLIENT_ID_CHARS_MAX: usize = 16_384;
+
 impl Candidate {
     pub(super) fn source(&self, connect: &Connect) -> Source {
         let name = self.admission.user.as_deref().or(connect.username);
@@ -63,7 +66,7 @@ impl Shard {
             Stage::Login(candidate) | Stage::Challenged(candidate, _) | Stage::Claim(candidate) => {
                 (candidate.client_id.clone(), candidate.source(&candidate.connect().0))
             }
-            _ => match super::ending::peek_client_id(&connection.input) {
+            _ => match super::ending::peek_client_id(&connection.input, CLIENT_ID_CHARS_MAX) {
                 Some(id) => (id, Source::new(connection.peer.socket_address(), None)),
                 None => return,
             },

@@ -8,7 +8,9 @@ use super::registry::{Logged, Session};
 use super::rights::Rights;
 use super::will::PendingWill;
 use super::{Commons, Effect, Shard};
+use crate::access::{Admission, Gate, presume};
 use crate::codec::QoS;
+use crate::model::BRIDGE_ID_PREFIX;
 use crate::model::{DropReason, EndReason, Intake, Journal, Message, Now, Presence, Record};
 use crate::model::{Recovered, ShardId, StoredFlight, StoredId, StoredSession, Unsettled};
 use crate::routing::{Group, Retained};
@@ -35,6 +37,7 @@ pub fn boot(
     commons: &Arc<Commons>,
     intake: Option<&Arc<Intake>>,
     mut log: Recovered,
+    gates: &[Arc<Gate>],
     now: Now,
 ) -> Vec<Shard> {
     let shard = |id| {
@@ -49,7 +52,7 @@ pub fn boot(
     shards[0].ledger.journal.note_live(retained.bytes() as isize);
     *commons.retained.write() = retained;
 
-    let restored = restore_sessions(&mut shards, &mut log);
+    let restored = restore_sessions(&mut shards, &mut log, gates);
     route_again(&mut shards, &log);
     drop(log);
     for chunk in restored.chunks(SESSIONS_PER_EXCHANGE) {
@@ -61,7 +64,11 @@ pub fn boot(
     shards
 }
 
-fn restore_sessions(shards: &mut [Shard], log: &mut Recovered) -> Vec<Restored> {
+fn restore_sessions(
+    shards: &mut [Shard],
+    log: &mut Recovered,
+    gates: &[Arc<Gate>],
+) -> Vec<Restored> {
     let commons = shards[0].commons.clone();
     let mut groups = Vec::new();
     for (id, stored) in mem::take(&mut log.groups) {
@@ -73,7 +80,7 @@ fn restore_sessions(shards: &mut [Shard], log: &mut Recovered) -> Vec<Restored> 
     // Newest first, since a repaired log may have two sessions for one client id.
     for (id, stored) in mem::take(&mut log.sessions).into_iter().rev() {
         let shard = &mut shards[usize::from(commons.owner(&stored.client_id))];
-        restored.extend(shard.restore_session(id, stored, &log.bodies));
+        restored.extend(shard.restore_session(id, stored, &log.bodies, gates));
     }
     commons.interest.withdraw_offers();
     let deserted = groups.iter().filter(|group| commons.interest.group(group.id).is_none());
@@ -131,6 +138,7 @@ impl Shard {
         id: StoredId,
         stored: StoredSession,
         bodies: &HashMap<StoredId, Message>,
+        gates: &[Arc<Gate>],
     ) -> Option<Restored> {
         if self.sessions.find(&stored.client_id).is_some() {
             self.ledger.journal.record(Record::End { owner: id });
@@ -149,6 +157,10 @@ impl Shard {
             .journal
             .note_live(isize::from(logged == Logged::Everything) * SESSION_LOG_BYTES);
         self.commons.sessions.add();
+        let (client_id, is_ours) =
+            (stored.client_id.as_str(), stored.client_id.as_str().starts_with(BRIDGE_ID_PREFIX));
+        let permissions =
+            (!is_ours).then(|| presume(gates, client_id, stored.owner.as_deref())).flatten();
         let session = self.sessions.insert(Session {
             expiry_s: stored.expiry_s.unwrap_or(0),
             will: stored
@@ -156,7 +168,11 @@ impl Shard {
                 .map(|will| Box::new(PendingWill { will: *will, due_at_ms: u64::MAX })),
             // What is queued is checked again for whoever connects.
             reads_system: true,
-            rights: Rights::new(stored.owner, stored.queue_caps, &mut Default::default()),
+            rights: Rights::new(
+                stored.owner,
+                stored.queue_caps,
+                &mut Admission { permissions, ..Admission::default() },
+            ),
             ..Session::new(stored.client_id, id, logged)
         });
         self.set_class(session, class);

@@ -18,7 +18,7 @@ pub struct Rights {
     pub owner: Option<Box<str>>,
     pub queue: QueueCaps,
     pub grounds: Grounds,
-    /// After a restart there are none until the client is back, when all that is queued is checked.
+    /// After a restart they are presumed until the client is back, when all that is queued is checked.
     permissions: Option<Arc<dyn Permissions>>,
     /// The topics last allowed, which spare most messages the rules.
     published: Vec<u8>,
@@ -50,10 +50,6 @@ impl Rights {
         let ClientLimits { queue_messages, queue_bytes, .. } = admission.limits;
         let queue = QueueCaps { messages: queue_messages, bytes: queue_bytes };
         Self::new(admission.user.clone(), queue, admission)
-    }
-
-    pub fn forget_permissions(&mut self) {
-        (self.permissions, self.grounds) = (None, None);
     }
 
     #[inline]

@@ -18,7 +18,7 @@ const LINGER_MS: u64 = 1000;
 pub struct Transmit {
     dirty: VecDeque<ConnectionKey>,
     /// Those with packets that wait for a sync.
-    holding: Vec<ConnectionKey>,
+    holding: VecDeque<ConnectionKey>,
     /// What else waits for one.
     pub awaited: Vec<(Ticket, Box<dyn FnOnce() + Send>)>,
     pub flushed_at_work: usize,
@@ -27,6 +27,7 @@ pub struct Transmit {
 impl Transmit {
     pub fn shrink(&mut self) {
         self.dirty.shrink_to(1024);
+        self.holding.shrink_to(1024);
     }
 
     pub fn is_due(&self) -> bool {
@@ -88,16 +89,16 @@ impl Shard {
         }
         let connection = &mut self.connections[slot];
         let Some(handle) = connection.outbox else { return };
-        let outbox = &mut self.outboxes[handle];
+        let (large_bytes, outbox) = (self.outboxes.large_bytes(), &mut self.outboxes[handle]);
         let was_full = !outbox.has_room();
         outbox.ready.advance(bytes);
         if outbox.is_holding() && !mem::replace(&mut connection.holding, true) {
-            self.transmit.holding.push(key);
+            self.transmit.holding.push_back(key);
         }
         let (has_room, is_clogged, is_empty) =
             (outbox.has_room(), outbox.is_clogged(), outbox.is_empty());
         if is_empty {
-            outbox.clear();
+            outbox.clear(large_bytes);
             self.outboxes.take_back(handle);
             connection.outbox = None;
         }
@@ -137,7 +138,7 @@ impl Shard {
             .awaited
             .extract_if(.., |awaited| awaited.0 <= ticket)
             .for_each(|(_, then)| then());
-        for key in mem::take(&mut self.transmit.holding) {
+        while let Some(key) = self.transmit.holding.pop_front() {
             if let Some(slot) = self.connections.slot(key) {
                 self.connections[slot].holding = false;
                 self.outbox_of(slot);

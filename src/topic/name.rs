@@ -61,7 +61,7 @@ impl<'a> TopicName<'a> {
     }
 
     /// `$SYS/broker/connection/+/state`, where a bridge tells both its brokers whether it is up.
-    fn is_bridge_state(self) -> bool {
+    pub fn is_bridge_state(self) -> bool {
         let name = self.0.strip_prefix(b"$SYS/broker/connection/");
         name.and_then(|rest| rest.strip_suffix(b"/state")).is_some_and(|name| !name.contains(&b'/'))
     }

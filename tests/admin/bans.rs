@@ -19,7 +19,7 @@ fn each_kind_of_ban_evicts_refuses_outlasts_a_crash_and_can_be_lifted() {
         let ban =
             api.expect(201, "POST /bans", json!({"kind": kind, "value": value, "reason": "why"}));
         assert_has(&ban, json!({"value": value, "disconnected": 1, "expires_at": null}));
-        assert!(client.await_close().is_some());
+        assert_eq!(client.await_close(), Some(KICKED));
         assert_eq!(connect(&daemon, who).err(), Some(BANNED));
     }
     bystander.ping();

@@ -192,3 +192,43 @@ fn a_login_that_is_under_way_meets_the_new_rules() {
         assert_eq!(["old", "new"].map(|topic| may_publish(client, topic)), [false, true]);
     }
 }
+
+#[test]
+fn after_a_restart_forbidden_topics_do_not_push_out_an_absent_sessions_messages() {
+    let mut daemon = Daemon::prepare();
+    daemon.install("passwords", "ann:secret\n");
+    run(&daemon, "passwd -U passwords");
+    daemon.install("acl", "user ann\ntopic read own\n");
+    let config = format!("acl.file = 'acl'\nqueue.messages = 3\n{PASSWORDS}");
+    let api = launch(&mut daemon, &config);
+    let connect = user("ann", "secret").persistent();
+    let mut ann = daemon.connect(&connect);
+    ann.subscribe("#", 1);
+    ann.disconnect();
+    api.expect(204, "POST /publish", json!({"topic": "own", "qos": 1}));
+    daemon.kill();
+
+    let api = launch(&mut daemon, &config);
+    for _ in 0..10 {
+        api.expect(204, "POST /publish", json!({"topic": "forbidden", "qos": 1}));
+    }
+    assert_eq!(daemon.connect(&connect).receive().topic, "own");
+}
+
+#[test]
+fn a_bridge_whose_state_topic_the_rules_lack_is_admitted_without_its_will() {
+    let mut daemon = Daemon::prepare();
+    daemon.install(
+        "acl",
+        "topic read $SYS/#\nuser listed\ntopic write $SYS/broker/connection/+/state\n",
+    );
+    let api = launch(&mut daemon, "acl.file = 'acl'");
+    let mut watcher = daemon.client("watcher");
+    watcher.subscribe("$SYS/broker/connection/#", 0);
+    for name in ["unlisted", "listed"] {
+        let will = Publish::new(&format!("$SYS/broker/connection/{name}/state"), "0", 1);
+        let _bridge = daemon.connect(&user(name, "").will(will));
+        api.expect(204, &format!("DELETE /clients/{name}"), "");
+    }
+    assert_eq!(watcher.receive().topic, "$SYS/broker/connection/listed/state");
+}

@@ -75,7 +75,8 @@ impl Node {
             };
         let key = ahash::RandomState::with_seeds(rng.u64(..), 2, 3, 4);
         let commons = Arc::new(Commons::new(settings, Hooks::default(), rng.usize(1..=4), key));
-        let shards = boot(&commons, writer.as_ref().map(|writer| &writer.intake), recovered, now);
+        let shards =
+            boot(&commons, writer.as_ref().map(|writer| &writer.intake), recovered, &[], now);
         if let Some(writer) = &mut writer {
             writer.write().and_then(|_| writer.sync()).ok()?;
         }

@@ -61,7 +61,7 @@ impl Rig {
         let key = ahash::RandomState::with_seeds(1, 2, 3, 4);
         let commons = Arc::new(Commons::new(Settings::default(), Hooks::default(), shards, key));
         let intake = store.as_ref().map(|(writer, _)| &writer.intake);
-        let shards = boot(&commons, intake, Recovered::default(), START);
+        let shards = boot(&commons, intake, Recovered::default(), &[], START);
         let seats = shards.into_iter().map(Seat::new).collect();
         Self { commons, tally: Tally::default(), accepted: Vec::new(), seats, store, now: START }
     }
