@@ -245,8 +245,8 @@ fn put_flows(
     stored.awaiting_release.iter().try_for_each(|&id| draft.put(Record::Accepted { session, id }))
 }
 
-/// A snapshot being written.
-struct Draft<'a> {
+/// A file that is written in one go, and counts only once it is whole.
+pub(super) struct Draft<'a> {
     disk: &'a dyn Disk,
     /// Its length is what has been appended.
     file: LogFile,
@@ -257,7 +257,7 @@ struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    fn new(disk: &'a dyn Disk, name: FileName) -> Self {
+    pub fn new(disk: &'a dyn Disk, name: FileName) -> Self {
         let _ = disk.remove(&name.draft());
         let header = Header::new(0);
         let mut buffer = header.encode();
@@ -267,7 +267,7 @@ impl<'a> Draft<'a> {
         Self { disk, file, index: Index::default(), buffer, frame_at }
     }
 
-    fn put(&mut self, record: Record) -> io::Result<()> {
+    pub fn put(&mut self, record: Record) -> io::Result<()> {
         if self.buffer.len() - self.frame_at >= FRAME_BYTES {
             self.next_frame()?;
         }
@@ -306,7 +306,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Ends it with a mark, by which a reader knows that it is whole.
-    fn finish(&mut self) -> io::Result<(LogFile, Index)> {
+    pub fn finish(&mut self) -> io::Result<(LogFile, Index)> {
         self.next_frame()?;
         self.seal();
         self.append()?;
