@@ -55,6 +55,13 @@ fn describe(decision: Decision, acl: &Acl, path: &Path) -> String {
             "denied: no topic line of {file} allows it, \
              and patterns do not apply to a user or client id that holds + or #"
         ),
+        Decision::ByRole { allowed, role } => {
+            let verb = if allowed { "allowed" } else { "denied" };
+            match role.and_then(|role| acl.line(role)) {
+                Some(name) => format!("{verb} by the role {name:?} of {file}"),
+                None => format!("{verb} by defaultACLAccess of {file}"),
+            }
+        }
         Decision::Unmatched => format!("denied: no line of {file} allows it"),
     }
 }

@@ -28,6 +28,11 @@ pub enum Decision {
     /// No `topic` line matched, and patterns are not for a client with `+` or `#` in a name.
     WildcardInName,
     Unmatched,
+    /// By the role with this number, or else by the file's default.
+    ByRole {
+        allowed: bool,
+        role: Option<u32>,
+    },
 }
 
 /// A file's rules as they bear on one client.
@@ -42,7 +47,7 @@ pub struct ClientRules {
 
 impl Decision {
     pub fn allows(self) -> bool {
-        matches!(self, Self::Allowed(_) | Self::LeftToDelivery)
+        matches!(self, Self::Allowed(_) | Self::LeftToDelivery | Self::ByRole { allowed: true, .. })
     }
 }
 
@@ -68,7 +73,7 @@ impl ClientRules {
         let patterns = rules.patterns.filter(|_| !self.wildcard_in_name);
         let (client_id, user) = (self.client_id.as_str(), self.user.as_deref());
         let (sections, query) = match rules.dialect {
-            Dialect::Mosquitto => (
+            Dialect::Mosquitto | Dialect::DynamicSecurity => (
                 [user.is_none().then_some(rules.leading), self.own, patterns],
                 Query { topic, client_id, user, hidden: topic.starts_with('$') },
             ),
@@ -90,11 +95,13 @@ impl ClientRules {
     }
 }
 
-fn is_reserved(dialect: Dialect, action: Action, topic: &str) -> bool {
+pub(super) fn is_reserved(dialect: Dialect, action: Action, topic: &str) -> bool {
     let writes = action == Action::Publish;
     match dialect {
         // Mosquitto compares the first letters, not the first level.
-        Dialect::Mosquitto => topic.starts_with("$share") || (writes && topic.starts_with("$SYS")),
+        Dialect::Mosquitto | Dialect::DynamicSecurity => {
+            topic.starts_with("$share") || (writes && topic.starts_with("$SYS"))
+        }
         Dialect::Moquette => writes && TopicName::trusted(topic.as_bytes()).is_system(),
     }
 }

@@ -58,7 +58,7 @@ pub fn parse(line: &[u8], dialect: Dialect) -> Result<Option<Line<'_>>, String> 
 
 fn user(rest: &str, dialect: Dialect) -> Result<&str, String> {
     let name = match (dialect, first_word(rest)) {
-        (Dialect::Mosquitto, _) => rest,
+        (Dialect::Mosquitto | Dialect::DynamicSecurity, _) => rest,
         (Dialect::Moquette, (name, after)) if after.is_empty() || after.starts_with('#') => name,
         (Dialect::Moquette, (name, _)) => {
             return Err(format!("moquette reads the user {rest:?} as {name:?}; write one word"));
@@ -108,7 +108,7 @@ fn without_comment(rule: &str) -> &str {
 }
 
 /// Not `TopicFilter::new`: to a rule, `$share` is a level like any other.
-fn check_filter(filter: &str) -> Result<(), String> {
+pub fn check_filter(filter: &str) -> Result<(), String> {
     let depth = filter.split('/').count();
     if depth > LEVELS_MAX {
         return Err(format!("the topic has more than {LEVELS_MAX} levels"));

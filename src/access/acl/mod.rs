@@ -1,10 +1,11 @@
-//! Access control lists, in Mosquitto's file format or in moquette's.
+//! Access control lists, in Mosquitto's file format or in moquette's, and Mosquitto's roles.
 //!
 //! A file becomes one tree of filters with a root for each section. A client holds the number of
 //! its section's root and its own names, and a check walks only as deep as the topic is.
 
 mod decide;
 mod line;
+pub mod roles;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -14,13 +15,14 @@ pub use decide::{Action, Decision};
 
 use super::api::{Authorizer, Identity, Permissions};
 use decide::ClientRules;
+use roles::{ClientRoles, Roles};
 use rules::Rules;
 use serde::Deserialize;
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-/// Whose meaning a file has. The two look alike and grant different things, so it is never guessed.
+/// Whose meaning a file has. The first two look alike and grant different things, so it is never guessed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Dialect {
@@ -29,13 +31,17 @@ pub enum Dialect {
     Mosquitto,
     /// Leading lines are for everyone, and SUBSCRIBE is checked
     Moquette,
+    /// The JSON file of Mosquitto's dynamic-security plugin
+    DynamicSecurity,
 }
 
 /// The rules of one file. What they do not allow is denied.
-pub struct Acl {
-    rules: Arc<Rules>,
-    /// Kept to quote the deciding line.
-    source: Box<[u8]>,
+pub struct Acl(Form);
+
+enum Form {
+    /// The source is kept to quote the deciding line.
+    Lines(Arc<Rules>, Box<[u8]>),
+    Roles(Arc<Roles>),
 }
 
 impl Acl {
@@ -46,8 +52,12 @@ impl Acl {
     }
 
     fn parse(source: Vec<u8>, dialect: Dialect, file: &str) -> Result<Self, String> {
-        let rules = Arc::new(Rules::parse(&source, dialect, file)?);
-        Ok(Self { rules, source: source.into() })
+        Ok(Self(if dialect == Dialect::DynamicSecurity {
+            let roles = roles::File::parse(&source).and_then(|file| Roles::new(&file));
+            Form::Roles(Arc::new(roles.map_err(|problem| format!("{file}: {problem}"))?))
+        } else {
+            Form::Lines(Arc::new(Rules::parse(&source, dialect, file)?), source.into())
+        }))
     }
 
     /// What that client's [`Permissions`] answer, and why.
@@ -58,19 +68,35 @@ impl Acl {
         action: Action,
         topic: &str,
     ) -> Decision {
-        ClientRules::new(self.rules.clone(), client_id, user).decide(action, topic)
+        match &self.0 {
+            Form::Lines(rules, _) => {
+                ClientRules::new(rules.clone(), client_id, user).decide(action, topic)
+            }
+            Form::Roles(roles) => {
+                ClientRoles::new(roles.clone(), client_id, user).decide(action, topic)
+            }
+        }
     }
 
-    /// The text of a line that a [`Decision`] names.
+    /// The text of a line, or the name of a role, that a [`Decision`] names.
     pub fn line(&self, number: u32) -> Option<&str> {
-        let (_, text) = line::numbered(&self.source).find(|(at, _)| at.get() == number)?;
-        str::from_utf8(text).ok()
+        match &self.0 {
+            Form::Lines(_, source) => {
+                let (_, text) = line::numbered(source).find(|(at, _)| at.get() == number)?;
+                str::from_utf8(text).ok()
+            }
+            Form::Roles(roles) => roles.name(number),
+        }
     }
 }
 
 impl Authorizer for Acl {
     fn permissions(&self, client: &Identity<'_>) -> Arc<dyn Permissions> {
-        Arc::new(ClientRules::new(self.rules.clone(), client.client_id, client.user))
+        let Identity { client_id, user, .. } = *client;
+        match &self.0 {
+            Form::Lines(rules, _) => Arc::new(ClientRules::new(rules.clone(), client_id, user)),
+            Form::Roles(roles) => Arc::new(ClientRoles::new(roles.clone(), client_id, user)),
+        }
     }
 
     fn may_block(&self) -> bool {

@@ -1,0 +1,185 @@
+//! The rules of Mosquitto's dynamic-security plugin: the first rule that matches decides, in the
+//! order of a client's own roles and then those of its groups.
+
+mod file;
+
+pub use file::{File, Kind};
+
+use super::decide::is_reserved;
+use super::{Action, Decision, Dialect, line};
+use crate::access::api::Permissions;
+use ahash::{AHashMap, AHashSet};
+use compact_str::CompactString;
+use file::{Defaults, Role, RoleName, Rule};
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+/// Places in `Roles::roles`, in the order in which they are asked.
+type Order = Arc<[u32]>;
+
+pub struct Roles {
+    /// Each with its rules in the order in which they are asked.
+    roles: Vec<Role>,
+    users: AHashMap<CompactString, Order>,
+    anonymous: Order,
+    defaults: Defaults,
+    wildcards_cover_dollar: bool,
+}
+
+/// The roles as they bear on one client.
+pub struct ClientRoles {
+    roles: Arc<Roles>,
+    /// `None` for a user that the file does not list, who may do nothing.
+    order: Option<Order>,
+    client_id: CompactString,
+    user: Option<CompactString>,
+}
+
+impl Roles {
+    pub fn new(file: &File) -> Result<Self, String> {
+        let places = unique("role", file.roles.iter().map(|role| &*role.rolename))?;
+        let groups = unique("group", file.groups.iter().map(|group| &*group.groupname))?;
+        unique("client", file.clients.iter().map(|client| &*client.username))?;
+        let ranked = |names: &[RoleName]| {
+            let mut names: Vec<_> = names.iter().collect();
+            names.sort_by_key(|&name| (Reverse(name.priority), &name.rolename));
+            names.iter().filter_map(|name| places.get(&*name.rolename).copied()).collect::<Vec<_>>()
+        };
+        let of_groups: Vec<_> = file.groups.iter().map(|group| ranked(&group.roles)).collect();
+        let mut memberships: AHashMap<&str, Vec<_>> = AHashMap::new();
+        for (group, roles) in file.groups.iter().zip(&of_groups) {
+            for member in &group.clients {
+                let rank = (Reverse(member.priority), &group.groupname, roles);
+                memberships.entry(&member.username).or_default().push(rank);
+            }
+        }
+        let users = file.clients.iter().map(|client| {
+            let mut groups = memberships.remove(&*client.username).unwrap_or_default();
+            groups.sort();
+            let inherited = groups.into_iter().flat_map(|(.., roles)| roles).copied();
+            (
+                client.username.as_str().into(),
+                ranked(&client.roles).into_iter().chain(inherited).collect(),
+            )
+        });
+        let anonymous = file.anonymous_group.as_deref().and_then(|name| groups.get(name));
+        Ok(Self {
+            users: users.collect(),
+            anonymous: anonymous.map_or(&[][..], |&at| &of_groups[at as usize]).into(),
+            roles: file.roles.iter().cloned().map(in_order).collect::<Result<_, _>>()?,
+            defaults: file.defaults,
+            wildcards_cover_dollar: file.wildcards_cover_dollar,
+        })
+    }
+
+    pub fn name(&self, role: u32) -> Option<&str> {
+        Some(&self.roles.get(role as usize)?.rolename)
+    }
+}
+
+fn unique<'a>(
+    what: &str,
+    names: impl Iterator<Item = &'a str>,
+) -> Result<AHashMap<&'a str, u32>, String> {
+    let mut places = AHashMap::new();
+    for (name, place) in names.zip(0..) {
+        if places.insert(name, place).is_some() {
+            return Err(format!("the {what} {name:?} is there twice; remove one"));
+        }
+    }
+    Ok(places)
+}
+
+fn in_order(mut role: Role) -> Result<Role, String> {
+    for rule in &role.acls {
+        line::check_filter(&rule.topic)
+            .map_err(|problem| format!("the role {:?}: {problem}", role.rolename))?;
+    }
+    let mut seen = AHashSet::new();
+    role.acls.retain(|rule| seen.insert((rule.acltype, rule.topic.clone())));
+    // A literal goes before every pattern, whatever its priority.
+    role.acls.sort_by_key(|rule| (rule.acltype != Kind::SubscribeLiteral, Reverse(rule.priority)));
+    Ok(role)
+}
+
+impl ClientRoles {
+    pub fn new(roles: Arc<Roles>, client_id: &str, user: Option<&str>) -> Self {
+        let order = user.map_or(Some(&roles.anonymous), |user| roles.users.get(user)).cloned();
+        Self { roles, order, client_id: client_id.into(), user: user.map(CompactString::from) }
+    }
+
+    /// A filter is taken with its `$share/NAME/`.
+    pub fn decide(&self, action: Action, topic: &str) -> Decision {
+        if action != Action::Subscribe && is_reserved(Dialect::DynamicSecurity, action, topic) {
+            return Decision::Reserved;
+        }
+        let Some(order) = &self.order else { return Decision::Unmatched };
+        for &place in order.iter() {
+            let role = &self.roles.roles[place as usize];
+            let barred = role.allowwildcardsubs == Some(false) && topic.contains(['+', '#']);
+            let rule = || role.acls.iter().find(|rule| self.applies(rule, action, topic));
+            if let Some(allowed) = if barred { Some(false) } else { rule().map(|r| r.allow) } {
+                return Decision::ByRole { allowed, role: Some(place) };
+            }
+        }
+        let allowed = match action {
+            _ if topic.starts_with("$CONTROL") => false,
+            Action::Publish => self.roles.defaults.publish_client_send,
+            Action::Receive => self.roles.defaults.publish_client_receive,
+            Action::Subscribe => self.roles.defaults.subscribe,
+        };
+        Decision::ByRole { allowed, role: None }
+    }
+
+    fn applies(&self, rule: &Rule, action: Action, topic: &str) -> bool {
+        let hidden = topic.starts_with('$') && !rule.topic.starts_with('$');
+        match (rule.acltype, action) {
+            (Kind::SubscribeLiteral, Action::Subscribe) => rule.topic == topic,
+            // Mosquitto 2.0 lets a wildcard stand for `$SYS` here and 2.1 does not, so it denies
+            // as in the one and allows as in the other.
+            (Kind::SubscribePattern, Action::Subscribe) => {
+                (!hidden || !rule.allow || self.roles.wildcards_cover_dollar)
+                    && self.covers(&rule.topic, topic)
+            }
+            (Kind::PublishClientSend, Action::Publish)
+            | (Kind::PublishClientReceive, Action::Receive) => {
+                !hidden && self.covers(&rule.topic, topic)
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether the rule matches all that `topic`, which may be a filter, does.
+    fn covers(&self, rule: &str, topic: &str) -> bool {
+        let mut levels = topic.split('/');
+        let names = |name: Option<&str>, level| name == Some(level) && !matches!(level, "" | "+");
+        for wanted in rule.split('/') {
+            let matches = match (wanted, levels.next()) {
+                ("#", _) => return true,
+                (_, None | Some("#")) => false,
+                ("+", _) => true,
+                ("%c", Some(level)) => names(Some(&self.client_id), level),
+                ("%u", Some(level)) => names(self.user.as_deref(), level),
+                (_, Some(level)) => wanted == level,
+            };
+            if !matches {
+                return false;
+            }
+        }
+        levels.next().is_none()
+    }
+}
+
+impl Permissions for ClientRoles {
+    fn may_publish(&self, topic: &str) -> bool {
+        self.decide(Action::Publish, topic).allows()
+    }
+
+    fn may_subscribe(&self, filter: &str) -> bool {
+        self.decide(Action::Subscribe, filter).allows()
+    }
+
+    fn may_receive(&self, topic: &str) -> bool {
+        self.decide(Action::Receive, topic).allows()
+    }
+}
