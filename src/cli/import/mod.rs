@@ -1,6 +1,78 @@
-#[derive(clap::Subcommand)]
-pub enum Command {}
+//! `batonmq import`.
 
-pub fn run(_: &std::path::Path, _: Command) -> Result<std::process::ExitCode, String> {
-    Err("not built".into())
+mod progress;
+
+use crate::import::mosquitto::{self, Source, Version};
+use crate::import::{Mapping, Paths, Target, moquette};
+use clap::{Args, Subcommand};
+use progress::Meter;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Translate a mosquitto.conf, and load its mosquitto.db into --data-dir
+    Mosquitto {
+        #[command(flatten)]
+        common: Common,
+        /// Which Mosquitto reads the file [default: where they differ on access, the strictest]
+        #[arg(long, value_name = "VERSION")]
+        mosquitto_version: Option<Version>,
+        /// Leave the bridges out, for a trial beside a Mosquitto that still runs them
+        #[arg(long)]
+        without_bridges: bool,
+    },
+    /// Translate a moquette.conf
+    Moquette {
+        #[command(flatten)]
+        common: Common,
+        /// What relative paths count from, as moquette.path does [default: the folder that holds
+        /// config/CONF, or else the working directory]
+        #[arg(long, value_name = "DIR")]
+        home: Option<PathBuf>,
+    },
+}
+
+#[derive(Args)]
+pub struct Common {
+    /// The old broker's configuration file
+    conf: PathBuf,
+    /// The configuration file to write, which must not exist
+    #[arg(long, value_name = "FILE", default_value = "batonmq.toml")]
+    out: PathBuf,
+    /// Look for the files that CONF names under FROM in TO, as for a container's volumes
+    #[arg(long, value_name = "FROM=TO")]
+    map: Vec<Mapping>,
+}
+
+pub fn run(data_dir: &Path, command: Command) -> Result<ExitCode, String> {
+    let (Command::Mosquitto { common, .. } | Command::Moquette { common, .. }) = &command;
+    let (conf, target) = (&common.conf, Target::new(&common.out, data_dir)?);
+    let paths = |base: PathBuf| Paths { base, mappings: common.map.clone() };
+    let meter = Meter::default();
+    let progress = |done, total| meter.show(done, total);
+    let plan = match &command {
+        &Command::Mosquitto { mosquitto_version: version, without_bridges, .. } => {
+            let source =
+                Source { conf, paths: &paths(".".into()), version, bridges: !without_bridges };
+            mosquitto::plan(&source, &target, &progress)?
+        }
+        Command::Moquette { home, .. } => {
+            let home = home.clone().or_else(|| usual_home(conf)).unwrap_or_else(|| ".".into());
+            moquette::plan(conf, &paths(home), &target)?
+        }
+    };
+    // A reader that has gone, such as `head`, is no reason to stop halfway.
+    let _ = io::stdout().write_all(plan.report().as_bytes());
+    target.write(&plan, &progress)?;
+    let (summary, out) = (plan.summary(), &target.out);
+    let _ = writeln!(io::stdout(), "{summary}Imported. Start with: batonmq --config {out}");
+    Ok(ExitCode::SUCCESS)
+}
+
+/// moquette's own layout is `HOME/config/moquette.conf`.
+fn usual_home(conf: &Path) -> Option<PathBuf> {
+    let conf = std::path::absolute(conf).ok()?;
+    Some(conf.parent().filter(|folder| folder.ends_with("config"))?.parent()?.into())
 }

@@ -1,0 +1,221 @@
+//! `moquette.conf`, with its password and ACL files. Its stored state is not read.
+
+use super::document::Table;
+use super::line::{self, Line, Section, Verdict};
+use super::listener::{self, Access, Listener, authority};
+use super::{Paths, Plan, Target};
+use crate::access::acl::Dialect;
+use crate::transport::ListenUrl;
+use std::path::Path;
+
+const UNITS: [(char, u32); 7] = [
+    ('s', 1),
+    ('m', 60),
+    ('h', 3600),
+    ('d', 86_400),
+    ('w', 604_800),
+    ('M', 2_629_746),
+    ('y', 31_556_952),
+];
+/// moquette's limit leaves out a packet's fixed header, and ours counts it.
+const FIXED_HEADER_BYTES_MAX: i64 = 5;
+
+/// What is left to say of a line that no setting has used. A key is matched by how it starts.
+const REST: &[(Verdict, &str, &[&str])] = &[
+    (
+        Verdict::Refused,
+        "Java code cannot run here; put a password_file or an acl_file in its place, or see \
+         docs/jwt-and-http.md",
+        &["authenticator_class", "authorizator_class"],
+    ),
+    (Verdict::NotNeeded, "it belongs to authenticator_class", &["authenticator.db."]),
+    (
+        Verdict::NotNeeded,
+        "no listener has TLS",
+        &["ssl_provider", "jks_path", "key_store_", "key_manager_password", "need_client_auth"],
+    ),
+    (
+        Verdict::NotNeeded,
+        "batonmq has a log of its own",
+        &["data_path", "persistent_store", "persistent_queue_type", "autosave_interval", "queue_"],
+    ),
+    (
+        Verdict::NotNeeded,
+        "it tunes moquette's own workings",
+        &[
+            "netty.so_",
+            "netty.tcp_nodelay",
+            "netty.native",
+            "netty.epoll",
+            "buffer_flush_millis",
+            "immediate_buffer_flush",
+            "session_queue_size",
+            "websocket_max_frame_size",
+            "intercept.thread_pool.size",
+        ],
+    ),
+    (
+        Verdict::NotNeeded,
+        "batonmq sends no telemetry",
+        &["telemetry_enabled", "use_bugsnag", "bugsnag."],
+    ),
+    (Verdict::NotNeeded, "there is no WebSocket listener", &["websocket_path"]),
+    (Verdict::NotNeeded, "every delivery is checked", &["reauthorize_subscriptions_on_connect"]),
+    (Verdict::NotNeeded, "the admin port has the metrics", &["metrics"]),
+    (
+        Verdict::Unsupported,
+        "Java code cannot run here; docs/library.md has hooks",
+        &["intercept.handler"],
+    ),
+];
+
+pub fn plan(conf: &Path, paths: &Paths, target: &Target) -> Result<Plan, String> {
+    let all = Section(line::read(conf)?);
+    let mut plan = Plan { lines: all.clone(), ..Plan::default() };
+    // To moquette an empty value is the same as none.
+    let (empty, set) = all.0.into_iter().partition(|line| line.value.is_empty());
+    Section(empty).judge_rest(Verdict::Refused, "it has no value; remove it");
+    let all = Section(set);
+
+    plan.document.top.set("data_dir", target.data_dir.as_str(), "");
+    let listeners = listeners(&all, access(&all, paths), &mut plan);
+    listener::write(&listeners, &mut plan.document);
+    limits(&all, &mut plan);
+    for line in all.0.iter().filter(|line| line.verdict().is_none()) {
+        match REST.iter().find(|(.., keys)| keys.iter().any(|key| line.key.starts_with(key))) {
+            Some(&(verdict, note, _)) => line.judge(verdict, note),
+            None => line.refuse("moquette has no such option that we know; it may restrict access"),
+        }
+    }
+    Ok(plan)
+}
+
+/// moquette reads `true` in any case, and takes any other word for false.
+fn is_true(line: &Line) -> bool {
+    line.value.eq_ignore_ascii_case("true")
+}
+
+fn access(all: &Section, paths: &Paths) -> Access {
+    let anonymous = all.get("allow_anonymous");
+    let access = Access {
+        anonymous: anonymous.is_none_or(is_true),
+        login: (all.get("password_file").map(|line| listener::password_file(line, paths)))
+            .unwrap_or_default(),
+        acl: all
+            .get("acl_file")
+            .and_then(|line| listener::acl_file(line, paths, Dialect::Moquette)),
+    };
+    if let Some(line) = anonymous {
+        line.carried(format!("listener.allow_anonymous = {}", access.anonymous));
+        if access.admits_nobody() && all.get("authenticator_class").is_none() {
+            line.refuse("without a password_file moquette admits any user name; add one");
+        }
+    }
+    match all.get("peer_certificate_as_username") {
+        Some(line) if is_true(line) => line.refuse("a user here is a certificate's common name"),
+        Some(line) => line.not_needed("it is off"),
+        None => {}
+    }
+    access
+}
+
+fn listeners(all: &Section, access: Access, plan: &mut Plan) -> Vec<Listener> {
+    let host = all.get("host").inspect(|line| line.carried("the host of each listener"));
+    let hosts = match host.map_or("0.0.0.0", Line::word) {
+        // Java's wildcard socket takes both kinds of address.
+        "0.0.0.0" | "::" if listener::has_ipv6() => vec!["0.0.0.0", "::"],
+        host => vec![host],
+    };
+    let mut listeners = Vec::new();
+    for key in ["port", "websocket_port", "ssl_port", "secure_websocket_port"] {
+        let line = all.get(key);
+        let port = match line {
+            Some(line) if line.value == "disabled" => {
+                line.not_needed("it is off");
+                None
+            }
+            Some(line) if !matches!(key, "port" | "websocket_port") => {
+                line.refuse(
+                    "a Java key store cannot be read; import without this line, and add the \
+                     listener as docs/migrating.md shows",
+                );
+                None
+            }
+            Some(line) => line.number(0..=65_535),
+            None => (key == "port").then_some(1883),
+        };
+        let Some(port) = port else { continue };
+        let (scheme, path) = match key {
+            "port" => ("mqtt", ""),
+            _ => {
+                let path = all.get("websocket_path").inspect(|line| line.carried("the URL's path"));
+                ("ws", path.map_or("/mqtt", Line::word))
+            }
+        };
+        let url = |host: &&str| format!("{scheme}://{}{path}", authority(host, port));
+        let urls: Vec<_> = hosts.iter().map(url).collect();
+        plan.faults.extend(urls.iter().find_map(|url| url.parse::<ListenUrl>().err()));
+        line.inspect(|line| line.carried(urls.join(" and ")));
+        let origin = line.map_or("moquette's default port.".into(), Line::label);
+        let (table, access) = (Table::default(), access.clone());
+        listeners.push(Listener { urls, origin, table, tls: None, access });
+    }
+    if listeners.is_empty() {
+        plan.faults.push("no listener is left; add a `port` line".into());
+    }
+    listeners
+}
+
+fn limits(all: &Section, plan: &mut Plan) {
+    let document = &mut plan.document;
+    let persistence = all.get("persistence_enabled");
+    let persists = persistence.is_none_or(is_true);
+    document.top.carry_or_default("storage", if persists { "disk" } else { "memory" }, persistence);
+    if persists {
+        let note = "moquette's stored sessions and retained messages are not imported: \
+                    clients find no session, and have to subscribe again";
+        plan.notes.push(note.into());
+    }
+
+    let size = all.get("netty.mqtt.message_size");
+    let bytes = size.and_then(|line| line.number(27..=i32::MAX.into())).unwrap_or(8092);
+    let bytes = bytes.min(268_435_455) + FIXED_HEADER_BYTES_MAX;
+    document.table("limits").carry_or_default("packet_bytes", bytes, size);
+
+    let mqtt = document.table("mqtt");
+    mqtt.set("presence_events", false, "moquette has none, and its rule `#` would open them.");
+    mqtt.set("sys_interval", "0s", "Likewise.");
+    let number = |key, range| all.get(key).and_then(|line| Some((line, line.number(range)?)));
+    if let Some((line, count)) = number("receive_maximum", 1..=65_535) {
+        mqtt.carry("receive_maximum", count, line);
+    }
+    if let Some((line, count)) = number("topic_alias_maximum", 0..=65_535) {
+        mqtt.carry("topic_aliases", count, line);
+    }
+    if let Some((line, seconds)) = number("netty.channel_timeout.seconds", 1..=65_535) {
+        mqtt.carry("connect_timeout", format!("{seconds}s"), line);
+    }
+    let periods = [
+        ("persistent_client_expiration", "session_expiry_max"),
+        ("server_keep_alive", "keep_alive_max"),
+    ];
+    for (theirs, ours) in periods {
+        if let Some(line) = all.get(theirs)
+            && let Some(seconds) = line.period(&UNITS)
+        {
+            mqtt.carry(ours, format!("{seconds}s"), line);
+        }
+    }
+    match all.get("max_server_granted_qos") {
+        Some(line) if ["2", "exactly_once"].contains(&&*line.value.to_lowercase()) => {
+            line.not_needed("every QoS is granted")
+        }
+        Some(line) => line.unsupported("every QoS is granted"),
+        None => {}
+    }
+    match all.get("allow_zero_byte_client_id") {
+        Some(line) if is_true(line) => line.not_needed("an empty client id is given one"),
+        Some(line) => line.unsupported("an empty client id is given one"),
+        None => {}
+    }
+}

@@ -1,0 +1,163 @@
+//! Who may use a listener: password and ACL files, the plugins that stand for them, certificates.
+
+use super::conf::Conf;
+use super::options::lists;
+use super::{Version, Work};
+use crate::access::acl::Dialect;
+use crate::import::line::{Line, Section, Verdict};
+use crate::import::listener::{self, Access, Login};
+use std::path::Path;
+use std::ptr;
+
+/// Every line that brings a login or rules, with what it brings. Each file is read once.
+pub struct Sources<'a>(Vec<(&'a Line, Access)>);
+
+impl<'a> Work<'a> {
+    pub(super) fn sources(&mut self) -> Sources<'a> {
+        let (conf, mut sources) = (self.conf, Vec::new());
+        for section in conf.listeners.iter().chain([&conf.global]) {
+            let is_live = |line: &&Line| line.verdict().is_none();
+            let passwords = section.all("password_file").filter(is_live);
+            sources.extend(passwords.map(|line| (line, self.passwords(line))));
+            let rules = section.get("acl_file").filter(is_live);
+            sources.extend(rules.map(|line| (line, self.rules(line))));
+        }
+        for plugin in &conf.plugins {
+            let Some(line) = plugin.0.first() else { continue };
+            sources.push((line, self.plugin(line, plugin).unwrap_or_default()));
+            plugin.judge_rest(Verdict::NotNeeded, "it belongs to its plugin");
+        }
+        if let Some(line) = conf.global.enabled("check_retain_source") {
+            line.not_needed("there are no rules to check");
+            if sources.iter().any(|(_, access)| access.acl.is_some()) {
+                line.refuse("a retained message stays when its publisher loses the right to it");
+            }
+        }
+        conf.global.get("allow_anonymous").inspect(|line| line.not_needed("no listener is left"));
+        Sources(sources)
+    }
+
+    fn passwords(&self, line: &Line) -> Access {
+        Access { login: listener::password_file(line, self.paths), ..Access::default() }
+    }
+
+    fn rules(&self, line: &Line) -> Access {
+        Access {
+            acl: listener::acl_file(line, self.paths, Dialect::Mosquitto),
+            ..Access::default()
+        }
+    }
+
+    fn plugin(&mut self, line: &Line, options: &Section) -> Option<Access> {
+        let option = |name: &str| {
+            let found = options.any(&[&format!("plugin_opt_{name}"), &format!("auth_opt_{name}")]);
+            line.carried("batonmq has the same built in");
+            line.accept(found.ok_or_else(|| format!("it has no plugin_opt_{name}")))
+        };
+        let name = Path::new(&line.value).file_stem().and_then(|name| name.to_str());
+        // With `plugin_load`, a path that has no folder follows the plugin's name.
+        match name.and_then(|name| name.rsplit(' ').next()).unwrap_or_default() {
+            "mosquitto_password_file" => return Some(self.passwords(option("password_file")?)),
+            "mosquitto_acl_file" => return Some(self.rules(option("acl_file")?)),
+            "mosquitto_dynamic_security" => {
+                let access = self.dynamic_security(option("config_file")?);
+                return access.or_else(|| Some(unknown_login()));
+            }
+            "mosquitto_sparkplug_aware" => {
+                line.unsupported("birth messages are not published again under $sparkplug");
+                return None;
+            }
+            "mosquitto_persist_sqlite" => {
+                line.refuse("its SQLite file cannot be read, so sessions would be lost");
+                return None;
+            }
+            "go-auth" => line.refuse(
+                "Mosquitto's plugins cannot run here. This one, which Home Assistant uses, checks \
+                 logins: put a password_file in its place, or see docs/jwt-and-http.md",
+            ),
+            _ => line.refuse(
+                "Mosquitto's plugins cannot run here, and this one may restrict access; put a \
+                 password_file or an acl_file in its place, or see docs/jwt-and-http.md",
+            ),
+        }
+        Some(unknown_login())
+    }
+
+    /// `None` if the listener admits nobody.
+    pub(super) fn access(
+        &mut self,
+        section: &Section,
+        sources: &Sources,
+        local_only: bool,
+    ) -> Option<Access> {
+        let mut access = sources.of(section, self.conf);
+        let setting = ["listener_allow_anonymous", "allow_anonymous"].map(|key| section.get(key));
+        let lines = setting.into_iter().chain([self.conf.global.get("allow_anonymous")]).flatten();
+        let flags: Vec<_> = lines.filter_map(|line| Some((line, line.flag()?))).collect();
+        for (line, allowed) in &flags {
+            line.carried(format!("listener.allow_anonymous = {allowed}"));
+        }
+        let has_login = access.login != Login::None;
+        access.anonymous = match (flags.first(), self.version) {
+            (Some(&(_, allowed)), _) => allowed,
+            (None, Some(Version::V1_6)) => !has_login,
+            (None, None) if local_only && has_login => {
+                let note = "anonymous clients are refused. Mosquitto 2 admits them while it has no \
+                            `listener` line: for that, pass --mosquitto-version";
+                self.plan.notes.push(note.into());
+                false
+            }
+            (None, _) => local_only,
+        };
+
+        if let Some(identity) = section.enabled("use_identity_as_username") {
+            identity.carried("a certificate link, in place of any password file");
+            if section.enabled("require_certificate").is_none() {
+                identity.refuse("without `require_certificate true` Mosquitto admits nobody");
+            }
+            let as_id = section.enabled("use_username_as_clientid");
+            as_id.inspect(|line| {
+                line.carried("a client id other than the common name is refused, not replaced");
+            });
+            access.login = Login::Certificate { client_id_must_match: as_id.is_some() };
+            access.anonymous = false;
+        }
+        (!access.admits_nobody()).then_some(access)
+    }
+}
+
+impl Sources<'_> {
+    fn of(&self, listener: &Section, conf: &Conf) -> Access {
+        let mut access = Access::default();
+        let lines = conf.global.0.iter().chain(&listener.0).map(|line| &**line);
+        let direct = "password_file acl_file plugin auth_plugin global_plugin";
+        for line in lines {
+            let source = match &*line.key {
+                "plugin_use" => {
+                    let loads =
+                        |other: &Line| other.key == "plugin_load" && other.word() == line.word();
+                    line.carried("the listener has what that plugin gave");
+                    let found = self.0.iter().find(|(other, _)| loads(other));
+                    line.accept(found.ok_or("no `plugin_load` line has that name"))
+                }
+                key if lists(direct, key) => self.0.iter().find(|(other, _)| ptr::eq(*other, line)),
+                _ => None,
+            };
+            let Some((_, Access { login, acl, .. })) = source else { continue };
+            let logins = *login != Login::None && access.login != Login::None;
+            if logins || (acl.is_some() && access.acl.is_some()) {
+                line.refuse("a listener can have one source of passwords and one of rules");
+            }
+            if *login != Login::None {
+                access.login = login.clone();
+            }
+            access.acl = acl.clone().or(access.acl);
+        }
+        access
+    }
+}
+
+/// Stands for a login whose line is refused, so that its listener is not reported as closed.
+fn unknown_login() -> Access {
+    Access { login: Login::Passwords(String::new()), ..Access::default() }
+}

@@ -1,0 +1,234 @@
+//! A `connection` with its lines, as a `[[bridge]]` in which every default of Mosquitto's is spelled out.
+
+use super::Work;
+use super::db::State;
+use super::tls::judge_version;
+use crate::import::document::Table;
+use crate::import::line::{Line, Section, Verdict};
+use crate::import::listener::authority;
+use crate::model::BRIDGE_ID_PREFIX;
+use std::fs;
+
+pub struct Bridge<'a> {
+    name: &'a str,
+    lines: &'a Section,
+    is_wanted: bool,
+    /// At the other broker.
+    client_id: String,
+    table: Table,
+    subtables: Vec<Table>,
+}
+
+const CLIENT_ID: [&str; 2] = ["remote_clientid", "clientid"];
+
+impl<'a> Work<'a> {
+    pub(super) fn bridge(&mut self, lines: &'a Section, is_wanted: bool) -> Option<Bridge<'a>> {
+        let opener = lines.get("connection")?;
+        let name = opener.word();
+        let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+        let client_id = match lines.any(&CLIENT_ID) {
+            Some(line) => line.value.clone(),
+            None => format!("{}.{name}", host.trim()),
+        };
+        let (table, subtables) = (Table::new("[[bridge]]"), Vec::new());
+        let mut bridge = Bridge { name, lines, is_wanted, client_id, table, subtables };
+        if !is_wanted {
+            lines.judge_rest(Verdict::NotNeeded, "--without-bridges leaves it out");
+            return Some(bridge);
+        }
+        opener.text();
+        bridge.table.carry("name", name, opener);
+        let tls = self.bridge_tls(lines);
+        match lines.any(&["address", "addresses"]) {
+            Some(line) => bridge.table.carry("urls", urls(line, tls.is_some()), line),
+            None => opener.refuse("it has no `address`"),
+        }
+        bridge.subtables.extend(tls);
+        bridge.subtables.extend(lines.all("topic").filter_map(topic));
+        if lines.all("topic").next().is_none() {
+            opener.refuse("it has no `topic`");
+        }
+        bridge.session();
+        bridge.timing();
+        let window = self.conf.global.get("max_inflight_messages");
+        let window = window.map_or(20, |line| line.word().parse().unwrap_or(0u16));
+        let window = if window == 0 { u16::MAX } else { window };
+        bridge.table.set("inflight", i64::from(window), "Mosquitto's max_inflight_messages.");
+        Some(bridge)
+    }
+
+    fn bridge_tls(&self, lines: &Section) -> Option<Table> {
+        let [cafile, capath, cert, key, alpn, version] =
+            ["cafile", "capath", "certfile", "keyfile", "alpn", "tls_version"]
+                .map(|key| lines.get(&format!("bridge_{key}")));
+        let [system, insecure] =
+            ["bridge_tls_use_os_certs", "bridge_insecure"].map(|k| lines.enabled(k));
+        let mut authorities = [cafile, capath, system].into_iter().flatten();
+        let Some(ca) = authorities.next() else {
+            for line in [cert, key, alpn, version, insecure].into_iter().flatten() {
+                line.not_needed("the bridge has no bridge_cafile or bridge_capath, and so no TLS");
+            }
+            return None;
+        };
+        authorities.for_each(|line| line.unsupported(format!("only {} is trusted", ca.key)));
+        system.inspect(|line| line.carried("TLS with the system's authorities"));
+        version.inspect(|line| judge_version(line));
+        let mut table = Table::new("[bridge.tls]");
+        for (name, line) in [("ca", cafile.or(capath)), ("cert", cert), ("key", key)] {
+            if let Some((line, path)) = line.and_then(|line| Some((line, self.paths.of(line)?))) {
+                table.carry(name, path, line);
+            }
+        }
+        alpn.into_iter()
+            .for_each(|line| table.carry("alpn", line.text().unwrap_or_default(), line));
+        insecure.into_iter().for_each(|line| table.carry("any_host_name", true, line));
+        Some(table)
+    }
+}
+
+impl Bridge<'_> {
+    /// Gives it what Mosquitto had queued for it.
+    pub fn claim_session(&mut self, state: &mut State) {
+        let local = self.lines.get("local_clientid").map(|line| line.value.clone());
+        if local.is_none() && self.lines.any(&CLIENT_ID).is_none() {
+            // The id has the name of Mosquitto's host, which in a container is not ours.
+            let suffix = format!(".{}", self.name);
+            let ids = state.client_ids().filter_map(|id| id.strip_prefix("local."));
+            if let [only] = ids.filter(|id| id.ends_with(&suffix)).collect::<Vec<_>>()[..] {
+                self.client_id = only.into();
+            }
+        }
+        let old = local.unwrap_or_else(|| format!("local.{}", self.client_id));
+        state.give_to_bridge(
+            &old,
+            self.is_wanted.then(|| format!("{BRIDGE_ID_PREFIX}{}", self.name)),
+        );
+    }
+
+    pub fn tables(mut self) -> Vec<Table> {
+        if !self.is_wanted {
+            return Vec::new();
+        }
+        if self.lines.any(&CLIENT_ID).is_none() {
+            self.table.carry_or_default("client_id", self.client_id.as_str(), None);
+        }
+        if self.lines.get("notification_topic").is_none() && self.state() != "off" {
+            let topic = format!("$SYS/broker/connection/{}/state", self.client_id);
+            self.table.carry_or_default("state_topic", topic, None);
+        }
+        [self.table].into_iter().chain(self.subtables).collect()
+    }
+
+    fn session(&mut self) {
+        let (lines, state, table) = (self.lines, self.state(), &mut self.table);
+        let line = lines.get("bridge_protocol_version");
+        let version = match line.map_or("mqttv311", Line::word) {
+            "mqttv31" => "3.1",
+            "mqttv311" => "3.1.1",
+            "mqttv50" => "5",
+            _ => {
+                line.inspect(|line| line.refuse("its value must be mqttv31, mqttv311 or mqttv50"));
+                ""
+            }
+        };
+        table.carry_or_default("version", version, line);
+        let texts: [(_, &[&str]); 4] = [
+            ("client_id", &CLIENT_ID),
+            ("username", &["remote_username", "username"]),
+            ("password", &["remote_password", "password"]),
+            ("state_topic", &["notification_topic"]),
+        ];
+        for (key, names) in texts {
+            if let Some((line, text)) = lines.any(names).and_then(|line| Some((line, line.text()?)))
+            {
+                table.carry(key, text, line);
+            }
+        }
+        let flags = [
+            ("clean_start", "cleansession", false),
+            ("try_private", "try_private", true),
+            ("outgoing_retain", "bridge_outgoing_retain", true),
+        ];
+        for (ours, theirs, usual) in flags {
+            let line = lines.get(theirs);
+            table.carry_or_default(ours, line.and_then(Line::flag).unwrap_or(usual), line);
+        }
+        table.carry_or_default("state", state, None);
+        for line in
+            ["notifications", "notifications_local_only"].iter().filter_map(|k| lines.get(k))
+        {
+            table.carry("state", state, line);
+        }
+        if let Some(line) = lines.get("local_clientid") {
+            line.carried(format!("its session is now {BRIDGE_ID_PREFIX}{}", self.name));
+        }
+    }
+
+    fn state(&self) -> &'static str {
+        let flag = |key| self.lines.get(key).and_then(Line::flag);
+        match (flag("notifications"), flag("notifications_local_only")) {
+            (Some(false), _) => "off",
+            (_, Some(true)) => "local",
+            _ => "both",
+        }
+    }
+
+    fn timing(&mut self) {
+        let line = self.lines.get("keepalive_interval");
+        let seconds = line.and_then(|line| line.number(0..=65_535)).map_or(60, |s| s.max(5));
+        self.table.carry_or_default("keep_alive", format!("{seconds}s"), line);
+
+        let line = self.lines.get("restart_timeout");
+        let given = line.and_then(|line| {
+            let numbers: Option<Vec<u32>> = line.words().map(|word| word.parse().ok()).collect();
+            line.accept(match numbers.as_deref() {
+                Some(&[seconds]) => Ok((seconds, seconds)),
+                Some(&[base, cap, ..]) if base <= cap => Ok((base, cap)),
+                _ => Err("its value must be a number of seconds, or a lower and a higher one"),
+            })
+        });
+        let (base, cap) = given.unwrap_or((5, 30));
+        self.table.carry_or_default("reconnect_min", format!("{}s", base.max(1)), line);
+        self.table.carry_or_default("reconnect_max", format!("{}s", cap.max(1)), line);
+    }
+}
+
+fn urls(line: &Line, is_tls: bool) -> Vec<String> {
+    let scheme = if is_tls { "mqtts" } else { "mqtt" };
+    let url = |address: &str| {
+        // The port is 1883 also with TLS, and an IPv6 address has one and no brackets.
+        let (host, port) = address.rsplit_once(':').unwrap_or((address, "1883"));
+        let port = port.parse::<u16>().ok().filter(|&port| port > 0 && !host.contains(['/', '@']));
+        let port = line.accept(port.ok_or("an address must be HOST or HOST:PORT"))?;
+        Some(format!("{scheme}://{}", authority(host, port.into())))
+    };
+    line.text();
+    line.words().filter_map(url).collect()
+}
+
+/// `topic PATTERN [DIRECTION [QOS [LOCAL_PREFIX [REMOTE_PREFIX]]]]`
+fn topic(line: &Line) -> Option<Table> {
+    let text = line.text()?;
+    let quoted = text.strip_prefix('"').and_then(|rest| rest.split_once('"'));
+    let (filter, rest) = quoted.or_else(|| text.split_once([' ', '\t'])).unwrap_or((text, ""));
+    let mut words = rest.split_ascii_whitespace().take_while(|word| !word.starts_with('#'));
+    let direction = words.next().unwrap_or("out").to_ascii_lowercase();
+    if !["in", "out", "both"].contains(&&*direction) {
+        line.refuse("its direction must be in, out or both");
+    }
+    let qos = words.next().unwrap_or("0").parse::<u8>().ok().filter(|&qos| qos <= 2);
+    let qos =
+        line.accept(qos.ok_or("its QoS, which comes before any prefix, must be 0, 1 or 2"))?;
+    line.carried(format!("{filter:?} {direction} at QoS {qos}"));
+
+    let mut table = Table::new("[[bridge.topic]]");
+    table.set("filter", filter, line.label());
+    table.set("direction", direction, "");
+    table.set("qos", i64::from(qos), "");
+    for (key, prefix) in ["local_prefix", "remote_prefix"].into_iter().zip(words) {
+        if prefix != "\"\"" {
+            table.set(key, prefix, "");
+        }
+    }
+    Some(table)
+}

@@ -1,0 +1,276 @@
+//! The chunks of formats 5 and 6. Each starts with a C struct, written as it lay in memory, so its
+//! padding and the byte order of its 64-bit fields are those of the machine. The rest is big-endian.
+
+use crate::codec::{
+    DecodeError, Frame, Packet, PacketId, QoS, SubscriptionOptions, Version, put_varint,
+};
+use crate::model::MessageRef;
+use crate::topic::{TopicFilter, TopicName};
+use std::num::NonZeroU32;
+
+const SETTINGS: u32 = 1;
+const MESSAGE: u32 = 2;
+const CLAIM: u32 = 3;
+const RETAIN: u32 = 4;
+const SUBSCRIPTION: u32 = 5;
+const CLIENT: u32 = 6;
+
+/// A struct and up to four strings.
+const SMALL_BYTES_MAX: u32 = 64 + 4 * 65_535;
+const MQTT_BYTES_MAX: u32 = 268_435_455;
+const SUBSCRIPTION_ID: u8 = 0x0b;
+
+pub enum Chunk<'a> {
+    Settings,
+    /// With `is_bare`, it had properties that MQTT forbids, and has lost them.
+    Message {
+        id: u64,
+        body: MessageRef<'a>,
+        is_bare: bool,
+    },
+    Claim {
+        client_id: &'a str,
+        claim: Claim,
+    },
+    Retain {
+        message: u64,
+    },
+    Subscription {
+        client_id: &'a str,
+        filter: TopicFilter<'a>,
+        options: SubscriptionOptions,
+    },
+    Client(Client<'a>),
+}
+
+pub struct Client<'a> {
+    pub id: &'a str,
+    pub user: &'a str,
+    pub expiry_s: u32,
+    pub expires_at_s: u64,
+}
+
+/// A message's place in one session.
+#[derive(Clone, Copy)]
+pub struct Claim {
+    pub message: u64,
+    pub packet_id: Option<PacketId>,
+    pub subscription_id: Option<NonZeroU32>,
+    pub qos: QoS,
+    pub retain: bool,
+    pub is_outgoing: bool,
+    pub step: Step,
+}
+
+/// How far an outgoing message has got.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    Queued,
+    /// The client may have seen its packet id.
+    Sent,
+    /// Its PUBREC came.
+    Received,
+}
+
+#[derive(Default)]
+pub struct Scratch {
+    packet: Vec<u8>,
+    properties: Vec<u8>,
+}
+
+type Decoded<T> = Result<T, String>;
+
+struct Fields<'a>(&'a [u8]);
+
+/// Before any memory is set aside for the chunk.
+pub fn check_header(kind: u32, length: u32) -> Decoded<()> {
+    let most = match kind {
+        MESSAGE => SMALL_BYTES_MAX + MQTT_BYTES_MAX,
+        SETTINGS..=CLIENT => SMALL_BYTES_MAX,
+        _ => return Err(format!("a chunk is of the unknown kind {kind}")),
+    };
+    if length <= most { Ok(()) } else { Err(format!("no chunk of kind {kind} has {length} bytes")) }
+}
+
+impl<'a> Chunk<'a> {
+    pub fn decode(
+        kind: u32,
+        version: u32,
+        bytes: &'a [u8],
+        scratch: &'a mut Scratch,
+    ) -> Decoded<Self> {
+        let fields = &mut Fields(bytes);
+        let chunk = match kind {
+            SETTINGS => match std::mem::take(&mut fields.0) {
+                [_, _, _, _, _, _, _, _, _, 8, padding @ ..] if padding.len() <= 6 => {
+                    Self::Settings
+                }
+                _ => return Err("its settings do not say that ids have 8 bytes".into()),
+            },
+            MESSAGE => message(fields, scratch)?,
+            CLAIM => claim(fields)?,
+            RETAIN => Self::Retain { message: fields.id()? },
+            SUBSCRIPTION => subscription(fields)?,
+            _ => Self::Client(client(fields, version)?),
+        };
+        if fields.0.is_empty() {
+            Ok(chunk)
+        } else {
+            Err("a chunk is longer than its fields".into())
+        }
+    }
+}
+
+impl Claim {
+    pub fn is_exactly_once(self) -> bool {
+        self.qos == QoS::ExactlyOnce
+    }
+}
+
+fn message<'a>(fields: &mut Fields<'a>, scratch: &'a mut Scratch) -> Decoded<Chunk<'a>> {
+    let id = fields.id()?;
+    let expires_at_s = fields.time()?.ok_or("a message's expiry is no time")?;
+    let payload_bytes = fields.u32()? as usize;
+    let [_source_packet_id, source_id, source_user, topic, _source_port] = fields.lengths()?;
+    let [qos, retain] = fields.array()?;
+    fields.take(source_id + source_user)?;
+    let topic = TopicName::new(fields.take(topic)?).map_err(|error| format!("a topic {error}"))?;
+    let mut body = MessageRef::new(topic, fields.take(payload_bytes)?, level(qos)?);
+    body.retain = retain != 0;
+    body.expires_at_ms = (expires_at_s > 0).then_some(expires_at_s * 1000);
+    let properties = properties(std::mem::take(&mut fields.0), scratch)?;
+    body.properties = properties.unwrap_or_default();
+    Ok(Chunk::Message { id, body, is_bare: properties.is_none() })
+}
+
+/// The codec checks them, as those of a PUBLISH. `None` for a value that only Mosquitto lets by.
+fn properties<'a>(section: &[u8], scratch: &'a mut Scratch) -> Decoded<Option<&'a [u8]>> {
+    if section.is_empty() {
+        return Ok(Some(&[]));
+    }
+    let Scratch { packet, properties } = scratch;
+    packet.clear();
+    packet.push(0x30);
+    put_varint(packet, 3 + section.len() as u64);
+    packet.extend([0, 1, b't']);
+    packet.extend(section);
+    let frame = Frame::split(packet, u32::MAX).ok().flatten().ok_or("properties are too long")?;
+    match Packet::decode(frame, Version::V5) {
+        Ok(Packet::Publish(publish)) if publish.payload.is_empty() => {
+            Ok(Some(publish.properties.forwarded(properties)))
+        }
+        Ok(_) => Err("bytes follow a message's properties".into()),
+        Err(DecodeError::BadProperty(_)) => Ok(None),
+        Err(error) => Err(format!("a message's properties cannot be read: {error}")),
+    }
+}
+
+fn claim<'a>(fields: &mut Fields<'a>) -> Decoded<Chunk<'a>> {
+    let message = fields.id()?;
+    let [packet_id, id_bytes] = fields.lengths()?;
+    let [qos, state, retain_and_dup, direction] = fields.array()?;
+    let client_id = fields.text(id_bytes)?;
+    let subscription_id = match std::mem::take(&mut fields.0) {
+        [] | [0] => None,
+        [length, SUBSCRIPTION_ID, digits @ ..]
+            if usize::from(*length) == 1 + digits.len() && digits.len() <= 4 =>
+        {
+            NonZeroU32::new(digits.iter().rfold(0, |sum, digit| sum << 7 | u32::from(digit & 0x7f)))
+        }
+        _ => return Err("a queued message has more than a subscription identifier".into()),
+    };
+    // The values of `enum mosquitto_msg_state`.
+    let step = match state {
+        2..=5 => Step::Sent,
+        6 | 9 => Step::Received,
+        0..=11 => Step::Queued,
+        _ => return Err(format!("a queued message is in the unknown state {state}")),
+    };
+    let claim = Claim {
+        message,
+        packet_id: PacketId::new(packet_id as u16),
+        subscription_id,
+        qos: level(qos)?,
+        retain: retain_and_dup >> 4 != 0,
+        is_outgoing: match direction {
+            0 | 1 => direction == 1,
+            _ => return Err("a queued message goes neither in nor out".into()),
+        },
+        step,
+    };
+    Ok(Chunk::Claim { client_id, claim })
+}
+
+fn subscription<'a>(fields: &mut Fields<'a>) -> Decoded<Chunk<'a>> {
+    let id = fields.u32()?;
+    let [id_bytes, filter_bytes] = fields.lengths()?;
+    let [qos, options, _, _] = fields.array()?;
+    let client_id = fields.text(id_bytes)?;
+    let filter = TopicFilter::new(fields.text(filter_bytes)?);
+    let filter = filter.map_err(|error| format!("a filter {error}"))?;
+    let bits = level(qos)? as u8 | options & !3;
+    let options = SubscriptionOptions::from_bits(bits, NonZeroU32::new(id));
+    let options =
+        options.filter(|_| id <= MQTT_BYTES_MAX).ok_or("a subscription has bad options")?;
+    Ok(Chunk::Subscription { client_id, filter, options })
+}
+
+fn client<'a>(fields: &mut Fields<'a>, version: u32) -> Decoded<Client<'a>> {
+    // It overflows on a machine with 32-bit times, for a session that never ends.
+    let expires_at_s = fields.time()?.unwrap_or(0);
+    let expiry_s = fields.u32()?;
+    let [_last_packet_id, id_bytes] = fields.lengths()?;
+    let [_port, user_bytes] = if version > 5 { fields.lengths()? } else { [0, 0] };
+    // The struct is padded to 24 bytes, except on 32-bit x86.
+    if version > 5 && fields.0.len() == 4 + id_bytes + user_bytes {
+        fields.take(4)?;
+    }
+    let (id, user) = (fields.text(id_bytes)?, fields.text(user_bytes)?);
+    if id.is_empty() {
+        return Err("a client has no id".into());
+    }
+    Ok(Client { id, user, expiry_s, expires_at_s })
+}
+
+fn level(qos: u8) -> Decoded<QoS> {
+    QoS::from_bits(qos).filter(|_| qos <= 2).ok_or_else(|| format!("a QoS is {qos}"))
+}
+
+impl<'a> Fields<'a> {
+    fn take(&mut self, bytes: usize) -> Decoded<&'a [u8]> {
+        self.0.split_off(..bytes).ok_or_else(|| "a chunk is shorter than its fields".into())
+    }
+
+    fn array<const N: usize>(&mut self) -> Decoded<[u8; N]> {
+        let bytes = self.take(N)?;
+        Ok(std::array::from_fn(|at| bytes[at]))
+    }
+
+    fn u32(&mut self) -> Decoded<u32> {
+        self.array().map(u32::from_be_bytes)
+    }
+
+    /// 16-bit numbers.
+    fn lengths<const N: usize>(&mut self) -> Decoded<[usize; N]> {
+        let bytes = self.take(2 * N)?;
+        Ok(std::array::from_fn(|at| u16::from_be_bytes([bytes[2 * at], bytes[2 * at + 1]]).into()))
+    }
+
+    /// It is only compared, so its byte order does not matter.
+    fn id(&mut self) -> Decoded<u64> {
+        self.array().map(u64::from_le_bytes)
+    }
+
+    /// Seconds since 1970, which fit 35 bits in only one of the two byte orders.
+    fn time(&mut self) -> Decoded<Option<u64>> {
+        let bytes = self.array()?;
+        Ok([u64::from_le_bytes(bytes), u64::from_be_bytes(bytes)]
+            .into_iter()
+            .find(|s| s >> 35 == 0))
+    }
+
+    fn text(&mut self, bytes: usize) -> Decoded<&'a str> {
+        let text = str::from_utf8(self.take(bytes)?).ok().filter(|text| !text.contains('\0'));
+        text.ok_or_else(|| "a client id, user name or filter is not UTF-8".into())
+    }
+}

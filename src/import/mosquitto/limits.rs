@@ -1,0 +1,190 @@
+//! Queue, in-flight and size limits, expiry and logging.
+
+use super::db::State;
+use super::{Version, Work};
+use crate::import::line::{Line, Section};
+use crate::session::QueueSettings;
+use crate::shard::LimitSettings;
+
+const INT_MAX: i64 = i32::MAX as i64;
+const COUNT_MAX: i64 = 1_000_000_000;
+const PACKET_BYTES_MAX: i64 = 268_435_460;
+/// What a packet may have besides its payload, where Mosquitto limited only the payload.
+const HEADER_BYTES: i64 = 512;
+const UNITS: [(char, u32); 6] =
+    [('s', 1), ('h', 3600), ('d', 86_400), ('w', 604_800), ('m', 2_592_000), ('y', 31_536_000)];
+
+/// A limit's line, and its value unless that stands for no limit.
+fn limit<'a>(section: &'a Section, key: &str) -> (Option<&'a Line>, Option<i64>) {
+    let line = section.get(key).inspect(|line| line.not_needed("it sets no limit"));
+    (line, line.and_then(|line| line.number(-INT_MAX..=INT_MAX)).filter(|&number| number > 0))
+}
+
+impl Work<'_> {
+    /// Returns the longest that a session lasts, in seconds.
+    pub(super) fn limits(&mut self) -> Option<u32> {
+        let (global, document) = (&self.conf.global, &mut self.plan.document);
+        let queue = document.table("queue");
+        let usual = if self.version == Some(Version::V1_6) { 100 } else { 1000 };
+        let (line, messages) = limit(global, "max_queued_messages");
+        let messages = messages.unwrap_or(if line.is_some() { COUNT_MAX } else { usual });
+        queue.carry_or_default("messages", messages.min(COUNT_MAX), line);
+        match limit(global, "max_queued_bytes") {
+            (line, Some(bytes)) => queue.carry_or_default("bytes", bytes, line),
+            (line, None) => queue.carry_or_default("bytes", "1TiB", line),
+        }
+        queue.set("overflow", "drop_newest", "As in Mosquitto, a full queue keeps what it has.");
+
+        let mqtt = document.table("mqtt");
+        let why = "Mosquitto has none, and some $SYS/# exporters make a metric of each topic.";
+        mqtt.set("presence_events", false, why);
+        let (line, window) = limit(global, "max_inflight_messages");
+        let window = window.unwrap_or(if line.is_some() { 65_535 } else { 20 }).min(65_535);
+        mqtt.carry_or_default("inflight", window, line);
+        if window > 1024 {
+            mqtt.set("receive_maximum", window, "Mosquitto has one window for both directions.");
+        }
+        if let (Some(line), seconds) = limit(global, "sys_interval") {
+            mqtt.carry("sys_interval", format!("{}s", seconds.unwrap_or(0)), line);
+        }
+        if let (Some(line), Some(seconds)) = limit(global, "max_keepalive") {
+            mqtt.carry("keep_alive_max", format!("{}s", seconds.min(65_535)), line);
+        }
+        let line = global.get("persistent_client_expiration");
+        let expiry_max_s = line.and_then(|line| line.period(&UNITS));
+        if let Some((line, seconds)) = line.zip(expiry_max_s) {
+            mqtt.carry("session_expiry_max", format!("{seconds}s"), line);
+        }
+        self.packet_size();
+        expiry_max_s
+    }
+
+    fn packet_size(&mut self) {
+        let (global, limits) = (&self.conf.global, self.plan.document.table("limits"));
+        let (line, packet) = limit(global, "max_packet_size");
+        let usual =
+            self.version.map(|v| if v == Version::V2_1 { 2_000_000 } else { PACKET_BYTES_MAX });
+        let packet = packet.or(usual).map(|bytes| bytes.clamp(32, PACKET_BYTES_MAX));
+        packet.into_iter().for_each(|bytes| limits.carry_or_default("packet_bytes", bytes, line));
+        match limit(global, "message_size_limit") {
+            (Some(line), Some(payload)) => {
+                let bytes = (payload + HEADER_BYTES).min(PACKET_BYTES_MAX);
+                line.not_needed("the limit on packets is lower");
+                if packet.is_none_or(|packet| bytes < packet) {
+                    limits.carry("packet_bytes", bytes, line);
+                    line.carried(format!(
+                        "limits.packet_bytes = {bytes}, of which {HEADER_BYTES} are for the topic \
+                         and properties; a larger packet ends its connection"
+                    ));
+                }
+            }
+            _ if packet.is_none() => {
+                let why = "batonmq's default. Mosquitto 2.1 takes 2 MB, and older ones 256 MiB.";
+                limits.set("packet_bytes", "16MiB", why);
+            }
+            _ => {}
+        }
+        if let (Some(line), Some(count)) = limit(global, "global_max_clients") {
+            limits.carry("sessions", count.min(COUNT_MAX), line);
+        }
+    }
+
+    /// What Mosquitto sets for each listener, and batonmq for all of them.
+    pub(super) fn listener_limits(&mut self, listeners: &[&Section]) {
+        let document = &mut self.plan.document;
+        let each: Vec<_> = listeners.iter().map(|lines| limit(lines, "max_connections")).collect();
+        let sum = each.iter().map(|&(_, count)| count).sum::<Option<i64>>();
+        let (line, overall) = limit(&self.conf.global, "global_max_connections");
+        let most = sum.into_iter().chain(overall).min().map(|most| most.min(COUNT_MAX));
+        let limited = each.iter().filter_map(|&(line, count)| count.and(line));
+        for line in limited.clone().chain(overall.and(line)) {
+            most.into_iter()
+                .for_each(|most| document.table("limits").carry("connections", most, line));
+        }
+        if listeners.len() > 1 {
+            limited.for_each(|line| {
+                line.unsupported("limits.connections is for all listeners together")
+            });
+        }
+
+        let lines = listeners.iter().filter_map(|lines| lines.get("max_topic_alias"));
+        let aliases: Vec<_> =
+            lines.filter_map(|line| Some((line, line.number(0..=65_535)?))).collect();
+        let most = aliases.iter().map(|&(_, count)| count).max().unwrap_or_default();
+        aliases
+            .iter()
+            .for_each(|(line, _)| document.table("mqtt").carry("topic_aliases", most, line));
+    }
+
+    /// Raises those of batonmq's own limits that the old state comes near.
+    pub(super) fn make_room(&mut self, state: &State) {
+        let (limits, queue) = (LimitSettings::default(), QueueSettings::default());
+        let largest = state.largest();
+        let needs = [
+            (
+                "limits",
+                "retained_bytes",
+                largest.retained_bytes,
+                limits.retained_bytes.0,
+                usize::MAX,
+            ),
+            ("limits", "subscriptions", largest.subscriptions, limits.subscriptions, 10_000_000),
+            ("limits", "topic_levels", largest.topic_levels, limits.topic_levels, 1024),
+            (
+                "limits",
+                "client_id_bytes",
+                largest.client_id_bytes,
+                limits.client_id_bytes.0,
+                16_384,
+            ),
+            (
+                "queue.application",
+                "bytes",
+                largest.bridge_bytes,
+                queue.application.bytes.0,
+                usize::MAX,
+            ),
+        ];
+        for (table, key, used, usual, most) in needs {
+            let wanted = used.saturating_mul(2).min(most);
+            if wanted > usual {
+                let why = format!("Raised, since the old state has {used}.");
+                self.plan.document.table(table).set(key, wanted as i64, why);
+            }
+        }
+    }
+
+    pub(super) fn logging(&mut self) {
+        const LEVELS: [&str; 5] = ["off", "error", "warn", "info", "debug"];
+        let (mut level, mut last, mut is_silent) = (0, None, None);
+        for line in self.conf.global.all("log_type") {
+            level = match line.word() {
+                "none" => 0,
+                "error" => level.max(1),
+                "warning" => level.max(2),
+                "notice" | "information" | "subscribe" | "unsubscribe" | "websockets" => {
+                    level.max(3)
+                }
+                "debug" | "internal" | "all" => 4,
+                _ => {
+                    line.refuse("Mosquitto has no such type");
+                    level
+                }
+            };
+            line.carried("log.level");
+            last = Some(line);
+        }
+        for line in self.conf.global.all("log_dest") {
+            is_silent = Some(line).filter(|line| line.word() == "none");
+            match line.word() {
+                "none" => line.not_needed("a later line names a destination"),
+                "stderr" | "stdout" => line.carried("the log goes to stderr"),
+                _ => line.unsupported("the log goes to stderr, for the service manager to keep"),
+            }
+        }
+        if let Some(line) = is_silent.or(last) {
+            let level = LEVELS[if is_silent.is_some() { 0 } else { level }];
+            self.plan.document.table("log").carry("level", level, line);
+        }
+    }
+}
