@@ -1,0 +1,92 @@
+use crate::common::{Site, admits, assert_has, login, may_publish};
+use crate::support::{Client, Connect};
+use std::net::SocketAddr;
+
+/// For each listener and login: nothing if it is refused, and else where it may publish.
+fn observe(addresses: &[SocketAddr]) -> Vec<Option<[bool; 3]>> {
+    let wrong = Connect::new(5, "c").login("ann", "wrong");
+    let logins = [login("c", None), login("c", Some("ann")), login("c", Some("bob")), wrong];
+    let attempt = |address, connect| {
+        admits(address, connect).then(|| {
+            let mut client = Client::connect(address, connect);
+            ["public", "ann/x", "devices/c"].map(|topic| may_publish(&mut client, topic))
+        })
+    };
+    addresses.iter().flat_map(|&at| logins.iter().map(move |login| attempt(at, login))).collect()
+}
+
+fn site() -> Site {
+    let site = Site::new();
+    site.write_passwords("ann-only", &["ann"]);
+    site.write_passwords("both", &["ann", "bob"]);
+    site.write("acl", "topic public\nuser ann\ntopic ann/#\npattern write devices/%c\n");
+    site
+}
+
+#[test]
+fn each_listener_admits_and_allows_what_it_did() {
+    let confs = [
+        "listener PORT 127.0.0.1\npassword_file both\nacl_file acl\nlistener PORT 127.0.0.1\n",
+        "listener PORT 127.0.0.1\nallow_anonymous true\nacl_file acl\n",
+        "per_listener_settings true\nport PORT\nbind_address 127.0.0.1\npassword_file ann-only\n\
+         listener PORT 127.0.0.1\npassword_file both\nacl_file acl\nallow_anonymous true\n\
+         listener PORT 127.0.0.1\nallow_anonymous true\n",
+    ];
+    for conf in confs {
+        let mut site = site();
+        let mosquitto = site.start_mosquitto(conf);
+        let mut before = mosquitto.addresses.clone();
+        site.import(&[]);
+        site.launch();
+        let ports = site.urls().into_iter().map(|url| url["mqtt://".len()..].parse().unwrap());
+        let ports: Vec<SocketAddr> = ports.collect();
+        before.sort_by_key(|address| ports.iter().position(|port| port == address).unwrap());
+        assert_eq!(observe(&site.addresses), observe(&before), "{conf}");
+    }
+}
+
+#[test]
+fn included_files_count_in_mosquittos_order_and_include_no_more() {
+    let mut site = site();
+    site.write("conf.d/a.conf", "allow_anonymous true\npassword_file ann-only\n");
+    site.write("conf.d/B.conf", "allow_anonymous false\ninclude_dir deeper\n");
+    site.write("conf.d/c.conf.disabled", "allow_anonymous true\n");
+    site.write("deeper/d.conf", "allow_anonymous true\n");
+    let mosquitto = site.start_mosquitto("listener PORT 127.0.0.1\ninclude_dir conf.d\n");
+    site.import(&[]);
+    site.launch();
+    assert_eq!(observe(&site.addresses), [None, Some([true; 3]), None, None]);
+    assert_eq!(observe(&site.addresses), observe(&mosquitto.addresses));
+}
+
+#[test]
+fn the_plugins_of_2_1_stand_for_their_files() {
+    let mut site = site();
+    let conf = "plugin_load users /usr/lib/mosquitto_password_file.so\n\
+        plugin_opt_password_file ann-only\n\
+        global_plugin /usr/lib/mosquitto_acl_file.so\nplugin_opt_acl_file acl\n\
+        listener 1883 127.0.0.1\nplugin_use users\n\
+        listener 1884 127.0.0.1\nplugin_use users\nlistener_allow_anonymous true\n\
+        listener 1885 127.0.0.1\n";
+    site.write("mosquitto.conf", conf);
+    assert_has(&site.import(&[]), "port 1885: Mosquitto admits nobody there");
+    site.launch();
+    let (ann, anonymous) = (Some([false, true, true]), Some([true, false, true]));
+    assert_eq!(observe(&site.addresses), [None, ann, None, None, anonymous, ann, None, None]);
+}
+
+#[test]
+fn two_sources_of_passwords_or_rules_are_refused() {
+    let site = site();
+    let extras = [
+        "plugin mosquitto_password_file.so\nplugin_opt_password_file both",
+        "plugin mosquitto_acl_file.so\nplugin_opt_acl_file acl",
+    ];
+    for extra in extras {
+        site.write(
+            "mosquitto.conf",
+            format!("listener 1883\npassword_file ann-only\nacl_file acl\n{extra}"),
+        );
+        assert_has(&site.refusal(&[]), "mosquitto.conf:4 plugin: a listener can have one source");
+    }
+}

@@ -1,0 +1,204 @@
+use crate::support::{Client, Connect, Daemon, Packet, Publish, batonmq, tools, wait_for};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::net::{SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::{env, ops};
+
+/// A folder with an old broker's files, in which batonmq imports them and then runs.
+pub struct Site(pub Daemon);
+
+/// What an import printed.
+pub struct Outcome {
+    pub succeeded: bool,
+    pub report: String,
+    pub errors: String,
+}
+
+/// It is killed when this is dropped.
+pub struct Mosquitto {
+    process: Child,
+    /// In the order of the `PORT` marks in its configuration.
+    pub addresses: Vec<SocketAddr>,
+}
+
+pub fn fixture(name: &str) -> Vec<u8> {
+    fs::read(tools::repository("tests/fixtures/import").join(name)).unwrap()
+}
+
+impl Site {
+    pub fn new() -> Self {
+        Self(Daemon::prepare())
+    }
+
+    pub fn with(conf: impl AsRef<[u8]>) -> Self {
+        let site = Self::new();
+        site.write("mosquitto.conf", conf);
+        site
+    }
+
+    /// For a `mosquitto.db` that no Mosquitto is going to load.
+    pub fn with_database(bytes: impl AsRef<[u8]>) -> Self {
+        let site = Self::with("listener 1883 127.0.0.1\nallow_anonymous true\npersistence true\n");
+        site.write("mosquitto.db", bytes);
+        site
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    /// Each user's password is `secret`.
+    pub fn write_passwords(&self, name: &str, users: &[&str]) {
+        self.write(name, users.iter().flat_map(|user| [user, ":secret\n"]).collect::<String>());
+        let hashed = tools::program("mosquitto_passwd").arg("-U").arg(self.path(name)).status();
+        assert!(hashed.unwrap().success());
+    }
+
+    /// Each `PORT` in `conf` becomes a free one.
+    pub fn start_mosquitto(&self, conf: &str) -> Mosquitto {
+        let program = || env::var_os("MOSQUITTO").map_or(tools::program("mosquitto"), Command::new);
+        // Another test can take a port between our look and Mosquitto's start.
+        for _ in 0..5 {
+            let bind = |_| TcpListener::bind("127.0.0.1:0").unwrap();
+            let sockets: Vec<_> = conf.matches("PORT").map(bind).collect();
+            let addresses: Vec<_> = sockets.into_iter().map(|s| s.local_addr().unwrap()).collect();
+            let fill =
+                |conf: String, at: &SocketAddr| conf.replacen("PORT", &at.port().to_string(), 1);
+            // Under root it would become a user who cannot read this folder.
+            self.write("mosquitto.conf", addresses.iter().fold(format!("user root\n{conf}"), fill));
+            let log = File::create(self.path("mosquitto.log")).unwrap();
+            let mut command = program();
+            command.args(["-c", "mosquitto.conf"]).current_dir(self.folder.path()).stderr(log);
+            let mut mosquitto = Mosquitto { process: command.spawn().unwrap(), addresses };
+            let runs =
+                wait_for("Mosquitto to start", || match mosquitto.process.try_wait().unwrap() {
+                    Some(_) => Some(false),
+                    None => self.text("mosquitto.log").contains(" running").then_some(true),
+                });
+            if runs {
+                return mosquitto;
+            }
+        }
+        panic!("Mosquitto does not start:\n{}", self.text("mosquitto.log"));
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Outcome {
+        let output = batonmq().args(arguments).current_dir(self.folder.path()).output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        assert!(matches!(output.status.code(), Some(0 | 1)), "{output:?}");
+        let succeeded = output.status.success();
+        Outcome { succeeded, report: text(output.stdout), errors: text(output.stderr) }
+    }
+
+    pub fn try_import(&self, flags: &[&str]) -> Outcome {
+        let fixed = "import mosquitto mosquitto.conf --out imported.toml --data-dir new/data";
+        self.run(&fixed.split(' ').chain(flags.iter().copied()).collect::<Vec<_>>())
+    }
+
+    /// Returns the report.
+    #[track_caller]
+    pub fn import(&self, flags: &[&str]) -> String {
+        let outcome = self.try_import(flags);
+        assert!(outcome.succeeded, "{}{}", outcome.report, outcome.errors);
+        outcome.report
+    }
+
+    /// Expects the import to fail and to change nothing, and returns its error.
+    #[track_caller]
+    pub fn refusal(&self, flags: &[&str]) -> String {
+        let before = self.contents();
+        let outcome = self.try_import(flags);
+        assert!(!outcome.succeeded, "{}", outcome.report);
+        assert!(self.contents() == before, "it left {:?}", self.contents().keys());
+        outcome.errors
+    }
+
+    pub fn settings(&self) -> toml::Table {
+        self.text("imported.toml").parse().unwrap()
+    }
+
+    /// Those of IPv6 are left out, since a machine may have none.
+    pub fn urls(&self) -> Vec<String> {
+        let settings = self.settings();
+        let urls =
+            settings["listener"].as_array().unwrap().iter().map(|l| l["url"].as_str().unwrap());
+        urls.filter(|url| !url.contains('[')).map(String::from).collect()
+    }
+
+    /// Starts batonmq on what was imported, with each listener moved to a free port of loopback.
+    pub fn launch(&mut self) {
+        let address = regex::Regex::new(r#"(?m)^(url = "\w+://)[^/"]+"#).unwrap();
+        let config = self.text("imported.toml");
+        let mut command = batonmq();
+        command.args(["--admin", "off"]);
+        self.0.launch_with(command, &address.replace_all(&config, "${1}127.0.0.1:0"));
+    }
+
+    /// Every file and folder.
+    pub fn contents(&self) -> BTreeMap<PathBuf, Vec<u8>> {
+        fn walk(folder: &Path, found: &mut BTreeMap<PathBuf, Vec<u8>>) {
+            for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+                path.is_dir().then(|| walk(&path, found));
+                found.insert(path.clone(), fs::read(path).unwrap_or_default());
+            }
+        }
+        let mut found = BTreeMap::new();
+        walk(self.folder.path(), &mut found);
+        found
+    }
+}
+
+impl ops::Deref for Site {
+    type Target = Daemon;
+
+    fn deref(&self) -> &Daemon {
+        &self.0
+    }
+}
+
+impl Mosquitto {
+    pub fn address(&self) -> SocketAddr {
+        self.addresses[0]
+    }
+
+    /// It saves its state first.
+    pub fn stop(mut self) {
+        let pid = rustix::process::Pid::from_child(&self.process);
+        rustix::process::kill_process(pid, rustix::process::Signal::TERM).unwrap();
+        assert!(wait_for("Mosquitto to exit", || self.process.try_wait().unwrap()).success());
+    }
+}
+
+impl Drop for Mosquitto {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+pub fn login(client_id: &str, user: Option<&str>) -> Connect {
+    let connect = Connect::new(5, client_id);
+    user.into_iter().fold(connect, |connect, user| connect.login(user, "secret"))
+}
+
+pub fn admits(address: SocketAddr, connect: &Connect) -> bool {
+    let mut client = Client::open(address, connect.version);
+    client.send(connect.encode());
+    matches!(client.try_next(), Some(Packet::ConnAck { code: 0, .. }))
+}
+
+pub fn may_publish(client: &mut Client, topic: &str) -> bool {
+    client.publish(Publish::new(topic, "x", 1)) < 0x80
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}

@@ -1,0 +1,102 @@
+use crate::common::{Site, assert_has, fixture};
+use crate::database::{Database, QUEUED};
+use crate::support::batonmq;
+use std::fs;
+use std::process::Command;
+
+#[test]
+fn each_fault_is_refused_with_its_offset_and_cause() {
+    type Fault = fn(&mut Database);
+    let faults: [(Fault, &str); 9] = [
+        (|db| db.chunk(9, &[]), "a chunk is of the unknown kind 9"),
+        (
+            |db| db.bytes.extend([0, 0, 0, 2, 255, 255, 255, 255]),
+            "no chunk of kind 2 has 4294967295",
+        ),
+        (|db| db.bytes.extend([0, 0, 0, 2, 15, 0, 0, 0]), "the file ends within this chunk"),
+        (|db| db.chunk(6, &[&[0; 5]]), "a chunk is shorter than its fields"),
+        (|db| db.retain(2), "it refers to a message that the file lacks"),
+        (|db| db.claim("nobody", 1, 1, QUEUED), "it is for a client that the file lacks"),
+        (|db| db.message(1, "b", b"", 0), "an earlier message has the same id"),
+        (|db| db.message(2, "a/#", b"", 0), "a topic "),
+        (|db| db.subscription("c", "#/a"), "a filter "),
+    ];
+    for (fault, cause) in faults {
+        let mut database = Database::new();
+        database.message(1, "a", b"x", 0);
+        let expected =
+            format!("mosquitto.db is damaged at offset {}: {cause}", database.bytes.len());
+        fault(&mut database);
+        assert_has(&Site::with_database(&database.bytes).refusal(&[]), &expected);
+    }
+}
+
+#[test]
+fn a_file_of_another_kind_or_format_is_refused() {
+    let format = |number| [&Database::new().bytes[..22], &[number]].concat();
+    let files = [
+        (format(7), "offset 19: its format 7 is unknown"),
+        (format(4), "offset 19: its format 4 is older than Mosquitto 1.6"),
+        (b"SQLite format 3\0".repeat(9), "offset 0: it does not start like a Mosquitto database"),
+        (Vec::new(), "offset 0: the file ends within its header"),
+    ];
+    for (bytes, expected) in files {
+        assert_has(&Site::with_database(bytes).refusal(&[]), expected);
+    }
+}
+
+#[test]
+fn random_damage_is_refused_or_gives_a_sound_log() {
+    let (mut rng, mut refused) = (fastrand::Rng::with_seed(6), 0);
+    for round in 0..150 {
+        let mut bytes = fixture(["1.6.9.db", "2.1.2.db"][round % 2]);
+        match rng.usize(..bytes.len()) {
+            at if round % 10 == 0 => bytes.truncate(at),
+            at => bytes[at] = rng.u8(..),
+        }
+        let site = Site::with_database(bytes);
+        let (before, outcome) = (site.contents(), site.try_import(&[]));
+        if outcome.succeeded {
+            let check = site.run(&["store", "check", "--data-dir", "new/data"]);
+            assert!(check.succeeded, "round {round}: {}", check.report);
+        } else {
+            assert_has(&outcome.errors, " at offset ");
+            assert!(site.contents() == before, "round {round} left files behind");
+            refused += 1;
+        }
+    }
+    assert!((20..140).contains(&refused), "{refused} were refused");
+}
+
+#[test]
+fn nothing_is_overwritten() {
+    let site = Site::with_database(fixture("2.0.20.db"));
+    site.import(&[]);
+    assert_has(&site.refusal(&[]), "imported.toml is there already");
+    fs::remove_file(site.path("imported.toml")).unwrap();
+    assert_has(&site.refusal(&[]), "choose a --data-dir that is new or empty");
+}
+
+#[test]
+fn a_failed_write_leaves_nothing() {
+    let site = Site::with_database(fixture("2.0.20.db"));
+    let before = site.contents();
+    // The log is in place by the time that this fails.
+    let outcome = site.run(&["import", "mosquitto", "mosquitto.conf", "--out", "no/folder.toml"]);
+    assert_has(&outcome.errors, "cannot create");
+    assert!(site.contents() == before);
+
+    let script = "trap '' XFSZ; ulimit -f 1; exec \"$0\" import mosquitto mosquitto.conf";
+    let mut limited = Command::new("sh");
+    limited.args(["-c", script]).arg(batonmq().get_program()).current_dir(site.folder.path());
+    assert_has(&String::from_utf8(limited.output().unwrap().stderr).unwrap(), "File too large");
+    assert!(site.contents() == before);
+}
+
+#[test]
+fn an_import_that_was_killed_can_be_run_again() {
+    let site = Site::with_database(fixture("2.0.20.db"));
+    site.write("new/data/000000000001.log.tmp", "half of a log");
+    assert_has(&site.import(&[]), " 5 sessions");
+    assert!(site.run(&["store", "check", "--data-dir", "new/data"]).succeeded);
+}

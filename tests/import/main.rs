@@ -1,0 +1,15 @@
+//! `batonmq import`, against a real Mosquitto. `MOSQUITTO=PATH` picks another than the system's.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod access;
+mod common;
+mod configs;
+mod damage;
+mod database;
+mod moquette;
+mod roles;
+mod script;
+mod state;
+mod tls;

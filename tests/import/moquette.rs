@@ -1,0 +1,63 @@
+use crate::common::{Outcome, Site, admits, assert_has, fixture, login, may_publish};
+use crate::support::Publish;
+
+/// The SHA-256 of `secret`.
+const HASH: &str = "2bb80d537b1da3e38bd30361aa855686bde0eacd7162fef6a25fe97bf527a25b";
+
+fn import(more: &str) -> (Site, Outcome) {
+    let site = Site::new();
+    site.write("home/config/moquette.conf", [&fixture("moquette.conf"), more.as_bytes()].concat());
+    site.write("home/config/password_file.conf", format!("# users\nann:{HASH}\n"));
+    site.write("home/config/acl.conf", "topic write public\nuser ann\ntopic ann/+\n");
+    let outcome =
+        site.run(&["import", "moquette", "home/config/moquette.conf", "--out", "imported.toml"]);
+    assert_eq!(site.path("imported.toml").exists(), outcome.succeeded);
+    (site, outcome)
+}
+
+#[test]
+fn its_listeners_passwords_rules_and_limits_carry_over() {
+    let (mut site, outcome) = import("");
+    assert_has(&outcome.report, "not needed   home/config/moquette.conf:9 netty.native");
+    assert_has(&outcome.report, "stored sessions and retained messages are not imported");
+    assert_eq!(site.urls(), ["mqtt://127.0.0.1:1883", "ws://127.0.0.1:8080/mqtt"]);
+    // To moquette `m` is minutes, and to Mosquitto months.
+    assert_eq!(site.settings()["mqtt"]["session_expiry_max"].as_str(), Some("120s"));
+    site.launch();
+    assert!(!admits(site.address(), &login("a", None).login("ann", "wrong")));
+    let (mut ann, mut anonymous) = (site.connect(&login("a", Some("ann"))), site.client("b"));
+    assert_eq!(["public", "ann/x", "other"].map(|t| may_publish(&mut ann, t)), [true, true, false]);
+    assert_eq!(["public", "ann/x"].map(|t| may_publish(&mut anonymous, t)), [true, false]);
+    assert_eq!([ann.subscribe("ann/+", 0), ann.subscribe("#", 0)], [0, 0x87]);
+    ann.send(Publish::new("public", [0; 200], 0).encode(5));
+    assert_eq!(ann.await_close(), Some(0x95));
+}
+
+#[test]
+fn any_word_but_true_keeps_anonymous_clients_out() {
+    let (mut site, _) = import("allow_anonymous yes\n");
+    site.launch();
+    assert!(!admits(site.address(), &login("a", None)));
+}
+
+#[test]
+fn what_bears_on_security_and_cannot_be_kept_fails_the_import() {
+    let lines = [
+        "authenticator_class org.example.Logins",
+        "authorizator_class org.example.Rules",
+        "ssl_port 8883",
+        "secure_websocket_port 8443",
+        "peer_certificate_as_username true",
+        "password_file config/missing",
+        "acl_file config/password_file.conf",
+        "aclfile config/acl.conf",
+    ];
+    for line in lines {
+        let (_, outcome) = import(&format!("{line}\nkey_store_password hunter2\n"));
+        assert_has(
+            &outcome.errors,
+            &format!("moquette.conf:12 {}: ", line.split(' ').next().unwrap()),
+        );
+        assert!(!(outcome.report + &outcome.errors).contains("hunter2"));
+    }
+}
