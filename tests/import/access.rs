@@ -29,6 +29,7 @@ fn each_listener_admits_and_allows_what_it_did() {
         "listener PORT 127.0.0.1\npassword_file both\nacl_file acl\nlistener PORT 127.0.0.1\n",
         "listener PORT 127.0.0.1\nallow_anonymous true\nacl_file acl\n",
         "per_listener_settings true\nport PORT\nbind_address 127.0.0.1\npassword_file ann-only\n\
+         allow_anonymous false\n\
          listener PORT 127.0.0.1\npassword_file both\nacl_file acl\nallow_anonymous true\n\
          listener PORT 127.0.0.1\nallow_anonymous true\n",
     ];

@@ -1,7 +1,7 @@
 use crate::support::{Client, Connect, Daemon, Packet, Publish, batonmq, tools, wait_for};
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::net::{SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::{env, ops};
@@ -76,7 +76,15 @@ impl Site {
             let runs =
                 wait_for("Mosquitto to start", || match mosquitto.process.try_wait().unwrap() {
                     Some(_) => Some(false),
-                    None => self.text("mosquitto.log").contains(" running").then_some(true),
+                    None => {
+                        // Early 1.6 does not say that it runs.
+                        let log = self.text("mosquitto.log");
+                        let is_up = |at| TcpStream::connect(at).is_ok();
+                        let is_old = log.contains("version 1.6") && log.contains("Opening");
+                        (log.contains(" running")
+                            || (is_old && mosquitto.addresses.iter().all(is_up)))
+                        .then_some(true)
+                    }
                 });
             if runs {
                 return mosquitto;
@@ -136,9 +144,7 @@ impl Site {
     pub fn launch(&mut self) {
         let address = regex::Regex::new(r#"(?m)^(url = "\w+://)[^/"]+"#).unwrap();
         let config = self.text("imported.toml");
-        let mut command = batonmq();
-        command.args(["--admin", "off"]);
-        self.0.launch_with(command, &address.replace_all(&config, "${1}127.0.0.1:0"));
+        self.0.launch(&address.replace_all(&config, "${1}127.0.0.1:0"));
     }
 
     /// Every file and folder.

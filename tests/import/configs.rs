@@ -93,7 +93,7 @@ fn every_line_of_a_grown_file_gets_a_verdict_and_its_setting() {
         keep_alive = "60s"
         reconnect_min = "10s"
         reconnect_max = "10s"
-        inflight = 65535
+        inflight = 16384
         topic = [
             { filter = "#", direction = "out", qos = 1, local_prefix = "sensors/", remote_prefix = "site-7/sensors/" },
             { filter = "commands/#", direction = "in", qos = 0 },

@@ -4,6 +4,7 @@
 mod support;
 
 mod access;
+mod bridges;
 mod common;
 mod configs;
 mod damage;

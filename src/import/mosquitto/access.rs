@@ -91,8 +91,8 @@ impl<'a> Work<'a> {
         local_only: bool,
     ) -> Option<Access> {
         let mut access = sources.of(section, self.conf);
-        let setting = ["listener_allow_anonymous", "allow_anonymous"].map(|key| section.get(key));
-        let lines = setting.into_iter().chain([self.conf.global.get("allow_anonymous")]).flatten();
+        let setting = section.any(&["listener_allow_anonymous", "allow_anonymous"]);
+        let lines = setting.into_iter().chain(self.conf.global.get("allow_anonymous"));
         let flags: Vec<_> = lines.filter_map(|line| Some((line, line.flag()?))).collect();
         for (line, allowed) in &flags {
             line.carried(format!("listener.allow_anonymous = {allowed}"));

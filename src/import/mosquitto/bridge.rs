@@ -19,6 +19,7 @@ pub struct Bridge<'a> {
     subtables: Vec<Table>,
 }
 
+const INFLIGHT_MAX: u16 = 16_384;
 const CLIENT_ID: [&str; 2] = ["remote_clientid", "clientid"];
 
 impl<'a> Work<'a> {
@@ -52,7 +53,7 @@ impl<'a> Work<'a> {
         bridge.timing();
         let window = self.conf.global.get("max_inflight_messages");
         let window = window.map_or(20, |line| line.word().parse().unwrap_or(0u16));
-        let window = if window == 0 { u16::MAX } else { window };
+        let window = if window == 0 { INFLIGHT_MAX } else { window.min(INFLIGHT_MAX) };
         bridge.table.set("inflight", i64::from(window), "Mosquitto's max_inflight_messages.");
         Some(bridge)
     }

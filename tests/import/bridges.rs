@@ -1,0 +1,61 @@
+use crate::common::{Site, assert_has, fixture, login};
+use crate::support::{Client, Publish};
+use std::net::TcpListener;
+
+#[test]
+fn an_imported_bridge_sends_what_mosquitto_had_queued_and_goes_on_both_ways() {
+    // A port where the bridge gets no answer, until the import has another.
+    let down = TcpListener::bind("127.0.0.1:0").unwrap();
+    let down = (down.local_addr().unwrap(), down);
+    let mut site = Site::new();
+    let old = site.start_mosquitto(&format!(
+        "listener PORT 127.0.0.1\nallow_anonymous true\npersistence true\n\
+         connection up\naddress {}\nremote_username site\nremote_password secret\n\
+         topic # out 1 sensors/ site/\ntopic commands/# in 1\n",
+        down.0
+    ));
+    let mut device = Client::connect(old.address(), &login("device", None));
+    for number in 0..30 {
+        assert_eq!(device.publish(Publish::new("sensors/t", number.to_string(), 1)), 0);
+    }
+    old.stop();
+
+    let cloud = Site::new();
+    cloud.write_passwords("passwords", &["site", "app"]);
+    let remote = cloud.start_mosquitto("listener PORT 127.0.0.1\npassword_file passwords\n");
+    let mut app = Client::connect(remote.address(), &login("app", Some("app")));
+    app.subscribe("site/#", 1);
+    app.publish(Publish::new("commands/open", "now", 1).retained());
+    let conf = site.text("mosquitto.conf");
+    site.write("mosquitto.conf", conf.replace(&down.0.to_string(), &remote.address().to_string()));
+    assert_has(&site.import(&[]), " 30 queued messages");
+    site.launch();
+
+    for number in 0..30 {
+        let message = app.receive();
+        assert_eq!((&*message.topic, message.text()), ("site/t", &*number.to_string()));
+    }
+    let mut device = site.client("device");
+    device.subscribe("commands/#", 1);
+    assert_eq!(device.receive().text(), "now");
+    device.publish(Publish::new("sensors/t", "after", 1));
+    assert_eq!(app.receive().text(), "after");
+}
+
+#[test]
+fn a_bridge_keeps_the_id_that_it_had_under_another_host_name() {
+    let mut database = crate::database::Database::new();
+    database.client("local.4f2a9c.up", u32::MAX, 0);
+    let site = Site::with_database(&database.bytes);
+    let bridge = "connection up\naddress 127.0.0.1:1\ntopic #\n";
+    site.write("mosquitto.conf", site.text("mosquitto.conf") + bridge);
+    site.import(&[]);
+    assert_eq!(site.settings()["bridge"][0]["client_id"].as_str(), Some("4f2a9c.up"));
+}
+
+#[test]
+fn a_trial_can_leave_the_bridges_out() {
+    let site = Site::with(fixture("grown.conf"));
+    assert_has(&site.import(&["--without-bridges"]), "connection: --without-bridges leaves it out");
+    assert!(!site.settings().contains_key("bridge"));
+}
