@@ -69,7 +69,12 @@ const REST: &[(Verdict, &str, &[&str])] = &[
     ),
 ];
 
-pub fn plan(conf: &Path, paths: &Paths, target: &Target) -> Result<Plan, String> {
+pub fn plan(
+    conf: &Path,
+    paths: &Paths,
+    acl_as_written: bool,
+    target: &Target,
+) -> Result<Plan, String> {
     let all = Section(line::read(conf)?);
     let mut plan = Plan { lines: all.clone(), ..Plan::default() };
     // To moquette an empty value is the same as none.
@@ -78,7 +83,18 @@ pub fn plan(conf: &Path, paths: &Paths, target: &Target) -> Result<Plan, String>
     let all = Section(set);
 
     plan.document.top.set("data_dir", target.data_dir.as_str(), "");
-    let listeners = listeners(&all, access(&all, paths), &mut plan);
+    let access = access(&all, paths);
+    if let (Some((file, _)), Some(line), false) = (&access.acl, all.get("acl_file"), acl_as_written)
+        && let Some(rule) =
+            line::read(Path::new(file))?.iter().find(|rule| loses_its_wildcard(rule))
+    {
+        line.refuse(format!(
+            "moquette takes the last # of {} for a comment, and so grants less than the rule says; \
+             pass --acl-as-written if such rules are meant as they read",
+            rule.place
+        ));
+    }
+    let listeners = listeners(&all, access, &mut plan);
     listener::write(&listeners, &mut plan.document);
     limits(&all, &mut plan);
     for line in all.0.iter().filter(|line| line.verdict().is_none()) {
@@ -93,6 +109,14 @@ pub fn plan(conf: &Path, paths: &Paths, target: &Target) -> Result<Plan, String>
 /// moquette reads `true` in any case, and takes any other word for false.
 fn is_true(line: &Line) -> bool {
     line.value.eq_ignore_ascii_case("true")
+}
+
+/// Whether the rule ends in a wildcard that moquette's pattern for comments matches.
+fn loses_its_wildcard(rule: &Line) -> bool {
+    let Some(before) = rule.value.strip_suffix('#') else { return false };
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_/+ \t".contains(c);
+    let is_alone = ["", "read", "write", "readwrite"].contains(&&*before.trim().to_lowercase());
+    before.chars().all(is_plain) && (before.ends_with('/') || is_alone)
 }
 
 fn access(all: &Section, paths: &Paths) -> Access {

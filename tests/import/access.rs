@@ -91,3 +91,11 @@ fn two_sources_of_passwords_or_rules_are_refused() {
         assert_has(&site.refusal(&[]), "mosquitto.conf:4 plugin: a listener can have one source");
     }
 }
+
+#[test]
+fn a_pattern_that_only_older_versions_expand_needs_the_version() {
+    let site = Site::with("acl_file acl\n");
+    site.write("acl", "pattern deny a/x-%u\npattern write devices/dev-%c\n");
+    assert_has(&site.refusal(&[]), "acl:2 has %c or %u within a level");
+    site.import(&["--mosquitto-version", "2.0"]);
+}

@@ -1,4 +1,5 @@
 use crate::common::{Site, assert_has, fixture, login};
+use crate::database::Database;
 use crate::support::{Client, Publish};
 use std::net::TcpListener;
 
@@ -44,7 +45,7 @@ fn an_imported_bridge_sends_what_mosquitto_had_queued_and_goes_on_both_ways() {
 
 #[test]
 fn a_bridge_keeps_the_id_that_it_had_under_another_host_name() {
-    let mut database = crate::database::Database::new();
+    let mut database = Database::new();
     database.client("local.4f2a9c.up", u32::MAX, 0);
     let site = Site::with_database(&database.bytes);
     let bridge = "connection up\naddress 127.0.0.1:1\ntopic #\n";
@@ -54,8 +55,12 @@ fn a_bridge_keeps_the_id_that_it_had_under_another_host_name() {
 }
 
 #[test]
-fn a_trial_can_leave_the_bridges_out() {
-    let site = Site::with(fixture("grown.conf"));
-    assert_has(&site.import(&["--without-bridges"]), "connection: --without-bridges leaves it out");
+fn a_trial_has_the_sessions_and_no_bridge_or_retained_message() {
+    let site = Site::with([&fixture("grown.conf")[..], b"persistence true\n"].concat());
+    site.write("mosquitto.db", fixture("2.0.20.db"));
+    let report = site.import(&["--trial"]);
+    for row in ["connection: --trial leaves it out", " 5 sessions", " 0 retained"] {
+        assert_has(&report, row);
+    }
     assert!(!site.settings().contains_key("bridge"));
 }

@@ -61,3 +61,21 @@ fn what_bears_on_security_and_cannot_be_kept_fails_the_import() {
         assert!(!(outcome.report + &outcome.errors).contains("hunter2"));
     }
 }
+
+#[test]
+fn a_wildcard_that_moquette_takes_for_a_comment_needs_consent() {
+    for (rule, is_lost) in [("a/#", true), ("read #", true), ("a/# # all", false), ("a-b/#", false)]
+    {
+        let site = Site::new();
+        site.write("moquette.conf", "acl_file acl\n");
+        site.write("acl", format!("topic {rule}\n"));
+        let outcome = site.run(&["import", "moquette", "moquette.conf"]);
+        assert_eq!(outcome.succeeded, !is_lost, "{rule}");
+        if is_lost {
+            assert_has(&outcome.errors, "acl:1 for a comment");
+            assert!(
+                site.run(&["import", "moquette", "moquette.conf", "--acl-as-written"]).succeeded
+            );
+        }
+    }
+}

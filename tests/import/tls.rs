@@ -25,22 +25,23 @@ fn site() -> Site {
     site
 }
 
-/// Whether a message gets to `ann/x`: for no certificate and for each, without and with a password.
+/// Whether a message gets to `ann/x`.
+fn arrives(site: &Site, address: SocketAddr, identity: &str, login: &str) -> bool {
+    let port = address.port();
+    let mut words =
+        format!("-h 127.0.0.1 -p {port} --cafile ca.pem -V 5 -q 1 -t ann/x -m x {login}");
+    if !identity.is_empty() {
+        words += &format!(" --cert {identity}.pem --key {identity}.key");
+    }
+    let mut command = tools::program("mosquitto_pub");
+    let output = command.args(words.split_whitespace()).current_dir(site.folder.path()).output();
+    output.is_ok_and(|output| output.status.success() && output.stderr.is_empty())
+}
+
+/// For no certificate and for each, without and with a password.
 fn observe(site: &Site, address: SocketAddr) -> Vec<[bool; 2]> {
-    let attempt = |identity: &str, password: &str| {
-        let port = address.port();
-        let mut words =
-            format!("-h 127.0.0.1 -p {port} --cafile ca.pem -V 5 -q 1 -t ann/x -m x {password}");
-        if !identity.is_empty() {
-            words += &format!(" --cert {identity}.pem --key {identity}.key");
-        }
-        let mut command = tools::program("mosquitto_pub");
-        let output =
-            command.args(words.split_whitespace()).current_dir(site.folder.path()).output();
-        output.is_ok_and(|output| output.status.success() && output.stderr.is_empty())
-    };
-    let identities = ["", "ann", "bob", "revoked", "forged"];
-    identities.iter().map(|who| ["", "-u ann -P secret"].map(|more| attempt(who, more))).collect()
+    let attempts = |who| ["", "-u ann -P secret"].map(|login| arrives(site, address, who, login));
+    ["", "ann", "bob", "revoked", "forged"].map(attempts).into()
 }
 
 #[test]
@@ -80,5 +81,33 @@ fn tls_that_cannot_be_kept_or_would_not_start_is_refused() {
             format!("allow_anonymous true\n{SERVER}{more}").replace("PORT", "1"),
         );
         assert_has(&site.refusal(&[]), expected);
+    }
+}
+
+#[test]
+fn an_intermediate_authority_in_the_cafile_is_still_sent() {
+    let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc";
+    let commands = [
+        "-subj /CN=root -keyout ca.key -out ca.pem",
+        "-subj /CN=middle -CA ca.pem -CAkey ca.key -keyout chain.key -out chain.pem",
+        "-subj /CN=server -CA chain.pem -CAkey chain.key -keyout server.key -out server.pem \
+         -addext subjectAltName=IP:127.0.0.1",
+    ];
+    for has_full_chain in [false, true] {
+        let mut site = Site::new();
+        for words in commands {
+            let mut openssl = tools::program("openssl");
+            openssl.args(new.split(' ').chain(words.split(' '))).current_dir(site.folder.path());
+            assert!(openssl.output().unwrap().status.success());
+        }
+        if has_full_chain {
+            site.write("fullchain.pem", site.text("server.pem") + &site.text("chain.pem"));
+        }
+        let conf = format!("allow_anonymous true\n{SERVER}cafile chain.pem\n");
+        let mosquitto = site.start_mosquitto(&conf);
+        site.import(&[]);
+        assert_eq!(site.text("imported.toml").contains("fullchain.pem"), has_full_chain);
+        site.launch();
+        assert!([mosquitto.address(), site.address()].iter().all(|&at| arrives(&site, at, "", "")));
     }
 }

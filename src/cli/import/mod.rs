@@ -19,9 +19,9 @@ pub enum Command {
         /// Which Mosquitto reads the file [default: where they differ on access, the strictest]
         #[arg(long, value_name = "VERSION")]
         mosquitto_version: Option<Version>,
-        /// Leave the bridges out, for a trial beside a Mosquitto that still runs them
+        /// Leave out bridges and retained messages, for a trial that is bridged to the running Mosquitto
         #[arg(long)]
-        without_bridges: bool,
+        trial: bool,
     },
     /// Translate a moquette.conf
     Moquette {
@@ -31,6 +31,9 @@ pub enum Command {
         /// config/CONF, or else the working directory]
         #[arg(long, value_name = "DIR")]
         home: Option<PathBuf>,
+        /// Take a rule such as `topic a/#` at its word, though moquette reads its # as a comment
+        #[arg(long)]
+        acl_as_written: bool,
     },
 }
 
@@ -53,14 +56,13 @@ pub fn run(data_dir: &Path, command: Command) -> Result<ExitCode, String> {
     let meter = Meter::default();
     let progress = |done, total| meter.show(done, total);
     let plan = match &command {
-        &Command::Mosquitto { mosquitto_version: version, without_bridges, .. } => {
-            let source =
-                Source { conf, paths: &paths(".".into()), version, bridges: !without_bridges };
+        &Command::Mosquitto { mosquitto_version: version, trial, .. } => {
+            let source = Source { conf, paths: &paths(".".into()), version, is_trial: trial };
             mosquitto::plan(&source, &target, &progress)?
         }
-        Command::Moquette { home, .. } => {
+        Command::Moquette { home, acl_as_written, .. } => {
             let home = home.clone().or_else(|| usual_home(conf)).unwrap_or_else(|| ".".into());
-            moquette::plan(conf, &paths(home), &target)?
+            moquette::plan(conf, &paths(home), *acl_as_written, &target)?
         }
     };
     // A reader that has gone, such as `head`, is no reason to stop halfway.

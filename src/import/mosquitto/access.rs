@@ -4,7 +4,7 @@ use super::conf::Conf;
 use super::options::lists;
 use super::{Version, Work};
 use crate::access::acl::Dialect;
-use crate::import::line::{Line, Section, Verdict};
+use crate::import::line::{self, Line, Section, Verdict};
 use crate::import::listener::{self, Access, Login};
 use std::path::Path;
 use std::ptr;
@@ -42,10 +42,18 @@ impl<'a> Work<'a> {
     }
 
     fn rules(&self, line: &Line) -> Access {
-        Access {
-            acl: listener::acl_file(line, self.paths, Dialect::Mosquitto),
-            ..Access::default()
+        let acl = listener::acl_file(line, self.paths, Dialect::Mosquitto);
+        let may_be_2_1 = self.version.is_none_or(|version| version == Version::V2_1);
+        let file = acl.as_ref().filter(|_| may_be_2_1).map(|(path, _)| line::read(Path::new(path)));
+        let rules = file.and_then(|file| line.accept(file)).unwrap_or_default();
+        if let Some(pattern) = rules.iter().find(|rule| has_name_within_level(rule)) {
+            line.refuse(format!(
+                "{} has %c or %u within a level, which Mosquitto 2.1 does not replace and batonmq \
+                 does; remove it, or pass the --mosquitto-version of an older one",
+                pattern.place
+            ));
         }
+        Access { acl, ..Access::default() }
     }
 
     fn plugin(&mut self, line: &Line, options: &Section) -> Option<Access> {
@@ -160,4 +168,10 @@ impl Sources<'_> {
 /// Stands for a login whose line is refused, so that its listener is not reported as closed.
 fn unknown_login() -> Access {
     Access { login: Login::Passwords(String::new()), ..Access::default() }
+}
+
+fn has_name_within_level(rule: &Line) -> bool {
+    let (access, filter) = rule.value.split_once([' ', '\t']).unwrap_or(("", &rule.value));
+    let is_within = |level: &str| level.len() > 2 && (level.contains("%c") || level.contains("%u"));
+    rule.key == "pattern" && access != "deny" && filter.trim().split('/').any(is_within)
 }

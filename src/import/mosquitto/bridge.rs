@@ -34,7 +34,7 @@ impl<'a> Work<'a> {
         let (table, subtables) = (Table::new("[[bridge]]"), Vec::new());
         let mut bridge = Bridge { name, lines, is_wanted, client_id, table, subtables };
         if !is_wanted {
-            lines.judge_rest(Verdict::NotNeeded, "--without-bridges leaves it out");
+            lines.judge_rest(Verdict::NotNeeded, "--trial leaves it out");
             return Some(bridge);
         }
         opener.text();

@@ -73,7 +73,7 @@ impl Work<'_> {
                 false
             }
         };
-        let tls = self.tls(section, port?);
+        let tls = self.tls(section);
         let Some(access) = self.access(section, sources, local_only) else {
             let why = "Mosquitto admits nobody there, for want of a password_file or \
                        `allow_anonymous true`, so it is left out";

@@ -35,7 +35,8 @@ pub struct Source<'a> {
     pub paths: &'a Paths,
     /// Without it, who may connect and do what is read as the strictest version would.
     pub version: Option<Version>,
-    pub bridges: bool,
+    /// Mosquitto goes on running its bridges, and has the newer retained messages.
+    pub is_trial: bool,
 }
 
 /// What each part of the translation works with.
@@ -60,13 +61,14 @@ pub fn plan(source: &Source, target: &Target, progress: Progress) -> Result<Plan
     work.logging();
     let database = work.database();
     let mut bridges: Vec<_> =
-        conf.bridges.iter().filter_map(|lines| work.bridge(lines, source.bridges)).collect();
+        conf.bridges.iter().filter_map(|lines| work.bridge(lines, !source.is_trial)).collect();
     options::judge_rest(&conf.lines);
 
     // Reading a large file takes a while, and a refused line would make it pointless.
     if let Some(path) = database.filter(|_| !work.plan.is_refused()) {
         let mut state = State::survey(&path, progress)?;
         state.expiry_max_s = expiry_max_s;
+        state.keeps_retained = !source.is_trial;
         state.names_are_proved = listeners.iter().all(|each| each.access.login != Login::None);
         bridges.iter_mut().for_each(|bridge| bridge.claim_session(&mut state));
         work.make_room(&state);

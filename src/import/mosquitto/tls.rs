@@ -3,12 +3,19 @@
 use super::Work;
 use crate::import::document::Table;
 use crate::import::line::{Line, Section};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use std::fs;
 use std::path::{Path, PathBuf};
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
+
+const PEM_LINE_BYTES: usize = 48;
 
 impl Work<'_> {
     /// `None` for a listener without TLS.
-    pub(super) fn tls(&mut self, section: &Section, port: i64) -> Option<Table> {
+    pub(super) fn tls(&mut self, section: &Section) -> Option<Table> {
         let [cafile, capath, crl, version] =
             ["cafile", "capath", "crlfile", "tls_version"].map(|key| section.get(key));
         let required = section.enabled("require_certificate");
@@ -27,32 +34,26 @@ impl Work<'_> {
         };
         version.inspect(|line| judge_version(line));
         let mut table = Table::new("[listener.tls]");
-        let mut carry = |key, line: &Line| {
-            self.paths.of(line).into_iter().for_each(|path| table.carry(key, path, line));
+        let paths = self.paths;
+        let carry = |table: &mut Table, key, line: &Line| {
+            paths.of(line).into_iter().for_each(|path| table.carry(key, path, line));
         };
-        carry("cert", cert);
-        carry("key", key);
-        let Some(required) = required else {
-            for line in [cafile, capath, crl].into_iter().flatten() {
-                line.not_needed("clients are not asked for certificates");
-            }
-            // OpenSSL completes the chain from there, and rustls sends what the file has.
-            cafile.inspect(|line| {
-                line.not_needed(
-                    "clients are not asked for certificates. Any intermediate authority that it \
-                     holds belongs at the end of the certfile",
-                );
-            });
-            return Some(table);
-        };
+        carry(&mut table, "cert", cert);
+        carry(&mut table, "key", key);
+        for line in [cafile, capath, crl].into_iter().flatten() {
+            line.not_needed("clients are not asked for certificates");
+        }
+        if let Some(chain) = cafile.and_then(|cafile| self.complete_chain(cert, cafile)) {
+            table.carry("cert", chain, cert);
+        }
+        let Some(required) = required else { return Some(table) };
         required.carried("clients need a certificate, and one of X.509 version 1 is refused");
-        crl.inspect(|line| carry("crl", line));
+        crl.inspect(|line| carry(&mut table, "crl", line));
         match (cafile, capath) {
             (None, None) => required.refuse("its listener has no cafile or capath"),
-            (Some(line), None) => carry("client_ca", line),
+            (Some(line), None) => carry(&mut table, "client_ca", line),
             (_, Some(line)) => {
-                let path =
-                    self.target.beside(&format!("client-ca-{port}-{}.pem", self.plan.files.len()));
+                let path = self.target.beside(&format!("client-ca-{}.pem", self.plan.files.len()));
                 let bundle = self.bundle(cafile, line).unwrap_or_default();
                 self.plan.files.push((path.clone(), bundle));
                 cafile.inspect(|line| line.carried(format!("it is copied to {path}")));
@@ -60,6 +61,27 @@ impl Work<'_> {
             }
         }
         Some(table)
+    }
+
+    /// OpenSSL sends the intermediate authorities that it finds in the `cafile`, and rustls only
+    /// what its one file has. Returns such a file, if the `certfile` is not enough.
+    fn complete_chain(&mut self, cert: &Line, cafile: &Line) -> Option<String> {
+        let path = self.paths.of(cert)?;
+        let own = fs::read(&path).ok()?;
+        let authorities = fs::read(self.paths.resolve(&cafile.value).ok()?).ok()?;
+        let missing = intermediates(&own, &authorities)?;
+        cafile.carried("it completes the certificate's chain");
+        // certbot keeps this one, and renews it.
+        let full = Path::new(&path).with_file_name("fullchain.pem");
+        if fs::read(&full).is_ok_and(|full| full.len() > own.len() && full.starts_with(&own)) {
+            return Some(full.display().to_string());
+        }
+        let copy = self.target.beside(&format!("chain-{}.pem", self.plan.files.len()));
+        self.plan.files.push((copy.clone(), [&own[..], b"\n", missing.as_bytes()].concat()));
+        self.plan.notes.push(format!(
+            "{copy} is {path} with the intermediate authorities of the cafile; renew it too"
+        ));
+        Some(copy)
     }
 
     /// The authorities of both in one file.
@@ -81,6 +103,30 @@ impl Work<'_> {
         }
         Some(bundle)
     }
+}
+
+/// In PEM form, those that lead from a lone certificate up to a root.
+fn intermediates(own: &[u8], authorities: &[u8]) -> Option<String> {
+    let parse = |pem| {
+        let all = CertificateDer::pem_slice_iter(pem).flatten();
+        all.filter_map(|der| Some((Certificate::from_der(&der).ok()?, der))).collect::<Vec<_>>()
+    };
+    let (own, mut authorities) = (parse(own), parse(authorities));
+    authorities
+        .retain(|(each, _)| each.tbs_certificate().issuer() != each.tbs_certificate().subject());
+    let [(mut last, _)] = <[_; 1]>::try_from(own).ok()?;
+    let mut text = String::new();
+    while let Some(at) = (authorities.iter())
+        .position(|(each, _)| each.tbs_certificate().subject() == last.tbs_certificate().issuer())
+    {
+        let (next, der) = authorities.swap_remove(at);
+        text.push_str("-----BEGIN CERTIFICATE-----\n");
+        der.chunks(PEM_LINE_BYTES)
+            .for_each(|line| text.extend([&*BASE64_STANDARD.encode(line), "\n"]));
+        text.push_str("-----END CERTIFICATE-----\n");
+        last = next;
+    }
+    Some(text).filter(|text| !text.is_empty())
 }
 
 /// For a listener or a bridge.

@@ -71,7 +71,7 @@ impl State {
             if let Some(slot) = unreleased.get_mut(&place) {
                 *slot = Some(body.to_message());
             }
-            let retained = stored.is_retained && !body.payload.is_empty();
+            let retained = stored.is_retained && self.keeps_retained && !body.payload.is_empty();
             summary.retained += usize::from(retained);
             body.retain |= retained;
             if retained || is_claimed[place] {

@@ -37,6 +37,7 @@ pub struct State {
     pub expiry_max_s: Option<u32>,
     /// Whether every listener checks the user names that it is given.
     pub names_are_proved: bool,
+    pub keeps_retained: bool,
     summary: Cell<convert::Summary>,
 }
 
@@ -93,6 +94,7 @@ impl State {
             stray_subscriptions: 0,
             expiry_max_s: None,
             names_are_proved: false,
+            keeps_retained: true,
             summary: Cell::default(),
         };
         file.read(|offset, chunk| {
