@@ -50,10 +50,12 @@ fn each_listener_admits_and_allows_what_it_did() {
 fn included_files_count_in_mosquittos_order_and_include_no_more() {
     let mut site = site();
     site.write("conf.d/a.conf", "allow_anonymous true\npassword_file ann-only\n");
-    site.write("conf.d/B.conf", "allow_anonymous false\ninclude_dir deeper\n");
+    site.write("conf.d/B.conf", "allow_anonymous false\n");
     site.write("conf.d/c.conf.disabled", "allow_anonymous true\n");
     site.write("deeper/d.conf", "allow_anonymous true\n");
     let mosquitto = site.start_mosquitto("listener PORT 127.0.0.1\ninclude_dir conf.d\n");
+    // Mosquitto 2.0 ignores this, and 2.1 does not start.
+    site.write("conf.d/z.conf", "include_dir deeper\n");
     site.import(&[]);
     site.launch();
     assert_eq!(observe(&site.addresses), [None, Some([true; 3]), None, None]);

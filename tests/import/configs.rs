@@ -41,7 +41,7 @@ fn home_assistants_file_is_refused_until_a_password_file_replaces_its_plugin() {
     site.write("mosquitto.conf", kept.join("\n") + "\npassword_file passwords");
     site.write_passwords("passwords", &["ann"]);
     site.import(&["--map", "/data=data"]);
-    assert_eq!(site.urls(), ["mqtt://0.0.0.0:1883", "ws://0.0.0.0:1884/mqtt"]);
+    assert_eq!(site.urls(), ["mqtt://0.0.0.0:1883", "ws://0.0.0.0:1884/*"]);
     site.launch();
     assert!(admits(site.address(), &login("a", Some("ann"))));
     assert!(!admits(site.address(), &login("a", None)));
@@ -102,7 +102,7 @@ fn every_line_of_a_grown_file_gets_a_verdict_and_its_setting() {
     };
     let settings = site.settings();
     expected.iter().for_each(|(key, value)| assert_eq!(&settings[key], value, "{key}"));
-    assert_eq!(site.urls(), ["mqtt://127.0.0.1:1883", "ws://127.0.0.1:9001/mqtt"]);
+    assert_eq!(site.urls(), ["mqtt://127.0.0.1:1883", "ws://127.0.0.1:9001/*"]);
 }
 
 #[test]
@@ -195,9 +195,7 @@ fn defaults_are_those_of_the_version_and_without_one_the_strictest() {
 fn a_line_that_versions_give_to_different_listeners_needs_the_version() {
     let conf = "allow_anonymous true\nlistener 9001\nport 1883\nprotocol websockets\n";
     assert_has(&Site::with(conf).refusal(&[]), "pass --mosquitto-version");
-    for (version, websocket) in
-        [("2.0", "ws://0.0.0.0:9001/mqtt"), ("2.1", "ws://0.0.0.0:1883/mqtt")]
-    {
+    for (version, websocket) in [("2.0", "ws://0.0.0.0:9001/*"), ("2.1", "ws://0.0.0.0:1883/*")] {
         let site = Site::with(conf);
         site.import(&["--mosquitto-version", version]);
         assert!(site.urls().contains(&websocket.into()), "{:?}", site.urls());

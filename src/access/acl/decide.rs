@@ -97,12 +97,14 @@ impl ClientRules {
 
 pub(super) fn is_reserved(dialect: Dialect, action: Action, topic: &str) -> bool {
     let writes = action == Action::Publish;
+    let is_system = TopicName::trusted(topic.as_bytes()).is_system();
     match dialect {
         // Mosquitto compares the first letters, not the first level.
         Dialect::Mosquitto | Dialect::DynamicSecurity => {
-            topic.starts_with("$share") || (writes && topic.starts_with("$SYS"))
+            let is_bridge_state = topic.starts_with("$SYS/") && !is_system;
+            topic.starts_with("$share") || (writes && topic.starts_with("$SYS") && !is_bridge_state)
         }
-        Dialect::Moquette => writes && TopicName::trusted(topic.as_bytes()).is_system(),
+        Dialect::Moquette => writes && is_system,
     }
 }
 

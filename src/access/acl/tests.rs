@@ -44,6 +44,9 @@ fn dollar_topics_need_a_rule_of_their_own_only_in_mosquitto() {
     assert_eq!(mosquitto(text).explain("c", None, Receive, "$SYS/x"), Unmatched);
     assert_eq!(mosquitto(text).explain("c", None, Receive, "$SYS/a"), Allowed(3));
     assert_eq!(mosquitto(text).explain("c", None, Publish, "$SYS/a"), Reserved);
+    let state = "$SYS/broker/connection/b/state";
+    assert_eq!(mosquitto(text).explain("c", None, Publish, state), Unmatched);
+    assert_eq!(mosquitto("topic $SYS/#").explain("c", None, Publish, state), Allowed(1));
     assert_eq!(mosquitto(text).explain("c", None, Publish, "$share/g/a"), Reserved);
     assert_eq!(moquette(text).explain("c", None, Receive, "$SYS/x"), Allowed(1));
 }

@@ -61,7 +61,7 @@ impl Reader<'_> {
                     ));
                     files.iter().try_for_each(|file| self.read(file, false))?;
                 }
-                "include_dir" => line.not_needed("Mosquitto ignores it in an included file"),
+                "include_dir" => line.not_needed("Mosquitto reads it only in the main file"),
                 "per_listener_settings" => self.per_listener_settings(&line),
                 _ => self.place(line, &mut current),
             }

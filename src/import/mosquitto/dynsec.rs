@@ -29,8 +29,9 @@ impl Work<'_> {
         }
         let mut file = File::parse(&fs::read(path).map_err(|error| error.to_string())?)?;
         Roles::new(&file)?;
-        self.check_rules(&file)?;
-        file.wildcards_cover_dollar = self.version == Some(Version::V2_0);
+        let version = self.version.or(file.change_index.map(|_| Version::V2_1));
+        self.check_rules(&file, version)?;
+        file.wildcards_cover_dollar = version.map(|version| version != Version::V2_1);
 
         let (mut passwords, mut credentials) = (String::new(), Vec::new());
         for client in file.clients.iter().filter(|client| !client.disabled) {
@@ -60,12 +61,12 @@ impl Work<'_> {
         Ok(Access { anonymous: false, login, acl: Some((roles_path, "dynamic_security")) })
     }
 
-    fn check_rules(&mut self, file: &File) -> Result<(), String> {
+    fn check_rules(&mut self, file: &File, version: Option<Version>) -> Result<(), String> {
         let unsubscribing = "a client can always unsubscribe here";
         if !file.defaults.unsubscribe {
             return Err(format!("{unsubscribing}; set defaultACLAccess.unsubscribe to true"));
         }
-        let is_2_1 = self.version.map_or(file.change_index.is_some(), |v| v == Version::V2_1);
+        let is_2_1 = version == Some(Version::V2_1);
         let mut in_doubt = false;
         for role in &file.roles {
             let name = &role.rolename;
@@ -85,7 +86,7 @@ impl Work<'_> {
                     rule.acltype == Kind::SubscribePattern && rule.topic.starts_with(['#', '+']);
             }
         }
-        if in_doubt && !is_2_1 && self.version.is_none() {
+        if in_doubt && version.is_none() {
             let note = "a subscribePattern such as `#` does not allow $SYS or $share filters. \
                         In Mosquitto 2.0 it does: for that, pass --mosquitto-version 2.0";
             self.plan.notes.push(note.into());

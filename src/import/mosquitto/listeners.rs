@@ -81,9 +81,10 @@ impl Work<'_> {
             return leave_out(why);
         };
 
+        // Mosquitto takes any path.
         let scheme = [["mqtt", "mqtts"], ["ws", "wss"]][usize::from(is_websocket)];
         let (scheme, path) =
-            (scheme[usize::from(tls.is_some())], if is_websocket { "/mqtt" } else { "" });
+            (scheme[usize::from(tls.is_some())], if is_websocket { "/*" } else { "" });
         protocol.inspect(|line| line.carried(format!("the scheme {scheme}")));
         let url = |host: &String| Some(format!("{scheme}://{}{path}", authority(host, port?)));
         let urls: Vec<_> = hosts(section, local_only).iter().filter_map(url).collect();
@@ -111,9 +112,9 @@ impl Work<'_> {
                  `listener` line starts one on port 1883"
             ));
         }
-        if urls().any(|url| url.starts_with("ws")) {
-            let note = "Mosquitto takes any WebSocket path, and the result only /mqtt; \
-                        change the listener's URL if clients use another";
+        if listeners.iter().any(|listener| listener.access.acl.is_some()) {
+            let note = "a client is refused if the rules forbid its will, where Mosquitto \
+                        admits it and drops the will";
             notes.push(note.into());
         }
         let checks_names = |listener: &Listener| listener.access.login != Login::None;

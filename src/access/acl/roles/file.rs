@@ -22,9 +22,10 @@ pub struct File {
     /// Only Mosquitto 2.1 writes it.
     #[serde(skip_serializing)]
     pub change_index: Option<IgnoredAny>,
-    /// Our own key: as in Mosquitto 2.0, a `subscribePattern` such as `#` allows `$SYS/#`.
-    #[serde(default)]
-    pub wildcards_cover_dollar: bool,
+    /// Our own key: whether a `subscribePattern` such as `#` matches `$SYS/#`, as in Mosquitto 2.0
+    /// and not in 2.1. Without it, such a rule matches if it denies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wildcards_cover_dollar: Option<bool>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]

@@ -23,7 +23,7 @@ pub struct Roles {
     users: AHashMap<CompactString, Order>,
     anonymous: Order,
     defaults: Defaults,
-    wildcards_cover_dollar: bool,
+    wildcards_cover_dollar: Option<bool>,
 }
 
 /// The roles as they bear on one client.
@@ -135,10 +135,8 @@ impl ClientRoles {
         let hidden = topic.starts_with('$') && !rule.topic.starts_with('$');
         match (rule.acltype, action) {
             (Kind::SubscribeLiteral, Action::Subscribe) => rule.topic == topic,
-            // Mosquitto 2.0 lets a wildcard stand for `$SYS` here and 2.1 does not, so it denies
-            // as in the one and allows as in the other.
             (Kind::SubscribePattern, Action::Subscribe) => {
-                (!hidden || !rule.allow || self.roles.wildcards_cover_dollar)
+                (!hidden || self.roles.wildcards_cover_dollar.unwrap_or(!rule.allow))
                     && self.covers(&rule.topic, topic)
             }
             (Kind::PublishClientSend, Action::Publish)
