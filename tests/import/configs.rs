@@ -1,5 +1,6 @@
 use crate::common::{Site, admits, assert_has, fixture, login};
-use crate::support::{Connect, Publish};
+use crate::support::{Client, Connect, Publish};
+use tungstenite::ClientRequestBuilder;
 
 const OPEN: &str = "listener 1883 127.0.0.1\nallow_anonymous true\n";
 
@@ -45,6 +46,11 @@ fn home_assistants_file_is_refused_until_a_password_file_replaces_its_plugin() {
     site.launch();
     assert!(admits(site.address(), &login("a", Some("ann"))));
     assert!(!admits(site.address(), &login("a", None)));
+    let websocket = *site.addresses.last().unwrap();
+    for path in ["/", "/mqtt"] {
+        let request = ClientRequestBuilder::new(format!("ws://{websocket}{path}").parse().unwrap());
+        tungstenite::client(request.with_sub_protocol("mqtt"), Client::dial(websocket)).unwrap();
+    }
 }
 
 #[test]

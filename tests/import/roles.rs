@@ -11,6 +11,7 @@ use std::{env, fs};
 const USERS: [&str; 3] = ["ann", "bob", "cy"];
 const TOPICS: [&str; 7] = ["a", "b", "a/a", "a/b", "b/a", "a/b/a", "$x/a"];
 const FILTERS: [&str; 10] = ["#", "+", "a", "a/#", "a/+", "+/a", "a/b", "a/+/#", "b/#", "$x/#"];
+const SHARED: [&str; 2] = ["$share/g/a/#", "$share/g/b"];
 
 fn conf() -> String {
     let in_system = || {
@@ -53,6 +54,7 @@ fn generate(site: &Site, rng: &mut Rng) -> Value {
             rng.shuffle(&mut filters);
             acls.extend(filters[..2].iter().map(|f| rule(kind, f, rng.u8(..3) > 0, rng.i32(0..2))));
         }
+        acls.extend(rng.bool().then(|| rule(kinds[3], "$share/+/a/#", true, 0)));
         roles.push(json!({"rolename": name, "acls": acls}));
     }
     let feeding = ["#", "$x/#", "$end"].map(|topic| rule(kinds[0], topic, true, 0));
@@ -94,7 +96,7 @@ fn observe(address: SocketAddr) -> Vec<[Vec<String>; 3]> {
         let written = TOPICS.into_iter().filter(|topic| may_publish(&mut client, topic));
         let written = written.map(String::from).collect();
         let granted = FILTERS.into_iter().chain(["$end"]).filter(|f| client.subscribe(f, 0) < 0x80);
-        let granted = granted.map(String::from).collect();
+        let mut granted: Vec<_> = granted.map(String::from).collect();
         for topic in TOPICS.into_iter().chain(["$end"]) {
             feeder.send(Publish::new(topic, "fed", 0).encode(5));
         }
@@ -102,6 +104,8 @@ fn observe(address: SocketAddr) -> Vec<[Vec<String>; 3]> {
         let heard = heard.take_while(|message| message.topic != "$end");
         let mut heard: Vec<_> = heard.filter(|m| m.text() == "fed").map(|m| m.topic).collect();
         heard.dedup();
+        granted
+            .extend(SHARED.into_iter().filter(|f| client.subscribe(f, 0) < 0x80).map(String::from));
         [written, granted, heard]
     });
     observed.collect()
@@ -124,7 +128,7 @@ fn roles_decide_as_the_plugin_does() {
         (0..3)
             .for_each(|at| allowed[at] += before.iter().map(|user| user[at].len()).sum::<usize>());
     }
-    assert!(allowed.iter().all(|count| (50..450).contains(count)), "{allowed:?} tests too little");
+    assert!(allowed.iter().all(|count| (50..500).contains(count)), "{allowed:?} tests too little");
 }
 
 #[test]

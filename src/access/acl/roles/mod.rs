@@ -177,6 +177,10 @@ impl Permissions for ClientRoles {
         self.decide(Action::Subscribe, filter).allows()
     }
 
+    fn may_share(&self, name: &str, filter: &str) -> bool {
+        self.may_subscribe(&format!("$share/{name}/{filter}"))
+    }
+
     fn may_receive(&self, topic: &str) -> bool {
         self.decide(Action::Receive, topic).allows()
     }
