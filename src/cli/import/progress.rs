@@ -24,7 +24,7 @@ impl Meter {
         let is_terminal = io::stderr().is_terminal();
         if is_terminal || percent / 10 != before / 10 {
             let step = if percent <= 50 { "checking" } else { "copying " };
-            let end = if is_terminal && percent % 50 != 0 { '\r' } else { '\n' };
+            let end = if is_terminal && !percent.is_multiple_of(50) { '\r' } else { '\n' };
             let _ = write!(io::stderr(), "{step} the old state: {percent:>3}%{end}");
         }
     }

@@ -29,7 +29,7 @@ impl Work<'_> {
         }
         let mut file = File::parse(&fs::read(path).map_err(|error| error.to_string())?)?;
         Roles::new(&file)?;
-        let version = self.version.or(file.change_index.map(|_| Version::V2_1));
+        let version = self.version.or(file.is_from_2_1().then_some(Version::V2_1));
         self.check_rules(&file, version)?;
         file.wildcards_cover_dollar = version.map(|version| version != Version::V2_1);
 

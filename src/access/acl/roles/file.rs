@@ -19,9 +19,8 @@ pub struct File {
     pub roles: Vec<Role>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub anonymous_group: Option<String>,
-    /// Only Mosquitto 2.1 writes it.
     #[serde(skip_serializing)]
-    pub change_index: Option<IgnoredAny>,
+    change_index: Option<IgnoredAny>,
     /// Our own key: whether a `subscribePattern` such as `#` matches `$SYS/#`, as in Mosquitto 2.0
     /// and not in 2.1. Without it, such a rule matches if it denies.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -132,6 +131,12 @@ pub enum Kind {
 }
 
 impl File {
+    /// Whether it has a key that no older Mosquitto writes.
+    pub fn is_from_2_1(&self) -> bool {
+        self.change_index.is_some()
+            || self.clients.iter().any(|each| each.encoded_password.is_some())
+    }
+
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         serde_json::from_slice(bytes).map_err(|error| {

@@ -1,6 +1,7 @@
 //! The chunks of formats 5 and 6. Each starts with a C struct, written as it lay in memory, so its
 //! padding and the byte order of its 64-bit fields are those of the machine. The rest is big-endian.
 
+use super::fields::{Decoded, Fields};
 use crate::codec::{
     DecodeError, Frame, Packet, PacketId, QoS, SubscriptionOptions, Version, put_varint,
 };
@@ -77,10 +78,6 @@ pub struct Scratch {
     packet: Vec<u8>,
     properties: Vec<u8>,
 }
-
-type Decoded<T> = Result<T, String>;
-
-struct Fields<'a>(&'a [u8]);
 
 /// Before any memory is set aside for the chunk.
 pub fn check_header(kind: u32, length: u32) -> Decoded<()> {
@@ -234,43 +231,4 @@ fn client<'a>(fields: &mut Fields<'a>, version: u32) -> Decoded<Client<'a>> {
 
 fn level(qos: u8) -> Decoded<QoS> {
     QoS::from_bits(qos).filter(|_| qos <= 2).ok_or_else(|| format!("a QoS is {qos}"))
-}
-
-impl<'a> Fields<'a> {
-    fn take(&mut self, bytes: usize) -> Decoded<&'a [u8]> {
-        self.0.split_off(..bytes).ok_or_else(|| "a chunk is shorter than its fields".into())
-    }
-
-    fn array<const N: usize>(&mut self) -> Decoded<[u8; N]> {
-        let bytes = self.take(N)?;
-        Ok(std::array::from_fn(|at| bytes[at]))
-    }
-
-    fn u32(&mut self) -> Decoded<u32> {
-        self.array().map(u32::from_be_bytes)
-    }
-
-    /// 16-bit numbers.
-    fn lengths<const N: usize>(&mut self) -> Decoded<[usize; N]> {
-        let bytes = self.take(2 * N)?;
-        Ok(std::array::from_fn(|at| u16::from_be_bytes([bytes[2 * at], bytes[2 * at + 1]]).into()))
-    }
-
-    /// It is only compared, so its byte order does not matter.
-    fn id(&mut self) -> Decoded<u64> {
-        self.array().map(u64::from_le_bytes)
-    }
-
-    /// Seconds since 1970, which fit 35 bits in only one of the two byte orders.
-    fn time(&mut self) -> Decoded<Option<u64>> {
-        let bytes = self.array()?;
-        Ok([u64::from_le_bytes(bytes), u64::from_be_bytes(bytes)]
-            .into_iter()
-            .find(|s| s >> 35 == 0))
-    }
-
-    fn text(&mut self, bytes: usize) -> Decoded<&'a str> {
-        let text = str::from_utf8(self.take(bytes)?).ok().filter(|text| !text.contains('\0'));
-        text.ok_or_else(|| "a client id, user name or filter is not UTF-8".into())
-    }
 }

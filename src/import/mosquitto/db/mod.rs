@@ -3,6 +3,7 @@
 
 mod chunk;
 mod convert;
+mod fields;
 mod file;
 
 use crate::codec::{PacketId, SubscriptionOptions};
