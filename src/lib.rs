@@ -50,6 +50,7 @@ mod control;
 #[cfg(feature = "admin")]
 mod admin;
 
+mod bench;
 mod broker;
 mod cli;
 mod config;

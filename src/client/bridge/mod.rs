@@ -14,8 +14,10 @@ mod opening;
 mod plan;
 mod rules;
 mod runner;
+mod serve;
 mod settings;
 mod splice;
+mod tally;
 
 pub use settings::BridgeSettings;
 
