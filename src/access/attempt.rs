@@ -59,6 +59,8 @@ pub struct Admission {
     pub other_user: SessionOwner,
     /// It is refused if its client id is connected.
     pub yields: bool,
+    /// Its rules forbid its will, and it comes in without one.
+    pub drops_will: bool,
     pub seat: Option<AddressSeat>,
 }
 

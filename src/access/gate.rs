@@ -6,7 +6,7 @@ use super::api::{
 };
 use super::review::{Ground, Revocable};
 use super::{Addresses, Admission, Attempt, ClientLimits, Mode, Outcome, SessionOwner};
-use crate::model::{EndReason, guarded};
+use crate::model::{EndReason, guarded, is_reserved};
 use crate::topic::TopicName;
 use std::mem;
 use std::sync::Arc;
@@ -36,6 +36,7 @@ pub struct Gate {
     pub limits: ClientLimits,
     pub other_user: SessionOwner,
     pub refuse_takeover: bool,
+    pub drops_forbidden_wills: bool,
     pub addresses: Option<Arc<Addresses>>,
 }
 
@@ -160,14 +161,17 @@ impl Gate {
         };
         let permitted: Vec<_> = self.authorizers.iter().map(|a| a.permissions(&identity)).collect();
         let admission = self.entitle(&identity, attempt.is_local, &grants, &permitted);
-        if let Some(topic) = attempt.will_topic.as_deref() {
-            let denied =
-                admission.permissions.as_ref().is_some_and(|rules| !rules.may_publish(topic));
-            let topic = TopicName::trusted(topic.as_bytes());
-            // Mosquitto lets such a bridge in, so rules often lack the topic. The shard drops the will.
-            if (denied && !topic.is_bridge_state()) || topic.is_system() {
-                return Err(EndReason::NotAuthorized("it may not publish to its will's topic"));
-            }
+        let is_forbidden = |topic: &TopicName| {
+            let rules = admission.permissions.as_ref();
+            is_reserved(*topic) || rules.is_some_and(|rules| !rules.may_publish(topic.as_str()))
+        };
+        let will = attempt.will_topic.as_deref().map(|topic| TopicName::trusted(topic.as_bytes()));
+        let forbidden_will = will.filter(is_forbidden);
+        // Mosquitto's bridges have such a will by default, and few rules allow it.
+        if forbidden_will
+            .is_some_and(|topic| !self.drops_forbidden_wills && !topic.is_bridge_state())
+        {
+            return Err(EndReason::NotAuthorized("it may not publish to its will's topic"));
         }
         let expires_at = grants.iter().filter_map(|grant| grant.expires_at).min();
         if expires_at.is_some_and(|at| at <= SystemTime::now()) {
@@ -181,6 +185,7 @@ impl Gate {
             grounds: has_grounds.then(|| grounds.collect()),
             expires_at_ms: since_1970.map(|since| since.as_millis().try_into().unwrap_or(u64::MAX)),
             auth_data: attempt.progress.final_data.take().unwrap_or_default(),
+            drops_will: forbidden_will.is_some(),
             other_user: self.other_user,
             yields: self.refuse_takeover,
             seat: attempt.progress.seat.take(),

@@ -91,11 +91,13 @@ pub fn presume(
     client_id: &str,
     user: Option<&str>,
 ) -> Option<Arc<dyn Permissions>> {
+    // A session without an owner may be anonymous, or imported without its user's name.
+    let user = user?;
     let through = |gate: &Arc<Gate>| {
         // Only a proved name is stored, and not which of several links has proved it.
         let only_link = gate.revocable.first().filter(|_| gate.links.len() == 1);
-        let grant = only_link.and_then(|link| link.grant(client_id, user?));
-        let identity = Identity { client_id, user, address: ([0; 4], 0).into() };
+        let grant = only_link.and_then(|link| link.grant(client_id, user));
+        let identity = Identity { client_id, user: Some(user), address: ([0; 4], 0).into() };
         (!gate.trusts_names)
             .then(|| gate.entitle(&identity, false, grant.as_slice(), &[]).permissions)?
     };

@@ -109,6 +109,8 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
     let bridges =
         Bridges::start(&config.bridges, &config.node, &peers[0]).map_err(Error::Config)?;
     control.bridges.get_or_init(|| bridges);
+    // Not before the bridges have subscribed, or they would miss what is acknowledged first.
+    peers.iter().for_each(|reactor| reactor.send(Letter::Open));
     #[cfg(feature = "admin")]
     if let Some(listener) = admin {
         let server = crate::admin::Server::start(listener, control)?;

@@ -92,7 +92,7 @@ impl Encoder {
     }
 
     #[inline(always)]
-    fn accepts_body(self, bytes: usize) -> bool {
+    pub fn accepts_body(self, bytes: usize) -> bool {
         1 + varint_width(bytes) + bytes <= self.maximum_packet_size as usize
     }
 

@@ -31,6 +31,19 @@ impl<'a> Frame<'a> {
         self.first & super::publish::DUP != 0
     }
 
+    #[inline(always)]
+    pub fn is_publish(self) -> bool {
+        self.first >> 4 == 3
+    }
+
+    #[inline(always)]
+    pub(super) fn check_length(self, version: super::Version) -> Result<(), DecodeError> {
+        if version == super::Version::V5 && !self.has_minimal_length() {
+            return Err(DecodeError::Malformed("a length is padded")); // [MQTT-1.5.5-1]
+        }
+        Ok(())
+    }
+
     /// Whether the remaining length takes no more bytes than it must.
     #[inline]
     pub(super) fn has_minimal_length(self) -> bool {

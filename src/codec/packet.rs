@@ -39,18 +39,15 @@ pub struct Auth<'a> {
 impl<'a> Packet<'a> {
     #[inline(always)]
     pub fn decode(frame: Frame<'a>, version: Version) -> Result<Self, DecodeError> {
-        if version == Version::V5 && !frame.has_minimal_length() {
-            return Err(DecodeError::Malformed("a length is padded")); // [MQTT-1.5.5-1]
-        }
-        let reader = Reader(frame.body);
-        let ack = |kind| Ack::decode(kind, reader, version).map(Self::Ack);
-        match frame.first {
-            0x30..=0x3f => Publish::decode::<false>(frame, version).map(Self::Publish),
-            0x40 => ack(AckKind::PubAck),
-            0x50 => ack(AckKind::PubRec),
-            0x62 => ack(AckKind::PubRel),
-            0x70 => ack(AckKind::PubComp),
-            _ => Self::decode_control(frame.first, reader, version),
+        match Ack::decode_frame(frame, version) {
+            Some(ack) => ack.map(Self::Ack),
+            None if frame.is_publish() => {
+                Publish::decode::<false>(frame, version).map(Self::Publish)
+            }
+            None => {
+                frame.check_length(version)?;
+                Self::decode_control(frame.first, Reader(frame.body), version)
+            }
         }
     }
 
@@ -78,6 +75,23 @@ impl<'a> Packet<'a> {
 }
 
 impl Ack {
+    /// `None` for a packet of another kind.
+    #[inline(always)]
+    pub fn decode_frame(frame: Frame, version: Version) -> Option<Result<Self, DecodeError>> {
+        let kind = match frame.first {
+            0x40 => AckKind::PubAck,
+            0x50 => AckKind::PubRec,
+            0x62 => AckKind::PubRel,
+            0x70 => AckKind::PubComp,
+            _ => return None,
+        };
+        Some(
+            frame
+                .check_length(version)
+                .and_then(|()| Self::decode(kind, Reader(frame.body), version)),
+        )
+    }
+
     #[inline(always)]
     fn decode(kind: AckKind, mut reader: Reader, version: Version) -> Result<Self, DecodeError> {
         let id = reader.packet_id()?;

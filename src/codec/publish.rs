@@ -20,10 +20,11 @@ pub struct Publish<'a> {
 
 impl<'a> Publish<'a> {
     #[inline(always)]
-    pub(super) fn decode<const FROM_SERVER: bool>(
+    pub fn decode<const FROM_SERVER: bool>(
         frame: Frame<'a>,
         version: Version,
     ) -> Result<Self, DecodeError> {
+        frame.check_length(version)?;
         // [MQTT-3.3.1-4]
         let qos = QoS::from_bits(frame.first >> 1).ok_or(DecodeError::Malformed("QoS is 3"))?;
         let mut reader = Reader(frame.body);

@@ -150,6 +150,7 @@ impl<'a> Common<'a> {
             limits: settings.limits,
             other_user: auth.other_user,
             refuse_takeover: settings.refuse_takeover,
+            drops_forbidden_wills: config.mqtt.drop_forbidden_wills,
             addresses: settings.connections_per_address.map(|most| Arc::new(addresses(most.get()))),
         };
         let tls =

@@ -1,9 +1,18 @@
+use crate::topic::TopicName;
 use compact_str::CompactString;
 use std::fmt;
 use std::num::NonZeroU64;
 
-/// Begins the client ids of the sessions that this broker's own bridges have here.
+/// Begins the client ids of the sessions that this broker's own bridges have here, and the topics
+/// where they keep their notes.
 pub const BRIDGE_ID_PREFIX: &str = "$bridge/";
+
+/// Whether no client from outside may publish there.
+#[inline]
+pub fn is_reserved(topic: TopicName) -> bool {
+    topic.is_hidden()
+        && (topic.is_system() || topic.as_bytes().starts_with(BRIDGE_ID_PREFIX.as_bytes()))
+}
 
 /// It has no `Display`: `Debug` quotes and escapes it, as a log line needs.
 #[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -109,6 +109,12 @@ impl<'a> MessageRef<'a> {
     }
 }
 
+impl From<Message> for Arc<[u8]> {
+    fn from(message: Message) -> Self {
+        message.0
+    }
+}
+
 impl Message {
     #[inline(always)]
     pub fn view(&self) -> MessageRef<'_> {

@@ -6,7 +6,8 @@ use mio::{Interest, Registry};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 
-const ACCEPTS_PER_TURN: usize = 64;
+const ACCEPTS_PER_TURN: u32 = 64;
+const STREAK_PER_DOUBLING: u32 = 3;
 const RETRY_MS: u64 = 100;
 const WARNING_INTERVAL_MS: u64 = 10_000;
 /// Clients do not get the last descriptors, so that the store can always open a file.
@@ -20,6 +21,10 @@ pub struct Listener {
     accept_at_ms: Option<u64>,
     quiet_until_ms: u64,
     descriptors: u64,
+    /// How many turns in a row it has had as many connections as it was asked for.
+    streak: u32,
+    key: ConnectionKey,
+    is_open: bool,
 }
 
 impl Listener {
@@ -34,7 +39,17 @@ impl Listener {
         registry.register(&mut socket, token(key), Interest::READABLE)?;
         let (port, descriptors) =
             (socket.local_addr()?.port(), rlimit::Resource::NOFILE.get_soft()?);
-        Ok(Self { socket, door, port, accept_at_ms: None, quiet_until_ms: 0, descriptors })
+        Ok(Self {
+            socket,
+            door,
+            port,
+            accept_at_ms: None,
+            quiet_until_ms: 0,
+            descriptors,
+            streak: 0,
+            key,
+            is_open: false,
+        })
     }
 
     pub fn next_accept_ms(&self) -> Option<u64> {
@@ -42,7 +57,27 @@ impl Listener {
     }
 
     pub fn wake(&mut self) {
-        self.accept_at_ms.get_or_insert(0);
+        if self.is_open {
+            self.accept_at_ms.get_or_insert(0);
+        }
+    }
+
+    /// Until now, connections have waited in the kernel's backlog.
+    pub fn open(&mut self) {
+        (self.is_open, self.accept_at_ms) = (true, Some(0));
+    }
+
+    fn wanted(&self) -> u32 {
+        1 << (self.streak / STREAK_PER_DOUBLING)
+    }
+
+    /// Has the poll say whether more wait. An `accept` that finds none costs several times as much,
+    /// since the kernel makes a socket before it looks.
+    fn ask_again(&mut self, registry: &Registry) {
+        self.streak = (self.streak + 1).min(STREAK_PER_DOUBLING * ACCEPTS_PER_TURN.ilog2());
+        if registry.reregister(&mut self.socket, token(self.key), Interest::READABLE).is_ok() {
+            self.accept_at_ms = None;
+        }
     }
 
     fn accept(&mut self, door: &Door, now_ms: u64) -> Option<(Socket, Peer)> {
@@ -100,10 +135,18 @@ impl Reactor {
     pub(super) fn accept(&mut self) {
         let now_ms = self.clock.last().ms;
         for number in 0..self.listeners.len() {
-            for _ in 0..ACCEPTS_PER_TURN {
+            let wanted = self.listeners[number].wanted();
+            for taken in 0..=wanted {
                 let listener = &mut self.listeners[number];
+                if taken == wanted {
+                    listener.ask_again(self.poll.registry());
+                    break;
+                }
                 let door = &self.doors.doors[usize::from(listener.door)];
-                let Some((socket, peer)) = listener.accept(door, now_ms) else { break };
+                let Some((socket, peer)) = listener.accept(door, now_ms) else {
+                    listener.streak = STREAK_PER_DOUBLING * taken.max(1).ilog2();
+                    break;
+                };
                 let key = self.shard.accept(peer);
                 self.sockets.insert(key, socket);
                 // CONNECT is often there already, and the socket then moves before it is registered.

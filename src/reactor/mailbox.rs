@@ -15,6 +15,8 @@ pub enum Letter {
     Arrival(Box<Candidate>, Socket),
     /// The broker's end of one of the embedding program's own connections.
     Embedded(UnixStream),
+    /// Start accepting.
+    Open,
     /// The listeners have new settings.
     Doors(Arc<Doors>),
     Stop,

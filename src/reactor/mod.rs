@@ -184,6 +184,7 @@ impl Reactor {
                     let key = self.shard.accept(peer);
                     self.sockets.insert(key, Socket::new(stream, None));
                 }
+                Letter::Open => self.listeners.iter_mut().for_each(Listener::open),
                 Letter::Doors(doors) => self.doors = doors,
                 Letter::Stop => {
                     self.listeners.clear();

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use std::hash::{BuildHasher, Hasher};
 use std::iter;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Acquire, Ordering::Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Acquire, Ordering::Release};
 
 const BUCKETS: usize = 4096;
 /// Filters that agree in this many leading levels share a bucket.
@@ -26,6 +26,7 @@ pub struct Interest {
     hasher: RandomState,
     buckets: Box<[AtomicU32]>,
     changes: CachePadded<AtomicU64>,
+    system_asked_for: AtomicBool,
 }
 
 #[derive(Default)]
@@ -117,6 +118,7 @@ impl Interest {
             hasher: RandomState::new(),
             buckets: iter::repeat_with(AtomicU32::default).take(BUCKETS).collect(),
             changes: CachePadded::default(),
+            system_asked_for: AtomicBool::new(false),
         }
     }
 
@@ -265,7 +267,16 @@ impl Interest {
         }
     }
 
+    /// False until somebody has subscribed under `$SYS`, which no leading wildcard matches.
+    #[inline]
+    pub fn may_want_system(&self) -> bool {
+        self.system_asked_for.load(Acquire)
+    }
+
     fn note_change(&self, filter: &str) {
+        if TopicFilter::trusted(filter).pattern().starts_with("$SYS") {
+            self.system_asked_for.store(true, Release);
+        }
         let literal =
             TopicFilter::trusted(filter).levels().take_while(|l| !matches!(*l, b"+" | b"#"));
         if let Some(bucket) = self.prefix_buckets(literal).last() {

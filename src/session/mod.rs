@@ -8,6 +8,7 @@ mod output;
 mod queue;
 mod settings;
 mod subscriptions;
+mod tail;
 
 pub use aliases::Aliases;
 pub use flights::{Awaiting, Flight, Flights};

@@ -1,7 +1,7 @@
-use crate::model::Message;
 use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::mem;
+use std::sync::Arc;
 
 /// Bytes to send. Small pieces are copied into one buffer, and large payloads are shared.
 #[derive(Default)]
@@ -14,7 +14,7 @@ pub struct Output {
 struct Shared {
     /// It goes out before this index of `bytes`.
     at: usize,
-    message: Message,
+    message: Arc<[u8]>,
     /// How much of the message's tail is left to send.
     left: usize,
 }
@@ -36,7 +36,7 @@ impl Output {
     }
 
     /// Appends the last `length` bytes of `message`.
-    pub fn share(&mut self, message: Message, length: usize) {
+    pub fn share(&mut self, message: Arc<[u8]>, length: usize) {
         self.shared_bytes += length;
         self.shared.push_back(Shared { at: self.bytes.len(), message, left: length });
     }
@@ -59,7 +59,7 @@ impl Output {
     pub fn slices(&self) -> impl Iterator<Item = IoSlice<'_>> {
         let mut from = 0;
         let heads = self.shared.iter().flat_map(move |shared| {
-            let whole = shared.message.bytes();
+            let whole = &shared.message[..];
             let before = &self.bytes[mem::replace(&mut from, shared.at)..shared.at];
             [before, &whole[whole.len() - shared.left..]]
         });
@@ -107,8 +107,8 @@ mod tests {
         for step in 1..30 {
             let (mut output, mut later) = (Output::default(), Output::default());
             output.bytes.extend(b"ab");
-            output.share(message.clone(), 7);
-            later.share(message.clone(), 4);
+            output.share(message.clone().into(), 7);
+            later.share(message.clone().into(), 4);
             later.bytes.extend(b"cde");
             output.append(&mut later);
             let mut sent = Vec::<u8>::new();

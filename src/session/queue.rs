@@ -1,6 +1,7 @@
+use super::tail::Tail;
 use super::{Ledger, Overflow, QueueLimits};
 use crate::codec::{QoS, SubscriptionOptions};
-use crate::model::{Bodies, Message, Page, Record, Slip, StoredId};
+use crate::model::{Bodies, Message, MessageRef, Page, Record, Slip, StoredId};
 use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -20,6 +21,8 @@ const LOAD_MESSAGES: usize = 2048;
 #[derive(Default)]
 pub struct Queue {
     items: VecDeque<Item>,
+    /// It comes behind all items.
+    tail: Tail,
     messages: usize,
     bytes: usize,
     memory_bytes: usize,
@@ -56,6 +59,8 @@ pub struct Replay {
 pub enum Front<'a> {
     Empty,
     Ready(&'a Slip),
+    /// For [`Queue::lend_tail`].
+    Tail,
     OnDisk(QoS),
     Replay(&'a mut Replay),
 }
@@ -73,7 +78,7 @@ impl Queue {
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.items.is_empty()
+        self.items.is_empty() && self.tail.is_empty()
     }
 
     pub fn messages(&self) -> usize {
@@ -95,7 +100,8 @@ impl Queue {
     #[inline]
     pub fn front(&mut self) -> Front<'_> {
         match self.items.front_mut() {
-            None => Front::Empty,
+            None if self.tail.is_empty() => Front::Empty,
+            None => Front::Tail,
             Some(Item::Hot(slip, _)) => Front::Ready(slip),
             Some(Item::Cold(page)) => {
                 Front::OnDisk(page.front().map(|slip| slip.qos).unwrap_or_default())
@@ -106,6 +112,7 @@ impl Queue {
 
     /// Makes room for `slip` as the overflow policy says. Returns whether there is room, and how
     /// many older messages were dropped for it. QoS 0 never pushes out a higher QoS.
+    #[inline]
     pub fn make_room(
         &mut self,
         owner: StoredId,
@@ -132,6 +139,41 @@ impl Queue {
         (true, dropped)
     }
 
+    /// Adds a copy of a message if that is cheaper than `push_back`, and says whether it has.
+    #[inline]
+    pub fn push_copy(&mut self, slip: &Slip, message: &MessageRef, ledger: &mut Ledger) -> bool {
+        let takes = self.tail.takes(slip);
+        if takes {
+            self.tail.push(slip, message);
+            self.count(slip, true, 1, ledger);
+        }
+        takes
+    }
+
+    /// Nothing may be added until `return_tail`.
+    pub fn lend_tail(&mut self) -> Tail {
+        mem::take(&mut self.tail)
+    }
+
+    /// `messages` of `bytes` in all have been taken out of it.
+    pub fn return_tail(&mut self, tail: Tail, messages: usize, bytes: usize, ledger: &mut Ledger) {
+        let memory_bytes = bytes + messages * ENTRY_OVERHEAD_BYTES;
+        (self.tail, self.messages, self.bytes) =
+            (tail, self.messages - messages, self.bytes - bytes);
+        self.memory_bytes -= memory_bytes;
+        ledger.memory_change -= memory_bytes as isize;
+        ledger.messages -= messages as i64;
+    }
+
+    /// Turns up to `most` of the tail's messages into items.
+    fn unpack(&mut self, most: usize) {
+        for _ in 0..most {
+            let Some(slip) = self.tail.front() else { return };
+            let body = self.tail.pop(&slip).to_message();
+            self.items.push_back(Item::Hot(slip, body));
+        }
+    }
+
     /// `away` says that nobody will take it soon.
     pub fn push_back(
         &mut self,
@@ -144,6 +186,7 @@ impl Queue {
         if slip.stored.is_some() {
             ledger.journal.record(Record::PushBack { owner, routed, slip: Cow::Borrowed(&slip) });
         }
+        self.unpack(usize::MAX);
         let behind = matches!(self.items.back(), Some(Item::Cold(_)));
         let cold = slip.stored.is_some() && (away || behind || self.memory_bytes > HOT_BYTES);
         self.count(&slip, !cold, 1, ledger);
@@ -165,6 +208,7 @@ impl Queue {
     }
 
     pub fn push_replay(&mut self, replay: Replay) {
+        self.unpack(usize::MAX);
         self.replays += 1;
         self.items.push_back(Item::Replay(Box::new(replay)));
     }
@@ -177,6 +221,9 @@ impl Queue {
 
     /// Removes the oldest message.
     pub fn pop(&mut self, owner: StoredId, ledger: &mut Ledger) -> Option<Entry> {
+        if self.items.len() == self.replays() {
+            self.unpack(1);
+        }
         let at = self.items.iter().position(|item| !matches!(item, Item::Replay(_)))?;
         let entry = match &mut self.items[at] {
             Item::Cold(page) => {
@@ -200,11 +247,12 @@ impl Queue {
     }
 
     pub fn oldest(&self) -> Option<Slip> {
-        self.items.iter().find_map(|item| match item {
+        let first = self.items.iter().find_map(|item| match item {
             Item::Hot(slip, _) => Some(slip.clone()),
             Item::Cold(page) => page.front(),
             Item::Replay(_) => None,
-        })
+        });
+        first.or_else(|| self.tail.front())
     }
 
     /// Drops up to `most` messages that were queued before `wall_s`, and counts them.
@@ -296,6 +344,8 @@ impl Queue {
     /// Comes down to `level` bytes of memory, and counts the messages that had to be dropped.
     pub fn shed(&mut self, level: usize, overflow: Overflow, ledger: &mut Ledger) -> u64 {
         self.chill(ledger);
+        self.unpack(usize::MAX);
+        self.tail.recycle(0);
         let (before, mut spared) = (self.messages, Vec::new());
         let oldest_first = overflow == Overflow::DropOldest;
         while self.memory_bytes > level {
@@ -349,6 +399,10 @@ impl Queue {
     /// Empties the queue of an owner whose end is logged, and counts the messages.
     pub fn clear(&mut self, ledger: &mut Ledger) -> u64 {
         let dropped = self.messages as u64;
+        while let Some(slip) = self.tail.front() {
+            self.tail.pop(&slip);
+            self.count(&slip, true, -1, ledger);
+        }
         for item in mem::take(&mut self.items) {
             match item {
                 Item::Hot(slip, _) => self.count(&slip, true, -1, ledger),
@@ -363,6 +417,7 @@ impl Queue {
     /// Readies an empty queue for another owner.
     pub fn recycle(&mut self, large_bytes: usize) {
         self.items.shrink_to((large_bytes / size_of::<Item>()).max(64));
+        self.tail.recycle(large_bytes);
         self.loading = false;
     }
 

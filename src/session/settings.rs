@@ -90,6 +90,7 @@ impl QueueSettings {
         if listed { Class::Application } else { Class::Device }
     }
 
+    #[inline]
     pub fn limits(&self, class: Class) -> QueueLimits {
         match class {
             Class::Device => QueueLimits {

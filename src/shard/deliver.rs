@@ -18,6 +18,9 @@ use std::num::NonZeroU32;
 /// From this size on, a payload is shared and not copied for each recipient.
 pub(super) const SHARED_PAYLOAD_BYTES: usize = 2048;
 
+/// Even for one recipient, a larger payload is shared: a partial write would move all the rest.
+const COPIED_BYTES_MAX: usize = 64 << 10;
+
 /// A message on its way to any number of recipients. It is copied to the heap, and written to the
 /// log, only when the first of them needs that.
 pub(super) struct Outgoing<'a> {
@@ -27,6 +30,8 @@ pub(super) struct Outgoing<'a> {
     /// `stored` is an unsettled message, which recovery would route again.
     pub routed: bool,
     pub routing: Routing,
+    /// One recipient here gets it, so a copy is cheaper than sharing.
+    pub is_for_one: bool,
 }
 
 /// How one recipient gets a message.
@@ -41,7 +46,14 @@ pub(super) struct Terms<'a> {
 impl<'a> Outgoing<'a> {
     #[inline(always)]
     pub fn new(message: MessageRef<'a>) -> Self {
-        Self { message, shared: None, stored: None, routed: false, routing: Routing::default() }
+        Self {
+            message,
+            shared: None,
+            stored: None,
+            routed: false,
+            routing: Routing::default(),
+            is_for_one: false,
+        }
     }
 
     #[inline]
@@ -91,6 +103,7 @@ impl Shard {
         let &[audience] = audiences else { return self.deliver_merged(audiences, out, &wanted) };
         let count = self.audiences[audience].members.len();
         self.work += count * out.work();
+        out.is_for_one = count == 1;
         for place in 0..count {
             let member = self.audiences[audience].members[place];
             if self.is_for(&member, out) && wanted(&self.sessions[member.session]) {
@@ -127,7 +140,7 @@ impl Shard {
     }
 
     #[inline(always)]
-    fn is_for(&self, member: &Member, out: &Outgoing) -> bool {
+    pub(super) fn is_for(&self, member: &Member, out: &Outgoing) -> bool {
         // A retained write from before the subscription may still have been on its way here.
         let predates = (1..=member.since).contains(&out.routing.version);
         let is_own = || out.routing.source == Some(self.sessions[member.session].id);
@@ -280,10 +293,12 @@ impl Shard {
         self.counters.payload_bytes_sent.add(packet.payload_bytes as u64);
         let output = self.outbox_of(slot).publish(ticket);
         encoder.publish(&mut output.bytes, &packet);
-        if packet.payload_bytes < SHARED_PAYLOAD_BYTES {
+        let is_only_use =
+            || out.is_for_one && out.shared.is_none() && packet.payload_bytes < COPIED_BYTES_MAX;
+        if packet.payload_bytes < SHARED_PAYLOAD_BYTES || is_only_use() {
             output.bytes.extend_from_slice(out.message.payload);
         } else {
-            output.share(out.shared(), packet.payload_bytes);
+            output.share(out.shared().into(), packet.payload_bytes);
         }
     }
 
@@ -322,7 +337,9 @@ impl Shard {
         let (fits, pushed_out) = queue.make_room(owner, &slip, limits, &mut self.ledger);
         if fits {
             let routed = out.routed && terms.share.is_none();
-            queue.push_back(owner, slip, || out.shared(), (routed, away), &mut self.ledger);
+            if !queue.push_copy(&slip, &out.message, &mut self.ledger) {
+                queue.push_back(owner, slip, || out.shared(), (routed, away), &mut self.ledger);
+            }
         } else {
             self.rest_flows(session);
         }

@@ -111,6 +111,7 @@ impl Shard {
     /// Gives a message to one member here, or else to the backlog.
     #[inline(never)]
     pub(super) fn deliver_to_group(&mut self, group: StoredId, out: &mut Outgoing) {
+        self.flush_burst();
         if let Some(message) = out.stored.filter(|_| out.routed) {
             self.ledger.journal.record(Record::Served { message, group });
         }

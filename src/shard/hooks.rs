@@ -1,5 +1,6 @@
 //! Where a shard calls interceptors, and what it tells observers.
 
+use super::deliver::Outgoing;
 use super::input::{Client, Handled};
 use super::pause::Pause;
 use super::{ConnectionKey, Effect, Shard};
@@ -99,7 +100,7 @@ impl Shard {
     pub(super) fn intercept(
         &mut self,
         client: Client,
-        message: MessageRef,
+        message: &MessageRef,
         id: Option<PacketId>,
     ) -> Handled {
         let known =
@@ -157,7 +158,10 @@ impl Shard {
         id: Option<PacketId>,
     ) -> Handled {
         if let Some(Action::Change(message)) = action {
-            return self.take_message(client, message.0.view(), qos, id);
+            let taken =
+                self.take_message(client, &mut Outgoing::from_body(&message.0, None), qos, id);
+            self.flush_burst();
+            return taken;
         }
         self.count_drops(client.session, DropReason::Intercepted, 1);
         action.ok_or(EndReason::HookFailed("an interceptor panicked, or too many wait for one"))?;

@@ -3,7 +3,7 @@
 use super::connection::Stage;
 use super::pause::Pause;
 use super::{ConnectionKey, SHARE_OF_TURN, Shard};
-use crate::codec::{DecodeError, Disconnect, Frame, Packet, ReasonCode};
+use crate::codec::{Ack, DecodeError, Disconnect, Frame, Packet, Publish, ReasonCode, Version};
 use crate::model::{EndReason, Ticket};
 use std::mem;
 
@@ -64,7 +64,9 @@ impl Shard {
         }
         let mut rest = if in_place { bytes } else { &input };
         let offered = rest.len();
-        if let Err(reason) = self.handle_packets(client, &mut rest, to_the_end) {
+        let handled = self.handle_packets(client, &mut rest, to_the_end);
+        self.flush_burst();
+        if let Err(reason) = handled {
             return self.end_connection(slot, reason);
         }
         let connection = &mut self.connections[slot];
@@ -96,13 +98,13 @@ impl Shard {
         let share = self.work + SHARE_OF_TURN;
         while let Some(frame) = Frame::split(rest, limit)? {
             self.counters.packets_received.add(1);
-            let pause = match Packet::decode(frame, version)? {
-                Packet::Publish(publish) => {
-                    let slowed = if metered { self.meter(client, frame.size)? } else { None };
-                    self.handle_publish(client, publish)?.or(slowed)
-                }
-                Packet::Ack(ack) => self.handle_ack(client, ack)?,
-                other => self.handle_control(client, other)?,
+            // A PUBLISH does not go through `Packet`: moving it in and out costs more than decoding it.
+            let pause = if frame.is_publish() {
+                let publish = Publish::decode::<false>(frame, version)?;
+                let slowed = if metered { self.meter(client, frame.size)? } else { None };
+                self.handle_publish(client, &publish)?.or(slowed)
+            } else {
+                self.handle_other(client, frame, version)?
             };
             *rest = &rest[frame.size..];
             self.ledger.journal.boundary();
@@ -119,9 +121,21 @@ impl Shard {
         Ok(())
     }
 
+    #[inline(always)]
+    fn handle_other(&mut self, client: Client, frame: Frame, version: Version) -> Handled {
+        match Ack::decode_frame(frame, version) {
+            Some(ack) => self.handle_ack(client, ack?),
+            None => self.handle_control(client, frame, version),
+        }
+    }
+
     #[inline(never)]
-    fn handle_control(&mut self, client: Client, packet: Packet) -> Handled {
-        self.counters.replies.add(u64::from(!matches!(packet, Packet::Disconnect(_))));
+    fn handle_control(&mut self, client: Client, frame: Frame, version: Version) -> Handled {
+        self.flush_burst();
+        let packet = Packet::decode(frame, version)?;
+        self.counters
+            .replies
+            .add(u64::from(!matches!(packet, Packet::Disconnect(_) | Packet::Ack(_))));
         match packet {
             Packet::Subscribe(subscribe) => self.handle_subscribe(client, subscribe),
             Packet::Unsubscribe(unsubscribe) => self.handle_unsubscribe(client, unsubscribe),
@@ -131,7 +145,8 @@ impl Shard {
             }
             Packet::Disconnect(disconnect) => Err(self.handle_disconnect(client, disconnect)),
             Packet::Auth(auth) => self.handle_auth(client, auth),
-            Packet::Publish(_) | Packet::Ack(_) => unreachable!("the fast path takes these"),
+            Packet::Ack(ack) => self.handle_ack(client, ack),
+            Packet::Publish(_) => unreachable!("the caller takes these"),
         }
     }
 

@@ -74,6 +74,7 @@ impl Shard {
                 self.open_parcel(parcel, &batch.bytes);
                 self.ledger.journal.boundary();
             }
+            self.flush_burst();
             self.inbox.work_this_turn += self.work - start;
             if !batch.parcels.is_empty() {
                 return self.inbox.batches.push_front(batch);
@@ -111,7 +112,7 @@ impl Shard {
         match parcel.group {
             Some(group) => self.deliver_to_group(group, &mut out),
             None => self.with_route(out.message.topic, |shard, route| {
-                shard.deliver_to_audiences(&route.local, &mut out, |_| true);
+                shard.deliver_locally(&route.local, &mut out);
             }),
         }
     }

@@ -11,6 +11,7 @@
 mod acks;
 mod audience;
 mod bounds;
+mod burst;
 mod chatter;
 mod commons;
 mod connection;
@@ -103,6 +104,7 @@ pub struct Shard {
     /// Sessions whose queues have an age limit.
     applications: BTreeSet<u32>,
     audiences: audience::Audiences,
+    burst: burst::Burst,
     barriers: replay::Barriers,
 
     /// Taken out while a route from it is in use.
@@ -180,6 +182,7 @@ impl Shard {
             hungry: VecDeque::new(),
             applications: BTreeSet::new(),
             audiences: audience::Audiences::default(),
+            burst: burst::Burst::default(),
             barriers: replay::Barriers::default(),
             routes: Some(Box::new(RouteCache::new(id))),
             links: links::Links::new(id, commons.shards(), settings.limits.mailbox_bytes.0),

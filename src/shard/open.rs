@@ -22,8 +22,12 @@ impl Shard {
         mut admission: Admission,
         resumed: Option<u32>,
     ) {
-        let (connect, _) = candidate.connect();
-        let expiry_s = self.allowed_expiry_s(connect.session_expiry_s);
+        let (mut connect, _) = candidate.connect();
+        let dropped_will = connect.will.take_if(|_| admission.drops_will);
+        let expiry_s = match candidate.is_embedded() {
+            true => connect.session_expiry_s,
+            false => self.allowed_expiry_s(connect.session_expiry_s),
+        };
         if !self.traces.is_empty() {
             self.trace_connect(slot, candidate);
         }
@@ -55,7 +59,13 @@ impl Shard {
 
         self.counters.replies.add(1);
         self.announce_start(slot, session, &connect);
+        if let Some(will) = dropped_will {
+            self.remember_dropped_will(session, will.topic);
+        }
         self.rearm_connection(slot);
+        if resumed.is_some() {
+            self.review_subscriptions(session);
+        }
         self.set_groups_connected(session, true);
         self.pump(session);
     }
@@ -187,9 +197,6 @@ impl Shard {
         }
         if let Some(will) = &connect.will {
             self.keep_will(session, will);
-            if will.topic.is_bridge_state() {
-                self.review_will(session);
-            }
         }
         self.announce(session, &presence, Change::Connected(self.connections[slot].opening));
         self.counters.admitted.add(1);

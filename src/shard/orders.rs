@@ -7,6 +7,7 @@ use crate::access::{Admission, Standing};
 use crate::history::{Access, Fact};
 use crate::model::{ClientId, EndReason};
 use crate::session::Class;
+use crate::topic::TopicFilter;
 
 impl Shard {
     /// Ends a client's connection, and says whether it had one.
@@ -119,6 +120,7 @@ impl Shard {
             self.set_expiry(session, self.sessions[session].expiry_s);
         }
         self.review_will(session);
+        self.review_subscriptions(session);
         self.mark_hungry(session);
         false
     }
@@ -131,14 +133,28 @@ impl Shard {
         (state.reads_system, state.rights) = (admission.reads_system, Rights::granted(admission));
     }
 
-    pub(super) fn review_will(&mut self, session: u32) {
+    /// Takes away those that its rules would now refuse.
+    pub(super) fn review_subscriptions(&mut self, session: u32) {
+        let state = &self.sessions[session];
+        let Some(rights) = state.rights.as_ref().filter(|rights| !rights.is_unrestricted()) else {
+            return;
+        };
+        let filters = state.subscriptions.iter().map(|key| &self.audiences[key].filter);
+        let refused = filters.filter(|filter| !rights.may_subscribe(TopicFilter::trusted(filter)));
+        for filter in refused.cloned().collect::<Vec<_>>() {
+            self.unsubscribe(session, TopicFilter::trusted(&filter));
+            let why = "its rules no longer allow it, so the subscription was removed";
+            self.remember_denial(session, Access::Subscribe, &filter, why);
+        }
+    }
+
+    fn review_will(&mut self, session: u32) {
         let state = &mut self.sessions[session];
         let (Some(pending), Some(rights)) = (&state.will, &mut state.rights) else { return };
         let message = pending.will.message.clone();
         if !rights.may_publish(message.topic()) {
             self.cancel_will(session);
-            let why = "its rules do not allow it, so its will was dropped";
-            self.remember_denial(session, Access::Publish, message.topic().as_str(), why);
+            self.remember_dropped_will(session, message.topic());
         }
     }
 }

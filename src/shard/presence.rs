@@ -37,7 +37,7 @@ impl Shard {
         let event =
             PresenceEvent { presence: Cow::Borrowed(presence), at_ms: self.now.wall_ms(), change };
         self.watchers.retain_mut(|w| session >= w.unlisted || (w.sink)(event.to_static(), false));
-        if self.settings.mqtt.presence_events {
+        if self.settings.mqtt.presence_events && self.commons.interest.may_want_system() {
             let topic = self.event_topic("clients", presence.client_id.as_str(), event.name());
             self.publish_event(&topic, Origin::Presence, &event);
         }

@@ -9,7 +9,9 @@ use super::timers::Chore;
 use crate::access::{Event, hooks};
 use crate::codec::{AckKind, PacketId, Publish, QoS, ReasonCode};
 use crate::history::Access;
-use crate::model::{DropReason, EndReason, MessageRef, Origin, Record, StoredId, Ticket};
+use crate::model::{
+    DropReason, EndReason, MessageRef, Origin, Record, StoredId, Ticket, is_reserved,
+};
 use crate::routing::{Kept, Route};
 use crate::topic::TopicName;
 
@@ -33,7 +35,7 @@ struct RetainedFull;
 
 impl Shard {
     #[inline(always)]
-    pub(super) fn handle_publish(&mut self, client: Client, publish: Publish) -> Handled {
+    pub(super) fn handle_publish(&mut self, client: Client, publish: &Publish) -> Handled {
         self.counters.received.add(1);
         self.counters.payload_bytes_received.add(publish.payload.len() as u64);
         let (aliased, mut scratch);
@@ -54,7 +56,7 @@ impl Shard {
         }
         scratch = Vec::new();
         let lifetime_ms = publish.properties.expiry_s.map(|seconds| u64::from(seconds) * 1000);
-        let message = MessageRef {
+        let mut out = Outgoing::new(MessageRef {
             topic,
             qos: publish.qos,
             retain: publish.retain,
@@ -62,17 +64,18 @@ impl Shard {
             expires_at_ms: lifetime_ms.map(|ms| self.now.wall_ms() + ms),
             properties: publish.properties.forwarded(&mut scratch),
             payload: publish.payload,
-        };
-        self.accept_message(client, message, publish.id)
+        });
+        self.accept_message(client, &mut out, publish.id)
     }
 
     #[inline(always)]
     fn accept_message(
         &mut self,
         client: Client,
-        message: MessageRef,
+        out: &mut Outgoing,
         id: Option<PacketId>,
     ) -> Handled {
+        let message = &out.message;
         if let Some(id) = id
             && !self.admit_flow(client, message.qos, id)?
         {
@@ -81,13 +84,14 @@ impl Shard {
         let session = &mut self.sessions[client.session];
         let forbidden =
             session.rights.as_mut().is_some_and(|rights| !rights.may_publish(message.topic));
-        if forbidden || message.topic.is_system() {
+        let is_ours = || session.embedded && !message.topic.is_system();
+        if forbidden || (is_reserved(message.topic) && !is_ours()) {
             return self.refuse_topic(client, message, id);
         }
         if self.hooked.intercepts && !session.embedded {
             return self.intercept(client, message, id);
         }
-        self.take_message(client, message, message.qos, id)
+        self.take_message(client, out, out.message.qos, id)
     }
 
     /// Publishes `message`, and acknowledges the PUBLISH that had `qos` and `id`.
@@ -95,7 +99,7 @@ impl Shard {
     pub(super) fn take_message(
         &mut self,
         client: Client,
-        message: MessageRef,
+        out: &mut Outgoing,
         qos: QoS,
         id: Option<PacketId>,
     ) -> Handled {
@@ -103,15 +107,15 @@ impl Shard {
         let accepted = id.filter(|_| qos == QoS::ExactlyOnce && session.is_durable());
         let source = Source { session: session.id, accepted };
         if (self.overdrawn || self.drain.is_some())
-            && let Some(handled) = self.refuse_for_now(client, message, source)
+            && let Some(handled) = self.refuse_for_now(client, &out.message, source)
         {
             return handled;
         }
-        let Ok(published) = self.publish(message, Some(source)) else {
+        let Ok(published) = self.publish(out, Some(source)) else {
             return self.refuse_retained(client, qos, id);
         };
         self.observe_message(client.session, |id| {
-            Event::Published(id, hooks::Message(message.to_message()))
+            Event::Published(id, hooks::Message(out.shared()))
         });
         if let Some(id) = id {
             let code = match published.matched {
@@ -127,13 +131,16 @@ impl Shard {
     fn refuse_topic(
         &mut self,
         client: Client,
-        message: MessageRef,
+        message: &MessageRef,
         id: Option<PacketId>,
     ) -> Handled {
         let client_id = &self.sessions[client.session].client_id;
         log::debug!("client {client_id:?} may not publish to {:?}", message.topic);
-        let why =
-            if message.topic.is_system() { "only the broker publishes there" } else { NOT_ALLOWED };
+        let why = if is_reserved(message.topic) {
+            "only the broker publishes there"
+        } else {
+            NOT_ALLOWED
+        };
         self.remember_denial(client.session, Access::Publish, message.topic.as_str(), why);
         self.note_drops(client.session, DropReason::NotAuthorized, 1, Origin::Client);
         self.nack(
@@ -151,7 +158,7 @@ impl Shard {
     fn refuse_for_now(
         &mut self,
         client: Client,
-        message: MessageRef,
+        message: &MessageRef,
         source: Source,
     ) -> Option<Handled> {
         if self.drain.is_some() {
@@ -195,21 +202,26 @@ impl Shard {
 
     /// Publishes a will or an event, which nothing refuses.
     pub(super) fn publish_own(&mut self, message: MessageRef) {
-        let _ = self.publish(message, None);
+        let _ = self.publish(&mut Outgoing::new(message), None);
+        self.flush_burst();
     }
 
     #[inline(always)]
     fn publish(
         &mut self,
-        message: MessageRef,
+        out: &mut Outgoing,
         source: Option<Source>,
     ) -> Result<Published, RetainedFull> {
-        let mut out = Outgoing::new(message);
         out.routing.source = source.map(|source| source.session);
-        if message.retain {
-            self.retain(&mut out, source)?;
+        if out.message.retain {
+            self.retain(out, source)?;
         }
-        Ok(self.with_route(message.topic, |shard, route| shard.dispatch(&mut out, source, route)))
+        let topic = out.message.topic;
+        Ok(self.with_route(
+            topic,
+            #[inline(always)]
+            |shard, route| shard.dispatch(out, source, route),
+        ))
     }
 
     #[inline(always)]
@@ -249,7 +261,7 @@ impl Shard {
             }
         }
         self.work += (route.remote.len() + route.groups.len()) * out.work();
-        self.deliver_to_audiences(&route.local, out, |_| true);
+        self.deliver_locally(&route.local, out);
         let logged = self.ledger.journal.is_on() && (kept || accepts || out.message.retain);
         Published { matched: !route.is_empty(), logged, congested }
     }

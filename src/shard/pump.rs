@@ -12,6 +12,8 @@ use std::mem;
 /// After this many steps a session waits for the next turn.
 const STEPS_PER_TURN: usize = 2048;
 
+const TAIL_STEP: usize = 64;
+
 impl Shard {
     pub(super) fn mark_hungry(&mut self, session: u32) {
         if !mem::replace(&mut self.sessions[session].hungry, true) {
@@ -64,6 +66,7 @@ impl Shard {
         }
         match flows.queue.front() {
             Front::Empty => self.pull_from_groups(client),
+            Front::Tail => self.send_tail(client, handle),
             Front::Replay(_) => self.replay_retained(client, handle),
             Front::OnDisk(qos) => {
                 if !self.has_room(client, qos) {
@@ -88,6 +91,20 @@ impl Shard {
         }
     }
 
+    /// False if there was room for none.
+    fn send_tail(&mut self, client: Client, flows: Handle) -> bool {
+        let (mut tail, mut messages, mut bytes) = (self.flows[flows].queue.lend_tail(), 0, 0);
+        while let Some(slip) =
+            tail.front().filter(|slip| messages < TAIL_STEP && self.has_room(client, slip.qos))
+        {
+            self.send_unless_expired(client, &mut Outgoing::new(tail.pop(&slip)), Terms::of(&slip));
+            (messages, bytes) = (messages + 1, bytes + slip.bytes as usize);
+        }
+        self.flows[flows].queue.return_tail(tail, messages, bytes, &mut self.ledger);
+        messages > 0
+    }
+
+    #[inline(always)]
     pub(super) fn send_unless_expired(&mut self, client: Client, out: &mut Outgoing, terms: Terms) {
         self.work += out.work();
         if out.message.is_expired(self.now.wall_ms()) {

@@ -5,6 +5,7 @@ use super::{Candidate, Shard};
 use crate::codec::Connect;
 use crate::history::{Access, Entry, Fact, Source, Visit};
 use crate::model::{ClientId, DropReason, EndReason, Presence};
+use crate::topic::TopicName;
 
 /// Topics that a client may not publish to are looked for among its entries one by one, so only
 /// this many a turn are remembered. All of them are counted.
@@ -57,6 +58,12 @@ impl Shard {
         if self.denials <= DENIALS_PER_TURN {
             self.remember_of(session, Fact::denied(access, topic, why), 1);
         }
+    }
+
+    pub(super) fn remember_dropped_will(&mut self, session: u32, topic: TopicName) {
+        let why = "its rules do not allow it, so its will was dropped";
+        self.remember_denial(session, Access::Publish, topic.as_str(), why);
+        self.count_drops(session, DropReason::NotAuthorized, 1);
     }
 
     /// The history is on the client id's shard, which a refused connection may never have reached.

@@ -53,6 +53,11 @@ impl Rights {
     }
 
     #[inline]
+    pub fn is_unrestricted(&self) -> bool {
+        self.permissions.is_none()
+    }
+
+    #[inline]
     pub fn may_publish(&mut self, topic: TopicName) -> bool {
         check(&self.permissions, &mut self.published, topic, <dyn Permissions>::may_publish)
     }
@@ -136,6 +141,7 @@ impl Shard {
         }
     }
 
+    #[inline]
     pub(super) fn queue_limits(&self, session: u32) -> QueueLimits {
         let session = &self.sessions[session];
         let limits = self.settings.queue.limits(session.class);

@@ -28,6 +28,7 @@ pub struct MqttSettings {
     pub session_expiry_max: Option<Span>,
     pub resend_after: Option<Span>,
     pub long_v31_client_ids: bool,
+    pub drop_forbidden_wills: bool,
     pub presence_events: bool,
     /// How often `$SYS/broker/...` is brought up to date; 0 is never.
     pub sys_interval: Span,
@@ -86,6 +87,7 @@ impl Default for MqttSettings {
             session_expiry_max: None,
             resend_after: None,
             long_v31_client_ids: true,
+            drop_forbidden_wills: false,
             presence_events: true,
             sys_interval: Span::seconds(10),
         }

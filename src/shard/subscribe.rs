@@ -8,7 +8,7 @@ use super::{FILTER_WORK, Shard};
 use crate::access::Event;
 use crate::codec::{ReasonCode, RetainHandling, Subscribe, SubscriptionOptions, Unsubscribe};
 use crate::history::Access;
-use crate::model::{EndReason, Record};
+use crate::model::{BRIDGE_ID_PREFIX, EndReason, Record};
 use crate::session::Replay;
 use crate::topic::TopicFilter;
 use smallvec::SmallVec;
@@ -132,6 +132,8 @@ impl Shard {
         } else if !session.embedded && limits.refused_filters.iter().any(|f| f == filter.pattern())
         {
             Err((ReasonCode::UNSPECIFIED_ERROR, "it is among limits.refused_filters"))
+        } else if !session.embedded && filter.pattern().starts_with(BRIDGE_ID_PREFIX) {
+            Err((ReasonCode::NOT_AUTHORIZED, "only our own bridges read there"))
         } else if session.rights.as_ref().is_some_and(|rights| !rights.may_subscribe(filter)) {
             Err((ReasonCode::NOT_AUTHORIZED, NOT_ALLOWED))
         } else if is_new && session.subscriptions.count() >= limits.subscriptions {
@@ -155,23 +157,27 @@ impl Shard {
         unsubscribe: Unsubscribe,
     ) -> Handled {
         let durable = self.begin_change(client, unsubscribe.filters().count())?;
-        let mut leave = |filter| {
-            let Some((key, _)) = self.find_member(client.session, filter) else {
-                return ReasonCode::NO_SUBSCRIPTION_EXISTED;
-            };
-            if durable {
-                let session = self.sessions[client.session].id;
-                self.ledger.journal.record(Record::Unsubscribe { session, filter });
-            }
-            self.leave_audience(client.session, key); // [MQTT-3.10.4-1]
-            self.observe(client.session, |id| Event::Unsubscribed(id, filter.as_str().into()));
-            ReasonCode::SUCCESS
+        let mut leave = |filter| match self.unsubscribe(client.session, filter) {
+            true => ReasonCode::SUCCESS,
+            false => ReasonCode::NO_SUBSCRIPTION_EXISTED,
         };
         let codes: SmallVec<[_; 8]> = unsubscribe.filters().map(&mut leave).collect();
         let ticket = self.ledger.journal.ticket_if(durable);
         let encoder = self.connections[client.slot].encoder;
         encoder.unsuback(self.outbox_of(client.slot).ack(ticket, false), unsubscribe.id, &codes);
         Ok(self.pause_after_change(client, durable))
+    }
+
+    /// Returns whether the session had that subscription.
+    pub(super) fn unsubscribe(&mut self, session: u32, filter: TopicFilter) -> bool {
+        let Some((key, _)) = self.find_member(session, filter) else { return false };
+        if self.sessions[session].is_durable() {
+            let session = self.sessions[session].id;
+            self.ledger.journal.record(Record::Unsubscribe { session, filter });
+        }
+        self.leave_audience(session, key); // [MQTT-3.10.4-1]
+        self.observe(session, |id| Event::Unsubscribed(id, filter.as_str().into()));
+        true
     }
 }
 

@@ -109,12 +109,15 @@ impl Shard {
         if let Some(reason) = self.flapping.refusal(&candidate.client_id, evicts, now_ms, policy) {
             return Err(reason);
         }
-        // What replaces another may pass the limit for the moment until the other has gone.
+        // What replaces another may pass the limit for the moment until the other has gone, and a
+        // full broker does not lock out its own bridges.
         let (limits, commons) = (&self.settings.limits, &self.commons);
-        if !commons.connections.try_add(if evicts { usize::MAX } else { limits.connections }) {
+        let most =
+            |limit, replaces| if replaces || candidate.is_embedded() { usize::MAX } else { limit };
+        if !commons.connections.try_add(most(limits.connections, evicts)) {
             return Err(EndReason::BrokerFull(limits.connections, "connections"));
         }
-        if !commons.sessions.try_add(if old.is_some() { usize::MAX } else { limits.sessions }) {
+        if !commons.sessions.try_add(most(limits.sessions, old.is_some())) {
             commons.connections.remove();
             return Err(EndReason::BrokerFull(limits.sessions, "sessions"));
         }

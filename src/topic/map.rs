@@ -14,7 +14,9 @@ const NO_CHILD: u32 = ROOT;
 /// all share a second table, so a node costs the same with one child or a million.
 pub struct FilterMap<V> {
     hasher: RandomState,
-    exact: HashTable<(Arc<str>, V)>,
+    /// Places in `values`: a table has up to twice as many buckets as entries, so they are small.
+    exact: HashTable<u32>,
+    values: Slab<(Arc<str>, V)>,
     nodes: Slab<Node<V>>,
     edges: HashTable<u32>,
 }
@@ -43,7 +45,13 @@ impl<V> Default for FilterMap<V> {
     fn default() -> Self {
         let mut nodes = Slab::new();
         nodes.insert(Node::new(ROOT, b""));
-        Self { hasher: RandomState::new(), exact: HashTable::new(), nodes, edges: HashTable::new() }
+        Self {
+            hasher: RandomState::new(),
+            exact: HashTable::new(),
+            values: Slab::new(),
+            nodes,
+            edges: HashTable::new(),
+        }
     }
 }
 
@@ -89,9 +97,8 @@ impl<V> FilterMap<V> {
 
     pub fn get_mut(&mut self, filter: TopicFilter) -> Option<&mut V> {
         if !filter.has_wildcard() {
-            let hash = self.hasher.hash_one(filter.pattern().as_bytes());
-            let entry = self.exact.find_mut(hash, |(key, _)| &**key == filter.pattern())?;
-            return Some(&mut entry.1);
+            let at = self.exact_place(filter.pattern().as_bytes())?;
+            return Some(&mut self.values[at].1);
         }
         let at = self.find(filter)?;
         self.nodes[at as usize].value.as_mut()
@@ -105,10 +112,13 @@ impl<V> FilterMap<V> {
         let filter = TopicFilter::trusted(text);
         let pattern = filter.pattern();
         if !filter.has_wildcard() {
-            let hash = |key: &str| self.hasher.hash_one(key.as_bytes());
-            let entry = self.exact.entry(hash(pattern), |e| &*e.0 == pattern, |e| hash(&e.0));
-            let key = || if filter.group().is_some() { pattern.into() } else { text.clone() };
-            return &mut entry.or_insert_with(|| (key(), V::default())).into_mut().1;
+            let at = self.exact_place(pattern.as_bytes()).unwrap_or_else(|| {
+                let key = if filter.group().is_some() { pattern.into() } else { text.clone() };
+                let at = self.values.insert((key, V::default())) as u32;
+                let hash = |&at: &u32| self.hasher.hash_one(self.values[at as usize].0.as_bytes());
+                *self.exact.insert_unique(hash(&at), at, hash).get() as usize
+            });
+            return &mut self.values[at].1;
         }
         let at = levels(pattern.as_bytes()).fold(ROOT, |parent, level| {
             self.child(parent, level).unwrap_or_else(|| self.add_child(parent, level))
@@ -119,8 +129,9 @@ impl<V> FilterMap<V> {
     pub fn remove(&mut self, filter: TopicFilter) {
         if !filter.has_wildcard() {
             let hash = self.hasher.hash_one(filter.pattern().as_bytes());
-            if let Ok(entry) = self.exact.find_entry(hash, |(key, _)| &**key == filter.pattern()) {
-                entry.remove();
+            let is_it = |&at: &u32| &*self.values[at as usize].0 == filter.pattern();
+            if let Ok(entry) = self.exact.find_entry(hash, is_it) {
+                self.values.remove(entry.remove().0 as usize);
             }
             return;
         }
@@ -137,12 +148,13 @@ impl<V> FilterMap<V> {
     }
 
     pub fn is_sparse(&self) -> bool {
-        is_sparse(self.exact.len(), self.exact.capacity())
+        is_sparse(self.values.len(), self.values.capacity())
             || is_sparse(self.nodes.len(), self.nodes.capacity())
     }
 
     pub fn shrink(&mut self) {
-        self.exact.shrink_to_fit(|(key, _)| self.hasher.hash_one(key.as_bytes()));
+        shrink_slab(&mut self.values);
+        self.exact.shrink_to_fit(|&at| self.hasher.hash_one(self.values[at as usize].0.as_bytes()));
         shrink_slab(&mut self.nodes);
         self.edges.shrink_to_fit(|&child| {
             let node = &self.nodes[child as usize];
@@ -151,8 +163,12 @@ impl<V> FilterMap<V> {
     }
 
     fn exact_value(&self, pattern: &[u8]) -> Option<&V> {
-        let entry = self.exact.find(self.hasher.hash_one(pattern), |e| e.0.as_bytes() == pattern);
-        entry.map(|(_, value)| value)
+        Some(&self.values[self.exact_place(pattern)?].1)
+    }
+
+    fn exact_place(&self, pattern: &[u8]) -> Option<usize> {
+        let is_it = |&at: &u32| self.values[at as usize].0.as_bytes() == pattern;
+        self.exact.find(self.hasher.hash_one(pattern), is_it).map(|&at| at as usize)
     }
 
     fn find(&self, filter: TopicFilter) -> Option<u32> {

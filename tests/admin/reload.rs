@@ -232,3 +232,13 @@ fn a_bridge_whose_state_topic_the_rules_lack_is_admitted_without_its_will() {
     }
     assert_eq!(watcher.receive().topic, "$SYS/broker/connection/listed/state");
 }
+
+#[test]
+fn with_drop_forbidden_wills_a_client_comes_in_without_its_will() {
+    let mut daemon = Daemon::prepare();
+    daemon.install("acl", "topic read #\n");
+    let api = launch(&mut daemon, "acl.file = 'acl'\nmqtt.drop_forbidden_wills = true");
+    let _pump = daemon.connect(&Connect::new(4, "pump").will(Publish::new("will", "off", 1)));
+    assert_eq!(api.get("/clients/pump")["has_will"], false);
+    assert_says(&api.await_entries("pump", "denied", 1)[0]["text"], &["will was dropped"]);
+}

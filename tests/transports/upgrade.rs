@@ -72,3 +72,11 @@ fn bad_request_is_answered_closed_and_logged() {
         site.assert_logged(&socket, cause);
     }
 }
+
+#[test]
+fn the_path_star_takes_any_path() {
+    let daemon = Daemon::start("[[listener]]\nurl = 'ws://127.0.0.1:0/*'");
+    for path in ["/", "/mqtt", "/a/b"] {
+        assert_eq!(status(&daemon, &request(path, OFFER_MQTT)), 101, "{path}");
+    }
+}

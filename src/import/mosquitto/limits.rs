@@ -38,6 +38,11 @@ impl Work<'_> {
         let mqtt = document.table("mqtt");
         let why = "Mosquitto has none, and some $SYS/# exporters make a metric of each topic.";
         mqtt.set("presence_events", false, why);
+        mqtt.set(
+            "drop_forbidden_wills",
+            true,
+            "Mosquitto admits a client whose will the rules forbid.",
+        );
         let (line, window) = limit(global, "max_inflight_messages");
         let window = window.unwrap_or(if line.is_some() { 65_535 } else { 20 }).min(65_535);
         mqtt.carry_or_default("inflight", window, line);

@@ -112,11 +112,6 @@ impl Work<'_> {
                  `listener` line starts one on port 1883"
             ));
         }
-        if listeners.iter().any(|listener| listener.access.acl.is_some()) {
-            let note = "a client is refused if the rules forbid its will, where Mosquitto \
-                        admits it and drops the will";
-            notes.push(note.into());
-        }
         let checks_names = |listener: &Listener| listener.access.login != Login::None;
         let trusts_names = |each: &Listener| !checks_names(each) && each.access.acl.is_some();
         if listeners.iter().any(checks_names) && listeners.iter().any(trusts_names) {

@@ -1,0 +1,72 @@
+use crate::codec::QoS;
+use crate::model::{MessageRef, Slip};
+
+/// Its size, its QoS and retain flag as the recipient gets them, and when it was queued.
+const HEADER_BYTES: usize = 8;
+/// A larger message is shared between queues, and not copied into each.
+const MESSAGE_BYTES_MAX: usize = 512;
+const TAIL_BYTES_MAX: usize = 4 << 20;
+
+/// The newest messages of a queue, while they are small and not logged: one after another in one
+/// buffer, so that a subscriber that is a little behind costs no allocation for each.
+#[derive(Default)]
+pub struct Tail {
+    bytes: Vec<u8>,
+    front: usize,
+}
+
+impl Tail {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.front == self.bytes.len()
+    }
+
+    #[inline]
+    pub fn takes(&self, slip: &Slip) -> bool {
+        let is_plain = slip.stored.is_none() && slip.extras.is_none();
+        is_plain
+            && slip.bytes as usize <= MESSAGE_BYTES_MAX
+            && self.bytes.len() - self.front < TAIL_BYTES_MAX
+    }
+
+    #[inline]
+    pub fn push(&mut self, slip: &Slip, message: &MessageRef) {
+        if self.front > self.bytes.len() / 2 {
+            self.bytes.drain(..std::mem::take(&mut self.front));
+        }
+        let flags = u64::from(slip.qos as u8) | u64::from(slip.retain) << 2;
+        let header = u64::from(slip.bytes) | flags << 16 | u64::from(slip.queued_at_s) << 32;
+        self.bytes.extend_from_slice(&header.to_le_bytes());
+        message.encode(|piece| self.bytes.extend_from_slice(piece));
+    }
+
+    #[inline(always)]
+    pub fn front(&self) -> Option<Slip> {
+        let header = u64::from_le_bytes(*self.bytes[self.front..].first_chunk()?);
+        let (bytes, flags) = (u32::from(header as u16), (header >> 16) as u8);
+        let (qos, retain): (QoS, _) = (QoS::from_bits(flags)?, flags & 4 != 0);
+        Some(Slip {
+            stored: None,
+            bytes,
+            queued_at_s: (header >> 32) as u32,
+            qos,
+            retain,
+            extras: None,
+        })
+    }
+
+    /// Takes out the message of `front`.
+    #[inline(always)]
+    pub fn pop(&mut self, front: &Slip) -> MessageRef<'_> {
+        let start = self.front + HEADER_BYTES;
+        self.front = start + front.bytes as usize;
+        MessageRef::decode(&self.bytes[start..self.front]).expect("a tail holds what was encoded")
+    }
+
+    /// It must be empty.
+    pub fn recycle(&mut self, kept_bytes: usize) {
+        self.front = 0;
+        self.bytes.clear();
+        self.bytes.shrink_to(kept_bytes);
+    }
+}
