@@ -11,6 +11,7 @@ mod pubsub;
 mod remote;
 mod serve;
 mod store;
+mod trim;
 
 use crate::model::{abort_soon, is_vital};
 use crate::{Config, Error};
@@ -84,7 +85,10 @@ impl Common {
 
 pub fn main() -> ExitCode {
     let Arguments { common, serve, command } = Arguments::parse();
-    if command.is_some() && serve != serve::Flags::default() {
+    if command
+        .as_ref()
+        .is_some_and(|command| serve.are_misplaced(matches!(command, Command::Remote(_))))
+    {
         let advice =
             "only --config and --data-dir may come before a command; put its flags behind it";
         Arguments::command().error(ErrorKind::ArgumentConflict, advice).exit();

@@ -53,6 +53,11 @@ pub struct Flags {
 }
 
 impl Flags {
+    /// Whether any is given, before a command. One that `asks_broker` has an `--admin` of its own.
+    pub fn are_misplaced(&self, asks_broker: bool) -> bool {
+        *self != Self { admin: self.admin.clone().filter(|_| asks_broker), ..Self::default() }
+    }
+
     /// Before the file is read, so that a mistake in it is logged in the format asked for.
     pub fn configure_logger(&self) {
         logger::configure(with_flags(Config::default(), self.clone()).log);
@@ -132,6 +137,7 @@ pub fn run(config: Config, common: Common, flags: Flags) -> Result<(), Error> {
     log::info!("ready");
     tell_systemd(&[NotifyState::Ready]);
     feed_watchdog(broker.control.clone())?;
+    super::trim::start(broker.control.clone())?;
 
     for signal in &mut signals {
         match signal {

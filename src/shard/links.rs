@@ -12,8 +12,6 @@ use smallvec::SmallVec;
 use std::collections::VecDeque;
 
 const WINDOW_BYTES_MIN: usize = 4096;
-/// For all spare batches together.
-const SPARE_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct Batch {
@@ -70,9 +68,6 @@ pub struct Links {
     links: Vec<Link>,
     /// Those with an open batch.
     touched: Vec<ShardId>,
-    /// Batches that came in and have been handled, to be sent out again.
-    #[allow(clippy::vec_box, reason = "they travel in their boxes")]
-    spare: Vec<Box<Batch>>,
     congested: usize,
     window_bytes: u64,
     /// The last message logged for routing in this turn.
@@ -87,7 +82,7 @@ impl Links {
             own,
             links: std::iter::repeat_with(Link::default).take(shards).collect(),
             touched: Vec::new(),
-            spare: Vec::new(),
+
             congested: 0,
             window_bytes: (mailbox_bytes / (shards - 1).max(1)).max(WINDOW_BYTES_MIN) as u64,
             last_unsettled: None,
@@ -100,12 +95,9 @@ impl Links {
         let link = &mut self.links[usize::from(to)];
         link.open.get_or_insert_with(|| {
             self.touched.push(to);
-            let mut batch = self.spare.pop().unwrap_or_default();
             let (parcels, bytes) = std::mem::take(&mut link.sizes);
-            batch.parcels.reserve(parcels);
-            batch.bytes.reserve(bytes);
-            batch.from = self.own;
-            batch
+            let (parcels, bytes) = (VecDeque::with_capacity(parcels), Vec::with_capacity(bytes));
+            Box::new(Batch { from: self.own, parcels, bytes, ..Batch::default() })
         })
     }
 
@@ -188,16 +180,6 @@ impl Links {
         let owed = link.handled - link.reported;
         if batch.wants_receipt || batch.unsettled || owed >= self.window_bytes / 4 {
             self.batch(batch.from);
-        }
-    }
-
-    pub fn recycle(&mut self, mut batch: Box<Batch>) {
-        let held = batch.bytes.capacity() + batch.parcels.capacity() * size_of::<Parcel>();
-        if self.spare.len() < self.links.len() && held <= SPARE_BYTES / self.links.len() {
-            batch.bytes.clear();
-            let Batch { parcels, bytes, .. } = std::mem::take(&mut *batch);
-            (batch.parcels, batch.bytes) = (parcels, bytes);
-            self.spare.push(batch);
         }
     }
 

@@ -92,7 +92,6 @@ impl Shard {
             if batch.farewell {
                 self.handle_farewell();
             }
-            self.links.recycle(batch);
         }
     }
 

@@ -102,7 +102,8 @@ fn large_payloads() {
 
 #[test]
 fn fan_out_at_qos_0() {
-    assert_allocations(fan_out(&[TOPIC], 0), NONE);
+    // One for each burst: the encoding that its subscribers share.
+    assert_allocations(fan_out(&[TOPIC], 0), 0.02);
 }
 
 #[test]
