@@ -31,12 +31,12 @@ pub fn run(configured: Option<(&Path, Dialect)>, command: Command) -> Result<Exi
     let path = path.ok_or("no ACL file; give --acl-file, or --config with an [acl] table")?;
     let dialect = acl_dialect.or(configured.map(|(_, dialect)| dialect)).unwrap_or_default();
     let checked = match action {
-        Action::Subscribe => TopicFilter::new(&topic).map(TopicFilter::pattern),
-        _ => TopicName::new(topic.as_bytes()).map(|_| topic.as_str()),
+        Action::Subscribe => TopicFilter::new(&topic).map(drop),
+        _ => TopicName::new(topic.as_bytes()).map(drop),
     };
-    let checked = checked.map_err(|error| format!("the topic {topic:?} {error}"))?;
+    checked.map_err(|error| format!("the topic {topic:?} {error}"))?;
     let acl = Acl::load(path, dialect)?;
-    let decision = acl.explain(&client_id, user.as_deref(), action, checked);
+    let decision = acl.explain(&client_id, user.as_deref(), action, &topic);
     println!("{}", describe(decision, &acl, path));
     Ok(if decision.allows() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

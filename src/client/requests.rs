@@ -67,6 +67,16 @@ impl Requests {
         if granted.session_present {
             return;
         }
+        // Flights go first, and an older wish must not follow and undo them.
+        for pending in self.flying.values() {
+            match &pending.request {
+                Request::Unsubscribe(filter) => _ = self.subscriptions.remove(filter),
+                Request::Subscribe(filters) => {
+                    filters.iter().for_each(|(filter, _)| _ = self.subscriptions.remove(filter));
+                }
+                Request::Publish(_) => {}
+            }
+        }
         // One to a packet: some brokers limit the filters in a SUBSCRIBE.
         for subscription in std::mem::take(&mut self.subscriptions) {
             self.push(Request::Subscribe(vec![subscription]), None);

@@ -123,8 +123,10 @@ impl Worker {
         state.is_asleep = false;
         let is_read = state.wants_input(shared.buffer_bytes);
         let has_read = is_read && link.wire.read()?;
+        let before = link.wire.output.len();
         state.handle_input(link, shared.buffer_bytes)?;
         link.wire.output.append(&mut state.inbox.acks);
+        link.wire.note_replies(before)?;
         if stop_at.is_some_and(|at| !state.inbox.awaits_release() || Instant::now() >= at) {
             return Err(Loss::Stopped);
         }

@@ -239,7 +239,9 @@ fn limits(all: &Section, plan: &mut Plan) {
     }
     match all.get("allow_zero_byte_client_id") {
         Some(line) if is_true(line) => line.not_needed("an empty client id is given one"),
-        Some(line) => line.unsupported("an empty client id is given one"),
+        Some(line) => {
+            line.refuse("an empty client id is given one; remove the line if that will do")
+        }
         None => {}
     }
 }

@@ -242,3 +242,32 @@ fn with_drop_forbidden_wills_a_client_comes_in_without_its_will() {
     assert_eq!(api.get("/clients/pump")["has_will"], false);
     assert_says(&api.await_entries("pump", "denied", 1)[0]["text"], &["will was dropped"]);
 }
+
+#[test]
+fn a_subscription_goes_with_its_rule_at_the_reload_or_when_its_session_is_resumed() {
+    let roles = |filter: &str| {
+        let rule = json!({"acltype": "subscribePattern", "topic": filter, "allow": true});
+        json!({
+            "defaultACLAccess": {"publishClientSend": true, "publishClientReceive": true},
+            "roles": [{"rolename": "reader", "acls": [rule]}],
+            "groups": [{"groupname": "all", "roles": [{"rolename": "reader"}]}],
+            "anonymousGroup": "all",
+        })
+        .to_string()
+    };
+    let mut daemon = Daemon::prepare();
+    daemon.install("roles", &roles("t/#"));
+    let api = launch(&mut daemon, "acl = { file = 'roles', dialect = 'dynamic_security' }");
+    let connect = Connect::new(5, "away").persistent();
+    let (mut here, mut away) = (daemon.client("here"), daemon.connect(&connect));
+    for client in [&mut here, &mut away] {
+        assert_eq!(["t/lost", "t/kept"].map(|filter| client.subscribe(filter, 1)), [1, 1]);
+    }
+    away.disconnect();
+    daemon.install("roles", &roles("t/kept"));
+    api.reload();
+    let (mut away, mut shop) = (daemon.connect(&connect), daemon.client("shop"));
+    assert!(["t/lost", "t/kept"].iter().all(|topic| may_publish(&mut shop, topic)));
+    assert_eq!([here.receive().topic, away.receive().topic], ["t/kept"; 2]);
+    assert_says(&api.await_entries("away", "denied", 1)[0]["text"], &["subscription was removed"]);
+}

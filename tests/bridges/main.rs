@@ -3,9 +3,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod by_hand;
 mod common;
 mod forwarding;
 mod from_mosquitto;
+mod local;
 mod outages;
 mod peers;
 mod refusals;

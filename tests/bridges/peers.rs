@@ -1,9 +1,10 @@
-//! A link that can be cut, and a Mosquitto that can be killed. tests/client uses them too.
+//! A link that can be cut, a Mosquitto that can be killed, and a broker played by hand. tests/client
+//! uses them too.
 
 #![allow(dead_code, reason = "each test program uses a part")]
 
 use crate::support::tools::program;
-use crate::support::{Client, Connect, wait_for};
+use crate::support::{Client, Connect, PATIENCE, wait_for};
 use std::fs::{self, File, Permissions};
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -208,5 +209,71 @@ impl Drop for Mosquitto {
         if thread::panicking() {
             eprintln!("Mosquitto's log:\n{}", self.log());
         }
+    }
+}
+
+/// One connection of a broker that the test plays itself.
+pub struct Hand(TcpStream);
+
+impl Hand {
+    pub fn listen() -> (TcpListener, SocketAddr) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let address = listener.local_addr().unwrap();
+        (listener, address)
+    }
+
+    /// Admits the next client, in the version that it speaks.
+    #[track_caller]
+    pub fn accept(listener: &TcpListener, session_present: bool) -> Self {
+        let socket = wait_for("a connection", || listener.accept().ok()).0;
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_write_timeout(Some(PATIENCE)).unwrap();
+        let mut hand = Self(socket);
+        let is_v5 = hand.expect(0x10)[6] == 5;
+        let length = 2 + u8::from(is_v5);
+        hand.send(&[0x20, length, session_present.into(), 0, 0][..2 + usize::from(length)]);
+        hand
+    }
+
+    #[track_caller]
+    pub fn send(&mut self, bytes: impl AsRef<[u8]>) {
+        self.0.write_all(bytes.as_ref()).unwrap();
+    }
+
+    /// A packet's first byte and its body, or `None` at the end.
+    pub fn next(&mut self) -> Option<(u8, Vec<u8>)> {
+        let mut head = [0; 2];
+        if self.0.read(&mut head[..1]).unwrap() == 0 {
+            return None;
+        }
+        self.0.read_exact(&mut head[1..]).unwrap();
+        assert!(head[1] < 128, "only short packets are read");
+        let mut body = vec![0; head[1].into()];
+        self.0.read_exact(&mut body).unwrap();
+        Some((head[0], body))
+    }
+
+    #[track_caller]
+    pub fn expect(&mut self, first: u8) -> Vec<u8> {
+        let (came, body) = self.next().expect("it closed the connection");
+        assert_eq!(came, first, "{body:?}");
+        body
+    }
+
+    /// Answers a SUBSCRIBE of MQTT 3.1.1, and returns it.
+    #[track_caller]
+    pub fn grant(&mut self) -> Vec<u8> {
+        let body = self.expect(0x82);
+        self.send([0x90, 3, body[0], body[1], body[body.len() - 1]]);
+        body
+    }
+
+    /// Sends `packet` over and over and reads nothing, until the other end gives up.
+    #[track_caller]
+    pub fn flood(mut self, packet: &[u8]) {
+        let batch = packet.repeat((64 << 10) / packet.len());
+        let error = (0..1024).find_map(|_| self.0.write_all(&batch).err());
+        assert_ne!(error.expect("it took 64 MiB").kind(), std::io::ErrorKind::WouldBlock);
     }
 }

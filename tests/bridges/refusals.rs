@@ -53,3 +53,16 @@ fn messages_past_the_local_limits_are_dropped_alone() {
     local.await_log("inbound: dropped a message to \"large\": packet too large");
     local.await_log("inbound: dropped a message to \"1/2/3/4/5/6/7\"");
 }
+
+#[test]
+fn an_inbound_message_waits_at_the_remote_until_there_is_room_to_retain_it() {
+    let remote = Mosquitto::start("");
+    let config = bridge(remote.address, "", &["t in"]);
+    let mut local = start_bridged(&format!("limits.retained_bytes = 4000\n{config}"));
+    let large = "x".repeat(5000);
+    publish(remote.address, Publish::new("t", &large, 1).retained());
+    local.await_log("on the local broker, it refuses a message for now: quota exceeded");
+    local.stop();
+    local.launch(&config);
+    await_retained(local.address(), "t", &large);
+}

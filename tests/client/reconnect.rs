@@ -1,8 +1,9 @@
 use crate::common::*;
-use crate::peers::{Mosquitto, Relay};
-use crate::support::{Connect, Daemon, Publish, wait_for};
+use crate::peers::{Hand, Mosquitto, Relay};
+use crate::support::{Connect, Daemon, Publish, wait_for, wire};
 use batonmq::client::{Client, Error};
 use batonmq::{QoS, Version};
+use std::thread;
 use std::time::Duration;
 
 #[test]
@@ -113,4 +114,37 @@ fn it_does_not_fight_a_client_that_takes_its_id() {
     let mut successor = broker.client("c");
     assert!(client.receive().unwrap_err().to_string().contains("taken over"));
     assert!(successor.ping().is_empty());
+}
+
+#[test]
+fn an_unsubscribe_in_flight_is_not_undone_when_the_session_is_lost() {
+    let (listener, address) = Hand::listen();
+    let program = thread::spawn(move || {
+        let client = Client::connect(options(address).version(Version::V311)).unwrap();
+        ["gone", "kept"].iter().for_each(|f| _ = client.subscribe(f, QoS::AtMostOnce).unwrap());
+        client.unsubscribe("gone").unwrap();
+        client.publish(&message("done", "", QoS::AtMostOnce)).unwrap();
+        client
+    });
+    let mut broker = Hand::accept(&listener, false);
+    broker.grant();
+    broker.grant();
+    broker.expect(0xa2);
+    drop(broker);
+    let mut broker = Hand::accept(&listener, false);
+    let unsubscribe = broker.expect(0xa2);
+    assert!(broker.grant().ends_with(b"kept\0"));
+    broker.send([0xb0, 2, unsubscribe[0], unsubscribe[1]]);
+    broker.expect(0x30);
+    drop(broker);
+    program.join().unwrap();
+}
+
+#[test]
+fn it_leaves_a_broker_that_sends_and_never_reads() {
+    let (listener, address) = Hand::listen();
+    let program = thread::spawn(move || Client::connect(options(address)).unwrap());
+    Hand::accept(&listener, false).flood(&wire::ack(wire::PUBREL, 1));
+    drop(Hand::accept(&listener, false));
+    program.join().unwrap();
 }

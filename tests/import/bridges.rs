@@ -1,6 +1,6 @@
 use crate::common::{Site, assert_has, fixture, login};
 use crate::database::Database;
-use crate::support::{Client, Publish};
+use crate::support::{Client, Daemon, Publish};
 use std::net::TcpListener;
 
 #[test]
@@ -63,4 +63,28 @@ fn a_trial_has_the_sessions_and_no_bridge_or_retained_message() {
         assert_has(&report, row);
     }
     assert!(!site.settings().contains_key("bridge"));
+}
+
+#[test]
+fn an_unreleased_qos_2_message_crosses_the_bridge_and_a_topic_edited_out_is_left() {
+    let mut database = Database::new();
+    database.message(1, "sensors/t", b"unreleased", 0);
+    ["local.site", "pump"].iter().for_each(|id| database.client(id, u32::MAX, 0));
+    // From the client, at QoS 2, waiting for PUBREL.
+    database.chunk(3, &[&1u64.to_le_bytes(), &[0, 1, 0, 4, 2, 7, 0, 0], b"pump"]);
+    let (mut site, remote) = (Site::with_database(&database.bytes), Daemon::start(""));
+    let mut app = remote.client("app");
+    app.subscribe("site/#", 1);
+    let bridge = format!(
+        "connection up\naddress {}\nremote_clientid site\n\
+         topic # out 1 sensors/ site/\ntopic old out 1\n",
+        remote.address()
+    );
+    site.write("mosquitto.conf", site.text("mosquitto.conf") + &bridge);
+    site.import(&[]);
+    site.write("imported.toml", site.text("imported.toml").replace("\"old\"", "\"new\""));
+    site.launch();
+    assert_eq!(app.receive().text(), "unreleased");
+    let no_subscribers = 0x10;
+    assert_eq!(site.client("c").publish(Publish::new("old", "", 1)), no_subscribers);
 }

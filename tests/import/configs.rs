@@ -78,6 +78,7 @@ fn every_line_of_a_grown_file_gets_a_verdict_and_its_setting() {
         log = { level = "warn" }
 
         [mqtt]
+        drop_forbidden_wills = true
         presence_events = false
         inflight = 65535
         receive_maximum = 65535
@@ -217,4 +218,16 @@ fn a_payload_of_the_old_limit_passes_and_a_far_larger_one_does_not() {
     assert!(client.publish(Publish::new("some/topic", [0; 1000], 1)) < 0x80);
     client.send(Publish::new("some/topic", [0; 2000], 1).encode(5));
     assert_eq!(client.await_close(), Some(0x95));
+}
+
+#[test]
+fn a_line_that_keeps_some_clients_out_is_not_passed_over() {
+    for (key, strict, open) in [
+        ("allow_zero_length_clientid", "false", "true"),
+        ("accept_protocol_versions", "5", "3,4,5"),
+    ] {
+        let error = Site::with(format!("{OPEN}{key} {strict}\n")).refusal(&[]);
+        assert_has(&error, &format!("mosquitto.conf:3 {key}: "));
+        Site::with(format!("{OPEN}{key} {open}\n")).import(&[]);
+    }
 }

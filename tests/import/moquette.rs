@@ -46,6 +46,7 @@ fn what_bears_on_security_and_cannot_be_kept_fails_the_import() {
         "authenticator_class org.example.Logins",
         "authorizator_class org.example.Rules",
         "ssl_port 8883",
+        "allow_zero_byte_client_id false",
         "secure_websocket_port 8443",
         "peer_certificate_as_username true",
         "password_file config/missing",

@@ -190,3 +190,19 @@ fn a_restriction_that_cannot_be_kept_fails_the_import() {
     let error = with_role(json!({"rolename": "r", "AllowWildcardSubs": false})).refusal(&[]);
     assert_has(&error, "unknown field `AllowWildcardSubs`");
 }
+
+#[test]
+fn acl_explain_takes_a_shared_filter_whole_as_the_broker_does() {
+    let site = Site::new();
+    let roles = r#"{"clients": [{"username": "ann", "roles": [{"rolename": "r"}]}],
+        "roles": [{"rolename": "r", "acls": [
+            {"acltype": "subscribeLiteral", "topic": "$share/g/a", "allow": true},
+            {"acltype": "subscribeLiteral", "topic": "b", "allow": true}]}]}"#;
+    site.write("roles", roles);
+    let allows = |filter| {
+        let fixed =
+            "acl explain --acl-file roles --acl-dialect dynamic_security --user ann subscribe";
+        site.run(&fixed.split(' ').chain([filter]).collect::<Vec<_>>()).succeeded
+    };
+    assert_eq!(["$share/g/a", "a", "$share/g/b", "b"].map(allows), [true, false, false, true]);
+}

@@ -155,3 +155,20 @@ fn a_large_file_shows_progress() {
     assert_eq!(outcome.errors.lines().count(), 10, "{}", outcome.errors);
     assert!(outcome.errors.ends_with("100%\n"));
 }
+
+#[test]
+fn a_session_whose_user_is_not_known_queues_what_that_user_may_read() {
+    let mut database = Database::new();
+    database.client("pump", u32::MAX, 0);
+    database.subscription("pump", "orders");
+    let mut site = Site::with_database(&database.bytes);
+    site.write_passwords("passwords", &["ann"]);
+    site.write("acl", "user ann\ntopic orders\n");
+    let conf = site.text("mosquitto.conf") + "password_file passwords\nacl_file acl\n";
+    site.write("mosquitto.conf", conf);
+    site.import(&[]);
+    site.launch();
+    let ann = |id| Connect::new(4, id).persistent().login("ann", "secret");
+    site.connect(&ann("shop")).publish(Publish::new("orders", "start", 1));
+    assert_eq!(site.connect(&ann("pump")).receive().text(), "start");
+}

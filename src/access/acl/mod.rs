@@ -14,6 +14,7 @@ mod tree;
 pub use decide::{Action, Decision};
 
 use super::api::{Authorizer, Identity, Permissions};
+use crate::topic::TopicFilter;
 use decide::ClientRules;
 use roles::{ClientRoles, Roles};
 use rules::Rules;
@@ -32,6 +33,7 @@ pub enum Dialect {
     /// Leading lines are for everyone, and SUBSCRIBE is checked
     Moquette,
     /// The JSON file of Mosquitto's dynamic-security plugin
+    #[value(name = "dynamic_security", alias = "dynamic-security")]
     DynamicSecurity,
 }
 
@@ -60,7 +62,7 @@ impl Acl {
         }))
     }
 
-    /// What that client's [`Permissions`] answer, and why.
+    /// What that client's [`Permissions`] answer, and why. A filter comes with its `$share/NAME/`.
     pub fn explain(
         &self,
         client_id: &str,
@@ -70,6 +72,8 @@ impl Acl {
     ) -> Decision {
         match &self.0 {
             Form::Lines(rules, _) => {
+                let filter = TopicFilter::new(topic).ok().filter(|_| action == Action::Subscribe);
+                let topic = filter.map_or(topic, TopicFilter::pattern);
                 ClientRules::new(rules.clone(), client_id, user).decide(action, topic)
             }
             Form::Roles(roles) => {

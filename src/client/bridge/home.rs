@@ -17,9 +17,7 @@ pub struct Home {
     pub poller: Poller,
     pub memo: Memo,
     pub status: Arc<Mutex<BridgeStatus>>,
-    /// The local session began in this run.
-    pub is_fresh: bool,
-    /// It has its subscriptions.
+    /// The local session has its subscriptions.
     pub is_prepared: bool,
 }
 
@@ -36,7 +34,6 @@ impl Home {
         self.save(plan)?;
         let mut session = Local::resume(&self.address, &plan.local_id, 1, &mut self.poller)?;
         if !session.granted.session_present {
-            self.is_fresh = true;
             self.memo.settled.clear();
         }
         session.unsubscribe(self.memo.local.difference(&wanted), &mut self.poller)?;

@@ -18,14 +18,20 @@ pub struct Lane<'a> {
     pub is_held: bool,
     /// By packet id.
     steps: Vec<Step>,
-    /// Flows that the target has not ended.
+    /// Flows that the target has not ended, and those of them that wait for the source's PUBREL.
     open: usize,
+    unreleased: usize,
     /// Messages that it has not answered, and the PUBRELs that went ahead of them.
     unanswered: usize,
     clearing: usize,
     last_sent: PacketId,
     /// Whole PUBLISH packets. They are set aside so that the acknowledgements behind them are read.
     waiting: VecDeque<u8>,
+    /// `waiting` was full, and only PUBRELs that were still unread could make room. So the source is
+    /// read on, and its further messages are passed over: it has them again for the next connection.
+    is_overrun: bool,
+    /// The target's code for a message that it may take another time.
+    pub put_off: Option<ReasonCode>,
     scratch: [Vec<u8>; 2],
     pub tally: Tally,
 }
@@ -36,9 +42,6 @@ pub struct Route<'a> {
     pub caution: &'a mut Caution,
     pub source_version: Version,
     pub target: Granted,
-    /// The target may hold QoS 2 ids from a session that the source has lost, and would take a new
-    /// message under such an id for a repeat. So a PUBREL goes ahead of each.
-    pub clears_ids: bool,
 }
 
 /// Where packets for the two brokers go.
@@ -60,6 +63,8 @@ enum Step {
     Released,
     /// The source has had PUBREC, and the target has no part in the rest.
     Absorbed,
+    /// The source gets no answer, and so keeps it for the next connection.
+    PutOff,
 }
 
 impl<'a> Lane<'a> {
@@ -69,17 +74,25 @@ impl<'a> Lane<'a> {
             is_held: false,
             steps: vec![Step::Free; 1 << 16],
             open: 0,
+            unreleased: 0,
             unanswered: 0,
             clearing: 0,
             last_sent: PacketId::MAX,
             waiting: VecDeque::new(),
+            is_overrun: false,
+            put_off: None,
             scratch: Default::default(),
             tally: Tally::new(label),
         }
     }
 
     pub fn wants_input(&self) -> bool {
-        self.waiting.len() < WAITING_BYTES
+        self.waiting.len() < WAITING_BYTES || self.is_overrun
+    }
+
+    /// All that is left are messages which were passed over.
+    pub fn needs_resending(&self) -> bool {
+        self.is_overrun && self.waiting.is_empty()
     }
 
     pub fn is_at_rest(&self) -> bool {
@@ -110,7 +123,11 @@ impl<'a> Lane<'a> {
     /// A PUBLISH from the source. `bytes` is all of it.
     #[inline]
     pub fn offer(&mut self, publish: &Publish, is_dup: bool, bytes: &[u8], ends: &mut Ends) {
-        if self.waiting.is_empty() && self.has_room(publish.qos) {
+        if self.is_overrun {
+            if publish.qos == QoS::AtMostOnce {
+                self.tally.count_drop("too much waits ahead of it", None);
+            }
+        } else if self.waiting.is_empty() && self.has_room(publish.qos) {
             self.forward(publish, is_dup, ends);
         } else {
             self.waiting.extend(bytes);
@@ -132,6 +149,8 @@ impl<'a> Lane<'a> {
                 ServerPacket::decode(frame, self.route.source_version)?
             {
                 if !self.has_room(publish.qos) {
+                    self.is_overrun |=
+                        waiting.len() >= WAITING_BYTES && self.unreleased == self.open;
                     self.waiting = waiting;
                     break;
                 }
@@ -150,13 +169,13 @@ impl<'a> Lane<'a> {
         !self.is_held && is_safe && (fits || qos == QoS::AtMostOnce)
     }
 
-    /// The PUBCOMP that answers it takes a place in the target's window.
+    /// The target may hold QoS 2 ids from a session that the source has lost, and would take a new
+    /// message under such an id for a repeat. So a PUBREL goes ahead of each. The PUBCOMP that
+    /// answers it takes a place in the target's window.
     #[inline]
     fn would_clear(&self, qos: QoS) -> bool {
         let target = &self.route.target;
-        qos.min(target.maximum_qos) == QoS::ExactlyOnce
-            && self.route.clears_ids
-            && target.window > 1
+        qos.min(target.maximum_qos) == QoS::ExactlyOnce && target.window > 1
     }
 
     #[inline]
@@ -212,6 +231,7 @@ impl<'a> Lane<'a> {
             // It is free if an earlier connection has had the PUBREC.
             step @ (Step::Free | Step::Received) if has_qos_2 => {
                 self.open += usize::from(step == Step::Free);
+                self.unreleased -= usize::from(step == Step::Received);
                 *self.step(id) = Step::Released;
                 put_ack(ends.target, AckKind::PubRel, id);
             }
@@ -235,14 +255,23 @@ impl<'a> Lane<'a> {
                 self.route.caution.note_answer(is_resent);
                 self.unanswered -= 1;
                 self.clearing -= usize::from(was_cleared);
-                if code.is_error() {
+                // An id that is in use for a message sent again shows that it had arrived.
+                let is_known = is_resent && kind == AckKind::PubRec && code.value() == 0x91;
+                let is_refused = code.is_error() && !is_known;
+                if is_refused && !is_final(code) {
+                    (*self.step(id), self.open) = (Step::PutOff, self.open - 1);
+                    self.put_off = Some(code);
+                    return true;
+                }
+                if is_refused {
                     self.tally.count_drop(code.meaning(), None);
                 } else {
                     self.tally.passed += 1;
                 }
                 self.absorb(Some(id), qos, ends);
-                if kind == AckKind::PubRec && qos == QoS::ExactlyOnce && !code.is_error() {
+                if kind == AckKind::PubRec && qos == QoS::ExactlyOnce && !is_refused {
                     *self.step(id) = Step::Received;
+                    self.unreleased += 1;
                 } else {
                     self.open -= 1;
                 }
@@ -274,6 +303,11 @@ impl<'a> Lane<'a> {
     fn step(&mut self, id: PacketId) -> &mut Step {
         &mut self.steps[usize::from(id.get())]
     }
+}
+
+/// Whether a refusal is about the message itself: its rights, topic, size, payload, retain flag or QoS.
+fn is_final(code: ReasonCode) -> bool {
+    matches!(code.value(), 0x87 | 0x90 | 0x95 | 0x99..=0x9b)
 }
 
 /// Success reads the same in every version.

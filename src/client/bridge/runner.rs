@@ -27,14 +27,7 @@ impl Runner {
         let url = plan.dialers.first().map(Dialer::to_string).unwrap_or_default();
         let status = BridgeStatus { name: plan.name.clone(), url, ..BridgeStatus::default() };
         let (status, poller) = (Arc::new(status.into()), Poller::new().map_err(|e| e.to_string())?);
-        let home = Home {
-            address,
-            poller,
-            memo: Default::default(),
-            status,
-            is_fresh: false,
-            is_prepared: false,
-        };
+        let home = Home { address, poller, memo: Default::default(), status, is_prepared: false };
         Ok(Self { plan, home, cautions: Default::default() })
     }
 

@@ -11,8 +11,8 @@ use crate::codec::Version;
 use std::mem;
 use std::time::{Duration, Instant};
 
-/// How long a stop waits for acknowledgements, which spare the next run some duplicates, and then
-/// for each connection to close.
+/// How long a stop or a setback waits for acknowledgements, which spare the next connection some
+/// duplicates, and then for each connection to close.
 const FAREWELL: Duration = Duration::from_secs(1);
 
 /// Forwards until either connection ends. `awaited_state` tells whether the remote had yet to
@@ -43,13 +43,7 @@ pub fn serve(
     target.retain_available &= plan.outgoing_retain;
     let outbound = Lane::new(
         format!("bridge {:?}, outbound", plan.name),
-        Route {
-            rules: &plan.outbound,
-            caution: caution_out,
-            source_version: Version::V5,
-            target,
-            clears_ids: home.is_fresh,
-        },
+        Route { rules: &plan.outbound, caution: caution_out, source_version: Version::V5, target },
     );
     let inbound = Lane::new(
         format!("bridge {:?}, inbound", plan.name),
@@ -58,15 +52,15 @@ pub fn serve(
             caution: caution_in,
             source_version: plan.terms.version,
             target: local.granted,
-            clears_ids: true,
         },
     );
     let mut splice = Splice { local, remote, outbound, inbound, answers: Vec::new() };
     splice.outbound.caution().begin(&mut splice.remote.wire.output);
     splice.inbound.caution().begin(&mut splice.local.wire.output);
     let mut opening = Some(Opening::begin(plan, &mut home.memo, &mut splice, spare_id));
+    let mut set_back_at = None;
     let end = loop {
-        if let Err(end) = turn(plan, home, &mut splice, &mut opening) {
+        if let Err(end) = turn(plan, home, &mut splice, &mut opening, &mut set_back_at) {
             break end;
         }
     };
@@ -92,8 +86,9 @@ fn turn(
     home: &mut Home,
     splice: &mut Splice,
     opening: &mut Option<Opening>,
+    set_back_at: &mut Option<Instant>,
 ) -> Result<(), Break> {
-    let stop_at = home.poller.stopped_at().map(|at| at + FAREWELL);
+    let stop_at = set_back_at.or(home.poller.stopped_at()).map(|at| at + FAREWELL);
     splice.outbound.is_held = stop_at.is_some() || opening.is_some();
     splice.inbound.is_held = stop_at.is_some();
     let due = splice.turn();
@@ -109,9 +104,13 @@ fn turn(
         home.status.lock().error = refusal;
         return home.save(plan).and_then(|()| home.announce(plan, true)).map_err(Break::Local);
     }
+    if set_back_at.is_none() && opening.is_none() && splice.setback().is_some() {
+        *set_back_at = Some(Instant::now());
+        return Ok(());
+    }
     let is_at_rest = splice.outbound.is_at_rest() && splice.inbound.is_at_rest();
     if stop_at.is_some_and(|at| is_at_rest || Instant::now() >= at) {
-        return Err(Break::Remote(Loss::Stopped));
+        return Err(splice.setback().unwrap_or(Break::Remote(Loss::Stopped)));
     }
     home.poller.wait(due.into_iter().chain(stop_at).min());
     Ok(())
@@ -128,7 +127,10 @@ fn part(plan: &Plan, home: &mut Home, mut splice: Splice, end: &Break) {
     splice.inbound.abandon();
     count(home, &mut splice);
     let Splice { local, mut remote, .. } = splice;
-    if matches!(end, Break::Local(_) | Break::Remote(Loss::Stopped)) {
+    if matches!(
+        end,
+        Break::Local(_) | Break::Remote(Loss::Stopped | Loss::PutOff(_) | Loss::Overran)
+    ) {
         // Without DISCONNECT, the will says that the bridge is down.
         if plan.terms.will.is_none() {
             remote.granted.encoder.goodbye(&mut remote.wire.output);

@@ -32,7 +32,9 @@ impl Splice<'_> {
         let reads_remote = inbound.wants_input() && local.has_room();
         let from_remote = reads_remote && remote.read().map_err(Break::Remote)?;
         let keep = |id, code| self.answers.push((id, code));
+        let before = remote.output.len();
         relay(remote, version, local, [inbound, outbound], keep).map_err(Break::Remote)?;
+        remote.note_replies(before).map_err(Break::Remote)?;
 
         let reads_local = outbound.wants_input() && remote.has_room();
         let from_local = reads_local && local.read().map_err(Break::Local)?;
@@ -43,7 +45,9 @@ impl Splice<'_> {
         let mut ends = Ends { source: &mut remote.output, target: &mut local.output };
         inbound.catch_up(&mut ends).map_err(Break::Remote)?;
 
-        let ping_at = self.remote.keep_alive(reads_remote).map_err(Break::Remote)?;
+        // A remote that takes nothing is itself the reason why it is not read.
+        let is_heeded = reads_remote || !remote.has_room();
+        let ping_at = self.remote.keep_alive(is_heeded).map_err(Break::Remote)?;
         let (local, remote) = (&mut self.local.wire, &mut self.remote.wire);
         remote.write();
         local.write();
@@ -53,6 +57,15 @@ impl Splice<'_> {
             || (!reads_remote && inbound.wants_input() && local.has_room())
             || (!reads_local && outbound.wants_input() && remote.has_room());
         Ok(if is_busy { Some(Instant::now()) } else { ping_at })
+    }
+
+    /// Why the connections have to be made anew, which is the only way to have messages sent again.
+    pub fn setback(&self) -> Option<Break> {
+        let (outbound, inbound) = (&self.outbound, &self.inbound);
+        (outbound.put_off.map(|code| Break::Remote(Loss::PutOff(code))))
+            .or(inbound.put_off.map(|code| Break::Local(Loss::PutOff(code))))
+            .or(inbound.needs_resending().then_some(Break::Remote(Loss::Overran)))
+            .or(outbound.needs_resending().then_some(Break::Local(Loss::Overran)))
     }
 }
 

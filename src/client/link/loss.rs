@@ -11,6 +11,10 @@ pub enum Loss {
     /// The other end closed or reset it.
     Closed,
     Failed(String),
+    /// A bridge ends it, to try again a message that was refused with this code.
+    PutOff(ReasonCode),
+    /// A bridge ends it, to be sent again what it had no room for.
+    Overran,
     /// We were asked to stop.
     Stopped,
 }
@@ -54,6 +58,18 @@ impl fmt::Display for Loss {
             Self::Told(code, why) => ("ended", code, why),
             Self::Closed => return f.write_str("it closed the connection"),
             Self::Failed(why) => return f.write_str(why),
+            Self::PutOff(code) => {
+                let (meaning, value) = (code.meaning(), code.value());
+                return write!(
+                    f,
+                    "it refuses a message for now: {meaning} ({value:#04x}); the message is kept"
+                );
+            }
+            Self::Overran => {
+                return f.write_str(
+                    "it sent more than can wait here; the rest follows on a new connection",
+                );
+            }
             Self::Stopped => return f.write_str("stopped"),
         };
         write!(f, "it {verb} the connection: {} ({:#04x})", code.meaning(), code.value())?;

@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 const READ_BYTES: usize = 128 << 10;
 /// With this much unsent, no more messages should be added.
 const UNSENT_BYTES: usize = 256 << 10;
+/// Four times the replies that all packet ids can be owed at once.
+const REPLY_BYTES: usize = 2 << 20;
 /// A buffer that one large packet has grown is cut back to this.
 const KEPT_BYTES: usize = 1 << 20;
 /// How long a wait for a packet goes on after a stop.
@@ -30,6 +32,8 @@ pub struct Wire<S> {
     pub output: Vec<u8>,
     /// How much of what is ready for the socket it has taken.
     written: usize,
+    /// What has been added in reply to its packets since there last was room.
+    reply_bytes: usize,
     was_full: bool,
     is_alive: bool,
     /// `input` may hold packets that came behind one which was waited for.
@@ -54,6 +58,7 @@ impl<S: Socket> Wire<S> {
             input,
             output,
             written: 0,
+            reply_bytes: 0,
             was_full,
             is_alive,
             is_ahead: false,
@@ -123,6 +128,19 @@ impl<S: Socket> Wire<S> {
             ready.drain(..mem::take(&mut self.written));
             ready.shrink_to(KEPT_BYTES.max(2 * ready.len()));
         }
+        if self.has_room() {
+            self.reply_bytes = 0;
+        }
+    }
+
+    /// `output` from `start` on is in reply to packets that were read. Replies cannot wait for room,
+    /// so this is what bounds them.
+    pub fn note_replies(&mut self, start: usize) -> Result<(), Loss> {
+        self.reply_bytes += self.output.len() - start;
+        if self.reply_bytes > REPLY_BYTES {
+            return Err(Loss::Failed("it goes on sending, and does not read the answers".into()));
+        }
+        Ok(())
     }
 
     pub fn unsent_bytes(&mut self) -> usize {

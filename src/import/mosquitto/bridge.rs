@@ -3,10 +3,13 @@
 use super::Work;
 use super::db::State;
 use super::tls::judge_version;
+use crate::codec::QoS;
 use crate::import::document::Table;
 use crate::import::line::{Line, Section, Verdict};
 use crate::import::listener::authority;
 use crate::model::BRIDGE_ID_PREFIX;
+use crate::topic::TopicFilter;
+use std::collections::BTreeMap;
 use std::fs;
 
 pub struct Bridge<'a> {
@@ -17,6 +20,8 @@ pub struct Bridge<'a> {
     client_id: String,
     table: Table,
     subtables: Vec<Table>,
+    /// What it subscribes to here.
+    outbound: BTreeMap<String, QoS>,
 }
 
 const INFLIGHT_MAX: u16 = 16_384;
@@ -32,7 +37,8 @@ impl<'a> Work<'a> {
             None => format!("{}.{name}", host.trim()),
         };
         let (table, subtables) = (Table::new("[[bridge]]"), Vec::new());
-        let mut bridge = Bridge { name, lines, is_wanted, client_id, table, subtables };
+        let outbound = BTreeMap::new();
+        let mut bridge = Bridge { name, lines, is_wanted, client_id, table, subtables, outbound };
         if !is_wanted {
             lines.judge_rest(Verdict::NotNeeded, "--trial leaves it out");
             return Some(bridge);
@@ -45,7 +51,9 @@ impl<'a> Work<'a> {
             None => opener.refuse("it has no `address`"),
         }
         bridge.subtables.extend(tls);
-        bridge.subtables.extend(lines.all("topic").filter_map(topic));
+        bridge
+            .subtables
+            .extend(lines.all("topic").filter_map(|line| topic(line, &mut bridge.outbound)));
         if lines.all("topic").next().is_none() {
             opener.refuse("it has no `topic`");
         }
@@ -103,6 +111,7 @@ impl Bridge<'_> {
         state.give_to_bridge(
             &old,
             self.is_wanted.then(|| format!("{BRIDGE_ID_PREFIX}{}", self.name)),
+            &self.outbound,
         );
     }
 
@@ -208,7 +217,7 @@ fn urls(line: &Line, is_tls: bool) -> Vec<String> {
 }
 
 /// `topic PATTERN [DIRECTION [QOS [LOCAL_PREFIX [REMOTE_PREFIX]]]]`
-fn topic(line: &Line) -> Option<Table> {
+fn topic(line: &Line, outbound: &mut BTreeMap<String, QoS>) -> Option<Table> {
     let text = line.text()?;
     let quoted = text.strip_prefix('"').and_then(|rest| rest.split_once('"'));
     let (filter, rest) = quoted.or_else(|| text.split_once([' ', '\t'])).unwrap_or((text, ""));
@@ -221,6 +230,13 @@ fn topic(line: &Line) -> Option<Table> {
     let qos =
         line.accept(qos.ok_or("its QoS, which comes before any prefix, must be 0, 1 or 2"))?;
     line.carried(format!("{filter:?} {direction} at QoS {qos}"));
+
+    let prefix = words.clone().next().filter(|&prefix| prefix != "\"\"").unwrap_or_default();
+    let local = format!("{prefix}{filter}");
+    if direction != "in" && TopicFilter::new(&local).is_ok_and(|local| local.group().is_none()) {
+        let highest = outbound.entry(local).or_insert(QoS::AtMostOnce);
+        *highest = QoS::from_bits(qos)?.max(*highest);
+    }
 
     let mut table = Table::new("[[bridge.topic]]");
     table.set("filter", filter, line.label());

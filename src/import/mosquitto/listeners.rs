@@ -178,8 +178,11 @@ fn further_keys(section: &Section, is_websocket: bool) -> Table {
     }
     if let Some(line) = section.get("accept_protocol_versions") {
         let all = ['3', '4', '5'].iter().all(|&version| line.value.contains(version));
-        let verdict = if all { Verdict::NotNeeded } else { Verdict::Unsupported };
-        line.judge(verdict, "every listener speaks MQTT 3.1, 3.1.1 and 5");
+        let why = "every listener speaks MQTT 3.1, 3.1.1 and 5";
+        match all {
+            true => line.not_needed(why),
+            false => line.refuse(format!("{why}; remove the line if that will do")),
+        }
     }
     table
 }

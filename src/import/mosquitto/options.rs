@@ -54,8 +54,9 @@ const REST: &[Row] = {
         ("proxy_protocol_v2_require_tls", Some("false"), Refused,
             "what a PROXY header says of TLS is not read"),
         ("bridge_require_ocsp", Some("false"), Refused, "OCSP answers are not checked"),
+        ("allow_zero_length_clientid", Some("true"), Refused,
+            "a client with an empty id is given one; remove the line if that will do"),
 
-        ("allow_zero_length_clientid", Some("true"), Unsupported, "an empty client id is given one"),
         ("auto_id_prefix listener_auto_id_prefix", None, Unsupported,
             "ids that the broker gives out have no prefix"),
         ("max_qos maximum_qos", Some("2"), Unsupported, "every QoS is granted"),

@@ -7,7 +7,7 @@ use crate::model::{
     BRIDGE_ID_PREFIX, Extras, Message, MessageRef, Record, Routing, Slip, StoredId,
 };
 use crate::store::Seed;
-use crate::topic::TopicFilter;
+use crate::topic::{TopicFilter, TopicName};
 use ahash::{HashMap, HashSet};
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -85,6 +85,11 @@ impl State {
         for living in &living {
             self.put_terms(living, seed, &mut summary).map_err(failed)?;
             self.put_outgoing(living, seed, &mut summary).map_err(failed)?;
+            if living.session.role == Role::Bridge
+                && let Some(id) = ids.next()
+            {
+                put_memo(id, living.session, seed).map_err(failed)?;
+            }
             for (&(packet_id, place), id) in living.session.incoming.iter().zip(&mut ids) {
                 let body = place.and_then(|place| unreleased.get_mut(&place)?.take());
                 body.iter()
@@ -162,9 +167,7 @@ impl State {
             application,
         })?;
         seed.put(Record::Disconnected { session: id, at_ms: since_ms })?;
-        // A bridge subscribes by its settings.
-        let mut subscriptions: Vec<_> =
-            session.subscriptions.iter().filter(|_| !application).collect();
+        let mut subscriptions: Vec<_> = session.subscriptions.iter().collect();
         // Recovery keeps them sorted, which is quick only if they come so.
         subscriptions.sort_by_key(|&(filter, _)| filter);
         summary.subscriptions += subscriptions.len();
@@ -210,6 +213,18 @@ impl State {
             extras: Extras::boxed(claim.subscription_id.as_slice(), None),
         }
     }
+}
+
+/// A bridge unsubscribes only from what its memo names, and its settings may be edited before the
+/// first start.
+fn put_memo(id: StoredId, bridge: &Session, seed: &mut Seed) -> io::Result<()> {
+    let filters: Vec<_> = bridge.subscriptions.iter().map(|(filter, _)| filter.as_str()).collect();
+    let memo = serde_json::json!({ "local": filters }).to_string();
+    // A name that makes no topic fails the check of the settings.
+    let Ok(topic) = TopicName::new(bridge.client_id.as_bytes()) else { return Ok(()) };
+    let body =
+        MessageRef { retain: true, ..MessageRef::new(topic, memo.as_bytes(), QoS::AtLeastOnce) };
+    seed.put(Record::Message { id, routing: None, retained: true, body })
 }
 
 /// Mosquitto passes a QoS 2 message on when its PUBREL comes, and batonmq has done so by then. So

@@ -6,13 +6,14 @@ mod convert;
 mod fields;
 mod file;
 
-use crate::codec::{PacketId, SubscriptionOptions};
+use crate::codec::{PacketId, QoS, SubscriptionOptions};
 use crate::model::wall_us;
 use ahash::{HashMap, HashMapExt};
 use chunk::{Chunk, Claim, Client};
 use compact_str::CompactString;
 use file::DbFile;
 use std::cell::Cell;
+use std::collections::BTreeMap;
 
 /// Is told how much of the work is done, and how much there is.
 pub type Progress<'a> = &'a dyn Fn(u64, u64);
@@ -156,12 +157,22 @@ impl State {
         self.sessions.iter().map(|session| session.client_id.as_str())
     }
 
-    /// Renames the session of one of Mosquitto's bridges, or without a new id leaves it out.
-    pub fn give_to_bridge(&mut self, old_id: &str, new_id: Option<String>) {
+    /// Renames the session of one of Mosquitto's bridges, or without a new id leaves it out. It gets
+    /// its `outbound` filters now, since the first start routes messages before a bridge can subscribe.
+    pub fn give_to_bridge(
+        &mut self,
+        old_id: &str,
+        new_id: Option<String>,
+        outbound: &BTreeMap<String, QoS>,
+    ) {
         let Some(&at) = self.by_id.get(old_id) else { return };
         let session = &mut self.sessions[at];
         session.role = if new_id.is_some() { Role::Bridge } else { Role::LeftOut };
         session.client_id = new_id.unwrap_or_default().into();
+        let options =
+            |qos| SubscriptionOptions { qos, no_local: true, retain_as_published: true, id: None };
+        session.subscriptions =
+            outbound.iter().map(|(filter, &qos)| (filter.into(), options(qos))).collect();
     }
 
     pub fn largest(&self) -> Largest {
