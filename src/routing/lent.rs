@@ -52,3 +52,31 @@ impl<T> Lent<T> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn readers_see_each_write_whole_and_never_an_older_one() {
+        const WRITES: u32 = 20_000;
+        let lent = Lent::new((0, 0), 3);
+        std::thread::scope(|scope| {
+            for shard in 0..3 {
+                let (lent, mut last) = (&lent, 0);
+                scope.spawn(move || {
+                    while last < WRITES {
+                        let (first, second) = lent.read_as(shard, |&pair| pair);
+                        assert!(first == second && first >= last);
+                        last = first;
+                    }
+                });
+            }
+            for _ in 0..WRITES {
+                let mut pair = lent.write();
+                pair.0 += 1;
+                pair.1 += 1;
+            }
+        });
+    }
+}

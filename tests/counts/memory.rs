@@ -60,3 +60,16 @@ fn clients_that_have_gone_leave_only_their_history() {
     let kept = taken + measure(|| hang_up_all(&mut rig)).bytes_current;
     assert_at_most("bytes for each client", kept as f64 / CLIENTS as f64, 380.0);
 }
+
+#[test]
+fn tables_shrink_after_a_burst_of_clients() {
+    let mut rig = Rig::stored(1);
+    let taken = connect_devices(&mut rig, 0..CLIENTS);
+    let gone = measure(|| {
+        hang_up_all(&mut rig);
+        rig.pass(30);
+    });
+    let history = rig.commons.counters[0].history_bytes.get() as i64;
+    let kept = taken + gone.bytes_current - history;
+    assert_at_most("bytes for each client, beside its history", kept as f64 / CLIENTS as f64, 20.0);
+}

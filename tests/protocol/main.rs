@@ -8,6 +8,7 @@ mod common;
 mod bad_input;
 mod config;
 mod connect;
+mod crowds;
 mod limits;
 mod listeners;
 mod mqtt5;
