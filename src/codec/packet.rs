@@ -75,16 +75,21 @@ impl<'a> Packet<'a> {
 }
 
 impl Ack {
+    pub const PLAIN_BYTES: usize = 4;
+
+    /// One without a reason code at the start of `bytes`, which is the same in every version.
+    #[inline(always)]
+    pub fn split_plain(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let (&[first, 2, high, low], rest) = bytes.split_first_chunk()? else { return None };
+        let (kind, id) =
+            (AckKind::from_first_byte(first)?, PacketId::new(u16::from_be_bytes([high, low]))?);
+        Some((Self { kind, id, code: ReasonCode::SUCCESS }, rest))
+    }
+
     /// `None` for a packet of another kind.
     #[inline(always)]
     pub fn decode_frame(frame: Frame, version: Version) -> Option<Result<Self, DecodeError>> {
-        let kind = match frame.first {
-            0x40 => AckKind::PubAck,
-            0x50 => AckKind::PubRec,
-            0x62 => AckKind::PubRel,
-            0x70 => AckKind::PubComp,
-            _ => return None,
-        };
+        let kind = AckKind::from_first_byte(frame.first)?;
         Some(
             frame
                 .check_length(version)

@@ -67,7 +67,11 @@ impl PacketId {
     /// Where this id is in `list`. Ids mostly run on from the front, which spares a search.
     #[inline]
     pub fn position_in<T>(self, list: &VecDeque<T>, id_of: impl Fn(&T) -> Self) -> Option<usize> {
-        let guess = self.steps_from(id_of(list.front()?));
+        let first = id_of(list.front()?);
+        if first == self {
+            return Some(0);
+        }
+        let guess = self.steps_from(first);
         if list.get(guess).is_some_and(|item| id_of(item) == self) {
             return Some(guess);
         }
@@ -89,6 +93,15 @@ pub enum AckKind {
     PubRec = 0x50,
     PubRel = 0x62,
     PubComp = 0x70,
+}
+
+impl AckKind {
+    #[inline(always)]
+    pub(super) fn from_first_byte(byte: u8) -> Option<Self> {
+        [Self::PubAck, Self::PubRec, Self::PubRel, Self::PubComp]
+            .into_iter()
+            .find(|&kind| kind as u8 == byte)
+    }
 }
 
 /// An MQTT 5 reason code. Older clients get the nearest code that their version has.

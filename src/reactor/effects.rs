@@ -42,7 +42,10 @@ impl Reactor {
                 return false;
             }
         }
-        socket.is_readable()
+        let is_readable = socket.is_readable();
+        // Its layers may have answered.
+        self.sockets.note_write(key);
+        is_readable
     }
 
     /// Reads what a connection has sent even if it is paused, so that a DISCONNECT is not missed.
@@ -93,7 +96,7 @@ impl Reactor {
             }
             self.register_new();
             let ended = self.write();
-            if !(self.apply_effects() || ended) {
+            if !(self.apply_effects() || ended) && self.sockets.new.is_empty() {
                 return;
             }
         }
@@ -166,6 +169,7 @@ impl Reactor {
                 .map_or(Ok((0, false)), |socket| socket.write(output, &mut self.buffers.plain))
             {
                 Ok((count, more)) => {
+                    self.sockets.note_write(key);
                     self.shard.handle_written(key, count);
                     if more {
                         self.shard.handle_writable(key);

@@ -12,15 +12,16 @@ use std::net::{Shutdown, SocketAddr};
 
 const SLICES_PER_WRITE: usize = 128;
 
-/// A connection's socket, and what the edge-triggered poll has said of it. It is registered once,
-/// for reading and writing, and never modified.
+/// A connection's socket, and what the edge-triggered poll has said of it. It is registered for
+/// reading, and for writing too from the first time that it is full: a new socket has room, and
+/// being told so would cost a turn.
 pub struct Socket {
     stream: TcpStream,
     layers: Option<Box<Layers>>,
     /// Output that the layers have encoded and the socket has not all taken. The shard is told of
     /// it only then, so that it closes no socket early.
     encoded_bytes: u32,
-    registered: bool,
+    interest: Option<Interest>,
     readable: bool,
     writable: bool,
     hung_up: bool,
@@ -52,12 +53,12 @@ pub enum End {
 
 impl Socket {
     pub fn new(stream: TcpStream, layers: Option<Box<Layers>>) -> Self {
-        let (registered, hung_up, ended, listed) = Default::default();
+        let (interest, hung_up, ended, listed) = Default::default();
         Self {
             stream,
             layers,
             encoded_bytes: 0,
-            registered,
+            interest,
             readable: true,
             writable: true,
             hung_up,
@@ -66,15 +67,29 @@ impl Socket {
         }
     }
 
+    /// Whether `register` has anything to do.
+    #[inline]
+    pub fn needs_registering(&self) -> bool {
+        self.interest.is_none_or(|interest| !self.writable && !interest.is_writable())
+    }
+
     pub fn register(&mut self, registry: &Registry, key: ConnectionKey) -> io::Result<()> {
-        if mem::replace(&mut self.registered, true) {
+        if !self.needs_registering() {
             return Ok(());
         }
-        registry.register(&mut self.stream, token(key), Interest::READABLE | Interest::WRITABLE)
+        let interest = if self.writable {
+            Interest::READABLE
+        } else {
+            Interest::READABLE | Interest::WRITABLE
+        };
+        match self.interest.replace(interest) {
+            None => registry.register(&mut self.stream, token(key), interest),
+            Some(_) => registry.reregister(&mut self.stream, token(key), interest),
+        }
     }
 
     pub fn deregister(&mut self, registry: &Registry) {
-        if mem::take(&mut self.registered) {
+        if self.interest.take().is_some() {
             // If this fails, the old poll reports a key that is no longer in use.
             let _ = registry.deregister(&mut self.stream);
         }

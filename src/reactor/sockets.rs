@@ -7,7 +7,7 @@ pub struct Sockets {
     slots: Vec<Option<(u32, Socket)>>,
     /// Those whose slot had a new tenant before the shard's effect for them was carried out.
     displaced: Vec<(ConnectionKey, Socket)>,
-    /// Those that may not be registered yet.
+    /// Those that may have to be registered: new ones, and those that have just been full.
     pub new: Vec<ConnectionKey>,
 }
 
@@ -27,6 +27,14 @@ impl Sockets {
     pub fn get(&mut self, key: ConnectionKey) -> Option<&mut Socket> {
         let (generation, socket) = self.slots.get_mut(key.slot as usize)?.as_mut()?;
         (*generation == key.generation).then_some(socket)
+    }
+
+    /// To be called after a socket may have been written to.
+    #[inline]
+    pub fn note_write(&mut self, key: ConnectionKey) {
+        if self.get(key).is_some_and(|socket| socket.needs_registering()) {
+            self.new.push(key);
+        }
     }
 
     pub fn shrink(&mut self) {

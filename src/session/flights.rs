@@ -110,6 +110,17 @@ impl Flights {
         Some(flight)
     }
 
+    /// Ends the first flight if it is that one, has been sent, and keeps nothing.
+    #[inline(always)]
+    pub fn land_first(&mut self, id: PacketId, awaiting: Awaiting) -> bool {
+        let is_it = |first: &mut Flight| {
+            first.id == id && first.awaiting == awaiting && first.kept.is_none()
+        };
+        self.unsent == 0
+            && self.list.front_mut().is_some_and(is_it)
+            && self.list.pop_front().is_some()
+    }
+
     /// From here on, every flight has to be sent again. [MQTT-4.4.0-1]
     pub fn rewind(&mut self) {
         self.unsent = self.list.len();

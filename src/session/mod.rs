@@ -9,6 +9,7 @@ mod queue;
 mod settings;
 mod subscriptions;
 mod tail;
+mod unreleased;
 
 pub use aliases::Aliases;
 pub use flights::{Awaiting, Flight, Flights};
@@ -18,3 +19,4 @@ pub use output::Output;
 pub use queue::{Entry, Front, Queue, Replay};
 pub use settings::{Class, Overflow, QueueLimits, QueueSettings};
 pub use subscriptions::{AudienceKey, Subscriptions};
+pub use unreleased::Unreleased;

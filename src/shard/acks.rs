@@ -18,7 +18,7 @@ impl Shard {
         id: PacketId,
     ) -> Result<bool, EndReason> {
         let session = &self.sessions[client.session];
-        let is_known = |flows| self.flows[flows].awaiting_release.contains(&id);
+        let is_known = |flows| self.flows[flows].awaiting_release.contains(id);
         if qos == QoS::ExactlyOnce && session.flows.is_some_and(is_known) {
             let durable = session.is_durable();
             self.send_ack(client, AckKind::PubRec, id, ReasonCode::SUCCESS, durable);
@@ -71,6 +71,27 @@ impl Shard {
         encoder.ack(self.outbox_of(client.slot).ack(ticket, ends_flow), kind, id, code);
     }
 
+    /// Takes the PUBACKs and PUBCOMPs at the start of `bytes` that do nothing but end the oldest
+    /// flight, which is how a busy subscriber's come.
+    #[inline(always)]
+    pub(super) fn land_in_order(&mut self, session: u32, bytes: &mut &[u8]) {
+        let session = &self.sessions[session];
+        let Some(flows) = session.flows.filter(|_| !session.is_durable()) else { return };
+        let (flights, offered) = (&mut self.flows[flows].flights, bytes.len());
+        while let Some((Ack { kind, id, .. }, rest)) = Ack::split_plain(bytes) {
+            let awaiting = match kind {
+                AckKind::PubAck => Awaiting::Ack,
+                AckKind::PubComp => Awaiting::Comp,
+                AckKind::PubRec | AckKind::PubRel => break,
+            };
+            if !flights.land_first(id, awaiting) {
+                break;
+            }
+            *bytes = rest;
+        }
+        self.counters.packets_received.add(((offered - bytes.len()) / Ack::PLAIN_BYTES) as u64);
+    }
+
     #[inline(always)]
     pub(super) fn handle_ack(&mut self, client: Client, Ack { kind, id, code }: Ack) -> Handled {
         let session = &self.sessions[client.session];
@@ -79,7 +100,7 @@ impl Shard {
         let journal = &mut self.ledger.journal;
 
         if kind == AckKind::PubRel {
-            let known = flows.is_some_and(|flows| flows.awaiting_release.remove(&id));
+            let known = flows.is_some_and(|flows| flows.awaiting_release.remove(id));
             if known && durable {
                 journal.record(Record::Released { session: stored, id });
             }

@@ -6,9 +6,9 @@ use super::rights::Rights;
 use super::will::PendingWill;
 use crate::codec::PacketId;
 use crate::model::{ClientId, StoredId};
-use crate::session::{Class, Flights, Queue, Subscriptions};
+use crate::session::{Class, Flights, Queue, Subscriptions, Unreleased};
 use crate::topic::{is_sparse, shrink_slab};
-use ahash::{HashSet, RandomState};
+use ahash::RandomState;
 use hashbrown::HashTable;
 use slab::Slab;
 use std::ops::{Index, IndexMut};
@@ -56,8 +56,7 @@ pub struct Flows {
     pub session: u32,
     pub queue: Queue,
     pub flights: Flights,
-    /// QoS 2 messages from the client, between PUBLISH and PUBREL.
-    pub awaiting_release: HashSet<PacketId>,
+    pub awaiting_release: Unreleased,
 }
 
 #[derive(Default)]
@@ -194,7 +193,7 @@ impl Shard {
         if queue.is_empty() && flights.is_empty() && awaiting_release.is_empty() {
             queue.recycle(large_bytes);
             flights.recycle(large_bytes);
-            awaiting_release.shrink_to(128);
+            awaiting_release.clear();
             self.flows.take_back(handle);
             self.sessions[session].flows = None;
         }

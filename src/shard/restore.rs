@@ -183,7 +183,10 @@ impl Shard {
         }
         let flows = self.flows_of(session);
         self.flows[flows].queue = Queue::restore(stored.queue, &mut self.ledger);
-        self.flows[flows].awaiting_release.extend(stored.awaiting_release);
+        stored
+            .awaiting_release
+            .into_iter()
+            .for_each(|id| self.flows[flows].awaiting_release.insert(id));
         stored.flights.into_iter().for_each(|flight| self.restore_flight(session, flight, bodies));
         self.rest_flows(session);
         let (presence, disconnected_at_ms) = (stored.presence, stored.disconnected_at_ms);
