@@ -75,7 +75,8 @@ fn a_subscriber_that_is_behind_gets_small_and_large_messages_in_order() {
     let daemon = Daemon::start("queue.messages = 40");
     let mut slow = daemon.connect(&Connect::new(5, "slow").with(RECEIVE_MAXIMUM, 1));
     slow.subscribe("t", 1);
-    let text = |n: usize| format!("{n:<width$}", width = if n % 7 == 0 { 1000 } else { 10 });
+    let text =
+        |n: usize| format!("{n:<width$}", width = if n.is_multiple_of(7) { 1000 } else { 10 });
     let mut publisher = daemon.client("p");
     (0..100).for_each(|n| _ = publisher.publish(Publish::new("t", text(n), 1)));
     // The first was in flight, and the oldest of the rest have made room.
