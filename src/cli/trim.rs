@@ -1,52 +1,67 @@
 //! Has the allocator give back what a burst has left free. By itself glibc returns only the top of a
 //! heap, so one live block there keeps all below it resident.
 
-use crate::control::{Control, resident_bytes};
+use crate::control::{Census, Control, resident_bytes};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
 
 const CHECK: Duration = Duration::from_secs(5);
-/// Shards shrink their tables a little later than clients leave, so one trim is not enough.
-const TRIMS: u32 = 4;
+/// Tables shrink and the log is compacted some time after a burst, so it is trimmed after 1, 2, 4
+/// and so on up to this many checks.
+const LAST_TRIM: u32 = 16;
+const KEPT_BYTES: i32 = 4 << 20;
 const SLACK_BYTES: u64 = 8 << 20;
 /// About what a session with its connection takes, and a subscription.
 const SESSION_BYTES: u64 = 400;
 const SUBSCRIPTION_BYTES: u64 = 200;
 
-/// A trim holds up allocations, so it is done only when memory in use explains much less of the
-/// resident memory than it did after the last one.
+/// A trim holds up allocations, so it is done only after the broker has come to hold much less, or
+/// to have much more memory than what it holds explains.
 pub fn start(control: Arc<Control>) -> io::Result<()> {
-    let unexplained = move || {
-        let census = control.census();
-        let used = census.stats.sessions * SESSION_BYTES
-            + census.sum(|shard| &shard.subscriptions) * SUBSCRIPTION_BYTES
-            + census.sum(|shard| &shard.history_bytes)
-            + census.stats.retained_bytes
-            + census.stats.queued_bytes;
-        resident_bytes().saturating_sub(used)
-    };
+    tune();
+    let is_much_more = |bytes: u64, than: u64| bytes > than + than / 4 + SLACK_BYTES;
     let watch = move || {
-        let mut least = unexplained();
+        let (mut most_held, mut least_spare, mut checks) = (0, resident_bytes(), u32::MAX);
         loop {
             thread::sleep(CHECK);
-            let now = unexplained();
-            least = least.min(now);
-            if now > least + least / 4 + SLACK_BYTES {
-                for _ in 0..TRIMS {
-                    trim();
-                    thread::sleep(CHECK);
-                }
-                least = unexplained();
+            let held = held_bytes(&control.census());
+            let spare = resident_bytes().saturating_sub(held);
+            (most_held, least_spare) = (most_held.max(held), least_spare.min(spare));
+            if is_much_more(most_held, held) || is_much_more(spare, least_spare) {
+                (most_held, least_spare, checks) = (held, spare, 0);
+            }
+            checks = checks.saturating_add(1);
+            if checks.is_power_of_two() && checks <= LAST_TRIM {
+                trim();
             }
         }
     };
     thread::Builder::new().name("trim".into()).spawn(watch).map(drop)
 }
 
-#[allow(unsafe_code, reason = "no safe call does this; docs/benchmarks.md has what it gains")]
+fn held_bytes(census: &Census) -> u64 {
+    census.stats.sessions * SESSION_BYTES
+        + census.sum(|shard| &shard.subscriptions) * SUBSCRIPTION_BYTES
+        + census.sum(|shard| &shard.history_bytes)
+        + census.stats.retained_bytes
+        + census.stats.queued_bytes
+}
+
+/// Left alone, both thresholds rise with the largest block ever freed, until each thread may keep
+/// 64 MiB at the top of its heap, which no trim reaches.
+#[allow(unsafe_code, reason = "no safe call does this")]
+fn tune() {
+    #[cfg(target_env = "gnu")]
+    for threshold in [libc::M_TRIM_THRESHOLD, libc::M_MMAP_THRESHOLD] {
+        // SAFETY: it takes no pointer, and sets the value under the allocator's own lock.
+        unsafe { libc::mallopt(threshold, KEPT_BYTES) };
+    }
+}
+
+#[allow(unsafe_code, reason = "no safe call does this")]
 fn trim() {
-    // SAFETY: it takes no pointer, and is documented as safe to call from any thread.
+    // SAFETY: it takes no pointer, and locks each heap that it works on.
     #[cfg(target_env = "gnu")]
     unsafe {
         libc::malloc_trim(0);

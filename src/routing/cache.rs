@@ -59,6 +59,13 @@ impl RouteCache {
         &entry.route
     }
 
+    /// Starts over if it is large: a burst's topics would stay in it, and pin the memory around them.
+    pub fn tidy(&mut self) {
+        if self.bytes > CACHE_BYTES / 8 {
+            (self.table, self.entries, self.bytes) = Default::default();
+        }
+    }
+
     /// Points `last` at the topic's entry and returns true, or fills `uncached`.
     fn look_up(&mut self, interest: &Interest, topic: TopicName) -> bool {
         let hash = self.hasher.hash_one(topic.as_bytes());

@@ -258,12 +258,10 @@ impl Interest {
         })
     }
 
-    /// Gives back the room of filters that have gone. Returns whether there is more to give later.
-    pub fn tidy(&self) -> bool {
-        self.index.read(|index| index.filters.is_sparse()) && {
-            let filters = &mut self.index.write().filters;
-            filters.shrink();
-            filters.is_sparse()
+    /// Gives back the room of filters that have gone.
+    pub fn tidy(&self) {
+        if self.index.read(|index| index.filters.is_sparse()) {
+            self.index.write().filters.shrink();
         }
     }
 

@@ -26,13 +26,10 @@ impl Shard {
         self.effects.shrink_to(1024);
         self.hungry.shrink_to(1024);
         self.transmit.shrink();
+        self.routes.iter_mut().for_each(|routes| routes.tidy());
+        self.commons.interest.tidy();
         if self.now.ms >= self.tidying.next_retry_ms {
-            let sparse = [
-                self.connections.tidy(),
-                self.sessions.tidy(),
-                self.audiences.tidy(),
-                self.commons.interest.tidy(),
-            ];
+            let sparse = [self.connections.tidy(), self.sessions.tidy(), self.audiences.tidy()];
             let retry_ms = (2 * self.tidying.retry_ms).clamp(DELAY_MS, RETRY_MS_MAX);
             self.tidying.retry_ms = if sparse.contains(&true) { retry_ms } else { 0 };
             self.tidying.next_retry_ms = self.now.ms + self.tidying.retry_ms;

@@ -1,5 +1,5 @@
-use super::{TopicFilter, TopicName, is_sparse, levels, shrink_slab};
-use ahash::RandomState;
+use super::{TopicFilter, TopicName, is_sparse, levels};
+use ahash::{HashMap, RandomState};
 use hashbrown::HashTable;
 use slab::Slab;
 use std::sync::Arc;
@@ -152,14 +152,37 @@ impl<V> FilterMap<V> {
             || is_sparse(self.nodes.len(), self.nodes.capacity())
     }
 
+    /// Moves the entries to the lowest slots, and gives back the rest.
     pub fn shrink(&mut self) {
-        shrink_slab(&mut self.values);
-        self.exact.shrink_to_fit(|&at| self.hasher.hash_one(self.values[at as usize].0.as_bytes()));
-        shrink_slab(&mut self.nodes);
-        self.edges.shrink_to_fit(|&child| {
+        self.values.compact(|_, _, _| true);
+        self.exact = HashTable::new();
+        for (at, _) in &self.values {
+            let hash = |&at: &u32| self.hasher.hash_one(self.values[at as usize].0.as_bytes());
+            self.exact.insert_unique(hash(&(at as u32)), at as u32, hash);
+        }
+
+        let mut moved = HashMap::default();
+        self.nodes.compact(|_, from, to| moved.insert(from as u32, to as u32).is_none());
+        for (_, Node { parent, plus, hash, .. }) in &mut self.nodes {
+            [parent, plus, hash]
+                .into_iter()
+                .for_each(|link| *link = *moved.get(link).unwrap_or(link));
+        }
+        self.edges = HashTable::new();
+        for child in 1..self.nodes.len() as u32 {
+            let parent = &self.nodes[self.nodes[child as usize].parent as usize];
+            if child != parent.plus && child != parent.hash {
+                self.add_edge(child);
+            }
+        }
+    }
+
+    fn add_edge(&mut self, child: u32) {
+        let hash = |&child: &u32| {
             let node = &self.nodes[child as usize];
             self.hasher.hash_one((node.parent, &*node.level))
-        });
+        };
+        self.edges.insert_unique(hash(&child), child, hash);
     }
 
     fn exact_value(&self, pattern: &[u8]) -> Option<&V> {
@@ -205,11 +228,7 @@ impl<V> FilterMap<V> {
             b"#" => node.hash = child,
             _ => {
                 node.named_children += 1;
-                let hash = |&child: &u32| {
-                    let node = &self.nodes[child as usize];
-                    self.hasher.hash_one((node.parent, &*node.level))
-                };
-                self.edges.insert_unique(hash(&child), child, hash);
+                self.add_edge(child);
             }
         }
         child

@@ -169,6 +169,9 @@ proptest! {
                 map.remove(parse(&filter));
                 filters.remove(&filter);
                 assert_eq!(map.get(parse(&filter)), None);
+                if index.index(2) == 0 {
+                    map.shrink();
+                }
             }
             assert_same(&map, &filters, &topics);
         }
