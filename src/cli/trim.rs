@@ -19,7 +19,6 @@ const SUBSCRIPTION_BYTES: u64 = 200;
 /// A trim holds up allocations, so it is done only after the broker has come to hold much less, or
 /// to have much more memory than what it holds explains.
 pub fn start(control: Arc<Control>) -> io::Result<()> {
-    tune();
     let is_much_more = |bytes: u64, than: u64| bytes > than + than / 4 + SLACK_BYTES;
     let watch = move || {
         let (mut most_held, mut least_spare, mut checks) = (0, resident_bytes(), u32::MAX);
@@ -33,6 +32,7 @@ pub fn start(control: Arc<Control>) -> io::Result<()> {
             }
             checks = checks.saturating_add(1);
             if checks.is_power_of_two() && checks <= LAST_TRIM {
+                tune();
                 trim();
             }
         }
@@ -49,7 +49,8 @@ fn held_bytes(census: &Census) -> u64 {
 }
 
 /// Left alone, both thresholds rise with the largest block ever freed, until each thread may keep
-/// 64 MiB at the top of its heap, which no trim reaches.
+/// 64 MiB at the top of its heap, which no trim reaches. Until the first burst they are left alone,
+/// since a table that grows below the second leaves its old blocks resident.
 #[allow(unsafe_code, reason = "no safe call does this")]
 fn tune() {
     #[cfg(target_env = "gnu")]

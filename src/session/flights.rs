@@ -110,6 +110,17 @@ impl Flights {
         Some(flight)
     }
 
+    /// `release`, if that flight awaits PUBREC and keeps nothing.
+    #[inline(always)]
+    pub fn release_unkept(&mut self, id: PacketId, now_ms: u64) -> bool {
+        let flight = self.position(id).map(|at| &mut self.list[at]);
+        let flight =
+            flight.filter(|flight| flight.awaiting == Awaiting::Rec && flight.kept.is_none());
+        flight
+            .map(|flight| (flight.awaiting, flight.sent_at_ms) = (Awaiting::Comp, now_ms))
+            .is_some()
+    }
+
     /// Ends the first flight if it is that one, has been sent, and keeps nothing.
     #[inline(always)]
     pub fn land_first(&mut self, id: PacketId, awaiting: Awaiting) -> bool {

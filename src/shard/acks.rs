@@ -2,9 +2,10 @@
 
 use super::Shard;
 use super::input::{Client, Handled};
+use super::registry::Flows;
 use crate::access::{Event, hooks};
 use crate::codec::{Ack, AckKind, DecodeError, PacketId, QoS, ReasonCode};
-use crate::model::{EndReason, Record};
+use crate::model::{EndReason, Record, Ticket};
 use crate::session::Awaiting;
 
 impl Shard {
@@ -71,24 +72,38 @@ impl Shard {
         encoder.ack(self.outbox_of(client.slot).ack(ticket, ends_flow), kind, id, code);
     }
 
-    /// Takes the PUBACKs and PUBCOMPs at the start of `bytes` that do nothing but end the oldest
-    /// flight, which is how a busy subscriber's come.
+    /// Takes the acknowledgements at the start of `bytes` that only move a flow on, with nothing to
+    /// log or to tell. That is how a busy client's come. `handle_ack` has all that this leaves.
     #[inline(always)]
-    pub(super) fn land_in_order(&mut self, session: u32, bytes: &mut &[u8]) {
-        let session = &self.sessions[session];
+    pub(super) fn take_plain_acks(&mut self, client: Client, bytes: &mut &[u8]) {
+        let (session, connection) =
+            (&self.sessions[client.session], &mut self.connections[client.slot]);
         let Some(flows) = session.flows.filter(|_| !session.is_durable()) else { return };
-        let (flights, offered) = (&mut self.flows[flows].flights, bytes.len());
-        while let Some((Ack { kind, id, .. }, rest)) = Ack::split_plain(bytes) {
-            let awaiting = match kind {
-                AckKind::PubAck => Awaiting::Ack,
-                AckKind::PubComp => Awaiting::Comp,
-                AckKind::PubRec | AckKind::PubRel => break,
+        let Flows { flights, awaiting_release, .. } = &mut self.flows[flows];
+        // The packet before has listed the connection for a write, if it was answered.
+        let mut outbox =
+            connection.outbox.filter(|_| connection.dirty).map(|at| &mut self.outboxes[at]);
+        let (offered, encoder, mut replies) = (bytes.len(), connection.encoder, 0);
+        while let Some((Ack { kind, id, code }, rest)) = Ack::split_plain(bytes) {
+            let reply = match (kind, &mut outbox) {
+                (AckKind::PubAck, _) if flights.land_first(id, Awaiting::Ack) => None,
+                (AckKind::PubComp, _) if flights.land_first(id, Awaiting::Comp) => None,
+                (AckKind::PubRec, Some(outbox)) if flights.release_unkept(id, self.now.ms) => {
+                    Some((AckKind::PubRel, outbox.ack(Ticket::default(), false)))
+                }
+                (AckKind::PubRel, Some(outbox)) if awaiting_release.remove(id) => {
+                    connection.unreleased = connection.unreleased.saturating_sub(1);
+                    Some((AckKind::PubComp, outbox.ack(Ticket::default(), true)))
+                }
+                _ => break,
             };
-            if !flights.land_first(id, awaiting) {
-                break;
+            if let Some((kind, out)) = reply {
+                encoder.ack(out, kind, id, code);
+                replies += 1;
             }
             *bytes = rest;
         }
+        self.counters.replies.add(replies);
         self.counters.packets_received.add(((offered - bytes.len()) / Ack::PLAIN_BYTES) as u64);
     }
 

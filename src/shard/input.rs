@@ -3,9 +3,7 @@
 use super::connection::Stage;
 use super::pause::Pause;
 use super::{ConnectionKey, SHARE_OF_TURN, Shard};
-use crate::codec::{
-    Ack, AckKind, DecodeError, Disconnect, Frame, Packet, Publish, ReasonCode, Version,
-};
+use crate::codec::{Ack, DecodeError, Disconnect, Frame, Packet, Publish, ReasonCode, Version};
 use crate::model::{EndReason, Ticket};
 use std::mem;
 
@@ -109,8 +107,8 @@ impl Shard {
                 self.handle_other(client, frame, version)?
             };
             *rest = &rest[frame.size..];
-            if frame.first == AckKind::PubAck as u8 || frame.first == AckKind::PubComp as u8 {
-                self.land_in_order(client.session, rest);
+            if !frame.is_publish() && pause.is_none() {
+                self.take_plain_acks(client, rest);
             }
             self.ledger.journal.boundary();
             if (pause.is_some() || self.work > share) && !to_the_end {
