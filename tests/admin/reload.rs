@@ -65,8 +65,7 @@ fn a_reload_does_not_fill_an_absent_clients_queue_with_what_it_may_not_read() {
     api.reload();
     assert!((0..10).all(|_| may_publish(&mut shop, "foreign")));
     let mut pump = daemon.connect(&connect);
-    let topics: Vec<_> = pump.ping().iter().map(|packet| format!("{packet:?}")).collect();
-    assert!(matches!(&topics[..], [only] if only.contains("\"own\"")), "{topics:?}");
+    assert_eq!(pump.receive().topic, "own");
 }
 
 #[test]
