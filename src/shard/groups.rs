@@ -96,6 +96,7 @@ impl Shard {
             false => local.connected.remove(&session),
         };
         local.behind.remove(&session);
+        self.sessions[session].may_pull |= connected;
         self.commons.interest.update_seat(&local.group, local.seat(self.id));
     }
 
@@ -103,6 +104,7 @@ impl Shard {
         let Some(local) = &mut self.audiences[key].group else { return };
         let changed =
             if behind { local.behind.insert(session) } else { local.behind.remove(&session) };
+        self.sessions[session].may_pull |= behind;
         if changed {
             self.commons.interest.update_seat(&local.group, local.seat(self.id));
         }
@@ -242,18 +244,26 @@ impl Shard {
         let local =
             self.audiences.by_group.get(&group).and_then(|&key| self.audiences[key].group.as_ref());
         let members: Vec<u32> = local.into_iter().flat_map(|l| &l.connected).copied().collect();
-        members.into_iter().for_each(|session| self.mark_hungry(session));
+        for session in members {
+            self.sessions[session].may_pull = true;
+            self.mark_hungry(session);
+        }
     }
 
     /// Sends a member whose own queue is empty some of its groups' backlogs.
     /// False if it could send nothing.
     pub(super) fn pull_from_groups(&mut self, client: Client) -> bool {
+        // A backlog that begins later pokes its members, so a member of many groups need not look.
+        if !std::mem::take(&mut self.sessions[client.session].may_pull) {
+            return false;
+        }
         let keys: SmallVec<[_; 4]> = self.sessions[client.session].subscriptions.shared().collect();
         let mut pulled = false;
         for key in keys {
             self.set_member_behind(key, client.session, false);
             let group = self.audiences[key].group.as_ref().map(|local| &local.group);
             let Some(group) = group.filter(|group| group.has_backlog()).cloned() else { continue };
+            self.sessions[client.session].may_pull = true;
             pulled |= group.with_backlog(self, |shard, backlog| {
                 (0..PULL_MESSAGES).take_while(|_| shard.pull(client, key, &group, backlog)).count()
                     > 0

@@ -39,6 +39,8 @@ pub struct Session {
     pub embedded: bool,
     /// It is listed to send more.
     pub hungry: bool,
+    /// One of its groups may have a backlog, or count it as behind.
+    pub may_pull: bool,
 }
 
 /// How much of a session the log has.
@@ -86,6 +88,7 @@ impl Session {
             reads_system: false,
             embedded: false,
             hungry: false,
+            may_pull: false,
         }
     }
 
