@@ -18,6 +18,9 @@ pub enum Error {
     #[error("data folder {}: {source}{}", path.display(), store_advice(source))]
     #[non_exhaustive]
     Store { path: PathBuf, source: StoreError },
+    /// The cluster could not be joined, or did not do what it was asked to. The text says why.
+    #[error("cluster: {0}")]
+    Cluster(String),
     /// A topic or a filter is not valid.
     #[error(transparent)]
     Topic(#[from] InvalidTopic),

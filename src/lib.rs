@@ -17,8 +17,8 @@
 //!
 //! The library logs through the `log` crate, and installs no logger and no signal handler.
 
-// Much that shards can tell is only asked for through the admin port.
-#![cfg_attr(not(feature = "admin"), allow(dead_code, unused_imports))]
+// Much that shards can tell is only asked for through the admin port, or by a cluster.
+#![cfg_attr(not(all(feature = "admin", feature = "cluster")), allow(dead_code, unused_imports))]
 
 // Each uses only those above it.
 mod topic;
@@ -44,6 +44,9 @@ mod store;
 mod reactor;
 
 pub mod client;
+
+#[cfg(feature = "cluster")]
+mod cluster;
 
 mod control;
 

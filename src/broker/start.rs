@@ -70,6 +70,8 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
         mailboxes: peers.clone(),
         intake,
         bridges: Default::default(),
+        #[cfg(feature = "cluster")]
+        cluster: Default::default(),
         publisher: Mutex::default(),
         live: Mutex::new(Some(live)),
         current: current.into(),

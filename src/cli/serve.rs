@@ -41,7 +41,10 @@ pub struct Flags {
     /// Its private key, in PEM form
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// This broker's name in the topics of its events [default: batonmq]
+    /// Join the cluster on these NATS servers, such as nats://10.0.0.1:4222,nats://10.0.0.2:4222
+    #[arg(long, value_name = "URLS", value_delimiter = ',')]
+    cluster: Vec<String>,
+    /// This broker's name in a cluster, and in the topics of its events [default: batonmq]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
     /// Where to serve the admin API, the console and the metrics, or `off` [default: 127.0.0.1:18083]
@@ -89,6 +92,9 @@ fn with_flags(mut config: Config, flags: Flags) -> Config {
     config.log.format = flags.log_format.unwrap_or(config.log.format);
     config.allow_anonymous |= flags.allow_anonymous;
     config.node = flags.node.unwrap_or(config.node);
+    if !flags.cluster.is_empty() {
+        config.cluster.servers = flags.cluster;
+    }
     config.threads = flags.threads.map_or(config.threads, usize::from);
     config.acl.file = flags.acl_file.or(config.acl.file);
     config.acl.dialect = flags.acl_dialect.unwrap_or(config.acl.dialect);

@@ -28,6 +28,10 @@ impl Config {
             changed.push("webhook");
             self.webhooks.clone_from(&running.webhooks);
         }
+        if self.cluster != running.cluster {
+            changed.push("cluster");
+            self.cluster.clone_from(&running.cluster);
+        }
         if self.bridges != running.bridges {
             changed.push("bridge");
             self.bridges.clone_from(&running.bridges);

@@ -1,11 +1,13 @@
 //! The settings of a whole broker, and the TOML file that they come from.
 
 mod admin;
+mod cluster;
 mod fixed;
 mod log;
 mod validate;
 
 pub(crate) use admin::{AdminAddress, AdminSettings};
+pub(crate) use cluster::ClusterSettings;
 pub(crate) use log::{LogFormat, LogSettings};
 
 use crate::Error;
@@ -44,6 +46,7 @@ pub struct Config {
     pub(crate) webhooks: Vec<WebhookSettings>,
     #[serde(rename = "bridge")]
     pub(crate) bridges: Vec<BridgeSettings>,
+    pub(crate) cluster: ClusterSettings,
     pub(crate) admin: AdminSettings,
     pub(crate) log: LogSettings,
     pub(crate) history: HistorySettings,
@@ -115,6 +118,7 @@ impl Default for Config {
             hooks: HookSettings::default(),
             webhooks: Vec::new(),
             bridges: Vec::new(),
+            cluster: ClusterSettings::default(),
             admin: AdminSettings::default(),
             log: LogSettings::default(),
             history,

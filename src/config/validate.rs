@@ -1,5 +1,6 @@
 use super::{Config, ListenerSettings};
 use crate::model::{SHARDS_MAX, Span};
+use crate::store::Storage;
 use std::ops::RangeInclusive;
 
 const MQTT_PACKET_BYTES_MAX: u64 = 268_435_460;
@@ -9,7 +10,8 @@ impl Config {
     /// The rules that a value's type does not state.
     pub(crate) fn validate(&self) -> Result<(), String> {
         let Self { mqtt, limits, queue, store, .. } = self;
-        let numbers: [(&str, usize, RangeInclusive<u64>); 20] = [
+        let numbers: [(&str, usize, RangeInclusive<u64>); 21] = [
+            ("cluster.buffer_bytes", self.cluster.buffer_bytes.0, 1 << 20..=TEBIBYTE),
             ("history.bytes", self.history.bytes.0, 0..=TEBIBYTE),
             ("history.entries", self.history.entries, 2..=1024),
             // The history has to hold the connections that are counted.
@@ -66,6 +68,12 @@ impl Config {
         }
         if mqtt.keep_alive_max.is_some_and(|most| most > Span::seconds(u16::MAX.into())) {
             return Err("mqtt.keep_alive_max must be at most 65535s".into());
+        }
+        self.cluster.validate()?;
+        if self.cluster.is_on() && self.storage == Storage::Memory {
+            return Err(
+                "storage is \"memory\", but a node of a cluster keeps its log in JetStream".into(),
+            );
         }
         if self.listeners.is_empty() {
             return Err("the list of listeners is empty; add a [[listener]] or leave it out".into());

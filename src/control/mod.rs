@@ -39,6 +39,8 @@ pub struct Control {
     pub mailboxes: Arc<[Address]>,
     pub intake: Option<Arc<Intake>>,
     pub bridges: OnceLock<Bridges>,
+    #[cfg(feature = "cluster")]
+    pub cluster: OnceLock<Arc<crate::cluster::Cluster>>,
     pub publisher: Mutex<Option<Embedded>>,
     /// Held for the whole of a reload. It is gone after a shutdown.
     pub live: Mutex<Option<Live>>,
