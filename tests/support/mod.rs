@@ -4,6 +4,7 @@
 
 mod client;
 mod daemon;
+pub mod nats;
 pub mod pki;
 pub mod tools;
 pub mod wire;

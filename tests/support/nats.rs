@@ -1,0 +1,261 @@
+//! Real NATS servers with JetStream, on loopback. It uses nothing else from this folder, so that
+//! unit tests can include it by its path.
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use socket2::{Domain, Socket, Type};
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+use tempfile::TempDir;
+
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// One server, or a cluster. They are numbered from 0, and killed when this is dropped.
+pub struct NatsServers {
+    servers: Vec<Server>,
+}
+
+struct Server {
+    process: Option<Child>,
+    paused: bool,
+    folder: TempDir,
+    clients: Port,
+    routes: Port,
+    monitor: Port,
+}
+
+/// Bound and not listening: the server can listen on it, and nobody is given it while that is down.
+struct Port(Socket);
+
+impl NatsServers {
+    /// Returns once JetStream is ready.
+    pub fn start(count: usize) -> Self {
+        Self::with_config(count, "")
+    }
+
+    /// `extra` is added to the configuration of each.
+    pub fn with_config(count: usize, extra: &str) -> Self {
+        let mut all = Self { servers: (0..count).map(|_| Server::new()).collect() };
+        let route = |server: &Server| format!("\"nats://{}\"", server.routes.address());
+        let routes = all.servers.iter().map(route).collect::<Vec<_>>().join(", ");
+        for (number, server) in all.servers.iter_mut().enumerate() {
+            let (clients, monitor) = (server.clients.address(), server.monitor.address());
+            let mut config = format!(
+                "server_name: n{number}\nlisten: \"{clients}\"\nhttp: \"{monitor}\"\n\
+                 jetstream {{ store_dir: {:?} }}\n{extra}\n",
+                server.folder.path()
+            );
+            if count > 1 {
+                let listen = server.routes.address();
+                config += &format!(
+                    "cluster {{ name: test, listen: \"{listen}\", routes: [{routes}] }}\n"
+                );
+            }
+            fs::write(server.folder.path().join("nats.conf"), config).unwrap();
+            server.spawn();
+        }
+        all.wait_until_ready();
+        all
+    }
+
+    pub fn count(&self) -> usize {
+        self.servers.len()
+    }
+
+    pub fn address(&self, number: usize) -> SocketAddr {
+        self.servers[number].clients.address()
+    }
+
+    pub fn url(&self, number: usize) -> String {
+        format!("nats://{}", self.address(number))
+    }
+
+    pub fn urls(&self) -> Vec<String> {
+        (0..self.count()).map(|number| self.url(number)).collect()
+    }
+
+    /// With SIGKILL.
+    pub fn kill(&mut self, number: usize) {
+        self.servers[number].kill();
+    }
+
+    /// Kills it if it runs, and starts it with the same ports and data. Returns once it listens.
+    pub fn restart(&mut self, number: usize) {
+        self.servers[number].kill();
+        self.servers[number].spawn();
+        wait("a NATS server to listen", || TcpStream::connect(self.address(number)).ok());
+    }
+
+    /// Kills it, and removes all that JetStream has stored there.
+    pub fn wipe(&mut self, number: usize) {
+        self.kill(number);
+        fs::remove_dir_all(self.servers[number].folder.path().join("jetstream")).unwrap();
+    }
+
+    /// With SIGSTOP.
+    pub fn pause(&mut self, number: usize) {
+        self.servers[number].signal(Signal::STOP);
+    }
+
+    pub fn resume(&mut self, number: usize) {
+        self.servers[number].signal(Signal::CONT);
+    }
+
+    /// Until every server that runs has a JetStream leader, and is current in all its streams.
+    pub fn wait_until_ready(&self) {
+        for server in self.running() {
+            wait("JetStream to be ready", || {
+                server.get("/healthz").filter(|health| health["status"] == "ok")
+            });
+        }
+        if self.count() > 1 {
+            // Only the leader lists the others, and it places streams only on those that it knows.
+            wait("the JetStream leader to know its peers", || {
+                self.running().find_map(|server| {
+                    let report = server.get("/jsz")?;
+                    let peers = report["meta_cluster"]["replicas"].as_array()?.iter();
+                    let current = peers.filter(|peer| peer["current"] == true).count();
+                    (current + 1 >= self.running().count()).then_some(())
+                })
+            });
+        }
+    }
+
+    /// Waits until a running server says that it leads the stream.
+    pub fn leader_of(&self, stream: &str) -> usize {
+        wait("a stream to have a leader", || {
+            (0..self.count()).find(|&number| {
+                let leads = |found: &Value| {
+                    self.count() == 1 || found["cluster"]["leader"] == format!("n{number}")
+                };
+                self.streams(number).iter().any(|found| found["name"] == stream && leads(found))
+            })
+        })
+    }
+
+    /// What a server reports of each stream that it holds: `name`, `config`, `state`, `cluster`.
+    pub fn streams(&self, number: usize) -> Vec<Value> {
+        let report = self.monitor(number, "/jsz?accounts=true&streams=true&config=true");
+        let accounts = report.iter().filter_map(|report| report["account_details"].as_array());
+        let streams = accounts.flatten().filter_map(|account| account["stream_detail"].as_array());
+        streams.flatten().cloned().collect()
+    }
+
+    /// A page of its monitoring port, such as `/varz`. `None` if it does not answer.
+    pub fn monitor(&self, number: usize, path: &str) -> Option<Value> {
+        self.servers[number].get(path)
+    }
+
+    pub fn log(&self, number: usize) -> String {
+        let log = fs::read(self.servers[number].folder.path().join("log")).unwrap_or_default();
+        String::from_utf8_lossy(&log).into_owned()
+    }
+
+    fn running(&self) -> impl Iterator<Item = &Server> {
+        self.servers.iter().filter(|server| server.is_running())
+    }
+}
+
+impl Drop for NatsServers {
+    fn drop(&mut self) {
+        self.servers.iter_mut().for_each(Server::kill);
+        for number in (0..self.count()).filter(|_| std::thread::panicking()) {
+            let log = self.log(number);
+            let lines: Vec<_> = log.lines().collect();
+            let last = lines[lines.len().saturating_sub(25)..].join("\n");
+            eprintln!("the end of NATS server {number}'s log:\n{last}");
+        }
+    }
+}
+
+impl Server {
+    fn new() -> Self {
+        let (clients, routes, monitor) = (Port::new(), Port::new(), Port::new());
+        let folder = TempDir::new().unwrap();
+        Self { process: None, paused: false, folder, clients, routes, monitor }
+    }
+
+    fn is_running(&self) -> bool {
+        self.process.is_some() && !self.paused
+    }
+
+    fn spawn(&mut self) {
+        let log = File::options().create(true).append(true).open(self.folder.path().join("log"));
+        let log = log.unwrap();
+        let mut command = Command::new(program());
+        command.arg("-c").arg(self.folder.path().join("nats.conf"));
+        command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
+        self.process = Some(command.spawn().unwrap());
+    }
+
+    fn kill(&mut self) {
+        self.paused = false;
+        if let Some(mut process) = self.process.take() {
+            let _ = process.kill();
+            let _ = process.wait();
+        }
+    }
+
+    fn signal(&mut self, signal: Signal) {
+        let process = self.process.as_ref().expect("the server has been killed");
+        kill_process(Pid::from_child(process), signal).unwrap();
+        self.paused = signal == Signal::STOP;
+    }
+
+    fn get(&self, path: &str) -> Option<Value> {
+        self.is_running().then_some(())?;
+        let (mut socket, mut answer) =
+            (TcpStream::connect(self.monitor.address()).ok()?, String::new());
+        socket.set_read_timeout(Some(Duration::from_secs(5))).ok()?;
+        socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
+        socket.read_to_string(&mut answer).ok()?;
+        serde_json::from_str(answer.split_once("\r\n\r\n")?.1).ok()
+    }
+}
+
+impl Port {
+    fn new() -> Self {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
+        socket.set_reuse_address(true).unwrap();
+        Self(socket)
+    }
+
+    fn address(&self) -> SocketAddr {
+        self.0.local_addr().unwrap().as_socket().unwrap()
+    }
+}
+
+/// Installs it at first use. Debian leaves its folder out of a user's PATH.
+fn program() -> PathBuf {
+    let find = || {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let folders = std::env::split_paths(&path).chain(["/usr/sbin".into()]);
+        folders.map(|folder| folder.join("nats-server")).find(|program| program.exists())
+    };
+    find().unwrap_or_else(|| {
+        let repository = Path::new(env!("CARGO_MANIFEST_DIR"));
+        fs::create_dir_all(repository.join("target/tools")).unwrap();
+        let lock = File::create(repository.join("target/tools/lock")).unwrap();
+        lock.lock().unwrap();
+        let status = Command::new(repository.join("scripts/install-tools")).status().unwrap();
+        find()
+            .unwrap_or_else(|| panic!("no nats-server; scripts/install-tools ended with {status}"))
+    })
+}
+
+#[track_caller]
+fn wait<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
