@@ -1,21 +1,62 @@
 use crate::model::Size;
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
+use std::fmt;
+use std::path::PathBuf;
+use url::Url;
+
+const NAME_BYTES_MAX: usize = 32;
+/// JetStream's own limit.
+const REPLICAS_MAX: usize = 5;
 
 /// The `[cluster]` table.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClusterSettings {
-    /// NATS URLs. Without any, the broker stands alone.
+    /// NATS URLs, which may hold a password. Without any, the broker stands alone.
     pub servers: Vec<String>,
     /// Begins its subjects and the names of its streams, so that clusters can share servers.
     pub name: String,
     /// How much may be on its way to other nodes before publishers are paused.
     pub buffer_bytes: Size,
+    /// Of new streams. The default is 3, and 1 on a server that is not clustered.
+    pub replicas: Option<usize>,
+    pub credentials_file: Option<PathBuf>,
+    pub nkey_file: Option<PathBuf>,
+    pub username: Option<String>,
+    pub password: Option<String>,
+    pub password_file: Option<PathBuf>,
+    pub token: Option<String>,
+    pub tls: ClusterTls,
 }
+
+/// With any of these set, TLS is required.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClusterTls {
+    pub ca: Option<PathBuf>,
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}
+
+/// What a URL has before its `@`: a user and a password, or a token alone.
+pub type UrlLogin = (String, Option<String>);
 
 impl Default for ClusterSettings {
     fn default() -> Self {
-        Self { servers: Vec::new(), name: "batonmq".into(), buffer_bytes: Size::mib(32) }
+        Self {
+            servers: Vec::new(),
+            name: "batonmq".into(),
+            buffer_bytes: Size::mib(32),
+            replicas: None,
+            credentials_file: None,
+            nkey_file: None,
+            username: None,
+            password: None,
+            password_file: None,
+            token: None,
+            tls: ClusterTls::default(),
+        }
     }
 }
 
@@ -24,10 +65,148 @@ impl ClusterSettings {
         !self.servers.is_empty()
     }
 
+    /// The URLs in a form that may be shown, and the login that was taken out of them.
+    pub fn urls(&self) -> Result<(Vec<Url>, Option<UrlLogin>), String> {
+        let (mut urls, mut login) = (Vec::new(), None);
+        for (index, text) in self.servers.iter().enumerate() {
+            // One that does not parse cannot be rid of its password, so it is not quoted.
+            let wrong = |what: &str| format!("cluster.servers: URL {} {what}", index + 1);
+            let (url, own) = parse(text).map_err(|what| {
+                wrong(&format!("{what}; write nats://HOST:PORT or tls://HOST:PORT"))
+            })?;
+            if own.is_some() && login.is_some() && own != login {
+                return Err(wrong("has other credentials than an earlier one; use the same"));
+            }
+            login = login.or(own);
+            urls.push(url);
+        }
+        Ok((urls, login))
+    }
+
     pub(super) fn validate(&self) -> Result<(), String> {
         if self.is_on() && cfg!(not(feature = "cluster")) {
             return Err("this build has no cluster; build it with the feature `cluster`".into());
         }
-        Ok(())
+        // Without `_`, no cluster's stream can have the name of another's.
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-';
+        if !(1..=NAME_BYTES_MAX).contains(&self.name.len()) || !self.name.bytes().all(is_plain) {
+            return Err(format!(
+                "cluster.name is {:?}; use 1 to {NAME_BYTES_MAX} ASCII letters, digits and hyphens",
+                self.name
+            ));
+        }
+        if let Some(replicas) = self.replicas.filter(|n| !(1..=REPLICAS_MAX).contains(n)) {
+            return Err(format!("cluster.replicas is {replicas}; use 1 to {REPLICAS_MAX}"));
+        }
+        if self.tls.cert.is_some() != self.tls.key.is_some() {
+            return Err("cluster.tls.cert and cluster.tls.key go together; set both".into());
+        }
+        self.validate_login()
+    }
+
+    fn validate_login(&self) -> Result<(), String> {
+        let passwords = self.password.iter().count() + self.password_file.iter().count();
+        if passwords != self.username.iter().count() {
+            return Err("cluster.username goes with one of cluster.password and \
+                        cluster.password_file; set it and exactly one of them"
+                .into());
+        }
+        let ways = [
+            ("credentials in a URL", self.urls()?.1.is_some()),
+            ("cluster.credentials_file", self.credentials_file.is_some()),
+            ("cluster.nkey_file", self.nkey_file.is_some()),
+            ("cluster.username", self.username.is_some()),
+            ("cluster.token", self.token.is_some()),
+        ];
+        let mut chosen = ways.into_iter().filter_map(|(way, is_set)| is_set.then_some(way));
+        match (chosen.next(), chosen.next()) {
+            (Some(one), Some(other)) => {
+                Err(format!("{one} and {other} are two ways to log in to NATS; keep one"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn parse(text: &str) -> Result<(Url, Option<UrlLogin>), String> {
+    if !text.contains("://") {
+        return Err("has no scheme".into());
+    }
+    let mut url = Url::parse(text).map_err(|error| format!("is not valid ({error})"))?;
+    if !matches!(url.scheme(), "nats" | "tls") {
+        return Err("has an unknown scheme".into());
+    }
+    if url.host_str().is_none_or(str::is_empty) {
+        return Err("has no host".into());
+    }
+    if url.host_str().is_some_and(|host| host.contains(',')) {
+        return Err("has a comma in its host".into());
+    }
+    if !matches!(url.path(), "" | "/") || url.query().is_some() || url.fragment().is_some() {
+        return Err("goes on after its port (in a password, percent-encode /, ? and #)".into());
+    }
+    let decode = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
+    let login = (decode(url.username()), url.password().map(decode));
+    let _ = (url.set_username(""), url.set_password(None));
+    Ok((url, Some(login).filter(|(user, password)| !user.is_empty() || password.is_some())))
+}
+
+/// Leaves out the secrets.
+impl fmt::Debug for ClusterSettings {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let urls = self.urls().map(|(urls, _)| urls).unwrap_or_default();
+        formatter
+            .debug_struct("ClusterSettings")
+            .field("servers", &urls.iter().map(Url::as_str).collect::<Vec<_>>())
+            .field("name", &self.name)
+            .field("buffer_bytes", &self.buffer_bytes)
+            .field("replicas", &self.replicas)
+            .field("tls", &self.tls)
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(all(test, feature = "cluster"))]
+mod tests {
+    use crate::Config;
+
+    fn load(keys: &str) -> Result<Config, String> {
+        Config::from_toml(&format!("[cluster]\n{keys}")).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn mistakes_are_named_and_no_secret_is_quoted() {
+        for (keys, expected) in [
+            ("servers = ['nats://a', 'u:hush@b:4222']", "URL 2 has no scheme"),
+            ("servers = ['http://u:hush@a']", "unknown scheme"),
+            ("servers = ['nats://u:hush/x@a']", "is not valid"),
+            ("servers = ['nats://u:1/hush@a']", "percent-encode"),
+            ("servers = ['nats://']", "no host"),
+            ("servers = ['nats://a,b']", "comma"),
+            ("servers = ['nats://u:hush@a', 'nats://v:hush@b']", "other credentials"),
+            ("servers = ['nats://hush@a']\ntoken = 'hush'", "a URL and cluster.token"),
+            ("password = 'hush'", "cluster.username goes with"),
+            ("username = 'u'", "cluster.username goes with"),
+            ("name = 'a.b'", "cluster.name is \"a.b\""),
+            ("name = ''", "cluster.name"),
+            ("replicas = 0", "use 1 to 5"),
+            ("tls.cert = 'c.pem'", "set both"),
+        ] {
+            let error = load(keys).unwrap_err();
+            assert!(error.contains(expected) && !error.contains("hush"), "{keys}: {error}");
+        }
+    }
+
+    #[test]
+    fn debug_shows_no_secret() {
+        for keys in [
+            "servers = ['nats://u:hush@here:1']",
+            "servers = ['nats://hush@here:1']",
+            "servers = ['nats://here:1']\ntoken = 'hush'",
+            "servers = ['nats://here:1']\nusername = 'u'\npassword = 'hush'",
+        ] {
+            let shown = format!("{:?}", load(keys).unwrap());
+            assert!(shown.contains("nats://here:1") && !shown.contains("hush"), "{shown}");
+        }
     }
 }

@@ -1,0 +1,161 @@
+//! The entries that JetStream has yet to confirm, between the store's threads and the sender.
+
+use super::entry::{Author, HEADER_BYTES, Header, OP_BYTES_MAX, Op};
+use bytes::Bytes;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+use std::{io, mem};
+use tokio::sync::Notify;
+
+/// Enough to keep a server busy, and little for a sync to queue behind.
+const ROOM_BYTES: usize = 4 << 20;
+const ROOM_ENTRIES: usize = 256;
+
+pub struct Outbox {
+    state: Mutex<State>,
+    changed: Condvar,
+    entry_bytes: usize,
+    pub has_entries: Notify,
+    pub has_failed: Notify,
+}
+
+struct State {
+    /// That of the last entry sealed, but with what has been confirmed since.
+    header: Header,
+    /// The entry that is being filled. Empty, or with room for its header.
+    open: Vec<u8>,
+    /// The first follows `header.confirmed`.
+    sealed: VecDeque<Bytes>,
+    sealed_bytes: usize,
+    waiting_since: Vec<Instant>,
+    failure: Option<String>,
+}
+
+impl Outbox {
+    pub fn new(author: Author, floor: u64, entry_bytes: usize) -> Self {
+        let state = State {
+            header: Header { author, floor, ..Header::default() },
+            open: Vec::new(),
+            sealed: VecDeque::new(),
+            sealed_bytes: 0,
+            waiting_since: Vec::new(),
+            failure: None,
+        };
+        Self {
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+            entry_bytes,
+            has_entries: Notify::new(),
+            has_failed: Notify::new(),
+        }
+    }
+
+    /// The most that one append may carry.
+    pub fn piece_bytes(&self) -> usize {
+        self.entry_bytes - HEADER_BYTES - OP_BYTES_MAX
+    }
+
+    pub fn wait_for_room(&self) -> io::Result<()> {
+        self.wait(self.state.lock(), |state| {
+            state.sealed_bytes < ROOM_BYTES && state.sealed.len() < ROOM_ENTRIES
+        })
+    }
+
+    pub fn push(&self, op: Op) {
+        let mut state = self.state.lock();
+        let carried = if let Op::Append(.., bytes) = op { bytes.len() } else { 0 };
+        if state.open.len() + OP_BYTES_MAX + carried > self.entry_bytes {
+            self.seal(&mut state);
+        }
+        if state.open.is_empty() {
+            state.open.resize(HEADER_BYTES, 0);
+        }
+        op.encode(&mut state.open);
+    }
+
+    /// Has all that was pushed sent.
+    pub fn flush(&self) {
+        self.seal(&mut self.state.lock());
+    }
+
+    /// Returns once all that was pushed counts.
+    pub fn sync(&self) -> io::Result<()> {
+        let mut state = self.state.lock();
+        self.seal(&mut state);
+        let number = state.header.number;
+        self.wait(state, |state| state.header.confirmed >= number)
+    }
+
+    pub fn entry(&self, number: u64) -> Option<Bytes> {
+        let state = self.state.lock();
+        let index = number.checked_sub(state.header.confirmed + 1)?;
+        state.sealed.get(index as usize).cloned()
+    }
+
+    /// Takes out the oldest entry, which counts.
+    pub fn confirm(&self) -> Option<Bytes> {
+        let mut state = self.state.lock();
+        let entry = state.sealed.pop_front()?;
+        state.sealed_bytes -= entry.len();
+        state.header.confirmed += 1;
+        drop(state);
+        self.changed.notify_all();
+        Some(entry)
+    }
+
+    /// A higher floor is announced at once, since nothing is deleted until it has been.
+    pub fn raise_floor(&self, floor: u64) {
+        let mut state = self.state.lock();
+        if floor > state.header.floor {
+            state.header.floor = floor;
+            let length = state.open.len().max(HEADER_BYTES);
+            state.open.resize(length, 0);
+            self.seal(&mut state);
+        }
+    }
+
+    /// The first reason stays.
+    pub fn fail(&self, reason: &str) {
+        self.state.lock().failure.get_or_insert_with(|| reason.into());
+        self.changed.notify_all();
+        self.has_failed.notify_one();
+    }
+
+    pub fn check(&self) -> io::Result<()> {
+        self.wait(self.state.lock(), |_| true)
+    }
+
+    pub fn waiting(&self) -> Duration {
+        self.state.lock().waiting_since.first().map_or(Duration::ZERO, Instant::elapsed)
+    }
+
+    fn seal(&self, state: &mut State) {
+        if state.open.is_empty() {
+            return;
+        }
+        state.header.number += 1;
+        let mut entry = mem::take(&mut state.open);
+        entry[..HEADER_BYTES].copy_from_slice(&state.header.encode());
+        state.sealed_bytes += entry.len();
+        state.sealed.push_back(entry.into());
+        self.has_entries.notify_one();
+    }
+
+    fn wait(
+        &self,
+        mut state: MutexGuard<State>,
+        is_done: impl Fn(&State) -> bool,
+    ) -> io::Result<()> {
+        let must_wait = |state: &mut State| state.failure.is_none() && !is_done(state);
+        if must_wait(&mut state) {
+            let since = Instant::now();
+            state.waiting_since.push(since);
+            self.changed.wait_while(&mut state, must_wait);
+            if let Some(index) = state.waiting_since.iter().position(|&other| other == since) {
+                state.waiting_since.remove(index);
+            }
+        }
+        state.failure.as_deref().map_or(Ok(()), |reason| Err(io::Error::other(reason)))
+    }
+}

@@ -1,0 +1,90 @@
+//! Requests and their answers. The client's own table keeps every request that is never answered,
+//! so it would grow for as long as JetStream has no quorum.
+
+use super::{Nats, NatsError};
+use async_nats::{Client, HeaderMap, Message, StatusCode};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use parking_lot::Mutex;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+use tokio::sync::oneshot;
+use tokio::task::AbortHandle;
+use tokio::time::timeout;
+
+type Waiting = Mutex<HashMap<u64, oneshot::Sender<Message>>>;
+
+pub struct Requests {
+    inbox: String,
+    count: AtomicU64,
+    waiting: Arc<Waiting>,
+    task: AbortHandle,
+}
+
+impl Requests {
+    pub async fn start(client: &Client) -> Result<Arc<Self>, NatsError> {
+        let (inbox, waiting) = (client.new_inbox(), Arc::<Waiting>::default());
+        let mut answers = client.subscribe(format!("{inbox}.*")).await.map_err(NatsError::new)?;
+        let table = waiting.clone();
+        let task = tokio::spawn(async move {
+            while let Some(answer) = answers.next().await {
+                let number = answer.subject.rsplit('.').next().and_then(|last| last.parse().ok());
+                if let Some(asker) = number.and_then(|number| table.lock().remove(&number)) {
+                    let _ = asker.send(answer);
+                }
+            }
+        });
+        Ok(Arc::new(Self { inbox, count: AtomicU64::new(0), waiting, task: task.abort_handle() }))
+    }
+}
+
+impl Drop for Requests {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+struct Place<'a>(&'a Waiting, u64);
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.0.lock().remove(&self.1);
+    }
+}
+
+impl Nats {
+    /// `None` if nobody listens on the subject.
+    pub(super) async fn request(
+        &self,
+        subject: String,
+        headers: HeaderMap,
+        payload: Bytes,
+        patience: Duration,
+    ) -> Result<Option<Bytes>, NatsError> {
+        let Requests { inbox, count, waiting, .. } = &*self.requests;
+        let (place, (asker, answer)) =
+            (Place(waiting, count.fetch_add(1, Relaxed)), oneshot::channel());
+        waiting.lock().insert(place.1, asker);
+        let reply = format!("{inbox}.{}", place.1);
+        let exchange = async {
+            // Else it would be queued, and take effect long after its caller has given up.
+            while !self.is_connected() {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            let sent = self.client.publish_with_reply_and_headers(subject, reply, headers, payload);
+            sent.await.map_err(NatsError::new)?;
+            answer.await.map_err(NatsError::new)
+        };
+        let answer = timeout(patience, exchange).await.map_err(|_| self.silence())??;
+        Ok((answer.status != Some(StatusCode::NO_RESPONDERS)).then_some(answer.payload))
+    }
+
+    pub(super) fn silence(&self) -> NatsError {
+        NatsError::new(match self.is_connected() {
+            true => "JetStream does not answer; it may be electing a leader, or lack a quorum",
+            false => "there is no connection to NATS",
+        })
+    }
+}

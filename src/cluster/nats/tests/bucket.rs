@@ -1,0 +1,86 @@
+use super::{NatsServers, Side, settle};
+use crate::cluster::nats::{Bucket, key_of};
+use futures_util::future::join_all;
+
+fn changes(side: &Side, bucket: &Bucket, after: u64) -> (Vec<String>, u64) {
+    let read = side.settle(async || {
+        let mut found = Vec::new();
+        let show = |key: &str, entry: crate::cluster::nats::Entry| {
+            found.push(format!("{key}={}@{}", entry.value.escape_ascii(), entry.revision));
+        };
+        let revision = bucket.changes(after, show).await?;
+        Ok((found, revision))
+    });
+    read.unwrap()
+}
+
+#[test]
+fn a_key_is_the_start_of_sha_256() {
+    assert_eq!(key_of("abc"), "ba7816bf8f01cfea414140de5dae2223");
+}
+
+#[test]
+fn keys_are_swapped_deleted_and_followed() {
+    for count in [1, 3] {
+        let (servers, side) = (NatsServers::start(count), Side::new());
+        let nats = side.connect(vec![servers.url(0)]);
+        let bucket = side.settle(async || nats.bucket("b").await).unwrap();
+        let swap = |key, revision, value: &'static str| {
+            side.settle(async || bucket.swap(key, revision, value.into()).await).unwrap()
+        };
+        let get = |key| {
+            let entry = side.settle(async || bucket.get(key).await).unwrap();
+            entry.map(|entry| (entry.revision, entry.value))
+        };
+        let delete = |revision| side.settle(async || bucket.delete(revision).await).unwrap();
+        assert_eq!(servers.streams(0)[0]["config"]["num_replicas"], count);
+        assert_eq!(changes(&side, &bucket, 0), (vec![], 0));
+
+        assert_eq!((get("a"), swap("a", 1, "no")), (None, None));
+        assert_eq!((swap("a", 0, "x"), swap("a", 0, "no")), (Some(1), None));
+        assert_eq!((swap("b", 0, ""), swap("b", 1, "no")), (Some(2), None));
+        assert_eq!((swap("a", 1, "y"), swap("a", 1, "no")), (Some(3), None));
+        assert_eq!((get("a"), get("b")), (Some((3, "y".into())), Some((2, "".into()))));
+        assert_eq!(changes(&side, &bucket, 0), (vec!["b=@2".into(), "a=y@3".into()], 3));
+        assert_eq!(changes(&side, &bucket, 2), (vec!["a=y@3".into()], 3));
+
+        [0, 1, 1000].into_iter().for_each(delete);
+        assert_eq!(get("a"), Some((3, "y".into())));
+        [3, 3].into_iter().for_each(delete);
+        assert_eq!((get("a"), swap("a", 3, "no")), (None, None));
+        assert_eq!(changes(&side, &bucket, 0), (vec!["b=@2".into()], 3));
+        assert_eq!(changes(&side, &bucket, 2), (vec![], 3));
+        assert_eq!(swap("a", 0, "z"), Some(4));
+    }
+}
+
+#[test]
+fn of_rivals_on_different_servers_one_wins() {
+    let (servers, side) = (NatsServers::start(3), Side::new());
+    let nodes: Vec<_> = (0..6).map(|node| side.connect(vec![servers.url(node % 3)])).collect();
+    for is_register in [false, true] {
+        let buckets = side.run(join_all(nodes.iter().map(|nats| {
+            settle(async move || match is_register {
+                true => nats.register("one").await,
+                false => nats.bucket("many").await,
+            })
+        })));
+        let buckets: Vec<_> = buckets.into_iter().map(Result::unwrap).collect();
+        let mut revision = 0;
+        for _ in 0..100 {
+            let swaps = buckets.iter().enumerate();
+            let swaps = swaps.map(|(node, b)| b.swap("k", revision, vec![node as u8].into()));
+            let outcomes = side.run(join_all(swaps));
+            let won = |&node: &usize| matches!(outcomes[node], Ok(Some(_)));
+            let winners: Vec<_> = (0..nodes.len()).filter(won).map(|node| node as u8).collect();
+            assert!(winners.len() <= 1, "{outcomes:?}");
+            let entry = side.settle(async || buckets[0].get("k").await).unwrap();
+            // On a slow machine the winner may have given up waiting.
+            if outcomes.iter().all(Result::is_ok) {
+                assert_eq!(entry.as_ref().unwrap().value, winners);
+            }
+            revision = entry.map_or(0, |entry| entry.revision);
+        }
+        assert!(revision > 50);
+    }
+}
