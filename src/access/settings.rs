@@ -31,7 +31,7 @@ pub enum Mode {
 }
 
 /// What happens when a client id's session belongs to another user.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SessionOwner {
     #[default]

@@ -45,6 +45,8 @@ struct Threads {
     reactors: Vec<JoinHandle<()>>,
     store: Option<Service>,
     statistics: Option<Statistics>,
+    #[cfg(feature = "cluster")]
+    cluster: Option<crate::cluster::Joined>,
     #[cfg(feature = "admin")]
     admin: Option<crate::admin::Server>,
 }
@@ -135,6 +137,8 @@ impl Threads {
         let mut threads = std::mem::take(self);
         drop(threads.statistics.take());
         threads.reactors.drain(..).for_each(|reactor| drop(reactor.join()));
+        #[cfg(feature = "cluster")]
+        drop(threads.cluster.take());
         threads.store.take().map_or(Ok(()), Service::stop)
     }
 }

@@ -6,7 +6,7 @@ use crate::access::bans::Bans;
 use crate::access::{ObserverThreads, Observers, Pool, Webhook};
 use crate::client::bridge::Bridges;
 use crate::control::{Control, Listening, Live, Prepared, Source, Statistics, listen};
-use crate::model::{Recovered, ShardId, spawn_vital};
+use crate::model::{Intake, Recovered, ShardId, spawn_vital};
 use crate::reactor::{Address, Clock, Letter, Mailbox, Parts, Reactor};
 use crate::shard::{self, Commons, Hooks, Mail};
 use crate::store::{self, Disk, Folder, Loads, Service, Storage, StoreError, Trigger, Writer};
@@ -29,8 +29,22 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
     let (prepared, bans) = check(config, &plugins)?;
     let Listening { addresses, urls, url_listeners, sockets } = listen(config)?;
     let mut clock = Clock::start();
-    let (recovered, mut writer) =
-        open_store(config, plugins.disk.take(), &mut clock).map_err(store_error)?;
+    if config.cluster.is_on() && plugins.disk.is_some() {
+        return Err(Error::Config(
+            "a node of a cluster keeps its log in JetStream, and takes no disk".into(),
+        ));
+    }
+    // In a cluster the log is recovered later, and anew for each term.
+    let folder = config
+        .cluster
+        .is_on()
+        .then(|| Folder::create(&config.data_dir))
+        .transpose()
+        .map_err(store_error)?;
+    let (recovered, mut writer) = match folder {
+        Some(_) => Default::default(),
+        None => open_store(config, plugins.disk.take(), &mut clock).map_err(store_error)?,
+    };
     #[cfg(feature = "admin")]
     let admin = crate::admin::bind(config)?;
 
@@ -42,9 +56,17 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
 
     let key = ahash::RandomState::new();
     let commons = Arc::new(Commons::new(config.shard_settings(), hooks, config.threads, key));
-    let intake = writer.as_ref().map(|writer| writer.intake.clone());
+    let intake = match folder {
+        Some(_) => Some(Arc::new(Intake::new(config.store.buffer_bytes.0))),
+        None => writer.as_ref().map(|writer| writer.intake.clone()),
+    };
     let gates: Vec<_> = doors.doors.iter().map(|door| door.gate.clone()).collect();
-    let shards = shard::boot(&commons, intake.as_ref(), recovered, &gates, clock.read());
+    let shards = match folder {
+        Some(_) => (0..config.threads as ShardId)
+            .map(|id| shard::halted(id, &commons, clock.read()))
+            .collect(),
+        None => shard::boot(&commons, intake.as_ref(), recovered, &gates, clock.read()),
+    };
     // The new epoch ceiling, and the wills of the last run. A full disk is for the service to report.
     if let Some(writer) = &mut writer
         && writer.write().is_ok()
@@ -108,6 +130,10 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
         })?);
     }
 
+    #[cfg(feature = "cluster")]
+    if let Some(folder) = folder {
+        threads.cluster = Some(control.join(config, folder)?);
+    }
     let bridges =
         Bridges::start(&config.bridges, &config.node, &peers[0]).map_err(Error::Config)?;
     control.bridges.get_or_init(|| bridges);

@@ -7,16 +7,20 @@ use crate::shard::Commons;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use tokio::sync::{mpsc, oneshot};
 
 pub struct Cluster {
     pub nats: Nats,
     /// That of the cluster's thread. Nothing that runs there may block.
     pub runtime: tokio::runtime::Handle,
-    pub counters: ClusterCounters,
+    pub counters: Arc<ClusterCounters>,
     /// A node that is being drained stands in for no other.
     pub draining: AtomicBool,
     pub(super) view: Mutex<View>,
+    removals: mpsc::UnboundedSender<Removal>,
 }
+
+pub(super) type Removal = (String, oneshot::Sender<Result<usize, String>>);
 
 #[derive(Default)]
 pub(super) struct View {
@@ -65,6 +69,19 @@ pub struct ClusterCounters {
 }
 
 impl Cluster {
+    /// On the cluster's thread.
+    pub(super) fn new(nats: Nats, removals: mpsc::UnboundedSender<Removal>) -> Self {
+        let (counters, draining, view) = Default::default();
+        Self {
+            nats,
+            runtime: tokio::runtime::Handle::current(),
+            counters,
+            draining,
+            view,
+            removals,
+        }
+    }
+
     /// Every node that has joined and has not been removed, by name.
     pub fn nodes(&self) -> Vec<NodeView> {
         self.view.lock().nodes.clone()
@@ -81,7 +98,9 @@ impl Cluster {
 
     /// Has a node that this process stands in for hand over its sessions and leave for good.
     /// Returns how many sessions moved.
-    pub async fn remove(&self, _name: &str) -> Result<usize, String> {
-        todo!()
+    pub async fn remove(&self, name: &str) -> Result<usize, String> {
+        let (answer, answered) = oneshot::channel();
+        let _ = self.removals.send((name.into(), answer));
+        answered.await.unwrap_or_else(|_| Err("this node is shutting down".into()))
     }
 }

@@ -32,6 +32,11 @@ impl<'a> Frame<'a> {
     }
 
     #[inline(always)]
+    pub fn is_subscribe(&self) -> bool {
+        self.first >> 4 == 8
+    }
+
+    #[inline(always)]
     pub fn is_publish(self) -> bool {
         self.first >> 4 == 3
     }

@@ -2,6 +2,8 @@
 
 mod census;
 mod doors;
+#[cfg(feature = "cluster")]
+mod join;
 mod reload;
 mod statistics;
 mod token;

@@ -52,7 +52,7 @@ pub struct Visit {
 }
 
 /// Who was at the other end.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Source {
     pub address: IpAddr,
     pub port: u16,

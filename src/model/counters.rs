@@ -31,10 +31,12 @@ pub enum DropReason {
     Shutdown,
     /// An interceptor dropped it, or had not answered when its connection ended.
     Intercepted,
+    /// It was at QoS 0, and for a node of the cluster that does not answer.
+    NodeUnreachable,
 }
 
 impl DropReason {
-    const ALL: [(Self, &str); 12] = [
+    const ALL: [(Self, &str); 13] = [
         (Self::QueueFull, "queue_full"),
         (Self::MemoryFull, "memory_full"),
         (Self::TooOld, "too_old"),
@@ -47,6 +49,7 @@ impl DropReason {
         (Self::StoreFailed, "store_failed"),
         (Self::Shutdown, "shutdown"),
         (Self::Intercepted, "intercepted"),
+        (Self::NodeUnreachable, "node_unreachable"),
     ];
 
     pub(crate) fn all() -> impl Iterator<Item = Self> {
@@ -68,6 +71,7 @@ impl DropReason {
             Self::StoreFailed => "the store could not keep them",
             Self::Shutdown => "the broker was shutting down",
             Self::Intercepted => "an interceptor dropped them",
+            Self::NodeUnreachable => "they were at QoS 0 and their node did not answer",
         }
     }
 

@@ -38,9 +38,11 @@ pub enum EndReason {
     Shutdown,
     #[error("the broker stopped without closing it")]
     BrokerCrashed,
+    #[error("this node has lost touch with its cluster")]
+    LeaseLost,
     #[error("it did not get through CONNECT in time")]
     ConnectTimeout,
-    #[error("it waited too long for the store, another shard or a hook to catch up")]
+    #[error("it waited too long for the store, another shard or node, or a hook to catch up")]
     BrokerBehind,
     #[error("too many connections are waiting to get through CONNECT")]
     LobbyFull,
@@ -141,6 +143,7 @@ impl EndReason {
             Self::RetainedFull(_) => ("quota_exceeded", C::QUOTA_EXCEEDED, Warn),
             Self::StoreFull => ("store_unavailable", C::SERVER_BUSY, Warn),
             Self::Shutdown => ("server_shutting_down", C::SERVER_SHUTTING_DOWN, Debug),
+            Self::LeaseLost => ("lease_lost", C::SERVER_BUSY, Debug),
             Self::ConnectTimeout => ("connect_timeout", C::SERVER_BUSY, Info),
             Self::BrokerBehind => ("server_busy", C::SERVER_BUSY, Warn),
             Self::LobbyFull => ("lobby_full", C::SERVER_BUSY, Warn),

@@ -1,5 +1,6 @@
 use crate::topic::TopicName;
 use compact_str::CompactString;
+use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::num::NonZeroU64;
 
@@ -15,7 +16,7 @@ pub fn is_reserved(topic: TopicName) -> bool {
 }
 
 /// It has no `Display`: `Debug` quotes and escapes it, as a log line needs.
-#[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ClientId(CompactString);
 
 impl ClientId {
@@ -35,7 +36,9 @@ impl fmt::Debug for ClientId {
 }
 
 /// Names a connection, and only grows for a client id.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Epoch(pub u64);
 
 /// Stands for all that one shard has logged up to some moment. The default waits for nothing.
@@ -46,7 +49,7 @@ pub struct Ticket(pub u64);
 ///
 /// A lane is one writer's series of ids, which reach the log in rising order. Nothing depends on
 /// which shard writes a lane in the next run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct StoredId(NonZeroU64);
 
 impl StoredId {
@@ -58,6 +61,12 @@ impl StoredId {
         let fits = lane < 1 << (64 - Self::COUNTER_BITS) && counter < 1 << Self::COUNTER_BITS;
         let id = NonZeroU64::new(counter).filter(|_| fits)?;
         Some(Self(id | lane << Self::COUNTER_BITS))
+    }
+
+    /// The inverse of `get`.
+    #[inline]
+    pub fn from_bits(bits: u64) -> Option<Self> {
+        NonZeroU64::new(bits).map(Self)
     }
 
     #[inline]

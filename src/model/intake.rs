@@ -121,6 +121,14 @@ impl Intake {
         self.wake.notify_one();
     }
 
+    /// For a new log, once the store and all journals of the old one are gone.
+    pub fn reset(&self) {
+        *self.inbox.lock() = Inbox::default();
+        self.unwritten_bytes.store(0, Relaxed);
+        self.live_bytes.store(0, Relaxed);
+        self.set_stalled(false);
+    }
+
     pub fn is_closed(&self) -> bool {
         self.inbox.lock().closed
     }

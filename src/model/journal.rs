@@ -114,15 +114,16 @@ impl Journal {
         if durable { self.ticket() } else { Ticket::default() }
     }
 
-    /// Ends a turn.
-    pub fn commit(&mut self) {
+    /// Ends a turn, and says whether it has logged anything.
+    pub fn commit(&mut self) -> bool {
         self.submit();
         let turn = mem::take(&mut self.turn);
-        let Some(intake) = &self.intake else { return };
+        let Some(intake) = &self.intake else { return false };
         if turn.submitted || turn.awaited || turn.live_change != 0 {
             intake.commit(turn.awaited.then_some((self.shard, self.ticket)), turn.live_change);
             self.ticket.0 += 1;
         }
+        turn.submitted
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! What crosses threads: messages, store records, the reasons for ends and drops, and counters.
 
 mod bucket;
+mod carried;
 mod counters;
 mod ending;
 mod event;
@@ -19,6 +20,7 @@ mod units;
 mod wire;
 
 pub use bucket::Bucket;
+pub use carried::Carried;
 pub use counters::{Counter, Counters, DropReason, Stats};
 pub use ending::EndReason;
 pub use event::{Change, Opening, PresenceEvent};

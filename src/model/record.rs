@@ -131,6 +131,25 @@ pub enum Record<'a> {
         session: StoredId,
         caps: QueueCaps,
     },
+    /// In a cluster: this node has had that node's messages of one lane up to this one.
+    Heard {
+        node: u32,
+        up_to: StoredId,
+    },
+    /// In a cluster: the epoch of the claim that the session was last opened or copied under.
+    Claimed {
+        session: StoredId,
+        epoch: Epoch,
+    },
+    /// In a cluster: when the topic's retained message was last set or removed.
+    Stamp {
+        topic: TopicName<'a>,
+        stamp: u64,
+    },
+    /// In a cluster: no write is under way that stamps up to this one would have to keep out.
+    Horizon {
+        stamp: u64,
+    },
 }
 
 /// What it takes to route a message again.
@@ -264,6 +283,23 @@ impl<'a> Record<'a> {
                 start(24, session);
                 put_id(out, *up_to);
             }
+            Self::Heard { node, up_to } => {
+                start(26, up_to);
+                put_varint(out, (*node).into());
+            }
+            Self::Claimed { session, epoch } => {
+                start(27, session);
+                put_varint(out, epoch.0);
+            }
+            Self::Stamp { topic, stamp } => {
+                out.push(28);
+                put_bytes(out, topic.as_bytes());
+                put_varint(out, *stamp);
+            }
+            Self::Horizon { stamp } => {
+                out.push(29);
+                put_varint(out, *stamp);
+            }
         }
     }
 
@@ -341,6 +377,10 @@ impl<'a> Record<'a> {
                     bytes: NonZeroUsize::new(f.number()?),
                 },
             },
+            26 => Self::Heard { up_to: f.id()?, node: f.number()? },
+            27 => Self::Claimed { session: f.id()?, epoch: Epoch(f.number()?) },
+            28 => Self::Stamp { topic: TopicName::new(f.bytes()?).ok()?, stamp: f.number()? },
+            29 => Self::Horizon { stamp: f.number()? },
             _ => return None,
         };
         *bytes = f.0;

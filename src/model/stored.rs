@@ -3,6 +3,7 @@
 use super::{ClientId, Epoch, Message, Page, Presence, Routing, Slip, StoredId};
 use crate::codec::{PacketId, SubscriptionOptions};
 use ahash::HashMap;
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, VecDeque};
 use std::num::NonZeroUsize;
 
@@ -21,6 +22,10 @@ pub struct Recovered {
     pub last_counter: u64,
     pub last_retained_version: u64,
     pub epoch_ceiling: Epoch,
+    /// In a cluster, by node and lane: the last message that came from there.
+    pub heard: HashMap<(u32, u64), StoredId>,
+    /// In a cluster, by topic: the stamps of recent retained writes.
+    pub stamps: HashMap<Box<[u8]>, u64>,
 }
 
 #[derive(Debug, Default)]
@@ -36,6 +41,8 @@ pub struct StoredSession {
     /// Set while it has a connection.
     pub presence: Option<Box<Presence>>,
     pub disconnected_at_ms: u64,
+    /// In a cluster, that of its last claim; else 0.
+    pub epoch: Epoch,
     pub will: Option<Box<Will>>,
     /// Sorted by filter.
     pub subscriptions: Vec<StoredSubscription>,
@@ -45,7 +52,7 @@ pub struct StoredSession {
 }
 
 /// The limits that a login has set for a session's queue, in place of those of its class.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueCaps {
     pub messages: Option<NonZeroUsize>,
     pub bytes: Option<NonZeroUsize>,

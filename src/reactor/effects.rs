@@ -49,7 +49,7 @@ impl Reactor {
     }
 
     /// Reads what a connection has sent even if it is paused, so that a DISCONNECT is not missed.
-    fn read_last(&mut self, key: ConnectionKey) {
+    pub(super) fn read_last(&mut self, key: ConnectionKey) {
         self.sockets.get(key).into_iter().for_each(|socket| socket.assume_readable());
         for _ in 0..LAST_READS {
             if !self.read_once(key) {

@@ -1,6 +1,8 @@
 use super::socket::Socket;
 use super::{Doors, MAILBOX_SLOT, token};
-use crate::shard::{Candidate, ConnectionKey, Mail, Shard};
+use crate::model::ClientId;
+use crate::shard::{Call, Candidate, ConnectionKey, Mail, Shard};
+use crate::store::Loads;
 use crossbeam_channel::{Receiver, Sender};
 use mio::{Poll, Waker};
 use std::io;
@@ -20,6 +22,19 @@ pub enum Letter {
     /// The listeners have new settings.
     Doors(Arc<Doors>),
     Stop,
+    /// A call that may evict this client id's connection, whose socket is read a last time before.
+    Evict(ClientId, Call),
+    /// The node's term is over: close every socket and forget all state, then make the call.
+    Halt(Box<dyn FnOnce() + Send>),
+    Resume(Box<Resumption>),
+}
+
+/// A halted reactor's shard for the next term.
+pub struct Resumption {
+    pub shard: Shard,
+    pub loads: Loads,
+    /// Disconnected once all reactors have been sent theirs, so that none gets a batch before.
+    pub all_sent: Receiver<()>,
 }
 
 /// The channel has no bound of its own, so sending never blocks. Batches are bounded by their links'

@@ -12,7 +12,7 @@ mod sockets;
 pub use clock::Clock;
 pub use doors::{Door, Doors};
 pub use listen::bind;
-pub use mailbox::{Address, Letter, Mailbox};
+pub use mailbox::{Address, Letter, Mailbox, Resumption};
 
 use crate::model::ShardId;
 use crate::shard::{ConnectionKey, Mail, Peer, Shard};
@@ -53,6 +53,9 @@ pub struct Reactor {
     handshakes: VecDeque<ConnectionKey>,
     buffers: Buffers,
     doors: Arc<Doors>,
+    /// Its node is between two terms.
+    is_halted: bool,
+    is_stopping: bool,
 }
 
 /// What a reactor is made from, beside its shard.
@@ -80,6 +83,7 @@ impl Reactor {
             .map(|(number, (door, socket))| Listener::new(socket, number, door, poll.registry()));
         let listeners = listeners.collect::<io::Result<_>>()?;
         let (sockets, unread, handshakes) = Default::default();
+        let is_halted = shard.is_halted();
         let buffers = Buffers { wire: vec![0; READ_BYTES].into(), plain: Vec::new() };
         Ok(Self {
             id,
@@ -95,6 +99,8 @@ impl Reactor {
             handshakes,
             buffers,
             doors,
+            is_halted,
+            is_stopping: false,
         })
     }
 
@@ -105,7 +111,7 @@ impl Reactor {
     /// Returns when the shard has drained.
     pub fn run(mut self) {
         let mut events = Events::with_capacity(EVENTS_PER_TURN);
-        while !self.shard.is_drained() {
+        while !(self.shard.is_drained() || (self.is_halted && self.is_stopping)) {
             self.wait(&mut events);
             self.shard.begin_turn(self.clock.read());
             self.shard.counters().busy_since_ms.set(self.clock.last().ms + 1);
@@ -165,7 +171,30 @@ impl Reactor {
             let Some((sent_at, letter)) = self.mailbox.take() else { return };
             self.shard.counters().mailbox_waits.observe(sent_at.elapsed());
             match letter {
+                Letter::Mail(Mail::Batch(_) | Mail::Loaded(..)) if self.is_halted => {}
                 Letter::Mail(mail) => self.shard.handle_mail(mail),
+                Letter::Evict(client_id, call) => {
+                    self.shard
+                        .connection_of(&client_id)
+                        .into_iter()
+                        .for_each(|old| self.read_last(old));
+                    call(&mut self.shard);
+                }
+                Letter::Halt(then) => {
+                    self.forget_sockets();
+                    self.shard.halt();
+                    (self.is_halted, self.loads) = (true, None);
+                    then();
+                }
+                Letter::Resume(_) if self.is_stopping => {}
+                Letter::Resume(next) => {
+                    let Resumption { shard, loads, all_sent } = *next;
+                    let _ = all_sent.recv();
+                    self.forget_sockets();
+                    self.shard.replace_with(shard);
+                    self.shard.begin_turn(self.clock.read());
+                    (self.is_halted, self.loads) = (false, Some(loads));
+                }
                 Letter::Arrival(candidate, socket) => {
                     let key = self.shard.adopt(candidate);
                     self.sockets.insert(key, socket);
@@ -188,6 +217,7 @@ impl Reactor {
                 Letter::Doors(doors) => self.doors = doors,
                 Letter::Stop => {
                     self.listeners.clear();
+                    self.is_stopping = true;
                     self.shard.handle_mail(Mail::Drain);
                 }
             }
@@ -195,6 +225,10 @@ impl Reactor {
                 self.flush();
             }
         }
+    }
+
+    fn forget_sockets(&mut self) {
+        (self.sockets, self.unread, self.handshakes) = Default::default();
     }
 
     fn handle_event(&mut self, event: &Event) {

@@ -258,6 +258,11 @@ impl Interest {
         })
     }
 
+    /// For shards that start anew.
+    pub fn clear(&self) {
+        *self.index.write() = Index::default();
+    }
+
     /// Gives back the room of filters that have gone.
     pub fn tidy(&self) {
         if self.index.read(|index| index.filters.is_sparse()) {

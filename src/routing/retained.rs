@@ -66,6 +66,10 @@ impl Retained {
         self.bytes
     }
 
+    pub fn has(&self, topic: TopicName) -> bool {
+        self.by_topic.contains(topic.as_bytes())
+    }
+
     /// The message of the first topic that is not below `from`.
     pub fn first_from(&self, from: &[u8]) -> Option<&Kept> {
         self.by_topic.range::<[u8], _>((Included(from), Unbounded)).next()

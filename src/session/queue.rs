@@ -246,6 +246,22 @@ impl Queue {
         Some(entry)
     }
 
+    /// Shows all that it holds, in order.
+    pub fn visit(
+        &mut self,
+        mut message: impl FnMut(&Slip, Option<&Message>),
+        mut replay: impl FnMut(&Replay),
+    ) {
+        self.unpack(usize::MAX);
+        for item in &self.items {
+            match item {
+                Item::Hot(slip, body) => message(slip, Some(body)),
+                Item::Cold(page) => page.iter().for_each(|slip| message(&slip, None)),
+                Item::Replay(owed) => replay(owed),
+            }
+        }
+    }
+
     pub fn oldest(&self) -> Option<Slip> {
         let first = self.items.iter().find_map(|item| match item {
             Item::Hot(slip, _) => Some(slip.clone()),

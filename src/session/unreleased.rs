@@ -36,6 +36,10 @@ impl Unreleased {
         self.search(id).is_ok_and(|at| self.0.remove(at).is_some())
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = PacketId> {
+        self.0.iter().copied()
+    }
+
     pub fn clear(&mut self) {
         self.0.clear();
         self.0.shrink_to(1024);

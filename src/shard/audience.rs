@@ -106,6 +106,9 @@ impl Shard {
                 .journal
                 .note_live((SUBSCRIPTION_LOG_BYTES + audience.filter.len()) as isize);
         }
+        if let Some(outlet) = self.outlet.as_mut().filter(|_| place == 0) {
+            outlet.want(&audience.filter, 1, 0);
+        }
         if key.is_shared() {
             self.join_group(key, member.session);
         } else if place == 0 || (durable && audience.durable_members == 1) {
@@ -133,6 +136,9 @@ impl Shard {
             audience.members.shrink_to_fit();
         }
         let deserted = audience.members.is_empty();
+        if let Some(outlet) = self.outlet.as_mut().filter(|_| deserted) {
+            outlet.want(&audience.filter, -1, 0);
+        }
         if key.is_shared() {
             self.leave_group(key, session);
         } else if deserted {

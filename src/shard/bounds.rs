@@ -111,7 +111,7 @@ impl Shard {
     }
 
     /// The log needs no record of this: whoever reads it sees that the message has expired.
-    fn sweep_retained(&mut self) {
+    pub(super) fn sweep_retained(&mut self) {
         let mut retained = self.commons.retained.write();
         let (bytes_before, wall_ms) = (retained.bytes(), self.now.wall_ms());
         let removed = (0..SWEEP_MESSAGES).take_while(|_| retained.remove_expired(wall_ms)).count();

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering::Relaxed}
 pub struct Commons {
     /// As at the start. Each shard has those in force.
     pub(super) settings: Settings,
-    pub hooks: Hooks,
+    pub hooks: Arc<Hooks>,
     pub(super) interest: Interest,
     pub retained: CachePadded<RwLock<Retained>>,
     pub(super) statistics: RwLock<Vec<Message>>,
@@ -41,10 +41,15 @@ pub(super) struct QueueGauge {
 
 impl Commons {
     /// `key` decides which shard a client id lives on. Outside tests it is secret and random.
-    pub fn new(settings: Settings, hooks: Hooks, shards: usize, key: RandomState) -> Self {
+    pub fn new(
+        settings: Settings,
+        hooks: impl Into<Arc<Hooks>>,
+        shards: usize,
+        key: RandomState,
+    ) -> Self {
         Self {
             settings,
-            hooks,
+            hooks: hooks.into(),
             interest: Interest::new(shards),
             retained: CachePadded::default(),
             statistics: RwLock::default(),
@@ -55,6 +60,27 @@ impl Commons {
             queued_bytes: CachePadded::default(),
             queue_gauges: repeat_with(QueueGauge::default).take(shards).collect(),
             hasher: key,
+        }
+    }
+
+    /// Forgets all that shards hold, once they have been halted.
+    pub fn clear(&self) {
+        self.interest.clear();
+        *self.retained.write() = Retained::default();
+        [&self.connections, &self.sessions].iter().for_each(|tally| tally.0.store(0, Relaxed));
+        self.queued_bytes.store(0, Relaxed);
+        for gauge in &self.queue_gauges {
+            gauge.largest_bytes.store(0, Relaxed);
+            gauge.asked.store(false, Relaxed);
+        }
+        for c in &self.counters {
+            let gauges = [
+                &c.connections,
+                &c.embedded_connections,
+                &c.subscriptions,
+                &c.shared_subscriptions,
+            ];
+            gauges.iter().for_each(|gauge| gauge.set(0));
         }
     }
 

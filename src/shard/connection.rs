@@ -1,9 +1,9 @@
-use super::Candidate;
 use super::hooks::Intercepted;
 use super::login::Renewal;
 use super::pause::Pause;
 use super::pool::Handle;
 use super::rights::Rates;
+use super::{Announcement, Candidate};
 use crate::access::{AddressSeat, Attempt, hooks};
 use crate::codec::{Encoder, Version};
 use crate::model::{Epoch, Opening, Ticket};
@@ -82,6 +82,8 @@ pub struct Extra {
     pub renewal_due_ms: Option<u64>,
     pub intercepted: Option<Intercepted>,
     pub hook_view: Option<hooks::Connection>,
+    /// All nodes know the filters of the SUBSCRIBE that is next in its input.
+    pub announced: Option<Announcement>,
     /// Given up when this is dropped.
     pub _seat: Option<AddressSeat>,
 }
@@ -200,6 +202,11 @@ impl Connections {
             shrink_slab(&mut self.slab);
         }
         is_sparse(self.slab.len(), self.slab.capacity())
+    }
+
+    /// Keys of the connections of `earlier` name none of these.
+    pub fn succeed(&mut self, earlier: &Self) {
+        self.generation = earlier.generation;
     }
 
     pub fn count(&self) -> usize {

@@ -84,6 +84,21 @@ impl<'a> Terms<'a> {
         }
     }
 
+    /// A session with several matching subscriptions gets one copy, at the highest QoS and with all
+    /// their identifiers. [MQTT-3.3.4-2] [MQTT-3.3.4-4]
+    pub fn merged<'b>(
+        message: &MessageRef,
+        matching: impl Iterator<Item = &'b SubscriptionOptions>,
+        ids: &'a mut SmallVec<[NonZeroU32; 4]>,
+    ) -> Option<Self> {
+        let each = matching.map(|options| Terms::new(message, options));
+        let (qos, retain) = each
+            .inspect(|terms| ids.extend_from_slice(terms.subscription_ids))
+            .map(|terms| (terms.qos, terms.retain))
+            .reduce(|a, b| (a.0.max(b.0), a.1 || b.1))?;
+        Some(Self { qos, retain, subscription_ids: ids, share: None })
+    }
+
     #[inline]
     pub fn of(slip: &'a Slip) -> Self {
         let (subscription_ids, share) = (slip.subscription_ids(), slip.share());
@@ -112,8 +127,6 @@ impl Shard {
         }
     }
 
-    /// A session with several matching subscriptions gets one copy, at the highest QoS and with all
-    /// their identifiers. [MQTT-3.3.4-2] [MQTT-3.3.4-4]
     #[inline(never)]
     fn deliver_merged(
         &mut self,
@@ -126,14 +139,11 @@ impl Shard {
         self.work += members.len() * out.work();
         members.sort_by_key(|member| member.session);
         for matches in members.chunk_by(|a, b| a.session == b.session) {
-            let ids: SmallVec<[_; 4]> = matches.iter().filter_map(|m| m.options.id).collect();
-            let merged = SubscriptionOptions {
-                qos: matches.iter().map(|m| m.options.qos).max().unwrap_or_default(),
-                retain_as_published: matches.iter().any(|m| m.options.retain_as_published),
-                ..SubscriptionOptions::default()
-            };
-            let terms = Terms { subscription_ids: &ids, ..Terms::new(&out.message, &merged) };
-            if wanted(&self.sessions[matches[0].session]) {
+            let (mut ids, options) =
+                (SmallVec::new(), matches.iter().map(|member| &member.options));
+            if let Some(terms) = Terms::merged(&out.message, options, &mut ids)
+                && wanted(&self.sessions[matches[0].session])
+            {
                 self.deliver(matches[0].session, out, terms);
             }
         }

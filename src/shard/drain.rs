@@ -44,17 +44,19 @@ impl Shard {
         }
         self.summarize();
         self.links.others().for_each(|shard| self.links.batch(shard).farewell = true);
+        self.outlet.iter_mut().for_each(|outlet| outlet.turn.farewell = true);
         self.drain = Some(Drain { open, check_at_ms: 0 });
         self.timers
             .schedule(Chore::EndDrain, self.now.ms + self.settings.shutdown.drain_timeout.ms());
     }
 
-    pub(super) fn handle_farewell(&mut self) {
+    pub fn handle_farewell(&mut self) {
         self.farewells += 1;
     }
 
     fn has_heard_all(&self) -> bool {
-        self.farewells + 1 >= self.commons.shards()
+        // In a cluster one more comes, behind what this node has sent to itself.
+        self.farewells + usize::from(self.outlet.is_none()) >= self.commons.shards()
     }
 
     pub(super) fn advance_drain(&mut self) {

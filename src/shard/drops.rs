@@ -75,6 +75,11 @@ impl Shard {
         self.note(Subject::Topic, topic.into(), reason, 1, Origin::Client);
     }
 
+    /// For drops on the cluster's thread.
+    pub fn note_cluster_drops(&mut self, reason: DropReason, count: u64) {
+        self.note(Subject::Others, CompactString::default(), reason, count, Origin::Client);
+    }
+
     #[cold]
     fn note(
         &mut self,
@@ -85,7 +90,7 @@ impl Shard {
         cause: Origin,
     ) {
         self.counters.count_drops(reason, count);
-        if self.hooked.messages && subject != Subject::Topic {
+        if self.hooked.messages && matches!(subject, Subject::Client | Subject::Group) {
             self.events.push(Event::Dropped(ClientId::new(&name), reason, count));
         }
         // Announcing what an announcement pushed out would never end.

@@ -269,6 +269,7 @@ impl Shard {
         let connect_ticket = self.sessions[session].connect_ticket;
         self.bury(session, Tombstone { connect_ticket, ..Tombstone::default() });
         self.set_session_timer(session, None);
+        self.give_up_claim(session);
         self.sessions.remove(session);
         self.tidy_later();
         self.commons.sessions.remove();

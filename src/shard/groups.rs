@@ -73,7 +73,13 @@ impl Shard {
         commons.interest.leave_group(self.id, &group, || self.end_group(&group));
     }
 
-    pub(super) fn end_group(&mut self, group: &Group) {
+    pub(super) fn end_group(&mut self, group: &Arc<Group>) {
+        if !self.leave_to_other_nodes(group) {
+            self.discard_group(group);
+        }
+    }
+
+    pub(super) fn discard_group(&mut self, group: &Group) {
         group.with_backlog(self, |shard, backlog| {
             if group.is_durable() {
                 shard.ledger.journal.record(Record::End { owner: group.id });
@@ -91,10 +97,13 @@ impl Shard {
 
     fn set_member_connected(&mut self, key: AudienceKey, session: u32, connected: bool) {
         let Some(local) = &mut self.audiences[key].group else { return };
-        match connected {
+        let changed = match connected {
             true => local.connected.insert(session),
             false => local.connected.remove(&session),
         };
+        if let Some(outlet) = self.outlet.as_mut().filter(|_| changed) {
+            outlet.want(&local.group.filter, 0, if connected { 1 } else { -1 });
+        }
         local.behind.remove(&session);
         self.sessions[session].may_pull |= connected;
         self.commons.interest.update_seat(&local.group, local.seat(self.id));
@@ -136,7 +145,7 @@ impl Shard {
             }
             None => match self.commons.interest.group(group) {
                 Some(group) => self.push_backlog(&group, out),
-                None => self.counters.count_drops(DropReason::SessionEnded, 1),
+                None => self.miss_group(group, out.message),
             },
         }
         if !out.routed {
@@ -186,13 +195,13 @@ impl Shard {
         deliver(self, out, Terms { share: Some(share), ..Terms::new(&message, &options) });
     }
 
-    fn push_backlog(&mut self, group: &Group, out: &mut Outgoing) {
+    pub(super) fn push_backlog(&mut self, group: &Group, out: &mut Outgoing) {
         let away = self.commons.interest.connected_shards(self.id, group).is_empty();
         let (qos, retain) = (out.message.qos, out.message.retain);
         if away && qos == QoS::AtMostOnce {
             return self.counters.count_drops(DropReason::Offline, 1);
         }
-        self.add_to_backlog(group, 1, |shard, backlog| {
+        let is_open = self.add_to_backlog(group, |shard, backlog| {
             let terms = Terms { qos, retain, subscription_ids: &[], share: None };
             let slip = shard.slip(out, terms, group.is_durable());
             let (limits, ledger) = (shard.settings.queue.limits(backlog.class), &mut shard.ledger);
@@ -203,31 +212,26 @@ impl Shard {
             let dropped = pushed_out + u64::from(!fits);
             shard.note_group_drops(group, DropReason::QueueFull, dropped, out.message.origin);
         });
+        if !is_open {
+            self.miss_group(group.id, out.message);
+        }
     }
 
-    /// Runs `add` for `count` messages unless the group has ended, and wakes members that are idle.
-    fn add_to_backlog(
-        &mut self,
-        group: &Group,
-        count: usize,
-        add: impl FnOnce(&mut Self, &mut Backlog),
-    ) {
+    /// Runs `add` and wakes members that are idle. False if the group has ended.
+    fn add_to_backlog(&mut self, group: &Group, add: impl FnOnce(&mut Self, &mut Backlog)) -> bool {
         let was_empty = group.with_backlog(self, |shard, backlog| {
-            let was_empty = backlog.queue.is_empty();
-            if backlog.ended {
-                shard.counters.count_drops(DropReason::SessionEnded, count as u64);
-                return false;
-            }
+            let was_empty = (!backlog.ended).then(|| backlog.queue.is_empty())?;
             add(shard, backlog);
             if backlog.class == Class::Application {
                 let age_ms = shard.settings.queue.application.age.ms();
                 shard.timers.schedule(Chore::Sweep, shard.now.ms + age_ms);
             }
-            was_empty
+            Some(was_empty)
         });
-        if was_empty {
+        if was_empty == Some(true) {
             self.poke_members(group);
         }
+        was_empty.is_some()
     }
 
     fn poke_members(&mut self, group: &Group) {
@@ -343,10 +347,14 @@ impl Shard {
                 journal.record(Record::Withdraw { session: owner, group: id });
             }
             entries.extend(queued);
-            self.add_to_backlog(&group, entries.len(), |shard, backlog| {
+            let count = entries.len() as u64;
+            let is_open = self.add_to_backlog(&group, |shard, backlog| {
                 entries.iter_mut().for_each(|entry| shard.make_impersonal(entry, &group));
                 backlog.queue.push_front(id, entries, &mut shard.ledger);
             });
+            if !is_open {
+                self.counters.count_drops(DropReason::SessionEnded, count);
+            }
         }
     }
 

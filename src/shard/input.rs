@@ -97,6 +97,13 @@ impl Shard {
         let metered = connection.extra.as_ref().is_some_and(|extra| extra.rates.is_some());
         let share = self.work + SHARE_OF_TURN;
         while let Some(frame) = Frame::split(rest, limit)? {
+            if frame.is_subscribe()
+                && !(to_the_end || hung_up)
+                && self.announce_first(client, frame, version)?
+            {
+                self.pause(client.slot, Pause::Cluster);
+                break;
+            }
             self.counters.packets_received.add(1);
             // A PUBLISH does not go through `Packet`: moving it in and out costs more than decoding it.
             let pause = if frame.is_publish() {

@@ -4,6 +4,7 @@
 //! the receiver has handled and logged. It returns credit, settles messages, and, since it travels
 //! behind all that its sender sent before, passes barriers.
 
+use super::Call;
 use super::deliver::{Outgoing, SHARED_PAYLOAD_BYTES};
 use crate::history::Entry;
 use crate::model::{ClientId, Message, ShardId, StoredId};
@@ -44,8 +45,12 @@ pub(super) struct Parcel {
 }
 
 pub(super) enum Body {
-    Inline { bytes: usize },
+    Inline {
+        bytes: usize,
+    },
     Shared(Message),
+    /// No message, but something to do between those before it and those behind it.
+    Call(Call),
 }
 
 /// Counts that receipts have to reach.
@@ -126,6 +131,11 @@ impl Links {
             self.congested += 1;
         }
         link.congested
+    }
+
+    pub(super) fn post_call(&mut self, to: ShardId, call: Call) {
+        let parcel = Parcel { body: Body::Call(call), stored: None, version: 0, group: None };
+        self.batch(to).parcels.push_back(parcel);
     }
 
     /// Refusals come at any rate, so they are left out once they have used half of the window.

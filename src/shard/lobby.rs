@@ -1,6 +1,7 @@
 //! A connection from accept, through CONNECT and login, to its client id's shard.
 
 use super::connection::Stage;
+use super::node::Claim;
 use super::rivals::ConnectTicket;
 use super::{ConnectionKey, Effect, Peer, Shard};
 use crate::access::{Admission, Attempt};
@@ -30,6 +31,8 @@ pub struct Candidate {
     pub(super) peer: Peer,
     /// The shard's count when its login began.
     pub(super) rules_changes: u32,
+    /// In a cluster, once its client id has been asked for.
+    pub(super) claim: Option<Claim>,
 }
 
 impl Candidate {
@@ -193,8 +196,15 @@ impl Shard {
         };
         let (peer, rules_changes) = (connection.peer, self.rules_changes);
         let (admission, input) = Default::default();
-        let mut candidate =
-            Box::new(Candidate { client_id, ticket, admission, input, peer, rules_changes });
+        let mut candidate = Box::new(Candidate {
+            client_id,
+            ticket,
+            admission,
+            input,
+            peer,
+            rules_changes,
+            claim: None,
+        });
         let attempt = candidate.attempt(&connect);
         let allowed = self.check_bans(&candidate, attempt.username.as_deref());
         let connection = &mut self.connections[slot];

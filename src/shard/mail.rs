@@ -19,10 +19,12 @@ pub enum Mail {
     /// `None` if the interceptors could not answer.
     Intercepted(ConnectionKey, Option<Action>),
     /// An operator's question or order.
-    Call(Box<dyn FnOnce(&mut Shard) + Send>),
+    Call(Call),
     /// Shut down.
     Drain,
 }
+
+pub type Call = Box<dyn FnOnce(&mut Shard) + Send>;
 
 /// Whose queue some bodies are for.
 pub enum LoadFor {
@@ -97,9 +99,13 @@ impl Shard {
 
     #[inline(always)]
     fn open_parcel(&mut self, parcel: Parcel, inline: &[u8]) {
-        let mut out = match &parcel.body {
-            Body::Shared(body) => Outgoing::from_body(body, None),
-            &Body::Inline { bytes } => {
+        let mut out = match parcel.body {
+            Body::Call(call) => {
+                self.flush_burst();
+                return call(self);
+            }
+            Body::Shared(ref body) => Outgoing::from_body(body, None),
+            Body::Inline { bytes } => {
                 self.inbox.offset += bytes;
                 let encoded = &inline[self.inbox.offset - bytes..self.inbox.offset];
                 Outgoing::new(MessageRef::decode(encoded).expect("a batch holds what was encoded"))

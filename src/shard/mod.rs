@@ -28,6 +28,7 @@ mod links;
 mod lobby;
 mod login;
 mod mail;
+mod node;
 mod open;
 mod orders;
 mod pause;
@@ -56,9 +57,11 @@ pub use connection::{ConnectionKey, Peer};
 pub use hooks::{Hooks, Interception};
 pub use inspect::{ClientReport, ClientView, Found, Selection};
 pub use lobby::Candidate;
-pub use mail::{LoadFor, Mail};
+pub use mail::{Call, LoadFor, Mail};
+pub use node::*;
 pub use restore::boot;
 pub use settings::{LimitSettings, MqttSettings, Settings, ShutdownSettings};
+pub use takeover::Objection;
 pub use trace::Traced;
 
 use crate::access::{Attempt, Event};
@@ -138,6 +141,13 @@ pub struct Shard {
     watchers: Vec<presence::Watcher>,
     /// How often the rules have changed.
     rules_changes: u32,
+
+    /// In a cluster: where all that is published here goes.
+    outlet: Option<Box<node::Outlet>>,
+    /// In a cluster, on the first shard: what comes from all nodes, this one included.
+    inlet: node::Inlet,
+    /// Its node has lost its lease.
+    cut_off: bool,
 }
 
 /// What a shard needs its driver to do.
@@ -207,6 +217,9 @@ impl Shard {
             traces: Vec::new(),
             watchers: Vec::new(),
             rules_changes: 0,
+            outlet: None,
+            inlet: node::Inlet::default(),
+            cut_off: false,
             settings,
             commons,
         }
@@ -216,11 +229,13 @@ impl Shard {
         (self.now, self.denials, self.turn_began_at_work) = (now, 0, self.work);
         self.overdrawn = self.ledger.journal.is_overdrawn();
         self.inbox.begin_turn();
+        self.inlet.begin_turn();
     }
 
     /// Takes up what earlier turns left over, and fires the timers.
     pub fn handle_due(&mut self) {
         self.work_inbox();
+        self.work_inlet();
         self.resume_waiting();
         self.fire_timers();
     }
@@ -240,7 +255,10 @@ impl Shard {
         if let Some(up_to) = settled {
             self.ledger.journal.record(crate::model::Record::Settled { up_to });
         }
-        self.ledger.journal.commit();
+        let logged = self.ledger.journal.commit();
+        if let Some(outlet) = &mut self.outlet {
+            outlet.end_turn(logged);
+        }
         self.counters.queued.set(self.ledger.messages as u64);
         self.transmit.flushed_at_work = self.work;
     }
@@ -263,6 +281,7 @@ impl Shard {
     pub fn next_turn_ms(&self) -> Option<u64> {
         let busy = !self.hungry.is_empty()
             || !self.inbox.is_empty()
+            || self.inlet_is_due()
             || !self.effects.is_empty()
             || self.transmit.is_due()
             || self.can_resume();

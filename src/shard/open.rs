@@ -34,6 +34,10 @@ impl Shard {
         self.set_terms(slot, &connect, &mut admission, expiry_s);
         let session = resumed.unwrap_or_else(|| self.new_session(candidate, &connect, expiry_s));
         self.attach(slot, session, candidate, &mut admission);
+        let claimed = candidate.claim.as_ref().and_then(|claim| claim.epoch);
+        self.connections[slot].epoch =
+            claimed.unwrap_or_else(|| self.epochs.next(self.now, &mut self.ledger.journal));
+        claimed.into_iter().for_each(|epoch| self.set_claimed(session, epoch));
         self.set_expiry(session, expiry_s);
 
         let (connection, mqtt) = (&self.connections[slot], &self.settings.mqtt);
@@ -50,7 +54,10 @@ impl Shard {
         };
         let (encoder, ended) =
             (connection.encoder, self.tombstones.get(&candidate.client_id).ended);
-        let durable = self.sessions[session].is_durable() || ended > self.ledger.journal.synced();
+        // Whoever stands in for a node has to know of all its connections.
+        let durable = self.sessions[session].is_durable()
+            || ended > self.ledger.journal.synced()
+            || claimed.is_some();
         let ticket = self.ledger.journal.ticket_if(durable);
         self.connections[slot].connack = ticket;
         let outbox = self.outbox_of(slot);
@@ -99,7 +106,6 @@ impl Shard {
         connection.alias_maximum = connect.topic_alias_maximum.min(mqtt.topic_aliases);
         connection.username = admission.user.clone().or_else(|| connect.username.map(Box::from));
         (connection.connected_at_ms, connection.heard_at_ms) = (self.now.wall_ms(), self.now.ms);
-        connection.epoch = self.epochs.next(self.now, &mut self.ledger.journal);
 
         let renewal = Renewal::of(connect);
         let expires_at_ms = admission.expires_at_ms.map(|wall_ms| self.now.monotonic(wall_ms));
@@ -129,6 +135,7 @@ impl Shard {
         let logged = match journal.is_on() {
             true if expiry_s > 0 => Logged::Everything,
             true if embedded => Logged::Nothing,
+            true if self.outlet.is_some() => Logged::Presence,
             // With a store that is behind, a client that leaves no will comes in unlogged.
             true if connect.will.is_some() || (announced && !journal.lacks_credit()) => {
                 Logged::Presence

@@ -11,7 +11,7 @@ const HOOKS_CHECK_MS: u64 = 2;
 pub enum Pause {
     /// It has had its share of this turn.
     Turn,
-    /// It added to a link that another shard is behind with.
+    /// It added to a link that another shard or node is behind with.
     Mailbox,
     /// It added to a log that the store is behind with.
     Store,
@@ -24,6 +24,8 @@ pub enum Pause {
     Interceptor,
     /// It subscribed, and its retained messages have to follow what is under way between shards.
     Barrier,
+    /// Its next packet is a SUBSCRIBE, whose filters all nodes are being told of.
+    Cluster,
     /// It does not read what it is sent. Only here does its keep-alive go on running.
     Output,
 }
@@ -44,7 +46,9 @@ impl Waiting {
             Pause::Mailbox => Some(&mut self.mailbox),
             Pause::Store => Some(&mut self.store),
             Pause::Hooks => Some(&mut self.hooks),
-            Pause::Rate | Pause::Interceptor | Pause::Barrier | Pause::Output => None,
+            Pause::Rate | Pause::Interceptor | Pause::Barrier | Pause::Cluster | Pause::Output => {
+                None
+            }
         }
     }
 }
@@ -122,9 +126,12 @@ impl Shard {
             || (!self.waiting.store.is_empty() && self.has_credit(Pause::Store))
     }
 
-    fn has_credit(&self, pause: Pause) -> bool {
+    pub(super) fn has_credit(&self, pause: Pause) -> bool {
         match pause {
-            Pause::Mailbox => !self.links.is_congested(),
+            Pause::Mailbox => {
+                !self.links.is_congested()
+                    && !self.outlet.as_ref().is_some_and(|outlet| outlet.is_full())
+            }
             Pause::Store => !self.ledger.journal.lacks_credit(),
             Pause::Hooks => !self.commons.hooks.observers.is_behind(),
             _ => true,
@@ -133,7 +140,7 @@ impl Shard {
 
     /// Makes sure of a turn when the store or the hooks have caught up.
     pub(super) fn await_credit(&mut self) {
-        self.ledger.journal.ticket_if(!self.waiting.store.is_empty());
+        self.ledger.journal.ticket_if(!self.waiting.store.is_empty() || self.inlet_awaits_store());
         if !self.waiting.hooks.is_empty() {
             self.timers.schedule(Chore::Wake, self.now.ms + HOOKS_CHECK_MS);
         }

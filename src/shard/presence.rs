@@ -37,10 +37,16 @@ impl Shard {
         let event =
             PresenceEvent { presence: Cow::Borrowed(presence), at_ms: self.now.wall_ms(), change };
         self.watchers.retain_mut(|w| session >= w.unlisted || (w.sink)(event.to_static(), false));
-        if self.settings.mqtt.presence_events && self.commons.interest.may_want_system() {
+        if self.settings.mqtt.presence_events && self.may_want_system() {
             let topic = self.event_topic("clients", presence.client_id.as_str(), event.name());
             self.publish_event(&topic, Origin::Presence, &event);
         }
+    }
+
+    #[inline]
+    fn may_want_system(&self) -> bool {
+        self.commons.interest.may_want_system()
+            || self.outlet.as_ref().is_some_and(|outlet| outlet.uplink.may_want_system())
     }
 
     /// The `connected` event of the session's connection.
@@ -104,7 +110,11 @@ impl Shard {
     /// The JSON is made only if somebody subscribes.
     pub(super) fn publish_event(&mut self, topic: &str, origin: Origin, event: &impl Serialize) {
         let topic = TopicName::trusted(topic.as_bytes());
-        if self.with_route(topic, |_, route| route.is_empty()) {
+        let is_wanted = match self.outlet {
+            Some(_) => self.may_want_system(),
+            None => self.with_route(topic, |_, route| !route.is_empty()),
+        };
+        if !is_wanted {
             return;
         }
         let payload = serde_json::to_vec(event).expect("an event is plain data");

@@ -17,21 +17,21 @@ use crate::topic::TopicName;
 
 /// A client as the publisher of one message.
 #[derive(Clone, Copy)]
-struct Source {
-    session: StoredId,
+pub(super) struct Source {
+    pub session: StoredId,
     /// A QoS 2 packet id, which has to be logged in one frame with the message.
-    accepted: Option<PacketId>,
+    pub accepted: Option<PacketId>,
 }
 
 #[derive(Clone, Copy)]
-struct Published {
-    matched: bool,
+pub(super) struct Published {
+    pub matched: bool,
     /// The acknowledgement rests on the log.
-    logged: bool,
-    congested: bool,
+    pub logged: bool,
+    pub congested: bool,
 }
 
-struct RetainedFull;
+pub(super) struct RetainedFull;
 
 impl Shard {
     #[inline(always)]
@@ -166,7 +166,7 @@ impl Shard {
             return Some(Ok(None));
         }
         let kept = message.qos > QoS::AtMostOnce
-            && self.with_route(message.topic, |_, route| route.durable);
+            && (self.outlet.is_some() || self.with_route(message.topic, |_, route| route.durable));
         (kept || message.retain || source.accepted.is_some()).then(|| {
             self.count_drops(client.session, DropReason::StoreFailed, 1);
             Err(EndReason::StoreFull)
@@ -212,9 +212,12 @@ impl Shard {
         out: &mut Outgoing,
         source: Option<Source>,
     ) -> Result<Published, RetainedFull> {
+        if self.outlet.is_some() {
+            return self.send_out(out.message, source);
+        }
         out.routing.source = source.map(|source| source.session);
         if out.message.retain {
-            self.retain(out, source)?;
+            self.retain(out, source, &[])?;
         }
         let topic = out.message.topic;
         Ok(self.with_route(
@@ -238,11 +241,16 @@ impl Shard {
     }
 
     #[inline(always)]
-    fn dispatch(&mut self, out: &mut Outgoing, source: Option<Source>, route: &Route) -> Published {
+    pub(super) fn dispatch(
+        &mut self,
+        out: &mut Outgoing,
+        source: Option<Source>,
+        route: &Route,
+    ) -> Published {
         let kept = route.durable && out.message.qos > QoS::AtMostOnce;
         let accepts = source.is_some_and(|source| source.accepted.is_some());
         if out.stored.is_none() && (kept || accepts) {
-            self.log_message(out, source, kept, false);
+            self.log_message(out, source, kept, false, &[]);
         }
         if !route.durable {
             // Nobody will be waited for before it is settled, so nobody may refer to it.
@@ -266,13 +274,15 @@ impl Shard {
         Published { matched: !route.is_empty(), logged, congested }
     }
 
+    /// Recovery is not to give it to the groups in `passed_over`.
     #[inline]
-    fn log_message(
+    pub(super) fn log_message(
         &mut self,
         out: &mut Outgoing,
         source: Option<Source>,
         kept: bool,
         retained: bool,
+        passed_over: &[StoredId],
     ) {
         let journal = &mut self.ledger.journal;
         if let Some(Source { session, accepted: Some(id) }) = source {
@@ -281,12 +291,20 @@ impl Shard {
         if kept {
             out.stored = journal.record_message(out.message, Some(out.routing), retained);
             self.links.note_unsettled(out.stored);
+            for (&group, message) in passed_over.iter().zip(out.stored.into_iter().cycle()) {
+                journal.record(Record::Served { message, group });
+            }
         }
     }
 
     /// Writes the retained index, and the log in the same order. [MQTT-3.3.1-5] [MQTT-3.3.1-6]
     #[inline(never)]
-    fn retain(&mut self, out: &mut Outgoing, source: Option<Source>) -> Result<(), RetainedFull> {
+    pub(super) fn retain(
+        &mut self,
+        out: &mut Outgoing,
+        source: Option<Source>,
+        passed_over: &[StoredId],
+    ) -> Result<(), RetainedFull> {
         let (commons, view) = (self.commons.clone(), out.message);
         let message = (!view.payload.is_empty()).then(|| out.shared());
         let mut retained = commons.retained.write();
@@ -299,13 +317,13 @@ impl Shard {
         out.routing.version = retained.next_version();
         match message.filter(|_| !full) {
             Some(message) => {
-                self.log_message(out, source, true, true);
+                self.log_message(out, source, true, true, passed_over);
                 retained.put(Kept { message, version: out.routing.version, stored: out.stored });
             }
             // What cannot be kept still goes to subscribers, and still ends the value before it.
             None => {
                 self.ledger.journal.record(Record::Unretain { topic: view.topic });
-                self.log_message(out, source, true, false);
+                self.log_message(out, source, true, false, passed_over);
                 retained.remove(view.topic);
             }
         }

@@ -3,6 +3,7 @@
 
 use super::audience::Member;
 use super::deliver::Outgoing;
+use super::node::HALF_COPIED;
 use super::open::SESSION_LOG_BYTES;
 use super::registry::{Logged, Session};
 use super::rights::Rights;
@@ -36,9 +37,21 @@ struct Restored {
 pub fn boot(
     commons: &Arc<Commons>,
     intake: Option<&Arc<Intake>>,
+    log: Recovered,
+    gates: &[Arc<Gate>],
+    now: Now,
+) -> Vec<Shard> {
+    boot_with(commons, intake, log, gates, now, |_, _| {})
+}
+
+/// `prepare` gets the empty shards.
+pub(super) fn boot_with(
+    commons: &Arc<Commons>,
+    intake: Option<&Arc<Intake>>,
     mut log: Recovered,
     gates: &[Arc<Gate>],
     now: Now,
+    prepare: impl FnOnce(&mut [Shard], &mut Recovered),
 ) -> Vec<Shard> {
     let shard = |id| {
         let journal = Journal::new(intake.cloned(), id, log.last_counter);
@@ -47,6 +60,8 @@ pub fn boot(
         shard
     };
     let mut shards: Vec<Shard> = (0..commons.shards() as ShardId).map(shard).collect();
+
+    prepare(&mut shards, &mut log);
 
     let retained = Retained::restore(mem::take(&mut log.retained), log.last_retained_version);
     shards[0].ledger.journal.note_live(retained.bytes() as isize);
@@ -140,7 +155,7 @@ impl Shard {
         bodies: &HashMap<StoredId, Message>,
         gates: &[Arc<Gate>],
     ) -> Option<Restored> {
-        if self.sessions.find(&stored.client_id).is_some() {
+        if self.sessions.find(&stored.client_id).is_some() || stored.epoch == HALF_COPIED {
             self.ledger.journal.record(Record::End { owner: id });
             self.ledger.journal.record(Record::WillGone { session: id });
             self.ledger.journal.record(Record::Disconnected { session: id, at_ms: 0 });
@@ -176,6 +191,7 @@ impl Shard {
             ..Session::new(stored.client_id, id, logged)
         });
         self.set_class(session, class);
+        self.swap_claimed(session, stored.epoch);
         for subscription in &stored.subscriptions {
             let member =
                 Member { session, options: subscription.options, since: subscription.since };

@@ -21,7 +21,9 @@ impl Shard {
         let new: Vec<Message> = values.iter().map(message).collect();
         let old = std::mem::replace(&mut *self.commons.statistics.write(), new.clone());
         for message in new.iter().filter(|message| !old.contains(message)) {
-            self.publish_own(message.view());
+            // Each node of a cluster has its own.
+            let mut out = Outgoing::from_body(message, None);
+            self.with_route(message.topic(), |shard, route| shard.dispatch(&mut out, None, route));
         }
     }
 

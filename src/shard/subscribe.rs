@@ -41,6 +41,7 @@ impl Shard {
                 }
             }
         }
+        self.end_announcement(client.slot);
         if let Some((filter, why)) = refusal
             && self.may_log(log::Level::Warn, "refused subscriptions")
         {
@@ -68,7 +69,11 @@ impl Shard {
     }
 
     /// Returns whether the session is durable.
-    fn begin_change(&mut self, client: Client, filters: usize) -> Result<bool, EndReason> {
+    pub(super) fn begin_change(
+        &mut self,
+        client: Client,
+        filters: usize,
+    ) -> Result<bool, EndReason> {
         let most = self.settings.limits.subscriptions.max(FILTERS_IN_PACKET);
         if filters > most {
             return Err(EndReason::BrokerFull(most, "filters in one packet"));
@@ -79,7 +84,7 @@ impl Shard {
     }
 
     /// Returns whether its retained messages wait for a barrier.
-    fn subscribe(
+    pub(super) fn subscribe(
         &mut self,
         client: Client,
         filter: TopicFilter,
@@ -119,7 +124,7 @@ impl Shard {
         Ok(self.owe_retained(client, replay, existing.is_none().then_some(key)))
     }
 
-    fn check_subscription(
+    pub(super) fn check_subscription(
         &self,
         session: u32,
         filter: TopicFilter,

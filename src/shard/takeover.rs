@@ -4,12 +4,24 @@ use super::connection::Stage;
 use super::pause::Pause;
 use super::will::PendingWill;
 use super::{Candidate, ConnectionKey, Shard};
-use crate::access::SessionOwner;
+use crate::access::{Admission, SessionOwner};
 use crate::codec::Connect;
-use crate::model::EndReason;
+use crate::history::Source;
+use crate::model::{ClientId, EndReason, Epoch};
+use serde::{Deserialize, Serialize};
 use std::mem;
 
 const PAUSED_INPUT_BYTES: usize = 1 << 20;
+
+/// Why whoever has a client id does not give way. It may cross from one node to another.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Objection {
+    OtherUser,
+    InUse,
+    Flapping,
+    IncumbentKept,
+    Superseded,
+}
 
 impl Shard {
     /// The connection that installing `newcomer` would evict, if more of it is to be read first.
@@ -18,7 +30,12 @@ impl Shard {
         else {
             return None;
         };
-        let session = self.sessions.find(&candidate.client_id)?;
+        self.connection_of(&candidate.client_id)
+    }
+
+    /// The same for a client id.
+    pub fn connection_of(&self, client_id: &ClientId) -> Option<ConnectionKey> {
+        let session = self.sessions.find(client_id)?;
         let slot = self.sessions[session].connection.filter(|&slot| !self.is_finishing(slot))?;
         // Else rivals that are refused again and again would empty its socket into memory.
         let connection = &self.connections[slot];
@@ -35,6 +52,10 @@ impl Shard {
         if candidate.rules_changes < self.rules_changes && !candidate.is_embedded() {
             return self.log_in_again(slot, candidate);
         }
+        if self.cut_off && !(candidate.is_embedded() && self.outlet.is_some()) {
+            self.connections[slot].stage = Stage::Claim(candidate);
+            return self.end_connection(slot, EndReason::LeaseLost);
+        }
         let (connect, connect_bytes) = candidate.connect();
         if let Some(pause) = self.credit_wanted(&candidate, &connect) {
             self.connections[slot].stage = Stage::Claim(candidate);
@@ -47,8 +68,11 @@ impl Shard {
                 return self.end_connection(slot, reason);
             }
         };
+        if self.lacks_claim(&candidate) {
+            return self.claim_in_cluster(slot, candidate);
+        }
         self.leave_lobby(slot);
-        let resumed = self.take_over(&candidate, &connect, clean_start);
+        let resumed = self.take_over(&candidate.client_id, candidate.source(&connect), clean_start);
         let admission = mem::take(&mut candidate.admission);
         self.open(slot, &candidate, admission, resumed);
 
@@ -59,7 +83,7 @@ impl Shard {
 
     /// Wills and presence events are never dropped, so it is the CONNECT that waits for room.
     fn credit_wanted(&mut self, candidate: &Candidate, connect: &Connect) -> Option<Pause> {
-        if self.links.is_congested() {
+        if !self.has_credit(Pause::Mailbox) {
             return Some(Pause::Mailbox);
         }
         let is_embedded = candidate.is_embedded();
@@ -75,6 +99,7 @@ impl Shard {
             return None;
         }
         let needs_log = connect.session_expiry_s > 0
+            || self.outlet.is_some()
             || connect.will.is_some()
             || old.is_some_and(|old| self.sessions[old].is_durable())
             || self.presence_is_durable(&candidate.client_id);
@@ -91,24 +116,9 @@ impl Shard {
         if candidate.ticket.number < old.map_or(gone, |old| old.connect_ticket.max(gone)) {
             return Err(EndReason::Superseded);
         }
-        let admission = &candidate.admission;
-        let owner = old.and_then(|old| old.rights.as_ref()?.owner.as_ref());
-        let is_foreign = owner.is_some() && owner != admission.user.as_ref();
-        if is_foreign && admission.other_user == SessionOwner::Refuse {
-            return Err(EndReason::NotAuthorized(
-                "its client id's session belongs to another user",
-            ));
-        }
+        let Admission { user, other_user, yields, .. } = &candidate.admission;
+        let may_resume = self.hear_objections(&candidate.client_id, user, *other_user, *yields)?;
         let evicts = old.is_some_and(|old| old.connection.is_some());
-        if evicts && admission.yields {
-            return Err(EndReason::ClientIdInvalid(
-                "is in use, and this listener refuses takeovers",
-            ));
-        }
-        let (now_ms, policy) = (self.now.wall_ms(), self.settings.flapping.policy);
-        if let Some(reason) = self.flapping.refusal(&candidate.client_id, evicts, now_ms, policy) {
-            return Err(reason);
-        }
         // What replaces another may pass the limit for the moment until the other has gone, and a
         // full broker does not lock out its own bridges.
         let (limits, commons) = (&self.settings.limits, &self.commons);
@@ -121,43 +131,103 @@ impl Shard {
             commons.connections.remove();
             return Err(EndReason::BrokerFull(limits.sessions, "sessions"));
         }
-        Ok(!is_foreign || admission.other_user == SessionOwner::HandOver)
+        Ok(may_resume)
+    }
+
+    /// The refusals that depend on who has the client id now. Returns whether a session that is there
+    /// may be resumed.
+    pub(super) fn hear_objections(
+        &self,
+        client_id: &ClientId,
+        user: &Option<Box<str>>,
+        other_user: SessionOwner,
+        yields: bool,
+    ) -> Result<bool, Objection> {
+        let old = self.sessions.find(client_id).map(|old| &self.sessions[old]);
+        let owner = old.and_then(|old| old.rights.as_ref()?.owner.as_ref());
+        let is_foreign = owner.is_some() && owner != user.as_ref();
+        if is_foreign && other_user == SessionOwner::Refuse {
+            return Err(Objection::OtherUser);
+        }
+        let evicts = old.is_some_and(|old| old.connection.is_some());
+        if evicts && yields {
+            return Err(Objection::InUse);
+        }
+        let (now_ms, policy) = (self.now.wall_ms(), self.settings.flapping.policy);
+        match self.flapping.refusal(client_id, evicts, now_ms, policy) {
+            Some(EndReason::IncumbentKept) => Err(Objection::IncumbentKept),
+            Some(_) => Err(Objection::Flapping),
+            None => Ok(!is_foreign || other_user == SessionOwner::HandOver),
+        }
     }
 
     /// Ends all that stands in a new connection's way, and returns the session that it resumes.
     fn take_over(
         &mut self,
-        newcomer: &Candidate,
-        connect: &Connect,
+        client_id: &ClientId,
+        newcomer: Source,
         clean_start: bool,
     ) -> Option<u32> {
-        let client_id = &newcomer.client_id;
+        let session = self.clear_the_way(client_id, newcomer, clean_start)?;
+        self.meet_will(session, true);
+        self.commons.sessions.remove();
+        self.set_session_timer(session, None);
+        Some(session)
+    }
+
+    /// Evicts a client id's connection. Ends its session too, or else returns it.
+    pub(super) fn clear_the_way(
+        &mut self,
+        client_id: &ClientId,
+        newcomer: Source,
+        clean_start: bool,
+    ) -> Option<u32> {
         let session = self.sessions.find(client_id)?;
+        // The client id is the newcomer's now, so a session that ends here has no claim to give up.
+        let claimed = self.swap_claimed(session, Epoch::default());
         if let Some(old) = self.sessions[session].connection {
             // What has been read from it counts, a DISCONNECT included.
             self.finish_input(old);
             // Then it is closed, and its will and `disconnected` go out. [MQTT-3.1.4-3]
             let reason = if clean_start { EndReason::Discarded } else { EndReason::TakenOver };
-            self.end_in_favour_of(old, reason, Some(newcomer.source(connect)));
+            self.end_in_favour_of(old, reason, Some(newcomer));
         }
-        // A will that is still here has a delay, or was held over a restart.
         let session = self.sessions.find(client_id)?;
         let old = &self.sessions[session];
-        let resumes = !clean_start && old.outlives_connection() && self.now.ms < old.expires_at_ms;
+        if !clean_start && old.outlives_connection() && self.now.ms < old.expires_at_ms {
+            self.swap_claimed(session, claimed);
+            return Some(session);
+        }
+        self.meet_will(session, false);
+        self.dissolve_session(session); // [MQTT-3.1.2-4]
+        self.remove_session(session);
+        None
+    }
+
+    /// For a will that a new connection finds: it has a delay, or was held over a restart.
+    pub(super) fn meet_will(&mut self, session: u32, resumes: bool) {
         let is_cancelled = |will: &PendingWill| {
             will.is_held() || (resumes && self.now.ms < will.due_at_ms) // [MQTT-3.1.3-9]
         };
-        if old.will.as_deref().is_some_and(is_cancelled) {
+        if self.sessions[session].will.as_deref().is_some_and(is_cancelled) {
             self.cancel_will(session);
         }
         self.publish_will(session);
-        if !resumes {
-            self.dissolve_session(session); // [MQTT-3.1.2-4]
-            self.remove_session(session);
-            return None;
+    }
+}
+
+impl From<Objection> for EndReason {
+    fn from(objection: Objection) -> Self {
+        match objection {
+            Objection::OtherUser => {
+                Self::NotAuthorized("its client id's session belongs to another user")
+            }
+            Objection::InUse => {
+                Self::ClientIdInvalid("is in use, and this listener refuses takeovers")
+            }
+            Objection::Flapping => Self::FlappingBanned,
+            Objection::IncumbentKept => Self::IncumbentKept,
+            Objection::Superseded => Self::Superseded,
         }
-        self.commons.sessions.remove();
-        self.set_session_timer(session, None);
-        Some(session)
     }
 }

@@ -1,3 +1,4 @@
+use super::Disk;
 use super::format::{FileName, Kind};
 
 /// Which of a disk's files make up the log.
@@ -7,6 +8,12 @@ pub struct Layout {
     pub files: Vec<(FileName, u64)>,
     /// Left over from an interrupted compaction.
     pub stale: Vec<String>,
+}
+
+/// The names and lengths of the files that make up a disk's log, oldest first.
+pub fn log_files(disk: &dyn Disk) -> std::io::Result<Vec<(String, u64)>> {
+    let files = Layout::of(disk.list()?).files.into_iter();
+    Ok(files.map(|(name, bytes)| (name.to_string(), bytes)).collect())
 }
 
 impl Layout {

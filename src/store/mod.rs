@@ -26,6 +26,7 @@ pub use compact::{Compaction, Trigger};
 pub use disk::Disk;
 pub use error::StoreError;
 pub use folder::Folder;
+pub use layout::log_files;
 pub use load::load;
 pub use recover::recover;
 pub use seed::Seed;

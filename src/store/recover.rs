@@ -66,6 +66,7 @@ fn fill(recovered: &mut Recovered, mut state: super::replay::State) {
     recovered.last_counter = state.last_counter;
     recovered.last_retained_version = state.last_version;
     recovered.epoch_ceiling = state.epoch_ceiling;
+    (recovered.heard, recovered.stamps) = (state.heard, state.stamps);
     let body = |(id, _)| Some((id, recovered.bodies.get(&id)?.clone()));
     recovered.retained = state.retained.into_values().filter_map(body).collect();
     for (id, filter) in state.groups {

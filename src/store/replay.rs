@@ -19,6 +19,8 @@ pub struct State {
     pub last_counter: u64,
     pub last_version: u64,
     pub epoch_ceiling: Epoch,
+    pub heard: HashMap<(u32, u64), StoredId>,
+    pub stamps: HashMap<Box<[u8]>, u64>,
     messages: u64,
 }
 
@@ -67,6 +69,11 @@ impl State {
                 self.last_counter = self.last_counter.max(counter);
                 self.last_version = self.last_version.max(version);
             }
+            Record::Heard { node, up_to } => drop(self.heard.insert((node, up_to.lane()), up_to)),
+            Record::Stamp { topic, stamp } => {
+                self.stamps.insert(topic.as_bytes().into(), stamp);
+            }
+            Record::Horizon { stamp } => self.stamps.retain(|_, other| *other > stamp),
             Record::Group { id, filter } => {
                 self.owner(id);
                 self.groups.insert(id, filter.as_str().into());
@@ -84,6 +91,7 @@ impl State {
                 session.queue_caps = Default::default();
             }
             Record::Caps { session, caps } => self.owner(session).queue_caps = caps,
+            Record::Claimed { session, epoch } => self.owner(session).epoch = epoch,
             Record::End { owner } => {
                 self.groups.remove(&owner);
                 self.change_and_prune(owner, forget_durable_state);
@@ -215,9 +223,16 @@ fn is_gone(session: &StoredSession) -> bool {
 }
 
 fn forget_durable_state(session: &mut StoredSession) {
-    let StoredSession { client_id, presence, disconnected_at_ms, will, .. } = mem::take(session);
-    *session =
-        StoredSession { client_id, presence, disconnected_at_ms, will, ..Default::default() };
+    let StoredSession { client_id, presence, disconnected_at_ms, epoch, will, .. } =
+        mem::take(session);
+    *session = StoredSession {
+        client_id,
+        presence,
+        disconnected_at_ms,
+        epoch,
+        will,
+        ..Default::default()
+    };
 }
 
 fn push_back(queue: &mut VecDeque<Page>, slip: &Slip) {

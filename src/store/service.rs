@@ -40,8 +40,19 @@ impl Service {
         trigger: Trigger,
         synced: impl Fn(ShardId, Ticket) + Send + 'static,
     ) -> io::Result<(Self, Loads)> {
-        let (stopping, compacting) = (Arc::<AtomicBool>::default(), Arc::<AtomicBool>::default());
         let (loads, requests) = unbounded();
+        Ok((Self::start_with(requests, writer, mode, trigger, synced)?, loads))
+    }
+
+    /// For `Loads` that have been given out already.
+    pub fn start_with(
+        requests: Receiver<LoadRequest>,
+        writer: Writer,
+        mode: SyncMode,
+        trigger: Trigger,
+        synced: impl Fn(ShardId, Ticket) + Send + 'static,
+    ) -> io::Result<Self> {
+        let (stopping, compacting) = (Arc::<AtomicBool>::default(), Arc::<AtomicBool>::default());
         let (disk, catalog) = (writer.disk.clone(), writer.catalog.clone());
         let loader = spawn_vital("store-load", move || serve_loads(&*disk, &catalog, &requests))?;
 
@@ -72,7 +83,7 @@ impl Service {
         let commit =
             Commit { writer, mode, trigger, compactions, compacting, synced, sync_at: None };
         let writer = spawn_vital("store-write", move || commit.run())?;
-        Ok((Self { intake, writer, helpers: [loader, compactor], stopping }, loads))
+        Ok(Self { intake, writer, helpers: [loader, compactor], stopping })
     }
 
     /// Syncs what is left. Every `Loads` must have been dropped.

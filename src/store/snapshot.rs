@@ -7,7 +7,7 @@ use super::read::{self, LogFile, TornTail, Visitor};
 use super::replay::State;
 use super::{Disk, StoreError};
 use crate::model::{FRAME_HEADER_BYTES, MessageRef, Page, Record, Slip, StoredId, StoredSession};
-use crate::topic::TopicFilter;
+use crate::topic::{TopicFilter, TopicName};
 use ahash::HashMap;
 use roaring::RoaringTreemap;
 use std::borrow::Cow;
@@ -183,6 +183,12 @@ impl<'a> Survey<'a> {
                 draft.put(Record::Routed { session, up_to })?;
             }
         }
+        for (&(node, _), &up_to) in &state.heard {
+            draft.put(Record::Heard { node, up_to })?;
+        }
+        for (topic, &stamp) in &state.stamps {
+            draft.put(Record::Stamp { topic: TopicName::trusted(topic), stamp })?;
+        }
         for (&id, filter) in &state.groups {
             draft.put(Record::Group { id, filter: TopicFilter::trusted(filter) })?;
         }
@@ -212,6 +218,9 @@ fn put_terms(draft: &mut Draft, session: StoredId, stored: &StoredSession) -> io
         Some(presence) => Record::Connected { session, presence: Cow::Borrowed(presence) },
         None => Record::Disconnected { session, at_ms: stored.disconnected_at_ms },
     })?;
+    if stored.epoch != Default::default() {
+        draft.put(Record::Claimed { session, epoch: stored.epoch })?;
+    }
     stored.subscriptions.iter().try_for_each(|subscription| {
         let (filter, options) = (TopicFilter::trusted(&subscription.filter), subscription.options);
         draft.put(Record::Subscribe { session, filter, options, since: subscription.since })

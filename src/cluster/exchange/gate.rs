@@ -1,0 +1,88 @@
+//! Nothing leaves a node before its log has what led to it. So a node that has been fenced can tell
+//! nobody anything new, and whoever recovers its log has all that others have heard.
+
+use super::link::Cargo;
+use super::{Exchange, Load};
+use crate::model::{Record, StoredId, Ticket};
+use smallvec::SmallVec;
+use std::mem;
+
+pub type Then = Box<dyn FnOnce() + Send>;
+
+/// What has gathered between two looks at the log.
+#[derive(Default)]
+pub struct Step {
+    serial: u64,
+    pub logged: bool,
+    ticket: Ticket,
+    /// Each with its node, and the term that its controls are for.
+    loads: Vec<(u32, u64, Load)>,
+    /// Called when it has left.
+    pub then: Vec<Then>,
+    /// Called when all nodes have confirmed it, and all before it.
+    pub confirmed: Vec<Then>,
+    /// The last logged message of each lane.
+    pub settles: SmallVec<[StoredId; 2]>,
+}
+
+impl Exchange {
+    /// Closes the open step, lets out those that the log has, and settles those that are confirmed.
+    pub fn advance(&mut self) {
+        self.settle();
+        self.close_step();
+        let synced = self.journal.synced();
+        while let Some(step) = self.gated.pop_front_if(|step| step.ticket <= synced) {
+            self.release(step);
+        }
+        self.settle();
+        self.journal.commit();
+    }
+
+    fn close_step(&mut self) {
+        for (&node, peer) in self.peers.iter_mut().filter(|(_, peer)| !peer.load.is_empty()) {
+            self.gated_bytes += peer.load.messages.len();
+            self.open.loads.push((node, peer.term, mem::take(&mut peer.load)));
+        }
+        let Step { loads, then, confirmed, settles, logged, .. } = &self.open;
+        if loads.len() + then.len() + confirmed.len() + settles.len() == 0 {
+            return;
+        }
+        self.serial += 1;
+        let ticket = self.journal.ticket_if(*logged || !settles.is_empty());
+        self.gated.push_back(Step { serial: self.serial, ticket, ..mem::take(&mut self.open) });
+    }
+
+    fn release(&mut self, mut step: Step) {
+        for (node, term, load) in mem::take(&mut step.loads) {
+            self.gated_bytes -= load.messages.len();
+            let Some(peer) = self.peers.get_mut(&node) else { continue };
+            if node != self.own {
+                self.counters.messages_sent.add(load.count);
+            }
+            let cargo = Cargo { serial: step.serial, loose: (!load.is_firm).then_some(load.count) };
+            peer.link.push(load.messages, Some(cargo), self.frame_bytes);
+            if term == peer.term {
+                peer.link.push(load.controls, None, self.frame_bytes);
+            }
+        }
+        mem::take(&mut step.then).into_iter().for_each(|then| then());
+        if step.confirmed.len() + step.settles.len() > 0 {
+            self.unconfirmed.push_back(step);
+        }
+    }
+
+    fn settle(&mut self) {
+        let oldest = self
+            .peers
+            .values()
+            .filter_map(|peer| peer.link.oldest_serial())
+            .min()
+            .unwrap_or(u64::MAX);
+        while let Some(step) = self.unconfirmed.pop_front_if(|step| step.serial < oldest) {
+            step.settles
+                .into_iter()
+                .for_each(|up_to| self.journal.record(Record::Settled { up_to }));
+            step.confirmed.into_iter().for_each(|then| then());
+        }
+    }
+}

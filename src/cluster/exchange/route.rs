@@ -1,0 +1,129 @@
+//! Sorts a shard's messages by the nodes that want them.
+
+use super::table::Seat;
+use super::wire::MESSAGES;
+use super::{Exchange, Peer};
+use crate::model::{BRIDGE_ID_PREFIX, Carried, DropReason, Journal, Record, StoredId};
+use ahash::HashMap;
+use smallvec::SmallVec;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// The turns of groups that have ended are forgotten by starting over.
+const GROUPS_MAX: usize = 65_536;
+
+/// Chooses one node for each message of a group. The choice is logged before the message leaves, so
+/// that recovery sends it to the same node, which knows whether it has had it.
+#[derive(Default)]
+pub struct Dealer {
+    turns: HashMap<Arc<str>, u32>,
+    /// The choices of the last term, for its unsettled messages.
+    pub dealt: HashMap<StoredId, Vec<StoredId>>,
+}
+
+impl Exchange {
+    pub(super) fn route(&mut self, mut bytes: &[u8]) {
+        let (mut picks, mut groups) = (SmallVec::<[(u32, Arc<str>); 2]>::new(), Vec::new());
+        while let Some(carried) = Carried::decode(&mut bytes) {
+            let Self { table, peers, dealer, journal, open, own, .. } = self;
+            if let Some(id) = carried.id {
+                open.settles.retain(|last| last.lane() != id.lane());
+                open.settles.push(id);
+            }
+            let (topic, route) = (carried.message.topic, table.route(carried.message.topic));
+            picks.clear();
+            if !route.seats.is_empty() {
+                let is_for = |group: &str| {
+                    carried.ordinary || carried.group_filters().any(|named| named == group)
+                };
+                for seats in route.seats.chunk_by(|a, b| a.group == b.group) {
+                    let Some(group) = seats[0].group.as_ref().filter(|group| is_for(group)) else {
+                        continue;
+                    };
+                    picks.push((
+                        dealer.deal(carried.id, group, seats, peers, journal),
+                        group.clone(),
+                    ));
+                }
+            }
+            if !carried.ordinary && picks.is_empty() {
+                *self.drops.entry(DropReason::SessionEnded).or_default() += 1;
+            }
+            // What a bridge notes for itself stays on its node.
+            let is_private =
+                topic.is_hidden() && topic.as_bytes().starts_with(BRIDGE_ID_PREFIX.as_bytes());
+            for (&node, peer) in peers.iter_mut().filter(|(node, _)| !is_private || *node == own) {
+                let ordinary =
+                    carried.ordinary && (carried.message.retain || route.nodes.contains(&node));
+                groups.clear();
+                picks
+                    .iter()
+                    .filter(|pick| pick.0 == node)
+                    .for_each(|pick| Carried::put_group(&mut groups, &pick.1));
+                if !ordinary && groups.is_empty() {
+                    continue;
+                }
+                if carried.id.is_none() && peer.is_shunned {
+                    *self.drops.entry(DropReason::NodeUnreachable).or_default() += 1;
+                    continue;
+                }
+                let load = &mut peer.load;
+                if load.messages.is_empty() {
+                    load.messages.push(MESSAGES);
+                }
+
+                let source = carried.source.filter(|_| node == *own);
+                Carried { source, groups: &groups, ..carried }.encode(&mut load.messages);
+                load.count += 1;
+                load.is_firm |= carried.id.is_some();
+            }
+        }
+    }
+}
+
+impl Dealer {
+    fn deal(
+        &mut self,
+        message: Option<StoredId>,
+        group: &Arc<str>,
+        seats: &[Seat],
+        peers: &BTreeMap<u32, Peer>,
+        journal: &mut Journal,
+    ) -> u32 {
+        let Some(message) = message else { return self.pick(group, seats, peers) };
+        let choice = |node: u32| {
+            let name =
+                u64::from(crc32fast::hash(group.as_bytes())) << 20 | u64::from(node & 0xf_ffff);
+            StoredId::new(0, name)
+        };
+        let dealt = self.dealt.get(&message).map_or(&[][..], Vec::as_slice);
+        if let Some(&node) =
+            peers.keys().find(|&&node| dealt.iter().any(|&id| Some(id) == choice(node)))
+        {
+            return node;
+        }
+        let node = self.pick(group, seats, peers);
+        choice(node)
+            .into_iter()
+            .for_each(|group| journal.record(Record::Served { message, group }));
+        node
+    }
+
+    /// Each connected member's node in turn. While nobody is connected it is always the same one, so
+    /// that the backlog stays in order.
+    fn pick(&mut self, group: &Arc<str>, seats: &[Seat], peers: &BTreeMap<u32, Peer>) -> u32 {
+        let answers = |seat: &&Seat| peers.get(&seat.node).is_some_and(|peer| !peer.is_silent);
+        let total: u32 = seats.iter().filter(answers).map(|seat| seat.connected).sum();
+        if seats.len() == 1 || total == 0 {
+            return seats.iter().find(answers).unwrap_or(&seats[0]).node;
+        }
+        if self.turns.len() > GROUPS_MAX {
+            self.turns.clear();
+        }
+        let count = self.turns.entry(group.clone()).or_insert_with(|| fastrand::u32(..));
+        *count = count.wrapping_add(1);
+        let mut turn = *count % total;
+        let has_turn = |seat: &&Seat| turn.checked_sub(seat.connected).map(|n| turn = n).is_none();
+        seats.iter().filter(answers).find(has_turn).unwrap_or(&seats[0]).node
+    }
+}

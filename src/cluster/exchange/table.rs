@@ -1,0 +1,101 @@
+//! Which nodes want which filters.
+
+use crate::topic::{FilterMap, TopicFilter, TopicName};
+use ahash::{HashMap, HashSet};
+use smallvec::SmallVec;
+use std::sync::Arc;
+
+#[derive(Default)]
+pub struct Table {
+    by_pattern: FilterMap<SmallVec<[Seat; 1]>>,
+    by_node: HashMap<u32, HashSet<Arc<str>>>,
+    /// How many of them are under `$SYS`.
+    system_filters: usize,
+    /// Publishers send runs of one topic.
+    route: Route,
+    routed_topic: Vec<u8>,
+}
+
+#[derive(Clone)]
+pub struct Seat {
+    pub node: u32,
+    /// For a group: its connected members there, and its filter.
+    pub connected: u32,
+    pub group: Option<Arc<str>>,
+}
+
+#[derive(Default)]
+pub struct Route {
+    /// Those with ordinary subscribers.
+    pub nodes: Vec<u32>,
+    /// Sorted by group, and then by node.
+    pub seats: Vec<Seat>,
+}
+
+impl Table {
+    /// `None` takes it away.
+    pub fn set(&mut self, node: u32, text: &Arc<str>, connected: Option<u32>) {
+        let Ok(filter) = TopicFilter::new(text) else { return };
+        self.routed_topic.clear();
+        let (group, filters) =
+            (filter.group().map(|_| text.clone()), self.by_node.entry(node).or_default());
+        let is_system = usize::from(filter.pattern().starts_with("$SYS"));
+        let seats = self.by_pattern.entry(text);
+        if filters.remove(text) {
+            seats.retain(|seat| (seat.node, &seat.group) != (node, &group));
+            self.system_filters -= is_system;
+        }
+        if let Some(connected) = connected {
+            filters.insert(text.clone());
+            seats.push(Seat { node, connected, group });
+            self.system_filters += is_system;
+        } else if seats.is_empty() {
+            self.by_pattern.remove(filter);
+        }
+    }
+
+    pub fn clear_node(&mut self, node: u32) {
+        for filter in self.by_node.get(&node).cloned().unwrap_or_default() {
+            self.set(node, &filter, None);
+        }
+        self.by_node.remove(&node);
+    }
+
+    pub fn wants_system(&self) -> bool {
+        self.system_filters > 0
+    }
+
+    pub fn seats<'a>(&'a self, group: &'a str) -> impl Iterator<Item = &'a Seat> {
+        let seats = self.by_pattern.get(TopicFilter::trusted(group)).into_iter().flatten();
+        seats.filter(move |seat| seat.group.as_deref() == Some(group))
+    }
+
+    #[inline]
+    pub fn route(&mut self, topic: TopicName) -> &Route {
+        if self.routed_topic != topic.as_bytes() {
+            topic.as_bytes().clone_into(&mut self.routed_topic);
+            let Route { nodes, seats } = &mut self.route;
+            nodes.clear();
+            seats.clear();
+            self.by_pattern.matches(topic, |found| {
+                for seat in found {
+                    match seat.group {
+                        Some(_) => seats.push(seat.clone()),
+                        None if nodes.contains(&seat.node) => {}
+                        None => nodes.push(seat.node),
+                    }
+                }
+            });
+            seats.sort_by(|a, b| (&a.group, a.node).cmp(&(&b.group, b.node)));
+        }
+        &self.route
+    }
+
+    /// Gives back the room of filters that have gone.
+    pub fn tidy(&mut self) {
+        if self.by_pattern.is_sparse() {
+            self.by_pattern.shrink();
+            self.by_node.values_mut().for_each(HashSet::shrink_to_fit);
+        }
+    }
+}

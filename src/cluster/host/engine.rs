@@ -1,0 +1,140 @@
+//! A node's reactors, which outlast its terms, and the store that each term gives them.
+
+use super::Rules;
+use crate::cluster::nats::Log;
+use crate::cluster::node::{Signal, Signals};
+use crate::model::{Intake, Journal, ShardId, StoredId, spawn_vital};
+use crate::reactor::{self, Address, Clock, Doors, Letter, Mailbox, Reactor, Resumption};
+use crate::shard::{self, Commons, Mail, Uplink};
+use crate::store::{self, Loads, Service, StoreError, StoreSettings, SyncMode, Trigger};
+use ahash::HashMap;
+use futures_util::future::join_all;
+use mio::Poll;
+use std::io;
+use std::sync::Arc;
+use tokio::sync::oneshot;
+
+#[derive(Clone)]
+pub struct Engine {
+    pub commons: Arc<Commons>,
+    pub mailboxes: Arc<[Address]>,
+    pub intake: Arc<Intake>,
+    pub clock: Clock,
+}
+
+/// A term whose shards are running.
+pub struct Booted {
+    pub store: Service,
+    pub loads: Loads,
+    /// For the cluster's thread.
+    pub journal: Journal,
+    /// By unsettled message: where it was dealt to groups.
+    pub dealt: HashMap<StoredId, Vec<StoredId>>,
+}
+
+impl Engine {
+    /// One shard without listeners, for standing in for a node. It runs until `stop`.
+    pub(super) fn for_stand_in(
+        &self,
+        name: &str,
+        rules: &Rules,
+        store: &StoreSettings,
+    ) -> io::Result<Self> {
+        let settings = shard::Settings { node: name.into(), ..rules.settings.clone() };
+        let commons = Arc::new(Commons::new(
+            settings,
+            self.commons.hooks.clone(),
+            1,
+            ahash::RandomState::new(),
+        ));
+        let (poll, mut clock) = (Poll::new()?, self.clock);
+        let (mailbox, address) = Mailbox::new(&poll)?;
+        let (peers, doors) =
+            (Arc::<[_]>::from([address]), Arc::new(Doors { doors: Vec::new(), pool: None }));
+        let parts = reactor::Parts {
+            id: 0,
+            poll,
+            clock,
+            mailbox,
+            peers: peers.clone(),
+            loads: None,
+            doors,
+            listeners: Vec::new(),
+        };
+        let reactor = Reactor::new(shard::halted(0, &commons, clock.read()), parts)?;
+        spawn_vital("stand-in", || reactor.run())?;
+        Ok(Self {
+            commons,
+            mailboxes: peers,
+            intake: Arc::new(Intake::new(store.buffer_bytes.0)),
+            clock,
+        })
+    }
+
+    /// Recovers a log into halted reactors. It blocks.
+    pub(super) fn boot(
+        &self,
+        log: Arc<Log>,
+        store: &StoreSettings,
+        rules: &Rules,
+        uplink: &Arc<Uplink>,
+        signals: Signals,
+    ) -> Result<Booted, StoreError> {
+        let mut clock = self.clock;
+        let (recovered, mut writer) = store::recover(log, store, clock.read().wall_ms())?;
+        self.intake.reset();
+        writer.intake = self.intake.clone();
+        let dealt = recovered.unsettled.iter().filter(|message| !message.served.is_empty());
+        let dealt = dealt.map(|message| (message.id, message.served.clone())).collect();
+
+        let mailboxes = self.mailboxes.clone();
+        let synced = move |shard: ShardId, ticket| match mailboxes.get(usize::from(shard)) {
+            Some(mailbox) => mailbox.send(Letter::Mail(Mail::Synced(ticket))),
+            None => _ = signals.send(Signal::Synced(ticket)),
+        };
+        let shards = shard::boot_node(
+            &self.commons,
+            &self.intake,
+            recovered,
+            &rules.gates,
+            clock.read(),
+            uplink,
+        );
+        let (sending, all_sent) = crossbeam_channel::bounded(0);
+        // The letters first: a ticket must not reach a shard that is about to be replaced.
+        let (loads, requests) = crossbeam_channel::unbounded();
+        for (mailbox, shard) in self.mailboxes.iter().zip(shards) {
+            mailbox.send(Letter::Resume(Box::new(Resumption {
+                shard,
+                loads: loads.clone(),
+                all_sent: all_sent.clone(),
+            })));
+        }
+        drop(sending);
+        let store = Service::start_with(
+            requests,
+            writer,
+            SyncMode::Always,
+            Trigger::new(store.segment_bytes.0),
+            synced,
+        )?;
+        let journal = Journal::new(Some(self.intake.clone()), self.mailboxes.len() as ShardId, 0);
+        Ok(Booted { store, loads, journal, dealt })
+    }
+
+    /// Closes all sockets and forgets all state.
+    pub(super) async fn halt(&self) {
+        let halt = |mailbox: &Address| {
+            let (halted, is_halted) = oneshot::channel();
+            mailbox.send(Letter::Halt(Box::new(|| _ = halted.send(()))));
+            is_halted
+        };
+        join_all(self.mailboxes.iter().map(halt)).await;
+        self.commons.clear();
+    }
+
+    /// For one that is halted.
+    pub(super) fn stop(&self) {
+        self.mailboxes.iter().for_each(|mailbox| mailbox.send(Letter::Stop));
+    }
+}

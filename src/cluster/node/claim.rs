@@ -1,0 +1,209 @@
+//! Takeover across nodes, from the newcomer's side.
+//!
+//! The key puts the claims to a client id in one order, and a node answers a later claim only when
+//! its own earlier one is over. Of the sessions that nodes have, the one with the highest epoch
+//! counts. It is copied before it is removed, so a crash at any step leaves a whole one.
+
+use super::keys::Owner;
+use super::{Node, released, wait_for};
+use crate::cluster::exchange::wire::{Reply, Request};
+use crate::model::{ClientId, Epoch, ShardId};
+use crate::shard::{Announcement, ConnectionKey, Decided, Held, Newcomer, Objection};
+use ahash::HashMap;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+use tokio::sync::{Mutex, OwnedMutexGuard, oneshot, watch};
+
+/// Stands for a claim whose compare-and-set has not been answered.
+const UNKNOWN: Epoch = Epoch(0);
+const NONE: Epoch = Epoch(u64::MAX);
+
+/// This node's claims that are under way or wait for their turn.
+#[derive(Default)]
+pub struct Claims(RefCell<HashMap<ClientId, Rc<Line>>>);
+
+struct Line {
+    turn: Arc<Mutex<()>>,
+    epoch: watch::Sender<Epoch>,
+}
+
+/// A claim's place in its client id's line.
+struct Place<'a> {
+    claims: &'a Claims,
+    client_id: ClientId,
+    line: Rc<Line>,
+    turn: Option<OwnedMutexGuard<()>>,
+}
+
+impl Claims {
+    async fn enter(&self, client_id: &ClientId) -> Place<'_> {
+        let new = || Rc::new(Line { turn: Arc::default(), epoch: watch::Sender::new(NONE) });
+        let line = self.0.borrow_mut().entry(client_id.clone()).or_insert_with(new).clone();
+        let mut place = Place { claims: self, client_id: client_id.clone(), line, turn: None };
+        place.turn = Some(place.line.turn.clone().lock_owned().await);
+        place.line.epoch.send_replace(UNKNOWN);
+        place
+    }
+
+    pub async fn wait_for_earlier(&self, client_id: &ClientId, epoch: Epoch) {
+        let own = self.0.borrow().get(client_id).map(|line| line.epoch.subscribe());
+        if let Some(mut own) = own {
+            let _ = own.wait_for(|&own| own > epoch).await;
+        }
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        if self.turn.is_some() {
+            self.line.epoch.send_replace(NONE);
+        }
+        if Rc::strong_count(&self.line) == 2 {
+            self.claims.0.borrow_mut().remove(&self.client_id);
+        }
+    }
+}
+
+/// Ends the catching for a session that does not come after all.
+struct Catching<'a>(&'a Node, Epoch);
+
+impl Drop for Catching<'_> {
+    fn drop(&mut self) {
+        let epoch = self.1;
+        self.0.in_order(0, move |first| first.end_catching(epoch));
+    }
+}
+
+impl Node {
+    /// `held` is the epoch of the session that the shard had when it asked.
+    pub(super) async fn claim_for_connection(
+        self: Rc<Self>,
+        shard: ShardId,
+        key: ConnectionKey,
+        newcomer: Newcomer,
+        held: Epoch,
+        decided: Decided,
+    ) {
+        let (undecided, mut is_decided) = oneshot::channel::<()>();
+        let Some(()) = decided.upgrade().map(|holder| *holder.lock() = Some(Box::new(undecided)))
+        else {
+            return;
+        };
+        let (began, is_copying) = (Instant::now(), Cell::new(false));
+        let claim = async {
+            wait_for(&self.is_open).await;
+            let place = self.claims.enter(&newcomer.client_id).await;
+            let verdict = self.claim(&place, &newcomer, held, true, &is_copying).await;
+            self.cluster.counters.claims.observe(began.elapsed());
+            self.engine.mailboxes[usize::from(shard)]
+                .call(move |shard| shard.handle_claimed(key, verdict));
+            place
+        };
+        tokio::pin!(claim);
+        tokio::select! {
+            _place = &mut claim => drop(is_decided.await),
+            // A large session may take longer than its client waits, and is here when that is back.
+            _ = &mut is_decided => if is_copying.get() { claim.await; },
+        }
+    }
+
+    /// Brings a session here without its client, unless that is connected somewhere.
+    pub(super) async fn claim_for_session(&self, newcomer: &Newcomer) -> bool {
+        let place = self.claims.enter(&newcomer.client_id).await;
+        self.claim(&place, newcomer, Epoch::default(), false, &Cell::new(false)).await.is_ok()
+    }
+
+    async fn claim(
+        &self,
+        place: &Place<'_>,
+        newcomer: &Newcomer,
+        held: Epoch,
+        is_back: bool,
+        is_copying: &Cell<bool>,
+    ) -> Result<Epoch, Objection> {
+        let client_id = &newcomer.client_id;
+        let (epoch, before) = self.take_key(client_id).await;
+        place.line.epoch.send_replace(epoch);
+        let is_uncontested =
+            before.is_none_or(|before| before == Owner { node: self.id, epoch: held });
+        let (id, shard) = (client_id.clone(), self.shard_of(client_id));
+        let give_way =
+            Request::GiveWay { newcomer: newcomer.clone(), epoch, flush: !is_uncontested };
+        let answers = async {
+            tokio::join!(
+                self.ask(shard, move |shard| shard.held_epoch(&id)),
+                self.request_all(give_way, false)
+            )
+        };
+        // All nodes are asked even so, since a 2.9 server that was killed may have an older key. The
+        // key alone is believed only where the client would have to wait for a node that is silent.
+        let (own, replies) = tokio::select! {
+        biased;
+        answers = answers => answers,
+        () = wait_for(&self.misses_a_node), if is_uncontested => return Ok(epoch),
+        };
+        let mut others = Vec::new();
+        for (node, reply) in replies {
+            if let Reply::GaveWay(held) = reply {
+                others.push((node, held?));
+            }
+        }
+
+        if let Some((node, Held { filters, .. })) =
+            others.iter().filter(|(_, held)| held.epoch > own).max_by_key(|(_, held)| held.epoch)
+        {
+            let has_come = match filters {
+                Some(filters) => self.fetch(*node, client_id, epoch, filters, is_copying).await,
+                None => false,
+            };
+            if !has_come && own != Epoch::default() {
+                let id = client_id.clone();
+                self.ask(shard, move |shard| shard.drop_copy(&id, epoch, is_back)).await;
+            }
+        }
+        for (node, held) in others.iter().filter(|(_, held)| held.filters.is_some()) {
+            // A will that goes out after all has to be everywhere before the newcomer is let in.
+            let drop = Request::Drop {
+                client_id: client_id.clone(),
+                epoch,
+                resumed: is_back,
+                flush: held.has_will,
+            };
+            self.request(*node, &drop).await;
+        }
+        Ok(epoch)
+    }
+
+    /// Copies a session here, and says whether it was still there. `shard/node/copy.rs` has the why.
+    async fn fetch(
+        &self,
+        from: u32,
+        client_id: &ClientId,
+        epoch: Epoch,
+        filters: &[Arc<str>],
+        is_copying: &Cell<bool>,
+    ) -> bool {
+        let (caught, _catching) = (filters.to_vec(), Catching(self, epoch));
+        self.in_order(0, move |first| first.begin_catching(epoch, caught));
+        let _wanted = Announcement::new(self.uplink.clone(), filters.to_vec());
+        // What any node has not sent here too is at the old node after this.
+        self.request_all(Request::Flush, true).await;
+        is_copying.set(true);
+        let Some(Reply::Copy(Some(copy))) =
+            self.request(from, &Request::Copy(client_id.clone())).await
+        else {
+            return false;
+        };
+        // What is in the copy, and was sent here too, has come after this.
+        self.request_all(Request::Ping, true).await;
+        let ((answer, answered), client_id) = (released(), client_id.clone());
+        self.in_order(0, move |first| {
+            first.copy_in(client_id, epoch, *copy, |shard| answer(shard, ()))
+        });
+        answered.await;
+        self.cluster.counters.sessions_moved_here.add(1);
+        true
+    }
+}

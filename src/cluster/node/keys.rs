@@ -1,0 +1,57 @@
+//! A client id's key, which has the node and the epoch of its last claim. Without a key, no node has
+//! anything of that client id.
+
+use super::Node;
+use crate::cluster::exchange::wire::{self, VERSION};
+use crate::cluster::host::persist;
+use crate::cluster::nats::{NatsError, key_of};
+use crate::model::{ClientId, Epoch, wall_us};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Owner {
+    pub node: u32,
+    pub epoch: Epoch,
+}
+
+impl Node {
+    /// The compare-and-set. Returns the new epoch, and the owner before.
+    pub(super) async fn take_key(&self, client_id: &ClientId) -> (Epoch, Option<Owner>) {
+        let key = key_of(client_id.as_str());
+        loop {
+            let attempt = || async {
+                let (revision, before) = self.read_key(&key).await?.unzip();
+                // One is left free below it, for a session that has come and is still without its client.
+                before
+                    .into_iter()
+                    .for_each(|before| self.uplink.stamps.hear(before.epoch.0.saturating_add(1)));
+                let (epoch, mut value) = (Epoch(self.uplink.stamps.next(wall_us())), vec![VERSION]);
+                wire::put(&mut value, &Owner { node: self.id, epoch });
+                let swapped = self.owners.swap(&key, revision.unwrap_or(0), value.into()).await?;
+                Ok(swapped.map(|_| (epoch, before)))
+            };
+            if let Some(taken) = persist("a client id cannot be claimed", attempt).await {
+                return taken;
+            }
+        }
+    }
+
+    /// Removes the key if it still has this claim.
+    pub(super) async fn give_up_key(&self, client_id: &ClientId, epoch: Epoch) {
+        let (key, own) = (key_of(client_id.as_str()), Owner { node: self.id, epoch });
+        let attempt = || async {
+            match self.read_key(&key).await? {
+                Some((revision, owner)) if owner == own => self.owners.delete(revision).await,
+                _ => Ok(()),
+            }
+        };
+        persist("a client id cannot be given up", attempt).await;
+    }
+
+    async fn read_key(&self, key: &str) -> Result<Option<(u64, Owner)>, NatsError> {
+        let Some(entry) = self.owners.get(key).await? else { return Ok(None) };
+        // One that cannot be read names nobody, so every node is asked.
+        let nobody = Owner { node: 0, epoch: Epoch::default() };
+        Ok(Some((entry.revision, wire::open(&entry.value).map_or(nobody, |(owner, _)| owner))))
+    }
+}

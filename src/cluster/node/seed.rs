@@ -1,0 +1,111 @@
+//! A node's first term and its last: it gets the retained messages and brings in what it had as a
+//! single broker, or it hands over its sessions.
+
+use super::{Node, wait_for};
+use crate::access::SessionOwner;
+use crate::cluster::exchange::wire::{Reply, Request};
+use crate::history::Source;
+use crate::model::{ClientId, Epoch, ShardId};
+use crate::shard::{Newcomer, OUTDATED};
+use futures_util::{StreamExt, stream};
+use std::net::Ipv4Addr;
+
+const SESSIONS_AT_ONCE: usize = 256;
+
+impl Node {
+    /// Returns when it may take clients, once the roster says that it is seeded.
+    pub async fn prepare(&self) {
+        wait_for(&self.is_linked).await;
+        // From here on every node sends it all retained writes, and all others have the earlier ones.
+        self.request_all(Request::Flush, true).await;
+        if !self.is_seeded.get() {
+            self.each_page(|page| self.adopt_sessions(page)).await;
+            self.offer_retained().await;
+            self.fetch_retained().await;
+            self.is_seeded.set(true);
+        }
+    }
+
+    async fn each_page<F: Future<Output = usize>>(
+        &self,
+        act: impl Fn(Vec<(ClientId, bool)>) -> F,
+    ) -> usize {
+        let mut count = 0;
+        for shard in 0..self.engine.mailboxes.len() as ShardId {
+            let mut next = Some(0);
+            while let Some(from) = next {
+                let page;
+                (page, next) = self.ask(shard, move |shard| shard.list_claims(from)).await;
+                count += act(page).await;
+            }
+        }
+        count
+    }
+
+    async fn adopt_sessions(&self, page: Vec<(ClientId, bool)>) -> usize {
+        let adopt = |(client_id, _): (ClientId, bool)| async move {
+            // If the cluster has the client id, its session is the one that is in use.
+            let (epoch, before) = self.take_key(&client_id).await;
+            let epoch = before.map_or(epoch, |_| OUTDATED);
+            self.ask(self.shard_of(&client_id), move |shard| {
+                shard.adopt_session(&client_id, epoch)
+            })
+            .await;
+        };
+        let unknown = page.into_iter().filter(|(_, is_known)| !is_known);
+        stream::iter(unknown).map(adopt).buffer_unordered(SESSIONS_AT_ONCE).count().await
+    }
+
+    async fn offer_retained(&self) {
+        let mut next = Some(Vec::new());
+        while let Some(from) = next {
+            let page;
+            (page, next) = self.ask(0, |first| first.page_retained(from)).await;
+            self.request_all(Request::Offer(page.into()), false).await;
+        }
+    }
+
+    /// If no node has them, no node has had a client.
+    async fn fetch_retained(&self) {
+        let nodes = self.exchange.borrow().nodes();
+        for node in nodes.into_iter().filter(|&node| node != self.id) {
+            let mut from = Vec::new();
+            while let Some(Reply::Retained(Some((page, next)))) =
+                self.request(node, &Request::Retained(from)).await
+            {
+                self.ask_in_order(move |first| first.take_retained(&page, true)).await;
+                let Some(next) = next else { return };
+                from = next;
+            }
+        }
+    }
+
+    /// Moves all its sessions to `heir`, and counts them. It must have no clients.
+    pub async fn bequeath(&self, heir: &Self) -> usize {
+        let pass = |(client_id, _): (ClientId, bool)| async move {
+            let source = Source::new((Ipv4Addr::LOCALHOST, 0).into(), None);
+            let newcomer = Newcomer {
+                client_id,
+                source,
+                user: None,
+                other_user: SessionOwner::HandOver,
+                yields: true,
+                clean_start: false,
+            };
+            let has_moved = heir.claim_for_session(&newcomer).await;
+            // One that is still here is outdated: its client is connected to another node.
+            let (shard, client_id) = (self.shard_of(&newcomer.client_id), newcomer.client_id);
+            self.ask(shard, move |shard| shard.drop_copy(&client_id, Epoch(u64::MAX), true)).await;
+            usize::from(has_moved)
+        };
+        let pass_all = |page| {
+            stream::iter(page)
+                .map(pass)
+                .buffer_unordered(SESSIONS_AT_ONCE)
+                .fold(0, async |sum, one| sum + one)
+        };
+        let moved = self.each_page(pass_all).await;
+        self.empty_out().await;
+        moved
+    }
+}

@@ -1,0 +1,89 @@
+//! A shared group has a backlog on each node where it has members. What cannot be served there goes
+//! out again, for a member on another node.
+
+use crate::model::{DropReason, MessageRef, StoredId};
+use crate::routing::Group;
+use crate::session::{Entry, Front};
+use crate::shard::pause::Pause;
+use crate::shard::{Effect, LoadFor, Shard};
+use crate::topic::TopicFilter;
+use std::sync::Arc;
+
+const ENDED_GROUPS_MAX: usize = 4096;
+const FORWARD_MESSAGES: usize = 2048;
+
+impl Shard {
+    /// For a group that has lost its last member here. Returns whether it has a backlog, which the
+    /// cluster's thread will see to.
+    pub(in crate::shard) fn leave_to_other_nodes(&mut self, group: &Arc<Group>) -> bool {
+        let Some(outlet) = &self.outlet else { return false };
+        let mut ended = outlet.uplink.ended_groups.lock();
+        ended.truncate(ENDED_GROUPS_MAX);
+        ended.push_front((group.id, group.filter.clone()));
+        drop(ended);
+        let has_backlog = group.with_backlog(self, |_, backlog| {
+            backlog.ended = true;
+            !backlog.queue.is_empty()
+        });
+        if let Some(outlet) = self.outlet.as_mut().filter(|_| has_backlog) {
+            outlet.turn.orphans.push(group.clone());
+        }
+        has_backlog
+    }
+
+    /// For a message whose group has ended here while it was on its way.
+    pub(in crate::shard) fn miss_group(&mut self, group: StoredId, message: MessageRef) {
+        let found = self.outlet.as_mut().and_then(|outlet| {
+            let filter =
+                outlet.uplink.ended_groups.lock().iter().find(|ended| ended.0 == group)?.1.clone();
+            Some((outlet, filter))
+        });
+        match found {
+            Some((outlet, filter)) => {
+                outlet.send_to_group(&mut self.ledger.journal, &filter, message)
+            }
+            None => self.counters.count_drops(DropReason::SessionEnded, 1),
+        }
+    }
+
+    /// Sends out some of the backlog of the group with this filter. Returns whether there is more.
+    pub fn forward_backlog(&mut self, filter: &str) -> bool {
+        let interest = &self.commons.interest;
+        let group =
+            interest.group_id(TopicFilter::trusted(filter)).and_then(|id| interest.group(id));
+        group.is_some_and(|group| group.has_backlog() && self.forward_some(&group))
+    }
+
+    /// The same for an orphan, which ends when it is empty or no node has its group.
+    pub fn forward_orphan(&mut self, group: &Arc<Group>, is_wanted: bool) -> bool {
+        let has_more = is_wanted && self.forward_some(group);
+        if !has_more {
+            self.discard_group(group);
+        }
+        has_more
+    }
+
+    fn forward_some(&mut self, group: &Arc<Group>) -> bool {
+        group.with_backlog(self, |shard, backlog| {
+            for _ in 0..FORWARD_MESSAGES {
+                if !(shard.has_credit(Pause::Mailbox) && shard.has_credit(Pause::Store)) {
+                    break;
+                }
+                if let Front::OnDisk(_) = backlog.queue.front() {
+                    let load = |ids| Effect::Load(LoadFor::Group(group.clone()), ids);
+                    shard.effects.extend(backlog.queue.start_load().map(load));
+                    break;
+                }
+                let Some(outlet) = &mut shard.outlet else { break };
+                let Some(Entry { body: Some(body), .. }) =
+                    backlog.queue.pop(group.id, &mut shard.ledger)
+                else {
+                    break;
+                };
+                outlet.send_to_group(&mut shard.ledger.journal, &group.filter, body.view());
+                shard.ledger.journal.boundary();
+            }
+            !backlog.queue.is_empty()
+        })
+    }
+}

@@ -1,0 +1,92 @@
+//! A node's shards from one term to the next.
+
+use super::inlet::Mark;
+use super::{Outlet, Uplink};
+use crate::access::Gate;
+use crate::model::{EndReason, Intake, Journal, Now, Recovered, ShardId};
+use crate::shard::restore::boot_with;
+use crate::shard::{Commons, Shard};
+use std::mem;
+use std::sync::Arc;
+
+/// `boot` for a node of a cluster. What it had not got out goes first, ahead of any will.
+pub fn boot_node(
+    commons: &Arc<Commons>,
+    intake: &Arc<Intake>,
+    log: Recovered,
+    gates: &[Arc<Gate>],
+    now: Now,
+    uplink: &Arc<Uplink>,
+) -> Vec<Shard> {
+    let epochs = log.sessions.iter().map(|(_, session)| session.epoch.0);
+    let stamps = log.stamps.values().copied().chain([log.last_retained_version]);
+    uplink.stamps.hear(epochs.chain(stamps).max().unwrap_or(0));
+    boot_with(commons, Some(intake), log, gates, now, |shards, log| {
+        let mut outlets = shards
+            .iter_mut()
+            .map(|shard| shard.outlet.insert(Box::new(Outlet::new(uplink.clone()))));
+        let first = outlets.next().expect("there is a shard");
+        outlets.for_each(drop);
+        for unsettled in log.unsettled.extract_if(.., |unsettled| Outlet::has_logged(unsettled.id))
+        {
+            log.bodies
+                .get(&unsettled.id)
+                .into_iter()
+                .for_each(|body| first.send_again(&unsettled, body));
+        }
+        let inlet = &mut shards[0].inlet;
+        inlet.marks =
+            log.heard.drain().map(|(key, up_to)| (key, Mark { up_to, is_logged: true })).collect();
+        inlet.stamps = mem::take(&mut log.stamps);
+    })
+}
+
+/// A shard for the time between two terms. It has no log, and refuses every CONNECT.
+pub fn halted(id: ShardId, commons: &Arc<Commons>, now: Now) -> Shard {
+    Shard { cut_off: true, ..Shard::new(id, commons.clone(), Journal::new(None, id, 0), now) }
+}
+
+impl Shard {
+    pub fn is_halted(&self) -> bool {
+        self.cut_off && self.outlet.is_none()
+    }
+
+    /// Without its lease a node closes its clients, since another may be about to stand in for it.
+    pub fn set_cut_off(&mut self, cut_off: bool) {
+        if self.outlet.is_none() {
+            return;
+        }
+        self.cut_off = cut_off;
+        for key in self.connections.keys().into_iter().filter(|_| cut_off) {
+            if self.connections[key.slot].peer.is_embedded() {
+                continue;
+            }
+            self.end_connection(key.slot, EndReason::LeaseLost);
+            // What it is told would wait behind acknowledgements that may never be given.
+            let outbox = self.connections[key.slot].outbox;
+            if outbox.is_some_and(|outbox| self.outboxes[outbox].is_holding()) {
+                self.close(key.slot);
+            }
+        }
+    }
+
+    /// Another process has this node's log, and announces the ends. Nothing more is said or logged.
+    pub fn halt(&mut self) {
+        for key in self.connections.keys() {
+            if self.connections[key.slot].session().is_some() {
+                self.counters.count_end(EndReason::LeaseLost);
+            }
+        }
+        self.replace_with(halted(self.id, &self.commons, self.now));
+    }
+
+    /// Keeps what does not come from the log. The driver has closed all sockets.
+    pub fn replace_with(&mut self, next: Self) {
+        let old = mem::replace(self, next);
+        self.connections.succeed(&old.connections);
+        (self.settings, self.rules_changes) = (old.settings, old.rules_changes);
+        if old.history.bytes() > 0 {
+            (self.history, self.flapping) = (old.history, old.flapping);
+        }
+    }
+}
