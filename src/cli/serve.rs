@@ -13,6 +13,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 
 #[derive(Args, Clone, Default, PartialEq)]
@@ -127,10 +128,17 @@ pub fn check(common: Common, flags: Flags) -> Result<(), Error> {
 }
 
 pub fn run(config: Config, common: Common, flags: Flags) -> Result<(), Error> {
-    logger::configure(with_flags(config, flags.clone()).log);
+    let config = with_flags(config, flags.clone());
+    logger::configure(config.log);
     // SIGXFSZ would end the process at a file size limit, which is to be met like a full disk.
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP, SIGXFSZ])?;
+    // Joining can wait for ever, and loses nothing if it is cut short.
+    let is_joining = Arc::new(AtomicBool::new(config.cluster.is_on()));
+    for signal in [SIGTERM, SIGINT] {
+        signal_hook::flag::register_conditional_shutdown(signal, 0, is_joining.clone())?;
+    }
     let broker = builder(common, flags).start()?;
+    is_joining.store(false, SeqCst);
     for url in broker.urls() {
         log::info!("listening on {url}");
     }

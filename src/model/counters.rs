@@ -31,7 +31,7 @@ pub enum DropReason {
     Shutdown,
     /// An interceptor dropped it, or had not answered when its connection ended.
     Intercepted,
-    /// It was at QoS 0, and for a node of the cluster that does not answer.
+    /// It was at QoS 0, and for a node of the cluster that did not answer or that this one was cut off from.
     NodeUnreachable,
 }
 

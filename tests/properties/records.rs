@@ -2,8 +2,8 @@
 
 use crate::packets::{OUR_QOS, filter, text, topic, version};
 use crate::{bytes, mutated};
+use batonmq::internals::{Carried, Presence, QoS, Record, Routing, Share, Slip, StoredId};
 use batonmq::internals::{ClientId, Epoch, Extras, Message, MessageRef, Origin, PacketId, Page};
-use batonmq::internals::{Presence, QoS, Record, Routing, Share, Slip, StoredId};
 use batonmq::internals::{SubscriptionOptions, TopicFilter, TopicName, Will};
 use proptest::collection::vec;
 use proptest::option::of;
@@ -138,6 +138,10 @@ impl Parts {
             Record::Released { session, id },
             Record::Ceiling { epoch: Epoch(wide), counter: other.counter(), version },
             Record::Routed { session, up_to: other },
+            Record::Heard { node: expiry_s, up_to: other },
+            Record::Claimed { session, epoch: Epoch(wide) },
+            Record::Stamp { topic: body.topic, stamp: wide },
+            Record::Horizon { stamp: version },
         ]
     }
 }
@@ -169,6 +173,28 @@ proptest! {
             assert_eq!(Record::decode(&mut rest), Some(record));
         }
         assert!(rest.is_empty());
+    }
+
+    #[test]
+    fn message_between_nodes_comes_back_whole_or_not_at_all(parts in parts()) {
+        let ([id, source], [this, that], mut groups) = (parts.ids, parts.flags, Vec::new());
+        let filters = if this { vec![&*parts.filter, &*parts.name] } else { Vec::new() };
+        filters.iter().for_each(|filter| Carried::put_group(&mut groups, filter));
+        let carried = Carried {
+            id: that.then_some(id),
+            stamp: parts.numbers.2[0],
+            source: (this != that).then_some(source),
+            ordinary: !that,
+            groups: &groups,
+            ..Carried::new(parts.will.message.view())
+        };
+        let mut bytes = Vec::new();
+        carried.encode(&mut bytes);
+        assert_eq!(Carried::decode(&mut &bytes[..]), Some(carried));
+        assert_eq!(carried.group_filters().collect::<Vec<_>>(), filters);
+        for length in 0..bytes.len() {
+            assert_eq!(Carried::decode(&mut &bytes[..length]), None);
+        }
     }
 
     #[test]

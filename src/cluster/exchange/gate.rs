@@ -3,7 +3,7 @@
 
 use super::link::Cargo;
 use super::{Exchange, Load};
-use crate::model::{Record, StoredId, Ticket};
+use crate::model::{DropReason, Record, StoredId, Ticket};
 use smallvec::SmallVec;
 use std::mem;
 
@@ -38,6 +38,14 @@ impl Exchange {
         self.journal.commit();
     }
 
+    /// At the end of a term: counts the messages that no log has and no node has confirmed.
+    pub fn abandon(&mut self) {
+        self.close_step();
+        let gated = self.gated.iter().flat_map(|step| &step.loads).map(|(.., load)| load.loose);
+        let lost = gated.chain(self.peers.values().map(|peer| peer.link.loose())).sum::<u64>();
+        *self.drops.entry(DropReason::NodeUnreachable).or_default() += lost;
+    }
+
     fn close_step(&mut self) {
         for (&node, peer) in self.peers.iter_mut().filter(|(_, peer)| !peer.load.is_empty()) {
             self.gated_bytes += peer.load.messages.len();
@@ -59,7 +67,8 @@ impl Exchange {
             if node != self.own {
                 self.counters.messages_sent.add(load.count);
             }
-            let cargo = Cargo { serial: step.serial, loose: (!load.is_firm).then_some(load.count) };
+            let cargo =
+                Cargo { serial: step.serial, loose: load.loose, is_firm: load.loose < load.count };
             peer.link.push(load.messages, Some(cargo), self.frame_bytes);
             if term == peer.term {
                 peer.link.push(load.controls, None, self.frame_bytes);

@@ -49,8 +49,10 @@ struct Frame {
 pub struct Cargo {
     /// Rises from one to the next.
     pub serial: u64,
-    /// How many messages it has, if none of them is logged.
-    pub loose: Option<u64>,
+    /// How many of its messages are not logged.
+    pub loose: u64,
+    /// Some are.
+    pub is_firm: bool,
 }
 
 pub enum Arrival {
@@ -120,12 +122,21 @@ impl Link {
             self.serials.truncate(self.serials.len() - usize::from(frame.is_last));
         }
         for frame in unsent {
-            match frame.cargo.and_then(|cargo| cargo.loose) {
-                Some(count) => dropped += if frame.is_last { count } else { 0 },
+            match frame.cargo.filter(|cargo| !cargo.is_firm) {
+                Some(cargo) => dropped += if frame.is_last { cargo.loose } else { 0 },
                 None => self.push_frame(frame),
             }
         }
         dropped
+    }
+
+    /// How many messages that are not logged are unconfirmed.
+    pub fn loose(&self) -> u64 {
+        self.frames
+            .iter()
+            .filter(|frame| frame.is_last)
+            .filter_map(|frame| Some(frame.cargo?.loose))
+            .sum()
     }
 
     /// That of the oldest packet of messages that is not confirmed.
@@ -229,7 +240,7 @@ mod tests {
             let (mut rng, mut now) = (fastrand::Rng::with_seed(seed), Instant::now());
             let (mut sender, mut receiver) = (Link::new(now), Link::new(now));
             (0..200).for_each(|serial| {
-                sender.push(packet(serial), Some(Cargo { serial, loose: None }), 16)
+                sender.push(packet(serial), Some(Cargo { serial, loose: 0, is_firm: true }), 16)
             });
             let (mut wire, mut got) = (Vec::new(), Vec::new());
             for _ in 0..100_000 {
@@ -264,12 +275,13 @@ mod tests {
     fn a_new_term_gets_what_is_unconfirmed_except_what_was_shed() {
         let now = Instant::now();
         let (mut old, mut new, mut receiver) = (Link::new(now), Link::new(now), Link::new(now));
-        for (serial, loose) in [(3, Some(1)), (4, Some(7)), (5, None), (8, Some(2))] {
-            old.push(packet(serial), Some(Cargo { serial, loose }), 16);
+        for (serial, loose) in [(3, 1), (4, 7), (5, 20), (8, 2)] {
+            old.push(packet(serial), Some(Cargo { serial, loose, is_firm: serial == 5 }), 16);
         }
         old.poll_transmit(100, now).unwrap();
         assert_eq!(old.shed(), 9);
         new.inherit(old);
+        assert_eq!(new.loose(), 21);
         let mut got = Vec::new();
         while let Some((part, bytes, _)) = new.poll_transmit(1000, now) {
             if let Arrival::Packet(packet) = receiver.handle_part(part, &bytes) {

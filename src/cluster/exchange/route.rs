@@ -75,7 +75,7 @@ impl Exchange {
                 let source = carried.source.filter(|_| node == *own);
                 Carried { source, groups: &groups, ..carried }.encode(&mut load.messages);
                 load.count += 1;
-                load.is_firm |= carried.id.is_some();
+                load.loose += u64::from(carried.id.is_none());
             }
         }
     }

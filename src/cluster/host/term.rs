@@ -14,6 +14,7 @@ use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::{sleep, timeout};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 /// The log counts as unable to write after this long.
 const STALL: Duration = Duration::from_secs(1);
 /// At a shutdown, for other nodes to confirm, and again for the log. A stand-in does what is left.
@@ -151,7 +152,13 @@ impl Host {
 
     /// It never returns.
     async fn open_up(&self, name: &str, entry: &Entry, node: &Node) {
-        node.prepare().await;
+        let prepare = node.prepare();
+        tokio::pin!(prepare);
+        while timeout(PROGRESS_INTERVAL, &mut prepare).await.is_err() {
+            log::info!(
+                "node {name:?} is still joining: it waits for JetStream or another node, or copies state"
+            );
+        }
         if !entry.seeded {
             let edit = || {
                 self.register.change(|roster| {

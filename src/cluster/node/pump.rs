@@ -147,13 +147,8 @@ impl Pump {
         self.node
             .misses_a_node
             .send_if_modified(|old| mem::replace(old, misses_a_node) != misses_a_node);
-        for (reason, count) in
-            mem::take(&mut exchange.drops).into_iter().filter(|drops| drops.1 > 0)
-        {
-            self.node.engine.mailboxes[0]
-                .call(move |shard| shard.note_cluster_drops(reason, count));
-        }
         drop(exchange);
+        self.node.count_drops();
         while let Some(ended) = self.node.tasks.borrow_mut().try_join_next() {
             crate::cluster::host::pass_panic_on(ended);
         }
