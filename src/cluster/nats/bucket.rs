@@ -1,6 +1,6 @@
 use super::api::{self, Ack, PATIENCE, Refusal};
 use super::scan::{Scan, Stored};
-use super::{Nats, NatsError};
+use super::{Nats, NatsError, turns};
 use async_nats::{HeaderMap, header};
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
@@ -11,11 +11,15 @@ use serde_json::json;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
+use tokio::time::{sleep, timeout};
 
 /// Rivals are applied within moments of each other, but a replica may be this far behind.
 const DUPLICATE_WINDOW: Duration = Duration::from_secs(120);
+/// How soon one whose turn it is not looks at the key. It doubles.
+const FIRST_LOOK: Duration = Duration::from_millis(2);
+const LAST_LOOK: Duration = Duration::from_millis(32);
 
-/// A key-value bucket. Reads come from its leader, and each call gives up after about a second.
+/// A key-value bucket. Reads come from its leader, and each call gives up within two seconds.
 #[derive(Clone)]
 pub struct Bucket(Arc<Inner>);
 
@@ -25,6 +29,7 @@ struct Inner {
     /// Of its subjects.
     prefix: String,
     keys: Keys,
+    has_turns: bool,
     /// A revision that it is known to have reached.
     reached: AtomicU64,
 }
@@ -68,9 +73,11 @@ impl Bucket {
             "allow_direct": false,
             "duplicate_window": DUPLICATE_WINDOW.as_nanos() as u64,
         });
-        let ensured = nats.ensure_stream(&stream, config).await;
-        ensured.map_err(|error| error.during(format_args!("cannot open the bucket {name}")))?;
-        Ok(Self(Arc::new(Inner { nats: nats.clone(), stream, prefix, keys, reached: 0.into() })))
+        let failed = |error: NatsError| error.during(format_args!("cannot open the bucket {name}"));
+        nats.ensure_stream(&stream, config).await.map_err(failed)?;
+        let has_turns = matches!(keys, Keys::Many) && turns::prepare(nats).await.map_err(failed)?;
+        let (nats, reached) = (nats.clone(), AtomicU64::new(0));
+        Ok(Self(Arc::new(Inner { nats, stream, prefix, keys, has_turns, reached })))
     }
 
     /// A leader that is being replaced may answer with an old entry. Only `swap` proves anything.
@@ -95,17 +102,24 @@ impl Bucket {
         revision: u64,
         value: Bytes,
     ) -> Result<Option<u64>, NatsError> {
-        let Inner { nats, prefix, keys, .. } = &*self.0;
+        let Inner { nats, prefix, keys, has_turns, .. } = &*self.0;
+        let (subject, id) = (format!("{prefix}{key}"), format!("{key}.{revision}"));
+        if *has_turns {
+            let turn = timeout(PATIENCE, self.wait_for_turn(key, revision)).await;
+            if !turn.map_err(|_| nats.silence())?? {
+                return Ok(None);
+            }
+        }
         let (mut headers, expected) = (HeaderMap::new(), revision.to_string());
         headers.insert(header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, expected.as_str());
         // A 2.9 cluster checks that header before the write is ordered, unless it is 0, so all of
         // several rivals can pass. These two are checked afterwards.
         match keys {
             Keys::One => headers.insert(header::NATS_EXPECTED_LAST_SEQUENCE, expected),
-            Keys::Many if revision > 0 => headers.insert(header::NATS_MESSAGE_ID, expected),
+            Keys::Many if revision > 0 => headers.insert(header::NATS_MESSAGE_ID, id),
             Keys::Many => {}
         }
-        let answer = nats.request(format!("{prefix}{key}"), headers, value, PATIENCE).await?;
+        let answer = nats.request(subject, headers, value, PATIENCE).await?;
         match api::parse(&answer.ok_or_else(|| nats.silence())?)? {
             Ok(Ack { seq, duplicate }) => Ok((!duplicate).then(|| self.reach(seq))),
             Err(Refusal {
@@ -143,6 +157,19 @@ impl Bucket {
             }
         }
         Ok(revision)
+    }
+
+    /// False once the key is not at `revision`.
+    async fn wait_for_turn(&self, key: &str, revision: u64) -> Result<bool, NatsError> {
+        let (name, mut pause) = (format!("{}{key}.{revision}", self.0.prefix), FIRST_LOOK);
+        while !turns::take(&self.0.nats, &name).await? {
+            sleep(pause).await;
+            pause = LAST_LOOK.min(2 * pause);
+            if self.get(key).await?.map_or(0, |entry| entry.revision) != revision {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     async fn last(&self) -> Result<u64, NatsError> {

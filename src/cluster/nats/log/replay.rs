@@ -66,9 +66,7 @@ async fn pass(place: &Place, author: Author, folder: &Path, from: u64) -> Result
         if header.author == author {
             let is_whole = first == floor || floor == 0 && begins_with_fence;
             if let Some(sequence) = loss.or((!is_whole).then_some(first)) {
-                return Err(damaged(format_args!(
-                    "entries are missing before sequence {sequence}"
-                )));
+                return explain_loss(scan, author, sequence).await;
             }
             if verdict != Verdict::Counts {
                 return Ok(Pass::Fenced);
@@ -91,6 +89,16 @@ async fn pass(place: &Place, author: Author, folder: &Path, from: u64) -> Result
         }
     }
     Err(NatsError::new("the stream's leader is behind"))
+}
+
+/// What is missing may have been swept by a successor, while this reader was held up.
+async fn explain_loss(mut rest: Scan<'_>, reader: Author, before: u64) -> Result<Pass, NatsError> {
+    while let Some(Stored { message, .. }) = rest.next().await? {
+        if Header::decode(&message.payload)?.author.term > reader.term {
+            return Ok(Pass::Fenced);
+        }
+    }
+    Err(damaged(format_args!("entries are missing before sequence {before}")))
 }
 
 async fn write(mut mirror: Mirror, entries: Vec<Bytes>) -> Result<Mirror, NatsError> {

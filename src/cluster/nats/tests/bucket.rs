@@ -1,4 +1,4 @@
-use super::{NatsServers, Side, settle};
+use super::{NatsServers, Side, settle, wait_until};
 use crate::cluster::nats::{Bucket, key_of};
 use futures_util::future::join_all;
 
@@ -83,4 +83,33 @@ fn of_rivals_on_different_servers_one_wins() {
         }
         assert!(revision > 50);
     }
+}
+
+#[test]
+fn a_replica_that_crashes_after_races_agrees_with_the_others() {
+    let (mut servers, side) = (NatsServers::start(3), Side::new());
+    let nats = side.connect(servers.urls());
+    let many = side.settle(async || nats.bucket("many").await).unwrap();
+    let one = side.settle(async || nats.register("one").await).unwrap();
+    let race = |rivals| {
+        for bucket in [&many, &one] {
+            side.settle(async || {
+                let revision = bucket.get("k").await?.map_or(0, |entry| entry.revision);
+                let swaps = join_all((0..rivals).map(|_| bucket.swap("k", revision, "v".into())));
+                swaps.await.into_iter().collect::<Result<Vec<_>, _>>()
+            })
+            .unwrap();
+        }
+    };
+    (0..10).for_each(|_| race(3));
+    let leaders = ["many", "one"].map(|name| servers.leader_of(&format!("KV_batonmq_{name}")));
+    servers.restart((0..3).find(|number| !leaders.contains(number)).unwrap());
+    servers.wait_until_ready();
+    race(1);
+    let ends = |number| {
+        let buckets = servers.streams(number).into_iter().filter(|s| s["name"] != "batonmq_turns");
+        let ends = buckets.map(|s| (s["name"].to_string(), s["state"]["last_seq"].as_u64()));
+        ends.collect::<std::collections::BTreeMap<_, _>>()
+    };
+    wait_until("the replicas to agree", || ends(0) == ends(1) && ends(1) == ends(2));
 }

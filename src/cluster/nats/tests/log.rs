@@ -1,72 +1,48 @@
-use super::{NatsServers, Side, wait_until};
-use crate::cluster::nats::log::entry::{Author, Header, Op};
-use crate::cluster::nats::{Log, Nats, NatsError, key_of};
-use crate::store::Disk;
+use super::rig::{NODE, Rig, files, write};
+use super::wait_until;
+use crate::cluster::nats::Log;
+use crate::cluster::nats::log::entry::Op;
+use crate::model::{Journal, MessageRef};
+use crate::store::{Disk, StoreSettings, recover};
+use crate::topic::TopicName;
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
-use tempfile::TempDir;
 
-const NODE: &str = "a node.*>";
+#[test]
+fn the_store_recovers_and_compacts_and_old_entries_go() {
+    let (rig, mut expected) = (Rig::new(3, ""), BTreeMap::new());
+    for term in 1..=4 {
+        let log = rig.open(term);
+        let (recovered, mut writer) = recover(log.clone(), &StoreSettings::default(), 0).unwrap();
+        let retained = recovered.retained.iter().map(|(_, message)| message.view());
+        let retained = retained.map(|body| (body.topic.as_bytes().to_vec(), body.payload.to_vec()));
+        assert_eq!(retained.collect::<BTreeMap<_, _>>(), expected);
 
-struct Rig {
-    servers: NatsServers,
-    side: Side,
-    nats: Nats,
-    folder: TempDir,
-    stream: String,
-}
+        let mut journal = Journal::new(Some(writer.intake.clone()), 0, recovered.last_counter);
+        for number in 0..100 {
+            let topic = format!("t/{}", number % (20 / term)).into_bytes();
+            let payload = format!("{term} {number}").into_bytes();
+            let body =
+                MessageRef::new(TopicName::trusted(&topic), &payload, crate::QoS::AtLeastOnce);
+            journal.record_message(MessageRef { retain: true, ..body }, None, true);
+            journal.commit();
+            expected.insert(topic, payload);
 
-impl Rig {
-    fn new(count: usize, config: &str) -> Self {
-        let (servers, side) = (NatsServers::with_config(count, config), Side::new());
-        let (nats, folder) = (side.connect(servers.urls()), TempDir::new().unwrap());
-        Self { servers, side, nats, folder, stream: format!("batonmq_log_{}", key_of(NODE)) }
+            let before = rig.extent().1;
+            assert!(writer.write().unwrap());
+            writer.sync().unwrap();
+            writer.mark();
+            if number == 80 {
+                let compaction = writer.cut().unwrap();
+                compaction.run(&*log, &writer.catalog, 0, &AtomicBool::new(false)).unwrap();
+                wait_until("old entries to go", || rig.extent().0 > before);
+            }
+        }
     }
-
-    fn try_open(&self, term: u64) -> Result<Option<Arc<Log>>, NatsError> {
-        let mirror = self.folder.path().join("mirror");
-        self.side.settle(async || Log::open(&self.nats, NODE, term, &mirror).await)
-    }
-
-    fn open(&self, term: u64) -> Arc<Log> {
-        self.try_open(term).unwrap().unwrap()
-    }
-
-    /// The first and the last sequence.
-    fn extent(&self) -> (u64, u64) {
-        let extent = self.side.settle(async || self.nats.extent(&self.stream).await).unwrap();
-        (extent.first_seq, extent.last_seq)
-    }
-
-    fn delete(&self, sequence: u64) {
-        self.side.settle(async || self.nats.delete_message(&self.stream, sequence).await).unwrap();
-    }
-
-    /// Writes an entry as a writer of that term would.
-    fn put(&self, term: u64, [number, confirmed, floor]: [u64; 3], ops: &[Op]) {
-        let author = Author { term, attempt: 1 };
-        let mut entry = Header { author, number, confirmed, floor }.encode().to_vec();
-        ops.iter().for_each(|op| op.encode(&mut entry));
-        let subject = self.nats.subject(&format!("log.{}", key_of(NODE)));
-        self.side.run(self.nats.client.request(subject, entry.into())).unwrap();
-    }
-}
-
-fn files(log: &Log) -> BTreeMap<String, Vec<u8>> {
-    let read = |(name, length): (String, u64)| {
-        let mut bytes = vec![0; length as usize];
-        log.read(&name, 0, &mut bytes).unwrap();
-        (name, bytes)
-    };
-    log.list().unwrap().into_iter().map(read).collect()
-}
-
-fn write(log: &Log, name: &str, bytes: &[u8]) {
-    log.append(name, bytes).and_then(|()| log.sync(name)).unwrap();
 }
 
 #[test]

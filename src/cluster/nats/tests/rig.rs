@@ -1,0 +1,86 @@
+//! Servers, and one node's log on them.
+
+use super::{NatsServers, Side};
+use crate::cluster::nats::log::entry::{Author, Header, Op};
+use crate::cluster::nats::{Log, Nats, NatsError, key_of};
+use crate::store::Disk;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use tempfile::TempDir;
+
+pub const NODE: &str = "a node.*>";
+
+pub struct Rig {
+    pub servers: NatsServers,
+    pub side: Side,
+    pub nats: Nats,
+    pub folder: TempDir,
+    pub stream: String,
+}
+
+impl Rig {
+    pub fn new(count: usize, config: &str) -> Self {
+        let (servers, side) = (NatsServers::with_config(count, config), Side::new());
+        let (nats, folder) = (side.connect(servers.urls()), TempDir::new().unwrap());
+        Self { servers, side, nats, folder, stream: format!("batonmq_log_{}", key_of(NODE)) }
+    }
+
+    pub fn try_open(&self, term: u64) -> Result<Option<Arc<Log>>, NatsError> {
+        let mirror = self.folder.path().join("mirror");
+        self.side.settle(async || Log::open(&self.nats, NODE, term, &mirror).await)
+    }
+
+    pub fn open(&self, term: u64) -> Arc<Log> {
+        self.try_open(term).unwrap().unwrap()
+    }
+
+    /// The first and the last sequence.
+    pub fn extent(&self) -> (u64, u64) {
+        let extent = self.side.settle(async || self.nats.extent(&self.stream).await).unwrap();
+        (extent.first_seq, extent.last_seq)
+    }
+
+    pub fn delete(&self, sequence: u64) {
+        self.side.settle(async || self.nats.delete_message(&self.stream, sequence).await).unwrap();
+    }
+
+    /// Writes an entry as a writer of that term would.
+    pub fn put(&self, term: u64, [number, confirmed, floor]: [u64; 3], ops: &[Op]) {
+        let author = Author { term, attempt: 1 };
+        let mut entry = Header { author, number, confirmed, floor }.encode().to_vec();
+        ops.iter().for_each(|op| op.encode(&mut entry));
+        let subject = self.nats.subject(&format!("log.{}", key_of(NODE)));
+        self.side.run(self.nats.client.request(subject, entry.into())).unwrap();
+    }
+}
+
+pub fn files(log: &Log) -> BTreeMap<String, Vec<u8>> {
+    let read = |(name, length): (String, u64)| {
+        let mut bytes = vec![0; length as usize];
+        log.read(&name, 0, &mut bytes).unwrap();
+        (name, bytes)
+    };
+    log.list().unwrap().into_iter().map(read).collect()
+}
+
+pub fn write(log: &Log, name: &str, bytes: &[u8]) {
+    log.append(name, bytes).and_then(|()| log.sync(name)).unwrap();
+}
+
+/// Makes each kind of request, in a task, so the futures have to be `Send` too.
+pub fn use_everything(side: &Side, nats: &Nats) {
+    let (nats, folder) = (nats.clone(), TempDir::new().unwrap());
+    let once = |nats: Nats, mirror: std::path::PathBuf| async move {
+        let bucket = nats.bucket("b").await?;
+        bucket.swap("k", 0, "v".into()).await?;
+        bucket.get("k").await?;
+        bucket.delete(bucket.changes(0, |_, _| {}).await?).await?;
+        Log::destroy(&nats, NODE).await?;
+        let log = Log::open(&nats, NODE, 1, &mirror).await?.unwrap();
+        // Enough for the server to ask for flow control.
+        tokio::task::spawn_blocking(move || write(&log, "f", &vec![0; 8 << 20])).await.unwrap();
+        Log::open(&nats, NODE, 2, &mirror).await
+    };
+    let spawn = async || tokio::spawn(once(nats.clone(), folder.path().into())).await.unwrap();
+    assert_eq!(side.settle(spawn).unwrap().unwrap().list().unwrap(), [("f".into(), 8 << 20)]);
+}
