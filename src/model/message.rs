@@ -1,5 +1,6 @@
 use crate::codec::QoS;
 use crate::topic::TopicName;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::iter;
 use std::sync::Arc;
 
@@ -106,6 +107,21 @@ impl<'a> MessageRef<'a> {
             rest.split_off_mut(..piece.len()).expect("sized to fit").copy_from_slice(piece);
         });
         Message(bytes)
+    }
+}
+
+impl Serialize for Message {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Message {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = <&[u8]>::deserialize(deserializer)?;
+        let is_sound = MessageRef::decode(bytes)
+            .is_some_and(|message| TopicName::new(message.topic.as_bytes()).is_ok());
+        is_sound.then(|| Self(bytes.into())).ok_or_else(|| de::Error::custom("it is no message"))
     }
 }
 

@@ -34,6 +34,7 @@ pub struct Queue {
     loading: bool,
 }
 
+#[derive(Clone)]
 enum Item {
     Hot(Slip, Message),
     Cold(Box<Page>),
@@ -47,6 +48,7 @@ pub struct Entry {
 }
 
 /// A place in the queue for the retained messages that a subscription is owed.
+#[derive(Clone)]
 pub struct Replay {
     pub filter: Arc<str>,
     pub options: SubscriptionOptions,
@@ -246,20 +248,29 @@ impl Queue {
         Some(entry)
     }
 
-    /// Shows all that it holds, in order.
-    pub fn visit(
-        &mut self,
-        mut message: impl FnMut(&Slip, Option<&Message>),
-        mut replay: impl FnMut(&Replay),
-    ) {
+    /// Its messages as they are now, which costs a few bytes for each that is on disk.
+    pub fn snapshot(&mut self) -> impl Iterator<Item = Entry> + Send + use<> {
         self.unpack(usize::MAX);
-        for item in &self.items {
-            match item {
-                Item::Hot(slip, body) => message(slip, Some(body)),
-                Item::Cold(page) => page.iter().for_each(|slip| message(&slip, None)),
-                Item::Replay(owed) => replay(owed),
+        let mut items = self.items.clone();
+        std::iter::from_fn(move || {
+            loop {
+                match items.pop_front()? {
+                    Item::Hot(slip, body) => return Some(Entry { slip, body: Some(body) }),
+                    Item::Cold(mut page) => {
+                        let Some(slip) = page.pop() else { continue };
+                        items.push_front(Item::Cold(page));
+                        return Some(Entry { slip, body: None });
+                    }
+                    Item::Replay(_) => {}
+                }
             }
-        }
+        })
+    }
+
+    pub fn owed_replays(&self) -> impl Iterator<Item = &Replay> {
+        self.items
+            .iter()
+            .filter_map(|item| if let Item::Replay(replay) = item { Some(&**replay) } else { None })
     }
 
     pub fn oldest(&self) -> Option<Slip> {

@@ -52,7 +52,8 @@ impl Shard {
         let (group, state) = (local.group.clone(), &self.sessions[session]);
         let (class, connected) = (state.class, state.connection.is_some());
         self.audiences.by_group.insert(group.id, key);
-        if state.is_durable() {
+        // In a cluster it may get the backlog of a persistent member on another node.
+        if state.is_durable() || self.outlet.is_some() {
             group.make_durable(journal);
         }
         if class == Class::Application {

@@ -7,7 +7,7 @@
 use super::Call;
 use super::deliver::{Outgoing, SHARED_PAYLOAD_BYTES};
 use crate::history::Entry;
-use crate::model::{ClientId, Message, ShardId, StoredId};
+use crate::model::{ClientId, Message, Routing, ShardId, StoredId};
 
 use smallvec::SmallVec;
 use std::collections::VecDeque;
@@ -39,7 +39,7 @@ pub struct Batch {
 pub(super) struct Parcel {
     pub body: Body,
     pub stored: Option<StoredId>,
-    pub version: u64,
+    pub routing: Routing,
     /// `None` for the receiver's ordinary subscribers.
     pub group: Option<StoredId>,
 }
@@ -121,8 +121,8 @@ impl Links {
         } else {
             Body::Shared(out.shared())
         };
-        let (stored, version) = (out.stored, out.routing.version);
-        batch.parcels.push_back(Parcel { body, stored, version, group });
+        let (stored, routing) = (out.stored, out.routing);
+        batch.parcels.push_back(Parcel { body, stored, routing, group });
         batch.unsettled |= stored.is_some();
         let link = &mut self.links[usize::from(to)];
         link.sent += (bytes + size_of::<Parcel>()) as u64;
@@ -134,7 +134,12 @@ impl Links {
     }
 
     pub(super) fn post_call(&mut self, to: ShardId, call: Call) {
-        let parcel = Parcel { body: Body::Call(call), stored: None, version: 0, group: None };
+        let parcel = Parcel {
+            body: Body::Call(call),
+            stored: None,
+            routing: Routing::default(),
+            group: None,
+        };
         self.batch(to).parcels.push_back(parcel);
     }
 

@@ -112,7 +112,7 @@ impl Shard {
             }
         };
         (out.stored, out.routed) = (parcel.stored, parcel.stored.is_some());
-        out.routing.version = parcel.version;
+        out.routing = parcel.routing;
         self.work += out.work();
         match parcel.group {
             Some(group) => self.deliver_to_group(group, &mut out),

@@ -7,7 +7,7 @@ use super::rights::Rates;
 use super::{Candidate, Shard};
 use crate::access::{Admission, ClientLimits, Event, hooks};
 use crate::codec::{ConnAck, Connect, Version};
-use crate::model::{Change, Counter, Opening, QueueCaps, Record};
+use crate::model::{Change, Counter, Epoch, Opening, QueueCaps, Record};
 use crate::session::Class;
 use std::borrow::Cow;
 
@@ -35,8 +35,10 @@ impl Shard {
         let session = resumed.unwrap_or_else(|| self.new_session(candidate, &connect, expiry_s));
         self.attach(slot, session, candidate, &mut admission);
         let claimed = candidate.claim.as_ref().and_then(|claim| claim.epoch);
-        self.connections[slot].epoch =
-            claimed.unwrap_or_else(|| self.epochs.next(self.now, &mut self.ledger.journal));
+        self.connections[slot].epoch = claimed.unwrap_or_else(|| match &self.outlet {
+            Some(outlet) => Epoch(outlet.uplink.stamps.next(self.now.wall_us)),
+            None => self.epochs.next(self.now, &mut self.ledger.journal),
+        });
         claimed.into_iter().for_each(|epoch| self.set_claimed(session, epoch));
         self.set_expiry(session, expiry_s);
 

@@ -3,6 +3,7 @@
 use super::connection::Stage;
 use super::timers::Chore;
 use super::{ConnectionKey, Effect, Shard};
+use crate::model::EndReason;
 use std::collections::VecDeque;
 
 const HOOKS_CHECK_MS: u64 = 2;
@@ -95,6 +96,9 @@ impl Shard {
     /// read without waiting for credit, so that its will does not wait either.
     pub fn handle_hang_up(&mut self, key: ConnectionKey) {
         let Some(slot) = self.connections.slot(key) else { return };
+        if self.has_given_up(slot) {
+            return self.handle_closed(key, EndReason::Closed);
+        }
         let connection = &mut self.connections[slot];
         connection.hung_up = true;
         if let Some(pause) =

@@ -55,13 +55,14 @@ pub(super) fn boot_with(
 ) -> Vec<Shard> {
     let shard = |id| {
         let journal = Journal::new(intake.cloned(), id, log.last_counter);
-        let mut shard = Shard::new(id, commons.clone(), journal, now);
-        shard.epochs.start(log.epoch_ceiling, now, &mut shard.ledger.journal);
-        shard
+        Shard::new(id, commons.clone(), journal, now)
     };
     let mut shards: Vec<Shard> = (0..commons.shards() as ShardId).map(shard).collect();
 
     prepare(&mut shards, &mut log);
+    for shard in shards.iter_mut().filter(|shard| shard.outlet.is_none()) {
+        shard.epochs.start(log.epoch_ceiling, now, &mut shard.ledger.journal);
+    }
 
     let retained = Retained::restore(mem::take(&mut log.retained), log.last_retained_version);
     shards[0].ledger.journal.note_live(retained.bytes() as isize);

@@ -63,7 +63,10 @@ impl State {
                     lane.unsettled[at].1.served.push(group);
                 }
             }
-            Record::Routed { session, up_to } => self.note_routed(session, Some(up_to)),
+            Record::Routed { session, up_to } => {
+                self.last_counter = self.last_counter.max(up_to.counter());
+                self.note_routed(session, Some(up_to));
+            }
             Record::Ceiling { epoch, counter, version } => {
                 self.epoch_ceiling = self.epoch_ceiling.max(epoch);
                 self.last_counter = self.last_counter.max(counter);

@@ -42,7 +42,8 @@ impl Exchange {
     pub fn abandon(&mut self) {
         self.close_step();
         let gated = self.gated.iter().flat_map(|step| &step.loads).map(|(.., load)| load.loose);
-        let lost = gated.chain(self.peers.values().map(|peer| peer.link.loose())).sum::<u64>();
+        let sent = self.peers.values().flat_map(|peer| peer.link.unconfirmed());
+        let lost = gated.chain(sent.map(|cargo| cargo.loose)).sum::<u64>();
         *self.drops.entry(DropReason::NodeUnreachable).or_default() += lost;
     }
 
@@ -67,8 +68,7 @@ impl Exchange {
             if node != self.own {
                 self.counters.messages_sent.add(load.count);
             }
-            let cargo =
-                Cargo { serial: step.serial, loose: load.loose, is_firm: load.loose < load.count };
+            let cargo = Cargo { serial: step.serial, messages: load.count, loose: load.loose };
             peer.link.push(load.messages, Some(cargo), self.frame_bytes);
             if term == peer.term {
                 peer.link.push(load.controls, None, self.frame_bytes);

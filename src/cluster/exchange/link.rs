@@ -49,10 +49,9 @@ struct Frame {
 pub struct Cargo {
     /// Rises from one to the next.
     pub serial: u64,
-    /// How many of its messages are not logged.
+    pub messages: u64,
+    /// How many of them are not logged.
     pub loose: u64,
-    /// Some are.
-    pub is_firm: bool,
 }
 
 pub enum Arrival {
@@ -122,7 +121,7 @@ impl Link {
             self.serials.truncate(self.serials.len() - usize::from(frame.is_last));
         }
         for frame in unsent {
-            match frame.cargo.filter(|cargo| !cargo.is_firm) {
+            match frame.cargo.filter(|cargo| cargo.loose == cargo.messages) {
                 Some(cargo) => dropped += if frame.is_last { cargo.loose } else { 0 },
                 None => self.push_frame(frame),
             }
@@ -130,13 +129,8 @@ impl Link {
         dropped
     }
 
-    /// How many messages that are not logged are unconfirmed.
-    pub fn loose(&self) -> u64 {
-        self.frames
-            .iter()
-            .filter(|frame| frame.is_last)
-            .filter_map(|frame| Some(frame.cargo?.loose))
-            .sum()
+    pub fn unconfirmed(&self) -> impl Iterator<Item = Cargo> {
+        self.frames.iter().filter(|frame| frame.is_last).filter_map(|frame| frame.cargo)
     }
 
     /// That of the oldest packet of messages that is not confirmed.
@@ -240,7 +234,7 @@ mod tests {
             let (mut rng, mut now) = (fastrand::Rng::with_seed(seed), Instant::now());
             let (mut sender, mut receiver) = (Link::new(now), Link::new(now));
             (0..200).for_each(|serial| {
-                sender.push(packet(serial), Some(Cargo { serial, loose: 0, is_firm: true }), 16)
+                sender.push(packet(serial), Some(Cargo { serial, messages: 1, loose: 0 }), 16)
             });
             let (mut wire, mut got) = (Vec::new(), Vec::new());
             for _ in 0..100_000 {
@@ -276,12 +270,16 @@ mod tests {
         let now = Instant::now();
         let (mut old, mut new, mut receiver) = (Link::new(now), Link::new(now), Link::new(now));
         for (serial, loose) in [(3, 1), (4, 7), (5, 20), (8, 2)] {
-            old.push(packet(serial), Some(Cargo { serial, loose, is_firm: serial == 5 }), 16);
+            old.push(
+                packet(serial),
+                Some(Cargo { serial, messages: loose + u64::from(serial == 5), loose }),
+                16,
+            );
         }
         old.poll_transmit(100, now).unwrap();
         assert_eq!(old.shed(), 9);
         new.inherit(old);
-        assert_eq!(new.loose(), 21);
+        assert_eq!(new.unconfirmed().map(|cargo| cargo.loose).sum::<u64>(), 21);
         let mut got = Vec::new();
         while let Some((part, bytes, _)) = new.poll_transmit(1000, now) {
             if let Arrival::Packet(packet) = receiver.handle_part(part, &bytes) {

@@ -112,8 +112,9 @@ impl Dealer {
     /// Each connected member's node in turn. While nobody is connected it is always the same one, so
     /// that the backlog stays in order.
     fn pick(&mut self, group: &Arc<str>, seats: &[Seat], peers: &BTreeMap<u32, Peer>) -> u32 {
-        let answers = |seat: &&Seat| peers.get(&seat.node).is_some_and(|peer| !peer.is_silent);
-        let total: u32 = seats.iter().filter(answers).map(|seat| seat.connected).sum();
+        let answers = |seat: &&Seat| peers.get(&seat.node).is_some_and(Peer::answers);
+        let total =
+            seats.iter().filter(answers).map(|seat| seat.connected).fold(0, u32::saturating_add);
         if seats.len() == 1 || total == 0 {
             return seats.iter().find(answers).unwrap_or(&seats[0]).node;
         }

@@ -1,7 +1,7 @@
 //! What nodes send each other. A link carries frames, and a run of frames makes a packet.
 
 use crate::model::{ClientId, Epoch};
-use crate::shard::{Held, Newcomer, Objection, SessionCopy};
+use crate::shard::{Held, Newcomer, Objection, QueuePage, SessionCopy};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -58,7 +58,9 @@ pub enum Request {
         epoch: Epoch,
         flush: bool,
     },
-    Copy(ClientId),
+    /// For the claim with this epoch. It is answered with the first page of the queue.
+    Copy(ClientId, Epoch),
+    NextPage(ClientId, Epoch),
     Drop {
         client_id: ClientId,
         epoch: Epoch,
@@ -75,7 +77,9 @@ pub enum Request {
 pub enum Reply {
     Done,
     GaveWay(Result<Held, Objection>),
-    Copy(Option<Box<SessionCopy>>),
+    Copy(Option<Box<(SessionCopy, QueuePage)>>),
+    /// `None` if the node has started again, and so has the copy to.
+    Page(Option<QueuePage>),
     /// A page and the topic to go on from, unless the node has yet to get them itself.
     Retained(Option<(Bytes, Option<Vec<u8>>)>),
 }

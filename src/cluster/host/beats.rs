@@ -89,7 +89,7 @@ impl Host {
 
     pub(super) async fn listen(&self, mut beats: Subscriber) {
         while let Some(message) = beats.next().await {
-            let Ok((beat, _)) = wire::open::<Beat>(&message.payload) else {
+            let Ok((beat, [])) = wire::open::<Beat>(&message.payload) else {
                 self.cluster.counters.frames_refused.add(1);
                 continue;
             };
@@ -102,8 +102,16 @@ impl Host {
                 ear.echoed_at = ear.echoed_at.max(sent_at.unwrap_or(now).min(now));
             }
             ear.heard_at.insert(beat.process, now);
-            self.stamps.hear(beat.stamp);
-            if beat.roster_revision > self.register.roster.borrow().revision {
+            let roster = self.register.roster.borrow();
+            if roster
+                .nodes
+                .values()
+                .flat_map(|entry| &entry.lease)
+                .any(|lease| lease.process == beat.process)
+            {
+                self.stamps.hear(beat.stamp);
+            }
+            if beat.roster_revision > roster.revision {
                 self.roster_is_stale.notify_one();
             }
         }

@@ -2,14 +2,9 @@
 
 use super::{Node, released, wait_for};
 use crate::cluster::exchange::wire::{Reply, Request};
-use crate::model::{ClientId, Epoch};
+use crate::model::Epoch;
 use crate::reactor::Letter;
-use crate::shard::{Held, Newcomer, Objection, SessionCopy};
-use crate::store::LoadRequest;
-use tokio::sync::oneshot;
-
-/// How many bodies the store is asked for at a time.
-const LOAD_MESSAGES: usize = 2048;
+use crate::shard::{Held, Newcomer, Objection};
 
 impl Node {
     pub(super) async fn answer(&self, request: Request) -> Reply {
@@ -21,8 +16,11 @@ impl Node {
             Request::GiveWay { newcomer, epoch, flush } => {
                 return Reply::GaveWay(self.give_way(newcomer, epoch, flush).await);
             }
-            Request::Copy(client_id) => {
-                return Reply::Copy(self.copy_out(client_id).await.map(Box::new));
+            Request::Copy(client_id, epoch) => {
+                return Reply::Copy(self.copy_out(client_id, epoch).await.map(Box::new));
+            }
+            Request::NextPage(client_id, epoch) => {
+                return Reply::Page(self.next_page(client_id, epoch).await);
             }
             Request::Drop { client_id, epoch, resumed, flush } => {
                 self.ask(self.shard_of(&client_id), move |shard| {
@@ -79,24 +77,5 @@ impl Node {
             self.flush().await;
         }
         Ok(held)
-    }
-
-    async fn copy_out(&self, client_id: ClientId) -> Option<SessionCopy> {
-        let (answer, answered) = released();
-        self.in_order(0, |first| first.copy_out(client_id, answer));
-        let mut copy = answered.await?;
-        let mut unread: Vec<_> = copy.unread().collect();
-        for some in unread.chunks_mut(LOAD_MESSAGES) {
-            let (ids, (answer, answered)) =
-                (some.iter().map(|unread| unread.0).collect(), oneshot::channel());
-            let _ = self
-                .loads
-                .send(LoadRequest { ids, answer: Box::new(|bodies| _ = answer.send(bodies)) });
-            let Ok(bodies) = answered.await else { return std::future::pending().await };
-            for ((_, place), (_, body)) in some.iter_mut().zip(bodies) {
-                place.extend(body.iter().flat_map(|body| body.bytes()));
-            }
-        }
-        Some(copy)
     }
 }

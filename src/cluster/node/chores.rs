@@ -22,6 +22,7 @@ impl Node {
         self.spawn(|node| async move {
             loop {
                 sleep(KEY_INTERVAL).await;
+                node.copies.forget_abandoned();
                 node.give_up_keys().await;
             }
         });

@@ -5,10 +5,10 @@
 //! counts. It is copied before it is removed, so a crash at any step leaves a whole one.
 
 use super::keys::Owner;
-use super::{Node, released, wait_for};
+use super::{Node, wait_for};
 use crate::cluster::exchange::wire::{Reply, Request};
 use crate::model::{ClientId, Epoch, ShardId};
-use crate::shard::{Announcement, ConnectionKey, Decided, Held, Newcomer, Objection};
+use crate::shard::{ConnectionKey, Decided, Held, Newcomer, Objection};
 use ahash::HashMap;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -63,16 +63,6 @@ impl Drop for Place<'_> {
         if Rc::strong_count(&self.line) == 2 {
             self.claims.0.borrow_mut().remove(&self.client_id);
         }
-    }
-}
-
-/// Ends the catching for a session that does not come after all.
-struct Catching<'a>(&'a Node, Epoch);
-
-impl Drop for Catching<'_> {
-    fn drop(&mut self) {
-        let epoch = self.1;
-        self.0.in_order(0, move |first| first.end_catching(epoch));
     }
 }
 
@@ -174,36 +164,5 @@ impl Node {
             self.request(*node, &drop).await;
         }
         Ok(epoch)
-    }
-
-    /// Copies a session here, and says whether it was still there. `shard/node/copy.rs` has the why.
-    async fn fetch(
-        &self,
-        from: u32,
-        client_id: &ClientId,
-        epoch: Epoch,
-        filters: &[Arc<str>],
-        is_copying: &Cell<bool>,
-    ) -> bool {
-        let (caught, _catching) = (filters.to_vec(), Catching(self, epoch));
-        self.in_order(0, move |first| first.begin_catching(epoch, caught));
-        let _wanted = Announcement::new(self.uplink.clone(), filters.to_vec());
-        // What any node has not sent here too is at the old node after this.
-        self.request_all(Request::Flush, true).await;
-        is_copying.set(true);
-        let Some(Reply::Copy(Some(copy))) =
-            self.request(from, &Request::Copy(client_id.clone())).await
-        else {
-            return false;
-        };
-        // What is in the copy, and was sent here too, has come after this.
-        self.request_all(Request::Ping, true).await;
-        let ((answer, answered), client_id) = (released(), client_id.clone());
-        self.in_order(0, move |first| {
-            first.copy_in(client_id, epoch, *copy, |shard| answer(shard, ()))
-        });
-        answered.await;
-        self.cluster.counters.sessions_moved_here.add(1);
-        true
     }
 }

@@ -16,9 +16,13 @@ pub const HALF_COPIED: Epoch = Epoch(1);
 /// In place of an epoch, for a session that yields to any other of its client id.
 pub const OUTDATED: Epoch = Epoch(2);
 
+/// A client that hangs up after waiting this long has given up, and may be on another node by now.
+const PATIENCE_MS: u64 = 1000;
+
 pub struct Claim {
     /// Once the client id is this CONNECT's.
     pub epoch: Option<Epoch>,
+    asked_at_ms: u64,
     _undecided: Arc<Mutex<Option<Box<dyn Send>>>>,
 }
 
@@ -68,9 +72,35 @@ impl Shard {
             let undecided = Arc::default();
             let decided = Arc::downgrade(&undecided);
             outlet.uplink.send(Up::Claim { shard: self.id, key, newcomer, held, decided });
-            candidate.claim = Some(Claim { epoch: None, _undecided: undecided });
+            candidate.claim =
+                Some(Claim { epoch: None, asked_at_ms: self.now.ms, _undecided: undecided });
+            self.sessions
+                .find(&candidate.client_id)
+                .into_iter()
+                .for_each(|session| self.spare(session));
         }
         self.connections[slot].stage = Stage::Claim(candidate);
+    }
+
+    /// Whether a connection that has hung up is to lose its claim, which could evict a later CONNECT.
+    pub(in crate::shard) fn has_given_up(&self, slot: u32) -> bool {
+        let Stage::Claim(candidate) = &self.connections[slot].stage else { return false };
+        candidate.claim.as_ref().is_some_and(|claim| claim.asked_at_ms + PATIENCE_MS < self.now.ms)
+            && candidate.connect().1 == candidate.input.len()
+    }
+
+    /// Its client is back in time, so neither its end nor its will falls due while the claim takes long.
+    pub(super) fn spare(&mut self, session: u32) {
+        let (state, until_ms) =
+            (&mut self.sessions[session], self.now.ms + self.settings.mqtt.connect_timeout.ms());
+        let will_due_ms = state.will.as_mut().map(|will| &mut will.due_at_ms);
+        for due_ms in will_due_ms
+            .into_iter()
+            .chain([&mut state.expires_at_ms])
+            .filter(|due_ms| self.now.ms < **due_ms)
+        {
+            *due_ms = until_ms.max(*due_ms);
+        }
     }
 
     pub fn handle_claimed(&mut self, key: ConnectionKey, verdict: Result<Epoch, Objection>) {
@@ -102,6 +132,7 @@ impl Shard {
                 self.sessions[session].subscriptions.iter().filter(|key| !key.is_shared());
             ordinary.map(|key| self.audiences[key].filter.clone()).collect()
         });
+        session.into_iter().for_each(|session| self.spare(session));
         let has_will = session.is_some_and(|session| self.sessions[session].will.is_some());
         Ok(Held { epoch: held, filters, has_will })
     }
@@ -132,7 +163,7 @@ impl Shard {
             .map_or(Epoch::default(), |session| self.claimed(session).max(OUTDATED))
     }
 
-    fn claimed(&self, session: u32) -> Epoch {
+    pub(super) fn claimed(&self, session: u32) -> Epoch {
         self.outlet
             .as_ref()
             .and_then(|outlet| outlet.claimed.get(session as usize).copied())

@@ -1,7 +1,8 @@
 //! Messages from all nodes, which the first shard takes in as a single broker's shard would publish
 //! them. With each that it logs, it logs that it has had it.
 
-use super::copy::Catchers;
+use super::catch::Catchers;
+use super::retained::rank;
 use crate::codec::QoS;
 use crate::model::{Carried, Record, ShardId, StoredId};
 use crate::routing::Route;
@@ -22,7 +23,7 @@ pub struct Inlet {
     messages: u64,
     /// By node and lane.
     pub(super) marks: HashMap<(u32, u64), Mark>,
-    /// By topic, for the retained writes that an older one could still follow.
+    /// By topic, the ranks of the retained writes that an older one could still follow.
     pub(super) stamps: HashMap<Box<[u8]>, u64>,
     pub(super) catchers: Catchers,
 }
@@ -188,7 +189,7 @@ impl Shard {
             return named.iter().for_each(|route| self.push_backlog(&route.group, out));
         }
         let passed_over: SmallVec<[_; 4]> = others.iter().map(|route| route.group.id).collect();
-        if carried.message.retain && self.is_latest(topic, carried.stamp) {
+        if carried.message.retain && self.is_latest(topic, rank(carried.stamp, from)) {
             let _ = self.retain(out, None, &passed_over);
         }
         self.with_route(topic, |shard, route| {

@@ -1,6 +1,7 @@
 //! A node's shards from one term to the next.
 
 use super::inlet::Mark;
+use super::retained::NODE_BITS;
 use super::{Outlet, Uplink};
 use crate::access::Gate;
 use crate::model::{EndReason, Intake, Journal, Now, Recovered, ShardId};
@@ -19,7 +20,11 @@ pub fn boot_node(
     uplink: &Arc<Uplink>,
 ) -> Vec<Shard> {
     let epochs = log.sessions.iter().map(|(_, session)| session.epoch.0);
-    let stamps = log.stamps.values().copied().chain([log.last_retained_version]);
+    let stamps = log
+        .stamps
+        .values()
+        .map(|rank| rank >> NODE_BITS)
+        .chain([log.last_retained_version, log.epoch_ceiling.0]);
     uplink.stamps.hear(epochs.chain(stamps).max().unwrap_or(0));
     boot_with(commons, Some(intake), log, gates, now, |shards, log| {
         let mut outlets = shards

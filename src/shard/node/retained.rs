@@ -8,8 +8,15 @@ use crate::topic::TopicName;
 
 const PAGE_BYTES: usize = 256 << 10;
 
+/// A stamp has 52 bits. Below it, a write's rank has its node's number, which breaks a tie.
+pub(super) const NODE_BITS: u32 = 12;
+
+pub(super) fn rank(stamp: u64, node: u32) -> u64 {
+    stamp << NODE_BITS | u64::from(node) & ((1 << NODE_BITS) - 1)
+}
+
 impl Shard {
-    /// Notes the stamp if so.
+    /// For the rank of a write, which it notes if so.
     pub(super) fn is_latest(&mut self, topic: TopicName, stamp: u64) -> bool {
         let is_latest = self.inlet.stamps.get(topic.as_bytes()).is_none_or(|&last| last < stamp);
         if is_latest {
@@ -25,12 +32,13 @@ impl Shard {
 
     /// All writes with a stamp up to this one have come.
     pub fn forget_stamps(&mut self, stamp: u64) {
+        let stamp = rank(stamp, u32::MAX);
         self.inlet.stamps.retain(|_, other| *other > stamp);
         self.inlet.stamps.shrink_to(2 * self.inlet.stamps.len());
         self.ledger.journal.record(Record::Horizon { stamp });
     }
 
-    /// Retained messages from a topic on, each a `Carried` with its stamp if that still matters, and
+    /// Retained messages from a topic on, each a `Carried` with its rank if that still matters, and
     /// the topic to go on from. The first page also has recent removals.
     pub fn page_retained(&self, mut from: Vec<u8>) -> (Vec<u8>, Option<Vec<u8>>) {
         let (retained, mut page) = (self.commons.retained.read(), Vec::new());

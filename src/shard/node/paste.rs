@@ -1,0 +1,252 @@
+//! A session's move, on the node that it comes to. `copy.rs` has the outline.
+//!
+//! Its queue comes first, page by page, into a session without subscriptions that recovery would
+//! discard. The rest is added between two messages from the inlet.
+
+use super::HALF_COPIED;
+use super::copy::{Owed, QueuePage, SessionCopy};
+use super::inlet::Mark;
+use crate::access::Admission;
+use crate::codec::{PacketId, QoS, SubscriptionOptions};
+use crate::model::{ClientId, DropReason, Epoch, Message, Record, Slip, StoredId};
+use crate::session::{Awaiting, Class, Flight, Replay};
+use crate::shard::Shard;
+use crate::shard::audience::Member;
+use crate::shard::deliver::{Outgoing, Terms};
+use crate::shard::open::SESSION_LOG_BYTES;
+use crate::shard::registry::{Logged, Session};
+use crate::shard::rights::Rights;
+use crate::topic::TopicFilter;
+use ahash::HashMap;
+use smallvec::SmallVec;
+use std::borrow::Cow;
+
+impl Shard {
+    /// Adds a page to the session's queue, and makes the session for the first. `None` if a later claim
+    /// has the client id.
+    pub fn paste_page(
+        &mut self,
+        client_id: &ClientId,
+        claim: Epoch,
+        page: &QueuePage,
+    ) -> Option<u32> {
+        let session = match self.half_copied(client_id) {
+            Some(session) => session,
+            None => self.begin_paste(client_id, claim)?,
+        };
+        let (flows, owner) = (self.flows_of(session), self.sessions[session].id);
+        for owed in &page.messages {
+            let Some((slip, body)) = self.log_owed(session, owed) else { continue };
+            self.flows[flows].queue.push_back(
+                owner,
+                slip,
+                || body,
+                (false, false),
+                &mut self.ledger,
+            );
+        }
+        Some(session)
+    }
+
+    /// For a move that stops or starts over.
+    pub fn cancel_paste(&mut self, client_id: &ClientId) {
+        if self.half_copied(client_id).is_some() {
+            self.drop_copy(client_id, Epoch(u64::MAX), true);
+        }
+    }
+
+    /// To be called in order on the first shard, when all that the copy has and that was also sent
+    /// here has come. `then` runs on the session's shard.
+    pub fn paste_rest(
+        &mut self,
+        client_id: ClientId,
+        claim: Epoch,
+        (copy, page): (SessionCopy, QueuePage),
+        then: impl FnOnce(&mut Self) + Send + 'static,
+    ) {
+        let had: HashMap<_, _> =
+            copy.marks.iter().map(|&(node, id)| ((node, id.lane()), id)).collect();
+        let mut caught = self.inlet.catchers.take(claim);
+        caught.retain(|(node, id, _)| had.get(&(*node, id.lane())).is_none_or(|up_to| up_to < id));
+        // A node that recovers may send here what went only to the old node before.
+        copy.marks.iter().for_each(|&(node, id)| _ = self.inlet.advance(node, id));
+        for (&(node, _), Mark { up_to, is_logged }) in &mut self.inlet.marks {
+            if !std::mem::replace(is_logged, true) {
+                self.ledger.journal.record(Record::Heard { node, up_to: *up_to });
+            }
+        }
+        let (first, routed_up_to) = (self.id, self.ledger.journal.new_id());
+        self.ledger.journal.submit();
+        self.inlet.is_held = true;
+        self.pass_on(self.commons.owner(&client_id), move |shard| {
+            if let Some(session) = shard.paste_page(&client_id, claim, &page) {
+                let caught = caught.into_iter().map(|(.., message)| message);
+                shard.finish_paste(session, &copy, routed_up_to, caught);
+                // One below its claim's until its client is in: till then other nodes may have copies.
+                shard.set_claimed(session, Epoch(claim.0 - 1));
+            }
+            then(shard);
+            shard.pass_on(first, |first| first.inlet.is_held = false);
+        });
+    }
+
+    fn half_copied(&self, client_id: &ClientId) -> Option<u32> {
+        self.sessions.find(client_id).filter(|&session| self.claimed(session) == HALF_COPIED)
+    }
+
+    fn begin_paste(&mut self, client_id: &ClientId, claim: Epoch) -> Option<u32> {
+        self.drop_copy(client_id, claim, true);
+        self.sessions.find(client_id).is_none().then_some(())?;
+        let id = self.ledger.journal.new_id();
+        self.ledger.journal.note_live(SESSION_LOG_BYTES);
+        self.commons.sessions.add();
+        let session = self.sessions.insert(Session {
+            // What is queued is checked for whoever connects.
+            reads_system: true,
+            ..Session::new(client_id.clone(), id, Logged::Everything)
+        });
+        self.set_claimed(session, HALF_COPIED);
+        self.set_expiry(session, u32::MAX);
+        Some(session)
+    }
+
+    fn finish_paste(
+        &mut self,
+        session: u32,
+        copy: &SessionCopy,
+        routed_up_to: StoredId,
+        caught: impl Iterator<Item = Message>,
+    ) {
+        let state = &mut self.sessions[session];
+        state.rights = Rights::new(copy.owner.clone(), copy.caps, &mut Admission::default());
+        state.last_packet_id = PacketId::new(copy.last_packet_id).unwrap_or(PacketId::MAX);
+        state.expires_at_ms = self.now.ms + u64::from(copy.expiry_s.max(1)) * 1000;
+        if copy.expiry_s == u32::MAX {
+            state.expires_at_ms = u64::MAX;
+        }
+        let id = state.id;
+        self.set_class(session, if copy.application { Class::Application } else { Class::Device });
+        self.set_expiry(session, copy.expiry_s.max(1));
+        self.ledger.journal.record(Record::Disconnected { session: id, at_ms: self.now.wall_ms() });
+        // Recovery is not to route to it what came before it did.
+        self.ledger.journal.record(Record::Routed { session: id, up_to: routed_up_to });
+
+        let subscriptions = self.paste_subscriptions(session, copy);
+        self.paste_flows(session, copy);
+        caught.for_each(|message| self.enqueue_caught(session, &subscriptions, &message));
+        self.paste_replays(session, &subscriptions, copy);
+        self.rest_flows(session);
+        self.spare(session);
+        self.review_session(session);
+    }
+
+    fn paste_subscriptions<'a>(
+        &mut self,
+        session: u32,
+        copy: &'a SessionCopy,
+    ) -> Vec<(TopicFilter<'a>, SubscriptionOptions)> {
+        let mut subscriptions = Vec::new();
+        for (filter, bits, id) in &copy.subscriptions {
+            let (Ok(filter), Some(options)) =
+                (TopicFilter::new(filter), SubscriptionOptions::from_bits(*bits, *id))
+            else {
+                continue;
+            };
+            if self.find_member(session, filter).is_none() {
+                self.join_audience(filter, Member { session, options, since: 0 });
+                let session = self.sessions[session].id;
+                self.ledger.journal.record(Record::Subscribe {
+                    session,
+                    filter,
+                    options,
+                    since: 0,
+                });
+                subscriptions.extend(filter.group().is_none().then_some((filter, options)));
+            }
+        }
+        subscriptions
+    }
+
+    fn paste_flows(&mut self, session: u32, copy: &SessionCopy) {
+        let (flows, owner) = (self.flows_of(session), self.sessions[session].id);
+        for (id, owed) in
+            copy.flights.iter().filter_map(|(id, owed)| Some((PacketId::new(*id)?, owed)))
+        {
+            let kept = match owed.as_ref().map(|owed| self.log_owed(session, owed)) {
+                Some(Some(kept)) if kept.0.stored.is_some() => Some(kept),
+                Some(_) => continue,
+                None => None,
+            };
+            let (awaiting, record) = match &kept {
+                None => (Awaiting::Comp, Record::Received { session: owner, id }),
+                Some((slip, _)) => (
+                    if slip.qos == QoS::ExactlyOnce { Awaiting::Rec } else { Awaiting::Ack },
+                    Record::Flight { session: owner, id, routed: false, slip: Cow::Borrowed(slip) },
+                ),
+            };
+            self.ledger.journal.record(record);
+            self.flows[flows].flights.restore(Flight { id, awaiting, sent_at_ms: 0, kept });
+        }
+        self.flows[flows].flights.rewind();
+        for id in copy.unreleased.iter().filter_map(|&id| PacketId::new(id)) {
+            self.flows[flows].awaiting_release.insert(id);
+            self.ledger.journal.record(Record::Accepted { session: owner, id });
+        }
+    }
+
+    /// Counts a drop if it has no body.
+    fn log_owed(&mut self, session: u32, owed: &Owed) -> Option<(Slip, Message)> {
+        self.ledger.journal.boundary();
+        let Some((body, qos)) = owed.body.as_ref().zip(QoS::from_bits(owed.qos)) else {
+            self.count_drops(session, DropReason::StoreFailed, 1);
+            return None;
+        };
+        let terms = Terms {
+            qos,
+            retain: owed.retain,
+            subscription_ids: &owed.subscription_ids,
+            share: None,
+        };
+        let mut out = Outgoing::from_body(body, None);
+        let slip = Slip { queued_at_s: owed.queued_at_s, ..self.slip(&mut out, terms, true) };
+        Some((slip, out.shared()))
+    }
+
+    fn enqueue_caught(
+        &mut self,
+        session: u32,
+        subscriptions: &[(TopicFilter, SubscriptionOptions)],
+        message: &Message,
+    ) {
+        let mut out = Outgoing::from_body(message, None);
+        let matching = subscriptions.iter().filter(|(filter, _)| filter.matches(message.topic()));
+        let (mut ids, options) = (SmallVec::new(), matching.map(|(_, options)| options));
+        if let Some(terms) = Terms::merged(&out.message, options, &mut ids) {
+            self.enqueue(session, &mut out, terms);
+        }
+        self.ledger.journal.boundary();
+    }
+
+    /// They go last, with the values of now, so that the client does not end on an older one.
+    fn paste_replays(
+        &mut self,
+        session: u32,
+        subscriptions: &[(TopicFilter, SubscriptionOptions)],
+        copy: &SessionCopy,
+    ) {
+        let (flows, up_to_version) =
+            (self.flows_of(session), self.commons.retained.read().version());
+        for (filter, from) in &copy.replays {
+            if let Some(&(_, options)) =
+                subscriptions.iter().find(|(other, _)| other.as_str() == &**filter)
+            {
+                self.flows[flows].queue.push_replay(Replay {
+                    filter: filter.clone(),
+                    options,
+                    up_to_version,
+                    from: from.clone(),
+                });
+            }
+        }
+    }
+}
