@@ -116,34 +116,19 @@ impl Bans {
         now_ms: u64,
     ) -> Result<bool, String> {
         let _changing = self.changing.lock();
-        let (mut document, mut found) = (Document { version: VERSION, bans: Vec::new() }, false);
+        let (mut all, mut found) = (Vec::new(), false);
         rewrite(&self.path, NewOwner::Folder, |old| {
-            let live = self.parse(old)?.into_iter().filter(|ban| ban.holds_at(now_ms));
-            let (same, others): (Vec<_>, _) =
-                live.partition(|b| b.kind == kind && b.value == value);
-            (document.bans, found) = (others, !same.is_empty());
-            document.bans.extend(new.cloned());
-            if document.bans.len() > BANS_MAX {
-                return Err(format!("there are {BANS_MAX} bans, which is the limit"));
-            }
-            serde_json::to_vec_pretty(&document).map_err(|error| error.to_string())
+            all = self.parse(old)?;
+            all.retain(|ban| ban.holds_at(now_ms));
+            found = replace(&mut all, kind, value, new, now_ms)?;
+            render(all.clone())
         })?;
-        self.swap(document.bans);
+        self.swap(all);
         Ok(found)
     }
 
     fn parse(&self, bytes: Option<&[u8]>) -> Result<Vec<Ban>, String> {
-        let Some(bytes) = bytes else { return Ok(Vec::new()) };
-        let bad = |why: String| format!("{:?}: {why}", self.path);
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        let Document { version, bans } =
-            serde_json::from_slice(bytes).map_err(|e| bad(e.to_string()))?;
-        if version != VERSION {
-            return Err(bad(format!("it has version {version}, and we read {VERSION}")));
-        }
-        let normal =
-            |ban: Ban| Ok(Ban { value: ban.kind.normalize(&ban.value).map_err(bad)?, ..ban });
-        bans.into_iter().map(normal).collect()
+        bytes.map_or(Ok(Vec::new()), |bytes| parse(bytes, &self.path))
     }
 
     fn swap(&self, bans: Vec<Ban>) {
@@ -158,6 +143,41 @@ impl Bans {
         // The old list is freed outside the lock, which reactors take.
         let _old = mem::replace(&mut *self.current.write(), Arc::new(list));
     }
+}
+
+/// [`Bans::set`] on a list, of which it also drops a few that have run out.
+pub fn replace(
+    all: &mut Vec<Ban>,
+    kind: Kind,
+    value: &str,
+    new: Option<&Ban>,
+    now_ms: u64,
+) -> Result<bool, String> {
+    let same = all.extract_if(.., |ban| ban.kind == kind && ban.value == value);
+    let found = same.filter(|ban| ban.holds_at(now_ms)).count() > 0;
+    all.extract_if(.., |ban| !ban.holds_at(now_ms)).take(8).for_each(drop);
+    all.extend(new.cloned());
+    if new.is_some() && all.len() > BANS_MAX {
+        return Err(format!("there are {BANS_MAX} bans, which is the limit"));
+    }
+    Ok(found)
+}
+
+/// `path` is for the error.
+pub fn parse(bytes: &[u8], path: &Path) -> Result<Vec<Ban>, String> {
+    let bad = |why: String| format!("{path:?}: {why}");
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let Document { version, bans } =
+        serde_json::from_slice(bytes).map_err(|e| bad(e.to_string()))?;
+    if version != VERSION {
+        return Err(bad(format!("it has version {version}, and we read {VERSION}")));
+    }
+    let normal = |ban: Ban| Ok(Ban { value: ban.kind.normalize(&ban.value).map_err(bad)?, ..ban });
+    bans.into_iter().map(normal).collect()
+}
+
+pub fn render(bans: Vec<Ban>) -> Result<Vec<u8>, String> {
+    serde_json::to_vec_pretty(&Document { version: VERSION, bans }).map_err(|e| e.to_string())
 }
 
 impl BanList {

@@ -1,7 +1,7 @@
 use super::error::{Body, NoParameters, Parameters, done_or};
 use super::paging::{Listing, Page};
 use super::{Failure, Reply, State, now_ms};
-use crate::access::bans::{Ban, Kind};
+use crate::access::bans::{self, Ban, Kind};
 use axum::Json;
 use axum::http::StatusCode;
 use serde::Deserialize;
@@ -53,6 +53,15 @@ pub async fn add(
         created_at,
         expires_at,
     };
+    #[cfg(feature = "cluster")]
+    if admin.control.is_clustered() {
+        let new = ban.clone();
+        let change = move |all: &mut Vec<Ban>| {
+            bans::replace(all, kind, &new.value, Some(&new), created_at).map_err(Failure::internal)
+        };
+        let (_, ended) = admin.change_shared(change, |_| note_added(&ban)).await?;
+        return Ok(added(&ban, ended));
+    }
     admin
         .work(move |control| {
             control
@@ -61,12 +70,20 @@ pub async fn add(
                 .bans
                 .set(kind, &ban.value, Some(&ban), created_at)
                 .map_err(Failure::internal)?;
-            log::info!("{} {:?} was banned on request", json!(kind), ban.value);
-            let mut answer = json!(ban);
-            answer["disconnected"] = control.enforce_bans()?.into();
-            Ok((StatusCode::CREATED, Json(answer)))
+            note_added(&ban);
+            Ok(added(&ban, control.enforce_bans()?))
         })
         .await
+}
+
+fn note_added(ban: &Ban) {
+    log::info!("{} {:?} was banned on request", json!(ban.kind), ban.value);
+}
+
+fn added(ban: &Ban, disconnected: usize) -> (StatusCode, Json<Value>) {
+    let mut answer = json!(ban);
+    answer["disconnected"] = disconnected.into();
+    (StatusCode::CREATED, Json(answer))
 }
 
 pub async fn lift(
@@ -74,18 +91,23 @@ pub async fn lift(
     Parameters(Which { kind, value }): Parameters<Which>,
 ) -> Reply<StatusCode> {
     let value = kind.normalize(&value).map_err(Failure::invalid)?;
-    admin
-        .work(move |control| {
-            let found = control
-                .commons
-                .hooks
-                .bans
-                .set(kind, &value, None, now_ms())
-                .map_err(Failure::internal)?;
-            if found {
-                log::info!("the ban on {} {value:?} was lifted on request", json!(kind));
-            }
-            done_or(found, format!("{value:?} is not banned"))
-        })
-        .await
+    let missing = format!("{value:?} is not banned");
+    let lifted = format!("the ban on {} {value:?} was lifted on request", json!(kind));
+    let note = move |&found: &bool| {
+        if found {
+            log::info!("{lifted}");
+        }
+    };
+    #[cfg(feature = "cluster")]
+    if admin.control.is_clustered() {
+        let change = move |all: &mut Vec<Ban>| {
+            bans::replace(all, kind, &value, None, now_ms()).map_err(Failure::internal)
+        };
+        return done_or(admin.change_shared(change, note).await?.0, missing);
+    }
+    let found = admin.work(move |control| {
+        let found = control.commons.hooks.bans.set(kind, &value, None, now_ms());
+        found.inspect(note).map_err(Failure::internal)
+    });
+    done_or(found.await?, missing)
 }

@@ -1,6 +1,6 @@
 use super::error::{Body, Name, NoParameters, Parameters};
 use super::paging::{Listing, Page};
-use super::{Failure, Reply, State};
+use super::{Admin, Failure, Reply, State};
 use crate::access::credentials::{Credential, file};
 use crate::access::scram::Verifier;
 use crate::control::Control;
@@ -41,16 +41,17 @@ pub async fn add(
     _: NoParameters,
     Body(fields): Body<Map<String, Value>>,
 ) -> Reply<(StatusCode, Json<Value>)> {
-    let added = admin.work(|control| {
+    let new = admin.work(|_| {
         let changes = Changes::new(fields)?;
         if changes.password.is_none() {
             return Err(Failure::invalid("a new credential needs `password`; give null for none"));
         }
-        let new = changes.apply(&Credential::default())?;
-        update(control, |all| {
-            all.push(new.clone());
-            Ok(new.describe())
-        })
+        changes.apply(&Credential::default())
+    });
+    let new = new.await?;
+    let added = update(&admin, move |all| {
+        all.push(new.clone());
+        Ok(new.describe())
     });
     Ok((StatusCode::CREATED, Json(added.await?)))
 }
@@ -61,20 +62,17 @@ pub async fn change(
     _: NoParameters,
     Body(fields): Body<Map<String, Value>>,
 ) -> Reply<Json<Value>> {
-    let changed = admin.work(move |control| {
-        let changes = Changes::new(fields)?;
-        update(control, |all| {
-            let at = place(all, &name)?;
-            all[at] = changes.apply(&all[at])?;
-            Ok(all[at].describe())
-        })
+    let changes = admin.work(|_| Changes::new(fields)).await?;
+    let changed = update(&admin, move |all| {
+        let at = place(all, &name)?;
+        all[at] = changes.apply(&all[at])?;
+        Ok(all[at].describe())
     });
     changed.await.map(Json)
 }
 
 pub async fn remove(admin: State, Name(name): Name, _: NoParameters) -> Reply<StatusCode> {
-    let removed = admin
-        .work(move |control| update(control, |all| Ok(all.remove(place(all, &name)?).describe())));
+    let removed = update(&admin, move |all| Ok(all.remove(place(all, &name)?).describe()));
     removed.await.map(|_| StatusCode::NO_CONTENT)
 }
 
@@ -87,22 +85,38 @@ fn place(all: &[Credential], name: &str) -> Reply<usize> {
     all.iter().position(|one| one.name == name).ok_or_else(missing)
 }
 
-/// Changes the file, and then has connected clients meet that. `change` returns what it changed.
-fn update(
+/// Stores a change, and then has connected clients meet it. `change` returns what it changed.
+async fn update(
+    admin: &Admin,
+    change: impl Fn(&mut Vec<Credential>) -> Reply<Value> + Send + 'static,
+) -> Reply<Value> {
+    let change = move |all: &mut Vec<Credential>| {
+        let changed = change(all)?;
+        file::check_distinct(all).map(|()| changed).map_err(Failure::conflict)
+    };
+    #[cfg(feature = "cluster")]
+    if admin.control.is_clustered() {
+        return Ok(admin.change_shared(change, note).await?.0);
+    }
+    admin.work(|control| update_file(control, change)).await
+}
+
+fn note(changed: &Value) {
+    log::info!("credential {} was added, changed or removed on request", changed["name"]);
+}
+
+fn update_file(
     control: &Control,
     change: impl Fn(&mut Vec<Credential>) -> Reply<Value>,
 ) -> Reply<Value> {
     let mut outcome = Ok(Value::Null);
     let written = file::update(&control.data_dir, |all| {
-        let distinct = |all: &[Credential]| {
-            file::check_distinct(all).map_err(|why| Failure(StatusCode::CONFLICT, why))
-        };
-        outcome = change(all).and_then(|changed| distinct(all).map(|()| changed));
+        outcome = change(all);
         outcome.as_ref().map(drop).map_err(|failure| failure.1.clone())
     });
     let changed = outcome?;
     written.map_err(Failure::internal)?;
-    log::info!("credential {} was added, changed or removed on request", changed["name"]);
+    note(&changed);
     let unmet = |error| {
         Failure::internal(format!(
             "it is stored, but not in force until a reload succeeds: {error}"

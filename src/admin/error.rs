@@ -39,6 +39,10 @@ impl Failure {
         Self(StatusCode::NOT_FOUND, why.to_string())
     }
 
+    pub fn conflict(why: impl Display) -> Self {
+        Self(StatusCode::CONFLICT, why.to_string())
+    }
+
     pub fn invalid(why: impl Display) -> Self {
         Self(StatusCode::UNPROCESSABLE_ENTITY, why.to_string())
     }

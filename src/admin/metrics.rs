@@ -11,6 +11,7 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// A stuck shard must not keep the metrics from being read.
@@ -41,6 +42,12 @@ pub async fn metrics(admin: State) -> Reply<([(HeaderName, &'static str); 1], St
     let (mut readings, census) = (Readings::default(), admin.control.census());
     readings.read_shards(&census);
     readings.read_broker(&admin.control, &census);
+    #[cfg(feature = "cluster")]
+    admin
+        .control
+        .cluster
+        .get()
+        .inspect(|cluster| readings.read_cluster(cluster, &admin.control.node));
     readings.read_bridges(&bridges.ok().and_then(Result::ok).unwrap_or_default());
     let (mut registry, mut text) = (Registry::default(), String::new());
     registry.register_collector(Box::new(readings));
@@ -83,6 +90,7 @@ impl Readings {
         let (stats, hooks) = (&census.stats, &control.commons.hooks);
         let rows = [
             ("healthy", Gauge, control.problems().is_empty().into(), "1 while /healthz succeeds"),
+            ("draining", Gauge, control.commons.evacuating.load(Relaxed).into(), "1 while new clients are turned away"),
             ("start_time_seconds", Gauge, control.started_at_ms / 1000, "When the broker started"),
             ("resident_memory_bytes", Gauge, resident_bytes(), "Resident memory of the process"),
             ("sessions", Gauge, stats.sessions, "Sessions, with or without a connection"),
@@ -114,6 +122,33 @@ impl Readings {
         let expiries: std::collections::BTreeMap<_, _> = listeners.filter_map(|(name, tls)| Some((name, tls.as_ref()?.expiry()?.as_secs()))).collect();
         let expiries = expiries.into_iter().map(|(name, at)| (label("listener", name), at));
         self.counts("certificate_expiry_timestamp_seconds", Gauge, "When a listener's certificate expires", expiries);
+    }
+
+    #[cfg(feature = "cluster")]
+    #[rustfmt::skip]
+    fn read_cluster(&mut self, cluster: &crate::cluster::Cluster, own: &str) {
+        use MetricType::{Counter as Total, Gauge};
+        let (counters, nodes) = (&cluster.counters, cluster.nodes());
+        let standing_in = cluster.hosted().iter().filter(|node| node.name != own).count() as u64;
+        let rows = [
+            ("cluster_standing_in", Gauge, standing_in, "Other nodes that this process runs now"),
+            ("cluster_buffered_bytes", Gauge, counters.buffered_bytes.get(), "Bytes that other nodes have yet to confirm"),
+            ("cluster_messages_sent", Total, counters.messages_sent.get(), "Messages to other nodes"),
+            ("cluster_messages_received", Total, counters.messages_received.get(), "Messages from other nodes"),
+            ("cluster_sent_bytes", Total, counters.bytes_sent.get(), "Bytes to other nodes"),
+            ("cluster_received_bytes", Total, counters.bytes_received.get(), "Bytes from other nodes"),
+            ("cluster_gaps", Total, counters.gaps.get(), "Times that frames from another node were missing, and asked for again"),
+            ("cluster_frames_resent", Total, counters.frames_resent.get(), "Frames sent to another node again"),
+            ("cluster_frames_refused", Total, counters.frames_refused.get(), "Frames of an unknown version or form, or from a node that has been replaced"),
+            ("cluster_sessions_moved_here", Total, counters.sessions_moved_here.get(), "Sessions taken over from other nodes"),
+            ("cluster_leases_lost", Total, counters.leases_lost.get(), "Times that this node was cut off, and closed its clients"),
+            ("cluster_stand_ins", Total, counters.stand_ins.get(), "Times that this process began to stand in for another node"),
+        ];
+        rows.into_iter().for_each(|(name, kind, count, help)| self.counts(name, kind, help, [(Vec::new(), count)]));
+        let state = |node: &crate::cluster::NodeView| node.host.as_ref().map_or("silent", |host| if *host == node.name { "up" } else { "stood_in" });
+        let states = ["up", "stood_in", "silent"].map(|name| (label("state", name), nodes.iter().filter(|node| state(node) == name).count() as u64));
+        self.counts("cluster_nodes", Gauge, "The cluster's nodes, as this one sees them", states);
+        self.times("cluster_claim_seconds", "How long a CONNECT waits for its client id", [(Vec::new(), counters.claims.read())]);
     }
 
     #[rustfmt::skip]

@@ -1,31 +1,37 @@
 //! The admin port: the API that docs/api.md describes, the console, the metrics and the health check.
 //!
-//! It has one thread, with the only async runtime. Shards are reached by mail, a page at a time.
+//! It has one thread, with an async runtime. Shards are reached by mail, a page at a time, and other
+//! nodes through [`crate::control::questions`].
 
 mod bans;
 mod clients;
 mod console;
 mod credentials;
 mod descriptors;
+mod drain;
 mod error;
+mod events;
+mod merge;
 mod messages;
 mod metrics;
-mod packets;
+mod nodes;
 mod paging;
 mod routes;
 mod series;
 mod server;
 mod status;
 mod streams;
-mod timeline;
+mod trace;
 
 pub use server::{Server, bind};
 
 use crate::control::Control;
+use crate::control::questions::{Missing, Question};
 use crate::model::wall_us;
 use crate::shard::Shard;
 use error::{Failure, Reply};
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::{Semaphore, oneshot};
@@ -39,6 +45,7 @@ struct Admin {
     streams: Arc<Semaphore>,
     /// So that publishes which wait for a full disk take one blocking thread, and not all.
     publishing: Arc<Semaphore>,
+    drain: Mutex<Option<drain::Drain>>,
 }
 
 type State = axum::extract::State<Arc<Admin>>;
@@ -52,6 +59,40 @@ impl Admin {
         let (answer, answered) = oneshot::channel();
         self.control.mailboxes[shard].call(move |shard| drop(answer.send(call(shard))));
         patiently("a shard", answered).await?.map_err(|_| crate::Error::Stopped.into())
+    }
+
+    /// The answers of all nodes, and the nodes that gave none. Without a cluster that is an error.
+    async fn ask_all<T: DeserializeOwned>(
+        &self,
+        question: Question,
+    ) -> Reply<(Vec<T>, Vec<Missing>)> {
+        let (answers, missing) = self.control.ask_nodes(&self.control.nodes(), question).await;
+        missing.iter().try_for_each(|node| self.tolerate(node))?;
+        Ok((answers, missing))
+    }
+
+    fn tolerate(&self, missing: &Missing) -> Reply<()> {
+        if self.control.is_clustered() { Ok(()) } else { Err(Failure::unavailable(&missing.error)) }
+    }
+
+    /// Changes the cluster's credentials or bans, and has all nodes put that in force. Also returns
+    /// how many connections bans have ended.
+    #[cfg(feature = "cluster")]
+    async fn change_shared<T: crate::control::shared::Kept, R: Send + 'static>(
+        &self,
+        change: impl Fn(&mut Vec<T>) -> Reply<R> + Send + 'static,
+        stored: impl FnOnce(&R),
+    ) -> Reply<(R, usize)> {
+        use crate::control::shared::Unmade;
+        let made = self.work(move |control| {
+            control.change_shared(change).map_err(|unmade| match unmade {
+                Unmade::Refused(failure) => failure,
+                Unmade::Unavailable(why) => Failure::unavailable(why),
+            })
+        });
+        let (result, revision) = made.await?;
+        stored(&result);
+        Ok((result, self.control.confirm(revision).await.map_err(Failure::unavailable)?))
     }
 
     /// Runs work that may block on another thread.

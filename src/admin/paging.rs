@@ -1,14 +1,16 @@
 use super::{Admin, Failure, Reply};
-use crate::shard::{Found, Shard};
+use crate::control::questions::{List, Missing, Place, Question, Stretch};
 use axum::Json;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 const USUAL_ITEMS: usize = 100;
 const ITEMS_MAX: usize = 1000;
-/// A search gives up its page after this many calls to shards.
-const CALLS_MAX: usize = 256;
+
+/// A node, its term, and a place in it.
+type Cursor = (String, u64, Place);
 
 /// The parameters of a list. Each route refuses those that it has no use for.
 #[derive(Deserialize)]
@@ -27,6 +29,9 @@ pub struct Listing {
 pub struct Page<T> {
     pub items: Vec<T>,
     next: Option<String>,
+    /// Nodes whose items belong on this page, and are not there.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<Missing>,
 }
 
 impl Listing {
@@ -70,38 +75,63 @@ impl Listing {
         Ok(Page::new(items, next))
     }
 
-    /// A page of what the shards list, one after another.
-    pub async fn gather<T: Send + 'static>(
+    /// A page of what the nodes list, one after another.
+    pub async fn gather(
         &self,
         admin: &Admin,
         known: &[&str],
-        list: impl Fn(&Shard, u32, usize) -> Found<T> + Clone + Send + 'static,
-    ) -> Reply<Page<T>> {
-        let ((limit, after), shards) = (self.start(known)?, admin.control.mailboxes.len());
-        let (mut items, mut next) = (Vec::new(), Some(after.unwrap_or((0, 0))));
-        for _ in 0..CALLS_MAX {
-            let Some((shard, from)) = next.filter(|_| items.len() < limit) else { break };
-            if shard >= shards {
-                return Err(bad_cursor());
+        list: List,
+    ) -> Reply<Page<Box<RawValue>>> {
+        let (limit, after) = self.start::<Cursor>(known)?;
+        let (mut items, mut missing) = (Vec::new(), Vec::new());
+        let nodes = admin.control.nodes().into_iter();
+        for node in nodes.filter(|node| after.as_ref().is_none_or(|after| node.name >= after.0)) {
+            // A node that has changed hands has its sessions in other places, so it starts over.
+            let place =
+                after.as_ref().filter(|after| (&after.0, after.1) == (&node.name, node.term));
+            let mut next = Some(place.map_or((0, 0), |after| after.2));
+            if let (Some(from), most @ 1..) = (next, limit.saturating_sub(items.len())) {
+                let question = Question::List { list: list.clone(), from, most };
+                next = match admin.control.ask_node::<Option<Stretch>>(&node, question).await {
+                    Ok(stretch) => {
+                        let stretch = stretch.ok_or_else(bad_cursor)?;
+                        items.extend(stretch.items);
+                        stretch.next
+                    }
+                    Err(node) => {
+                        admin.tolerate(&node)?;
+                        missing.push(node);
+                        None
+                    }
+                };
             }
-            let (list, most) = (list.clone(), limit - items.len());
-            let (found, more) = admin.ask(shard, move |shard| list(shard, from, most)).await?;
-            items.extend(found);
-            next =
-                more.map(|from| (shard, from)).or((shard + 1 < shards).then_some((shard + 1, 0)));
+            if let Some(place) = next {
+                return Ok(Page {
+                    missing,
+                    ..Page::new(items, Some((node.name, node.term, place)))
+                });
+            }
         }
-        Ok(Page::new(items, next))
+        Ok(Page { missing, ..Page::new(items, None::<()>) })
     }
 }
 
 impl<T> Page<T> {
     pub fn new(items: Vec<T>, next: Option<impl Serialize>) -> Self {
         let next = next.and_then(|cursor| serde_json::to_vec(&cursor).ok());
-        Self { items, next: next.map(|cursor| BASE64_URL_SAFE_NO_PAD.encode(cursor)) }
+        Self {
+            items,
+            next: next.map(|cursor| BASE64_URL_SAFE_NO_PAD.encode(cursor)),
+            missing: Vec::new(),
+        }
     }
 
     pub fn json<U>(self, show: impl FnMut(T) -> U) -> Json<Page<U>> {
-        Json(Page { items: self.items.into_iter().map(show).collect(), next: self.next })
+        Json(Page {
+            items: self.items.into_iter().map(show).collect(),
+            next: self.next,
+            missing: self.missing,
+        })
     }
 }
 

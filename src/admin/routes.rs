@@ -1,5 +1,6 @@
 use super::{Admin, Failure, Reply, State};
-use super::{bans, clients, console, credentials, messages, metrics, series, status, streams};
+use super::{bans, clients, console, credentials, drain, events, messages, metrics, nodes};
+use super::{series, status, streams, trace};
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, Request};
 use axum::http::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
@@ -19,16 +20,19 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .route("/status", get(status::status))
         .route("/series", get(series::series))
         .route("/bridges", get(status::bridges))
+        .route("/nodes", get(nodes::list))
+        .route("/nodes/{name}", delete(nodes::remove))
+        .route("/drain", get(drain::progress).post(drain::begin).delete(drain::cancel))
         .route("/reload", post(status::reload))
         .route("/clients", get(clients::clients))
         .route("/clients/{id}", get(clients::one).delete(clients::kick))
-        .route("/clients/{id}/trace", get(streams::trace))
+        .route("/clients/{id}/trace", get(trace::trace))
         .route("/sessions", get(clients::sessions))
         .route("/sessions/{id}", get(clients::one).delete(clients::delete_session))
         .route("/flapping", get(clients::flapping))
         .route("/flapping/{id}", delete(clients::forget_flapping))
         .route("/presence", get(clients::presence))
-        .route("/events", get(streams::events))
+        .route("/events", get(events::events))
         .route("/retained", get(messages::retained))
         .route("/retained/message", get(messages::one).delete(messages::remove))
         .route("/topics", get(messages::topics))

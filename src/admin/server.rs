@@ -80,6 +80,7 @@ impl Server {
             series: Default::default(),
             streams: Arc::new(Semaphore::new(streams::OPEN_MAX)),
             publishing: Arc::new(Semaphore::new(1)),
+            drain: Default::default(),
         });
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("admin".into()).spawn(move || {

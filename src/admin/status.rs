@@ -28,11 +28,12 @@ pub async fn health(admin: State) -> (StatusCode, String) {
 }
 
 pub async fn status(admin: State, _: NoParameters) -> Json<Value> {
+    let cluster = super::nodes::totals(&admin).await;
     let (control, census) = (&admin.control, admin.control.census());
     let stats = &census.stats;
     let drops: Map<_, _> =
         stats.drops.iter().map(|(reason, &n)| (reason.name().into(), n.into())).collect();
-    Json(json!({
+    let mut status = json!({
         "node": control.node,
         "version": env!("CARGO_PKG_VERSION"),
         "started_at": control.started_at_ms,
@@ -57,7 +58,11 @@ pub async fn status(admin: State, _: NoParameters) -> Json<Value> {
         "takeovers": census.takeovers(),
         "drops": drops,
         "ends": stats.ends,
-    }))
+    });
+    if let Some(cluster) = cluster {
+        status["cluster"] = cluster;
+    }
+    Json(status)
 }
 
 pub async fn bridges(

@@ -73,6 +73,9 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
         #[cfg(feature = "cluster")]
         cluster: Default::default(),
         publisher: Mutex::default(),
+        pace: Mutex::default(),
+        #[cfg(feature = "cluster")]
+        shared: Default::default(),
         live: Mutex::new(Some(live)),
         current: current.into(),
     });

@@ -6,8 +6,11 @@ mod print;
 mod tests;
 
 use crate::access::credentials::{Credential, file};
+use crate::control::edits::{self, Fate};
+use crate::model::wall_us;
 use clap::Subcommand;
 use fields::Fields;
+use serde_json::json;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::process::ExitCode;
@@ -27,7 +30,7 @@ pub enum Command {
         #[command(flatten)]
         fields: Fields,
     },
-    /// Remove a credential; clients that are connected with it stay until `batonmq reload`
+    /// Remove a credential; outside a cluster, clients that are connected with it stay until `batonmq reload`
     Remove { name: String },
     /// List all credentials
     List {
@@ -51,6 +54,31 @@ pub fn run(data_dir: &Path, command: Command) -> Result<ExitCode, String> {
     }
 }
 
+/// Changes the credential `name` in the file. A cluster's node takes it from there to all nodes.
+fn update(
+    data_dir: &Path,
+    name: &str,
+    mut change: impl FnMut(&mut Vec<Credential>) -> Result<(), String>,
+) -> Result<(), String> {
+    let find = |all: &[Credential]| json!(all.iter().find(|credential| credential.name == name));
+    let mut changed_at_ms = None;
+    file::update(data_dir, |all| {
+        let before = find(all);
+        change(all)?;
+        changed_at_ms = (find(all) != before).then(|| wall_us() / 1000);
+        Ok(())
+    })?;
+    let Some(since_ms) = changed_at_ms else { return Ok(()) };
+    let fate = edits::await_fate(data_dir, &edits::credential_key(name), since_ms);
+    if fate.map_err(|why| format!("credential {name:?}: {why}"))? == Fate::Waiting {
+        eprintln!(
+            "batonmq: no node of a cluster is running on {data_dir:?}. The change reaches the other \
+             nodes when this one joins again, unless they change this credential first."
+        );
+    }
+    Ok(())
+}
+
 /// Gives what is to be printed.
 fn execute(data_dir: &Path, command: Command) -> Result<String, String> {
     let place = |all: &[Credential], name: &str| {
@@ -62,7 +90,7 @@ fn execute(data_dir: &Path, command: Command) -> Result<String, String> {
     match command {
         Command::Add { name, fields } => {
             let password = fields.password(true)?;
-            file::update(data_dir, |all| {
+            update(data_dir, &name, |all| {
                 if place(all, &name).is_ok() {
                     return Err(format!("credential {name:?} exists; `set` changes it"));
                 }
@@ -75,7 +103,7 @@ fn execute(data_dir: &Path, command: Command) -> Result<String, String> {
         }
         Command::Set { name, fields } => {
             let password = fields.password(false)?;
-            file::update(data_dir, |all| {
+            update(data_dir, &name, |all| {
                 let at = place(all, &name)?;
                 fields.apply(&mut all[at], password.as_ref())?;
                 output = print::one(&all[at], fields.json);
@@ -83,7 +111,7 @@ fn execute(data_dir: &Path, command: Command) -> Result<String, String> {
             })?;
         }
         Command::Remove { name } => {
-            file::update(data_dir, |all| place(all, &name).map(|at| drop(all.remove(at))))?;
+            update(data_dir, &name, |all| place(all, &name).map(|at| drop(all.remove(at))))?;
         }
         Command::List { json } => {
             let mut all = file::read(data_dir)?;

@@ -1,5 +1,6 @@
 use super::Control;
 use crate::model::{Counter, Counters, Stats, wall_us};
+use crate::shard::Commons;
 
 /// The broker's counts at one moment, without the connections that the embedding program and the
 /// admin port make.
@@ -12,18 +13,21 @@ pub struct Census<'a> {
 
 impl Control {
     pub fn census(&self) -> Census<'_> {
-        let (shards, retained) =
-            (&self.commons.counters[..], self.commons.retained.read().count() as u64);
-        let uptime_s = (wall_us() / 1000).saturating_sub(self.started_at_ms) / 1000;
-        let mut census = Census { shards, stats: self.commons.stats(), retained, uptime_s };
+        Census::of(&self.commons, self.started_at_ms)
+    }
+}
+
+impl<'a> Census<'a> {
+    pub fn of(commons: &'a Commons, started_at_ms: u64) -> Self {
+        let (shards, retained) = (&commons.counters[..], commons.retained.read().count() as u64);
+        let uptime_s = (wall_us() / 1000).saturating_sub(started_at_ms) / 1000;
+        let mut census = Self { shards, stats: commons.stats(), retained, uptime_s };
         census.stats.connections = census.sum(|shard| &shard.connections);
         let embedded = census.sum(|shard| &shard.embedded_connections);
         census.stats.sessions = census.stats.sessions.saturating_sub(embedded);
         census
     }
-}
 
-impl Census<'_> {
     /// The shards are not read at one instant, so a sum that would be below 0 is 0.
     pub fn sum(&self, counter: impl Fn(&Counters) -> &Counter) -> u64 {
         let sum = self.shards.iter().map(|shard| counter(shard).get()).fold(0, u64::wrapping_add);

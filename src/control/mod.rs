@@ -2,7 +2,13 @@
 
 mod census;
 mod doors;
+pub mod edits;
+mod pace;
+#[cfg(any(feature = "admin", feature = "cluster"))]
+pub mod questions;
 mod reload;
+#[cfg(feature = "cluster")]
+pub mod shared;
 mod statistics;
 mod token;
 
@@ -20,6 +26,7 @@ use crate::transport::ServerTls;
 use crate::{Error, Message};
 use parking_lot::{Mutex, RwLock};
 use std::path::PathBuf;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
 /// A shard whose turn takes longer than this is stuck.
@@ -42,6 +49,9 @@ pub struct Control {
     #[cfg(feature = "cluster")]
     pub cluster: OnceLock<Arc<crate::cluster::Cluster>>,
     pub publisher: Mutex<Option<Embedded>>,
+    pub pace: Mutex<pace::Pace>,
+    #[cfg(feature = "cluster")]
+    pub shared: shared::Shared,
     /// Held for the whole of a reload. It is gone after a shutdown.
     pub live: Mutex<Option<Live>>,
     pub current: RwLock<Current>,
@@ -56,9 +66,24 @@ pub struct Current {
     pub admin_token: String,
     pub sys_interval: std::time::Duration,
     pub packet_bytes: usize,
+    pub presence_events: bool,
 }
 
 impl Control {
+    pub fn is_clustered(&self) -> bool {
+        #[cfg(feature = "cluster")]
+        return self.cluster.get().is_some();
+        #[cfg(not(feature = "cluster"))]
+        false
+    }
+
+    /// While it is on, new clients are refused, and the node stands in for no other.
+    pub fn set_draining(&self, is_on: bool) {
+        self.commons.evacuating.store(is_on, SeqCst);
+        #[cfg(feature = "cluster")]
+        self.cluster.get().inspect(|cluster| cluster.draining.store(is_on, SeqCst));
+    }
+
     pub fn owner(&self, client_id: &ClientId) -> usize {
         self.commons.owner(client_id).into()
     }
@@ -88,6 +113,14 @@ impl Control {
         let mut problems = self.stuck_shards();
         if self.intake.as_ref().is_some_and(|intake| intake.is_stalled()) {
             problems.push("the store cannot write, so nothing durable is acknowledged".into());
+        }
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = self.cluster.get() {
+            problems
+                .extend(cluster.problems().into_iter().chain(self.shared.problem.lock().clone()));
+        }
+        if self.commons.evacuating.load(SeqCst) {
+            problems.push("it is being drained, and takes no new clients".into());
         }
         problems
     }

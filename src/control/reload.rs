@@ -99,6 +99,7 @@ impl Prepared {
             admin_token,
             sys_interval: config.mqtt.sys_interval.0,
             packet_bytes: config.limits.packet_bytes.0,
+            presence_events: config.mqtt.presence_events,
         };
         Ok((Arc::new(Doors { doors, pool }), renewal, current))
     }

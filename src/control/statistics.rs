@@ -30,6 +30,7 @@ impl Statistics {
         let (stop, stopped) = crossbeam_channel::bounded(0);
         let (mut trend, mut last) = (Trend::default(), None::<Instant>);
         let mut update = move || {
+            control.pace.lock().sample(&control.commons.counters);
             let interval = control.current.read().sys_interval;
             if interval.is_zero() {
                 if last.take().is_some() {

@@ -2,6 +2,7 @@ use crate::codec::{DecodeError, ReasonCode};
 use log::Level;
 
 const CONNECTION_RATE_EXCEEDED: ReasonCode = ReasonCode(0x9F);
+const USE_ANOTHER_SERVER: ReasonCode = ReasonCode(0x9C);
 
 /// Why a connection ended or was refused. The wire code, the log line, the `reason` of the
 /// `disconnected` event and the counter all come from this.
@@ -64,6 +65,8 @@ pub enum EndReason {
     AddressFull(usize),
     #[error("it was disconnected on request")]
     Kicked,
+    #[error("this node is being drained; use another")]
+    Drained,
     #[error("its {0} is banned")]
     Banned(&'static str),
     #[error("its client id flaps, and is banned for flapping.hold")]
@@ -155,6 +158,7 @@ impl EndReason {
             Self::RateExceeded(..) => ("message_rate_too_high", C::MESSAGE_RATE_TOO_HIGH, Warn),
             Self::AddressFull(_) => ("quota_exceeded", C::QUOTA_EXCEEDED, Warn),
             Self::Kicked => ("kicked", C::ADMINISTRATIVE_ACTION, Info),
+            Self::Drained => ("drained", USE_ANOTHER_SERVER, Debug),
             Self::Banned(_) | Self::FlappingBanned => ("banned", C::BANNED, Info),
             Self::IncumbentKept => ("incumbent_kept", CONNECTION_RATE_EXCEEDED, Info),
             Self::Revoked => ("revoked", C::NOT_AUTHORIZED, Info),

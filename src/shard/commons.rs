@@ -19,6 +19,10 @@ pub struct Commons {
     pub(super) statistics: RwLock<Vec<Message>>,
     pub(super) rivals: Arc<Rivals>,
     pub counters: Vec<Arc<Counters>>,
+    /// New clients are turned away.
+    pub evacuating: AtomicBool,
+    /// How often the admin port's subscriptions to presence events have lost some.
+    pub presence_gaps: AtomicUsize,
     pub(super) connections: Tally,
     pub(super) sessions: Tally,
     pub(super) queued_bytes: CachePadded<AtomicIsize>,
@@ -50,6 +54,8 @@ impl Commons {
             statistics: RwLock::default(),
             rivals: Arc::default(),
             counters: repeat_with(Arc::default).take(shards).collect(),
+            evacuating: AtomicBool::new(false),
+            presence_gaps: AtomicUsize::new(0),
             connections: Tally::default(),
             sessions: Tally::default(),
             queued_bytes: CachePadded::default(),

@@ -2,11 +2,15 @@
 
 use super::Shard;
 use crate::history::{Entry, Flap};
-use crate::model::{ClientId, Opening, PresenceEvent};
+use crate::model::{ClientId, DropReason, Opening, PresenceEvent};
 use crate::session::Class;
 use serde::Serialize;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+/// How the admin port of a cluster's node follows all nodes' events.
+pub const PRESENCE_FILTER: &str = "$SYS/brokers/+/clients/+/+";
 
 /// A session as the admin API shows it.
 #[derive(Serialize)]
@@ -157,6 +161,16 @@ impl Shard {
             present: session.and_then(|session| self.present(session)),
             entries: self.history.entries(client_id).cloned().collect(),
             flap: self.flapping.get(client_id).cloned(),
+        }
+    }
+
+    /// A subscriber cannot tell that its queue has dropped something, and this one has to.
+    pub(super) fn note_presence_gap(&self, session: u32, reason: DropReason) {
+        let session = &self.sessions[session];
+        let mut filters = session.subscriptions.iter().map(|key| &*self.audiences[key].filter);
+        let is_lost = session.is_hidden() && reason != DropReason::SessionEnded;
+        if is_lost && filters.any(|filter| filter == PRESENCE_FILTER) {
+            self.commons.presence_gaps.fetch_add(1, SeqCst);
         }
     }
 

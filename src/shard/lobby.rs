@@ -197,6 +197,7 @@ impl Shard {
             Box::new(Candidate { client_id, ticket, admission, input, peer, rules_changes });
         let attempt = candidate.attempt(&connect);
         let allowed = self.check_bans(&candidate, attempt.username.as_deref());
+        let allowed = allowed.and(self.check_evacuation(&candidate));
         let connection = &mut self.connections[slot];
         candidate.input = mem::take(&mut connection.input);
         connection.stage = Stage::Login(candidate);

@@ -53,11 +53,22 @@ pub fn update(
             document.decoy_key = Some(hex::encode(random::<32>()?));
         }
         change(&mut document.credentials)?;
-        document.check()?;
-        let mut bytes = serde_json::to_vec_pretty(&document).map_err(|error| error.to_string())?;
-        bytes.push(b'\n');
-        Ok(bytes)
+        document.render()
     })
+}
+
+/// `path` is for the error.
+pub fn parse(bytes: &[u8], path: &Path) -> Result<Vec<Credential>, String> {
+    Ok(Document::parse(bytes, path)?.credentials)
+}
+
+pub fn render(credentials: Vec<Credential>, decoy_key: &str) -> Result<Vec<u8>, String> {
+    Document { version: VERSION, decoy_key: Some(decoy_key.into()), credentials }.render()
+}
+
+pub fn decoy_key(data_dir: &Path) -> Option<String> {
+    let path = path(data_dir);
+    Document::parse(&fs::read(&path).ok()?, &path).ok()?.decoy_key
 }
 
 pub fn create_folder(path: &Path) -> io::Result<()> {
@@ -97,6 +108,13 @@ impl Document {
     pub fn decoy_secret(&self) -> String {
         let first = || self.credentials.iter().find_map(|one| one.password.clone()).map(Into::into);
         self.decoy_key.clone().or_else(first).unwrap_or_default()
+    }
+
+    fn render(&self) -> Result<Vec<u8>, String> {
+        self.check()?;
+        let mut bytes = serde_json::to_vec_pretty(self).map_err(|error| error.to_string())?;
+        bytes.push(b'\n');
+        Ok(bytes)
     }
 
     fn check(&self) -> Result<(), String> {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use ureq::http::{Method, Request, Response, StatusCode};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+const SLOW_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// MQTT's largest payload fits, also where JSON takes six bytes for each of its.
 const ANSWER_BYTES_MAX: u64 = 2 << 30;
 const EVENT_BYTES_MAX: u64 = 4 << 20;
@@ -57,8 +58,13 @@ impl Api {
         self.json(self.send(Method::GET, route, String::new(), Some(TIMEOUT))?)
     }
 
-    pub fn delete(&self, route: &Route) -> Result<(), String> {
-        self.send(Method::DELETE, route, String::new(), Some(TIMEOUT)).map(drop)
+    pub fn delete(&self, route: &Route) -> Result<Value, String> {
+        self.json(self.send(Method::DELETE, route, String::new(), Some(TIMEOUT))?)
+    }
+
+    /// For what may take minutes.
+    pub fn delete_slowly(&self, route: &Route) -> Result<Value, String> {
+        self.json(self.send(Method::DELETE, route, String::new(), Some(SLOW_TIMEOUT))?)
     }
 
     pub fn post(&self, route: &Route, body: Option<Value>) -> Result<Value, String> {
@@ -85,6 +91,7 @@ impl Api {
                     match name.as_str() {
                         "end" => return Ok(()),
                         "overflow" => return Err(broke(&"it was read too slowly").into()),
+                        "missing" => return Err(broke(&"a node did not answer").into()),
                         _ => {}
                     }
                 }
@@ -111,7 +118,7 @@ impl Api {
         let request = (self.agent.configure_request(request))
             .timeout_global(timeout)
             .timeout_connect(Some(TIMEOUT))
-            .timeout_recv_response(Some(TIMEOUT));
+            .timeout_recv_response(timeout.or(Some(TIMEOUT)));
         let response = self.agent.run(request.build()).map_err(|error| self.unreachable(error))?;
         match response.status() {
             status if status.is_success() => Ok(response),

@@ -3,7 +3,7 @@
 use super::api::Route;
 use super::listing::{Column, Limit};
 use super::print::{bytes, count, escape, fields, items, text, time};
-use super::{Context, Nothing, Outcome, Stop};
+use super::{Context, Nothing, Outcome, Stop, cluster};
 use serde_json::Value;
 
 pub fn status(context: &Context, _: Nothing) -> Outcome {
@@ -33,7 +33,8 @@ pub fn status(context: &Context, _: Nothing) -> Outcome {
         ("disconnects", by_reason(&status["ends"])),
         ("drops", by_reason(&status["drops"])),
     ];
-    let printed = context.report(&status, &fields(rows));
+    let printed = context
+        .report(&status, &fields(rows.into_iter().chain(cluster::totals(&status["cluster"]))));
     if is_healthy {
         return printed;
     }

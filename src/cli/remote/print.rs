@@ -95,6 +95,11 @@ pub fn bytes(value: &Value) -> String {
     value.as_u64().map_or(text(value), |bytes| ByteSize(bytes).to_string())
 }
 
+/// Goes before the rest of a line about an item. Only those of a cluster have a node.
+pub fn node_column(item: &Value) -> String {
+    item.get("node").map(|node| format!("{}  ", text(node))).unwrap_or_default()
+}
+
 /// Of a client or a presence event.
 pub fn address(client: &Value) -> String {
     let host = text(&client["ipaddress"]);

@@ -1,7 +1,7 @@
 //! `trace` and `events`: a line for each event, as it comes.
 
 use super::api::Route;
-use super::print::{self, escape, text, time};
+use super::print::{self, escape, node_column, text, time};
 use super::{Context, Outcome};
 use clap::Args;
 use serde_json::Value;
@@ -30,17 +30,18 @@ pub fn trace(context: &Context, Trace { id, seconds, payloads }: Trace) -> Outco
     let route = Route::of_client("/clients/-/trace", &id);
     follow(context, route.with("seconds", seconds).with("payloads", payloads), |name, event| {
         let (at, said) = (time(&event["ts"]), text(&event["text"]));
+        let node = node_column(event);
         match name {
             "ready" => format!("tracing {} for {seconds}s", escape(&id)),
             "packet" => {
                 format!(
-                    "{at}  {:3}  {:11}  {said}",
+                    "{at}  {node}{:3}  {:11}  {said}",
                     text(&event["direction"]),
                     text(&event["type"])
                 )
             }
             "end" => "the trace has ended".into(),
-            _ => format!("{at}  {said}"),
+            _ => format!("{at}  {node}{said}"),
         }
     })
 }
@@ -49,14 +50,16 @@ pub fn events(context: &Context, Events { snapshot }: Events) -> Outcome {
     follow(context, Route::new("/events").with("snapshot", snapshot), |name, event| match name {
         "ready" => "following connects and disconnects".into(),
         "synced" => "that is all that were connected".into(),
+        "missing" => format!("node {}: {}", text(&event["node"]), text(&event["error"])),
         "overflow" => "events were lost".into(),
         _ => {
             let [id, address, user, epoch] =
                 ["clientid", "ipaddress", "username", "epoch"].map(|field| text(&event[field]));
             let reason = event.get("reason").map(|reason| format!("  reason {}", text(reason)));
             format!(
-                "{}  {:12}  {id}  from {address}  user {user}  epoch {epoch}{}",
+                "{}  {}{:12}  {id}  from {address}  user {user}  epoch {epoch}{}",
                 time(&event["ts"]),
+                node_column(event),
                 escape(name),
                 reason.unwrap_or_default()
             )

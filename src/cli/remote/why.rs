@@ -1,7 +1,8 @@
 //! `why`: one client id's story in plain words.
 
 use super::api::Route;
-use super::print::{address, bytes, count, items, protocol, seconds, text, time};
+use super::listing::heard_all;
+use super::print::{address, bytes, count, items, node_column, protocol, seconds, text, time};
 use super::{ClientId, Context, Outcome, bans};
 use serde_json::Value;
 
@@ -11,14 +12,20 @@ const NEVER: u32 = u32::MAX;
 
 pub fn why(context: &Context, ClientId { id }: ClientId) -> Outcome {
     let client = context.api.get(&Route::of_client("/clients/-", &id))?;
-    context.report(&client, &tell(&client))
+    context.report(&client, &tell(&client))?;
+    heard_all(items(&client["missing"]))
 }
 
 fn tell(client: &Value) -> String {
     let timeline = items(&client["timeline"]);
     let mut lines = vec![connection(client)];
     if let Some(end) = timeline.iter().rfind(|entry| entry["kind"] == "disconnected") {
-        lines.push(format!("Its last drop was at {}: {}", time(&end["ts"]), text(&end["text"])));
+        lines.push(format!(
+            "Its last drop was at {}{}: {}",
+            time(&end["ts"]),
+            on_node(end),
+            text(&end["text"])
+        ));
     }
     lines.extend(session(client));
     if let flapping @ Value::Object(_) = &client["flapping"] {
@@ -37,9 +44,15 @@ fn tell(client: &Value) -> String {
     if timeline.is_empty() {
         lines.push("Nothing is remembered of its past.".into());
     }
-    let entry = |entry: &Value| format!("{}  {}", time(&entry["ts"]), text(&entry["text"]));
+    let entry = |entry: &Value| {
+        format!("{}  {}{}", time(&entry["ts"]), node_column(entry), text(&entry["text"]))
+    };
     lines.extend(timeline.iter().map(entry));
     lines.join("\n")
+}
+
+fn on_node(item: &Value) -> String {
+    item.get("node").map(|node| format!(" on node {}", text(node))).unwrap_or_default()
 }
 
 fn connection(client: &Value) -> String {
@@ -52,7 +65,8 @@ fn connection(client: &Value) -> String {
         user => format!("as {}", text(user)),
     };
     format!(
-        "{id} is connected since {}, from {} {user} (MQTT {}, keep-alive {}).",
+        "{id} is connected{} since {}, from {} {user} (MQTT {}, keep-alive {}).",
+        on_node(client),
         time(&client["connected_at"]),
         address(client),
         protocol(&client["proto_ver"]),
@@ -72,6 +86,9 @@ fn session(client: &Value) -> Vec<String> {
         }
         (_, interval) => format!("Its session outlasts a connection by {}.", seconds(interval)),
     }];
+    if client["connected"] != true && client.get("node").is_some() {
+        lines.push(format!("It is kept{}.", on_node(client)));
+    }
     let subscriptions = items(&client["subscriptions"]);
     if !subscriptions.is_empty() {
         let describe =

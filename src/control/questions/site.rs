@@ -1,0 +1,74 @@
+use crate::control::Control;
+use crate::model::ClientId;
+use crate::reactor::Address;
+use crate::shard::{Commons, Shard};
+use serde_json::Value;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::oneshot;
+
+/// How long a question waits for a shard or for the store.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// A node that this process runs: its own, or one that it stands in for.
+pub struct Site {
+    pub control: Arc<Control>,
+    pub name: String,
+    pub commons: Arc<Commons>,
+    pub mailboxes: Arc<[Address]>,
+}
+
+impl Site {
+    pub fn find(control: Arc<Control>, name: String) -> Result<Self, String> {
+        let own = || (control.commons.clone(), control.mailboxes.clone());
+        let found = (name == control.node).then(own);
+        #[cfg(feature = "cluster")]
+        let found = found.or_else(|| {
+            let node =
+                control.cluster.get()?.hosted().into_iter().find(|node| node.name == name)?;
+            Some((node.commons, node.mailboxes))
+        });
+        let (commons, mailboxes) = found.ok_or("it is moving from one process to another")?;
+        Ok(Self { control, name, commons, mailboxes })
+    }
+
+    /// The `node` of its items, which they have only in a cluster.
+    pub fn label(&self) -> Option<&str> {
+        self.control.is_clustered().then_some(&self.name)
+    }
+
+    pub fn labelled(&self, mut item: Value) -> Value {
+        if let Some(name) = self.label() {
+            item["node"] = name.into();
+        }
+        item
+    }
+
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        shard: usize,
+        call: impl FnOnce(&mut Shard) -> T + Send + 'static,
+    ) -> Result<T, String> {
+        let (answer, answered) = oneshot::channel();
+        self.mailboxes[shard].call(move |shard| drop(answer.send(call(shard))));
+        self.wait_for("a shard", answered).await
+    }
+
+    pub async fn ask_owner<T: Send + 'static>(
+        &self,
+        id: &str,
+        call: impl FnOnce(&mut Shard, &ClientId) -> T + Send + 'static,
+    ) -> Result<T, String> {
+        let id = ClientId::new(id);
+        self.ask(self.commons.owner(&id).into(), move |shard| call(shard, &id)).await
+    }
+
+    pub async fn wait_for<T>(&self, what: &str, answer: oneshot::Receiver<T>) -> Result<T, String> {
+        match tokio::time::timeout(PATIENCE, answer).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(_)) if self.label().is_some() => Err("its shards have stopped".into()),
+            Ok(Err(_)) => Err(crate::Error::Stopped.to_string()),
+            Err(_) => Err(format!("{what} did not answer in {PATIENCE:?}; see /healthz")),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+use super::Site;
+use crate::control::pace::Rates;
+use crate::control::{Census, resident_bytes};
+use serde::{Deserialize, Serialize};
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A node at a glance. It waits for no shard.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Summary {
+    /// These three are of the process that runs it.
+    pub version: String,
+    pub started_at: u64,
+    pub memory_bytes: u64,
+    pub listeners: Vec<String>,
+    pub problems: Vec<String>,
+    pub is_draining: bool,
+    pub has_presence_events: bool,
+    pub counts: Counts,
+    pub rates: Rates,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Counts {
+    pub connections: u64,
+    pub sessions: u64,
+    pub subscriptions: u64,
+    pub queued: u64,
+    pub flapping: u64,
+    pub received: u64,
+    pub sent: u64,
+    pub takeovers: u64,
+}
+
+impl Site {
+    pub fn summary(&self) -> Summary {
+        let (control, census) =
+            (&self.control, Census::of(&self.commons, self.control.started_at_ms));
+        let summary = Summary {
+            version: env!("CARGO_PKG_VERSION").into(),
+            started_at: control.started_at_ms,
+            memory_bytes: resident_bytes(),
+            has_presence_events: control.current.read().presence_events,
+            counts: Counts {
+                connections: census.stats.connections,
+                sessions: census.stats.sessions,
+                subscriptions: census.sum(|shard| &shard.subscriptions),
+                queued: census.sum(|shard| &shard.queued),
+                flapping: census.sum(|shard| &shard.flapping),
+                received: census.stats.received,
+                sent: census.stats.sent,
+                takeovers: census.takeovers(),
+            },
+            ..Summary::default()
+        };
+        if self.name != control.node {
+            return summary;
+        }
+        Summary {
+            listeners: control.urls.clone(),
+            problems: control.problems(),
+            is_draining: self.commons.evacuating.load(Relaxed),
+            rates: control.pace.lock().rates,
+            ..summary
+        }
+    }
+}
+
+impl Counts {
+    pub fn add(&mut self, other: &Self) {
+        let add = |sum: &mut u64, more| *sum = sum.saturating_add(more);
+        add(&mut self.connections, other.connections);
+        add(&mut self.sessions, other.sessions);
+        add(&mut self.subscriptions, other.subscriptions);
+        add(&mut self.queued, other.queued);
+        add(&mut self.flapping, other.flapping);
+        add(&mut self.received, other.received);
+        add(&mut self.sent, other.sent);
+        add(&mut self.takeovers, other.takeovers);
+    }
+}
