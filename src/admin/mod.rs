@@ -87,6 +87,7 @@ impl Admin {
         let made = self.work(move |control| {
             control.change_shared(change).map_err(|unmade| match unmade {
                 Unmade::Refused(failure) => failure,
+                Unmade::TooLarge(why) => Failure(axum::http::StatusCode::PAYLOAD_TOO_LARGE, why),
                 Unmade::Unavailable(why) => Failure::unavailable(why),
             })
         });

@@ -7,6 +7,8 @@
 //! A step is `VERSION, verb, id, bytes`, and its reply `VERSION, state, bytes`.
 
 mod serve;
+#[cfg(test)]
+mod tests;
 
 pub use serve::serve;
 

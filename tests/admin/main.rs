@@ -5,8 +5,11 @@ mod support;
 
 mod bans;
 mod clients;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod common;
 mod credentials;
+mod drain;
 mod events;
 mod flapping;
 mod health;

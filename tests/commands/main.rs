@@ -4,8 +4,11 @@
 mod support;
 
 mod clients;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod common;
 mod doctor;
+mod drain;
 mod finding;
 mod messages;
 mod openapi;

@@ -3,13 +3,19 @@ use crate::support::tools::{Tool, python, repository};
 
 #[test]
 fn document_is_valid_and_every_operation_answers_as_it_says() {
+    tour("", |_| {});
+}
+
+/// `prepare` gets the broker when it has started.
+pub fn tour(config: &str, prepare: impl FnOnce(&Broker)) {
     let far = Broker::start("");
     let broker = Broker::start(&format!(
-        "limits.refused_filters = ['forbidden']\nqueue.messages = 1\n\
+        "{config}limits.refused_filters = ['forbidden']\nqueue.messages = 1\n\
          [[bridge]]\nname = 'up'\nurls = ['mqtt://{}']\n\
          topic = [{{filter = 'up', direction = 'out'}}]",
         far.address()
     ));
+    prepare(&broker);
     let _holder = broker.share_id("twin");
     let mut tour = python();
     tour.arg(repository("tests/commands/openapi_tour.py")).env("BATONMQ_TOKEN", broker.token());

@@ -1,6 +1,7 @@
 """Calls every operation of a broker's OpenAPI document, and holds each answer against it.
 
-Arguments: the admin URL and the MQTT port. The client id `twin` is connected, and flaps.
+Arguments: the admin URL and the MQTT port. The client id `twin` is connected, and flaps. In a
+cluster, another node has stopped and is stood in for.
 """
 
 import faulthandler
@@ -181,6 +182,19 @@ def tour_broker() -> None:
     call("POST /reload")
 
 
+def tour_nodes() -> None:
+    own = call("GET /status")["node"]
+    for node in call("GET /nodes")["items"]:
+        if node["state"] == "stood_in":
+            call("DELETE /nodes/{name}", name=node["name"])
+    call("DELETE /nodes/{name}", 409, name=own)
+    call("DELETE /nodes/{name}", 404, name="nobody")
+    call("POST /drain", 422, {"rate": 0})
+    assert call("POST /drain", 200, {"rate": 5})["draining"] and call("GET /drain")["draining"]
+    call("GET /healthz", 503)
+    call("DELETE /drain")
+
+
 def tour_credentials() -> None:
     rules = {"publish": [{"filter": "a/#"}], "subscribe": [{"regex": "b.*"}]}
     limits = {"messages_per_second": 5, "queue_bytes": "1MiB", "over_rate": "slow"}
@@ -199,5 +213,8 @@ tour_clients()
 tour_messages()
 tour_broker()
 tour_credentials()
+tour_nodes()
 described = {one["operationId"] for path in DOCUMENT["paths"].values() for one in path.values()}
+if "cluster" not in call("GET /status"):
+    described.remove("removeNode")
 assert succeeded == described, f"never called: {described - succeeded}"

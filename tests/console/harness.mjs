@@ -115,10 +115,10 @@ export async function screenshot(name) {
     await page.screenshot({ path: path.join(SCREENSHOTS, `${name}.png`), fullPage: true });
 }
 
-/** A connected MQTT.js client, which never reconnects. `from` is a loopback address. */
-export function connect(clientId, { from = "127.0.0.1", ...options } = {}) {
+/** A connected MQTT.js client, which never reconnects. `from` is a loopback address, `to` a port. */
+export function connect(clientId, { from = "127.0.0.1", to = port, ...options } = {}) {
   const dial = () =>
-    net.connect({ host: "127.0.0.1", port: Number(port), localAddress: from, noDelay: true });
+    net.connect({ host: "127.0.0.1", port: Number(to), localAddress: from, noDelay: true });
   const client = new mqtt.MqttClient(dial, {
     clientId,
     protocolVersion: 5,

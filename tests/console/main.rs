@@ -49,6 +49,15 @@ fn a_bridge_shows_its_traffic_and_then_its_outage() {
     play_with("bridges", &local, &[remote.pid().to_string()]);
 }
 
+#[cfg(feature = "cluster")]
+#[test]
+fn one_node_shows_the_clients_and_the_state_of_all() {
+    let nats = support::nats::NatsServers::start(1);
+    let [east, west] = ["east", "west"]
+        .map(|name| start(&format!("node = '{name}'\ncluster.servers = {:?}\n", nats.urls())));
+    play_with("cluster", &east, &[west.address().port().to_string(), west.pid().to_string()]);
+}
+
 fn start(config: &str) -> Daemon {
     let mut command = batonmq();
     command.args(["--admin", "127.0.0.1:0"]);

@@ -2,7 +2,8 @@
 
 declare namespace Api {
   type Query = Record<string, string | number | boolean | null | undefined>;
-  type List<T> = { items: T[]; next: string | null };
+  type List<T> = { items: T[]; next: string | null; missing?: Missing[] };
+  type Missing = { node: string; error: string };
 
   interface Status {
     node: string;
@@ -28,6 +29,21 @@ declare namespace Api {
     takeovers: number;
     drops: Record<string, number>;
     ends: Record<string, number>;
+    cluster?: Cluster;
+  }
+
+  type Counted =
+    "connections" | "sessions" | "queued" | "flapping" | "received" | "sent" | "takeovers";
+  type Cluster = Record<Counted, number> & { nodes: Node[] };
+
+  interface Node extends Record<Counted, number | null> {
+    name: string;
+    state: "serving" | "draining" | "stood_in" | "unreachable";
+    host: string | null;
+    version: string | null;
+    started_at: number | null;
+    problems: string[];
+    rates: { received: number; sent: number } | null;
   }
 
   type Rates = { connections: number; received: number; sent: number; dropped: number };
@@ -38,6 +54,7 @@ declare namespace Api {
   interface Client {
     clientid: string;
     connected: boolean;
+    node?: string;
     shard: number;
     username: string | null;
     ipaddress: string | null;
@@ -66,12 +83,21 @@ declare namespace Api {
     timeline: Moment[];
     flapping: Flapper | null;
     ban: Ban | null;
+    missing?: Missing[];
   } & (({ session: true } & Client) | { session: false });
 
-  type Moment = { ts: number; kind: string; text: string; reason?: string; count?: number };
+  type Moment = {
+    ts: number;
+    kind: string;
+    text: string;
+    reason?: string;
+    count?: number;
+    node?: string;
+  };
 
   interface Flapper {
     clientid: string;
+    node?: string;
     verdict: "duplicate_id" | "unstable";
     connections: number;
     takeovers: number;
@@ -79,12 +105,19 @@ declare namespace Api {
     since: number;
     last_at: number;
     held_until: number | null;
-    sources: { address: string; username: string | null; connections: number }[];
+    sources: { address: string; username: string | null; connections: number; node?: string }[];
     text: string;
   }
 
-  type Packet = { ts: number; direction: "in" | "out"; type: string; bytes: number; text: string };
-  type Note = { ts: number; text: string };
+  type Packet = {
+    ts: number;
+    direction: "in" | "out";
+    type: string;
+    bytes: number;
+    text: string;
+    node?: string;
+  };
+  type Note = { ts: number; text: string; node?: string };
 
   interface Message {
     topic: string;

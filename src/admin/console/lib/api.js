@@ -85,12 +85,15 @@ export function pathOf(collection, id, rest = "") {
 export async function list(path, query, count, signal) {
   /** @type {T[]} */
   const items = [];
+  /** @type {Api.Missing[]} */
+  const missing = [];
   for (let after = query.after; ;) {
     const limit = count - items.length;
     /** @type {Api.List<T>} */
     const page = await call("GET", path, { query: { ...query, after, limit }, signal });
     items.push(...page.items);
-    if (page.next === null || items.length >= count) return { items, next: page.next };
+    missing.push(...(page.missing ?? []));
+    if (page.next === null || items.length >= count) return { items, next: page.next, missing };
     after = page.next;
   }
 }

@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { clock, count, day, visible } from "../lib/format.js";
-import { badge, empty } from "../ui/parts.js";
+import { badge, empty, name, none } from "../ui/parts.js";
 
 /** @type {Record<string, [string, import("../ui/parts.js").Tone]>} */
 const KINDS = {
@@ -24,7 +24,7 @@ export function timeline(moments) {
 }
 
 /** @param {Api.Moment} moment */
-function entry({ ts, kind, text, reason, count: times = 1 }) {
+function entry({ ts, kind, text, reason, count: times = 1, node }) {
   const [title, tone] = KINDS[kind] ?? [kind, "plain"];
   const today = day(ts) === day(Date.now());
   return h(
@@ -45,6 +45,7 @@ function entry({ ts, kind, text, reason, count: times = 1 }) {
         h("strong", {}, title),
         reason && h("code", {}, reason),
         times > 1 && badge("plain", `× ${count(times)}`),
+        node && h("span", {}, none("on "), name(node)),
       ),
       h("p", {}, visible(text)),
     ),

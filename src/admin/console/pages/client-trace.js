@@ -44,14 +44,14 @@ export function trace(id, signal) {
 /** @param {Api.Packet | Api.Note} event */
 function line(event) {
   const time = h("time", {}, clock(event.ts, "ms"));
-  if (!("type" in event))
-    return h("div", { class: "packet" }, time, h("em", {}, visible(event.text)));
+  const text = event.node ? `[${event.node}] ${event.text}` : event.text;
+  if (!("type" in event)) return h("div", { class: "packet" }, time, h("em", {}, visible(text)));
   return h(
     "div",
     { class: "packet" },
     time,
     h("b", { class: event.direction }, `${event.direction === "in" ? "in " : "out"} ${event.type}`),
-    name(event.text),
+    name(text),
     none(bytes(event.bytes)),
   );
 }

@@ -16,7 +16,18 @@ import {
 import { button } from "../ui/controls.js";
 import { ask } from "../ui/dialog.js";
 import { live } from "../ui/live.js";
-import { badge, card, empty, facts, heading, name, notice, table, tile } from "../ui/parts.js";
+import {
+  badge,
+  card,
+  empty,
+  facts,
+  heading,
+  lacking,
+  name,
+  notice,
+  table,
+  tile,
+} from "../ui/parts.js";
 import { addBan, liftBan } from "./bans.js";
 import { timeline } from "./client-timeline.js";
 import { trace } from "./client-trace.js";
@@ -55,7 +66,7 @@ export function clientPage({ params, signal }) {
     }
     const story = card("Timeline", "newest first", timeline(client.timeline));
     return [
-      h("div", { class: "trouble" }, warnings(client, refresh)),
+      h("div", { class: "trouble" }, lacking(client.missing), warnings(client, refresh)),
       client.session
         ? [
             tiles(client),
@@ -135,6 +146,7 @@ function details(client) {
       ["Expires", client.expires_at !== null && moment(client.expires_at)],
       ["Will", client.has_will ? "Yes" : "No"],
       ["Class", client.class],
+      ["Node", client.node && name(client.node)],
       ["Shard", String(client.shard)],
     ]),
   );

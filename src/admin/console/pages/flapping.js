@@ -68,12 +68,13 @@ function verdict(flapper) {
 }
 
 /** @param {Api.Flapper["sources"][number]} source */
-function source({ address, username, connections }) {
+function source({ address, username, connections, node }) {
   return h(
     "div",
     {},
     name(address),
     username !== null && [none(" as "), name(username)],
+    node && [none(" on "), name(node)],
     none(` ×\u00a0${count(connections)}`),
   );
 }

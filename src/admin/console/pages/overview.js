@@ -10,6 +10,7 @@ import { ask } from "../ui/dialog.js";
 import { live } from "../ui/live.js";
 import { badge, bar, card, empty, facts, heading, name, notice, table, tile } from "../ui/parts.js";
 import { overviewCharts } from "./overview-charts.js";
+import { clusterRates, nodesCard } from "./overview-nodes.js";
 
 /** @type {import("../ui/controls.js").Choices} */
 const SPANS = [
@@ -82,7 +83,19 @@ export function overviewPage({ params, signal }) {
       );
       return [
         status.problems.map((text) => notice("bad", "The health check fails", text)),
-        tiles(status, now),
+        ...(status.cluster
+          ? [
+              tiles({ ...status, ...status.cluster }, clusterRates(status.cluster)),
+              nodesCard(status.cluster, status.node),
+              h(
+                "p",
+                { class: "muted" },
+                "The figures above are of all nodes, and those below of ",
+                name(status.node),
+                " alone.",
+              ),
+            ]
+          : [tiles(status, now)]),
       ];
     },
     1000,
@@ -108,7 +121,7 @@ function summary({ problems, node, version, started_at }) {
   ];
 }
 
-/** @param {Api.Status} status @param {Api.Point | undefined} now */
+/** @param {Api.Status} status @param {{received: number, sent: number} | undefined} now */
 function tiles(status, now) {
   const waiting = h("a", { href: href("clients", { show: "queued" }) }, "see for whom");
   const flappers = h("a", { href: href("flapping") }, plural(status.takeovers, "takeover"));

@@ -4,7 +4,7 @@ import { list } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
 import { live } from "./live.js";
-import { empty, table } from "./parts.js";
+import { empty, lacking, name, table } from "./parts.js";
 
 const PAGE = 50;
 
@@ -48,10 +48,23 @@ export function paged(signal, source, columns, nothing) {
       turn("Previous", before ? cursors.slice(0, -1) : null),
       turn("Next", next === null ? null : [...cursors, next]),
     );
-    const rows = items.length ? table(columns, items) : empty("There are no more");
+    const rows = items.length ? table(withNode(columns, items), items) : empty("There are no more");
     return h("div", { class: "card" }, rows, (before > 0 || next !== null) && pager);
   }
 
-  const view = live(signal, load, render);
+  const view = live(signal, load, (page) => [lacking(page.missing), render(page)]);
   return { ...view, restart: () => turnTo([]) };
+}
+
+/**
+ * Items have a node in a cluster.
+ * @template T
+ * @param {import("./parts.js").Column<T>[]} columns @param {T[]} items
+ */
+function withNode(columns, items) {
+  /** @param {T} item */
+  const nodeOf = (item) => /** @type {{node?: string}} */ (item).node;
+  return items.some(nodeOf)
+    ? columns.toSpliced(1, 0, ["Node", (item) => name(nodeOf(item))])
+    : columns;
 }

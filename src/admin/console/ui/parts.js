@@ -39,6 +39,13 @@ export function notice(tone, title, detail, action) {
   return h("div", { class: `notice ${tone}`, role }, icon("alert"), words, action);
 }
 
+/** Names the nodes that an answer lacks. @param {Api.Missing[]} [missing] */
+export function lacking(missing = []) {
+  return missing.map(({ node, error }) =>
+    notice("warn", `This lacks what node ${visible(node)} has`, visible(error)),
+  );
+}
+
 /** @param {string} title @param {Content} [hint] @param {import("./icons.js").IconName} [picture] */
 export function empty(title, hint, picture) {
   return h(

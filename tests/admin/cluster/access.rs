@@ -1,0 +1,92 @@
+//! Credentials and bans through the API.
+
+use super::*;
+use std::thread;
+
+#[test]
+fn a_change_holds_on_all_nodes_when_it_is_answered() {
+    let nats = servers();
+    let [(a, api), (b, other)] = nodes(&nats, ["a", "b"]);
+    let mut anonymous = b.client("anonymous");
+    api.expect(201, "POST /credentials", credential("ada"));
+    assert_eq!(login(&b, "ada", "wrong").err(), Some(BAD_LOGIN));
+    let mut ada = login(&b, "ada", "word").unwrap();
+    assert_eq!(anonymous.await_close(), Some(NOT_AUTHORIZED));
+    other.expect(409, "POST /credentials", credential("ada"));
+
+    let ban = api.expect(201, "POST /bans", json!({"kind": "user", "value": "ada"}));
+    assert_eq!((ban["disconnected"].as_u64(), ada.await_close()), (Some(1), Some(KICKED)));
+    assert_eq!(login(&b, "ada", "word").err(), Some(BANNED));
+    assert_eq!(texts(&other.list("/bans"), "value"), ["ada"]);
+    other.expect(204, "DELETE /bans?kind=user&value=ada", "");
+    api.expect(404, "DELETE /bans?kind=user&value=ada", "");
+    let mut ada = login(&a, "ada", "word").unwrap();
+
+    other.expect(200, "PATCH /credentials/ada", json!({"name": "eve", "password": "new"}));
+    assert_eq!(ada.await_close(), Some(NOT_AUTHORIZED));
+    assert_eq!(texts(&api.list("/credentials"), "name"), ["eve"]);
+    let large = json!({"kind": "user", "value": "x".repeat(20_000)});
+    assert_says(&api.expect(413, "POST /bans", large)["error"]["message"], &["max_payload"]);
+
+    // Without any, a node that joins is as closed as the others.
+    other.expect(204, "DELETE /credentials/eve", "");
+    let c = Daemon::start(&settings(&nats, "c"));
+    for node in [&a, &c] {
+        assert_eq!(login(node, "ada", "new").err(), Some(BAD_LOGIN));
+    }
+}
+
+#[test]
+fn changes_through_different_nodes_at_once_lose_nothing_and_break_no_rule() {
+    let nats = NatsServers::start(3);
+    let all = nodes(&nats, ["a", "b", "c"]);
+    let change = |line: &str, body: &(dyn Fn(usize) -> Value + Sync)| {
+        let mut statuses = thread::scope(|scope| {
+            let call = |n: usize| all[n].1.call(line, body(n)).0;
+            [0, 1, 2].map(|n| scope.spawn(move || call(n))).map(|thread| thread.join().unwrap())
+        });
+        statuses.sort();
+        statuses
+    };
+    for round in 0..4 {
+        let own = |n| json!({"kind": "client_id", "value": format!("{round}-{n}")});
+        assert_eq!(change("POST /bans", &own), [201; 3]);
+        let user = format!("u{round}");
+        let rival = |n| json!({"name": format!("{user}-{n}"), "username": user, "password": null});
+        assert_eq!(change("POST /credentials", &rival), [201, 409, 409]);
+
+        let name = all[0].1.list(&format!("/credentials?search={user}"))[0]["name"].clone();
+        let path = format!("/credentials/{}", name.as_str().unwrap());
+        let fields = [
+            json!({"client_id": "c"}),
+            json!({"class": "device"}),
+            json!({"limits": {"inflight": 3}}),
+        ];
+        assert_eq!(change(&format!("PATCH {path}"), &|n| fields[n].clone()), [200; 3]);
+        for (_, api) in &all {
+            fields.iter().for_each(|field| assert_has(&api.get(&path), field.clone()));
+        }
+    }
+    for (_, api) in &all {
+        assert_eq!((api.list("/bans").len(), api.list("/credentials").len()), (12, 4));
+    }
+}
+
+#[test]
+fn a_node_that_misses_a_change_is_named_and_catches_up_when_it_wakes() {
+    let nats = servers();
+    let [(_a, api), (b, other)] = nodes(&nats, ["a", "b"]);
+    b.signal("STOP");
+    let (status, answer) = api.call("POST /bans", json!({"kind": "client_id", "value": "pump"}));
+    match status {
+        // The test was slow, and the node has lost its clients by now.
+        201 => assert_eq!(api.list("/nodes")[1]["host"], "a"),
+        _ => assert_says(&answer["error"]["message"], &["is stored", "not confirmed", "node b"]),
+    }
+    await_states(&api, &["serving", "stood_in"]);
+    api.expect(201, "POST /bans", json!({"kind": "client_id", "value": "valve"}));
+    b.signal("CONT");
+    wait_for("it to catch up", || (other.list("/bans").len() == 2).then_some(()));
+    await_states(&api, &["serving"; 2]);
+    assert_eq!(verdict(&b, &Connect::new(5, "valve")), BANNED);
+}

@@ -1,0 +1,132 @@
+use super::*;
+use crate::support::tools::program;
+use std::fs::File;
+
+#[test]
+fn lists_page_over_all_nodes_also_one_without_an_admin_port() {
+    let nats = servers();
+    let (a, api) = start(&settings(&nats, "a"));
+    let b = Daemon::start(&settings(&nats, "b"));
+    await_states(&api, &["serving"; 2]);
+    let (mut clients, mut expected) = (Vec::new(), Vec::new());
+    for n in 0..90 {
+        let (daemon, node) = if n < 20 { (&a, "a") } else { (&b, "b") };
+        clients.push(daemon.connect(&Connect::new(5, &format!("c{n:02}")).persistent()));
+        expected.push(format!("c{n:02}@{node}"));
+    }
+    let places = |path| {
+        let place = |item: &Value| ["clientid", "node"].map(|f| texts([item], f)[0]).join("@");
+        let mut places: Vec<_> = api.list(path).iter().map(place).collect();
+        places.sort();
+        places
+    };
+    for path in ["/clients?limit=7", "/sessions?limit=20", "/clients?limit=1000", "/presence"] {
+        assert_eq!(places(path), expected, "{path}");
+    }
+    assert_eq!(places("/clients?search=c88"), ["c88@b"]);
+    assert_eq!(api.get("/clients/c88")["listener"], format!("mqtt://{}", b.address()));
+
+    let status = api.get("/status");
+    assert_has(&status, json!({"node": "a", "connections": 20}));
+    assert_has(&status["cluster"], json!({"connections": 90, "sessions": 90}));
+    let far = json!({"name": "b", "host": "b", "connections": 70, "version": status["version"]});
+    assert_has(&api.list("/nodes")[1], far);
+    wait_for("a rate", || {
+        clients[89].publish(Publish::new("t", "", 1));
+        api.list("/nodes")[1]["rates"]["received"].as_f64().filter(|&rate| rate > 0.0)
+    });
+
+    api.expect(204, "DELETE /clients/c88", "");
+    assert_eq!(clients[88].await_close(), Some(KICKED));
+    assert_eq!(places("/sessions?connected=false"), ["c88@b"]);
+    api.expect(204, "DELETE /sessions/c88", "");
+    api.expect(404, "DELETE /sessions/c88", "");
+    assert!(!a.connect(&Connect::new(5, "c88").persistent()).session_present);
+}
+
+#[test]
+fn the_story_of_an_id_follows_it_from_node_to_node() {
+    let nats = servers();
+    let [(a, _), (b, _), (_c, api)] = nodes(&nats, ["a", "b", "c"]);
+    let id = "é. *>".repeat(170);
+    let connect = Connect::new(5, &id).persistent();
+    let mut clients = [&a, &b, &a, &b].map(|daemon| daemon.connect(&connect));
+    clients[3].subscribe("t", 1);
+    let story = api.get(&format!("/clients/{}", encoded(&id)));
+    assert_has(&story, json!({"node": "b", "connected": true, "subscription_count": 1}));
+    for (list, kind) in [("history", "event"), ("timeline", "kind")] {
+        let list = story[list].as_array().unwrap();
+        assert_eq!(texts(list, "node"), ["a", "a", "b", "b", "a", "a", "b"]);
+        assert_eq!(texts(list, kind), ["connected", "disconnected"].repeat(4)[..7]);
+    }
+    // Longer than a NATS message, so the question is in parts too.
+    api.expect(404, &format!("GET /clients/{}", "x".repeat(40_000)), "");
+}
+
+#[test]
+fn two_devices_with_one_id_on_two_nodes_are_one_duplicate() {
+    let nats = servers();
+    let [(a, api), (b, _)] = nodes(&nats, ["a", "b"]);
+    let turn = |id, (daemon, host)| connect_from(daemon, host, &Connect::new(5, id)).unwrap();
+    let _twins =
+        [(&a, 2), (&b, 3)].repeat(8).into_iter().map(|at| turn("twins", at)).collect::<Vec<_>>();
+    let _one =
+        [(&a, 4), (&b, 4)].repeat(7).into_iter().map(|at| turn("one", at)).collect::<Vec<_>>();
+    let list = api.list("/flapping");
+    assert_eq!(texts(&list, "clientid"), ["twins", "one"]);
+    assert_eq!(texts(&list, "verdict"), ["duplicate_id", "unstable"]);
+    assert_eq!(list[0]["takeovers"], 15);
+    assert_says(&list[0]["text"], &["127.0.0.2:", "on node a", "127.0.0.3:", "on node b"]);
+    api.expect(204, "DELETE /flapping/twins", "");
+    assert_eq!(texts(&api.list("/flapping"), "clientid"), ["one"]);
+}
+
+#[test]
+fn a_dead_node_is_named_until_its_stand_in_answers_for_it() {
+    let nats = servers();
+    let [(a, api), (mut b, _), (_c, other)] = nodes(&nats, ["a", "b", "c"]);
+    let _client = b.connect(&Connect::new(5, "pump").persistent());
+    b.kill();
+    wait_for("the stand-in", || {
+        let (status, error) = api.call("GET /clients/pump", "");
+        assert!(status == 200 || error["error"]["message"].as_str().unwrap().contains("node b"));
+        let page = api.get("/sessions");
+        let lacking = page["missing"].as_array().is_some_and(|all| texts(all, "node") == ["b"]);
+        assert!(lacking || page["items"][0]["clientid"] == "pump", "{page}");
+        (!lacking).then_some(())
+    });
+    // One of the two has to ask the other.
+    for api in [&api, &other] {
+        await_states(api, &["serving", "stood_in", "serving"]);
+        assert_has(&api.list("/sessions")[0], json!({"node": "b", "connected": false}));
+        let end = &api.await_entries("pump", "disconnected", 1)[0];
+        assert_has(end, json!({"node": "b", "reason": "broker_crashed"}));
+    }
+    let metrics = api.open("/metrics").1;
+    assert!(metrics.contains("batonmq_cluster_nodes{state=\"stood_in\"} 1\n"), "{metrics}");
+    a.install("metrics", &metrics);
+    let mut promtool = program("promtool");
+    promtool.args(["check", "metrics"]).stdin(File::open(a.path("metrics")).unwrap());
+    let output = promtool.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+
+    let not_its_host = if api.list("/nodes")[1]["host"] == "a" { &other } else { &api };
+    assert_eq!(not_its_host.expect(200, "DELETE /nodes/b", "")["sessions_moved"], 1);
+    await_states(&api, &["serving"; 2]);
+    assert!(a.connect(&Connect::new(5, "pump").persistent()).session_present);
+}
+
+#[test]
+fn a_node_that_has_lost_nats_is_not_healthy_and_one_that_drains_says_so_to_all() {
+    let mut nats = servers();
+    let [(_a, api), (_b, other)] = nodes(&nats, ["a", "b"]);
+    other.expect(200, "POST /drain", "{}");
+    await_states(&api, &["serving", "draining"]);
+    assert_eq!([&api, &other].map(|api| api.open("/healthz").0), [200, 503]);
+    nats.kill(0);
+    wait_for("the health check to fail", || (api.open("/healthz").0 == 503).then_some(()));
+    assert_eq!(api.get("/status")["cluster"]["nodes"][1]["state"], "unreachable");
+    nats.restart(0);
+    wait_for("the health check to pass", || (api.open("/healthz").0 == 200).then_some(()));
+    await_states(&api, &["serving", "draining"]);
+}
