@@ -3,6 +3,8 @@
 mod census;
 mod doors;
 pub mod edits;
+#[cfg(feature = "cluster")]
+mod join;
 mod pace;
 #[cfg(any(feature = "admin", feature = "cluster"))]
 pub mod questions;
