@@ -2,7 +2,7 @@
 
 use super::error::{Body, NoParameters, Parameters};
 use super::paging::{Listing, Page};
-use super::{Admin, Failure, Reply, State, now_ms, patiently};
+use super::{Admin, Failure, PATIENCE, Reply, State, now_ms, patiently};
 use crate::codec::ReasonCode;
 use crate::control::Control;
 use crate::model::{self, MessageRef};
@@ -14,6 +14,7 @@ use axum::http::StatusCode;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use std::time::Duration;
 
 pub const PREVIEW_BYTES: usize = 4096;
 /// A search gives up its page after this many topics. The index is locked for one at a time.
@@ -193,6 +194,28 @@ impl Admin {
     }
 
     async fn publish(&self, message: Message) -> Reply<StatusCode> {
+        if !(message.retain() && self.control.is_clustered()) {
+            return self.publish_now(message).await;
+        }
+        // In a cluster the acknowledgement comes before this node's own copy, which the caller may
+        // read next.
+        let kept = || self.retained_at(message.topic()).ok();
+        let has = |kept: Option<&model::Message>, payload: &[u8]| {
+            kept.map_or(&[][..], |kept| kept.view().payload) == payload
+        };
+        let before = kept();
+        let status = self.publish_now(message.clone()).await?;
+        let arrival = async {
+            while !has(before.as_ref(), message.payload()) && kept() == before {
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
+        };
+        // It is published, also if it is never kept.
+        let _ = tokio::time::timeout(PATIENCE, arrival).await;
+        Ok(status)
+    }
+
+    async fn publish_now(&self, message: Message) -> Reply<StatusCode> {
         let published = async {
             let turn = self.publishing.clone().acquire_owned().await;
             self.work(move |control| {

@@ -76,6 +76,7 @@ fn changes_through_different_nodes_at_once_lose_nothing_and_break_no_rule() {
 fn a_node_that_misses_a_change_is_named_and_catches_up_when_it_wakes() {
     let nats = servers();
     let [(_a, api), (b, other)] = nodes(&nats, ["a", "b"]);
+    let events = other.stream("/events");
     b.signal("STOP");
     let (status, answer) = api.call("POST /bans", json!({"kind": "client_id", "value": "pump"}));
     match status {
@@ -86,6 +87,8 @@ fn a_node_that_misses_a_change_is_named_and_catches_up_when_it_wakes() {
     await_states(&api, &["serving", "stood_in"]);
     api.expect(201, "POST /bans", json!({"kind": "client_id", "value": "valve"}));
     b.signal("CONT");
+    // It has missed events too, so its stream must not go on.
+    assert_eq!(events.count(), 0);
     wait_for("it to catch up", || (other.list("/bans").len() == 2).then_some(()));
     await_states(&api, &["serving"; 2]);
     assert_eq!(verdict(&b, &Connect::new(5, "valve")), BANNED);

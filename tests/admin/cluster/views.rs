@@ -119,8 +119,12 @@ fn a_dead_node_is_named_until_its_stand_in_answers_for_it() {
 #[test]
 fn a_node_that_has_lost_nats_is_not_healthy_and_one_that_drains_says_so_to_all() {
     let mut nats = servers();
-    let [(_a, api), (_b, other)] = nodes(&nats, ["a", "b"]);
+    let [(a, api), (b, other)] = nodes(&nats, ["a", "b"]);
+    let pump = Connect::new(5, "pump").persistent();
+    let mut client = b.connect(&pump);
     other.expect(200, "POST /drain", "{}");
+    assert_eq!(client.await_close(), Some(0x9c));
+    assert!(a.connect(&pump).session_present);
     await_states(&api, &["serving", "draining"]);
     assert_eq!([&api, &other].map(|api| api.open("/healthz").0), [200, 503]);
     nats.kill(0);
