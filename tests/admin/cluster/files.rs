@@ -58,20 +58,26 @@ fn an_edit_of_a_file_goes_to_all_nodes_or_is_set_aside() {
         fs::write(&path, text.replace('\n', "\r\n")).unwrap();
     };
     let open = |name: &str, user: &str| json!({"name": name, "username": user});
+    let await_rewrite = || {
+        let is_its_own =
+            || fs::read_to_string(&path).ok().filter(|text| text.contains("decoy_key"));
+        wait_for("the node to write the file", is_its_own)
+    };
     // More than one message holds.
     write((0..600).map(|n| open(&format!("n{n:03}"), &format!("u{n}"))).collect());
     wait_for("all to spread", || (names(&api).len() == 600).then_some(()));
+    await_rewrite();
     write(vec![open("n000", "u1"), open("n001", "u0")]);
     wait_for("the removals to spread", || (names(&api).len() == 2).then_some(()));
     wait_for("the swap", || (api.get("/credentials/n000")["username"] == "u1").then_some(()));
 
+    await_rewrite();
     fs::write(&path, "{ half").unwrap();
     a.await_log("the file is kept as");
     assert_eq!(refused(&a), ["{ half"]);
-    let is_back = || fs::read_to_string(&path).ok().filter(|text| text.contains("n001"));
-    wait_for("the file to be replaced", is_back);
+    assert!(await_rewrite().contains("n001"));
     fs::remove_file(&path).unwrap();
-    wait_for("the file to be written again", is_back);
+    assert!(await_rewrite().contains("n001"));
 
     a.stop();
     await_states(&api, &["stood_in", "serving"]);

@@ -71,7 +71,7 @@ fn snapshot_and_events_join_in_order_in_a_storm_across_nodes_and_through_a_crash
 #[test]
 fn an_event_that_the_subscription_loses_ends_the_stream_with_overflow() {
     let nats = servers();
-    let (_a, api) = start(&(settings(&nats, "a") + "queue.messages = 1\nlimits.inflight = 1"));
+    let (_a, api) = start(&(settings(&nats, "a") + "queue.messages = 1\nmqtt.inflight = 1"));
     let mut b = Daemon::start(&settings(&nats, "b"));
     await_states(&api, &["serving"; 2]);
     let _clients: Vec<_> = (0..50).map(|n| b.client(&format!("c{n}"))).collect();
