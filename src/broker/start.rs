@@ -95,6 +95,9 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
         #[cfg(feature = "cluster")]
         cluster: Default::default(),
         publisher: Mutex::default(),
+        pace: Mutex::default(),
+        #[cfg(feature = "cluster")]
+        shared: Default::default(),
         live: Mutex::new(Some(live)),
         current: current.into(),
     });
@@ -133,6 +136,7 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
     #[cfg(feature = "cluster")]
     if let Some(folder) = folder {
         threads.cluster = Some(control.join(config, folder)?);
+        control.share()?;
     }
     let bridges =
         Bridges::start(&config.bridges, &config.node, &peers[0]).map_err(Error::Config)?;
