@@ -1,3 +1,5 @@
+pub use crate::support::run;
+
 use crate::support::{Client, Connect, Daemon, Publish, batonmq};
 use batonmq::{Authenticator, Broker, Builder, Config, Login, Verdict};
 use std::fs;
@@ -33,14 +35,6 @@ pub fn user(name: &str, client_id: &str) -> Connect {
 #[track_caller]
 pub fn verdict(address: SocketAddr, connect: &Connect) -> u8 {
     Client::try_connect(address, connect).err().unwrap_or(0)
-}
-
-/// Runs a command of the binary in the daemon's folder, and expects it to succeed.
-#[track_caller]
-pub fn run(daemon: &Daemon, line: &str) {
-    let output = batonmq().current_dir(daemon.path("")).args(line.split_whitespace()).output();
-    let output = output.unwrap();
-    assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
 }
 
 /// Stores a credential for [`user`].

@@ -1,7 +1,7 @@
 //! A broker with an admin port, and a client for that port.
 
 pub use crate::support::{
-    Client, Connect, Daemon, PATIENCE, Packet, Properties, Publish, batonmq, wait_for, wire,
+    Client, Connect, Daemon, PATIENCE, Packet, Properties, Publish, batonmq, run, wait_for, wire,
 };
 pub use serde_json::{Value, json};
 
@@ -66,14 +66,6 @@ pub fn embed(builder: Builder, config: &str) -> (TempDir, Broker, Api) {
     let broker = builder.threads(2).data_dir(folder.path()).start().unwrap();
     let api = Api::of(folder.path());
     (folder, broker, api)
-}
-
-/// Runs a command of the binary in the daemon's folder, and expects it to succeed.
-#[track_caller]
-pub fn run(daemon: &Daemon, line: &str) {
-    let output = batonmq().current_dir(daemon.path("")).args(line.split_whitespace()).output();
-    let output = output.unwrap();
-    assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
 }
 
 /// Connects from 127.0.0.`host`.

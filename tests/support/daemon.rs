@@ -12,6 +12,14 @@ pub fn batonmq() -> Command {
     command
 }
 
+/// Runs a command of the binary in the daemon's folder, and expects it to succeed.
+#[track_caller]
+pub fn run(daemon: &Daemon, line: &str) {
+    let output = batonmq().current_dir(daemon.path("")).args(line.split_whitespace()).output();
+    let output = output.unwrap();
+    assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+}
+
 /// A broker process in a folder of its own, with three shards and a free port unless its
 /// configuration says otherwise. It is killed when this is dropped.
 pub struct Daemon {

@@ -9,7 +9,7 @@ pub mod tools;
 pub mod wire;
 
 pub use client::Client;
-pub use daemon::{Daemon, batonmq};
+pub use daemon::{Daemon, batonmq, run};
 pub use wire::{Connect, Packet, Properties, Publish};
 
 use std::time::{Duration, Instant};
