@@ -1,9 +1,9 @@
 //! What crosses a bridge that is up, and in what shape.
 
 use crate::common::*;
-use crate::peers::{Mosquitto, Relay};
+use crate::peers::Mosquitto;
 use crate::support::pki::SERVER_TLS;
-use crate::support::{Daemon, Properties, Publish};
+use crate::support::{Daemon, Properties, Publish, Relay};
 
 #[test]
 fn each_version_forwards_both_ways_with_qos_and_retain_and_no_echo() {

@@ -1,8 +1,8 @@
 //! Mosquitto's own bridge, connected to batonmq.
 
 use crate::common::*;
-use crate::peers::{Mosquitto, Relay};
-use crate::support::{Daemon, Publish};
+use crate::peers::Mosquitto;
+use crate::support::{Daemon, Publish, Relay};
 
 const THEIR_STATE: &str = "$SYS/broker/connection/theirs/state";
 

@@ -1,8 +1,8 @@
 //! What the limits and the other clients of its own broker cannot do to a bridge.
 
 use crate::common::*;
-use crate::peers::{Mosquitto, Relay};
-use crate::support::{Client, Connect, Daemon, Publish, wait_for};
+use crate::peers::Mosquitto;
+use crate::support::{Client, Connect, Daemon, Publish, Relay, wait_for};
 
 /// The link is down.
 fn start(settings: &str) -> (Daemon, Relay, Mosquitto) {

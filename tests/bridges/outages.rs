@@ -1,8 +1,8 @@
 //! Links that are cut, and brokers that are killed.
 
 use crate::common::*;
-use crate::peers::{Mosquitto, Relay};
-use crate::support::{Daemon, Publish};
+use crate::peers::Mosquitto;
+use crate::support::{Daemon, Publish, Relay};
 
 #[test]
 fn a_link_that_keeps_breaking_loses_nothing_and_repeats_no_qos_2() {

@@ -1,8 +1,8 @@
 //! Settings that are wrong, and settings that change between runs.
 
 use crate::common::*;
-use crate::peers::{Mosquitto, Relay};
-use crate::support::{Daemon, Publish, batonmq};
+use crate::peers::Mosquitto;
+use crate::support::{Daemon, Publish, Relay, batonmq};
 
 #[test]
 fn wrong_settings_stop_the_start_and_are_named() {

@@ -1,6 +1,6 @@
 use crate::common::*;
-use crate::peers::{Mosquitto, Relay};
-use crate::support::{Daemon, Publish, batonmq, wait_for};
+use crate::peers::Mosquitto;
+use crate::support::{Daemon, Publish, Relay, batonmq, wait_for};
 use serde_json::{Value, json};
 use std::fs;
 

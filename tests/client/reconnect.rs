@@ -1,6 +1,6 @@
 use crate::common::*;
-use crate::peers::{Hand, Mosquitto, Relay};
-use crate::support::{Connect, Daemon, Publish, wait_for, wire};
+use crate::peers::{Hand, Mosquitto};
+use crate::support::{Connect, Daemon, Publish, Relay, wait_for, wire};
 use batonmq::client::{Client, Error};
 use batonmq::{QoS, Version};
 use std::thread;

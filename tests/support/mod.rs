@@ -5,11 +5,13 @@
 mod client;
 mod daemon;
 pub mod pki;
+mod relay;
 pub mod tools;
 pub mod wire;
 
 pub use client::Client;
 pub use daemon::{Daemon, batonmq, run};
+pub use relay::Relay;
 pub use wire::{Connect, Packet, Properties, Publish};
 
 use std::time::{Duration, Instant};
