@@ -18,6 +18,7 @@ struct State {
     /// Connections from before this many were made swallow their bytes.
     deaf_below: usize,
     connections: usize,
+    bytes: usize,
     /// Cuts after a number of bytes below the bound.
     faults: Option<(fastrand::Rng, usize)>,
     refuses_bridges: bool,
@@ -71,6 +72,11 @@ impl Relay {
     pub fn connections(&self) -> usize {
         self.state.lock().unwrap().connections
     }
+
+    /// What it has read from both ends, whether it passed that on or not.
+    pub fn bytes(&self) -> usize {
+        self.state.lock().unwrap().bytes
+    }
 }
 
 fn join(mut near: TcpStream, shared: &Arc<Mutex<State>>) -> Option<()> {
@@ -98,6 +104,7 @@ fn join(mut near: TcpStream, shared: &Arc<Mutex<State>>) -> Option<()> {
             let is_deaf = || number < shared.lock().unwrap().deaf_below;
             while let Ok(count @ 1..) = from.read(&mut buffer[..left.min(16 << 10)]) {
                 left -= count;
+                shared.lock().unwrap().bytes += count;
                 if (!is_deaf() && to.write_all(&buffer[..count]).is_err()) || left == 0 {
                     break;
                 }

@@ -1,0 +1,73 @@
+use crate::common::*;
+
+/// A session that has something of all that a session can hold.
+pub struct BusySession {
+    name: String,
+    /// The packet id of a QoS 2 message for which it has sent PUBREC.
+    received: u16,
+    unacknowledged: [Publish; 2],
+    /// One of its own, for which it has had PUBREC.
+    unreleased: Publish,
+}
+
+impl BusySession {
+    /// Returns it with its connection to `home`. The messages for it come from `other`.
+    pub fn build(name: &str, home: &Daemon, other: &Daemon) -> (Self, Client) {
+        let (orders, reports) = (format!("{name}/orders"), format!("{name}/reports"));
+        other.park(&persistent(&format!("{name}-office")), &reports, 2);
+        let mut device = home.connect(&persistent(name).with(RECEIVE_MAXIMUM, 3));
+        let id = Properties::default().with_number(SUBSCRIPTION_ID, 300);
+        device.subscribe_all(&[(&orders, 2 | NO_LOCAL), (&format!("{name}/left"), 1)], &id);
+        device.unsubscribe(&[&format!("{name}/left")]);
+
+        let mut shop = other.client("");
+        shop.say(&orders, "done", 2);
+        assert_eq!(device.texts(1), ["done"]);
+        for (text, qos) in [("received", 2), ("first", 1), ("second", 2), ("queued", 1)] {
+            shop.say(&orders, text, qos);
+        }
+        let received = device.next_publish().id;
+        let unacknowledged = [device.next_publish(), device.next_publish()];
+        device.send(wire::ack(PUBREC, received));
+        device.await_ack(PUBREL, received);
+
+        let unreleased = Publish { id: 700, ..Publish::new(&reports, "unreleased", 2) };
+        device.send(unreleased.encode(5));
+        device.await_ack(PUBREC, 700);
+        await_logged(&mut device);
+        (Self { name: name.into(), received, unacknowledged, unreleased }, device)
+    }
+
+    /// Resumes it, and expects all that it held, and then the orders that were published `since`.
+    #[track_caller]
+    pub fn expect_on(self, node: &Node, since: &[&str]) {
+        let (name, orders) = (&self.name, format!("{}/orders", self.name));
+        let mut device = node.connect_patiently(&persistent(name));
+        assert!(device.session_present, "the session of {name} is gone");
+        let first = device.next();
+        assert!(
+            matches!(first, Packet::Ack { kind: PUBREL, id, .. } if id == self.received),
+            "{first:?}"
+        );
+        device.send(wire::ack(PUBCOMP, self.received));
+        for sent in self.unacknowledged {
+            assert_eq!(device.receive(), Publish { dup: true, ..sent });
+        }
+        assert_eq!(device.texts(1 + since.len()), [&["queued"], since].concat());
+
+        device.send(Publish { dup: true, ..self.unreleased.clone() }.encode(5));
+        assert_eq!(device.await_ack(PUBREC, 700), 0);
+        device.send(wire::ack(PUBREL, 700));
+        assert_eq!(device.await_ack(PUBCOMP, 700), 0);
+        device.say(&self.unreleased.topic, "next", 2);
+        let mut office = resume(node.address(), &format!("{name}-office"));
+        assert_eq!(office.texts(2), ["unreleased", "next"]);
+
+        device.say(&orders, "its own", 1);
+        office.say(&format!("{name}/left"), "unsubscribed", 1);
+        office.say(&orders, "new", 2);
+        let new = device.receive();
+        assert_eq!((new.text(), new.qos), ("new", 2));
+        assert_eq!(new.properties.numbers(SUBSCRIPTION_ID), [300]);
+    }
+}

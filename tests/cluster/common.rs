@@ -1,0 +1,47 @@
+//! The words that these scenarios are written in.
+
+pub use crate::busy::BusySession;
+pub use crate::consumer::Consumer;
+pub use crate::durability::{
+    Ending, await_logged, drain, drain_messages, expect_numbers, number_of, persistent,
+    publish_numbers, resume, retained_texts, retained_under,
+};
+pub use crate::protocol::*;
+pub use crate::rig::{Cluster, Node};
+
+pub const TAKEN_OVER: u8 = 0x8e;
+
+impl Node {
+    /// Follows the topic `status`, and the presence events of the client `device`.
+    #[track_caller]
+    pub fn watcher(&self) -> Client {
+        let mut watcher = self.client("");
+        let filters = [("status", 1), ("$SYS/brokers/+/clients/device/+", 1)];
+        assert_eq!(watcher.subscribe_all(&filters, &Properties::default()), [1, 1]);
+        watcher
+    }
+
+    /// Returns once a new subscription is sent these retained payloads, in the order of their topics.
+    #[track_caller]
+    pub fn await_retained(&self, filter: &str, texts: &[impl AsRef<str>]) {
+        let texts: Vec<_> = texts.iter().map(AsRef::as_ref).collect();
+        wait_for(&format!("{filter} to hold {:?}", &texts[..texts.len().min(5)]), || {
+            (retained_texts(self.address(), filter) == texts).then_some(())
+        });
+    }
+}
+
+/// Each watcher sees this next.
+#[track_caller]
+pub fn expect_story(watchers: &mut [Client], story: &[&str]) {
+    for (at, watcher) in watchers.iter_mut().enumerate() {
+        for (step, line) in story.iter().enumerate() {
+            assert_eq!(watcher.story(1), [*line], "step {step} of {story:?}, for watcher {at}");
+        }
+    }
+}
+
+/// The client `device`, whose will is a retained `offline` on the topic `status`.
+pub fn device_with_status() -> Connect {
+    Connect::new(5, "device").will(Publish::new("status", "offline", 1).retained())
+}

@@ -1,0 +1,140 @@
+//! Nodes that are killed or stopped, and that come back.
+
+use crate::common::*;
+
+#[test]
+fn others_announce_a_dead_nodes_clients_once_and_count_what_they_drop() {
+    let cluster = Cluster::on_one_server();
+    let [mut a, b, c] = cluster.nodes(["a", "b", "c"]);
+    let mut watchers = [b.watcher(), c.watcher()];
+    let mut device = a.connect(&device_with_status());
+    device.subscribe("news", 0);
+    device.retain("status", "online");
+    let epochs = watchers.each_mut().map(|watcher| watcher.receive().json()["epoch"].clone());
+    expect_story(&mut watchers, &["online"]);
+    let mut publisher = b.client("publisher");
+
+    a.kill();
+    let dropped = || b.metric("messages_dropped_total{reason=\"node_unreachable\"}");
+    publisher.count("news", 0..10, 0);
+    expect_story(&mut watchers, &["offline"]);
+    for (watcher, epoch) in watchers.iter_mut().zip(&epochs) {
+        let event = watcher.receive();
+        assert_eq!(event.topic, "$SYS/brokers/a/clients/device/disconnected");
+        assert_eq!(event.json()["reason"], "broker_crashed");
+        assert_eq!(event.json()["epoch"], *epoch);
+    }
+    wait_for("the drops to be counted", || (dropped() >= 10).then_some(()));
+    assert_eq!(dropped(), 10);
+    assert_eq!(retained_texts(c.address(), "status"), ["offline"]);
+
+    let mut device = c.connect(&device_with_status());
+    device.retain("status", "online");
+    for (watcher, epoch) in watchers.iter_mut().zip(&epochs) {
+        assert!(watcher.receive().json()["epoch"].as_u64() > epoch.as_u64());
+    }
+    a.start();
+    a.client("probe").say("status", "a is back", 1);
+    expect_story(&mut watchers, &["online", "a is back"]);
+    for node in [&a, &b, &c] {
+        assert_eq!(retained_texts(node.address(), "status"), ["online"]);
+    }
+}
+
+#[test]
+fn device_that_outruns_the_news_of_its_nodes_death_comes_after_its_will() {
+    let cluster = Cluster::on_one_server();
+    let [mut a, b, c] = cluster.nodes(["a", "b", "c"]);
+    let mut watchers = [b.watcher(), c.watcher()];
+    let mut old = a.connect(&device_with_status());
+    old.retain("status", "online");
+    expect_story(&mut watchers, &["connected", "online"]);
+
+    a.kill();
+    let mut new = b.connect_patiently(&device_with_status());
+    new.publish(Publish::new("status", "online", 0).retained());
+    expect_story(&mut watchers, &["offline", "disconnected broker_crashed", "connected", "online"]);
+    [&b, &c].iter().for_each(|node| assert_eq!(retained_texts(node.address(), "status"), ["online"]));
+}
+
+/// Three sessions lose their node. One resumes elsewhere while it is away, and two after its return.
+fn outlive_the_node(ending: Ending) {
+    let cluster = Cluster::on_one_server();
+    let [mut a, b, c] = cluster.nodes(["a", "b", "c"]);
+    let names = ["early", "late", "loyal"];
+    let [early, late, loyal] = names.map(|name| BusySession::build(name, &a, &b));
+    a.park(&persistent("moved"), "moved/orders", 1);
+    let mut shop = c.client("shop");
+    shop.say("moved/orders", "taken", 1);
+    let mut order = |text| names.map(|name| shop.say(&format!("{name}/orders"), text, 1));
+
+    ending.end(&mut a);
+    order("at once");
+    early.0.expect_on(&b, &["at once"]);
+    order("while away");
+    let mut moved = resume(c.address(), "moved");
+    assert_eq!(moved.texts(1), ["taken"]);
+    moved.disconnect();
+
+    a.start();
+    order("after");
+    late.0.expect_on(&c, &["at once", "while away", "after"]);
+    loyal.0.expect_on(&a, &["at once", "while away", "after"]);
+    shop.say("moved/orders", "new", 1);
+    assert_eq!(resume(a.address(), "moved").texts_from(&mut shop), ["new"]);
+}
+
+#[test]
+fn sessions_outlive_a_node_that_is_killed() {
+    outlive_the_node(Ending::Kill);
+}
+
+#[test]
+fn sessions_outlive_a_node_that_is_stopped() {
+    outlive_the_node(Ending::Term);
+}
+
+#[test]
+fn what_a_node_acknowledged_just_before_its_death_is_delivered_once() {
+    let cluster = Cluster::on_one_server();
+    let [mut a, b] = cluster.nodes(["a", "b"]);
+    let mut subscriber = b.connect(&persistent("subscriber"));
+    subscriber.subscribe("orders", 2);
+    let order = |id: u16| Publish { id, ..Publish::new("orders", (id - 1).to_string(), 2) };
+    let mut shop = a.connect(&persistent("shop"));
+    shop.send((1..=500).flat_map(|id| order(id).encode(5)).collect::<Vec<_>>());
+    (1..=100).for_each(|id| assert_eq!(shop.await_ack(PUBREC, id), 0));
+    a.kill();
+
+    let mut shop = b.connect_patiently(&persistent("shop"));
+    for id in 101..=501 {
+        shop.send(Publish { dup: id <= 500, ..order(id) }.encode(5));
+    }
+    assert!(Consumer::default().read(&mut subscriber, 501));
+}
+
+#[test]
+fn node_that_is_back_at_once_on_an_empty_folder_has_its_sessions_and_announces_its_clients() {
+    let cluster = Cluster::on_one_server();
+    let [mut a, b] = cluster.nodes(["a", "b"]);
+    let mut watchers = [b.watcher()];
+    let _device = a.connect(&device_with_status());
+    let (session, _old) = BusySession::build("busy", &a, &b);
+    a.kill();
+
+    let a = cluster.node("a");
+    expect_story(&mut watchers, &["connected", "offline", "disconnected broker_crashed"]);
+    session.expect_on(&a, &[]);
+}
+
+#[test]
+fn sessions_outlive_the_node_that_stood_in_for_theirs() {
+    let cluster = Cluster::on_one_server();
+    let [mut a, mut b] = cluster.nodes(["a", "b"]);
+    let (session, _old) = BusySession::build("busy", &a, &b);
+    a.stop();
+    let c = cluster.node("c");
+    b.client("shop").say("busy/orders", "meanwhile", 1);
+    b.kill();
+    session.expect_on(&c, &["meanwhile"]);
+}

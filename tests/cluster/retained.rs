@@ -1,0 +1,94 @@
+use crate::common::*;
+
+#[test]
+fn retained_message_is_set_replaced_and_deleted_from_any_node() {
+    let cluster = Cluster::on_one_server();
+    let nodes = cluster.nodes(["a", "b", "c"]);
+    let mut writers = nodes.each_ref().map(|node| node.client(""));
+    let steps = ["set", "replaced", "", "again", "", "last"];
+    for (step, text) in steps.into_iter().enumerate() {
+        writers[step % 3].retain("state", text);
+        let held: &[&str] = if text.is_empty() { &[] } else { &[text] };
+        nodes.iter().for_each(|node| assert_eq!(retained_texts(node.address(), "state"), held));
+    }
+    writers[0].publish(Publish::new("state", "at QoS 0", 0).retained());
+    nodes.iter().for_each(|node| node.await_retained("state", &["at QoS 0"]));
+}
+
+#[test]
+fn subscriber_that_races_a_writer_on_another_node_never_steps_back() {
+    let cluster = Cluster::on_one_server();
+    let [a, b] = cluster.nodes(["a", "b"]);
+    let mut writer = a.client("writer");
+    for start in (0..1000).step_by(50) {
+        let mut subscriber = b.client("");
+        let write = |n: usize| Publish::new("state", n.to_string(), 0).retained().encode(5);
+        writer.send((start..start + 50).flat_map(write).collect::<Vec<_>>());
+        subscriber.subscribe("state", 0);
+        let mut seen = vec![number_of(&subscriber.receive())];
+        while seen.last() != Some(&(start + 49)) {
+            seen.push(number_of(&subscriber.receive()));
+        }
+        assert!(seen.is_sorted(), "{seen:?}");
+    }
+}
+
+#[test]
+fn node_that_joins_later_has_the_retained_messages_when_it_is_ready() {
+    let cluster = Cluster::on_one_server();
+    let a = cluster.node("a");
+    let mut writer = a.client("writer");
+    let write = |n: usize| Publish::new(&format!("t/{n:04}"), n.to_string(), 0).retained();
+    writer.send((0..3001).flat_map(|number| write(number).encode(5)).collect::<Vec<_>>());
+    writer.retain("t/3000", "");
+    let properties = Properties::default().with_bytes(CONTENT_TYPE, "text/plain");
+    let offer = Publish { properties, ..Publish::new("offer", "today", 2) };
+    writer.publish(offer.retained().with(MESSAGE_EXPIRY, AN_HOUR));
+
+    let b = cluster.node("b");
+    assert_eq!(retained_texts(b.address(), "t/+"), numbers(0..3000));
+    let offer = b.subscriber("reader", "offer", 2).receive();
+    assert_eq!((offer.qos, offer.properties.text(CONTENT_TYPE)), (2, Some("text/plain")));
+    assert!((3000..=AN_HOUR).contains(&offer.properties.number(MESSAGE_EXPIRY).unwrap()));
+}
+
+#[test]
+fn node_that_was_away_catches_up_and_revives_nothing() {
+    let cluster = Cluster::on_one_server();
+    let [mut a, mut b] = cluster.nodes(["a", "b"]);
+    for topic in ["t/deleted", "t/kept", "t/replaced"] {
+        b.client("writer").retain(topic, "old");
+    }
+    b.stop();
+    let mut writer = a.client("writer");
+    writer.retain("t/deleted", "");
+    writer.retain("t/replaced", "replaced");
+    writer.retain("t/set", "set");
+
+    b.start();
+    let held = ["old", "replaced", "set"];
+    [&b, &a].iter().for_each(|node| assert_eq!(retained_texts(node.address(), "t/+"), held));
+    a.stop();
+    assert_eq!(retained_texts(b.address(), "t/+"), held);
+}
+
+#[test]
+fn writers_on_all_nodes_at_once_leave_the_same_messages_everywhere() {
+    let cluster = Cluster::on_one_server();
+    let nodes = cluster.nodes(["a", "b", "c"]);
+    let mut writers = nodes.each_ref().map(|node| node.client(""));
+    let mut rng = fastrand::Rng::with_seed(4);
+    for (topic, round) in (0..100).flat_map(|topic| (0..3).map(move |round| (topic, round))) {
+        for (at, writer) in writers.iter_mut().enumerate() {
+            let is_deletion = topic % 2 == 1 && rng.bool();
+            let text = if is_deletion { String::new() } else { format!("{topic} {round} {at}") };
+            writer.publish(Publish::new(&format!("t/{topic}"), text, 0).retained());
+        }
+    }
+    writers.iter_mut().enumerate().for_each(|(at, writer)| writer.retain(&format!("end/{at}"), "x"));
+    nodes.iter().for_each(|node| node.await_retained("end/+", &["x"; 3]));
+
+    let [a, b, c] = nodes.each_ref().map(|node| retained_texts(node.address(), "t/+"));
+    assert_eq!((&a, &a), (&b, &c));
+    assert!(a.len() >= 50 && a.iter().all(|text| text.split(' ').nth(1) == Some("2")), "{a:?}");
+}

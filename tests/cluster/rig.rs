@@ -1,0 +1,159 @@
+//! NATS servers, and nodes on them.
+
+use crate::support::nats::Nats;
+use crate::support::{Client, Connect, Daemon, PATIENCE, Packet, Relay, batonmq, wait_for};
+use std::fs;
+use std::io::Write;
+use std::ops::{Deref, DerefMut};
+use std::process::{Command, ExitStatus};
+
+pub struct Cluster {
+    pub nats: Nats,
+    /// TOML for each node that is prepared from now on.
+    pub config: String,
+}
+
+/// A daemon that remembers how it is started.
+pub struct Node {
+    daemon: Daemon,
+    name: String,
+    servers: String,
+    config: String,
+}
+
+impl Cluster {
+    pub fn on_one_server() -> Self {
+        Self { nats: Nats::start(1), config: String::new() }
+    }
+
+    pub fn on_three_servers() -> Self {
+        Self { nats: Nats::start(3), config: String::new() }
+    }
+
+    pub fn with(self, config: &str) -> Self {
+        Self { config: config.into(), ..self }
+    }
+
+    pub fn nodes<const N: usize>(&self, names: [&str; N]) -> [Node; N] {
+        names.map(|name| self.node(name))
+    }
+
+    pub fn node(&self, name: &str) -> Node {
+        self.prepare(name).started()
+    }
+
+    /// A node that reaches the first server only through the relay.
+    pub fn node_behind_relay(&self, name: &str) -> (Node, Relay) {
+        let relay = Relay::to(self.nats.address(0));
+        (self.prepare(name).on(&format!("nats://{}", relay.address)).started(), relay)
+    }
+
+    /// Not yet started. The node `b` has two shards, and any other has one.
+    pub fn prepare(&self, name: &str) -> Node {
+        let threads = if name == "b" { 2 } else { 1 };
+        // A CONNECT waits for other nodes, and is not to be refused because the machine is busy.
+        let config = format!(
+            "threads = {threads}\nmqtt.connect_timeout = '{}s'\n{}\n",
+            PATIENCE.as_secs(),
+            self.config
+        );
+        Node { daemon: Daemon::prepare(), name: name.into(), servers: self.nats.urls(), config }
+    }
+}
+
+impl Node {
+    pub fn on(self, servers: &str) -> Self {
+        Self { servers: servers.into(), ..self }
+    }
+
+    pub fn with(self, config: &str) -> Self {
+        Self { config: self.config + config, ..self }
+    }
+
+    pub fn started(mut self) -> Self {
+        self.start();
+        self
+    }
+
+    /// Starts it, or starts it again on the same folder.
+    pub fn start(&mut self) {
+        if let Err(status) = self.try_start() {
+            panic!("the node {} ended with {status}", self.name);
+        }
+    }
+
+    /// What it logged when it would not start.
+    #[track_caller]
+    pub fn refusal_to_start(&mut self) -> String {
+        let status = self.try_start().expect_err("it started");
+        assert_eq!(status.code(), Some(1));
+        self.log()
+    }
+
+    fn try_start(&mut self) -> Result<(), ExitStatus> {
+        if self.path("log").exists() {
+            eprintln!("the log of {}'s last run:\n{}", self.name, self.log());
+        }
+        let command = self.command();
+        self.daemon.try_launch(command, &self.config)
+    }
+
+    fn command(&self) -> Command {
+        let mut command = batonmq();
+        command.args(["--cluster", &self.servers, "--node", &self.name, "--admin", "127.0.0.1:0"]);
+        command
+    }
+
+    /// Returns once SIGSTOP has reached all its threads.
+    pub fn freeze(&self) {
+        self.signal("STOP");
+        wait_for("the node to freeze", || {
+            let mut threads = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
+            let status = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("status"));
+            threads.all(|one| status(one).is_ok_and(|s| s.contains("T (stopped)"))).then_some(())
+        });
+    }
+
+    /// Tries again for as long as the node turns it away, as a device would.
+    #[track_caller]
+    pub fn connect_patiently(&self, connect: &Connect) -> Client {
+        wait_for(&format!("the node {} to admit a client", self.name), || {
+            let mut client = Client::open(self.address(), connect.version);
+            client.stream.write_all(&connect.encode()).ok()?;
+            match client.try_next()? {
+                Packet::ConnAck { code: 0, session_present, .. } => {
+                    client.session_present = session_present;
+                    Some(client)
+                }
+                // Server unavailable, and Server busy.
+                Packet::ConnAck { code: 0x88 | 0x89, .. } => None,
+                other => panic!("{other:?}"),
+            }
+        })
+    }
+
+    /// `name` is as in `/metrics`, with its labels and without `batonmq_`.
+    #[track_caller]
+    pub fn metric(&self, name: &str) -> u64 {
+        let url = fs::read_to_string(self.data_dir().join("admin-url")).unwrap();
+        let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
+        let mut response = agent.get(format!("{}/metrics", url.trim())).call().unwrap();
+        let (text, start) = (response.body_mut().read_to_string(), format!("batonmq_{name} "));
+        let value = text.unwrap().lines().find_map(|line| line.strip_prefix(&start)?.parse().ok());
+        value.unwrap_or_else(|| panic!("there is no metric {name}"))
+    }
+}
+
+impl Deref for Node {
+    type Target = Daemon;
+
+    fn deref(&self) -> &Daemon {
+        &self.daemon
+    }
+}
+
+impl DerefMut for Node {
+    fn deref_mut(&mut self) -> &mut Daemon {
+        &mut self.daemon
+    }
+}

@@ -1,0 +1,139 @@
+//! A persistent session that moves between running nodes.
+
+use crate::common::*;
+use std::thread;
+
+#[test]
+fn session_resumes_elsewhere_with_subscriptions_queue_and_flights() {
+    let cluster = Cluster::on_one_server();
+    let [a, b, c] = cluster.nodes(["a", "b", "c"]);
+
+    let (session, mut old) = BusySession::build("taken", &a, &c);
+    session.expect_on(&b, &[]);
+    assert_eq!(old.await_close(), Some(TAKEN_OVER));
+
+    let (session, old) = BusySession::build("left", &b, &a);
+    old.disconnect();
+    c.client("shop").say("left/orders", "meanwhile", 1);
+    session.expect_on(&a, &["meanwhile"]);
+
+    let (session, _old) = BusySession::build("restless", &a, &a);
+    for node in [&b, &c, &a, &c] {
+        drop(node.connect(&persistent("restless").with(RECEIVE_MAXIMUM, 3)));
+    }
+    session.expect_on(&b, &[]);
+}
+
+#[test]
+fn large_queue_on_disk_follows_its_session_from_node_to_node() {
+    let cluster = Cluster::on_one_server().with("queue.application.client_ids = ['app']");
+    let [a, b, c] = cluster.nodes(["a", "b", "c"]);
+    a.park(&persistent("app"), "orders", 1);
+    publish_numbers(&mut c.client("shop"), "orders", 0..6000, 2000);
+    wait_for("the queue", || (a.metric("queued_messages") == 6000).then_some(()));
+    assert!(a.metric("queued_bytes") < 2_000_000, "the queue is not on disk");
+
+    let mut consumer = Consumer::default();
+    for (node, count) in [(&b, 100), (&c, 3000), (&a, 6000)] {
+        let mut app = node.connect(&persistent("app").with(RECEIVE_MAXIMUM, 50));
+        assert!(consumer.read(&mut app, count));
+    }
+    assert_eq!([&b, &c].map(|node| node.metric("queued_messages")), [0, 0]);
+}
+
+/// A subscriber moves on after every few messages, and leaves its last ones unanswered.
+fn roam_under_traffic(qos: u8) {
+    let cluster = Cluster::on_one_server();
+    let nodes = cluster.nodes(["a", "b", "c"]);
+    let mut roamer = nodes[0].connect(&persistent("roamer"));
+    roamer.subscribe("orders", qos);
+    let mut shop = nodes[2].client("shop");
+    let (mut consumer, sent) = thread::scope(|scope| {
+        let roaming = scope.spawn(|| {
+            let (mut consumer, mut rng) = (Consumer::default(), fastrand::Rng::with_seed(3));
+            for _ in 0..60 {
+                let count = consumer.next + rng.usize(..30);
+                assert!(consumer.read(&mut roamer, count));
+                if rng.bool() {
+                    roamer.stream.shutdown(std::net::Shutdown::Both).unwrap();
+                }
+                roamer = resume(nodes[rng.usize(..3)].address(), "roamer");
+            }
+            consumer
+        });
+        let mut sent = 0;
+        while !roaming.is_finished() {
+            shop.count("orders", sent..sent + 1, qos);
+            sent += 1;
+        }
+        (roaming.join().unwrap(), sent)
+    });
+    shop.count("orders", sent..sent + 1, qos);
+    assert!(consumer.read(&mut roamer, sent + 1));
+}
+
+#[test]
+fn roaming_subscriber_misses_nothing_at_qos_1() {
+    roam_under_traffic(1);
+}
+
+#[test]
+fn roaming_subscriber_gets_each_message_once_at_qos_2() {
+    roam_under_traffic(2);
+}
+
+#[test]
+fn roaming_publisher_repeats_qos_2_on_the_next_node_and_it_is_delivered_once() {
+    let cluster = Cluster::on_one_server();
+    let nodes = cluster.nodes(["a", "b", "c"]);
+    let mut subscriber = nodes[1].subscriber("subscriber", "orders", 1);
+    let mut shop = nodes[2].connect(&persistent("shop"));
+    for (number, node) in nodes.iter().cycle().take(30).enumerate() {
+        let order = Publish { id: 7, ..Publish::new("orders", number.to_string(), 2) };
+        shop.send(order.encode(5));
+        shop = resume(node.address(), "shop");
+        shop.send(Publish { dup: true, ..order }.encode(5));
+        assert_eq!(shop.await_ack(PUBREC, 7), 0);
+        shop.send(wire::ack(PUBREL, 7));
+        assert_eq!(shop.await_ack(PUBCOMP, 7), 0);
+    }
+    assert_eq!(subscriber.texts_from(&mut shop), numbers(0..30));
+}
+
+#[test]
+fn clean_start_elsewhere_ends_the_session() {
+    let cluster = Cluster::on_one_server();
+    let [a, b] = cluster.nodes(["a", "b"]);
+    a.park(&persistent("device"), "orders", 1);
+    let mut shop = a.client("shop");
+    shop.say("orders", "before", 1);
+
+    let mut device = b.client("device");
+    assert!(!device.session_present);
+    shop.say("orders", "after", 1);
+    assert_eq!(device.all_from(&mut shop), []);
+    device.disconnect();
+
+    let mut device = a.connect(&persistent("device"));
+    assert!(!device.session_present);
+    assert_eq!(device.all_from(&mut shop), []);
+}
+
+#[test]
+fn session_expires_by_the_interval_of_its_last_connection() {
+    let cluster = Cluster::on_one_server();
+    let [a, b] = cluster.nodes(["a", "b"]);
+    let brief = |id| Connect { clean: false, ..Connect::new(5, id) }.with(SESSION_EXPIRY, 1);
+    a.park(&persistent("shortened"), "orders", 1);
+    b.connect(&brief("shortened")).disconnect();
+    let mut old = a.connect(&brief("lengthened"));
+    old.subscribe("orders", 1);
+    resume(b.address(), "lengthened").disconnect();
+    let mut shop = a.client("shop");
+    shop.publish(Publish::new("orders", "brief", 1).with(MESSAGE_EXPIRY, 1));
+    shop.say("orders", "lasting", 1);
+
+    let_pass(&b, 1);
+    assert!(!a.connect(&persistent("shortened")).session_present);
+    assert_eq!(resume(a.address(), "lengthened").texts(1), ["lasting"]);
+}
