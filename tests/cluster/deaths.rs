@@ -54,7 +54,9 @@ fn device_that_outruns_the_news_of_its_nodes_death_comes_after_its_will() {
     let mut new = b.connect_patiently(&device_with_status());
     new.publish(Publish::new("status", "online", 0).retained());
     expect_story(&mut watchers, &["offline", "disconnected broker_crashed", "connected", "online"]);
-    [&b, &c].iter().for_each(|node| assert_eq!(retained_texts(node.address(), "status"), ["online"]));
+    [&b, &c]
+        .iter()
+        .for_each(|node| assert_eq!(retained_texts(node.address(), "status"), ["online"]));
 }
 
 /// Three sessions lose their node. One resumes elsewhere while it is away, and two after its return.

@@ -11,7 +11,7 @@ fn embedding_program_publishes_and_subscribes_across_nodes() {
     let a = cluster.node("a");
     let mut client = a.subscriber("client", "down", 2);
     client.retain("up/state", "kept");
-    let servers: Vec<_> = cluster.nats.urls().split(',').map(String::from).collect();
+    let servers = cluster.nats.urls();
     let config = Config::from_toml(&format!("node = 'program'\n[cluster]\nservers = {servers:?}"));
     let folder = TempDir::new().unwrap();
     let builder = Broker::builder().config(config.unwrap()).listen("mqtt://127.0.0.1:0");

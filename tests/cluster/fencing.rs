@@ -36,7 +36,8 @@ fn fence(a: &Node, b: &Node, part: impl FnOnce(&mut Client), heal: impl FnOnce()
 }
 
 fn write_stale_status(device: &mut Client) {
-    device.send([0, 1].map(|qos| Publish::new("status", "stale", qos).retained().encode(5)).concat());
+    device
+        .send([0, 1].map(|qos| Publish::new("status", "stale", qos).retained().encode(5)).concat());
 }
 
 /// It acknowledges nothing more.

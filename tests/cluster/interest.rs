@@ -37,7 +37,12 @@ fn node_that_joins_learns_what_the_others_want() {
 const BURST_BYTES: usize = 2_000_000;
 
 /// Publishes a burst that `witness` waits for, and says whether it crossed `link` too.
-fn burst_crosses(link: &Relay, publisher: &mut Client, witness: &mut Client, behind: &Node) -> bool {
+fn burst_crosses(
+    link: &Relay,
+    publisher: &mut Client,
+    witness: &mut Client,
+    behind: &Node,
+) -> bool {
     let mut last = behind.subscriber("", "end", 0);
     let before = link.bytes();
     for _ in 0..20 {

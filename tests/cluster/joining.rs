@@ -24,7 +24,8 @@ fn server_that_cannot_be_reached_is_named() {
     let cluster = Cluster::on_one_server();
     let link = Relay::to(cluster.nats.address(0));
     link.cut();
-    let log = cluster.prepare("a").on(&format!("nats://ann:sesame@{}", link.address)).refusal_to_start();
+    let log =
+        cluster.prepare("a").on(&format!("nats://ann:sesame@{}", link.address)).refusal_to_start();
     assert_says(&log, &["NATS", &link.address.to_string()]);
     assert!(!log.contains("sesame"), "{log}");
 }

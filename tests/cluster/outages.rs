@@ -167,5 +167,7 @@ fn all_is_there_after_every_node_and_server_has_been_killed() {
     let mut watcher = resume(a.address(), "watcher");
     assert_eq!(watcher.texts(2), ["online", "offline"]);
     assert!(drain(&mut watcher).is_empty());
-    [&a, &b].iter().for_each(|node| assert_eq!(retained_texts(node.address(), "status"), ["offline"]));
+    [&a, &b]
+        .iter()
+        .for_each(|node| assert_eq!(retained_texts(node.address(), "status"), ["offline"]));
 }

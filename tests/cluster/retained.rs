@@ -85,7 +85,10 @@ fn writers_on_all_nodes_at_once_leave_the_same_messages_everywhere() {
             writer.publish(Publish::new(&format!("t/{topic}"), text, 0).retained());
         }
     }
-    writers.iter_mut().enumerate().for_each(|(at, writer)| writer.retain(&format!("end/{at}"), "x"));
+    writers
+        .iter_mut()
+        .enumerate()
+        .for_each(|(at, writer)| writer.retain(&format!("end/{at}"), "x"));
     nodes.iter().for_each(|node| node.await_retained("end/+", &["x"; 3]));
 
     let [a, b, c] = nodes.each_ref().map(|node| retained_texts(node.address(), "t/+"));

@@ -1,6 +1,6 @@
 //! NATS servers, and nodes on them.
 
-use crate::support::nats::Nats;
+use crate::support::nats::NatsServers;
 use crate::support::{Client, Connect, Daemon, PATIENCE, Packet, Relay, batonmq, wait_for};
 use std::fs;
 use std::io::Write;
@@ -8,7 +8,7 @@ use std::ops::{Deref, DerefMut};
 use std::process::{Command, ExitStatus};
 
 pub struct Cluster {
-    pub nats: Nats,
+    pub nats: NatsServers,
     /// TOML for each node that is prepared from now on.
     pub config: String,
 }
@@ -23,11 +23,11 @@ pub struct Node {
 
 impl Cluster {
     pub fn on_one_server() -> Self {
-        Self { nats: Nats::start(1), config: String::new() }
+        Self { nats: NatsServers::start(1), config: String::new() }
     }
 
     pub fn on_three_servers() -> Self {
-        Self { nats: Nats::start(3), config: String::new() }
+        Self { nats: NatsServers::start(3), config: String::new() }
     }
 
     pub fn with(self, config: &str) -> Self {
@@ -57,7 +57,8 @@ impl Cluster {
             PATIENCE.as_secs(),
             self.config
         );
-        Node { daemon: Daemon::prepare(), name: name.into(), servers: self.nats.urls(), config }
+        let servers = self.nats.urls().join(",");
+        Node { daemon: Daemon::prepare(), name: name.into(), servers, config }
     }
 }
 
