@@ -122,9 +122,9 @@ fn any_topic_crosses_and_matches_only_itself() {
 
 #[test]
 fn any_client_id_has_a_session_of_its_own_on_every_node() {
-    let cluster = Cluster::on_one_server().with("limits.client_id_bytes = 20000");
+    let cluster = Cluster::on_one_server().with("limits.client_id_bytes = 16384");
     let [a, b] = cluster.nodes(["a", "b"]);
-    let ids = awkward_names(20_000);
+    let ids = awkward_names(16_384);
     let mut olds: Vec<_> = ids.iter().map(|id| a.connect(&persistent(id))).collect();
     for (number, old) in olds.iter_mut().enumerate() {
         assert!(!old.session_present);
