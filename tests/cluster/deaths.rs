@@ -16,7 +16,8 @@ fn others_announce_a_dead_nodes_clients_once_and_count_what_they_drop() {
 
     a.kill();
     let dropped = || b.metric("messages_dropped_total{reason=\"node_unreachable\"}");
-    publisher.count("news", 0..10, 0);
+    // More than is kept for a node that is silent.
+    (0..80).for_each(|_| _ = publisher.say("news", [0; 100_000], 0));
     expect_story(&mut watchers, &["offline"]);
     for (watcher, epoch) in watchers.iter_mut().zip(&epochs) {
         let event = watcher.receive();
@@ -24,8 +25,8 @@ fn others_announce_a_dead_nodes_clients_once_and_count_what_they_drop() {
         assert_eq!(event.json()["reason"], "broker_crashed");
         assert_eq!(event.json()["epoch"], *epoch);
     }
-    wait_for("the drops to be counted", || (dropped() >= 10).then_some(()));
-    assert_eq!(dropped(), 10);
+    wait_for("the drops to be counted", || (dropped() > 0).then_some(()));
+    assert!(dropped() <= 80);
     assert_eq!(retained_texts(c.address(), "status"), ["offline"]);
 
     let mut device = c.connect(&device_with_status());

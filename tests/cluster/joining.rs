@@ -2,6 +2,8 @@
 
 use crate::common::*;
 use crate::support::Relay;
+use crate::support::nats::NatsServers;
+use std::{fs, thread};
 
 #[track_caller]
 fn assert_says(log: &str, words: &[&str]) {
@@ -20,14 +22,34 @@ fn second_process_under_a_living_nodes_name_is_refused_and_harms_nothing() {
 }
 
 #[test]
-fn server_that_cannot_be_reached_is_named() {
+fn start_waits_for_a_server_that_cannot_be_reached_and_names_it() {
     let cluster = Cluster::on_one_server();
     let link = Relay::to(cluster.nats.address(0));
     link.cut();
-    let log =
-        cluster.prepare("a").on(&format!("nats://ann:sesame@{}", link.address)).refusal_to_start();
-    assert_says(&log, &["NATS", &link.address.to_string()]);
-    assert!(!log.contains("sesame"), "{log}");
+    let node = cluster.prepare("a").on(&format!("nats://{}", link.address));
+    let log = node.path("log");
+    let node = thread::scope(|scope| {
+        let starting = scope.spawn(|| node.started());
+        let names_it =
+            |log: &String| log.contains("NATS") && log.contains(&link.address.to_string());
+        wait_for("a complaint", || fs::read_to_string(&log).ok().filter(names_it));
+        link.mend(cluster.nats.address(0));
+        starting.join().unwrap()
+    });
+    node.assert_serves();
+}
+
+#[test]
+fn wrong_password_for_nats_stops_the_start_and_is_not_logged() {
+    let nats = NatsServers::with_config(1, "authorization { user: ann, password: sesame }");
+    let cluster = Cluster { nats, config: String::new() };
+    let address = cluster.nats.address(0).to_string();
+    let node = |password| cluster.prepare("a").on(&format!("nats://ann:{password}@{address}"));
+    let log = node("sesame-or-so").refusal_to_start();
+    assert_says(&log, &["NATS", &address]);
+    let admitted = node("sesame").started();
+    admitted.assert_serves();
+    assert!(!(log + &admitted.log()).contains("sesame"));
 }
 
 #[test]

@@ -21,6 +21,7 @@ mod rig;
 mod deaths;
 mod embedded;
 mod fencing;
+mod garbage;
 mod interest;
 mod joining;
 mod messages;
