@@ -93,6 +93,23 @@ fn properties_and_subscription_options_hold_across_nodes() {
     assert_eq!(far.texts(1), ["thanks"]);
 }
 
+#[test]
+fn no_local_holds_on_every_shard() {
+    let cluster = Cluster::on_one_server();
+    let [a, b] = cluster.nodes(["a", "b"]);
+    let mut other = a.client("other");
+    for number in 0..12 {
+        let topic = format!("t/{number}");
+        let mut client = b.connect(&persistent(&topic));
+        client.subscribe(&topic, 2 | NO_LOCAL);
+        (0..3).for_each(|qos| _ = client.say(&topic, "its own", qos));
+        client.retain(&topic, "its own");
+        other.say(&topic, "another's", 1);
+        assert_eq!(client.texts(1), ["another's"]);
+        client.assert_served();
+    }
+}
+
 /// Names that mean something in a NATS subject or key, or do not fit in one.
 fn awkward_names(bytes_max: usize) -> Vec<String> {
     let short = [".", "a.b", "a..b", "*", "a.*", ">", "a.>", " ", "a b", "/", "a//b", "a/b", "%2E"];
