@@ -42,8 +42,7 @@ impl BusySession {
     #[track_caller]
     pub fn expect_on(self, node: &Node, since: &[&str]) {
         let (name, orders) = (&self.name, format!("{}/orders", self.name));
-        let mut device = node.connect_patiently(&persistent(name));
-        assert!(device.session_present, "the session of {name} is gone");
+        let mut device = resume_patiently(node.address(), name);
         let first = device.next();
         assert!(
             matches!(first, Packet::Ack { kind: PUBREL, id, .. } if id == self.received),

@@ -6,8 +6,12 @@ pub use crate::durability::{
     Ending, await_logged, drain, drain_messages, expect_numbers, number_of, persistent,
     publish_numbers, resume, retained_texts, retained_under,
 };
+pub use crate::orders::{Office, Shop};
 pub use crate::protocol::*;
 pub use crate::rig::{Cluster, Node};
+
+use std::io::Write;
+use std::net::SocketAddr;
 
 pub const TAKEN_OVER: u8 = 0x8e;
 
@@ -26,9 +30,35 @@ impl Node {
     pub fn await_retained(&self, filter: &str, texts: &[impl AsRef<str>]) {
         let texts: Vec<_> = texts.iter().map(AsRef::as_ref).collect();
         wait_for(&format!("{filter} to hold {:?}", &texts[..texts.len().min(5)]), || {
+            connect_patiently(self.address(), &Connect::new(5, "")).disconnect();
             (retained_texts(self.address(), filter) == texts).then_some(())
         });
     }
+}
+
+/// Tries again for as long as the node turns it away, as a device would.
+#[track_caller]
+pub fn connect_patiently(node: SocketAddr, connect: &Connect) -> Client {
+    wait_for("a node to admit a client", || {
+        let mut client = Client::open(node, connect.version);
+        client.stream.write_all(&connect.encode()).ok()?;
+        match client.try_next()? {
+            Packet::ConnAck { code: 0, session_present, .. } => {
+                client.session_present = session_present;
+                Some(client)
+            }
+            // Server unavailable, and Server busy.
+            Packet::ConnAck { code: 0x88 | 0x89, .. } => None,
+            other => panic!("{other:?}"),
+        }
+    })
+}
+
+#[track_caller]
+pub fn resume_patiently(node: SocketAddr, client_id: &str) -> Client {
+    let client = connect_patiently(node, &persistent(client_id));
+    assert!(client.session_present, "the session of {client_id} is gone");
+    client
 }
 
 /// Each watcher sees this next.

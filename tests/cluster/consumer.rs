@@ -32,15 +32,6 @@ impl Consumer {
         true
     }
 
-    /// The same, but it resumes its session whenever the node closes the connection.
-    #[track_caller]
-    pub fn read_patiently(&mut self, client: &mut Client, node: &Node, id: &str, count: usize) {
-        while !self.read(client, count) {
-            *client = node.connect_patiently(&persistent(id));
-            assert!(client.session_present, "the session of {id} is gone");
-        }
-    }
-
     #[track_caller]
     fn take(&mut self, message: &Publish) -> Vec<u8> {
         let number = number_of(message);

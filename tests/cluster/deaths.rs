@@ -52,7 +52,7 @@ fn device_that_outruns_the_news_of_its_nodes_death_comes_after_its_will() {
     expect_story(&mut watchers, &["connected", "online"]);
 
     a.kill();
-    let mut new = b.connect_patiently(&device_with_status());
+    let mut new = connect_patiently(b.address(), &device_with_status());
     new.publish(Publish::new("status", "online", 0).retained());
     expect_story(&mut watchers, &["offline", "disconnected broker_crashed", "connected", "online"]);
     [&b, &c]
@@ -109,7 +109,7 @@ fn what_a_node_acknowledged_just_before_its_death_is_delivered_once() {
     (1..=100).for_each(|id| assert_eq!(shop.await_ack(PUBREC, id), 0));
     a.kill();
 
-    let mut shop = b.connect_patiently(&persistent("shop"));
+    let mut shop = connect_patiently(b.address(), &persistent("shop"));
     for id in 101..=501 {
         shop.send(Publish { dup: id <= 500, ..order(id) }.encode(5));
     }
@@ -140,4 +140,63 @@ fn sessions_outlive_the_node_that_stood_in_for_theirs() {
     b.client("shop").say("busy/orders", "meanwhile", 1);
     b.kill();
     session.expect_on(&c, &["meanwhile"]);
+}
+
+#[test]
+fn delayed_wills_and_expiry_run_on_after_their_nodes_death() {
+    let cluster = Cluster::on_one_server();
+    let [mut a, b] = cluster.nodes(["a", "b"]);
+    let mut watcher = b.subscriber("watcher", "wills", 1);
+    let _clients = [("due", 1, AN_HOUR), ("back", AN_HOUR, AN_HOUR), ("expired", AN_HOUR, 2)].map(
+        |(id, delay_s, expiry_s)| {
+            let will = Publish::new("wills", id, 1).with(WILL_DELAY, delay_s);
+            let mut client =
+                a.connect(&Connect::new(5, id).will(will).with(SESSION_EXPIRY, expiry_s));
+            await_logged(&mut client);
+            client
+        },
+    );
+    a.kill();
+
+    // Its session ends with this connection, which would publish a will that was left waiting.
+    let back = b.connect(&Connect { clean: false, ..Connect::new(5, "back") });
+    assert!(back.session_present);
+    back.disconnect();
+    let mut wills = watcher.texts(2);
+    wills.sort();
+    assert_eq!(wills, ["due", "expired"]);
+    assert!(!b.connect(&persistent("expired")).session_present);
+    a.start();
+    assert_eq!(watcher.all_from(&mut a.client("probe")), []);
+}
+
+#[test]
+fn rolling_restart_loses_and_repeats_nothing() {
+    let cluster = Cluster::on_one_server().with("shutdown.drain_timeout = '200ms'");
+    let mut nodes = cluster.nodes(["a", "b", "c"]);
+    let (mut shop, mut office) = (Shop::on(nodes[0].address()), Office::on(nodes[1].address()));
+    for at in [0, 1, 2, 0, 2, 1] {
+        shop.send(40);
+        nodes[at].stop();
+        shop.move_to(nodes[(at + 1) % 3].address());
+        shop.send(40);
+        nodes[at].start();
+        office.move_to(nodes[(at + 2 * (at % 2)) % 3].address());
+        office.expect_all_from(&mut shop);
+    }
+}
+
+#[test]
+fn nodes_that_are_all_stopped_at_once_leave_everything_to_the_first_that_is_back() {
+    let cluster = Cluster::on_one_server().with("shutdown.drain_timeout = '200ms'");
+    let mut nodes = cluster.nodes(["a", "b", "c"]);
+    let (session, _old) = BusySession::build("busy", &nodes[0], &nodes[1]);
+    let mut device = nodes[1].connect(&device_with_status());
+    device.retain("status", "online");
+    nodes.iter().for_each(|node| node.signal("TERM"));
+    nodes.iter_mut().for_each(|node| assert!(node.await_exit().success()));
+
+    nodes[2].start();
+    assert_eq!(retained_texts(nodes[2].address(), "status"), ["offline"]);
+    session.expect_on(&nodes[2], &[]);
 }

@@ -21,7 +21,7 @@ fn fence(a: &Node, b: &Node, part: impl FnOnce(&mut Client), heal: impl FnOnce()
     heal();
     expect_silent_close(&mut old);
     bystander.await_close();
-    let mut probe = a.connect_patiently(&Connect::new(5, "probe"));
+    let mut probe = connect_patiently(a.address(), &Connect::new(5, "probe"));
     probe.say("status", "a is back", 1);
     expect_story(&mut watchers, &["a is back"]);
     for node in [a, b] {

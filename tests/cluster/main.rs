@@ -16,6 +16,7 @@ mod protocol;
 mod busy;
 mod common;
 mod consumer;
+mod orders;
 mod rig;
 
 mod deaths;

@@ -69,6 +69,23 @@ fn folder_joins_a_running_cluster() {
 }
 
 #[test]
+fn client_id_that_the_cluster_has_keeps_its_session_and_its_connection() {
+    let (single, _session) = single_broker(Ending::Kill);
+    let cluster = Cluster::on_one_server();
+    let b = cluster.node("b");
+    let mut archive = b.connect(&persistent("archive"));
+    archive.subscribe("news", 1);
+
+    let a = node_with(&cluster, &single.data_dir()).started();
+    let mut publisher = a.client("publisher");
+    publisher.say("news", "first", 1);
+    assert_eq!(archive.texts(1), ["first"]);
+    archive.disconnect();
+    publisher.say("news", "second", 1);
+    assert_eq!(resume(a.address(), "archive").texts_from(&mut publisher), ["second"]);
+}
+
+#[test]
 fn folder_is_not_moved_in_over_a_node_that_has_a_log() {
     let (single, session) = single_broker(Ending::Term);
     let cluster = Cluster::on_one_server();

@@ -1,101 +1,39 @@
 //! NATS fails, or the way to it.
 
 use crate::common::*;
-use crate::support::{PATIENCE, Relay};
-use std::io::{ErrorKind, Write};
+use crate::support::Relay;
+use std::io::Write;
 use std::time::Duration;
 
-/// A QoS 2 publisher that resumes its session and repeats itself whenever it is closed.
-struct Shop<'a> {
-    node: &'a Node,
-    client: Client,
-    sent: u16,
-    acknowledged: u16,
-}
-
-impl<'a> Shop<'a> {
-    fn on(node: &'a Node) -> Self {
-        Self { node, client: node.connect_patiently(&persistent("shop")), sent: 0, acknowledged: 0 }
-    }
-
-    /// Sends the next numbers, 1000 bytes each.
-    fn send(&mut self, count: u16) {
-        for id in self.sent + 1..=self.sent + count {
-            let order = Publish { id, ..Publish::new("orders", format!("{:<1000}", id - 1), 2) };
-            // `settle` finds a connection that is closed.
-            let _ = self.client.stream.write_all(&order.encode(5));
-        }
-        self.sent += count;
-    }
-
-    /// Returns once all have had their PUBREC.
-    #[track_caller]
-    fn settle(&mut self) {
-        while self.acknowledged < self.sent {
-            match self.client.try_next() {
-                Some(Packet::Ack { kind: PUBREC, id, code: 0, .. }) => {
-                    self.acknowledged += 1;
-                    assert_eq!(id, self.acknowledged);
-                }
-                Some(Packet::Disconnect { .. }) | None => {
-                    self.client = self.node.connect_patiently(&persistent("shop"));
-                    assert!(self.client.session_present);
-                    let open = self.sent - self.acknowledged;
-                    self.sent = self.acknowledged;
-                    self.send(open);
-                }
-                Some(other) => panic!("{other:?}"),
-            }
-        }
-    }
-
-    /// Nothing is acknowledged for much longer than that ever takes. It may be closed.
-    #[track_caller]
-    fn expect_no_acknowledgement(&mut self) {
-        let mut first = [0];
-        self.client.stream.set_read_timeout(Some(Duration::from_secs(3))).unwrap();
-        match self.client.stream.peek(&mut first) {
-            Ok(_) => assert_ne!(first, [PUBREC]),
-            Err(error) => assert_ne!(error.kind(), ErrorKind::Interrupted),
-        }
-        self.client.stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    }
-}
-
-/// The persistent subscriber to what the shop sends.
-struct Office<'a>(&'a Node, Client, Consumer);
-
-impl<'a> Office<'a> {
-    fn on(node: &'a Node) -> Self {
-        let mut client = node.connect_patiently(&persistent("office"));
-        client.subscribe("orders", 2);
-        Self(node, client, Consumer::default())
-    }
-
-    #[track_caller]
-    fn expect_all_from(&mut self, shop: &mut Shop) {
-        shop.settle();
-        self.2.read_patiently(&mut self.1, self.0, "office", shop.sent.into());
-    }
+/// The node stops reading from a publisher that waits for no acknowledgement, or closes it.
+#[track_caller]
+fn expect_to_be_held_back(mut flooder: Client) {
+    flooder.stream.set_write_timeout(Some(Duration::from_secs(1))).unwrap();
+    let packet = |id| Publish { id, ..Publish::new("flood", [0; 1 << 16], 1) }.encode(4);
+    assert!((1..=1024).any(|id| flooder.stream.write_all(&packet(id)).is_err()), "it took 64 MiB");
+    flooder.reset();
 }
 
 #[test]
 fn one_server_of_three_may_fail_and_without_two_nothing_is_acknowledged_until_one_is_back() {
-    let mut cluster = Cluster::on_three_servers();
+    let buffers = "store.buffer_bytes = '1MiB'\ncluster.buffer_bytes = '1MiB'";
+    let mut cluster = Cluster::on_three_servers().with(buffers);
     let [a, b] = cluster.nodes(["a", "b"]);
-    let (mut shop, mut office) = (Shop::on(&a), Office::on(&b));
+    let (mut shop, mut office) = (Shop::on(a.address()), Office::on(b.address()));
     shop.send(20);
     cluster.nats.kill(0);
     shop.send(20);
     office.expect_all_from(&mut shop);
 
+    let flooder = connect_patiently(a.address(), &Connect::new(4, "flooder"));
     cluster.nats.kill(1);
     shop.send(20);
+    expect_to_be_held_back(flooder);
     shop.expect_no_acknowledgement();
 
     cluster.nats.restart(1);
     office.expect_all_from(&mut shop);
-    office.1 = a.connect_patiently(&persistent("office"));
+    office.move_to(a.address());
     shop.send(20);
     office.expect_all_from(&mut shop);
 }
@@ -104,7 +42,7 @@ fn one_server_of_three_may_fail_and_without_two_nothing_is_acknowledged_until_on
 fn nodes_serve_again_by_themselves_after_their_only_server_was_gone() {
     let mut cluster = Cluster::on_one_server();
     let [a, b] = cluster.nodes(["a", "b"]);
-    let (mut shop, mut office) = (Shop::on(&a), Office::on(&b));
+    let (mut shop, mut office) = (Shop::on(a.address()), Office::on(b.address()));
     let mut devices = [a.connect(&device_with_status()), b.client("other")];
     devices[0].retain("status", "online");
     shop.send(20);
@@ -134,7 +72,7 @@ fn lose_frames(cluster: &Cluster, link: &Relay, shop: &mut Shop) {
 fn frames_that_a_broken_link_lost_are_sent_again() {
     let cluster = Cluster::on_one_server();
     let [(a, a_link), (b, b_link)] = ["a", "b"].map(|name| cluster.node_behind_relay(name));
-    let (mut shop, mut office) = (Shop::on(&a), Office::on(&b));
+    let (mut shop, mut office) = (Shop::on(a.address()), Office::on(b.address()));
     for link in [&b_link, &a_link, &b_link] {
         lose_frames(&cluster, link, &mut shop);
         office.expect_all_from(&mut shop);
@@ -170,4 +108,16 @@ fn all_is_there_after_every_node_and_server_has_been_killed() {
     [&a, &b]
         .iter()
         .for_each(|node| assert_eq!(retained_texts(node.address(), "status"), ["offline"]));
+}
+
+#[test]
+fn node_that_is_cut_off_still_stops_when_it_is_told_to() {
+    let cluster = Cluster::on_one_server().with("shutdown.drain_timeout = '1s'");
+    let ((mut a, link), b) = (cluster.node_behind_relay("a"), cluster.node("b"));
+    let mut device = a.connect(&device_with_status());
+    device.retain("status", "online");
+    link.cut();
+    a.signal("TERM");
+    a.await_exit();
+    b.await_retained("status", &["offline"]);
 }

@@ -1,9 +1,8 @@
 //! NATS servers, and nodes on them.
 
 use crate::support::nats::NatsServers;
-use crate::support::{Client, Connect, Daemon, PATIENCE, Packet, Relay, batonmq, wait_for};
+use crate::support::{Daemon, PATIENCE, Relay, batonmq, wait_for};
 use std::fs;
-use std::io::Write;
 use std::ops::{Deref, DerefMut};
 use std::process::{Command, ExitStatus};
 
@@ -113,24 +112,6 @@ impl Node {
             let status = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("status"));
             threads.all(|one| status(one).is_ok_and(|s| s.contains("T (stopped)"))).then_some(())
         });
-    }
-
-    /// Tries again for as long as the node turns it away, as a device would.
-    #[track_caller]
-    pub fn connect_patiently(&self, connect: &Connect) -> Client {
-        wait_for(&format!("the node {} to admit a client", self.name), || {
-            let mut client = Client::open(self.address(), connect.version);
-            client.stream.write_all(&connect.encode()).ok()?;
-            match client.try_next()? {
-                Packet::ConnAck { code: 0, session_present, .. } => {
-                    client.session_present = session_present;
-                    Some(client)
-                }
-                // Server unavailable, and Server busy.
-                Packet::ConnAck { code: 0x88 | 0x89, .. } => None,
-                other => panic!("{other:?}"),
-            }
-        })
     }
 
     /// `name` is as in `/metrics`, with its labels and without `batonmq_`.

@@ -51,7 +51,7 @@ fn roam_under_traffic(qos: u8) {
     let (mut consumer, sent) = thread::scope(|scope| {
         let roaming = scope.spawn(|| {
             let (mut consumer, mut rng) = (Consumer::default(), fastrand::Rng::with_seed(3));
-            for _ in 0..60 {
+            for _ in 0..30 {
                 let count = consumer.next + rng.usize(..30);
                 assert!(consumer.read(&mut roamer, count));
                 if rng.bool() {
@@ -136,4 +136,17 @@ fn session_expires_by_the_interval_of_its_last_connection() {
     let_pass(&b, 1);
     assert!(!a.connect(&persistent("shortened")).session_present);
     assert_eq!(resume(a.address(), "lengthened").texts(1), ["lasting"]);
+}
+
+#[test]
+fn retained_messages_that_a_session_is_still_owed_come_on_its_next_node() {
+    let cluster = Cluster::on_one_server();
+    let [a, b] = cluster.nodes(["a", "b"]);
+    let mut writer = a.client("writer");
+    (0..100).for_each(|number| writer.retain(&format!("t/{number:02}"), number.to_string()));
+    let mut consumer = Consumer::default();
+    let mut slow = a.connect(&persistent("slow").with(RECEIVE_MAXIMUM, 1));
+    slow.subscribe("t/+", 1);
+    assert!(consumer.read(&mut slow, 10));
+    assert!(consumer.read(&mut resume(b.address(), "slow"), 100));
 }

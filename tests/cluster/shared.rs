@@ -87,6 +87,22 @@ fn ended_members_messages_go_to_a_member_on_another_node() {
 }
 
 #[test]
+fn member_that_has_moved_hands_back_its_messages_when_its_session_ends() {
+    let cluster = Cluster::on_one_server();
+    let [a, b] = cluster.nodes(["a", "b"]);
+    let mut failing = a.connect(&persistent("failing"));
+    failing.subscribe(WORKERS, 1);
+    let mut publisher = a.client("publisher");
+    publisher.say("jobs", "unfinished", 1);
+    failing.next_publish();
+    resume(b.address(), "failing").next_publish();
+
+    let mut heir = a.subscriber("heir", WORKERS, 1);
+    b.client("failing").disconnect();
+    assert_eq!(heir.texts(1), ["unfinished"]);
+}
+
+#[test]
 fn jobs_go_to_the_living_when_the_node_of_a_member_dies() {
     let cluster = Cluster::on_one_server();
     let [mut a, b] = cluster.nodes(["a", "b"]);
