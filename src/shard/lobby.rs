@@ -207,6 +207,7 @@ impl Shard {
         });
         let attempt = candidate.attempt(&connect);
         let allowed = self.check_bans(&candidate, attempt.username.as_deref());
+        let allowed = allowed.and(self.check_evacuation(&candidate));
         let connection = &mut self.connections[slot];
         candidate.input = mem::take(&mut connection.input);
         connection.stage = Stage::Login(candidate);
