@@ -19,6 +19,7 @@ mod consumer;
 mod orders;
 mod rig;
 
+mod backlogs;
 mod deaths;
 mod embedded;
 mod fencing;

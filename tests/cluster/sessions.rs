@@ -24,23 +24,6 @@ fn session_resumes_elsewhere_with_subscriptions_queue_and_flights() {
     session.expect_on(&b, &[]);
 }
 
-#[test]
-fn large_queue_on_disk_follows_its_session_from_node_to_node() {
-    let cluster = Cluster::on_one_server().with("queue.application.client_ids = ['app']");
-    let [a, b, c] = cluster.nodes(["a", "b", "c"]);
-    a.park(&persistent("app"), "orders", 1);
-    publish_numbers(&mut c.client("shop"), "orders", 0..6000, 2000);
-    wait_for("the queue", || (a.metric("queued_messages") == 6000).then_some(()));
-    assert!(a.metric("queued_bytes") < 2_000_000, "the queue is not on disk");
-
-    let mut consumer = Consumer::default();
-    for (node, count) in [(&b, 100), (&c, 3000), (&a, 6000)] {
-        let mut app = node.connect(&persistent("app").with(RECEIVE_MAXIMUM, 50));
-        assert!(consumer.read(&mut app, count));
-    }
-    assert_eq!([&b, &c].map(|node| node.metric("queued_messages")), [0, 0]);
-}
-
 /// A subscriber moves on after every few messages, and leaves its last ones unanswered.
 fn roam_under_traffic(qos: u8) {
     let cluster = Cluster::on_one_server();
