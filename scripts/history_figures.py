@@ -24,7 +24,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from stormkit import flags, wire
-from stormkit.report import EXIT_ERROR, EXIT_PASSED, RunError
+from stormkit.report import EXIT_ERROR, EXIT_PASSED, RunError, show_figures
 
 EXIT_OVER_BUDGET = 1
 COUNT_MAX = 10_000_000
@@ -116,8 +116,7 @@ def main() -> int:
         "peak_resident_growth_bytes": max(growths),
         "growth_without_history_bytes": other,
     }
-    lines = (f"{name:32}{value}" for name, value in figures.items())
-    print(json.dumps(figures) if options.json else "\n".join(lines))
+    show_figures(figures, as_json=options.json)
     is_kept = max(counted) <= options.budget and max(growths) - other <= max(counted) + SLACK_BYTES
     return EXIT_PASSED if is_kept else EXIT_OVER_BUDGET
 

@@ -6,7 +6,6 @@ Each session has two subscriptions and one queued message. The result is checked
 """
 
 import argparse
-import json
 import re
 import resource
 import struct
@@ -18,7 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stormkit import flags
-from stormkit.report import EXIT_ERROR, EXIT_PASSED, RunError
+from stormkit.report import EXIT_ERROR, EXIT_PASSED, RunError, show_figures
 
 CONFIG = "listener 1883 127.0.0.1\nallow_anonymous true\npersistence true\n"
 PAYLOAD = bytes(range(64))
@@ -112,8 +111,7 @@ def main() -> int:
             print(f"import_figures.py: {str(error) or 'interrupted'}", file=sys.stderr)
             return EXIT_ERROR
     figures = {name: round(value, 2) for name, value in measured.items()}
-    lines = (f"{name:32}{value}" for name, value in figures.items())
-    print(json.dumps(figures) if options.json else "\n".join(lines))
+    show_figures(figures, as_json=options.json)
     return EXIT_PASSED
 
 

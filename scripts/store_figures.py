@@ -8,7 +8,6 @@ Exits 0 with the figures, or 2 if the run failed. TMPDIR chooses the disk.
 """
 
 import argparse
-import json
 import os
 import signal
 import sys
@@ -19,7 +18,7 @@ from pathlib import Path
 
 from stormkit import bulk, flags
 from stormkit.process import BrokerProcess
-from stormkit.report import EXIT_ERROR, EXIT_PASSED, RunError
+from stormkit.report import EXIT_ERROR, EXIT_PASSED, RunError, show_figures
 
 # The default limit of 1 GiB would drop most of a backlog of ten million.
 CONFIG = '[queue.application]\nclient_ids = ["application"]\nbytes = "1TiB"\n'
@@ -136,8 +135,7 @@ def main() -> int:
             return EXIT_ERROR
         finally:
             subject.process.kill()
-    lines = (f"{name:32}{value}" for name, value in figures.items())
-    print(json.dumps(figures) if options.json else "\n".join(lines))
+    show_figures(figures, as_json=options.json)
     return EXIT_PASSED
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Mapping
 from enum import StrEnum, auto
 
 EXIT_PASSED, EXIT_VIOLATION, EXIT_ERROR = 0, 1, 2
@@ -83,3 +84,9 @@ class Report:
             lines.append(f"  {kind}: {count}")
             lines += [f"    {example}" for example in self._examples[kind]]
         return "\n".join(lines)
+
+
+def show_figures(figures: Mapping[str, float], *, as_json: bool) -> None:
+    """Prints measurements, one to a line or as one JSON object."""
+    lines = (f"{name:31} {value}" for name, value in figures.items())
+    print(json.dumps(figures) if as_json else "\n".join(lines), flush=True)
