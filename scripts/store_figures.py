@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stormkit import bulk, flags
-from stormkit.process import BrokerProcess
+from stormkit.process import BrokerProcess, folder_bytes
 from stormkit.report import EXIT_ERROR, EXIT_PASSED, RunError, show_figures
 
 # The default limit of 1 GiB would drop most of a backlog of ten million.
@@ -58,15 +58,10 @@ class Subject:
         raise RunError("the broker did not start")
 
     def memory_mb(self, field: str) -> float:
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.split(f"{field}:")[1].split()[0]) * 1024 / MEGABYTE
+        return self.process.memory_bytes(field) / MEGABYTE
 
     def disk_mb(self) -> float:
-        while True:
-            try:
-                return sum(path.stat().st_size for path in self._data.iterdir()) / MEGABYTE
-            except FileNotFoundError:
-                continue  # A compaction took it.
+        return folder_bytes(self._data) / MEGABYTE
 
 
 def backlog(subject: Subject, count: int) -> Figures:

@@ -5,9 +5,7 @@ Exits 0 if all is well, 1 on a violation, 2 if the storm could not be run. See d
 """
 
 import argparse
-import contextlib
 import os
-import resource
 import signal
 import sys
 from threading import Event
@@ -17,6 +15,7 @@ from stormkit import flags, rivalry, sessions, tls
 from stormkit.devices import Style
 from stormkit.link import Loop
 from stormkit.plan import Plan
+from stormkit.process import raise_file_limit
 from stormkit.report import EXIT_ERROR, EXIT_PASSED, EXIT_VIOLATION, Report, RunError
 from stormkit.wire import Dialect
 
@@ -137,12 +136,6 @@ def parse_options() -> argparse.Namespace:
         options.seconds = SECONDS_DEFAULT_WITH_COUNT if options.takeovers else SECONDS_DEFAULT
     options.takeovers = options.takeovers or TAKEOVERS_DEFAULT
     return options
-
-
-def raise_file_limit() -> None:
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def catch_first_interrupt() -> Event:

@@ -14,7 +14,16 @@ traffic    numbered messages, and the ledger of their deliveries
 plan       the settings and bounds of one storm
 rivalry    the storms that watch a status topic
 sessions   the storm that takes over persistent sessions
-process    the broker as a child process
+process    a broker or a server as a child process
 workload   the clients that outlive each crash
-bulk       clients that work on whole buffers, for store_figures.py
+bulk       clients that work on whole buffers, for the figures
+proxy      TCP relays that can be cut
+cluster    NATS servers and nodes on loopback
+journal    what the clients of a cluster storm did and saw
+roamer     a client that moves between nodes
+rivals     connections on different nodes that fight over client ids
+observers  the order of their events, statuses and wills
+crowd      all the clients of a cluster storm, and what they must find at rest
+faults     what is done to nodes and NATS servers
+costs      what sessions, takeovers and a death cost a cluster
 """

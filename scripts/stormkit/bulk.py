@@ -22,6 +22,7 @@ _SOCKETS = 512
 _SESSIONS_PER_ADDRESS = 4096
 _PUBACK = wire.ack(wire.PUBACK, 0)
 _ACCEPTED = b"\x20\x02\x00\x00"
+_RESUMED = b"\x20\x02\x01\x00"
 _GRANTED = b"\x90\x03\x00\x01\x01"
 
 
@@ -70,12 +71,14 @@ class Series:
             packets[at + column :: self.size] = values[column::width]
 
 
-def connect(port: int, client_id: bytes, *, persistent: bool) -> tuple[socket.socket, bool]:
+def connect(
+    port: int, client_id: bytes, *, persistent: bool, will: wire.Message | None = None
+) -> tuple[socket.socket, bool]:
     """An accepted connection, and Session Present."""
     link = socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS)
     try:
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        link.sendall(wire.connect(_DIALECT, client_id, persistent=persistent))
+        link.sendall(wire.connect(_DIALECT, client_id, persistent=persistent, will=will))
         connack = _read(link, 4)
         if connack[:2] != _ACCEPTED[:2] or connack[3]:
             raise RunError(f"CONNECT was answered with {connack.hex()}")
@@ -118,36 +121,51 @@ def consume(link: socket.socket, series: Series, count: int) -> None:
 
 def read_retained(link: socket.socket, series: Series, topic_filter: bytes, count: int) -> None:
     """Subscribes, and takes the first `count` retained messages, which come in topic order."""
+    subscribe(link, topic_filter)
+    consume(link, series, count)
+
+
+def subscribe(link: socket.socket, topic_filter: bytes) -> None:
     link.sendall(wire.subscribe(False, [topic_filter], 1, 1))
     if _read(link, len(_GRANTED)) != _GRANTED:
         raise RunError("the subscription was refused")
-    consume(link, series, count)
 
 
 def leave_sessions(port: int, sessions: Iterator[tuple[bytes, bytes]]) -> None:
     """Leaves a persistent session for each client id, subscribed to its filter at QoS 1."""
-    numbered = enumerate(sessions)
+    requests = (
+        wire.connect(_DIALECT, client_id, persistent=True)
+        + wire.subscribe(False, [topic_filter], 1, 1)
+        for client_id, topic_filter in sessions
+    )
+    _visit(port, requests, _ACCEPTED + _GRANTED)
+
+
+def resume_sessions(port: int, client_ids: Iterator[bytes]) -> None:
+    """Connects to each session, which must be present, and leaves it again."""
+    requests = (wire.connect(_DIALECT, client_id, persistent=True) for client_id in client_ids)
+    _visit(port, requests, _RESUMED)
+
+
+def _visit(port: int, requests: Iterator[bytes], expected: bytes) -> None:
+    numbered = enumerate(requests)
     with selectors.DefaultSelector() as selector:
         try:
             while True:
                 while len(selector.get_map()) < _SOCKETS and (entry := next(numbered, None)):
-                    number, (client_id, topic_filter) = entry
+                    number, request = entry
                     link = _dial(port, number // _SESSIONS_PER_ADDRESS)
                     selector.register(link, selectors.EVENT_READ, (link, bytearray()))
-                    link.sendall(
-                        wire.connect(_DIALECT, client_id, persistent=True)
-                        + wire.subscribe(False, [topic_filter], 1, 1)
-                        + wire.DISCONNECT_PACKET
-                    )
+                    link.sendall(request + wire.DISCONNECT_PACKET)
                 if not selector.get_map():
                     return
-                _collect_answers(selector)
+                _collect_answers(selector, expected)
         finally:
             for key in selector.get_map().values():
                 key.data[0].close()
 
 
-def _collect_answers(selector: selectors.BaseSelector) -> None:
+def _collect_answers(selector: selectors.BaseSelector, expected: bytes) -> None:
     ready = selector.select(PATIENCE_SECONDS)
     if not ready:
         raise RunError(f"the broker was silent for {PATIENCE_SECONDS} seconds")
@@ -155,14 +173,14 @@ def _collect_answers(selector: selectors.BaseSelector) -> None:
         link, answer = key.data
         data = link.recv(64)
         answer += data
-        if data and len(answer) < len(_ACCEPTED + _GRANTED):
+        if data and len(answer) < len(expected):
             continue
         # A reset leaves neither side in TIME_WAIT. The broker has read all that was sent.
         link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, array("i", [1, 0]).tobytes())
         selector.unregister(link)
         link.close()
-        if answer != _ACCEPTED + _GRANTED:
-            raise RunError(f"CONNECT and SUBSCRIBE were answered with {answer.hex() or 'a close'}")
+        if answer != expected:
+            raise RunError(f"the answer was {answer.hex() or 'a close'}, not {expected.hex()}")
 
 
 def _dial(port: int, source: int) -> socket.socket:

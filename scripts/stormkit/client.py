@@ -21,9 +21,11 @@ class Client:
         client_id: bytes,
         *,
         persistent: bool = False,
+        port: int | None = None,
     ) -> None:
         self.name = client_id.decode()
         self.client_id = client_id
+        self.port = port  # Where it dials next, if not at the loop's port.
         self.on_message: Callable[[Message], None] = lambda _: None
         self.on_acknowledged: Callable[[Message], None] = lambda _: None
         self.connections = 0
@@ -81,6 +83,11 @@ class Client:
             self._deaf_link = self._link if deafly else None
             packet = wire.connect(self._dialect, self.client_id, persistent=self._persistent)
             self._successor = _ClientLink(self._loop, packet, self)
+
+    def stop_dialling(self) -> None:
+        if self._successor is not None:
+            self._successor.close()
+            self.forget(self._successor)
 
     def join(self) -> None:
         """Connects and subscribes, or ends the run."""
@@ -206,7 +213,7 @@ class Client:
 
 class _ClientLink(Link):
     def __init__(self, loop: Loop, connect: bytes, client: Client) -> None:
-        super().__init__(loop, connect)
+        super().__init__(loop, connect, client.port)
         self._client = client
 
     def handle(self, first: int, body: bytes) -> None:

@@ -93,7 +93,8 @@ class Loop:
 class Link:
     """One connection. Closing it sends a reset, which leaves no port in TIME_WAIT."""
 
-    def __init__(self, loop: Loop, first_packet: bytes) -> None:
+    def __init__(self, loop: Loop, first_packet: bytes, port: int | None = None) -> None:
+        """`port` is for another broker on the loop's host."""
         self.loop = loop
         self.is_open = True
         self._tls = tls.Session(loop.trust, loop.host) if loop.trust else None
@@ -107,7 +108,8 @@ class Link:
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._fd = self._socket.fileno()
-        code = self._socket.connect_ex(loop.address)
+        host, loop_port, *scope = loop.address
+        code = self._socket.connect_ex((host, port or loop_port, *scope))
         loop.links[self._fd] = self
         self.watch()
         if code not in (0, errno.EINPROGRESS):

@@ -88,5 +88,6 @@ class Report:
 
 def show_figures(figures: Mapping[str, float], *, as_json: bool) -> None:
     """Prints measurements, one to a line or as one JSON object."""
-    lines = (f"{name:31} {value}" for name, value in figures.items())
+    width = max([32, *(len(name) + 2 for name in figures)])
+    lines = (f"{name:{width}}{value}" for name, value in figures.items())
     print(json.dumps(figures) if as_json else "\n".join(lines), flush=True)

@@ -1,0 +1,109 @@
+"""Starts three NATS servers and three batonmq nodes on loopback, until Ctrl-C or SIGTERM.
+
+It needs nats-server, and cargo unless --broker is given. It installs nothing.
+"""
+
+import argparse
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from stormkit import flags
+from stormkit.cluster import Cluster, Ports, nats_server
+from stormkit.report import EXIT_ERROR, EXIT_PASSED, RunError
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def main() -> int:
+    options = parse_options()
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        nats_server()  # Its absence should not come out only after a long build.
+        run(options, options.broker or build())
+    except (RunError, OSError) as error:
+        print(f"local-cluster: {error}", file=sys.stderr)
+        return EXIT_ERROR
+    except KeyboardInterrupt:
+        pass
+    return EXIT_PASSED
+
+
+def run(options: argparse.Namespace, program: Path) -> None:
+    with ExitStack() as stack:
+        folder: Path = options.folder or Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="local-cluster-"))
+        )
+        folder.mkdir(parents=True, exist_ok=True)
+        ports = Ports(options.mqtt_port, options.admin_port, options.nats_port)
+        arguments = ["--config", str(options.config)] if options.config else []
+        cluster = Cluster(
+            program, folder, ports=None if options.free_ports else ports, arguments=arguments
+        )
+        stack.enter_context(cluster)
+        stack.callback(cluster.stop)
+        print(f"Starting. Data and logs are in {folder}", flush=True)
+        cluster.start()
+        describe(cluster)
+        outlive(cluster)
+
+
+def describe(cluster: Cluster) -> None:
+    for server in cluster.servers:
+        print(f"{server.name}  pid {server.pid}  nats://127.0.0.1:{server.port}")
+    for node in cluster.nodes:
+        console = f"console http://127.0.0.1:{node.admin_port}"
+        print(f"{node.name}  pid {node.pid}  {node.url}  {console}  token {node.data}/admin-token")
+    print("Ready. Ctrl-C stops them all.", flush=True)
+
+
+def outlive(cluster: Cluster) -> None:
+    """The rest go on when one ends, since killing one is what a user will want to try."""
+    while any(process.is_running for process in cluster.processes):
+        for process in cluster.processes:
+            if process.status is not None:
+                print(
+                    f"{process.name} ended with status {process.status}; see {process.log}",
+                    flush=True,
+                )
+                process.kill()
+        time.sleep(0.2)
+    raise RunError("all the nodes and servers have ended")
+
+
+def build() -> Path:
+    if shutil.which("cargo") is None:
+        raise RunError("cargo is not on PATH; install Rust, or name a batonmq with --broker")
+    command = "cargo build --release --locked --message-format json-render-diagnostics"
+    result = subprocess.run(command.split(), cwd=REPOSITORY, stdout=subprocess.PIPE, check=False)
+    if result.returncode == 0:
+        for line in result.stdout.splitlines():
+            if program := json.loads(line).get("executable"):
+                return Path(program)
+    raise RunError("cargo could not build batonmq; see its output above")
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="local-cluster", description=__doc__)
+    add = parser.add_argument
+    add("--broker", type=Path, help="the batonmq program; default: a release build, made now")
+    add("--folder", type=Path, help="for data and logs, and kept; default: a temporary one")
+    add("--config", type=Path, help="a settings file for every node")
+    three = "the first of three; default: %(default)s"
+    add("--mqtt-port", type=flags.port, default=1883, help=three)
+    add("--admin-port", type=flags.port, default=18083, help=three)
+    add("--nats-port", type=flags.port, default=4222, help=three)
+    add("--free-ports", action="store_true", help="take any free ports instead")
+    return parser.parse_args()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
