@@ -82,6 +82,8 @@ class Roamer(Client):
     def handle(self, link: Link, first: int, body: bytes) -> None:
         if link is not self._deaf_link:
             self._note(f"gets {self._describe(first, body)}")
+        if first >> 4 == wire.CONNACK:
+            self._moves_at = time.monotonic() + self._stage.chance.uniform(*_STAY_SECONDS)
         super().handle(link, first, body)
 
     def forget(self, link: Link) -> None:
@@ -92,7 +94,6 @@ class Roamer(Client):
         self.node = self._home or self._stage.other_node(self.node)
         self.port = self.node.port
         self._dialled_at = time.monotonic()
-        self._moves_at = self._dialled_at + self._stage.chance.uniform(*_STAY_SECONDS)
         try:
             self.dial(deafly=deafly)
         except UnreachableError:
