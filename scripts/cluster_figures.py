@@ -136,7 +136,12 @@ def parse_options() -> argparse.Namespace:
     add("--payload", type=flags.count, default=64, help="bytes; default: %(default)s")
     add("--takeovers", type=flags.count, default=500, help="of each kind; default: %(default)s")
     add("--wills", type=flags.count, default=1000, help="default: %(default)s")
-    add("--sessions", type=flags.count, default=100_000, help="default: %(default)s")
+    add(
+        "--sessions",
+        type=flags.count,
+        default=100_000,
+        help="or as many as a minute makes; default: %(default)s",
+    )
     add("--json", action="store_true", help="print the figures as one JSON object")
     options = parser.parse_intermixed_args()
     for group in options.groups:

@@ -4,7 +4,8 @@ import socket
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from . import bulk, wire
 from .cluster import Cluster, Node
@@ -15,7 +16,9 @@ from .wire import Message
 Figures = Iterator[tuple[str, float]]
 
 _STATUS_BYTES = 32
+_FILL_SECONDS_MAX = 60
 _SAMPLE_MAX = 20_000
+_SAMPLE_SECONDS_MAX = 8
 # The nodes return freed memory ten seconds after their clients have left.
 _SETTLE_SECONDS = 12
 
@@ -71,25 +74,35 @@ def sessions(cluster: Cluster, count: int) -> Figures:
     """Persistent sessions on one node, each with a filter of its own and a retained status."""
     owner, other = cluster.nodes[:2]
     before = _sizes(cluster)
-    named = ((b"device-%d" % n, b"commands/%d" % n) for n in range(count))
-    yield "new_per_second", count / _timed(lambda: bulk.leave_sessions(owner.port, named))
-    yield "statuses_per_second", count / _timed(lambda: _publish_statuses(owner, b"status", count))
+    count, seconds = _for_some(
+        count,
+        _FILL_SECONDS_MAX,
+        lambda ids: bulk.leave_sessions(owner.port, ((name, b"commands/" + name) for name in ids)),
+    )
+    yield "count", count
+    yield "new_per_second", count / seconds
+    start = time.monotonic()
+    _publish_statuses(owner, b"status", count)
+    yield "statuses_per_second", count / (time.monotonic() - start)
     with bulk.connect(other.port, b"reader", persistent=False)[0] as link:
         bulk.read_retained(link, _statuses(b"status"), b"status/#", count)
     time.sleep(_SETTLE_SECONDS)
     for name, size in _sizes(cluster).items():
         yield f"{name}_bytes_each", round((size - before[name]) / count)
 
-    sample = [b"device-%d" % n for n in range(min(count, _SAMPLE_MAX))]
+    # Each sample is within the last, so every session in it is where that left it.
+    sample = min(count, _SAMPLE_MAX)
     for name, node in (("resumed", owner), ("moved", other), ("moved_back", owner)):
-        yield f"{name}_per_second", len(sample) / _resume(node, sample)
+        sample, seconds = _resume(node, sample)
+        yield f"{name}_per_second", sample / seconds
 
     start = time.monotonic()
     owner.kill()
-    _await_session(other, sample[0])
+    _await_session(other, b"device-0")
     # This includes the silence after which a node is given up.
     yield "kill_to_resume_seconds", time.monotonic() - start
-    yield "moved_from_dead_per_second", len(sample) / _resume(other, sample)
+    sample, seconds = _resume(other, sample)
+    yield "moved_from_dead_per_second", sample / seconds
 
 
 def _sizes(cluster: Cluster) -> dict[str, float]:
@@ -97,12 +110,22 @@ def _sizes(cluster: Cluster) -> dict[str, float]:
     owner, *others = cluster.nodes
     return {
         "owner_memory": owner.memory_bytes(),
-        "owner_disk": folder_bytes(owner.data),
+        "owner_disk": _disk_bytes(owner),
         "other_memory": statistics.mean(node.memory_bytes() for node in others),
-        "other_disk": statistics.mean(folder_bytes(node.data) for node in others),
+        "other_disk": statistics.mean(_disk_bytes(node) for node in others),
         "nats_memory": statistics.mean(server.memory_bytes() for server in cluster.servers),
         "nats_disk": statistics.mean(folder_bytes(server.data) for server in cluster.servers),
     }
+
+
+def _disk_bytes(node: Node) -> int:
+    """The copy of its log is in files without names, which only its descriptors show."""
+    size = folder_bytes(node.data)
+    for descriptor in Path(f"/proc/{node.pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            status = descriptor.stat()
+            size += status.st_size if status.st_nlink == 0 else 0
+    return size
 
 
 def _await_session(node: Node, client_id: bytes) -> None:
@@ -121,8 +144,24 @@ def _await_session(node: Node, client_id: bytes) -> None:
         return
 
 
-def _resume(node: Node, client_ids: list[bytes]) -> float:
-    return _timed(lambda: bulk.resume_sessions(node.port, iter(client_ids)))
+def _resume(node: Node, count: int) -> tuple[int, float]:
+    return _for_some(count, _SAMPLE_SECONDS_MAX, lambda ids: bulk.resume_sessions(node.port, ids))
+
+
+def _for_some(
+    count_max: int, seconds_max: float, visit: Callable[[Iterator[bytes]], None]
+) -> tuple[int, float]:
+    """Hands `visit` client ids until either limit. Returns their count and its time."""
+    start, count = time.monotonic(), 0
+
+    def client_ids() -> Iterator[bytes]:
+        nonlocal count
+        while count < count_max and time.monotonic() < start + seconds_max:
+            yield b"device-%d" % count
+            count += 1
+
+    visit(client_ids())
+    return count, time.monotonic() - start
 
 
 def _statuses(topic: bytes) -> bulk.Series:
@@ -143,9 +182,3 @@ def _arrivals(link: socket.socket) -> Iterator[Message]:
             link.sendall(wire.ack(wire.PUBACK, packet_id))
             yield message
     raise RunError("the broker closed the watcher's connection")
-
-
-def _timed(action: Callable[[], None]) -> float:
-    start = time.monotonic()
-    action()
-    return time.monotonic() - start
