@@ -8,7 +8,6 @@ Exits 0 with the figures, or 2 if the run failed. TMPDIR chooses the disk.
 """
 
 import argparse
-import json
 import os
 import signal
 import sys
@@ -18,8 +17,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stormkit import bulk, flags
-from stormkit.process import BrokerProcess
-from stormkit.report import EXIT_ERROR, EXIT_PASSED, RunError
+from stormkit.process import BrokerProcess, folder_bytes
+from stormkit.report import EXIT_ERROR, EXIT_PASSED, RunError, show_figures
 
 # The default limit of 1 GiB would drop most of a backlog of ten million.
 CONFIG = '[queue.application]\nclient_ids = ["application"]\nbytes = "1TiB"\n'
@@ -59,15 +58,10 @@ class Subject:
         raise RunError("the broker did not start")
 
     def memory_mb(self, field: str) -> float:
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.split(f"{field}:")[1].split()[0]) * 1024 / MEGABYTE
+        return self.process.memory_bytes(field) / MEGABYTE
 
     def disk_mb(self) -> float:
-        while True:
-            try:
-                return sum(path.stat().st_size for path in self._data.iterdir()) / MEGABYTE
-            except FileNotFoundError:
-                continue  # A compaction took it.
+        return folder_bytes(self._data) / MEGABYTE
 
 
 def backlog(subject: Subject, count: int) -> Figures:
@@ -136,8 +130,7 @@ def main() -> int:
             return EXIT_ERROR
         finally:
             subject.process.kill()
-    lines = (f"{name:32}{value}" for name, value in figures.items())
-    print(json.dumps(figures) if options.json else "\n".join(lines))
+    show_figures(figures, as_json=options.json)
     return EXIT_PASSED
 
 
