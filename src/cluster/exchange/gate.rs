@@ -5,6 +5,7 @@ use super::link::Cargo;
 use super::{Exchange, Load};
 use crate::model::{DropReason, Record, StoredId, Ticket};
 use smallvec::SmallVec;
+use std::collections::VecDeque;
 use std::mem;
 
 pub type Then = Box<dyn FnOnce() + Send>;
@@ -31,7 +32,7 @@ impl Exchange {
         self.settle();
         self.close_step();
         let synced = self.journal.synced();
-        while let Some(step) = self.gated.pop_front_if(|step| step.ticket <= synced) {
+        while let Some(step) = pop_if(&mut self.gated, |step| step.ticket <= synced) {
             self.release(step);
         }
         self.settle();
@@ -87,11 +88,15 @@ impl Exchange {
             .filter_map(|peer| peer.link.oldest_serial())
             .min()
             .unwrap_or(u64::MAX);
-        while let Some(step) = self.unconfirmed.pop_front_if(|step| step.serial < oldest) {
+        while let Some(step) = pop_if(&mut self.unconfirmed, |step| step.serial < oldest) {
             step.settles
                 .into_iter()
                 .for_each(|up_to| self.journal.record(Record::Settled { up_to }));
             step.confirmed.into_iter().for_each(|then| then());
         }
     }
+}
+
+fn pop_if(steps: &mut VecDeque<Step>, is_due: impl FnOnce(&Step) -> bool) -> Option<Step> {
+    steps.front().is_some_and(is_due).then(|| steps.pop_front())?
 }

@@ -7,7 +7,7 @@
 //! This is the old node's side, and `paste.rs` the new one's.
 
 use crate::codec::PacketId;
-use crate::model::{ClientId, Message, QueueCaps, Slip, StoredId};
+use crate::model::{ClientId, Message, QueueCaps, Share, Slip, StoredId};
 use crate::session::{Class, Entry, Flight};
 use crate::shard::Shard;
 use serde::{Deserialize, Serialize};
@@ -56,6 +56,8 @@ pub(super) struct Owed {
     pub retain: bool,
     pub subscription_ids: Vec<NonZeroU32>,
     pub queued_at_s: u32,
+    /// For a flight that came through a group: its filter, and the QoS and retain flag as published.
+    pub share: Option<(Arc<str>, u8, bool)>,
 }
 
 impl SessionCopy {
@@ -96,6 +98,7 @@ impl Owed {
             retain: slip.retain,
             subscription_ids: slip.subscription_ids().to_vec(),
             queued_at_s: slip.queued_at_s,
+            share: None,
         }
     }
 }
@@ -140,9 +143,12 @@ impl Shard {
         };
         let mut queue: Box<dyn Iterator<Item = Entry> + Send> = Box::new(iter::empty());
         if let Some(flows) = state.flows.map(|flows| &mut self.flows[flows]) {
-            let flight = |f: &Flight| {
-                (f.id.get(), f.kept.clone().map(|(slip, body)| Owed::new(&slip, Some(body))))
+            let share = |slip: &Slip| {
+                let Share { group, qos, retain } = slip.share()?;
+                Some((self.commons.interest.group(group)?.filter.clone(), qos as u8, retain))
             };
+            let owed = |(slip, body)| Owed { share: share(&slip), ..Owed::new(&slip, Some(body)) };
+            let flight = |flight: &Flight| (flight.id.get(), flight.kept.clone().map(owed));
             copy.flights = flows.flights.iter().map(flight).collect();
             copy.unreleased = flows.awaiting_release.iter().map(PacketId::get).collect();
             copy.replays = flows

@@ -8,7 +8,7 @@ use super::copy::{Owed, QueuePage, SessionCopy};
 use super::inlet::Mark;
 use crate::access::Admission;
 use crate::codec::{PacketId, QoS, SubscriptionOptions};
-use crate::model::{ClientId, DropReason, Epoch, Message, Record, Slip, StoredId};
+use crate::model::{ClientId, DropReason, Epoch, Message, Record, Share, Slip, StoredId};
 use crate::session::{Awaiting, Class, Flight, Replay};
 use crate::shard::Shard;
 use crate::shard::audience::Member;
@@ -201,12 +201,12 @@ impl Shard {
             self.count_drops(session, DropReason::StoreFailed, 1);
             return None;
         };
-        let terms = Terms {
-            qos,
-            retain: owed.retain,
-            subscription_ids: &owed.subscription_ids,
-            share: None,
-        };
+        let share = owed.share.as_ref().and_then(|(filter, qos, retain)| {
+            let group = self.commons.interest.group_id(TopicFilter::new(filter).ok()?)?;
+            Some(Share { group, qos: QoS::from_bits(*qos)?, retain: *retain })
+        });
+        let terms =
+            Terms { qos, retain: owed.retain, subscription_ids: &owed.subscription_ids, share };
         let mut out = Outgoing::from_body(body, None);
         let slip = Slip { queued_at_s: owed.queued_at_s, ..self.slip(&mut out, terms, true) };
         Some((slip, out.shared()))
