@@ -2,15 +2,15 @@
 
 use super::deliver::{Outgoing, Terms};
 use super::input::Client;
-use super::registry::Flows;
+
 use super::timers::Chore;
 use super::{Effect, LoadFor, Shard};
 use crate::codec::QoS;
 use crate::model::{Bodies, DropReason, MessageRef, Origin, Record, ShardId, Share, StoredId};
 use crate::routing::{Backlog, Group, Seat};
-use crate::session::{AudienceKey, Awaiting, Class, Entry, Flight, Front};
+use crate::session::{AudienceKey, Class, Entry, Front};
 use smallvec::SmallVec;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// How many members are tried for one that has room.
@@ -219,7 +219,11 @@ impl Shard {
     }
 
     /// Runs `add` and wakes members that are idle. False if the group has ended.
-    fn add_to_backlog(&mut self, group: &Group, add: impl FnOnce(&mut Self, &mut Backlog)) -> bool {
+    pub(super) fn add_to_backlog(
+        &mut self,
+        group: &Group,
+        add: impl FnOnce(&mut Self, &mut Backlog),
+    ) -> bool {
         let was_empty = group.with_backlog(self, |shard, backlog| {
             let was_empty = (!backlog.ended).then(|| backlog.queue.is_empty())?;
             add(shard, backlog);
@@ -310,63 +314,6 @@ impl Shard {
         });
         self.note_group_drops(group, DropReason::StoreFailed, lost, Origin::Client);
         self.poke_members(group);
-    }
-
-    /// Returns to their groups the messages that wait for a member without a connection. If its
-    /// session is `ending`, unacknowledged QoS 1 goes back too; QoS 2 never does. [MQTT-4.8.2-5]
-    pub(super) fn hand_back(&mut self, session: u32, ending: bool) {
-        let state = &self.sessions[session];
-        let (owner, durable, Some(flows)) = (state.id, state.is_durable(), state.flows) else {
-            return;
-        };
-        let group_of = |flight: &Flight| {
-            let share = flight.kept.as_ref()?.0.share()?;
-            (flight.awaiting == Awaiting::Ack).then_some(share.group)
-        };
-        let mut groups = BTreeMap::new();
-        let mut is_alive =
-            |id| groups.entry(id).or_insert_with(|| self.commons.interest.group(id)).is_some();
-        let Flows { queue, flights, .. } = &mut self.flows[flows];
-        let mut queued = queue.withdraw(&mut is_alive, &mut self.ledger);
-        let mut sent = BTreeMap::<_, Vec<_>>::new();
-        if ending {
-            for flight in flights.extract(|flight| group_of(flight).is_some_and(&mut is_alive)) {
-                sent.entry(group_of(&flight)).or_default().push(flight);
-            }
-        }
-        for (id, group) in groups {
-            let Some(group) = group else { continue };
-            let (journal, mut entries) = (&mut self.ledger.journal, Vec::new());
-            for flight in sent.remove(&Some(id)).unwrap_or_default() {
-                if durable {
-                    journal.record(Record::Landed { session: owner, id: flight.id });
-                }
-                entries.extend(flight.kept.map(|(slip, body)| Entry { slip, body: Some(body) }));
-            }
-            let queued = queued.remove(&id).unwrap_or_default();
-            if queued.iter().any(|entry| entry.slip.stored.is_some()) {
-                journal.record(Record::Withdraw { session: owner, group: id });
-            }
-            entries.extend(queued);
-            let count = entries.len() as u64;
-            let is_open = self.add_to_backlog(&group, |shard, backlog| {
-                entries.iter_mut().for_each(|entry| shard.make_impersonal(entry, &group));
-                backlog.queue.push_front(id, entries, &mut shard.ledger);
-            });
-            if !is_open {
-                self.counters.count_drops(DropReason::SessionEnded, count);
-            }
-        }
-    }
-
-    /// Strips a member's terms from an entry.
-    fn make_impersonal(&mut self, Entry { slip, body }: &mut Entry, group: &Group) {
-        let Some(share) = slip.extras.take().and_then(|extras| extras.share) else { return };
-        (slip.qos, slip.retain) = (share.qos, share.retain);
-        let unlogged = group.is_durable() && slip.stored.is_none() && slip.qos > QoS::AtMostOnce;
-        if let Some(body) = body.as_ref().filter(|_| unlogged) {
-            slip.stored = self.ledger.journal.record_message(body.view(), None, false);
-        }
     }
 
     pub(super) fn local_groups(&self) -> Vec<Arc<Group>> {

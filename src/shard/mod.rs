@@ -22,6 +22,7 @@ mod ending;
 mod epoch;
 mod evacuate;
 mod groups;
+mod hand_back;
 mod hooks;
 mod input;
 mod inspect;

@@ -1,14 +1,15 @@
 //! Which nodes want which filters.
 
 use crate::topic::{FilterMap, TopicFilter, TopicName};
-use ahash::{HashMap, HashSet};
+use ahash::HashMap;
 use smallvec::SmallVec;
 use std::sync::Arc;
 
 #[derive(Default)]
 pub struct Table {
     by_pattern: FilterMap<SmallVec<[Seat; 1]>>,
-    by_node: HashMap<u32, HashSet<Arc<str>>>,
+    /// Each filter with the term in which that node last named it.
+    by_node: HashMap<u32, HashMap<Arc<str>, u64>>,
     /// How many of them are under `$SYS`.
     system_filters: usize,
     /// Publishers send runs of one topic.
@@ -34,31 +35,37 @@ pub struct Route {
 
 impl Table {
     /// `None` takes it away.
-    pub fn set(&mut self, node: u32, text: &Arc<str>, connected: Option<u32>) {
+    pub fn set(&mut self, node: u32, term: u64, text: &Arc<str>, connected: Option<u32>) {
         let Ok(filter) = TopicFilter::new(text) else { return };
         self.routed_topic.clear();
         let (group, filters) =
             (filter.group().map(|_| text.clone()), self.by_node.entry(node).or_default());
         let is_system = usize::from(filter.pattern().starts_with("$SYS"));
         let seats = self.by_pattern.entry(text);
-        if filters.remove(text) {
-            seats.retain(|seat| (seat.node, &seat.group) != (node, &group));
-            self.system_filters -= is_system;
-        }
+        seats.retain(|seat| (seat.node, &seat.group) != (node, &group));
         if let Some(connected) = connected {
-            filters.insert(text.clone());
             seats.push(Seat { node, connected, group });
-            self.system_filters += is_system;
-        } else if seats.is_empty() {
-            self.by_pattern.remove(filter);
+            self.system_filters +=
+                if filters.insert(text.clone(), term).is_none() { is_system } else { 0 };
+        } else {
+            self.system_filters -= if filters.remove(text).is_some() { is_system } else { 0 };
+            if seats.is_empty() {
+                self.by_pattern.remove(filter);
+            }
         }
     }
 
-    pub fn clear_node(&mut self, node: u32) {
-        for filter in self.by_node.get(&node).cloned().unwrap_or_default() {
-            self.set(node, &filter, None);
+    /// Takes away a node's filters, except those that it has named in this term.
+    pub fn keep_only(&mut self, node: u32, term: Option<u64>) {
+        let old = self
+            .by_node
+            .get(&node)
+            .into_iter()
+            .flatten()
+            .filter(|&(_, &named)| Some(named) != term);
+        for filter in old.map(|(filter, _)| filter.clone()).collect::<Vec<_>>() {
+            self.set(node, 0, &filter, None);
         }
-        self.by_node.remove(&node);
     }
 
     pub fn wants_system(&self) -> bool {
@@ -95,7 +102,7 @@ impl Table {
     pub fn tidy(&mut self) {
         if self.by_pattern.is_sparse() {
             self.by_pattern.shrink();
-            self.by_node.values_mut().for_each(HashSet::shrink_to_fit);
+            self.by_node.values_mut().for_each(HashMap::shrink_to_fit);
         }
     }
 }

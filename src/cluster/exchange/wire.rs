@@ -37,11 +37,10 @@ pub struct Receipt {
 
 #[derive(Serialize, Deserialize)]
 pub enum Control {
-    /// The first packet of every link: all that its sender wants. A group's filter comes with the
-    /// number of its connected members.
-    Hello(Vec<(Arc<str>, u32)>),
-    /// `None` if it is no longer wanted.
+    /// A group's filter comes with the number of its connected members. `None` if it is no longer wanted.
     Want(Arc<str>, Option<u32>),
+    /// A link begins with all that its sender wants, and then this.
+    Greeted,
     Request(u64, Request),
     Reply(u64, Reply),
 }

@@ -1,0 +1,68 @@
+//! What this node wants, and how it tells the others.
+
+use super::link::Link;
+use super::wire::Control;
+use super::{Exchange, Load, Peer};
+use crate::shard::Want;
+use std::mem;
+use std::sync::Arc;
+
+/// A greeting comes in packets of this size, so that taking it in never holds up the beats.
+const GREETING_BYTES: usize = 64 << 10;
+
+impl Exchange {
+    /// Begins a link with all that this node wants.
+    pub(super) fn greet(&self, link: &mut Link) {
+        let mut load = Load::default();
+        for (filter, &(_, connected)) in &self.wants {
+            load.add(&Control::Want(filter.clone(), Some(connected as u32)));
+            if load.controls.len() >= GREETING_BYTES {
+                link.push(mem::take(&mut load.controls), None, self.frame_bytes);
+            }
+        }
+        load.add(&Control::Greeted);
+        link.push(load.controls, None, self.frame_bytes);
+    }
+
+    pub(super) fn change_want(&mut self, Want { filter, holders, connected }: Want) {
+        let before = self.wants.get(&filter).copied();
+        let after = before.map_or((holders, connected), |old| (old.0 + holders, old.1 + connected));
+        let shown =
+            |want: Option<(i32, i32)>| want.filter(|want| want.0 > 0).map(|want| want.1 as u32);
+        let now = shown(Some(after));
+        if now != shown(before) {
+            let control = Control::Want(filter.clone(), now);
+            self.peers.values_mut().for_each(|peer| peer.load.add(&control));
+        }
+        if now == Some(0) && filter.starts_with("$share/") {
+            self.idle_groups.insert(filter.clone());
+        } else {
+            self.idle_groups.remove(&filter);
+        }
+        if after == (0, 0) {
+            self.wants.remove(&filter);
+        } else {
+            self.wants.insert(filter, after);
+        }
+    }
+
+    pub fn may_want_system(&self) -> bool {
+        self.held.is_some() || self.table.wants_system()
+    }
+
+    /// This node's groups that have nobody connected here, and somebody on another node.
+    pub fn groups_served_elsewhere(&self) -> Vec<Arc<str>> {
+        let is_served = |group: &&Arc<str>| {
+            self.table.seats(group).any(|seat| {
+                seat.node != self.own
+                    && seat.connected > 0
+                    && self.peers.get(&seat.node).is_some_and(Peer::answers)
+            })
+        };
+        self.idle_groups.iter().filter(is_served).cloned().collect()
+    }
+
+    pub fn has_members(&self, group: &str) -> bool {
+        self.wants.contains_key(group) || self.table.seats(group).any(|seat| seat.node != self.own)
+    }
+}

@@ -1,0 +1,101 @@
+//! Which of a queue's bodies are in memory: reading them back from the log, and letting go of them.
+
+use super::{Entry, HOT_BYTES, Item, Queue};
+use crate::model::{Bodies, Slip, StoredId};
+use crate::session::{Ledger, Overflow};
+use std::mem;
+
+const LOAD_MESSAGES: usize = 2048;
+
+impl Queue {
+    /// The bodies to ask the store for, unless it has been asked already.
+    pub fn start_load(&mut self) -> Option<Vec<StoredId>> {
+        if mem::replace(&mut self.loading, true) {
+            return None;
+        }
+        // Messages that are not logged can lie between the pages.
+        let pages = self.items.iter().take(2 * LOAD_MESSAGES).filter_map(|item| match item {
+            Item::Cold(page) => Some(page),
+            _ => None,
+        });
+        let mut bytes = 0;
+        let fits = |slip: &Slip| {
+            let before = bytes;
+            bytes += slip.bytes as usize;
+            before < HOT_BYTES
+        };
+        let slips = pages.flat_map(|page| page.iter()).take(LOAD_MESSAGES).take_while(fits);
+        Some(slips.filter_map(|slip| slip.stored).collect())
+    }
+
+    /// Takes in what `start_load` asked for, as far as it is still next. Returns how many messages
+    /// were dropped because the store does not have them.
+    pub fn finish_load(&mut self, owner: StoredId, bodies: Bodies, ledger: &mut Ledger) -> u64 {
+        self.loading = false;
+        let (mut ahead, mut lost) = (Vec::with_capacity(bodies.len()), 0);
+        for (id, body) in bodies {
+            while ahead.len() < 4 * LOAD_MESSAGES
+                && matches!(self.items.front(), Some(Item::Hot(..)))
+            {
+                ahead.extend(self.items.pop_front());
+            }
+            let Some(Item::Cold(page)) = self.items.front_mut() else { break };
+            if page.front().and_then(|slip| slip.stored) != Some(id) {
+                continue;
+            }
+            let Some(body) = body else {
+                // The log knows only removal from the front, so it waits to be there.
+                if !ahead.is_empty() {
+                    break;
+                }
+                lost += u64::from(self.pop(owner, ledger).is_some());
+                continue;
+            };
+            let Some(slip) = page.pop() else { break };
+            if page.is_empty() {
+                self.items.pop_front();
+            }
+            self.count_memory(&slip, 1, ledger);
+            ahead.push(Item::Hot(slip, body));
+        }
+        ahead.into_iter().rev().for_each(|item| self.items.push_front(item));
+        lost
+    }
+
+    /// Lets go of every body that the log has.
+    pub fn chill(&mut self, ledger: &mut Ledger) {
+        if self.hot_logged == 0 {
+            return;
+        }
+        for item in mem::take(&mut self.items) {
+            match item {
+                Item::Hot(slip, _) if slip.stored.is_some() => {
+                    self.count_memory(&slip, -1, ledger);
+                    self.append(Entry { slip, body: None });
+                }
+                item => self.items.push_back(item),
+            }
+        }
+    }
+
+    /// Comes down to `level` bytes of memory, and counts the messages that had to be dropped.
+    pub fn shed(&mut self, level: usize, overflow: Overflow, ledger: &mut Ledger) -> u64 {
+        self.chill(ledger);
+        self.unpack(usize::MAX);
+        self.tail.recycle(0);
+        let (before, mut spared) = (self.messages, Vec::new());
+        let oldest_first = overflow == Overflow::DropOldest;
+        while self.memory_bytes > level {
+            match if oldest_first { self.items.pop_front() } else { self.items.pop_back() } {
+                Some(Item::Hot(slip, _)) => self.count(&slip, true, -1, ledger),
+                Some(item) => spared.push(item),
+                None => break,
+            }
+        }
+        for item in spared.into_iter().rev() {
+            if oldest_first { self.items.push_front(item) } else { self.items.push_back(item) }
+        }
+        self.items.shrink_to(2 * self.items.len());
+        (before - self.messages) as u64
+    }
+}
