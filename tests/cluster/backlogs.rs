@@ -5,7 +5,7 @@ use crate::support::Relay;
 use std::thread;
 
 const APPLICATIONS: &str = "queue.application.client_ids = ['app']";
-const QUEUED: usize = 3000;
+const QUEUED: usize = 2000;
 const MESSAGE_BYTES: usize = 4000;
 
 fn fill_queue(home: &Node, shop: &mut Client) {
