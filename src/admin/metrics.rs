@@ -137,7 +137,7 @@ impl Readings {
             ("cluster_messages_received", Total, counters.messages_received.get(), "Messages from other nodes"),
             ("cluster_sent_bytes", Total, counters.bytes_sent.get(), "Bytes to other nodes"),
             ("cluster_received_bytes", Total, counters.bytes_received.get(), "Bytes from other nodes"),
-            ("cluster_gaps", Total, counters.gaps.get(), "Times that frames from another node were missing, and asked for again"),
+            ("cluster_gaps", Total, counters.gaps.get(), "Times that frames from or to another node were missing"),
             ("cluster_frames_resent", Total, counters.frames_resent.get(), "Frames sent to another node again"),
             ("cluster_frames_refused", Total, counters.frames_refused.get(), "Frames of an unknown version or form, or from a node that has been replaced"),
             ("cluster_sessions_moved_here", Total, counters.sessions_moved_here.get(), "Sessions taken over from other nodes"),

@@ -56,7 +56,7 @@ pub struct ClusterCounters {
     pub bytes_received: Counter,
     /// Not yet confirmed by the nodes that they are for.
     pub buffered_bytes: Counter,
-    /// Times that frames from another node were found missing, and asked for again.
+    /// Times that frames from or to another node were found missing.
     pub gaps: Counter,
     pub frames_resent: Counter,
     /// Frames of an unknown version or form, or from a node that has been replaced.

@@ -78,6 +78,7 @@ fn frames_that_a_broken_link_lost_are_sent_again() {
         office.expect_all_from(&mut shop);
     }
     assert!(a.metric("cluster_frames_resent_total") > 0);
+    assert!(a.metric("cluster_gaps_total") + b.metric("cluster_gaps_total") > 0);
 }
 
 #[test]

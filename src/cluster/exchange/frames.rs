@@ -71,7 +71,7 @@ impl Exchange {
     /// To be called a few times a second. Returns whether any node is silent.
     pub fn handle_timeout(&mut self, now: Instant) -> bool {
         for (_, peer) in self.peers.iter_mut().filter(|(node, _)| **node != self.own) {
-            peer.link.handle_timeout(now);
+            self.counters.gaps.add(peer.link.handle_timeout(now).into());
             peer.link.owes_receipt = true;
             peer.is_silent = peer.link.heard_at + SILENCE < now;
             // Else one dead node would pause every publisher until another stands in for it.

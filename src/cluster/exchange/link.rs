@@ -157,11 +157,14 @@ impl Link {
         Some(((number, frame.is_last), frame.bytes.clone(), is_repeat))
     }
 
-    /// Goes back if frames have gone unanswered although the other end is heard.
-    pub fn handle_timeout(&mut self, now: Instant) {
-        if self.next > self.received && self.progress_at + RESEND_AFTER < now.min(self.heard_at) {
+    /// Goes back if frames have gone unanswered although the other end is heard, and says whether it has.
+    pub fn handle_timeout(&mut self, now: Instant) -> bool {
+        let is_lost =
+            self.next > self.received && self.progress_at + RESEND_AFTER < now.min(self.heard_at);
+        if is_lost {
             (self.next, self.flying_bytes) = (self.received, 0);
         }
+        is_lost
     }
 
     pub fn handle_receipt(&mut self, receipt: Receipt, now: Instant) {
