@@ -198,6 +198,11 @@ impl Shard {
 
     pub(super) fn push_backlog(&mut self, group: &Group, out: &mut Outgoing) {
         let away = self.commons.interest.connected_shards(self.id, group).is_empty();
+        self.queue_for_group(group, out, away);
+    }
+
+    /// `away` says that no member will take it soon.
+    pub(super) fn queue_for_group(&mut self, group: &Group, out: &mut Outgoing, away: bool) {
         let (qos, retain) = (out.message.qos, out.message.retain);
         if away && qos == QoS::AtMostOnce {
             return self.counters.count_drops(DropReason::Offline, 1);

@@ -118,3 +118,22 @@ fn jobs_go_to_the_living_when_the_node_of_a_member_dies() {
     publisher.count("jobs", 40..60, 1);
     assert_eq!(survivor.texts_from(&mut publisher), numbers(40..60));
 }
+
+#[test]
+fn member_that_moves_gets_its_backlog_ahead_of_what_is_published_meanwhile() {
+    let cluster = Cluster::on_one_server();
+    let nodes = cluster.nodes(["a", "b", "c"]);
+    nodes[0].park(&persistent("worker"), WORKERS, 1);
+    let mut publisher = nodes[2].client("publisher");
+    for (round, at) in (0..).zip([1, 0, 2]) {
+        let first = 3500 * round;
+        publish_numbers(&mut publisher, "jobs", first..first + 3000, 100);
+        let mut worker = std::thread::scope(|scope| {
+            scope.spawn(|| publisher.count("jobs", first + 3000..first + 3500, 1));
+            resume(nodes[at].address(), "worker")
+        });
+        expect_numbers(&mut worker, first..first + 3500);
+        worker.assert_served();
+        worker.disconnect();
+    }
+}

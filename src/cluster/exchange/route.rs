@@ -109,14 +109,14 @@ impl Dealer {
         node
     }
 
-    /// Each connected member's node in turn. While nobody is connected it is always the same one, so
-    /// that the backlog stays in order.
+    /// Each connected member's node in turn. While nobody is connected it is the one where a member
+    /// last came or went, which has the rest of the backlog or is about to get it.
     fn pick(&mut self, group: &Arc<str>, seats: &[Seat], peers: &BTreeMap<u32, Peer>) -> u32 {
         let answers = |seat: &&Seat| peers.get(&seat.node).is_some_and(Peer::answers);
         let total =
             seats.iter().filter(answers).map(|seat| seat.connected).fold(0, u32::saturating_add);
         if seats.len() == 1 || total == 0 {
-            return seats.iter().find(answers).unwrap_or(&seats[0]).node;
+            return seats.iter().rfind(answers).unwrap_or(&seats[seats.len() - 1]).node;
         }
         if self.turns.len() > GROUPS_MAX {
             self.turns.clear();

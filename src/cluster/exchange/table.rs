@@ -29,7 +29,7 @@ pub struct Seat {
 pub struct Route {
     /// Those with ordinary subscribers.
     pub nodes: Vec<u32>,
-    /// Sorted by group, and then by node.
+    /// Sorted by group, and then by when they last changed.
     pub seats: Vec<Seat>,
 }
 
@@ -42,9 +42,12 @@ impl Table {
             (filter.group().map(|_| text.clone()), self.by_node.entry(node).or_default());
         let is_system = usize::from(filter.pattern().starts_with("$SYS"));
         let seats = self.by_pattern.entry(text);
-        seats.retain(|seat| (seat.node, &seat.group) != (node, &group));
+        let is_it = |seat: &Seat| (seat.node, &seat.group) == (node, &group);
+        seats.retain(|seat| !is_it(seat) || Some(seat.connected) == connected);
         if let Some(connected) = connected {
-            seats.push(Seat { node, connected, group });
+            if !seats.iter().any(is_it) {
+                seats.push(Seat { node, connected, group });
+            }
             self.system_filters +=
                 if filters.insert(text.clone(), term).is_none() { is_system } else { 0 };
         } else {
@@ -93,7 +96,7 @@ impl Table {
                     }
                 }
             });
-            seats.sort_by(|a, b| (&a.group, a.node).cmp(&(&b.group, b.node)));
+            seats.sort_by(|a, b| a.group.cmp(&b.group));
         }
         &self.route
     }

@@ -2,7 +2,7 @@
 
 use super::link::Link;
 use super::wire::Control;
-use super::{Exchange, Load, Peer};
+use super::{Event, Exchange, Load, Peer};
 use crate::shard::Want;
 use std::mem;
 use std::sync::Arc;
@@ -34,7 +34,16 @@ impl Exchange {
             let control = Control::Want(filter.clone(), now);
             self.peers.values_mut().for_each(|peer| peer.load.add(&control));
         }
-        if now == Some(0) && filter.starts_with("$share/") {
+        let is_group = filter.starts_with("$share/");
+        let has_begun = shown(before) < now && shown(before) <= Some(0);
+        if is_group
+            && has_begun
+            && self.held.is_none()
+            && self.table.seats(&filter).any(|seat| seat.node != self.own)
+        {
+            self.events.push_back(Event::Gather(filter.clone()));
+        }
+        if is_group && now == Some(0) {
             self.idle_groups.insert(filter.clone());
         } else {
             self.idle_groups.remove(&filter);
@@ -60,6 +69,11 @@ impl Exchange {
             })
         };
         self.idle_groups.iter().filter(is_served).cloned().collect()
+    }
+
+    /// `None` if the group has no member here.
+    pub fn connected_members(&self, group: &str) -> Option<i32> {
+        self.wants.get(group).map(|want| want.1)
     }
 
     pub fn has_members(&self, group: &str) -> bool {

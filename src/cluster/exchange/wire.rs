@@ -66,6 +66,8 @@ pub enum Request {
         resumed: bool,
         flush: bool,
     },
+    /// Whether it has older messages of this group that it cannot serve itself.
+    Backlog(Arc<str>),
     /// The retained messages from this topic on.
     Retained(Vec<u8>),
     /// Retained messages from a single broker's log.
@@ -75,6 +77,7 @@ pub enum Request {
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
     Done,
+    Backlog(bool),
     GaveWay(Result<Held, Objection>),
     Copy(Option<Box<(SessionCopy, QueuePage)>>),
     /// `None` if the node has started again, and so has the copy to.

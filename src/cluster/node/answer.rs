@@ -31,29 +31,17 @@ impl Node {
                     self.flush().await;
                 }
             }
+            Request::Backlog(filter) => return Reply::Backlog(self.has_backlog(filter).await),
             Request::Retained(_) if !self.is_seeded.get() => return Reply::Retained(None),
             Request::Retained(from) => {
-                let (page, next) = self.ask_in_order(|first| first.page_retained(from)).await;
+                let (page, next) = self.ask_in_order(0, |first| first.page_retained(from)).await;
                 return Reply::Retained(Some((page.into(), next)));
             }
             Request::Offer(page) => {
-                self.ask_in_order(move |first| first.take_retained(&page, false)).await
+                self.ask_in_order(0, move |first| first.take_retained(&page, false)).await
             }
         }
         Reply::Done
-    }
-
-    /// `ask` for the first shard, behind the messages that have come so far.
-    pub(super) async fn ask_in_order<T: Send + 'static>(
-        &self,
-        call: impl FnOnce(&mut crate::shard::Shard) -> T + Send + 'static,
-    ) -> T {
-        let (answer, answered) = released();
-        self.in_order(0, |first| {
-            let value = call(first);
-            answer(first, value);
-        });
-        answered.await
     }
 
     /// Answers when every node has logged the old connection's will and `disconnected`, so that

@@ -8,8 +8,6 @@ use std::rc::Rc;
 use std::time::Duration;
 use tokio::time::sleep;
 
-const FORWARD_INTERVAL: Duration = Duration::from_millis(50);
-const FORWARD_PAUSE: Duration = Duration::from_millis(1);
 /// A client that is back within this time finds its key, which spares removing it.
 const KEY_INTERVAL: Duration = Duration::from_secs(1);
 const KEYS_AT_ONCE: usize = 128;
@@ -26,45 +24,6 @@ impl Node {
                 node.give_up_keys().await;
             }
         });
-    }
-
-    async fn forward_backlogs(self: Rc<Self>) {
-        wait_for(&self.is_linked).await;
-        loop {
-            let idle = self.exchange.borrow().groups_served_elsewhere();
-            let orphans = self.orphans.borrow().clone().into_iter();
-            let orphans: Vec<_> = orphans
-                .map(|group| (self.exchange.borrow().has_members(&group.filter), group))
-                .collect();
-            let mut has_more = false;
-            if idle.len() + orphans.len() > 0 {
-                let (more, ended): (_, Vec<_>) = self
-                    .ask(0, move |first| {
-                        let unfinished =
-                            idle.iter().filter(|filter| first.forward_backlog(filter)).count();
-                        let ended = orphans
-                            .into_iter()
-                            .filter(|(is_wanted, group)| !first.forward_orphan(group, *is_wanted));
-                        (unfinished > 0, ended.map(|(_, group)| group.id).collect())
-                    })
-                    .await;
-                self.orphans.borrow_mut().retain(|group| !ended.contains(&group.id));
-                has_more = more || !self.orphans.borrow().is_empty();
-            }
-            sleep(if has_more { FORWARD_PAUSE } else { FORWARD_INTERVAL }).await;
-        }
-    }
-
-    /// Waits until all that this node holds for others is with them.
-    pub async fn empty_out(&self) {
-        // Twice: what was on its way to a group here comes, and goes out again.
-        for _ in 0..2 {
-            self.request_all(Request::Flush, true).await;
-            while !self.orphans.borrow().is_empty() {
-                sleep(FORWARD_INTERVAL).await;
-            }
-        }
-        self.flush().await;
     }
 
     pub async fn give_up_keys(&self) {
@@ -92,7 +51,7 @@ impl Node {
             self.request_all(Request::Ping, true).await;
             sleep(STAMP_INTERVAL).await;
             self.request_all(Request::Flush, true).await;
-            self.ask_in_order(move |first| first.forget_stamps(horizon)).await;
+            self.ask_in_order(0, move |first| first.forget_stamps(horizon)).await;
         }
     }
 }

@@ -62,8 +62,9 @@ impl Node {
         });
         answered.await;
         if has_groups {
-            // Every node has to know of its groups here before it hears that they have left the old node.
-            self.request_all(Request::Ping, true).await;
+            // Every node deals to its groups here, and what it dealt before has arrived, when they
+            // leave the old node.
+            self.request_all(Request::Flush, true).await;
         }
         self.cluster.counters.sessions_moved_here.add(1);
         true

@@ -206,6 +206,7 @@ impl Pump {
                 Event::Lost { node } => {
                     self.node.requests.borrow_mut().retain(|_, request| request.0 != node)
                 }
+                Event::Gather(filter) => self.node.gather(filter),
                 Event::Ready => _ = self.node.is_linked.send_replace(true),
             }
         }

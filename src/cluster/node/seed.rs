@@ -73,7 +73,7 @@ impl Node {
             while let Some(Reply::Retained(Some((page, next)))) =
                 self.request(node, &Request::Retained(from)).await
             {
-                self.ask_in_order(move |first| first.take_retained(&page, true)).await;
+                self.ask_in_order(0, move |first| first.take_retained(&page, true)).await;
                 let Some(next) = next else { return };
                 from = next;
             }

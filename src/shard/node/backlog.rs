@@ -4,6 +4,7 @@
 use crate::model::{DropReason, MessageRef, StoredId};
 use crate::routing::Group;
 use crate::session::{Entry, Front};
+use crate::shard::deliver::Outgoing;
 use crate::shard::pause::Pause;
 use crate::shard::{Effect, LoadFor, Shard};
 use crate::topic::TopicFilter;
@@ -48,22 +49,30 @@ impl Shard {
 
     /// Sends out some of the backlog of the group with this filter. Returns whether there is more.
     pub fn forward_backlog(&mut self, filter: &str) -> bool {
+        self.group_of(filter)
+            .is_some_and(|group| group.has_backlog() && self.pass_some(&group, None))
+    }
+
+    pub fn has_backlog(&self, filter: &str) -> bool {
+        self.group_of(filter).is_some_and(|group| group.has_backlog())
+    }
+
+    pub(super) fn group_of(&self, filter: &str) -> Option<Arc<Group>> {
         let interest = &self.commons.interest;
-        let group =
-            interest.group_id(TopicFilter::trusted(filter)).and_then(|id| interest.group(id));
-        group.is_some_and(|group| group.has_backlog() && self.forward_some(&group))
+        interest.group(interest.group_id(TopicFilter::trusted(filter))?)
     }
 
     /// The same for an orphan, which ends when it is empty or no node has its group.
     pub fn forward_orphan(&mut self, group: &Arc<Group>, is_wanted: bool) -> bool {
-        let has_more = is_wanted && self.forward_some(group);
+        let has_more = is_wanted && self.pass_some(group, None);
         if !has_more {
             self.discard_group(group);
         }
         has_more
     }
 
-    fn forward_some(&mut self, group: &Arc<Group>) -> bool {
+    /// Moves some of a backlog to that of `heir`, or else out of this node. Returns whether there is more.
+    pub(super) fn pass_some(&mut self, group: &Arc<Group>, heir: Option<&Group>) -> bool {
         group.with_backlog(self, |shard, backlog| {
             for _ in 0..FORWARD_MESSAGES {
                 if !(shard.has_credit(Pause::Mailbox) && shard.has_credit(Pause::Store)) {
@@ -74,13 +83,16 @@ impl Shard {
                     shard.effects.extend(backlog.queue.start_load().map(load));
                     break;
                 }
-                let Some(outlet) = &mut shard.outlet else { break };
-                let Some(Entry { body: Some(body), .. }) =
+                let Some(Entry { slip, body: Some(body) }) =
                     backlog.queue.pop(group.id, &mut shard.ledger)
                 else {
                     break;
                 };
-                outlet.send_to_group(&mut shard.ledger.journal, &group.filter, body.view());
+                if let Some(heir) = heir {
+                    shard.push_backlog(heir, &mut Outgoing::from_body(&body, slip.stored));
+                } else if let Some(outlet) = &mut shard.outlet {
+                    outlet.send_to_group(&mut shard.ledger.journal, &group.filter, body.view());
+                }
                 shard.ledger.journal.boundary();
             }
             !backlog.queue.is_empty()

@@ -2,6 +2,7 @@
 //! them. With each that it logs, it logs that it has had it.
 
 use super::catch::Catchers;
+use super::pen::Pen;
 use super::retained::rank;
 use crate::codec::QoS;
 use crate::model::{Carried, Record, ShardId, StoredId};
@@ -12,6 +13,7 @@ use crate::topic::TopicName;
 use ahash::HashMap;
 use smallvec::SmallVec;
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 /// Its queue is bounded by what the senders may have unconfirmed.
 #[derive(Default)]
@@ -26,6 +28,8 @@ pub struct Inlet {
     /// By topic, the ranks of the retained writes that an older one could still follow.
     pub(super) stamps: HashMap<Box<[u8]>, u64>,
     pub(super) catchers: Catchers,
+    /// By the filter of their group.
+    pub(super) pens: HashMap<Arc<str>, Pen>,
 }
 
 /// The last message that has come by one lane of one node.
@@ -174,7 +178,7 @@ impl Shard {
         let topic = carried.message.topic;
         let is_named = |filter: &str| carried.group_filters().any(|named| named == filter);
         let groups = self.with_route(topic, |_, route| route.groups.clone());
-        let (named, others): (Vec<_>, Vec<_>) =
+        let (mut named, others): (Vec<_>, Vec<_>) =
             groups.into_iter().partition(|route| is_named(&route.group.filter));
         for filter in carried.group_filters() {
             if let Some(outlet) = self
@@ -192,6 +196,9 @@ impl Shard {
         if carried.message.retain && self.is_latest(topic, rank(carried.stamp, from)) {
             let _ = self.retain(out, None, &passed_over);
         }
+        let penned: Vec<_> = named
+            .extract_if(.., |route| self.inlet.pens.contains_key(&route.group.filter))
+            .collect();
         self.with_route(topic, |shard, route| {
             let route = Route {
                 groups: named,
@@ -204,6 +211,7 @@ impl Shard {
             }
             shard.dispatch(out, None, &route);
         });
+        penned.iter().for_each(|route| self.put_in_pen(&route.group, out));
     }
 
     #[inline]
