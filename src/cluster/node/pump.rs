@@ -149,9 +149,7 @@ impl Pump {
             .send_if_modified(|old| mem::replace(old, misses_a_node) != misses_a_node);
         drop(exchange);
         self.node.count_drops();
-        while let Some(ended) = self.node.tasks.borrow_mut().try_join_next() {
-            crate::cluster::host::pass_panic_on(ended);
-        }
+        self.node.tasks.check();
     }
 
     fn flush(&mut self) {
