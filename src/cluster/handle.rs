@@ -14,7 +14,7 @@ pub struct Cluster {
     /// That of the cluster's thread. Nothing that runs there may block.
     pub runtime: tokio::runtime::Handle,
     pub counters: Arc<ClusterCounters>,
-    /// A node that is being drained stands in for no other.
+    /// A node that is being drained is the last to stand in for another.
     pub draining: AtomicBool,
     pub(super) view: Mutex<View>,
     removals: mpsc::UnboundedSender<Removal>,

@@ -79,7 +79,7 @@ impl Control {
         false
     }
 
-    /// While it is on, new clients are refused, and the node stands in for no other.
+    /// While it is on, new clients are refused, and the node is the last to stand in for another.
     pub fn set_draining(&self, is_on: bool) {
         self.commons.evacuating.store(is_on, SeqCst);
         #[cfg(feature = "cluster")]

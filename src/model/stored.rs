@@ -87,7 +87,7 @@ pub struct Unsettled {
     pub served: Vec<StoredId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Will {
     pub message: Message,
     pub delay_s: u32,

@@ -33,7 +33,7 @@ impl Shard {
         self.log_will(session);
     }
 
-    fn log_will(&mut self, session: u32) {
+    pub(super) fn log_will(&mut self, session: u32) {
         let session = &self.sessions[session];
         let Some(pending) = &session.will else { return };
         self.ledger.journal.record(Record::Will {

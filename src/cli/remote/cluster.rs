@@ -21,7 +21,7 @@ pub struct Nodes {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Move a stopped node's sessions to the others, and take it out of the cluster for good
+    /// Move a stopped node's sessions to its stand-in, and take it out of the cluster for good
     Remove { name: String },
 }
 

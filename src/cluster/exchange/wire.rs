@@ -63,7 +63,7 @@ pub enum Request {
     Drop {
         client_id: ClientId,
         epoch: Epoch,
-        resumed: bool,
+
         flush: bool,
     },
     /// Whether it has older messages of this group that it cannot serve itself.

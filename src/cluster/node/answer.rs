@@ -20,11 +20,11 @@ impl Node {
                 return Reply::Copy(self.copy_out(client_id, epoch).await.map(Box::new));
             }
             Request::NextPage(client_id, epoch) => {
-                return Reply::Page(self.next_page(client_id, epoch).await);
+                return Reply::Page(self.later_page(client_id, epoch).await);
             }
-            Request::Drop { client_id, epoch, resumed, flush } => {
+            Request::Drop { client_id, epoch, flush } => {
                 self.ask(self.shard_of(&client_id), move |shard| {
-                    shard.drop_copy(&client_id, epoch, resumed)
+                    shard.drop_copy(&client_id, epoch)
                 })
                 .await;
                 if flush {

@@ -85,7 +85,7 @@ impl Node {
         let claim = async {
             wait_for(&self.is_open).await;
             let place = self.claims.enter(&newcomer.client_id).await;
-            let verdict = self.claim(&place, &newcomer, held, true, &is_copying).await;
+            let verdict = self.claim(&place, &newcomer, held, &is_copying).await;
             self.cluster.counters.claims.observe(began.elapsed());
             self.engine.mailboxes[usize::from(shard)]
                 .call(move |shard| shard.handle_claimed(key, verdict));
@@ -102,7 +102,7 @@ impl Node {
     /// Brings a session here without its client, unless that is connected somewhere.
     pub(super) async fn claim_for_session(&self, newcomer: &Newcomer) -> bool {
         let place = self.claims.enter(&newcomer.client_id).await;
-        self.claim(&place, newcomer, Epoch::default(), false, &Cell::new(false)).await.is_ok()
+        self.claim(&place, newcomer, Epoch::default(), &Cell::new(false)).await.is_ok()
     }
 
     async fn claim(
@@ -110,7 +110,7 @@ impl Node {
         place: &Place<'_>,
         newcomer: &Newcomer,
         held: Epoch,
-        is_back: bool,
+
         is_copying: &Cell<bool>,
     ) -> Result<Epoch, Objection> {
         let client_id = &newcomer.client_id;
@@ -150,17 +150,12 @@ impl Node {
             };
             if !has_come && own != Epoch::default() {
                 let id = client_id.clone();
-                self.ask(shard, move |shard| shard.drop_copy(&id, epoch, is_back)).await;
+                self.ask(shard, move |shard| shard.drop_copy(&id, epoch)).await;
             }
         }
         for (node, held) in others.iter().filter(|(_, held)| held.filters.is_some()) {
             // A will that goes out after all has to be everywhere before the newcomer is let in.
-            let drop = Request::Drop {
-                client_id: client_id.clone(),
-                epoch,
-                resumed: is_back,
-                flush: held.has_will,
-            };
+            let drop = Request::Drop { client_id: client_id.clone(), epoch, flush: held.has_will };
             self.request(*node, &drop).await;
         }
         Ok(epoch)

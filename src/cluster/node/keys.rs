@@ -38,10 +38,14 @@ impl Node {
 
     /// Removes the key if it still has this claim.
     pub(super) async fn give_up_key(&self, client_id: &ClientId, epoch: Epoch) {
-        let (key, own) = (key_of(client_id.as_str()), Owner { node: self.id, epoch });
+        let key = key_of(client_id.as_str());
+        // A session that came without its client is one below its claim.
+        let is_own = |owner: Owner| {
+            owner.node == self.id && (epoch.0..=epoch.0 + 1).contains(&owner.epoch.0)
+        };
         let attempt = || async {
             match self.read_key(&key).await? {
-                Some((revision, owner)) if owner == own => self.owners.delete(revision).await,
+                Some((revision, owner)) if is_own(owner) => self.owners.delete(revision).await,
                 _ => Ok(()),
             }
         };

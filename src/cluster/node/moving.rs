@@ -25,13 +25,14 @@ impl Copies {
     }
 }
 
-/// Ends the catching, also for a session that does not come after all.
-struct Catching<'a>(&'a Node, Epoch);
+/// Clears up after a session that does not come after all.
+struct Move<'a>(&'a Node, &'a ClientId, Epoch);
 
-impl Drop for Catching<'_> {
+impl Drop for Move<'_> {
     fn drop(&mut self) {
-        let epoch = self.1;
-        self.0.in_order(0, move |first| first.end_catching(epoch));
+        let (node, client_id, epoch) = (self.0, self.1.clone(), self.2);
+        node.in_order(0, move |first| first.end_catching(epoch));
+        node.in_order(node.shard_of(&client_id), move |shard| shard.cancel_paste(&client_id));
     }
 }
 
@@ -46,24 +47,27 @@ impl Node {
         filters: &[Arc<str>],
         is_copying: &Cell<bool>,
     ) -> bool {
-        let (caught, _catching) = (filters.to_vec(), Catching(self, epoch));
-        self.in_order(0, move |first| first.begin_catching(epoch, caught));
+        let _move = Move(self, client_id, epoch);
         let _wanted = Announcement::new(self.uplink.clone(), filters.to_vec());
-        // What any node has not sent here too is at the old node after this.
-        self.request_all(Request::Flush, true).await;
-        is_copying.set(true);
-        let Some(rest) = self.fetch_pages(from, client_id, epoch).await else { return false };
-        // What is in the copy, and was sent here too, has come after this.
-        self.request_all(Request::Ping, true).await;
-        let ((answer, answered), client_id, has_groups) =
-            (released(), client_id.clone(), rest.0.has_groups());
-        self.in_order(0, move |first| {
-            first.paste_rest(client_id, epoch, rest, |shard| answer(shard, ()))
-        });
-        answered.await;
+        let has_groups = loop {
+            let caught = filters.to_vec();
+            self.in_order(0, move |first| first.begin_catching(epoch, caught));
+            // What any node has not sent here, or has not been caught, is at the old node after this.
+            self.request_all(Request::Flush, true).await;
+            is_copying.set(true);
+            let Some(rest) = self.fetch_pages(from, client_id, epoch).await else { return false };
+            // What is in the copy, and was sent here too, has come after this.
+            self.request_all(Request::Ping, true).await;
+            let ((answer, starts_over), id, has_groups) =
+                (released(), client_id.clone(), rest.0.has_groups());
+            self.in_order(0, move |first| first.paste_rest(id, epoch, rest, answer));
+            if !starts_over.await {
+                break has_groups;
+            }
+            log::warn!("too much came for client {client_id:?} during its move, which starts over");
+        };
         if has_groups {
-            // Every node deals to its groups here, and what it dealt before has arrived, when they
-            // leave the old node.
+            // When its groups leave the old node, all nodes deal to this one, and have nothing on the way.
             self.request_all(Request::Flush, true).await;
         }
         self.cluster.counters.sessions_moved_here.add(1);
@@ -98,8 +102,6 @@ impl Node {
                 };
                 page = following;
             }
-            let id = client_id.clone();
-            self.ask(shard, move |shard| shard.cancel_paste(&id)).await;
         }
     }
 
@@ -112,13 +114,24 @@ impl Node {
         self.in_order(0, |first| first.copy_out(id, answer));
         let (copy, queue) = answered.await?;
         self.copies.0.borrow_mut().insert((client_id.clone(), epoch), (queue, Instant::now()));
-        Some((copy, self.next_page(client_id, epoch).await?))
+        Some((copy, self.next_page(client_id, epoch, true).await?))
     }
 
-    pub(super) async fn next_page(&self, client_id: ClientId, epoch: Epoch) -> Option<QueuePage> {
+    pub(super) async fn later_page(&self, client_id: ClientId, epoch: Epoch) -> Option<QueuePage> {
+        let id = client_id.clone();
+        self.ask(self.shard_of(&id), move |shard| shard.keep_for_copy(&id)).await.then_some(())?;
+        self.next_page(client_id, epoch, false).await
+    }
+
+    async fn next_page(
+        &self,
+        client_id: ClientId,
+        epoch: Epoch,
+        is_first: bool,
+    ) -> Option<QueuePage> {
         let key = (client_id, epoch);
         let (mut queue, _) = self.copies.0.borrow_mut().remove(&key)?;
-        let mut page = queue.next_page();
+        let mut page = queue.next_page(is_first);
         if !page.is_last {
             self.copies.0.borrow_mut().insert(key, (queue, Instant::now()));
         }

@@ -95,7 +95,7 @@ impl Node {
             let has_moved = heir.claim_for_session(&newcomer).await;
             // One that is still here is outdated: its client is connected to another node.
             let (shard, client_id) = (self.shard_of(&newcomer.client_id), newcomer.client_id);
-            self.ask(shard, move |shard| shard.drop_copy(&client_id, Epoch(u64::MAX), true)).await;
+            self.ask(shard, move |shard| shard.drop_copy(&client_id, Epoch(u64::MAX))).await;
             usize::from(has_moved)
         };
         let pass_all = |page| {

@@ -137,17 +137,17 @@ impl Shard {
         Ok(Held { epoch: held, filters, has_will })
     }
 
-    /// Removes a session that a claim with this epoch has copied or outdated. Its messages are not
-    /// lost, so they are not counted. With `resumed` its client is back.
-    pub fn drop_copy(&mut self, client_id: &ClientId, epoch: Epoch, resumed: bool) {
+    /// Removes a session that a claim with this epoch has copied or outdated. Its messages and its
+    /// will are not lost, so they are neither counted nor published.
+    pub fn drop_copy(&mut self, client_id: &ClientId, epoch: Epoch) {
         let is_older = |_: &u32| self.held_epoch(client_id) < epoch;
         let Some(session) = self.sessions.find(client_id).filter(is_older) else { return };
         self.swap_claimed(session, Epoch::default());
         if let Some(slot) = self.sessions[session].connection {
             self.end_connection(slot, EndReason::TakenOver);
-            return self.drop_copy(client_id, epoch, resumed);
+            return self.drop_copy(client_id, epoch);
         }
-        self.meet_will(session, resumed);
+        self.meet_will(session, true);
         if let Some(flows) = self.sessions[session].flows {
             self.flows[flows].flights.take();
             self.flows[flows].queue.clear(&mut self.ledger);

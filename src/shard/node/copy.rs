@@ -7,7 +7,7 @@
 //! This is the old node's side, and `paste.rs` the new one's.
 
 use crate::codec::PacketId;
-use crate::model::{ClientId, Message, QueueCaps, Share, Slip, StoredId};
+use crate::model::{ClientId, Message, QueueCaps, Share, Slip, StoredId, Will};
 use crate::session::{Class, Entry, Flight};
 use crate::shard::Shard;
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,10 @@ pub struct SessionCopy {
     /// For each lane of each node, the last message that had come.
     pub(super) marks: Vec<(u32, StoredId)>,
     pub(super) expiry_s: u32,
+    /// Until it expires.
+    pub(super) left_ms: u64,
+    /// One that has a delay, with the time until it is due.
+    pub(super) will: Option<(Will, u64)>,
     pub(super) owner: Option<Box<str>>,
     pub(super) application: bool,
     pub(super) caps: QueueCaps,
@@ -43,6 +47,7 @@ pub struct QueueCopy(Peekable<Box<dyn Iterator<Item = Entry> + Send>>);
 #[derive(Serialize, Deserialize)]
 pub struct QueuePage {
     pub(super) messages: Vec<Owed>,
+    pub(super) is_first: bool,
     pub is_last: bool,
 }
 
@@ -67,7 +72,7 @@ impl SessionCopy {
 }
 
 impl QueueCopy {
-    pub fn next_page(&mut self) -> QueuePage {
+    pub fn next_page(&mut self, is_first: bool) -> QueuePage {
         let (mut messages, mut bytes) = (Vec::new(), 0);
         while let Some(Entry { slip, body }) =
             self.0.next_if(|_| bytes < PAGE_BYTES && messages.len() < PAGE_MESSAGES)
@@ -75,7 +80,7 @@ impl QueueCopy {
             bytes += slip.bytes as usize;
             messages.push(Owed::new(&slip, body));
         }
-        QueuePage { messages, is_last: self.0.peek().is_none() }
+        QueuePage { messages, is_first, is_last: self.0.peek().is_none() }
     }
 }
 
@@ -117,6 +122,11 @@ impl Shard {
         });
     }
 
+    /// For each further page: keeps the session from ending, and says whether it is still there.
+    pub fn keep_for_copy(&mut self, client_id: &ClientId) -> bool {
+        self.sessions.find(client_id).map(|session| self.spare(session)).is_some()
+    }
+
     fn copy_session(
         &mut self,
         client_id: &ClientId,
@@ -132,6 +142,10 @@ impl Shard {
         let mut copy = SessionCopy {
             marks,
             expiry_s: state.expiry_s,
+            left_ms: state.expires_at_ms.saturating_sub(self.now.ms),
+            will: state.will.as_ref().map(|pending| {
+                (pending.will.clone(), pending.due_at_ms.saturating_sub(self.now.ms))
+            }),
             owner: state.rights.as_ref().and_then(|rights| rights.owner.clone()),
             application: state.class == Class::Application,
             caps: state.rights.as_ref().map(|rights| rights.queue).unwrap_or_default(),

@@ -16,23 +16,24 @@ use crate::shard::deliver::{Outgoing, Terms};
 use crate::shard::open::SESSION_LOG_BYTES;
 use crate::shard::registry::{Logged, Session};
 use crate::shard::rights::Rights;
+use crate::shard::will::PendingWill;
 use crate::topic::TopicFilter;
 use ahash::HashMap;
 use smallvec::SmallVec;
 use std::borrow::Cow;
 
 impl Shard {
-    /// Adds a page to the session's queue, and makes the session for the first. `None` if a later claim
-    /// has the client id.
+    /// Adds a page to the session's queue, and makes the session for the first. `None` if it has been
+    /// deleted, or a later claim has the client id.
     pub fn paste_page(
         &mut self,
         client_id: &ClientId,
         claim: Epoch,
         page: &QueuePage,
     ) -> Option<u32> {
-        let session = match self.half_copied(client_id) {
-            Some(session) => session,
-            None => self.begin_paste(client_id, claim)?,
+        let session = match page.is_first {
+            true => self.begin_paste(client_id, claim)?,
+            false => self.half_copied(client_id)?,
         };
         let (flows, owner) = (self.flows_of(session), self.sessions[session].id);
         for owed in &page.messages {
@@ -48,25 +49,25 @@ impl Shard {
         Some(session)
     }
 
-    /// For a move that stops or starts over.
+    /// For a move that stops.
     pub fn cancel_paste(&mut self, client_id: &ClientId) {
         if self.half_copied(client_id).is_some() {
-            self.drop_copy(client_id, Epoch(u64::MAX), true);
+            self.drop_copy(client_id, Epoch(u64::MAX));
         }
     }
 
     /// To be called in order on the first shard, when all that the copy has and that was also sent
-    /// here has come. `then` runs on the session's shard.
+    /// here has come. `then` is told whether the move has to start over.
     pub fn paste_rest(
         &mut self,
         client_id: ClientId,
         claim: Epoch,
         (copy, page): (SessionCopy, QueuePage),
-        then: impl FnOnce(&mut Self) + Send + 'static,
+        then: impl FnOnce(&mut Self, bool) + Send + 'static,
     ) {
         let had: HashMap<_, _> =
             copy.marks.iter().map(|&(node, id)| ((node, id.lane()), id)).collect();
-        let mut caught = self.inlet.catchers.take(claim);
+        let Some(mut caught) = self.inlet.catchers.take(claim) else { return then(self, true) };
         caught.retain(|(node, id, _)| had.get(&(*node, id.lane())).is_none_or(|up_to| up_to < id));
         // A node that recovers may send here what went only to the old node before.
         copy.marks.iter().for_each(|&(node, id)| _ = self.inlet.advance(node, id));
@@ -85,7 +86,7 @@ impl Shard {
                 // One below its claim's until its client is in: till then other nodes may have copies.
                 shard.set_claimed(session, Epoch(claim.0 - 1));
             }
-            then(shard);
+            then(shard, false);
             shard.pass_on(first, |first| first.inlet.is_held = false);
         });
     }
@@ -95,7 +96,7 @@ impl Shard {
     }
 
     fn begin_paste(&mut self, client_id: &ClientId, claim: Epoch) -> Option<u32> {
-        self.drop_copy(client_id, claim, true);
+        self.drop_copy(client_id, claim);
         self.sessions.find(client_id).is_none().then_some(())?;
         let id = self.ledger.journal.new_id();
         self.ledger.journal.note_live(SESSION_LOG_BYTES);
@@ -120,14 +121,21 @@ impl Shard {
         let state = &mut self.sessions[session];
         state.rights = Rights::new(copy.owner.clone(), copy.caps, &mut Admission::default());
         state.last_packet_id = PacketId::new(copy.last_packet_id).unwrap_or(PacketId::MAX);
-        state.expires_at_ms = self.now.ms + u64::from(copy.expiry_s.max(1)) * 1000;
-        if copy.expiry_s == u32::MAX {
-            state.expires_at_ms = u64::MAX;
-        }
+        state.expires_at_ms = match copy.expiry_s {
+            u32::MAX => u64::MAX,
+            _ => self.now.ms.saturating_add(copy.left_ms),
+        };
+        let pending = |(will, left_ms)| {
+            Box::new(PendingWill { will, due_at_ms: self.now.ms.saturating_add(left_ms) })
+        };
+        state.will = copy.will.clone().map(pending);
         let id = state.id;
         self.set_class(session, if copy.application { Class::Application } else { Class::Device });
         self.set_expiry(session, copy.expiry_s.max(1));
-        self.ledger.journal.record(Record::Disconnected { session: id, at_ms: self.now.wall_ms() });
+        let away_ms = (u64::from(copy.expiry_s) * 1000).saturating_sub(copy.left_ms);
+        let at_ms = self.now.wall_ms().saturating_sub(away_ms);
+        self.ledger.journal.record(Record::Disconnected { session: id, at_ms });
+        self.log_will(session);
         // Recovery is not to route to it what came before it did.
         self.ledger.journal.record(Record::Routed { session: id, up_to: routed_up_to });
 
