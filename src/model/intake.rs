@@ -20,6 +20,7 @@ pub struct Intake {
     /// Every shard reads it in every turn.
     stalled: CachePadded<AtomicBool>,
     live_bytes: AtomicIsize,
+    wants_compaction: AtomicBool,
     pub syncs: Histogram,
 }
 
@@ -62,6 +63,7 @@ impl Intake {
             credit_bytes,
             stalled: CachePadded::default(),
             live_bytes: AtomicIsize::new(0),
+            wants_compaction: AtomicBool::new(false),
             syncs: Histogram::default(),
         }
     }
@@ -114,6 +116,18 @@ impl Intake {
     pub fn nudge(&self) {
         self.inbox.lock().nudged = true;
         self.wake.notify_one();
+    }
+
+    /// Has all files replaced, however little is dead in them.
+    #[cfg(feature = "cluster")]
+    pub fn ask_for_compaction(&self) {
+        self.wants_compaction.store(true, Relaxed);
+        self.nudge();
+    }
+
+    /// Whether one was asked for since the last call.
+    pub fn take_compaction(&self) -> bool {
+        self.wants_compaction.load(Relaxed) && self.wants_compaction.swap(false, Relaxed)
     }
 
     pub fn close(&self) {

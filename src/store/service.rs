@@ -176,7 +176,10 @@ impl<F: Fn(ShardId, Ticket)> Commit<F> {
         }
         let wrote = written?;
         let live_bytes = self.writer.intake.live_bytes();
-        if !self.compacting.load(Relaxed) && self.trigger.is_due(&self.writer.catalog, live_bytes) {
+        if !self.compacting.load(Relaxed)
+            && (self.writer.intake.take_compaction()
+                || self.trigger.is_due(&self.writer.catalog, live_bytes))
+        {
             let compaction = self.writer.cut()?;
             self.trigger.restart(live_bytes);
             self.compacting.store(true, Relaxed);

@@ -1,6 +1,7 @@
 //! This process's own node: taking its place in the roster, and taking it back.
 
 use super::roster::{Entry, Roster};
+use super::term::OUTRANKED;
 use super::{Host, blocking, persist};
 use crate::cluster::nats::Log;
 use crate::cluster::node::wait_for;
@@ -17,6 +18,8 @@ const PREDECESSOR_SILENCE: Duration = Duration::from_millis(1500);
 /// One that is still heard after this long is not.
 const NAMESAKE_PATIENCE: Duration = Duration::from_secs(4);
 const RETRY: Duration = Duration::from_millis(250);
+/// How many terms a roster may have lost while no process was there to remember them.
+const TERMS_LOST_MAX: u32 = 16;
 const MOVED_FOLDER: &str = "before-cluster";
 const COPY_BYTES: u64 = 1 << 20;
 
@@ -24,7 +27,7 @@ impl Host {
     /// Returns when the process stops, or with the reason why it cannot join for the first time.
     pub(super) async fn run_own(self: &Rc<Self>) -> Result<(), String> {
         self.move_data_folder().await?;
-        let name = &self.lease.host;
+        let (name, mut terms_lost) = (&self.lease.host, 0);
         while !*self.is_stopping.borrow() {
             let entry = tokio::select! {
                 entry = self.take_own() => entry,
@@ -35,6 +38,10 @@ impl Host {
                 Err(why) => Err(why),
             };
             match ended {
+                Err(why) if why == OUTRANKED && terms_lost < TERMS_LOST_MAX => {
+                    log::warn!("node {name:?} takes the next term: {why}");
+                    terms_lost += 1;
+                }
                 Err(why) if self.has_joined.borrow().is_some() => return Err(why),
                 Err(why) => {
                     log::error!("node {name:?} cannot join again: {why}");

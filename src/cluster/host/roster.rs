@@ -1,4 +1,7 @@
 //! The list of a cluster's nodes: one key, changed by compare-and-set.
+//!
+//! A replica can lack changes, or have one that nobody was told of (docs/nats.md). So the roster counts
+//! its own revisions, and a process that knows better than what it reads writes that back.
 
 use crate::cluster::nats::{Bucket, NatsError};
 use serde::{Deserialize, Serialize};
@@ -9,10 +12,12 @@ use tokio::sync::watch;
 
 const KEY: &str = "roster";
 const VERSION: u32 = 1;
+const WRITE_BACKS_MAX: usize = 3;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Roster {
-    #[serde(skip)]
+    /// It only grows. The bucket's own may differ between replicas.
+    #[serde(default)]
     pub revision: u64,
     version: u32,
     /// A number is never given out again.
@@ -20,7 +25,7 @@ pub struct Roster {
     pub nodes: BTreeMap<String, Entry>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub number: u32,
     pub term: u64,
@@ -66,6 +71,25 @@ impl Roster {
     pub fn is_at(&self, name: &str, term: u64) -> bool {
         self.nodes.get(name).is_some_and(|entry| entry.term == term)
     }
+
+    /// The later of the two, or else this one, with every term and node that only the other knows of.
+    fn merged(&self, other: &Self) -> Self {
+        let (later, earlier) =
+            if other.revision > self.revision { (other, self) } else { (self, other) };
+        let mut merged = later.clone();
+        for (name, entry) in &earlier.nodes {
+            let is_news = match later.nodes.get(name) {
+                Some(known) => entry.term > known.term,
+                // Else it has been removed.
+                None => entry.number > later.last_number,
+            };
+            if is_news {
+                merged.nodes.insert(name.clone(), entry.clone());
+            }
+        }
+        merged.last_number = later.last_number.max(earlier.last_number);
+        merged
+    }
 }
 
 impl Register {
@@ -74,19 +98,7 @@ impl Register {
     }
 
     pub async fn read(&self) -> Result<Roster, NatsError> {
-        let (began, mut roster) = (Instant::now(), Roster::default());
-        if let Some(entry) = self.bucket.get(KEY).await? {
-            roster = serde_json::from_slice(&entry.value).ok().filter(|roster: &Roster| roster.version == VERSION).ok_or_else(|| {
-                NatsError::lasting(format!("the roster is not of version {VERSION}; this release may be older than the cluster's"))
-            })?;
-            roster.revision = entry.revision;
-        }
-        if roster.revision < self.roster.borrow().revision {
-            return Err(NatsError::new("JetStream has answered with an older roster than before"));
-        }
-        self.read_at.set(began.max(self.read_at.get()));
-        self.publish(&roster);
-        Ok(roster)
+        Ok(self.read_mended().await?.1)
     }
 
     /// Applies `edit` to the latest roster, unless it returns false. Returns whether it has.
@@ -95,17 +107,56 @@ impl Register {
         mut edit: impl FnMut(&mut Roster) -> bool,
     ) -> Result<bool, NatsError> {
         loop {
-            let mut roster = self.read().await?;
+            let (place, mut roster) = self.read_mended().await?;
             if !edit(&mut roster) {
                 return Ok(false);
             }
-            roster.version = VERSION;
-            let value = serde_json::to_vec(&roster).expect("a roster is plain data");
-            if let Some(revision) = self.bucket.swap(KEY, roster.revision, value.into()).await? {
-                self.publish(&Roster { revision, ..roster });
+            if self.write(place, roster).await? {
                 return Ok(true);
             }
         }
+    }
+
+    /// With the bucket's revision.
+    async fn read_mended(&self) -> Result<(u64, Roster), NatsError> {
+        for _ in 0..WRITE_BACKS_MAX {
+            let began = Instant::now();
+            let (place, stored) = self.fetch().await?;
+            let merged = self.roster.borrow().merged(&stored);
+            if merged == stored {
+                self.read_at.set(began.max(self.read_at.get()));
+                self.publish(&stored);
+                return Ok((place, stored));
+            }
+            // If the answer was merely out of date, this is refused.
+            if self.write(place, merged).await? {
+                log::warn!(
+                    "a NATS server had lost changes of the roster, which were written again"
+                );
+            }
+        }
+        Err(NatsError::new("JetStream has answered with an older roster than before"))
+    }
+
+    async fn fetch(&self) -> Result<(u64, Roster), NatsError> {
+        let Some(entry) = self.bucket.get(KEY).await? else { return Ok(Default::default()) };
+        match serde_json::from_slice::<Roster>(&entry.value) {
+            Ok(roster) if roster.version == VERSION => Ok((entry.revision, roster)),
+            _ => Err(NatsError::lasting(format!(
+                "the roster is not of version {VERSION}; this release may be older than the cluster's"
+            ))),
+        }
+    }
+
+    /// False if the bucket is no longer at `place`.
+    async fn write(&self, place: u64, mut roster: Roster) -> Result<bool, NatsError> {
+        (roster.version, roster.revision) = (VERSION, roster.revision.saturating_add(1));
+        let value = serde_json::to_vec(&roster).expect("a roster is plain data");
+        let is_written = self.bucket.swap(KEY, place, value.into()).await?.is_some();
+        if is_written {
+            self.publish(&roster);
+        }
+        Ok(is_written)
     }
 
     fn publish(&self, roster: &Roster) {

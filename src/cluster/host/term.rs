@@ -13,10 +13,14 @@ use std::time::Duration;
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::{sleep, timeout};
 
+pub const OUTRANKED: &str = "a later term has opened its log";
+
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 /// The log counts as unable to write after this long.
 const STALL: Duration = Duration::from_secs(1);
+/// Between compactions for the sake of a replica, and before the first, which would hold up wills.
+const MENDING_INTERVAL: Duration = Duration::from_secs(3);
 /// At a shutdown, for other nodes to confirm, and again for the log. A stand-in does what is left.
 const PARTING: Duration = Duration::from_secs(1);
 
@@ -30,10 +34,14 @@ impl Host {
         engine: &Engine,
     ) -> Result<(), String> {
         let (nats, mirror) = (&self.cluster.nats, self.mirrors.join(entry.term.to_string()));
-        let open =
-            persist("a node's log cannot be opened", || Log::open(nats, name, entry.term, &mirror));
+        let open = persist("a node's log cannot be opened", || async {
+            match Log::open(nats, name, entry.term, &mirror).await {
+                Err(error) if error.is_lasting() => Ok(Err(error.to_string())),
+                opened => opened.map(Ok),
+            }
+        });
         let log = tokio::select! {
-            log = open => log.ok_or("a later term has opened its log")?,
+            log = open => log?.ok_or(OUTRANKED)?,
             () = self.term_ends(name, entry.term) => return Ok(()),
         };
         let subject = Node::subject(&self.cluster, entry.number, entry.term);
@@ -73,6 +81,7 @@ impl Host {
                 return if log.is_lost() || self.has_ended(name, entry.term) {
                     Ok(())
                 } else {
+                    Log::distrust(nats, name).await;
                     Err(format!("its log: {error}"))
                 };
             }
@@ -110,6 +119,7 @@ impl Host {
                 () = self.term_ends(name, term) => {}
                 () = self.open_up(name, entry, &node) => {}
                 () = self.tell_roster(&signals) => {}
+                () = mend_replicas(&log, &engine) => {}
                 () = watch_log(&log, &engine) => log::warn!("node {name:?} has lost its log"),
             }
             if self.register.roster.borrow().is_at(name, term) && !log.is_lost() {
@@ -188,6 +198,16 @@ impl Host {
         loop {
             let _ = signals.send(Signal::Nodes(roster.borrow_and_update().terms()));
             let _ = roster.changed().await;
+        }
+    }
+}
+
+/// It never returns.
+async fn mend_replicas(log: &Log, engine: &Engine) {
+    loop {
+        sleep(MENDING_INTERVAL).await;
+        if log.take_doubt() {
+            engine.intake.ask_for_compaction();
         }
     }
 }

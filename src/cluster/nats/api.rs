@@ -13,6 +13,7 @@ const CREATE_PATIENCE: Duration = Duration::from_secs(3);
 const REPLICAS: usize = 3;
 
 const NO_PEERS: u32 = 10005;
+pub const CLUSTER_REQUIRED: u32 = 10010;
 pub const NO_MESSAGE: u32 = 10037;
 const NOT_FOR_ACCOUNT: u32 = 10039;
 const NO_SEQUENCE: u32 = 10043;

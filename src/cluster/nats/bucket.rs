@@ -18,6 +18,8 @@ const DUPLICATE_WINDOW: Duration = Duration::from_secs(120);
 /// How soon one whose turn it is not looks at the key. It doubles.
 const FIRST_LOOK: Duration = Duration::from_millis(2);
 const LAST_LOOK: Duration = Duration::from_millis(32);
+/// How many message ids a swap tries.
+const IDS_MAX: usize = 8;
 
 /// A key-value bucket. Reads come from its leader, and each call gives up within two seconds.
 #[derive(Clone)]
@@ -28,16 +30,9 @@ struct Inner {
     stream: String,
     /// Of its subjects.
     prefix: String,
-    keys: Keys,
     has_turns: bool,
     /// A revision that it is known to have reached.
     reached: AtomicU64,
-}
-
-#[derive(Clone, Copy)]
-pub enum Keys {
-    One,
-    Many,
 }
 
 pub struct Entry {
@@ -63,7 +58,7 @@ pub fn key_of(text: &str) -> String {
 }
 
 impl Bucket {
-    pub(super) async fn open(nats: &Nats, name: &str, keys: Keys) -> Result<Self, NatsError> {
+    pub(super) async fn open(nats: &Nats, name: &str) -> Result<Self, NatsError> {
         let name = format!("{}_{name}", nats.name);
         let (stream, prefix) = (format!("KV_{name}"), format!("$KV.{name}."));
         let config = json!({
@@ -75,9 +70,9 @@ impl Bucket {
         });
         let failed = |error: NatsError| error.during(format_args!("cannot open the bucket {name}"));
         nats.ensure_stream(&stream, config).await.map_err(failed)?;
-        let has_turns = matches!(keys, Keys::Many) && turns::prepare(nats).await.map_err(failed)?;
+        let has_turns = turns::prepare(nats).await.map_err(failed)?;
         let (nats, reached) = (nats.clone(), AtomicU64::new(0));
-        Ok(Self(Arc::new(Inner { nats, stream, prefix, keys, has_turns, reached })))
+        Ok(Self(Arc::new(Inner { nats, stream, prefix, has_turns, reached })))
     }
 
     /// A leader that is being replaced may answer with an old entry. Only `swap` proves anything.
@@ -102,31 +97,36 @@ impl Bucket {
         revision: u64,
         value: Bytes,
     ) -> Result<Option<u64>, NatsError> {
-        let Inner { nats, prefix, keys, has_turns, .. } = &*self.0;
-        let (subject, id) = (format!("{prefix}{key}"), format!("{key}.{revision}"));
+        let Inner { nats, prefix, has_turns, .. } = &*self.0;
         if *has_turns {
             let turn = timeout(PATIENCE, self.wait_for_turn(key, revision)).await;
             if !turn.map_err(|_| nats.silence())?? {
                 return Ok(None);
             }
         }
-        let (mut headers, expected) = (HeaderMap::new(), revision.to_string());
-        headers.insert(header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, expected.as_str());
-        // A 2.9 cluster checks that header before the write is ordered, unless it is 0, so all of
-        // several rivals can pass. These two are checked afterwards.
-        match keys {
-            Keys::One => headers.insert(header::NATS_EXPECTED_LAST_SEQUENCE, expected),
-            Keys::Many if revision > 0 => headers.insert(header::NATS_MESSAGE_ID, id),
-            Keys::Many => {}
+        let mut id = format!("{key}.{revision}");
+        for _ in 0..IDS_MAX {
+            let mut headers = HeaderMap::new();
+            headers.insert(header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, revision.to_string());
+            // A 2.9 cluster checks that header before the write is ordered, unless it is 0, so all
+            // of several rivals can pass. The id is checked afterwards.
+            if revision > 0 {
+                headers.insert(header::NATS_MESSAGE_ID, id.as_str());
+            }
+            let answer = nats.request(format!("{prefix}{key}"), headers, value.clone(), PATIENCE);
+            match api::parse(&answer.await?.ok_or_else(|| nats.silence())?)? {
+                // No rival's write, which would be later. The id was used under a leader whose
+                // revisions differ. Rivals get the same answer, and so go on to the same id.
+                Ok(Ack { seq, duplicate: true }) if seq <= revision => id += &format!(".{seq}"),
+                Ok(Ack { seq, duplicate }) => return Ok((!duplicate).then(|| self.reach(seq))),
+                Err(Refusal {
+                    err_code: api::WRONG_SEQUENCE | api::WRONG_SEQUENCE_IN_FLIGHT,
+                    ..
+                }) => return Ok(None),
+                Err(refusal) => return Err(refusal.into()),
+            }
         }
-        let answer = nats.request(subject, headers, value, PATIENCE).await?;
-        match api::parse(&answer.ok_or_else(|| nats.silence())?)? {
-            Ok(Ack { seq, duplicate }) => Ok((!duplicate).then(|| self.reach(seq))),
-            Err(Refusal {
-                err_code: api::WRONG_SEQUENCE | api::WRONG_SEQUENCE_IN_FLIGHT, ..
-            }) => Ok(None),
-            Err(refusal) => Err(refusal.into()),
-        }
+        Err(NatsError::new("JetStream takes every write of a key for a repeat"))
     }
 
     /// Removes the key that is at `revision`, and leaves no marker. It does nothing if none is.
@@ -162,7 +162,7 @@ impl Bucket {
     /// False once the key is not at `revision`.
     async fn wait_for_turn(&self, key: &str, revision: u64) -> Result<bool, NatsError> {
         let (name, mut pause) = (format!("{}{key}.{revision}", self.0.prefix), FIRST_LOOK);
-        while !turns::take(&self.0.nats, &name).await? {
+        while !turns::take(&self.0.nats, &name).await {
             sleep(pause).await;
             pause = LAST_LOOK.min(2 * pause);
             if self.get(key).await?.map_or(0, |entry| entry.revision) != revision {

@@ -4,13 +4,12 @@
 //! writes twice, and from then on its revisions differ from the others'. So rivals are refused by a
 //! stream whose contents do not matter. Compare-and-set is correct without it.
 
-use super::api::{self, Ack, PATIENCE};
+use super::api::{self, Ack};
 use super::{Nats, NatsError};
 use async_nats::{HeaderMap, header};
 use bytes::Bytes;
 use serde_json::json;
 use std::time::Duration;
-use tokio::time::timeout;
 
 /// Time for one write. It is also how long a key waits that is deleted and made again at once.
 const TURN: Duration = Duration::from_millis(200);
@@ -31,11 +30,11 @@ pub async fn prepare(nats: &Nats) -> Result<bool, NatsError> {
     nats.ensure_stream(&format!("{}_turns", nats.name), config).await.map(|()| true)
 }
 
-/// False while another has the turn of this name.
-pub async fn take(nats: &Nats, name: &str) -> Result<bool, NatsError> {
+/// False while another has the turn of this name. Trouble with this stream holds up no write.
+pub async fn take(nats: &Nats, name: &str) -> bool {
     let mut headers = HeaderMap::new();
     headers.insert(header::NATS_MESSAGE_ID, name);
-    let answer = nats.request(nats.subject("turns").to_string(), headers, Bytes::new(), PATIENCE);
-    let Ok(answer) = timeout(SILENCE, answer).await else { return Ok(true) };
-    Ok(!api::parse::<Ack>(&answer?.ok_or_else(|| nats.silence())?)??.duplicate)
+    let answer = nats.request(nats.subject("turns").to_string(), headers, Bytes::new(), SILENCE);
+    let Ok(Some(answer)) = answer.await else { return true };
+    !matches!(api::parse(&answer), Ok(Ok(Ack { duplicate: true, .. })))
 }

@@ -7,6 +7,12 @@ use crate::cluster::host::persist;
 use crate::cluster::nats::{NatsError, key_of};
 use crate::model::{ClientId, Epoch, wall_us};
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
+use tokio::time::sleep;
+
+/// After this many lost races for a key, it says so and pauses between attempts.
+const LOSSES_UNLOGGED: u32 = 16;
+const PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Owner {
@@ -17,7 +23,7 @@ pub struct Owner {
 impl Node {
     /// The compare-and-set. Returns the new epoch, and the owner before.
     pub(super) async fn take_key(&self, client_id: &ClientId) -> (Epoch, Option<Owner>) {
-        let key = key_of(client_id.as_str());
+        let (key, mut losses) = (key_of(client_id.as_str()), 0_u32);
         loop {
             let attempt = || async {
                 let (revision, before) = self.read_key(&key).await?.unzip();
@@ -32,6 +38,14 @@ impl Node {
             };
             if let Some(taken) = persist("a client id cannot be claimed", attempt).await {
                 return taken;
+            }
+            losses = losses.saturating_add(1);
+            if losses == LOSSES_UNLOGGED {
+                let id = client_id.as_str();
+                log::warn!("the claim of client id {id:?} waits: JetStream keeps refusing its key");
+            }
+            if losses >= LOSSES_UNLOGGED {
+                sleep(PAUSE).await;
             }
         }
     }

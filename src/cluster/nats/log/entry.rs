@@ -1,7 +1,7 @@
 //! What a log's stream holds, and the rule by which every reader decides which entries count.
 
 use crate::cluster::nats::NatsError;
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, Bytes};
 use std::collections::HashMap;
 
 const VERSION: u8 = 1;
@@ -35,6 +35,13 @@ pub enum Op<'a> {
     Truncate(&'a str, u64),
     Rename(&'a str, &'a str),
     Remove(&'a str),
+}
+
+impl Author {
+    /// Its first entry. A repeat of it changes nothing.
+    pub fn fence(self) -> Bytes {
+        Bytes::copy_from_slice(&Header { author: self, ..Header::default() }.encode())
+    }
 }
 
 impl Header {

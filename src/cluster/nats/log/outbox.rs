@@ -4,6 +4,7 @@ use super::entry::{Author, HEADER_BYTES, Header, OP_BYTES_MAX, Op};
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 use std::{io, mem};
 use tokio::sync::Notify;
@@ -18,6 +19,7 @@ pub struct Outbox {
     entry_bytes: usize,
     pub has_entries: Notify,
     pub has_failed: Notify,
+    pub is_in_doubt: AtomicBool,
 }
 
 struct State {
@@ -48,6 +50,7 @@ impl Outbox {
             entry_bytes,
             has_entries: Notify::new(),
             has_failed: Notify::new(),
+            is_in_doubt: AtomicBool::new(false),
         }
     }
 

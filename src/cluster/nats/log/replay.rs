@@ -65,8 +65,8 @@ async fn pass(place: &Place, author: Author, folder: &Path, from: u64) -> Result
         let verdict = cursor.judge(&header);
         if header.author == author {
             let is_whole = first == floor || floor == 0 && begins_with_fence;
-            if let Some(sequence) = loss.or((!is_whole).then_some(first)) {
-                return explain_loss(scan, author, sequence).await;
+            if let Some(loss) = loss.or_else(|| (!is_whole).then(|| missing(first))) {
+                return explain_loss(scan, author, loss).await;
             }
             if verdict != Verdict::Counts {
                 return Ok(Pass::Fenced);
@@ -75,7 +75,7 @@ async fn pass(place: &Place, author: Author, folder: &Path, from: u64) -> Result
             return Ok(Pass::Done(Replayed { mirror, births, floor, sequence }));
         }
         // It is no loss if a floor turns up that lies above it.
-        loss = loss.or((verdict == Verdict::FollowsLoss).then_some(sequence));
+        loss = loss.or_else(|| (verdict == Verdict::FollowsLoss).then(|| missing(sequence)));
         if verdict == Verdict::Counts && loss.is_none() {
             for op in Op::all(&message.payload) {
                 let malformed = || damaged(format_args!("entry {sequence} is malformed"));
@@ -85,20 +85,35 @@ async fn pass(place: &Place, author: Author, folder: &Path, from: u64) -> Result
             batch.push(message.payload);
         }
         if batch_bytes >= BATCH_BYTES {
-            (mirror, batch_bytes) = (write(mirror, mem::take(&mut batch)).await?, 0);
+            batch_bytes = 0;
+            mirror = match write(mirror, mem::take(&mut batch)).await {
+                Err(error) if error.is_lasting() => {
+                    loss = Some(error);
+                    Mirror::new(folder)
+                }
+                written => written?,
+            };
         }
     }
     Err(NatsError::new("the stream's leader is behind"))
 }
 
 /// What is missing may have been swept by a successor, while this reader was held up.
-async fn explain_loss(mut rest: Scan<'_>, reader: Author, before: u64) -> Result<Pass, NatsError> {
+async fn explain_loss(
+    mut rest: Scan<'_>,
+    reader: Author,
+    loss: NatsError,
+) -> Result<Pass, NatsError> {
     while let Some(Stored { message, .. }) = rest.next().await? {
         if Header::decode(&message.payload)?.author.term > reader.term {
             return Ok(Pass::Fenced);
         }
     }
-    Err(damaged(format_args!("entries are missing before sequence {before}")))
+    Err(loss)
+}
+
+fn missing(before: u64) -> NatsError {
+    damaged(format_args!("entries are missing before sequence {before}"))
 }
 
 async fn write(mut mirror: Mirror, entries: Vec<Bytes>) -> Result<Mirror, NatsError> {

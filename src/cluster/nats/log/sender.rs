@@ -2,9 +2,11 @@
 
 use super::Place;
 use super::entry::{Births, Cursor, Header, Op, Verdict};
+use super::fill::FILLERS_MAX;
 use super::outbox::Outbox;
 use crate::cluster::nats::NatsError;
 use crate::cluster::nats::api::{self, Ack};
+use crate::cluster::nats::divergence::STEP_DOWNS_MAX;
 use crate::cluster::nats::scan::{Scan, Stored};
 use async_nats::{Message, Subscriber};
 use futures_util::StreamExt;
@@ -12,8 +14,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-/// After this long without progress the oldest entry is sent again, as a probe.
-const RETRY: Duration = Duration::from_millis(250);
+/// After this long without progress a probe is sent: a repeat of the fence.
+pub const RETRY: Duration = Duration::from_millis(250);
 /// A stall is logged once it has lasted so many probes.
 const PROBES_UNLOGGED: u32 = 8;
 
@@ -37,6 +39,11 @@ pub struct Flight {
     /// Counts the times that it went back.
     round: u64,
     probes: u32,
+    /// Counts all messages sent, and the last of them that was acknowledged.
+    serial: u64,
+    acknowledged: u64,
+    /// Since an entry last counted.
+    step_downs: u32,
     deadline: Option<Instant>,
     trouble: Option<NatsError>,
 }
@@ -49,6 +56,7 @@ pub enum Lost {
 
 /// What a publish's reply subject says of it, so that an answer is of use however late it comes.
 struct Tag {
+    serial: u64,
     number: u64,
     judged: u64,
     round: u64,
@@ -58,6 +66,11 @@ struct Tag {
 
 impl Sender<'_> {
     pub async fn run(mut self, mut answers: Subscriber) -> Lost {
+        // What earlier authors have left unanswered is not known.
+        if self.judged > 1 && self.place.nats.may_diverge() {
+            self.fill(FILLERS_MAX).await;
+            self.doubt();
+        }
         loop {
             self.send_new().await;
             let deadline = self.flight.deadline;
@@ -92,17 +105,19 @@ impl Sender<'_> {
             let trouble = self.flight.trouble.take().unwrap_or_else(|| self.place.nats.silence());
             log::warn!("{} waits, and nothing durable is acknowledged: {trouble}", self.place);
         }
-        self.send(self.cursor.next, self.flight.sent).await;
+        self.send(0, self.flight.sent).await;
         self.flight.deadline = Some(Instant::now() + RETRY);
     }
 
     /// Whether there is such an entry. One that cannot be sent is as one that is lost on the way.
     async fn send(&mut self, number: u64, behind: u64) -> bool {
-        let Some(entry) = self.outbox.entry(number) else { return false };
+        let fence = (number == 0).then(|| self.cursor.author.fence());
+        let Some(entry) = fence.or_else(|| self.outbox.entry(number)) else { return false };
         let Place { nats, subject, .. } = self.place;
         if nats.is_connected() {
-            let Self { inbox, judged, flight: Flight { round, .. }, .. } = &*self;
-            let reply = format!("{inbox}.{number}.{judged}.{round}.{behind}");
+            self.flight.serial += 1;
+            let Self { inbox, judged, flight: Flight { serial, round, .. }, .. } = &*self;
+            let reply = format!("{inbox}.{serial}.{number}.{judged}.{round}.{behind}");
             if let Err(error) = nats.client.publish_with_reply(subject.clone(), reply, entry).await
             {
                 self.flight.trouble = Some(NatsError::new(error));
@@ -121,10 +136,7 @@ impl Sender<'_> {
             }
         };
         if sequence <= tag.judged {
-            return Err(Lost::Damaged(format!(
-                "its stream went back from sequence {} to {sequence}, so JetStream has lost data",
-                tag.judged
-            )));
+            return self.leave_leader(&tag, sequence).await;
         }
         if sequence == self.judged + 1 {
             self.judged = sequence;
@@ -137,6 +149,12 @@ impl Sender<'_> {
                 Err(error) => self.flight.trouble = Some(error),
             }
         }
+        let unanswered = tag.serial.saturating_sub(self.flight.acknowledged + 1);
+        self.flight.acknowledged = self.flight.acknowledged.max(tag.serial);
+        if unanswered > 0 && self.place.nats.may_diverge() {
+            self.fill(unanswered).await;
+            self.doubt();
+        }
         // What was sent before a probe, and did not arrive before it, never will.
         if sequence <= self.judged
             && tag.round == self.flight.round
@@ -146,6 +164,27 @@ impl Sender<'_> {
             self.flight.sent = self.cursor.next - 1;
             self.resume();
         }
+        Ok(())
+    }
+
+    /// The stream has gone back. It may be only this leader that lacks entries.
+    async fn leave_leader(&mut self, tag: &Tag, sequence: u64) -> Result<(), Lost> {
+        if tag.round != self.flight.round {
+            return Ok(());
+        }
+        let Place { nats, stream, .. } = self.place;
+        if self.flight.step_downs == STEP_DOWNS_MAX
+            || matches!(nats.step_down(stream).await, Ok(false))
+        {
+            return Err(Lost::Damaged(format!(
+                "its stream went back from sequence {} to {sequence}, so JetStream has lost data",
+                tag.judged
+            )));
+        }
+        log::warn!("{} lacks entries on one NATS server, so another is asked to lead", self.place);
+        self.flight.step_downs += 1;
+        self.flight.round += 1;
+        self.doubt();
         Ok(())
     }
 
@@ -182,6 +221,7 @@ impl Sender<'_> {
         let Some(entry) = self.outbox.confirm() else { return };
         self.flight.sent = self.flight.sent.max(self.cursor.next);
         self.cursor.next += 1;
+        self.flight.step_downs = 0;
         self.resume();
 
         let announced = Header::decode(&entry).map_or(0, |header| header.floor);
@@ -212,6 +252,12 @@ impl Tag {
     fn parse(subject: &str) -> Option<Self> {
         let mut tokens = subject.rsplit('.');
         let mut next = || tokens.next()?.parse().ok();
-        Some(Self { behind: next()?, round: next()?, judged: next()?, number: next()? })
+        Some(Self {
+            behind: next()?,
+            round: next()?,
+            judged: next()?,
+            number: next()?,
+            serial: next()?,
+        })
     }
 }

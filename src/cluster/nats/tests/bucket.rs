@@ -58,31 +58,25 @@ fn keys_are_swapped_deleted_and_followed() {
 fn of_rivals_on_different_servers_one_wins() {
     let (servers, side) = (NatsServers::start(3), Side::new());
     let nodes: Vec<_> = (0..6).map(|node| side.connect(vec![servers.url(node % 3)])).collect();
-    for is_register in [false, true] {
-        let buckets = side.run(join_all(nodes.iter().map(|nats| {
-            settle(async move || match is_register {
-                true => nats.register("one").await,
-                false => nats.bucket("many").await,
-            })
-        })));
-        let buckets: Vec<_> = buckets.into_iter().map(Result::unwrap).collect();
-        let mut revision = 0;
-        for _ in 0..100 {
-            let swaps = buckets.iter().enumerate();
-            let swaps = swaps.map(|(node, b)| b.swap("k", revision, vec![node as u8].into()));
-            let outcomes = side.run(join_all(swaps));
-            let won = |&node: &usize| matches!(outcomes[node], Ok(Some(_)));
-            let winners: Vec<_> = (0..nodes.len()).filter(won).map(|node| node as u8).collect();
-            assert!(winners.len() <= 1, "{outcomes:?}");
-            let entry = side.settle(async || buckets[0].get("k").await).unwrap();
-            // On a slow machine the winner may have given up waiting.
-            if outcomes.iter().all(Result::is_ok) {
-                assert_eq!(entry.as_ref().unwrap().value, winners);
-            }
-            revision = entry.map_or(0, |entry| entry.revision);
+    let buckets =
+        side.run(join_all(nodes.iter().map(|nats| settle(async || nats.bucket("b").await))));
+    let buckets: Vec<_> = buckets.into_iter().map(Result::unwrap).collect();
+    let mut revision = 0;
+    for _ in 0..100 {
+        let swaps = buckets.iter().enumerate();
+        let swaps = swaps.map(|(node, b)| b.swap("k", revision, vec![node as u8].into()));
+        let outcomes = side.run(join_all(swaps));
+        let won = |&node: &usize| matches!(outcomes[node], Ok(Some(_)));
+        let winners: Vec<_> = (0..nodes.len()).filter(won).map(|node| node as u8).collect();
+        assert!(winners.len() <= 1, "{outcomes:?}");
+        let entry = side.settle(async || buckets[0].get("k").await).unwrap();
+        // On a slow machine the winner may have given up waiting.
+        if outcomes.iter().all(Result::is_ok) {
+            assert_eq!(entry.as_ref().unwrap().value, winners);
         }
-        assert!(revision > 50);
+        revision = entry.map_or(0, |entry| entry.revision);
     }
+    assert!(revision > 50);
 }
 
 #[test]
@@ -90,7 +84,7 @@ fn a_replica_that_crashes_after_races_agrees_with_the_others() {
     let (mut servers, side) = (NatsServers::start(3), Side::new());
     let nats = side.connect(servers.urls());
     let many = side.settle(async || nats.bucket("many").await).unwrap();
-    let one = side.settle(async || nats.register("one").await).unwrap();
+    let one = side.settle(async || nats.bucket("one").await).unwrap();
     let race = |rivals| {
         for bucket in [&many, &one] {
             side.settle(async || {

@@ -1,0 +1,109 @@
+//! A leader that is lost with writes outstanding, and leads again later.
+
+use super::rig::{Rig, files, write};
+use super::wait_until;
+use crate::cluster::nats::log::entry::Op;
+use crate::store::Disk;
+use async_nats::HeaderMap;
+use std::collections::BTreeMap;
+use std::thread;
+use std::time::Duration;
+
+impl Rig {
+    /// Kills the stream's followers, lets `propose` write to the leader, and then swaps who is dead.
+    fn lose_leader(&mut self, propose: impl FnOnce(&Self)) -> usize {
+        let leader = self.servers.leader_of(&self.stream);
+        let followers = || (0..3).filter(move |&number| number != leader);
+        followers().for_each(|number| self.servers.kill(number));
+        propose(self);
+        self.servers.kill(leader);
+        followers().for_each(|number| self.servers.restart(number));
+        leader
+    }
+
+    fn bring_back_to_lead(&mut self, number: usize) {
+        self.servers.restart(number);
+        self.servers.wait_until_ready();
+        wait_until("that server to lead", || {
+            self.servers.leader_of(&self.stream) == number || {
+                let _ = self.side.run(self.nats.step_down(&self.stream));
+                false
+            }
+        });
+    }
+}
+
+#[test]
+fn what_is_synced_after_a_leader_was_lost_is_there_when_it_leads_again() {
+    let mut rig = Rig::new(3, "");
+    let log = rig.open(1);
+    write(&log, "f", b"a");
+    assert!(!log.take_doubt());
+    let mut writer = None;
+    let lost = rig.lose_leader(|_| {
+        let writing = log.clone();
+        writer = Some(thread::spawn(move || write(&writing, "f", b"b")));
+        wait_until("probes to pile up", || log.waiting() > Duration::from_secs(3));
+    });
+    writer.unwrap().join().unwrap();
+    [b"c", b"d"].into_iter().for_each(|bytes| write(&log, "f", bytes));
+    assert!(log.take_doubt());
+    rig.bring_back_to_lead(lost);
+    assert_eq!(files(&rig.open(2))["f"], b"abcd");
+}
+
+#[test]
+fn a_replica_with_a_dead_terms_entries_is_passed_over_until_the_files_are_replaced() {
+    let mut rig = Rig::new(3, "");
+    let dead = rig.open(1);
+    write(&dead, "f", b"a");
+    let lost = rig.lose_leader(|_| {
+        let writing = dead.clone();
+        let writer =
+            thread::spawn(move || writing.append("f", b"?").and_then(|()| writing.sync("f")));
+        wait_until("probes to pile up", || dead.waiting() > Duration::from_secs(3));
+        dead.abort();
+        assert!(writer.join().unwrap().is_err());
+    });
+    write(&rig.open(2), "f", b"b");
+    rig.bring_back_to_lead(lost);
+    let log = rig.open(3);
+    assert_eq!(files(&log)["f"], b"ab");
+
+    write(&log, "g", b"ab");
+    assert!(log.take_doubt());
+    let before = rig.extent().1;
+    log.remove("f").unwrap();
+    wait_until("old entries to go", || rig.extent().0 >= before);
+    rig.bring_back_to_lead(lost);
+    assert_eq!(files(&rig.open(4)), BTreeMap::from([("g".into(), b"ab".into())]));
+    assert_eq!(rig.servers.leader_of(&rig.stream), lost);
+}
+
+#[test]
+fn damage_on_all_replicas_is_reported_unless_it_is_below_the_floor() {
+    let rig = Rig::new(3, "");
+    drop(rig.open(1));
+    rig.put(2, [0, 0, 0], &[]);
+    rig.put(2, [1, 0, 0], &[Op::Create("f"), Op::Append("f", 1, &[0; 600_000])]);
+    rig.put(2, [2, 1, 0], &[Op::Append("f", 0, &[0; 600_000])]);
+    rig.put(2, [3, 2, 0], &[Op::Create("g"), Op::Remove("f")]);
+    let floor = rig.extent().1;
+    let error = rig.try_open(2).err().unwrap().to_string();
+    assert!(error.contains("goes on at 1"), "{error}");
+
+    rig.put(2, [4, 3, floor], &[]);
+    assert_eq!(files(&rig.open(3)), BTreeMap::from([("g".into(), vec![])]));
+}
+
+#[test]
+fn a_message_id_that_was_used_at_another_revision_holds_up_no_swap() {
+    let rig = Rig::new(1, "");
+    let bucket = rig.side.settle(async || rig.nats.bucket("b").await).unwrap();
+    let mut headers = HeaderMap::new();
+    headers.insert("Nats-Msg-Id", "k.1");
+    let put = rig.nats.client.request_with_headers("$KV.batonmq_b.k", headers, "x".into());
+    rig.side.run(put).unwrap();
+    let swap = || rig.side.settle(async || bucket.swap("k", 1, "y".into()).await).unwrap();
+    assert_eq!((swap(), swap()), (Some(2), None));
+}
