@@ -29,6 +29,7 @@ mod joining;
 mod messages;
 mod migration;
 mod outages;
+mod replicas;
 mod retained;
 mod sessions;
 mod shared;

@@ -165,3 +165,7 @@ impl Register {
         }
     }
 }
+
+#[cfg(test)]
+#[path = "roster_tests.rs"]
+mod tests;

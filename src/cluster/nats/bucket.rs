@@ -159,6 +159,11 @@ impl Bucket {
         Ok(revision)
     }
 
+    /// Has another replica answer from now on, in case this one lacks writes.
+    pub async fn distrust(&self) {
+        self.0.nats.distrust(&self.0.stream).await;
+    }
+
     /// False once the key is not at `revision`.
     async fn wait_for_turn(&self, key: &str, revision: u64) -> Result<bool, NatsError> {
         let (name, mut pause) = (format!("{}{key}.{revision}", self.0.prefix), FIRST_LOOK);

@@ -10,6 +10,7 @@ use tokio::time::sleep;
 
 /// How often another leader is asked for, before what is amiss is taken to be so on all replicas.
 pub const STEP_DOWNS_MAX: u32 = 4;
+/// The first release in which a follower checks the term of the entry that it keeps.
 const FIRST_MENDED: [u32; 3] = [2, 10, 23];
 /// The next leader is elected within milliseconds, and a request that comes earlier is not answered.
 const HANDOVER: Duration = Duration::from_millis(100);
@@ -20,6 +21,13 @@ impl Nats {
         let server = self.client.server_info();
         let version = server.version.split(['.', '-']).map_while(|part| part.parse::<u32>().ok());
         server.cluster.is_some() && self.replicas != Some(1) && version.lt(FIRST_MENDED)
+    }
+
+    /// For a caller that will try again, whatever comes of this.
+    pub(super) async fn distrust(&self, stream: &str) {
+        if self.may_diverge() {
+            let _ = self.step_down(stream).await;
+        }
     }
 
     /// Has another replica lead the stream. False on a server that is not clustered.

@@ -47,9 +47,9 @@ fn what_is_synced_after_a_leader_was_lost_is_there_when_it_leads_again() {
     });
     writer.unwrap().join().unwrap();
     [b"c", b"d"].into_iter().for_each(|bytes| write(&log, "f", bytes));
-    assert!(log.take_doubt());
     rig.bring_back_to_lead(lost);
     assert_eq!(files(&rig.open(2))["f"], b"abcd");
+    assert!(log.take_doubt());
 }
 
 #[test]
@@ -69,15 +69,16 @@ fn a_replica_with_a_dead_terms_entries_is_passed_over_until_the_files_are_replac
     rig.bring_back_to_lead(lost);
     let log = rig.open(3);
     assert_eq!(files(&log)["f"], b"ab");
+    assert_ne!(rig.servers.leader_of(&rig.stream), lost);
 
     write(&log, "g", b"ab");
-    assert!(log.take_doubt());
     let before = rig.extent().1;
     log.remove("f").unwrap();
     wait_until("old entries to go", || rig.extent().0 >= before);
     rig.bring_back_to_lead(lost);
     assert_eq!(files(&rig.open(4)), BTreeMap::from([("g".into(), b"ab".into())]));
     assert_eq!(rig.servers.leader_of(&rig.stream), lost);
+    assert!(log.take_doubt());
 }
 
 #[test]
