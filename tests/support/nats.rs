@@ -130,7 +130,10 @@ impl NatsServers {
         wait("a stream to have a leader", || {
             (0..self.count()).find(|&number| {
                 let leads = |found: &Value| {
-                    self.count() == 1 || found["cluster"]["leader"] == format!("n{number}")
+                    // One that has just started names itself, and no others, until it has joined.
+                    let has_joined = found["cluster"]["replicas"].is_array();
+                    found["config"]["num_replicas"] == 1
+                        || has_joined && found["cluster"]["leader"] == format!("n{number}")
                 };
                 self.streams(number).iter().any(|found| found["name"] == stream && leads(found))
             })

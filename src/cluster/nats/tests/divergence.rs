@@ -15,6 +15,10 @@ impl Rig {
         let leader = self.servers.leader_of(&self.stream);
         let followers = || (0..3).filter(move |&number| number != leader);
         followers().for_each(|number| self.servers.kill(number));
+        wait_until("a connection to the leader", || {
+            self.nats.is_connected()
+                && self.nats.client.server_info().server_name == format!("n{leader}")
+        });
         propose(self);
         self.servers.kill(leader);
         followers().for_each(|number| self.servers.restart(number));
