@@ -21,30 +21,35 @@ const FAILURE_PAUSE: Duration = Duration::from_secs(5);
 impl Host {
     /// Returns when the process stops and all stand-ins have.
     pub(super) async fn run_stand_ins(self: &Rc<Self>) {
-        let (mut tasks, mut terms) = (JoinSet::new(), BTreeMap::new());
+        // By node: the last term that was begun here, and whether it is still running.
+        let (mut tasks, mut terms) = (JoinSet::new(), BTreeMap::<String, (u64, bool)>::new());
         let mut changes = self.register.roster.subscribe();
         while !*self.is_stopping.borrow() {
             let roster = changes.borrow_and_update().clone();
             for (name, entry) in roster.nodes.iter().filter(|(name, _)| **name != self.lease.host) {
                 let is_mine = entry.lease.as_ref() == Some(&self.lease);
-                if is_mine && !terms.contains_key(name) {
-                    terms.insert(name.clone(), entry.term);
+                let last = terms.get(name).copied();
+                if is_mine
+                    && last.is_none_or(|(term, is_running)| !is_running && term != entry.term)
+                {
+                    terms.insert(name.clone(), (entry.term, true));
                     tasks.spawn_local(self.clone().stand_in(name.clone(), entry.clone()));
-                } else if !is_mine && self.is_deserted(entry, &roster) {
+                } else if (is_mine && last == Some((entry.term, false)))
+                    || (!is_mine && self.is_deserted(entry, &roster))
+                {
+                    // A term that has ended and is still this process's has lost its log, or could not read it.
                     self.take(name, entry.term).await;
                 }
             }
             tokio::select! {
-                Some(ended) = tasks.join_next() => {
-                    let Some(name) = pass_panic_on(ended) else { continue };
-                    // If it is still this process's, its log was lost or could not be read.
-                    if let Some(term) = terms.remove(&name) {
-                        self.take(&name, term).await;
-                    }
-                }
-                _ = changes.changed() => {}
-                () = sleep(LOOK_INTERVAL) => {}
-            }
+                            Some(ended) = tasks.join_next() => {
+            if let Some(last) = pass_panic_on(ended).and_then(|name| terms.get_mut(&name)) {
+                                    last.1 = false;
+                                }
+                            }
+                            _ = changes.changed() => {}
+                            () = sleep(LOOK_INTERVAL) => {}
+                        }
         }
         tasks.join_all().await;
     }

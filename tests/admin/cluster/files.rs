@@ -90,3 +90,18 @@ fn an_edit_of_a_file_goes_to_all_nodes_or_is_set_aside() {
     assert!(refused(&a).iter().any(|text| text.contains("mine") && text.contains("rival")));
     wait_for("the rest to spread", || (names(&api) == names(&own)).then_some(()));
 }
+
+#[test]
+fn bans_hold_again_after_a_reload_without_their_file() {
+    let nats = servers();
+    let [(a, api)] = nodes(&nats, ["a"]);
+    api.expect(201, "POST /bans", json!({"kind": "clientid", "value": "pump"}));
+    let path = a.data_dir().join("bans.json");
+    for _ in 0..3 {
+        fs::remove_file(&path).unwrap();
+        api.expect(200, "POST /reload", "");
+        wait_for("the file", || path.exists().then_some(()));
+        let connect = || Client::try_connect(a.address(), &Connect::new(5, "pump")).err();
+        assert_eq!(wait_for("the ban to hold", connect), 0x8a);
+    }
+}
