@@ -15,6 +15,9 @@ use smallvec::SmallVec;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+/// What a turn takes in. One subscriber can be sent that much without a queue.
+const TURN_BYTES: usize = 48 << 10;
+
 /// Its queue is bounded by what the senders may have unconfirmed.
 #[derive(Default)]
 pub struct Inlet {
@@ -22,6 +25,7 @@ pub struct Inlet {
     /// Another shard is taking in a session, which is to get all later messages.
     pub(super) is_held: bool,
     work_this_turn: usize,
+    bytes_this_turn: usize,
     messages: u64,
     /// By node and lane.
     pub(super) marks: HashMap<(u32, u64), Mark>,
@@ -46,7 +50,11 @@ enum Inbound {
 
 impl Inlet {
     pub fn begin_turn(&mut self) {
-        self.work_this_turn = 0;
+        (self.work_this_turn, self.bytes_this_turn) = (0, 0);
+    }
+
+    fn has_room(&self) -> bool {
+        self.work_this_turn < SHARE_OF_TURN && self.bytes_this_turn < TURN_BYTES
     }
 
     /// False if it has come before.
@@ -97,11 +105,12 @@ impl Shard {
     }
 
     pub(in crate::shard) fn work_inlet(&mut self) {
-        while self.inlet_is_due() && self.inlet.work_this_turn < SHARE_OF_TURN {
+        while self.inlet_is_due() && self.inlet.has_room() {
             let start = self.work;
             match self.inlet.queue.pop_front() {
                 Some(Inbound::Messages { from, bytes, offset }) => {
                     let left = self.take_messages(from, &bytes[offset..]);
+                    self.inlet.bytes_this_turn += bytes.len() - offset - left;
                     if left > 0 {
                         let offset = bytes.len() - left;
                         self.inlet.queue.push_front(Inbound::Messages { from, bytes, offset });
@@ -116,9 +125,9 @@ impl Shard {
 
     /// Returns how many bytes it has left for later.
     fn take_messages(&mut self, from: u32, mut rest: &[u8]) -> usize {
-        // A slice of the turn, so that what subscribers are sent is written while it is in the cache.
-        let share = self.work + SHARE_OF_TURN / 16;
-        while !rest.is_empty() && self.work < share && !self.links.is_congested() {
+        let share = self.work + SHARE_OF_TURN;
+        let for_later = rest.len().saturating_sub(TURN_BYTES - self.inlet.bytes_this_turn);
+        while rest.len() > for_later && self.work < share && !self.links.is_congested() {
             let is_sound =
                 |carried: &Carried| TopicName::new(carried.message.topic.as_bytes()).is_ok();
             let Some(carried) = Carried::decode(&mut rest).filter(is_sound) else {
@@ -134,9 +143,7 @@ impl Shard {
             self.ledger.journal.boundary();
         }
         self.flush_burst();
-        if self.work >= share {
-            self.inlet.work_this_turn = SHARE_OF_TURN;
-        }
+
         rest.len()
     }
 

@@ -95,7 +95,7 @@ fn an_edit_of_a_file_goes_to_all_nodes_or_is_set_aside() {
 fn bans_hold_again_after_a_reload_without_their_file() {
     let nats = servers();
     let [(a, api)] = nodes(&nats, ["a"]);
-    api.expect(201, "POST /bans", json!({"kind": "clientid", "value": "pump"}));
+    api.expect(201, "POST /bans", json!({"kind": "client_id", "value": "pump"}));
     let path = a.data_dir().join("bans.json");
     for _ in 0..3 {
         fs::remove_file(&path).unwrap();
