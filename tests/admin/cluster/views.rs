@@ -2,6 +2,8 @@ use super::*;
 use crate::support::tools::program;
 use std::fs::File;
 
+const WILL_DELAY: u8 = 0x18;
+
 #[test]
 fn lists_page_over_all_nodes_also_one_without_an_admin_port() {
     let nats = servers();
@@ -139,15 +141,16 @@ fn a_node_that_has_lost_nats_is_not_healthy_and_one_that_drains_says_so_to_all()
 fn removing_a_node_neither_hastens_nor_loses_a_delayed_will() {
     let nats = servers();
     let [(a, api), (mut b, _)] = nodes(&nats, ["a", "b"]);
-    let mut watcher = a.subscriber("watcher", "status", 1);
+    let mut watcher = a.client("watcher");
+    watcher.subscribe("status", 1);
     let will = Publish::new("status", "gone", 1).with(WILL_DELAY, 3600u32);
     let _device = b.connect(&Connect::new(5, "pump").persistent().will(will));
     b.stop();
     let remove = || (api.call("DELETE /nodes/b", "").0 == 200).then_some(());
     wait_for("the node to be removed", remove);
 
-    a.client("marker").say("status", "not yet", 1);
-    assert_eq!(watcher.texts(1), ["not yet"]);
+    a.client("marker").publish(Publish::new("status", "not yet", 1));
+    assert_eq!(watcher.receive().text(), "not yet");
     api.expect(204, "DELETE /sessions/pump", "");
-    assert_eq!(watcher.texts(1), ["gone"]);
+    assert_eq!(watcher.receive().text(), "gone");
 }
