@@ -100,7 +100,8 @@ def parse_options() -> argparse.Namespace:
     three = "the first of three; default: %(default)s"
     add("--mqtt-port", type=flags.port, default=1883, help=three)
     add("--admin-port", type=flags.port, default=18083, help=three)
-    add("--nats-port", type=flags.port, default=4222, help=three)
+    # Debian's package starts a server of its own on 4222.
+    add("--nats-port", type=flags.port, default=14222, help=three)
     add("--free-ports", action="store_true", help="take any free ports instead")
     return parser.parse_args()
 
