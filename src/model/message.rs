@@ -100,6 +100,12 @@ impl<'a> MessageRef<'a> {
         self.expires_at_ms.is_some_and(|deadline| deadline < wall_ms)
     }
 
+    /// For one from another node, since `decode` trusts its topic.
+    #[inline]
+    pub fn is_sound(&self) -> bool {
+        TopicName::new(self.topic.as_bytes()).is_ok()
+    }
+
     pub fn to_message(self) -> Message {
         let mut bytes: Arc<[u8]> = iter::repeat_n(0, self.encoded_bytes()).collect();
         let mut rest = Arc::get_mut(&mut bytes).expect("a new allocation is not shared");
@@ -119,8 +125,7 @@ impl Serialize for Message {
 impl<'de> Deserialize<'de> for Message {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes = <&[u8]>::deserialize(deserializer)?;
-        let is_sound = MessageRef::decode(bytes)
-            .is_some_and(|message| TopicName::new(message.topic.as_bytes()).is_ok());
+        let is_sound = MessageRef::decode(bytes).is_some_and(|message| message.is_sound());
         is_sound.then(|| Self(bytes.into())).ok_or_else(|| de::Error::custom("it is no message"))
     }
 }

@@ -134,7 +134,7 @@ impl Reactor {
                     self.sockets.remove(key).iter_mut().for_each(|socket| socket.close_layers())
                 }
                 // It could reach a shard of the next term.
-                Effect::Send(..) if self.is_halted => {}
+                Effect::Send(..) if self.shard.is_halted() => {}
                 Effect::Send(to, mail) => self.peers[usize::from(to)].send(Letter::Mail(mail)),
                 Effect::Load(target, ids) => {
                     let own = self.own_address();

@@ -53,8 +53,7 @@ pub struct Reactor {
     handshakes: VecDeque<ConnectionKey>,
     buffers: Buffers,
     doors: Arc<Doors>,
-    /// Its node is between two terms.
-    is_halted: bool,
+
     is_stopping: bool,
 }
 
@@ -83,7 +82,7 @@ impl Reactor {
             .map(|(number, (door, socket))| Listener::new(socket, number, door, poll.registry()));
         let listeners = listeners.collect::<io::Result<_>>()?;
         let (sockets, unread, handshakes) = Default::default();
-        let is_halted = shard.is_halted();
+
         let buffers = Buffers { wire: vec![0; READ_BYTES].into(), plain: Vec::new() };
         Ok(Self {
             id,
@@ -99,7 +98,6 @@ impl Reactor {
             handshakes,
             buffers,
             doors,
-            is_halted,
             is_stopping: false,
         })
     }
@@ -111,7 +109,7 @@ impl Reactor {
     /// Returns when the shard has drained.
     pub fn run(mut self) {
         let mut events = Events::with_capacity(EVENTS_PER_TURN);
-        while !(self.shard.is_drained() || (self.is_halted && self.is_stopping)) {
+        while !(self.shard.is_drained() || (self.shard.is_halted() && self.is_stopping)) {
             self.wait(&mut events);
             self.shard.begin_turn(self.clock.read());
             self.shard.counters().busy_since_ms.set(self.clock.last().ms + 1);
@@ -171,7 +169,7 @@ impl Reactor {
             let Some((sent_at, letter)) = self.mailbox.take() else { return };
             self.shard.counters().mailbox_waits.observe(sent_at.elapsed());
             match letter {
-                Letter::Mail(Mail::Batch(_) | Mail::Loaded(..)) if self.is_halted => {}
+                Letter::Mail(Mail::Batch(_) | Mail::Loaded(..)) if self.shard.is_halted() => {}
                 Letter::Mail(mail) => self.shard.handle_mail(mail),
                 Letter::Evict(client_id, call) => {
                     self.shard
@@ -183,7 +181,7 @@ impl Reactor {
                 Letter::Halt(then) => {
                     self.forget_sockets();
                     self.shard.halt();
-                    (self.is_halted, self.loads) = (true, None);
+                    self.loads = None;
                     then();
                 }
                 Letter::Resume(_) if self.is_stopping => {}
@@ -193,7 +191,7 @@ impl Reactor {
                     self.forget_sockets();
                     self.shard.replace_with(shard);
                     self.shard.begin_turn(self.clock.read());
-                    (self.is_halted, self.loads) = (false, Some(loads));
+                    self.loads = Some(loads);
                 }
                 Letter::Arrival(candidate, socket) => {
                     let key = self.shard.adopt(candidate);

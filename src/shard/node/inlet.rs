@@ -9,7 +9,7 @@ use crate::model::{Carried, Record, ShardId, StoredId};
 use crate::routing::Route;
 use crate::shard::deliver::Outgoing;
 use crate::shard::{Call, SHARE_OF_TURN, Shard};
-use crate::topic::TopicName;
+
 use ahash::HashMap;
 use smallvec::SmallVec;
 use std::collections::VecDeque;
@@ -128,9 +128,9 @@ impl Shard {
         let share = self.work + SHARE_OF_TURN;
         let for_later = rest.len().saturating_sub(TURN_BYTES - self.inlet.bytes_this_turn);
         while rest.len() > for_later && self.work < share && !self.links.is_congested() {
-            let is_sound =
-                |carried: &Carried| TopicName::new(carried.message.topic.as_bytes()).is_ok();
-            let Some(carried) = Carried::decode(&mut rest).filter(is_sound) else {
+            let Some(carried) =
+                Carried::decode(&mut rest).filter(|carried| carried.message.is_sound())
+            else {
                 log::error!(
                     "node number {from} has sent {} bytes that are no messages",
                     rest.len()

@@ -27,11 +27,9 @@ pub fn boot_node(
         .chain([log.last_retained_version, log.epoch_ceiling.0]);
     uplink.stamps.hear(epochs.chain(stamps).max().unwrap_or(0));
     boot_with(commons, Some(intake), log, gates, now, |shards, log| {
-        let mut outlets = shards
-            .iter_mut()
-            .map(|shard| shard.outlet.insert(Box::new(Outlet::new(uplink.clone()))));
-        let first = outlets.next().expect("there is a shard");
-        outlets.for_each(drop);
+        let outlet = || Box::new(Outlet::new(uplink.clone()));
+        shards[1..].iter_mut().for_each(|shard| shard.outlet = Some(outlet()));
+        let first = shards[0].outlet.insert(outlet());
         for unsettled in log.unsettled.extract_if(.., |unsettled| Outlet::has_logged(unsettled.id))
         {
             log.bodies
@@ -52,6 +50,7 @@ pub fn halted(id: ShardId, commons: &Arc<Commons>, now: Now) -> Shard {
 }
 
 impl Shard {
+    /// Whether its node is between two terms.
     pub fn is_halted(&self) -> bool {
         self.cut_off && self.outlet.is_none()
     }

@@ -68,8 +68,9 @@ impl Shard {
     /// message is kept only where this node knows of no write at all.
     pub fn take_retained(&mut self, mut page: &[u8], replaces: bool) {
         let commons = self.commons.clone();
-        let is_sound = |carried: &Carried| TopicName::new(carried.message.topic.as_bytes()).is_ok();
-        while let Some(Carried { message, stamp, .. }) = Carried::decode(&mut page).filter(is_sound)
+
+        while let Some(Carried { message, stamp, .. }) =
+            Carried::decode(&mut page).filter(|carried| carried.message.is_sound())
         {
             let (topic, mut retained) = (message.topic, commons.retained.write());
             let is_taken = match stamp {
