@@ -72,7 +72,7 @@ pub use control::Reloaded;
 pub use error::Error;
 pub use model::{DropReason, Stats};
 pub use session::Class;
-pub use store::{Disk, StoreError};
+pub use store::{Disk, DiskSpace, StoreError};
 
 /// The whole of the `batonmq` binary. Not a stable interface.
 #[doc(hidden)]

@@ -9,7 +9,7 @@ use crate::control::{Control, Listening, Live, Prepared, Source, Statistics, lis
 use crate::model::{Intake, Recovered, ShardId, spawn_vital};
 use crate::reactor::{Address, Clock, Letter, Mailbox, Parts, Reactor};
 use crate::shard::{self, Commons, Hooks, Mail};
-use crate::store::{self, Disk, Folder, Loads, Service, Storage, StoreError, Trigger, Writer};
+use crate::store::{self, Disk, Folder, Loads, Service, Storage, StoreError, Writer};
 use crate::{Config, Error};
 use mio::Poll;
 use parking_lot::Mutex;
@@ -197,5 +197,5 @@ fn start_store(
     let synced = move |shard: ShardId, ticket| {
         peers[usize::from(shard)].send(Letter::Mail(Mail::Synced(ticket)))
     };
-    Service::start(writer, config.sync, Trigger::new(config.store.segment_bytes.0), synced)
+    Service::start(writer, config.sync, synced)
 }

@@ -1,10 +1,11 @@
 use super::{Config, ListenerSettings};
-use crate::model::{SHARDS_MAX, Span};
+use crate::model::{SHARDS_MAX, Size, Span};
 use crate::store::Storage;
 use std::ops::RangeInclusive;
 
 const MQTT_PACKET_BYTES_MAX: u64 = 268_435_460;
 const TEBIBYTE: u64 = 1 << 40;
+const DISK_BYTES: RangeInclusive<u64> = 64 << 10..=1024 * TEBIBYTE;
 
 impl Config {
     /// The rules that a value's type does not state.
@@ -47,6 +48,15 @@ impl Config {
                     range.start()
                 ));
             }
+        }
+        if let Some(Size(bytes)) =
+            store.disk_bytes.filter(|size| !DISK_BYTES.contains(&(size.0 as u64)))
+        {
+            return Err(format!(
+                "store.disk_bytes is {bytes}; it must be at least {} and at most {}",
+                DISK_BYTES.start(),
+                DISK_BYTES.end()
+            ));
         }
         let auth_timeouts = self.listeners.iter().filter_map(|l| Some(l.auth.as_ref()?.timeout));
         let spans: [(&str, Option<Span>, u64); 10] = [

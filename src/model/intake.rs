@@ -3,7 +3,7 @@ use crossbeam_utils::CachePadded;
 use parking_lot::{Condvar, Mutex};
 use std::mem;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 /// Room left before each frame, which the store's thread fills with its length and checksums.
@@ -16,17 +16,44 @@ pub struct Intake {
     wake: Condvar,
     /// Submitted and not yet written.
     unwritten_bytes: AtomicUsize,
-    credit_bytes: usize,
-    /// Every shard reads it in every turn.
-    stalled: CachePadded<AtomicBool>,
+    buffer_bytes: usize,
+    state: CachePadded<State>,
     live_bytes: AtomicIsize,
     wants_compaction: AtomicBool,
     pub syncs: Histogram,
 }
 
+/// What shards read all the time, and what seldom changes.
+#[derive(Default)]
+struct State {
+    stalled: AtomicBool,
+    full: AtomicBool,
+    reserve_spent: AtomicBool,
+    credit_bytes: AtomicUsize,
+    capacity_bytes: AtomicU64,
+}
+
+/// The store's reading of its disk budget.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Room {
+    pub budget_bytes: u64,
+    /// What the log's files take.
+    pub used_bytes: u64,
+    /// About how much live state fits before the store is full.
+    pub capacity_bytes: u64,
+    /// What may wait to be written before the clients that add to it are paused.
+    pub credit_bytes: u64,
+    /// What may still be added. Below 0 the store is full.
+    pub until_full_bytes: i64,
+    /// Below 0 the reserve is spent.
+    pub until_spent_bytes: i64,
+}
+
 #[derive(Default)]
 struct Inbox {
     submitted: Submitted,
+    /// Less what has been submitted and not yet written. `None` until a store has read its disk.
+    room: Option<Room>,
     /// The store's thread waits for any frame at all, and not only for one that is awaited.
     eager: bool,
     nudged: bool,
@@ -55,13 +82,17 @@ impl Submitted {
 }
 
 impl Intake {
-    pub fn new(credit_bytes: usize) -> Self {
+    pub fn new(buffer_bytes: usize) -> Self {
         Self {
             inbox: Mutex::default(),
             wake: Condvar::new(),
             unwritten_bytes: AtomicUsize::new(0),
-            credit_bytes,
-            stalled: CachePadded::default(),
+            buffer_bytes,
+            state: CachePadded::new(State {
+                credit_bytes: buffer_bytes.into(),
+                capacity_bytes: u64::MAX.into(),
+                ..State::default()
+            }),
             live_bytes: AtomicIsize::new(0),
             wants_compaction: AtomicBool::new(false),
             syncs: Histogram::default(),
@@ -69,12 +100,65 @@ impl Intake {
     }
 
     pub(super) fn submit(&self, records: &[u8], messages: Option<(StoredId, StoredId)>) {
+        let mut inbox = self.inbox.lock();
         self.unwritten_bytes.fetch_add(FRAME_HEADER_BYTES + records.len(), Relaxed);
-        let Submitted { bytes, frames, .. } = &mut self.inbox.lock().submitted;
+        if let Some(room) = &mut inbox.room {
+            self.take_room(room, FRAME_HEADER_BYTES + records.len());
+        }
+        let Submitted { bytes, frames, .. } = &mut inbox.submitted;
         let start = bytes.len();
         bytes.extend_from_slice(&[0; FRAME_HEADER_BYTES]);
         bytes.extend_from_slice(records);
         frames.push(FrameSpan { range: start..bytes.len(), messages });
+    }
+
+    /// The flags change only under the lock that `room` is behind.
+    fn take_room(&self, room: &mut Room, bytes: usize) {
+        room.until_full_bytes -= bytes as i64;
+        room.until_spent_bytes -= bytes as i64;
+        let flags = [
+            (&self.state.full, room.until_full_bytes < 0),
+            (&self.state.reserve_spent, room.until_spent_bytes < 0),
+        ];
+        for (flag, value) in flags {
+            if flag.load(Relaxed) != value {
+                flag.store(value, Relaxed);
+            }
+        }
+    }
+
+    /// For the thread that writes. `room` counts what has been written, and nothing that waits.
+    pub fn set_room(&self, mut room: Room) {
+        let mut inbox = self.inbox.lock();
+        if inbox.room.is_none_or(|old| old.budget_bytes != room.budget_bytes) {
+            self.state.capacity_bytes.store(room.capacity_bytes, Relaxed);
+            self.state.credit_bytes.store(room.credit_bytes as usize, Relaxed);
+        }
+        self.take_room(&mut room, self.unwritten_bytes.load(Relaxed));
+        inbox.room = Some(room);
+    }
+
+    /// `None` until a store has read its disk.
+    pub fn room(&self) -> Option<Room> {
+        self.inbox.lock().room
+    }
+
+    /// Whether the broker has to refuse all that it can refuse.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.state.full.load(Relaxed)
+    }
+
+    /// Whether the room for what cannot be refused is used up too, so that only draining may write.
+    #[inline]
+    pub fn is_reserve_spent(&self) -> bool {
+        self.state.reserve_spent.load(Relaxed)
+    }
+
+    /// About how much live state fits before the store is full. It follows the disk's free space.
+    #[inline]
+    pub fn capacity_bytes(&self) -> Option<u64> {
+        Some(self.state.capacity_bytes.load(Relaxed)).filter(|&bytes| bytes != u64::MAX)
     }
 
     /// Ends a shard's turn, and wakes the store if there is cause.
@@ -98,15 +182,12 @@ impl Intake {
     }
 
     /// Waits until a frame is awaited or, if `eager`, until there is any. False once closed.
-    pub fn wait(&self, eager: bool, timeout: Option<Duration>) -> bool {
+    pub fn wait(&self, eager: bool, timeout: Duration) -> bool {
         let mut inbox = self.inbox.lock();
         let ready = !inbox.submitted.tickets.is_empty() || (eager && !inbox.submitted.is_empty());
         if !mem::take(&mut inbox.nudged) && !ready && !inbox.closed {
             inbox.eager = eager;
-            match timeout {
-                Some(timeout) => drop(self.wake.wait_for(&mut inbox, timeout)),
-                None => self.wake.wait(&mut inbox),
-            }
+            self.wake.wait_for(&mut inbox, timeout);
             inbox.eager = false;
         }
         !inbox.closed
@@ -151,19 +232,23 @@ impl Intake {
         self.unwritten_bytes.fetch_sub(written_bytes, Relaxed);
     }
 
-    /// Whether more than `times` the credit waits to be written.
     #[inline]
-    pub(super) fn exceeds_credit(&self, times: usize) -> bool {
-        self.unwritten_bytes.load(Relaxed) > self.credit_bytes.saturating_mul(times)
+    pub(super) fn exceeds_credit(&self) -> bool {
+        self.unwritten_bytes.load(Relaxed) > self.state.credit_bytes.load(Relaxed)
+    }
+
+    /// Whether twice `store.buffer_bytes` wait to be written.
+    pub(super) fn overflows_buffer(&self) -> bool {
+        self.unwritten_bytes.load(Relaxed) > self.buffer_bytes.saturating_mul(2)
     }
 
     /// Says whether the store is unable to write.
     pub fn set_stalled(&self, stalled: bool) {
-        self.stalled.store(stalled, Relaxed);
+        self.state.stalled.store(stalled, Relaxed);
     }
 
     pub fn is_stalled(&self) -> bool {
-        self.stalled.load(Relaxed)
+        self.state.stalled.load(Relaxed)
     }
 
     /// The shards' estimate of what a snapshot would hold. It counts a body once for each queue.

@@ -1,4 +1,4 @@
-use super::{Intake, MessageRef, Record, Routing, ShardId, StoredId, Ticket};
+use super::{Intake, MessageRef, Record, Room, Routing, ShardId, StoredId, Ticket};
 use std::mem;
 use std::sync::Arc;
 
@@ -138,12 +138,39 @@ impl Journal {
     /// Whether a client that would add to the log has to wait.
     #[inline]
     pub fn lacks_credit(&self) -> bool {
-        self.intake.as_ref().is_some_and(|intake| intake.exceeds_credit(1))
+        self.intake.as_ref().is_some_and(|intake| intake.exceeds_credit())
     }
 
     /// Whether even a connection's last packets, which cannot wait, have no room.
     pub fn is_overdrawn(&self) -> bool {
-        self.intake.as_ref().is_some_and(|intake| intake.is_stalled() && intake.exceeds_credit(2))
+        self.intake.as_ref().is_some_and(|intake| intake.is_stalled() && intake.overflows_buffer())
+    }
+
+    /// Whether the broker has to refuse all that it can refuse. It turns false again by itself, and
+    /// no mail says so.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.intake.as_ref().is_some_and(|intake| intake.is_full())
+    }
+
+    /// Whether the store is not full, and a message of this size would not overrun the budget.
+    #[inline]
+    pub fn has_room_for(&self, bytes: usize) -> bool {
+        let Some(intake) = &self.intake else { return true };
+        let fits = |room: Room| room.until_full_bytes >= bytes as i64;
+        !intake.is_full() && (bytes <= FRAME_BYTES || intake.room().is_none_or(fits))
+    }
+
+    /// Whether the room for what cannot be refused is used up too, so that only draining may write.
+    #[inline]
+    pub fn is_reserve_spent(&self) -> bool {
+        self.intake.as_ref().is_some_and(|intake| intake.is_reserve_spent())
+    }
+
+    /// About how much live state fits before the store is full. `None` without a store.
+    #[inline]
+    pub fn capacity_bytes(&self) -> Option<u64> {
+        self.intake.as_ref()?.capacity_bytes()
     }
 
     pub fn is_stalled(&self) -> bool {

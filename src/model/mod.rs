@@ -26,7 +26,7 @@ pub use ending::EndReason;
 pub use event::{Change, Opening, PresenceEvent};
 pub use histogram::{Histogram, Timings};
 pub use ids::{BRIDGE_ID_PREFIX, ClientId, Epoch, StoredId, Ticket, is_reserved};
-pub use intake::{FRAME_HEADER_BYTES, Intake, Submitted};
+pub use intake::{FRAME_HEADER_BYTES, Intake, Room, Submitted};
 pub use journal::Journal;
 pub use message::{Message, MessageRef, Origin};
 pub use presence::Presence;

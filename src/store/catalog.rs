@@ -1,5 +1,6 @@
 //! Where in the log a message's body is.
 
+use super::Phase;
 use super::format::{FileName, Kind};
 use super::read::LogFile;
 use crate::model::StoredId;
@@ -15,6 +16,7 @@ pub struct Catalog {
     pub(super) index: Mutex<Index>,
     /// Held for reading from a look-up until its bytes are read, so that no file goes in between.
     pub(super) files_in_use: RwLock<()>,
+    pub(super) compaction: Mutex<Phase>,
 }
 
 /// Sparse, since a lane's ids rise through the log: about 1 KB for each MB.

@@ -25,4 +25,25 @@ pub trait Disk: Send + Sync {
 
     /// Need not survive a crash.
     fn remove(&self, name: &str) -> io::Result<()>;
+
+    /// How much room there is, if that is known. Without it only `store.disk_bytes` bounds the log.
+    fn space(&self) -> Option<DiskSpace> {
+        None
+    }
+
+    /// Sets aside about this much of the free space, in place of what was set aside before, also
+    /// across a restart. An append that finds no other room uses it.
+    fn reserve(&self, _bytes: u64) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The room on a [`Disk`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DiskSpace {
+    pub total_bytes: u64,
+    /// What anyone may still take.
+    pub free_bytes: u64,
+    /// What is left of the last [`Disk::reserve`]. It is not part of `free_bytes`.
+    pub reserved_bytes: u64,
 }

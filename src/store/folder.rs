@@ -1,4 +1,5 @@
-use super::{Disk, StoreError};
+use super::reserve::Reserve;
+use super::{Disk, DiskSpace, StoreError};
 use parking_lot::Mutex;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
@@ -15,6 +16,7 @@ pub struct Folder {
     handle: File,
     /// Most recently used last. A sync has to use the descriptor that wrote, to see its errors.
     writing: Mutex<Vec<(String, Arc<File>)>>,
+    reserve: Reserve,
 }
 
 impl Folder {
@@ -33,7 +35,9 @@ impl Folder {
         let handle = File::open(path)?;
         match handle.try_lock() {
             Ok(()) => {
-                Ok(Self { path: std::path::absolute(path)?, handle, writing: Mutex::default() })
+                let path = std::path::absolute(path)?;
+                let reserve = Reserve::in_folder(&path);
+                Ok(Self { path, handle, writing: Mutex::default(), reserve })
             }
             Err(TryLockError::WouldBlock) => Err(StoreError::Locked),
             Err(TryLockError::Error(error)) => Err(error.into()),
@@ -45,11 +49,9 @@ impl Folder {
         let entry = match writing.iter().position(|(open, _)| open == name) {
             Some(at) => writing.remove(at),
             None => {
-                let file = OpenOptions::new()
-                    .append(true)
-                    .create(true)
-                    .mode(0o600)
-                    .open(self.path.join(name));
+                let mut options = OpenOptions::new();
+                options.append(true).create(true).mode(0o600);
+                let file = self.reserve.draw_for(|| options.open(self.path.join(name)));
                 (name.into(), Arc::new(file?))
             }
         };
@@ -80,6 +82,16 @@ pub(super) fn list(path: &Path) -> io::Result<Vec<(String, u64)>> {
     Ok(files)
 }
 
+/// The room on the file system that has `path`. Some have no size, and report 0.
+pub fn space_at(path: &Path) -> Option<DiskSpace> {
+    let status = rustix::fs::statvfs(path).ok().filter(|status| status.f_blocks > 0)?;
+    Some(DiskSpace {
+        total_bytes: status.f_blocks.saturating_mul(status.f_frsize),
+        free_bytes: status.f_bavail.saturating_mul(status.f_frsize),
+        reserved_bytes: 0,
+    })
+}
+
 impl Disk for Folder {
     fn list(&self) -> io::Result<Vec<(String, u64)>> {
         list(&self.path)
@@ -89,8 +101,17 @@ impl Disk for Folder {
         File::open(self.path.join(name))?.read_exact_at(buffer, offset)
     }
 
-    fn append(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        self.for_writing(name)?.write_all(bytes)
+    fn append(&self, name: &str, mut bytes: &[u8]) -> io::Result<()> {
+        let file = self.for_writing(name)?;
+        while !bytes.is_empty() {
+            match self.reserve.draw_for(|| (&*file).write(bytes)) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(count) => bytes = &bytes[count..],
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     fn truncate(&self, name: &str, length: u64) -> io::Result<()> {
@@ -103,12 +124,20 @@ impl Disk for Folder {
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         self.forget(from);
-        fs::rename(self.path.join(from), self.path.join(to))?;
+        self.reserve.draw_for(|| fs::rename(self.path.join(from), self.path.join(to)))?;
         self.handle.sync_all()
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
         self.forget(name);
         fs::remove_file(self.path.join(name))
+    }
+
+    fn space(&self) -> Option<DiskSpace> {
+        Some(DiskSpace { reserved_bytes: self.reserve.bytes(), ..space_at(&self.path)? })
+    }
+
+    fn reserve(&self, bytes: u64) -> io::Result<()> {
+        self.reserve.resize(bytes)
     }
 }

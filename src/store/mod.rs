@@ -3,6 +3,7 @@
 //! [`Writer`], [`Compaction`] and [`load`] are plain steps over a [`Disk`]. `service` runs them on
 //! threads; the simulator runs them one at a time.
 
+mod budget;
 mod catalog;
 mod compact;
 mod disk;
@@ -14,6 +15,7 @@ mod load;
 mod read;
 mod recover;
 mod replay;
+mod reserve;
 mod seed;
 mod service;
 mod settings;
@@ -21,9 +23,10 @@ mod snapshot;
 mod tools;
 mod writer;
 
+pub use budget::{Budget, Phase, Usage};
 pub use catalog::Catalog;
-pub use compact::{Compaction, Trigger};
-pub use disk::Disk;
+pub use compact::Compaction;
+pub use disk::{Disk, DiskSpace};
 pub use error::StoreError;
 pub use folder::Folder;
 pub use layout::log_files;

@@ -49,7 +49,7 @@ pub fn recover(
 
     let catalog = Arc::new(Catalog { index: Mutex::new(index), ..Catalog::default() });
     let intake = Arc::new(Intake::new(settings.buffer_bytes.0));
-    Ok((recovered, Writer::new(disk, catalog, intake, segment, settings.segment_bytes.0)))
+    Ok((recovered, Writer::new(disk, catalog, intake, segment, settings)))
 }
 
 pub(super) fn create_segment(

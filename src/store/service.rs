@@ -1,7 +1,7 @@
 //! The store's three threads: one writes and syncs, one compacts, one reads backlogs.
 
-use super::{Catalog, Compaction, Disk, SyncMode, Trigger, Writer, load};
-use crate::model::{Bodies, Intake, ShardId, StoredId, Ticket, spawn_vital, wall_us};
+use super::{Catalog, Compaction, Disk, Phase, SyncMode, Writer, load};
+use crate::model::{Bodies, Intake, Room, ShardId, StoredId, Ticket, spawn_vital, wall_us};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 use std::io;
 use std::sync::Arc;
@@ -16,6 +16,16 @@ const LAZY_SYNC: Duration = Duration::from_millis(200);
 const WRITE_RETRY: Duration = Duration::from_millis(100);
 const LOAD_RETRY: Duration = Duration::from_millis(5);
 const COMPACTION_RETRY: Duration = Duration::from_secs(1);
+const COMPACTION_RETRY_MAX: Duration = Duration::from_secs(16);
+/// A full store compacts on the chance of finding room after this long, or after
+/// `REST_FACTOR` times what the last compaction took.
+const REST: Duration = Duration::from_secs(3);
+const REST_FACTOR: u32 = 50;
+/// Writes wait this long for a compaction, and then what can be refused is refused.
+const HOLD_TIMEOUT: Duration = Duration::from_secs(5);
+/// The free space is read after a write if this has passed, and else after `IDLE_MEASURE`.
+const MEASURE: Duration = Duration::from_millis(100);
+const IDLE_MEASURE: Duration = Duration::from_secs(1);
 
 pub struct LoadRequest {
     pub ids: Vec<StoredId>,
@@ -37,11 +47,10 @@ impl Service {
     pub fn start(
         writer: Writer,
         mode: SyncMode,
-        trigger: Trigger,
         synced: impl Fn(ShardId, Ticket) + Send + 'static,
     ) -> io::Result<(Self, Loads)> {
         let (loads, requests) = unbounded();
-        Ok((Self::start_with(requests, writer, mode, trigger, synced)?, loads))
+        Ok((Self::start_with(requests, writer, mode, synced)?, loads))
     }
 
     /// For `Loads` that have been given out already.
@@ -49,39 +58,41 @@ impl Service {
         requests: Receiver<LoadRequest>,
         writer: Writer,
         mode: SyncMode,
-        trigger: Trigger,
         synced: impl Fn(ShardId, Ticket) + Send + 'static,
     ) -> io::Result<Self> {
-        let (stopping, compacting) = (Arc::<AtomicBool>::default(), Arc::<AtomicBool>::default());
+        let stopping = Arc::<AtomicBool>::default();
         let (disk, catalog) = (writer.disk.clone(), writer.catalog.clone());
         let loader = spawn_vital("store-load", move || serve_loads(&*disk, &catalog, &requests))?;
 
         let (compactions, cuts) = bounded::<Compaction>(1);
         let (disk, catalog, intake) =
             (writer.disk.clone(), writer.catalog.clone(), writer.intake.clone());
-        let (cancel, busy) = (stopping.clone(), compacting.clone());
+        let cancel = stopping.clone();
         let compactor = spawn_vital("store-compact", move || {
             while let Ok(compaction) = cuts.recv() {
-                let mut pause = COMPACTION_RETRY;
-                while let Err(error) = compaction.run(&*disk, &catalog, wall_us() / 1000, &cancel) {
-                    if cancel.load(Relaxed) {
-                        return;
-                    }
-                    log::error!("compaction failed, and is tried again in {pause:?}: {error}");
-                    // No other can come meanwhile, so this is a pause that a shutdown ends.
-                    if cuts.recv_timeout(pause).is_err_and(|error| error.is_disconnected()) {
-                        return;
-                    }
-                    pause = (pause * 2).min(64 * COMPACTION_RETRY);
+                if let Err(error) = compaction.run(&*disk, &catalog, wall_us() / 1000, &cancel)
+                    && !cancel.load(Relaxed)
+                {
+                    log::error!("compaction failed, and will be tried again: {error}");
                 }
-                busy.store(false, Relaxed);
                 intake.nudge();
             }
         })?;
 
         let intake = writer.intake.clone();
-        let commit =
-            Commit { writer, mode, trigger, compactions, compacting, synced, sync_at: None };
+        let commit = Commit {
+            writer,
+            mode,
+            compactions,
+            synced,
+            sync_at: None,
+            measured_at: Instant::now(),
+            holding_since: None,
+            compacting_since: None,
+            rested_at: Instant::now(),
+            retry_after: COMPACTION_RETRY,
+            was_full: false,
+        };
         let writer = spawn_vital("store-write", move || commit.run())?;
         Ok(Self { intake, writer, helpers: [loader, compactor], stopping })
     }
@@ -100,28 +111,26 @@ impl Service {
 struct Commit<F> {
     writer: Writer,
     mode: SyncMode,
-    trigger: Trigger,
     compactions: Sender<Compaction>,
-    compacting: Arc<AtomicBool>,
     synced: F,
     /// When what has been written is synced, even if nobody waits for it.
     sync_at: Option<Instant>,
+    measured_at: Instant,
+    holding_since: Option<Instant>,
+    compacting_since: Option<Instant>,
+    /// When a failed compaction is tried again, or a full store may try one.
+    rested_at: Instant,
+    retry_after: Duration,
+    was_full: bool,
 }
 
 impl<F: Fn(ShardId, Ticket)> Commit<F> {
     fn run(mut self) -> io::Result<()> {
         let intake = self.writer.intake.clone();
+        self.writer.measure();
         loop {
             let open = match self.step() {
-                Ok(wrote) => {
-                    if intake.is_stalled() {
-                        log::warn!("the store can write again");
-                        intake.set_stalled(false);
-                    }
-                    let until_sync =
-                        self.sync_at.map(|at| at.saturating_duration_since(Instant::now()));
-                    intake.wait(!wrote, if wrote { Some(GATHER) } else { until_sync })
-                }
+                Ok(wrote) => self.wait(wrote),
                 Err(error) if self.writer.has_failed() => {
                     log::error!(
                         "a sync failed, so nothing durable is acknowledged until a restart: {error}"
@@ -149,11 +158,31 @@ impl<F: Fn(ShardId, Ticket)> Commit<F> {
         }
     }
 
+    /// False once the intake is closed.
+    fn wait(&mut self, wrote: bool) -> bool {
+        let now = Instant::now();
+        if self.writer.is_holding() {
+            if now - *self.holding_since.get_or_insert(now) > HOLD_TIMEOUT {
+                self.writer.stop_holding();
+            }
+            thread::sleep(GATHER);
+            return !self.writer.intake.is_closed();
+        }
+        self.holding_since = None;
+        let until_sync = self.sync_at.map_or(IDLE_MEASURE, |at| at.saturating_duration_since(now));
+        self.writer.intake.wait(!wrote, if wrote { GATHER } else { until_sync.min(IDLE_MEASURE) })
+    }
+
     fn step(&mut self) -> io::Result<bool> {
         // What was written before a disk filled up is synced all the same.
         let written = self.writer.write();
         if self.writer.has_failed() {
             return written;
+        }
+        // Before any ticket, which lets paused clients go on.
+        if written.is_ok() && self.writer.intake.is_stalled() {
+            log::warn!("the store can write again");
+            self.writer.intake.set_stalled(false);
         }
         let (patience, must_sync) = match self.mode {
             SyncMode::Always => (LAZY_SYNC, self.writer.is_awaited()),
@@ -174,18 +203,58 @@ impl<F: Fn(ShardId, Ticket)> Commit<F> {
             self.sync_at = None;
             self.give_tickets();
         }
-        let wrote = written?;
-        let live_bytes = self.writer.intake.live_bytes();
-        if !self.compacting.load(Relaxed)
-            && (self.writer.intake.take_compaction()
-                || self.trigger.is_due(&self.writer.catalog, live_bytes))
-        {
-            let compaction = self.writer.cut()?;
-            self.trigger.restart(live_bytes);
-            self.compacting.store(true, Relaxed);
-            let _ = self.compactions.send(compaction);
+        if self.measured_at.elapsed() >= MEASURE {
+            self.writer.measure();
+            self.measured_at = Instant::now();
+            self.report_fullness();
         }
-        Ok(wrote)
+        // Also after a failed write, which may have failed for lack of what this frees.
+        self.compact_if_due()?;
+        written
+    }
+
+    fn compact_if_due(&mut self) -> io::Result<()> {
+        let phase = self.writer.usage().compaction;
+        if matches!(phase, Phase::Running { .. }) {
+            return Ok(());
+        }
+        let now = Instant::now();
+        match self.compacting_since.take() {
+            Some(_) if phase == Phase::Failed => {
+                self.rested_at = now + self.retry_after;
+                self.retry_after = COMPACTION_RETRY_MAX.min(2 * self.retry_after);
+            }
+            Some(since) => {
+                self.rested_at = now + REST.max(REST_FACTOR * (now - since));
+                self.retry_after = COMPACTION_RETRY;
+            }
+            None => {}
+        }
+        let is_due = self.writer.wants_compaction(now >= self.rested_at);
+        if self.writer.intake.take_compaction() || is_due {
+            // Each attempt has a new cut, so that it leaves out what has been freed since the last.
+            let _ = self.compactions.send(self.writer.cut()?);
+            self.compacting_since = Some(now);
+        }
+        Ok(())
+    }
+
+    fn report_fullness(&mut self) {
+        let intake = &self.writer.intake;
+        let is_full = intake.is_full();
+        if is_full == std::mem::replace(&mut self.was_full, is_full) {
+            return;
+        }
+        let Some(Room { used_bytes, budget_bytes, .. }) = intake.room() else { return };
+        let usage = format!("the log takes {used_bytes} bytes of a disk budget of {budget_bytes}");
+        if is_full {
+            log::error!(
+                "the store is full, and refuses what it would have to keep: {usage}; drain or \
+                 delete sessions, free disk space, or raise store.disk_bytes"
+            );
+        } else {
+            log::warn!("the store has room again: {usage}");
+        }
     }
 
     fn give_tickets(&mut self) {

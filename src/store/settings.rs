@@ -25,11 +25,13 @@ pub enum SyncMode {
 pub struct StoreSettings {
     pub segment_bytes: Size,
     pub buffer_bytes: Size,
+    /// `None` for a share of the free space.
+    pub disk_bytes: Option<Size>,
 }
 
 impl Default for StoreSettings {
     fn default() -> Self {
-        Self { segment_bytes: Size::mib(16), buffer_bytes: Size::mib(16) }
+        Self { segment_bytes: Size::mib(16), buffer_bytes: Size::mib(16), disk_bytes: None }
     }
 }
 

@@ -1,6 +1,6 @@
-use super::format::{self, FileName, HEADER_BYTES, Header};
+use super::format::{self, FileName, HEADER_BYTES, Header, Kind};
 use super::read::LogFile;
-use super::{Catalog, Compaction, Disk};
+use super::{Budget, Catalog, Compaction, Disk, Phase, StoreSettings, Usage};
 use crate::model::{Intake, ShardId, Submitted, Ticket};
 use std::io;
 use std::mem;
@@ -24,6 +24,15 @@ pub struct Writer {
     /// Those whose frames are written.
     tickets: Vec<(ShardId, Ticket)>,
     failed: bool,
+    budget: Budget,
+    /// The shards' estimate of what is live, from just before `batch` was taken.
+    live_bytes: u64,
+    /// Written since the free space was read.
+    unmeasured_bytes: u64,
+    /// The compaction's phase when the free space was read.
+    measured_in: Phase,
+    is_holding: bool,
+    can_reserve: bool,
 }
 
 impl Writer {
@@ -33,20 +42,32 @@ impl Writer {
         catalog: Arc<Catalog>,
         intake: Arc<Intake>,
         segment: LogFile,
-        segment_bytes: usize,
+        settings: &StoreSettings,
     ) -> Self {
-        Self {
+        let mut writer = Self {
             disk,
             catalog,
             intake,
             segment,
-            segment_bytes: segment_bytes as u64,
+            segment_bytes: settings.segment_bytes.0 as u64,
             synced_bytes: segment.bytes,
             has_unsynced: false,
             batch: Submitted::default(),
             tickets: Vec::new(),
             failed: false,
+            budget: Budget::new(settings),
+            live_bytes: 0,
+            unmeasured_bytes: 0,
+            measured_in: Phase::Idle,
+            is_holding: false,
+            can_reserve: true,
+        };
+        let usage = writer.usage();
+        if let Some(space) = writer.disk.space() {
+            writer.budget.set_space(space, usage);
         }
+        writer.intake.set_room(writer.budget.room(usage));
+        writer
     }
 
     /// Whether a sync has failed. From then on nothing is written and no ticket is given out: the
@@ -63,13 +84,39 @@ impl Writer {
         !self.tickets.is_empty()
     }
 
-    /// Writes all that has been submitted, and says whether that was anything. After an error, the
-    /// next call tries the same frames again.
+    /// Whether the last `write` left its frames to wait for the running compaction.
+    pub fn is_holding(&self) -> bool {
+        self.is_holding
+    }
+
+    /// Writes all that has been submitted, and says whether that was anything. After an error, or
+    /// while the budget holds them back, the next call tries the same frames again.
     pub fn write(&mut self) -> io::Result<bool> {
         self.check()?;
         if self.batch.is_empty() {
+            self.live_bytes = self.intake.live_bytes();
             self.intake.take(&mut self.batch);
         }
+        let batch_bytes = self.batch.bytes.len() as u64;
+        self.budget.note_batch(batch_bytes);
+        self.is_holding = batch_bytes > 0
+            && self.budget.holds_back(self.usage(), batch_bytes)
+            && !self.intake.is_closed();
+        let written = if self.is_holding { Ok(false) } else { self.write_frames() };
+
+        let usage = self.usage();
+        if written.is_err()
+            || usage.compaction != self.measured_in
+            || self.unmeasured_bytes > self.budget.measure_bytes()
+        {
+            self.measure();
+        } else {
+            self.intake.set_room(self.budget.room(usage));
+        }
+        written
+    }
+
+    fn write_frames(&mut self) -> io::Result<bool> {
         let wrote = !self.batch.frames.is_empty();
         if wrote {
             if self.segment.bytes >= self.segment_bytes {
@@ -79,6 +126,58 @@ impl Writer {
         }
         self.tickets.append(&mut self.batch.tickets);
         Ok(wrote)
+    }
+
+    /// Reads the free space, fits the disk's reserve to the log, and tells the shards their room.
+    pub fn measure(&mut self) {
+        let usage = self.usage();
+        (self.unmeasured_bytes, self.measured_in) = (0, usage.compaction);
+        if let Some(space) = self.disk.space() {
+            self.budget.set_space(space, usage);
+            if let Some(bytes) =
+                self.budget.reserve_bytes(space, usage).filter(|_| self.can_reserve)
+            {
+                self.reserve(bytes);
+                self.budget.set_space(self.disk.space().unwrap_or(space), usage);
+            }
+        }
+        self.intake.set_room(self.budget.room(usage));
+    }
+
+    fn reserve(&mut self, bytes: u64) {
+        if let Err(error) = self.disk.reserve(bytes)
+            && error.kind() == io::ErrorKind::Unsupported
+        {
+            log::warn!("no disk space can be reserved, so other programs can take it all: {error}");
+            self.can_reserve = false;
+        }
+    }
+
+    pub fn usage(&self) -> Usage {
+        // The phase first: once it says that a compaction is over, the files show its result.
+        let compaction = *self.catalog.compaction.lock();
+        let index = self.catalog.index.lock();
+        let snapshot_bytes = index.bytes_of(Kind::Snapshot);
+        let log_bytes = snapshot_bytes + index.bytes_of(Kind::Segment);
+        Usage { log_bytes, snapshot_bytes, live_bytes: self.live_bytes, compaction }
+    }
+
+    /// Whether it is time for [`Self::cut`]. [`Budget::wants_compaction`] explains `is_rested`.
+    pub fn wants_compaction(&mut self, is_rested: bool) -> bool {
+        let usage = self.usage();
+        match usage.compaction {
+            Phase::Idle => self.budget.wants_compaction(usage, is_rested),
+            Phase::Running { .. } => false,
+            Phase::Failed => is_rested,
+        }
+    }
+
+    /// Has the shards refuse what they can until the running compaction ends, so that the rest
+    /// need not wait for it.
+    pub fn stop_holding(&mut self) {
+        if let Phase::Running { is_overdue, .. } = &mut *self.catalog.compaction.lock() {
+            *is_overdue = true;
+        }
     }
 
     fn write_batch(&mut self) -> io::Result<()> {
@@ -118,6 +217,7 @@ impl Writer {
             return Err(error);
         }
         self.segment.bytes += bytes.len() as u64;
+        self.unmeasured_bytes += bytes.len() as u64;
         self.catalog.index.lock().files.insert(self.segment.name, self.segment);
         Ok(())
     }
@@ -153,10 +253,14 @@ impl Writer {
         }
     }
 
-    /// Seals all files so far for a compaction.
+    /// Seals all files so far for a compaction. It has to be run, or writes may wait for ever.
     pub fn cut(&mut self) -> io::Result<Compaction> {
         self.check()?;
         self.roll()?;
+        let sealed_bytes = self.usage().log_bytes;
+        *self.catalog.compaction.lock() = Phase::Running { sealed_bytes, is_overdue: false };
+        self.budget.note_compaction(self.live_bytes);
+        self.measure();
         Ok(Compaction { before: self.segment.name.number })
     }
 

@@ -6,7 +6,7 @@ use crate::cluster::node::{Signal, Signals};
 use crate::model::{Intake, Journal, ShardId, StoredId, spawn_vital};
 use crate::reactor::{self, Address, Clock, Doors, Letter, Mailbox, Reactor, Resumption};
 use crate::shard::{self, Commons, Mail, Uplink};
-use crate::store::{self, Loads, Service, StoreError, StoreSettings, SyncMode, Trigger};
+use crate::store::{self, Loads, Service, StoreError, StoreSettings, SyncMode};
 use ahash::HashMap;
 use futures_util::future::join_all;
 use mio::Poll;
@@ -111,13 +111,7 @@ impl Engine {
             })));
         }
         drop(sending);
-        let store = Service::start_with(
-            requests,
-            writer,
-            SyncMode::Always,
-            Trigger::new(store.segment_bytes.0),
-            synced,
-        )?;
+        let store = Service::start_with(requests, writer, SyncMode::Always, synced)?;
         let journal = Journal::new(Some(self.intake.clone()), self.mailboxes.len() as ShardId, 0);
         Ok(Booted { store, loads, journal, dealt })
     }
