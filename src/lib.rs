@@ -45,6 +45,8 @@ mod reactor;
 
 pub mod client;
 
+mod connector;
+
 #[cfg(feature = "cluster")]
 mod cluster;
 

@@ -4,7 +4,7 @@ use super::error::{NoParameters, Parameters};
 use super::paging::{Listing, Page};
 use super::{Admin, Reply, State};
 use crate::Reloaded;
-use crate::client::bridge::BridgeStatus;
+use crate::connector::bridge::BridgeStatus;
 use crate::control::resident_bytes;
 use crate::model::{BRIDGE_ID_PREFIX, ClientId};
 use axum::Json;

@@ -7,7 +7,7 @@ pub use builder::Builder;
 
 use crate::access::ObserverThreads;
 use crate::client::Embedded;
-use crate::client::bridge::Bridges;
+use crate::connector::bridge::Bridges;
 use crate::control::{Control, Statistics};
 use crate::model::{ClientId, Stats};
 use crate::reactor::Letter;

@@ -4,7 +4,7 @@ use super::builder::{Overridden, Plugins};
 use super::{Broker, IS_REACTOR, Threads};
 use crate::access::bans::Bans;
 use crate::access::{ObserverThreads, Observers, Pool, Webhook};
-use crate::client::bridge::Bridges;
+use crate::connector::bridge::Bridges;
 use crate::control::{Control, Listening, Live, Prepared, Source, Statistics, listen};
 use crate::model::{Intake, Recovered, ShardId, spawn_vital};
 use crate::reactor::{Address, Clock, Letter, Mailbox, Parts, Reactor};
@@ -164,7 +164,13 @@ fn start_hooks(
     let may_block = interceptors.iter().any(|interceptor| interceptor.may_block());
     let intercept_timeout_ms = may_block.then(|| config.hooks.intercept_timeout.ms());
     Ok((
-        Hooks { interceptors: interceptors.into(), intercept_timeout_ms, observers, bans },
+        Hooks {
+            interceptors: interceptors.into(),
+            intercept_timeout_ms,
+            observers,
+            bans,
+            connectors: None,
+        },
         threads,
     ))
 }

@@ -16,12 +16,11 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-pub(crate) mod bridge;
 mod embedded;
 mod error;
 mod handle;
 mod inbox;
-mod link;
+pub(crate) mod link;
 mod options;
 mod properties;
 mod requests;

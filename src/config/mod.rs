@@ -12,7 +12,7 @@ pub(crate) use log::{LogFormat, LogSettings};
 
 use crate::Error;
 use crate::access::{AclSettings, AuthSettings, ClientLimits, HookSettings, WebhookSettings};
-use crate::client::bridge::BridgeSettings;
+use crate::connector::bridge::BridgeSettings;
 use crate::history::{FlappingSettings, HistorySettings};
 use crate::session::QueueSettings;
 use crate::shard::{self, LimitSettings, MqttSettings, ShutdownSettings};

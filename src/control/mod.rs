@@ -20,7 +20,7 @@ pub use reload::{Live, Prepared, Reloaded, Source};
 pub use statistics::Statistics;
 
 use crate::client::Embedded;
-use crate::client::bridge::Bridges;
+use crate::connector::bridge::Bridges;
 use crate::model::{ClientId, Intake};
 use crate::reactor::{Address, Clock};
 use crate::shard::{Commons, Shard};

@@ -2,7 +2,7 @@
 
 use super::{Control, Current, Extensions, build_doors, token};
 use crate::access::{LinkSettings, Pool};
-use crate::client::bridge::Bridges;
+use crate::connector::bridge::Bridges;
 use crate::reactor::{Door, Doors, Letter};
 use crate::transport::{Renewal, ServerTls};
 use crate::{Config, Error};

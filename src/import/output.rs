@@ -6,7 +6,7 @@ use super::paths::absolute;
 use crate::Config;
 use crate::access::acl::Acl;
 use crate::access::credentials;
-use crate::client::bridge::Bridges;
+use crate::connector::bridge::Bridges;
 use crate::store::{Disk, Folder, Seed};
 use crate::transport::ServerTls;
 use std::fs::{self, File};

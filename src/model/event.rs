@@ -26,12 +26,22 @@ pub struct Opening {
     pub expiry_s: u32,
 }
 
+struct WebhookEvent<'a> {
+    node: &'a str,
+    event: &'a PresenceEvent<'a>,
+}
+
 impl PresenceEvent<'_> {
     pub fn name(&self) -> &'static str {
         match self.change {
             Change::Connected(_) => "connected",
             Change::Disconnected(_) => "disconnected",
         }
+    }
+
+    /// In the form that webhooks post.
+    pub fn for_webhook<'a>(&'a self, node: &'a str) -> impl Serialize + 'a {
+        WebhookEvent { node, event: self }
     }
 
     pub fn to_static(&self) -> PresenceEvent<'static> {
@@ -63,6 +73,25 @@ impl Serialize for PresenceEvent<'_> {
                 map.serialize_entry("graceful", &reason.is_graceful())?;
                 map.serialize_entry("disconnected_at", &self.at_ms)?;
             }
+        }
+        map.end()
+    }
+}
+
+impl Serialize for WebhookEvent<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let presence = &*self.event.presence;
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("event", self.event.name())?;
+        map.serialize_entry("node", self.node)?;
+        map.serialize_entry("clientid", presence.client_id.as_str())?;
+        map.serialize_entry("username", &presence.username)?;
+        map.serialize_entry("ipaddress", &presence.address)?;
+        map.serialize_entry("ts", &self.event.at_ms)?;
+        map.serialize_entry("epoch", &presence.epoch.0)?;
+        if let Change::Disconnected(reason) = self.event.change {
+            map.serialize_entry("reason", reason.name())?;
+            map.serialize_entry("graceful", &reason.is_graceful())?;
         }
         map.end()
     }

@@ -11,8 +11,7 @@ pub const BRIDGE_ID_PREFIX: &str = "$bridge/";
 /// Whether no client from outside may publish there.
 #[inline]
 pub fn is_reserved(topic: TopicName) -> bool {
-    topic.is_hidden()
-        && (topic.is_system() || topic.as_bytes().starts_with(BRIDGE_ID_PREFIX.as_bytes()))
+    topic.is_hidden() && (topic.is_system() || ClientId::is_reserved(topic.as_bytes()))
 }
 
 /// It has no `Display`: `Debug` quotes and escapes it, as a log line needs.
@@ -20,6 +19,15 @@ pub fn is_reserved(topic: TopicName) -> bool {
 pub struct ClientId(CompactString);
 
 impl ClientId {
+    /// Begins the ids of webhooks' sessions, and the topic of their events.
+    pub const WEBHOOK_PREFIX: &str = "$webhook/";
+
+    /// Whether a client id, a topic or a filter is for this broker's own bridges and webhooks.
+    #[inline]
+    pub fn is_reserved(name: &[u8]) -> bool {
+        [BRIDGE_ID_PREFIX, Self::WEBHOOK_PREFIX].iter().any(|own| name.starts_with(own.as_bytes()))
+    }
+
     pub fn new(text: &str) -> Self {
         Self(text.into())
     }

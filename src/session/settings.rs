@@ -1,4 +1,4 @@
-use crate::model::{BRIDGE_ID_PREFIX, Size, Span};
+use crate::model::{ClientId, Size, Span};
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
@@ -85,7 +85,7 @@ impl From<String> for Pattern {
 
 impl QueueSettings {
     pub fn class_of(&self, client_id: &str) -> Class {
-        let listed = client_id.starts_with(BRIDGE_ID_PREFIX)
+        let listed = ClientId::is_reserved(client_id.as_bytes())
             || self.application.client_ids.iter().any(|id| id.0.matches(client_id));
         if listed { Class::Application } else { Class::Device }
     }

@@ -1,3 +1,4 @@
+use super::connectors::ConnectorSessions;
 use super::rivals::Rivals;
 use super::{Hooks, Settings};
 use crate::model::{ClientId, Counters, Message, ShardId, Stats};
@@ -14,6 +15,7 @@ pub struct Commons {
     /// As at the start. Each shard has those in force.
     pub(super) settings: Settings,
     pub hooks: Arc<Hooks>,
+    pub connectors: ConnectorSessions,
     pub(super) interest: Interest,
     pub retained: CachePadded<RwLock<Retained>>,
     pub(super) statistics: RwLock<Vec<Message>>,
@@ -54,6 +56,7 @@ impl Commons {
         Self {
             settings,
             hooks: hooks.into(),
+            connectors: ConnectorSessions::default(),
             interest: Interest::new(shards),
             retained: CachePadded::default(),
             statistics: RwLock::default(),

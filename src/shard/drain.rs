@@ -7,7 +7,7 @@
 use super::connection::Stage;
 use super::timers::Chore;
 use super::{ConnectionKey, Shard};
-use crate::model::EndReason;
+use crate::model::{ClientId, EndReason};
 use crate::session::Awaiting;
 use std::mem;
 
@@ -91,6 +91,12 @@ impl Shard {
             let super::Flows { queue, flights, .. } = &self.flows[flows];
             !queue.is_empty() || flights.iter().any(|flight| flight.awaiting == Awaiting::Rec)
         };
+        // Its endpoint is to hear of the shutdown now, and not at the next start.
+        if session.client_id.as_str().starts_with(ClientId::WEBHOOK_PREFIX)
+            && session.flows.is_some()
+        {
+            return true;
+        }
         connection.outbox.is_some() || (!session.is_durable() && session.flows.is_some_and(is_busy))
     }
 

@@ -248,6 +248,17 @@ impl Shard {
             self.leave_audience(session, audience);
             self.work += super::FILTER_WORK;
         }
+        self.discard_messages(session);
+        self.set_class(session, Class::Device);
+        let state = &mut self.sessions[session];
+        (state.expiry_s, state.expires_at_ms, state.rights) = (0, u64::MAX, None);
+        if state.is_durable() {
+            state.logged = Logged::Presence;
+        }
+    }
+
+    /// The log has to be told that the session has ended.
+    pub(super) fn discard_messages(&mut self, session: u32) {
         if let Some(handle) = self.sessions[session].flows {
             let flows = &mut self.flows[handle];
             let unacknowledged = flows.flights.take().len() as u64;
@@ -255,12 +266,6 @@ impl Shard {
             flows.awaiting_release.clear();
             self.count_drops(session, DropReason::SessionEnded, lost);
             self.rest_flows(session);
-        }
-        self.set_class(session, Class::Device);
-        let state = &mut self.sessions[session];
-        (state.expiry_s, state.expires_at_ms, state.rights) = (0, u64::MAX, None);
-        if state.is_durable() {
-            state.logged = Logged::Presence;
         }
     }
 

@@ -6,7 +6,7 @@ use super::rivals::ConnectTicket;
 use super::{ConnectionKey, Effect, Peer, Shard};
 use crate::access::{Admission, Attempt};
 use crate::codec::{Connect, Encoder, Frame, Version};
-use crate::model::{BRIDGE_ID_PREFIX, ClientId, EndReason};
+use crate::model::{ClientId, EndReason};
 use std::collections::BTreeMap;
 use std::mem;
 use std::net::SocketAddr;
@@ -238,8 +238,8 @@ fn check_client_id(connect: &Connect, settings: &super::Settings) -> Result<(), 
         return Err(EndReason::ClientIdTooLong(id.len(), settings.limits.client_id_bytes.0));
     }
     let fault = match connect.version {
-        _ if id.starts_with(BRIDGE_ID_PREFIX) => {
-            "starts with $bridge/, which is for our own bridges"
+        _ if ClientId::is_reserved(id.as_bytes()) => {
+            "starts with $bridge/ or $webhook/, which are for our own bridges and webhooks"
         }
         Version::V31 if id.is_empty() => "is empty, which MQTT 3.1 forbids",
         Version::V31 if !settings.mqtt.long_v31_client_ids && id.chars().count() > 23 => {

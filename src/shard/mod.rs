@@ -15,6 +15,7 @@ mod burst;
 mod chatter;
 mod commons;
 mod connection;
+mod connectors;
 mod deliver;
 mod drain;
 mod drops;
@@ -56,6 +57,7 @@ mod will;
 
 pub use commons::Commons;
 pub use connection::{ConnectionKey, Peer};
+pub use connectors::ConnectorSettings;
 pub use hooks::{Hooks, Interception};
 pub use inspect::{ClientReport, ClientView, Found, PRESENCE_FILTER, Selection};
 pub use lobby::Candidate;

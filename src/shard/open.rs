@@ -132,12 +132,13 @@ impl Shard {
     }
 
     fn new_session(&mut self, candidate: &Candidate, connect: &Connect, expiry_s: u32) -> u32 {
+        let has_webhooks = self.has_webhooks();
         let (journal, embedded) = (&mut self.ledger.journal, candidate.is_embedded());
         let announced = self.settings.mqtt.presence_events || self.hooked.lifecycle;
         let logged = match journal.is_on() {
             true if expiry_s > 0 => Logged::Everything,
             true if embedded => Logged::Nothing,
-            true if self.outlet.is_some() => Logged::Presence,
+            true if self.outlet.is_some() || has_webhooks => Logged::Presence,
             // With a store that is behind, a client that leaves no will comes in unlogged.
             true if connect.will.is_some() || (announced && !journal.lacks_credit()) => {
                 Logged::Presence

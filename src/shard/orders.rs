@@ -16,14 +16,19 @@ impl Shard {
         slot.map(|slot| self.end_connection(slot, EndReason::Kicked)).is_some()
     }
 
-    /// Says whether there was one. A will that was waiting goes out.
+    /// Says whether there was one. A will that was waiting goes out. A bridge or a webhook only loses
+    /// its queue.
     pub fn delete_session(&mut self, client_id: &ClientId) -> bool {
         let found = self.sessions.find(client_id).is_some();
         self.kick(client_id);
-        if let Some(session) = self.sessions.find(client_id) {
-            self.dissolve_session(session);
-            self.publish_will(session);
-            self.remove_session(session);
+        match self.sessions.find(client_id) {
+            Some(session) if self.sessions[session].is_connector() => self.purge_connector(session),
+            Some(session) => {
+                self.dissolve_session(session);
+                self.publish_will(session);
+                self.remove_session(session);
+            }
+            None => {}
         }
         if found {
             self.remember(client_id, Fact::SessionDeleted, 1);

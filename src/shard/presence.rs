@@ -37,6 +37,7 @@ impl Shard {
         let event =
             PresenceEvent { presence: Cow::Borrowed(presence), at_ms: self.now.wall_ms(), change };
         self.watchers.retain_mut(|w| session >= w.unlisted || (w.sink)(event.to_static(), false));
+        self.queue_for_webhooks(&event);
         if self.settings.mqtt.presence_events && self.may_want_system() {
             let topic = self.event_topic("clients", presence.client_id.as_str(), event.name());
             self.publish_event(&topic, Origin::Presence, &event);
@@ -82,6 +83,9 @@ impl Shard {
 
     /// Whether this client's events would have to be logged for some subscriber.
     pub(super) fn presence_is_durable(&mut self, client_id: &ClientId) -> bool {
+        if self.has_webhooks() {
+            return true;
+        }
         self.settings.mqtt.presence_events
             && ["connected", "disconnected"].into_iter().any(|kind| {
                 let topic = self.event_topic("clients", client_id.as_str(), kind);

@@ -10,7 +10,8 @@ use crate::access::{Event, hooks};
 use crate::codec::{AckKind, PacketId, Publish, QoS, ReasonCode};
 use crate::history::Access;
 use crate::model::{
-    DropReason, EndReason, MessageRef, Origin, Record, StoredId, Ticket, is_reserved,
+    BRIDGE_ID_PREFIX, DropReason, EndReason, MessageRef, Origin, Record, StoredId, Ticket,
+    is_reserved,
 };
 use crate::routing::{Kept, Route};
 use crate::topic::TopicName;
@@ -84,7 +85,7 @@ impl Shard {
         let session = &mut self.sessions[client.session];
         let forbidden =
             session.rights.as_mut().is_some_and(|rights| !rights.may_publish(message.topic));
-        let is_ours = || session.embedded && !message.topic.is_system();
+        let is_ours = || session.embedded && message.topic.as_str().starts_with(BRIDGE_ID_PREFIX);
         if forbidden || (is_reserved(message.topic) && !is_ours()) {
             return self.refuse_topic(client, message, id);
         }

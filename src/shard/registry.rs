@@ -102,6 +102,11 @@ impl Session {
         self.embedded && !self.outlives_connection()
     }
 
+    /// Whether it is that of a bridge or a webhook in the settings.
+    pub fn is_connector(&self) -> bool {
+        self.embedded && self.outlives_connection()
+    }
+
     #[inline(always)]
     pub fn outlives_connection(&self) -> bool {
         self.expiry_s > 0

@@ -41,6 +41,7 @@ impl Shard {
     #[cold]
     pub(super) fn remember_drops(&mut self, session: u32, reason: DropReason, count: u64) {
         self.note_presence_gap(session, reason);
+        self.count_connector_drops(session, reason, count);
         // These come with their topics.
         if reason != DropReason::NotAuthorized {
             self.remember_of(session, Fact::Dropped(reason), count);

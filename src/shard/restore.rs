@@ -11,7 +11,7 @@ use super::will::PendingWill;
 use super::{Commons, Effect, Shard};
 use crate::access::{Admission, Gate, presume};
 use crate::codec::QoS;
-use crate::model::BRIDGE_ID_PREFIX;
+use crate::model::ClientId;
 use crate::model::{DropReason, EndReason, Intake, Journal, Message, Now, Presence, Record};
 use crate::model::{Recovered, ShardId, StoredFlight, StoredId, StoredSession, Unsettled};
 use crate::routing::{Group, Retained};
@@ -71,6 +71,7 @@ pub(super) fn boot_with(
     let restored = restore_sessions(&mut shards, &mut log, gates);
     route_again(&mut shards, &log);
     drop(log);
+    super::connectors::settle_sessions(&mut shards);
     for chunk in restored.chunks(SESSIONS_PER_EXCHANGE) {
         chunk.iter().for_each(|restored| shards[usize::from(restored.shard)].resettle(restored));
         exchange(&mut shards);
@@ -173,8 +174,10 @@ impl Shard {
             .journal
             .note_live(isize::from(logged == Logged::Everything) * SESSION_LOG_BYTES);
         self.commons.sessions.add();
-        let (client_id, is_ours) =
-            (stored.client_id.as_str(), stored.client_id.as_str().starts_with(BRIDGE_ID_PREFIX));
+        let (client_id, is_ours) = (
+            stored.client_id.as_str(),
+            ClientId::is_reserved(stored.client_id.as_str().as_bytes()),
+        );
         let permissions =
             (!is_ours).then(|| presume(gates, client_id, stored.owner.as_deref())).flatten();
         let session = self.sessions.insert(Session {
@@ -184,6 +187,7 @@ impl Shard {
                 .map(|will| Box::new(PendingWill { will: *will, due_at_ms: u64::MAX })),
             // What is queued is checked again for whoever connects.
             reads_system: true,
+            embedded: is_ours,
             rights: Rights::new(
                 stored.owner,
                 stored.queue_caps,
@@ -206,8 +210,12 @@ impl Shard {
             .for_each(|id| self.flows[flows].awaiting_release.insert(id));
         stored.flights.into_iter().for_each(|flight| self.restore_flight(session, flight, bodies));
         self.rest_flows(session);
+        if is_ours {
+            self.park_session(session, stored.disconnected_at_ms);
+        }
         let (presence, disconnected_at_ms) = (stored.presence, stored.disconnected_at_ms);
-        Some(Restored { shard: self.id, session, presence, disconnected_at_ms })
+        // A connector's session has no will and no expiry, and may be about to be removed.
+        (!is_ours).then_some(Restored { shard: self.id, session, presence, disconnected_at_ms })
     }
 
     fn restore_flight(

@@ -8,7 +8,7 @@ use super::{FILTER_WORK, Shard};
 use crate::access::Event;
 use crate::codec::{ReasonCode, RetainHandling, Subscribe, SubscriptionOptions, Unsubscribe};
 use crate::history::Access;
-use crate::model::{BRIDGE_ID_PREFIX, EndReason, Record};
+use crate::model::{ClientId, EndReason, Record};
 use crate::session::Replay;
 use crate::topic::TopicFilter;
 use smallvec::SmallVec;
@@ -137,8 +137,8 @@ impl Shard {
         } else if !session.embedded && limits.refused_filters.iter().any(|f| f == filter.pattern())
         {
             Err((ReasonCode::UNSPECIFIED_ERROR, "it is among limits.refused_filters"))
-        } else if !session.embedded && filter.pattern().starts_with(BRIDGE_ID_PREFIX) {
-            Err((ReasonCode::NOT_AUTHORIZED, "only our own bridges read there"))
+        } else if !session.embedded && ClientId::is_reserved(filter.pattern().as_bytes()) {
+            Err((ReasonCode::NOT_AUTHORIZED, "only our own bridges and webhooks read there"))
         } else if session.rights.as_ref().is_some_and(|rights| !rights.may_subscribe(filter)) {
             Err((ReasonCode::NOT_AUTHORIZED, NOT_ALLOWED))
         } else if is_new && session.subscriptions.count() >= limits.subscriptions {

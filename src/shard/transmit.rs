@@ -117,6 +117,8 @@ impl Shard {
                 self.effects.push_back(Effect::Linger(key));
                 self.set_connection_timer(slot, Some(self.now.ms + LINGER_MS));
             }
+            // The embedding program reads when it likes, and has to find the reason at the end.
+            Stage::Closing { .. } if connection.peer.is_embedded() && self.drain.is_none() => {}
             Stage::Closing { .. } if connection.deadline_ms == 0 => {
                 self.set_connection_timer(slot, Some(self.now.ms + CLOSE_TIMEOUT_MS));
             }

@@ -3,7 +3,7 @@
 use super::table::Seat;
 use super::wire::MESSAGES;
 use super::{Exchange, Peer};
-use crate::model::{BRIDGE_ID_PREFIX, Carried, DropReason, Journal, Record, StoredId};
+use crate::model::{Carried, ClientId, DropReason, Journal, Record, StoredId};
 use ahash::HashMap;
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
@@ -49,9 +49,8 @@ impl Exchange {
             if !carried.ordinary && picks.is_empty() {
                 *self.drops.entry(DropReason::SessionEnded).or_default() += 1;
             }
-            // What a bridge notes for itself stays on its node.
-            let is_private =
-                topic.is_hidden() && topic.as_bytes().starts_with(BRIDGE_ID_PREFIX.as_bytes());
+            // A bridge's notes and the events for webhooks stay on their node.
+            let is_private = topic.is_hidden() && ClientId::is_reserved(topic.as_bytes());
             for (&node, peer) in peers.iter_mut().filter(|(node, _)| !is_private || *node == own) {
                 let ordinary =
                     carried.ordinary && (carried.message.retain || route.nodes.contains(&node));

@@ -3,7 +3,7 @@
 use super::Up;
 use crate::access::SessionOwner;
 use crate::history::Source;
-use crate::model::{BRIDGE_ID_PREFIX, ClientId, EndReason, Epoch, Record};
+use crate::model::{ClientId, EndReason, Epoch, Record};
 use crate::shard::connection::Stage;
 use crate::shard::{Candidate, ConnectionKey, Effect, Found, Objection, Shard};
 use parking_lot::Mutex;
@@ -198,7 +198,7 @@ impl Shard {
         let (slots, next) = self.sessions.page(from);
         let is_clients = |&session: &u32| {
             let session = &self.sessions[session];
-            !session.embedded && !session.client_id.as_str().starts_with(BRIDGE_ID_PREFIX)
+            !session.embedded && !ClientId::is_reserved(session.client_id.as_str().as_bytes())
         };
         let describe = |session| {
             (self.sessions[session].client_id.clone(), self.claimed(session) != Epoch::default())

@@ -21,7 +21,7 @@ mod tally;
 
 pub use settings::BridgeSettings;
 
-use super::link::Bell;
+use crate::client::link::Bell;
 use crate::reactor::Address;
 use parking_lot::Mutex;
 use plan::Plan;
