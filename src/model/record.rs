@@ -1,6 +1,6 @@
 use super::slip::Previous;
-use super::wire::{Fields, put_bytes, put_id, put_option};
-use super::{Epoch, MessageRef, Presence, QueueCaps, Slip, StoredId, Will};
+use super::wire::{Fields, put_bytes, put_delta, put_id, put_option};
+use super::{ClockReading, Epoch, MessageRef, Presence, QueueCaps, Slip, StoredId, Will};
 use crate::codec::{PacketId, SubscriptionOptions, put_varint};
 use crate::topic::{TopicFilter, TopicName};
 use std::borrow::Cow;
@@ -149,6 +149,39 @@ pub enum Record<'a> {
     /// In a cluster: no write is under way that stamps up to this one would have to keep out.
     Horizon {
         stamp: u64,
+    },
+    /// A subscription is owed its retained messages.
+    Replay {
+        session: StoredId,
+        filter: TopicFilter<'a>,
+    },
+    /// The first replay of this filter goes on from the topic `next`, or is over.
+    Replayed {
+        session: StoredId,
+        filter: TopicFilter<'a>,
+        next: Option<&'a [u8]>,
+    },
+    /// Removes from a queue the first `count` slips that expired before `now_ms`.
+    Expired {
+        owner: StoredId,
+        now_ms: u64,
+        count: u64,
+    },
+    /// A member that is not logged has this message. Recovery returns it to the group.
+    Hold {
+        group: StoredId,
+        slip: Cow<'a, Slip>,
+    },
+    HoldEnded {
+        group: StoredId,
+        message: StoredId,
+    },
+    Clock(ClockReading),
+    /// What the session's last login adds to `Session`.
+    Login {
+        session: StoredId,
+        claimed_name: Option<&'a str>,
+        reads_system: bool,
     },
 }
 
@@ -300,6 +333,38 @@ impl<'a> Record<'a> {
                 out.push(29);
                 put_varint(out, *stamp);
             }
+            Self::Replay { session, filter } => {
+                start(30, session);
+                put_bytes(out, filter.as_str().as_bytes());
+            }
+            Self::Replayed { session, filter, next } => {
+                start(31, session);
+                put_bytes(out, filter.as_str().as_bytes());
+                put_option(out, *next, put_bytes);
+            }
+            Self::Expired { owner, now_ms, count } => {
+                start(32, owner);
+                put_varint(out, *now_ms);
+                put_varint(out, *count);
+            }
+            Self::Hold { group, slip } => {
+                start(33, group);
+                put_slip(out, slip);
+            }
+            Self::HoldEnded { group, message } => {
+                start(34, group);
+                put_id(out, *message);
+            }
+            Self::Clock(reading) => {
+                out.push(35);
+                put_varint(out, reading.steady_ms);
+                put_delta(out, 0, reading.skew_ms as u64);
+            }
+            Self::Login { session, claimed_name, reads_system } => {
+                start(36, session);
+                put_option(out, claimed_name.map(str::as_bytes), put_bytes);
+                out.push((*reads_system).into());
+            }
         }
     }
 
@@ -381,6 +446,21 @@ impl<'a> Record<'a> {
             27 => Self::Claimed { session: f.id()?, epoch: Epoch(f.number()?) },
             28 => Self::Stamp { topic: TopicName::new(f.bytes()?).ok()?, stamp: f.number()? },
             29 => Self::Horizon { stamp: f.number()? },
+            30 => Self::Replay { session: f.id()?, filter: filter(f)? },
+            31 => Self::Replayed {
+                session: f.id()?,
+                filter: filter(f)?,
+                next: f.option(Fields::bytes)?,
+            },
+            32 => Self::Expired { owner: f.id()?, now_ms: f.number()?, count: f.number()? },
+            33 => Self::Hold { group: f.id()?, slip: slip(f)? },
+            34 => Self::HoldEnded { group: f.id()?, message: f.id()? },
+            35 => Self::Clock(ClockReading { steady_ms: f.number()?, skew_ms: f.delta(0)? as i64 }),
+            36 => Self::Login {
+                session: f.id()?,
+                claimed_name: f.option(Fields::text)?,
+                reads_system: f.flag()?,
+            },
             _ => return None,
         };
         *bytes = f.0;

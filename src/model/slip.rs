@@ -10,6 +10,7 @@ const EXTRAS: u8 = 0x08;
 const NEXT_ID: u8 = 0x10;
 const SAME_SIZE: u8 = 0x20;
 const SAME_TIME: u8 = 0x40;
+const EXPIRES: u8 = 0x80;
 
 /// One recipient's claim on a message: all that a queue knows of it but its body.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,13 +18,19 @@ pub struct Slip {
     /// Where the log has the body. Set exactly if the slip itself is logged.
     pub stored: Option<StoredId>,
     pub bytes: u32,
-    /// Wall time.
+    /// By the steady clock.
     pub queued_at_s: u32,
+    /// The message's, so that it can be removed without reading its body.
+    pub expiry: Expiry,
     /// As the recipient gets them.
     pub qos: QoS,
     pub retain: bool,
     pub extras: Option<Box<Extras>>,
 }
+
+/// When a message expires. It has 48 bits of milliseconds, which keeps a slip at 32 bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Expiry([u8; 6]);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Extras {
@@ -37,6 +44,9 @@ pub struct Share {
     pub group: StoredId,
     pub qos: QoS,
     pub retain: bool,
+    /// Set for a member that is not logged: the log keeps this message for the group until the
+    /// member has acknowledged it.
+    pub held: Option<StoredId>,
 }
 
 /// The slip before, which the next is encoded against.
@@ -45,6 +55,37 @@ pub(super) struct Previous {
     id: Option<StoredId>,
     bytes: u32,
     queued_at_s: u32,
+    /// That of the last slip that had one.
+    expires_at_ms: u64,
+}
+
+impl Expiry {
+    pub const NEVER: Self = Self([0xff; 6]);
+
+    #[inline]
+    pub fn new(at_ms: Option<u64>) -> Self {
+        match at_ms.map(u64::to_be_bytes) {
+            Some([0, 0, low @ ..]) => Self(low),
+            _ => Self::NEVER,
+        }
+    }
+
+    #[inline]
+    pub fn at_ms(self) -> Option<u64> {
+        let [a, b, c, d, e, f] = self.0;
+        (self != Self::NEVER).then(|| u64::from_be_bytes([0, 0, a, b, c, d, e, f]))
+    }
+
+    #[inline]
+    pub fn has_passed(self, now_ms: u64) -> bool {
+        self.at_ms().is_some_and(|at_ms| at_ms < now_ms)
+    }
+}
+
+impl Default for Expiry {
+    fn default() -> Self {
+        Self::NEVER
+    }
 }
 
 impl Slip {
@@ -59,14 +100,21 @@ impl Slip {
     #[inline]
     pub(super) fn encode(&self, out: &mut Vec<u8>, previous: &mut Previous) {
         let id = self.stored.expect("only a logged slip is encoded");
-        let next = Previous { id: Some(id), bytes: self.bytes, queued_at_s: self.queued_at_s };
+        let expires_at_ms = self.expiry.at_ms();
+        let next = Previous {
+            id: Some(id),
+            bytes: self.bytes,
+            queued_at_s: self.queued_at_s,
+            expires_at_ms: expires_at_ms.unwrap_or(previous.expires_at_ms),
+        };
         let previous = mem::replace(previous, next);
         let flags = self.qos as u8
             | (u8::from(self.retain) * RETAIN)
             | (u8::from(self.extras.is_some()) * EXTRAS)
             | (u8::from(previous.id.map(StoredId::next) == Some(id)) * NEXT_ID)
             | (u8::from(previous.bytes == self.bytes) * SAME_SIZE)
-            | (u8::from(previous.queued_at_s == self.queued_at_s) * SAME_TIME);
+            | (u8::from(previous.queued_at_s == self.queued_at_s) * SAME_TIME)
+            | (u8::from(expires_at_ms.is_some()) * EXPIRES);
         out.push(flags);
         if flags & NEXT_ID == 0 {
             put_varint(out, id.lane());
@@ -77,6 +125,9 @@ impl Slip {
         }
         if flags & SAME_TIME == 0 {
             put_delta(out, previous.queued_at_s.into(), self.queued_at_s.into());
+        }
+        if let Some(at_ms) = expires_at_ms {
+            put_delta(out, previous.expires_at_ms, at_ms);
         }
         if let Some(extras) = &self.extras {
             extras.encode(out);
@@ -98,7 +149,13 @@ impl Slip {
         if flags & SAME_TIME == 0 {
             previous.queued_at_s = fields.delta(previous.queued_at_s.into())?.try_into().ok()?;
         }
+        let mut expiry = Expiry::NEVER;
+        if flags & EXPIRES != 0 {
+            previous.expires_at_ms = fields.delta(previous.expires_at_ms)?;
+            expiry = Expiry::new(Some(previous.expires_at_ms));
+        }
         Some(Self {
+            expiry,
             stored: previous.id,
             bytes: previous.bytes,
             queued_at_s: previous.queued_at_s,
@@ -133,7 +190,12 @@ impl Extras {
         let subscription_ids = ids.collect::<Option<_>>()?;
         let share = fields.option(|fields| {
             let (group, flags) = (fields.id()?, fields.byte()?);
-            Some(Share { group, qos: QoS::from_bits(flags)?, retain: flags & RETAIN != 0 })
+            Some(Share {
+                group,
+                qos: QoS::from_bits(flags)?,
+                retain: flags & RETAIN != 0,
+                held: None,
+            })
         })?;
         Some(Self { subscription_ids, share })
     }
@@ -146,6 +208,8 @@ pub struct Page {
     front_at: usize,
     before_front: Previous,
     back: Previous,
+    /// No slip in it expires before this.
+    first_expiry: Expiry,
 }
 
 impl Page {
@@ -161,6 +225,17 @@ impl Page {
 
     pub fn push(&mut self, slip: &Slip) {
         slip.encode(&mut self.packed, &mut self.back);
+        self.first_expiry = self.first_expiry.min(slip.expiry);
+    }
+
+    pub fn first_expiry(&self) -> Expiry {
+        self.first_expiry
+    }
+
+    /// Keeps the slips that `keeps` picks.
+    pub fn retain(&mut self, keeps: impl FnMut(&Slip) -> bool) {
+        let old = mem::take(self);
+        old.iter().filter(keeps).for_each(|slip| self.push(&slip));
     }
 
     pub fn pop(&mut self) -> Option<Slip> {

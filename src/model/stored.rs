@@ -4,7 +4,7 @@ use super::{ClientId, Epoch, Message, Page, Presence, Routing, Slip, StoredId};
 use crate::codec::{PacketId, SubscriptionOptions};
 use ahash::HashMap;
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::num::NonZeroUsize;
 
 #[derive(Debug, Default)]
@@ -26,6 +26,31 @@ pub struct Recovered {
     pub heard: HashMap<(u32, u64), StoredId>,
     /// In a cluster, by topic: the stamps of recent retained writes.
     pub stamps: HashMap<Box<[u8]>, u64>,
+    pub clock: ClockReading,
+}
+
+/// The broker's steady clock at one moment. It is the wall clock without the steps that were seen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ClockReading {
+    pub steady_ms: u64,
+    /// How far the wall clock was ahead.
+    pub skew_ms: i64,
+}
+
+/// What decides, beside its owner, which messages a session may be sent.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LastLogin {
+    /// The user name that the client gave, if it did not prove one.
+    pub claimed_name: Option<Box<str>>,
+    pub reads_system: bool,
+}
+
+/// The retained messages that a subscription is still owed.
+#[derive(Debug)]
+pub struct StoredReplay {
+    pub filter: Box<str>,
+    /// The least topic not yet looked at.
+    pub from: Vec<u8>,
 }
 
 #[derive(Debug, Default)]
@@ -38,6 +63,8 @@ pub struct StoredSession {
     /// Whether its last login made it an application.
     pub application: bool,
     pub queue_caps: QueueCaps,
+    /// `None` for a session that was imported, moved from another node, or stored in format 1.
+    pub last_login: Option<LastLogin>,
     /// Set while it has a connection.
     pub presence: Option<Box<Presence>>,
     pub disconnected_at_ms: u64,
@@ -47,6 +74,7 @@ pub struct StoredSession {
     /// Sorted by filter.
     pub subscriptions: Vec<StoredSubscription>,
     pub queue: VecDeque<Page>,
+    pub replays: Vec<StoredReplay>,
     pub flights: VecDeque<StoredFlight>,
     pub awaiting_release: BTreeSet<PacketId>,
 }
@@ -76,6 +104,8 @@ pub struct StoredFlight {
 pub struct StoredGroup {
     pub filter: Box<str>,
     pub queue: VecDeque<Page>,
+    /// By message: what members that are not logged have been given, and have not acknowledged.
+    pub held: BTreeMap<StoredId, Slip>,
 }
 
 /// A message that some recipient may not have logged yet.

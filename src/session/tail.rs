@@ -1,5 +1,5 @@
 use crate::codec::QoS;
-use crate::model::{MessageRef, Slip};
+use crate::model::{Expiry, MessageRef, Slip};
 
 /// Its size, its QoS and retain flag as the recipient gets them, and when it was queued.
 const HEADER_BYTES: usize = 8;
@@ -23,7 +23,8 @@ impl Tail {
 
     #[inline]
     pub fn takes(&self, slip: &Slip) -> bool {
-        let is_plain = slip.stored.is_none() && slip.extras.is_none();
+        let is_plain =
+            slip.stored.is_none() && slip.extras.is_none() && slip.expiry == Expiry::NEVER;
         is_plain
             && slip.bytes as usize <= MESSAGE_BYTES_MAX
             && self.bytes.len() - self.front < TAIL_BYTES_MAX
@@ -51,6 +52,7 @@ impl Tail {
             queued_at_s: (header >> 32) as u32,
             qos,
             retain,
+            expiry: Expiry::NEVER,
             extras: None,
         })
     }

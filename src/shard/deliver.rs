@@ -8,7 +8,7 @@ use super::rights::NOT_ALLOWED;
 use super::timers::Chore;
 use crate::codec::{OutPublish, PacketId, QoS, SubscriptionOptions};
 use crate::history::Access;
-use crate::model::{DropReason, Extras, Message, MessageRef, Origin, Record, Routing};
+use crate::model::{DropReason, Expiry, Extras, Message, MessageRef, Origin, Record, Routing};
 use crate::model::{Share, Slip, StoredId, Ticket};
 use crate::session::{AudienceKey, Awaiting, Class, Flight};
 use smallvec::SmallVec;
@@ -371,6 +371,7 @@ impl Shard {
             stored: out.stored.filter(|_| durable),
             bytes: out.message.encoded_bytes() as u32,
             queued_at_s: self.now.wall_s(),
+            expiry: Expiry::new(out.message.expires_at_ms),
             qos: terms.qos,
             retain: terms.retain,
             extras: Extras::boxed(terms.subscription_ids, terms.share),

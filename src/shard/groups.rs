@@ -192,7 +192,8 @@ impl Shard {
         let place = self.sessions[session].subscriptions.place(key);
         let (Some(place), Some(local)) = (place, &audience.group) else { return };
         let (options, message) = (audience.members[place].options, out.message);
-        let share = Share { group: local.group.id, qos: message.qos, retain: message.retain };
+        let share =
+            Share { group: local.group.id, qos: message.qos, retain: message.retain, held: None };
         deliver(self, out, Terms { share: Some(share), ..Terms::new(&message, &options) });
     }
 

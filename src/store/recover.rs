@@ -66,12 +66,14 @@ fn fill(recovered: &mut Recovered, mut state: super::replay::State) {
     recovered.last_counter = state.last_counter;
     recovered.last_retained_version = state.last_version;
     recovered.epoch_ceiling = state.epoch_ceiling;
+    recovered.clock = state.clock;
     (recovered.heard, recovered.stamps) = (state.heard, state.stamps);
     let body = |(id, _)| Some((id, recovered.bodies.get(&id)?.clone()));
     recovered.retained = state.retained.into_values().filter_map(body).collect();
     for (id, filter) in state.groups {
         let queue = state.owners.remove(&id).unwrap_or_default().queue;
-        recovered.groups.push((id, StoredGroup { filter, queue }));
+        let held = state.held.remove(&id).unwrap_or_default();
+        recovered.groups.push((id, StoredGroup { filter, queue, held }));
     }
     recovered.sessions = state.owners.into_iter().collect();
     recovered.sessions.sort_unstable_by_key(|(id, _)| (id.counter(), id.lane()));

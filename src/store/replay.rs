@@ -3,7 +3,7 @@
 //! It keeps no message bodies, and accepts any sequence of records, since a repaired log has gaps.
 
 use crate::model::{ClientId, Epoch, Page, Record, Slip, StoredFlight, StoredId, StoredSession};
-use crate::model::{StoredSubscription, Unsettled};
+use crate::model::{ClockReading, LastLogin, StoredReplay, StoredSubscription, Unsettled};
 use ahash::HashMap;
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -13,6 +13,9 @@ pub struct State {
     /// A group's queue is in here too, under the group's id.
     pub owners: HashMap<StoredId, StoredSession>,
     pub groups: BTreeMap<StoredId, Box<str>>,
+    /// By group and message: what members that are not logged have not acknowledged.
+    pub held: BTreeMap<StoredId, BTreeMap<StoredId, Slip>>,
+    pub clock: ClockReading,
     /// By topic: the message, and when it expires.
     pub retained: HashMap<Box<[u8]>, (StoredId, Option<u64>)>,
     pub lanes: BTreeMap<u64, Lane>,
@@ -81,6 +84,17 @@ impl State {
                 self.owner(id);
                 self.groups.insert(id, filter.as_str().into());
             }
+            Record::Hold { group, slip } => {
+                if let Some(message) = slip.stored.filter(|_| self.groups.contains_key(&group)) {
+                    self.held.entry(group).or_default().insert(message, slip.into_owned());
+                }
+            }
+            Record::HoldEnded { group, message } => {
+                if let Some(held) = self.held.get_mut(&group) {
+                    held.remove(&message);
+                }
+            }
+            Record::Clock(reading) => self.clock = reading,
             record => self.apply_to_session(record),
         }
     }
@@ -94,9 +108,14 @@ impl State {
                 session.queue_caps = Default::default();
             }
             Record::Caps { session, caps } => self.owner(session).queue_caps = caps,
+            Record::Login { session, claimed_name, reads_system } => {
+                let claimed_name = claimed_name.map(Box::from);
+                self.owner(session).last_login = Some(LastLogin { claimed_name, reads_system });
+            }
             Record::Claimed { session, epoch } => self.owner(session).epoch = epoch,
             Record::End { owner } => {
                 self.groups.remove(&owner);
+                self.held.remove(&owner);
                 self.change_and_prune(owner, forget_durable_state);
             }
             Record::Connected { session, presence } => {
@@ -150,6 +169,22 @@ impl State {
                 self.owner(owner).queue.push_front(page);
             }
             Record::Pop { owner, message } => pop(&mut self.owner(owner).queue, message),
+            Record::Expired { owner, now_ms, count } => {
+                remove_expired(&mut self.owner(owner).queue, now_ms, count);
+            }
+            Record::Replay { session, filter } => {
+                let replay = StoredReplay { filter: filter.as_str().into(), from: Vec::new() };
+                self.owner(session).replays.push(replay);
+            }
+            Record::Replayed { session, filter, next } => {
+                let replays = &mut self.owner(session).replays;
+                let found = replays.iter().position(|replay| *replay.filter == *filter.as_str());
+                match (found, next) {
+                    (Some(at), Some(next)) => replays[at].from = next.to_vec(),
+                    (Some(at), None) => drop(replays.remove(at)),
+                    (None, _) => {}
+                }
+            }
             Record::Withdraw { session, group } => {
                 let queue = &mut self.owner(session).queue;
                 let stays = |slip: &Slip| slip.share().is_none_or(|share| share.group != group);
@@ -186,8 +221,9 @@ impl State {
 
     /// Drops what belongs to no session or group, and the retained messages that have expired.
     pub fn finish(&mut self, wall_ms: u64) {
-        self.retained
-            .retain(|_, (_, deadline)| deadline.is_none_or(|deadline| deadline >= wall_ms));
+        // A deadline is by the steady clock, or in a cluster by the wall clock.
+        let now_ms = wall_ms.saturating_add_signed(-self.clock.skew_ms.max(0));
+        self.retained.retain(|_, (_, deadline)| deadline.is_none_or(|deadline| deadline >= now_ms));
         self.owners.retain(|id, owner| {
             let is_group = self.groups.contains_key(id);
             if owner.expiry_s.is_none() && !is_group {
@@ -243,6 +279,20 @@ fn push_back(queue: &mut VecDeque<Page>, slip: &Slip) {
         queue.push_back(Page::default());
     }
     queue.back_mut().into_iter().for_each(|page| page.push(slip));
+}
+
+fn remove_expired(queue: &mut VecDeque<Page>, now_ms: u64, mut count: u64) {
+    for page in queue.iter_mut().filter(|page| page.first_expiry().has_passed(now_ms)) {
+        if count == 0 {
+            break;
+        }
+        page.retain(|slip| {
+            let goes = count > 0 && slip.expiry.has_passed(now_ms);
+            count -= u64::from(goes);
+            !goes
+        });
+    }
+    queue.retain(|page| !page.is_empty());
 }
 
 /// `message` is at the front, unless a gap took the records that removed those before it.

@@ -106,11 +106,14 @@ impl<'a> Survey<'a> {
 
     /// The messages that the state refers to, with or without those that only queues do.
     pub fn referenced(&self, queued: bool) -> RoaringTreemap {
-        let State { owners, retained, lanes, .. } = &self.state;
+        let State { owners, retained, lanes, held, .. } = &self.state;
         let mut ids: Vec<u64> = retained.values().map(|(id, _)| id.get()).collect();
         ids.extend(lanes.values().flat_map(|lane| &lane.unsettled).map(|(_, u)| u.id.get()));
         let flights = owners.values().flat_map(|owner| &owner.flights);
         ids.extend(flights.filter_map(|flight| Some(flight.slip.as_ref()?.stored?.get())));
+        ids.extend(
+            held.values().flat_map(|held| held.keys()).take_while(|_| queued).map(|id| id.get()),
+        );
         ids.sort_unstable();
         let mut referenced = RoaringTreemap::from_iter(ids);
         let pages = owners.values().flat_map(|owner| &owner.queue).take_while(|_| queued);
@@ -157,6 +160,7 @@ impl<'a> Survey<'a> {
         let (counter, version) = (state.last_counter, state.last_version);
         draft.put(Record::Ceiling { epoch: state.epoch_ceiling, counter, version })?;
 
+        draft.put(Record::Clock(state.clock))?;
         let unsettled = state.lanes.values().flat_map(|lane| &lane.unsettled);
         let unsettled: HashMap<_, _> =
             unsettled.map(|(_, message)| (message.id, message)).collect();
@@ -193,6 +197,11 @@ impl<'a> Survey<'a> {
             draft.put(Record::Group { id, filter: TopicFilter::trusted(filter) })?;
         }
         let has_body = |slip: &Slip| slip.stored.is_some_and(|id| copied.contains(id.get()));
+        for (&group, held) in &state.held {
+            for slip in held.values().filter(|slip| has_body(slip)) {
+                draft.put(Record::Hold { group, slip: Cow::Borrowed(slip) })?;
+            }
+        }
         for (&id, owner) in &state.owners {
             self.manner.go_on()?;
             put_terms(draft, id, owner)?;
@@ -210,6 +219,10 @@ fn put_terms(draft: &mut Draft, session: StoredId, stored: &StoredSession) -> io
         if stored.queue_caps != Default::default() {
             draft.put(Record::Caps { session, caps: stored.queue_caps })?;
         }
+    }
+    if let Some(login) = &stored.last_login {
+        let claimed_name = login.claimed_name.as_deref();
+        draft.put(Record::Login { session, claimed_name, reads_system: login.reads_system })?;
     }
     if let Some(will) = &stored.will {
         draft.put(Record::Will { session, client_id, will: Cow::Borrowed(will) })?;
@@ -250,6 +263,13 @@ fn put_flows(
     }
     for slip in stored.queue.iter().flat_map(Page::iter).filter(&has_body) {
         draft.put(Record::PushBack { owner: session, routed: false, slip: Cow::Owned(slip) })?;
+    }
+    for replay in &stored.replays {
+        let filter = TopicFilter::trusted(&replay.filter);
+        draft.put(Record::Replay { session, filter })?;
+        if !replay.from.is_empty() {
+            draft.put(Record::Replayed { session, filter, next: Some(&replay.from) })?;
+        }
     }
     stored.awaiting_release.iter().try_for_each(|&id| draft.put(Record::Accepted { session, id }))
 }

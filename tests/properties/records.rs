@@ -4,7 +4,7 @@ use crate::packets::{OUR_QOS, filter, text, topic, version};
 use crate::{bytes, mutated};
 use batonmq::internals::{Carried, Presence, QoS, Record, Routing, Share, Slip, StoredId};
 use batonmq::internals::{ClientId, Epoch, Extras, Message, MessageRef, Origin, PacketId, Page};
-use batonmq::internals::{SubscriptionOptions, TopicFilter, TopicName, Will};
+use batonmq::internals::{ClockReading, Expiry, SubscriptionOptions, TopicFilter, TopicName, Will};
 use proptest::collection::vec;
 use proptest::option::of;
 use proptest::prelude::*;
@@ -33,11 +33,14 @@ prop_compose! {
         (id, qos, retain) in (id(), qos(), any::<bool>()),
         (bytes, queued_at_s) in (number(u32::MAX.into()), number(u32::MAX.into())),
         (ids, share) in (vec(any::<NonZeroU32>(), 0..3), of((id(), qos(), any::<bool>()))),
+        expires_at_ms in of(number((1 << 48) - 2)),
     ) -> Slip {
-        let share = share.map(|(group, qos, retain)| Share { group, qos, retain });
+        let share = share.map(|(group, qos, retain)| Share { group, qos, retain, held: None });
         let (bytes, queued_at_s) = (bytes as u32, queued_at_s as u32);
         let extras = Extras::boxed(&ids, share);
-        Slip { stored: Some(id), bytes, queued_at_s, qos, retain, extras }
+        let expiry = Expiry::new(expires_at_ms);
+        assert_eq!(expiry.at_ms(), expires_at_ms);
+        Slip { stored: Some(id), bytes, queued_at_s, expiry, qos, retain, extras }
     }
 }
 
@@ -142,6 +145,13 @@ impl Parts {
             Record::Claimed { session, epoch: Epoch(wide) },
             Record::Stamp { topic: body.topic, stamp: wide },
             Record::Horizon { stamp: version },
+            Record::Replay { session, filter },
+            Record::Replayed { session, filter, next: this.then_some(body.payload) },
+            Record::Expired { owner, now_ms: wide, count: version },
+            Record::Hold { group: other, slip: slip() },
+            Record::HoldEnded { group: other, message: session },
+            Record::Clock(ClockReading { steady_ms: wide, skew_ms: version as i64 }),
+            Record::Login { session, claimed_name: this.then_some(client_id), reads_system: that },
         ]
     }
 }
@@ -207,7 +217,7 @@ proptest! {
 
     #[test]
     fn arbitrary_bytes_never_panic(
-        bytes in vec(prop_oneof![0..26u8, any::<u8>(), Just(0xff)], 0..300),
+        bytes in vec(prop_oneof![0..37u8, any::<u8>(), Just(0xff)], 0..300),
     ) {
         read_everywhere(&bytes);
     }

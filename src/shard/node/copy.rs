@@ -158,7 +158,7 @@ impl Shard {
         let mut queue: Box<dyn Iterator<Item = Entry> + Send> = Box::new(iter::empty());
         if let Some(flows) = state.flows.map(|flows| &mut self.flows[flows]) {
             let share = |slip: &Slip| {
-                let Share { group, qos, retain } = slip.share()?;
+                let Share { group, qos, retain, .. } = slip.share()?;
                 Some((self.commons.interest.group(group)?.filter.clone(), qos as u8, retain))
             };
             let owed = |(slip, body)| Owed { share: share(&slip), ..Owed::new(&slip, Some(body)) };

@@ -211,7 +211,7 @@ impl Shard {
         };
         let share = owed.share.as_ref().and_then(|(filter, qos, retain)| {
             let group = self.commons.interest.group_id(TopicFilter::new(filter).ok()?)?;
-            Some(Share { group, qos: QoS::from_bits(*qos)?, retain: *retain })
+            Some(Share { group, qos: QoS::from_bits(*qos)?, retain: *retain, held: None })
         });
         let terms =
             Terms { qos, retain: owed.retain, subscription_ids: &owed.subscription_ids, share };

@@ -63,7 +63,7 @@ impl State {
                 places.next().filter(|(_, stored)| stored.bytes as usize == body.encoded_bytes());
             let (place, stored) =
                 next.ok_or_else(|| self.file.damage(offset, "it has changed meanwhile"))?;
-            if stored.is_expired {
+            if stored.expiry.has_passed(self.now_ms) {
                 summary.expired_messages += 1;
                 return Ok(());
             }
@@ -192,7 +192,7 @@ impl State {
                 match (claim.packet_id.filter(|&id| is_flight && taken.insert(id)), claim.step) {
                     (Some(id), Step::Received) => Record::Received { session, id },
                     (None, Step::Received) => continue,
-                    _ if self.messages[place].is_expired => continue,
+                    _ if self.messages[place].expiry.has_passed(self.now_ms) => continue,
                     (Some(id), _) => Record::Flight { session, id, routed: false, slip: slip() },
                     (None, _) => Record::PushBack { owner: session, routed: false, slip: slip() },
                 };
@@ -208,6 +208,7 @@ impl State {
             stored: Some(id_at(place)),
             bytes: self.messages[place].bytes,
             queued_at_s: (self.now_ms / 1000) as u32,
+            expiry: self.messages[place].expiry,
             qos: claim.qos,
             retain: claim.retain,
             extras: Extras::boxed(claim.subscription_id.as_slice(), None),

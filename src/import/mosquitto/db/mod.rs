@@ -7,7 +7,7 @@ mod fields;
 mod file;
 
 use crate::codec::{PacketId, QoS, SubscriptionOptions};
-use crate::model::wall_us;
+use crate::model::{Expiry, wall_us};
 use ahash::{HashMap, HashMapExt};
 use chunk::{Chunk, Claim, Client};
 use compact_str::CompactString;
@@ -46,7 +46,7 @@ pub struct State {
 struct Stored {
     /// In our encoding.
     bytes: u32,
-    is_expired: bool,
+    expiry: Expiry,
     is_retained: bool,
 }
 
@@ -115,9 +115,9 @@ impl State {
                     return Err("an earlier message has the same id");
                 }
                 self.topic_levels = self.topic_levels.max(body.topic.levels().count());
-                let (bytes, is_expired) =
-                    (body.encoded_bytes() as u32, body.is_expired(self.now_ms));
-                self.messages.push(Stored { bytes, is_expired, is_retained: false });
+                let bytes = body.encoded_bytes() as u32;
+                let expiry = Expiry::new(body.expires_at_ms);
+                self.messages.push(Stored { bytes, expiry, is_retained: false });
             }
             Chunk::Retain { message } => {
                 let place = *self.places.get(&message).ok_or(NO_MESSAGE)?;
