@@ -1,5 +1,5 @@
-use crate::InvalidTopic;
 use crate::store::StoreError;
+use crate::{DisallowedText, InvalidTopic};
 use std::io;
 use std::path::PathBuf;
 
@@ -24,6 +24,9 @@ pub enum Error {
     /// A topic or a filter is not valid.
     #[error(transparent)]
     Topic(#[from] InvalidTopic),
+    /// A message holds a control character or a noncharacter.
+    #[error(transparent)]
+    Text(#[from] DisallowedText),
     /// The broker did not take a message or a subscription, with this MQTT 5 reason code.
     #[error("the broker refused it with reason code {0:#04x}")]
     Refused(u8),

@@ -68,7 +68,7 @@ pub use access::hooks::{Action, Connection, Ending, Interceptor, InvalidTopic, M
 pub use access::{ClientLimits, OverRate};
 pub use broker::{Broker, Builder};
 pub use client::Subscription;
-pub use codec::{QoS, Version};
+pub use codec::{DisallowedText, QoS, Version};
 pub use config::Config;
 pub use control::Reloaded;
 pub use error::Error;

@@ -66,11 +66,15 @@ impl From<Error> for Failure {
         match error {
             // Their form has been checked before.
             Error::Refused(code) if TOO_DEEP.iter().any(|known| known.value() == code) => {
-                Self::invalid("the topic or filter has more levels than limits.topic_levels")
+                Self::invalid(
+                    "the topic or filter has more levels than limits.topic_levels, or holds a \
+                     control character or a noncharacter",
+                )
             }
             Error::Config(_) | Error::Listen { .. } | Error::Topic(_) | Error::Refused(_) => {
                 Self::invalid(error)
             }
+            Error::Text(_) => Self::invalid(error),
             Error::Stopped => Self::unavailable(error),
             _ => Self::internal(error),
         }

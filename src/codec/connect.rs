@@ -1,6 +1,6 @@
 use super::properties::{self, FORWARDED, id::*, set};
-use super::reader::Reader;
-use super::{DecodeError, Frame, MessageProperties, QoS, Version};
+use super::reader::{Reader, peek_varint};
+use super::{DecodeError, DisallowedText, Field, Frame, MessageProperties, QoS, Version};
 use crate::topic::TopicName;
 
 const RESERVED: u8 = 0x01;
@@ -57,15 +57,35 @@ impl<'a> Connect<'a> {
     /// The version that the start of a CONNECT packet asks for, so that an error further on can be
     /// answered in that version.
     pub fn peek_version(packet: &[u8]) -> Option<Version> {
-        let mut reader = Reader(packet.get(1..)?);
-        reader.varint().ok()?;
-        read_version(&mut reader).ok().map(|(version, _)| version)
+        read_version(&mut peek_body(packet)?).ok().map(|(version, _)| version)
+    }
+
+    /// The Maximum Packet Size of an MQTT 5 CONNECT that is malformed or has not all come. `None`
+    /// if it may have one that cannot be read.
+    pub(super) fn peek_maximum_packet_size(packet: &[u8]) -> Option<u32> {
+        let mut reader = peek_body(packet)?;
+        read_version(&mut reader).ok()?;
+        let _flags_and_keep_alive = reader.take(3).ok()?;
+        let (length, width) = peek_varint(reader.0).ok()??;
+        let mut rest = Reader(reader.0[width..].get(..length as usize)?);
+        let mut size = u32::MAX;
+        while !rest.is_empty() {
+            let unread = rest.0;
+            match properties::read_one(&mut rest, u64::MAX) {
+                Ok(found) if found.id == MAXIMUM_PACKET_SIZE => size = size.min(found.number),
+                Ok(_) | Err(DecodeError::BadProperty(_)) => {}
+                Err(_) if unread.contains(&MAXIMUM_PACKET_SIZE) => return None,
+                Err(_) => break,
+            }
+        }
+        Some(size)
     }
 
     pub fn decode(frame: Frame<'a>) -> Result<Self, DecodeError> {
         Self::check_first_byte(frame.first)?;
         let mut reader = Reader(frame.body);
         let (version, is_bridge) = read_version(&mut reader)?;
+        frame.check_length(version)?;
         let flags = read_flags(&mut reader, version)?;
         let clean_start = flags & CLEAN_START != 0;
         let mut connect = Self {
@@ -135,6 +155,12 @@ impl<'a> Connect<'a> {
     }
 }
 
+/// As much of a packet's body as has come.
+fn peek_body(packet: &[u8]) -> Option<Reader<'_>> {
+    let (_, width) = peek_varint(packet.get(1..)?).ok()??;
+    Some(Reader(&packet[1 + width..]))
+}
+
 fn read_version(reader: &mut Reader) -> Result<(Version, bool), DecodeError> {
     let name = reader.binary()?;
     if name != b"MQTT" && name != b"MQIsdp" {
@@ -164,6 +190,11 @@ fn read_flags(reader: &mut Reader, version: Version) -> Result<u8, DecodeError> 
 }
 
 impl<'a> LastWill<'a> {
+    pub fn disallowed_text(&self) -> Option<DisallowedText> {
+        let in_topic = DisallowedText::find(Field::WillTopic, self.topic.as_bytes());
+        in_topic.or_else(|| DisallowedText::in_properties(self.properties.section))
+    }
+
     fn read(reader: &mut Reader<'a>, flags: u8, version: Version) -> Result<Self, DecodeError> {
         // [MQTT-3.1.2-12]
         let qos = QoS::from_bits(flags >> 3).ok_or(DecodeError::Malformed("will QoS is 3"))?;

@@ -5,6 +5,9 @@ use smallvec::SmallVec;
 use std::num::NonZeroU32;
 
 const LARGEST_PACKET: u32 = 5 + 268_435_455;
+/// In MQTT 5. A client that takes it also takes PINGRESP, and any acknowledgement or DISCONNECT
+/// without properties.
+const SMALLEST_CONNACK: u32 = 5;
 
 /// Writes packets in the way that one client asked for.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +48,24 @@ pub struct OutPublish<'a> {
     pub payload_bytes: usize,
 }
 
+impl ConnAck<'_> {
+    /// The properties that the client cannot do without.
+    fn put_required(&self, properties: &mut Vec<u8>) {
+        if let Some(seconds) = self.server_keep_alive_s {
+            put_number(properties, SERVER_KEEP_ALIVE, &seconds.to_be_bytes());
+        }
+        if let Some(seconds) = self.session_expiry_s {
+            put_number(properties, SESSION_EXPIRY, &seconds.to_be_bytes());
+        }
+        if let Some(id) = self.assigned_client_id {
+            put_field(properties, ASSIGNED_CLIENT_ID, id.as_bytes()); // [MQTT-3.2.2-16]
+        }
+        if let Some((method, data)) = self.auth {
+            put_auth(properties, method, data); // [MQTT-4.12.0-5]
+        }
+    }
+}
+
 impl OutPublish<'_> {
     #[inline(always)]
     fn properties_bytes(&self) -> usize {
@@ -83,6 +104,15 @@ impl Encoder {
             maximum_packet_size: connect.maximum_packet_size.min(LARGEST_PACKET),
             wants_problem_info: connect.wants_problem_info,
         }
+    }
+
+    /// For the refusal of a CONNECT that may be malformed, or may not all have come.
+    pub fn for_refusal(self, connect: &[u8]) -> Self {
+        if self.version != Version::V5 {
+            return self;
+        }
+        let size = Connect::peek_maximum_packet_size(connect).unwrap_or(SMALLEST_CONNACK);
+        Self { maximum_packet_size: size.min(self.maximum_packet_size), ..self }
     }
 
     /// Whether the client takes a PUBLISH of this size. [MQTT-3.1.2-24]
@@ -137,37 +167,51 @@ impl Encoder {
             return self.ack(out, kind, id, code);
         }
         let [high, low] = id.get().to_be_bytes();
+        if !self.accepts_body(4) {
+            return self.ack(out, kind, id, code);
+        }
         let why = Some(why).filter(|_| self.wants_problem_info); // [MQTT-3.1.2-29]
         self.explained(out, kind as u8, &[high, low, code.0], why, &[]);
     }
 
-    pub fn connack(self, out: &mut Vec<u8>, connack: &ConnAck) {
+    /// Whether the client takes this CONNACK once all that may be left out is.
+    pub fn accepts_connack(self, connack: &ConnAck) -> bool {
+        let mut properties = Vec::new();
+        connack.put_required(&mut properties);
+        self.accepts_body(body_bytes(&[0, 0], &properties, &[]))
+    }
+
+    /// The broker's limits are left out as far as the client could not take them. Returns whether
+    /// Receive Maximum was.
+    pub fn connack(self, out: &mut Vec<u8>, connack: &ConnAck) -> bool {
         // MQTT 3.1 has no such flag.
         let present = u8::from(connack.session_present && self.version != Version::V31);
         if self.version != Version::V5 {
-            return out.extend_from_slice(&[0x20, 2, present, 0]);
+            out.extend_from_slice(&[0x20, 2, present, 0]);
+            return false;
         }
         let mut properties = Vec::with_capacity(64);
-        let mut put = |id: u8, value: &[u8]| {
-            properties.push(id);
-            properties.extend_from_slice(value);
+        connack.put_required(&mut properties);
+        let mut put_if_room = |id: u8, value: &[u8]| {
+            let before = properties.len();
+            put_number(&mut properties, id, value);
+            let fits = self.accepts_body(body_bytes(&[0, 0], &properties, &[]));
+            if !fits {
+                properties.truncate(before);
+            }
+            fits
         };
-        put(RECEIVE_MAXIMUM, &connack.receive_maximum.to_be_bytes());
-        put(MAXIMUM_PACKET_SIZE, &connack.maximum_packet_size.to_be_bytes());
-        put(TOPIC_ALIAS_MAXIMUM, &connack.topic_alias_maximum.to_be_bytes());
-        if let Some(seconds) = connack.server_keep_alive_s {
-            put(SERVER_KEEP_ALIVE, &seconds.to_be_bytes());
-        }
-        if let Some(seconds) = connack.session_expiry_s {
-            put(SESSION_EXPIRY, &seconds.to_be_bytes());
-        }
-        if let Some(id) = connack.assigned_client_id {
-            put_field(&mut properties, ASSIGNED_CLIENT_ID, id.as_bytes());
-        }
-        if let Some((method, data)) = connack.auth {
-            put_auth(&mut properties, method, data); // [MQTT-4.12.0-5]
-        }
+        let has_window = put_if_room(RECEIVE_MAXIMUM, &connack.receive_maximum.to_be_bytes());
+        put_if_room(MAXIMUM_PACKET_SIZE, &connack.maximum_packet_size.to_be_bytes());
+        put_if_room(TOPIC_ALIAS_MAXIMUM, &connack.topic_alias_maximum.to_be_bytes());
         put_packet(out, 0x20, &[present, 0], &properties, &[]);
+        !has_window
+    }
+
+    pub fn accepts_auth(self, method: &str, data: &[u8]) -> bool {
+        let mut properties = Vec::new();
+        put_auth(&mut properties, method, data);
+        self.accepts_body(body_bytes(&[0], &properties, &[]))
     }
 
     pub fn auth(self, out: &mut Vec<u8>, code: ReasonCode, method: &str, data: &[u8]) {
@@ -176,13 +220,20 @@ impl Encoder {
         put_packet(out, 0xf0, &[code.0], &properties, &[]);
     }
 
+    /// Whether the client takes a SUBACK or UNSUBACK for this many filters.
+    pub fn accepts_codes(self, filters: usize) -> bool {
+        self.accepts_body(3 + filters)
+    }
+
     /// A CONNACK that refuses, if the version has one for this code.
     pub fn refusal(self, out: &mut Vec<u8>, code: ReasonCode, why: &str) {
         // CONNACK has no code for a shutdown. [MQTT-3.2.2-8]
         let shutdown = code == ReasonCode::SERVER_SHUTTING_DOWN;
         let code = if shutdown { ReasonCode::SERVER_UNAVAILABLE } else { code };
         if self.version == Version::V5 {
-            self.explained(out, 0x20, &[0, code.0], Some(why), &[]);
+            if self.maximum_packet_size >= SMALLEST_CONNACK {
+                self.explained(out, 0x20, &[0, code.0], Some(why), &[]);
+            }
         } else if let Some(code) = code.connect_return_code() {
             out.extend_from_slice(&[0x20, 2, 0, code]);
         }
@@ -267,6 +318,11 @@ fn put_packet(out: &mut Vec<u8>, first: u8, head: &[u8], properties: &[u8], tail
     put_varint(out, properties.len() as u64);
     out.extend_from_slice(properties);
     out.extend_from_slice(tail);
+}
+
+fn put_number(out: &mut Vec<u8>, id: u8, value: &[u8]) {
+    out.push(id);
+    out.extend_from_slice(value);
 }
 
 fn put_field(out: &mut Vec<u8>, id: u8, value: &[u8]) {

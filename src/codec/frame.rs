@@ -1,5 +1,5 @@
 use super::DecodeError;
-use super::reader::peek_varint;
+use super::reader::{PADDED, peek_varint};
 
 /// One whole packet, not yet decoded.
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +44,7 @@ impl<'a> Frame<'a> {
     #[inline(always)]
     pub(super) fn check_length(self, version: super::Version) -> Result<(), DecodeError> {
         if version == super::Version::V5 && !self.has_minimal_length() {
-            return Err(DecodeError::Malformed("a length is padded")); // [MQTT-1.5.5-1]
+            return Err(PADDED);
         }
         Ok(())
     }

@@ -14,6 +14,7 @@ mod reader;
 mod request;
 mod response;
 mod subscribe;
+mod text;
 mod types;
 
 pub use connect::{Connect, LastWill};
@@ -26,4 +27,5 @@ pub use properties::MessageProperties;
 pub use publish::Publish;
 pub use response::{ServerPacket, Welcome};
 pub use subscribe::{RetainHandling, Subscribe, SubscriptionOptions, Unsubscribe};
+pub use text::{DisallowedText, Field, without_disallowed};
 pub use types::{AckKind, PacketId, QoS, ReasonCode, Version};

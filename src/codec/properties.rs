@@ -52,6 +52,8 @@ pub(super) struct Property<'a> {
     pub number: u32,
     pub text: &'a str,
     pub data: &'a [u8],
+    /// Its text holds a control character or a noncharacter.
+    pub is_disallowed: bool,
 }
 
 /// Reads a property section, checks it against the ids `allowed` there, and shows each property to
@@ -112,9 +114,12 @@ pub(super) fn read_one<'a>(
         SUBSCRIPTION_ID => property.number = reader.varint()?,
         CORRELATION_DATA | AUTH_DATA => property.data = reader.binary()?,
         USER_PROPERTY => {
-            (property.text, property.data) = (reader.string()?, reader.string()?.as_bytes())
+            let (name, in_name) = reader.scan_string()?;
+            let (value, in_value) = reader.scan_string()?;
+            (property.text, property.data) = (name, value.as_bytes());
+            property.is_disallowed = in_name || in_value;
         }
-        _ => property.text = reader.string()?,
+        _ => (property.text, property.is_disallowed) = reader.scan_string()?,
     }
     let valid = match id {
         PAYLOAD_FORMAT | REQUEST_PROBLEM_INFO | REQUEST_RESPONSE_INFO => property.number <= 1,
@@ -131,13 +136,15 @@ pub struct MessageProperties<'a> {
     pub(super) section: &'a [u8],
     /// Some of them concern only the hop to the broker.
     pub(super) mixed: bool,
+    /// One holds a control character or a noncharacter.
+    pub(super) is_disallowed: bool,
     pub expiry_s: Option<u32>,
 }
 
 impl<'a> MessageProperties<'a> {
     /// From what [`Self::forwarded`] gave.
     pub fn new(section: &'a [u8], expiry_s: Option<u32>) -> Self {
-        Self { section, mixed: false, expiry_s }
+        Self { section, mixed: false, is_disallowed: false, expiry_s }
     }
 
     /// The encoded properties that travel on to subscribers, in their order.
@@ -162,6 +169,7 @@ impl<'a> MessageProperties<'a> {
 
     pub(super) fn note(&mut self, property: &Property) {
         self.mixed |= FORWARDED & (1 << property.id) == 0;
+        self.is_disallowed |= property.is_disallowed;
         if property.id == MESSAGE_EXPIRY {
             self.expiry_s = Some(property.number);
         }

@@ -16,6 +16,8 @@ pub struct Publish<'a> {
     pub retain: bool,
     pub properties: MessageProperties<'a>,
     pub payload: &'a [u8],
+    /// Its topic or a property holds a control character or a noncharacter.
+    pub has_disallowed_text: bool,
 }
 
 impl<'a> Publish<'a> {
@@ -44,12 +46,34 @@ impl<'a> Publish<'a> {
             (Version::V5, _) => read_properties::<FROM_SERVER>(&mut reader)?,
             _ => Default::default(),
         };
-        let topic = match (topic, alias) {
-            ([], Some(_)) => None,
-            _ => Some(TopicName::new(topic).map_err(DecodeError::TopicName)?),
+        let (topic, in_topic) = match (topic, alias) {
+            ([], Some(_)) => (None, false),
+            _ => {
+                let (name, in_topic) = TopicName::scan(topic).map_err(DecodeError::TopicName)?;
+                (Some(name), in_topic)
+            }
         };
         let retain = frame.first & 1 != 0;
-        Ok(Self { topic, alias, qos, id, retain, properties, payload: reader.0 })
+        let has_disallowed_text = in_topic | properties.is_disallowed;
+        Ok(Self {
+            topic,
+            alias,
+            qos,
+            id,
+            retain,
+            properties,
+            payload: reader.0,
+            has_disallowed_text,
+        })
+    }
+
+    /// What it takes to acknowledge a PUBLISH whose topic or properties cannot be decoded.
+    pub fn peek_flow(frame: Frame) -> Option<(QoS, Option<PacketId>)> {
+        let qos = QoS::from_bits(frame.first >> 1).filter(|_| frame.is_publish())?;
+        let mut reader = Reader(frame.body);
+        reader.binary().ok()?;
+        let id = if qos == QoS::AtMostOnce { None } else { Some(reader.packet_id().ok()?) };
+        Some((qos, id))
     }
 }
 

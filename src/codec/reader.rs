@@ -1,5 +1,7 @@
 use super::{DecodeError, PacketId};
+use crate::topic::first_disallowed;
 
+pub(super) const PADDED: DecodeError = DecodeError::Malformed("a variable byte integer is padded"); // [MQTT-1.5.5-1]
 const SHORT: DecodeError = DecodeError::Malformed("a field runs past the end of the packet");
 
 /// Takes MQTT's data types off the front of a packet body.
@@ -33,9 +35,13 @@ impl<'a> Reader<'a> {
         self.array().map(u32::from_be_bytes)
     }
 
+    /// Only MQTT 5 has one within a packet.
     #[inline]
     pub fn varint(&mut self) -> Result<u32, DecodeError> {
         let (value, width) = peek_varint(self.0)?.ok_or(SHORT)?;
+        if width > 1 && self.0[width - 1] == 0 {
+            return Err(PADDED);
+        }
         self.0 = &self.0[width..];
         Ok(value)
     }
@@ -47,9 +53,18 @@ impl<'a> Reader<'a> {
     }
 
     pub fn string(&mut self) -> Result<&'a str, DecodeError> {
-        // [MQTT-1.5.4-1] [MQTT-1.5.4-2]
-        let text = str::from_utf8(self.binary()?).ok().filter(|text| !text.contains('\0'));
-        text.ok_or(DecodeError::Malformed("a string is not UTF-8 or holds U+0000"))
+        self.scan_string().map(|(text, _)| text)
+    }
+
+    /// Also says whether it holds a control character or a noncharacter.
+    pub fn scan_string(&mut self) -> Result<(&'a str, bool), DecodeError> {
+        let bytes = self.binary()?;
+        let is_disallowed = first_disallowed(bytes).is_some();
+        match str::from_utf8(bytes) {
+            Ok(text) if !(is_disallowed && bytes.contains(&0)) => Ok((text, is_disallowed)),
+            // [MQTT-1.5.4-1] [MQTT-1.5.4-2]
+            _ => Err(DecodeError::Malformed("a string is not UTF-8 or holds U+0000")),
+        }
     }
 
     #[inline]

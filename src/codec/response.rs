@@ -40,6 +40,7 @@ pub struct Welcome<'a> {
 impl<'a> ServerPacket<'a> {
     #[inline(always)]
     pub fn decode(frame: Frame<'a>, version: Version) -> Result<Self, DecodeError> {
+        frame.check_length(version)?;
         let reader = Reader(frame.body);
         let ack = |kind| read_ack(kind, reader, version).map(Self::Ack);
         match frame.first {

@@ -79,6 +79,12 @@ impl Config {
         if mqtt.keep_alive_max.is_some_and(|most| most > Span::seconds(u16::MAX.into())) {
             return Err("mqtt.keep_alive_max must be at most 65535s".into());
         }
+        if (1..3000).contains(&mqtt.tcp_timeout.ms()) {
+            return Err("mqtt.tcp_timeout must be at least 3s, or \"0s\" to turn it off".into());
+        }
+        if !mqtt.allow_control_characters {
+            self.bridges.iter().try_for_each(|bridge| bridge.check_text())?;
+        }
         self.cluster.validate()?;
         if self.cluster.is_on() && self.storage == Storage::Memory {
             return Err(

@@ -20,6 +20,7 @@ pub use reload::{Live, Prepared, Reloaded, Source};
 pub use statistics::Statistics;
 
 use crate::client::Embedded;
+use crate::codec::{DisallowedText, QoS};
 use crate::connector::bridge::Bridges;
 use crate::model::{ClientId, Intake};
 use crate::reactor::{Address, Clock};
@@ -69,6 +70,7 @@ pub struct Current {
     pub sys_interval: std::time::Duration,
     pub packet_bytes: usize,
     pub presence_events: bool,
+    pub allow_control_characters: bool,
 }
 
 impl Control {
@@ -103,6 +105,14 @@ impl Control {
 
     /// Returns when a client would have its acknowledgement. Messages keep the order of the calls.
     pub fn publish(&self, message: &Message) -> Result<(), Error> {
+        let view = message.0.view();
+        if let Some(text) = DisallowedText::in_message(view.topic, view.properties) {
+            let removes = view.retain && view.payload.is_empty() && view.qos < QoS::ExactlyOnce;
+            let is_removal = removes && self.commons.retained.read().has(view.topic);
+            if !(is_removal || self.current.read().allow_control_characters) {
+                return Err(text.into());
+            }
+        }
         let mut publisher = self.publisher.lock();
         let mut client =
             publisher.take().map_or_else(|| Embedded::connect(&self.mailboxes[0]), Ok)?;

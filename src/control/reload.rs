@@ -100,6 +100,7 @@ impl Prepared {
             sys_interval: config.mqtt.sys_interval.0,
             packet_bytes: config.limits.packet_bytes.0,
             presence_events: config.mqtt.presence_events,
+            allow_control_characters: config.mqtt.allow_control_characters,
         };
         Ok((Arc::new(Doors { doors, pool }), renewal, current))
     }

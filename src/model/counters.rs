@@ -33,10 +33,12 @@ pub enum DropReason {
     Intercepted,
     /// It was at QoS 0, and for a node of the cluster that did not answer or that this one was cut off from.
     NodeUnreachable,
+    /// It held a control character or a noncharacter, and had been stored or came over a bridge.
+    DisallowedText,
 }
 
 impl DropReason {
-    const ALL: [(Self, &str); 13] = [
+    const ALL: [(Self, &str); 14] = [
         (Self::QueueFull, "queue_full"),
         (Self::MemoryFull, "memory_full"),
         (Self::TooOld, "too_old"),
@@ -50,6 +52,7 @@ impl DropReason {
         (Self::Shutdown, "shutdown"),
         (Self::Intercepted, "intercepted"),
         (Self::NodeUnreachable, "node_unreachable"),
+        (Self::DisallowedText, "disallowed_text"),
     ];
 
     pub(crate) fn all() -> impl Iterator<Item = Self> {
@@ -72,6 +75,7 @@ impl DropReason {
             Self::Shutdown => "the broker was shutting down",
             Self::Intercepted => "an interceptor dropped them",
             Self::NodeUnreachable => "they were at QoS 0 and their node did not answer",
+            Self::DisallowedText => "they held a control character or a noncharacter",
         }
     }
 

@@ -1,4 +1,4 @@
-use crate::codec::{DecodeError, ReasonCode};
+use crate::codec::{DecodeError, DisallowedText, Field, ReasonCode};
 use log::Level;
 
 const CONNECTION_RATE_EXCEEDED: ReasonCode = ReasonCode(0x9F);
@@ -25,6 +25,10 @@ pub enum EndReason {
     Discarded,
     #[error("{0}")]
     BadPacket(DecodeError),
+    #[error("{0}")]
+    DisallowedText(DisallowedText),
+    #[error("its Maximum Packet Size has no room for the {0} that it is owed")]
+    AnswerTooLarge(&'static str),
     #[error("it has more than Receive Maximum ({0}) messages unacknowledged")]
     ReceiveMaximumExceeded(u16),
     #[error("topic alias {0} is 0 or above Topic Alias Maximum ({1})")]
@@ -138,6 +142,11 @@ impl EndReason {
                 };
                 (name, error.code(), Warn)
             }
+            Self::DisallowedText(text) if text.field() == Field::ClientId => {
+                ("client_id_not_valid", C::CLIENT_ID_NOT_VALID, Warn)
+            }
+            Self::DisallowedText(_) => ("malformed_packet", C::MALFORMED_PACKET, Warn),
+            Self::AnswerTooLarge(_) => ("packet_too_large", C::PACKET_TOO_LARGE, Warn),
             Self::ReceiveMaximumExceeded(_) => {
                 ("receive_maximum_exceeded", C::RECEIVE_MAXIMUM_EXCEEDED, Warn)
             }

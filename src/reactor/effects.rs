@@ -6,6 +6,7 @@ use crate::model::EndReason;
 use crate::shard::{ConnectionKey, Effect, Mail};
 use crate::store::LoadRequest;
 use std::mem;
+use std::time::Duration;
 
 /// A connection's share of a turn, in full read buffers.
 const READS_PER_TURN: usize = 2;
@@ -127,6 +128,16 @@ impl Reactor {
                     self.peers[usize::from(to)].send(Letter::Arrival(candidate, socket));
                 }
                 Effect::Read(key) => self.read_later(key),
+                Effect::Probe(key) => {
+                    let has_input = self.sockets.get(key).is_some_and(|socket| socket.probe());
+                    self.shard.handle_probe(key, has_input);
+                    changed = true;
+                }
+                Effect::TcpTimeout(key, timeout_ms) => {
+                    if let Some(socket) = self.sockets.get(key) {
+                        socket.set_tcp_timeout(Duration::from_millis(timeout_ms));
+                    }
+                }
                 Effect::Linger(key) => {
                     self.sockets.get(key).into_iter().for_each(|s| s.shut_down_sending())
                 }

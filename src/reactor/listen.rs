@@ -1,3 +1,4 @@
+use crate::transport::{TCP_TIMEOUT, set_tcp_timeout};
 use socket2::{Domain, Protocol, Socket, Type};
 use std::io;
 use std::net::{SocketAddr, TcpListener};
@@ -18,8 +19,9 @@ pub fn bind(mut address: SocketAddr, count: usize) -> io::Result<Vec<TcpListener
         }
         socket.set_reuse_address(true)?;
         socket.set_reuse_port(!listeners.is_empty())?;
-        // Accepted sockets inherit it.
+        // Accepted sockets inherit these.
         socket.set_tcp_nodelay(true)?;
+        set_tcp_timeout(&socket, TCP_TIMEOUT)?;
         socket.set_nonblocking(true)?;
         socket.bind(&address.into())?;
         socket.listen(BACKLOG)?;
@@ -29,4 +31,23 @@ pub fn bind(mut address: SocketAddr, count: usize) -> io::Result<Vec<TcpListener
         listeners.push(listener);
     }
     Ok(listeners)
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+    use std::net::TcpStream;
+    use std::time::Duration;
+
+    #[test]
+    fn accepted_socket_inherits_keep_alive_and_the_bound_on_unacknowledged_bytes() {
+        let listener = bind(([127, 0, 0, 1], 0).into(), 1).unwrap().remove(0);
+        listener.set_nonblocking(false).unwrap();
+        let _client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let accepted = Socket::from(listener.accept().unwrap().0);
+        assert!(accepted.keepalive().unwrap());
+        assert_eq!(accepted.tcp_keepalive_time().unwrap(), Duration::from_secs(80));
+        assert_eq!(accepted.tcp_keepalive_interval().unwrap(), Duration::from_secs(10));
+        assert_eq!(accepted.tcp_user_timeout().unwrap(), Some(TCP_TIMEOUT));
+    }
 }

@@ -130,7 +130,9 @@ impl Reactor {
             if self.shard.take_shrink() {
                 self.sockets.shrink();
             }
-            self.shard.counters().turns.observe(self.clock.since_read());
+            let length = self.clock.since_read();
+            self.shard.note_turn_length(length.as_millis() as u64);
+            self.shard.counters().turns.observe(length);
             self.shard.counters().busy_since_ms.set(0);
         }
     }

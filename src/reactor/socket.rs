@@ -2,13 +2,14 @@ use super::token;
 use crate::access::api::Certificate;
 use crate::session::Output;
 use crate::shard::ConnectionKey;
-use crate::transport::{Fault, Layers, Progress};
+use crate::transport::{self, Fault, Layers, Progress};
 use mio::net::TcpStream;
 use mio::{Interest, Registry};
 use smallvec::SmallVec;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::mem;
 use std::net::{Shutdown, SocketAddr};
+use std::time::Duration;
 
 const SLICES_PER_WRITE: usize = 128;
 
@@ -123,6 +124,18 @@ impl Socket {
     /// Has the next `read` ask the kernel, whatever the poll has said.
     pub fn assume_readable(&mut self) {
         self.readable = true;
+    }
+
+    /// Asks the kernel whether bytes wait, whatever the poll has said.
+    pub fn probe(&mut self) -> bool {
+        let has_input = transport::has_input(&self.stream);
+        self.readable |= has_input;
+        has_input
+    }
+
+    pub fn set_tcp_timeout(&self, timeout: Duration) {
+        // It fails only for a socket that has no TCP.
+        let _ = transport::set_tcp_timeout(&self.stream, timeout);
     }
 
     #[inline]

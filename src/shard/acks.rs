@@ -29,7 +29,9 @@ impl Shard {
         if connection.is_v5() {
             let held = connection.outbox.map_or(0, |outbox| self.outboxes[outbox].held_quota());
             let maximum = self.settings.mqtt.receive_maximum.get();
-            if held + usize::from(connection.unreleased) >= maximum.into() {
+            if held + usize::from(connection.unreleased) >= maximum.into()
+                && !connection.has_open_window
+            {
                 return Err(EndReason::ReceiveMaximumExceeded(maximum)); // [MQTT-3.3.4-7]
             }
         }

@@ -53,6 +53,11 @@ pub struct Connection {
     /// When its timer is set for, or 0.
     pub deadline_ms: u64,
     pub heard_at_ms: u64,
+    /// How often it has been given more time to get through CONNECT.
+    pub lobby_extensions: u8,
+    pub has_own_tcp_timeout: bool,
+    /// Its CONNACK had no room for Receive Maximum, so it is not held to that.
+    pub has_open_window: bool,
     pub opening: Opening,
     /// The window that its CONNECT asked for.
     pub receive_maximum: u16,
@@ -161,6 +166,9 @@ impl Connections {
             holding: false,
             deadline_ms: 0,
             heard_at_ms: 0,
+            lobby_extensions: 0,
+            has_own_tcp_timeout: false,
+            has_open_window: false,
             opening: Opening::default(),
             receive_maximum: 0,
             window: 0,

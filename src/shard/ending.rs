@@ -109,6 +109,7 @@ impl Shard {
     fn say_goodbye(&mut self, slot: u32, reason: EndReason, was_open: bool) {
         let connection = &mut self.connections[slot];
         let (encoder, in_lobby) = (connection.encoder, matches!(connection.stage, Stage::Lobby));
+        let encoder = if in_lobby { encoder.for_refusal(&connection.input) } else { encoder };
         // Nothing is said to a connection that has not shown itself to be MQTT.
         let silent = in_lobby
             && !matches!(reason, EndReason::BadPacket(_))

@@ -160,6 +160,12 @@ impl Shard {
         id: Option<PacketId>,
     ) -> Handled {
         if let Some(Action::Change(message)) = action {
+            if self.disallowed_text(&message.0.view()).is_some() {
+                self.count_drops(client.session, DropReason::Intercepted, 1);
+                return Err(EndReason::HookFailed(
+                    "an interceptor wrote a control character or a noncharacter",
+                ));
+            }
             let taken =
                 self.take_message(client, &mut Outgoing::from_body(&message.0, None), qos, id);
             self.flush_burst();

@@ -3,6 +3,7 @@
 use super::connection::Stage;
 use super::node::Claim;
 use super::rivals::ConnectTicket;
+use super::text::check_connect_text;
 use super::{ConnectionKey, Effect, Peer, Shard};
 use crate::access::{Admission, Attempt};
 use crate::codec::{Connect, Encoder, Frame, Version};
@@ -119,15 +120,6 @@ impl Shard {
         self.lobby.set(self.now.ms + timeout_ms, slot, bytes);
     }
 
-    pub(super) fn time_out_of_lobby(&mut self, slot: u32) {
-        let reason = match self.connections[slot].stage {
-            Stage::Login(_) => EndReason::HookFailed("its login timed out"),
-            Stage::Claim(_) => EndReason::BrokerBehind,
-            _ => EndReason::ConnectTimeout,
-        };
-        self.end_connection(slot, reason);
-    }
-
     /// Makes room by turning out whoever has been longest about its CONNECT, so that idle sockets
     /// cannot lock real clients out. False if `newcomer` itself had to go.
     fn bound_lobby(&mut self, newcomer: u32) -> bool {
@@ -183,6 +175,9 @@ impl Shard {
         connection.encoder = Encoder::for_client(&connect);
         if !connection.peer.is_embedded() {
             check_client_id(&connect, &self.settings)?;
+        }
+        if !self.settings.mqtt.allow_control_characters {
+            check_connect_text(&connect)?;
         }
         if let Some(will) =
             connect.will.filter(|will| will.topic.is_deeper_than(limits.topic_levels))

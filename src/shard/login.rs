@@ -57,11 +57,20 @@ impl Shard {
                 self.handle_renewal(Client { slot, session }, outcome)
             }
             (Stage::Login(_), Outcome::Refuse(reason)) => self.end_connection(slot, reason),
-            (Stage::Login(_), Outcome::Admit(admission)) => self.forward(key, *admission),
+            (Stage::Login(candidate), Outcome::Admit(admission)) => {
+                match self.check_connack_size(self.connections[slot].encoder, candidate, &admission)
+                {
+                    Ok(()) => self.forward(key, *admission),
+                    Err(reason) => self.end_connection(slot, reason),
+                }
+            }
             (Stage::Login(_), Outcome::Challenge(data, attempt)) => {
                 self.set_lobby_deadline(slot, self.settings.mqtt.connect_timeout.ms());
                 let method = attempt.method.as_deref().unwrap_or("");
-                self.send_auth(slot, ReasonCode::CONTINUE_AUTHENTICATION, method, &data);
+                let code = ReasonCode::CONTINUE_AUTHENTICATION;
+                if let Err(reason) = self.send_auth(slot, code, method, &data) {
+                    return self.end_connection(slot, reason);
+                }
                 let Some(candidate) = self.take_candidate(slot) else { return };
                 self.connections[slot].stage = Stage::Challenged(candidate, attempt);
                 self.effects.push_back(Effect::Read(key));
@@ -129,9 +138,19 @@ impl Shard {
         self.effects.push_back(Effect::Login(self.connections.key(slot), listener, attempt));
     }
 
-    fn send_auth(&mut self, slot: u32, code: ReasonCode, method: &str, data: &[u8]) {
+    fn send_auth(
+        &mut self,
+        slot: u32,
+        code: ReasonCode,
+        method: &str,
+        data: &[u8],
+    ) -> Result<(), EndReason> {
         let encoder = self.connections[slot].encoder;
+        if !encoder.accepts_auth(method, data) {
+            return Err(EndReason::AnswerTooLarge("AUTH"));
+        }
         encoder.auth(self.outbox_of(slot).ack(Ticket::default(), false), code, method, data);
+        Ok(())
     }
 
     /// AUTH on an open connection. Other packets go on flowing meanwhile.
@@ -201,8 +220,10 @@ impl Shard {
                 );
             }
         };
-        self.send_auth(client.slot, code, &method, &data);
-        self.set_renewal_deadline(client.slot, timeout_ms);
+        match self.send_auth(client.slot, code, &method, &data) {
+            Ok(()) => self.set_renewal_deadline(client.slot, timeout_ms),
+            Err(reason) => self.end_connection(client.slot, reason),
+        }
     }
 
     fn set_renewal_deadline(&mut self, slot: u32, timeout_ms: Option<u64>) {

@@ -7,6 +7,7 @@
 //! 3. [`Shard::end_turn`], then every [`Effect`], until there are no more.
 //! 4. The writes that [`Shard::poll_transmit`] asks for. Mail has left by then, so a publish is in
 //!    its subscribers' mailboxes before its acknowledgement is on the wire.
+//! 5. [`Shard::note_turn_length`].
 
 mod acks;
 mod audience;
@@ -34,6 +35,7 @@ mod mail;
 mod node;
 mod open;
 mod orders;
+mod packet_size;
 mod pause;
 mod pool;
 mod presence;
@@ -46,9 +48,11 @@ mod restore;
 mod rights;
 mod rivals;
 mod settings;
+mod silence;
 mod statistics;
 mod subscribe;
 mod takeover;
+mod text;
 mod tidy;
 mod timers;
 mod trace;
@@ -126,6 +130,7 @@ pub struct Shard {
     shed_requested: bool,
     epochs: epoch::Epochs,
     timers: timers::Timers,
+    long_turns: silence::LongTurns,
     tidying: tidy::Tidying,
     wants_shrink: bool,
     drops: drops::Drops,
@@ -166,6 +171,10 @@ pub enum Effect {
     Claim(ConnectionKey),
     /// The connection takes input again.
     Read(ConnectionKey),
+    /// Ask the kernel whether the socket holds unread bytes, and call [`Shard::handle_probe`].
+    Probe(ConnectionKey),
+    /// Let TCP wait this many milliseconds for an answer, in place of `mqtt.tcp_timeout`.
+    TcpTimeout(ConnectionKey, u64),
     /// Shut down the sending side, and go on reading.
     Linger(ConnectionKey),
     Close(ConnectionKey),
@@ -207,6 +216,7 @@ impl Shard {
             shed_requested: false,
             epochs: epoch::Epochs::default(),
             timers: timers::Timers::default(),
+            long_turns: silence::LongTurns::default(),
             tidying: tidy::Tidying::default(),
             wants_shrink: false,
             drops: drops::Drops::default(),

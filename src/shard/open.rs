@@ -4,7 +4,7 @@ use super::connection::{Extra, Stage};
 use super::login::Renewal;
 use super::registry::{Logged, Session};
 use super::rights::Rates;
-use super::{Candidate, Shard};
+use super::{Candidate, Peer, Shard};
 use crate::access::{Admission, ClientLimits, Event, hooks};
 use crate::codec::{ConnAck, Connect, Version};
 use crate::model::{Change, Counter, Epoch, Opening, QueueCaps, Record};
@@ -63,8 +63,9 @@ impl Shard {
         let ticket = self.ledger.journal.ticket_if(durable);
         self.connections[slot].connack = ticket;
         let outbox = self.outbox_of(slot);
-        encoder.connack(outbox.ack(ticket, false), &connack);
+        let has_open_window = encoder.connack(outbox.ack(ticket, false), &connack);
         outbox.behind_acks(); // [MQTT-3.2.0-1]
+        self.connections[slot].has_open_window = has_open_window;
 
         self.counters.replies.add(1);
         self.announce_start(slot, session, &connect);
@@ -86,6 +87,17 @@ impl Shard {
             .map_or(wanted_s, |most| wanted_s.min(most.0.as_secs() as u32))
     }
 
+    pub(super) fn allowed_keep_alive_s(&self, connect: &Connect, peer: Peer) -> u16 {
+        // Only MQTT 5 can be told of another keep-alive. [MQTT-3.2.2-21]
+        let most_s = self.settings.mqtt.keep_alive_max.map(|most| most.0.as_secs() as u16);
+        let overruled = |&most: &u16| {
+            connect.version == Version::V5
+                && !peer.is_embedded()
+                && !(1..=most).contains(&connect.keep_alive_s)
+        };
+        most_s.filter(overruled).unwrap_or(connect.keep_alive_s)
+    }
+
     fn set_terms(
         &mut self,
         slot: u32,
@@ -93,15 +105,8 @@ impl Shard {
         admission: &mut Admission,
         expiry_s: u32,
     ) {
+        let keep_alive_s = self.allowed_keep_alive_s(connect, self.connections[slot].peer);
         let (connection, mqtt) = (&mut self.connections[slot], &self.settings.mqtt);
-        // Only MQTT 5 can be told of another keep-alive. [MQTT-3.2.2-21]
-        let most_s = mqtt.keep_alive_max.map(|most| most.0.as_secs() as u16);
-        let overruled = |&most: &u16| {
-            connect.version == Version::V5
-                && !connection.peer.is_embedded()
-                && !(1..=most).contains(&connect.keep_alive_s)
-        };
-        let keep_alive_s = most_s.filter(overruled).unwrap_or(connect.keep_alive_s);
         connection.opening = Opening { keep_alive_s, clean_start: connect.clean_start, expiry_s };
         connection.receive_maximum = connect.receive_maximum;
         connection.is_bridge = connect.is_bridge;

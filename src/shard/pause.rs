@@ -27,7 +27,7 @@ pub enum Pause {
     Barrier,
     /// Its next packet is a SUBSCRIBE, whose filters all nodes are being told of.
     Cluster,
-    /// It does not read what it is sent. Only here does its keep-alive go on running.
+    /// It does not read what it is sent. Only here can its keep-alive run out, if its socket is empty.
     Output,
 }
 

@@ -3,7 +3,7 @@
 use super::Shard;
 use crate::codec::QoS;
 use crate::model::{Change, ClientId, MessageRef, Origin, Presence, PresenceEvent};
-use crate::topic::TopicName;
+use crate::topic::{TopicName, is_disallowed};
 use serde::Serialize;
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -132,7 +132,5 @@ impl Shard {
 /// Beside the characters that mean something in a topic, those for which a subscriber is allowed to
 /// treat a packet as malformed: else one client's id could disconnect every observer.
 fn needs_encoding(character: char) -> bool {
-    matches!(character, '/' | '+' | '#' | '%' | '\u{fdd0}'..='\u{fdef}')
-        || character.is_control()
-        || u32::from(character) & 0xfffe == 0xfffe
+    matches!(character, '/' | '+' | '#' | '%') || is_disallowed(character)
 }

@@ -14,7 +14,7 @@ use crate::model::{
     is_reserved,
 };
 use crate::routing::{Kept, Route};
-use crate::topic::TopicName;
+use crate::topic::{TopicName, first_disallowed};
 
 /// A client as the publisher of one message.
 #[derive(Clone, Copy)]
@@ -40,12 +40,15 @@ impl Shard {
         self.counters.received.add(1);
         self.counters.payload_bytes_received.add(publish.payload.len() as u64);
         let (aliased, mut scratch);
+        let mut has_disallowed_text = publish.has_disallowed_text;
         let topic = match (publish.alias, publish.topic) {
             (None, Some(topic)) => topic,
             (alias, topic) => {
                 let aliases = self.connections[client.slot].aliases.get_or_insert_default();
                 let maximum = self.settings.mqtt.topic_aliases;
                 aliased = aliases.resolve(alias.unwrap_or(0), topic, maximum)?;
+                // The alias may have been bound before a reload turned the check on.
+                has_disallowed_text |= first_disallowed(&aliased).is_some();
                 TopicName::trusted(&aliased)
             }
         };
@@ -66,6 +69,11 @@ impl Shard {
             properties: publish.properties.forwarded(&mut scratch),
             payload: publish.payload,
         });
+        if has_disallowed_text
+            && let Some(handled) = self.refuse_text(client, &out.message, publish.id)
+        {
+            return handled;
+        }
         self.accept_message(client, &mut out, publish.id)
     }
 
@@ -186,7 +194,7 @@ impl Shard {
         Ok(None)
     }
 
-    fn nack(
+    pub(super) fn nack(
         &mut self,
         client: Client,
         qos: QoS,

@@ -110,6 +110,9 @@ impl Shard {
         if out.message.is_expired(self.now.wall_ms()) {
             return self.count_drops(client.session, DropReason::Expired, 1); // [MQTT-3.3.2-5]
         }
+        if self.disallowed_text(&out.message).is_some() {
+            return self.send_salvaged(client, &out.message, terms);
+        }
         self.send(client, out, terms);
     }
 
@@ -124,11 +127,13 @@ impl Shard {
             encoder.ack(out, AckKind::PubRel, id, ReasonCode::SUCCESS);
             return true;
         };
-        let mut out = Outgoing::from_body(&body, None);
+        let is_whole = self.disallowed_text(&body.view()).is_none();
+        let salvaged = if is_whole { None } else { self.salvage(&body.view()) };
+        let mut out = Outgoing::from_body(salvaged.as_ref().unwrap_or(&body), None);
         let packet = self.packet(&out.message, Terms::of(&slip));
         let packet = OutPublish { id: Some(id), dup: true, ..packet }; // [MQTT-3.3.1-1]
         self.work += out.work();
-        if self.may_send(client, &out.message, &packet) {
+        if (is_whole || salvaged.is_some()) && self.may_send(client, &out.message, &packet) {
             self.write_publish(client.slot, packet, &mut out, Ticket::default());
             return true;
         }

@@ -1,6 +1,7 @@
 use crate::history::{FlappingSettings, HistorySettings};
 use crate::model::{Size, Span};
 use crate::session::QueueSettings;
+use crate::transport::TCP_TIMEOUT;
 use serde::Deserialize;
 use std::num::{NonZeroU16, NonZeroUsize};
 
@@ -25,10 +26,14 @@ pub struct MqttSettings {
     pub inflight: NonZeroU16,
     pub topic_aliases: u16,
     pub keep_alive_max: Option<Span>,
+    /// How long TCP waits for a peer that does not answer; 0 leaves that to the kernel.
+    pub tcp_timeout: Span,
     pub session_expiry_max: Option<Span>,
     pub resend_after: Option<Span>,
     pub long_v31_client_ids: bool,
     pub drop_forbidden_wills: bool,
+    /// And noncharacters, in the text that is passed on to other clients.
+    pub allow_control_characters: bool,
     pub presence_events: bool,
     /// How often `$SYS/broker/...` is brought up to date; 0 is never.
     pub sys_interval: Span,
@@ -84,10 +89,12 @@ impl Default for MqttSettings {
             inflight: WINDOW,
             topic_aliases: 64,
             keep_alive_max: None,
+            tcp_timeout: Span(TCP_TIMEOUT),
             session_expiry_max: None,
             resend_after: None,
             long_v31_client_ids: true,
             drop_forbidden_wills: false,
+            allow_control_characters: false,
             presence_events: true,
             sys_interval: Span::seconds(10),
         }

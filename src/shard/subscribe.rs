@@ -78,6 +78,9 @@ impl Shard {
         if filters > most {
             return Err(EndReason::BrokerFull(most, "filters in one packet"));
         }
+        if !self.connections[client.slot].encoder.accepts_codes(filters) {
+            return Err(EndReason::AnswerTooLarge("SUBACK or UNSUBACK"));
+        }
         self.work += filters * FILTER_WORK;
         let durable = self.sessions[client.session].is_durable();
         if durable && self.overdrawn { Err(EndReason::StoreFull) } else { Ok(durable) }
@@ -134,6 +137,11 @@ impl Shard {
         let replays = session.flows.map_or(0, |flows| self.flows[flows].queue.replays());
         if filter.levels().count() > limits.topic_levels {
             Err((ReasonCode::TOPIC_FILTER_INVALID, "it has more levels than limits.topic_levels"))
+        } else if self.refuses_filter(filter) {
+            Err((
+                ReasonCode::TOPIC_FILTER_INVALID,
+                "it holds a control character or a noncharacter",
+            ))
         } else if !session.embedded && limits.refused_filters.iter().any(|f| f == filter.pattern())
         {
             Err((ReasonCode::UNSPECIFIED_ERROR, "it is among limits.refused_filters"))

@@ -3,7 +3,6 @@
 use super::Shard;
 use super::connection::Extra;
 use super::pause::Pause;
-use crate::model::EndReason;
 use std::collections::BTreeSet;
 use std::mem;
 
@@ -79,7 +78,7 @@ impl Shard {
                 return;
             }
             if let Some(slot) = self.lobby.first_due(self.now.ms) {
-                self.time_out_of_lobby(slot);
+                self.review_in_lobby(slot);
                 continue;
             }
             let first = self.timers.due.first().filter(|&&(at, _)| at <= self.now.ms);
@@ -103,56 +102,27 @@ impl Shard {
     }
 
     fn review_connection(&mut self, slot: u32) {
-        let connection = &mut self.connections[slot];
+        let connection = &self.connections[slot];
         let Some(session) = connection.session() else { return self.close(slot) };
-        if connection.pause.is_some_and(|pause| pause != Pause::Output) {
-            connection.heard_at_ms = self.now.ms;
-        }
-        if self.silence_ends_at(slot).is_some_and(|at| at <= self.now.ms) {
-            let reason = EndReason::KeepAliveTimeout(self.connections[slot].opening.keep_alive_s);
-            return self.end_connection(slot, reason); // [MQTT-3.1.2-22]
-        }
-        if let Some(reason) = self.overdue(slot) {
-            return self.end_connection(slot, reason);
-        }
+        let fired_ms = connection.deadline_ms;
         let resumes =
             |extra: &mut Box<Extra>| extra.resume_at_ms.take_if(|&mut at| at <= self.now.ms);
         if self.connections[slot].extra.as_mut().and_then(resumes).is_some() {
             self.release(self.connections.key(slot), Pause::Rate);
         }
         self.resend_overdue(slot, session);
-        self.rearm_connection(slot);
-    }
-
-    /// The deadlines that end a connection, beside its keep-alive.
-    fn ultimatums(&self, slot: u32) -> impl Iterator<Item = (u64, EndReason)> {
-        let all = self.connections[slot].extra.iter().flat_map(|extra| {
-            [
-                (extra.expires_at_ms, EndReason::CredentialsExpired),
-                (extra.renewal_due_ms, EndReason::NotAuthorized("its re-authentication timed out")),
-                (
-                    extra.intercepted.map(|i| i.due_ms),
-                    EndReason::HookFailed("an interceptor timed out"),
-                ),
-            ]
-        });
-        all.filter_map(|(at, reason)| Some((at?, reason)))
-    }
-
-    fn overdue(&self, slot: u32) -> Option<EndReason> {
-        self.ultimatums(slot).find(|&(at, _)| at <= self.now.ms).map(|(_, reason)| reason)
+        self.extend_tcp_timeout(slot);
+        self.enforce_deadlines(slot, fired_ms);
     }
 
     pub(super) fn rearm_connection(&mut self, slot: u32) {
         let resume = self.connections[slot].extra.as_ref().and_then(|extra| extra.resume_at_ms);
-        let ultimatum = self.ultimatums(slot).map(|(at, _)| at).min();
-        let deadlines = [self.silence_ends_at(slot), self.next_resend_at(slot), resume, ultimatum];
-        self.set_connection_timer(slot, deadlines.into_iter().flatten().min());
-    }
-
-    fn silence_ends_at(&self, slot: u32) -> Option<u64> {
-        let connection = &self.connections[slot];
-        let allowed_ms = u64::from(connection.opening.keep_alive_s) * 1500;
-        (allowed_ms > 0).then_some(connection.heard_at_ms + allowed_ms + 1)
+        let times = [
+            self.first_deadline_ms(slot),
+            self.next_resend_at(slot),
+            self.tcp_timeout_changes_at(slot),
+            resume,
+        ];
+        self.set_connection_timer(slot, times.into_iter().flatten().min());
     }
 }

@@ -68,8 +68,9 @@ impl Shard {
                 let was_full = !outbox.has_room();
                 let synced = self.ledger.journal.synced();
                 outbox.release(synced);
-                if connection.connack <= synced {
-                    connection.connack = Ticket::default();
+                if connection.connack != Ticket::default() && connection.connack <= synced {
+                    // A client need not ping before it has its CONNACK.
+                    (connection.connack, connection.heard_at_ms) = (Ticket::default(), self.now.ms);
                 }
                 if let Some(session) =
                     connection.session().filter(|_| was_full && outbox.has_room())

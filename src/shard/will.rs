@@ -69,7 +69,11 @@ impl Shard {
     }
 
     pub(super) fn publish_will(&mut self, session: u32) {
-        let Some(will) = self.take_will(session) else { return };
+        let Some(mut will) = self.take_will(session) else { return };
+        if self.disallowed_text(&will.message.view()).is_some() {
+            let Some(rest) = self.salvage(&will.message.view()) else { return };
+            will.message = rest;
+        }
         let expires_at_ms = will.expiry_s.map(|s| self.now.wall_ms() + u64::from(s) * 1000);
         self.publish_own(MessageRef { expires_at_ms, ..will.message.view() });
         self.observe_message(session, |id| Event::Published(id, hooks::Message(will.message)));

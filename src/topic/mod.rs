@@ -4,11 +4,13 @@ mod filter;
 mod map;
 mod name;
 mod spare;
+mod text;
 
 pub use filter::TopicFilter;
 pub use map::FilterMap;
 pub use name::TopicName;
 pub use spare::{is_sparse, shrink_slab};
+pub use text::{first_disallowed, is_disallowed};
 
 /// Why some text is no topic name or filter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,3 +1,4 @@
+use super::text::{first_disallowed, is_ascii_from};
 use super::{TopicError, check_length, levels};
 use std::fmt;
 
@@ -9,17 +10,26 @@ pub struct TopicName<'a>(&'a [u8]);
 impl<'a> TopicName<'a> {
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Result<Self, TopicError> {
+        Self::scan(bytes).map(|(name, _)| name)
+    }
+
+    /// Also says whether it holds a control character or a noncharacter.
+    #[inline]
+    pub fn scan(bytes: &'a [u8]) -> Result<(Self, bool), TopicError> {
         check_length(bytes)?;
-        if !is_plain(bytes) {
-            // [MQTT-1.5.4-1] [MQTT-4.7.3-2]
-            if bytes.contains(&0) || str::from_utf8(bytes).is_err() {
-                return Err(TopicError::NotText);
-            }
-            if bytes.contains(&b'+') || bytes.contains(&b'#') {
-                return Err(TopicError::Wildcard); // [MQTT-3.3.2-2]
-            }
+        // Printable ASCII above the wildcards settles nearly all topics.
+        if is_ascii_from(b',', bytes) {
+            return Ok((Self(bytes), false));
         }
-        Ok(Self(bytes))
+        let is_disallowed = first_disallowed(bytes).is_some();
+        // [MQTT-1.5.4-1] [MQTT-4.7.3-2]
+        if (is_disallowed && bytes.contains(&0)) || str::from_utf8(bytes).is_err() {
+            return Err(TopicError::NotText);
+        }
+        if bytes.contains(&b'+') || bytes.contains(&b'#') {
+            return Err(TopicError::Wildcard); // [MQTT-3.3.2-2]
+        }
+        Ok((Self(bytes), is_disallowed))
     }
 
     /// For bytes that came out of a `TopicName`.
@@ -65,21 +75,6 @@ impl<'a> TopicName<'a> {
         let name = self.0.strip_prefix(b"$SYS/broker/connection/");
         name.and_then(|rest| rest.strip_suffix(b"/state")).is_some_and(|name| !name.contains(&b'/'))
     }
-}
-
-/// Whether every byte is ASCII above `+`, which settles nearly all topics eight bytes at a time.
-#[inline]
-fn is_plain(bytes: &[u8]) -> bool {
-    const ONES: u64 = u64::from_ne_bytes([1; 8]);
-    let Some(last) = bytes.last_chunk::<8>() else {
-        return bytes.iter().all(|byte| (b','..=0x7f).contains(byte));
-    };
-    let suspects = |chunk: &[u8; 8]| {
-        let word = u64::from_ne_bytes(*chunk);
-        word | word.wrapping_sub(ONES * u64::from(b','))
-    };
-    let chunks = bytes.as_chunks::<8>().0;
-    chunks.iter().fold(suspects(last), |seen, chunk| seen | suspects(chunk)) & (ONES * 0x80) == 0
 }
 
 /// Quoted and escaped, so that it is safe in a log line.

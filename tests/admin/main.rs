@@ -19,4 +19,5 @@ mod metrics;
 mod port;
 mod process;
 mod reload;
+mod text;
 mod trace;

@@ -13,3 +13,4 @@ mod peers;
 mod refusals;
 mod settings;
 mod status;
+mod text;

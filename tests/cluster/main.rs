@@ -34,3 +34,4 @@ mod retained;
 mod sessions;
 mod shared;
 mod takeover;
+mod text;

@@ -31,7 +31,7 @@ fn why_tells_the_state_the_last_drop_and_the_past() {
 
 #[test]
 fn any_id_can_be_named_and_stays_text() {
-    let broker = Broker::start("");
+    let broker = Broker::start("mqtt.allow_control_characters = true");
     for id in [".", "..", "a/b?c=d&e#f %2F+", "泵", "\u{1b}[2J\nforged\u{202e}"] {
         let mut client = broker.connect(&Connect::new(5, id).login(id, ""));
         assert_eq!(broker.json(&["why", id])["clientid"], id);

@@ -9,4 +9,5 @@ mod interceptors;
 mod observers;
 mod process;
 mod shutdown;
+mod text;
 mod webhook;

@@ -97,7 +97,7 @@ proptest! {
             session_present, receive_maximum, maximum_packet_size, topic_alias_maximum,
             server_keep_alive_s, session_expiry_s, assigned_client_id: id.as_deref(),
         };
-        let write = |encoder: Encoder, out: &mut Vec<u8>| encoder.connack(out, &connack);
+        let write = |encoder: Encoder, out: &mut Vec<u8>| _ = encoder.connack(out, &connack);
         let code = v3::ConnectReturnCode::Accepted;
         assert_eq!(in_v3(write), v3::Packet::Connack(v3::Connack { session_present, code }));
         let properties = v5::ConnackProperties {

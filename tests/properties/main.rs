@@ -10,6 +10,7 @@ mod encode;
 mod matching;
 mod packets;
 mod records;
+mod text;
 
 use proptest::prelude::*;
 use proptest::sample::Index;

@@ -58,6 +58,11 @@ fn bad_in_mqtt_5() -> Vec<Case> {
     vec![
         ("DUP at QoS 0", Publish { dup: true, ..publish() }.encode(5), MALFORMED),
         ("padded length", vec![0xc0, 0x80, 0], MALFORMED),
+        ("padded length of PUBLISH", vec![0x30, 0x84, 0, 0, 1, b't', 0], MALFORMED),
+        ("padded length of properties", packet(0x30, &[0, 1, b't', 0x80, 0]), MALFORMED),
+        ("padded length of properties in PUBACK", packet(PUBACK, &[0, 1, 0, 0x80, 0]), MALFORMED),
+        ("padded property id", packet(0x30, &[0, 1, b't', 3, 0x81, 0, 1]), MALFORMED),
+        ("padded identifier", packet(0x82, &[0, 1, 3, 0x0b, 0x81, 0, 0, 1, b't', 0]), MALFORMED),
         ("unknown property", with(none().with_bytes(0x7f, "")), MALFORMED),
         ("another packet's property", publish().with(SESSION_EXPIRY, 1).encode(5), MALFORMED),
         ("properties longer than their packet", packet(0x30, &[0, 1, b't', 9]), MALFORMED),
@@ -131,6 +136,16 @@ fn mqtt_31_may_set_dup_on_subscribe() {
     assert!(matches!(client.next(), Packet::SubAck { codes, .. } if codes == [1]));
 }
 
+#[test]
+fn mqtt_311_may_pad_a_length_and_it_is_not_passed_on() {
+    let daemon = Daemon::start("");
+    let mut subscriber = daemon.subscriber("subscriber", "t", 0);
+    daemon.connect(&Connect::new(4, "c")).send([0x30, 0x84, 0, 0, 1, b't', b'x']);
+    let mut bytes = [0; 7];
+    std::io::Read::read_exact(&mut subscriber.stream, &mut bytes).unwrap();
+    assert_eq!(bytes, [0x30, 5, 0, 1, b't', 0, b'x']);
+}
+
 fn bad_connects(version: u8) -> Vec<Case> {
     const FLAGS_AT: usize = 9;
     let good = Connect::new(version, "c");
@@ -152,6 +167,12 @@ fn bad_connects(version: u8) -> Vec<Case> {
     ];
     if version == 5 {
         let zero = |id| good.clone().with(id, 0).encode();
+        let bytes = good.encode();
+        let padded = [&[0x10, bytes[1] | 0x80, 0], &bytes[2..]].concat();
+        cases.push(("padded length", padded, MALFORMED));
+        let padded =
+            packet(0x10, &[&bytes[2..FLAGS_AT + 3], &[0x80], &bytes[FLAGS_AT + 3..]].concat());
+        cases.push(("padded length of properties", padded, MALFORMED));
         cases.push(("Receive Maximum 0", zero(RECEIVE_MAXIMUM), PROTOCOL_ERROR));
         cases.push(("Maximum Packet Size 0", zero(MAXIMUM_PACKET_SIZE), PROTOCOL_ERROR));
     }
@@ -193,7 +214,7 @@ fn other_protocols_are_closed_without_an_answer() {
 
 #[test]
 fn client_id_cannot_add_a_line_to_the_log() {
-    let daemon = Daemon::start("");
+    let daemon = Daemon::start("mqtt.allow_control_characters = true");
     let mut client = daemon.client("a\nb\x1b[0m");
     client.send([0, 0]);
     assert!(daemon.await_log("malformed packet").contains(r#""a\nb\u{1b}[0m""#));

@@ -43,7 +43,7 @@ fn lost_connection_is_not_graceful() {
 
 #[test]
 fn client_id_stays_one_level_of_the_topic() {
-    let daemon = Daemon::start("");
+    let daemon = Daemon::start("mqtt.allow_control_characters = true");
     let mut observer = daemon.subscriber("observer", "$SYS/brokers/+/clients/+/connected", 0);
     let _client = daemon.client("a/+#%\n\"é");
     let event = observer.receive();

@@ -26,6 +26,8 @@ pub struct Pipe {
     pub client_end: Option<EndReason>,
     pub broker_closed: bool,
     pub sent_disconnect: bool,
+    /// The client has let go of it, and so pings no more.
+    pub is_abandoned: bool,
     /// Its DISCONNECT had arrived when a rival took over.
     pub left_before_takeover: bool,
     /// Its place among all CONNECTs, as they were read.
@@ -46,6 +48,8 @@ pub struct Node {
     pub compactions: u64,
     pub loads_done: u64,
     shards: Vec<Shard>,
+    /// When each shard last read the clock.
+    turn_began_ms: Vec<u64>,
     mailboxes: Vec<VecDeque<Letter>>,
     sockets: BTreeMap<(usize, ConnectionKey), usize>,
     logins: Vec<(usize, ConnectionKey, Box<Attempt>)>,
@@ -84,6 +88,7 @@ impl Node {
             commons,
             compactions: 0,
             loads_done: 0,
+            turn_began_ms: vec![now.ms; shards.len()],
             mailboxes: shards.iter().map(|_| VecDeque::new()).collect(),
             shards,
             sockets: BTreeMap::new(),
@@ -172,7 +177,22 @@ impl Node {
             || self.mailboxes.iter().any(|m| !m.is_empty())
     }
 
+    /// The process goes on after a pause. Some shards were stopped within a turn, and go on with
+    /// its time. The others were between two, and their timers fire before they read anything.
+    pub fn wake(&mut self, stopped_at_ms: u64, now: Now, rng: &mut Rng) {
+        self.now = now;
+        for shard in (0..self.shards.len()).filter(|_| rng.bool()) {
+            self.begin_turn_after(shard, stopped_at_ms);
+        }
+    }
+
     fn begin_turn(&mut self, shard: usize) {
+        self.begin_turn_after(shard, self.now.ms);
+    }
+
+    fn begin_turn_after(&mut self, shard: usize, last_ended_ms: u64) {
+        let last_began_ms = std::mem::replace(&mut self.turn_began_ms[shard], self.now.ms);
+        self.shards[shard].note_turn_length(last_ended_ms - last_began_ms);
         self.shards[shard].begin_turn(self.now);
         self.shards[shard].handle_due();
     }
@@ -239,9 +259,9 @@ impl Node {
         }
     }
 
-    /// Returns whether it installed a connection.
+    /// Returns whether it installed a connection, or may have ended one.
     fn apply_effects(&mut self, shard: usize, pipes: &mut [Pipe]) -> bool {
-        let mut installed = false;
+        let mut changed = false;
         while let Some(effect) = self.shards[shard].poll_effect() {
             match effect {
                 Effect::Login(key, _, attempt) => self.logins.push((shard, key, attempt)),
@@ -260,9 +280,15 @@ impl Node {
                         }
                     }
                     self.shards[shard].install(key);
-                    installed = true;
+                    changed = true;
                 }
-                Effect::Read(_) => {}
+                Effect::Probe(key) => {
+                    let pipe = self.sockets.get(&(shard, key)).map(|&pipe| &pipes[pipe]);
+                    let has_input = pipe.is_some_and(|pipe| !pipe.to_broker.is_empty());
+                    self.shards[shard].handle_probe(key, has_input);
+                    changed = true;
+                }
+                Effect::Read(_) | Effect::TcpTimeout(..) => {}
                 Effect::Linger(key) => pipes[self.sockets[&(shard, key)]].broker_closed = true,
                 Effect::Close(key) => {
                     let pipe = &mut pipes[self.sockets.remove(&(shard, key)).unwrap()];
@@ -274,7 +300,7 @@ impl Node {
                 Effect::Load(target, ids) => self.loads.push((shard, target, ids)),
             }
         }
-        installed
+        changed
     }
 
     fn write(&mut self, shard: usize, pipes: &mut [Pipe], mut room: impl FnMut() -> usize) {

@@ -10,6 +10,7 @@ mod client_certificates;
 mod every_way;
 mod files;
 mod proxy;
+mod stalls;
 mod tls;
 mod upgrade;
 mod websocket;

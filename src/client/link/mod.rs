@@ -16,7 +16,7 @@ pub use terms::Terms;
 pub use wire::{Socket, Wire};
 
 use crate::codec::{Connect, Encoder, OutPublish, QoS, ReasonCode, ServerPacket, Welcome};
-use crate::transport::Dialer;
+use crate::transport::{Dialer, TCP_TIMEOUT, set_tcp_timeout};
 use mio::net::TcpStream;
 use std::time::{Duration, Instant};
 use std::{io, net, thread};
@@ -45,6 +45,9 @@ impl Link {
     pub fn open(dialer: &Dialer, terms: &Terms, poller: &mut Poller) -> Result<Self, Loss> {
         let deadline = Instant::now() + terms.timeout;
         let socket = reach(dialer, deadline, poller)?;
+        // The keep-alive is to end it first, since that gives the better reason.
+        let silence = 2 * Duration::from_secs(terms.keep_alive_s.into());
+        set_tcp_timeout(&socket, TCP_TIMEOUT + silence)?;
         let layers = dialer.open().map_err(|fault| Loss::Failed(fault.0))?;
         let mut wire = Wire::new(socket, layers, poller)?;
         let granted = wire.greet(&terms.connect(), deadline, poller)?;
@@ -62,7 +65,8 @@ impl Link {
             self.is_silent = false;
         }
         if now >= self.ping_at {
-            if self.is_silent {
+            // The answer may have come during a stall of this thread.
+            if self.is_silent && !self.wire.has_input() {
                 return Err(Loss::Failed(format!("it has not answered a ping in {interval:?}")));
             }
             // Also on a busy link: QoS 0 alone would never show that the other end is gone.

@@ -2,7 +2,7 @@
 
 use super::{Loss, Poller};
 use crate::codec::Frame;
-use crate::transport::ClientLayers;
+use crate::transport::{self, ClientLayers};
 use socket2::SockRef;
 use std::io::{ErrorKind, Read};
 use std::mem;
@@ -150,6 +150,11 @@ impl<S: Socket> Wire<S> {
 
     pub fn has_room(&mut self) -> bool {
         self.unsent_bytes() < UNSENT_BYTES
+    }
+
+    /// Whether its socket holds bytes that have not been read.
+    pub fn has_input(&self) -> bool {
+        transport::has_input(&self.socket)
     }
 
     /// Whether the other end has been heard of since the last call.

@@ -134,6 +134,16 @@ impl<'a> Lane<'a> {
         }
     }
 
+    /// A PUBLISH from the source that is not valid MQTT. Were the connection ended for it, a retained
+    /// or queued one would come again on every next one.
+    #[cold]
+    pub fn discard(&mut self, qos: QoS, id: Option<PacketId>, ends: &mut Ends) {
+        if id.is_none_or(|id| *self.step(id) == Step::Free) {
+            self.tally.count_drop("its topic or properties are not valid MQTT", None);
+            self.absorb(id, qos, ends);
+        }
+    }
+
     /// Forwards what has waited, as far as there is room.
     pub fn catch_up(&mut self, ends: &mut Ends) -> Result<(), Loss> {
         if self.waiting.is_empty() || !self.has_room(QoS::AtMostOnce) {

@@ -1,5 +1,6 @@
 use crate::codec::{QoS, Version};
 use crate::model::Span;
+use crate::topic::is_disallowed;
 use crate::transport::ClientTls;
 use serde::Deserialize;
 use serde::de::{Deserializer, Error};
@@ -31,6 +32,22 @@ pub struct BridgeSettings {
     pub tls: ClientTls,
     #[serde(rename = "topic")]
     pub topics: Vec<BridgeTopic>,
+}
+
+impl BridgeSettings {
+    /// Refuses text of its own on which either broker may close the connection.
+    pub(crate) fn check_text(&self) -> Result<(), String> {
+        let topics =
+            self.topics.iter().flat_map(|t| [&t.filter, &t.local_prefix, &t.remote_prefix]);
+        let others = [&self.client_id, &self.username, &self.state_topic].into_iter().flatten();
+        match topics.chain(others).chain([&self.name]).find(|text| text.contains(is_disallowed)) {
+            None => Ok(()),
+            Some(text) => Err(format!(
+                "bridge {:?}: {text:?} holds a control character or a noncharacter",
+                self.name
+            )),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]

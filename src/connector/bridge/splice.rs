@@ -3,7 +3,7 @@
 use super::lane::{Ends, Lane};
 use super::local::Local;
 use crate::client::link::{Link, Loss, Socket, Wire};
-use crate::codec::{AckKind, Frame, PacketId, ReasonCode, ServerPacket, Version};
+use crate::codec::{AckKind, Frame, PacketId, Publish, ReasonCode, ServerPacket, Version};
 use std::fmt;
 use std::time::Instant;
 
@@ -82,7 +82,15 @@ fn relay(
         let bytes;
         (bytes, rest) = rest.split_at(frame.size);
         let mut ends = Ends { source: &mut here.output, target: &mut there.output };
-        match ServerPacket::decode(frame, version)? {
+        let packet = match ServerPacket::decode(frame, version) {
+            Ok(packet) => packet,
+            Err(error) => {
+                let (qos, id) = Publish::peek_flow(frame).ok_or(error)?;
+                away.discard(qos, id, &mut ends);
+                continue;
+            }
+        };
+        match packet {
             ServerPacket::Publish(publish) => {
                 away.offer(&publish, frame.is_dup(), bytes, &mut ends)
             }

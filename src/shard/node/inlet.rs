@@ -9,6 +9,7 @@ use crate::model::{Carried, Record, ShardId, StoredId};
 use crate::routing::Route;
 use crate::shard::deliver::Outgoing;
 use crate::shard::{Call, SHARE_OF_TURN, Shard};
+use crate::topic::first_disallowed;
 
 use ahash::HashMap;
 use smallvec::SmallVec;
@@ -139,7 +140,10 @@ impl Shard {
                 break;
             };
             (self.work, self.inlet.messages) = (self.work + 96, self.inlet.messages + 1);
-            self.take_carried(from, &carried);
+            match self.disallowed_text(&carried.message) {
+                None => self.take_carried(from, &carried),
+                Some(_) => self.take_disallowed(from, &carried),
+            }
             self.ledger.journal.boundary();
         }
         self.flush_burst();
@@ -174,6 +178,25 @@ impl Shard {
             );
         if !is_done {
             self.take_addressed(from, carried, &mut out);
+        }
+    }
+
+    /// One whose topic is disallowed reaches no subscriber, and still changes the retained messages,
+    /// which have to stay the same on all nodes.
+    #[cold]
+    fn take_disallowed(&mut self, from: u32, carried: &Carried) {
+        let Carried { message, id, stamp, ordinary, .. } = *carried;
+        let is_removal = message.retain && message.payload.is_empty();
+        let is_withheld = is_removal && first_disallowed(message.topic.as_bytes()).is_some();
+        if !is_withheld && let Some(rest) = self.salvage(&message) {
+            return self.take_carried(from, &Carried { message: rest.view(), ..*carried });
+        }
+        if id.is_some_and(|id| !self.inlet.advance(from, id)) || !(ordinary && message.retain) {
+            return;
+        }
+        self.log_mark(from, id);
+        if self.is_latest(message.topic, rank(stamp, from)) {
+            let _ = self.retain(&mut Outgoing::new(message), None, &[]);
         }
     }
 

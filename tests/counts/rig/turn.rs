@@ -139,7 +139,9 @@ impl Rig {
                     self.tally.letters += 1;
                     self.seats[usize::from(to)].mailbox.push_back(mail);
                 }
-                Effect::Read(_) | Effect::Linger(_) | Effect::Close(_) => {}
+                Effect::Probe(_) => unreachable!("no client falls silent"),
+                Effect::Read(_) | Effect::TcpTimeout(..) | Effect::Linger(_) | Effect::Close(_) => {
+                }
                 _ => panic!("the rig moves no connection, loads nothing and has no interceptor"),
             }
         }

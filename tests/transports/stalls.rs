@@ -1,0 +1,105 @@
+//! A broker that was stopped for a while calls nobody silent who was not.
+
+use crate::common::*;
+use std::time::{Duration, Instant};
+
+const KEEP_ALIVE_TIMEOUT: u8 = 0x8d;
+
+fn device(client_id: &str, keep_alive: u16) -> Connect {
+    let will = Publish::new("wills", client_id, 0);
+    Connect { keep_alive, ..Connect::new(5, client_id) }.will(will)
+}
+
+/// Calls `act` every 200 ms while the broker is stopped.
+fn stall(daemon: &Daemon, length: Duration, mut act: impl FnMut()) {
+    daemon.signal("STOP");
+    let stopped_at = Instant::now();
+    while stopped_at.elapsed() < length {
+        act();
+        std::thread::sleep(Duration::from_millis(200));
+    }
+    daemon.signal("CONT");
+}
+
+#[test]
+fn clients_that_pinged_through_a_stall_stay_and_a_silent_one_times_out() {
+    let site = Site::start("");
+    let mut observer = site.daemon.client("observer");
+    observer.subscribe("wills", 0);
+    let join = |scheme, client_id: &str| {
+        let client = Client::over(site.layer(scheme, site.dial(scheme)), 5);
+        client.handshake(&device(client_id, 3)).unwrap()
+    };
+    let mut pinging = SCHEMES.map(|scheme| join(scheme, scheme));
+    let mut silent = join("wss", "silent");
+    stall(&site.daemon, Duration::from_secs(6), || {
+        pinging.iter_mut().for_each(|client| client.send(wire::PINGREQ));
+    });
+    assert_eq!(silent.await_close(), Some(KEEP_ALIVE_TIMEOUT));
+    for client in &mut pinging {
+        client.assert_served_after_pings();
+    }
+    assert_eq!(observer.receive().text(), "silent");
+    assert!(observer.ping().is_empty());
+}
+
+#[test]
+fn more_waiting_clients_than_one_poll_reports_all_stay() {
+    const CLIENTS: usize = 2500;
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    let daemon = Daemon::start("threads = 1\nstorage = 'memory'");
+    let mut clients: Vec<_> = (0..CLIENTS).map(|_| Client::open(daemon.address(), 5)).collect();
+    for (number, client) in clients.iter_mut().enumerate() {
+        client.send(device(&number.to_string(), 4).encode());
+    }
+    for client in &mut clients {
+        assert!(matches!(client.next(), Packet::ConnAck { code: 0, .. }));
+    }
+    stall(&daemon, Duration::from_secs(7), || {
+        clients.iter_mut().for_each(|client| client.send(wire::PINGREQ));
+    });
+    clients.iter_mut().for_each(Client::assert_served_after_pings);
+}
+
+#[test]
+fn connect_and_handshakes_that_waited_through_a_stall_are_taken() {
+    let site = Site::start("mqtt.connect_timeout = '2s'");
+    let sockets = SCHEMES.map(|scheme| site.dial(scheme));
+    let silent = site.dial("mqtt");
+    // Connections are accepted in their order.
+    SCHEMES.into_iter().for_each(|scheme| site.client(scheme, "later").disconnect());
+    site.daemon.signal("STOP");
+    std::thread::scope(|scope| {
+        for (scheme, socket) in SCHEMES.into_iter().zip(sockets) {
+            let site = &site;
+            scope.spawn(move || join(site.layer(scheme, socket), scheme).assert_served());
+        }
+        stall(&site.daemon, Duration::from_secs(3), || {});
+    });
+    assert!(rest_of(silent).is_empty());
+    assert_eq!(site.daemon.log().matches("did not get through CONNECT in time").count(), 1);
+}
+
+/// The broker stops reading a client that does not read its answers, so its pings wait unread.
+#[test]
+fn client_whose_bytes_the_broker_does_not_read_is_not_called_silent() {
+    let daemon = Daemon::start("");
+    let mut client = daemon.connect(&device("busy", 2));
+    socket2::SockRef::from(&client.stream).set_recv_buffer_size(64 << 10).unwrap();
+    client.stream.set_write_timeout(Some(Duration::from_secs(1))).unwrap();
+    // Each is answered with a reason string.
+    let refused = Publish::new("$SYS/x", "", 1).encode(5).repeat(1000);
+    while client.stream.write_all(&refused).is_ok() {}
+    let mut silent = daemon.connect(&device("silent", 3));
+    assert_eq!(silent.await_close(), Some(KEEP_ALIVE_TIMEOUT));
+    daemon.await_log("client \"silent\"");
+    assert_eq!(daemon.log().matches("it was silent").count(), 1);
+}
+
+impl<S: Read + Write> Client<S> {
+    /// It passes over the answers to earlier pings.
+    #[track_caller]
+    fn assert_served_after_pings(&mut self) {
+        assert_eq!(self.unsubscribe(&["none"]), [0x11]);
+    }
+}
