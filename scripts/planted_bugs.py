@@ -71,6 +71,18 @@ BUGS = [
         "journal.record(Record::Accepted { session, id });",
         "",
     ),
+    Bug(
+        "a client is called silent while its bytes wait unread",
+        "shard/silence.rs",
+        "if has_input {",
+        "if false && has_input {",
+    ),
+    Bug(
+        "what is read after a stall counts as heard before it",
+        "shard/silence.rs",
+        "turns.insert(began_ms, began_ms + length_ms);",
+        "",
+    ),
 ]
 
 

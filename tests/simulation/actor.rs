@@ -126,6 +126,13 @@ impl Actor {
         self.send(connect.encode(), stage);
     }
 
+    /// Only rivals have a keep-alive.
+    pub fn ping(&mut self, stage: &mut Stage) {
+        if self.role == Role::Rival && self.pipe.is_some() {
+            self.send(wire::PINGREQ.into(), stage);
+        }
+    }
+
     /// By DISCONNECT, by closing, by a reset, or by going silent.
     pub fn leave(&mut self, stage: &mut Stage) {
         let (Some(pipe), way) = (self.pipe, stage.rng.u8(..5)) else { return };
@@ -137,6 +144,7 @@ impl Actor {
             stage.pipes[pipe].sent_disconnect = true;
         }
         let pipe = &mut stage.pipes[pipe];
+        pipe.is_abandoned = true;
         match way {
             0 | 2 => pipe.client_end = Some(EndReason::Closed),
             3 => {
@@ -215,7 +223,7 @@ impl Actor {
             }
             Packet::Disconnect { code, .. } => {
                 assert!(
-                    [0x89, 0x8d, 0x8e].contains(&code),
+                    [0x89, 0x8e].contains(&code),
                     "violation: {} was thrown out with {code:#x}",
                     self.id
                 );

@@ -31,6 +31,7 @@ fn invariants_hold_in_memory() {
     let runs = seeds(40).map(|seed| check(Plan { stored: false, ..Plan::new(seed) }));
     let tally: world::Tally = runs.sum();
     assert!(tally.takeovers > 0 && tally.deliveries > 0, "{tally:?}");
+    assert!(tally.pauses > 0 && tally.timeouts > 0, "{tally:?}");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 #[derive(Default)]
 pub struct Status {
     pub takeovers: u64,
+    pub timeouts: u64,
     has_delay: BTreeSet<usize>,
     /// QoS 1 may come twice.
     seen: BTreeSet<(String, usize)>,
@@ -67,6 +68,12 @@ impl Status {
                 assert!(
                     !missed,
                     "violation: the DISCONNECT of {pipe} was not handled before the takeover"
+                );
+                let timed_out = reason == "keepalive_timeout";
+                self.timeouts += u64::from(timed_out);
+                assert!(
+                    !timed_out || pipes[pipe].is_abandoned,
+                    "violation: connection {pipe} was timed out while it pinged"
                 );
                 let had_will = self.seen.contains(&("will".into(), pipe));
                 // A crash can fall between a DISCONNECT's two effects.

@@ -9,6 +9,8 @@ use batonmq::{Config, DropReason};
 use fastrand::Rng;
 use std::sync::Arc;
 
+const PING_INTERVAL_MS: u64 = 1000;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
     pub seed: u64,
@@ -31,6 +33,9 @@ pub enum Crashes {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
     pub takeovers: u64,
+    pub pauses: u64,
+    /// Of clients that had gone silent.
+    pub timeouts: u64,
     pub deliveries: u64,
     pub crashes: u64,
     pub compactions: u64,
@@ -49,6 +54,8 @@ impl std::iter::Sum for Tally {
     fn sum<I: Iterator<Item = Self>>(runs: I) -> Self {
         let add = |a: Self, b: Self| Self {
             takeovers: a.takeovers + b.takeovers,
+            pauses: a.pauses + b.pauses,
+            timeouts: a.timeouts + b.timeouts,
             deliveries: a.deliveries + b.deliveries,
             crashes: a.crashes + b.crashes,
             compactions: a.compactions + b.compactions,
@@ -150,13 +157,29 @@ impl World {
                 disk.fails_at = Some(disk.operations + self.rng.u64(..12));
             }
             3605..3625 if faulty => self.disk.state().is_full = self.rng.u8(..6) == 0,
+            3625..3630 => self.pause(),
             _ => self.node.step(&mut self.pipes, self.now, &mut self.rng),
         }
         self.crash_if_dead();
     }
 
     fn pass_time(&mut self, ms: u64) {
+        let pings = (self.now.ms + ms) / PING_INTERVAL_MS - self.now.ms / PING_INTERVAL_MS;
         self.now = Now { ms: self.now.ms + ms, wall_us: self.now.wall_us + ms * 1000 };
+        for _ in 0..pings {
+            (0..self.actors.len()).for_each(|at| self.with_actor(at, Actor::ping));
+        }
+    }
+
+    /// The broker's process is stopped, while its sockets take what the clients go on sending.
+    /// Half of the pauses end about when a keep-alive runs out.
+    fn pause(&mut self) {
+        let length_ms =
+            if self.rng.bool() { self.rng.u64(2000..3500) } else { self.rng.u64(..12_000) };
+        let stopped_at_ms = self.now.ms;
+        self.pass_time(length_ms);
+        self.node.wake(stopped_at_ms, self.now, &mut self.rng);
+        self.tally.pauses += 1;
     }
 
     fn crash_if_dead(&mut self) {
@@ -211,10 +234,12 @@ impl World {
             let mut disk = self.disk.state();
             (disk.fails_at, disk.is_full) = (None, false);
         }
-        self.actors.retain(|actor| actor.role != Role::Rival);
+        for rival in self.actors.extract_if(.., |actor| actor.role == Role::Rival) {
+            rival.pipe.into_iter().for_each(|pipe| self.pipes[pipe].is_abandoned = true);
+        }
         self.come_to_rest();
         // Keep-alives, will delays and session expiries of the rivals that went silent.
-        for _ in 0..4 {
+        for _ in 0..6 {
             self.pass_time(4000);
             self.come_to_rest();
         }
@@ -235,6 +260,7 @@ impl World {
         assert_eq!(self.node.commons.stats().connections, 0, "violation");
         Tally {
             takeovers: self.model.status.takeovers,
+            timeouts: self.model.status.timeouts,
             deliveries: self.model.deliveries,
             compactions: self.tally.compactions + self.node.compactions,
             loads: self.tally.loads + self.node.loads_done,
