@@ -35,11 +35,15 @@ pub struct Observers {
 /// `None` ends the thread.
 type Batches = Sender<Option<Vec<Event>>>;
 
+#[derive(Clone)]
 struct Queue {
     batches: Batches,
     pending_bytes: Arc<AtomicUsize>,
     wants_messages: bool,
 }
+
+/// One turn's events, which count against the observers' queues from now on.
+pub struct Prepared(Vec<(Queue, Vec<Event>)>);
 
 /// Dropping it finishes them.
 #[derive(Default)]
@@ -97,7 +101,8 @@ impl Observers {
         self.missed.load(Relaxed)
     }
 
-    pub fn send(&self, events: &[Event]) {
+    pub fn prepare(&self, events: &[Event]) -> Prepared {
+        let mut prepared = Prepared(Vec::new());
         for queue in &self.queues {
             // Messages get half of the queue, so that they alone do not hold up a CONNECT.
             let mut room = (self.limit_bytes / 2).saturating_sub(queue.pending_bytes.load(Relaxed));
@@ -114,9 +119,10 @@ impl Observers {
             }
             if !batch.is_empty() {
                 queue.pending_bytes.fetch_add(batch.iter().map(Event::bytes).sum(), Relaxed);
-                let _ = queue.batches.send(Some(batch));
+                prepared.0.push((queue.clone(), batch));
             }
         }
+        prepared
     }
 
     fn note_missed(&self) {
@@ -128,6 +134,22 @@ impl Observers {
 
     fn is_full(&self, queue: &Queue) -> bool {
         queue.pending_bytes.load(Relaxed) > self.limit_bytes
+    }
+}
+
+impl Prepared {
+    pub fn send(mut self) {
+        for (queue, batch) in self.0.drain(..) {
+            let _ = queue.batches.send(Some(batch));
+        }
+    }
+}
+
+impl Drop for Prepared {
+    fn drop(&mut self) {
+        for (queue, batch) in &self.0 {
+            queue.pending_bytes.fetch_sub(batch.iter().map(Event::bytes).sum(), Relaxed);
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use axum::response::Response;
 use serde::Deserialize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 const PRESENCE_EVENTS_MAX: usize = 65_536;
 /// Of client ids and user names, in the events that wait for one reader.
@@ -88,7 +88,12 @@ async fn relay_presence(
         for shard in shards {
             let mut more = true;
             while more {
-                more = admin.ask(shard, move |shard| shard.list_for_watcher(id)).await.ok()?;
+                let (answer, answered) = oneshot::channel();
+                admin.control.mailboxes[shard].call(move |shard| {
+                    let more = shard.list_for_watcher(id);
+                    shard.when_synced(move || _ = answer.send(more));
+                });
+                more = answered.await.ok()?;
                 for _ in 0..source.len() {
                     relay(source.recv().await?).await?;
                 }

@@ -2,7 +2,7 @@
 
 use super::error::{Body, NoParameters, Parameters};
 use super::paging::{Listing, Page};
-use super::{Admin, Failure, PATIENCE, Reply, State, now_ms, patiently};
+use super::{Admin, Failure, PATIENCE, Reply, State, patiently};
 use crate::codec::ReasonCode;
 use crate::control::Control;
 use crate::model::{self, MessageRef};
@@ -101,7 +101,7 @@ pub async fn retained(
             Scan::Finished => from = vec![u8::MAX],
         }
     }
-    found.retain(|message| !message.view().is_expired(now_ms()));
+    found.retain(|message| !message.view().is_expired(admin.control.commons.message_time_ms()));
     let next = admin.first_retained(&from).map(|message| message.topic().as_str().to_owned());
     Ok(Page::new(found, next).json(|message| describe(message.view(), PREVIEW_BYTES)))
 }
@@ -187,7 +187,8 @@ impl Admin {
 
     fn retained_at(&self, topic: &str) -> Reply<model::Message> {
         let is_it = |found: &model::Message| {
-            found.topic().as_str() == topic && !found.view().is_expired(now_ms())
+            found.topic().as_str() == topic
+                && !found.view().is_expired(self.control.commons.message_time_ms())
         };
         let missing = || Failure::not_found(format!("topic {topic:?} has no retained message"));
         self.first_retained(topic.as_bytes()).filter(is_it).ok_or_else(missing)

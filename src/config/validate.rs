@@ -29,10 +29,14 @@ impl Config {
             ("limits.connections", limits.connections, 1..=1_000_000_000),
             ("limits.sessions", limits.sessions, 1..=1_000_000_000),
             ("limits.mailbox_bytes", limits.mailbox_bytes.0, 4096..=TEBIBYTE),
-            ("queue.messages", queue.messages, 1..=1_000_000_000),
-            ("queue.bytes", queue.bytes.0, 1..=u64::MAX),
+            ("queue.messages", queue.messages.unwrap_or(1), 1..=1_000_000_000),
+            ("queue.bytes", queue.bytes.map_or(1, |size| size.0), 1..=u64::MAX),
             ("queue.total_bytes", queue.total_bytes.0, 1..=u64::MAX),
-            ("queue.application.bytes", queue.application.bytes.0, 1..=u64::MAX),
+            (
+                "queue.application.bytes",
+                queue.application.bytes.map_or(1, |size| size.0),
+                1..=u64::MAX,
+            ),
             ("store.segment_bytes", store.segment_bytes.0, 4096..=TEBIBYTE),
             ("store.buffer_bytes", store.buffer_bytes.0, 4096..=TEBIBYTE),
         ];
@@ -68,7 +72,7 @@ impl Config {
             ("mqtt.connect_timeout", Some(mqtt.connect_timeout), 1),
             ("mqtt.keep_alive_max", mqtt.keep_alive_max, 1000),
             ("mqtt.resend_after", mqtt.resend_after, 10),
-            ("queue.application.age", Some(queue.application.age), 1000),
+            ("queue.application.age", queue.application.age, 1000),
             ("shutdown.hold_wills", self.shutdown.hold_wills, 1),
         ];
         if let Some((key, _, least_ms)) =

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum DropReason {
-    /// A queue was at its limit of messages or bytes.
+    /// A queue was at its limit, and the message was at QoS 0 or the overflow policy drops.
     QueueFull,
     /// All queues together were at their limit, and this one was the furthest behind.
     MemoryFull,
@@ -117,6 +117,7 @@ impl Counter {
 pub struct Counters {
     pub received: Counter,
     pub sent: Counter,
+    pub refused: Counter,
     pub payload_bytes_received: Counter,
     pub payload_bytes_sent: Counter,
     pub packets_received: Counter,
@@ -158,6 +159,8 @@ pub struct Stats {
     pub received: u64,
     /// PUBLISH packets to clients, resent ones included.
     pub sent: u64,
+    /// Messages that were not acknowledged, because a queue or the store was full.
+    pub refused: u64,
     /// Connections accepted with CONNACK.
     pub admitted: u64,
     /// Clients connected now.
@@ -192,6 +195,7 @@ impl Counters {
     pub fn add_to(&self, stats: &mut Stats) {
         stats.received += self.received.get();
         stats.sent += self.sent.get();
+        stats.refused += self.refused.get();
         stats.admitted += self.admitted.get();
         for ((reason, _), count) in DropReason::ALL.into_iter().zip(&self.drops) {
             if count.get() > 0 {

@@ -37,6 +37,10 @@ pub enum EndReason {
     TopicTooDeep(usize, usize),
     #[error("retained messages are at their limit of {0} bytes")]
     RetainedFull(usize),
+    #[error("{}", .0.cause())]
+    NoRoom(NoRoom),
+    #[error("it does not keep up with its messages, and its queue is at {}", .0.limit())]
+    TooFarBehind(NoRoom),
     #[error("the store cannot write, and its buffer is full")]
     StoreFull,
     #[error("the broker is shutting down")]
@@ -93,6 +97,36 @@ pub enum EndReason {
     Superseded,
     #[error("the broker is at its limit of {0} {1}")]
     BrokerFull(usize, &'static str),
+}
+
+/// Where there is no room for more messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NoRoom {
+    /// In one subscriber's queue.
+    Queue,
+    /// In `store.disk_bytes`, or on the disk.
+    Disk,
+    /// In `queue.total_bytes`.
+    Memory,
+}
+
+impl NoRoom {
+    pub(crate) fn cause(self) -> &'static str {
+        match self {
+            Self::Queue => "the queue of a subscriber to this topic is full",
+            Self::Disk => "the broker's store is full (store.disk_bytes)",
+            Self::Memory => "the broker's queues are full (queue.total_bytes)",
+        }
+    }
+
+    fn limit(self) -> &'static str {
+        match self {
+            Self::Queue => "its limit",
+            Self::Disk => "store.disk_bytes",
+            Self::Memory => "queue.total_bytes",
+        }
+    }
 }
 
 impl EndReason {
@@ -152,7 +186,9 @@ impl EndReason {
             }
             Self::TopicAliasInvalid(..) => ("topic_alias_invalid", C::TOPIC_ALIAS_INVALID, Warn),
             Self::TopicTooDeep(..) => ("topic_name_invalid", C::TOPIC_NAME_INVALID, Warn),
-            Self::RetainedFull(_) => ("quota_exceeded", C::QUOTA_EXCEEDED, Warn),
+            Self::RetainedFull(_) | Self::NoRoom(_) | Self::TooFarBehind(_) => {
+                ("quota_exceeded", C::QUOTA_EXCEEDED, Warn)
+            }
             Self::StoreFull => ("store_unavailable", C::SERVER_BUSY, Warn),
             Self::Shutdown => ("server_shutting_down", C::SERVER_SHUTTING_DOWN, Debug),
             Self::LeaseLost => ("lease_lost", C::SERVER_BUSY, Debug),

@@ -25,7 +25,7 @@ pub struct MessageRef<'a> {
     pub qos: QoS,
     pub retain: bool,
     pub origin: Origin,
-    /// Wall time.
+    /// Inside the broker by its steady clock, and elsewhere by the wall clock.
     pub expires_at_ms: Option<u64>,
     /// The MQTT 5 properties that subscribers get, encoded.
     pub properties: &'a [u8],
@@ -146,6 +146,14 @@ impl Message {
     pub fn topic(&self) -> TopicName<'_> {
         let length = u16::from_le_bytes([self.0[1], self.0[2]]);
         TopicName::trusted(&self.0[3..3 + usize::from(length)])
+    }
+
+    /// For going from one clock to another.
+    pub fn with_deadline_moved(self, by_ms: i64) -> Self {
+        let view = self.view();
+        let Some(deadline) = view.expires_at_ms.filter(|_| by_ms != 0) else { return self };
+        let expires_at_ms = Some(deadline.saturating_add_signed(by_ms));
+        MessageRef { expires_at_ms, ..view }.to_message()
     }
 
     /// The whole encoding, which ends with the payload.

@@ -22,7 +22,7 @@ mod wire;
 pub use bucket::Bucket;
 pub use carried::Carried;
 pub use counters::{Counter, Counters, DropReason, Stats};
-pub use ending::EndReason;
+pub use ending::{EndReason, NoRoom};
 pub use event::{Change, Opening, PresenceEvent};
 pub use histogram::{Histogram, Timings};
 pub use ids::{BRIDGE_ID_PREFIX, ClientId, Epoch, StoredId, Ticket, is_reserved};

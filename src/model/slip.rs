@@ -93,6 +93,12 @@ impl Slip {
         self.extras.as_ref()?.share
     }
 
+    pub fn forget_hold(&mut self) {
+        if let Some(share) = self.extras.as_mut().and_then(|extras| extras.share.as_mut()) {
+            share.held = None;
+        }
+    }
+
     pub fn subscription_ids(&self) -> &[NonZeroU32] {
         self.extras.as_ref().map_or(&[], |extras| &extras.subscription_ids)
     }

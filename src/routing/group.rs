@@ -1,3 +1,4 @@
+use super::{Listing, Members};
 use crate::model::{Journal, Record, ShardId, StoredId};
 use crate::session::{Class, Ledger, Queue};
 use crate::topic::TopicFilter;
@@ -12,6 +13,7 @@ pub struct Group {
     pub id: StoredId,
     /// With its `$share/NAME/`.
     pub filter: Arc<str>,
+    pub members: Arc<Members>,
     durable: AtomicBool,
     has_backlog: AtomicBool,
 
@@ -25,6 +27,10 @@ pub struct Backlog {
     pub class: Class,
     /// The last member has left.
     pub ended: bool,
+    /// A member cannot be sent the first message, and waits to hear that it has gone.
+    pub is_awaited: bool,
+    /// Set while the queue is large.
+    pub listing: Option<Box<Listing>>,
 }
 
 /// One shard's count of the messages that it has dealt to each group.
@@ -58,6 +64,7 @@ impl Group {
         Self {
             id,
             filter,
+            members: Arc::default(),
             durable: AtomicBool::new(false),
             has_backlog: AtomicBool::new(false),
 

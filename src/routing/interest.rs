@@ -1,6 +1,6 @@
 use super::lent::Lent;
 use super::{Group, Turns};
-use crate::model::{ShardId, StoredId};
+use crate::model::{MessageRef, ShardId, StoredId};
 use crate::session::AudienceKey;
 use crate::topic::{FilterMap, TopicFilter, TopicName};
 use ahash::{HashMap, RandomState};
@@ -60,7 +60,7 @@ pub struct Route {
     pub local: SmallVec<[AudienceKey; 4]>,
     pub remote: SmallVec<[ShardId; 8]>,
     pub groups: Vec<GroupRoute>,
-    /// Whether some subscriber keeps QoS 1 and 2 messages in the log.
+    /// Whether some subscriber is persistent, and so has QoS 1 and 2 messages kept for it.
     pub durable: bool,
 }
 
@@ -95,9 +95,10 @@ impl Route {
 impl GroupRoute {
     /// The shard for the next message: each connected member's in turn, leaving out members that
     /// are behind unless all are. While there is a backlog, or nobody is connected, it is always the
-    /// same one, so that the backlog stays in order.
+    /// same one, so that the backlog stays in order. A shard where nobody can be sent the message is
+    /// passed over.
     #[inline]
-    pub fn pick(&self, turns: &mut Turns) -> ShardId {
+    pub fn pick(&self, turns: &mut Turns, message: &MessageRef) -> ShardId {
         if let [only] = self.seats[..] {
             return only.shard;
         }
@@ -107,7 +108,9 @@ impl GroupRoute {
         let total: u32 = self.seats.iter().map(weight).sum();
         let mut turn = if total == 0 || has_backlog { 0 } else { turns.next(&self.group) % total };
         let has_turn = |seat: &&Seat| turn.checked_sub(weight(seat)).map(|n| turn = n).is_none();
-        self.seats.iter().find(has_turn).unwrap_or(&self.seats[0]).shard
+        let shard = self.seats.iter().find(has_turn).unwrap_or(&self.seats[0]).shard;
+        let members = &self.group.members;
+        if members.is_restricted() { members.shard_for(shard, message) } else { shard }
     }
 }
 

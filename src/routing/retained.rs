@@ -66,6 +66,11 @@ impl Retained {
         self.bytes
     }
 
+    /// Whether this is still its topic's message.
+    pub fn is_current(&self, kept: &Kept) -> bool {
+        self.by_topic.get(kept).is_some_and(|found| found.version == kept.version)
+    }
+
     pub fn has(&self, topic: TopicName) -> bool {
         self.by_topic.contains(topic.as_bytes())
     }

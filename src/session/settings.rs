@@ -1,22 +1,30 @@
-use crate::model::{ClientId, Size, Span};
+use super::{Amount, QueueLimits};
+use crate::model::{ClientId, QueueCaps, Size, Span};
 use serde::Deserialize;
 use wildmatch::WildMatch;
+
+/// The limits of what waits in memory alone, where none is set.
+const DEVICE_MEMORY: Amount = Amount { messages: 100_000, bytes: 64 << 20 };
+const APPLICATION_MEMORY: Amount = Amount { messages: usize::MAX, bytes: 1 << 30 };
 
 /// Which limits a session's queue has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Class {
-    /// Bounded by messages and bytes.
+    /// Has the limits of `[queue]`.
     #[default]
     Device,
-    /// Bounded by bytes and age, for a consumer that may be away for long.
+    /// Has those of `[queue.application]`, for a consumer that may be away for long.
     Application,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Overflow {
+    /// Nothing at QoS 1 or 2 is dropped: a full persistent queue has publishers refused, and any other
+    /// loses its connection.
+    Reject,
     DropOldest,
     DropNewest,
 }
@@ -25,9 +33,11 @@ pub enum Overflow {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct QueueSettings {
-    pub messages: usize,
-    pub bytes: Size,
+    pub messages: Option<usize>,
+    pub bytes: Option<Size>,
     pub overflow: Overflow,
+    /// How long an MQTT 3.x publisher waits for room.
+    pub wait: Span,
     pub total_bytes: Size,
     pub application: ApplicationSettings,
 }
@@ -36,8 +46,8 @@ pub struct QueueSettings {
 #[serde(default, deny_unknown_fields)]
 pub struct ApplicationSettings {
     pub client_ids: Vec<Pattern>,
-    pub bytes: Size,
-    pub age: Span,
+    pub bytes: Option<Size>,
+    pub age: Option<Span>,
     pub overflow: Overflow,
 }
 
@@ -46,20 +56,13 @@ pub struct ApplicationSettings {
 #[serde(from = "String")]
 pub struct Pattern(WildMatch);
 
-#[derive(Clone, Copy, Debug)]
-pub struct QueueLimits {
-    pub messages: usize,
-    pub bytes: usize,
-    pub age_s: u32,
-    pub overflow: Overflow,
-}
-
 impl Default for QueueSettings {
     fn default() -> Self {
         Self {
-            messages: 100_000,
-            bytes: Size::mib(64),
-            overflow: Overflow::DropOldest,
+            messages: None,
+            bytes: None,
+            overflow: Overflow::Reject,
+            wait: Span::seconds(10),
             total_bytes: Size::mib(2048),
             application: ApplicationSettings::default(),
         }
@@ -68,12 +71,7 @@ impl Default for QueueSettings {
 
 impl Default for ApplicationSettings {
     fn default() -> Self {
-        Self {
-            client_ids: Vec::new(),
-            bytes: Size::mib(1024),
-            age: Span::seconds(7 * 24 * 3600),
-            overflow: Overflow::DropOldest,
-        }
+        Self { client_ids: Vec::new(), bytes: None, age: None, overflow: Overflow::Reject }
     }
 }
 
@@ -90,21 +88,28 @@ impl QueueSettings {
         if listed { Class::Application } else { Class::Device }
     }
 
+    /// `share_bytes` is given for a persistent queue.
     #[inline]
-    pub fn limits(&self, class: Class) -> QueueLimits {
-        match class {
-            Class::Device => QueueLimits {
-                messages: self.messages,
-                bytes: self.bytes.0,
-                age_s: u32::MAX,
-                overflow: self.overflow,
-            },
-            Class::Application => QueueLimits {
-                messages: usize::MAX,
-                bytes: self.application.bytes.0,
-                age_s: self.application.age.0.as_secs() as u32,
-                overflow: self.application.overflow,
-            },
+    pub fn limits(&self, class: Class, caps: QueueCaps, share_bytes: Option<usize>) -> QueueLimits {
+        let application = &self.application;
+        let (messages, bytes, overflow, memory) = match class {
+            Class::Device => (self.messages, self.bytes, self.overflow, DEVICE_MEMORY),
+            Class::Application => {
+                (None, application.bytes, application.overflow, APPLICATION_MEMORY)
+            }
+        };
+        let messages = caps.messages.map(usize::from).or(messages);
+        let bytes = caps.bytes.map(usize::from).or(bytes.map(|size| size.0));
+        let or = |usual: Amount| Amount {
+            messages: messages.unwrap_or(usual.messages),
+            bytes: bytes.unwrap_or(usual.bytes),
+        };
+        let unlimited = Amount { messages: usize::MAX, bytes: usize::MAX };
+        QueueLimits {
+            most: or(if share_bytes.is_some() { unlimited } else { memory }),
+            most_at_qos_0: or(memory),
+            share_bytes: share_bytes.unwrap_or(usize::MAX),
+            overflow,
         }
     }
 }

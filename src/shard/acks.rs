@@ -3,7 +3,7 @@
 use super::Shard;
 use super::input::{Client, Handled};
 use super::registry::Flows;
-use crate::access::{Event, hooks};
+use crate::access::Event;
 use crate::codec::{Ack, AckKind, DecodeError, PacketId, QoS, ReasonCode};
 use crate::model::{EndReason, Record, Ticket};
 use crate::session::Awaiting;
@@ -150,15 +150,17 @@ impl Shard {
             (AckKind::PubAck, Awaiting::Ack)
             | (AckKind::PubRec, Awaiting::Rec) // [MQTT-4.4.0-2]
             | (AckKind::PubComp, Awaiting::Comp) => {
-                flights.remove(at);
                 if durable {
-                    journal.record(Record::Landed { session: stored, id });
-                }
+journal.record(Record::Landed { session: stored, id });
+}
+if let Some((slip, _)) = flights.remove(at).and_then(|flight| flight.kept) {
+self.ledger.end_hold(&slip);
+}
             }
             _ => return Err(DecodeError::Protocol("an acknowledgement of the wrong kind").into()),
         }
         if let Some(body) = taken {
-            self.observe(client.session, |id| Event::Acknowledged(id, hooks::Message(body)));
+            self.observe_message(client.session, body, Event::Acknowledged);
         }
         Ok(None)
     }

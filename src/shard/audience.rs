@@ -18,7 +18,7 @@ const SUBSCRIPTION_LOG_BYTES: usize = 16;
 pub struct Audience {
     pub filter: Arc<str>,
     pub members: SmallVec<[Member; 1]>,
-    durable_members: u32,
+    persistent_members: u32,
     pub group: Option<Box<LocalGroup>>,
 }
 
@@ -28,6 +28,14 @@ pub struct Member {
     pub options: SubscriptionOptions,
     /// The version of the retained index when it first subscribed.
     pub since: u64,
+    /// The session's rules forbid it for now.
+    pub is_suspended: bool,
+}
+
+impl Member {
+    pub fn new(session: u32, options: SubscriptionOptions, since: u64) -> Self {
+        Self { session, options, since, is_suspended: false }
+    }
 }
 
 #[derive(Default)]
@@ -91,17 +99,17 @@ impl Shard {
         let key = self.find_audience(filter).unwrap_or_else(|| {
             let (members, group) = (SmallVec::new(), None);
             let audience =
-                Audience { filter: filter.as_str().into(), members, durable_members: 0, group };
+                Audience { filter: filter.as_str().into(), members, persistent_members: 0, group };
             AudienceKey::new(self.audiences.slab.insert(audience), filter.group().is_some())
         });
         let (audience, session) = (&mut self.audiences[key], &mut self.sessions[member.session]);
-        let (place, durable) = (audience.members.len(), session.is_durable());
+        let (place, persistent) = (audience.members.len(), session.is_persistent);
         audience.members.push(member);
         self.counters.subscriptions.add(1);
         self.counters.shared_subscriptions.add(key.is_shared().into());
-        audience.durable_members += u32::from(durable);
+        audience.persistent_members += u32::from(persistent);
         session.subscriptions.set_place(key, place);
-        if durable {
+        if persistent {
             self.ledger
                 .journal
                 .note_live((SUBSCRIPTION_LOG_BYTES + audience.filter.len()) as isize);
@@ -111,23 +119,25 @@ impl Shard {
         }
         if key.is_shared() {
             self.join_group(key, member.session);
-        } else if place == 0 || (durable && audience.durable_members == 1) {
-            self.commons.interest.set_audience(self.id, &audience.filter, key, durable);
+        } else if place == 0 || (persistent && audience.persistent_members == 1) {
+            self.commons.interest.set_audience(self.id, &audience.filter, key, persistent);
         }
         (key, place)
     }
 
     pub(super) fn leave_audience(&mut self, session: u32, key: AudienceKey) {
         let Some(place) = self.sessions[session].subscriptions.remove(key) else { return };
-        let (audience, durable) = (&mut self.audiences[key], self.sessions[session].is_durable());
+        self.note_terms_changed(session);
+        let (audience, persistent) =
+            (&mut self.audiences[key], self.sessions[session].is_persistent);
         audience.members.swap_remove(place);
         self.counters.subscriptions.subtract(1);
         self.counters.shared_subscriptions.subtract(key.is_shared().into());
-        audience.durable_members -= u32::from(durable);
+        audience.persistent_members -= u32::from(persistent);
         if let Some(moved) = audience.members.get(place) {
             self.sessions[moved.session].subscriptions.set_place(key, place);
         }
-        if durable {
+        if persistent {
             self.ledger
                 .journal
                 .note_live(-((SUBSCRIPTION_LOG_BYTES + audience.filter.len()) as isize));
@@ -143,7 +153,7 @@ impl Shard {
             self.leave_group(key, session);
         } else if deserted {
             self.commons.interest.remove_audience(self.id, &audience.filter);
-        } else if durable && audience.durable_members == 0 {
+        } else if persistent && audience.persistent_members == 0 {
             self.commons.interest.set_audience(self.id, &audience.filter, key, false);
         }
         if deserted {

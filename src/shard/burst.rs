@@ -116,6 +116,7 @@ impl Shard {
             (&self.connections[client.slot], &self.sessions[member.session].rights);
         let is_plain = member.options.id.is_none()
             && !member.options.no_local
+            && !member.is_suspended
             && connection.alias_maximum == 0
             && connection.encoder.accepts_body(2 * SHARED_PAYLOAD_BYTES)
             && rights.as_ref().is_none_or(|rights| rights.is_unrestricted());

@@ -2,13 +2,13 @@ use super::connectors::ConnectorSessions;
 use super::rivals::Rivals;
 use super::{Hooks, Settings};
 use crate::model::{ClientId, Counters, Message, ShardId, Stats};
-use crate::routing::{Interest, Retained};
+use crate::routing::{Interest, LargeQueues, Retained};
 use ahash::RandomState;
 use crossbeam_utils::CachePadded;
 use parking_lot::RwLock;
 use std::iter::repeat_with;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicIsize, AtomicUsize, Ordering::Relaxed};
 
 /// All that the shards of one broker share.
 pub struct Commons {
@@ -17,6 +17,9 @@ pub struct Commons {
     pub hooks: Arc<Hooks>,
     pub connectors: ConnectorSessions,
     pub(super) interest: Interest,
+    pub large_queues: LargeQueues,
+    /// How far the wall clock is ahead of the one that messages expire by.
+    pub(super) message_skew_ms: AtomicI64,
     pub retained: CachePadded<RwLock<Retained>>,
     pub(super) statistics: RwLock<Vec<Message>>,
     pub(super) rivals: Arc<Rivals>,
@@ -58,6 +61,8 @@ impl Commons {
             hooks: hooks.into(),
             connectors: ConnectorSessions::default(),
             interest: Interest::new(shards),
+            large_queues: LargeQueues::new(shards),
+            message_skew_ms: AtomicI64::new(0),
             retained: CachePadded::default(),
             statistics: RwLock::default(),
             rivals: Arc::default(),
@@ -75,6 +80,7 @@ impl Commons {
     /// Forgets all that shards hold, once they have been halted.
     pub fn clear(&self) {
         self.interest.clear();
+        self.large_queues.clear();
         *self.retained.write() = Retained::default();
         [&self.connections, &self.sessions].iter().for_each(|tally| tally.0.store(0, Relaxed));
         self.queued_bytes.store(0, Relaxed);
@@ -91,6 +97,11 @@ impl Commons {
             ];
             gauges.iter().for_each(|gauge| gauge.set(0));
         }
+    }
+
+    /// The time that the deadlines of messages go by, for other threads than the shards'.
+    pub fn message_time_ms(&self) -> u64 {
+        (crate::model::wall_us() / 1000).saturating_add_signed(-self.message_skew_ms.load(Relaxed))
     }
 
     pub fn shards(&self) -> usize {

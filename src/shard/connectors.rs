@@ -197,7 +197,7 @@ impl Shard {
         for filter in wanted.map(TopicFilter::trusted) {
             if self.find_member(session, filter).is_none() {
                 let options = SubscriptionOptions { qos: QoS::AtLeastOnce, ..Default::default() };
-                self.join_audience(filter, Member { session, options, since: 0 });
+                self.join_audience(filter, Member::new(session, options, 0));
             }
         }
         self.log_subscriptions(session);
@@ -209,7 +209,12 @@ impl Shard {
         let logged = if journal.is_on() { Logged::Everything } else { Logged::Nothing };
         journal.note_live(isize::from(journal.is_on()) * SESSION_LOG_BYTES);
         let new = Session::new(client_id.clone(), journal.new_id(), logged);
-        let session = self.sessions.insert(Session { reads_system: true, embedded: true, ..new });
+        let session = self.sessions.insert(Session {
+            reads_system: true,
+            embedded: true,
+            is_persistent: true,
+            ..new
+        });
         self.commons.sessions.add();
         self.set_class(session, Class::Application);
         self.set_expiry(session, u32::MAX);

@@ -5,12 +5,12 @@ use super::audience::Member;
 use super::input::Client;
 use super::registry::Session;
 use super::rights::NOT_ALLOWED;
-use super::timers::Chore;
+
 use crate::codec::{OutPublish, PacketId, QoS, SubscriptionOptions};
 use crate::history::Access;
 use crate::model::{DropReason, Expiry, Extras, Message, MessageRef, Origin, Record, Routing};
 use crate::model::{Share, Slip, StoredId, Ticket};
-use crate::session::{AudienceKey, Awaiting, Class, Flight};
+use crate::session::{AudienceKey, Awaiting, Flight, Overflow};
 use smallvec::SmallVec;
 use std::borrow::Cow;
 use std::num::NonZeroU32;
@@ -32,6 +32,8 @@ pub(super) struct Outgoing<'a> {
     pub routing: Routing,
     /// One recipient here gets it, so a copy is cheaper than sharing.
     pub is_for_one: bool,
+    /// It has one recipient, whose permissions have been asked.
+    pub is_permitted: bool,
 }
 
 /// How one recipient gets a message.
@@ -53,6 +55,7 @@ impl<'a> Outgoing<'a> {
             routed: false,
             routing: Routing::default(),
             is_for_one: false,
+            is_permitted: false,
         }
     }
 
@@ -154,7 +157,7 @@ impl Shard {
         // A retained write from before the subscription may still have been on its way here.
         let predates = (1..=member.since).contains(&out.routing.version);
         let is_own = || out.routing.source == Some(self.sessions[member.session].id);
-        !(predates || (member.options.no_local && is_own())) // [MQTT-3.8.3-3]
+        !(predates || member.is_suspended || (member.options.no_local && is_own())) // [MQTT-3.8.3-3]
     }
 
     #[inline(always)]
@@ -188,14 +191,16 @@ impl Shard {
     #[inline(always)]
     pub(super) fn send(&mut self, client: Client, out: &mut Outgoing, terms: Terms) {
         let mut packet = self.packet(&out.message, terms);
-        if !self.may_send(client, &out.message, &packet) {
+        if !self.may_send(client, out, &packet) {
             return;
         }
-        let session = &self.sessions[client.session];
-        // A crash must not take back what a lasting subscriber has been told of a client's status.
-        let is_status = out.message.retain || out.message.origin == Origin::Presence;
-        let rests_on_log = (terms.qos == QoS::ExactlyOnce || is_status)
-            && (session.is_durable() || (terms.share.is_some() && out.stored.is_some()));
+        // A crash must not take back a presence event, nor a status that a lasting subscriber has had.
+        let is_logged = || {
+            let was_stored = |share: Share| out.stored.or(share.held).is_some();
+            self.sessions[client.session].is_durable() || terms.share.is_some_and(was_stored)
+        };
+        let rests_on_log = out.message.origin == Origin::Presence
+            || ((terms.qos == QoS::ExactlyOnce || out.message.retain) && is_logged());
         if terms.qos > QoS::AtMostOnce {
             packet.id = Some(self.launch(client, out, terms));
         }
@@ -212,11 +217,17 @@ impl Shard {
         let may_resend =
             durable || session.outlives_connection() || self.resend_after_ms(client.slot).is_some();
         let kept = (may_resend || terms.share.is_some() || self.hooked.messages).then(|| {
-            let slip = self.slip(out, terms, durable);
+            let mut slip = self.slip(out, terms, durable);
+            // No other member may be sent a QoS 2 message that one has had. [MQTT-4.8.2-5]
+            if terms.qos == QoS::ExactlyOnce {
+                slip.forget_hold();
+            }
             if durable {
                 let (routed, slip) = (out.routed && terms.share.is_none(), Cow::Borrowed(&slip));
                 self.ledger.journal.record(Record::Flight { session: stored, id, routed, slip });
             }
+
+            self.ledger.hold(&slip);
             (slip, out.shared())
         });
         let awaiting = if terms.qos == QoS::AtLeastOnce { Awaiting::Ack } else { Awaiting::Rec };
@@ -230,7 +241,7 @@ impl Shard {
     #[inline(always)]
     pub(super) fn packet<'a>(&self, message: &MessageRef<'a>, terms: Terms<'a>) -> OutPublish<'a> {
         // What is left of its lifetime, to the nearest second. [MQTT-3.3.2-6]
-        let left_s = |deadline: u64| (deadline.saturating_sub(self.now.wall_ms()) + 500) / 1000;
+        let left_s = |deadline: u64| (deadline.saturating_sub(self.message_time_ms()) + 500) / 1000;
         OutPublish {
             topic: message.topic.as_bytes(),
             qos: terms.qos,
@@ -245,15 +256,11 @@ impl Shard {
         }
     }
 
-    /// Counts a drop if not.
+    /// Returns whether the client may be sent this packet, and counts a drop if it may not.
     #[inline(always)]
-    pub(super) fn may_send(
-        &mut self,
-        client: Client,
-        message: &MessageRef,
-        packet: &OutPublish,
-    ) -> bool {
-        if !self.may_read(client.session, message) {
+    pub(super) fn may_send(&mut self, client: Client, out: &Outgoing, packet: &OutPublish) -> bool {
+        let message = &out.message;
+        if !(out.is_permitted || self.may_read(client.session, message)) {
             return false;
         }
         let fits = self.connections[client.slot].encoder.accepts(packet);
@@ -263,9 +270,9 @@ impl Shard {
         fits
     }
 
-    /// Counts a drop if not.
+    /// Returns whether the session may receive this message, and counts a drop if it may not.
     #[inline(always)]
-    fn may_read(&mut self, session: u32, message: &MessageRef) -> bool {
+    pub(super) fn may_read(&mut self, session: u32, message: &MessageRef) -> bool {
         let allowed = self.is_readable(session, message);
         if !allowed {
             self.refuse_reading(session, message.topic.as_str());
@@ -277,6 +284,10 @@ impl Shard {
     fn refuse_reading(&mut self, session: u32, topic: &str) {
         self.remember_denial(session, Access::Receive, topic, NOT_ALLOWED);
         self.count_drops(session, DropReason::NotAuthorized, 1);
+    }
+
+    pub(super) fn is_restricted(&self, session: u32) -> bool {
+        self.sessions[session].rights.as_ref().is_some_and(|rights| !rights.is_unrestricted())
     }
 
     #[inline(always)]
@@ -339,16 +350,34 @@ impl Shard {
             return;
         }
         let limits = self.queue_limits(session);
-        if self.sessions[session].class == Class::Application {
-            self.timers.schedule(Chore::Sweep, self.now.ms + u64::from(limits.age_s) * 1000);
+        self.watch_age(self.sessions[session].class);
+        let flows = self.flows_of(session);
+        let queue = &self.flows[flows].queue;
+        // Nobody has been promised a notice, so it does not use the room for wills and presence.
+        if out.message.origin == Origin::Notice
+            && self.sessions[session].is_persistent
+            && limits.overflow == Overflow::Reject
+            && limits.is_reached_by(queue.promised())
+        {
+            self.rest_flows(session);
+            return self.note_drops(session, DropReason::QueueFull, 1, Origin::Notice);
         }
-        let (flows, slip) = (self.flows_of(session), self.slip(out, terms, durable));
-        let queue = &mut self.flows[flows].queue;
-        let (fits, pushed_out) = queue.make_room(owner, &slip, limits, &mut self.ledger);
+        let slip = self.slip(out, terms, durable);
+        let (mut fits, mut pushed_out) = (true, 0);
+        if self.flows[flows].queue.lacks_room(&slip, &limits) {
+            self.expire_queue(session);
+            (fits, pushed_out) =
+                self.flows[flows].queue.make_room(owner, &slip, &limits, &mut self.ledger);
+        }
         if fits {
+            let queue = &mut self.flows[flows].queue;
             let routed = out.routed && terms.share.is_none();
             if !queue.push_copy(&slip, &out.message, &mut self.ledger) {
                 queue.push_back(owner, slip, || out.shared(), (routed, away), &mut self.ledger);
+                self.watch_expiry(session);
+            }
+            if terms.qos > QoS::AtMostOnce {
+                self.review_queue(session, &limits);
             }
         } else {
             self.rest_flows(session);
@@ -370,7 +399,7 @@ impl Shard {
         Slip {
             stored: out.stored.filter(|_| durable),
             bytes: out.message.encoded_bytes() as u32,
-            queued_at_s: self.now.wall_s(),
+            queued_at_s: self.message_time_s(),
             expiry: Expiry::new(out.message.expires_at_ms),
             qos: terms.qos,
             retain: terms.retain,

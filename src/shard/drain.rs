@@ -17,6 +17,8 @@ const CHECK_INTERVAL_MS: u64 = 10;
 pub struct Drain {
     open: Vec<ConnectionKey>,
     check_at_ms: u64,
+    /// Its time is up, so nothing is waited for.
+    is_forced: bool,
 }
 
 impl Shard {
@@ -45,7 +47,7 @@ impl Shard {
         self.summarize();
         self.links.others().for_each(|shard| self.links.batch(shard).farewell = true);
         self.outlet.iter_mut().for_each(|outlet| outlet.turn.farewell = true);
-        self.drain = Some(Drain { open, check_at_ms: 0 });
+        self.drain = Some(Drain { open, check_at_ms: 0, is_forced: false });
         self.timers
             .schedule(Chore::EndDrain, self.now.ms + self.settings.shutdown.drain_timeout.ms());
     }
@@ -68,6 +70,7 @@ impl Shard {
             return self.timers.schedule(Chore::Wake, drain.check_at_ms);
         }
         let mut open = mem::take(&mut drain.open);
+        let is_forced = drain.is_forced;
         open.retain(|&key| {
             let Some(slot) = self.connections.slot(key) else { return false };
             let owed = self.is_owed_more(slot);
@@ -78,7 +81,7 @@ impl Shard {
         });
         let check_at_ms = self.now.ms + CHECK_INTERVAL_MS;
         self.timers.schedule(Chore::Wake, check_at_ms);
-        self.drain = Some(Drain { open, check_at_ms });
+        self.drain = Some(Drain { open, check_at_ms, is_forced });
     }
 
     /// Whether closing now would cost the client a message. A durable session loses none.
@@ -102,6 +105,9 @@ impl Shard {
 
     pub(super) fn force_drain(&mut self) {
         self.farewells = self.commons.shards();
+        if let Some(drain) = &mut self.drain {
+            drain.is_forced = true;
+        }
         for key in self.connections.keys() {
             self.end_connection(key.slot, EndReason::Shutdown);
             self.close(key.slot);
@@ -110,6 +116,9 @@ impl Shard {
 
     /// Whether the shard has shut down, once its last effects are carried out.
     pub fn is_drained(&self) -> bool {
-        self.drain.is_some() && self.has_heard_all() && self.connections.count() == 0
+        let has_told_all = |drain: &Drain| drain.is_forced || !self.transmit.awaits_sync();
+        self.drain.as_ref().is_some_and(has_told_all)
+            && self.has_heard_all()
+            && self.connections.count() == 0
     }
 }

@@ -39,7 +39,9 @@ impl Shard {
         if count > 0 {
             self.counters.count_drops(reason, count);
             self.remember_drops(session, reason, count);
-            self.observe_message(session, |id| Event::Dropped(id, reason, count));
+            if self.hooked.messages {
+                self.observe(session, |id| Event::Dropped(id, reason, count));
+            }
         }
     }
 

@@ -75,7 +75,7 @@ impl Shard {
         self.connection_gauge(session).subtract(1);
         self.commons.connections.remove();
         self.sessions[session].connection = None;
-        self.set_groups_connected(session, false);
+        self.update_memberships(session);
         // A drain has announced every connection's end already.
         self.leave_session(session, self.drain.is_none().then_some(&presence), reason);
     }
@@ -166,7 +166,7 @@ impl Shard {
             self.sessions[session].expiry_s = 0;
         }
         if self.sessions[session].outlives_connection() {
-            self.park_session(session, self.now.wall_ms());
+            self.park_session(session, self.steady_ms());
         } else {
             self.dissolve_session(session);
         }
@@ -186,6 +186,7 @@ impl Shard {
         }
         self.settle_will(session, reason);
         if logged != Logged::Nothing {
+            let at_ms = self.steady_ms();
             self.ledger.journal.record(Record::Disconnected { session: id, at_ms });
         }
         self.announce(session, presence, Change::Disconnected(reason));
@@ -194,15 +195,14 @@ impl Shard {
         self.ledger.journal.boundary();
     }
 
-    /// Readies a session for time without a connection, which began at a wall time.
+    /// Readies a session for time without a connection, which began at a time of the steady clock.
     pub(super) fn park_session(&mut self, session: u32, since_ms: u64) {
         self.hand_back(session, false);
-        let state = &mut self.sessions[session];
-        state.expires_at_ms = match state.expiry_s {
+        self.sessions[session].expires_at_ms = match self.sessions[session].expiry_s {
             u32::MAX => u64::MAX,
-            seconds => self.now.monotonic(since_ms + u64::from(seconds) * 1000),
+            seconds => self.monotonic_of_steady(since_ms + u64::from(seconds) * 1000),
         };
-        if let Some(flows) = state.flows {
+        if let Some(flows) = self.sessions[session].flows {
             self.flows[flows].flights.rewind();
             self.flows[flows].queue.chill(&mut self.ledger);
             self.rest_flows(session);
@@ -253,6 +253,7 @@ impl Shard {
         self.set_class(session, Class::Device);
         let state = &mut self.sessions[session];
         (state.expiry_s, state.expires_at_ms, state.rights) = (0, u64::MAX, None);
+        state.is_persistent = false;
         if state.is_durable() {
             state.logged = Logged::Presence;
         }
@@ -262,8 +263,11 @@ impl Shard {
     pub(super) fn discard_messages(&mut self, session: u32) {
         if let Some(handle) = self.sessions[session].flows {
             let flows = &mut self.flows[handle];
-            let unacknowledged = flows.flights.take().len() as u64;
-            let lost = flows.queue.clear(&mut self.ledger) + unacknowledged;
+            let unacknowledged = flows.flights.take();
+            for (slip, _) in unacknowledged.iter().filter_map(|flight| flight.kept.as_ref()) {
+                self.ledger.end_hold(slip);
+            }
+            let lost = flows.queue.clear(&mut self.ledger) + unacknowledged.len() as u64;
             flows.awaiting_release.clear();
             self.count_drops(session, DropReason::SessionEnded, lost);
             self.rest_flows(session);

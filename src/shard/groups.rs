@@ -1,22 +1,18 @@
-//! This shard's part in shared subscriptions: its members, and their use of the group's backlog.
+//! This shard's members of shared subscriptions, and which of them gets a message.
 
 use super::deliver::{Outgoing, Terms};
-use super::input::Client;
-
-use super::timers::Chore;
-use super::{Effect, LoadFor, Shard};
+use super::{Flag, Shard};
 use crate::codec::QoS;
-use crate::model::{Bodies, DropReason, MessageRef, Origin, Record, ShardId, Share, StoredId};
-use crate::routing::{Backlog, Group, Seat};
-use crate::session::{AudienceKey, Class, Entry, Front};
+use crate::model::{DropReason, MessageRef, Record, ShardId, Share, StoredId};
+use crate::routing::{Group, Recipient, Seat, allows_all, fits};
+use crate::session::{AudienceKey, Class};
 use smallvec::SmallVec;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// How many members are tried for one that has room.
 const MEMBER_SEARCH: usize = 8;
-/// How many messages a member takes for one hold of the backlog's lock.
-const PULL_MESSAGES: usize = 32;
+
 /// A member is behind from this many queued messages on, and until its queue is empty.
 const BEHIND_MESSAGES: usize = 256;
 
@@ -50,21 +46,21 @@ impl Shard {
             })
         });
         let (group, state) = (local.group.clone(), &self.sessions[session]);
-        let (class, connected) = (state.class, state.connection.is_some());
+        let class = state.class;
         self.audiences.by_group.insert(group.id, key);
         // In a cluster it may get the backlog of a persistent member on another node.
-        if state.is_durable() || self.outlet.is_some() {
+        if state.is_persistent || self.outlet.is_some() {
             group.make_durable(journal);
         }
         if class == Class::Application {
             group.with_backlog(self, |_, backlog| backlog.class = class);
         }
-        self.set_member_connected(key, session, connected);
+        self.update_member(key, session);
     }
 
     /// The session is no longer among the audience's members.
     pub(super) fn leave_group(&mut self, key: AudienceKey, session: u32) {
-        self.set_member_connected(key, session, false);
+        self.update_member(key, session);
         let audience = &self.audiences[key];
         let Some(local) = audience.group.as_ref().filter(|_| audience.members.is_empty()) else {
             return;
@@ -87,17 +83,28 @@ impl Shard {
             }
             backlog.ended = true;
             let lost = backlog.queue.clear(&mut shard.ledger);
+            shard.review_backlog(group, backlog);
             shard.counters.count_drops(DropReason::SessionEnded, lost);
         });
     }
 
-    pub(super) fn set_groups_connected(&mut self, session: u32, connected: bool) {
+    /// For a session whose connection or rights have changed.
+    pub(super) fn update_memberships(&mut self, session: u32) {
         let keys: SmallVec<[_; 4]> = self.sessions[session].subscriptions.shared().collect();
-        keys.into_iter().for_each(|key| self.set_member_connected(key, session, connected));
+        keys.into_iter().for_each(|key| self.update_member(key, session));
     }
 
-    fn set_member_connected(&mut self, key: AudienceKey, session: u32, connected: bool) {
+    /// Tells the other shards what a session can be sent through a group, if it is a member.
+    pub(super) fn update_member(&mut self, key: AudienceKey, session: u32) {
+        let recipient = self.recipient(key, session);
+        let connected =
+            recipient.as_ref().is_some_and(|it| it.encoder.is_some() && !it.is_suspended);
         let Some(local) = &mut self.audiences[key].group else { return };
+        let group = local.group.clone();
+        let change = group.members.set(self.id, session, recipient);
+        if let Some(outlet) = &mut self.outlet {
+            outlet.flag(Flag::Unentitled, &group.filter, change);
+        }
         let changed = match connected {
             true => local.connected.insert(session),
             false => local.connected.remove(&session),
@@ -107,10 +114,54 @@ impl Shard {
         }
         local.behind.remove(&session);
         self.sessions[session].may_pull |= connected;
-        self.commons.interest.update_seat(&local.group, local.seat(self.id));
+        self.commons.interest.update_seat(&group, local.seat(self.id));
+        self.poke_if_awaited(&group);
+        if connected {
+            for shard in group.members.claim_assigned(self.id, session) {
+                let id = group.id;
+                self.pass_on(shard, move |shard| shard.recall_from_absent_members(id));
+            }
+        }
     }
 
-    fn set_member_behind(&mut self, key: AudienceKey, session: u32, behind: bool) {
+    fn recipient(&self, key: AudienceKey, session: u32) -> Option<Recipient> {
+        let state = &self.sessions[session];
+        let member = &self.audiences[key].members[state.subscriptions.place(key)?];
+        let encoder = state.connection.map(|slot| self.connections[slot].encoder);
+        // A subscriber's packet has a few more properties than the publisher's.
+        let largest_bytes = self.settings.limits.packet_bytes.0 + 16;
+        let permissions = state.rights.as_ref().and_then(|rights| rights.permissions());
+        // Only a cluster needs to know.
+        let reads_all =
+            self.outlet.is_none() || allows_all(&permissions, &self.audiences[key].filter);
+        Some(Recipient {
+            permissions,
+            is_entitled: reads_all && !member.is_suspended,
+            options: member.options,
+            is_suspended: member.is_suspended,
+            encoder,
+            limits_size: encoder.is_some_and(|encoder| !encoder.accepts_body(largest_bytes)),
+        })
+    }
+
+    /// Returns to the backlog what was assigned to absent members while nobody else could read it.
+    fn recall_from_absent_members(&mut self, group: StoredId) {
+        let Some(&key) = self.audiences.by_group.get(&group) else { return };
+        for member in self.audiences[key].members.clone() {
+            if self.sessions[member.session].connection.is_none() {
+                self.hand_back(member.session, false);
+                self.rest_flows(member.session);
+            }
+        }
+    }
+
+    pub(super) fn connected_members(&self, group: StoredId) -> Vec<u32> {
+        let key = self.audiences.by_group.get(&group);
+        let local = key.and_then(|&key| self.audiences[key].group.as_ref());
+        local.into_iter().flat_map(|local| &local.connected).copied().collect()
+    }
+
+    pub(super) fn set_member_behind(&mut self, key: AudienceKey, session: u32, behind: bool) {
         let Some(local) = &mut self.audiences[key].group else { return };
         let changed =
             if behind { local.behind.insert(session) } else { local.behind.remove(&session) };
@@ -127,12 +178,7 @@ impl Shard {
         if let Some(message) = out.stored.filter(|_| out.routed) {
             self.ledger.journal.record(Record::Served { message, group });
         }
-        let key = self.audiences.by_group.get(&group).copied();
-        let local = key.and_then(|key| self.audiences[key].group.as_ref());
-        match key
-            .filter(|_| local.is_some_and(|local| !local.group.has_backlog()))
-            .and_then(|key| Some((key, self.pick_member(key, &out.message)?)))
-        {
+        match self.member_for_new_message(group, &out.message) {
             Some((key, session)) => {
                 self.serve(session, key, out, |shard, out, terms| {
                     shard.deliver(session, out, terms)
@@ -155,33 +201,79 @@ impl Shard {
         }
     }
 
-    /// The connected members take turns. One that is behind, or may not read the message, is passed
+    /// `None` if the message is for the backlog.
+    fn member_for_new_message(
+        &mut self,
+        group: StoredId,
+        message: &MessageRef,
+    ) -> Option<(AudienceKey, u32)> {
+        let key = *self.audiences.by_group.get(&group)?;
+        let group = &self.audiences[key].group.as_ref()?.group;
+        let is_durable = group.is_durable();
+        if group.has_backlog() {
+            return None;
+        }
+        let session = self.pick_member(key, message)?;
+        // A group that only has clean members disconnects one that is too far behind.
+        (!(is_durable && self.is_queue_full(session))).then_some((key, session))
+    }
+
+    /// The connected members that can be sent the message take turns. One that is behind is passed
     /// over if another will do.
-    fn pick_member(&mut self, key: AudienceKey, message: &MessageRef) -> Option<u32> {
+    pub(super) fn pick_member(&mut self, key: AudienceKey, message: &MessageRef) -> Option<u32> {
         let local = self.audiences[key].group.as_ref()?;
-        let (mut member, tries) = (local.last, local.connected.len().min(MEMBER_SEARCH));
-        let (mut session, mut best) = (None, None);
-        for _ in 0..tries {
+        let is_restricted = local.group.members.is_restricted();
+        let mut member = local.last;
+        let mut best = None;
+        let mut tries = 0;
+        for _ in 0..local.connected.len() {
             let connected = &self.audiences[key].group.as_ref()?.connected;
             member =
                 *connected.range(member.wrapping_add(1)..).next().or_else(|| connected.first())?;
-            let fitness = Some((
-                self.is_readable(member, message),
-                self.ready_client(member, message.qos).is_some(),
-            ));
-            if fitness > best {
-                (session, best) = (Some(member), fitness);
+            if is_restricted && !self.can_take(member, key, message) {
+                continue;
             }
-            if fitness == Some((true, true)) {
+            if self.ready_client(member, message.qos).is_some() {
+                best = Some(member);
+                break;
+            }
+            if best.is_none_or(|best| self.is_queue_full(best)) {
+                best = Some(member);
+            }
+            tries += 1;
+            if tries == MEMBER_SEARCH {
                 break;
             }
         }
-        self.audiences[key].group.as_mut()?.last = session?;
-        session
+        self.audiences[key].group.as_mut()?.last = best?;
+        best
+    }
+
+    /// A member here without a connection that may read the message, and has room for it.
+    pub(super) fn absent_taker(&mut self, key: AudienceKey, message: &MessageRef) -> Option<u32> {
+        let members = self.audiences[key].members.iter().map(|member| member.session);
+        let absent: Vec<_> = members.filter(|&it| self.sessions[it].connection.is_none()).collect();
+        absent.into_iter().find(|&it| self.can_take(it, key, message) && !self.is_queue_full(it))
+    }
+
+    /// Whether a member may read the message, and it is not too large for its client.
+    pub(super) fn can_take(
+        &mut self,
+        session: u32,
+        key: AudienceKey,
+        message: &MessageRef,
+    ) -> bool {
+        let state = &self.sessions[session];
+        let Some(place) = state.subscriptions.place(key) else { return false };
+        let member = &self.audiences[key].members[place];
+        let fits = |slot| fits(self.connections[slot].encoder, message, &member.options);
+        !member.is_suspended
+            && state.connection.is_none_or(fits)
+            && self.is_readable(session, message)
     }
 
     /// Calls `deliver` with the terms of a member's subscription.
-    fn serve(
+    pub(super) fn serve(
         &mut self,
         session: u32,
         key: AudienceKey,
@@ -192,134 +284,15 @@ impl Shard {
         let place = self.sessions[session].subscriptions.place(key);
         let (Some(place), Some(local)) = (place, &audience.group) else { return };
         let (options, message) = (audience.members[place].options, out.message);
-        let share =
-            Share { group: local.group.id, qos: message.qos, retain: message.retain, held: None };
+        let is_held = message.qos.min(options.qos) > QoS::AtMostOnce
+            && local.group.is_durable()
+            && !self.sessions[session].is_durable();
+        if is_held && out.stored.is_none() {
+            out.stored = self.ledger.journal.record_message(message, None, false);
+        }
+        let held = out.stored.filter(|_| is_held);
+        let share = Share { group: local.group.id, qos: message.qos, retain: message.retain, held };
         deliver(self, out, Terms { share: Some(share), ..Terms::new(&message, &options) });
-    }
-
-    pub(super) fn push_backlog(&mut self, group: &Group, out: &mut Outgoing) {
-        let away = self.commons.interest.connected_shards(self.id, group).is_empty();
-        self.queue_for_group(group, out, away);
-    }
-
-    /// `away` says that no member will take it soon.
-    pub(super) fn queue_for_group(&mut self, group: &Group, out: &mut Outgoing, away: bool) {
-        let (qos, retain) = (out.message.qos, out.message.retain);
-        if away && qos == QoS::AtMostOnce {
-            return self.counters.count_drops(DropReason::Offline, 1);
-        }
-        let is_open = self.add_to_backlog(group, |shard, backlog| {
-            let terms = Terms { qos, retain, subscription_ids: &[], share: None };
-            let slip = shard.slip(out, terms, group.is_durable());
-            let (limits, ledger) = (shard.settings.queue.limits(backlog.class), &mut shard.ledger);
-            let (fits, pushed_out) = backlog.queue.make_room(group.id, &slip, limits, ledger);
-            if fits {
-                backlog.queue.push_back(group.id, slip, || out.shared(), (false, away), ledger);
-            }
-            let dropped = pushed_out + u64::from(!fits);
-            shard.note_group_drops(group, DropReason::QueueFull, dropped, out.message.origin);
-        });
-        if !is_open {
-            self.miss_group(group.id, out.message);
-        }
-    }
-
-    /// Runs `add` and wakes members that are idle. False if the group has ended.
-    pub(super) fn add_to_backlog(
-        &mut self,
-        group: &Group,
-        add: impl FnOnce(&mut Self, &mut Backlog),
-    ) -> bool {
-        let was_empty = group.with_backlog(self, |shard, backlog| {
-            let was_empty = (!backlog.ended).then(|| backlog.queue.is_empty())?;
-            add(shard, backlog);
-            if backlog.class == Class::Application {
-                let age_ms = shard.settings.queue.application.age.ms();
-                shard.timers.schedule(Chore::Sweep, shard.now.ms + age_ms);
-            }
-            Some(was_empty)
-        });
-        if was_empty == Some(true) {
-            self.poke_members(group);
-        }
-        was_empty.is_some()
-    }
-
-    fn poke_members(&mut self, group: &Group) {
-        for shard in self.commons.interest.connected_shards(self.id, group) {
-            if shard == self.id {
-                self.handle_poke(group.id);
-            } else {
-                self.links.batch(shard).pokes.push(group.id);
-            }
-        }
-    }
-
-    pub(super) fn handle_poke(&mut self, group: StoredId) {
-        let local =
-            self.audiences.by_group.get(&group).and_then(|&key| self.audiences[key].group.as_ref());
-        let members: Vec<u32> = local.into_iter().flat_map(|l| &l.connected).copied().collect();
-        for session in members {
-            self.sessions[session].may_pull = true;
-            self.mark_hungry(session);
-        }
-    }
-
-    /// Sends a member whose own queue is empty some of its groups' backlogs.
-    /// False if it could send nothing.
-    pub(super) fn pull_from_groups(&mut self, client: Client) -> bool {
-        // A backlog that begins later pokes its members, so a member of many groups need not look.
-        if !std::mem::take(&mut self.sessions[client.session].may_pull) {
-            return false;
-        }
-        let keys: SmallVec<[_; 4]> = self.sessions[client.session].subscriptions.shared().collect();
-        let mut pulled = false;
-        for key in keys {
-            self.set_member_behind(key, client.session, false);
-            let group = self.audiences[key].group.as_ref().map(|local| &local.group);
-            let Some(group) = group.filter(|group| group.has_backlog()).cloned() else { continue };
-            self.sessions[client.session].may_pull = true;
-            pulled |= group.with_backlog(self, |shard, backlog| {
-                (0..PULL_MESSAGES).take_while(|_| shard.pull(client, key, &group, backlog)).count()
-                    > 0
-            });
-        }
-        pulled
-    }
-
-    fn pull(
-        &mut self,
-        client: Client,
-        key: AudienceKey,
-        group: &Arc<Group>,
-        backlog: &mut Backlog,
-    ) -> bool {
-        match backlog.queue.front() {
-            Front::Ready(slip) if self.has_room(client, slip.qos) => {}
-            Front::OnDisk(qos) if self.has_room(client, qos) => {
-                let load = |ids| Effect::Load(LoadFor::Group(group.clone()), ids);
-                self.effects.extend(backlog.queue.start_load().map(load));
-                return false;
-            }
-            _ => return false,
-        }
-        if let Some(Entry { slip, body: Some(body) }) =
-            backlog.queue.pop(group.id, &mut self.ledger)
-        {
-            let mut out = Outgoing::from_body(&body, slip.stored);
-            self.serve(client.session, key, &mut out, |shard, out, terms| {
-                shard.send_unless_expired(client, out, terms);
-            });
-        }
-        true
-    }
-
-    pub(super) fn fill_backlog(&mut self, group: &Group, bodies: Bodies) {
-        let lost = group.with_backlog(self, |shard, backlog| {
-            backlog.queue.finish_load(group.id, bodies, &mut shard.ledger)
-        });
-        self.note_group_drops(group, DropReason::StoreFailed, lost, Origin::Client);
-        self.poke_members(group);
     }
 
     pub(super) fn local_groups(&self) -> Vec<Arc<Group>> {

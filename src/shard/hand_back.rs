@@ -9,7 +9,7 @@ use crate::session::{Awaiting, Entry, Flight};
 use std::collections::BTreeMap;
 
 impl Shard {
-    /// Returns to their groups the messages that wait for a member without a connection. If its
+    /// Returns to their groups the messages that wait in a member's queue. If its
     /// session is `ending`, unacknowledged QoS 1 goes back too; QoS 2 never does. [MQTT-4.8.2-5]
     pub(super) fn hand_back(&mut self, session: u32, ending: bool) {
         let state = &self.sessions[session];
@@ -46,11 +46,14 @@ impl Shard {
             }
             entries.extend(queued);
             let count = entries.len() as u64;
+            let mut entries = Some(entries);
             let is_open = self.add_to_backlog(&group, |shard, backlog| {
+                let mut entries = entries.take().unwrap_or_default();
                 entries.iter_mut().for_each(|entry| shard.make_impersonal(entry, &group));
                 backlog.queue.push_front(id, entries, &mut shard.ledger);
             });
-            if !is_open {
+            if let Some(entries) = entries.filter(|_| !is_open) {
+                entries.iter().for_each(|entry| self.ledger.end_hold(&entry.slip));
                 self.counters.count_drops(DropReason::SessionEnded, count);
             }
         }
@@ -58,7 +61,9 @@ impl Shard {
 
     /// Strips a member's terms from an entry.
     fn make_impersonal(&mut self, Entry { slip, body }: &mut Entry, group: &Group) {
+        self.ledger.end_hold(slip);
         let Some(share) = slip.extras.take().and_then(|extras| extras.share) else { return };
+        slip.stored = slip.stored.or(share.held);
         (slip.qos, slip.retain) = (share.qos, share.retain);
         let unlogged = group.is_durable() && slip.stored.is_none() && slip.qos > QoS::AtMostOnce;
         if let Some(body) = body.as_ref().filter(|_| unlogged) {

@@ -8,7 +8,7 @@ use crate::access::bans::Bans;
 use crate::access::hooks::{self, Action, Connection, Interceptor};
 use crate::access::{Event, Observers};
 use crate::codec::{PacketId, QoS, ReasonCode};
-use crate::model::{ClientId, DropReason, EndReason, MessageRef};
+use crate::model::{ClientId, DropReason, EndReason, Message, MessageRef};
 use std::sync::Arc;
 
 /// What an embedding program has put into the broker's path.
@@ -70,10 +70,15 @@ impl Shard {
         }
     }
 
-    #[inline(always)]
-    pub(super) fn observe_message(&mut self, session: u32, event: impl FnOnce(ClientId) -> Event) {
+    pub(super) fn observe_message(
+        &mut self,
+        session: u32,
+        message: Message,
+        event: fn(ClientId, hooks::Message) -> Event,
+    ) {
         if self.hooked.messages {
-            self.observe(session, event);
+            let message = hooks::Message(self.for_hooks(message));
+            self.observe(session, |id| event(id, message));
         }
     }
 
@@ -90,12 +95,18 @@ impl Shard {
         self.connections[slot].hung_up && self.is_intercepted_slowly(self.connections.key(slot))
     }
 
+    /// A connection's start and end wait for the log, and later events wait behind them.
     pub(super) fn tell_observers(&mut self) {
-        if !self.events.is_empty() {
-            self.commons.hooks.observers.send(&self.events);
-            self.events.clear();
-            self.events.shrink_to(1024);
+        if self.events.is_empty() {
+            return;
         }
+        if self.events.iter().any(|event| matches!(event, Event::Connected(_) | Event::Ended(..))) {
+            self.events_ticket = self.ledger.journal.ticket();
+        }
+        let batches = self.commons.hooks.observers.prepare(&self.events);
+        self.when_reached(self.events_ticket, move || batches.send());
+        self.events.clear();
+        self.events.shrink_to(1024);
     }
 
     #[inline(never)]
@@ -110,9 +121,10 @@ impl Shard {
         let view = known
             .unwrap_or_else(|| Connection(self.presence_of(client.slot, client.session).into()));
         let (hooks, qos) = (&self.commons.hooks, message.qos);
+        let message = hooks::Message(self.for_hooks(message.to_message()));
         let extra = self.connections[client.slot].extra.get_or_insert_default();
         extra.hook_view = Some(view.clone());
-        let message = hooks::Message(message.to_message());
+
         let Some(timeout_ms) = hooks.intercept_timeout_ms else {
             let action = self
                 .counters
@@ -166,8 +178,9 @@ impl Shard {
                     "an interceptor wrote a control character or a noncharacter",
                 ));
             }
+            let message = message.0.with_deadline_moved(-self.message_skew_ms());
             let taken =
-                self.take_message(client, &mut Outgoing::from_body(&message.0, None), qos, id);
+                self.take_message(client, &mut Outgoing::from_body(&message, None), qos, id);
             self.flush_burst();
             return taken;
         }

@@ -141,7 +141,7 @@ impl Shard {
             queued: flows.map_or(0, |flows| flows.queue.messages()),
             queued_bytes: flows.map_or(0, |flows| flows.queue.bytes()),
             inflight: flows.map_or(0, |flows| flows.flights.count()),
-            lag_s: oldest.map_or(0, |slip| self.now.wall_s().saturating_sub(slip.queued_at_s)),
+            lag_s: oldest.map_or(0, |slip| self.message_time_s().saturating_sub(slip.queued_at_s)),
         }
     }
 

@@ -209,6 +209,8 @@ impl Shard {
                     admission.expires_at_ms.map(|wall_ms| self.now.monotonic(wall_ms));
                 self.sessions[client.session].reads_system = admission.reads_system;
                 self.sessions[client.session].rights = Rights::granted(&mut admission);
+                self.review_will(client.session);
+                self.apply_rights(client.session);
                 self.set_expiry(client.session, self.sessions[client.session].expiry_s);
                 (ReasonCode::SUCCESS, admission.auth_data, None)
             }

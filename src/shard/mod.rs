@@ -14,6 +14,7 @@ mod audience;
 mod bounds;
 mod burst;
 mod chatter;
+mod clock;
 mod commons;
 mod connection;
 mod connectors;
@@ -23,6 +24,7 @@ mod drops;
 mod ending;
 mod epoch;
 mod evacuate;
+mod group_backlog;
 mod groups;
 mod hand_back;
 mod hooks;
@@ -41,6 +43,8 @@ mod pool;
 mod presence;
 mod publish;
 mod pump;
+mod quota;
+mod refusal;
 mod registry;
 mod remember;
 mod replay;
@@ -51,6 +55,7 @@ mod settings;
 mod silence;
 mod statistics;
 mod subscribe;
+mod suspend;
 mod takeover;
 mod text;
 mod tidy;
@@ -74,7 +79,7 @@ pub use trace::Traced;
 
 use crate::access::{Attempt, Event};
 use crate::history::{Flapping, History};
-use crate::model::{Counters, Journal, Now, ShardId, StoredId};
+use crate::model::{Counters, Journal, Now, ShardId, StoredId, Ticket};
 use crate::routing::{RouteCache, Turns};
 use crate::session::{Ledger, Outbox};
 use connection::Connections;
@@ -96,6 +101,7 @@ pub struct Shard {
     settings: Settings,
     counters: Arc<Counters>,
     now: Now,
+    clock: clock::SteadyClock,
     effects: VecDeque<Effect>,
     /// All work so far, in the unit of `SHARE_OF_TURN`.
     work: usize,
@@ -112,7 +118,9 @@ pub struct Shard {
     flows: Pool<Flows>,
     /// Sessions that may be able to send more.
     hungry: VecDeque<u32>,
-    /// Sessions whose queues have an age limit.
+    quota: quota::Quota,
+    waiting_publishers: refusal::WaitingPublishers,
+    /// Sessions whose queues can have an age limit.
     applications: BTreeSet<u32>,
     audiences: audience::Audiences,
     burst: burst::Burst,
@@ -137,6 +145,8 @@ pub struct Shard {
     hooked: hooks::Hooked,
     /// For the observers, at the end of the turn.
     events: Vec<Event>,
+    /// What the last events that were handed over wait for.
+    events_ticket: Ticket,
     drain: Option<drain::Drain>,
     /// How many other shards have said that they are draining.
     farewells: usize,
@@ -191,6 +201,7 @@ impl Shard {
             id,
             counters: commons.counters[usize::from(id)].clone(),
             now,
+            clock: clock::SteadyClock::resume(Default::default(), now),
             effects: VecDeque::new(),
             work: 0,
             turn_began_at_work: 0,
@@ -203,6 +214,8 @@ impl Shard {
             tombstones: rivals::Tombstones::default(),
             flows: Pool::default(),
             hungry: VecDeque::new(),
+            quota: quota::Quota::default(),
+            waiting_publishers: refusal::WaitingPublishers::default(),
             applications: BTreeSet::new(),
             audiences: audience::Audiences::default(),
             burst: burst::Burst::default(),
@@ -222,6 +235,7 @@ impl Shard {
             drops: drops::Drops::default(),
             hooked: commons.hooks.summary(),
             events: Vec::new(),
+            events_ticket: Ticket::default(),
             drain: None,
             farewells: 0,
             history,
@@ -242,6 +256,7 @@ impl Shard {
     pub fn begin_turn(&mut self, now: Now) {
         (self.now, self.denials, self.turn_began_at_work) = (now, 0, self.work);
         self.overdrawn = self.ledger.journal.is_overdrawn();
+        self.advance_clock();
         self.inbox.begin_turn();
         self.inlet.begin_turn();
     }
@@ -260,7 +275,9 @@ impl Shard {
         self.enforce_total_bytes();
         self.advance_barriers();
         self.announce_drops();
+        self.enforce_quota();
         self.advance_drain();
+        self.watch_clock();
         self.await_credit();
         self.tell_observers();
         let effects = &mut self.effects;

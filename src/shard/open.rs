@@ -56,10 +56,12 @@ impl Shard {
         };
         let (encoder, ended) =
             (connection.encoder, self.tombstones.get(&candidate.client_id).ended);
-        // Whoever stands in for a node has to know of all its connections.
+        // A crash must not lose a will, and whoever stands in for a node has to know of all its
+        // connections.
         let durable = self.sessions[session].is_durable()
             || ended > self.ledger.journal.synced()
-            || claimed.is_some();
+            || claimed.is_some()
+            || connect.will.is_some();
         let ticket = self.ledger.journal.ticket_if(durable);
         self.connections[slot].connack = ticket;
         let outbox = self.outbox_of(slot);
@@ -74,9 +76,8 @@ impl Shard {
         }
         self.rearm_connection(slot);
         if resumed.is_some() {
-            self.review_subscriptions(session);
+            self.apply_rights(session);
         }
-        self.set_groups_connected(session, true);
         self.pump(session);
     }
 
@@ -151,7 +152,8 @@ impl Shard {
             _ => Logged::Nothing,
         };
         journal.note_live(isize::from(logged == Logged::Everything) * SESSION_LOG_BYTES);
-        self.sessions.insert(Session::new(candidate.client_id.clone(), journal.new_id(), logged))
+        let session = Session::new(candidate.client_id.clone(), journal.new_id(), logged);
+        self.sessions.insert(Session { is_persistent: expiry_s > 0, ..session })
     }
 
     fn attach(

@@ -2,12 +2,12 @@
 
 use super::inspect::Found;
 use super::rights::Rights;
+use super::timers::Chore;
 use super::{ConnectionKey, Settings, Shard};
 use crate::access::{Admission, Standing};
-use crate::history::{Access, Fact};
+use crate::history::Fact;
 use crate::model::{ClientId, EndReason};
 use crate::session::Class;
-use crate::topic::TopicFilter;
 
 impl Shard {
     /// Ends a client's connection, and says whether it had one.
@@ -34,16 +34,6 @@ impl Shard {
             self.remember(client_id, Fact::SessionDeleted, 1);
         }
         found
-    }
-
-    /// Calls `then` once all that has been logged so far is on disk.
-    pub fn when_synced(&mut self, then: impl FnOnce() + Send + 'static) {
-        match self.ledger.journal.ticket() {
-            ticket if ticket > self.ledger.journal.synced() => {
-                self.transmit.awaited.push((ticket, Box::new(then)))
-            }
-            _ => then(),
-        }
     }
 
     pub fn forget_flapping(&mut self, client_id: &ClientId) -> bool {
@@ -74,6 +64,8 @@ impl Shard {
         self.history.set_limits(&settings.history, self.commons.shards());
         (self.settings, self.shed_requested) = (settings, true);
         self.rules_changes += 1;
+        self.review_large_queues();
+        self.timers.schedule(Chore::Sweep, self.now.ms);
     }
 
     /// The next few connections, with their listeners, for a review. A session without one keeps its
@@ -125,7 +117,7 @@ impl Shard {
             self.set_expiry(session, self.sessions[session].expiry_s);
         }
         self.review_will(session);
-        self.review_subscriptions(session);
+        self.apply_rights(session);
         self.mark_hungry(session);
         false
     }
@@ -136,30 +128,5 @@ impl Shard {
         self.set_class(session, admission.class.unwrap_or_else(by_id));
         let state = &mut self.sessions[session];
         (state.reads_system, state.rights) = (admission.reads_system, Rights::granted(admission));
-    }
-
-    /// Takes away those that its rules would now refuse.
-    pub(super) fn review_subscriptions(&mut self, session: u32) {
-        let state = &self.sessions[session];
-        let Some(rights) = state.rights.as_ref().filter(|rights| !rights.is_unrestricted()) else {
-            return;
-        };
-        let filters = state.subscriptions.iter().map(|key| &self.audiences[key].filter);
-        let refused = filters.filter(|filter| !rights.may_subscribe(TopicFilter::trusted(filter)));
-        for filter in refused.cloned().collect::<Vec<_>>() {
-            self.unsubscribe(session, TopicFilter::trusted(&filter));
-            let why = "its rules no longer allow it, so the subscription was removed";
-            self.remember_denial(session, Access::Subscribe, &filter, why);
-        }
-    }
-
-    fn review_will(&mut self, session: u32) {
-        let state = &mut self.sessions[session];
-        let (Some(pending), Some(rights)) = (&state.will, &mut state.rights) else { return };
-        let message = pending.will.message.clone();
-        if !rights.may_publish(message.topic()) {
-            self.cancel_will(session);
-            self.remember_dropped_will(session, message.topic());
-        }
     }
 }

@@ -19,6 +19,8 @@ pub enum Pause {
     /// It would add to the events of an observer that is behind, or evict a connection whose last
     /// messages interceptors have yet to see.
     Hooks,
+    /// It speaks MQTT 3.x, and many of its messages wait for room.
+    Room,
     /// It is over its rate.
     Rate,
     /// An interceptor has its last message.
@@ -47,9 +49,12 @@ impl Waiting {
             Pause::Mailbox => Some(&mut self.mailbox),
             Pause::Store => Some(&mut self.store),
             Pause::Hooks => Some(&mut self.hooks),
-            Pause::Rate | Pause::Interceptor | Pause::Barrier | Pause::Cluster | Pause::Output => {
-                None
-            }
+            Pause::Room
+            | Pause::Rate
+            | Pause::Interceptor
+            | Pause::Barrier
+            | Pause::Cluster
+            | Pause::Output => None,
         }
     }
 }

@@ -3,10 +3,13 @@
 use super::Shard;
 use crate::codec::QoS;
 use crate::model::{Change, ClientId, MessageRef, Origin, Presence, PresenceEvent};
+use crate::routing::Route;
 use crate::topic::{TopicName, is_disallowed};
+use parking_lot::Mutex;
 use serde::Serialize;
 use std::borrow::Cow;
 use std::fmt::Write;
+use std::sync::Arc;
 
 /// Its flag says that the connection was open before the watch began. It must not block, and
 /// returns whether it wants more.
@@ -14,7 +17,8 @@ pub type PresenceSink = Box<dyn FnMut(PresenceEvent<'static>, bool) -> bool + Se
 
 pub struct Watcher {
     id: u64,
-    sink: PresenceSink,
+    /// `None` once it wants no more.
+    sink: Arc<Mutex<Option<PresenceSink>>>,
     /// Sessions from this slot on are still to be listed, and so it is told nothing of them yet.
     unlisted: u32,
 }
@@ -36,12 +40,25 @@ impl Shard {
     pub(super) fn announce(&mut self, session: u32, presence: &Presence, change: Change) {
         let event =
             PresenceEvent { presence: Cow::Borrowed(presence), at_ms: self.now.wall_ms(), change };
-        self.watchers.retain_mut(|w| session >= w.unlisted || (w.sink)(event.to_static(), false));
+        self.watchers.retain(|watcher| watcher.sink.lock().is_some());
+        for at in 0..self.watchers.len() {
+            if session < self.watchers[at].unlisted {
+                self.tell_watcher(at, vec![event.to_static()], false);
+            }
+        }
         self.queue_for_webhooks(&event);
         if self.settings.mqtt.presence_events && self.may_want_system() {
             let topic = self.event_topic("clients", presence.client_id.as_str(), event.name());
             self.publish_event(&topic, Origin::Presence, &event);
         }
+    }
+
+    /// It hears of them once a crash can no longer erase them.
+    fn tell_watcher(&mut self, at: usize, events: Vec<PresenceEvent<'static>>, listed: bool) {
+        let sink = self.watchers[at].sink.clone();
+        self.when_synced(move || {
+            sink.lock().take_if(|sink| !events.into_iter().all(|event| sink(event, listed)));
+        });
     }
 
     #[inline]
@@ -60,10 +77,11 @@ impl Shard {
 
     /// With `snapshot`, [`Shard::list_for_watcher`] has to be called until it is done.
     pub fn begin_watch(&mut self, id: u64, snapshot: bool, sink: PresenceSink) {
+        let sink = Arc::new(Mutex::new(Some(sink)));
         self.watchers.push(Watcher { id, sink, unlisted: if snapshot { 0 } else { u32::MAX } });
     }
 
-    /// Tells it of the next few open connections. Returns whether there are more.
+    /// Tells it of the next few open connections, at the next sync. Returns whether there are more.
     pub fn list_for_watcher(&mut self, id: u64) -> bool {
         let Some(at) = self.watchers.iter().position(|watcher| watcher.id == id) else {
             return false;
@@ -71,9 +89,7 @@ impl Shard {
         let (slots, next) = self.sessions.page(self.watchers[at].unlisted);
         let present: Vec<_> = slots.filter_map(|session| self.present(session)).collect();
         self.watchers[at].unlisted = next.unwrap_or(u32::MAX);
-        if !present.into_iter().all(|event| (self.watchers[at].sink)(event, true)) {
-            self.end_watch(id);
-        }
+        self.tell_watcher(at, present, true);
         next.is_some()
     }
 
@@ -81,15 +97,24 @@ impl Shard {
         self.watchers.retain(|watcher| watcher.id != id);
     }
 
+    /// Whether anyone would be told of this client's connection.
+    pub(super) fn presence_is_observed(&mut self, client_id: &ClientId) -> bool {
+        self.hooked.lifecycle
+            || !self.watchers.is_empty()
+            || self.has_webhooks()
+            || self.has_presence_route(client_id, |route| !route.is_empty())
+    }
+
     /// Whether this client's events would have to be logged for some subscriber.
     pub(super) fn presence_is_durable(&mut self, client_id: &ClientId) -> bool {
-        if self.has_webhooks() {
-            return true;
-        }
+        self.has_webhooks() || self.has_presence_route(client_id, |route| route.durable)
+    }
+
+    fn has_presence_route(&mut self, client_id: &ClientId, counts: fn(&Route) -> bool) -> bool {
         self.settings.mqtt.presence_events
             && ["connected", "disconnected"].into_iter().any(|kind| {
                 let topic = self.event_topic("clients", client_id.as_str(), kind);
-                self.with_route(TopicName::trusted(topic.as_bytes()), |_, route| route.durable)
+                self.with_route(TopicName::trusted(topic.as_bytes()), |_, route| counts(route))
             })
     }
 

@@ -6,7 +6,7 @@ use super::input::{Client, Handled};
 use super::pause::Pause;
 use super::rights::NOT_ALLOWED;
 use super::timers::Chore;
-use crate::access::{Event, hooks};
+use crate::access::Event;
 use crate::codec::{AckKind, PacketId, Publish, QoS, ReasonCode};
 use crate::history::Access;
 use crate::model::{
@@ -65,7 +65,7 @@ impl Shard {
             qos: publish.qos,
             retain: publish.retain,
             origin: Origin::Client,
-            expires_at_ms: lifetime_ms.map(|ms| self.now.wall_ms() + ms),
+            expires_at_ms: lifetime_ms.map(|ms| self.message_time_ms() + ms),
             properties: publish.properties.forwarded(&mut scratch),
             payload: publish.payload,
         });
@@ -103,9 +103,26 @@ impl Shard {
         self.take_message(client, out, out.message.qos, id)
     }
 
-    /// Publishes `message`, and acknowledges the PUBLISH that had `qos` and `id`.
+    /// Publishes the message if it can be kept, and answers the PUBLISH that had `qos` and `id`.
     #[inline(always)]
     pub(super) fn take_message(
+        &mut self,
+        client: Client,
+        out: &mut Outgoing,
+        qos: QoS,
+        id: Option<PacketId>,
+    ) -> Handled {
+        if qos.max(out.message.qos) > QoS::AtMostOnce
+            && self.may_have_to_refuse(&out.message)
+            && let Some(handled) = self.refuse_unless_kept(client, out, qos, id)
+        {
+            return handled;
+        }
+        self.take_kept_message(client, out, qos, id)
+    }
+
+    #[inline(always)]
+    pub(super) fn take_kept_message(
         &mut self,
         client: Client,
         out: &mut Outgoing,
@@ -123,9 +140,9 @@ impl Shard {
         let Ok(published) = self.publish(out, Some(source)) else {
             return self.refuse_retained(client, qos, id);
         };
-        self.observe_message(client.session, |id| {
-            Event::Published(id, hooks::Message(out.shared()))
-        });
+        if self.hooked.messages {
+            self.observe_message(client.session, out.shared(), Event::Published);
+        }
         if let Some(id) = id {
             let code = match published.matched {
                 true => ReasonCode::SUCCESS,
@@ -272,7 +289,7 @@ impl Shard {
             congested |= self.links.post(shard, out, None);
         }
         for group in &route.groups {
-            match group.pick(&mut self.turns) {
+            match group.pick(&mut self.turns, &out.message) {
                 shard if shard == self.id => self.deliver_to_group(group.group.id, out),
                 shard => congested |= self.links.post(shard, out, Some(group.group.id)),
             }
@@ -317,8 +334,14 @@ impl Shard {
         let (commons, view) = (self.commons.clone(), out.message);
         let message = (!view.payload.is_empty()).then(|| out.shared());
         let mut retained = commons.retained.write();
-        let limit = self.settings.limits.retained_bytes.0;
-        let full = message.as_ref().is_some_and(|message| !retained.has_room(message, limit));
+        // At QoS 1 and 2, a client's message has been refused already if the store is full.
+        let journal = &self.ledger.journal;
+        let is_unpromised = source.is_some() && view.qos == QoS::AtMostOnce;
+        let store_is_full = is_unpromised && !journal.has_room_for(view.encoded_bytes());
+        let limit = if store_is_full { 0 } else { self.settings.limits.retained_bytes.0 };
+        let full = message.as_ref().is_some_and(|message| {
+            !retained.has_room(message, limit) || (store_is_full && journal.is_reserve_spent())
+        });
         if full && source.is_some() && view.qos > QoS::AtMostOnce {
             return Err(RetainedFull);
         }
@@ -330,9 +353,10 @@ impl Shard {
                 retained.put(Kept { message, version: out.routing.version, stored: out.stored });
             }
             // What cannot be kept still goes to subscribers, and still ends the value before it.
+            None if store_is_full && !retained.has(view.topic) => {}
             None => {
                 self.ledger.journal.record(Record::Unretain { topic: view.topic });
-                self.log_message(out, source, true, false, passed_over);
+                self.log_message(out, source, !store_is_full, false, passed_over);
                 retained.remove(view.topic);
             }
         }
@@ -343,7 +367,7 @@ impl Shard {
             self.note_topic_drop(view.topic.as_str(), DropReason::RetainedFull);
         }
         if let Some(deadline) = view.expires_at_ms {
-            self.timers.schedule(Chore::Sweep, self.now.monotonic(deadline) + 1);
+            self.timers.schedule(Chore::Sweep, self.monotonic_after(deadline));
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use super::pool::Handle;
 use super::{Effect, LoadFor, Shard};
 use crate::codec::{AckKind, OutPublish, QoS, ReasonCode};
 use crate::model::{DropReason, Origin, Record, Ticket};
-use crate::session::{Entry, Front};
+use crate::session::{Amount, Entry, Front};
 use std::mem;
 
 /// After this many steps a session waits for the next turn.
@@ -93,21 +93,27 @@ impl Shard {
 
     /// False if there was room for none.
     fn send_tail(&mut self, client: Client, flows: Handle) -> bool {
-        let (mut tail, mut messages, mut bytes) = (self.flows[flows].queue.lend_tail(), 0, 0);
-        while let Some(slip) =
-            tail.front().filter(|slip| messages < TAIL_STEP && self.has_room(client, slip.qos))
+        let mut tail = self.flows[flows].queue.lend_tail();
+        let mut taken = Amount::default();
+        let mut promised = Amount::default();
+        while let Some(slip) = tail
+            .front()
+            .filter(|slip| taken.messages < TAIL_STEP && self.has_room(client, slip.qos))
         {
             self.send_unless_expired(client, &mut Outgoing::new(tail.pop(&slip)), Terms::of(&slip));
-            (messages, bytes) = (messages + 1, bytes + slip.bytes as usize);
+            taken = taken.with_one(slip.bytes);
+            if slip.qos > QoS::AtMostOnce {
+                promised = promised.with_one(slip.bytes);
+            }
         }
-        self.flows[flows].queue.return_tail(tail, messages, bytes, &mut self.ledger);
-        messages > 0
+        self.flows[flows].queue.return_tail(tail, taken, promised, &mut self.ledger);
+        taken.messages > 0
     }
 
     #[inline(always)]
     pub(super) fn send_unless_expired(&mut self, client: Client, out: &mut Outgoing, terms: Terms) {
         self.work += out.work();
-        if out.message.is_expired(self.now.wall_ms()) {
+        if out.message.is_expired(self.message_time_ms()) {
             return self.count_drops(client.session, DropReason::Expired, 1); // [MQTT-3.3.2-5]
         }
         if self.disallowed_text(&out.message).is_some() {
@@ -133,11 +139,12 @@ impl Shard {
         let packet = self.packet(&out.message, Terms::of(&slip));
         let packet = OutPublish { id: Some(id), dup: true, ..packet }; // [MQTT-3.3.1-1]
         self.work += out.work();
-        if (is_whole || salvaged.is_some()) && self.may_send(client, &out.message, &packet) {
+        if (is_whole || salvaged.is_some()) && self.may_send(client, &out, &packet) {
             self.write_publish(client.slot, packet, &mut out, Ticket::default());
             return true;
         }
         self.flows[flows].flights.remove(at);
+        self.ledger.end_hold(&slip);
         let session = &self.sessions[client.session];
         if session.is_durable() {
             self.ledger.journal.record(Record::Landed { session: session.id, id });
@@ -189,6 +196,7 @@ impl Shard {
         let bodies = if away { Vec::new() } else { bodies };
         let lost = self.flows[flows].queue.finish_load(id, bodies, &mut self.ledger);
         self.note_drops(slot, DropReason::StoreFailed, lost, Origin::Client);
+        self.rest_flows(slot);
         self.mark_hungry(slot);
     }
 }

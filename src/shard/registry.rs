@@ -2,12 +2,13 @@
 
 use super::Shard;
 use super::pool::Handle;
-use super::rights::Rights;
+use super::rights::{NOT_ALLOWED, Rights};
 use super::will::PendingWill;
 use crate::codec::PacketId;
 use crate::model::{ClientId, StoredId};
+use crate::routing::Listing;
 use crate::session::{Class, Flights, Queue, Subscriptions, Unreleased};
-use crate::topic::{is_sparse, shrink_slab};
+use crate::topic::{TopicFilter, is_sparse, shrink_slab};
 use ahash::RandomState;
 use hashbrown::HashTable;
 use slab::Slab;
@@ -34,6 +35,8 @@ pub struct Session {
     pub last_packet_id: PacketId,
     pub class: Class,
     pub logged: Logged,
+    /// It began with an expiry interval, so its queue is kept for it: in the log, if there is one.
+    pub is_persistent: bool,
     pub reads_system: bool,
     /// It is the embedding program's own, which hooks and presence events pass over.
     pub embedded: bool,
@@ -59,6 +62,10 @@ pub struct Flows {
     pub queue: Queue,
     pub flights: Flights,
     pub awaiting_release: Unreleased,
+    /// Set while the queue is large.
+    pub listing: Option<Box<Listing>>,
+    /// When the timer for the queue's expiring messages is set for, or 0.
+    pub deadline_ms: u64,
 }
 
 #[derive(Default)]
@@ -84,6 +91,7 @@ impl Session {
             last_packet_id: PacketId::MAX,
             class: Class::Device,
             logged,
+            is_persistent: logged == Logged::Everything,
             rights: None,
             reads_system: false,
             embedded: false,
@@ -95,6 +103,16 @@ impl Session {
     #[inline(always)]
     pub fn is_durable(&self) -> bool {
         self.logged == Logged::Everything
+    }
+
+    /// Says why, if its rights do not allow this subscription.
+    pub fn forbids(&self, filter: TopicFilter) -> Option<&'static str> {
+        if self.rights.as_ref().is_some_and(|rights| !rights.may_subscribe(filter)) {
+            return Some(NOT_ALLOWED);
+        }
+        // It would be dealt a share of the events, and they would be dropped.
+        let shares_system = filter.group().is_some() && filter.pattern().starts_with("$SYS");
+        (shares_system && !self.reads_system).then_some("only loopback clients may read $SYS")
     }
 
     /// Whether it only serves a call of the embedding program, or of the admin API.
@@ -193,6 +211,9 @@ impl Shard {
     #[inline]
     pub(super) fn rest_flows(&mut self, session: u32) {
         let Some(handle) = self.sessions[session].flows else { return };
+        if self.flows[handle].listing.is_some() {
+            self.review_queue(session, &self.queue_limits(session));
+        }
         let large_bytes = self.flows.large_bytes();
         let Flows { queue, flights, awaiting_release, .. } = &mut self.flows[handle];
         if self.sessions[session].is_durable() {
@@ -202,6 +223,9 @@ impl Shard {
             queue.recycle(large_bytes);
             flights.recycle(large_bytes);
             awaiting_release.clear();
+            if self.flows[handle].deadline_ms != 0 {
+                self.set_queue_timer(handle, None);
+            }
             self.flows.take_back(handle);
             self.sessions[session].flows = None;
         }

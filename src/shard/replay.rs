@@ -6,10 +6,11 @@ use super::links::Marks;
 use super::pause::Pause;
 use super::pool::Handle;
 use super::{ConnectionKey, Shard};
-use crate::model::StoredId;
-use crate::routing::Scan;
+use crate::model::{Record, StoredId};
+use crate::routing::{Kept, Scan};
 use crate::session::{AudienceKey, Front, Replay};
 use crate::topic::TopicFilter;
+use smallvec::SmallVec;
 use std::mem;
 
 /// How many topics are looked at for one hold of the lock.
@@ -43,8 +44,9 @@ impl Shard {
         replay: Replay,
         new: Option<AudienceKey>,
     ) -> bool {
-        let session = &self.sessions[client.session];
         let filter = TopicFilter::trusted(&replay.filter);
+        self.log_replay(client.session, filter);
+        let session = &self.sessions[client.session];
         let overlaps = |key: AudienceKey| {
             Some(key) != new
                 && filter.may_overlap(TopicFilter::trusted(&self.audiences[key].filter))
@@ -62,6 +64,38 @@ impl Shard {
             self.flows[flows].queue.push_replay(replay);
         }
         waits
+    }
+
+    pub(super) fn log_replay(&mut self, session: u32, filter: TopicFilter) {
+        let session = &self.sessions[session];
+        if session.is_durable() {
+            self.ledger.journal.record(Record::Replay { session: session.id, filter });
+        }
+    }
+
+    /// `next` is the topic to go on from, unless the replay is over.
+    pub(super) fn log_replayed(&mut self, session: u32, filter: TopicFilter, next: Option<&[u8]>) {
+        let session = &self.sessions[session];
+        if session.is_durable() {
+            self.ledger.journal.record(Record::Replayed { session: session.id, filter, next });
+        }
+    }
+
+    /// Takes up a replay that a restart or a move has cut short. It goes last, with the values of
+    /// now, so that the client does not end on an older one.
+    pub(super) fn resume_replay(&mut self, session: u32, filter: TopicFilter, from: Vec<u8>) {
+        let Some((key, place)) = self.find_member(session, filter) else {
+            return self.log_replayed(session, filter, None);
+        };
+        let audience = &self.audiences[key];
+        let replay = Replay {
+            filter: audience.filter.clone(),
+            options: audience.members[place].options,
+            up_to_version: self.commons.retained.read().version(),
+            from,
+        };
+        let flows = self.flows_of(session);
+        self.flows[flows].queue.push_replay(replay);
     }
 
     pub(super) fn advance_barriers(&mut self) {
@@ -88,37 +122,65 @@ impl Shard {
         let Front::Replay(replay) = self.flows[flows].queue.front() else { return false };
         let (text, options, up_to) = (replay.filter.clone(), replay.options, replay.up_to_version);
         let (filter, mut from) = (TopicFilter::trusted(&text), mem::take(&mut replay.from));
-        let mut finished = self.find_member(client.session, filter).is_none(); // [MQTT-3.10.4-2]
-
+        if !self.has_room(client, options.qos) {
+            self.set_replay_cursor(flows, from);
+            return false;
+        }
+        let member = self.find_member(client.session, filter);
+        let mut finished =
+            member.is_none_or(|(key, place)| self.audiences[key].members[place].is_suspended); // [MQTT-3.10.4-2]
         let commons = self.commons.clone();
+        let mut found = SmallVec::<[Kept; TOPICS_PER_STEP]>::new();
         let retained = commons.retained.read();
+        let version = retained.version();
         for _ in 0..TOPICS_PER_STEP {
-            if finished || !self.has_room(client, options.qos) {
+            if finished {
                 break;
             }
             match retained.scan(filter, &mut from) {
-                Scan::Found(kept) if kept.version <= up_to => {
-                    let mut out = Outgoing::from_body(&kept.message, kept.stored);
-                    let terms = Terms { retain: true, ..Terms::new(&out.message, &options) };
-                    self.send_unless_expired(client, &mut out, terms);
-                }
+                Scan::Found(kept) if kept.version <= up_to => found.push(kept.clone()),
                 Scan::Found(_) | Scan::Missed => self.work += 256,
                 Scan::Finished => finished = true,
             }
         }
+        // Permissions are the embedding program's code, so they are asked without the lock.
+        drop(retained);
+        let is_permitted = self.is_restricted(client.session);
+        if is_permitted {
+            found.retain(|kept| self.may_read(client.session, &kept.message.view()));
+        }
+
         // The log must have the references to these messages before it has their replacements.
-        if self.sessions[client.session].is_durable() {
+        let retained = self.sessions[client.session].is_durable().then(|| commons.retained.read());
+        let changed = retained.as_ref().filter(|retained| retained.version() != version);
+        for kept in found.iter().filter(|kept| changed.is_none_or(|now| now.is_current(kept))) {
+            if !self.has_room(client, options.qos) {
+                kept.message.topic().as_bytes().clone_into(&mut from);
+                finished = false;
+                break;
+            }
+            let mut out =
+                Outgoing { is_permitted, ..Outgoing::from_body(&kept.message, kept.stored) };
+            let terms = Terms { retain: true, ..Terms::new(&out.message, &options) };
+            self.send_unless_expired(client, &mut out, terms);
+        }
+        self.log_replayed(client.session, filter, (!finished).then_some(&from));
+        if retained.is_some() {
             self.ledger.journal.submit();
         }
         drop(retained);
 
-        let has_room = self.has_room(client, options.qos);
-        let queue = &mut self.flows[flows].queue;
         if finished {
-            queue.finish_replay();
-        } else if let Front::Replay(replay) = queue.front() {
+            self.flows[flows].queue.finish_replay();
+        } else {
+            self.set_replay_cursor(flows, from);
+        }
+        true
+    }
+
+    fn set_replay_cursor(&mut self, flows: Handle, from: Vec<u8>) {
+        if let Front::Replay(replay) = self.flows[flows].queue.front() {
             replay.from = from;
         }
-        finished || has_room
     }
 }

@@ -15,7 +15,7 @@ use crate::model::ClientId;
 use crate::model::{DropReason, EndReason, Intake, Journal, Message, Now, Presence, Record};
 use crate::model::{Recovered, ShardId, StoredFlight, StoredId, StoredSession, Unsettled};
 use crate::routing::{Group, Retained};
-use crate::session::{Awaiting, Class, Flight, Queue};
+use crate::session::{Awaiting, Class, Entry, Flight, Queue};
 use crate::topic::TopicFilter;
 use ahash::HashMap;
 use std::collections::BTreeMap;
@@ -60,6 +60,7 @@ pub(super) fn boot_with(
     let mut shards: Vec<Shard> = (0..commons.shards() as ShardId).map(shard).collect();
 
     prepare(&mut shards, &mut log);
+    shards.iter_mut().for_each(|shard| shard.resume_clock(log.clock));
     for shard in shards.iter_mut().filter(|shard| shard.outlet.is_none()) {
         shard.epochs.start(log.epoch_ceiling, now, &mut shard.ledger.journal);
     }
@@ -89,7 +90,14 @@ fn restore_sessions(
     let commons = shards[0].commons.clone();
     let mut groups = Vec::new();
     for (id, stored) in mem::take(&mut log.groups) {
-        let queue = Queue::restore(stored.queue, &mut shards[0].ledger);
+        let ledger = &mut shards[0].ledger;
+        let mut queue = Queue::restore(stored.queue, ledger);
+        for &message in stored.held.keys() {
+            ledger.journal.record(Record::HoldEnded { group: id, message });
+        }
+        let held = stored.held.into_values().map(|slip| Entry { slip, body: None });
+        queue.push_front(id, held.collect(), ledger);
+        ledger.journal.submit();
         groups.push(Arc::new(Group::restore(id, stored.filter.into(), queue)));
         groups.last().cloned().into_iter().for_each(|group| commons.interest.offer_group(group));
     }
@@ -117,7 +125,7 @@ fn route_again(shards: &mut [Shard], log: &Recovered) {
                 let unserved =
                     route.groups.iter().filter(|g| !unsettled.served.contains(&g.group.id));
                 unserved
-                    .map(|group| (group.pick(&mut shard.turns), group.group.id))
+                    .map(|group| (group.pick(&mut shard.turns, &body.view()), group.group.id))
                     .collect::<Vec<_>>()
             });
             shards.iter_mut().for_each(|shard| shard.deliver_again(unsettled, body, &groups, log));
@@ -182,9 +190,7 @@ impl Shard {
             (!is_ours).then(|| presume(gates, client_id, stored.owner.as_deref())).flatten();
         let session = self.sessions.insert(Session {
             expiry_s: stored.expiry_s.unwrap_or(0),
-            will: stored
-                .will
-                .map(|will| Box::new(PendingWill { will: *will, due_at_ms: u64::MAX })),
+            will: stored.will.map(|will| PendingWill::new(*will, u64::MAX)),
             // What is queued is checked again for whoever connects.
             reads_system: true,
             embedded: is_ours,
@@ -198,12 +204,19 @@ impl Shard {
         self.set_class(session, class);
         self.swap_claimed(session, stored.epoch);
         for subscription in &stored.subscriptions {
-            let member =
-                Member { session, options: subscription.options, since: subscription.since };
+            let member = Member::new(session, subscription.options, subscription.since);
             self.join_audience(TopicFilter::trusted(&subscription.filter), member);
+        }
+        if self.is_restricted(session) {
+            self.apply_rights(session);
         }
         let flows = self.flows_of(session);
         self.flows[flows].queue = Queue::restore(stored.queue, &mut self.ledger);
+        for replay in stored.replays {
+            self.resume_replay(session, TopicFilter::trusted(&replay.filter), replay.from);
+        }
+        self.watch_expiry(session);
+        self.review_queue(session, &self.queue_limits(session));
         stored
             .awaiting_release
             .into_iter()
@@ -275,13 +288,13 @@ impl Shard {
     /// all of its will delay and session expiry to come back in.
     fn resettle(&mut self, restored: &Restored) {
         let Restored { session, disconnected_at_ms, .. } = *restored;
+        let away_ms = self.steady_ms().saturating_sub(disconnected_at_ms);
         let state = &mut self.sessions[session];
         if let Some(pending) = &mut state.will {
             let delay_ms = u64::from(pending.will.delay_s) * 1000;
             let delay_ms = if state.expiry_s > 0 { delay_ms } else { 0 };
             let held_until_ms = self.now.ms + pending.will.held_ms.unwrap_or(0);
-            pending.due_at_ms =
-                self.now.monotonic(disconnected_at_ms + delay_ms).max(held_until_ms);
+            pending.due_at_ms = (self.now.ms + delay_ms.saturating_sub(away_ms)).max(held_until_ms);
         }
         if let Some(presence) = &restored.presence {
             self.remember_end(presence, None, EndReason::BrokerCrashed, None);

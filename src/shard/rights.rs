@@ -6,7 +6,7 @@ use super::pause::Pause;
 use crate::access::api::Permissions;
 use crate::access::{Admission, ClientLimits, Grounds, OverRate};
 use crate::model::{Bucket, EndReason, QueueCaps, guarded};
-use crate::session::QueueLimits;
+
 use crate::topic::{TopicFilter, TopicName};
 use std::sync::Arc;
 
@@ -50,6 +50,10 @@ impl Rights {
         let ClientLimits { queue_messages, queue_bytes, .. } = admission.limits;
         let queue = QueueCaps { messages: queue_messages, bytes: queue_bytes };
         Self::new(admission.user.clone(), queue, admission)
+    }
+
+    pub fn permissions(&self) -> Option<Arc<dyn Permissions>> {
+        self.permissions.clone()
     }
 
     #[inline]
@@ -138,18 +142,6 @@ impl Shard {
                 Ok(Some(Pause::Rate))
             }
             _ => Ok(None),
-        }
-    }
-
-    #[inline]
-    pub(super) fn queue_limits(&self, session: u32) -> QueueLimits {
-        let session = &self.sessions[session];
-        let limits = self.settings.queue.limits(session.class);
-        let Some(rights) = &session.rights else { return limits };
-        QueueLimits {
-            messages: rights.queue.messages.map_or(limits.messages, Into::into),
-            bytes: rights.queue.bytes.map_or(limits.bytes, Into::into),
-            ..limits
         }
     }
 }

@@ -3,12 +3,12 @@
 use super::audience::Member;
 use super::input::{Client, Handled};
 use super::pause::Pause;
-use super::rights::NOT_ALLOWED;
+
 use super::{FILTER_WORK, Shard};
 use crate::access::Event;
 use crate::codec::{ReasonCode, RetainHandling, Subscribe, SubscriptionOptions, Unsubscribe};
 use crate::history::Access;
-use crate::model::{ClientId, EndReason, Record};
+use crate::model::{ClientId, EndReason, NoRoom, Record};
 use crate::session::Replay;
 use crate::topic::TopicFilter;
 use smallvec::SmallVec;
@@ -96,7 +96,7 @@ impl Shard {
     ) -> Result<bool, Refusal> {
         let existing = self.find_member(client.session, filter);
         self.check_subscription(client.session, filter, existing.is_none())?;
-        let new = Member { session: client.session, options, since: 0 };
+        let new = Member::new(client.session, options, 0);
         let (key, place) = existing.unwrap_or_else(|| self.join_audience(filter, new));
         // Interest first and the version second: see `Retained`.
         let (version, any_retained) = {
@@ -106,6 +106,10 @@ impl Shard {
         let member = &mut self.audiences[key].members[place];
         let since = if existing.is_some() { member.since } else { version };
         *member = Member { since, ..new }; // [MQTT-3.8.4-3]
+        if existing.is_some() && key.is_shared() {
+            self.update_member(key, client.session);
+        }
+        self.note_terms_changed(client.session);
         let session = &self.sessions[client.session];
         if session.is_durable() {
             let session = session.id;
@@ -147,18 +151,18 @@ impl Shard {
             Err((ReasonCode::UNSPECIFIED_ERROR, "it is among limits.refused_filters"))
         } else if !session.embedded && ClientId::is_reserved(filter.pattern().as_bytes()) {
             Err((ReasonCode::NOT_AUTHORIZED, "only our own bridges and webhooks read there"))
-        } else if session.rights.as_ref().is_some_and(|rights| !rights.may_subscribe(filter)) {
-            Err((ReasonCode::NOT_AUTHORIZED, NOT_ALLOWED))
+        } else if let Some(why) = session.forbids(filter) {
+            Err((ReasonCode::NOT_AUTHORIZED, why))
         } else if is_new && session.subscriptions.count() >= limits.subscriptions {
             Err((ReasonCode::QUOTA_EXCEEDED, "the client is at limits.subscriptions"))
         } else if replays >= session.subscriptions.count() + SPARE_REPLAYS {
             Err((ReasonCode::QUOTA_EXCEEDED, "it has not read the retained messages it asked for"))
-        } else if filter.group().is_some()
-            && filter.pattern().starts_with("$SYS")
-            && !session.reads_system
+        } else if is_new
+            && session.is_durable()
+            && !session.embedded
+            && self.ledger.journal.is_reserve_spent()
         {
-            // It would be dealt a share of the events, and they would be dropped.
-            Err((ReasonCode::NOT_AUTHORIZED, "only loopback clients may read $SYS"))
+            Err((ReasonCode::QUOTA_EXCEEDED, NoRoom::Disk.cause()))
         } else {
             Ok(())
         }

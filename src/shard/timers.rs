@@ -3,6 +3,7 @@
 use super::Shard;
 use super::connection::Extra;
 use super::pause::Pause;
+use super::pool::Handle;
 use std::collections::BTreeSet;
 use std::mem;
 
@@ -13,6 +14,8 @@ const TIMERS_PER_TURN: usize = 1024;
 enum Timer {
     Connection(u32),
     Session(u32),
+    /// For the messages that expire in a session's queue.
+    Queue(u32),
     Chore(Chore),
 }
 
@@ -26,17 +29,35 @@ pub enum Chore {
     /// Sums up what the log has left out, and forgets ids that no longer flap.
     Summary,
     Tidy,
+    /// Looks for room for the MQTT 3.x publishers that wait.
+    Retry,
+    /// Holds large queues against their share of the disk.
+    Quota,
+    Clock,
 }
 
 #[derive(Default)]
 pub struct Timers {
     due: BTreeSet<(u64, Timer)>,
-    chores_ms: [u64; 5],
+    chores_ms: [u64; 8],
+    /// How many are set for sessions and queues.
+    stored: usize,
 }
 
 impl Timers {
     pub fn first_ms(&self) -> Option<u64> {
         self.due.first().map(|&(at, _)| at)
+    }
+
+    /// Whether any timer stands for a deadline that a restart would read from the log.
+    #[inline]
+    pub fn has_stored_deadlines(&self) -> bool {
+        self.stored > 0 || self.chores_ms[Chore::Sweep as usize] != 0
+    }
+
+    fn set_stored(&mut self, timer: Timer, set_ms: &mut u64, at_ms: Option<u64>) {
+        self.stored = self.stored + usize::from(at_ms.is_some()) - usize::from(*set_ms != 0);
+        set(&mut self.due, timer, set_ms, at_ms);
     }
 
     /// Makes sure that `chore` is done no later than `at_ms`.
@@ -68,7 +89,12 @@ impl Shard {
 
     pub(super) fn set_session_timer(&mut self, session: u32, at_ms: Option<u64>) {
         let set_ms = &mut self.sessions[session].deadline_ms;
-        set(&mut self.timers.due, Timer::Session(session), set_ms, at_ms);
+        self.timers.set_stored(Timer::Session(session), set_ms, at_ms);
+    }
+
+    pub(super) fn set_queue_timer(&mut self, flows: Handle, at_ms: Option<u64>) {
+        let flows = &mut self.flows[flows];
+        self.timers.set_stored(Timer::Queue(flows.session), &mut flows.deadline_ms, at_ms);
     }
 
     pub(super) fn fire_timers(&mut self) {
@@ -85,13 +111,17 @@ impl Shard {
             match first.map(|&(_, timer)| timer) {
                 Some(Timer::Connection(slot)) => self.review_connection(slot),
                 Some(Timer::Session(session)) => self.review_session(session),
+                Some(Timer::Queue(session)) => self.handle_queue_timer(session),
                 Some(timer @ Timer::Chore(chore)) => {
-                    let Timers { due, chores_ms } = &mut self.timers;
+                    let Timers { due, chores_ms, .. } = &mut self.timers;
                     set(due, timer, &mut chores_ms[chore as usize], None);
                     match chore {
                         Chore::Sweep => self.sweep(),
                         Chore::Wake => {}
                         Chore::Tidy => self.tidy(),
+                        Chore::Retry => self.retry_waiting_publishers(),
+                        Chore::Quota => self.review_share(),
+                        Chore::Clock => self.log_clock_if_due(),
                         Chore::Summary => self.summarize(),
                         Chore::EndDrain => self.force_drain(),
                     }

@@ -20,7 +20,7 @@ pub struct Transmit {
     /// Those with packets that wait for a sync.
     holding: VecDeque<ConnectionKey>,
     /// What else waits for one.
-    pub awaited: Vec<(Ticket, Box<dyn FnOnce() + Send>)>,
+    awaited: Vec<(Ticket, Box<dyn FnOnce() + Send>)>,
     pub flushed_at_work: usize,
 }
 
@@ -28,6 +28,10 @@ impl Transmit {
     pub fn shrink(&mut self) {
         self.dirty.shrink_to(1024);
         self.holding.shrink_to(1024);
+    }
+
+    pub fn awaits_sync(&self) -> bool {
+        !self.awaited.is_empty()
     }
 
     pub fn is_due(&self) -> bool {
@@ -116,7 +120,8 @@ impl Shard {
             Stage::Closing { linger: true } if is_empty => {
                 connection.stage = Stage::Lingering;
                 self.effects.push_back(Effect::Linger(key));
-                self.set_connection_timer(slot, Some(self.now.ms + LINGER_MS));
+                let until_ms = connection.deadline_ms.max(self.now.ms + LINGER_MS);
+                self.set_connection_timer(slot, Some(until_ms));
             }
             // The embedding program reads when it likes, and has to find the reason at the end.
             Stage::Closing { .. } if connection.peer.is_embedded() && self.drain.is_none() => {}
@@ -131,6 +136,20 @@ impl Shard {
     pub fn handle_writable(&mut self, key: ConnectionKey) {
         if self.connections.slot(key).is_some_and(|slot| self.connections[slot].outbox.is_some()) {
             self.outbox_of(key.slot);
+        }
+    }
+
+    /// Calls `then` once all that has been logged so far is on disk.
+    pub fn when_synced(&mut self, then: impl FnOnce() + Send + 'static) {
+        let ticket = self.ledger.journal.ticket();
+        self.when_reached(ticket, then);
+    }
+
+    pub(super) fn when_reached(&mut self, ticket: Ticket, then: impl FnOnce() + Send + 'static) {
+        if ticket > self.ledger.journal.synced() {
+            self.transmit.awaited.push((ticket, Box::new(then)));
+        } else {
+            then();
         }
     }
 

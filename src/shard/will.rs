@@ -2,7 +2,7 @@
 
 use super::Shard;
 use super::registry::Logged;
-use crate::access::{Event, hooks};
+use crate::access::Event;
 use crate::codec::LastWill;
 use crate::model::{EndReason, MessageRef, Record, Will};
 use std::borrow::Cow;
@@ -11,9 +11,14 @@ pub struct PendingWill {
     pub will: Will,
     /// `u64::MAX` while its connection is open.
     pub due_at_ms: u64,
+    /// The session's rules forbid it for now.
+    pub is_suspended: bool,
 }
 
 impl PendingWill {
+    pub fn new(will: Will, due_at_ms: u64) -> Box<Self> {
+        Box::new(Self { will, due_at_ms, is_suspended: false })
+    }
     pub fn is_held(&self) -> bool {
         self.will.held_ms.is_some()
     }
@@ -29,7 +34,7 @@ impl Shard {
         };
         let (message, expiry_s) = (message.to_message(), will.properties.expiry_s);
         let will = Will { message, delay_s: will.delay_s, expiry_s, held_ms: None };
-        self.sessions[session].will = Some(Box::new(PendingWill { will, due_at_ms: u64::MAX }));
+        self.sessions[session].will = Some(PendingWill::new(will, u64::MAX));
         self.log_will(session);
     }
 
@@ -52,6 +57,11 @@ impl Shard {
         let hold = self.settings.shutdown.hold_wills.filter(|_| state.logged != Logged::Nothing);
         let delay_ms = if session_lasts { u64::from(pending.will.delay_s) * 1000 } else { 0 };
         match (reason, hold) {
+            (reason, _) if pending.is_suspended && reason != EndReason::Normal => {
+                let message = pending.will.message.clone();
+                self.cancel_will(session);
+                self.remember_dropped_will(session, message.topic());
+            }
             (EndReason::Normal, _) => self.cancel_will(session), // [MQTT-3.14.4-3]
             (EndReason::Shutdown, Some(hold)) => {
                 pending.will.held_ms = Some(hold.ms());
@@ -74,9 +84,9 @@ impl Shard {
             let Some(rest) = self.salvage(&will.message.view()) else { return };
             will.message = rest;
         }
-        let expires_at_ms = will.expiry_s.map(|s| self.now.wall_ms() + u64::from(s) * 1000);
+        let expires_at_ms = will.expiry_s.map(|s| self.message_time_ms() + u64::from(s) * 1000);
         self.publish_own(MessageRef { expires_at_ms, ..will.message.view() });
-        self.observe_message(session, |id| Event::Published(id, hooks::Message(will.message)));
+        self.observe_message(session, will.message, Event::Published);
     }
 
     fn take_will(&mut self, session: u32) -> Option<Will> {

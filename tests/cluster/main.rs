@@ -23,6 +23,7 @@ mod backlogs;
 mod deaths;
 mod embedded;
 mod fencing;
+mod full_queues;
 mod garbage;
 mod interest;
 mod joining;

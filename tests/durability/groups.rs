@@ -2,7 +2,7 @@
 
 use crate::files::store;
 use crate::scenario::*;
-use crate::support::{Daemon, Publish};
+use crate::support::{Connect, Daemon, Publish};
 
 const FILTER: &str = "$share/workers/orders";
 
@@ -54,7 +54,8 @@ fn messages_queued_for_a_member_at_a_crash_go_to_another() {
 
 #[test]
 fn group_with_an_application_has_an_applications_limits() {
-    let config = "[queue]\nmessages = 5\n[queue.application]\nclient_ids = [\"app-*\"]";
+    let config =
+        "[queue]\nmessages = 5\noverflow = 'drop_oldest'\napplication.client_ids = ['app-*']";
     let mut broker = Daemon::start(config);
     subscribe_and_leave(broker.address(), "app-1", FILTER, 1);
     subscribe_and_leave(broker.address(), "device", "$share/devices/orders", 1);
@@ -77,4 +78,42 @@ fn backlog_ends_with_the_last_member() {
 
     let report = store(&broker, &["check"]);
     assert_eq!((report.count("shared groups"), report.count("waiting messages")), (0, 0));
+}
+
+#[test]
+fn clean_member_takes_nothing_unacknowledged_with_it_in_a_crash() {
+    for config in ["", SMALL_SEGMENTS] {
+        let mut broker = Daemon::start(config);
+        subscribe_and_leave(broker.address(), "worker", FILTER, 1);
+        publish_numbers(&mut broker.client("shop"), "orders", 0..100, 16);
+        let mut clean = broker.connect(&Connect::new(5, "clean").with(RECEIVE_MAXIMUM, 200));
+        clean.subscribe(FILTER, 1);
+        expect_numbers(&mut clean, 0..10);
+        assert_eq!((0..90).map(|_| number_of(&clean.next_publish())).last(), Some(99));
+        publish_numbers(&mut broker.client("shop"), "orders", 100..3000, 16);
+        await_logged(&mut clean);
+
+        Ending::Kill.restart_with(&mut broker, config);
+        Ending::Kill.restart_with(&mut broker, config);
+        let mut worker = resume(broker.address(), "worker");
+        expect_numbers(&mut worker, 10..3000);
+        await_logged(&mut worker);
+        broker.kill();
+        assert_eq!(store(&broker, &["check"]).count("waiting messages"), 0);
+    }
+}
+
+#[test]
+fn what_a_clean_member_has_returned_is_not_returned_again_by_a_crash() {
+    let mut broker = Daemon::start("");
+    subscribe_and_leave(broker.address(), "worker", FILTER, 1);
+    let mut clean = broker.connect(&Connect::new(5, "clean").with(RECEIVE_MAXIMUM, 5));
+    clean.subscribe(FILTER, 1);
+    publish_numbers(&mut broker.client("shop"), "orders", 0..20, 16);
+    clean.next_publish();
+    clean.disconnect();
+    await_logged(&mut broker.client("shop"));
+    Ending::Kill.restart(&mut broker, 2);
+    let numbers: Vec<_> = (0..20).map(|number| number.to_string()).collect();
+    assert_eq!(drain(&mut resume(broker.address(), "worker")), numbers);
 }

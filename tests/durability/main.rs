@@ -11,6 +11,7 @@ mod scenario;
 
 mod acknowledgements;
 mod backlogs;
+mod clock;
 mod commands;
 mod compaction;
 mod crash_loop;
@@ -19,8 +20,10 @@ mod disks;
 mod expiry;
 mod fixture;
 mod flows;
+mod full_queues;
 mod groups;
 mod modes;
+mod presence;
 mod retained;
 mod sessions;
 mod wills;

@@ -83,3 +83,33 @@ fn retained_message_in_flight_outlasts_its_replacement() {
 
     assert_eq!(drain(&mut resume(broker.address(), "display")), ["old", "new"]);
 }
+
+#[test]
+fn replay_to_a_persistent_session_goes_on_after_a_restart() {
+    for (ending, config) in Ending::BOTH.into_iter().zip([SMALL_SEGMENTS, ""]) {
+        let mut broker = Daemon::start(config);
+        let mut shop = broker.client("shop");
+        let mut retain = |number: usize| {
+            shop.publish(Publish::new(&format!("a/{number:03}"), numbered(number, 8), 1).retained())
+        };
+        (0..100).for_each(|number| _ = retain(number));
+        let mut device = broker.connect(&persistent("device").with(RECEIVE_MAXIMUM, 5));
+        device.subscribe("a/#", 1);
+        expect_numbers(&mut device, 0..20);
+        await_logged(&mut device);
+        // Enough for several compactions.
+        for _ in 0..30 {
+            shop.publish(Publish::new("b", vec![0; 2000], 1).retained());
+        }
+        ending.restart_with(&mut broker, config);
+        ending.restart_with(&mut broker, config);
+
+        let mut device = resume(broker.address(), "device");
+        let rest = drain_messages(&mut device);
+        assert!(rest.iter().all(|message| message.retain));
+        assert_eq!(rest.iter().map(number_of).collect::<Vec<_>>(), (20..100).collect::<Vec<_>>());
+        await_logged(&mut device);
+        ending.restart_with(&mut broker, config);
+        assert_eq!(drain(&mut resume(broker.address(), "device")), [""; 0]);
+    }
+}

@@ -3,6 +3,7 @@
 use crate::common::*;
 
 const DROPS: &str = "$SYS/brokers/+/drops/#";
+const DROP_OLDEST: &str = "[queue]\noverflow = 'drop_oldest'\n";
 
 /// Waits until events have announced `count` drops, all for this client and reason.
 #[track_caller]
@@ -33,7 +34,7 @@ fn survivors(config: &str, client_id: &str, dropped: u64) -> Vec<String> {
 
 #[test]
 fn queue_at_its_limit_of_messages_drops_the_oldest_and_says_so() {
-    assert_eq!(survivors("queue.messages = 3", "away", 7), numbers(7..10));
+    assert_eq!(survivors(&[DROP_OLDEST, "messages = 3"].concat(), "away", 7), numbers(7..10));
 }
 
 #[test]
@@ -44,12 +45,13 @@ fn queue_can_drop_the_newest_instead() {
 
 #[test]
 fn queue_is_bounded_in_bytes() {
-    assert_eq!(survivors("queue.bytes = 2600", "away", 8), numbers(8..10));
+    assert_eq!(survivors(&[DROP_OLDEST, "bytes = 2600"].concat(), "away", 8), numbers(8..10));
 }
 
 #[test]
 fn application_is_free_of_the_limits_for_devices() {
-    let config = "[queue]\nmessages = 3\nbytes = 5000\napplication.client_ids = [\"app-?-*\"]";
+    let limits = "messages = 3\nbytes = 5000\napplication.client_ids = [\"app-?-*\"]";
+    let config = &[DROP_OLDEST, limits].concat();
     assert_eq!(survivors(config, "app-1-east", 0), numbers(0..10));
     assert_eq!(survivors(config, "app-10-east", 7), numbers(7..10));
 }
@@ -84,7 +86,7 @@ fn laggard(daemon: &Daemon, client_id: &str) -> Client {
 
 #[test]
 fn at_total_bytes_the_furthest_behind_loses_first() {
-    let daemon = Daemon::start("queue.total_bytes = \"1MiB\"");
+    let daemon = Daemon::start(&[DROP_OLDEST, "total_bytes = \"1MiB\""].concat());
     let (mut near, mut far) = (laggard(&daemon, "near"), laggard(&daemon, "far"));
     let mut publisher = daemon.client("publisher");
     publisher.count("near", 0..10, 1);
@@ -112,7 +114,7 @@ fn subscriber_that_never_reads_hurts_only_itself() {
 
 #[test]
 fn qos_0_never_pushes_a_higher_qos_out_of_a_full_queue() {
-    let daemon = Daemon::start("queue.messages = 3");
+    let daemon = Daemon::start(&[DROP_OLDEST, "messages = 3"].concat());
     let mut observer = daemon.subscriber("observer", DROPS, 0);
     let mut slow = laggard(&daemon, "slow");
     let mut publisher = daemon.client("publisher");
@@ -124,7 +126,7 @@ fn qos_0_never_pushes_a_higher_qos_out_of_a_full_queue() {
 
 #[test]
 fn groups_backlog_has_the_limit_of_a_queue() {
-    let daemon = Daemon::start("queue.messages = 3");
+    let daemon = Daemon::start(&[DROP_OLDEST, "messages = 3"].concat());
     let mut observer = daemon.subscriber("observer", DROPS, 0);
     let away = Connect::new(5, "away").persistent();
     daemon.park(&away, "$share/g/t", 1);

@@ -56,6 +56,9 @@ impl Exchange {
     fn handle_control(&mut self, node: u32, term: u64, control: Control) {
         match control {
             Control::Want(filter, connected) => self.table.set(node, term, &filter, connected),
+            Control::Flag(flag, filter, is_raised) => {
+                self.handle_flag(node, flag, filter, is_raised)
+            }
             Control::Greeted => {
                 self.table.keep_only(node, Some(term));
                 self.peers.get_mut(&node).into_iter().for_each(|peer| peer.has_greeted = true);

@@ -25,7 +25,7 @@ impl Exchange {
     pub(super) fn route(&mut self, mut bytes: &[u8]) {
         let (mut picks, mut groups) = (SmallVec::<[(u32, Arc<str>); 2]>::new(), Vec::new());
         while let Some(carried) = Carried::decode(&mut bytes) {
-            let Self { table, peers, dealer, journal, open, own, .. } = self;
+            let Self { table, flags, peers, dealer, journal, open, own, .. } = self;
             if let Some(id) = carried.id {
                 open.settles.retain(|last| last.lane() != id.lane());
                 open.settles.push(id);
@@ -40,6 +40,10 @@ impl Exchange {
                     let Some(group) = seats[0].group.as_ref().filter(|group| is_for(group)) else {
                         continue;
                     };
+                    let is_entitled = |seat: &&Seat| flags.is_entitled(group, seat.node);
+                    let entitled: SmallVec<[Seat; 4]> =
+                        seats.iter().filter(is_entitled).cloned().collect();
+                    let seats = if entitled.is_empty() { seats } else { &entitled };
                     picks.push((
                         dealer.deal(carried.id, group, seats, peers, journal),
                         group.clone(),

@@ -14,8 +14,12 @@ impl Exchange {
     /// Begins a link with all that this node wants.
     pub(super) fn greet(&self, link: &mut Link) {
         let mut load = Load::default();
-        for (filter, &(_, connected)) in &self.wants {
-            load.add(&Control::Want(filter.clone(), Some(connected as u32)));
+        let wants = self
+            .wants
+            .iter()
+            .map(|(filter, want)| Control::Want(filter.clone(), Some(want.1 as u32)));
+        for control in self.flags.controls().chain(wants) {
+            load.add(&control);
             if load.controls.len() >= GREETING_BYTES {
                 link.push(mem::take(&mut load.controls), None, self.frame_bytes);
             }
@@ -65,10 +69,16 @@ impl Exchange {
             self.table.seats(group).any(|seat| {
                 seat.node != self.own
                     && seat.connected > 0
+                    && (self.flags.is_entitled(group, seat.node)
+                        || !self.has_entitled_members(group))
                     && self.peers.get(&seat.node).is_some_and(Peer::answers)
             })
         };
         self.idle_groups.iter().filter(is_served).cloned().collect()
+    }
+
+    fn has_entitled_members(&self, group: &str) -> bool {
+        self.table.seats(group).any(|seat| self.flags.is_entitled(group, seat.node))
     }
 
     /// `None` if the group has no member here.

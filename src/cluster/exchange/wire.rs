@@ -1,7 +1,7 @@
 //! What nodes send each other. A link carries frames, and a run of frames makes a packet.
 
 use crate::model::{ClientId, Epoch};
-use crate::shard::{Held, Newcomer, Objection, QueuePage, SessionCopy};
+use crate::shard::{Flag, Held, Newcomer, Objection, QueuePage, SessionCopy};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,8 @@ pub enum Control {
     Greeted,
     Request(u64, Request),
     Reply(u64, Reply),
+    /// Raised or lowered.
+    Flag(Flag, Arc<str>, bool),
 }
 
 /// Each may come twice, and is answered behind all that the node has done for it.

@@ -201,7 +201,11 @@ impl Pump {
                         .zip([reply])
                         .for_each(|((_, asker), reply)| _ = asker.send(reply));
                 }
+                Event::Full { node, filter, is_full } => {
+                    self.node.engine.commons.large_queues.set_remote(node, filter, is_full)
+                }
                 Event::Lost { node } => {
+                    self.node.engine.commons.large_queues.forget_node(node);
                     self.node.requests.borrow_mut().retain(|_, request| request.0 != node)
                 }
                 Event::Gather(filter) => self.node.gather(filter),

@@ -3,7 +3,7 @@
 use super::db::State;
 use super::{Version, Work};
 use crate::import::line::{Line, Section};
-use crate::session::QueueSettings;
+
 use crate::shard::LimitSettings;
 
 const INT_MAX: i64 = i32::MAX as i64;
@@ -123,7 +123,7 @@ impl Work<'_> {
 
     /// Raises those of batonmq's own limits that the old state comes near.
     pub(super) fn make_room(&mut self, state: &State) {
-        let (limits, queue) = (LimitSettings::default(), QueueSettings::default());
+        let limits = LimitSettings::default();
         let largest = state.largest();
         let needs = [
             (
@@ -141,13 +141,6 @@ impl Work<'_> {
                 largest.client_id_bytes,
                 limits.client_id_bytes.0,
                 16_384,
-            ),
-            (
-                "queue.application",
-                "bytes",
-                largest.bridge_bytes,
-                queue.application.bytes.0,
-                usize::MAX,
             ),
         ];
         for (table, key, used, usual, most) in needs {

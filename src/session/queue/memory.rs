@@ -1,6 +1,7 @@
 //! Which of a queue's bodies are in memory: reading them back from the log, and letting go of them.
 
 use super::{Entry, HOT_BYTES, Item, Queue};
+use crate::codec::QoS;
 use crate::model::{Bodies, Slip, StoredId};
 use crate::session::{Ledger, Overflow};
 use std::mem;
@@ -78,16 +79,18 @@ impl Queue {
         }
     }
 
-    /// Comes down to `level` bytes of memory, and counts the messages that had to be dropped.
+    /// Comes down to `level` bytes of memory, and counts the messages that had to be dropped. Under
+    /// `Reject` only those at QoS 0 go, so it may stay above.
     pub fn shed(&mut self, level: usize, overflow: Overflow, ledger: &mut Ledger) -> u64 {
         self.chill(ledger);
         self.unpack(usize::MAX);
         self.tail.recycle(0);
-        let (before, mut spared) = (self.messages, Vec::new());
-        let oldest_first = overflow == Overflow::DropOldest;
+        let (before, mut spared) = (self.held.messages, Vec::new());
+        let oldest_first = overflow != Overflow::DropNewest;
+        let may_go = |slip: &Slip| overflow != Overflow::Reject || slip.qos == QoS::AtMostOnce;
         while self.memory_bytes > level {
             match if oldest_first { self.items.pop_front() } else { self.items.pop_back() } {
-                Some(Item::Hot(slip, _)) => self.count(&slip, true, -1, ledger),
+                Some(Item::Hot(slip, _)) if may_go(&slip) => self.discard(&slip, true, ledger),
                 Some(item) => spared.push(item),
                 None => break,
             }
@@ -96,6 +99,6 @@ impl Queue {
             if oldest_first { self.items.push_front(item) } else { self.items.push_back(item) }
         }
         self.items.shrink_to(2 * self.items.len());
-        (before - self.messages) as u64
+        (before - self.held.messages) as u64
     }
 }

@@ -1,9 +1,10 @@
 mod memory;
+mod overflow;
 
 use super::tail::Tail;
-use super::{Ledger, Overflow, QueueLimits};
+use super::{Amount, Ledger};
 use crate::codec::{QoS, SubscriptionOptions};
-use crate::model::{Message, MessageRef, Page, Record, Slip, StoredId};
+use crate::model::{Expiry, Message, MessageRef, Page, Record, Slip, StoredId};
 use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -13,7 +14,6 @@ use std::sync::Arc;
 const ENTRY_OVERHEAD_BYTES: usize = 80;
 /// Past this much memory, logged messages wait on disk alone.
 const HOT_BYTES: usize = 1 << 20;
-const DROPS_PER_ARRIVAL: u64 = 4096;
 
 /// The messages that wait for one session or one shared group, at every QoS, in order.
 ///
@@ -24,9 +24,11 @@ pub struct Queue {
     items: VecDeque<Item>,
     /// It comes behind all items.
     tail: Tail,
-    messages: usize,
-    bytes: usize,
+    held: Amount,
+    /// The part of that at QoS 1 and 2.
+    promised: Amount,
     memory_bytes: usize,
+    next_expiry: Expiry,
     /// Messages in memory that need not be.
     hot_logged: u32,
     /// Messages that came through a shared group.
@@ -85,11 +87,22 @@ impl Queue {
     }
 
     pub fn messages(&self) -> usize {
-        self.messages
+        self.held.messages
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.held.bytes
+    }
+
+    /// What it holds at QoS 1 and 2.
+    #[inline]
+    pub fn promised(&self) -> Amount {
+        self.promised
+    }
+
+    /// The first message, if it is in memory.
+    pub fn front_body(&self) -> Option<&Message> {
+        if let Some(Item::Hot(_, body)) = self.items.front() { Some(body) } else { None }
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -113,35 +126,6 @@ impl Queue {
         }
     }
 
-    /// Makes room for `slip` as the overflow policy says. Returns whether there is room, and how
-    /// many older messages were dropped for it. QoS 0 never pushes out a higher QoS.
-    #[inline]
-    pub fn make_room(
-        &mut self,
-        owner: StoredId,
-        slip: &Slip,
-        limits: QueueLimits,
-        ledger: &mut Ledger,
-    ) -> (bool, u64) {
-        let (mut dropped, bytes_before) = (0, self.bytes);
-        while self.messages >= limits.messages || self.bytes + slip.bytes as usize > limits.bytes {
-            // A queue whose limit has been lowered comes down to it a little with each arrival.
-            if dropped >= DROPS_PER_ARRIVAL && bytes_before - self.bytes > slip.bytes as usize {
-                break;
-            }
-            let yields = |oldest: Slip| slip.qos > QoS::AtMostOnce || oldest.qos == QoS::AtMostOnce;
-            if limits.overflow == Overflow::DropNewest
-                || slip.bytes as usize > limits.bytes
-                || !self.oldest().is_some_and(yields)
-            {
-                return (false, dropped);
-            }
-            self.pop(owner, ledger);
-            dropped += 1;
-        }
-        (true, dropped)
-    }
-
     /// Adds a copy of a message if that is cheaper than `push_back`, and says whether it has.
     #[inline]
     pub fn push_copy(&mut self, slip: &Slip, message: &MessageRef, ledger: &mut Ledger) -> bool {
@@ -158,14 +142,21 @@ impl Queue {
         mem::take(&mut self.tail)
     }
 
-    /// `messages` of `bytes` in all have been taken out of it.
-    pub fn return_tail(&mut self, tail: Tail, messages: usize, bytes: usize, ledger: &mut Ledger) {
-        let memory_bytes = bytes + messages * ENTRY_OVERHEAD_BYTES;
-        (self.tail, self.messages, self.bytes) =
-            (tail, self.messages - messages, self.bytes - bytes);
+    /// `taken` has been taken out of it, and `promised` is the part of that at QoS 1 and 2.
+    pub fn return_tail(
+        &mut self,
+        tail: Tail,
+        taken: Amount,
+        promised: Amount,
+        ledger: &mut Ledger,
+    ) {
+        let memory_bytes = taken.bytes + taken.messages * ENTRY_OVERHEAD_BYTES;
+        self.tail = tail;
+        self.held = self.held - taken;
+        self.promised = self.promised - promised;
         self.memory_bytes -= memory_bytes;
         ledger.memory_change -= memory_bytes as isize;
-        ledger.messages -= messages as i64;
+        ledger.messages -= taken.messages as i64;
     }
 
     /// Turns up to `most` of the tail's messages into items.
@@ -189,6 +180,7 @@ impl Queue {
         if slip.stored.is_some() {
             ledger.journal.record(Record::PushBack { owner, routed, slip: Cow::Borrowed(&slip) });
         }
+        ledger.hold(&slip);
         self.unpack(usize::MAX);
         let behind = matches!(self.items.back(), Some(Item::Cold(_)));
         let cold = slip.stored.is_some() && (away || behind || self.memory_bytes > HOT_BYTES);
@@ -242,7 +234,7 @@ impl Queue {
                 Entry { slip, body: Some(body) }
             }
         };
-        self.count(&entry.slip, entry.body.is_some(), -1, ledger);
+        self.discard(&entry.slip, entry.body.is_some(), ledger);
         if let Some(message) = entry.slip.stored {
             ledger.journal.record(Record::Pop { owner, message });
         }
@@ -283,22 +275,6 @@ impl Queue {
         first.or_else(|| self.tail.front())
     }
 
-    /// Drops up to `most` messages that were queued before `wall_s`, and counts them.
-    pub fn drop_older(
-        &mut self,
-        owner: StoredId,
-        wall_s: u32,
-        most: u64,
-        ledger: &mut Ledger,
-    ) -> u64 {
-        let mut dropped = 0;
-        while dropped < most && self.oldest().is_some_and(|slip| slip.queued_at_s < wall_s) {
-            self.pop(owner, ledger);
-            dropped += 1;
-        }
-        dropped
-    }
-
     /// Takes out, by group, the messages that came through the groups that `wanted` picks. The
     /// caller logs that, together with where they go.
     pub fn withdraw(
@@ -335,14 +311,14 @@ impl Queue {
 
     /// Empties the queue of an owner whose end is logged, and counts the messages.
     pub fn clear(&mut self, ledger: &mut Ledger) -> u64 {
-        let dropped = self.messages as u64;
+        let dropped = self.held.messages as u64;
         while let Some(slip) = self.tail.front() {
             self.tail.pop(&slip);
             self.count(&slip, true, -1, ledger);
         }
         for item in mem::take(&mut self.items) {
             match item {
-                Item::Hot(slip, _) => self.count(&slip, true, -1, ledger),
+                Item::Hot(slip, _) => self.discard(&slip, true, ledger),
                 Item::Cold(page) => page.iter().for_each(|s| self.count(&s, false, -1, ledger)),
                 Item::Replay(_) => {}
             }
@@ -356,6 +332,7 @@ impl Queue {
         self.items.shrink_to((large_bytes / size_of::<Item>()).max(64));
         self.tail.recycle(large_bytes);
         self.loading = false;
+        self.next_expiry = Expiry::NEVER;
     }
 
     fn append(&mut self, entry: Entry) {
@@ -370,12 +347,28 @@ impl Queue {
         }
     }
 
+    /// Accounts for a message that leaves, other than back to its group.
+    #[inline]
+    fn discard(&mut self, slip: &Slip, in_memory: bool, ledger: &mut Ledger) {
+        self.count(slip, in_memory, -1, ledger);
+        ledger.end_hold(slip);
+    }
+
     /// Accounts for a message that comes (`sign` 1) or goes (-1).
     #[inline]
     fn count(&mut self, slip: &Slip, in_memory: bool, sign: i32, ledger: &mut Ledger) {
         let bytes = sign as isize * slip.bytes as isize;
-        self.messages = self.messages.wrapping_add_signed(sign as isize);
-        self.bytes = self.bytes.wrapping_add_signed(bytes);
+        let add = |amount: &mut Amount| {
+            amount.messages = amount.messages.wrapping_add_signed(sign as isize);
+            amount.bytes = amount.bytes.wrapping_add_signed(bytes);
+        };
+        add(&mut self.held);
+        if slip.qos > QoS::AtMostOnce {
+            add(&mut self.promised);
+        }
+        if sign > 0 && slip.expiry != Expiry::NEVER {
+            self.next_expiry = self.next_expiry.min(slip.expiry);
+        }
         ledger.messages += i64::from(sign);
         if slip.share().is_some() {
             self.shared = self.shared.wrapping_add_signed(sign);

@@ -22,8 +22,9 @@ impl Shard {
         ended.truncate(ENDED_GROUPS_MAX);
         ended.push_front((group.id, group.filter.clone()));
         drop(ended);
-        let has_backlog = group.with_backlog(self, |_, backlog| {
+        let has_backlog = group.with_backlog(self, |shard, backlog| {
             backlog.ended = true;
+            shard.review_backlog(group, backlog);
             !backlog.queue.is_empty()
         });
         if let Some(outlet) = self.outlet.as_mut().filter(|_| has_backlog) {
@@ -95,6 +96,7 @@ impl Shard {
                 }
                 shard.ledger.journal.boundary();
             }
+            shard.review_backlog(group, backlog);
             !backlog.queue.is_empty()
         })
     }

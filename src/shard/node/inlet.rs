@@ -88,7 +88,11 @@ impl Shard {
         self.work_inlet();
     }
 
-    pub(super) fn pass_on(&mut self, to: ShardId, call: impl FnOnce(&mut Self) + Send + 'static) {
+    pub(in crate::shard) fn pass_on(
+        &mut self,
+        to: ShardId,
+        call: impl FnOnce(&mut Self) + Send + 'static,
+    ) {
         if to == self.id { call(self) } else { self.links.post_call(to, Box::new(call)) }
     }
 

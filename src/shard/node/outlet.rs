@@ -3,7 +3,7 @@
 //! One that is acknowledged or retained is logged here first, and stays unsettled until each of
 //! those nodes has logged it. Recovery sends it again, and a node that has had it knows it by its id.
 
-use super::{Turn, Up, Uplink, Want};
+use super::{Flag, FlagChange, Turn, Up, Uplink, Want};
 use crate::codec::QoS;
 use crate::model::{Carried, Epoch, Journal, Message, MessageRef, Record, Routing, SHARDS_MAX};
 use crate::model::{StoredId, Unsettled};
@@ -34,6 +34,12 @@ impl Outlet {
         self.turn.wants.push(Want { filter: filter.clone(), holders, connected });
     }
 
+    pub fn flag(&mut self, flag: Flag, filter: &Arc<str>, change: i32) {
+        if change != 0 {
+            self.turn.flags.push(FlagChange { flag, filter: filter.clone(), change });
+        }
+    }
+
     #[inline]
     pub fn is_full(&self) -> bool {
         self.uplink.room_bytes() < self.turn.messages.len() as isize
@@ -42,9 +48,9 @@ impl Outlet {
     /// The journal has been committed.
     pub fn end_turn(&mut self, logged: bool) {
         self.turn.logged |= logged;
-        let Turn { messages, wants, then, ended, orphans, farewell, .. } = &self.turn;
-        if messages.len() + wants.len() + then.len() + ended.len() + orphans.len() > 0 || *farewell
-        {
+        let Turn { messages, wants, flags, then, ended, orphans, farewell, .. } = &self.turn;
+        let changes = wants.len() + flags.len() + ended.len() + orphans.len();
+        if messages.len() + then.len() + changes > 0 || *farewell {
             self.uplink.count_bytes(messages.len() as isize);
             self.uplink.send(Up::Turn(mem::take(&mut self.turn)));
         }

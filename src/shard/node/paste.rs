@@ -9,7 +9,7 @@ use super::inlet::Mark;
 use crate::access::Admission;
 use crate::codec::{PacketId, QoS, SubscriptionOptions};
 use crate::model::{ClientId, DropReason, Epoch, Message, Record, Share, Slip, StoredId};
-use crate::session::{Awaiting, Class, Flight, Replay};
+use crate::session::{Awaiting, Class, Flight};
 use crate::shard::Shard;
 use crate::shard::audience::Member;
 use crate::shard::deliver::{Outgoing, Terms};
@@ -104,6 +104,7 @@ impl Shard {
         let session = self.sessions.insert(Session {
             // What is queued is checked for whoever connects.
             reads_system: true,
+
             ..Session::new(client_id.clone(), id, Logged::Everything)
         });
         self.set_claimed(session, HALF_COPIED);
@@ -125,15 +126,13 @@ impl Shard {
             u32::MAX => u64::MAX,
             _ => self.now.ms.saturating_add(copy.left_ms),
         };
-        let pending = |(will, left_ms)| {
-            Box::new(PendingWill { will, due_at_ms: self.now.ms.saturating_add(left_ms) })
-        };
+        let pending = |(will, left_ms)| PendingWill::new(will, self.now.ms.saturating_add(left_ms));
         state.will = copy.will.clone().map(pending);
         let id = state.id;
         self.set_class(session, if copy.application { Class::Application } else { Class::Device });
         self.set_expiry(session, copy.expiry_s.max(1));
         let away_ms = (u64::from(copy.expiry_s) * 1000).saturating_sub(copy.left_ms);
-        let at_ms = self.now.wall_ms().saturating_sub(away_ms);
+        let at_ms = self.steady_ms().saturating_sub(away_ms);
         self.ledger.journal.record(Record::Disconnected { session: id, at_ms });
         self.log_will(session);
         // Recovery is not to route to it what came before it did.
@@ -144,6 +143,7 @@ impl Shard {
         caught.for_each(|message| self.enqueue_caught(session, &subscriptions, &message));
         self.paste_replays(session, &subscriptions, copy);
         self.rest_flows(session);
+        self.note_terms_changed(session);
         self.spare(session);
         self.review_session(session);
     }
@@ -161,7 +161,7 @@ impl Shard {
                 continue;
             };
             if self.find_member(session, filter).is_none() {
-                self.join_audience(filter, Member { session, options, since: 0 });
+                self.join_audience(filter, Member::new(session, options, 0));
                 let session = self.sessions[session].id;
                 self.ledger.journal.record(Record::Subscribe {
                     session,
@@ -242,18 +242,13 @@ impl Shard {
         subscriptions: &[(TopicFilter, SubscriptionOptions)],
         copy: &SessionCopy,
     ) {
-        let (flows, up_to_version) =
-            (self.flows_of(session), self.commons.retained.read().version());
         for (filter, from) in &copy.replays {
-            if let Some(&(_, options)) =
+            if let Some(&(filter, _)) =
                 subscriptions.iter().find(|(other, _)| other.as_str() == &**filter)
             {
-                self.flows[flows].queue.push_replay(Replay {
-                    filter: filter.clone(),
-                    options,
-                    up_to_version,
-                    from: from.clone(),
-                });
+                self.log_replay(session, filter);
+                self.log_replayed(session, filter, Some(from));
+                self.resume_replay(session, filter, from.clone());
             }
         }
     }

@@ -48,6 +48,7 @@ pub struct Turn {
     /// Each a `Carried`.
     pub messages: Vec<u8>,
     pub wants: Vec<Want>,
+    pub flags: Vec<FlagChange>,
     /// Nothing of it may leave the node before the log is synced.
     pub logged: bool,
     /// To be called when it has left.
@@ -65,6 +66,22 @@ pub struct Want {
     pub filter: Arc<str>,
     pub holders: i32,
     pub connected: i32,
+}
+
+/// Something that other nodes have to know about a filter on this one.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub enum Flag {
+    /// A full queue would be given its messages, so their publishers are to be refused.
+    Full,
+    /// No member of this group may read all of its topics, so other nodes are to be preferred.
+    Unentitled,
+}
+
+/// A change in how many have raised a flag.
+pub struct FlagChange {
+    pub flag: Flag,
+    pub filter: Arc<str>,
+    pub change: i32,
 }
 
 /// The source of a process's epochs and retained stamps: the wall clock in microseconds, but above

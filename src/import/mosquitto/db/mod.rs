@@ -78,7 +78,6 @@ pub struct Largest {
     pub subscriptions: usize,
     pub topic_levels: usize,
     pub client_id_bytes: usize,
-    pub bridge_bytes: usize,
 }
 
 impl State {
@@ -187,10 +186,6 @@ impl State {
             subscriptions: most(&|session| session.subscriptions.len()),
             topic_levels: self.topic_levels,
             client_id_bytes: most(&|session| session.client_id.len()),
-            bridge_bytes: most(&|session| {
-                let waiting = session.outgoing.iter().filter(|_| session.role == Role::Bridge);
-                waiting.map(|&(_, place)| self.messages[place].bytes as usize).sum()
-            }),
         }
     }
 }

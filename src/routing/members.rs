@@ -1,0 +1,180 @@
+//! What each member of a shared group can be sent, so that any shard can find one for a message.
+
+use crate::access::api::Permissions;
+use crate::codec::{Encoder, OutPublish, SubscriptionOptions};
+use crate::model::{DropReason, MessageRef, ShardId, guarded};
+use crate::topic::{TopicFilter, TopicName};
+use parking_lot::{Mutex, RwLock};
+use smallvec::SmallVec;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+#[derive(Default)]
+pub struct Members {
+    by_session: RwLock<BTreeMap<(ShardId, u32), Recipient>>,
+    /// How many cannot be sent every message. While that is 0, nobody has to look at them.
+    restricted: AtomicUsize,
+    /// How many may read all of the group's topics. It changes under the lock of `by_session`.
+    entitled: AtomicUsize,
+    /// The topic of the last message that was put in the queue of an absent member.
+    assigned_topic: Mutex<Option<Box<[u8]>>>,
+}
+
+pub struct Recipient {
+    pub permissions: Option<Arc<dyn Permissions>>,
+    pub options: SubscriptionOptions,
+    pub is_suspended: bool,
+    /// Whether it may read all of the group's topics.
+    pub is_entitled: bool,
+    /// `None` without a connection.
+    pub encoder: Option<Encoder>,
+    /// Whether its Maximum Packet Size is below what the broker takes.
+    pub limits_size: bool,
+}
+
+/// The members that can be sent one message, by their shards.
+pub enum Takers {
+    Connected(SmallVec<[ShardId; 8]>),
+    /// None that is connected can.
+    Absent(SmallVec<[ShardId; 8]>),
+    Nobody(DropReason),
+}
+
+impl Members {
+    /// `None` removes the member. Returns 1 if `lacks_entitled` has become true, and -1 if false.
+    pub fn set(&self, shard: ShardId, session: u32, recipient: Option<Recipient>) -> i32 {
+        let mut members = self.by_session.write();
+        let lacked = !members.is_empty() && self.entitled.load(SeqCst) == 0;
+        if let Some(new) = &recipient {
+            self.restricted.fetch_add(new.is_restricted().into(), SeqCst);
+            self.entitled.fetch_add(new.is_entitled.into(), SeqCst);
+        }
+        let old = match recipient {
+            Some(recipient) => members.insert((shard, session), recipient),
+            None => members.remove(&(shard, session)),
+        };
+        if let Some(old) = old {
+            self.restricted.fetch_sub(old.is_restricted().into(), SeqCst);
+            self.entitled.fetch_sub(old.is_entitled.into(), SeqCst);
+        }
+        i32::from(!members.is_empty() && self.entitled.load(SeqCst) == 0) - i32::from(lacked)
+    }
+
+    /// Whether it has members, and none that may read all of its topics.
+    pub fn lacks_entitled(&self) -> bool {
+        !self.by_session.read().is_empty() && self.entitled.load(SeqCst) == 0
+    }
+
+    #[inline]
+    pub fn is_restricted(&self) -> bool {
+        self.restricted.load(SeqCst) > 0
+    }
+
+    pub fn may_any_receive(&self, topic: TopicName) -> bool {
+        !self.is_restricted()
+            || self.by_session.read().values().any(|member| member.may_receive(topic))
+    }
+
+    /// `preferred` if a connected member there can be sent the message, or else a better shard.
+    pub fn shard_for(&self, preferred: ShardId, message: &MessageRef) -> ShardId {
+        let members = self.by_session.read();
+        let mut there = members.range((preferred, 0)..=(preferred, u32::MAX));
+        if there.any(|(_, member)| member.encoder.is_some() && member.takes(message)) {
+            return preferred;
+        }
+        drop(members);
+        match self.takers(message) {
+            Takers::Connected(shards) | Takers::Absent(shards) => shards[0],
+            Takers::Nobody(_) => preferred,
+        }
+    }
+
+    pub fn takers(&self, message: &MessageRef) -> Takers {
+        let members = self.by_session.read();
+        let shards_of = |connected: bool| {
+            let mut shards = SmallVec::new();
+            for (&(shard, _), member) in members.iter() {
+                let is_wanted =
+                    shards.last() != Some(&shard) && member.encoder.is_some() == connected;
+                if is_wanted && member.takes(message) {
+                    shards.push(shard);
+                }
+            }
+            Some(shards).filter(|shards| !shards.is_empty())
+        };
+        if let Some(shards) = shards_of(true) {
+            Takers::Connected(shards)
+        } else if let Some(shards) = shards_of(false) {
+            Takers::Absent(shards)
+        } else if members.values().any(|member| member.may_receive(message.topic)) {
+            Takers::Nobody(DropReason::TooLarge)
+        } else {
+            Takers::Nobody(DropReason::NotAuthorized)
+        }
+    }
+
+    pub fn note_assigned(&self, topic: TopicName) {
+        *self.assigned_topic.lock() = Some(topic.as_bytes().into());
+    }
+
+    /// If this member may read what absent members were last given, returns their shards.
+    pub fn claim_assigned(&self, shard: ShardId, session: u32) -> SmallVec<[ShardId; 8]> {
+        let mut assigned = self.assigned_topic.lock();
+        let members = self.by_session.read();
+        let is_readable = |topic: &mut Box<[u8]>| {
+            let member = members.get(&(shard, session));
+            member.is_some_and(|member| member.may_receive(TopicName::trusted(topic)))
+        };
+        let mut shards = SmallVec::new();
+        if assigned.take_if(is_readable).is_some() {
+            let absent = members.iter().filter(|(_, member)| member.encoder.is_none());
+            shards.extend(absent.map(|(&(shard, _), _)| shard));
+            shards.dedup();
+        }
+        shards
+    }
+}
+
+impl Recipient {
+    fn is_restricted(&self) -> bool {
+        self.permissions.is_some() || self.is_suspended || self.limits_size
+    }
+
+    fn may_receive(&self, topic: TopicName) -> bool {
+        !self.is_suspended && allows(&self.permissions, topic)
+    }
+
+    fn takes(&self, message: &MessageRef) -> bool {
+        self.may_receive(message.topic)
+            && self.encoder.is_none_or(|encoder| fits(encoder, message, &self.options))
+    }
+}
+
+/// Whether the PUBLISH for a subscription with these options is within its client's packet size.
+#[inline]
+pub fn fits(encoder: Encoder, message: &MessageRef, options: &SubscriptionOptions) -> bool {
+    encoder.accepts(&OutPublish {
+        topic: message.topic.as_bytes(),
+        qos: message.qos.min(options.qos),
+        id: None,
+        retain: false,
+        dup: false,
+        alias: None,
+        expiry_s: message.expires_at_ms.map(|_| 0),
+        subscription_ids: options.id.as_slice(),
+        properties: message.properties,
+        payload_bytes: message.payload.len(),
+    })
+}
+
+/// Whether they allow every topic of a filter. Its wildcards are asked about as if they were levels,
+/// which only a rule at least as wide matches.
+pub fn allows_all(permissions: &Option<Arc<dyn Permissions>>, filter: &str) -> bool {
+    allows(permissions, TopicName::trusted(TopicFilter::trusted(filter).pattern().as_bytes()))
+}
+
+pub(super) fn allows(permissions: &Option<Arc<dyn Permissions>>, topic: TopicName) -> bool {
+    let allows = |rules: &Arc<dyn Permissions>| guarded(|| rules.may_receive(topic.as_str()));
+    permissions.as_ref().is_none_or(|rules| allows(rules) == Some(true))
+}

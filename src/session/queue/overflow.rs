@@ -1,0 +1,134 @@
+//! What leaves a queue without being sent: messages that have expired, grown old, or been pushed out.
+
+use super::{Item, Queue};
+use crate::codec::QoS;
+use crate::model::{Expiry, Record, Slip, StoredId};
+use crate::session::{Ledger, Overflow, QueueLimits};
+use std::mem;
+
+const DROPS_PER_ARRIVAL: u64 = 4096;
+/// How many pages one search for expired messages rewrites.
+const PAGES_PER_SEARCH: usize = 32;
+/// A search walks the whole queue, so the next one waits this long.
+const SEARCH_INTERVAL_MS: u64 = 100;
+
+impl Queue {
+    /// Whether `make_room` would have to drop something for `slip`.
+    #[inline]
+    pub fn lacks_room(&self, slip: &Slip, limits: &QueueLimits) -> bool {
+        if slip.qos == QoS::AtMostOnce {
+            let at_qos_0 = (self.held - self.promised).with_one(slip.bytes);
+            let is_over_share =
+                slip.stored.is_some() && at_qos_0.stored_bytes() > limits.share_bytes;
+            if is_over_share || at_qos_0.exceeds(limits.most_at_qos_0) {
+                return true;
+            }
+        }
+        limits.overflow != Overflow::Reject && limits.is_exceeded_by(self.held.with_one(slip.bytes))
+    }
+
+    /// Makes room for `slip` as the overflow policy says. Returns whether there is room, and how
+    /// many older messages were dropped for it. QoS 0 never pushes out a higher QoS.
+    ///
+    /// Under `Reject` there is always room at QoS 1 and 2: such a message has been acknowledged.
+    #[inline]
+    pub fn make_room(
+        &mut self,
+        owner: StoredId,
+        slip: &Slip,
+        limits: &QueueLimits,
+        ledger: &mut Ledger,
+    ) -> (bool, u64) {
+        let bytes_before = self.held.bytes;
+        let mut dropped = 0;
+        while self.lacks_room(slip, limits) {
+            // A queue whose limit has been lowered comes down to it a little with each arrival.
+            if dropped >= DROPS_PER_ARRIVAL && bytes_before - self.held.bytes > slip.bytes as usize
+            {
+                break;
+            }
+            let yields = |oldest: Slip| slip.qos > QoS::AtMostOnce || oldest.qos == QoS::AtMostOnce;
+            if limits.overflow == Overflow::DropNewest
+                || Self::default().lacks_room(slip, limits)
+                || !self.oldest().is_some_and(yields)
+            {
+                return (false, dropped);
+            }
+            self.pop(owner, ledger);
+            dropped += 1;
+        }
+        (true, dropped)
+    }
+
+    /// Drops up to `most` messages that were queued before `cut_s`, and counts them.
+    pub fn drop_older(
+        &mut self,
+        owner: StoredId,
+        cut_s: u32,
+        most: u64,
+        ledger: &mut Ledger,
+    ) -> u64 {
+        let mut dropped = 0;
+        while dropped < most && self.oldest().is_some_and(|slip| slip.queued_at_s < cut_s) {
+            self.pop(owner, ledger);
+            dropped += 1;
+        }
+        dropped
+    }
+
+    /// From when on `drop_expired` may find something.
+    #[inline]
+    pub fn next_expiry(&self) -> Expiry {
+        self.next_expiry
+    }
+
+    /// Drops messages that have expired, wherever they are, and counts them. It may leave some for
+    /// the next call.
+    #[inline]
+    pub fn drop_expired(&mut self, owner: StoredId, now_ms: u64, ledger: &mut Ledger) -> u64 {
+        if self.next_expiry.has_passed(now_ms) { self.search(owner, now_ms, ledger) } else { 0 }
+    }
+
+    #[cold]
+    fn search(&mut self, owner: StoredId, now_ms: u64, ledger: &mut Ledger) -> u64 {
+        let messages_before = self.held.messages;
+        let mut items = mem::take(&mut self.items);
+        let mut pages_left = PAGES_PER_SEARCH;
+        let mut logged = 0;
+        let mut next = Expiry::NEVER;
+        items.retain_mut(|item| match item {
+            Item::Hot(slip, _) if pages_left > 0 && slip.expiry.has_passed(now_ms) => {
+                logged += u64::from(slip.stored.is_some());
+                self.discard(slip, true, ledger);
+                false
+            }
+            Item::Hot(slip, _) => {
+                next = next.min(slip.expiry);
+                true
+            }
+            Item::Cold(page) => {
+                if pages_left > 0 && page.first_expiry().has_passed(now_ms) {
+                    pages_left -= 1;
+                    page.retain(|slip| {
+                        let has_expired = slip.expiry.has_passed(now_ms);
+                        if has_expired {
+                            logged += 1;
+                            self.discard(slip, false, ledger);
+                        }
+                        !has_expired
+                    });
+                }
+                next = next.min(page.first_expiry());
+                !page.is_empty()
+            }
+            Item::Replay(_) => true,
+        });
+        self.items = items;
+        let rest_ms = if pages_left == 0 { 0 } else { SEARCH_INTERVAL_MS };
+        self.next_expiry = next.max(Expiry::new(Some(now_ms + rest_ms)));
+        if logged > 0 {
+            ledger.journal.record(Record::Expired { owner, now_ms, count: logged });
+        }
+        (messages_before - self.held.messages) as u64
+    }
+}

@@ -1,0 +1,157 @@
+//! A message that cannot be kept is refused, and never acknowledged.
+//!
+//! MQTT 3.x has no way to refuse one. Its message waits here for room, while the client's other
+//! packets are handled: its acknowledgements may be what makes the room.
+
+use super::deliver::Outgoing;
+use super::input::{Client, Handled};
+use super::pause::Pause;
+use super::timers::Chore;
+use super::{ConnectionKey, Shard};
+use crate::codec::{PacketId, QoS, ReasonCode};
+use crate::history::Access;
+use crate::model::{DropReason, EndReason, Message, MessageRef, NoRoom, Origin};
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
+
+/// With this much waiting, the connection is not read.
+const WAITING_BYTES: usize = 1 << 20;
+const ENTRY_OVERHEAD_BYTES: usize = 64;
+const RETRY_MS: u64 = 20;
+/// The time between retries grows by a millisecond for each this many publishers.
+const PUBLISHERS_PER_MS: usize = 500;
+
+#[derive(Default)]
+pub struct WaitingPublishers(BTreeMap<ConnectionKey, Publisher>);
+
+struct Publisher {
+    /// Each with the QoS and the id of its PUBLISH.
+    messages: VecDeque<(Message, QoS, PacketId)>,
+    bytes: usize,
+    why: NoRoom,
+    until_ms: u64,
+}
+
+impl Shard {
+    /// False for nearly all messages, and cheap.
+    #[inline(always)]
+    pub(super) fn may_have_to_refuse(&self, message: &MessageRef) -> bool {
+        self.commons.large_queues.blocks_any()
+            || !self.has_room_to_store(message)
+            || !self.waiting_publishers.0.is_empty()
+    }
+
+    /// Refuses the message or has it wait, unless it can be taken now.
+    #[inline(never)]
+    pub(super) fn refuse_unless_kept(
+        &mut self,
+        client: Client,
+        out: &mut Outgoing,
+        qos: QoS,
+        id: Option<PacketId>,
+    ) -> Option<Handled> {
+        let key = self.connections.key(client.slot);
+        let earlier = self.waiting_publishers.0.get(&key).filter(|_| id.is_some());
+        let why = match earlier {
+            Some(publisher) => publisher.why,
+            None => self.lack_of_room(client, &out.message)?,
+        };
+        let Some(id) = id else {
+            // An interceptor has raised its QoS.
+            self.note_drops(client.session, DropReason::QueueFull, 1, Origin::Client);
+            return Some(Ok(None));
+        };
+        if self.connections[client.slot].is_v5() {
+            self.note_refusal(client.session, &out.message, why);
+            self.nack(client, qos, Some(id), ReasonCode::QUOTA_EXCEEDED, why.cause());
+            return Some(Ok(None));
+        }
+        let until_ms = self.now.ms + self.settings.queue.wait.ms();
+        let new = || Publisher { messages: VecDeque::new(), bytes: 0, why, until_ms };
+        let publisher = self.waiting_publishers.0.entry(key).or_insert_with(new);
+        publisher.bytes += out.message.encoded_bytes() + ENTRY_OVERHEAD_BYTES;
+        publisher.messages.push_back((out.shared(), qos, id));
+        self.timers.schedule(Chore::Retry, self.now.ms + RETRY_MS);
+        Some(Ok((publisher.bytes > WAITING_BYTES).then_some(Pause::Room)))
+    }
+
+    fn lack_of_room(&mut self, client: Client, message: &MessageRef) -> Option<NoRoom> {
+        let is_promised = message.qos > QoS::AtMostOnce;
+        let source = self.sessions[client.session].id;
+        if is_promised && self.commons.large_queues.blocks(self.id, source, message.topic) {
+            return Some(NoRoom::Queue);
+        }
+        if self.has_room_to_store(message) {
+            return None;
+        }
+        let is_on_disk = self.ledger.journal.is_on();
+        let is_retained = is_on_disk && message.retain && !message.payload.is_empty();
+        let is_queued = is_promised
+            && (self.outlet.is_some() || self.with_route(message.topic, |_, route| route.durable));
+        (is_retained || is_queued).then_some(if is_on_disk { NoRoom::Disk } else { NoRoom::Memory })
+    }
+
+    fn note_refusal(&mut self, session: u32, message: &MessageRef, why: NoRoom) {
+        self.counters.refused.add(1);
+        self.remember_denial(session, Access::Publish, message.topic.as_str(), why.cause());
+    }
+
+    /// Takes the waiting messages that there is room for, and ends the connections that have
+    /// waited for too long.
+    pub(super) fn retry_waiting_publishers(&mut self) {
+        for (key, mut publisher) in mem::take(&mut self.waiting_publishers.0) {
+            let client = self.connections.slot(key).and_then(|slot| {
+                let session = self.connections[slot].session()?;
+                Some(Client { slot, session })
+            });
+            let Some(client) = client else {
+                self.counters.refused.add(publisher.messages.len() as u64);
+                continue;
+            };
+            if let Err(reason) = self.take_waiting(client, &mut publisher) {
+                self.counters.refused.add(publisher.messages.len() as u64);
+                self.end_connection(client.slot, reason);
+                continue;
+            }
+            if publisher.bytes <= WAITING_BYTES {
+                self.release(key, Pause::Room);
+            }
+            if !publisher.messages.is_empty() {
+                self.waiting_publishers.0.insert(key, publisher);
+            }
+        }
+        let count = self.waiting_publishers.0.len();
+        if count > 0 {
+            let rest_ms = RETRY_MS + (count / PUBLISHERS_PER_MS) as u64;
+            self.timers.schedule(Chore::Retry, self.now.ms + rest_ms);
+        }
+    }
+
+    fn take_waiting(&mut self, client: Client, publisher: &mut Publisher) -> Result<(), EndReason> {
+        while let Some((message, qos, id)) = publisher.messages.front().cloned() {
+            let mut out = Outgoing::from_body(&message, None);
+            if let Some(why) = self.lack_of_room(client, &out.message) {
+                publisher.why = why;
+                if self.now.ms < publisher.until_ms {
+                    return Ok(());
+                }
+                let topic = out.message.topic.as_str();
+                self.remember_denial(client.session, Access::Publish, topic, why.cause());
+                return Err(EndReason::NoRoom(why));
+            }
+            let has_credit = self.has_credit(Pause::Store) && self.has_credit(Pause::Mailbox);
+            if !has_credit || self.is_turn_spent() {
+                return Ok(());
+            }
+            publisher.messages.pop_front();
+            publisher.bytes -= message.bytes().len() + ENTRY_OVERHEAD_BYTES;
+            publisher.until_ms = self.now.ms + self.settings.queue.wait.ms();
+            if self.admit_flow(client, qos, id)? {
+                self.take_kept_message(client, &mut out, qos, Some(id))?;
+                self.flush_burst();
+                self.ledger.journal.boundary();
+            }
+        }
+        Ok(())
+    }
+}

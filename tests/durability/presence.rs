@@ -1,0 +1,33 @@
+//! Nobody is told of a connection that a crash could erase.
+
+use crate::mock::Embedded;
+use crate::support::{Client, Connect, Packet, Publish};
+
+#[test]
+fn clean_subscriber_hears_of_a_connection_only_once_that_is_synced() {
+    for qos in [0, 1] {
+        let broker = Embedded::start("");
+        let mut observer = broker.client("observer");
+        observer.subscribe("$SYS/brokers/+/clients/device/+", qos);
+        broker.disk.hold_syncs();
+        let _device = broker.client("device");
+        broker.disk.await_held_sync();
+        broker.expect_silence(&observer);
+        broker.disk.release_syncs();
+        assert!(observer.receive().topic.ends_with("/connected"));
+        assert!(broker.disk.has_synced("device"));
+    }
+}
+
+#[test]
+fn connack_of_a_clean_session_waits_until_its_will_is_synced() {
+    let broker = Embedded::start("");
+    let mut device = Client::open(broker.address, 5);
+    broker.disk.hold_syncs();
+    device.send(Connect::new(5, "device").will(Publish::new("status", "last words", 1)).encode());
+    broker.disk.await_held_sync();
+    broker.expect_silence(&device);
+    broker.disk.release_syncs();
+    assert!(matches!(device.next(), Packet::ConnAck { code: 0, .. }));
+    assert!(broker.disk.has_synced("last words"));
+}
