@@ -42,7 +42,8 @@ impl Shard {
         if !self.sessions[client.session].embedded {
             return Some(Err(EndReason::DisallowedText(text)));
         }
-        if message.retain && message.payload.is_empty() && message.qos < QoS::ExactlyOnce {
+        let is_removal = message.retain && message.payload.is_empty();
+        if is_removal && message.qos < QoS::ExactlyOnce && text.field() == Field::Topic {
             self.remove_retained_unannounced(*message);
             if let Some(id) = id {
                 self.acknowledge(client, message.qos, id, ReasonCode::SUCCESS, true);
@@ -54,7 +55,11 @@ impl Shard {
             Field::Topic => ReasonCode::TOPIC_NAME_INVALID,
             _ => ReasonCode::PAYLOAD_FORMAT_INVALID,
         };
-        self.note_drops(client.session, DropReason::DisallowedText, 1, Origin::Client);
+        match id {
+            // The bridge logs a refusal, and adds it to its own count.
+            Some(_) => self.counters.count_drops(DropReason::DisallowedText, 1),
+            None => self.note_drops(client.session, DropReason::DisallowedText, 1, Origin::Client),
+        }
         self.nack(client, message.qos, id, code, &text.to_string());
         Some(Ok(None))
     }

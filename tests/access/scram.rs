@@ -230,3 +230,10 @@ fn auth_out_of_turn_is_a_protocol_error() {
     plain.send(again);
     assert_eq!(plain.await_close(), Some(PROTOCOL_ERROR));
 }
+
+#[test]
+fn a_challenge_above_the_clients_maximum_packet_size_is_not_sent() {
+    let properties = carrying(METHOD, &first("ann")).with_number(0x27, 40);
+    let connect = Connect { properties, ..Connect::new(5, "c") };
+    assert_eq!(Client::try_connect(broker().address(), &connect).err(), Some(0x95));
+}

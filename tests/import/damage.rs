@@ -1,6 +1,6 @@
 use crate::common::{Site, assert_has, fixture};
 use crate::database::{Database, QUEUED};
-use crate::support::batonmq;
+use crate::support::{Connect, batonmq};
 use std::fs;
 use std::process::Command;
 
@@ -29,6 +29,25 @@ fn each_fault_is_refused_with_its_offset_and_cause() {
         fault(&mut database);
         assert_has(&Site::with_database(&database.bytes).refusal(&[]), &expected);
     }
+}
+
+#[test]
+fn control_characters_are_left_out_and_counted() {
+    let mut database = Database::new();
+    database.message(1, "home/a\r", b"bad", 0);
+    database.message(2, "home/b", b"good", 0);
+    for client_id in ["pump", "pump\n"] {
+        database.client(client_id, u32::MAX, 0);
+        (1..=2).for_each(|message| database.claim(client_id, message, 1, QUEUED));
+    }
+    (1..=2).for_each(|message| database.retain(message));
+    let mut site = Site::with_database(&database.bytes);
+    let report = site.import(&[]);
+    for line in ["1 sessions", "1 queued", "1 retained", "1 left out: messages with a control"] {
+        assert_has(&report, line);
+    }
+    site.launch();
+    assert_eq!(site.connect(&Connect::new(4, "pump").persistent()).receive().text(), "good");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::model::{
     BRIDGE_ID_PREFIX, Extras, Message, MessageRef, Record, Routing, Slip, StoredId,
 };
 use crate::store::Seed;
-use crate::topic::{TopicFilter, TopicName};
+use crate::topic::{TopicFilter, TopicName, first_disallowed, is_disallowed};
 use ahash::{HashMap, HashSet};
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -23,6 +23,8 @@ pub struct Summary {
     ended_sessions: usize,
     expired_messages: usize,
     bare_messages: usize,
+    disallowed_messages: usize,
+    disallowed_sessions: usize,
 }
 
 /// A session that goes on, with its id here, its expiry, and when its client left.
@@ -43,10 +45,13 @@ impl State {
         let failed =
             |error: io::Error| format!("nothing was imported: cannot write the log: {error}");
         let ids = (self.messages.len()..).map(id_at);
-        let living: Vec<_> =
+        let mut living: Vec<_> =
             self.sessions.iter().zip(ids).filter_map(|(s, id)| self.living(s, id)).collect();
         let mut summary = Summary { sessions: living.len(), ..Summary::default() };
         summary.ended_sessions = self.sessions.len() - living.len();
+        living.retain(|living| !living.session.client_id.contains(is_disallowed));
+        summary.disallowed_sessions = summary.sessions - living.len();
+        summary.sessions = living.len();
 
         let mut is_claimed = vec![false; self.messages.len()];
         let mut unreleased: HashMap<usize, Option<Message>> = HashMap::default();
@@ -55,6 +60,7 @@ impl State {
             unreleased
                 .extend(session.incoming.iter().filter_map(|&(_, place)| Some((place?, None))));
         }
+        let mut disallowed = HashSet::default();
         let mut places = self.messages.iter().enumerate();
         self.file.read(|offset, chunk| {
             progress(self.file.bytes + offset, 2 * self.file.bytes);
@@ -65,6 +71,11 @@ impl State {
                 next.ok_or_else(|| self.file.damage(offset, "it has changed meanwhile"))?;
             if stored.expiry.has_passed(self.now_ms) {
                 summary.expired_messages += 1;
+                return Ok(());
+            }
+            if first_disallowed(body.topic.as_bytes()).is_some() {
+                summary.disallowed_messages += 1;
+                disallowed.insert(place);
                 return Ok(());
             }
             summary.bare_messages += usize::from(is_bare);
@@ -84,7 +95,7 @@ impl State {
         let mut ids = (self.messages.len() + self.sessions.len()..).map(id_at);
         for living in &living {
             self.put_terms(living, seed, &mut summary).map_err(failed)?;
-            self.put_outgoing(living, seed, &mut summary).map_err(failed)?;
+            self.put_outgoing(living, &disallowed, seed, &mut summary).map_err(failed)?;
             if living.session.role == Role::Bridge
                 && let Some(id) = ids.next()
             {
@@ -125,6 +136,16 @@ impl State {
             ),
             (self.stray_subscriptions, "left out: subscriptions without a session", false),
             (summary.expired_messages, "left out: messages that have expired", false),
+            (
+                summary.disallowed_messages,
+                "left out: messages with a control character or a noncharacter in their topic",
+                false,
+            ),
+            (
+                summary.disallowed_sessions,
+                "left out: sessions with a control character or a noncharacter in their id",
+                false,
+            ),
             (
                 summary.bare_messages,
                 "messages lost their properties, since MQTT forbids one",
@@ -180,6 +201,7 @@ impl State {
     fn put_outgoing(
         &self,
         living: &Living,
+        disallowed: &HashSet<usize>,
         seed: &mut Seed,
         summary: &mut Summary,
     ) -> io::Result<()> {
