@@ -3,7 +3,7 @@
 use super::status::Bridge;
 use super::{Failure, Reply, State, now_ms};
 use crate::control::{Census, Control, resident_bytes};
-use crate::model::{Counter, Counters, DropReason, Histogram, Timings};
+use crate::model::{Counter, Counters, DropReason, Histogram, Intake, Timings};
 use axum::http::HeaderName;
 use axum::http::header::CONTENT_TYPE;
 use prometheus_client::collector::Collector;
@@ -116,12 +116,29 @@ impl Readings {
         let calls = [(label("hook", "interceptor"), sum(|s| &s.interceptions)), (label("hook", "observer"), hooks.observers.calls.read())];
         self.times("hook_seconds", "How long a call to a hook takes", calls);
         self.times("store_sync_seconds", "How long a sync of the log takes", control.intake.iter().map(|i| (Vec::new(), i.syncs.read())));
+        control.intake.iter().for_each(|intake| self.read_store(intake));
 
         let current = control.current.read();
         let listeners = current.listeners.iter().map(|(url, tls)| (url.as_str(), tls)).chain([("admin", &current.admin_tls)]);
         let expiries: std::collections::BTreeMap<_, _> = listeners.filter_map(|(name, tls)| Some((name, tls.as_ref()?.expiry()?.as_secs()))).collect();
         let expiries = expiries.into_iter().map(|(name, at)| (label("listener", name), at));
         self.counts("certificate_expiry_timestamp_seconds", Gauge, "When a listener's certificate expires", expiries);
+    }
+
+    #[rustfmt::skip]
+    fn read_store(&mut self, intake: &Intake) {
+        use MetricType::{Counter as Total, Gauge};
+        let Some(room) = intake.room() else { return };
+        let rows = [
+            ("store_budget_bytes", Gauge, room.budget_bytes, "The disk budget in force"),
+            ("store_capacity_bytes", Gauge, room.capacity_bytes, "The live data that fits in the disk budget"),
+            ("store_used_bytes", Gauge, room.used_bytes, "What the files of the log take"),
+            ("store_full", Gauge, intake.is_full().into(), "1 while what would have to be kept is refused"),
+            ("store_reserve_spent", Gauge, intake.is_reserve_spent().into(), "1 while there is room only to drain"),
+            ("store_compaction_failures", Total, intake.health.compaction_failures(), "Compactions that have failed"),
+            ("store_damage", Total, intake.health.damage_count(), "Damaged places that compaction has left out of the log"),
+        ];
+        rows.into_iter().for_each(|(name, kind, count, help)| self.counts(name, kind, help, [(Vec::new(), count)]));
     }
 
     #[cfg(feature = "cluster")]

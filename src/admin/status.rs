@@ -6,7 +6,7 @@ use super::{Admin, Reply, State};
 use crate::Reloaded;
 use crate::connector::bridge::BridgeStatus;
 use crate::control::resident_bytes;
-use crate::model::{BRIDGE_ID_PREFIX, ClientId};
+use crate::model::{BRIDGE_ID_PREFIX, ClientId, Intake};
 use axum::Json;
 use axum::http::StatusCode;
 use serde::Serialize;
@@ -59,10 +59,25 @@ pub async fn status(admin: State, _: NoParameters) -> Json<Value> {
         "drops": drops,
         "ends": stats.ends,
     });
+    if let Some(store) = control.intake.as_deref().and_then(store_status) {
+        status["store"] = store;
+    }
     if let Some(cluster) = cluster {
         status["cluster"] = cluster;
     }
     Json(status)
+}
+
+fn store_status(intake: &Intake) -> Option<Value> {
+    let room = intake.room()?;
+    Some(json!({
+        "budget_bytes": room.budget_bytes,
+        "capacity_bytes": room.capacity_bytes,
+        "used_bytes": room.used_bytes,
+        "full": intake.is_full(),
+        "reserve_spent": intake.is_reserve_spent(),
+        "damage": intake.health.damage_count(),
+    }))
 }
 
 pub async fn bridges(

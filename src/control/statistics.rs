@@ -31,6 +31,7 @@ impl Statistics {
         let (mut trend, mut last) = (Trend::default(), None::<Instant>);
         let mut update = move || {
             control.pace.lock().sample(&control.commons.counters);
+            control.intake.iter().for_each(|intake| intake.health.log_hang());
             let interval = control.current.read().sys_interval;
             if interval.is_zero() {
                 if last.take().is_some() {

@@ -1,5 +1,8 @@
+mod health;
+
 use super::{Histogram, ShardId, StoredId, Ticket};
 use crossbeam_utils::CachePadded;
+use health::Health;
 use parking_lot::{Condvar, Mutex};
 use std::mem;
 use std::ops::Range;
@@ -21,6 +24,7 @@ pub struct Intake {
     live_bytes: AtomicIsize,
     wants_compaction: AtomicBool,
     pub syncs: Histogram,
+    pub health: Health,
 }
 
 /// What shards read all the time, and what seldom changes.
@@ -96,6 +100,7 @@ impl Intake {
             live_bytes: AtomicIsize::new(0),
             wants_compaction: AtomicBool::new(false),
             syncs: Histogram::default(),
+            health: Health::default(),
         }
     }
 
@@ -222,6 +227,7 @@ impl Intake {
         self.unwritten_bytes.store(0, Relaxed);
         self.live_bytes.store(0, Relaxed);
         self.set_stalled(false);
+        self.health.set_compaction_error(None);
     }
 
     pub fn is_closed(&self) -> bool {

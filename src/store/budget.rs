@@ -89,10 +89,12 @@ impl Budget {
         let configured = self.configured_bytes.unwrap_or(UNLIMITED_BYTES);
         self.base_reserve_bytes =
             BASE_RESERVE_BYTES_MAX.min(configured.min(space.total_bytes) / 16);
-        // The reserve counts as room for a compaction, and never as room to grow in.
-        let reserved = space.reserved_bytes.saturating_sub(self.base_reserve_bytes);
-        let mut available = space.free_bytes.min(UNLIMITED_BYTES);
-        available += usage.log_bytes + reserved.min(usage.log_bytes);
+        let mut reserved = space.reserved_bytes.saturating_sub(self.base_reserve_bytes);
+        if space.free_bytes < self.base_reserve_bytes {
+            // On a full disk the reserve is room for a compaction, and not room to grow in.
+            reserved = reserved.min(usage.log_bytes);
+        }
+        let mut available = space.free_bytes.min(UNLIMITED_BYTES) + usage.log_bytes + reserved;
         let mut most = configured;
         if let Phase::Running { sealed_bytes, .. } = usage.compaction {
             // The draft has taken an unknown part of the free space, and will give it back.

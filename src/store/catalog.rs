@@ -6,6 +6,7 @@ use super::read::LogFile;
 use crate::model::StoredId;
 use parking_lot::{Mutex, RwLock};
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// A lane gets a new extent when this much of the file has passed since its last began.
 pub const EXTENT_BYTES: u64 = 32 << 10;
@@ -17,6 +18,20 @@ pub struct Catalog {
     /// Held for reading from a look-up until its bytes are read, so that no file goes in between.
     pub(super) files_in_use: RwLock<()>,
     pub(super) compaction: Mutex<Phase>,
+    /// A read has met damage, so a compaction is due.
+    pub(super) is_damaged: AtomicBool,
+    /// Damage after which the shards have logged their state again, for the writer to take.
+    pub(super) relogged: Mutex<Vec<String>>,
+}
+
+impl Catalog {
+    pub(super) fn is_damaged(&self) -> bool {
+        self.is_damaged.load(Relaxed)
+    }
+
+    pub(super) fn set_damaged(&self, is_damaged: bool) {
+        self.is_damaged.store(is_damaged, Relaxed);
+    }
 }
 
 /// Sparse, since a lane's ids rise through the log: about 1 KB for each MB.

@@ -1,14 +1,26 @@
 //! Compaction: all files before some segment are replaced by a snapshot of what is live in them.
 
+use super::end::End;
 use super::format::FileName;
 use super::layout::Layout;
 use super::snapshot::{Manner, Survey};
 use super::{Catalog, Disk, Phase, StoreError};
+use roaring::RoaringTreemap;
+use std::io;
 use std::sync::atomic::AtomicBool;
 
 /// The files before one segment, which nothing writes to any more.
 pub struct Compaction {
     pub(super) before: u64,
+    /// The damage that it may leave out, since the shards have logged their state again after it.
+    pub(super) known_damage: Vec<String>,
+}
+
+/// What a compaction could not get past.
+pub struct Damage {
+    pub places: Vec<String>,
+    /// The messages that can still be read.
+    pub readable: RoaringTreemap,
 }
 
 impl Compaction {
@@ -20,7 +32,26 @@ impl Compaction {
         wall_ms: u64,
         cancel: &AtomicBool,
     ) -> Result<(), StoreError> {
+        self.run_with(disk, catalog, wall_ms, cancel, None)
+    }
+
+    /// If it meets new damage, it reads on to find all of it, and gives that to `on_damage`.
+    pub(super) fn run_with(
+        self,
+        disk: &dyn Disk,
+        catalog: &Catalog,
+        wall_ms: u64,
+        cancel: &AtomicBool,
+        on_damage: Option<&dyn Fn(Damage)>,
+    ) -> Result<(), StoreError> {
         let result = self.replace_files(disk, catalog, wall_ms, cancel);
+        if let (Err(StoreError::Damaged { .. }), Some(on_damage)) = (&result, on_damage) {
+            let manner = Manner { salvage: true, cancel: Some(cancel) };
+            if let Ok(survey) = self.survey(disk, catalog, wall_ms, manner) {
+                let places = survey.damage.iter().map(StoreError::to_string).collect();
+                on_damage(Damage { places, readable: survey.present });
+            }
+        }
         *catalog.compaction.lock() = if result.is_ok() { Phase::Idle } else { Phase::Failed };
         result
     }
@@ -32,31 +63,45 @@ impl Compaction {
         wall_ms: u64,
         cancel: &AtomicBool,
     ) -> Result<(), StoreError> {
-        let sealed = catalog
-            .index
-            .lock()
-            .files
-            .range(..FileName::snapshot(self.before))
-            .map(|(&name, file)| (name, file.bytes))
-            .collect();
-        let layout = Layout { files: sealed, stale: Vec::new() };
-        let survey =
-            Survey::of(disk, &layout, wall_ms, Manner { salvage: false, cancel: Some(cancel) })?;
-        if let Some(torn) = survey.torn {
-            let (file, offset) = (torn.file.to_string(), torn.offset);
-            return Err(StoreError::Damaged { file, offset, what: "a checksum does not match" });
+        let manner = Manner { salvage: !self.known_damage.is_empty(), cancel: Some(cancel) };
+        let mut survey = self.survey(disk, catalog, wall_ms, manner)?;
+        let is_new = |damage: &StoreError| !self.known_damage.contains(&damage.to_string());
+        if let Some(damage) = survey.damage.drain(..).find(is_new) {
+            return Err(damage);
         }
         let (snapshot, index) = survey.write_snapshot(disk, self.before)?;
         drop(survey);
         let replaced = {
             let _no_readers = catalog.files_in_use.write();
+            catalog.set_damaged(false);
             catalog.index.lock().replace_with(snapshot, index)
         };
         for name in replaced {
-            if let Err(error) = disk.remove(&name.to_string()) {
+            if let Err(error) = disk.remove(&name.to_string())
+                && error.kind() != io::ErrorKind::NotFound
+            {
                 log::warn!("{name} is no longer needed, and stays until the next start: {error}");
             }
         }
         Ok(())
+    }
+
+    /// Reads the sealed files as they are on the disk, where one may have been cut or removed.
+    fn survey<'a>(
+        &self,
+        disk: &dyn Disk,
+        catalog: &Catalog,
+        wall_ms: u64,
+        manner: Manner<'a>,
+    ) -> Result<Survey<'a>, StoreError> {
+        let listing: ahash::HashMap<_, _> = disk.list()?.into_iter().collect();
+        let mut layout = Layout::default();
+        for (&name, file) in catalog.index.lock().files.range(..FileName::snapshot(self.before)) {
+            if let Some(&bytes) = listing.get(&name.to_string()) {
+                layout.files.push((name, bytes.min(file.bytes)));
+            }
+            layout.end = Some(End { file: name, bytes: file.bytes });
+        }
+        Survey::of(disk, &layout, wall_ms, manner)
     }
 }

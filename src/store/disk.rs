@@ -26,6 +26,12 @@ pub trait Disk: Send + Sync {
     /// Need not survive a crash.
     fn remove(&self, name: &str) -> io::Result<()>;
 
+    /// Writes a few bytes at the start of a file, and creates it if need be. Need not survive a
+    /// crash. Without it the broker cannot tell that the end of the log has been removed.
+    fn overwrite(&self, _name: &str, _bytes: &[u8]) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     /// How much room there is, if that is known. Without it only `store.disk_bytes` bounds the log.
     fn space(&self) -> Option<DiskSpace> {
         None

@@ -12,6 +12,10 @@ pub enum StoreError {
     NewerFormat { file: String, format: u32 },
     #[error("another batonmq is using it")]
     Locked,
+    #[error(
+        "it had a log, and all of its files are gone; restore a backup, or run `batonmq store repair` to start with an empty one"
+    )]
+    Gone,
     #[error("it holds no log")]
     Empty,
     #[error("{0}")]

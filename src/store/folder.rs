@@ -16,6 +16,7 @@ pub struct Folder {
     handle: File,
     /// Most recently used last. A sync has to use the descriptor that wrote, to see its errors.
     writing: Mutex<Vec<(String, Arc<File>)>>,
+    overwriting: Mutex<Option<(String, File)>>,
     reserve: Reserve,
 }
 
@@ -37,7 +38,13 @@ impl Folder {
             Ok(()) => {
                 let path = std::path::absolute(path)?;
                 let reserve = Reserve::in_folder(&path);
-                Ok(Self { path, handle, writing: Mutex::default(), reserve })
+                Ok(Self {
+                    path,
+                    handle,
+                    writing: Mutex::default(),
+                    overwriting: Mutex::default(),
+                    reserve,
+                })
             }
             Err(TryLockError::WouldBlock) => Err(StoreError::Locked),
             Err(TryLockError::Error(error)) => Err(error.into()),
@@ -65,6 +72,7 @@ impl Folder {
 
     fn forget(&self, name: &str) {
         self.writing.lock().retain(|(open, _)| open != name);
+        self.overwriting.lock().take_if(|(open, _)| open == name);
     }
 }
 
@@ -131,6 +139,20 @@ impl Disk for Folder {
     fn remove(&self, name: &str) -> io::Result<()> {
         self.forget(name);
         fs::remove_file(self.path.join(name))
+    }
+
+    fn overwrite(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        let mut overwriting = self.overwriting.lock();
+        let (_, file) = match &mut *overwriting {
+            Some(entry) if entry.0 == name => entry,
+            other => {
+                let mut options = OpenOptions::new();
+                options.write(true).create(true).mode(0o600);
+                let file = self.reserve.draw_for(|| options.open(self.path.join(name)))?;
+                other.insert((name.into(), file))
+            }
+        };
+        self.reserve.draw_for(|| file.write_all_at(bytes, 0))
     }
 
     fn space(&self) -> Option<DiskSpace> {

@@ -37,11 +37,10 @@ pub fn load(disk: &dyn Disk, catalog: &Catalog, ids: &[StoredId]) -> io::Result<
             offset = offset.max(extent.offset);
             while offset < file.bytes.min(extent.offset + EXTENT_BYTES) {
                 let Some(mut records) = frames.frame(offset)? else {
-                    log::error!(
-                        "{} is damaged at offset {offset}; run `batonmq store check`",
-                        file.name
-                    );
-                    break;
+                    log::error!("{} is damaged at offset {offset}", file.name);
+                    catalog.set_damaged(true);
+                    offset = frames.search(offset, false)?.unwrap_or(file.bytes);
+                    continue;
                 };
                 offset += (FRAME_HEADER_BYTES + records.len()) as u64;
                 while let Some(record) = Record::decode(&mut records) {

@@ -64,7 +64,7 @@ impl<'a> Frames<'a> {
     }
 
     /// The offset of the first sound frame from `offset` on, or of the first mark.
-    fn search(&mut self, mut offset: u64, marks_only: bool) -> io::Result<Option<u64>> {
+    pub fn search(&mut self, mut offset: u64, marks_only: bool) -> io::Result<Option<u64>> {
         while offset < self.file.bytes {
             match self.frame(offset)?.map(<[u8]>::len) {
                 Some(length) if marks_only && length > 0 => {
@@ -96,7 +96,9 @@ pub fn read_log(
 ) -> Result<(Vec<LogFile>, Option<TornTail>), StoreError> {
     let headers = layout.files.iter().map(|&(name, bytes)| read_header(disk, name, bytes));
     let headers = headers.collect::<Result<Vec<_>, _>>()?;
-    if let Some(name) = layout.first_missing() {
+    if layout.is_gone() {
+        visitor.damage(StoreError::Gone)?;
+    } else if let Some(name) = layout.first_missing() {
         visitor.damage(damaged(name, 0, "the file is missing"))?;
     }
     let (mut files, mut torn) = (Vec::<LogFile>::new(), None);
@@ -117,8 +119,14 @@ pub fn read_log(
             }
             _ => {}
         }
-        let is_tail = files.len() + 1 == layout.files.len() && name.kind == Kind::Segment;
-        torn = read_file(disk, file, is_tail, visitor)?;
+        let synced_bytes = layout.synced_bytes(name);
+        if bytes < synced_bytes {
+            visitor.damage(damaged(name, bytes, "the file is cut short"))?;
+        }
+        let is_tail = files.len() + 1 == layout.files.len()
+            && name.kind == Kind::Segment
+            && layout.end.is_none_or(|end| end.file <= name);
+        torn = read_file(disk, file, if is_tail { synced_bytes } else { u64::MAX }, visitor)?;
         file.bytes = torn.map_or(bytes, |torn| torn.offset);
         files.push(file);
     }
@@ -138,18 +146,18 @@ fn read_header(disk: &dyn Disk, name: FileName, bytes: u64) -> Result<Option<Hea
 }
 
 /// Unsynced writes can reach the disk in any order, so sound frames behind a bad one prove nothing.
-/// A mark does: all before it was synced.
+/// A mark does: all before it was synced. The first `synced_bytes` are known to have been.
 pub fn read_file(
     disk: &dyn Disk,
     file: LogFile,
-    is_tail: bool,
+    synced_bytes: u64,
     visitor: &mut impl Visitor,
 ) -> Result<Option<TornTail>, StoreError> {
     let mut frames = Frames::new(disk, file, READ_AHEAD_BYTES);
     let (mut offset, mut ends_with_mark) = (HEADER_BYTES as u64, false);
     while offset < file.bytes {
         let Some(mut records) = frames.frame(offset)? else {
-            if is_tail && frames.search(offset, true)?.is_none() {
+            if offset >= synced_bytes && frames.search(offset, true)?.is_none() {
                 return Ok(Some(TornTail { file: file.name, offset, bytes: file.bytes - offset }));
             }
             visitor.damage(damaged(file.name, offset, "a checksum does not match"))?;

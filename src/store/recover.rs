@@ -14,7 +14,7 @@ pub fn recover(
     settings: &StoreSettings,
     wall_ms: u64,
 ) -> Result<(Recovered, Writer), StoreError> {
-    let layout = Layout::of(disk.list()?);
+    let layout = Layout::read(&*disk)?;
     let survey = Survey::of(&*disk, &layout, wall_ms, Manner::default())?;
     let mut recovered = Recovered::default();
     survey.find_bodies(&*disk, &survey.referenced(false), |id, body| {
@@ -23,6 +23,9 @@ pub fn recover(
     })?;
     let Survey { state, mut index, torn, .. } = survey;
 
+    if layout.has_end_file && layout.end.is_none() {
+        log::warn!("the file `end` is not sound, so a removed end of the log would not show");
+    }
     if let Some(torn) = torn {
         log::warn!(
             "cut a torn tail of {} bytes from {} at offset {}; nothing in it had been synced",
@@ -35,7 +38,10 @@ pub fn recover(
     let segment = match index.files.values().next_back() {
         // What is about to be acted on has to stay, also if only the page cache had it.
         Some(&last) => disk.sync(&last.name.to_string()).map(|()| last)?,
-        None => create_segment(&*disk, 1, 0)?,
+        None => {
+            log::info!("there is no log, so a new one is begun");
+            create_segment(&*disk, 1, 0)?
+        }
     };
     // The same goes for the names of files, if the last run was killed within a rename.
     disk.rename(&segment.name.to_string(), &segment.name.to_string())?;

@@ -1,6 +1,6 @@
 //! The store's three threads: one writes and syncs, one compacts, one reads backlogs.
 
-use super::{Catalog, Compaction, Disk, Phase, SyncMode, Writer, load};
+use super::{Catalog, Compaction, Damage, Disk, Phase, SyncMode, Writer, load};
 use crate::model::{Bodies, Intake, Room, ShardId, StoredId, Ticket, spawn_vital, wall_us};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 use std::io;
@@ -35,6 +35,10 @@ pub struct LoadRequest {
 /// It holds at most one request for each queue.
 pub type Loads = Sender<LoadRequest>;
 
+/// Has the shards log again all that they hold in memory, and returns once they have submitted it.
+/// False if they have stopped.
+pub type Relog = Box<dyn Fn(Damage) -> bool + Send>;
+
 pub struct Service {
     intake: Arc<Intake>,
     writer: JoinHandle<io::Result<()>>,
@@ -50,14 +54,15 @@ impl Service {
         synced: impl Fn(ShardId, Ticket) + Send + 'static,
     ) -> io::Result<(Self, Loads)> {
         let (loads, requests) = unbounded();
-        Ok((Self::start_with(requests, writer, mode, synced)?, loads))
+        Ok((Self::start_with(requests, writer, mode, None, synced)?, loads))
     }
 
-    /// For `Loads` that have been given out already.
+    /// For `Loads` that have been given out already. Without `relog`, no compaction gets past damage.
     pub fn start_with(
         requests: Receiver<LoadRequest>,
         writer: Writer,
         mode: SyncMode,
+        relog: Option<Relog>,
         synced: impl Fn(ShardId, Ticket) + Send + 'static,
     ) -> io::Result<Self> {
         let stopping = Arc::<AtomicBool>::default();
@@ -65,19 +70,15 @@ impl Service {
         let loader = spawn_vital("store-load", move || serve_loads(&*disk, &catalog, &requests))?;
 
         let (compactions, cuts) = bounded::<Compaction>(1);
-        let (disk, catalog, intake) =
-            (writer.disk.clone(), writer.catalog.clone(), writer.intake.clone());
-        let cancel = stopping.clone();
-        let compactor = spawn_vital("store-compact", move || {
-            while let Ok(compaction) = cuts.recv() {
-                if let Err(error) = compaction.run(&*disk, &catalog, wall_us() / 1000, &cancel)
-                    && !cancel.load(Relaxed)
-                {
-                    log::error!("compaction failed, and will be tried again: {error}");
-                }
-                intake.nudge();
-            }
-        })?;
+        let compactor = Compactor {
+            disk: writer.disk.clone(),
+            catalog: writer.catalog.clone(),
+            intake: writer.intake.clone(),
+            cancel: stopping.clone(),
+            relog,
+        };
+        let compactor =
+            spawn_vital("store-compact", move || cuts.iter().for_each(|cut| compactor.run(cut)))?;
 
         let intake = writer.intake.clone();
         let commit = Commit {
@@ -129,7 +130,10 @@ impl<F: Fn(ShardId, Ticket)> Commit<F> {
         let intake = self.writer.intake.clone();
         self.writer.measure();
         loop {
-            let open = match self.step() {
+            intake.health.begin_work();
+            let stepped = self.step();
+            intake.health.end_work();
+            let open = match stepped {
                 Ok(wrote) => self.wait(wrote),
                 Err(error) if self.writer.has_failed() => {
                     log::error!(
@@ -150,10 +154,7 @@ impl<F: Fn(ShardId, Ticket)> Commit<F> {
                 }
             };
             if !open {
-                while self.writer.write()? {}
-                self.writer.sync()?;
-                self.writer.mark();
-                return Ok(());
+                return self.writer.close();
             }
         }
     }
@@ -265,6 +266,51 @@ impl<F: Fn(ShardId, Ticket)> Commit<F> {
     }
 }
 
+/// The thread that compacts.
+struct Compactor {
+    disk: Arc<dyn Disk>,
+    catalog: Arc<Catalog>,
+    intake: Arc<Intake>,
+    cancel: Arc<AtomicBool>,
+    relog: Option<Relog>,
+}
+
+impl Compactor {
+    fn run(&self, compaction: Compaction) {
+        let known_damage = compaction.known_damage.clone();
+        let relog = |damage| self.relog(damage);
+        let on_damage = self.relog.is_some().then_some(&relog as &dyn Fn(Damage));
+        let wall_ms = wall_us() / 1000;
+        match compaction.run_with(&*self.disk, &self.catalog, wall_ms, &self.cancel, on_damage) {
+            Ok(()) => {
+                for place in known_damage {
+                    log::error!(
+                        "compaction has left out a damaged part of the log, and queued messages \
+                         in it are lost: {place}"
+                    );
+                    self.intake.health.note_damage(place);
+                }
+                self.intake.health.set_compaction_error(None);
+            }
+            Err(_) if self.cancel.load(Relaxed) => {}
+            Err(error) => {
+                log::error!("compaction failed, and will be tried again: {error}");
+                self.intake.health.set_compaction_error(Some(error.to_string()));
+            }
+        }
+        self.intake.nudge();
+    }
+
+    /// A damaged frame may have opened a session that is still in use. Without that record, each
+    /// later compaction would drop the session's messages.
+    fn relog(&self, damage: Damage) {
+        let places = damage.places.clone();
+        if self.relog.as_ref().is_some_and(|relog| relog(damage)) {
+            *self.catalog.relogged.lock() = places;
+        }
+    }
+}
+
 fn serve_loads(disk: &dyn Disk, catalog: &Catalog, requests: &Receiver<LoadRequest>) {
     let (mut waiting, mut retry_at, mut failing) = (Vec::new(), Instant::now(), false);
     loop {
@@ -287,6 +333,12 @@ fn serve_loads(disk: &dyn Disk, catalog: &Catalog, requests: &Receiver<LoadReque
                 log::error!("a backlog cannot be read, and will be tried again: {error}");
             }
             failing = loaded.is_err();
+            let is_cut = |error: &io::Error| {
+                matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof)
+            };
+            if loaded.as_ref().is_err_and(is_cut) {
+                catalog.set_damaged(true);
+            }
             match loaded {
                 Ok(Some(bodies)) => (request.answer)(bodies),
                 _ => waiting.push(request),

@@ -135,7 +135,7 @@ impl<'a> Survey<'a> {
             self.index.ranges().filter(has_any).map(|r| r.0).collect();
         let mut finder = BodyFinder { wanted, found, manner: self.manner };
         for file in self.index.files.values().filter(|file| names.contains(&file.name)) {
-            read::read_file(disk, *file, false, &mut finder)?;
+            read::read_file(disk, *file, u64::MAX, &mut finder)?;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! What `batonmq store` does: check, repair and backup.
 
+use super::end::{self, End};
 use super::format::{FORMAT, FileName};
 use super::layout::Layout;
 use super::recover::create_segment;
@@ -24,11 +25,12 @@ pub struct Report {
     retained: usize,
     wills: usize,
     torn: Option<String>,
+    is_end_known: bool,
     pub damage: Vec<String>,
 }
 
 impl Report {
-    fn of(survey: &Survey) -> Self {
+    fn of(layout: &Layout, survey: &Survey) -> Self {
         let owners = || survey.state.owners.values();
         // Damage can take a message and leave the records that refer to it.
         let has_body =
@@ -49,6 +51,7 @@ impl Report {
             torn: survey
                 .torn
                 .map(|t| format!("{} bytes of {} at offset {}", t.bytes, t.file, t.offset)),
+            is_end_known: layout.end.is_some(),
             damage: survey.damage.iter().map(StoreError::to_string).collect(),
         }
     }
@@ -66,13 +69,19 @@ impl fmt::Display for Report {
         if let Some(torn) = &self.torn {
             writeln!(f, "torn tail: {torn}, never synced; the next start cuts it")?;
         }
+        if !self.is_end_known {
+            writeln!(
+                f,
+                "the file `end` is missing or not sound, so a removed end of the log would not show; the next start writes it"
+            )?;
+        }
         self.damage.iter().try_for_each(|damage| writeln!(f, "damage: {damage}"))
     }
 }
 
 fn survey(disk: &dyn Disk) -> Result<(Layout, Survey<'static>), StoreError> {
-    let layout = Layout::of(disk.list()?);
-    if layout.files.is_empty() {
+    let layout = Layout::read(disk)?;
+    if layout.files.is_empty() && !layout.is_gone() {
         return Err(StoreError::Empty);
     }
     let survey =
@@ -82,36 +91,51 @@ fn survey(disk: &dyn Disk) -> Result<(Layout, Survey<'static>), StoreError> {
 
 /// Reads all of a log, and changes nothing.
 pub fn check(path: &Path) -> Result<Report, StoreError> {
-    Ok(Report::of(&survey(&Folder::open(path)?)?.1))
+    report(&Folder::open(path)?)
+}
+
+fn report(disk: &dyn Disk) -> Result<Report, StoreError> {
+    let (layout, survey) = survey(disk)?;
+    Ok(Report::of(&layout, &survey))
 }
 
 /// If the log is damaged: copies it, to the folder returned, and replaces it with all that can be read.
 pub fn repair(path: &Path) -> Result<(Report, Option<PathBuf>), StoreError> {
     let disk = Folder::open(path)?;
     let (layout, found) = survey(&disk)?;
-    let report = Report::of(&found);
-    let (Some(&(last, last_bytes)), false) = (layout.files.last(), report.damage.is_empty()) else {
-        return Ok((report, None));
-    };
+    let before = Report::of(&layout, &found);
+    if before.damage.is_empty() {
+        return Ok((before, None));
+    }
     let kept = path.join(format!("before-repair-{}", wall_us() / 1000));
-    copy(open_all(path, &layout)?, &Folder::create(&kept)?, &kept)?;
+    copy(open_all(path, &layout)?, layout.end, &Folder::create(&kept)?, &kept)?;
 
-    create_segment(&disk, last.number + 1, last_bytes)?;
-    found.write_snapshot(&disk, last.number + 1)?;
+    // Above the end, so that the log stays refused until the snapshot is there.
+    let (last, last_bytes) =
+        layout.files.last().map_or((0, 0), |&(name, bytes)| (name.number, bytes));
+    let number = layout.end.map_or(1, |end| end.file.number).max(last) + 1;
+    let segment = create_segment(&disk, number, last_bytes)?;
+    found.write_snapshot(&disk, number)?;
+    End { file: segment.name, bytes: segment.bytes }.write_and_sync(&disk)?;
     layout.files.iter().try_for_each(|(name, _)| disk.remove(&name.to_string()))?;
-    Ok((Report { damage: report.damage, ..Report::of(&survey(&disk)?.1) }, Some(kept)))
+    Ok((Report { damage: before.damage, ..report(&disk)? }, Some(kept)))
 }
 
 /// Copies the log of a broker that may be running into an empty or new folder. The copy has all that
 /// had been acknowledged when this was called.
 /// The files named in `beside` are copied too, if they are there.
 pub fn backup(path: &Path, to: &Path, beside: &[&str]) -> Result<Report, StoreError> {
-    let files = open_current(path)?;
+    // First, so that the files have at least as much.
+    let end = std::fs::read(path.join(end::NAME)).ok().and_then(|bytes| End::decode(&bytes));
+    let files = match open_current(path) {
+        Err(StoreError::Empty) if end.is_some() => Err(StoreError::Gone),
+        files => files,
+    }?;
     let target = Folder::create(to)?;
     if !target.list()?.is_empty() {
         return Err(io::Error::other(format!("{} is not empty", to.display())).into());
     }
-    copy(files, &target, to)?;
+    copy(files, end, &target, to)?;
     for name in beside {
         match std::fs::read(path.join(name)) {
             Ok(bytes) => {
@@ -123,13 +147,17 @@ pub fn backup(path: &Path, to: &Path, beside: &[&str]) -> Result<Report, StoreEr
             Err(error) => return Err(error.into()),
         }
     }
-    let (_, mut copied) = survey(&target)?;
+    let (mut layout, mut copied) = survey(&target)?;
     // A write that was under way.
     if let Some(torn) = copied.torn.take() {
         target.truncate(&torn.file.to_string(), torn.offset)?;
         target.sync(&torn.file.to_string())?;
     }
-    Ok(Report::of(&copied))
+    if let Some(last) = copied.index.files.values().next_back().filter(|_| copied.damage.is_empty())
+    {
+        layout.end.insert(End { file: last.name, bytes: last.bytes }).write_and_sync(&target)?;
+    }
+    Ok(Report::of(&layout, &copied))
 }
 
 /// Files only grow, and stay readable while they are open. So a whole set of open files is a prefix
@@ -163,7 +191,15 @@ fn open_all(path: &Path, layout: &Layout) -> io::Result<Vec<(FileName, File)>> {
 }
 
 /// The first file is named last, so a copy that was interrupted does not pass for a whole log.
-fn copy(files: Vec<(FileName, File)>, target: &Folder, to: &Path) -> io::Result<()> {
+fn copy(
+    files: Vec<(FileName, File)>,
+    end: Option<End>,
+    target: &Folder,
+    to: &Path,
+) -> io::Result<()> {
+    if let Some(end) = end {
+        end.write_and_sync(target)?;
+    }
     for (name, file) in files.iter().rev() {
         target.append(&name.draft(), &[])?;
         let mut draft = File::options().write(true).open(to.join(name.draft()))?;

@@ -1,3 +1,4 @@
+use super::end::End;
 use super::format::{self, FileName, HEADER_BYTES, Header, Kind};
 use super::read::LogFile;
 use super::{Budget, Catalog, Compaction, Disk, Phase, StoreSettings, Usage};
@@ -27,6 +28,11 @@ pub struct Writer {
     budget: Budget,
     /// The shards' estimate of what is live, from just before `batch` was taken.
     live_bytes: u64,
+    /// Damage after which the shards have logged their state again, in `batch` or before.
+    relogged: Vec<String>,
+    /// The same once `batch` is written. Compactions may leave it out.
+    known_damage: Vec<String>,
+    is_salvage_due: bool,
     /// Written since the free space was read.
     unmeasured_bytes: u64,
     /// The compaction's phase when the free space was read.
@@ -57,11 +63,15 @@ impl Writer {
             failed: false,
             budget: Budget::new(settings),
             live_bytes: 0,
+            relogged: Vec::new(),
+            known_damage: Vec::new(),
+            is_salvage_due: false,
             unmeasured_bytes: 0,
             measured_in: Phase::Idle,
             is_holding: false,
             can_reserve: true,
         };
+        let _ = writer.end().write_and_sync(&*writer.disk);
         let usage = writer.usage();
         if let Some(space) = writer.disk.space() {
             writer.budget.set_space(space, usage);
@@ -95,6 +105,7 @@ impl Writer {
         self.check()?;
         if self.batch.is_empty() {
             self.live_bytes = self.intake.live_bytes();
+            self.relogged.append(&mut self.catalog.relogged.lock());
             self.intake.take(&mut self.batch);
         }
         let batch_bytes = self.batch.bytes.len() as u64;
@@ -125,6 +136,9 @@ impl Writer {
             self.write_batch()?;
         }
         self.tickets.append(&mut self.batch.tickets);
+        if !self.relogged.is_empty() {
+            (self.known_damage, self.is_salvage_due) = (mem::take(&mut self.relogged), true);
+        }
         Ok(wrote)
     }
 
@@ -166,9 +180,11 @@ impl Writer {
     pub fn wants_compaction(&mut self, is_rested: bool) -> bool {
         let usage = self.usage();
         match usage.compaction {
-            Phase::Idle => self.budget.wants_compaction(usage, is_rested),
+            Phase::Idle => {
+                self.budget.wants_compaction(usage, is_rested) || self.catalog.is_damaged()
+            }
             Phase::Running { .. } => false,
-            Phase::Failed => is_rested,
+            Phase::Failed => is_rested || self.is_salvage_due,
         }
     }
 
@@ -244,24 +260,44 @@ impl Writer {
         Ok(())
     }
 
-    /// Says in the file that all of it is synced, so that damage there is not taken for a torn tail.
+    /// Says that all of the log is synced, so that damage or a cut is not taken for a torn tail.
     /// It is to be called after `sync`, and does no harm if it is lost.
     pub fn mark(&mut self) {
         if !self.failed && self.synced_bytes == self.segment.bytes {
+            let _ = self.end().write(&*self.disk);
             let mark = format::mark(self.segment.salt, self.segment.bytes);
             let _ = self.append(&mark);
         }
+    }
+
+    /// Writes and syncs what is left, and records where the log ends.
+    pub fn close(&mut self) -> io::Result<()> {
+        while self.write()? {}
+        self.sync()?;
+        self.mark();
+        self.sync_all()?;
+        let _ = self.end().write_and_sync(&*self.disk);
+        Ok(())
+    }
+
+    fn end(&self) -> End {
+        End { file: self.segment.name, bytes: self.synced_bytes }
     }
 
     /// Seals all files so far for a compaction. It has to be run, or writes may wait for ever.
     pub fn cut(&mut self) -> io::Result<Compaction> {
         self.check()?;
         self.roll()?;
-        let sealed_bytes = self.usage().log_bytes;
+        let Usage { log_bytes: sealed_bytes, compaction: last, .. } = self.usage();
+        if last == Phase::Idle {
+            self.known_damage.clear();
+        }
         *self.catalog.compaction.lock() = Phase::Running { sealed_bytes, is_overdue: false };
         self.budget.note_compaction(self.live_bytes);
         self.measure();
-        Ok(Compaction { before: self.segment.name.number })
+        self.is_salvage_due = false;
+        let known_damage = self.known_damage.clone();
+        Ok(Compaction { before: self.segment.name.number, known_damage })
     }
 
     /// The old segment is synced first, so only the last can ever be torn.
@@ -273,6 +309,7 @@ impl Writer {
         named.inspect_err(|_| self.failed = true)?;
         (self.segment, self.synced_bytes) = (next, next.bytes);
         self.catalog.index.lock().files.insert(next.name, next);
+        let _ = self.end().write(&*self.disk);
         Ok(())
     }
 

@@ -45,8 +45,14 @@ pub fn compacted() -> (Daemon, PathBuf) {
 #[test]
 fn write_that_was_cut_short_is_removed_and_reported() {
     let (mut broker, segment) = three_retained();
+    let end = fs::read(broker.data_dir().join("end")).unwrap();
+    broker.launch("");
+    broker.client("sensor").publish(Publish::new("3", "unsynced", 1).retained());
+    broker.kill();
+    // As if the power had failed before that sync.
+    fs::write(broker.data_dir().join("end"), end).unwrap();
     let offset = edit(&segment, |bytes| {
-        let at = bytes.windows(5).position(|window| window == b"third").unwrap();
+        let at = bytes.windows(8).position(|window| window == b"unsynced").unwrap();
         let frame = frames(bytes).into_iter().find(|frame| frame.contains(&at)).unwrap();
         bytes.truncate(at);
         frame.start
@@ -59,7 +65,7 @@ fn write_that_was_cut_short_is_removed_and_reported() {
     broker.client("sensor").publish(Publish::new("4", "fourth", 1).retained());
     Ending::Term.restart(&mut broker, 2);
     assert!(!broker.log().contains("torn tail"));
-    assert_eq!(retained_texts(broker.address(), "#"), ["first", "second", "fourth"]);
+    assert_eq!(retained_texts(broker.address(), "#"), ["first", "second", "third", "fourth"]);
 }
 
 #[test]
@@ -140,6 +146,89 @@ fn missing_segment_is_refused_and_the_rest_salvaged() {
     store(&broker, &["repair"]).expect(0, "repaired");
     broker.launch("");
     assert_eq!(retained_texts(broker.address(), "#"), ["second"]);
+}
+
+#[test]
+fn last_segment_that_is_removed_is_refused_and_the_rest_salvaged() {
+    let (mut broker, segments) = two_segments();
+    fs::remove_file(&segments[1]).unwrap();
+    let damage = "000000000002.log is damaged at offset 0: the file is missing";
+    assert!(refusal(&mut broker).contains(damage));
+    store(&broker, &["check"]).expect(1, damage);
+    store(&broker, &["backup", "copy"]).expect(1, damage);
+
+    store(&broker, &["repair"]).expect(0, "repaired");
+    broker.launch("");
+    assert_eq!(retained_under(broker.address(), "#").len(), 1);
+}
+
+#[test]
+fn last_segment_that_is_cut_is_refused_and_the_rest_salvaged() {
+    for ending in Ending::BOTH {
+        for is_between_frames in [false, true] {
+            let (mut broker, segment) = three_retained();
+            broker.launch("");
+            let mut sensor = broker.client("sensor");
+            sensor.publish(Publish::new("4", "fourth", 1).retained());
+            await_logged(&mut sensor);
+            ending.end(&mut broker);
+            edit(&segment, |bytes| {
+                let at = bytes.windows(6).position(|window| window == b"fourth").unwrap();
+                let frame = frames(bytes).into_iter().find(|frame| frame.contains(&at)).unwrap();
+                bytes.truncate(if is_between_frames { frame.start } else { at });
+            });
+            assert!(refusal(&mut broker).contains("the file is cut short"));
+            store(&broker, &["check"]).expect(1, "the file is cut short");
+            store(&broker, &["backup", "copy"]).expect(1, "the file is cut short");
+
+            store(&broker, &["repair"]).expect(0, "repaired");
+            broker.launch("");
+            assert_eq!(retained_texts(broker.address(), "#"), ["first", "second", "third"]);
+        }
+    }
+}
+
+#[test]
+fn end_of_the_log_that_is_overwritten_is_not_taken_for_a_torn_tail() {
+    let (mut broker, segment) = three_retained();
+    edit(&segment, |bytes| {
+        let half = bytes.len() / 2;
+        bytes[half..].fill(0);
+    });
+    assert!(refusal(&mut broker).contains("a checksum does not match"));
+}
+
+#[test]
+fn backup_that_is_cut_is_refused() {
+    let (broker, _) = three_retained();
+    let mut copy = Daemon::prepare();
+    store(&broker, &["backup", copy.data_dir().to_str().unwrap()]).expect(0, "no damage");
+    edit(&last_segment(&copy.data_dir()), |bytes| bytes.truncate(frames(bytes)[1].start));
+    assert!(refusal(&mut copy).contains("the file is cut short"));
+}
+
+#[test]
+fn folder_whose_log_has_gone_is_refused_until_a_repair_starts_a_new_one() {
+    let (mut broker, segment) = three_retained();
+    fs::remove_file(segment).unwrap();
+    let said = refusal(&mut broker);
+    assert!(said.contains("all of its files are gone") && said.contains("store repair"), "{said}");
+    store(&broker, &["check"]).expect(1, "all of its files are gone");
+
+    store(&broker, &["repair"]).expect(0, "repaired");
+    broker.launch("");
+    assert!(retained_texts(broker.address(), "#").is_empty());
+}
+
+#[test]
+fn log_whose_end_file_is_lost_opens_whole() {
+    let (mut broker, _) = three_retained();
+    fs::write(broker.data_dir().join("end"), "").unwrap();
+    store(&broker, &["check"]).expect(0, "`end` is missing or not sound");
+    broker.launch("");
+    assert_eq!(retained_texts(broker.address(), "#"), ["first", "second", "third"]);
+    broker.stop();
+    assert!(!store(&broker, &["check"]).text.contains("`end`"));
 }
 
 #[test]

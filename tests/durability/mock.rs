@@ -1,7 +1,7 @@
 //! A disk in memory that a test can hold up, fill or break, and a broker in this process to use it.
 
 use crate::support::{Client, Connect, Publish, wait_for};
-use batonmq::{Broker, Config, Disk};
+use batonmq::{Broker, Builder, Config, Disk};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -160,7 +160,10 @@ impl Embedded {
     pub fn on(disk: Arc<MockDisk>, config: &str) -> Self {
         let threads = if config.contains("threads =") { "" } else { "threads = 1\n" };
         let config = Config::from_toml(&[threads, config].concat()).unwrap();
-        let builder = Broker::builder().config(config).listen("mqtt://127.0.0.1:0");
+        Self::of(disk, Broker::builder().config(config).listen("mqtt://127.0.0.1:0"))
+    }
+
+    pub fn of(disk: Arc<MockDisk>, builder: Builder) -> Self {
         let broker = builder.disk(disk.clone()).start().unwrap();
         Self { disk, address: broker.addresses()[0], broker: Some(broker) }
     }

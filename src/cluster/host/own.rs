@@ -109,7 +109,8 @@ impl Host {
         let files = blocking(move || {
             // That refuses a damaged log, which would otherwise hold up the whole cluster.
             store::recover(folder.clone(), &settings, crate::model::wall_us() / 1000)?;
-            Ok::<_, store::StoreError>(store::log_files(&*folder)?)
+            store::forget_log(&*folder)?;
+            store::log_files(&*folder)
         });
         let files = files.await.map_err(|error| failed(&error))?;
         log::info!("moving the log in {path:?} into the cluster");

@@ -1,0 +1,107 @@
+//! A sync that does not return.
+
+use crate::mock::{Embedded, MockDisk};
+use crate::scenario::*;
+use crate::support::wire::{PINGREQ, PUBACK};
+use crate::support::{Client, Connect, Packet, Publish};
+use crate::watch::Watch;
+use batonmq::Broker;
+use std::io::Write;
+use std::sync::Arc;
+use std::thread;
+
+fn orders(count: u16, bytes: usize) -> Vec<u8> {
+    let order = |id: u16| Publish { id, ..Publish::new("orders", numbered(id.into(), bytes), 1) };
+    (1..=count).flat_map(|id| order(id).encode(5)).collect()
+}
+
+#[test]
+fn ping_is_answered_while_acknowledgements_wait_for_a_sync() {
+    let broker = Embedded::start("");
+    subscribe_and_leave(broker.address, "device", "orders", 1);
+    let mut shop = broker.client("shop");
+    broker.disk.hold_syncs();
+    shop.send(orders(1, 16));
+    for _ in 0..3 {
+        assert!(shop.ping().is_empty(), "it was acknowledged without a sync");
+    }
+    broker.disk.release_syncs();
+    assert_eq!(shop.await_ack(PUBACK, 1), 0);
+    assert!(shop.ping().is_empty(), "a PINGREQ was answered twice");
+}
+
+#[test]
+fn ping_is_answered_while_its_connection_is_paused_for_the_store() {
+    let broker = Embedded::start("[store]\nbuffer_bytes = 4096");
+    subscribe_and_leave(broker.address, "device", "orders", 1);
+    let mut shop = broker.client("shop");
+    broker.disk.hold_syncs();
+    shop.send(orders(8, 8192));
+    for _ in 0..3 {
+        assert!(shop.ping().is_empty(), "it was acknowledged without a sync");
+    }
+    assert!(broker.stats().received < 8, "it was not paused");
+
+    broker.disk.release_syncs();
+    (1..=8).for_each(|id| assert_eq!(shop.await_ack(PUBACK, id), 0));
+    assert!(shop.ping().is_empty(), "a PINGREQ was answered twice");
+    expect_numbers(&mut resume(broker.address, "device"), 1..9);
+}
+
+#[test]
+fn client_whose_ping_lies_behind_megabytes_is_kept_connected() {
+    let broker = Embedded::start("[store]\nbuffer_bytes = 4096");
+    subscribe_and_leave(broker.address, "device", "orders", 1);
+    let mut shop = broker.connect(&Connect { keep_alive: 2, ..Connect::new(5, "shop") });
+    broker.disk.hold_syncs();
+    let mut socket = shop.stream.try_clone().unwrap();
+    let flood =
+        thread::spawn(move || socket.write_all(&[orders(100, 50_000), PINGREQ.into()].concat()));
+    // Longer than its keep-alive allows a silence to be.
+    for _ in 0..4 {
+        assert_eq!(shop.next(), Packet::PingResp);
+    }
+    broker.disk.release_syncs();
+    (1..=100).for_each(|id| assert_eq!(shop.await_ack(PUBACK, id), 0));
+    flood.join().unwrap().unwrap();
+}
+
+#[test]
+fn ping_does_not_overtake_a_connack() {
+    let broker = Embedded::start("");
+    subscribe_and_leave(broker.address, "device", "orders", 1);
+    let mut shop = broker.client("shop");
+    broker.disk.hold_syncs();
+    let mut newcomer = Client::open(broker.address, 5);
+    newcomer.send([persistent("newcomer").encode(), PINGREQ.into()].concat());
+    shop.send(orders(1, 16));
+    // By the second answer, the newcomer's is overdue.
+    shop.ping();
+    shop.ping();
+    broker.disk.release_syncs();
+    assert!(matches!(newcomer.next(), Packet::ConnAck { code: 0, .. }));
+    assert_eq!(newcomer.next(), Packet::PingResp);
+}
+
+#[test]
+fn health_fails_while_a_sync_hangs_and_while_compaction_fails() {
+    let (disk, folder) = (Arc::<MockDisk>::default(), tempfile::tempdir().unwrap());
+    let builder = Broker::builder().config(batonmq::Config::from_toml(SMALL_SEGMENTS).unwrap());
+    let builder = builder.listen("mqtt://127.0.0.1:0").admin("127.0.0.1:0").threads(1);
+    let broker = Embedded::of(disk.clone(), builder.data_dir(folder.path()));
+    let watch = Watch::of(folder.path());
+    let mut sensor = broker.client("sensor");
+
+    disk.hold_syncs();
+    sensor.send(Publish { id: 1, ..Publish::new("state", "on", 1).retained() }.encode(5));
+    watch.await_problem("a write or sync of the log has hung");
+    disk.release_syncs();
+    watch.await_health();
+
+    disk.state().refuses_snapshots = true;
+    sensor.publish(Publish::new("state", numbered(0, 20_000), 1).retained());
+    watch.await_problem("the log cannot be compacted");
+    assert!(watch.metric("store_compaction_failures_total") > 0);
+    disk.state().refuses_snapshots = false;
+    watch.await_health();
+}

@@ -1,0 +1,86 @@
+//! Damage to the log of a running broker.
+
+use crate::compaction::force;
+use crate::files::*;
+use crate::scenario::*;
+use crate::support::{Daemon, Publish};
+use crate::watch::Watch;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+/// Flips a bit in place, since the broker has the file open.
+fn damage_in_place(path: &Path, text: &str) {
+    let bytes = fs::read(path).unwrap();
+    let at = bytes.windows(text.len()).position(|window| window == text.as_bytes()).unwrap();
+    let file = File::options().write(true).open(path).unwrap();
+    file.write_all_at(&[bytes[at] ^ 1], at as u64).unwrap();
+}
+
+/// Compacts until one snapshot has all, and stays the only one until more is written.
+fn settled_snapshot(broker: &mut Daemon) -> (Watch, PathBuf) {
+    force(broker);
+    broker.stop();
+    let watch = Watch::launch(broker, "[store]\nsegment_bytes = \"256KiB\"");
+    (watch, with_extension(&broker.data_dir(), "snap").pop().unwrap())
+}
+
+/// Writes dead data until the file has been replaced.
+fn outgrow(broker: &Daemon, file: &Path) {
+    let (segment, mut filler) = (last_segment(&broker.data_dir()), broker.client("filler"));
+    crate::support::wait_for("a compaction", || {
+        filler.publish(Publish::new("filler", numbered(0, 20_000), 0).retained());
+        filler.publish(Publish::new("filler", "", 1).retained());
+        (!file.exists() && !segment.exists()).then_some(())
+    });
+}
+
+#[test]
+fn compaction_gets_past_damage_and_loses_nothing_that_is_in_memory() {
+    let harms: [fn(&Path); 4] = [
+        |path| damage_in_place(path, "device"),
+        |path| damage_in_place(path, "batonmq"),
+        |path| File::options().write(true).open(path).unwrap().set_len(40).unwrap(),
+        |path| fs::remove_file(path).unwrap(),
+    ];
+    for harm in harms {
+        let mut broker = Daemon::start(SMALL_SEGMENTS);
+        subscribe_and_leave(broker.address(), "device", "orders", 1);
+        subscribe_and_leave(broker.address(), "worker", "$share/workers/orders", 1);
+        broker.client("shop").publish(Publish::new("hours", "9 to 5", 1).retained());
+        let (watch, snapshot) = settled_snapshot(&mut broker);
+
+        harm(&snapshot);
+        outgrow(&broker, &snapshot);
+        watch.await_problem("lost to damage in the log");
+        assert!(watch.metric("store_damage_total") > 0);
+        broker.await_log("compaction has left out a damaged part");
+
+        broker.client("shop").publish(Publish::new("orders", "after the damage", 1));
+        outgrow(&broker, &snapshot);
+        Ending::Kill.restart(&mut broker, 2);
+        assert_eq!(retained_texts(broker.address(), "hours"), ["9 to 5"]);
+        for id in ["device", "worker"] {
+            assert_eq!(resume(broker.address(), id).receive().text(), "after the damage");
+        }
+    }
+}
+
+#[test]
+fn damage_in_a_backlog_costs_one_frame_and_is_counted_and_cleared_away() {
+    let mut broker = Daemon::start(SMALL_SEGMENTS);
+    subscribe_and_leave(broker.address(), "device", "orders", 1);
+    publish_numbers(&mut broker.client("shop"), "orders", 0..200, 1000);
+    let (watch, snapshot) = settled_snapshot(&mut broker);
+    damage_in_place(&snapshot, &numbered(100, 1000));
+
+    let messages = drain_messages(&mut resume(broker.address(), "device"));
+    let numbers: Vec<_> = messages.iter().map(number_of).collect();
+    assert!(numbers.is_sorted() && !numbers.contains(&100) && numbers.len() > 160, "{numbers:?}");
+    let dropped = watch.metric("messages_dropped_total{reason=\"store_failed\"}");
+    assert_eq!(dropped as usize + numbers.len(), 200);
+
+    watch.await_problem("lost to damage in the log");
+    broker.stop();
+    store(&broker, &["check"]).expect(0, "no damage");
+}
