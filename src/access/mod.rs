@@ -18,7 +18,6 @@ mod pool;
 mod review;
 pub mod scram;
 mod settings;
-mod webhook;
 
 pub use addresses::{AddressSeat, Addresses};
 pub use attempt::{Admission, Attempt, Outcome};
@@ -30,4 +29,3 @@ pub use review::{Grounds, Revocable, Standing, presume};
 pub use settings::{
     AclSettings, AuthSettings, HookSettings, Link, LinkSettings, Mode, SessionOwner,
 };
-pub use webhook::{Webhook, WebhookSettings};

@@ -172,12 +172,19 @@ pub async fn publish(
 }
 
 fn refusal(error: Error, control: &Control) -> Failure {
-    if !matches!(error, Error::Refused(code) if code == ReasonCode::PACKET_TOO_LARGE.value()) {
-        return error.into();
+    let Error::Refused(code) = error else { return error.into() };
+    match ReasonCode(code) {
+        ReasonCode::PACKET_TOO_LARGE => {
+            let most = control.current.read().packet_bytes;
+            let why = format!("the message does not fit a packet of limits.packet_bytes ({most})");
+            Failure(StatusCode::PAYLOAD_TOO_LARGE, why)
+        }
+        ReasonCode::QUOTA_EXCEEDED => Failure::unavailable(
+            "the message was refused (0x97), and went to nobody: a queue that it matches is full, \
+             or the broker is at store.disk_bytes or limits.retained_bytes",
+        ),
+        _ => error.into(),
     }
-    let most = control.current.read().packet_bytes;
-    let why = format!("the message does not fit a packet of limits.packet_bytes ({most})");
-    Failure(StatusCode::PAYLOAD_TOO_LARGE, why)
 }
 
 impl Admin {

@@ -8,6 +8,7 @@ pub use builder::Builder;
 use crate::access::ObserverThreads;
 use crate::client::Embedded;
 use crate::connector::bridge::Bridges;
+use crate::connector::webhook::Webhooks;
 use crate::control::{Control, Statistics};
 use crate::model::{ClientId, Stats};
 use crate::reactor::Letter;
@@ -79,6 +80,9 @@ impl Broker {
 
     /// Publishes past all rules and hooks, and returns when a client would have its acknowledgement.
     /// Messages keep the order of the calls.
+    ///
+    /// A message that cannot be kept, because a queue or the disk budget is full, gives
+    /// [`Error::Refused`] with 0x97. It has gone to nobody, and may be published again later.
     pub fn publish(&self, message: &Message) -> Result<(), Error> {
         may_wait()?;
         self.control.publish(message)
@@ -116,6 +120,7 @@ impl Broker {
         self.control.bridges.get().into_iter().for_each(Bridges::stop);
         self.begin_shutdown();
         let stopped = self.threads.lock().join();
+        self.control.webhooks.get().into_iter().for_each(Webhooks::stop);
         drop(self.control.live.lock().take());
         self.observers.finish();
         stopped.map_err(|error| Error::Store {
@@ -126,6 +131,8 @@ impl Broker {
     }
 
     fn begin_shutdown(&self) {
+        // They stay connected for the events of the shutdown itself.
+        self.control.webhooks.get().into_iter().for_each(Webhooks::begin_stop);
         // The drain would wait for its end to be closed.
         self.control.publisher.try_lock().map(|mut publisher| publisher.take());
         self.control.mailboxes.iter().for_each(|mailbox| mailbox.send(Letter::Stop));

@@ -3,12 +3,14 @@
 use super::builder::{Overridden, Plugins};
 use super::{Broker, IS_REACTOR, Threads};
 use crate::access::bans::Bans;
-use crate::access::{ObserverThreads, Observers, Pool, Webhook};
-use crate::connector::bridge::Bridges;
+use crate::access::{ObserverThreads, Observers, Pool};
+use crate::connector::LocalNode;
+use crate::connector::bridge::{self, Bridges};
+use crate::connector::webhook::{WebhookSettings, Webhooks};
 use crate::control::{Control, Listening, Live, Prepared, Source, Statistics, listen};
 use crate::model::{Intake, Recovered, ShardId, spawn_vital};
 use crate::reactor::{Address, Clock, Letter, Mailbox, Parts, Reactor};
-use crate::shard::{self, Commons, Hooks, Mail};
+use crate::shard::{self, Commons, ConnectorSettings, Hooks, Mail};
 use crate::store::{self, Disk, Folder, Loads, Service, Storage, StoreError, Writer};
 use crate::{Config, Error};
 use mio::Poll;
@@ -18,7 +20,7 @@ use std::sync::Arc;
 
 /// Reads every file that the settings name. It binds nothing and writes nothing.
 pub fn check(config: &Config, plugins: &Plugins) -> Result<(Prepared, Bans), Error> {
-    config.webhooks.iter().try_for_each(Webhook::check).map_err(Error::Config)?;
+    Webhooks::check(&config.webhooks).map_err(Error::Config)?;
     let prepared = Prepared::new(config, &plugins.extensions, &[])?;
     Ok((prepared, Bans::open(&config.data_dir).map_err(Error::Config)?))
 }
@@ -92,6 +94,7 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
         mailboxes: peers.clone(),
         intake,
         bridges: Default::default(),
+        webhooks: Default::default(),
         #[cfg(feature = "cluster")]
         cluster: Default::default(),
         publisher: Mutex::default(),
@@ -138,8 +141,10 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
         threads.cluster = Some(control.join(config, folder)?);
         control.share()?;
     }
-    let bridges =
-        Bridges::start(&config.bridges, &config.node, &peers[0]).map_err(Error::Config)?;
+    let node = LocalNode { commons: control.commons.clone(), mailboxes: peers.clone() };
+    let webhooks = Webhooks::start(&config.webhooks, &node).map_err(Error::Config)?;
+    control.webhooks.get_or_init(|| webhooks);
+    let bridges = Bridges::start(&config.bridges, &config.node, &node).map_err(Error::Config)?;
     control.bridges.get_or_init(|| bridges);
     // Not before the bridges have subscribed, or they would miss what is acknowledged first.
     peers.iter().for_each(|reactor| reactor.send(Letter::Open));
@@ -156,10 +161,12 @@ fn start_hooks(
     plugins: Plugins,
     bans: Bans,
 ) -> Result<(Hooks, ObserverThreads), Error> {
-    let Plugins { interceptors, mut observers, .. } = plugins;
-    for settings in &config.webhooks {
-        observers.push(Box::new(Webhook::start(settings, &config.node).map_err(Error::Config)?));
-    }
+    let Plugins { interceptors, observers, .. } = plugins;
+    let connectors = Some(ConnectorSettings {
+        node: config.node.clone(),
+        bridges: config.bridges.iter().map(|bridge| bridge::session_id(&bridge.name)).collect(),
+        webhooks: config.webhooks.iter().map(WebhookSettings::fingerprint).collect(),
+    });
     let (observers, threads) = Observers::start(observers, config.hooks.observer_bytes.0)?;
     let may_block = interceptors.iter().any(|interceptor| interceptor.may_block());
     let intercept_timeout_ms = may_block.then(|| config.hooks.intercept_timeout.ms());
@@ -169,7 +176,7 @@ fn start_hooks(
             intercept_timeout_ms,
             observers,
             bans,
-            connectors: None,
+            connectors,
         },
         threads,
     ))

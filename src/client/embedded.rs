@@ -1,6 +1,7 @@
 //! The embedding program as a client of its own broker. It speaks MQTT 5 over a socket pair, so it
 //! has the order, the back-pressure and the durability of any other client.
 
+use super::properties::{deadline_ms, seconds_left};
 use crate::codec::{
     AckKind, Encoder, Frame, OutPublish, Packet, PacketId, QoS, ReasonCode, Version, put_varint,
 };
@@ -33,9 +34,15 @@ pub struct Embedded {
     acks: Vec<u8>,
 }
 
-/// Messages for the embedding program. Those that it has not taken wait in a queue with the usual
-/// limits. Dropping it unsubscribes.
-pub struct Subscription(Embedded);
+/// Messages for the embedding program. Dropping it unsubscribes.
+///
+/// Those that it has not taken wait in a clean session's queue. If that overflows at QoS 1 or 2, the
+/// subscription ends with [`Error::Refused`] and 0x97, so there is never a gap in what it has given.
+pub struct Subscription {
+    client: Embedded,
+    /// The reason code that it was ended with, unless that was a shutdown.
+    refusal: Option<u8>,
+}
 
 impl Embedded {
     pub fn connect(reactor: &Address) -> Result<Self, Error> {
@@ -54,6 +61,7 @@ impl Embedded {
             qos: view.qos,
             id: (view.qos > QoS::AtMostOnce).then_some(PacketId::MAX),
             retain: view.retain,
+            expiry_s: seconds_left(&view).map(|seconds| seconds.max(1)),
             properties: view.properties,
             payload_bytes: view.payload.len(),
             ..OutPublish::default()
@@ -86,7 +94,7 @@ impl Embedded {
         out.extend([0, 1, 0].into_iter().chain((filter.len() as u16).to_be_bytes()));
         out.extend(filter.bytes().chain([qos as u8]));
         self.send(&out);
-        self.await_code(SUBACK, usize::MAX).map(|()| Subscription(self))
+        self.await_code(SUBACK, usize::MAX).map(|()| Subscription { client: self, refusal: None })
     }
 
     fn ack(&mut self, kind: AckKind, id: PacketId) {
@@ -164,32 +172,53 @@ fn refusal(code: u8) -> Error {
 }
 
 impl Subscription {
-    /// The next message, or `None` if none comes in time. It fails once the broker has shut down.
+    /// The next message, or `None` if none comes in time. Once the subscription has ended, every
+    /// call gives the reason.
     pub fn receive_timeout(&mut self, timeout: Duration) -> Result<Option<Message>, Error> {
-        self.receive(Instant::now().checked_add(timeout))
+        self.receive_by(Instant::now().checked_add(timeout))
     }
 
-    fn receive(&mut self, deadline: Option<Instant>) -> Result<Option<Message>, Error> {
+    /// Waits for the next message. Once the subscription has ended, every call gives the reason.
+    pub fn receive(&mut self) -> Result<Message, Error> {
+        self.receive_by(None)?.ok_or(Error::Stopped)
+    }
+
+    fn receive_by(&mut self, deadline: Option<Instant>) -> Result<Option<Message>, Error> {
+        if let Some(code) = self.refusal {
+            return Err(Error::Refused(code));
+        }
+        let received = self.read_message(deadline);
+        if let Err(Error::Refused(code)) = received {
+            self.refusal = Some(code);
+        }
+        received
+    }
+
+    fn read_message(&mut self, deadline: Option<Instant>) -> Result<Option<Message>, Error> {
         loop {
-            let Some(frame) = self.0.next_frame(deadline)? else { return Ok(None) };
+            let Some(frame) = self.client.next_frame(deadline)? else { return Ok(None) };
             match Packet::decode(frame, Version::V5) {
                 Ok(Packet::Publish(publish)) => {
                     let (topic, mut scratch) = (publish.topic.ok_or(Error::Stopped)?, Vec::new());
                     let properties = publish.properties.forwarded(&mut scratch);
                     let plain = MessageRef::new(topic, publish.payload, publish.qos);
+                    let lifetime =
+                        publish.properties.expiry_s.map(|s| Duration::from_secs(s.into()));
+                    let expires_at_ms = lifetime.map(deadline_ms);
+                    let retain = publish.retain;
                     let message =
-                        MessageRef { retain: publish.retain, properties, ..plain }.to_message();
+                        MessageRef { retain, expires_at_ms, properties, ..plain }.to_message();
                     let kind = if publish.qos == QoS::ExactlyOnce {
                         AckKind::PubRec
                     } else {
                         AckKind::PubAck
                     };
                     if let Some(id) = publish.id {
-                        self.0.ack(kind, id);
+                        self.client.ack(kind, id);
                     }
                     return Ok(Some(Message(message)));
                 }
-                Ok(Packet::Ack(release)) => self.0.ack(AckKind::PubComp, release.id),
+                Ok(Packet::Ack(release)) => self.client.ack(AckKind::PubComp, release.id),
                 _ => return Err(Error::Stopped),
             }
         }
@@ -202,11 +231,15 @@ impl fmt::Debug for Subscription {
     }
 }
 
-/// Waits for each message, and ends when the broker has shut down.
+/// Waits for each message, and ends with the subscription. [`Subscription::receive`] then says why.
 impl Iterator for Subscription {
     type Item = Message;
 
     fn next(&mut self) -> Option<Message> {
-        self.receive(None).ok().flatten()
+        let received = self.receive();
+        if let Err(error @ Error::Refused(_)) = &received {
+            log::warn!("a subscription of the embedding program has ended: {error}");
+        }
+        received.ok()
     }
 }

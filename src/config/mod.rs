@@ -11,8 +11,9 @@ pub(crate) use cluster::ClusterSettings;
 pub(crate) use log::{LogFormat, LogSettings};
 
 use crate::Error;
-use crate::access::{AclSettings, AuthSettings, ClientLimits, HookSettings, WebhookSettings};
+use crate::access::{AclSettings, AuthSettings, ClientLimits, HookSettings};
 use crate::connector::bridge::BridgeSettings;
+use crate::connector::webhook::WebhookSettings;
 use crate::history::{FlappingSettings, HistorySettings};
 use crate::session::QueueSettings;
 use crate::shard::{self, LimitSettings, MqttSettings, ShutdownSettings};

@@ -22,6 +22,7 @@ pub use statistics::Statistics;
 use crate::client::Embedded;
 use crate::codec::{DisallowedText, QoS};
 use crate::connector::bridge::Bridges;
+use crate::connector::webhook::Webhooks;
 use crate::model::{ClientId, Intake};
 use crate::reactor::{Address, Clock};
 use crate::shard::{Commons, Shard};
@@ -49,6 +50,7 @@ pub struct Control {
     pub mailboxes: Arc<[Address]>,
     pub intake: Option<Arc<Intake>>,
     pub bridges: OnceLock<Bridges>,
+    pub webhooks: OnceLock<Webhooks>,
     #[cfg(feature = "cluster")]
     pub cluster: OnceLock<Arc<crate::cluster::Cluster>>,
     pub publisher: Mutex<Option<Embedded>>,

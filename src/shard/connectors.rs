@@ -35,6 +35,15 @@ pub struct ConnectorSessions {
     dropped: Mutex<BTreeMap<ClientId, u64>>,
 }
 
+/// What a connector's session holds.
+#[derive(Clone, Copy, Default)]
+pub struct ConnectorQueue {
+    /// Queued or in flight.
+    pub messages: usize,
+    pub unsent: usize,
+    pub unsent_bytes: usize,
+}
+
 /// A connector's session as the log had it.
 struct Found {
     client_id: ClientId,
@@ -122,6 +131,16 @@ impl Shard {
     pub fn list_connectors(&self) -> Vec<ClientId> {
         let ids = self.applications.iter().map(|&session| &self.sessions[session].client_id);
         ids.filter(|id| ClientId::is_reserved(id.as_str().as_bytes())).cloned().collect()
+    }
+
+    pub fn connector_queue(&self, client_id: &ClientId) -> ConnectorQueue {
+        let flows = self.sessions.find(client_id).and_then(|session| self.sessions[session].flows);
+        let Some(flows) = flows.map(|flows| &self.flows[flows]) else {
+            return ConnectorQueue::default();
+        };
+        let unsent = flows.queue.messages();
+        let messages = unsent + flows.flights.count();
+        ConnectorQueue { messages, unsent, unsent_bytes: flows.queue.bytes() }
     }
 
     pub(super) fn has_webhooks(&mut self) -> bool {
@@ -226,7 +245,7 @@ impl Shard {
         log::warn!(
             "a webhook was removed from the settings, so its session {client_id:?} is deleted, \
              with {} events that were not posted",
-            self.waiting_messages(session)
+            self.connector_queue(client_id).messages
         );
         self.sessions[session].embedded = false;
         self.delete_session(client_id);
@@ -237,7 +256,7 @@ impl Shard {
         let Some(session) = self.sessions.find(client_id) else { return };
         self.unsubscribe_all_but(session, &[]);
         self.sessions[session].embedded = false;
-        match self.waiting_messages(session) {
+        match self.connector_queue(client_id).messages {
             0 => _ = self.delete_session(client_id),
             count => log::warn!(
                 "the bridge of session {client_id:?} is not in the settings, so nothing more is \
@@ -252,10 +271,5 @@ impl Shard {
         for filter in filters.iter().filter(|filter| !kept.contains(&&***filter)) {
             self.unsubscribe(session, TopicFilter::trusted(filter));
         }
-    }
-
-    fn waiting_messages(&self, session: u32) -> usize {
-        let flows = self.sessions[session].flows.map(|flows| &self.flows[flows]);
-        flows.map_or(0, |flows| flows.queue.messages() + flows.flights.count())
     }
 }

@@ -66,7 +66,7 @@ mod will;
 
 pub use commons::Commons;
 pub use connection::{ConnectionKey, Peer};
-pub use connectors::ConnectorSettings;
+pub use connectors::{ConnectorQueue, ConnectorSettings};
 pub use hooks::{Hooks, Interception};
 pub use inspect::{ClientReport, ClientView, Found, PRESENCE_FILTER, Selection};
 pub use lobby::Candidate;

@@ -3,6 +3,9 @@
 use crate::common::*;
 use crate::peers::Mosquitto;
 use crate::support::{Client, Connect, Daemon, Publish, Relay, wait_for};
+use serde_json::json;
+
+const SESSION: &str = "/api/v1/sessions/%24bridge%2Fb";
 
 /// The link is down.
 fn start(settings: &str) -> (Daemon, Relay, Mosquitto) {
@@ -47,4 +50,54 @@ fn no_client_reads_or_writes_its_memo() {
     assert_eq!(["$bridge/b", "$share/g/$bridge/#"].map(|f| client.subscribe(f, 1)), [0x87; 2]);
     let with_will = Connect::new(5, "w").will(Publish::new("$bridge/b", "{}", 1));
     assert_eq!(Client::try_connect(local.address(), &with_will).err(), Some(0x87));
+}
+
+#[test]
+fn deleting_a_down_bridges_session_drops_its_queue_and_no_later_message() {
+    let (mut local, relay, remote) = start(ADMIN);
+    publish_numbers(local.address(), "t", 1, 0..5);
+    await_status(&local, json!({"queued": 5}));
+    assert_eq!(call(&local, "DELETE", SESSION).0, 204);
+    publish_numbers(local.address(), "t", 1, 5..10);
+    await_status(&local, json!({"queued": 5, "dropped": 5}));
+    local.kill();
+    local.launch(&bridge(relay.address, "", &["t out"]));
+    let mut there = listen(remote.address, "t", 1);
+    relay.mend(remote.address);
+    assert_complete(&numbers_until(&mut there, 9), 5..10, 1);
+}
+
+#[test]
+fn deleting_a_connected_bridges_session_leaves_no_gap() {
+    for storage in ["disk", "memory"] {
+        let (local, relay, remote) = start(&format!("storage = '{storage}'\n{ADMIN}"));
+        let mut there = listen(remote.address, "t", 1);
+        relay.mend(remote.address);
+        await_retained(local.address(), STATE, "1");
+        assert_eq!(call(&local, "DELETE", SESSION).0, 204);
+        publish_numbers(local.address(), "t", 1, 0..300);
+        assert_complete(&numbers_until(&mut there, 299), 0..300, 1);
+    }
+}
+
+#[test]
+fn the_last_bridge_stops_queueing_when_it_is_removed_and_keeps_what_was_acknowledged() {
+    let (mut local, relay, remote) = start("");
+    publish(local.address(), Publish::new("t", "before", 1));
+    local.stop();
+    local.launch("");
+    local.await_log("its 1 messages stay until it is back");
+    // No matching subscribers.
+    assert_eq!(local.client("").publish(Publish::new("t", "meanwhile", 1)), 0x10);
+    local.stop();
+
+    let mut there = listen(remote.address, "t", 1);
+    relay.mend(remote.address);
+    local.launch(&format!("{ADMIN}{}", bridge(relay.address, "", &["t out"])));
+    publish(local.address(), Publish::new("t", "after", 1));
+    assert_eq!([next_line(&mut there), next_line(&mut there)], ["t before", "t after"]);
+    await_status(&local, json!({"queued": 0}));
+    local.stop();
+    local.launch(ADMIN);
+    assert!(!call(&local, "GET", "/api/v1/sessions").1.contains("$bridge"));
 }

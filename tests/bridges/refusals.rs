@@ -1,8 +1,9 @@
-//! A message that one side does not take is dropped, and those behind it go on.
+//! A message that one side does not take is kept or dropped, and those behind it go on.
 
 use crate::common::*;
 use crate::peers::Mosquitto;
-use crate::support::{Daemon, Publish};
+use crate::support::{Daemon, Publish, Relay};
+use serde_json::json;
 
 #[test]
 fn a_message_too_large_for_the_remote_is_dropped_alone() {
@@ -11,8 +12,8 @@ fn a_message_too_large_for_the_remote_is_dropped_alone() {
         [("5", "packet too large"), ("3.1.1", "the broker closes the connection")]
     {
         let remote = Mosquitto::start("max_packet_size 1000");
-        let local =
-            start_bridged(&bridge(remote.address, &format!("version = '{version}'"), &["# out"]));
+        let keys = format!("version = '{version}'\nrefused = 'drop'");
+        let local = start_bridged(&bridge(remote.address, &keys, &["# out"]));
         let mut there = listen(remote.address, "#", 1);
         publish_numbers(local.address(), "t", 1, 0..50);
         publish(local.address(), Publish::new("large", [b'x'; 2000], 1));
@@ -27,7 +28,7 @@ fn what_the_remotes_rules_refuse_is_logged_and_the_rest_goes_on() {
     let mut remote = Daemon::prepare();
     remote.install("acl", "topic readwrite open/#\n");
     remote.launch("acl.file = 'acl'\nlimits.refused_filters = ['all/#']\n");
-    let keys = "version = '5'\ninflight = 1\nstate = 'local'";
+    let keys = "version = '5'\ninflight = 1\nstate = 'local'\nrefused = 'drop'";
     let local = start_bridged(&bridge(remote.address(), keys, &["# out 2", "all/# in"]));
     local.await_log("the remote refuses the filter \"all/#\"");
     let mut there = listen(remote.address(), "open/#", 2);
@@ -65,4 +66,46 @@ fn an_inbound_message_waits_at_the_remote_until_there_is_room_to_retain_it() {
     local.stop();
     local.launch(&config);
     await_retained(local.address(), "t", &large);
+}
+
+#[test]
+fn what_the_remotes_rules_refuse_is_kept_in_order_until_they_allow_it() {
+    for qos in [1, 2] {
+        let mut remote = Daemon::prepare();
+        remote.install("acl", "topic readwrite open\ntopic read shut\n");
+        remote.launch("acl.file = 'acl'\nmqtt.receive_maximum = 5");
+        let config = bridge(remote.address(), "version = '5'\nstate = 'local'", &["# out 2"]);
+        let local = start_bridged(&format!("{ADMIN}{config}"));
+        let mut open = listen(remote.address(), "open", 2);
+        let mut shut = listen(remote.address(), "shut", 2);
+        publish_numbers(local.address(), "shut", qos, 0..20);
+        publish(local.address(), Publish::new("open", "passes", qos));
+        assert_eq!(next_line(&mut open), "open passes");
+        await_status(&local, json!({"refused": 20, "queued": 20}));
+
+        remote.install("acl", "topic readwrite #\n");
+        remote.signal("HUP");
+        remote.await_log("reloaded");
+        publish_numbers(local.address(), "shut", qos, 20..30);
+        assert_complete(&numbers_until(&mut shut, 29), 0..30, qos);
+        await_status(&local, json!({"refused": 0, "queued": 0, "dropped": 0}));
+    }
+}
+
+#[test]
+fn a_message_that_the_remote_closes_on_is_kept_and_the_rest_goes_on() {
+    let (strict, lenient) = (Mosquitto::start("max_packet_size 1000"), Mosquitto::start(""));
+    let relay = Relay::to(strict.address);
+    let local = start_bridged(&format!("{ADMIN}{}", bridge(relay.address, "", &["# out"])));
+    let mut there = listen(strict.address, "#", 1);
+    publish(local.address(), Publish::new("large", [b'x'; 2000], 1));
+    publish_numbers(local.address(), "t", 1, 0..50);
+    assert_complete(&numbers_until(&mut there, 49), 0..50, 1);
+    await_status(&local, json!({"refused": 1, "queued": 1}));
+
+    let mut there = listen(lenient.address, "large", 1);
+    relay.cut();
+    relay.mend(lenient.address);
+    assert_eq!(there.receive().payload.len(), 2000);
+    await_status(&local, json!({"refused": 0, "queued": 0, "dropped": 0}));
 }

@@ -180,3 +180,29 @@ fn brokers_in_one_process_share_nothing() {
     two.publish(&message("t", "two", QoS::AtMostOnce)).unwrap();
     assert_eq!(at_two.receive().text(), "two");
 }
+
+#[test]
+fn properties_and_expiry_pass_in_both_directions() {
+    let broker = builder("").start().unwrap();
+    let mut subscription = broker.subscribe("t", QoS::AtLeastOnce).unwrap();
+    let mut device = client(&broker, "device");
+    device.subscribe("t", 1);
+    let labelled = message("t", "x", QoS::AtLeastOnce).with_content_type("text/plain").unwrap();
+    let labelled = labelled.with_response_topic("reply").unwrap();
+    let labelled = labelled.with_correlation_data([0, 1]).unwrap();
+    let labelled = labelled.with_user_property("unit", "bar").unwrap();
+    let is_about_an_hour = |seconds: u64| (3500..=3600).contains(&seconds);
+    broker.publish(&labelled.with_expiry(Duration::from_secs(3600))).unwrap();
+
+    let received = device.receive();
+    assert!(is_about_an_hour(received.properties.number(0x02).unwrap().into()));
+    assert_eq!(received.properties.text(0x03), Some("text/plain"));
+    device.publish(received);
+    for taken in [next(&mut subscription), next(&mut subscription)] {
+        assert!(is_about_an_hour(taken.expiry().unwrap().as_secs()));
+        assert_eq!(taken.content_type(), Some("text/plain"));
+        assert_eq!(taken.response_topic(), Some("reply"));
+        assert_eq!(taken.correlation_data(), Some(&[0, 1][..]));
+        assert_eq!(taken.user_properties().collect::<Vec<_>>(), [("unit", "bar")]);
+    }
+}

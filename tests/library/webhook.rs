@@ -1,71 +1,16 @@
 //! The webhook, against an endpoint that the test answers for.
 
 use crate::common::*;
-use crate::support::{Client, Connect, PATIENCE, wait_for};
-use serde_json::Value;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use crate::support::{Client, Connect};
+use endpoint::column;
 use std::thread;
 
+pub use endpoint::Endpoint;
+
+#[path = "../webhooks/endpoint.rs"]
+mod endpoint;
+
 const PATIENT: &str = "timeout = '60s'";
-
-pub struct Endpoint {
-    pub address: SocketAddr,
-    listener: TcpListener,
-}
-
-/// A request that waits for its answer. Dropping it closes its connection.
-pub struct Post {
-    head: String,
-    events: Vec<Value>,
-    stream: TcpStream,
-}
-
-impl Endpoint {
-    pub fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        listener.set_nonblocking(true).unwrap();
-        Self { address: listener.local_addr().unwrap(), listener }
-    }
-
-    pub fn config(&self, more: &str) -> String {
-        format!("[[webhook]]\nurl = 'http://{}/events?key=1'\n{more}", self.address)
-    }
-
-    pub fn next(&self) -> Post {
-        let (stream, _) = wait_for("a post", || self.listener.accept().ok());
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        let (mut reader, mut head) = (BufReader::new(&stream), String::new());
-        while reader.read_line(&mut head).unwrap() > 2 {}
-        let head = head.to_lowercase();
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
-        let mut body = vec![0; length.parse().unwrap()];
-        reader.read_exact(&mut body).unwrap();
-        Post { head, events: serde_json::from_slice(&body).unwrap(), stream }
-    }
-
-    /// Takes posts up to the event that `last` picks.
-    pub fn take_until(&self, last: impl Fn(&Value) -> bool) -> Vec<Value> {
-        let mut events = Vec::new();
-        while !events.last().is_some_and(&last) {
-            events.extend(self.next().answer(204));
-        }
-        events
-    }
-}
-
-impl Post {
-    pub fn answer(mut self, status: u16) -> Vec<Value> {
-        let answer =
-            format!("HTTP/1.1 {status} X\r\ncontent-length: 0\r\nconnection: close\r\n\r\n");
-        self.stream.write_all(answer.as_bytes()).unwrap();
-        self.events
-    }
-}
-
-fn column<'a>(events: &'a [Value], field: &str) -> Vec<&'a str> {
-    events.iter().map(|event| event[field].as_str().unwrap_or("-")).collect()
-}
 
 #[test]
 fn a_post_has_the_headers_and_the_fields() {
@@ -103,19 +48,13 @@ fn a_failed_post_is_repeated_before_later_events_go_out() {
 }
 
 #[test]
-fn a_full_queue_loses_its_oldest_events_and_keeps_no_client_waiting() {
+fn it_works_without_presence_events_and_with_shallow_topics() {
     let endpoint = Endpoint::start();
-    let config = endpoint.config(&format!("{PATIENT}\nqueue_bytes = 1024"));
-    // So small a bound lets a client in only when the webhook has queued all earlier events.
-    let broker = builder(&format!("[hooks]\nobserver_bytes = 1\n{config}")).threads(1);
-    let broker = broker.start().unwrap();
-    client(&broker, "00").disconnect();
-    let stuck = endpoint.next();
-    (1..=50).for_each(|number| client(&broker, &format!("{number:02}")).disconnect());
-    stuck.answer(200);
-    let events = endpoint.take_until(|last| last["clientid"] == "50" && last["graceful"] == true);
-    let ids = column(&events, "clientid");
-    assert!(ids.is_sorted() && ids[0] > "40", "{ids:?}");
+    let settings = "mqtt.presence_events = false\nlimits.topic_levels = 1";
+    let broker = builder(&format!("{settings}\n{}", endpoint.config(PATIENT))).start().unwrap();
+    client(&broker, "a").disconnect();
+    let events = endpoint.take_with(2, |_| 200);
+    assert_eq!(column(&events, "event"), ["connected", "disconnected"]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! `status`, `bridges` and `reload`.
+//! `status`, `bridges`, `webhooks` and `reload`.
 
 use super::api::Route;
 use super::listing::{Column, Limit};
@@ -49,7 +49,7 @@ fn by_reason(counts: &Value) -> String {
 }
 
 pub fn bridges(context: &Context, limit: Limit) -> Outcome {
-    let columns: [Column; 10] = [
+    let columns: [Column; 11] = [
         ("NAME", |bridge| text(&bridge["name"])),
         ("URL", |bridge| text(&bridge["url"])),
         ("CONNECTED", |bridge| text(&bridge["connected"])),
@@ -58,10 +58,24 @@ pub fn bridges(context: &Context, limit: Limit) -> Outcome {
         ("SENT", |bridge| text(&bridge["sent"])),
         ("RECEIVED", |bridge| text(&bridge["received"])),
         ("QUEUED", |bridge| text(&bridge["queued"])),
+        ("REFUSED", |bridge| text(&bridge["refused"])),
         ("DROPPED", |bridge| text(&bridge["dropped"])),
         ("ERROR", |bridge| text(&bridge["error"])),
     ];
     context.list(Route::new("/bridges"), limit, &columns)
+}
+
+pub fn webhooks(context: &Context, limit: Limit) -> Outcome {
+    let columns: [Column; 7] = [
+        ("SESSION", |webhook| text(&webhook["session"])),
+        ("URL", |webhook| text(&webhook["url"])),
+        ("SENT", |webhook| text(&webhook["sent"])),
+        ("QUEUED", |webhook| text(&webhook["queued"])),
+        ("DROPPED", |webhook| text(&webhook["dropped"])),
+        ("FAILURES", |webhook| text(&webhook["failures"])),
+        ("ERROR", |webhook| text(&webhook["error"])),
+    ];
+    context.list(Route::new("/webhooks"), limit, &columns)
 }
 
 pub fn reload(context: &Context, _: Nothing) -> Outcome {

@@ -3,9 +3,11 @@
 
 use super::beats::SILENCE;
 use super::roster::{Entry, Roster};
-use super::{Host, blocking, pass_panic_on, persist};
+use super::{Engine, Host, blocking, pass_panic_on, persist};
 use crate::cluster::nats::Log;
 use crate::cluster::node::wait_for;
+use crate::connector::LocalNode;
+use crate::connector::webhook::Webhooks;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -96,7 +98,9 @@ impl Host {
         let ended =
             match self.engine.for_stand_in(&name, &blocking(move || rules()).await, &self.store) {
                 Ok(engine) => {
+                    let webhooks = self.start_webhooks(&name, &engine).await;
                     let ended = self.run_term(&name, &entry, &engine).await;
+                    drop(webhooks);
                     engine.stop();
                     ended
                 }
@@ -116,6 +120,17 @@ impl Host {
         name
     }
 
+    /// They post what the node had queued, and then the ends of its connections.
+    async fn start_webhooks(&self, name: &str, engine: &Engine) -> Option<Webhooks> {
+        let settings = self.webhooks.clone();
+        let node =
+            LocalNode { commons: engine.commons.clone(), mailboxes: engine.mailboxes.clone() };
+        let started = blocking(move || Webhooks::start(&settings, &node)).await;
+        started
+            .inspect_err(|why| log::error!("the events of node {name:?} wait for it: {why}"))
+            .ok()
+    }
+
     /// Takes a node that this process stands in for out of the cluster, and counts its sessions.
     pub(super) async fn remove(&self, name: &str) -> Result<usize, String> {
         let entry = self.register.roster.borrow().nodes.get(name).cloned();
@@ -131,8 +146,9 @@ impl Host {
             (Some(node), Some(heir)) => tokio::select! {
                 moved = async {
                     wait_for(&node.is_open).await;
-                    node.bequeath(&heir).await
-                } => moved,
+                    node.check_connectors().await?;
+                    Ok::<_, String>(node.bequeath(&heir).await)
+                } => moved?,
                 () = self.term_ends(name, term) => return Err(format!("node {name:?} has started again")),
                 () = self.term_ends(&self.lease.host, heir.term) => return Err("this node has lost its lease".into()),
             },

@@ -6,13 +6,30 @@ use crate::access::SessionOwner;
 use crate::cluster::exchange::wire::{Reply, Request};
 use crate::history::Source;
 use crate::model::{ClientId, Epoch, ShardId};
-use crate::shard::{Newcomer, OUTDATED};
+use crate::shard::{Newcomer, OUTDATED, Shard};
 use futures_util::{StreamExt, stream};
 use std::net::Ipv4Addr;
 
 const SESSIONS_AT_ONCE: usize = 256;
 
 impl Node {
+    /// Their sessions cannot move, so removing the node would lose what they hold.
+    pub async fn check_connectors(&self) -> Result<(), String> {
+        let find = |shard: &mut Shard| {
+            let ids = shard.list_connectors().into_iter();
+            ids.map(|id| (shard.connector_queue(&id).messages, id)).find(|(count, _)| *count > 0)
+        };
+        for shard in 0..self.engine.mailboxes.len() as ShardId {
+            if let Some((count, id)) = self.ask(shard, find).await {
+                return Err(format!(
+                    "its session {id:?} has {count} messages that it has not passed on; start the \
+                     node to pass them on, or delete the session"
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// Returns when it may take clients, once the roster says that it is seeded.
     pub async fn prepare(&self) {
         wait_for(&self.is_linked).await;

@@ -1,19 +1,19 @@
 //! What a bridge does at its own broker beside forwarding: its subscriptions, its memo, its state.
 
-use super::local::Local;
+use super::BridgeStatus;
 use super::memo::Memo;
 use super::plan::{Plan, state};
-use super::{BridgeSettings, BridgeStatus};
 use crate::client::link::{Loss, Poller};
-use crate::codec::{QoS, ReasonCode, SubscriptionOptions};
-use crate::model::{BRIDGE_ID_PREFIX, MessageRef, wall_us};
-use crate::reactor::Address;
+use crate::codec::{QoS, ReasonCode};
+use crate::connector::local::{Local, LocalNode};
+use crate::model::{ClientId, MessageRef, wall_us};
 use crate::topic::TopicName;
 use parking_lot::Mutex;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub struct Home {
-    pub address: Address,
+    pub node: LocalNode,
     pub poller: Poller,
     pub memo: Memo,
     pub status: Arc<Mutex<BridgeStatus>>,
@@ -25,56 +25,30 @@ impl Home {
     /// Brings the local session's subscriptions in line with the plan. Returns a filter that the
     /// broker refuses, if there is one.
     pub fn prepare(&mut self, plan: &Plan) -> Result<Option<(String, ReasonCode)>, Loss> {
-        self.memo =
-            self.visit()?.read_memos(&mut self.poller)?.remove(&plan.local_id).unwrap_or_default();
-        let wanted = plan.outbound.filters();
-        // The memo names a filter for as long as the session may have it. Saved before the session
-        // is attached, it also leaves the queue in the state that `save` explains.
-        self.memo.local.extend(wanted.iter().cloned());
-        self.save(plan)?;
-        let mut session = Local::resume(&self.address, &plan.local_id, 1, &mut self.poller)?;
-        if !session.granted.session_present {
-            self.memo.settled.clear();
-        }
-        session.unsubscribe(self.memo.local.difference(&wanted), &mut self.poller)?;
-        let own = SubscriptionOptions { qos: QoS::AtLeastOnce, ..SubscriptionOptions::default() };
-        let filters = plan.outbound.iter().map(|rule| (rule.filter.as_str(), rule.options()));
-        let filters = filters.chain([(plan.local_id.as_str(), own)]);
-        let refused = session.subscribe(filters, &mut self.poller)?;
-        drop(session);
-        self.memo.local = wanted;
-        let keys: Vec<_> =
-            plan.outbound.iter().chain(plan.inbound.iter()).map(|r| &r.key).collect();
+        self.memo = self.visit()?.read_memo(&plan.local_id, &mut self.poller)?;
+        let report = self.node.ask(&ClientId::new(&plan.local_id), |shard, id| shard.report(id))?;
+        let had: BTreeSet<_> =
+            report.subscriptions.iter().map(|(filter, _)| filter.to_string()).collect();
+        // Saved first: once subscribed, a filter no longer shows that it has missed retained messages.
+        let current = plan.outbound.iter().filter(|rule| had.contains(&rule.filter));
+        let keys: Vec<_> = current.chain(plan.inbound.iter()).map(|rule| &rule.key).collect();
         self.memo.settled.retain(|key| keys.contains(&key));
         self.save(plan)?;
+
+        let mut session = Local::resume(&self.node, &plan.local_id, 1, &mut self.poller)?;
+        session.unsubscribe(had.difference(&plan.outbound.filters()), &mut self.poller)?;
+        let filters = plan.outbound.iter().map(|rule| (rule.filter.as_str(), rule.options()));
+        let refused = session.subscribe(filters, &mut self.poller)?;
+        drop(session);
         self.announce(plan, false)?;
         Ok(refused.map(|(filter, code)| (filter.into(), code)))
     }
 
-    /// Stops the queueing for bridges that are no longer configured. What they have queued stays
-    /// until it is too old, in case they come back.
-    pub fn retire_all_but(&mut self, all: &[BridgeSettings]) -> Result<(), Loss> {
-        for (id, mut memo) in self.visit()?.read_memos(&mut self.poller)? {
-            let name = id.strip_prefix(BRIDGE_ID_PREFIX).unwrap_or_default();
-            if memo.local.is_empty() || all.iter().any(|bridge| bridge.name == name) {
-                continue;
-            }
-            log::warn!("bridge {name:?} is no longer configured, so nothing more is queued for it");
-            let mut session = Local::resume(&self.address, &id, 1, &mut self.poller)?;
-            session.unsubscribe(memo.local.iter(), &mut self.poller)?;
-            if !session.granted.session_present {
-                Local::visit(&self.address, &id, &mut self.poller)?;
-            }
-            (memo.local, memo.settled) = Default::default();
-            self.write(&id, &memo)?;
-        }
-        Ok(())
-    }
-
-    /// The session subscribes to its memo, so this also puts a message in its queue. Only while one
-    /// is there does the broker queue retained QoS 0 messages for a session that is away.
     pub fn save(&mut self, plan: &Plan) -> Result<(), Loss> {
-        self.write(&plan.local_id, &self.memo.clone())
+        let payload = serde_json::to_vec(&self.memo).expect("a memo is plain data");
+        let topic = TopicName::trusted(plan.local_id.as_bytes());
+        let plain = MessageRef::new(topic, &payload, QoS::AtLeastOnce);
+        self.visit()?.publish(MessageRef { retain: true, ..plain }, &mut self.poller)
     }
 
     pub fn announce(&mut self, plan: &Plan, is_up: bool) -> Result<(), Loss> {
@@ -86,14 +60,7 @@ impl Home {
         self.visit()?.publish(state(topic, is_up), &mut self.poller)
     }
 
-    fn write(&mut self, topic: &str, memo: &Memo) -> Result<(), Loss> {
-        let payload = serde_json::to_vec(memo).map_err(|error| Loss::Failed(error.to_string()))?;
-        let plain =
-            MessageRef::new(TopicName::trusted(topic.as_bytes()), &payload, QoS::AtLeastOnce);
-        self.visit()?.publish(MessageRef { retain: true, ..plain }, &mut self.poller)
-    }
-
     fn visit(&mut self) -> Result<Local, Loss> {
-        Local::visit(&self.address, "", &mut self.poller)
+        Local::visit(&self.node, &mut self.poller)
     }
 }

@@ -1,16 +1,20 @@
 //! One direction of a bridge, for one pair of connections: PUBLISH and PUBREL go from the source to
 //! the target, and the answers go back. It does no I/O.
 
+use super::kept::Kept;
 use super::rules::{Mapped, Rules};
 use super::tally::Tally;
 use crate::client::link::{Caution, Granted, Loss};
 use crate::codec::{Ack, AckKind, Frame, OutPublish, PacketId, Publish, QoS, ReasonCode};
 use crate::codec::{Encoder, ServerPacket, Version};
 use std::collections::VecDeque;
+use std::time::Instant;
 
 /// With this much waiting the source is no longer read. Only an MQTT 3.x source, which cannot be told
 /// of a window, gets anywhere near.
 const WAITING_BYTES: usize = 64 << 20;
+
+const CLOSES: &str = "the broker closes the connection when it gets it";
 
 pub struct Lane<'a> {
     route: Route<'a>,
@@ -40,6 +44,8 @@ pub struct Lane<'a> {
 pub struct Route<'a> {
     pub rules: &'a Rules,
     pub caution: &'a mut Caution,
+    /// Without it, a message that is not authorized or that closes the connection is dropped.
+    pub kept: Option<&'a mut Kept>,
     pub source_version: Version,
     pub target: Granted,
 }
@@ -97,6 +103,15 @@ impl<'a> Lane<'a> {
 
     pub fn is_at_rest(&self) -> bool {
         self.open == 0
+    }
+
+    pub fn kept_count(&self) -> usize {
+        self.route.kept.as_ref().map_or(0, |kept| kept.count())
+    }
+
+    /// When the messages that are kept are due to be tried again.
+    pub fn retry_at(&self) -> Option<Instant> {
+        self.route.kept.as_ref()?.retry_at()
     }
 
     pub fn caution(&mut self) -> &mut Caution {
@@ -217,8 +232,22 @@ impl<'a> Lane<'a> {
         if let Err(code) = target.check(&packet) {
             return self.refuse(publish, code.meaning(), ends);
         }
-        if id.is_some_and(|id| is_dup && self.route.caution.condemns(id)) {
-            return self.refuse(publish, "the broker closes the connection when it gets it", ends);
+        if let Some(id) = id {
+            let is_condemned = is_dup && self.route.caution.condemns(id);
+            if let Some(kept) = &mut self.route.kept {
+                if is_condemned || kept.passes_over(id, is_dup) {
+                    kept.add_closer(id);
+                    self.tally.note_kept(CLOSES, kept.count());
+                    return *self.step(id) = Step::PutOff;
+                }
+                if kept.is_behind_denied(id, topic) {
+                    kept.add_denied(id);
+                    self.tally.note_kept(ReasonCode::NOT_AUTHORIZED.meaning(), kept.count());
+                    return *self.step(id) = Step::PutOff;
+                }
+            } else if is_condemned {
+                return self.refuse(publish, CLOSES, ends);
+            }
         }
         if let Some(id) = id.filter(|_| clears) {
             put_ack(ends.target, AckKind::PubRel, id);
@@ -272,6 +301,16 @@ impl<'a> Lane<'a> {
                     (*self.step(id), self.open) = (Step::PutOff, self.open - 1);
                     self.put_off = Some(code);
                     return true;
+                }
+                if let Some(kept) = &mut self.route.kept {
+                    if code == ReasonCode::NOT_AUTHORIZED {
+                        kept.add_denied(id);
+                        self.tally.note_kept(code.meaning(), kept.count());
+                        *self.step(id) = Step::PutOff;
+                        self.open -= 1;
+                        return true;
+                    }
+                    kept.note_taken(id);
                 }
                 if is_refused {
                     self.tally.count_drop(code.meaning(), None);

@@ -1,50 +1,17 @@
-//! Connections to the broker that a bridge is part of: MQTT 5 over a socket pair, past all rules.
+//! What a bridge asks of its own broker, apart from forwarding.
 
 use super::memo::Memo;
-use crate::client::link::{Granted, Loss, Poller, Wire};
-use crate::codec::{Connect, OutPublish, PacketId, QoS, ReasonCode, RetainHandling, ServerPacket};
+use crate::client::link::{Granted, Loss, Poller};
+use crate::codec::{OutPublish, PacketId, QoS, ReasonCode, RetainHandling, ServerPacket};
 use crate::codec::{SubscriptionOptions, Version};
+use crate::connector::local::{ANSWER_TIMEOUT, Local};
 use crate::model::{BRIDGE_ID_PREFIX, MessageRef};
-use crate::reactor::{Address, Letter};
 use crate::topic::{TopicFilter, TopicName};
-use mio::net::UnixStream;
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-/// Only a store that cannot write makes the broker take this long.
-const PATIENCE: Duration = Duration::from_secs(10);
 const ID: PacketId = PacketId::MAX;
 
-pub struct Local {
-    pub wire: Wire<UnixStream>,
-    pub granted: Granted,
-}
-
 impl Local {
-    /// Resumes a bridge's session, which never expires.
-    pub fn resume(to: &Address, id: &str, window: u16, poller: &mut Poller) -> Result<Self, Loss> {
-        let connect = Connect {
-            clean_start: false,
-            session_expiry_s: u32::MAX,
-            receive_maximum: window,
-            ..Connect::new(Version::V5, id)
-        };
-        Self::open(to, &connect, poller)
-    }
-
-    /// A connection that leaves nothing behind, not even an earlier session of `id`.
-    pub fn visit(to: &Address, id: &str, poller: &mut Poller) -> Result<Self, Loss> {
-        Self::open(to, &Connect::new(Version::V5, id), poller)
-    }
-
-    fn open(to: &Address, connect: &Connect, poller: &mut Poller) -> Result<Self, Loss> {
-        let (ours, theirs) = UnixStream::pair()?;
-        to.send(Letter::Embedded(theirs.into()));
-        let mut wire = Wire::new(ours, None, poller)?;
-        let granted = wire.greet(connect, Instant::now() + PATIENCE, poller)?;
-        Ok(Self { wire, granted })
-    }
-
     /// A refusal is only logged: a broker at `limits.retained_bytes` still has to forward.
     pub fn publish(&mut self, message: MessageRef, poller: &mut Poller) -> Result<(), Loss> {
         self.granted.put(&mut self.wire.output, message, ID);
@@ -66,6 +33,9 @@ impl Local {
         poller: &mut Poller,
     ) -> Result<Option<(&'a str, ReasonCode)>, Loss> {
         let all: Vec<_> = filters.map(|(text, how)| (text, how, RetainHandling::Never)).collect();
+        if all.is_empty() {
+            return Ok(None);
+        }
         self.granted.encoder.subscribe(&mut self.wire.output, ID, &all);
         self.await_answer(poller, |packet| {
             let ServerPacket::SubAck(_, codes) = packet else { return None };
@@ -89,32 +59,31 @@ impl Local {
         })
     }
 
-    /// Those of all bridges, by the client ids of their sessions.
-    pub fn read_memos(&mut self, poller: &mut Poller) -> Result<BTreeMap<String, Memo>, Loss> {
-        let (filter, options) = (format!("{BRIDGE_ID_PREFIX}+"), SubscriptionOptions::default());
-        let (out, mut memos) = (&mut self.wire.output, BTreeMap::new());
-        self.granted.encoder.subscribe(out, ID, &[(&filter, options, RetainHandling::Always)]);
-        // This comes back behind the retained messages, and shows where they end.
+    pub(super) fn read_memo(&mut self, topic: &str, poller: &mut Poller) -> Result<Memo, Loss> {
+        let filters = [topic, BRIDGE_ID_PREFIX]
+            .map(|filter| (filter, SubscriptionOptions::default(), RetainHandling::Always));
+        let out = &mut self.wire.output;
+        self.granted.encoder.subscribe(out, ID, &filters);
+        // This comes back behind the retained message, if there is one.
         let end = TopicName::trusted(BRIDGE_ID_PREFIX.as_bytes());
         self.granted.put(out, MessageRef::new(end, &[], QoS::AtMostOnce), ID);
+        let mut memo = Memo::default();
         self.await_answer(poller, |packet| {
             let ServerPacket::Publish(publish) = packet else { return None };
-            if let Ok(mut memo) = serde_json::from_slice::<Memo>(publish.payload) {
-                for filters in [&mut memo.local, &mut memo.remote] {
-                    filters.retain(|filter| TopicFilter::new(filter).is_ok());
-                }
-                memos.insert(publish.topic?.as_str().into(), memo);
+            if publish.topic != Some(end) {
+                memo = serde_json::from_slice(publish.payload).unwrap_or_default();
             }
             (publish.topic == Some(end) && !publish.retain).then_some(())
         })?;
-        Ok(memos)
+        memo.remote.retain(|filter| TopicFilter::new(filter).is_ok());
+        Ok(memo)
     }
 
     /// A packet id that is far from those which the session has in flight. These run on from the
     /// first that is sent again, and with none of them PINGRESP comes first.
     pub fn spare_id(&mut self, poller: &mut Poller) -> Result<PacketId, Loss> {
         self.granted.encoder.pingreq(&mut self.wire.output);
-        let frame = self.wire.await_frame(Instant::now() + PATIENCE, poller)?;
+        let frame = self.wire.await_frame(Instant::now() + ANSWER_TIMEOUT, poller)?;
         let first = match ServerPacket::decode(frame, Version::V5)? {
             ServerPacket::Publish(publish) => publish.id,
             ServerPacket::Ack(release) => Some(release.id),
@@ -128,7 +97,7 @@ impl Local {
         poller: &mut Poller,
         mut pick: impl FnMut(ServerPacket) -> Option<T>,
     ) -> Result<T, Loss> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + ANSWER_TIMEOUT;
         loop {
             let frame = self.wire.await_frame(deadline, poller)?;
             let (size, answer) = match ServerPacket::decode(frame, Version::V5)? {

@@ -1,14 +1,12 @@
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
-/// What a bridge has to remember across restarts, since MQTT cannot list a session's subscriptions.
+/// What a bridge has to remember across restarts, since MQTT cannot list a remote's subscriptions.
 /// It is the retained message of `$bridge/NAME`. Without it a bridge subscribes to everything again,
 /// and cannot unsubscribe from what it no longer wants.
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Memo {
-    /// Filters that the local session may have.
-    pub local: BTreeSet<String>,
     /// Filters that the remote session may have.
     pub remote: BTreeSet<String>,
     /// The remote session that `settled` is about.

@@ -7,6 +7,7 @@
 //! is away the local session has no connection, and its queue fills the disk like any other.
 
 mod home;
+mod kept;
 mod lane;
 mod local;
 mod memo;
@@ -21,21 +22,14 @@ mod tally;
 
 pub use settings::BridgeSettings;
 
-use crate::client::link::Bell;
-use crate::reactor::Address;
-use parking_lot::Mutex;
+use super::{Connectors, LocalNode};
+use crate::model::{BRIDGE_ID_PREFIX, ClientId};
 use plan::Plan;
 use runner::Runner;
 use serde::Serialize;
 use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::thread::JoinHandle;
 
-#[derive(Default)]
-pub struct Bridges {
-    running: Vec<(Arc<Bell>, Arc<Mutex<BridgeStatus>>)>,
-    threads: Mutex<Vec<JoinHandle<()>>>,
-}
+pub type Bridges = Connectors<BridgeStatus>;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct BridgeStatus {
@@ -49,6 +43,8 @@ pub struct BridgeStatus {
     pub sent: u64,
     pub received: u64,
     pub dropped: u64,
+    /// Outbound messages that the remote has refused, and that are tried again.
+    pub refused: u64,
     pub error: Option<String>,
 }
 
@@ -59,39 +55,23 @@ impl Bridges {
     }
 
     /// Returns once the local subscriptions exist, so that nothing published later is missed.
-    pub fn start(all: &[BridgeSettings], node: &str, local: &Address) -> Result<Self, String> {
-        let mut bridges = Self::default();
-        for (at, plan) in plans(all, node)?.into_iter().enumerate() {
+    pub fn start(all: &[BridgeSettings], node: &str, local: &LocalNode) -> Result<Self, String> {
+        let mut bridges = Self::new();
+        for plan in plans(all, node)? {
             let name = plan.name.clone();
             let failed = |error: String| format!("bridge {name:?}: {error}");
             let mut runner = Runner::new(plan, local.clone()).map_err(failed)?;
-            if at == 0 {
-                runner.retire_all_but(all);
-            }
             runner.start_up().map_err(failed)?;
-            bridges.running.push(runner.handles());
-            let thread = crate::model::spawn_vital("bridge", || runner.run());
-            bridges.threads.get_mut().push(thread.map_err(|error| failed(error.to_string()))?);
+            let spawned = bridges.spawn("bridge", runner.handles(), || runner.run());
+            spawned.map_err(|error| failed(error.to_string()))?;
         }
         Ok(bridges)
     }
-
-    pub fn status(&self) -> Vec<BridgeStatus> {
-        self.running.iter().map(|(_, status)| status.lock().clone()).collect()
-    }
-
-    /// Ends them and waits for that. It is called before the shards drain, maybe more than once.
-    pub fn stop(&self) {
-        self.running.iter().for_each(|(bell, _)| bell.stop());
-        self.threads.lock().drain(..).for_each(|thread| drop(thread.join()));
-    }
 }
 
-impl Drop for Bridges {
-    /// It does not wait, since it may run on a reactor.
-    fn drop(&mut self) {
-        self.running.iter().for_each(|(bell, _)| bell.stop());
-    }
+/// The client id of a bridge's local session, which is also the topic of its memo.
+pub fn session_id(name: &str) -> ClientId {
+    ClientId::new(&format!("{BRIDGE_ID_PREFIX}{name}"))
 }
 
 fn plans(all: &[BridgeSettings], node: &str) -> Result<Vec<Plan>, String> {

@@ -1,16 +1,16 @@
 //! A bridge's settings, checked and with their defaults.
 
 use super::rules::Rules;
-use super::settings::{BridgeSettings, Direction, StateAt};
+use super::settings::{BridgeSettings, Direction, Refused, StateAt};
 use crate::Message;
 use crate::client::link::Terms;
 use crate::codec::{QoS, Version};
-use crate::model::{BRIDGE_ID_PREFIX, MessageRef};
+use crate::model::MessageRef;
 use crate::topic::TopicName;
 use crate::transport::Dialer;
 
 /// These two leave a run of packet ids free for the bridge's own packets.
-const INFLIGHT_MAX: u16 = 16_384;
+pub const INFLIGHT_MAX: u16 = 16_384;
 const TOPICS_MAX: usize = 4096;
 const NAME_BYTES_MAX: usize = 256;
 
@@ -23,6 +23,7 @@ pub struct Plan {
     pub outbound: Rules,
     pub inbound: Rules,
     pub outgoing_retain: bool,
+    pub keeps_refused: bool,
     /// `None` if it is off. The remote is told exactly if there is a will.
     pub state_topic: Option<String>,
 }
@@ -46,7 +47,7 @@ impl Plan {
         };
         let dialers = settings.urls.iter().map(dial).collect::<Result<_, _>>()?;
         let mut terms = terms(settings, node)?;
-        let local_id = format!("{BRIDGE_ID_PREFIX}{name}");
+        let local_id = super::session_id(name).as_str().to_owned();
         let state_topic = state_topic(settings, &terms.client_id)?;
         let outgoing_retain = settings.outgoing_retain.unwrap_or(true);
         let told = state_topic.as_deref().filter(|_| settings.state == StateAt::Both);
@@ -63,6 +64,7 @@ impl Plan {
             outbound: Rules::new(&settings.topics, Direction::Out, own.clone())?,
             inbound: Rules::new(&settings.topics, Direction::In, own)?,
             outgoing_retain,
+            keeps_refused: settings.refused == Refused::Keep,
             state_topic,
         })
     }

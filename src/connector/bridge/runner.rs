@@ -1,13 +1,14 @@
 //! A bridge's thread: it connects, splices until a connection ends, waits, and connects again.
 
+use super::BridgeStatus;
 use super::home::Home;
+use super::kept::Kept;
 use super::plan::Plan;
 use super::serve::serve;
 use super::splice::Break;
-use super::{BridgeSettings, BridgeStatus};
 use crate::client::link::{Backoff, Bell, Caution, Link, Loss, Poller, Terms};
 use crate::codec::ReasonCode;
-use crate::reactor::Address;
+use crate::connector::LocalNode;
 use crate::transport::Dialer;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -20,25 +21,21 @@ pub struct Runner {
     home: Home,
     /// Outbound and inbound.
     cautions: [Caution; 2],
+    kept: Kept,
 }
 
 impl Runner {
-    pub fn new(plan: Plan, address: Address) -> Result<Self, String> {
+    pub fn new(plan: Plan, node: LocalNode) -> Result<Self, String> {
         let url = plan.dialers.first().map(Dialer::to_string).unwrap_or_default();
         let status = BridgeStatus { name: plan.name.clone(), url, ..BridgeStatus::default() };
         let (status, poller) = (Arc::new(status.into()), Poller::new().map_err(|e| e.to_string())?);
-        let home = Home { address, poller, memo: Default::default(), status, is_prepared: false };
-        Ok(Self { plan, home, cautions: Default::default() })
+        let home = Home { node, poller, memo: Default::default(), status, is_prepared: false };
+        let kept = Kept::new(plan.terms.reconnect_min);
+        Ok(Self { plan, home, cautions: Default::default(), kept })
     }
 
     pub fn handles(&self) -> (Arc<Bell>, Arc<Mutex<BridgeStatus>>) {
         (self.home.poller.bell(), self.home.status.clone())
-    }
-
-    pub fn retire_all_but(&mut self, all: &[BridgeSettings]) {
-        if let Err(loss) = self.home.retire_all_but(all) {
-            log::warn!("bridges that are no longer configured may still queue messages: {loss}");
-        }
     }
 
     /// It fails only for a fault of the settings. A broker with a full disk still starts.
@@ -73,8 +70,8 @@ impl Runner {
         let end = match self.dial(dialer) {
             Ok(remote) => {
                 let began = Instant::now();
-                let end =
-                    serve(&self.plan, &mut self.home, &mut self.cautions, remote, &mut advises);
+                let Self { plan, home, cautions, kept } = self;
+                let end = serve(plan, home, cautions, kept, remote, &mut advises);
                 lasted = began.elapsed();
                 end
             }
@@ -85,6 +82,7 @@ impl Runner {
             }
         };
         let was_up = self.home.status.lock().connected;
+        self.kept.end(was_up);
         if self.home.poller.stopped_at().is_none() {
             let advice = match &end {
                 _ if advises && self.plan.terms.will.is_some() => format!("; {STATE_ADVICE}"),

@@ -1,13 +1,14 @@
 //! A bridge while it is up: from the remote's CONNACK until both connections are closed.
 
 use super::home::Home;
+use super::kept::Kept;
 use super::lane::{Lane, Route};
-use super::local::Local;
 use super::opening::Opening;
-use super::plan::Plan;
+use super::plan::{INFLIGHT_MAX, Plan};
 use super::splice::{Break, Splice};
 use crate::client::link::{Caution, Granted, Link, Loss};
 use crate::codec::Version;
+use crate::connector::local::Local;
 use std::mem;
 use std::time::{Duration, Instant};
 
@@ -21,12 +22,16 @@ pub fn serve(
     plan: &Plan,
     home: &mut Home,
     cautions: &mut [Caution; 2],
+    kept: &mut Kept,
     remote: Link,
     awaited_state: &mut bool,
 ) -> Break {
     let window = plan.terms.inflight.min(remote.granted.window);
+    kept.begin();
+    // Kept messages are in flight here and not at the remote, whose window may be small.
+    let local_window = if kept.were_any() { INFLIGHT_MAX } else { window };
     let joined = note_remote_session(plan, home, &remote.granted).and_then(|()| {
-        let mut local = Local::resume(&home.address, &plan.local_id, window, &mut home.poller)?;
+        let mut local = Local::resume(&home.node, &plan.local_id, local_window, &mut home.poller)?;
         Ok((local.spare_id(&mut home.poller)?, local))
     });
     let (spare_id, local) = match joined {
@@ -43,13 +48,20 @@ pub fn serve(
     target.retain_available &= plan.outgoing_retain;
     let outbound = Lane::new(
         format!("bridge {:?}, outbound", plan.name),
-        Route { rules: &plan.outbound, caution: caution_out, source_version: Version::V5, target },
+        Route {
+            rules: &plan.outbound,
+            caution: caution_out,
+            kept: plan.keeps_refused.then_some(kept),
+            source_version: Version::V5,
+            target,
+        },
     );
     let inbound = Lane::new(
         format!("bridge {:?}, inbound", plan.name),
         Route {
             rules: &plan.inbound,
             caution: caution_in,
+            kept: None,
             source_version: plan.terms.version,
             target: local.granted,
         },
@@ -112,7 +124,8 @@ fn turn(
     if stop_at.is_some_and(|at| is_at_rest || Instant::now() >= at) {
         return Err(splice.setback().unwrap_or(Break::Remote(Loss::Stopped)));
     }
-    home.poller.wait(due.into_iter().chain(stop_at).min());
+    let retry_at = splice.outbound.retry_at().filter(|_| stop_at.is_none() && opening.is_none());
+    home.poller.wait(due.into_iter().chain(stop_at).chain(retry_at).min());
     Ok(())
 }
 
@@ -129,7 +142,9 @@ fn part(plan: &Plan, home: &mut Home, mut splice: Splice, end: &Break) {
     let Splice { local, mut remote, .. } = splice;
     if matches!(
         end,
-        Break::Local(_) | Break::Remote(Loss::Stopped | Loss::PutOff(_) | Loss::Overran)
+        Break::Local(_)
+            | Break::Retry
+            | Break::Remote(Loss::Stopped | Loss::PutOff(_) | Loss::Overran)
     ) {
         // Without DISCONNECT, the will says that the bridge is down.
         if plan.terms.will.is_none() {
@@ -144,6 +159,10 @@ fn count(home: &Home, splice: &mut Splice) {
     let mut status = home.status.lock();
     status.sent += mem::take(&mut splice.outbound.tally.passed);
     status.received += mem::take(&mut splice.inbound.tally.passed);
+    status.refused = splice.outbound.kept_count() as u64;
+    if let Some(why) = splice.outbound.tally.refusal.take() {
+        status.error = Some(why);
+    }
     status.dropped += mem::take(&mut splice.outbound.tally.dropped)
         + mem::take(&mut splice.inbound.tally.dropped);
 }

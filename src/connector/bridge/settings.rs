@@ -29,6 +29,8 @@ pub struct BridgeSettings {
     /// False strips the retain flag from what goes out.
     pub outgoing_retain: Option<bool>,
     #[serde(default)]
+    pub refused: Refused,
+    #[serde(default)]
     pub tls: ClientTls,
     #[serde(rename = "topic")]
     pub topics: Vec<BridgeTopic>,
@@ -59,6 +61,15 @@ pub enum BridgeVersion {
     V311,
     #[serde(rename = "5")]
     V5,
+}
+
+/// What becomes of an outbound message that the remote does not authorize, or closes the connection on.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub enum Refused {
+    #[default]
+    Keep,
+    Drop,
 }
 
 /// Which brokers are told whether the bridge is up.

@@ -1,9 +1,9 @@
 //! A bridge's two connections, joined by a lane in each direction.
 
 use super::lane::{Ends, Lane};
-use super::local::Local;
 use crate::client::link::{Link, Loss, Socket, Wire};
 use crate::codec::{AckKind, Frame, PacketId, Publish, ReasonCode, ServerPacket, Version};
+use crate::connector::local::Local;
 use std::fmt;
 use std::time::Instant;
 
@@ -20,6 +20,8 @@ pub struct Splice<'a> {
 pub enum Break {
     Local(Loss),
     Remote(Loss),
+    /// The bridge ends both, to try again the messages that the remote has refused.
+    Retry,
 }
 
 impl Splice<'_> {
@@ -66,6 +68,7 @@ impl Splice<'_> {
             .or(inbound.put_off.map(|code| Break::Local(Loss::PutOff(code))))
             .or(inbound.needs_resending().then_some(Break::Remote(Loss::Overran)))
             .or(outbound.needs_resending().then_some(Break::Local(Loss::Overran)))
+            .or(outbound.retry_at().filter(|&at| at <= Instant::now()).map(|_| Break::Retry))
     }
 }
 
@@ -120,6 +123,7 @@ impl fmt::Display for Break {
         match self {
             Self::Local(loss) => write!(f, "on the local broker, {loss}"),
             Self::Remote(loss) => loss.fmt(f),
+            Self::Retry => f.write_str("connecting again, to send the messages that it refused"),
         }
     }
 }

@@ -7,12 +7,26 @@ pub struct Tally {
     /// Since the status last took them.
     pub passed: u64,
     pub dropped: u64,
+    /// Why the last message was kept.
+    pub refusal: Option<String>,
     drops_by_reason: BTreeMap<&'static str, u64>,
 }
 
 impl Tally {
     pub fn new(label: String) -> Self {
-        Self { label, passed: 0, dropped: 0, drops_by_reason: BTreeMap::new() }
+        Self { label, passed: 0, dropped: 0, refusal: None, drops_by_reason: BTreeMap::new() }
+    }
+
+    /// `count` messages are kept on this connection.
+    #[cold]
+    pub fn note_kept(&mut self, reason: &'static str, count: usize) {
+        let refusal = format!(
+            "the remote refuses a message: {reason}; it is kept and tried again, unless refused = \"drop\""
+        );
+        if count.is_power_of_two() {
+            log::warn!("{}: {refusal} ({count} on this connection)", self.label);
+        }
+        self.refusal = Some(refusal);
     }
 
     /// The log gets the first of each reason, and then ever fewer.

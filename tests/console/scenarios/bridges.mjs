@@ -16,7 +16,6 @@ await scenario(async () => {
   process.kill(remotePid, "SIGKILL");
   await see("Down", row("cloud"));
   for (const text of ["d", "e"]) await device.publishAsync("up/x", text, { qos: 1 });
-  // A bridge that is down also queues a note to itself.
-  await until("both to wait", async () => (await cell(QUEUED)) >= 2);
+  await until("both to wait", async () => (await cell(QUEUED)) === 2);
   await screenshot("bridges");
 });

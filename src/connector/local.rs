@@ -1,0 +1,71 @@
+//! Connections to the broker that a connector is part of: MQTT 5 over a socket pair, past all rules.
+
+use crate::client::link::{Granted, Loss, Poller, Wire};
+use crate::codec::{Connect, Version};
+use crate::model::ClientId;
+use crate::reactor::{Address, Letter};
+use crate::shard::{Commons, Shard};
+use mio::net::UnixStream;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// Only a store that cannot write makes the broker take this long.
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The shards that have a connector's session.
+#[derive(Clone)]
+pub struct LocalNode {
+    pub commons: Arc<Commons>,
+    pub mailboxes: Arc<[Address]>,
+}
+
+pub struct Local {
+    pub wire: Wire<UnixStream>,
+    pub granted: Granted,
+}
+
+impl LocalNode {
+    /// Has the session's shard run `call`, and waits for the result.
+    pub(super) fn ask<T: Send + 'static>(
+        &self,
+        id: &ClientId,
+        call: impl FnOnce(&mut Shard, &ClientId) -> T + Send + 'static,
+    ) -> Result<T, Loss> {
+        let (answer, answered) = crossbeam_channel::bounded(1);
+        let mailbox = &self.mailboxes[usize::from(self.commons.owner(id))];
+        let id = id.clone();
+        mailbox.call(move |shard| drop(answer.send(call(shard, &id))));
+        answered.recv_timeout(ANSWER_TIMEOUT).map_err(|_| Loss::Failed("it did not answer".into()))
+    }
+}
+
+impl Local {
+    /// Resumes a connector's session, which never expires.
+    pub fn resume(
+        to: &LocalNode,
+        id: &str,
+        window: u16,
+        poller: &mut Poller,
+    ) -> Result<Self, Loss> {
+        let connect = Connect {
+            clean_start: false,
+            session_expiry_s: u32::MAX,
+            receive_maximum: window,
+            ..Connect::new(Version::V5, id)
+        };
+        Self::open(to, &connect, poller)
+    }
+
+    /// A connection that leaves nothing behind.
+    pub fn visit(to: &LocalNode, poller: &mut Poller) -> Result<Self, Loss> {
+        Self::open(to, &Connect::new(Version::V5, ""), poller)
+    }
+
+    fn open(to: &LocalNode, connect: &Connect, poller: &mut Poller) -> Result<Self, Loss> {
+        let (ours, theirs) = UnixStream::pair()?;
+        to.mailboxes[0].send(Letter::Embedded(theirs.into()));
+        let mut wire = Wire::new(ours, None, poller)?;
+        let granted = wire.greet(connect, Instant::now() + ANSWER_TIMEOUT, poller)?;
+        Ok(Self { wire, granted })
+    }
+}

@@ -1,0 +1,204 @@
+//! A webhook's thread: it reads events from its session, posts them, and acknowledges them.
+
+use super::backlog::{Backlog, Event, Post};
+use super::endpoint::Endpoint;
+use super::{WebhookSettings, WebhookStatus};
+use crate::client::link::{Bell, Loss, Poller};
+use crate::codec::{AckKind, Frame, PacketId, ReasonCode, ServerPacket, Version};
+use crate::connector::local::{Local, LocalNode};
+use crate::model::ClientId;
+use crate::shard::ConnectorQueue;
+use parking_lot::Mutex;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// `mqtt.inflight` caps it.
+const WINDOW: u16 = 16_384;
+const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+/// For a line that would otherwise repeat with each post.
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct Poster {
+    endpoint: Endpoint,
+    /// Among the webhooks in the settings.
+    place: usize,
+    queue_bytes: Option<usize>,
+    node: LocalNode,
+    session: ClientId,
+    poller: Poller,
+    status: Arc<Mutex<WebhookStatus>>,
+    failure_logged_at: Option<Instant>,
+    overflow_logged_at: Option<Instant>,
+}
+
+impl Poster {
+    pub fn new(settings: &WebhookSettings, place: usize, node: LocalNode) -> Result<Self, String> {
+        let endpoint = Endpoint::new(settings)?;
+        let status = WebhookStatus { url: endpoint.origin.clone(), ..WebhookStatus::default() };
+        Ok(Self {
+            endpoint,
+            place,
+            queue_bytes: settings.queue_bytes.map(|size| size.0),
+            node,
+            session: ClientId::default(),
+            poller: Poller::new().map_err(|error| format!("webhook: {error}"))?,
+            status: Arc::new(status.into()),
+            failure_logged_at: None,
+            overflow_logged_at: None,
+        })
+    }
+
+    pub fn handles(&self) -> (Arc<Bell>, Arc<Mutex<WebhookStatus>>) {
+        (self.poller.bell(), self.status.clone())
+    }
+
+    /// `None` while the node has no session for it, or cannot write its log.
+    pub fn connect(&mut self) -> Option<Local> {
+        self.session = self.node.commons.connectors.of_webhook(self.place)?;
+        self.status.lock().session = self.session.clone();
+        let local = Local::resume(&self.node, self.session.as_str(), WINDOW, &mut self.poller);
+        local.inspect_err(|loss| log::debug!("{:?}: {loss}", self.session)).ok()
+    }
+
+    pub fn run(mut self, mut connected: Option<Local>) {
+        loop {
+            if let Some(mut local) = connected {
+                let mut backlog = Backlog::new(Instant::now());
+                let Err(loss) = self.serve(&mut local, &mut backlog);
+                log::debug!("{:?}: {loss}", self.session);
+                if backlog.count() > 0 && self.poller.stopped_at().is_some() {
+                    log::warn!(
+                        "the webhook at {} has not taken its last events; they wait for the next \
+                         start, unless storage is \"memory\"",
+                        self.endpoint.origin
+                    );
+                }
+                local.wire.close(Instant::now() + CLOSE_TIMEOUT, &mut self.poller);
+            }
+            if !self.poller.sleep(RECONNECT_INTERVAL) {
+                return;
+            }
+            connected = self.connect();
+        }
+    }
+
+    /// After a stop it goes on until a post fails, or until the shutdown closes the connection.
+    fn serve(
+        &mut self,
+        local: &mut Local,
+        backlog: &mut Backlog,
+    ) -> Result<std::convert::Infallible, Loss> {
+        let mut is_stopping = false;
+        loop {
+            self.receive(local, backlog)?;
+            self.enforce_queue_bytes(local, backlog)?;
+            local.wire.write();
+            let now = Instant::now();
+            if !is_stopping && self.poller.stopped_at().is_some() {
+                is_stopping = true;
+                backlog.hurry(now);
+            }
+            match backlog.next(now, || self.queue().is_ok_and(|queue| queue.unsent > 0)) {
+                Some(post) => self.post(&post, local, backlog),
+                None if is_stopping && backlog.count() > 0 => return Err(Loss::Stopped),
+                None => self.poller.wait(backlog.due_at(now)),
+            }
+            local.wire.write();
+        }
+    }
+
+    fn receive(&self, local: &mut Local, backlog: &mut Backlog) -> Result<(), Loss> {
+        while local.wire.read()? {
+            let mut rest = &local.wire.input[..];
+            let mut garbage = Vec::new();
+            while let Some(frame) = Frame::split(rest, u32::MAX)? {
+                rest = &rest[frame.size..];
+                match ServerPacket::decode(frame, Version::V5)? {
+                    ServerPacket::Publish(publish) => {
+                        let Some(id) = publish.id else { continue };
+                        match Event::parse(id, publish.payload) {
+                            Some(event) => backlog.push(event),
+                            None => garbage.push(id),
+                        }
+                    }
+                    ServerPacket::Disconnect(code, why) => return Err(Loss::told(code, why)),
+                    _ => {}
+                }
+            }
+            local.wire.consume(local.wire.input.len() - rest.len());
+            for id in garbage {
+                log::warn!("dropped a message for {:?} that is no event", self.session);
+                self.drop_event(local, id);
+            }
+        }
+        Ok(())
+    }
+
+    fn post(&mut self, post: &Post, local: &mut Local, backlog: &mut Backlog) {
+        let Err(error) = self.endpoint.post(&post.body) else {
+            let accepted = backlog.accept(post);
+            accepted.iter().for_each(|event| acknowledge(local, event.id));
+            let mut status = self.status.lock();
+            status.sent += accepted.len() as u64;
+            status.error = None;
+            return;
+        };
+        let origin = &self.endpoint.origin;
+        if let Some(event) = backlog.fail(post, &error, Instant::now()) {
+            log::warn!(
+                "dropped an event that the webhook at {origin} refuses with {error}: {:?}",
+                event.json
+            );
+            self.drop_event(local, event.id);
+        } else if is_due(&mut self.failure_logged_at) {
+            log::warn!("the webhook at {origin} failed, and is tried again: {error}");
+        }
+        let mut status = self.status.lock();
+        status.failures += 1;
+        status.error = Some(error.to_string());
+    }
+
+    /// The newest event always stays.
+    fn enforce_queue_bytes(
+        &mut self,
+        local: &mut Local,
+        backlog: &mut Backlog,
+    ) -> Result<(), Loss> {
+        let Some(limit) = self.queue_bytes.filter(|_| backlog.count() > 0) else { return Ok(()) };
+        let queue = self.queue()?;
+        while backlog.bytes() + queue.unsent_bytes > limit && backlog.count() + queue.unsent > 1 {
+            let Some(oldest) = backlog.remove(0) else { break };
+            self.drop_event(local, oldest.id);
+            if is_due(&mut self.overflow_logged_at) {
+                log::warn!(
+                    "the webhook at {} is dropping its oldest events: its queue is at queue_bytes",
+                    self.endpoint.origin
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn drop_event(&self, local: &mut Local, id: PacketId) {
+        acknowledge(local, id);
+        self.status.lock().dropped += 1;
+    }
+
+    fn queue(&self) -> Result<ConnectorQueue, Loss> {
+        self.node.ask(&self.session, |shard, id| shard.connector_queue(id))
+    }
+}
+
+fn acknowledge(local: &mut Local, id: PacketId) {
+    local.granted.encoder.ack(&mut local.wire.output, AckKind::PubAck, id, ReasonCode::SUCCESS);
+}
+
+/// Returns whether a line may be logged again, and notes that it is.
+fn is_due(logged_at: &mut Option<Instant>) -> bool {
+    let is_due = logged_at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL);
+    if is_due {
+        *logged_at = Some(Instant::now());
+    }
+    is_due
+}

@@ -1,0 +1,50 @@
+pub use crate::admin::*;
+pub use crate::endpoint::{Endpoint, column};
+
+pub const SESSION: &str = "/sessions/%24webhook%2F1";
+
+/// With a timeout that a test's slow answer does not reach.
+pub fn webhook(endpoint: &Endpoint) -> String {
+    endpoint.config("timeout = '60s'\n")
+}
+
+/// For an endpoint that the test never answers for.
+pub fn unanswered(endpoint: &Endpoint) -> String {
+    endpoint.config("timeout = '50ms'\n")
+}
+
+/// Connects, disconnects, and returns once the broker has handled both.
+pub fn visit(daemon: &Daemon, client_id: &str) {
+    daemon.client(client_id).disconnect();
+}
+
+/// `CLIENT EVENT` for each, with the reason if it has one.
+pub fn story(events: &[Value]) -> Vec<String> {
+    let line = |event: &Value| {
+        let words = ["clientid", "event", "reason"].map(|field| event[field].as_str());
+        words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    };
+    events.iter().map(line).collect()
+}
+
+/// The story of a `visit` by each.
+pub fn visits(client_ids: &[&str]) -> Vec<String> {
+    let lines = |id| [format!("{id} connected"), format!("{id} disconnected normal")];
+    client_ids.iter().flat_map(lines).collect()
+}
+
+/// Each client id's events stay in their order.
+pub fn by_client(mut events: Vec<Value>) -> Vec<String> {
+    events.sort_by_key(|event| event["clientid"].as_str().unwrap().to_owned());
+    story(&events)
+}
+
+/// Returns the first webhook's status once it has these fields.
+#[track_caller]
+pub fn await_status(api: &Api, wanted: Value) -> Value {
+    wait_for(&wanted.to_string(), || {
+        let status = api.get("/webhooks")["items"][0].take();
+        let is_met = wanted.as_object().unwrap().iter().all(|(key, value)| status[key] == *value);
+        is_met.then_some(status)
+    })
+}
