@@ -1,7 +1,7 @@
 //! What an embedding program implements to decide who enters and what they may do.
 
 use super::ClientLimits;
-use super::review::Proof;
+use super::review::{Basis, Proof};
 use crate::codec::{ReasonCode, Version};
 use crate::session::Class;
 use std::net::SocketAddr;
@@ -105,8 +105,12 @@ pub struct Grant {
     pub expires_at: Option<SystemTime>,
     /// Its permissions say nothing about reading, and so do not open `$SYS`.
     pub(crate) only_limits_writes: bool,
-    /// Set by a link that can take the grant back.
+    /// Set by a link that can make the grant again without the client.
     pub(crate) proof: Option<Proof>,
+    /// Set by the other built-in links.
+    pub(crate) basis: Option<Basis>,
+    /// The login is for this client id alone, and so gets it from any other user.
+    pub(crate) is_bound: bool,
 }
 
 /// Gives each admitted client its permissions. It is called as the last step of a login.

@@ -16,7 +16,11 @@ pub struct Attempt {
     pub address: SocketAddr,
     /// It comes from this machine, also by any PROXY header's word.
     pub is_local: bool,
+    /// It is a page in a browser, from an origin that is neither on loopback nor listed.
+    pub is_foreign_page: bool,
     pub certificate: Option<Certificate>,
+    /// The wall time at which the first certificate of its chain expires.
+    pub certificate_expires_at_ms: Option<u64>,
     pub will_topic: Option<Box<str>>,
     pub method: Option<Box<str>>,
     /// The client's latest Authentication Data.
@@ -55,6 +59,8 @@ pub struct Admission {
     pub class: Option<Class>,
     /// Wall time.
     pub expires_at_ms: Option<u64>,
+    /// Wall time. A review that has not verified the certificate again leaves it out.
+    pub certificate_expires_at_ms: Option<u64>,
     pub auth_data: Vec<u8>,
     pub other_user: SessionOwner,
     /// It is refused if its client id is connected.
@@ -74,7 +80,9 @@ impl Attempt {
             version,
             address,
             is_local,
+            is_foreign_page: false,
             certificate: None,
+            certificate_expires_at_ms: None,
             will_topic: None,
             method: None,
             data: Vec::new(),

@@ -106,25 +106,24 @@ impl Bans {
         self.parse(bytes.as_deref()).map(|bans| self.swap(bans))
     }
 
-    /// Replaces any ban of this kind and value with `new`, on disk first. Returns whether there was
-    /// one. `value` has been through [`Kind::normalize`].
-    pub fn set(
+    /// Changes the list with [`add`] or [`lift`], on disk first. `change` may be called more than once.
+    pub fn change<T>(
         &self,
-        kind: Kind,
-        value: &str,
-        new: Option<&Ban>,
         now_ms: u64,
-    ) -> Result<bool, String> {
+        change: impl Fn(&mut Vec<Ban>) -> Result<T, String>,
+    ) -> Result<T, String> {
         let _changing = self.changing.lock();
-        let (mut all, mut found) = (Vec::new(), false);
+        let mut changed = None;
         rewrite(&self.path, NewOwner::Folder, |old| {
-            all = self.parse(old)?;
+            let mut all = self.parse(old)?;
             all.retain(|ban| ban.holds_at(now_ms));
-            found = replace(&mut all, kind, value, new, now_ms)?;
-            render(all.clone())
+            let result = change(&mut all)?;
+            changed = Some((all.clone(), result));
+            render(all)
         })?;
+        let (all, result) = changed.expect("the file has been written");
         self.swap(all);
-        Ok(found)
+        Ok(result)
     }
 
     fn parse(&self, bytes: Option<&[u8]>) -> Result<Vec<Ban>, String> {
@@ -135,7 +134,7 @@ impl Bans {
         let mut list = BanList::default();
         for ban in bans {
             if let Some(network) = network(&ban.value).filter(|_| ban.kind == Kind::Address) {
-                list.networks.insert(network, ban.expires_at.unwrap_or(u64::MAX));
+                list.networks.insert(network, ban.end_ms());
                 list.prefix_lengths.insert(network.prefix_len());
             }
             list.bans[ban.kind as usize].insert(ban.value.clone(), ban);
@@ -145,22 +144,26 @@ impl Bans {
     }
 }
 
-/// [`Bans::set`] on a list, of which it also drops a few that have run out.
-pub fn replace(
-    all: &mut Vec<Ban>,
-    kind: Kind,
-    value: &str,
-    new: Option<&Ban>,
-    now_ms: u64,
-) -> Result<bool, String> {
-    let same = all.extract_if(.., |ban| ban.kind == kind && ban.value == value);
-    let found = same.filter(|ban| ban.holds_at(now_ms)).count() > 0;
+/// Returns the ban that is in force afterwards: an earlier one stays if it lasts longer. The value of
+/// `new` has been through [`Kind::normalize`].
+pub fn add(all: &mut Vec<Ban>, new: &Ban) -> Result<Ban, String> {
+    let ban = match lift(all, new.kind, &new.value, new.created_at) {
+        Some(old) if old.outlasts(new) => old,
+        Some(old) => Ban { reason: new.reason.clone().or(old.reason), ..new.clone() },
+        None if all.len() >= BANS_MAX => {
+            return Err(format!("there are {BANS_MAX} bans, which is the limit"));
+        }
+        None => new.clone(),
+    };
+    all.push(ban.clone());
+    Ok(ban)
+}
+
+/// Takes a ban out of a list, and with it a few that have run out.
+pub fn lift(all: &mut Vec<Ban>, kind: Kind, value: &str, now_ms: u64) -> Option<Ban> {
+    let found = all.extract_if(.., |ban| ban.kind == kind && ban.value == value).last();
     all.extract_if(.., |ban| !ban.holds_at(now_ms)).take(8).for_each(drop);
-    all.extend(new.cloned());
-    if new.is_some() && all.len() > BANS_MAX {
-        return Err(format!("there are {BANS_MAX} bans, which is the limit"));
-    }
-    Ok(found)
+    found.filter(|ban| ban.holds_at(now_ms))
 }
 
 /// `path` is for the error.
@@ -173,7 +176,11 @@ pub fn parse(bytes: &[u8], path: &Path) -> Result<Vec<Ban>, String> {
         return Err(bad(format!("it has version {version}, and we read {VERSION}")));
     }
     let normal = |ban: Ban| Ok(Ban { value: ban.kind.normalize(&ban.value).map_err(bad)?, ..ban });
-    bans.into_iter().map(normal).collect()
+    let mut bans = bans.into_iter().map(normal).collect::<Result<Vec<_>, String>>()?;
+    // Of those that name the same, the one that lasts longest counts.
+    bans.sort_by(|a, b| (a.kind, &a.value, b.end_ms()).cmp(&(b.kind, &b.value, a.end_ms())));
+    bans.dedup_by(|a, b| a.kind == b.kind && a.value == b.value);
+    Ok(bans)
 }
 
 pub fn render(bans: Vec<Ban>) -> Result<Vec<u8>, String> {
@@ -192,6 +199,14 @@ impl BanList {
 }
 
 impl Ban {
+    pub fn outlasts(&self, other: &Self) -> bool {
+        self.end_ms() > other.end_ms()
+    }
+
+    fn end_ms(&self) -> u64 {
+        self.expires_at.unwrap_or(u64::MAX)
+    }
+
     fn holds_at(&self, now_ms: u64) -> bool {
         self.expires_at.is_none_or(|at| now_ms < at)
     }

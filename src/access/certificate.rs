@@ -1,4 +1,5 @@
 use super::api::{Authenticator, Denial, Grant, Login, Verdict};
+use super::review::{Basis, Revocable};
 use serde::Deserialize;
 
 /// Admits a client as the user that its verified certificate names.
@@ -17,11 +18,30 @@ impl Authenticator for CertificateName {
             Some(name) if self.client_id_must_match && name != login.client_id => {
                 Verdict::Deny(Denial::ClientIdNotValid)
             }
-            Some(name) => Verdict::Allow(Grant::for_user(name)),
+            Some(name) => Verdict::Allow(Grant {
+                basis: Some(Basis::Certificate),
+                is_bound: self.binds(login.client_id, name),
+                ..Grant::for_user(name)
+            }),
         }
     }
 
     fn may_block(&self) -> bool {
         false
+    }
+}
+
+impl Revocable for CertificateName {
+    fn upholds(&self, client_id: &str, grant: &Grant) -> bool {
+        let is_refused = |user| self.lists(client_id, user) == Some(false);
+        grant.basis == Some(Basis::Certificate) && !grant.user.as_deref().is_some_and(is_refused)
+    }
+
+    fn lists(&self, client_id: &str, user: &str) -> Option<bool> {
+        (self.client_id_must_match && user != client_id).then_some(false)
+    }
+
+    fn binds(&self, client_id: &str, user: &str) -> bool {
+        user == client_id
     }
 }

@@ -6,11 +6,11 @@ use super::api::{
 };
 use super::review::{Ground, Revocable};
 use super::{Addresses, Admission, Attempt, ClientLimits, Mode, Outcome, SessionOwner};
-use crate::model::{EndReason, guarded, is_reserved};
+use crate::model::{EndReason, guarded, is_reserved, wall_us};
 use crate::topic::TopicName;
 use std::mem;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 const CHALLENGES_MAX: u32 = 8;
 /// A link that takes longer than this is reported.
@@ -22,11 +22,13 @@ pub struct Gate {
     pub name: String,
     /// With none, everyone is let in.
     pub links: Vec<Arc<dyn Authenticator>>,
-    /// Those of them that can take a grant back.
+    /// The built-in ones, which are the first of them.
     pub revocable: Vec<Arc<dyn Revocable>>,
     pub mode: Mode,
     pub timeout: Duration,
     pub allow_anonymous: bool,
+    /// The listener is on loopback.
+    pub is_loopback: bool,
     /// Without links, whether rules go by the name in CONNECT, as in Mosquitto. Not where another
     /// listener checks names: anyone could claim the rights of its users here.
     pub trusts_names: bool,
@@ -130,6 +132,11 @@ impl Gate {
         if self.mode == Mode::All { self.links.len() } else { self.links.len().min(1) }
     }
 
+    /// Any site could otherwise reach a loopback listener through the browser of someone who visits it.
+    pub(super) fn admits_anonymous(&self, is_foreign_page: bool) -> bool {
+        self.allow_anonymous && !(self.is_loopback && is_foreign_page)
+    }
+
     /// Checks that the chain has allowed enough, and returns its grants.
     fn conclude(&self, attempt: &mut Attempt) -> Result<Vec<Grant>, EndReason> {
         if attempt.method.is_some() && attempt.progress.final_data.is_none() {
@@ -141,7 +148,10 @@ impl Gate {
             attempt.username.is_none() && attempt.password.is_none() && attempt.method.is_none();
         match is_anonymous {
             _ if grants.len() >= self.grants_needed() => Ok(grants),
-            true if self.allow_anonymous => Ok(Vec::new()),
+            true if self.admits_anonymous(attempt.is_foreign_page) => Ok(Vec::new()),
+            true if self.allow_anonymous => Err(EndReason::NotAuthorized(
+                "it is anonymous, and its page's origin is neither on loopback nor in `origins`",
+            )),
             true => Err(EndReason::NotAuthorized("anonymous clients are not allowed")),
             false => Err(EndReason::Denied(Denial::BadCredentials.code())),
         }
@@ -160,7 +170,8 @@ impl Gate {
             address: attempt.address,
         };
         let permitted: Vec<_> = self.authorizers.iter().map(|a| a.permissions(&identity)).collect();
-        let admission = self.entitle(&identity, attempt.is_local, &grants, &permitted);
+        let is_local = attempt.is_local && !attempt.is_foreign_page;
+        let admission = self.entitle(&identity, is_local, &grants, &permitted);
         let is_forbidden = |topic: &TopicName| {
             let rules = admission.permissions.as_ref();
             is_reserved(*topic) || rules.is_some_and(|rules| !rules.may_publish(topic.as_str()))
@@ -173,20 +184,24 @@ impl Gate {
         {
             return Err(EndReason::NotAuthorized("it may not publish to its will's topic"));
         }
-        let expires_at = grants.iter().filter_map(|grant| grant.expires_at).min();
-        if expires_at.is_some_and(|at| at <= SystemTime::now()) {
+        if admission.expires_at_ms.is_some_and(|at_ms| at_ms <= wall_us() / 1000) {
             return Err(EndReason::NotAuthorized("its credentials have expired"));
         }
-        let since_1970 = expires_at.map(|at| at.duration_since(UNIX_EPOCH).unwrap_or_default());
+        let other_user = match self.other_user {
+            SessionOwner::Refuse if grants.iter().any(|grant| grant.is_bound) => {
+                SessionOwner::Replace
+            }
+            policy => policy,
+        };
         let has_grounds = !grants.is_empty() || !permitted.is_empty();
         let grounds =
             grants.iter().map(Ground::from).chain(permitted.into_iter().map(Ground::Permitted));
         Ok(Admission {
             grounds: has_grounds.then(|| grounds.collect()),
-            expires_at_ms: since_1970.map(|since| since.as_millis().try_into().unwrap_or(u64::MAX)),
+            certificate_expires_at_ms: attempt.certificate_expires_at_ms,
             auth_data: attempt.progress.final_data.take().unwrap_or_default(),
             drops_will: forbidden_will.is_some(),
-            other_user: self.other_user,
+            other_user,
             yields: self.refuse_takeover,
             seat: attempt.progress.seat.take(),
             ..admission
@@ -207,7 +222,10 @@ impl Gate {
         let rules_on_reading = self.acl.is_some()
             || !permitted.is_empty()
             || grants.iter().any(|grant| grant.permissions.is_some() && !grant.only_limits_writes);
+        let expires_at = grants.iter().filter_map(|grant| grant.expires_at).min();
+        let since_1970 = expires_at.map(|at| at.duration_since(UNIX_EPOCH).unwrap_or_default());
         Admission {
+            expires_at_ms: since_1970.map(|since| since.as_millis().try_into().unwrap_or(u64::MAX)),
             user: grants.iter().find_map(|grant| grant.user.as_deref()).map(Box::from),
             reads_system: is_local || rules_on_reading,
             permissions: if all.len() > 1 { Some(Arc::new(AllOf(all)) as _) } else { all.pop() },

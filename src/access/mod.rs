@@ -18,6 +18,7 @@ mod pool;
 mod review;
 pub mod scram;
 mod settings;
+mod users;
 
 pub use addresses::{AddressSeat, Addresses};
 pub use attempt::{Admission, Attempt, Outcome};
@@ -29,3 +30,4 @@ pub use review::{Grounds, Revocable, Standing, presume};
 pub use settings::{
     AclSettings, AuthSettings, HookSettings, Link, LinkSettings, Mode, SessionOwner,
 };
+pub use users::Users;

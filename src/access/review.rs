@@ -1,9 +1,10 @@
 //! Decides anew on a client that is connected, after the settings or the credentials have changed.
 //!
 //! No password is kept for this. A grant from a password file or a stored credential names the
-//! secret that was proved, and holds for as long as that is still the user's.
+//! secret that was proved, and holds for as long as that is still the user's. Any other grant names
+//! the link or the key that it came from, and holds for as long as the listener has that.
 
-use super::api::{Grant, Identity, Permissions};
+use super::api::{Authenticator, Grant, Identity, Permissions};
 use super::{Admission, Gate};
 use crate::model::{ClientId, EndReason};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -14,10 +15,45 @@ use std::sync::Arc;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Proof(u64);
 
-/// A link whose grants can be taken back.
-pub trait Revocable: Send + Sync {
+/// Where a grant came from that cannot be made again without the client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    Certificate,
+    Http,
+    /// What its claims were checked against, and the key that signed it.
+    Token {
+        expected: Proof,
+        key: Proof,
+    },
+}
+
+/// A built-in link, whose grants can be taken back.
+#[allow(unused_variables)]
+pub trait Revocable: Authenticator {
     /// What it grants now, without asking for the secret.
-    fn grant(&self, client_id: &str, user: &str) -> Option<Grant>;
+    fn grant(&self, client_id: &str, user: &str) -> Option<Grant> {
+        None
+    }
+
+    /// Whether it still stands by an earlier grant that has a [`Basis`].
+    fn upholds(&self, client_id: &str, grant: &Grant) -> bool {
+        false
+    }
+
+    /// Whether it has this user for this client id, or `None` if it cannot tell. It does no I/O.
+    fn lists(&self, client_id: &str, user: &str) -> Option<bool> {
+        None
+    }
+
+    /// Whether its grants to this user for this client id are bound to the id. It does no I/O.
+    fn binds(&self, client_id: &str, user: &str) -> bool {
+        false
+    }
+
+    /// Changes with a source that it follows between reloads. It may read a file.
+    fn edition(&self) -> u64 {
+        0
+    }
 }
 
 /// One thing that an admission rests on.
@@ -38,6 +74,8 @@ pub struct Standing {
     pub username: Option<Box<str>>,
     pub address: SocketAddr,
     pub is_local: bool,
+    /// As for an [`super::Attempt`].
+    pub is_foreign_page: bool,
     pub grounds: Grounds,
 }
 
@@ -46,6 +84,12 @@ impl Proof {
         let mut hasher = DefaultHasher::new();
         secret.hash(&mut hasher);
         Self(hasher.finish())
+    }
+}
+
+impl Ground {
+    pub(super) fn is_proved(&self) -> bool {
+        matches!(self, Self::Proved(_))
     }
 }
 
@@ -69,17 +113,25 @@ impl Gate {
                     };
                     grants.push(now.find(same).ok_or(EndReason::Revoked)?);
                 }
-                Ground::Granted(grant) => grants.push((**grant).clone()),
+                Ground::Granted(grant) => {
+                    let is_upheld = self.revocable.iter().any(|l| l.upholds(client_id, grant));
+                    if grant.basis.is_some() && !is_upheld {
+                        return Err(EndReason::Revoked);
+                    }
+                    grants.push((**grant).clone());
+                }
                 Ground::Permitted(permissions) => permitted.push(permissions.clone()),
             }
         }
-        if grants.len() < self.grants_needed() && !(self.allow_anonymous && name.is_none()) {
+        let is_anonymous = name.is_none() && self.admits_anonymous(client.is_foreign_page);
+        if grants.len() < self.grants_needed() && !is_anonymous {
             return Err(EndReason::Revoked);
         }
         let user = grants.iter().find_map(|grant| grant.user.as_deref());
         let ruled = if self.trusts_names { name } else { user };
         let identity = Identity { client_id, user: ruled, address: client.address };
-        let admission = self.entitle(&identity, client.is_local, &grants, &permitted);
+        let is_local = client.is_local && !client.is_foreign_page;
+        let admission = self.entitle(&identity, is_local, &grants, &permitted);
         Ok(Admission { grounds: client.grounds.clone(), ..admission })
     }
 }
@@ -95,8 +147,11 @@ pub fn presume(
     let user = user?;
     let through = |gate: &Arc<Gate>| {
         // Only a proved name is stored, and not which of several links has proved it.
-        let only_link = gate.revocable.first().filter(|_| gate.links.len() == 1);
-        let grant = only_link.and_then(|link| link.grant(client_id, user));
+        let links = gate.revocable.iter();
+        let with_list = links.clone().filter(|link| link.lists(client_id, user).is_some());
+        let mut listing = links.filter(|link| link.lists(client_id, user) == Some(true));
+        let link = listing.next().filter(|_| with_list.count() == gate.links.len());
+        let grant = link.and_then(|link| link.grant(client_id, user));
         let identity = Identity { client_id, user: Some(user), address: ([0; 4], 0).into() };
         (!gate.trusts_names)
             .then(|| gate.entitle(&identity, false, grant.as_slice(), &[]).permissions)?

@@ -1,14 +1,13 @@
 use super::acl::Dialect;
-use super::api::Authenticator;
 use super::certificate::CertificateName;
-use super::credentials::Credentials;
+use super::credentials::{Credentials, FileWithRules};
 use super::http::HttpSettings;
 use super::jwt::JwtSettings;
 use super::password::PasswordFile;
 use super::review::Revocable;
 use crate::model::{Size, Span};
 use serde::Deserialize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 /// The `[auth]` table, or a listener's own.
@@ -91,21 +90,47 @@ impl Default for HookSettings {
     }
 }
 
-/// An authenticator, and the same one again if it can take its grants back.
-pub type Link = (Arc<dyn Authenticator>, Option<Arc<dyn Revocable>>);
+pub type Link = Arc<dyn Revocable>;
 
-impl LinkSettings {
-    pub fn build(&self, data_dir: &Path) -> Result<Link, String> {
-        fn revocable(link: impl Authenticator + Revocable) -> Link {
-            let link = Arc::new(link);
-            (link.clone(), Some(link))
+impl AuthSettings {
+    pub fn lists_credentials(&self) -> bool {
+        self.links.iter().any(|link| matches!(link, LinkSettings::Credentials {}))
+    }
+
+    /// Whether, as the broker's chain, it may get a link for the stored credentials unasked. Other
+    /// links could be bypassed with a password, and in mode `all` every client would need one.
+    pub fn implies_credentials(&self) -> bool {
+        let is_file = |link: &LinkSettings| matches!(link, LinkSettings::PasswordFile { .. });
+        self.links.is_empty() || (self.mode == Mode::Any && self.links.iter().all(is_file))
+    }
+
+    /// `stored` has the credentials if the chain lists them, or is to end with them.
+    pub fn build(&self, stored: Option<&Credentials>) -> Result<Vec<Link>, String> {
+        let mut files = Vec::new();
+        let mut links = Vec::new();
+        for settings in &self.links {
+            links.push(match settings {
+                LinkSettings::PasswordFile { path } => {
+                    let file = Arc::new(PasswordFile::load(path)?);
+                    match stored.filter(|_| self.mode == Mode::Any).cloned() {
+                        Some(credentials) => {
+                            files.push(file.clone());
+                            Some(Arc::new(FileWithRules { file, credentials }) as Link)
+                        }
+                        None => Some(file as Link),
+                    }
+                }
+                // It is made below, when all the files are known.
+                LinkSettings::Credentials {} => None,
+                LinkSettings::Certificate(link) => Some(Arc::new(link.clone()) as Link),
+                LinkSettings::Jwt(settings) => Some(settings.build()?),
+                LinkSettings::Http(settings) => Some(settings.build()?),
+            });
         }
-        Ok(match self {
-            Self::PasswordFile { path } => revocable(PasswordFile::load(path)?),
-            Self::Credentials {} => revocable(Credentials::open(data_dir)?),
-            Self::Certificate(link) => (Arc::new(link.clone()), None),
-            Self::Jwt(settings) => (settings.build()?, None),
-            Self::Http(settings) => (settings.build()?, None),
-        })
+        if !self.lists_credentials() {
+            links.push(None);
+        }
+        let stored = stored.map(|stored| Arc::new(stored.clone().beside(files)) as Link);
+        Ok(links.into_iter().filter_map(|link| link.or_else(|| stored.clone())).collect())
     }
 }

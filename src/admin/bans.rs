@@ -56,22 +56,15 @@ pub async fn add(
     #[cfg(feature = "cluster")]
     if admin.control.is_clustered() {
         let new = ban.clone();
-        let change = move |all: &mut Vec<Ban>| {
-            bans::replace(all, kind, &new.value, Some(&new), created_at).map_err(Failure::internal)
-        };
-        let (_, ended) = admin.change_shared(change, |_| note_added(&ban)).await?;
-        return Ok(added(&ban, ended));
+        let change = move |all: &mut Vec<Ban>| bans::add(all, &new).map_err(Failure::internal);
+        let (in_force, ended) = admin.change_shared(change, note_added).await?;
+        return Ok(added(&ban, &in_force, ended));
     }
     admin
         .work(move |control| {
-            control
-                .commons
-                .hooks
-                .bans
-                .set(kind, &ban.value, Some(&ban), created_at)
-                .map_err(Failure::internal)?;
-            note_added(&ban);
-            Ok(added(&ban, control.enforce_bans()?))
+            let stored = control.commons.hooks.bans.change(created_at, |all| bans::add(all, &ban));
+            let in_force = stored.inspect(note_added).map_err(Failure::internal)?;
+            Ok(added(&ban, &in_force, control.enforce_bans()?))
         })
         .await
 }
@@ -80,9 +73,10 @@ fn note_added(ban: &Ban) {
     log::info!("{} {:?} was banned on request", json!(ban.kind), ban.value);
 }
 
-fn added(ban: &Ban, disconnected: usize) -> (StatusCode, Json<Value>) {
-    let mut answer = json!(ban);
+fn added(asked: &Ban, in_force: &Ban, disconnected: usize) -> (StatusCode, Json<Value>) {
+    let mut answer = json!(in_force);
     answer["disconnected"] = disconnected.into();
+    answer["kept_longer"] = in_force.outlasts(asked).into();
     (StatusCode::CREATED, Json(answer))
 }
 
@@ -100,13 +94,13 @@ pub async fn lift(
     };
     #[cfg(feature = "cluster")]
     if admin.control.is_clustered() {
-        let change = move |all: &mut Vec<Ban>| {
-            bans::replace(all, kind, &value, None, now_ms()).map_err(Failure::internal)
-        };
+        let change =
+            move |all: &mut Vec<Ban>| Ok(bans::lift(all, kind, &value, now_ms()).is_some());
         return done_or(admin.change_shared(change, note).await?.0, missing);
     }
     let found = admin.work(move |control| {
-        let found = control.commons.hooks.bans.set(kind, &value, None, now_ms());
+        let change = |all: &mut Vec<Ban>| Ok(bans::lift(all, kind, &value, now_ms()).is_some());
+        let found = control.commons.hooks.bans.change(now_ms(), change);
         found.inspect(note).map_err(Failure::internal)
     });
     done_or(found.await?, missing)

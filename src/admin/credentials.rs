@@ -12,6 +12,8 @@ use serde_json::{Map, Value, json};
 struct Changes {
     fields: Map<String, Value>,
     password: Option<Option<Verifier>>,
+    /// Of the credential as the client saw it.
+    revision: Option<String>,
 }
 
 pub async fn list(
@@ -28,12 +30,12 @@ pub async fn list(
             .any(|text| text.contains(search))
     });
     all.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(listing.page(&["search"], all.iter(), |one| one.name.clone())?.json(Credential::describe))
+    Ok(listing.page(&["search"], all.iter(), |one| one.name.clone())?.json(describe))
 }
 
 pub async fn one(admin: State, Name(name): Name, _: NoParameters) -> Reply<Json<Value>> {
     let all = admin.work(read).await?;
-    Ok(Json(all[place(&all, &name)?].describe()))
+    Ok(Json(describe(&all[place(&all, &name)?])))
 }
 
 pub async fn add(
@@ -41,7 +43,8 @@ pub async fn add(
     _: NoParameters,
     Body(fields): Body<Map<String, Value>>,
 ) -> Reply<(StatusCode, Json<Value>)> {
-    let new = admin.work(|_| {
+    let new = admin.work(|control| {
+        control.check_credentials_used().map_err(Failure::conflict)?;
         let changes = Changes::new(fields)?;
         if changes.password.is_none() {
             return Err(Failure::invalid("a new credential needs `password`; give null for none"));
@@ -51,7 +54,7 @@ pub async fn add(
     let new = new.await?;
     let added = update(&admin, move |all| {
         all.push(new.clone());
-        Ok(new.describe())
+        Ok(describe(&new))
     });
     Ok((StatusCode::CREATED, Json(added.await?)))
 }
@@ -62,11 +65,21 @@ pub async fn change(
     _: NoParameters,
     Body(fields): Body<Map<String, Value>>,
 ) -> Reply<Json<Value>> {
-    let changes = admin.work(|_| Changes::new(fields)).await?;
+    let changes = admin.work(|control| {
+        control.check_credentials_used().map_err(Failure::conflict)?;
+        Changes::new(fields)
+    });
+    let changes = changes.await?;
     let changed = update(&admin, move |all| {
         let at = place(all, &name)?;
+        if changes.revision.as_ref().is_some_and(|seen| *seen != all[at].revision()) {
+            return Err(Failure::conflict(format!(
+                "credential {name:?} has been changed since it was read, so nothing was saved; \
+                 open it again, and make the change anew"
+            )));
+        }
         all[at] = changes.apply(&all[at])?;
-        Ok(all[at].describe())
+        Ok(describe(&all[at]))
     });
     changed.await.map(Json)
 }
@@ -74,6 +87,12 @@ pub async fn change(
 pub async fn remove(admin: State, Name(name): Name, _: NoParameters) -> Reply<StatusCode> {
     let removed = update(&admin, move |all| Ok(all.remove(place(all, &name)?).describe()));
     removed.await.map(|_| StatusCode::NO_CONTENT)
+}
+
+fn describe(credential: &Credential) -> Value {
+    let mut described = credential.describe();
+    described["revision"] = credential.revision().into();
+    described
 }
 
 fn read(control: &Control) -> Reply<Vec<Credential>> {
@@ -138,7 +157,9 @@ impl Changes {
                 return Err(Failure::invalid("`password` must be text that is not empty, or null"));
             }
         };
-        Ok(Self { fields, password })
+        let revision = serde_json::from_value(fields.remove("revision").unwrap_or_default())
+            .map_err(|_| Failure::invalid("`revision` must be text, as an answer gave it"))?;
+        Ok(Self { fields, password, revision })
     }
 
     fn apply(&self, old: &Credential) -> Reply<Credential> {

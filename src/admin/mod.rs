@@ -21,6 +21,7 @@ mod series;
 mod server;
 mod status;
 mod streams;
+mod token;
 mod trace;
 
 pub use server::{Server, bind};

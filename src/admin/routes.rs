@@ -1,15 +1,13 @@
-use super::{Admin, Failure, Reply, State};
+use super::{Admin, Failure};
 use super::{bans, clients, console, credentials, drain, events, messages, metrics, nodes};
-use super::{series, status, streams, trace};
+use super::{series, status, streams, token, trace};
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, Request};
-use axum::http::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::extract::DefaultBodyLimit;
+use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderName, StatusCode};
-use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use axum::middleware;
 use axum::routing::{delete, get, post};
 use std::sync::Arc;
-use subtle::ConstantTimeEq;
 
 /// Room for a payload of the usual `limits.packet_bytes` in base64.
 pub const BODY_BYTES: usize = 32 << 20;
@@ -47,7 +45,7 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .method_not_allowed_fallback(wrong_method)
         .fallback(no_route)
         .layer(DefaultBodyLimit::max(BODY_BYTES))
-        .layer(middleware::from_fn_with_state(admin.clone(), authorize));
+        .layer(middleware::from_fn_with_state(admin.clone(), token::authorize));
     Router::new()
         .nest("/api/v1", api)
         .route("/openapi.json", get(openapi))
@@ -57,22 +55,6 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .method_not_allowed_fallback(wrong_method)
         .fallback(no_route)
         .with_state(admin)
-}
-
-async fn authorize(admin: State, request: Request, next: Next) -> Reply<Response> {
-    let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let given = header
-        .and_then(|value| value.split_once(' '))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let is_right = |(_, given): (_, &str)| {
-        given.trim().as_bytes().ct_eq(admin.control.current.read().admin_token.as_bytes()).into()
-    };
-    if !given.is_some_and(is_right) {
-        let advice = "send `Authorization: Bearer TOKEN`, with the token in the data folder's file admin-token";
-        return Err(Failure(StatusCode::UNAUTHORIZED, advice.into()));
-    }
-    let headers = [(CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    Ok((headers, next.run(request).await).into_response())
 }
 
 async fn openapi() -> ([(HeaderName, &'static str); 1], &'static str) {

@@ -24,6 +24,8 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 /// A peer that has taken no byte for this long is cut off, or it would hold a stream for ever.
 #[cfg(target_os = "linux")]
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// How soon a connection ends whose client certificate is no longer good.
+const CERTIFICATE_CHECK: Duration = Duration::from_secs(1);
 const HEADER_BYTES: usize = 256 << 10;
 const BLOCKING_THREADS: usize = 8;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -124,8 +126,7 @@ async fn accept(listener: TcpListener, admin: Arc<Admin>) {
             }
             continue;
         }
-        let tls = admin.control.current.read().admin_tls.as_ref().map(|tls| tls.current());
-        let served = secure(stream, tls.map(TlsAcceptor::from), router.clone());
+        let served = secure(stream, admin.control.clone(), router.clone());
         tokio::spawn(async move {
             served.await;
             drop(seat);
@@ -133,13 +134,26 @@ async fn accept(listener: TcpListener, admin: Arc<Admin>) {
     }
 }
 
-async fn secure(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router) {
+async fn secure(stream: TcpStream, control: Arc<Control>, router: Router) {
     let _ = stream.set_nodelay(true);
     #[cfg(target_os = "linux")]
     let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(STALL_TIMEOUT));
-    let Some(tls) = tls else { return serve(stream, router).await };
-    if let Ok(Ok(stream)) = timeout(HEADER_TIMEOUT, tls.accept(stream)).await {
-        serve(stream, router).await;
+    let current_tls = || control.current.read().admin_tls.clone();
+    let Some(tls) = current_tls().map(|tls| TlsAcceptor::from(tls.current())) else {
+        return serve(stream, router).await;
+    };
+    let Ok(Ok(stream)) = timeout(HEADER_TIMEOUT, tls.accept(stream)).await else { return };
+    let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+    let withdrawn = async {
+        while current_tls().is_some_and(|tls| tls.check_client(&chain).is_ok()) {
+            sleep(CERTIFICATE_CHECK).await;
+        }
+    };
+    // The check comes first, since a handshake that resumes a session verifies no certificate.
+    tokio::select! {
+        biased;
+        () = withdrawn => {}
+        () = serve(stream, router) => {}
     }
 }
 

@@ -9,7 +9,7 @@ use crate::access::ObserverThreads;
 use crate::client::Embedded;
 use crate::connector::bridge::Bridges;
 use crate::connector::webhook::Webhooks;
-use crate::control::{Control, Statistics};
+use crate::control::{Control, Statistics, Watcher};
 use crate::model::{ClientId, Stats};
 use crate::reactor::Letter;
 use crate::store::Service;
@@ -46,6 +46,7 @@ struct Threads {
     reactors: Vec<JoinHandle<()>>,
     store: Option<Service>,
     statistics: Option<Statistics>,
+    watcher: Option<Watcher>,
     #[cfg(feature = "cluster")]
     cluster: Option<crate::cluster::Joined>,
     #[cfg(feature = "admin")]
@@ -143,6 +144,7 @@ impl Threads {
     fn join(&mut self) -> std::io::Result<()> {
         let mut threads = std::mem::take(self);
         drop(threads.statistics.take());
+        drop(threads.watcher.take());
         threads.reactors.drain(..).for_each(|reactor| drop(reactor.join()));
         #[cfg(feature = "cluster")]
         drop(threads.cluster.take());

@@ -7,7 +7,7 @@ use crate::access::{ObserverThreads, Observers, Pool};
 use crate::connector::LocalNode;
 use crate::connector::bridge::{self, Bridges};
 use crate::connector::webhook::{WebhookSettings, Webhooks};
-use crate::control::{Control, Listening, Live, Prepared, Source, Statistics, listen};
+use crate::control::{Control, Listening, Live, Prepared, Source, Statistics, Watcher, listen};
 use crate::model::{Intake, Recovered, ShardId, spawn_vital};
 use crate::reactor::{Address, Clock, Letter, Mailbox, Parts, Reactor};
 use crate::shard::{self, Commons, ConnectorSettings, Hooks, Mail};
@@ -54,7 +54,7 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
     let (hooks, observers) = start_hooks(config, plugins, bans)?;
     let pool =
         hooks.intercept_timeout_ms.map(|_| Pool::start(config.hooks.workers, config.hooks.queue));
-    let (doors, _renewal, current) = prepared.start(config, pool.transpose()?.map(Arc::new))?;
+    let (doors, current) = prepared.start(config, pool.transpose()?.map(Arc::new))?;
 
     let key = ahash::RandomState::new();
     let commons = Arc::new(Commons::new(config.shard_settings(), hooks, config.threads, key));
@@ -63,6 +63,7 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
         None => writer.as_ref().map(|writer| writer.intake.clone()),
     };
     let gates: Vec<_> = doors.doors.iter().map(|door| door.gate.clone()).collect();
+    commons.hooks.users.follow(gates.iter());
     let shards = match folder {
         Some(_) => (0..config.threads as ShardId)
             .map(|id| shard::halted(id, &commons, clock.read()))
@@ -82,7 +83,7 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
     let (mailboxes, peers): (Vec<_>, Vec<_>) = mailboxes.into_iter().unzip();
     let (peers, overrides): (Arc<[Address]>, _) = (peers.into(), source.1.clone());
     let source = Arc::new(source);
-    let live = Live { config: config.clone(), extensions, source, doors: doors.clone(), _renewal };
+    let live = Live::new(config.clone(), extensions, source, doors.clone());
     let control = Arc::new(Control {
         node: config.node.clone(),
         data_dir: config.data_dir.clone(),
@@ -146,6 +147,7 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
     control.webhooks.get_or_init(|| webhooks);
     let bridges = Bridges::start(&config.bridges, &config.node, &node).map_err(Error::Config)?;
     control.bridges.get_or_init(|| bridges);
+    threads.watcher = Some(Watcher::start(control.clone())?);
     // Not before the bridges have subscribed, or they would miss what is acknowledged first.
     peers.iter().for_each(|reactor| reactor.send(Letter::Open));
     #[cfg(feature = "admin")]
@@ -176,6 +178,7 @@ fn start_hooks(
             intercept_timeout_ms,
             observers,
             bans,
+            users: Default::default(),
             connectors,
         },
         threads,

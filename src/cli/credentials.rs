@@ -5,8 +5,10 @@ mod print;
 #[cfg(test)]
 mod tests;
 
+use crate::Config;
 use crate::access::credentials::{Credential, file};
 use crate::control::edits::{self, Fate};
+use crate::control::unused;
 use crate::model::wall_us;
 use clap::Subcommand;
 use fields::Fields;
@@ -30,7 +32,7 @@ pub enum Command {
         #[command(flatten)]
         fields: Fields,
     },
-    /// Remove a credential; outside a cluster, clients that are connected with it stay until `batonmq reload`
+    /// Remove a credential; clients that are connected with it are disconnected
     Remove { name: String },
     /// List all credentials
     List {
@@ -47,7 +49,12 @@ pub enum Command {
     },
 }
 
-pub fn run(data_dir: &Path, command: Command) -> Result<ExitCode, String> {
+pub fn run(config: &Config, command: Command) -> Result<ExitCode, String> {
+    let data_dir = &config.data_dir;
+    if matches!(command, Command::Add { .. } | Command::Set { .. }) {
+        let used = unused::check_settings(config).and_then(|()| unused::check_running(data_dir));
+        used.map_err(|unused| unused.to_string())?;
+    }
     match io::stdout().write_all(execute(data_dir, command)?.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.to_string()),
         _ => Ok(ExitCode::SUCCESS),

@@ -118,7 +118,7 @@ pub fn main() -> ExitCode {
         Some(Command::Store(command)) => store::run(&config, command),
         Some(Command::Passwd(arguments)) => passwd::run(arguments).map_err(Error::Config),
         Some(Command::Credentials(command)) => {
-            credentials::run(&config.data_dir, command).map_err(Error::Config)
+            credentials::run(&config, command).map_err(Error::Config)
         }
         Some(Command::Remote(command)) => remote::run(&config, command).map_err(Error::Config),
         Some(Command::Doctor(arguments)) => doctor::run(&config, arguments).map_err(Error::Config),

@@ -2,11 +2,11 @@
 
 use crate::access::acl::{Acl, Dialect};
 use crate::access::credentials::Credentials;
-use crate::access::{AclSettings, Addresses, AuthSettings, Gate, Link, LinkSettings};
+use crate::access::{AclSettings, Addresses, AuthSettings, Gate, Link};
 use crate::config::ListenerSettings;
 use crate::model::Bucket;
 use crate::reactor::{self, Door};
-use crate::transport::{ServerTls, Stack, WebSocketRules};
+use crate::transport::{Origins, ServerTls, Stack, WebSocketRules};
 use crate::{Authenticator, Authorizer, Config, Error};
 use parking_lot::Mutex;
 use std::net::{SocketAddr, TcpListener};
@@ -76,17 +76,26 @@ struct Common<'a> {
     config: &'a Config,
     plugins: &'a Extensions,
     links: Vec<Link>,
+    credentials: Option<Credentials>,
     acl: Option<Arc<Acl>>,
 }
 
 impl<'a> Common<'a> {
     fn new(config: &'a Config, plugins: &'a Extensions) -> Result<Self, String> {
-        let mut links = build_links(&config.auth, config)?;
-        // Whoever stores a credential means it to be asked for.
-        if links.is_empty() && Credentials::exist_in(&config.data_dir) {
-            links.push(LinkSettings::Credentials {}.build(&config.data_dir)?);
-        }
-        Ok(Self { config, plugins, links, acl: load_acl(&config.acl)? })
+        let auth = &config.auth;
+        let mut own = config.listeners.iter().filter_map(|listener| listener.auth.as_ref());
+        let is_listed_elsewhere = own.any(AuthSettings::lists_credentials);
+        // Whoever stores a credential means it to be asked for. Until then an empty chain stays open.
+        // Beside password files they are left out if the settings give them a listener of their own.
+        let is_implied = match auth.links.is_empty() {
+            true => Credentials::exist_in(&config.data_dir),
+            false => auth.implies_credentials() && !is_listed_elsewhere,
+        };
+        let has_stored = auth.lists_credentials() || is_implied;
+        let is_needed = has_stored || is_listed_elsewhere;
+        let credentials = is_needed.then(|| Credentials::open(&config.data_dir)).transpose()?;
+        let links = auth.build(credentials.as_ref().filter(|_| has_stored))?;
+        Ok(Self { config, plugins, links, credentials, acl: load_acl(&config.acl)? })
     }
 
     /// Whether any listener has a link.
@@ -105,7 +114,10 @@ impl<'a> Common<'a> {
     ) -> Result<Door, String> {
         let (config, url) = (self.config, &settings.url);
         let tls = url.is_tls.then(|| settings.tls.as_ref().unwrap_or(&config.tls));
-        let own_links = settings.auth.as_ref().map(|auth| build_links(auth, config));
+        let own_links = settings
+            .auth
+            .as_ref()
+            .map(|auth| auth.build(self.credentials.as_ref().filter(|_| auth.lists_credentials())));
         let drops_chain = settings.auth.as_ref().is_some_and(|auth| auth.links.is_empty());
         if drops_chain && !self.links.is_empty() && settings.allow_anonymous != Some(true) {
             return Err(format!(
@@ -113,9 +125,9 @@ impl<'a> Common<'a> {
                  list its links, or give this listener allow_anonymous = true if that is meant"
             ));
         }
-        let links = own_links.unwrap_or_else(|| Ok(self.links.clone()))?;
-        let (mut links, revocable): (Vec<_>, Vec<_>) = links.into_iter().unzip();
-        links.extend(self.plugins.authenticators.iter().cloned());
+        let revocable = own_links.unwrap_or_else(|| Ok(self.links.clone()))?;
+        let built_in = revocable.iter().map(|link| link.clone() as Arc<dyn Authenticator>);
+        let links: Vec<_> = built_in.chain(self.plugins.authenticators.iter().cloned()).collect();
 
         let is_guarded = !links.is_empty() || tls.is_some_and(|tls| tls.requires_client_cert());
         let allow_anonymous = settings.allow_anonymous.unwrap_or(config.allow_anonymous);
@@ -133,6 +145,12 @@ impl<'a> Common<'a> {
         if settings.proxy_protocol && !(is_guarded || allow_anonymous) {
             log::warn!("{url} has no authenticator, so all who reach its proxy can connect");
         }
+        let origins = match &settings.origins {
+            Some(listed) => Origins::Listed(listed.clone()),
+            // Any site could otherwise reach it through the browser of someone who visits that site.
+            None if is_loopback && links.is_empty() => Origins::Loopback,
+            None => Origins::Any,
+        };
         let auth = settings.auth.as_ref().unwrap_or(&config.auth);
         let seats = old.and_then(|old| old.gate.addresses.as_ref());
         let addresses =
@@ -140,10 +158,11 @@ impl<'a> Common<'a> {
         let gate = Gate {
             name: url.to_string(),
             links,
-            revocable: revocable.into_iter().flatten().collect(),
+            revocable,
             mode: auth.mode,
             timeout: auth.timeout.0,
             allow_anonymous,
+            is_loopback,
             trusts_names: !self.checks_names(),
             acl: settings.acl.as_ref().map_or_else(|| Ok(self.acl.clone()), load_acl)?,
             authorizers: self.plugins.authorizers.clone(),
@@ -155,7 +174,7 @@ impl<'a> Common<'a> {
         };
         let tls =
             tls.map(ServerTls::load).transpose().map_err(|error| format!("{url}: {error}"))?;
-        let rules = |path| Arc::new(WebSocketRules { path, origins: settings.origins.clone() });
+        let rules = |path| Arc::new(WebSocketRules { path, origins });
         let websocket = url.websocket_path.clone().map(rules);
         Ok(Door {
             stack: Stack { proxy: settings.proxy_protocol, tls: tls.map(Arc::new), websocket },
@@ -165,10 +184,6 @@ impl<'a> Common<'a> {
                 .map(|rate| Mutex::new(Bucket::new(rate.get().into(), 0))),
         })
     }
-}
-
-fn build_links(auth: &AuthSettings, config: &Config) -> Result<Vec<Link>, String> {
-    auth.links.iter().map(|link| link.build(&config.data_dir)).collect()
 }
 
 fn load_acl(acl: &AclSettings) -> Result<Option<Arc<Acl>>, String> {

@@ -9,15 +9,19 @@ mod pace;
 #[cfg(any(feature = "admin", feature = "cluster"))]
 pub mod questions;
 mod reload;
+mod review;
 #[cfg(feature = "cluster")]
 pub mod shared;
 mod statistics;
 mod token;
+pub mod unused;
+mod watch;
 
 pub use census::{Census, resident_bytes};
 pub use doors::{Extensions, Listening, build_doors, listen};
 pub use reload::{Live, Prepared, Reloaded, Source};
 pub use statistics::Statistics;
+pub use watch::Watcher;
 
 use crate::client::Embedded;
 use crate::codec::{DisallowedText, QoS};

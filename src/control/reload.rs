@@ -1,10 +1,13 @@
 //! New settings for a running broker. All that can fail is done before anything is changed.
 
+use super::review::Editions;
+use super::unused::{self, Marker, Unused};
 use super::{Control, Current, Extensions, build_doors, token};
-use crate::access::{LinkSettings, Pool};
+use crate::access::Pool;
+use crate::access::credentials::Credentials;
 use crate::connector::bridge::Bridges;
-use crate::reactor::{Door, Doors, Letter};
-use crate::transport::{Renewal, ServerTls};
+use crate::reactor::{Door, Doors};
+use crate::transport::ServerTls;
 use crate::{Config, Error};
 use std::mem;
 use std::sync::Arc;
@@ -34,7 +37,9 @@ pub struct Live {
     pub extensions: Extensions,
     pub source: Arc<dyn Source>,
     pub doors: Arc<Doors>,
-    pub _renewal: Renewal,
+    /// What the connected clients were last checked against.
+    pub(super) reviewed: Editions,
+    pub(super) unused: Option<Marker>,
 }
 
 /// Everything that settings name, read and found good.
@@ -48,6 +53,24 @@ pub struct Prepared {
 impl Source for Config {
     fn read(&self) -> Result<Config, Error> {
         Ok(self.clone())
+    }
+}
+
+impl Live {
+    pub fn new(
+        config: Config,
+        extensions: Extensions,
+        source: Arc<dyn Source>,
+        doors: Arc<Doors>,
+    ) -> Self {
+        let mut unused = None;
+        Marker::update(&mut unused, &config);
+        if let Err(Unused) = unused::check_settings(&config)
+            && Credentials::exist_in(&config.data_dir)
+        {
+            log::warn!("the data folder has stored credentials, and no listener asks for them");
+        }
+        Self { reviewed: Editions::of(&doors), config, extensions, source, doors, unused }
     }
 }
 
@@ -73,7 +96,7 @@ impl Prepared {
         self,
         config: &Config,
         pool: Option<Arc<Pool>>,
-    ) -> Result<(Arc<Doors>, Renewal, Current), Error> {
+    ) -> Result<(Arc<Doors>, Current), Error> {
         let Self { doors, admin_tls, admin_token } = self;
         let has_hooks =
             |door: &Door| !door.gate.links.is_empty() || !door.gate.authorizers.is_empty();
@@ -83,8 +106,6 @@ impl Prepared {
             }
             pool => pool,
         };
-        let certificates = doors.iter().filter_map(|door| door.stack.tls.clone());
-        let renewal = Renewal::start(certificates.chain(admin_tls.clone()).collect())?;
         let admin_token = match admin_token {
             None if config.admin.socket_address().is_some() => {
                 token::create(&config.data_dir).map_err(Error::Config)?
@@ -102,7 +123,7 @@ impl Prepared {
             presence_events: config.mqtt.presence_events,
             allow_control_characters: config.mqtt.allow_control_characters,
         };
-        Ok((Arc::new(Doors { doors, pool }), renewal, current))
+        Ok((Arc::new(Doors { doors, pool }), current))
     }
 }
 
@@ -134,83 +155,42 @@ impl Control {
         Bridges::check(&config.bridges).map_err(Error::Config)?;
         let needs_restart = config.keep_fixed(&live.config);
         let prepared = Prepared::new(&config, &live.extensions, &live.doors.doors)?;
-        let (doors, renewal, current) = prepared.start(&config, live.doors.pool.clone())?;
+        let (doors, current) = prepared.start(&config, live.doors.pool.clone())?;
         self.commons.hooks.bans.refresh().map_err(Error::Config)?;
 
         source.applied(&config);
-        (live.config, live.source, live.doors, live._renewal) = (config, source, doors, renewal);
+        (live.config, live.source, live.doors) = (config, source, doors);
+        Marker::update(&mut live.unused, &live.config);
         drop(mem::replace(&mut *self.current.write(), current));
         Ok(Reloaded { needs_restart, disconnected: self.review(live)? + self.enforce_bans()? })
     }
 
+    /// Whether a credential that is stored now would be in force.
+    #[cfg(feature = "admin")]
+    pub fn check_credentials_used(&self) -> Result<(), Unused> {
+        self.live.lock().as_ref().map_or(Ok(()), |live| unused::check_settings(&live.config))
+    }
+
     /// Has connected clients meet a change of the stored credentials.
+    #[cfg(any(feature = "admin", feature = "cluster"))]
     pub fn review_credentials(&self) -> Result<usize, Error> {
         let mut live = self.live.lock();
         let live = live.as_mut().ok_or(Error::Stopped)?;
-        let chains = live.config.listeners.iter().map(|listener| match &listener.auth {
-            Some(own) => Some(&own.links),
-            // The first credential adds a link to the broker's chain, if that is empty.
-            None => Some(&live.config.auth.links).filter(|links| !links.is_empty()),
-        });
-        let is_stored = |link: &LinkSettings| matches!(link, LinkSettings::Credentials {});
-        if !chains.clone().any(|links| links.is_none_or(|links| links.iter().any(is_stored))) {
-            log::warn!(
-                "no listener asks for stored credentials; add an [[auth.link]] with type = \"credentials\""
-            );
-            return Ok(0);
-        }
-        let mut doors = chains.zip(&live.doors.doors);
-        if doors.any(|(links, door)| links.is_none() && door.gate.revocable.is_empty()) {
-            let prepared = Prepared::new(&live.config, &live.extensions, &live.doors.doors)?;
-            let current;
-            (live.doors, live._renewal, current) =
-                prepared.start(&live.config, live.doors.pool.clone())?;
-            drop(mem::replace(&mut *self.current.write(), current));
-        }
+        self.ask_for_first_credential(live)?;
         self.review(live)
     }
 
-    /// Gives the shards the settings, and decides anew on each client. Counts those that had to go.
-    fn review(&self, live: &Live) -> Result<usize, Error> {
-        for mailbox in self.mailboxes.iter() {
-            let settings = live.config.shard_settings();
-            mailbox.send(Letter::Doors(live.doors.clone()));
-            mailbox.call(|shard| shard.change_rules(settings));
+    /// The first credential adds a link to the broker's chain, if that is empty. A review follows.
+    pub(super) fn ask_for_first_credential(&self, live: &mut Live) -> Result<(), Error> {
+        let mut listeners = live.config.listeners.iter().zip(&live.doors.doors);
+        let has_empty_chain = listeners
+            .any(|(listener, door)| listener.auth.is_none() && door.gate.revocable.is_empty());
+        if has_empty_chain && Credentials::exist_in(&live.config.data_dir) {
+            let prepared = Prepared::new(&live.config, &live.extensions, &live.doors.doors)?;
+            let current;
+            (live.doors, current) = prepared.start(&live.config, live.doors.pool.clone())?;
+            drop(mem::replace(&mut *self.current.write(), current));
         }
-        self.each_page(|shard, from| {
-            let (standings, next) = self.ask(shard, move |shard| shard.list_standings(from))?;
-            let verdicts = standings.into_iter().map(|(key, listener, standing)| {
-                (key, live.doors.doors[usize::from(listener)].gate.review(standing))
-            });
-            let verdicts: Vec<_> = verdicts.collect();
-            let ended = self.ask(shard, |shard| {
-                verdicts
-                    .into_iter()
-                    .map(|(key, verdict)| usize::from(shard.apply_review(key, verdict)))
-                    .sum()
-            })?;
-            Ok((ended, next))
-        })
-    }
-
-    /// Ends the connections that are banned, and counts them.
-    pub fn enforce_bans(&self) -> Result<usize, Error> {
-        self.each_page(|shard, from| self.ask(shard, move |shard| shard.enforce_bans(from)))
-    }
-
-    fn each_page(
-        &self,
-        step: impl Fn(usize, u32) -> Result<(usize, Option<u32>), Error>,
-    ) -> Result<usize, Error> {
-        let mut total = 0;
-        for shard in 0..self.mailboxes.len() {
-            let mut next = Some(0);
-            while let Some(from) = next {
-                let count;
-                (count, next) = step(shard, from)?;
-                total += count;
-            }
-        }
-        Ok(total)
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use super::mosquitto::Progress;
 use super::paths::absolute;
 use crate::Config;
 use crate::access::acl::Acl;
-use crate::access::credentials;
+use crate::access::credentials::{self, Credentials};
 use crate::connector::bridge::Bridges;
 use crate::store::{Disk, Folder, Seed};
 use crate::transport::ServerTls;
@@ -103,7 +103,8 @@ impl Target {
 fn load_files(config: &Config) -> Result<(), String> {
     let listeners = || config.listeners.iter();
     for auth in listeners().filter_map(|listener| listener.auth.as_ref()).chain([&config.auth]) {
-        auth.links.iter().try_for_each(|link| link.build(&config.data_dir).map(drop))?;
+        let stored = auth.lists_credentials().then(|| Credentials::open(&config.data_dir));
+        auth.build(stored.transpose()?.as_ref())?;
     }
     for acl in listeners().filter_map(|listener| listener.acl.as_ref()).chain([&config.acl]) {
         acl.file.iter().try_for_each(|file| Acl::load(file, acl.dialect).map(drop))?;

@@ -4,7 +4,7 @@ use super::{Letter, Reactor};
 use crate::access::{Attempt, Gate, Outcome, Pool};
 use crate::model::{Bucket, EndReason};
 use crate::shard::{ConnectionKey, Interception, Mail};
-use crate::transport::Stack;
+use crate::transport::{Presented, Stack};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -32,9 +32,8 @@ impl Reactor {
             .get(usize::from(listener))
             .map(|door| door.gate.clone())
             .unwrap_or_default();
-        if attempt.certificate.is_none() {
-            attempt.certificate =
-                self.sockets.get(key).and_then(|socket| socket.client_certificate());
+        if let Err(reason) = self.check_transport(key, listener, &mut attempt) {
+            return self.shard.handle_login(key, Outcome::Refuse(reason));
         }
         let Some(pool) = self.doors.pool.as_ref().filter(|_| gate.may_block(&attempt)) else {
             let outcome = self.shard.counters().logins.time(|| gate.decide(attempt));
@@ -52,6 +51,30 @@ impl Reactor {
         } else {
             self.shard.handle_login(key, Outcome::Refuse(EndReason::LobbyFull));
         }
+    }
+
+    /// Tells the attempt what the client showed in its handshakes. That is checked once more, since
+    /// the files or the settings may have changed between those and CONNECT.
+    fn check_transport(
+        &mut self,
+        key: ConnectionKey,
+        listener: u16,
+        attempt: &mut Attempt,
+    ) -> Result<(), EndReason> {
+        let door = self.doors.doors.get(usize::from(listener));
+        let Some((door, socket)) = door.zip(self.sockets.get(key)) else { return Ok(()) };
+        let presented = socket.presented();
+        attempt.is_foreign_page = door.stack.check_origin(&presented)?;
+        attempt.certificate_expires_at_ms = door.stack.check_certificate(&presented)?;
+        if attempt.certificate.is_none() {
+            attempt.certificate = socket.client_certificate();
+        }
+        Ok(())
+    }
+
+    /// `None` for a connection that has gone.
+    pub(super) fn list_presented(&mut self, keys: &[ConnectionKey]) -> Vec<Option<Presented>> {
+        keys.iter().map(|&key| self.sockets.get(key).map(|socket| socket.presented())).collect()
     }
 
     pub(super) fn intercept(&mut self, key: ConnectionKey, job: Interception) {

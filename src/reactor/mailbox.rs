@@ -3,6 +3,7 @@ use super::{Doors, MAILBOX_SLOT, token};
 use crate::model::ClientId;
 use crate::shard::{Call, Candidate, ConnectionKey, Mail, Shard};
 use crate::store::Loads;
+use crate::transport::Presented;
 use crossbeam_channel::{Receiver, Sender};
 use mio::{Poll, Waker};
 use std::io;
@@ -21,6 +22,8 @@ pub enum Letter {
     Open,
     /// The listeners have new settings.
     Doors(Arc<Doors>),
+    /// Asks what these connections showed in their handshakes.
+    ListPresented(Vec<ConnectionKey>, Sender<Vec<Option<Presented>>>),
     Stop,
     /// A call that may evict this client id's connection, whose socket is read a last time before.
     Evict(ClientId, Call),

@@ -215,6 +215,7 @@ impl Reactor {
                 }
                 Letter::Open => self.listeners.iter_mut().for_each(Listener::open),
                 Letter::Doors(doors) => self.doors = doors,
+                Letter::ListPresented(keys, answer) => _ = answer.send(self.list_presented(&keys)),
                 Letter::Stop => {
                     self.listeners.clear();
                     self.is_stopping = true;

@@ -2,7 +2,7 @@ use super::token;
 use crate::access::api::Certificate;
 use crate::session::Output;
 use crate::shard::ConnectionKey;
-use crate::transport::{self, Fault, Layers, Progress};
+use crate::transport::{self, Fault, Layers, Presented, Progress};
 use mio::net::TcpStream;
 use mio::{Interest, Registry};
 use smallvec::SmallVec;
@@ -115,6 +115,10 @@ impl Socket {
     #[inline]
     pub fn is_handshaking(&self) -> bool {
         self.layers.as_ref().is_some_and(|layers| layers.is_handshaking())
+    }
+
+    pub fn presented(&self) -> Presented {
+        self.layers.as_ref().map(|layers| layers.presented()).unwrap_or_default()
     }
 
     pub fn client_certificate(&self) -> Option<Certificate> {

@@ -83,6 +83,7 @@ pub struct Extra {
     /// When it is within its rates again.
     pub resume_at_ms: Option<u64>,
     pub expires_at_ms: Option<u64>,
+    pub certificate_expires_at_ms: Option<u64>,
     pub renewal: Option<Renewal>,
     pub renewal_due_ms: Option<u64>,
     pub intercepted: Option<Intercepted>,

@@ -84,6 +84,7 @@ impl Shard {
                 username: connection.username.clone(),
                 address: peer.socket_address(),
                 is_local: peer.is_local,
+                is_foreign_page: false,
                 grounds: session.rights.as_ref().and_then(|rights| rights.grounds.clone()),
             };
             found.push((self.connections.key(slot), peer.listener, standing));
@@ -107,6 +108,8 @@ impl Shard {
             }
         };
         self.set_limits(key.slot, admission.limits);
+        self.set_login_expiry(key.slot, &admission);
+        self.rearm_connection(key.slot);
         let terms = |shard: &Self| -> (Class, _) {
             let session = &shard.sessions[session];
             (session.class, session.rights.as_ref().map(|rights| rights.queue))

@@ -129,6 +129,7 @@ impl Shard {
         let rare = self.connections[slot].extra.iter().flat_map(|extra| {
             [
                 (extra.expires_at_ms, Deadline::Credentials),
+                (extra.certificate_expires_at_ms, Deadline::Credentials),
                 (extra.intercepted.map(|message| message.due_ms), Deadline::Interceptor),
                 (extra.renewal_due_ms, Deadline::Reauthentication),
             ]

@@ -133,7 +133,9 @@ impl Shard {
             return Err(EndReason::Superseded);
         }
         let Admission { user, other_user, yields, .. } = &candidate.admission;
-        let may_resume = self.hear_objections(&candidate.client_id, user, *other_user, *yields)?;
+        let name = connect.username;
+        let may_resume =
+            self.hear_objections(&candidate.client_id, user, name, *other_user, *yields)?;
         let evicts = old.is_some_and(|old| old.connection.is_some());
         // What replaces another may pass the limit for the moment until the other has gone, and a
         // full broker does not lock out its own bridges.
@@ -151,19 +153,33 @@ impl Shard {
     }
 
     /// The refusals that depend on who has the client id now. Returns whether a session that is there
-    /// may be resumed.
+    /// may be resumed. `user` has been proved, and `name` may not have been.
     pub(super) fn hear_objections(
         &self,
         client_id: &ClientId,
         user: &Option<Box<str>>,
+        name: Option<&str>,
         other_user: SessionOwner,
         yields: bool,
     ) -> Result<bool, Objection> {
         let old = self.sessions.find(client_id).map(|old| &self.sessions[old]);
-        let owner = old.and_then(|old| old.rights.as_ref()?.owner.as_ref());
-        let is_foreign = owner.is_some() && owner != user.as_ref();
-        if is_foreign && other_user == SessionOwner::Refuse {
-            return Err(Objection::OtherUser);
+        let rights = old.and_then(|old| old.rights.as_ref());
+        let owner = rights.and_then(|rights| rights.owner.as_deref());
+        let users = &self.commons.hooks.users;
+        let is_other = old.is_some() && owner != user.as_deref();
+        // A broker that is started without its authenticators discards no queue for that.
+        let is_foreign = is_other && owner.is_some() && !(owner == name && users.are_unchecked());
+        let may_resume = !is_foreign || other_user == SessionOwner::HandOver;
+        if other_user == SessionOwner::Refuse {
+            let holder = owner.zip(rights).filter(|_| is_foreign);
+            if holder.is_some_and(|(owner, rights)| {
+                !users.is_gone(client_id.as_str(), owner, &rights.grounds)
+            }) {
+                return Err(Objection::OtherUser);
+            }
+        } else if is_other && user.as_ref().is_some_and(|u| users.is_bound(client_id.as_str(), u)) {
+            // A bound login never comes with `Refuse`, and nothing keeps another user on its id.
+            return Ok(may_resume);
         }
         let evicts = old.is_some_and(|old| old.connection.is_some());
         if evicts && yields {
@@ -173,7 +189,7 @@ impl Shard {
         match self.flapping.refusal(client_id, evicts, now_ms, policy) {
             Some(EndReason::IncumbentKept) => Err(Objection::IncumbentKept),
             Some(_) => Err(Objection::Flapping),
-            None => Ok(!is_foreign || other_user == SessionOwner::HandOver),
+            None => Ok(may_resume),
         }
     }
 

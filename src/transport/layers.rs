@@ -1,10 +1,13 @@
 //! PROXY, TLS and WebSocket stacked over a socket's bytes. It does no I/O itself.
 
+use super::origin::Page;
 use super::tls::Tls;
 use super::websocket::WebSocket;
 use super::{ServerTls, WebSocketRules, proxy};
 use crate::access::api::Certificate;
+use crate::model::EndReason;
 use crate::session::Output;
+use rustls::pki_types::CertificateDer;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -44,7 +47,31 @@ pub struct Progress {
     pub ended: bool,
 }
 
+/// What a client showed in its handshakes. The layers hold it for as long as the connection lasts.
+#[derive(Default)]
+pub struct Presented {
+    chain: Vec<CertificateDer<'static>>,
+    origin: Option<Box<[u8]>>,
+}
+
 impl Stack {
+    /// Returns the wall time at which the client's certificate expires, if it has one.
+    pub fn check_certificate(&self, client: &Presented) -> Result<Option<u64>, EndReason> {
+        self.tls.as_ref().map_or(Ok(None), |tls| tls.check_client(&client.chain))
+    }
+
+    /// Returns whether the client is a page from an origin that is neither on loopback nor listed.
+    pub fn check_origin(&self, client: &Presented) -> Result<bool, EndReason> {
+        let Some((rules, origin)) = self.websocket.as_ref().zip(client.origin.as_ref()) else {
+            return Ok(false);
+        };
+        match rules.origins.judge(origin) {
+            Page::Trusted => Ok(false),
+            Page::Foreign => Ok(true),
+            Page::Refused => Err(EndReason::Revoked),
+        }
+    }
+
     /// `None` for plain TCP.
     pub fn open(&self) -> Result<Option<Box<Layers>>, Fault> {
         if !self.proxy && self.tls.is_none() && self.websocket.is_none() {
@@ -70,6 +97,13 @@ impl Layers {
     pub fn hang_up_fault(&self) -> Option<Fault> {
         let is_early = !self.closed && self.tls.as_ref()?.is_mid_handshake();
         is_early.then(|| Fault("TLS: it hung up during the handshake".into()))
+    }
+
+    pub fn presented(&self) -> Presented {
+        Presented {
+            chain: self.tls.as_ref().map(|tls| tls.peer_chain().to_vec()).unwrap_or_default(),
+            origin: self.websocket.as_ref().and_then(|websocket| websocket.origin.clone()),
+        }
     }
 
     pub fn client_certificate(&self) -> Option<Certificate> {

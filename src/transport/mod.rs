@@ -1,8 +1,10 @@
 //! How MQTT bytes are carried: what a listener's URL means, and the layers between socket and shard.
 
+mod authorities;
 mod certificates;
 mod dial;
 mod layers;
+mod origin;
 mod proxy;
 mod tcp;
 mod tls;
@@ -10,10 +12,13 @@ mod trust;
 mod upgrade;
 mod url;
 mod websocket;
+mod x509;
 
-pub use certificates::{Renewal, ServerTls, TlsSettings};
+pub use authorities::Digest;
+pub use certificates::{ServerTls, TlsSettings};
 pub use dial::{ClientLayers, Dialer};
-pub use layers::{Fault, Layers, Progress, Stack};
+pub use layers::{Fault, Layers, Presented, Progress, Stack};
+pub use origin::Origins;
 pub use tcp::{TCP_TIMEOUT, has_input, set_tcp_timeout};
 pub use trust::ClientTls;
 pub use upgrade::WebSocketRules;

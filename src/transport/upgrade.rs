@@ -1,6 +1,7 @@
 //! The HTTP request with which a WebSocket connection begins.
 
 use super::Fault;
+use super::origin::{Origins, Page};
 use tungstenite::handshake::client::{Response, generate_key};
 use tungstenite::handshake::derive_accept_key;
 use tungstenite::handshake::machine::TryParse;
@@ -17,16 +18,21 @@ const SUBPROTOCOLS: [&str; 2] = ["mqtt", "mqttv3.1"];
 /// What a listener asks of the request.
 pub struct WebSocketRules {
     pub path: String,
-    /// The pages that browsers may connect from, or `None` for all.
-    pub origins: Option<Vec<String>>,
+    pub origins: Origins,
 }
 
-/// Writes the answer to `reply`, and returns the request's length, once all of it is there.
+/// A request that has been accepted.
+pub struct Accepted {
+    pub length: usize,
+    pub origin: Option<Box<[u8]>>,
+}
+
+/// Writes the answer to `reply`, once all of the request is there.
 pub fn answer(
     bytes: &[u8],
     rules: &WebSocketRules,
     reply: &mut Vec<u8>,
-) -> Result<Option<usize>, Fault> {
+) -> Result<Option<Accepted>, Fault> {
     accept(bytes, rules, reply).map_err(|(status, why)| {
         let head =
             format!("HTTP/1.1 {status}\r\nConnection: close\r\nSec-WebSocket-Version: 13\r\n");
@@ -39,7 +45,7 @@ fn accept(
     bytes: &[u8],
     rules: &WebSocketRules,
     reply: &mut Vec<u8>,
-) -> Result<Option<usize>, (&'static str, String)> {
+) -> Result<Option<Accepted>, (&'static str, String)> {
     let bad = |error: tungstenite::Error| ("400 Bad Request", error.to_string());
     let Some((length, request)) =
         Request::try_parse(&bytes[..bytes.len().min(REQUEST_BYTES_MAX)]).map_err(bad)?
@@ -56,11 +62,16 @@ fn accept(
             format!("the path is {:?}, not {:?}", request.uri().path(), rules.path),
         ));
     }
-    // Only a browser sends an origin, and any other client could send whichever it liked.
-    if let (Some(allowed), Some(origin)) = (&rules.origins, request.headers().get(ORIGIN))
-        && !allowed.iter().any(|allowed| allowed.as_bytes().eq_ignore_ascii_case(origin.as_bytes()))
+    let origin = request.headers().get(ORIGIN);
+    if let Some(origin) = origin.filter(|one| rules.origins.judge(one.as_bytes()) == Page::Refused)
     {
-        return Err(("403 Forbidden", format!("the origin {origin:?} is not listed")));
+        let why = match rules.origins {
+            Origins::Listed(_) => "is not listed",
+            Origins::Any | Origins::Loopback => {
+                "is not on loopback, and the listener has no authenticator; list it in `origins`"
+            }
+        };
+        return Err(("403 Forbidden", format!("the origin {origin:?} {why}")));
     }
     let mut response = create_response(&request).map_err(bad)?;
     let lists = request
@@ -75,7 +86,7 @@ fn accept(
         .ok_or(("400 Bad Request", "it offers neither subprotocol mqtt nor mqttv3.1".into()))?;
     response.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(chosen));
     write_response(reply, &response).map_err(bad)?;
-    Ok(Some(length))
+    Ok(Some(Accepted { length, origin: origin.map(|origin| origin.as_bytes().into()) }))
 }
 
 /// Writes a client's request to `out`, and returns the key with which a server accepts it.

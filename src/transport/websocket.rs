@@ -25,6 +25,8 @@ pub struct WebSocket {
     close_code: u16,
     /// A client masks what it sends, and a server does not.
     is_client: bool,
+    /// Of the page that opened it, to be checked again at a reload.
+    pub origin: Option<Box<[u8]>>,
 }
 
 enum State {
@@ -52,7 +54,14 @@ impl WebSocket {
     }
 
     fn starting(state: State, is_client: bool) -> Self {
-        Self { state, partial: Vec::new(), fragmented: false, close_code: CLOSE_NORMAL, is_client }
+        Self {
+            state,
+            partial: Vec::new(),
+            fragmented: false,
+            close_code: CLOSE_NORMAL,
+            is_client,
+            origin: None,
+        }
     }
 
     pub fn is_upgraded(&self) -> bool {
@@ -80,8 +89,9 @@ impl WebSocket {
                 State::Closed => return Ok(()),
                 State::Request(rules) => {
                     self.partial.extend_from_slice(input);
-                    let length = upgrade::answer(&self.partial, rules, reply)?;
-                    self.end_upgrade(length, &mut input);
+                    let accepted = upgrade::answer(&self.partial, rules, reply)?;
+                    self.end_upgrade(accepted.as_ref().map(|request| request.length), &mut input);
+                    self.origin = accepted.and_then(|request| request.origin);
                 }
                 State::Answer(accept) => {
                     self.partial.extend_from_slice(input);

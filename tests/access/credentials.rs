@@ -1,5 +1,5 @@
 use crate::common::*;
-use crate::support::{Connect, Daemon, Publish};
+use crate::support::{Connect, Daemon, Publish, batonmq};
 use std::fs;
 
 #[test]
@@ -14,7 +14,7 @@ fn a_stored_credential_closes_a_broker_that_has_no_configuration() {
 }
 
 #[test]
-fn changes_hold_from_the_next_login_and_removing_the_last_opens_nothing() {
+fn changes_need_no_reload_and_removing_the_last_opens_nothing() {
     let mut daemon = Daemon::prepare();
     daemon.launch("[[auth.link]]\ntype = 'credentials'");
     assert_eq!(verdict(daemon.address(), &user("pump", "a")), BAD_LOGIN);
@@ -23,7 +23,7 @@ fn changes_hold_from_the_next_login_and_removing_the_last_opens_nothing() {
     let mut connected = daemon.connect(&user("pump", "a"));
     run(&daemon, "credentials remove pump");
     assert_eq!(verdict(daemon.address(), &user("pump", "b")), BAD_LOGIN);
-    assert!(connected.ping().is_empty());
+    assert_eq!(connected.await_close(), Some(NOT_AUTHORIZED));
 
     daemon.stop();
     daemon.launch("");
@@ -129,4 +129,78 @@ fn a_credentials_limit_replaces_the_listeners() {
 
     let told = |name| daemon.connect(&user(name, name)).properties.number(0x27);
     assert_eq!((told("pump"), told("other")), (Some(2048), Some(100)));
+}
+
+fn with_password_file_flag() -> Daemon {
+    let (mut daemon, mut command) = (with_users(), batonmq());
+    command.args(["--password-file", "passwords"]);
+    daemon.launch_with(command, "");
+    daemon
+}
+
+#[test]
+fn a_credential_is_in_force_beside_a_password_file() {
+    let daemon = with_password_file_flag();
+    add_credential(&daemon, "pump", "--publish plant/#");
+
+    let mut pump = daemon.connect(&user("pump", "pump"));
+    assert_eq!(["plant/a", "office"].map(|topic| may_publish(&mut pump, topic)), [true, false]);
+    assert!(may_publish(&mut daemon.connect(&user("ann", "ann")), "office"));
+    assert_eq!(verdict(daemon.address(), &user("pump", "x").login("pump", "wrong")), BAD_LOGIN);
+}
+
+#[test]
+fn a_credentials_rules_hold_for_its_user_of_the_password_file_with_either_password() {
+    let daemon = with_password_file_flag();
+    let mut early = daemon.connect(&user("ann", "early"));
+    run(&daemon, "credentials add ann --username ann --password second --publish plant/#");
+
+    for password in [&password_of("ann"), "second"] {
+        let mut ann = daemon.connect(&Connect::new(5, "ann").login("ann", password));
+        assert_eq!(["plant/a", "office"].map(|topic| may_publish(&mut ann, topic)), [true, false]);
+    }
+    crate::support::wait_for("the rules", || (!may_publish(&mut early, "office")).then_some(()));
+}
+
+#[test]
+fn a_credential_without_a_password_does_not_open_a_user_of_the_password_file() {
+    let daemon = with_password_file_flag();
+    run(&daemon, "credentials add ann --username ann --no-password --no-publish");
+
+    assert_eq!(verdict(daemon.address(), &user("ann", "ann").login("ann", "wrong")), BAD_LOGIN);
+    assert!(!may_publish(&mut daemon.connect(&user("ann", "ann")), "t"));
+}
+
+#[test]
+fn the_first_credential_from_the_command_closes_a_running_broker() {
+    let daemon = Daemon::start("");
+    let mut anonymous = daemon.client("anonymous");
+    add_credential(&daemon, "pump", "--no-publish");
+
+    assert_eq!(anonymous.await_close(), Some(NOT_AUTHORIZED));
+    assert!(!may_publish(&mut daemon.connect(&user("pump", "pump")), "t"));
+}
+
+#[test]
+fn the_command_refuses_a_credential_that_no_listener_would_ask_for() {
+    let mut daemon = Daemon::start(&crate::jwt::jwt_link());
+    let assert_refused = |daemon: &Daemon, flags: &str| {
+        let line = format!("credentials add pump --username pump --password word {flags}");
+        let mut command = batonmq();
+        let output = command.current_dir(daemon.path("")).args(line.split_whitespace()).output();
+        let output = output.unwrap();
+        assert!(!output.status.success() && output.stdout.is_empty());
+        assert!(String::from_utf8_lossy(&output.stderr).contains("no listener asks"));
+        assert!(!daemon.data_dir().join("credentials.json").exists());
+    };
+    assert_refused(&daemon, "");
+    daemon.kill();
+    assert_refused(&daemon, "--config batonmq.toml");
+
+    daemon.launch(&crate::jwt::jwt_link());
+    daemon.configure(&format!("{}[[auth.link]]\ntype = 'credentials'", crate::jwt::jwt_link()));
+    daemon.signal("HUP");
+    daemon.await_log("reloaded");
+    add_credential(&daemon, "pump", "");
+    assert_eq!(verdict(daemon.address(), &user("pump", "pump")), 0);
 }

@@ -1,6 +1,7 @@
 use crate::common::*;
 use crate::support::{Client, Connect, Daemon, Publish};
 use aws_lc_rs::hmac;
+use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use serde_json::{Value, json};
 use std::fs;
@@ -82,4 +83,59 @@ fn the_connection_ends_when_its_token_expires_even_while_it_is_slowed() {
     assert_eq!(brief.await_close(), Some(EXPIRED));
     assert!(now_s() + 1 >= expiry_s);
     assert_eq!(watcher.receive().text(), "expired");
+}
+
+#[test]
+fn a_reload_ends_the_connections_whose_secret_or_link_is_gone() {
+    let other_secret = jwt_link().replace(SECRET, &SECRET.to_uppercase());
+    let other_audience = format!("{}audience = 'another'\n", jwt_link());
+    for link in [&other_secret, &other_audience, ""] {
+        let mut daemon = with_users();
+        daemon.launch(&format!("{}{PASSWORDS}", jwt_link()));
+        let token = token(SECRET, &json!({"sub": "eve", "exp": now_s() + 3600}));
+        let mut eve = daemon.connect(&bearing("eve", &token));
+        let mut ann = daemon.connect(&user("ann", "ann"));
+        daemon.signal("HUP");
+        daemon.await_log("reloaded; 0 clients");
+
+        daemon.configure(&format!("{link}{PASSWORDS}"));
+        daemon.signal("HUP");
+        assert_eq!(eve.await_close(), Some(NOT_AUTHORIZED));
+        assert!(ann.ping().is_empty());
+    }
+}
+
+#[test]
+fn a_key_that_leaves_the_set_ends_the_connections_that_it_signed_for() {
+    let keys = [(); 2].map(|()| Ed25519KeyPair::generate().unwrap());
+    let set = |keys: &[Ed25519KeyPair]| {
+        let describe = |key: &Ed25519KeyPair| json!({"kty": "OKP", "crv": "Ed25519", "x": BASE64.encode(key.public_key())});
+        json!({"keys": keys.iter().map(describe).collect::<Vec<_>>()}).to_string()
+    };
+    let mut daemon = Daemon::prepare();
+    daemon.install("keys.json", &set(&keys));
+    daemon.launch("[[auth.link]]\ntype = 'jwt'\njwks_file = 'keys.json'\njwks_refresh = '100ms'");
+    let [mut kept, mut withdrawn] = keys.each_ref().map(|key| {
+        let parts = [json!({"alg": "EdDSA"}), json!({"sub": "ann", "exp": now_s() + 3600})];
+        let signed = parts.map(|part| BASE64.encode(part.to_string())).join(".");
+        let signature = BASE64.encode(key.sign(signed.as_bytes()));
+        daemon.connect(&bearing("", &format!("{signed}.{signature}")))
+    });
+
+    daemon.install("keys.json", &set(&keys[..1]));
+    assert_eq!(withdrawn.await_close(), Some(NOT_AUTHORIZED));
+    daemon.await_log("1 clients were disconnected");
+    assert!(kept.ping().is_empty());
+}
+
+#[test]
+fn a_token_for_a_client_id_gets_it_from_another_user() {
+    let mut daemon = with_users();
+    daemon.launch(&format!("{}client_id_claim = 'device'\n{PASSWORDS}", jwt_link()));
+    let mut ann = daemon.connect(&user("ann", "pump-7").persistent());
+
+    let claims = json!({"sub": "pumps", "device": "pump-7", "exp": now_s() + 3600});
+    let pump = daemon.connect(&bearing("pump-7", &token(SECRET, &claims)).persistent());
+    assert!(!pump.session_present);
+    assert_eq!(ann.await_close(), Some(TAKEN_OVER));
 }

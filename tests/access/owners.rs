@@ -91,3 +91,108 @@ fn a_listener_can_refuse_the_newcomer_instead_of_taking_over() {
     first.disconnect();
     assert!(daemon.connect(&connect).session_present);
 }
+
+/// Leaves a session that has a subscription and a message.
+fn leave_session(daemon: &Daemon, connect: Connect) {
+    let mut client = daemon.connect(&connect.persistent());
+    client.subscribe("t", 1);
+    client.publish(Publish::new("t", "private", 1));
+    client.disconnect();
+}
+
+#[track_caller]
+fn assert_starts_empty(daemon: &Daemon, connect: Connect) {
+    let mut client = daemon.connect(&connect.persistent());
+    assert!(!client.session_present);
+    assert_eq!(client.publish(Publish::new("t", "", 1)), NO_SUBSCRIBERS);
+    assert!(client.ping().is_empty());
+}
+
+#[test]
+fn a_user_who_is_gone_from_the_password_file_does_not_lock_a_client_id() {
+    let config = format!("allow_anonymous = true\n{PASSWORDS}");
+    for (restarts, mut daemon) in [false, true, true].into_iter().zip(anns_sessions("")) {
+        run(&daemon, "passwd -D passwords ann");
+        if restarts {
+            daemon.kill();
+            daemon.launch(&config);
+        } else {
+            daemon.signal("HUP");
+            daemon.await_log("reloaded");
+        }
+        assert_starts_empty(&daemon, user("bob", "device"));
+    }
+}
+
+#[test]
+fn a_credential_that_is_removed_or_tied_to_another_id_does_not_lock_a_client_id() {
+    let mut daemon = Daemon::prepare();
+    ["ann", "bob", "eve"].iter().for_each(|name| add_credential(&daemon, name, ""));
+    daemon.launch("");
+    for (name, change) in [("ann", "remove ann"), ("eve", "set eve --client-id elsewhere")] {
+        leave_session(&daemon, user(name, name));
+        assert_eq!(verdict(daemon.address(), &user("bob", name)), NOT_AUTHORIZED);
+        run(&daemon, &format!("credentials {change}"));
+        assert_starts_empty(&daemon, user("bob", name));
+    }
+}
+
+#[test]
+fn a_user_of_another_listener_still_has_its_session() {
+    let mut daemon = with_users();
+    add_credential(&daemon, "pump", "");
+    let own = "auth.link = [{ type = 'password_file', path = 'passwords' }]";
+    daemon.launch(&format!("{LISTENER}{LISTENER}{own}"));
+    leave_session(&daemon, user("pump", "device"));
+    assert_eq!(verdict(daemon.addresses[1], &user("bob", "device")), NOT_AUTHORIZED);
+}
+
+#[test]
+fn without_any_authenticator_a_session_is_resumed_only_under_its_users_name() {
+    let [mut first, mut second, _] = anns_sessions("");
+    for daemon in [&mut first, &mut second] {
+        daemon.stop();
+        daemon.launch("");
+    }
+    assert_eq!(first.connect(&user("ann", "device").persistent()).receive().text(), "for ann");
+    assert_starts_empty(&second, user("bob", "device"));
+}
+
+#[test]
+fn a_credential_for_a_client_id_always_gets_it_and_inherits_nothing() {
+    let guarded = format!(
+        "flapping = {{ policy = 'keep_incumbent', connections = 2 }}\n{LISTENER}refuse_takeover = true"
+    );
+    for config in ["", &guarded] {
+        let mut daemon = Daemon::prepare();
+        add_credential(&daemon, "pump", "--client-id pump-7");
+        add_credential(&daemon, "reader", "");
+        daemon.launch(config);
+        leave_session(&daemon, user("reader", "pump-7"));
+        let mut reader = daemon.connect(&user("reader", "pump-7").persistent());
+
+        assert_starts_empty(&daemon, user("pump", "pump-7"));
+        assert_eq!(reader.await_close(), Some(TAKEN_OVER));
+        assert_eq!(verdict(daemon.address(), &user("reader", "pump-7")), NOT_AUTHORIZED);
+    }
+}
+
+#[test]
+fn a_bound_login_does_not_take_over_from_itself_where_takeovers_are_refused() {
+    let mut daemon = Daemon::prepare();
+    add_credential(&daemon, "pump", "--client-id pump-7");
+    daemon.launch(&format!("{LISTENER}refuse_takeover = true"));
+    let _first = daemon.connect(&user("pump", "pump-7"));
+    assert_eq!(verdict(daemon.address(), &user("pump", "pump-7")), BAD_ID);
+}
+
+#[test]
+fn in_mode_all_a_user_is_gone_once_one_link_lacks_it() {
+    let mut daemon = with_users();
+    ["ann", "bob"].iter().for_each(|name| add_credential(&daemon, name, ""));
+    daemon.launch(&format!("auth.mode = 'all'\n{PASSWORDS}[[auth.link]]\ntype = 'credentials'"));
+    leave_session(&daemon, user("ann", "device"));
+    assert_eq!(verdict(daemon.address(), &user("bob", "device")), NOT_AUTHORIZED);
+    run(&daemon, "credentials remove ann");
+    assert_starts_empty(&daemon, user("bob", "device"));
+}

@@ -89,3 +89,36 @@ fn a_reload_reads_the_file_of_bans_and_a_bad_one_changes_nothing() {
     daemon.kill();
     assert!(daemon.try_launch(batonmq(), "").is_err());
 }
+
+#[test]
+fn a_second_ban_lengthens_a_ban_and_never_shortens_it() {
+    let (mut daemon, api) = start("");
+    let ban = |value: &str, seconds: Option<u32>, reason: Option<&str>| {
+        let new = json!({"kind": "address", "value": value, "seconds": seconds, "reason": reason});
+        api.expect(201, "POST /bans", new)
+    };
+    let day = ban("10.0.0.7", Some(86_400), Some("first"));
+    assert_eq!(day["kept_longer"], false);
+    let kept = json!({"expires_at": day["expires_at"], "reason": "first", "kept_longer": true});
+    assert_has(&ban("10.0.0.7/32", Some(3600), Some("second")), kept);
+
+    let lasting = json!({"expires_at": null, "reason": "first"});
+    assert_has(&ban("10.0.0.7", None, None), lasting.clone());
+    assert_has(&ban("::ffff:10.0.0.7", Some(3600), None), lasting.clone());
+    daemon.kill();
+    let [stored] = &launch(&mut daemon, "").list("/bans")[..] else { panic!("not one ban") };
+    assert_has(stored, lasting);
+}
+
+#[test]
+fn of_two_bans_in_the_file_that_name_the_same_the_longer_counts() {
+    let (daemon, api) = start("");
+    let ban = |value, end: Value| json!({"kind": "user", "value": value, "reason": null, "created_at": 0, "expires_at": end});
+    let bans =
+        [ban("a", Value::Null), ban("a", 1.into()), ban("b", 1.into()), ban("b", Value::Null)];
+    daemon.install("batonmq-data/bans.json", &json!({"version": 1, "bans": bans}).to_string());
+    api.reload();
+    for user in ["a", "b"] {
+        assert_eq!(verdict(&daemon, &Connect::new(5, "c").login(user, "")), BANNED);
+    }
+}

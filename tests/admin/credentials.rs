@@ -73,9 +73,56 @@ fn the_first_credential_closes_each_listener_that_was_open() {
 }
 
 #[test]
-fn a_credential_that_no_listener_asks_for_is_warned_of() {
+fn a_credential_that_no_listener_would_ask_for_is_refused() {
     let mut daemon = Daemon::prepare();
-    run(&daemon, "passwd -c -b passwords bob own");
-    launch(&mut daemon, PASSWORDS).expect(201, "POST /credentials", credential("ann"));
-    daemon.await_log("no listener asks for stored credentials");
+    run(&daemon, "credentials add old --username old --password word");
+    let api = launch(&mut daemon, "auth.link = [{ type = 'certificate' }]");
+    daemon.await_log("no listener asks for them");
+
+    let changes = [("POST /credentials", credential("ann")), ("PATCH /credentials/old", json!({}))];
+    for (line, body) in changes {
+        assert_says(
+            &api.expect(409, line, body)["error"]["message"],
+            &["no listener", "auth.link"],
+        );
+    }
+    api.expect(204, "DELETE /credentials/old", "");
+    assert!(api.list("/credentials").is_empty());
+}
+
+#[test]
+fn beside_a_password_file_a_credential_is_in_force_when_it_is_answered() {
+    let mut daemon = Daemon::prepare();
+    run(&daemon, "passwd -c -b passwords ann sesame");
+    let api = launch(&mut daemon, PASSWORDS);
+    let mut ann = daemon.connect(&Connect::new(5, "ann").login("ann", "sesame"));
+    for name in ["ann", "bob"] {
+        let new = json!({"name": name, "username": name, "password": "word", "rules": {}});
+        api.expect(201, "POST /credentials", new);
+    }
+    let mut bob = daemon.connect(&Connect::new(5, "bob").login("bob", "word"));
+    assert!(!may_publish(&mut ann, "t") && !may_publish(&mut bob, "t"));
+}
+
+#[test]
+fn a_change_that_names_an_old_revision_is_refused() {
+    let (daemon, api) = start("");
+    api.expect(201, "POST /credentials", credential("ann"));
+    let through_api = |change: Value| drop(api.expect(200, "PATCH /credentials/ann", change));
+    let others: [&dyn Fn(); 3] = [
+        &|| through_api(json!({"rules": {}})),
+        &|| through_api(json!({"password": "new"})),
+        &|| run(&daemon, "credentials set ann --limit inflight=1"),
+    ];
+    for other in others {
+        let seen = api.get("/credentials/ann");
+        other();
+        let stored = api.get("/credentials/ann");
+        let stale = json!({"rules": null, "revision": seen["revision"]});
+        let refusal = api.expect(409, "PATCH /credentials/ann", stale);
+        assert_says(&refusal["error"]["message"], &["has been changed"]);
+        assert_eq!(api.list("/credentials"), [stored]);
+    }
+    through_api(json!({"rules": null, "revision": api.get("/credentials/ann")["revision"]}));
+    api.expect(422, "PATCH /credentials/ann", json!({"revision": 7}));
 }

@@ -70,6 +70,39 @@ fn the_token_outlasts_a_restart_and_a_reload_takes_a_new_one() {
 }
 
 #[test]
+fn replacing_the_token_ends_what_was_begun_with_it() {
+    let (daemon, api) = start("");
+    let streams =
+        ["/subscribe?filter=t", "/events", "/clients/device/trace", "/subscribe?filter=u"];
+    let mut streams = streams.map(|path| api.stream(path));
+    api.reload();
+    daemon.client("earlier").publish(Publish::new("t", "", 1));
+    assert_eq!(streams[0].next().unwrap().0, "message");
+    let ban = json!({"kind": "client_id", "value": "device"}).to_string();
+    let mut slow = Client::dial(api.address());
+    let head = format!(
+        "POST /api/v1/bans HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {}\r\n\
+         Connection: close\r\nContent-Length: {}\r\nExpect: 100-continue\r\n\r\n",
+        api.token,
+        ban.len()
+    );
+    slow.write_all(head.as_bytes()).unwrap();
+    slow.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()]).unwrap();
+
+    daemon.install("batonmq-data/admin-token", "another-token-0123456789");
+    api.reload();
+    slow.write_all(ban.as_bytes()).unwrap();
+    let mut answer = String::new();
+    slow.read_to_string(&mut answer).unwrap();
+    assert!(answer.starts_with("HTTP/1.1 4"), "{answer}");
+    daemon.client("device").publish(Publish::new("t", "device", 1));
+    for stream in streams {
+        let rest: Vec<_> = stream.map(|(_, data)| data.to_string()).collect();
+        assert!(rest.iter().all(|data| !data.contains("device")), "{rest:?}");
+    }
+}
+
+#[test]
 fn tls_serves_the_port_and_a_reload_changes_its_certificate() {
     let mut daemon = Daemon::prepare();
     let old = daemon.install_certificate();

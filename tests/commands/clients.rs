@@ -99,6 +99,7 @@ fn each_kind_of_ban_keeps_out_until_it_is_lifted() {
         assert_says(&said, &["banned", value, "until 2", "(noisy)", "ended 1 connection\n"]);
         client.await_close();
         assert!(Client::try_connect(broker.address(), &pump).is_err());
+        assert_says(&broker.run(&["ban", kind, value, "--for", "1m"]), &["stays banned", "unban"]);
         assert_says(&broker.run(&["bans"]), &["KIND", value, "noisy"]);
         let ban = &broker.json(&["bans"])[0];
         let lasts = ban["expires_at"].as_u64().unwrap() - ban["created_at"].as_u64().unwrap();

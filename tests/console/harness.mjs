@@ -143,7 +143,8 @@ export async function fight(clientId, options = {}) {
   return winner;
 }
 
-export async function api(route) {
+export async function api(route, method = "GET", body = undefined) {
   const headers = { Authorization: `Bearer ${token}` };
-  return (await fetch(`${origin}/api/v1/${route}`, { headers })).json();
+  const request = { method, headers, body: JSON.stringify(body) };
+  return (await fetch(`${origin}/api/v1/${route}`, request)).json();
 }

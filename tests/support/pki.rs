@@ -27,12 +27,48 @@ fn named(name: &str, hosts: &[&str]) -> CertificateParams {
     params
 }
 
+fn expire(params: &mut CertificateParams, end: SystemTime) {
+    params.not_after = date_time_ymd(1970, 1, 1) + end.duration_since(UNIX_EPOCH).unwrap();
+}
+
+fn of_authority(name: &str, end: Option<SystemTime>) -> CertificateParams {
+    let mut params = named(name, &[]);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    if let Some(end) = end {
+        expire(&mut params, end);
+    }
+    params
+}
+
+impl Identity {
+    pub fn with_chain(self, intermediate: &Authority) -> Self {
+        Self { cert: self.cert + &intermediate.pem(), ..self }
+    }
+}
+
 impl Authority {
     pub fn new(name: &str) -> Self {
-        let mut params = named(name, &[]);
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        Self::self_signed(of_authority(name, None))
+    }
+
+    pub fn new_until(name: &str, end: SystemTime) -> Self {
+        Self::self_signed(of_authority(name, Some(end)))
+    }
+
+    fn self_signed(params: CertificateParams) -> Self {
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    /// An intermediate authority, and its certificate as `revoke` takes it.
+    pub fn delegate(&self, name: &str, end: Option<SystemTime>) -> (Self, Identity) {
+        let (mut params, serial) = (of_authority(name, end), fastrand::u64(1 << 62..1 << 63));
+        params.serial_number = Some(serial.into());
+        let key = KeyPair::generate().unwrap();
+        let key_pem = key.serialize_pem();
+        let issuer = CertifiedIssuer::signed_by(params, key, &self.0).unwrap();
+        let identity = Identity { cert: issuer.pem(), key: key_pem, serial };
+        (Self(issuer), identity)
     }
 
     pub fn pem(&self) -> String {
@@ -46,7 +82,7 @@ impl Authority {
 
     pub fn issue_until(&self, name: &str, end: SystemTime) -> Identity {
         let mut params = named(name, &[]);
-        params.not_after = date_time_ymd(1970, 1, 1) + end.duration_since(UNIX_EPOCH).unwrap();
+        expire(&mut params, end);
         self.sign(params)
     }
 

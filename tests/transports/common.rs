@@ -139,7 +139,8 @@ pub fn trusting(
         None => builder.with_no_client_auth(),
         Some(Identity { cert, key, .. }) => {
             let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
-            builder.with_client_auth_cert(vec![der(cert)], key).unwrap()
+            let chain = CertificateDer::pem_slice_iter(cert.as_bytes()).map(Result::unwrap);
+            builder.with_client_auth_cert(chain.collect(), key).unwrap()
         }
     })
 }

@@ -44,6 +44,16 @@ impl Credential {
         })
     }
 
+    /// Changes whenever the credential does. Each new password has a new salt, which stands for it
+    /// here, so that this tells nothing about the password.
+    #[cfg(feature = "admin")]
+    pub fn revision(&self) -> String {
+        use aws_lc_rs::digest::{SHA256, digest};
+        let salt = self.password.as_ref().map(Verifier::salt);
+        let text = json!([self.describe(), salt]).to_string();
+        hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..16])
+    }
+
     pub fn set_limits(&self) -> Map<String, Value> {
         let Value::Object(mut limits) = json!(self.limits) else { return Map::new() };
         limits.retain(|_, limit| !limit.is_null());

@@ -61,11 +61,15 @@ impl Index {
         self.entries.get(places.into_iter().flatten().next()?)
     }
 
+    /// The one that decides on this login, if it makes the client `user`.
+    pub fn find_user(&self, client_id: &str, user: &str) -> Option<&Entry> {
+        self.find(client_id, Some(user)).filter(|entry| entry.credential.user() == user)
+    }
+
     /// SCRAM always names a user, so a credential with no user name goes by its own name there.
     pub fn find_for_scram(&self, client_id: &str, user: &str) -> Option<(&Entry, &Verifier)> {
-        let entry = self.find(client_id, Some(user))?;
-        let verifier = entry.credential.password.as_ref()?;
-        (entry.credential.user() == user).then_some((entry, verifier))
+        let entry = self.find_user(client_id, user)?;
+        Some((entry, entry.credential.password.as_ref()?))
     }
 
     pub fn decoy(&self, user: &str) -> Verifier {
@@ -85,7 +89,8 @@ impl Entry {
         };
         let grant = Grant::for_user(self.credential.user());
         let proof = Some(Proof::of((name, password.clone().map(Into::<String>::into))));
-        Some(Grant { permissions, limits: *limits, class: *class, proof, ..grant })
+        let is_bound = self.credential.client_id.is_some();
+        Some(Grant { permissions, limits: *limits, class: *class, proof, is_bound, ..grant })
     }
 
     fn compile(&self, rules: &Rules) -> Option<Arc<dyn Permissions>> {

@@ -7,11 +7,14 @@ mod rules;
 #[cfg(test)]
 mod tests;
 mod watch;
+mod with_file;
 
 pub use credential::Credential;
 pub use rules::{Rule, Rules};
+pub use with_file::FileWithRules;
 
 use super::api::{Authenticator, Exchange, Grant, Login, Verdict};
+use super::password::PasswordFile;
 use super::scram::{self, Accounts, Scram, Verifier};
 use std::path::Path;
 use std::sync::Arc;
@@ -19,12 +22,26 @@ use watch::Watch;
 
 /// A data folder's credentials, as they are at each login.
 #[derive(Clone)]
-pub struct Credentials(Arc<Watch>);
+pub struct Credentials {
+    watch: Arc<Watch>,
+    /// Those of the same chain. A credential without a password admits none of their users.
+    password_files: Vec<Arc<PasswordFile>>,
+}
 
 impl Credentials {
     /// It writes nothing. A missing file is an empty set, until a command creates it.
     pub fn open(data_dir: &Path) -> Result<Credentials, String> {
-        Ok(Self(Arc::new(Watch::new(file::path(data_dir))?)))
+        let watch = Arc::new(Watch::new(file::path(data_dir))?);
+        Ok(Self { watch, password_files: Vec::new() })
+    }
+
+    pub fn beside(self, password_files: Vec<Arc<PasswordFile>>) -> Self {
+        Self { password_files, ..self }
+    }
+
+    fn lacks_password(&self, credential: &Credential) -> bool {
+        credential.password.is_none()
+            && self.password_files.iter().any(|file| file.has_user(credential.user()))
     }
 
     /// True also of a file that is bad or lists nobody, and where it cannot be told: neither
@@ -38,8 +55,8 @@ impl Credentials {
 
 impl Authenticator for Credentials {
     fn authenticate(&self, login: &Login<'_>) -> Verdict {
-        let index = self.0.current();
-        if login.username.is_none() && !index.has_any_without_user() {
+        let index = self.watch.current();
+        if index.count() == 0 || (login.username.is_none() && !index.has_any_without_user()) {
             return Verdict::Abstain;
         }
         let found = index.find(login.client_id, login.username);
@@ -50,30 +67,50 @@ impl Authenticator for Credentials {
         };
         // The optimizer must not skip work whose result an unknown user has no use for.
         let right = std::hint::black_box(right);
-        let grant = found.filter(|_| right).and_then(|entry| entry.grant());
+        let found = found.filter(|entry| right && !self.lacks_password(&entry.credential));
+        let grant = found.and_then(|entry| entry.grant());
         grant.map_or(Verdict::Abstain, Verdict::Allow)
     }
 
     fn begin_exchange(&self, method: &str) -> Option<Box<dyn Exchange>> {
-        (method == scram::METHOD).then(|| Box::new(Scram::new(self.clone())) as _)
+        // A chain of password files has this link unasked, and a later link may know the method.
+        let is_in_use = || self.password_files.is_empty() || self.watch.current().count() > 0;
+        (method == scram::METHOD && is_in_use()).then(|| Box::new(Scram::new(self.clone())) as _)
     }
 }
 
 impl super::Revocable for Credentials {
     fn grant(&self, client_id: &str, user: &str) -> Option<Grant> {
-        self.0.current().find(client_id, Some(user))?.grant()
+        let index = self.watch.current();
+        let found = index.find_user(client_id, user);
+        found.filter(|entry| !self.lacks_password(&entry.credential))?.grant()
+    }
+
+    fn lists(&self, client_id: &str, user: &str) -> Option<bool> {
+        Some(self.watch.peek(|index| index.find_user(client_id, user).is_some()))
+    }
+
+    fn binds(&self, client_id: &str, user: &str) -> bool {
+        self.watch.peek(|index| {
+            let found = index.find_user(client_id, user);
+            found.is_some_and(|entry| entry.credential.client_id.is_some())
+        })
+    }
+
+    fn edition(&self) -> u64 {
+        self.watch.refresh()
     }
 }
 
 impl Accounts for Credentials {
     fn verifier(&self, client_id: &str, user: &str) -> Verifier {
-        let index = self.0.current();
+        let index = self.watch.current();
         let decoy = index.decoy(user);
         index.find_for_scram(client_id, user).map_or(decoy, |(_, verifier)| verifier.clone())
     }
 
     fn grant(&self, client_id: &str, user: &str, proved: &Verifier) -> Option<Grant> {
-        let index = self.0.current();
+        let index = self.watch.current();
         let (entry, verifier) = index.find_for_scram(client_id, user)?;
         verifier.is_same(proved).then(|| entry.grant())?
     }

@@ -10,7 +10,8 @@ mod outage;
 mod tests;
 mod wire;
 
-use super::api::{Authenticator, Denial, Login, Verdict};
+use super::api::{Authenticator, Denial, Grant, Login, Verdict};
+use super::review::{Basis, Revocable};
 use crate::model::Span;
 use cache::Cache;
 use outage::Outage;
@@ -48,7 +49,7 @@ struct Callout {
 }
 
 impl HttpSettings {
-    pub fn build(&self) -> Result<Arc<dyn Authenticator>, String> {
+    pub fn build(&self) -> Result<Arc<dyn Revocable>, String> {
         Ok(Arc::new(self.callout().map_err(|problem| format!("http link: {problem}"))?))
     }
 
@@ -130,6 +131,12 @@ impl Authenticator for Callout {
             }
             Verdict::Deny(Denial::ServerUnavailable)
         })
+    }
+}
+
+impl Revocable for Callout {
+    fn upholds(&self, _client_id: &str, grant: &Grant) -> bool {
+        grant.basis == Some(Basis::Http)
     }
 }
 

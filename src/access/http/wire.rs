@@ -3,6 +3,7 @@
 use super::filters::FilterLists;
 use crate::access::ClientLimits;
 use crate::access::api::{Denial, Grant, Login, Verdict};
+use crate::access::review::Basis;
 use crate::session::Class;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -85,6 +86,8 @@ fn allow(answer: Answer, login: &Login) -> Result<Verdict, String> {
         |seconds: u64| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.min(EXPIRY_MAX_S));
     let mut grant = Grant {
         proof: None,
+        basis: Some(Basis::Http),
+        is_bound: false,
         user: answer.user.unwrap_or_else(|| login.username.map(String::from)),
         permissions: None,
         limits: answer.limits.unwrap_or_default(),

@@ -3,6 +3,7 @@
 use super::Refusal;
 use super::token::Claims;
 use crate::access::api::Grant;
+use crate::access::review::Proof;
 use serde_json::Value;
 use std::time::{Duration, SystemTime};
 
@@ -19,6 +20,11 @@ pub struct Expected {
 }
 
 impl Expected {
+    /// Stands for the settings that say whose tokens are taken, and for whom.
+    pub fn fingerprint(&self) -> Proof {
+        Proof::of((&self.issuer, &self.audience, &self.user_claim, &self.client_id_claim))
+    }
+
     pub fn grant(
         &self,
         claims: &Claims,

@@ -4,12 +4,15 @@ use super::Refusal;
 use super::key::{self, Key};
 use super::token::Signed;
 use crate::access::http::agent;
+use crate::access::review::Proof;
 use crossbeam_channel::{RecvTimeoutError, Sender};
 use jsonwebtoken::AlgorithmFamily;
 use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
 
@@ -29,7 +32,10 @@ pub struct Jwks {
 struct Shared {
     source: Source,
     cooldown: Duration,
-    keys: RwLock<Arc<[Key]>>,
+    /// `None` until the source has been read.
+    keys: RwLock<Option<Arc<[Key]>>>,
+    /// Counts the reads that may have withdrawn a key.
+    withdrawals: AtomicU64,
     /// Held for the length of a read, so that all who want one share it. A token with a known key
     /// never takes it.
     last_read: Mutex<Option<Read>>,
@@ -45,15 +51,22 @@ impl Jwks {
     /// A file must be good now. A URL is first read in the background.
     pub fn start(source: Source, interval: Duration, cooldown: Duration) -> Result<Self, String> {
         let keys = match &source {
-            Source::File(_) => source.read().map_err(|problem| format!("{source}: {problem}"))?,
-            Source::Url { .. } => Vec::new(),
+            Source::File(_) => {
+                Some(source.read().map_err(|problem| format!("{source}: {problem}"))?)
+            }
+            Source::Url { .. } => None,
         };
-        let (keys, cooldown) = (RwLock::new(keys.into()), cooldown.min(interval));
-        let shared = Arc::new(Shared { source, cooldown, keys, last_read: Mutex::default() });
+        let shared = Arc::new(Shared {
+            source,
+            cooldown: cooldown.min(interval),
+            keys: RwLock::new(keys.map(Arc::from)),
+            withdrawals: AtomicU64::new(0),
+            last_read: Mutex::default(),
+        });
         let (stop, stopped) = crossbeam_channel::bounded(0);
         let theirs = shared.clone();
         let follow = move || {
-            let pause = || if theirs.refresh() { interval } else { cooldown };
+            let pause = || if theirs.refresh() { interval } else { theirs.cooldown };
             while stopped.recv_timeout(pause()) == Err(RecvTimeoutError::Timeout) {}
         };
         let started = thread::Builder::new().name("jwks".into()).spawn(follow);
@@ -61,9 +74,18 @@ impl Jwks {
         Ok(Self { shared, _stop: stop })
     }
 
-    pub fn verify(&self, signed: &Signed) -> Result<(), Refusal> {
+    /// Also true while the source has not been read, so that its outage ends no connection.
+    pub fn may_have(&self, fingerprint: Proof) -> bool {
+        self.shared.keys.read().as_deref().is_none_or(|keys| key::has(keys, fingerprint))
+    }
+
+    pub fn withdrawals(&self) -> u64 {
+        self.shared.withdrawals.load(SeqCst)
+    }
+
+    pub fn verify(&self, signed: &Signed) -> Result<Proof, Refusal> {
         let check = || {
-            let keys = self.shared.keys.read().clone();
+            let keys = self.shared.keys.read().clone().unwrap_or_default();
             key::verify(&keys, signed)
         };
         match check() {
@@ -84,12 +106,19 @@ impl Shared {
         if let Some(read) = last.filter(|read| read.ended_at.elapsed() < self.cooldown) {
             return read.succeeded;
         }
-        let outcome = self.source.read().map(|keys| *self.keys.write() = keys.into());
+        let outcome = self.source.read().map(|keys| self.replace(keys.into()));
         if let Err(problem) = &outcome {
             log::warn!("{}: {problem}; the keys stay as they were", self.source);
         }
         *last = Some(Read { ended_at: Instant::now(), succeeded: outcome.is_ok() });
         outcome.is_ok()
+    }
+
+    fn replace(&self, keys: Arc<[Key]>) {
+        let old = self.keys.write().replace(keys.clone());
+        if old.is_none_or(|old| !old.iter().all(|key| key::has(&keys, key.fingerprint))) {
+            self.withdrawals.fetch_add(1, SeqCst);
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::Refusal;
 use super::token::Signed;
+use crate::access::review::Proof;
 use jsonwebtoken::crypto::aws_lc::DEFAULT_PROVIDER;
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
@@ -22,19 +23,26 @@ pub struct Key {
     /// The key's kind settles these, so no token can have a public key used as an HMAC secret.
     algorithms: Vec<Algorithm>,
     material: DecodingKey,
+    /// Stands for the material.
+    pub fingerprint: Proof,
 }
 
-pub fn verify(keys: &[Key], signed: &Signed) -> Result<(), Refusal> {
+/// Returns the fingerprint of the key that signed it.
+pub fn verify(keys: &[Key], signed: &Signed) -> Result<Proof, Refusal> {
     let mut outcome = Err(Refusal::NoKey);
     for key in keys.iter().filter(|key| key.is_for(signed)) {
         // Not `jsonwebtoken::decode`, which would settle the provider for the whole process.
         let verifier = (DEFAULT_PROVIDER.verifier_factory)(&signed.algorithm, &key.material);
         if verifier.is_ok_and(|it| it.verify(signed.message, &signed.signature).is_ok()) {
-            return Ok(());
+            return Ok(key.fingerprint);
         }
         outcome = Err(Refusal::Signature);
     }
     outcome
+}
+
+pub fn has(keys: &[Key], fingerprint: Proof) -> bool {
+    keys.iter().any(|key| key.fingerprint == fingerprint)
 }
 
 impl Key {
@@ -46,7 +54,8 @@ impl Key {
         if secret.len() < 32 {
             log::warn!("a JWT secret of under 32 bytes may be guessed from any one token");
         }
-        Ok(Self { id: None, algorithms: AlgorithmFamily::Hmac.algorithms().into(), material })
+        let algorithms = AlgorithmFamily::Hmac.algorithms().into();
+        Ok(Self { id: None, algorithms, material, fingerprint: Proof::of(secret) })
     }
 
     /// Each `PUBLIC KEY` block of a PEM file.
@@ -72,7 +81,7 @@ impl Key {
             (ED25519, _) => (vec![Algorithm::EdDSA], DecodingKey::from_ed_der(bytes)),
             _ => return None,
         };
-        Some(Self { id: None, algorithms, material })
+        Some(Self { id: None, algorithms, material, fingerprint: Proof::of(bytes) })
     }
 
     /// `None` for all but a public key for signatures. A secret in a published set is no secret.
@@ -96,7 +105,9 @@ impl Key {
             algorithms.retain(|&algorithm| algorithm == only);
         }
         let material = DecodingKey::from_jwk(&serde_json::from_value::<Jwk>(jwk.clone()).ok()?);
-        let key = Self { id: text("kid").map(String::from), algorithms, material: material.ok()? };
+        let id = text("kid").map(String::from);
+        let fingerprint = Proof::of(["n", "e", "x", "y"].map(text));
+        let key = Self { id, algorithms, material: material.ok()?, fingerprint };
         (!key.algorithms.is_empty()).then_some(key)
     }
 

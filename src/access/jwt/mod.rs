@@ -11,6 +11,7 @@ mod token;
 pub use settings::JwtSettings;
 
 use super::api::{Authenticator, Denial, Grant, Login, Verdict};
+use super::review::{Basis, Revocable};
 use claims::Expected;
 use jwks::Jwks;
 use key::Key;
@@ -70,14 +71,41 @@ impl Authenticator for Jwt {
     }
 }
 
+impl Revocable for Jwt {
+    fn upholds(&self, _client_id: &str, grant: &Grant) -> bool {
+        let Some(Basis::Token { expected, key }) = grant.basis else { return false };
+        let has_key = match &self.keys {
+            Keys::Secret(secret) => secret.fingerprint == key,
+            Keys::Public(keys) => key::has(keys, key),
+            Keys::Set(set) => set.may_have(key),
+        };
+        has_key && expected == self.expected.fingerprint()
+    }
+
+    fn binds(&self, _client_id: &str, _user: &str) -> bool {
+        self.expected.client_id_claim.is_some()
+    }
+
+    fn edition(&self) -> u64 {
+        match &self.keys {
+            Keys::Secret(_) | Keys::Public(_) => 0,
+            Keys::Set(set) => set.withdrawals(),
+        }
+    }
+}
+
 impl Jwt {
     fn check(&self, token: &Token, client_id: &str) -> Result<Grant, Refusal> {
         let signed = token.signed()?;
-        match &self.keys {
+        let key = match &self.keys {
             Keys::Secret(key) => key::verify(std::slice::from_ref(key), &signed),
             Keys::Public(keys) => key::verify(keys, &signed),
             Keys::Set(set) => set.verify(&signed),
         }?;
-        self.expected.grant(&token.claims()?, client_id, SystemTime::now())
+        Ok(Grant {
+            basis: Some(Basis::Token { expected: self.expected.fingerprint(), key }),
+            is_bound: self.expected.client_id_claim.is_some(),
+            ..self.expected.grant(&token.claims()?, client_id, SystemTime::now())?
+        })
     }
 }

@@ -2,7 +2,7 @@ use super::claims::Expected;
 use super::jwks::{Jwks, Source};
 use super::key::Key;
 use super::{Jwt, Keys};
-use crate::access::api::Authenticator;
+use crate::access::Revocable;
 use crate::access::http::agent;
 use crate::model::Span;
 use serde::de::Error;
@@ -35,7 +35,7 @@ pub struct JwtSettings {
 }
 
 impl JwtSettings {
-    pub fn build(&self) -> Result<Arc<dyn Authenticator>, String> {
+    pub fn build(&self) -> Result<Arc<dyn Revocable>, String> {
         let keys = self.keys().map_err(|problem| format!("jwt link: {problem}"))?;
         let expected = Expected {
             issuer: self.issuer.clone(),

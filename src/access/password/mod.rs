@@ -54,6 +54,10 @@ impl PasswordFile {
         })
     }
 
+    pub fn has_user(&self, user: &str) -> bool {
+        self.users.contains_key(user)
+    }
+
     /// The hash to try a password on, and whether it is this user's own.
     fn hash_for(&self, user: &str) -> Option<(&Hash, bool)> {
         let decoy = self.decoy_key.pick(user, &self.hashes)?;
@@ -79,6 +83,10 @@ impl Revocable for PasswordFile {
     fn grant(&self, _client_id: &str, user: &str) -> Option<Grant> {
         let hash = self.hashes.get(*self.users.get(user)?)?;
         Some(Grant { proof: Some(Proof::of(hash.encode())), ..Grant::for_user(user) })
+    }
+
+    fn lists(&self, _client_id: &str, user: &str) -> Option<bool> {
+        Some(self.has_user(user))
     }
 }
 

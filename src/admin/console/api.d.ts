@@ -142,6 +142,7 @@ declare namespace Api {
     rules: Rules | null;
     limits: Record<string, string | number | null> | null;
     class: string | null;
+    revision: string;
   }
 
   type Ban = {

@@ -43,7 +43,13 @@ pub fn ban(context: &Context, Ban { subject, seconds, reason }: Ban) -> Outcome 
     let ban = context.api.post(&Route::new("/bans"), Some(body))?;
     let (kind, value) = (text(&ban["kind"]), text(&ban["value"]));
     let ended = count(&ban["disconnected"], "connection");
-    context.report(&ban, &format!("banned {kind} {value} {}; that ended {ended}", terms(&ban)))
+    let said = match ban["kept_longer"] == true {
+        true => {
+            format!("{kind} {value} stays banned {}; to shorten that, unban first", terms(&ban))
+        }
+        false => format!("banned {kind} {value} {}; that ended {ended}", terms(&ban)),
+    };
+    context.report(&ban, &said)
 }
 
 pub fn unban(context: &Context, Subject { kind, value }: Subject) -> Outcome {

@@ -49,9 +49,12 @@ impl Base {
                 Some(base) => *base == digest_of(now.as_deref()),
                 None => now.is_none() && ledger.revision_of(key) <= self.revision,
             };
+            let theirs = now.as_deref().and_then(|text| serde_json::from_str::<T>(text).ok());
+            let prevails =
+                item.as_ref().zip(theirs).is_some_and(|(ours, theirs)| ours.prevails_over(&theirs));
             if write.1 == now {
                 continue;
-            } else if !is_untouched {
+            } else if !(is_untouched || prevails) {
                 refusals.insert(
                     write.0,
                     "the cluster has changed or removed it, and its version stays",

@@ -125,7 +125,8 @@ impl Shard {
         } else if held > epoch {
             return Err(Objection::Superseded);
         }
-        let may_resume = self.hear_objections(&client_id, &user, other_user, yields)?;
+        let name = source.username.as_deref();
+        let may_resume = self.hear_objections(&client_id, &user, name, other_user, yields)?;
         let session = self.clear_the_way(&client_id, source, clean_start || !may_resume);
         let filters = session.map(|session| {
             let ordinary =

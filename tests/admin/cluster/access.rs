@@ -93,3 +93,49 @@ fn a_node_that_misses_a_change_is_named_and_catches_up_when_it_wakes() {
     await_states(&api, &["serving"; 2]);
     assert_eq!(verdict(&b, &Connect::new(5, "valve")), BANNED);
 }
+
+#[test]
+fn no_node_shortens_a_ban_or_takes_a_stale_change() {
+    let nats = servers();
+    let [(_a, api), (_b, other)] = nodes(&nats, ["a", "b"]);
+    let ban =
+        |user, seconds: Option<u32>| json!({"kind": "user", "value": user, "seconds": seconds});
+    api.expect(201, "POST /bans", ban("eve", None));
+    assert_eq!(other.expect(201, "POST /bans", ban("eve", Some(60)))["kept_longer"], true);
+
+    // A single broker that joins brings a longer ban than the cluster's.
+    api.expect(201, "POST /bans", ban("mallory", Some(3600)));
+    let (mut c, alone) = start("");
+    alone.expect(201, "POST /bans", ban("mallory", None));
+    alone.expect(201, "POST /bans", ban("eve", Some(3600)));
+    c.stop();
+    launch(&mut c, &settings(&nats, "c"));
+    let ends = || api.list("/bans").iter().map(|ban| ban["expires_at"].clone()).collect::<Vec<_>>();
+    wait_for("two lasting bans", || (ends() == [Value::Null, Value::Null]).then_some(()));
+
+    let seen = api.expect(201, "POST /credentials", credential("ada"));
+    other.expect(200, "PATCH /credentials/ada", json!({"rules": {}, "revision": seen["revision"]}));
+    api.expect(409, "PATCH /credentials/ada", json!({"rules": null, "revision": seen["revision"]}));
+}
+
+#[test]
+fn a_bound_login_or_a_removed_user_frees_a_client_id_on_another_node() {
+    let nats = servers();
+    let [(a, api), (b, _)] = nodes(&nats, ["a", "b"]);
+    for name in ["ada", "bob", "pump"] {
+        api.expect(201, "POST /credentials", credential(name));
+    }
+    api.expect(200, "PATCH /credentials/pump", json!({"client_id": "pump"}));
+    let connect = |node: &Daemon, user, client_id| {
+        let connect = Connect::new(5, client_id).login(user, "word").persistent();
+        Client::try_connect(node.address(), &connect)
+    };
+    let mut squatter = connect(&a, "ada", "pump").unwrap();
+    assert!(!connect(&b, "pump", "pump").unwrap().session_present);
+    assert_eq!(squatter.await_close(), Some(TAKEN_OVER));
+
+    connect(&a, "ada", "device").unwrap().disconnect();
+    assert_eq!(connect(&b, "bob", "device").err(), Some(NOT_AUTHORIZED));
+    api.expect(204, "DELETE /credentials/ada", "");
+    assert!(!connect(&b, "bob", "device").unwrap().session_present);
+}

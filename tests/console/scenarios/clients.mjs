@@ -106,6 +106,11 @@ await scenario(async () => {
   await confirm("Ban");
   await row("127.0.9.0/24").waitFor();
   await screenshot("bans");
+  await press("Add ban");
+  await type("Value", "pump-7");
+  await dialog.getByLabel("Length").selectOption("10 minutes");
+  await confirm("Ban");
+  await see("Already banned for longer");
   await assert.rejects(connect("stranger", { from: "127.0.9.1" }));
   await press("Lift", row("floods"));
   await confirm("Lift ban");

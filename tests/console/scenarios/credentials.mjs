@@ -65,7 +65,19 @@ await scenario(async () => {
   );
   await login("first");
 
+  // A form that was open while someone else revoked a right does not give it back.
   await see("application", row("pump/7"));
+  await press("Edit");
+  const narrowed = { publish: [{ filter: "plant/#" }], subscribe: [] };
+  await api("credentials/pump%2F7", "PATCH", { rules: narrowed });
+  await type("Subscribe filters", "orders/#");
+  expectFailedRequest(/status of 409.*credentials/);
+  await press("Save", dialog);
+  await see("has been changed", dialog.getByRole("alert"));
+  assert.deepEqual((await api("credentials/pump%2F7")).rules, narrowed);
+  await press("Cancel", dialog);
+
+  await see("1 publish, 0 subscribe", row("pump/7"));
   await press("Edit");
   await type("Password", "second");
   await page.getByLabel("Restrict its topics").uncheck();

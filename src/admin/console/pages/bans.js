@@ -69,8 +69,10 @@ export function addBan(done, clientId) {
         reason: reason.value || undefined,
         seconds: Number(seconds.value) || undefined,
       };
-      /** @type {{disconnected: number}} */
-      const { disconnected } = await call("POST", "bans", { body });
+      /** @type {{disconnected: number, kept_longer: boolean}} */
+      const { disconnected, kept_longer } = await call("POST", "bans", { body });
+      if (kept_longer)
+        return "Already banned for longer. That ban stays until it ends or is lifted.";
       return `Banned. ${plural(disconnected, "client")} disconnected.`;
     },
     done,

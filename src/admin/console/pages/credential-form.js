@@ -51,7 +51,13 @@ export function editCredential(old, done) {
     const changes = Object.entries(read()).filter(
       ([key, value]) => JSON.stringify(value) !== JSON.stringify(before.get(key)),
     );
-    await call("PATCH", pathOf("credentials", old.name), { body: Object.fromEntries(changes) });
+    // The broker refuses it if someone else has changed the credential since the list was read.
+    const body = { ...Object.fromEntries(changes), revision: old.revision };
+    await call("PATCH", pathOf("credentials", old.name), { body }).catch((error) => {
+      // So that the form opens with what is stored next time.
+      done();
+      throw error;
+    });
     return "The credential was saved.";
   }
 
