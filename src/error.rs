@@ -1,3 +1,4 @@
+use crate::codec::ReasonCode;
 use crate::store::StoreError;
 use crate::{DisallowedText, InvalidTopic};
 use std::io;
@@ -28,7 +29,7 @@ pub enum Error {
     #[error(transparent)]
     Text(#[from] DisallowedText),
     /// The broker did not take a message or a subscription, with this MQTT 5 reason code.
-    #[error("the broker refused it with reason code {0:#04x}")]
+    #[error("the broker refused it with reason code {:#04x}: {}", .0, ReasonCode(*.0).meaning())]
     Refused(u8),
     /// The broker has shut down.
     #[error("the broker has shut down")]

@@ -86,7 +86,7 @@ pub fn run_command_line() -> std::process::ExitCode {
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::access::{Admission, Attempt, Gate, Outcome};
+    pub use crate::access::{Admission, Attempt, Gate, Outcome, Presumed};
     pub use crate::{codec::*, model::*, routing::*, shard::*, store::*, topic::*};
 
     pub fn settings(config: &crate::Config) -> (Settings, StoreSettings) {

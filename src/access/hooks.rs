@@ -80,7 +80,6 @@ pub struct Connection(pub(crate) Arc<Presence>);
 #[derive(Clone, Copy, Debug)]
 pub struct Ending {
     pub(crate) reason: EndReason,
-    pub(crate) at_ms: u64,
 }
 
 /// An application message. Clones share their bytes, and MQTT 5 properties stay with it.

@@ -15,6 +15,7 @@ mod limits;
 mod observers;
 pub mod password;
 mod pool;
+mod presume;
 mod review;
 pub mod scram;
 mod settings;
@@ -26,7 +27,8 @@ pub use gate::Gate;
 pub use limits::{ClientLimits, OverRate};
 pub use observers::{Event, ObserverThreads, Observers};
 pub use pool::Pool;
-pub use review::{Grounds, Revocable, Standing, presume};
+pub use presume::{AbsentClient, Presumed, presume};
+pub use review::{Grounds, Revocable, Standing};
 pub use settings::{
     AclSettings, AuthSettings, HookSettings, Link, LinkSettings, Mode, SessionOwner,
 };

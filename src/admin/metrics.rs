@@ -1,6 +1,6 @@
 //! Prometheus metrics. Labels come from fixed lists and from the settings, never from a client.
 
-use super::status::Bridge;
+use super::connectors::{Bridge, Webhook};
 use super::{Failure, Reply, State, now_ms};
 use crate::control::{Census, Control, resident_bytes};
 use crate::model::{Counter, Counters, DropReason, Histogram, Intake, Timings};
@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// A stuck shard must not keep the metrics from being read.
-const BRIDGES_TIMEOUT: Duration = Duration::from_secs(1);
+const CONNECTORS_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// All values of one scrape.
 #[derive(Debug, Default)]
@@ -38,7 +38,8 @@ enum Reading {
 }
 
 pub async fn metrics(admin: State) -> Reply<([(HeaderName, &'static str); 1], String)> {
-    let bridges = tokio::time::timeout(BRIDGES_TIMEOUT, admin.bridges()).await;
+    let bridges = tokio::time::timeout(CONNECTORS_TIMEOUT, admin.bridges()).await;
+    let webhooks = tokio::time::timeout(CONNECTORS_TIMEOUT, admin.webhooks()).await;
     let (mut readings, census) = (Readings::default(), admin.control.census());
     readings.read_shards(&census);
     readings.read_broker(&admin.control, &census);
@@ -49,6 +50,7 @@ pub async fn metrics(admin: State) -> Reply<([(HeaderName, &'static str); 1], St
         .get()
         .inspect(|cluster| readings.read_cluster(cluster, &admin.control.node));
     readings.read_bridges(&bridges.ok().and_then(Result::ok).unwrap_or_default());
+    readings.read_webhooks(&webhooks.ok().and_then(Result::ok).unwrap_or_default());
     let (mut registry, mut text) = (Registry::default(), String::new());
     registry.register_collector(Box::new(readings));
     prometheus_text::encode(&mut text, &registry).map_err(Failure::internal)?;
@@ -88,6 +90,7 @@ impl Readings {
     fn read_broker(&mut self, control: &Control, census: &Census) {
         use MetricType::{Counter as Total, Gauge};
         let (stats, hooks) = (&census.stats, &control.commons.hooks);
+        let large_queues = control.commons.large_queues.list();
         let rows = [
             ("healthy", Gauge, control.problems().is_empty().into(), "1 while /healthz succeeds"),
             ("draining", Gauge, control.commons.evacuating.load(Relaxed).into(), "1 while new clients are turned away"),
@@ -96,6 +99,9 @@ impl Readings {
             ("sessions", Gauge, stats.sessions, "Sessions, with or without a connection"),
             ("queued_messages", Gauge, census.sum(|s| &s.queued), "Messages in all queues"),
             ("queued_bytes", Gauge, stats.queued_bytes, "Memory that all queues hold"),
+            ("large_queues", Gauge, large_queues.len() as u64, "Persistent queues above a quarter of their limit"),
+            ("full_queues", Gauge, large_queues.iter().filter(|queue| queue.full).count() as u64, "Queues whose topics are refused"),
+            ("messages_refused", Total, stats.refused, "Messages that were not acknowledged for lack of room"),
             ("retained_messages", Gauge, census.retained, "Retained messages"),
             ("retained_bytes", Gauge, stats.retained_bytes, "Memory that retained messages hold"),
             ("bans", Gauge, hooks.bans.current().iter(now_ms()).count() as u64, "Bans in force"),
@@ -172,16 +178,32 @@ impl Readings {
     fn read_bridges(&mut self, bridges: &[Bridge]) {
         use MetricType::{Counter as Total, Gauge};
         type Row = (&'static str, MetricType, fn(&Bridge) -> u64, &'static str);
-        let rows: [Row; 6] = [
+        let rows: [Row; 7] = [
             ("bridge_connected", Gauge, |b| b.status.connected.into(), "1 while a bridge's link is up"),
             ("bridge_queued_messages", Gauge, |b| b.queued as u64, "Messages that wait to go out over a bridge"),
             ("bridge_connects", Total, |b| b.status.connects, "How often a bridge has connected"),
             ("bridge_messages_sent", Total, |b| b.status.sent, "Messages that a bridge has carried out"),
             ("bridge_messages_received", Total, |b| b.status.received, "Messages that a bridge has carried in"),
+            ("bridge_refused_messages", Gauge, |b| b.status.refused, "Messages that the remote has refused, and that are tried again"),
             ("bridge_messages_dropped", Total, |b| b.status.dropped, "Messages that a bridge could not carry"),
         ];
         for (name, kind, count, help) in rows {
             self.counts(name, kind, help, bridges.iter().map(|b| (label("bridge", &b.status.name), count(b))));
+        }
+    }
+
+    #[rustfmt::skip]
+    fn read_webhooks(&mut self, webhooks: &[Webhook]) {
+        use MetricType::{Counter as Total, Gauge};
+        type Row = (&'static str, MetricType, fn(&Webhook) -> u64, &'static str);
+        let rows: [Row; 4] = [
+            ("webhook_queued_events", Gauge, |w| w.queued as u64, "Events that wait to be posted"),
+            ("webhook_events_sent", Total, |w| w.status.sent, "Events that an endpoint has accepted"),
+            ("webhook_events_dropped", Total, |w| w.status.dropped, "Events that will not be posted"),
+            ("webhook_failures", Total, |w| w.status.failures, "Posts that were not accepted"),
+        ];
+        for (name, kind, count, help) in rows {
+            self.counts(name, kind, help, webhooks.iter().map(|w| (label("webhook", w.status.session.as_str()), count(w))));
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod bans;
 mod clients;
+mod connectors;
 mod console;
 mod credentials;
 mod descriptors;

@@ -1,6 +1,6 @@
 use super::{Admin, Failure};
-use super::{bans, clients, console, credentials, drain, events, messages, metrics, nodes};
-use super::{series, status, streams, token, trace};
+use super::{bans, clients, connectors, console, credentials, drain, events, messages, metrics};
+use super::{nodes, series, status, streams, token, trace};
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::header::CONTENT_TYPE;
@@ -17,7 +17,8 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .route("/openapi.json", get(openapi))
         .route("/status", get(status::status))
         .route("/series", get(series::series))
-        .route("/bridges", get(status::bridges))
+        .route("/bridges", get(connectors::bridges))
+        .route("/webhooks", get(connectors::webhooks))
         .route("/nodes", get(nodes::list))
         .route("/nodes/{name}", delete(nodes::remove))
         .route("/drain", get(drain::progress).post(drain::begin).delete(drain::cancel))

@@ -1,24 +1,16 @@
-//! The broker as a whole: its health, its counts, its bridges, and reloads.
+//! The broker as a whole: its health, its counts, and reloads.
 
-use super::error::{NoParameters, Parameters};
-use super::paging::{Listing, Page};
-use super::{Admin, Reply, State};
+use super::error::NoParameters;
+use super::{Reply, State};
 use crate::Reloaded;
-use crate::connector::bridge::BridgeStatus;
 use crate::control::resident_bytes;
-use crate::model::{BRIDGE_ID_PREFIX, ClientId, Intake};
+use crate::model::Intake;
 use axum::Json;
 use axum::http::StatusCode;
-use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-#[derive(Serialize)]
-pub struct Bridge {
-    #[serde(flatten)]
-    pub status: BridgeStatus,
-    /// What its session here has queued or in flight.
-    pub queued: usize,
-}
+/// How many of the large queues the status names.
+const LARGE_QUEUES_LISTED: usize = 20;
 
 pub async fn health(admin: State) -> (StatusCode, String) {
     match admin.control.problems() {
@@ -33,6 +25,8 @@ pub async fn status(admin: State, _: NoParameters) -> Json<Value> {
     let stats = &census.stats;
     let drops: Map<_, _> =
         stats.drops.iter().map(|(reason, &n)| (reason.name().into(), n.into())).collect();
+    let mut large_queues = control.commons.large_queues.list();
+    large_queues.truncate(LARGE_QUEUES_LISTED);
     let mut status = json!({
         "node": control.node,
         "version": env!("CARGO_PKG_VERSION"),
@@ -47,11 +41,13 @@ pub async fn status(admin: State, _: NoParameters) -> Json<Value> {
         "retained_bytes": stats.retained_bytes,
         "queued": census.sum(|shard| &shard.queued),
         "queued_bytes": stats.queued_bytes,
+        "large_queues": large_queues,
         "flapping": census.sum(|shard| &shard.flapping),
         "history_bytes": census.sum(|shard| &shard.history_bytes),
         "memory_bytes": resident_bytes(),
         "received": stats.received,
         "sent": stats.sent,
+        "refused": stats.refused,
         "bytes_received": census.sum(|shard| &shard.bytes_received),
         "bytes_sent": census.sum(|shard| &shard.bytes_sent),
         "admitted": stats.admitted,
@@ -80,33 +76,6 @@ fn store_status(intake: &Intake) -> Option<Value> {
     }))
 }
 
-pub async fn bridges(
-    admin: State,
-    Parameters(listing): Parameters<Listing>,
-) -> Reply<Json<Page<Bridge>>> {
-    let all = admin.bridges().await?.into_iter();
-    listing.page(&[], all, |bridge| bridge.status.name.clone()).map(Json)
-}
-
 pub async fn reload(admin: State, _: NoParameters) -> Reply<Json<Reloaded>> {
     admin.work(|control| Ok(Json(control.reload(None)?))).await
-}
-
-impl Admin {
-    /// By name.
-    pub async fn bridges(&self) -> Reply<Vec<Bridge>> {
-        let mut all = Vec::new();
-        for status in self.control.bridges.get().map(|bridges| bridges.status()).unwrap_or_default()
-        {
-            let id = ClientId::new(&format!("{BRIDGE_ID_PREFIX}{}", status.name));
-            let session =
-                self.ask(self.control.owner(&id), move |shard| shard.report(&id).session).await?;
-            all.push(Bridge {
-                status,
-                queued: session.map_or(0, |view| view.queued + view.inflight),
-            });
-        }
-        all.sort_by(|a, b| a.status.name.cmp(&b.status.name));
-        Ok(all)
-    }
 }

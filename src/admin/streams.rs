@@ -4,7 +4,8 @@ use super::error::Parameters;
 use super::messages::{self, PREVIEW_BYTES};
 use super::{Admin, Failure, Reply, State, descriptors, now_ms};
 use crate::client::Embedded;
-use crate::{QoS, Subscription};
+use crate::codec::ReasonCode;
+use crate::{Error, QoS, Subscription};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
@@ -53,6 +54,11 @@ fn event(name: &str, data: impl Serialize) -> Event {
     Event::default().event(name).json_data(data).expect("an event is plain data")
 }
 
+/// Whether a subscription has ended because its reader fell too far behind.
+pub fn is_overflow(error: &Error) -> bool {
+    matches!(error, Error::Refused(code) if *code == ReasonCode::QUOTA_EXCEEDED.value())
+}
+
 impl Admin {
     pub async fn subscribe(&self, filter: String, qos: QoS) -> Reply<Subscription> {
         descriptors::check_room_for_a_client()?;
@@ -98,13 +104,18 @@ pub async fn subscribe(
     let relay = move || {
         let outlet = outlet;
         while !outlet.events.is_closed() {
-            let Ok(message) = subscription.receive_timeout(GONE_CHECK) else { return };
-            if let Some(message) = message {
-                let _ = outlet.events.blocking_send(event(
-                    "message",
-                    messages::describe(message.0.view(), PREVIEW_BYTES),
-                ));
-            }
+            let next = match subscription.receive_timeout(GONE_CHECK) {
+                Ok(Some(message)) => {
+                    event("message", messages::describe(message.0.view(), PREVIEW_BYTES))
+                }
+                Ok(None) => continue,
+                Err(error) if is_overflow(&error) => {
+                    let overflow = event("overflow", json!({"ts": now_ms()}));
+                    return drop(outlet.events.blocking_send(overflow));
+                }
+                Err(_) => return,
+            };
+            let _ = outlet.events.blocking_send(next);
         }
     };
     std::thread::Builder::new()

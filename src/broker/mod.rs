@@ -1,6 +1,7 @@
 //! The library's front: a builder, and the handle of a running broker.
 
 mod builder;
+mod relog;
 mod start;
 
 pub use builder::Builder;

@@ -21,7 +21,8 @@ fn relog(shards: &[Address], damage: Damage) -> Option<()> {
     let mut next = Some(Vec::new());
     while let Some(from) = next {
         let readable = readable.clone();
-        let page = move |shard: &mut Shard| shard.relog_retained(from, |id| readable.contains(id.get()));
+        let page =
+            move |shard: &mut Shard| shard.relog_retained(from, |id| readable.contains(id.get()));
         next = ask(&shards[0], page)?;
     }
     Some(())

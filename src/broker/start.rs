@@ -210,8 +210,10 @@ fn start_store(
     writer: Writer,
     peers: Arc<[Address]>,
 ) -> std::io::Result<(Service, Loads)> {
+    let relog = super::relog::through(peers.clone());
     let synced = move |shard: ShardId, ticket| {
         peers[usize::from(shard)].send(Letter::Mail(Mail::Synced(ticket)))
     };
-    Service::start(writer, config.sync, synced)
+    let (loads, requests) = crossbeam_channel::unbounded();
+    Ok((Service::start(requests, writer, config.sync, Some(relog), synced)?, loads))
 }

@@ -260,7 +260,7 @@ impl Encoder {
     }
 
     pub fn pingresp(self, out: &mut Vec<u8>) {
-        out.extend_from_slice(&[0xd0, 0]);
+        out.extend_from_slice(&super::PINGRESP);
     }
 
     /// In MQTT 3.x a server only closes.

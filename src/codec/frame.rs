@@ -55,3 +55,19 @@ impl<'a> Frame<'a> {
         self.size - self.body.len() == 1 + super::encode::varint_width(self.body.len())
     }
 }
+
+pub const PINGREQ: [u8; 2] = [0xc0, 0];
+pub const PINGRESP: [u8; 2] = [0xd0, 0];
+
+/// Takes each `packet` out of a run of packets, whose last may be incomplete, and counts them.
+pub fn remove_packets(bytes: &mut Vec<u8>, packet: [u8; 2]) -> usize {
+    let (mut read, mut kept) = (0, 0);
+    while let Ok(Some(Frame { size, .. })) = Frame::split(&bytes[read..], u32::MAX) {
+        if bytes[read..read + size] != packet {
+            bytes.copy_within(read..read + size, kept);
+            kept += size;
+        }
+        read += size;
+    }
+    bytes.drain(kept..read).len() / packet.len()
+}

@@ -20,7 +20,7 @@ mod types;
 pub use connect::{Connect, LastWill};
 pub use encode::{ConnAck, Encoder, OutPublish, put_varint};
 pub use error::DecodeError;
-pub use frame::Frame;
+pub use frame::{Frame, PINGREQ, PINGRESP, remove_packets};
 pub use labels::Label;
 pub use packet::{Ack, Auth, Disconnect, Packet};
 pub use properties::MessageProperties;

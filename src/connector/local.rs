@@ -2,7 +2,7 @@
 
 use crate::client::link::{Granted, Loss, Poller, Wire};
 use crate::codec::{Connect, Version};
-use crate::model::ClientId;
+use crate::model::{ClientId, MessageRef};
 use crate::reactor::{Address, Letter};
 use crate::shard::{Commons, Shard};
 use mio::net::UnixStream;
@@ -36,6 +36,16 @@ impl LocalNode {
         let id = id.clone();
         mailbox.call(move |shard| drop(answer.send(call(shard, &id))));
         answered.recv_timeout(ANSWER_TIMEOUT).map_err(|_| Loss::Failed("it did not answer".into()))
+    }
+
+    /// Publishes what a connector says of itself, and waits for the sync. Like a presence event, it
+    /// is never refused: a bridge has to start on a full store, in order to drain it.
+    pub(super) fn publish(&self, message: MessageRef, id: &ClientId) -> Result<(), Loss> {
+        let (message, (done, synced)) = (message.to_message(), crossbeam_channel::bounded(1));
+        self.ask(id, move |shard, _| {
+            shard.publish_for_connector(&message, move || _ = done.send(()))
+        })?;
+        synced.recv_timeout(ANSWER_TIMEOUT).map_err(|_| Loss::Failed("it cannot store".into()))
     }
 }
 

@@ -132,6 +132,7 @@ impl Control {
         if self.intake.as_ref().is_some_and(|intake| intake.is_stalled()) {
             problems.push("the store cannot write, so nothing durable is acknowledged".into());
         }
+        problems.extend(self.intake.iter().flat_map(|intake| intake.health.problems()));
         #[cfg(feature = "cluster")]
         if let Some(cluster) = self.cluster.get() {
             problems

@@ -1,9 +1,9 @@
-//! Decides anew on the connected clients, a page at a time, after something that admitted them has
+//! Decides anew on the clients, a page at a time, after something that admitted them has
 //! changed.
 
 use super::{Control, Live};
 use crate::Error;
-use crate::access::{Admission, Standing};
+use crate::access::{Admission, Standing, presume};
 use crate::model::EndReason;
 use crate::reactor::{Door, Doors, Letter};
 use crate::shard::ConnectionKey;
@@ -61,8 +61,23 @@ impl Control {
             })?;
             Ok((ended, next))
         })?;
+        self.review_absent(doors)?;
         live.reviewed = editions;
         Ok(ended)
+    }
+
+    fn review_absent(&self, doors: &[Door]) -> Result<usize, Error> {
+        let gates: Vec<_> = doors.iter().map(|door| door.gate.clone()).collect();
+        self.each_page(|shard, from| {
+            let (absent, next) = self.ask(shard, move |shard| shard.list_absent(from))?;
+            let rights: Vec<_> = absent.iter().map(|client| presume(&gates, client)).collect();
+            self.ask(shard, |shard| {
+                for (client, presumed) in absent.into_iter().zip(rights) {
+                    shard.apply_presumed(&client.client_id, presumed);
+                }
+            })?;
+            Ok((0, next))
+        })
     }
 
     fn presented(

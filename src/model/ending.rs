@@ -89,6 +89,8 @@ pub enum EndReason {
         "its password or credential was changed or removed, or the new settings do not admit it"
     )]
     Revoked,
+    #[error("its certificate is no longer accepted: {0}")]
+    CertificateRevoked(&'static str),
     #[error("the settings changed during its authentication")]
     RulesChanged,
     #[error("its PROXY header, TLS or WebSocket was wrong")]
@@ -209,7 +211,7 @@ impl EndReason {
             Self::Drained => ("drained", USE_ANOTHER_SERVER, Debug),
             Self::Banned(_) | Self::FlappingBanned => ("banned", C::BANNED, Info),
             Self::IncumbentKept => ("incumbent_kept", CONNECTION_RATE_EXCEEDED, Info),
-            Self::Revoked => ("revoked", C::NOT_AUTHORIZED, Info),
+            Self::Revoked | Self::CertificateRevoked(_) => ("revoked", C::NOT_AUTHORIZED, Info),
             Self::RulesChanged => ("server_busy", C::SERVER_BUSY, Info),
             Self::Superseded => ("superseded", C::SERVER_BUSY, Debug),
             Self::BrokerFull(..) => ("quota_exceeded", C::QUOTA_EXCEEDED, Warn),

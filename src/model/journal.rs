@@ -172,8 +172,4 @@ impl Journal {
     pub fn capacity_bytes(&self) -> Option<u64> {
         self.intake.as_ref()?.capacity_bytes()
     }
-
-    pub fn is_stalled(&self) -> bool {
-        self.intake.as_ref().is_some_and(|intake| intake.is_stalled())
-    }
 }

@@ -1,4 +1,5 @@
 use super::Output;
+use crate::codec::{PINGRESP, remove_packets};
 use crate::model::Ticket;
 use std::collections::VecDeque;
 
@@ -102,6 +103,18 @@ impl Outbox {
     pub fn release(&mut self, synced: Ticket) {
         self.held_quota -= self.acks.release(synced, &mut self.ready);
         self.publishes.release(synced, &mut self.ready);
+    }
+
+    /// Lets each PINGRESP pass the acknowledgements that it waits behind.
+    pub fn release_pings(&mut self) {
+        let last = self.acks.held.len().saturating_sub(1);
+        for (at, held) in self.acks.held.iter_mut().enumerate() {
+            let count = remove_packets(&mut held.output.bytes, PINGRESP);
+            self.ready.bytes.extend(PINGRESP.repeat(count));
+            if at < last {
+                self.acks.earlier_bytes -= count * PINGRESP.len();
+            }
+        }
     }
 
     #[inline]

@@ -147,15 +147,16 @@ impl Shard {
                 }
                 self.send_ack(client, AckKind::PubRel, id, ReasonCode::SUCCESS, durable);
             }
+            // A PUBREC with an error ends the flow. [MQTT-4.4.0-2]
             (AckKind::PubAck, Awaiting::Ack)
-            | (AckKind::PubRec, Awaiting::Rec) // [MQTT-4.4.0-2]
+            | (AckKind::PubRec, Awaiting::Rec)
             | (AckKind::PubComp, Awaiting::Comp) => {
                 if durable {
-journal.record(Record::Landed { session: stored, id });
-}
-if let Some((slip, _)) = flights.remove(at).and_then(|flight| flight.kept) {
-self.ledger.end_hold(&slip);
-}
+                    journal.record(Record::Landed { session: stored, id });
+                }
+                if let Some((slip, _)) = flights.remove(at).and_then(|flight| flight.kept) {
+                    self.ledger.end_hold(&slip);
+                }
             }
             _ => return Err(DecodeError::Protocol("an acknowledgement of the wrong kind").into()),
         }

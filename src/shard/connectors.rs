@@ -6,7 +6,7 @@ use super::registry::{Logged, Session};
 use super::{Commons, Shard};
 use crate::codec::{QoS, SubscriptionOptions};
 use crate::model::BRIDGE_ID_PREFIX;
-use crate::model::{ClientId, DropReason, MessageRef, Origin, PresenceEvent, Record};
+use crate::model::{ClientId, DropReason, Message, MessageRef, Origin, PresenceEvent, Record};
 use crate::session::Class;
 use crate::topic::{TopicFilter, TopicName};
 use parking_lot::Mutex;
@@ -141,6 +141,18 @@ impl Shard {
         let unsent = flows.queue.messages();
         let messages = unsent + flows.flights.count();
         ConnectorQueue { messages, unsent, unsent_bytes: flows.queue.bytes() }
+    }
+
+    /// Calls `then` once the message is synced, unless the shard has stopped serving.
+    pub fn publish_for_connector(
+        &mut self,
+        message: &Message,
+        then: impl FnOnce() + Send + 'static,
+    ) {
+        if !self.cut_off {
+            self.publish_own(message.view());
+            self.when_synced(then);
+        }
     }
 
     pub(super) fn has_webhooks(&mut self) -> bool {

@@ -341,8 +341,9 @@ impl Shard {
     pub(super) fn enqueue(&mut self, session: u32, out: &mut Outgoing, terms: Terms) {
         let state = &self.sessions[session];
         let (owner, durable, away) = (state.id, state.is_durable(), state.connection.is_none());
-        // QoS 0 does not wait for a connection, unless it may outdate a status that does.
-        let outdates = || out.message.retain && state.flows.is_some();
+        // QoS 0 does not wait for a connection, unless it may outdate a status that does, or one that
+        // a bridge has carried to its remote.
+        let outdates = || out.message.retain && (state.flows.is_some() || state.is_connector());
         if away && terms.qos == QoS::AtMostOnce && !outdates() {
             return self.count_drops(session, DropReason::Offline, 1);
         }

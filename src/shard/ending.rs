@@ -1,6 +1,7 @@
 //! The end of a connection, and the end of a session.
 
 use super::connection::Stage;
+use super::input::Client;
 use super::open::SESSION_LOG_BYTES;
 use super::registry::{Logged, Session};
 use super::rivals::Tombstone;
@@ -59,7 +60,10 @@ impl Shard {
         self.log_end(slot, reason.log_level(), reason.name(), &reason);
         let session = self.connections[slot].session();
         match session {
-            Some(_) => self.set_connection_timer(slot, None),
+            Some(session) => {
+                self.end_waiting(Client { slot, session });
+                self.set_connection_timer(slot, None);
+            }
             None => {
                 self.leave_lobby(slot);
                 self.remember_refusal(slot, reason);
@@ -178,10 +182,8 @@ impl Shard {
 
     /// The will, then `disconnected`. Each is logged in one frame with the record that it has gone out.
     pub(super) fn announce_end(&mut self, session: u32, presence: &Presence, reason: EndReason) {
-        let (Session { id, logged, embedded, .. }, at_ms) =
-            (&self.sessions[session], self.now.wall_ms());
-        let (id, logged) = (*id, *logged);
-        if *embedded {
+        let Session { id, logged, embedded, .. } = self.sessions[session];
+        if embedded {
             return;
         }
         self.settle_will(session, reason);
@@ -191,7 +193,7 @@ impl Shard {
         }
         self.announce(session, presence, Change::Disconnected(reason));
         let client = || hooks::Connection(presence.clone().into());
-        self.observe(session, |_| Event::Ended(client(), hooks::Ending { reason, at_ms }));
+        self.observe(session, |_| Event::Ended(client(), hooks::Ending { reason }));
         self.ledger.journal.boundary();
     }
 

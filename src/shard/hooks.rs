@@ -19,6 +19,7 @@ pub struct Hooks {
     pub intercept_timeout_ms: Option<u64>,
     pub observers: Observers,
     pub bans: Bans,
+    pub users: crate::access::Users,
     /// Without them, the sessions of bridges and webhooks are left as they are.
     pub connectors: Option<super::ConnectorSettings>,
 }

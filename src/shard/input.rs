@@ -4,7 +4,7 @@ use super::connection::Stage;
 use super::pause::Pause;
 use super::{ConnectionKey, SHARE_OF_TURN, Shard};
 use crate::codec::{Ack, DecodeError, Disconnect, Frame, Packet, Publish, ReasonCode, Version};
-use crate::model::{EndReason, Ticket};
+use crate::model::EndReason;
 use std::mem;
 
 /// A read of this much shows that a client is alive, even if it completes no packet.
@@ -26,7 +26,7 @@ impl Shard {
     pub fn wants_input(&self, key: ConnectionKey) -> bool {
         self.connections.slot(key).is_some_and(|slot| {
             let connection = &self.connections[slot];
-            connection.pause.is_none()
+            (connection.pause.is_none() || self.sync_watch.reads_ahead(connection))
                 && !matches!(connection.stage, Stage::Login(_) | Stage::Claim(_))
         })
     }
@@ -158,20 +158,6 @@ impl Shard {
             Packet::Ack(ack) => self.handle_ack(client, ack),
             Packet::Publish(_) => unreachable!("the caller takes these"),
         }
-    }
-
-    /// PINGRESP takes its turn among the acknowledgements, unless those wait for a store that cannot
-    /// write: the client is then kept connected, if it has had its CONNACK.
-    fn answer_ping(&mut self, client: Client) {
-        let connection = &self.connections[client.slot];
-        let (encoder, jumps) = (
-            connection.encoder,
-            connection.connack == Ticket::default() && self.ledger.journal.is_stalled(),
-        );
-        let outbox = self.outbox_of(client.slot);
-        let out =
-            if jumps { &mut outbox.ready.bytes } else { outbox.ack(Ticket::default(), false) };
-        encoder.pingresp(out);
     }
 
     fn handle_disconnect(&mut self, client: Client, disconnect: Disconnect) -> EndReason {

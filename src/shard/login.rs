@@ -2,7 +2,6 @@
 
 use super::connection::Stage;
 use super::input::{Client, Handled};
-use super::rights::Rights;
 use super::{Candidate, ConnectionKey, Effect, Shard};
 use crate::access::{Admission, Attempt, Outcome};
 use crate::codec::{Auth, Connect, DecodeError, Frame, Packet, ReasonCode, Version};
@@ -207,8 +206,7 @@ impl Shard {
                 renewal.state = RenewalState::Idle;
                 extra.expires_at_ms =
                     admission.expires_at_ms.map(|wall_ms| self.now.monotonic(wall_ms));
-                self.sessions[client.session].reads_system = admission.reads_system;
-                self.sessions[client.session].rights = Rights::granted(&mut admission);
+                self.grant(client.slot, client.session, &mut admission);
                 self.review_will(client.session);
                 self.apply_rights(client.session);
                 self.set_expiry(client.session, self.sessions[client.session].expiry_s);

@@ -9,6 +9,7 @@
 //!    its subscribers' mailboxes before its acknowledgement is on the wire.
 //! 5. [`Shard::note_turn_length`].
 
+mod absent;
 mod acks;
 mod audience;
 mod bounds;
@@ -39,6 +40,7 @@ mod open;
 mod orders;
 mod packet_size;
 mod pause;
+mod ping;
 mod pool;
 mod presence;
 mod publish;
@@ -46,6 +48,7 @@ mod pump;
 mod quota;
 mod refusal;
 mod registry;
+mod relog;
 mod remember;
 mod replay;
 mod restore;
@@ -139,6 +142,7 @@ pub struct Shard {
     epochs: epoch::Epochs,
     timers: timers::Timers,
     long_turns: silence::LongTurns,
+    sync_watch: ping::SyncWatch,
     tidying: tidy::Tidying,
     wants_shrink: bool,
     drops: drops::Drops,
@@ -230,6 +234,7 @@ impl Shard {
             epochs: epoch::Epochs::default(),
             timers: timers::Timers::default(),
             long_turns: silence::LongTurns::default(),
+            sync_watch: ping::SyncWatch::default(),
             tidying: tidy::Tidying::default(),
             wants_shrink: false,
             drops: drops::Drops::default(),

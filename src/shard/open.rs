@@ -2,7 +2,7 @@
 
 use super::connection::{Extra, Stage};
 use super::login::Renewal;
-use super::registry::{Logged, Session};
+use super::registry::{Logged, LoginSource, Session};
 use super::rights::Rates;
 use super::{Candidate, Peer, Shard};
 use crate::access::{Admission, ClientLimits, Event, hooks};
@@ -116,13 +116,25 @@ impl Shard {
         (connection.connected_at_ms, connection.heard_at_ms) = (self.now.wall_ms(), self.now.ms);
 
         let renewal = Renewal::of(connect);
-        let expires_at_ms = admission.expires_at_ms.map(|wall_ms| self.now.monotonic(wall_ms));
         let seat = admission.seat.take();
-        if renewal.is_some() || expires_at_ms.is_some() || seat.is_some() {
-            connection.extra =
-                Some(Box::new(Extra { renewal, expires_at_ms, _seat: seat, ..Extra::default() }));
+        if renewal.is_some() || seat.is_some() {
+            connection.extra = Some(Box::new(Extra { renewal, _seat: seat, ..Extra::default() }));
         }
         self.set_limits(slot, admission.limits);
+        self.set_login_expiry(slot, admission);
+    }
+
+    /// An admission for which the certificate was not verified again leaves its expiry as it is.
+    pub(super) fn set_login_expiry(&mut self, slot: u32, admission: &Admission) {
+        let [grant_ms, certificate_ms] =
+            [admission.expires_at_ms, admission.certificate_expires_at_ms]
+                .map(|wall_ms| Some(self.now.monotonic(wall_ms?)));
+        let extra = &mut self.connections[slot].extra;
+        if grant_ms.is_some() || certificate_ms.is_some() || extra.is_some() {
+            let extra = extra.get_or_insert_default();
+            extra.expires_at_ms = grant_ms;
+            extra.certificate_expires_at_ms = certificate_ms.or(extra.certificate_expires_at_ms);
+        }
     }
 
     pub(super) fn set_limits(&mut self, slot: u32, limits: ClientLimits) {
@@ -164,7 +176,7 @@ impl Shard {
         admission: &mut Admission,
     ) {
         self.connections[slot].stage = Stage::Open { session };
-        self.grant(session, admission);
+        self.grant(slot, session, admission);
         let state = &mut self.sessions[session];
         (state.connection, state.expires_at_ms) = (Some(slot), u64::MAX);
         (state.connect_ticket, state.embedded) = (candidate.ticket.number, candidate.is_embedded());
@@ -197,6 +209,11 @@ impl Shard {
             rights.map(|rights| rights.queue).filter(|&caps| caps != QueueCaps::default())
         {
             journal.record(Record::Caps { session: id, caps });
+        }
+        if session.login_source != LoginSource::Unknown {
+            let claimed_name = rights.and_then(|rights| rights.claimed_name.as_deref());
+            let reads_system = session.reads_system;
+            journal.record(Record::Login { session: id, claimed_name, reads_system });
         }
     }
 

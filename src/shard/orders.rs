@@ -1,6 +1,7 @@
 //! What an operator can have a shard do: end a connection or a session, and take on new rules.
 
 use super::inspect::Found;
+use super::registry::LoginSource;
 use super::rights::Rights;
 use super::timers::Chore;
 use super::{ConnectionKey, Settings, Shard};
@@ -68,8 +69,7 @@ impl Shard {
         self.timers.schedule(Chore::Sweep, self.now.ms);
     }
 
-    /// The next few connections, with their listeners, for a review. A session without one keeps its
-    /// permissions, or all that they forbid would fill its queue. That is checked anew when it is sent.
+    /// The next few connections, with their listeners, for a review.
     pub fn list_standings(&self, from: u32) -> Found<(ConnectionKey, u16, Standing)> {
         let (slots, next) = self.sessions.page(from);
         let mut found = Vec::new();
@@ -110,12 +110,16 @@ impl Shard {
         self.set_limits(key.slot, admission.limits);
         self.set_login_expiry(key.slot, &admission);
         self.rearm_connection(key.slot);
-        let terms = |shard: &Self| -> (Class, _) {
+        let terms = |shard: &Self| -> (Class, _, _) {
             let session = &shard.sessions[session];
-            (session.class, session.rights.as_ref().map(|rights| rights.queue))
+            (
+                session.class,
+                session.reads_system,
+                session.rights.as_ref().map(|rights| rights.queue),
+            )
         };
         let before = terms(self);
-        self.grant(session, &mut admission);
+        self.grant(key.slot, session, &mut admission);
         if terms(self) != before {
             self.set_expiry(session, self.sessions[session].expiry_s);
         }
@@ -126,10 +130,14 @@ impl Shard {
     }
 
     /// Gives a session the class and the rights of an admission.
-    pub(super) fn grant(&mut self, session: u32, admission: &mut Admission) {
+    pub(super) fn grant(&mut self, slot: u32, session: u32, admission: &mut Admission) {
         let by_id = || self.settings.queue.class_of(self.sessions[session].client_id.as_str());
         self.set_class(session, admission.class.unwrap_or_else(by_id));
-        let state = &mut self.sessions[session];
+        let (state, connection) = (&mut self.sessions[session], &self.connections[slot]);
         (state.reads_system, state.rights) = (admission.reads_system, Rights::granted(admission));
+        state.login_source = LoginSource::Listener(connection.peer.listener);
+        if state.is_persistent && admission.user.is_none() {
+            state.set_claimed_name(connection.username.clone());
+        }
     }
 }

@@ -43,6 +43,9 @@ pub struct Waiting {
 }
 
 impl Waiting {
+    pub fn for_store(&self) -> Vec<ConnectionKey> {
+        self.store.iter().copied().collect()
+    }
     fn list(&mut self, pause: Pause) -> Option<&mut VecDeque<ConnectionKey>> {
         match pause {
             Pause::Turn => Some(&mut self.turn),
@@ -150,6 +153,9 @@ impl Shard {
     /// Makes sure of a turn when the store or the hooks have caught up.
     pub(super) fn await_credit(&mut self) {
         self.ledger.journal.ticket_if(!self.waiting.store.is_empty() || self.inlet_awaits_store());
+        if !self.waiting.store.is_empty() {
+            self.watch_sync();
+        }
         if !self.waiting.hooks.is_empty() {
             self.timers.schedule(Chore::Wake, self.now.ms + HOOKS_CHECK_MS);
         }

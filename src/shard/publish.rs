@@ -112,8 +112,7 @@ impl Shard {
         qos: QoS,
         id: Option<PacketId>,
     ) -> Handled {
-        if qos.max(out.message.qos) > QoS::AtMostOnce
-            && self.may_have_to_refuse(&out.message)
+        if self.may_have_to_refuse(&out.message, qos)
             && let Some(handled) = self.refuse_unless_kept(client, out, qos, id)
         {
             return handled;

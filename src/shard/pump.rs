@@ -4,7 +4,7 @@ use super::deliver::{Outgoing, Terms};
 use super::input::Client;
 use super::pool::Handle;
 use super::{Effect, LoadFor, Shard};
-use crate::codec::{AckKind, OutPublish, QoS, ReasonCode};
+use crate::codec::{AckKind, OutPublish, PacketId, QoS, ReasonCode};
 use crate::model::{DropReason, Origin, Record, Ticket};
 use crate::session::{Amount, Entry, Front};
 use std::mem;
@@ -128,9 +128,7 @@ impl Shard {
         flight.sent_at_ms = self.now.ms;
         let id = flight.id;
         let Some((slip, body)) = flight.kept.clone() else {
-            let encoder = self.connections[client.slot].encoder;
-            let out = &mut self.outbox_of(client.slot).behind_acks().bytes;
-            encoder.ack(out, AckKind::PubRel, id, ReasonCode::SUCCESS);
+            self.resend_release(client, id, Ticket::default());
             return true;
         };
         let is_whole = self.disallowed_text(&body.view()).is_none();
@@ -143,13 +141,31 @@ impl Shard {
             self.write_publish(client.slot, packet, &mut out, Ticket::default());
             return true;
         }
-        self.flows[flows].flights.remove(at);
+        let (flights, session) = (&mut self.flows[flows].flights, &self.sessions[client.session]);
+        let logged = Some(session.id).filter(|_| session.is_durable());
+        if slip.qos == QoS::ExactlyOnce {
+            // The client may have had the first copy, and would take the next with this id for it.
+            flights.release(at, self.now.ms);
+            if let Some(session) = logged {
+                self.ledger.journal.record(Record::Received { session, id });
+            }
+            let ticket = self.ledger.journal.ticket_if(logged.is_some());
+            self.resend_release(client, id, ticket);
+            return true;
+        }
+        flights.remove(at);
         self.ledger.end_hold(&slip);
-        let session = &self.sessions[client.session];
-        if session.is_durable() {
-            self.ledger.journal.record(Record::Landed { session: session.id, id });
+        if let Some(session) = logged {
+            self.ledger.journal.record(Record::Landed { session, id });
         }
         false
+    }
+
+    fn resend_release(&mut self, client: Client, id: PacketId, ticket: Ticket) {
+        let encoder = self.connections[client.slot].encoder;
+        let outbox = self.outbox_of(client.slot);
+        outbox.behind_acks();
+        encoder.ack(&mut outbox.publish(ticket).bytes, AckKind::PubRel, id, ReasonCode::SUCCESS);
     }
 
     /// MQTT 5 forbids resending on an open connection. [MQTT-4.4.0-1]

@@ -1,7 +1,7 @@
 //! A message that cannot be kept is refused, and never acknowledged.
 //!
-//! MQTT 3.x has no way to refuse one. Its message waits here for room, while the client's other
-//! packets are handled: its acknowledgements may be what makes the room.
+//! MQTT 3.x has no way to refuse one. Its message waits here for room, and its later messages behind
+//! it. The client's other packets are handled: its acknowledgements may be what makes the room.
 
 use super::deliver::Outgoing;
 use super::input::{Client, Handled};
@@ -12,7 +12,6 @@ use crate::codec::{PacketId, QoS, ReasonCode};
 use crate::history::Access;
 use crate::model::{DropReason, EndReason, Message, MessageRef, NoRoom, Origin};
 use std::collections::{BTreeMap, VecDeque};
-use std::mem;
 
 /// With this much waiting, the connection is not read.
 const WAITING_BYTES: usize = 1 << 20;
@@ -26,7 +25,7 @@ pub struct WaitingPublishers(BTreeMap<ConnectionKey, Publisher>);
 
 struct Publisher {
     /// Each with the QoS and the id of its PUBLISH.
-    messages: VecDeque<(Message, QoS, PacketId)>,
+    messages: VecDeque<(Message, QoS, Option<PacketId>)>,
     bytes: usize,
     why: NoRoom,
     until_ms: u64,
@@ -35,10 +34,10 @@ struct Publisher {
 impl Shard {
     /// False for nearly all messages, and cheap.
     #[inline(always)]
-    pub(super) fn may_have_to_refuse(&self, message: &MessageRef) -> bool {
-        self.commons.large_queues.blocks_any()
-            || !self.has_room_to_store(message)
-            || !self.waiting_publishers.0.is_empty()
+    pub(super) fn may_have_to_refuse(&self, message: &MessageRef, qos: QoS) -> bool {
+        !self.waiting_publishers.0.is_empty()
+            || (qos.max(message.qos) > QoS::AtMostOnce
+                && (self.commons.large_queues.blocks_any() || !self.has_room_to_store(message)))
     }
 
     /// Refuses the message or has it wait, unless it can be taken now.
@@ -51,19 +50,14 @@ impl Shard {
         id: Option<PacketId>,
     ) -> Option<Handled> {
         let key = self.connections.key(client.slot);
-        let earlier = self.waiting_publishers.0.get(&key).filter(|_| id.is_some());
-        let why = match earlier {
+        let why = match self.waiting_publishers.0.get(&key) {
             Some(publisher) => publisher.why,
+            None if id.is_none() => return self.drop_unless_kept(client, out).then_some(Ok(None)),
             None => self.lack_of_room(client, &out.message)?,
-        };
-        let Some(id) = id else {
-            // An interceptor has raised its QoS.
-            self.note_drops(client.session, DropReason::QueueFull, 1, Origin::Client);
-            return Some(Ok(None));
         };
         if self.connections[client.slot].is_v5() {
             self.note_refusal(client.session, &out.message, why);
-            self.nack(client, qos, Some(id), ReasonCode::QUOTA_EXCEEDED, why.cause());
+            self.nack(client, qos, id, ReasonCode::QUOTA_EXCEEDED, why.cause());
             return Some(Ok(None));
         }
         let until_ms = self.now.ms + self.settings.queue.wait.ms();
@@ -73,6 +67,16 @@ impl Shard {
         publisher.messages.push_back((out.shared(), qos, id));
         self.timers.schedule(Chore::Retry, self.now.ms + RETRY_MS);
         Some(Ok((publisher.bytes > WAITING_BYTES).then_some(Pause::Room)))
+    }
+
+    /// For a PUBLISH at QoS 0, whose QoS an interceptor may have raised. Returns whether it is dropped.
+    fn drop_unless_kept(&mut self, client: Client, out: &Outgoing) -> bool {
+        let is_dropped =
+            out.message.qos > QoS::AtMostOnce && self.lack_of_room(client, &out.message).is_some();
+        if is_dropped {
+            self.note_drops(client.session, DropReason::QueueFull, 1, Origin::Client);
+        }
+        is_dropped
     }
 
     fn lack_of_room(&mut self, client: Client, message: &MessageRef) -> Option<NoRoom> {
@@ -99,25 +103,19 @@ impl Shard {
     /// Takes the waiting messages that there is room for, and ends the connections that have
     /// waited for too long.
     pub(super) fn retry_waiting_publishers(&mut self) {
-        for (key, mut publisher) in mem::take(&mut self.waiting_publishers.0) {
-            let client = self.connections.slot(key).and_then(|slot| {
-                let session = self.connections[slot].session()?;
-                Some(Client { slot, session })
-            });
-            let Some(client) = client else {
-                self.counters.refused.add(publisher.messages.len() as u64);
-                continue;
-            };
-            if let Err(reason) = self.take_waiting(client, &mut publisher) {
-                self.counters.refused.add(publisher.messages.len() as u64);
-                self.end_connection(client.slot, reason);
-                continue;
-            }
+        for key in self.waiting_publishers.0.keys().copied().collect::<Vec<_>>() {
+            let Some(mut publisher) = self.waiting_publishers.0.remove(&key) else { continue };
+            let session = self.connections[key.slot].session().expect("its end removes it");
+            let client = Client { slot: key.slot, session };
+            let taken = self.take_waiting(client, &mut publisher);
             if publisher.bytes <= WAITING_BYTES {
                 self.release(key, Pause::Room);
             }
             if !publisher.messages.is_empty() {
                 self.waiting_publishers.0.insert(key, publisher);
+            }
+            if let Err(reason) = taken {
+                self.end_connection(client.slot, reason);
             }
         }
         let count = self.waiting_publishers.0.len();
@@ -130,7 +128,7 @@ impl Shard {
     fn take_waiting(&mut self, client: Client, publisher: &mut Publisher) -> Result<(), EndReason> {
         while let Some((message, qos, id)) = publisher.messages.front().cloned() {
             let mut out = Outgoing::from_body(&message, None);
-            if let Some(why) = self.lack_of_room(client, &out.message) {
+            if let Some(why) = id.and_then(|_| self.lack_of_room(client, &out.message)) {
                 publisher.why = why;
                 if self.now.ms < publisher.until_ms {
                     return Ok(());
@@ -146,12 +144,35 @@ impl Shard {
             publisher.messages.pop_front();
             publisher.bytes -= message.bytes().len() + ENTRY_OVERHEAD_BYTES;
             publisher.until_ms = self.now.ms + self.settings.queue.wait.ms();
-            if self.admit_flow(client, qos, id)? {
-                self.take_kept_message(client, &mut out, qos, Some(id))?;
+            let is_new = match id {
+                Some(id) => self.admit_flow(client, qos, id)?,
+                None => !self.drop_unless_kept(client, &out),
+            };
+            if is_new {
+                self.take_kept_message(client, &mut out, qos, id)?;
                 self.flush_burst();
                 self.ledger.journal.boundary();
             }
         }
         Ok(())
+    }
+
+    /// At the end of a connection. The client sends again what was not acknowledged, and QoS 0
+    /// goes out now.
+    #[inline]
+    pub(super) fn end_waiting(&mut self, client: Client) {
+        let key = self.connections.key(client.slot);
+        let Some(publisher) = self.waiting_publishers.0.remove(&key) else { return };
+        for (message, qos, id) in publisher.messages {
+            let mut out = Outgoing::from_body(&message, None);
+            if id.is_some() {
+                self.counters.refused.add(1);
+            } else if !self.drop_unless_kept(client, &out) {
+                // A refusal has been counted, and there is no connection left to end for it.
+                let _ = self.take_kept_message(client, &mut out, qos, None);
+                self.flush_burst();
+                self.ledger.journal.boundary();
+            }
+        }
     }
 }

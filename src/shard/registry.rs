@@ -38,12 +38,21 @@ pub struct Session {
     /// It began with an expiry interval, so its queue is kept for it: in the log, if there is one.
     pub is_persistent: bool,
     pub reads_system: bool,
+    pub login_source: LoginSource,
     /// It is the embedding program's own, which hooks and presence events pass over.
     pub embedded: bool,
     /// It is listed to send more.
     pub hungry: bool,
     /// One of its groups may have a backlog, or count it as behind.
     pub may_pull: bool,
+}
+
+/// Where what is known of a session's last login comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LoginSource {
+    Listener(u16),
+    Log,
+    Unknown,
 }
 
 /// How much of a session the log has.
@@ -94,6 +103,7 @@ impl Session {
             is_persistent: logged == Logged::Everything,
             rights: None,
             reads_system: false,
+            login_source: LoginSource::Unknown,
             embedded: false,
             hungry: false,
             may_pull: false,
@@ -103,6 +113,12 @@ impl Session {
     #[inline(always)]
     pub fn is_durable(&self) -> bool {
         self.logged == Logged::Everything
+    }
+
+    pub fn set_claimed_name(&mut self, name: Option<Box<str>>) {
+        if name.is_some() {
+            self.rights.get_or_insert_default().claimed_name = name;
+        }
     }
 
     /// Says why, if its rights do not allow this subscription.

@@ -55,7 +55,8 @@ impl Shard {
         for key in state.subscriptions.iter() {
             let Some(place) = state.subscriptions.place(key) else { continue };
             let audience = &self.audiences[key];
-            let (member, filter) = (audience.members[place], TopicFilter::trusted(&audience.filter));
+            let (member, filter) =
+                (audience.members[place], TopicFilter::trusted(&audience.filter));
             if let Some(local) = audience.group.as_ref().filter(|local| local.group.is_durable()) {
                 journal.record(Record::Group { id: local.group.id, filter });
             }

@@ -5,7 +5,7 @@ use super::audience::Member;
 use super::deliver::Outgoing;
 use super::node::HALF_COPIED;
 use super::open::SESSION_LOG_BYTES;
-use super::registry::{Logged, Session};
+use super::registry::{Logged, LoginSource, Session};
 use super::rights::Rights;
 use super::will::PendingWill;
 use super::{Commons, Effect, Shard};
@@ -182,25 +182,23 @@ impl Shard {
             .journal
             .note_live(isize::from(logged == Logged::Everything) * SESSION_LOG_BYTES);
         self.commons.sessions.add();
-        let (client_id, is_ours) = (
-            stored.client_id.as_str(),
-            ClientId::is_reserved(stored.client_id.as_str().as_bytes()),
-        );
-        let permissions =
-            (!is_ours).then(|| presume(gates, client_id, stored.owner.as_deref())).flatten();
+        let is_ours = ClientId::is_reserved(stored.client_id.as_str().as_bytes());
         let session = self.sessions.insert(Session {
             expiry_s: stored.expiry_s.unwrap_or(0),
             will: stored.will.map(|will| PendingWill::new(*will, u64::MAX)),
-            // What is queued is checked again for whoever connects.
             reads_system: true,
             embedded: is_ours,
-            rights: Rights::new(
-                stored.owner,
-                stored.queue_caps,
-                &mut Admission { permissions, ..Admission::default() },
-            ),
+            rights: Rights::new(stored.owner, stored.queue_caps, &mut Admission::default()),
             ..Session::new(stored.client_id, id, logged)
         });
+        if let Some(login) = stored.last_login {
+            let state = &mut self.sessions[session];
+            (state.login_source, state.reads_system) = (LoginSource::Log, login.reads_system);
+            state.set_claimed_name(login.claimed_name);
+        }
+        if !is_ours {
+            self.set_presumed(session, presume(gates, &self.absent_client(session)));
+        }
         self.set_class(session, class);
         self.swap_claimed(session, stored.epoch);
         for subscription in &stored.subscriptions {

@@ -16,9 +16,11 @@ pub const NOT_ALLOWED: &str = "its rules do not allow it";
 #[derive(Default)]
 pub struct Rights {
     pub owner: Option<Box<str>>,
+    /// The user name that the client of a persistent session gave, if it proved none.
+    pub claimed_name: Option<Box<str>>,
     pub queue: QueueCaps,
     pub grounds: Grounds,
-    /// After a restart they are presumed until the client is back, when all that is queued is checked.
+    /// They are presumed while the client is away, and all that is queued is checked when it is sent.
     permissions: Option<Arc<dyn Permissions>>,
     /// The topics last allowed, which spare most messages the rules.
     published: Vec<u8>,
@@ -54,6 +56,12 @@ impl Rights {
 
     pub fn permissions(&self) -> Option<Arc<dyn Permissions>> {
         self.permissions.clone()
+    }
+
+    pub fn set_permissions(&mut self, permissions: Option<Arc<dyn Permissions>>) {
+        self.permissions = permissions;
+        self.published.clear();
+        self.received.clear();
     }
 
     #[inline]

@@ -34,12 +34,14 @@ pub enum Chore {
     /// Holds large queues against their share of the disk.
     Quota,
     Clock,
+    /// Answers the pings that wait for a store which is stuck.
+    Ping,
 }
 
 #[derive(Default)]
 pub struct Timers {
     due: BTreeSet<(u64, Timer)>,
-    chores_ms: [u64; 8],
+    chores_ms: [u64; 9],
     /// How many are set for sessions and queues.
     stored: usize,
 }
@@ -122,6 +124,7 @@ impl Shard {
                         Chore::Retry => self.retry_waiting_publishers(),
                         Chore::Quota => self.review_share(),
                         Chore::Clock => self.log_clock_if_due(),
+                        Chore::Ping => self.answer_overdue_pings(),
                         Chore::Summary => self.summarize(),
                         Chore::EndDrain => self.force_drain(),
                     }

@@ -34,6 +34,10 @@ impl Transmit {
         !self.awaited.is_empty()
     }
 
+    pub fn holding(&self) -> Vec<ConnectionKey> {
+        self.holding.iter().copied().collect()
+    }
+
     pub fn is_due(&self) -> bool {
         !self.dirty.is_empty()
     }
@@ -156,6 +160,7 @@ impl Shard {
     /// What waited for `ticket` is released by the next write.
     pub(super) fn handle_synced(&mut self, ticket: Ticket) {
         self.ledger.journal.set_synced(ticket);
+        self.sync_watch.note_sync();
         self.transmit
             .awaited
             .extract_if(.., |awaited| awaited.0 <= ticket)

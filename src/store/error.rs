@@ -7,7 +7,7 @@ pub enum StoreError {
     #[error("{file} is damaged at offset {offset}: {what}")]
     Damaged { file: String, offset: u64, what: &'static str },
     #[error(
-        "{file} has format {format}, and this batonmq reads format {FORMAT}; use a newer release"
+        "{file} has format {format}, and this batonmq reads up to format {FORMAT}; use a newer release"
     )]
     NewerFormat { file: String, format: u32 },
     #[error("another batonmq is using it")]

@@ -3,7 +3,8 @@
 use crate::model::FRAME_HEADER_BYTES;
 use std::fmt;
 
-pub const FORMAT: u32 = 1;
+/// What is written. Each format adds records to the one before, so all earlier ones are read too.
+pub const FORMAT: u32 = 2;
 pub const HEADER_BYTES: usize = 28;
 const MAGIC: &[u8; 8] = b"batonmq\n";
 
@@ -53,6 +54,7 @@ impl fmt::Display for FileName {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Header {
+    pub format: u32,
     /// Random, so that a payload cannot pass for a frame.
     pub salt: u32,
     /// The length of the segment before, or 0.
@@ -66,12 +68,12 @@ pub enum HeaderFault {
 
 impl Header {
     pub fn new(previous_bytes: u64) -> Self {
-        Self { salt: fastrand::u32(1..), previous_bytes }
+        Self { format: FORMAT, salt: fastrand::u32(1..), previous_bytes }
     }
 
     pub fn encode(self) -> Vec<u8> {
         let fields = [
-            &FORMAT.to_le_bytes()[..],
+            &self.format.to_le_bytes()[..],
             &self.salt.to_le_bytes(),
             &self.previous_bytes.to_le_bytes(),
         ];
@@ -82,15 +84,18 @@ impl Header {
 
     pub fn decode(bytes: &[u8]) -> Result<Self, HeaderFault> {
         let whole = (bytes.len() == HEADER_BYTES).then(|| Self {
+            format: word(bytes, 8),
             salt: word(bytes, 12),
             previous_bytes: u64::from(word(bytes, 16)) | u64::from(word(bytes, 20)) << 32,
         });
-        // A header whose checksum is right for this format has had its format number damaged.
-        let is_ours = whole.is_some_and(|header| header.encode()[12..] == bytes[12..]);
+        // A header whose checksum is right for a known format has had its format number damaged.
+        let is_ours = whole.is_some_and(|header| {
+            (1..=FORMAT).any(|format| Self { format, ..header }.encode()[12..] == bytes[12..])
+        });
         if !is_ours && bytes.len() >= 12 && bytes.starts_with(MAGIC) && word(bytes, 8) > FORMAT {
             return Err(HeaderFault::Newer(word(bytes, 8)));
         }
-        whole.filter(|header| header.encode() == bytes).ok_or(HeaderFault::Damaged)
+        whole.filter(|header| is_ours && header.encode() == bytes).ok_or(HeaderFault::Damaged)
     }
 }
 

@@ -13,6 +13,7 @@ pub struct LogFile {
     pub name: FileName,
     pub bytes: u64,
     pub salt: u32,
+    pub format: u32,
 }
 
 /// Unsynced bytes at the end of the log, which a crash left incomplete.
@@ -103,7 +104,8 @@ pub fn read_log(
     }
     let (mut files, mut torn) = (Vec::<LogFile>::new(), None);
     for (&(name, bytes), header) in layout.files.iter().zip(headers) {
-        let mut file = LogFile { name, bytes, salt: header.map_or(0, |header| header.salt) };
+        let (salt, format) = header.map_or((0, 0), |header| (header.salt, header.format));
+        let mut file = LogFile { name, bytes, salt, format };
         let before = files
             .last()
             .filter(|before| before.name == FileName::segment(name.number.wrapping_sub(1)));

@@ -1,3 +1,4 @@
+use super::format::FORMAT;
 use super::layout::Layout;
 use super::read::LogFile;
 use super::snapshot::{Manner, Survey};
@@ -35,7 +36,7 @@ pub fn recover(
         );
         disk.truncate(&torn.file.to_string(), torn.offset)?;
     }
-    let segment = match index.files.values().next_back() {
+    let mut segment = match index.files.values().next_back() {
         // What is about to be acted on has to stay, also if only the page cache had it.
         Some(&last) => disk.sync(&last.name.to_string()).map(|()| last)?,
         None => {
@@ -48,6 +49,10 @@ pub fn recover(
     for name in &layout.stale {
         disk.remove(name)
             .or_else(|e| if e.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(e) })?;
+    }
+    if segment.format < FORMAT {
+        // An earlier release then refuses the log, and does not take the new records for damage.
+        segment = create_segment(&*disk, segment.name.number + 1, segment.bytes)?;
     }
     index.files.insert(segment.name, segment);
     index.old_counter = state.last_counter;

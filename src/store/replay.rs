@@ -8,6 +8,9 @@ use ahash::HashMap;
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
+/// How far beyond its last logged reading the steady clock is taken to have run.
+const CLOCK_TRUSTED_MS: u64 = 120_000;
+
 #[derive(Default)]
 pub struct State {
     /// A group's queue is in here too, under the group's id.
@@ -222,7 +225,11 @@ impl State {
     /// Drops what belongs to no session or group, and the retained messages that have expired.
     pub fn finish(&mut self, wall_ms: u64) {
         // A deadline is by the steady clock, or in a cluster by the wall clock.
-        let now_ms = wall_ms.saturating_add_signed(-self.clock.skew_ms.max(0));
+        let mut now_ms = wall_ms.saturating_add_signed(-self.clock.skew_ms.max(0));
+        if self.clock.steady_ms > 0 {
+            // A later step of the wall clock is not in these files.
+            now_ms = now_ms.min(self.clock.steady_ms + CLOCK_TRUSTED_MS);
+        }
         self.retained.retain(|_, (_, deadline)| deadline.is_none_or(|deadline| deadline >= now_ms));
         self.owners.retain(|id, owner| {
             let is_group = self.groups.contains_key(id);

@@ -2,7 +2,7 @@
 
 use super::{Catalog, Compaction, Damage, Disk, Phase, SyncMode, Writer, load};
 use crate::model::{Bodies, Intake, Room, ShardId, StoredId, Ticket, spawn_vital, wall_us};
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -47,18 +47,9 @@ pub struct Service {
 }
 
 impl Service {
-    /// `synced` is called on the writer's thread, and must not block.
+    /// `synced` is called on the writer's thread, and must not block. Without `relog`, no compaction
+    /// gets past damage.
     pub fn start(
-        writer: Writer,
-        mode: SyncMode,
-        synced: impl Fn(ShardId, Ticket) + Send + 'static,
-    ) -> io::Result<(Self, Loads)> {
-        let (loads, requests) = unbounded();
-        Ok((Self::start_with(requests, writer, mode, None, synced)?, loads))
-    }
-
-    /// For `Loads` that have been given out already. Without `relog`, no compaction gets past damage.
-    pub fn start_with(
         requests: Receiver<LoadRequest>,
         writer: Writer,
         mode: SyncMode,

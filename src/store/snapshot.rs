@@ -292,7 +292,7 @@ impl<'a> Draft<'a> {
         let mut buffer = header.encode();
         let frame_at = buffer.len();
         buffer.extend([0; FRAME_HEADER_BYTES]);
-        let file = LogFile { name, bytes: 0, salt: header.salt };
+        let file = LogFile { name, bytes: 0, salt: header.salt, format: header.format };
         Self { disk, file, index: Index::default(), buffer, frame_at }
     }
 

@@ -18,6 +18,7 @@ const BACKUP_ATTEMPTS: usize = 20;
 pub struct Report {
     files: usize,
     bytes: u64,
+    format: u32,
     sessions: usize,
     subscriptions: usize,
     messages: usize,
@@ -42,6 +43,7 @@ impl Report {
         Self {
             files: survey.index.files.len(),
             bytes: survey.index.files.values().map(|file| file.bytes).sum(),
+            format: survey.index.files.values().map(|file| file.format).max().unwrap_or(FORMAT),
             sessions: owners().filter(|owner| owner.expiry_s.is_some()).count(),
             subscriptions: owners().map(|owner| owner.subscriptions.len()).sum(),
             messages: queued.count() + flights.count(),
@@ -59,7 +61,7 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "format {FORMAT}, {} files, {} bytes", self.files, self.bytes)?;
+        writeln!(f, "format {}, {} files, {} bytes", self.format, self.files, self.bytes)?;
         writeln!(f, "persistent sessions  {}", self.sessions)?;
         writeln!(f, "subscriptions        {}", self.subscriptions)?;
         writeln!(f, "shared groups        {}", self.groups)?;

@@ -329,5 +329,5 @@ pub(super) fn draft_segment(
     let _ = disk.remove(&draft);
     disk.append(&draft, &header.encode())?;
     disk.sync(&draft)?;
-    Ok(LogFile { name, bytes: HEADER_BYTES as u64, salt: header.salt })
+    Ok(LogFile { name, bytes: HEADER_BYTES as u64, salt: header.salt, format: header.format })
 }

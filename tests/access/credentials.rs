@@ -79,6 +79,7 @@ fn a_wildcard_that_an_expression_lets_through_delivers_no_more_than_it_matches()
 /// What is left for a client that was away for five messages, with a restart before them.
 fn backlog(flags: &str, config: &str) -> Vec<String> {
     let mut daemon = Daemon::prepare();
+    let config = &format!("queue.overflow = 'drop_oldest'\n{config}");
     add_credential(&daemon, "pump", flags);
     add_credential(&daemon, "root", "");
     daemon.launch(config);
@@ -116,7 +117,7 @@ fn a_credentials_class_outlives_a_restart() {
 
 #[test]
 fn the_class_device_wins_over_a_listed_client_id_after_a_restart() {
-    let by_id = "queue = { messages = 2, application.client_ids = ['*'] }";
+    let by_id = "queue.messages = 2\nqueue.application.client_ids = ['*']";
     assert_eq!(backlog("--class device", by_id).len(), 2);
 }
 

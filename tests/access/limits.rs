@@ -83,7 +83,8 @@ fn no_more_than_the_window_is_in_flight() {
 #[test]
 fn a_queue_over_its_limit_keeps_the_newest() {
     for limit in ["queue_messages = 2", "queue_bytes = 2500"] {
-        let (daemon, _) = limited(&format!("limits = {{ inflight = 1, {limit} }}"));
+        let limits = format!("limits = {{ inflight = 1, {limit} }}");
+        let daemon = Daemon::start(&format!("queue.overflow = 'drop_oldest'\n{LISTENER}{limits}"));
         let mut client = daemon.client("c");
         client.subscribe("t", 1);
         (0..6).for_each(|n| _ = client.publish(Publish::new("t", [n; 1000], 1)));

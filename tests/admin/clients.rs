@@ -55,7 +55,7 @@ fn a_client_is_shown_with_its_terms_subscriptions_and_queue() {
 
 #[test]
 fn any_client_id_can_be_named() {
-    let (daemon, api) = start("");
+    let (daemon, api) = start("mqtt.allow_control_characters = true");
     let long = "é".repeat(2048);
     for id in ["a/b", "a/trace", "100%", "a b+c", "?id=x&y#z", "..", "<b>\"\\", "两", "a\nb", &long]
     {

@@ -86,7 +86,8 @@ fn refusals_reach_the_ids_shard_and_are_counted_without_the_password() {
 fn denied_topics_and_drops_are_remembered() {
     let mut daemon = Daemon::prepare();
     daemon.install("acl", "topic readwrite open\ntopic write inbox\n");
-    let config = "acl.file = 'acl'\nqueue.messages = 2\nlimits.refused_filters = ['#']";
+    let config = "acl.file = 'acl'\nqueue = { messages = 2, overflow = 'drop_oldest' }\n\
+                  limits.refused_filters = ['#']";
     let api = launch(&mut daemon, config);
     let mut pump = daemon.connect(&Connect::new(5, "pump").persistent());
     assert_eq!(["#", "inbox", "open"].map(|filter| pump.subscribe(filter, 1)), [0x80, 1, 1]);

@@ -27,7 +27,8 @@ fn metrics_pass_promtool_and_count_what_happened() {
         url = 'mqtt://127.0.0.1:0'
         [[listener]]
         url = 'wss://127.0.0.1:0/a"b\c'"#;
-    let api = launch(&mut daemon, &format!("{SERVER_TLS}queue.messages = 1{listeners}"));
+    let queue = "queue = { messages = 1, overflow = 'drop_oldest' }";
+    let api = launch(&mut daemon, &format!("{SERVER_TLS}{queue}{listeners}"));
     let mut away = daemon.connect(&Connect::new(5, "away").persistent());
     away.subscribe("t", 1);
     away.disconnect();

@@ -14,7 +14,7 @@ fn outcome(daemon: &Daemon, line: &str) -> (i32, Value) {
 
 #[test]
 fn each_line_of_a_json_log_is_an_object() {
-    let (mut daemon, api) = start("log.format = 'json'");
+    let (mut daemon, api) = start("log.format = 'json'\nmqtt.allow_control_characters = true");
     let id = "a\"b\n{}";
     let client = daemon.client(id);
     api.expect(204, &format!("DELETE /clients/{}", encoded(id)), "");

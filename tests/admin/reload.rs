@@ -46,7 +46,7 @@ fn new_rules_hold_at_once_for_publishes_deliveries_and_wills() {
     api.expect(204, "POST /publish", json!({"topic": "old", "qos": 1}));
     api.expect(204, "POST /publish", json!({"topic": "new", "qos": 1}));
     assert_eq!(client.receive().topic, "new");
-    assert_says(&api.await_entries("pump", "denied", 1)[0]["text"], &["will was dropped"]);
+    assert_says(&api.await_entries("pump", "denied", 1)[0]["text"], &["will is suspended"]);
 }
 
 #[test]
@@ -243,7 +243,7 @@ fn with_drop_forbidden_wills_a_client_comes_in_without_its_will() {
 }
 
 #[test]
-fn a_subscription_goes_with_its_rule_at_the_reload_or_when_its_session_is_resumed() {
+fn a_subscription_is_suspended_with_its_rule_also_while_its_client_is_away() {
     let roles = |filter: &str| {
         let rule = json!({"acltype": "subscribePattern", "topic": filter, "allow": true});
         json!({
@@ -268,5 +268,5 @@ fn a_subscription_goes_with_its_rule_at_the_reload_or_when_its_session_is_resume
     let (mut away, mut shop) = (daemon.connect(&connect), daemon.client("shop"));
     assert!(["t/lost", "t/kept"].iter().all(|topic| may_publish(&mut shop, topic)));
     assert_eq!([here.receive().topic, away.receive().topic], ["t/kept"; 2]);
-    assert_says(&api.await_entries("away", "denied", 1)[0]["text"], &["subscription was removed"]);
+    assert_says(&api.await_entries("away", "denied", 1)[0]["text"], &["is suspended"]);
 }

@@ -7,6 +7,7 @@ mod by_hand;
 mod common;
 mod forwarding;
 mod from_mosquitto;
+mod full_queues;
 mod local;
 mod outages;
 mod peers;

@@ -120,7 +120,7 @@ fn awkward_names(bytes_max: usize) -> Vec<String> {
 
 #[test]
 fn any_topic_crosses_and_matches_only_itself() {
-    let cluster = Cluster::on_one_server();
+    let cluster = Cluster::on_one_server().with("mqtt.allow_control_characters = true");
     let [a, b] = cluster.nodes(["a", "b"]);
     let topics = awkward_names(65_535);
     let mut subscribers: Vec<_> = topics.iter().map(|topic| b.subscriber("", topic, 1)).collect();
@@ -139,7 +139,8 @@ fn any_topic_crosses_and_matches_only_itself() {
 
 #[test]
 fn any_client_id_has_a_session_of_its_own_on_every_node() {
-    let cluster = Cluster::on_one_server().with("limits.client_id_bytes = 16384");
+    let cluster = Cluster::on_one_server()
+        .with("limits.client_id_bytes = 16384\nmqtt.allow_control_characters = true");
     let [a, b] = cluster.nodes(["a", "b"]);
     let ids = awkward_names(16_384);
     let mut olds: Vec<_> = ids.iter().map(|id| a.connect(&persistent(id))).collect();

@@ -10,8 +10,10 @@ fn document_is_valid_and_every_operation_answers_as_it_says() {
 pub fn tour(config: &str, prepare: impl FnOnce(&Broker)) {
     let far = Broker::start("");
     let broker = Broker::start(&format!(
-        "{config}limits.refused_filters = ['forbidden']\nqueue.messages = 1\n\
-         [[bridge]]\nname = 'up'\nurls = ['mqtt://{}']\n\
+        "{config}limits.refused_filters = ['forbidden']\n\
+         queue = {{ messages = 1, overflow = 'drop_oldest' }}\n\
+         [[webhook]]\nurl = 'http://{0}/'\n\
+         [[bridge]]\nname = 'up'\nurls = ['mqtt://{0}']\n\
          topic = [{{filter = 'up', direction = 'out'}}]",
         far.address()
     ));

@@ -179,6 +179,7 @@ def tour_broker() -> None:
     wait_for(lambda: call("GET /series", span="1m")["points"])
     call("GET /series", span="24h")
     assert call("GET /bridges")["items"]
+    assert call("GET /webhooks")["items"]
     call("POST /reload")
 
 

@@ -49,6 +49,11 @@ fn a_bridge_shows_its_traffic_and_then_its_outage() {
     play_with("bridges", &local, &[remote.pid().to_string()]);
 }
 
+#[test]
+fn overview_names_a_queue_that_is_large_and_then_full() {
+    play_with("room", &start("queue.messages = 8\n"), &[]);
+}
+
 #[cfg(feature = "cluster")]
 #[test]
 fn one_node_shows_the_clients_and_the_state_of_all() {

@@ -149,7 +149,8 @@ fn pipelined_durable_messages() {
     assert_calls_for_each_burst(Load { persistent: true, qos: 1, burst: 128, ..PAIR }, 18.0);
 }
 
-/// It lasts until a silent client's keep-alive has run out, and ending that is all there is to do.
+/// It lasts until a silent client's keep-alive has run out. Ending that is all there is to do, beside a
+/// look at the free space and the credentials each second.
 #[test]
 fn an_idle_daemon_sleeps() {
     let mut traced = Traced::start(2);
@@ -158,5 +159,5 @@ fn an_idle_daemon_sleeps() {
     let mut silent = traced.daemon.connect(&Connect { keep_alive: 2, ..Connect::new(4, "silent") });
     let calls = traced.count(|| _ = silent.await_close());
     let what = format!("calls in three idle seconds, of {:?}", calls.by_name);
-    assert_at_most(&what, calls.total() as f64, 35.0);
+    assert_at_most(&what, calls.total() as f64, 45.0);
 }

@@ -110,15 +110,6 @@ fn acknowledgement_that_needs_no_sync_stays_behind_one_that_does() {
 }
 
 #[test]
-fn will_does_not_delay_connack() {
-    let broker = Embedded::start("");
-    broker.disk.hold_syncs();
-    let connect = Connect::new(5, "device").will(Publish::new("status", "offline", 1));
-    broker.connect(&connect).ping();
-    broker.disk.release_syncs();
-}
-
-#[test]
 fn messages_that_come_during_one_sync_share_the_next() {
     let broker = Embedded::start("");
     subscribe_and_leave(broker.address, "device", "orders", 1);

@@ -48,7 +48,7 @@ fn expect_overflow(config: &str, id: &str, kept: Range<usize>) {
 
 #[test]
 fn device_drops_its_oldest_messages_at_the_limit() {
-    expect_overflow("[queue]\nmessages = 10", "device", 20..30);
+    expect_overflow("[queue]\nmessages = 10\noverflow = \"drop_oldest\"", "device", 20..30);
 }
 
 #[test]
@@ -58,13 +58,13 @@ fn device_drops_the_newest_messages_if_told_to() {
 
 #[test]
 fn device_is_bounded_by_bytes_too() {
-    expect_overflow("[queue]\nbytes = 5500", "device", 25..30);
+    expect_overflow("[queue]\nbytes = 5500\noverflow = \"drop_oldest\"", "device", 25..30);
 }
 
 #[test]
 fn application_drops_its_oldest_messages_at_its_own_limit() {
     expect_overflow(
-        &format!("[queue]\nmessages = 2\n{APPLICATIONS}bytes = 10500"),
+        &format!("[queue]\nmessages = 2\n{APPLICATIONS}bytes = 10500\noverflow = \"drop_oldest\""),
         "app-1",
         20..30,
     );
@@ -78,7 +78,7 @@ fn application_drops_the_newest_messages_if_told_to() {
 
 #[test]
 fn limit_counts_what_was_queued_before_the_restart() {
-    let config = format!("[queue]\nmessages = 10\n{APPLICATIONS}");
+    let config = format!("[queue]\nmessages = 10\noverflow = \"drop_oldest\"\n{APPLICATIONS}");
     let mut broker = Daemon::start(&config);
     subscribe_and_leave(broker.address(), "device", "orders", 1);
     subscribe_and_leave(broker.address(), "app-1", "orders", 1);

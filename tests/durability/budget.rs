@@ -172,10 +172,15 @@ fn store_is_full_while_another_program_leaves_no_free_space() {
     publish_numbers(&mut broker.client("shop"), "orders", 0..10, 100);
 
     disk.fill();
-    watch.await_metric("store_full", 1);
-    expect_numbers(&mut resume(broker.address(), "device"), 0..10);
+    broker.await_log("the store is full");
+    let mut shop = broker.client("shop");
+    let mut is_taken =
+        |number| shop.publish(Publish::new("orders", numbered(number, 5000), 1)) == 0;
+    let taken = (10..).find(|&number| !is_taken(number)).unwrap();
+    expect_numbers(&mut resume(broker.address(), "device"), 0..taken);
     disk.make_room();
-    watch.await_metric("store_full", 0);
+    wait_for("room", || is_taken(taken).then_some(()));
+    assert_eq!(watch.metric("store_full"), 0);
 }
 
 #[test]

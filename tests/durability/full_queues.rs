@@ -176,6 +176,28 @@ fn mqtt_3_publisher_is_disconnected_without_an_acknowledgement_if_no_room_comes(
 }
 
 #[test]
+fn qos_0_waits_behind_an_mqtt_3_publishers_other_messages_and_goes_out_if_it_leaves() {
+    for leaves in [false, true] {
+        let broker = Daemon::start(&format!("{TEN}queue.wait = '1h'"));
+        subscribe_and_leave(broker.address(), "absent", "t", 1);
+        fill(&mut broker.client("shop"), "t", 8, 1);
+        let mut live = broker.client("live");
+        live.subscribe("t", 1);
+        let mut old = broker.connect(&Connect::new(4, "old"));
+        old.send(Publish::new("t", "first", 1).encode(4));
+        old.send(Publish::new("t", "second", 0).encode(4));
+        assert!(old.ping().is_empty());
+        if leaves {
+            old.disconnect();
+        } else {
+            drain(&mut resume(broker.address(), "absent"));
+            while live.receive().text() != "first" {}
+        }
+        assert_eq!(live.receive().text(), "second");
+    }
+}
+
+#[test]
 fn mqtt_3_client_that_waits_can_still_empty_its_own_queue() {
     let broker = Daemon::start(&format!("{TEN}queue.wait = '1h'\nmqtt.inflight = 1"));
     let mut old = broker.connect(&Connect::new(4, "old").persistent());

@@ -36,16 +36,18 @@ fn ping_is_answered_while_its_connection_is_paused_for_the_store() {
     subscribe_and_leave(broker.address, "device", "orders", 1);
     let mut shop = broker.client("shop");
     broker.disk.hold_syncs();
-    shop.send(orders(8, 8192));
+    broker.client("first").send(Publish::new("other", "to sync", 1).retained().encode(5));
+    broker.disk.await_held_sync();
+    shop.send(orders(24, 8192));
     for _ in 0..3 {
         assert!(shop.ping().is_empty(), "it was acknowledged without a sync");
     }
-    assert!(broker.stats().received < 8, "it was not paused");
+    assert!(broker.stats().received < 24, "it was not paused");
 
     broker.disk.release_syncs();
-    (1..=8).for_each(|id| assert_eq!(shop.await_ack(PUBACK, id), 0));
+    (1..=24).for_each(|id| assert_eq!(shop.await_ack(PUBACK, id), 0));
     assert!(shop.ping().is_empty(), "a PINGREQ was answered twice");
-    expect_numbers(&mut resume(broker.address, "device"), 1..9);
+    expect_numbers(&mut resume(broker.address, "device"), 1..25);
 }
 
 #[test]

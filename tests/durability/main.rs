@@ -12,8 +12,8 @@ mod watch;
 
 mod acknowledgements;
 mod backlogs;
-mod clock;
 mod budget;
+mod clock;
 mod commands;
 mod compaction;
 mod crash_loop;

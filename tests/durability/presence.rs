@@ -15,7 +15,7 @@ fn clean_subscriber_hears_of_a_connection_only_once_that_is_synced() {
         broker.expect_silence(&observer);
         broker.disk.release_syncs();
         assert!(observer.receive().topic.ends_with("/connected"));
-        assert!(broker.disk.has_synced("device"));
+        assert!(broker.disk.state().has_synced("device"));
     }
 }
 
@@ -29,5 +29,5 @@ fn connack_of_a_clean_session_waits_until_its_will_is_synced() {
     broker.expect_silence(&device);
     broker.disk.release_syncs();
     assert!(matches!(device.next(), Packet::ConnAck { code: 0, .. }));
-    assert!(broker.disk.has_synced("last words"));
+    assert!(broker.disk.state().has_synced("last words"));
 }

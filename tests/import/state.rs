@@ -112,7 +112,7 @@ fn persistent_client_expiration_counts_from_when_the_client_left() {
 }
 
 #[test]
-fn a_queue_past_its_limit_loses_nothing_that_it_had() {
+fn a_queue_past_mosquittos_default_limit_loses_nothing() {
     let mut database = Database::new();
     (1..=3000).for_each(|id| database.message(id, "q", id.to_string().as_bytes(), 0));
     database.client("full", u32::MAX, 0);
@@ -121,13 +121,13 @@ fn a_queue_past_its_limit_loses_nothing_that_it_had() {
     (0..6000).for_each(|number| database.subscription("full", &format!("many/{number}")));
     let mut site = Site::with_database(&database.bytes);
     site.import(&[]);
+    assert_eq!(site.settings().get("queue"), None);
     assert_eq!(site.settings()["limits"]["subscriptions"].as_integer(), Some(12_002));
     site.launch();
-    site.client("late").publish(Publish::new("q", "dropped", 1));
+    site.client("late").publish(Publish::new("q", "one more", 1));
     let mut client = site.connect(&Connect::new(4, "full").persistent());
     (1..=3000).for_each(|id| assert_eq!(client.receive().text(), id.to_string()));
-    site.client("late").publish(Publish::new("q", "has room", 1));
-    assert_eq!(client.receive().text(), "has room");
+    assert_eq!(client.receive().text(), "one more");
 }
 
 #[test]

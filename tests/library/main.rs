@@ -4,6 +4,7 @@
 mod support;
 
 mod common;
+mod full_queues;
 mod handle;
 mod interceptors;
 mod observers;

@@ -72,7 +72,7 @@ fn a_run_reaches_those_who_were_subscribed_when_it_was_sent() {
 
 #[test]
 fn a_subscriber_that_is_behind_gets_small_and_large_messages_in_order() {
-    let daemon = Daemon::start("queue.messages = 40");
+    let daemon = Daemon::start("queue = { messages = 40, overflow = 'drop_oldest' }");
     let mut slow = daemon.connect(&Connect::new(5, "slow").with(RECEIVE_MAXIMUM, 1));
     slow.subscribe("t", 1);
     let text =

@@ -19,10 +19,13 @@ declare namespace Api {
     retained_bytes: number;
     queued: number;
     queued_bytes: number;
+    large_queues: LargeQueue[];
+    store?: { budget_bytes: number; used_bytes: number; full: boolean };
     flapping: number;
     memory_bytes: number | null;
     received: number;
     sent: number;
+    refused: number;
     bytes_received: number;
     bytes_sent: number;
     admitted: number;
@@ -30,6 +33,15 @@ declare namespace Api {
     drops: Record<string, number>;
     ends: Record<string, number>;
     cluster?: Cluster;
+  }
+
+  interface LargeQueue {
+    clientid?: string;
+    group?: string;
+    messages: number;
+    bytes: number;
+    percent: number;
+    full: boolean;
   }
 
   type Counted =

@@ -4,7 +4,7 @@
 
 use super::{PRESENCE_EVENTS_MAX, PRESENCE_TEXT_BYTES};
 use crate::admin::merge::{Object, number, text};
-use crate::admin::streams::{GONE_CHECK, Outlet, open};
+use crate::admin::streams::{GONE_CHECK, Outlet, is_overflow, open};
 use crate::admin::{Admin, Failure, Reply, now_ms};
 use crate::control::questions::{List, Missing, Question, Stretch};
 use crate::shard::{Commons, PRESENCE_FILTER};
@@ -76,7 +76,10 @@ fn receive(
 ) -> bool {
     let room = Arc::new(Semaphore::new(PRESENCE_TEXT_BYTES));
     while !sender.is_closed() {
-        let Ok(message) = subscription.receive_timeout(GONE_CHECK) else { break };
+        let message = match subscription.receive_timeout(GONE_CHECK) {
+            Ok(message) => message,
+            Err(error) => return !is_overflow(&error),
+        };
         if commons.presence_gaps.load(SeqCst) != gaps {
             return false;
         }

@@ -28,17 +28,35 @@ pub fn status(context: &Context, _: Nothing) -> Outcome {
         ("queued", messages("queued", "queued_bytes", "in memory")),
         ("received", messages("received", "bytes_received", "in all packets")),
         ("sent", messages("sent", "bytes_sent", "in all packets")),
+        ("refused", count(&status["refused"], "message")),
         ("admitted", text(&status["admitted"])),
         ("takeovers", text(&status["takeovers"])),
         ("disconnects", by_reason(&status["ends"])),
         ("drops", by_reason(&status["drops"])),
     ];
-    let printed = context
-        .report(&status, &fields(rows.into_iter().chain(cluster::totals(&status["cluster"]))));
+    let rows = rows.into_iter().chain(room(&status)).chain(cluster::totals(&status["cluster"]));
+    let printed = context.report(&status, &fields(rows));
     if is_healthy {
         return printed;
     }
     Err(Stop::Failed(format!("the broker is not healthy: {}", text(&status["problems"]))))
+}
+
+/// The store, and the queues that are near their limits.
+fn room(status: &Value) -> Vec<(&'static str, String)> {
+    let mut rows = Vec::new();
+    if let Some(store) = status.get("store") {
+        let (used, budget) = (bytes(&store["used_bytes"]), bytes(&store["budget_bytes"]));
+        let state = if store["full"] == true { "; full" } else { "" };
+        rows.push(("disk", format!("{used} of a budget of {budget}{state}")));
+    }
+    for queue in items(&status["large_queues"]) {
+        let owner = text(queue.get("clientid").unwrap_or(&queue["group"]));
+        let (messages, percent) = (count(&queue["messages"], "message"), &queue["percent"]);
+        let label = if queue["full"] == true { "full queue" } else { "large queue" };
+        rows.push((label, format!("{owner}: {messages}, {percent}% of its limit")));
+    }
+    rows
 }
 
 /// The most frequent first.

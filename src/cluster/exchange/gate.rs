@@ -63,16 +63,16 @@ impl Exchange {
     }
 
     fn release(&mut self, mut step: Step) {
-        for (node, term, load) in mem::take(&mut step.loads) {
+        for (node, term, mut load) in mem::take(&mut step.loads) {
             self.gated_bytes -= load.messages.len();
             let Some(peer) = self.peers.get_mut(&node) else { continue };
             if node != self.own {
                 self.counters.messages_sent.add(load.count);
             }
             let cargo = Cargo { serial: step.serial, messages: load.count, loose: load.loose };
-            peer.link.push(load.messages, Some(cargo), self.frame_bytes);
+            peer.link.push(mem::take(&mut load.messages), Some(cargo), self.frame_bytes);
             if term == peer.term {
-                peer.link.push(load.controls, None, self.frame_bytes);
+                load.push_controls(&mut peer.link, self.frame_bytes);
             }
         }
         mem::take(&mut step.then).into_iter().for_each(|then| then());

@@ -4,7 +4,6 @@ use super::link::Link;
 use super::wire::Control;
 use super::{Event, Exchange, Load, Peer};
 use crate::shard::Want;
-use std::mem;
 use std::sync::Arc;
 
 /// A greeting comes in packets of this size, so that taking it in never holds up the beats.
@@ -20,12 +19,12 @@ impl Exchange {
             .map(|(filter, want)| Control::Want(filter.clone(), Some(want.1 as u32)));
         for control in self.flags.controls().chain(wants) {
             load.add(&control);
-            if load.controls.len() >= GREETING_BYTES {
-                link.push(mem::take(&mut load.controls), None, self.frame_bytes);
+            if load.controls.len() + load.flags.len() >= GREETING_BYTES {
+                load.push_controls(link, self.frame_bytes);
             }
         }
         load.add(&Control::Greeted);
-        link.push(load.controls, None, self.frame_bytes);
+        load.push_controls(link, self.frame_bytes);
     }
 
     pub(super) fn change_want(&mut self, Want { filter, holders, connected }: Want) {

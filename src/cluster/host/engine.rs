@@ -111,7 +111,7 @@ impl Engine {
             })));
         }
         drop(sending);
-        let store = Service::start_with(requests, writer, SyncMode::Always, None, synced)?;
+        let store = Service::start(requests, writer, SyncMode::Always, None, synced)?;
         let journal = Journal::new(Some(self.intake.clone()), self.mailboxes.len() as ShardId, 0);
         Ok(Booted { store, loads, journal, dealt })
     }

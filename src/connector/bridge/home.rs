@@ -25,7 +25,9 @@ impl Home {
     /// Brings the local session's subscriptions in line with the plan. Returns a filter that the
     /// broker refuses, if there is one.
     pub fn prepare(&mut self, plan: &Plan) -> Result<Option<(String, ReasonCode)>, Loss> {
-        self.memo = self.visit()?.read_memo(&plan.local_id, &mut self.poller)?;
+        let mut visit = Local::visit(&self.node, &mut self.poller)?;
+        self.memo = visit.read_memo(&plan.local_id, &mut self.poller)?;
+        drop(visit);
         let report = self.node.ask(&ClientId::new(&plan.local_id), |shard, id| shard.report(id))?;
         let had: BTreeSet<_> =
             report.subscriptions.iter().map(|(filter, _)| filter.to_string()).collect();
@@ -48,7 +50,7 @@ impl Home {
         let payload = serde_json::to_vec(&self.memo).expect("a memo is plain data");
         let topic = TopicName::trusted(plan.local_id.as_bytes());
         let plain = MessageRef::new(topic, &payload, QoS::AtLeastOnce);
-        self.visit()?.publish(MessageRef { retain: true, ..plain }, &mut self.poller)
+        self.node.publish(MessageRef { retain: true, ..plain }, &ClientId::new(&plan.local_id))
     }
 
     pub fn announce(&mut self, plan: &Plan, is_up: bool) -> Result<(), Loss> {
@@ -57,10 +59,6 @@ impl Home {
         status.connects += u64::from(is_up);
         drop(status);
         let Some(topic) = &plan.state_topic else { return Ok(()) };
-        self.visit()?.publish(state(topic, is_up), &mut self.poller)
-    }
-
-    fn visit(&mut self) -> Result<Local, Loss> {
-        Local::visit(&self.node, &mut self.poller)
+        self.node.publish(state(topic, is_up), &ClientId::new(&plan.local_id))
     }
 }

@@ -12,19 +12,6 @@ use std::time::Instant;
 const ID: PacketId = PacketId::MAX;
 
 impl Local {
-    /// A refusal is only logged: a broker at `limits.retained_bytes` still has to forward.
-    pub fn publish(&mut self, message: MessageRef, poller: &mut Poller) -> Result<(), Loss> {
-        self.granted.put(&mut self.wire.output, message, ID);
-        let code = self.await_answer(poller, |packet| match packet {
-            ServerPacket::Ack(ack) => Some(ack.code),
-            _ => None,
-        })?;
-        if code.is_error() {
-            log::warn!("a bridge cannot update {:?}: {}", message.topic, code.meaning());
-        }
-        Ok(())
-    }
-
     /// Subscribes without retained messages, and returns a filter that is refused, if one is.
     /// Messages that come meanwhile are left unacknowledged, and so come again.
     pub fn subscribe<'a>(

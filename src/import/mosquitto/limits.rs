@@ -3,7 +3,6 @@
 use super::db::State;
 use super::{Version, Work};
 use crate::import::line::{Line, Section};
-
 use crate::shard::LimitSettings;
 
 const INT_MAX: i64 = i32::MAX as i64;
@@ -24,16 +23,17 @@ impl Work<'_> {
     /// Returns the longest that a session lasts, in seconds.
     pub(super) fn limits(&mut self) -> Option<u32> {
         let (global, document) = (&self.conf.global, &mut self.plan.document);
-        let queue = document.table("queue");
-        let usual = if self.version == Some(Version::V1_6) { 100 } else { 1000 };
-        let (line, messages) = limit(global, "max_queued_messages");
-        let messages = messages.unwrap_or(if line.is_some() { COUNT_MAX } else { usual });
-        queue.carry_or_default("messages", messages.min(COUNT_MAX), line);
-        match limit(global, "max_queued_bytes") {
-            (line, Some(bytes)) => queue.carry_or_default("bytes", bytes, line),
-            (line, None) => queue.carry_or_default("bytes", "1TiB", line),
+        // Mosquitto's own default limit is not carried over, since it drops what was acknowledged.
+        for (from, to, most) in
+            [("max_queued_messages", "messages", COUNT_MAX), ("max_queued_bytes", "bytes", INT_MAX)]
+        {
+            if let (Some(line), Some(value)) = limit(global, from) {
+                let queue = document.table("queue");
+                queue.carry(to, value.min(most), line);
+                let why = "As in Mosquitto. Without this line, a full queue refuses messages.";
+                queue.set("overflow", "drop_newest", why);
+            }
         }
-        queue.set("overflow", "drop_newest", "As in Mosquitto, a full queue keeps what it has.");
 
         let mqtt = document.table("mqtt");
         let why = "Mosquitto has none, and some $SYS/# exporters make a metric of each topic.";

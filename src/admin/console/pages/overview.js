@@ -11,6 +11,7 @@ import { live } from "../ui/live.js";
 import { badge, bar, card, empty, facts, heading, name, notice, table, tile } from "../ui/parts.js";
 import { overviewCharts } from "./overview-charts.js";
 import { clusterRates, nodesCard } from "./overview-nodes.js";
+import { roomNotices } from "./overview-room.js";
 
 /** @type {import("../ui/controls.js").Choices} */
 const SPANS = [
@@ -83,6 +84,7 @@ export function overviewPage({ params, signal }) {
       );
       return [
         status.problems.map((text) => notice("bad", "The health check fails", text)),
+        roomNotices(status),
         ...(status.cluster
           ? [
               tiles({ ...status, ...status.cluster }, clusterRates(status.cluster)),
@@ -165,6 +167,12 @@ function totals(status) {
       ["Listeners", status.listeners.map((url) => h("div", {}, name(url)))],
       ["Subscriptions", count(status.subscriptions)],
       ["Accepted", plural(status.admitted, "connection")],
+      ["Refused", `${plural(status.refused, "message")}, for lack of room`],
+      [
+        "Disk",
+        status.store !== undefined &&
+          `${bytes(status.store.used_bytes)} of a budget of ${bytes(status.store.budget_bytes)}`,
+      ],
       ["Traffic", `${bytes(status.bytes_received)} in, ${bytes(status.bytes_sent)} out`],
       [
         "Memory",

@@ -214,6 +214,7 @@ impl State {
                 match (claim.packet_id.filter(|&id| is_flight && taken.insert(id)), claim.step) {
                     (Some(id), Step::Received) => Record::Received { session, id },
                     (None, Step::Received) => continue,
+                    _ if disallowed.contains(&place) => continue,
                     _ if self.messages[place].expiry.has_passed(self.now_ms) => continue,
                     (Some(id), _) => Record::Flight { session, id, routed: false, slip: slip() },
                     (None, _) => Record::PushBack { owner: session, routed: false, slip: slip() },

@@ -1,0 +1,117 @@
+//! The rights of a session whose client is away. Without them, all that its rules forbid would fill
+//! its queue. They err towards allowing, since each message is checked again when it is sent.
+
+use super::api::{Identity, Permissions};
+use super::{Admission, Gate, Grounds, Standing};
+use crate::model::{ClientId, LastLogin};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::sync::Arc;
+
+const NO_ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0));
+
+/// What is known of a session without a connection.
+pub struct AbsentClient {
+    pub client_id: ClientId,
+    /// The user that it proved to be.
+    pub owner: Option<Box<str>>,
+    /// An imported session has none, nor has one from a log of format 1.
+    pub last_login: Option<LastLogin>,
+    /// These two are known until a restart.
+    pub listener: Option<u16>,
+    pub grounds: Grounds,
+}
+
+pub struct Presumed {
+    pub permissions: Option<Arc<dyn Permissions>>,
+    pub reads_system: bool,
+}
+
+/// `gates` are those of all listeners, in their order.
+pub fn presume(gates: &[Arc<Gate>], client: &AbsentClient) -> Presumed {
+    let own = client.listener.and_then(|listener| gates.get(usize::from(listener)));
+    let each = match own.and_then(|gate| review(gate, client)) {
+        Some(admission) => Some(vec![admission]),
+        None => {
+            let each = gates.iter().map(|gate| admissions(gate, client));
+            each.collect::<Option<Vec<_>>>().map(|each| each.into_iter().flatten().collect())
+        }
+    };
+    let Some(each) = each.filter(|each| !each.is_empty()) else {
+        return Presumed { permissions: None, reads_system: true };
+    };
+    let reads_system = each.iter().any(|admission| admission.reads_system);
+    let rules: Option<Vec<_>> = each.into_iter().map(|admission| admission.permissions).collect();
+    let permissions = rules.and_then(|mut rules| match rules.len() {
+        1 => rules.pop(),
+        _ => Some(Arc::new(AnyOf(rules)) as _),
+    });
+    Presumed { permissions, reads_system }
+}
+
+impl AbsentClient {
+    fn name(&self) -> Option<&str> {
+        self.owner.as_deref().or_else(|| self.last_login.as_ref()?.claimed_name.as_deref())
+    }
+
+    /// It stands in for whether the client is local, which is not stored.
+    fn read_system(&self) -> bool {
+        self.last_login.as_ref().is_none_or(|login| login.reads_system)
+    }
+}
+
+/// What its last login would get now, if it would still be let in.
+fn review(gate: &Gate, client: &AbsentClient) -> Option<Admission> {
+    let standing = Standing {
+        client_id: client.client_id.clone(),
+        username: client.name().map(Box::from),
+        address: NO_ADDRESS,
+        is_local: client.read_system(),
+        is_foreign_page: false,
+        grounds: client.grounds.clone(),
+    };
+    gate.review(standing).ok()
+}
+
+/// What a new login through this gate could get, or `None` if there is no telling.
+fn admissions(gate: &Gate, client: &AbsentClient) -> Option<Vec<Admission>> {
+    let client_id = client.client_id.as_str();
+    let entitle = |user, grants: &[_]| {
+        let identity = Identity { client_id, user, address: NO_ADDRESS };
+        gate.entitle(&identity, client.read_system(), grants, &[])
+    };
+    let Some(user) = client.owner.as_deref() else {
+        let name = client.last_login.as_ref()?.claimed_name.as_deref();
+        let mut each = vec![entitle(name, &[])];
+        if name.is_some() && !gate.trusts_names {
+            each.push(entitle(None, &[]));
+        }
+        return Some(each);
+    };
+    // Only a proved name is stored, and not which of several links has proved it.
+    let links = gate.revocable.iter();
+    let with_list = links.clone().filter(|link| link.lists(client_id, user).is_some());
+    let mut listing = links.filter(|link| link.lists(client_id, user) == Some(true));
+    let link = listing.next().filter(|_| with_list.count() == gate.links.len());
+    let grant = link.and_then(|link| link.grant(client_id, user));
+    (!gate.trusts_names).then(|| vec![entitle(Some(user), grant.as_slice())])
+}
+
+struct AnyOf(Vec<Arc<dyn Permissions>>);
+
+impl Permissions for AnyOf {
+    fn may_publish(&self, topic: &str) -> bool {
+        self.0.iter().any(|each| each.may_publish(topic))
+    }
+
+    fn may_subscribe(&self, filter: &str) -> bool {
+        self.0.iter().any(|each| each.may_subscribe(filter))
+    }
+
+    fn may_share(&self, name: &str, filter: &str) -> bool {
+        self.0.iter().any(|each| each.may_share(name, filter))
+    }
+
+    fn may_receive(&self, topic: &str) -> bool {
+        self.0.iter().any(|each| each.may_receive(topic))
+    }
+}
