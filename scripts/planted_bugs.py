@@ -83,6 +83,97 @@ BUGS = [
         "turns.insert(began_ms, began_ms + length_ms);",
         "",
     ),
+    Bug(
+        "a full queue drops what has been acknowledged",
+        "session/queue/overflow.rs",
+        "limits.overflow != Overflow::Reject && limits.is_exceeded_by",
+        "limits.is_exceeded_by",
+    ),
+    Bug(
+        "a full queue has nobody refused",
+        "shard/refusal.rs",
+        "return Some(NoRoom::Queue);",
+        "",
+    ),
+    Bug(
+        "a refused message is published all the same",
+        "shard/refusal.rs",
+        "why.cause());\n            return Some(Ok(None));",
+        "why.cause());\n            self.publish_own(out.message);\n"
+        "            return Some(Ok(None));",
+    ),
+    Bug(
+        "QoS 0 overtakes a message that waits for room",
+        "shard/refusal.rs",
+        "Some(publisher) => publisher.why,",
+        "Some(publisher) if id.is_some() => publisher.why,\n Some(_) => return None,",
+    ),
+    Bug(
+        "the log outgrows its disk budget",
+        "shard/quota.rs",
+        "return self.ledger.journal.has_room_for(message.encoded_bytes());",
+        "return message.qos <= QoS::ExactlyOnce;",
+    ),
+    Bug(
+        "a clean session past its limit is sent a gap",
+        "session/settings.rs",
+        "            overflow,\n",
+        "            overflow: share_bytes.map_or(Overflow::DropOldest, |_| overflow),\n",
+    ),
+    Bug(
+        "the expiry of one message takes a live one out of the log",
+        "session/queue/overflow.rs",
+        "Record::Expired { owner, now_ms, count: logged }",
+        "Record::Expired { owner, now_ms: u64::MAX >> 17, count: logged + 8 }",
+    ),
+    Bug(
+        "a member is dealt what it may not read",
+        "shard/groups.rs",
+        "if is_restricted && !self.can_take(member, key, message) {",
+        "if false && is_restricted {",
+    ),
+    Bug(
+        "a clean member takes a group's messages with it in a crash",
+        "shard/groups.rs",
+        "let held = out.stored.filter(|_| is_held);",
+        "let held = None;",
+    ),
+    Bug(
+        "a retained replay ends at a restart",
+        "shard/restore.rs",
+        "for replay in stored.replays {",
+        "for replay in stored.replays.into_iter().take(0) {",
+    ),
+    Bug(
+        "a step of the clock passes for time",
+        "shard/clock.rs",
+        "skew_ms.abs_diff(self.skew_ms) > STEP_MS",
+        "skew_ms.abs_diff(self.skew_ms) > STEP_MS << 30",
+    ),
+    Bug(
+        "a subscription stays deaf after its rules are mended",
+        "shard/suspend.rs",
+        "std::mem::replace(&mut member.is_suspended, is_forbidden);",
+        "member.is_suspended;\n        member.is_suspended |= is_forbidden;",
+    ),
+    Bug(
+        "a forbidden QoS 2 message leaves its id with the client",
+        "shard/pump.rs",
+        "if slip.qos == QoS::ExactlyOnce {",
+        "if false {",
+    ),
+    Bug(
+        "a clean session hears of a connection before that is synced",
+        "shard/deliver.rs",
+        "out.message.origin == Origin::Presence\n",
+        "(out.message.origin == Origin::Presence && is_logged())\n",
+    ),
+    Bug(
+        "CONNACK goes out before its will is synced",
+        "shard/open.rs",
+        "\n            || connect.will.is_some();",
+        ";",
+    ),
 ]
 
 

@@ -2,31 +2,15 @@
 
 use crate::model::Model;
 use crate::node::{Node, Pipe};
+use crate::role::Role;
 use crate::wire::{self, Connect, PUBACK, PUBCOMP, PUBREC, PUBREL, Packet, Properties, Publish};
 use batonmq::internals::EndReason;
 use fastrand::Rng;
 use std::collections::{BTreeSet, VecDeque};
 
 const WINDOW: usize = 6;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// Numbered messages at any QoS on `data/ID`.
-    Publisher,
-    Subscriber,
-    /// Of the shared group.
-    Member,
-    /// Rising retained values on `kept/ID`.
-    Keeper,
-    /// Subscribes to the keepers' topics again and again, in a clean session.
-    Latecomer,
-    /// Shares its client id with others, and keeps a retained status.
-    Rival,
-    /// Watches the rivals' status and presence events.
-    Observer,
-    /// Reads the retained messages at the end.
-    Auditor,
-}
+const QUOTA_EXCEEDED: u8 = 0x97;
+const SESSION_EXPIRY: u8 = 0x11;
 
 pub struct Actor {
     pub role: Role,
@@ -66,15 +50,11 @@ impl Actor {
         }
     }
 
-    fn is_persistent(&self) -> bool {
-        matches!(self.role, Role::Publisher | Role::Subscriber | Role::Member | Role::Observer)
-    }
-
     /// Something new: a message, a subscription, or the end of its connection.
     pub fn act(&mut self, stage: &mut Stage) {
         let leaves = match self.role {
             Role::Rival => stage.rng.u8(..4) == 0,
-            Role::Member => stage.model.members_churn && stage.rng.u8(..12) == 0,
+            role if role.is_member() => stage.model.members_churn && stage.rng.u8(..12) == 0,
             _ => stage.rng.u8(..16) == 0,
         };
         match self.pipe {
@@ -83,9 +63,7 @@ impl Actor {
             _ if !self.is_connected || self.unacknowledged.len() >= WINDOW => {}
             _ if matches!(self.role, Role::Publisher | Role::Keeper) => {
                 for _ in self.unacknowledged.len()..stage.rng.usize(..=WINDOW) {
-                    let (qos, padding) =
-                        (stage.rng.u8(..3), if stage.rng.u8(..10) == 0 { 3000 } else { 0 });
-                    let publish = stage.model.compose(self.role, &self.id, qos, padding);
+                    let publish = stage.model.compose(self.role, &self.id, self.version, stage.rng);
                     self.publish(publish, stage);
                 }
             }
@@ -105,8 +83,9 @@ impl Actor {
         let pipe = stage.node.accept(stage.pipes, stage.rng);
         (self.pipe, self.is_connected) = (Some(pipe), false);
         let mut connect = Connect::new(self.version, &self.id).with(0x21, stage.rng.u32(1..10));
-        if self.is_persistent() {
-            connect = connect.persistent();
+        if self.role.is_persistent() {
+            // Longer than a run, and shorter than a step of the clock.
+            connect = Connect { clean: false, ..connect }.with(SESSION_EXPIRY, 3600);
         } else {
             self.unacknowledged.clear();
             self.awaiting_release.clear();
@@ -115,7 +94,8 @@ impl Actor {
             let delay_s = if self.version == 5 && stage.rng.u8(..3) == 0 { 1 } else { 0 };
             let will =
                 Publish::new(&format!("status/{}", self.id), format!("will {pipe}"), 1).retained();
-            connect = connect.will(will.with(0x18, delay_s)).with(0x11, stage.rng.u32(..3));
+            connect =
+                connect.will(will.with(0x18, delay_s)).with(SESSION_EXPIRY, stage.rng.u32(..3));
             connect = Connect {
                 clean: stage.rng.bool(),
                 keep_alive: 2,
@@ -160,7 +140,7 @@ impl Actor {
 
     pub fn drop_connection(&mut self, model: &mut Model) {
         (self.pipe, self.is_connected) = (None, false);
-        self.is_subscribed &= self.is_persistent();
+        self.is_subscribed &= self.role.is_persistent();
         model.note_disconnect(self.role, &self.id);
     }
 
@@ -190,6 +170,12 @@ impl Actor {
     fn handle(&mut self, packet: Packet, stage: &mut Stage) {
         match packet {
             Packet::ConnAck { code: 0, session_present, .. } => self.begin(session_present, stage),
+            Packet::SubAck { codes, .. } if codes.iter().any(|&code| code >= 0x80) => {
+                let may_be_refused = self.role == Role::Tenant || stage.model.may_lack_room;
+                assert!(may_be_refused, "violation: {} was refused {codes:?}", self.id);
+                // It asks again on its next connection.
+                stage.pipes[self.pipe.unwrap()].broker_closed = true;
+            }
             Packet::SubAck { .. } => {
                 self.is_subscribed = true;
                 stage.model.note_subscribed(self.role, &self.id);
@@ -209,10 +195,14 @@ impl Actor {
                 self.awaiting_release.remove(&id);
                 self.send(wire::ack(PUBCOMP, id), stage);
             }
-            Packet::Ack { kind, id, .. } => {
+            Packet::Ack { kind, id, code, .. } => {
                 let at = self.unacknowledged.iter().position(|(publish, _)| publish.id == id);
                 let at =
                     at.unwrap_or_else(|| panic!("violation: {} got an ack for nothing", self.id));
+                if code == QUOTA_EXCEEDED {
+                    stage.model.note_refused(&self.unacknowledged[at].0);
+                    return drop(self.unacknowledged.remove(at));
+                }
                 stage.model.note_acknowledged(&self.unacknowledged[at].0);
                 if kind == PUBREC {
                     self.unacknowledged[at].1 = true;
@@ -220,6 +210,9 @@ impl Actor {
                 } else {
                     self.unacknowledged.remove(at);
                 }
+            }
+            Packet::Disconnect { code: QUOTA_EXCEEDED, .. } if !self.role.is_persistent() => {
+                stage.model.note_overflow(&self.id);
             }
             Packet::Disconnect { code, .. } => {
                 assert!(
@@ -234,7 +227,7 @@ impl Actor {
 
     fn begin(&mut self, session_present: bool, stage: &mut Stage) {
         assert!(session_present || !self.has_session, "violation: {} lost its session", self.id);
-        (self.is_connected, self.has_session) = (true, self.is_persistent());
+        (self.is_connected, self.has_session) = (true, self.role.is_persistent());
         for (publish, received) in self.unacknowledged.clone() {
             stage.model.note_resent(&publish);
             let again = Publish { dup: true, ..publish };
@@ -243,20 +236,20 @@ impl Actor {
                 stage,
             );
         }
-        match self.role {
-            Role::Rival => self.publish_status("on", 0, stage),
-            _ if self.is_subscribed => {}
-            Role::Subscriber => self.subscribe(&["data/#", "data/+"], 2, stage),
-            Role::Member => self.subscribe(&["$share/group/data/#"], 2, stage),
-            Role::Latecomer => self.subscribe(&["kept/+"], 1, stage),
-            Role::Observer => self.subscribe(&["status/+", "$SYS/brokers/+/clients/+/+"], 1, stage),
-            Role::Auditor => self.subscribe(&["status/+", "kept/+"], 0, stage),
-            Role::Publisher | Role::Keeper => {}
+        let (filters, qos) = self.role.filters();
+        if self.role == Role::Rival {
+            stage.model.status.note_connack(self.pipe.unwrap());
+            self.publish_status("on", 0, stage);
+        } else if !self.is_subscribed && !filters.is_empty() {
+            self.subscribe(filters, qos, stage);
         }
     }
 
     pub fn is_at_rest(&self) -> bool {
-        self.is_connected && self.unacknowledged.is_empty() && self.awaiting_release.is_empty()
+        self.is_connected
+            && (self.is_subscribed || self.role.filters().0.is_empty())
+            && self.unacknowledged.is_empty()
+            && self.awaiting_release.is_empty()
     }
 
     fn subscribe(&mut self, filters: &[&str], qos: u8, stage: &mut Stage) {
@@ -269,7 +262,7 @@ impl Actor {
         self.publish(Publish::new(&format!("status/{}", self.id), payload, qos).retained(), stage);
     }
 
-    fn publish(&mut self, mut publish: Publish, stage: &mut Stage) {
+    pub fn publish(&mut self, mut publish: Publish, stage: &mut Stage) {
         if publish.qos > 0 {
             // Few ids, so that they are used again while the log may still have them.
             let in_use = |id: &u16| self.unacknowledged.iter().any(|(other, _)| other.id == *id);

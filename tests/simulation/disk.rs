@@ -22,6 +22,8 @@ pub struct State {
     pub fails_at: Option<u64>,
     pub is_dead: bool,
     pub is_full: bool,
+    /// The most that its files have taken together.
+    pub peak_bytes: usize,
 }
 
 #[derive(Clone, Default)]
@@ -43,6 +45,8 @@ impl LossyDisk {
         state.operations += 1;
         state.is_dead |= dies;
         let result = if takes_effect { change(state) } else { Ok(()) };
+        let bytes = state.files.values().map(|file| file.bytes.len()).sum();
+        state.peak_bytes = state.peak_bytes.max(bytes);
         if state.is_dead { Err(io::Error::other("the power has failed")) } else { result }
     }
 
@@ -75,6 +79,9 @@ impl LossyDisk {
 }
 
 impl State {
+    pub fn is_sound(&self) -> bool {
+        !self.is_full && self.fails_at.is_none()
+    }
     fn file(&mut self, name: &str) -> io::Result<&mut File> {
         self.files.get_mut(name).ok_or(io::ErrorKind::NotFound.into())
     }

@@ -6,6 +6,7 @@ mod actor;
 mod disk;
 mod model;
 mod node;
+mod role;
 mod status;
 #[path = "../support/wire.rs"]
 mod wire;
@@ -14,7 +15,7 @@ mod world;
 use node::Sabotage;
 use std::ops::Range;
 use std::panic;
-use world::{Crashes, Plan, run};
+use world::{Crashes, Limit, Plan, run};
 
 fn seeds(usual: u64) -> Range<u64> {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
@@ -44,7 +45,29 @@ fn invariants_hold_with_a_log() {
 fn invariants_hold_through_power_losses_and_full_disks() {
     let runs = seeds(60).map(|seed| check(Plan { crashes: Crashes::Random, ..Plan::new(seed) }));
     let tally: world::Tally = runs.sum();
-    assert!(tally.crashes > 0, "{tally:?}");
+    assert!(tally.crashes > 0 && tally.clock_steps > 0 && tally.typos > 0, "{tally:?}");
+}
+
+#[test]
+fn invariants_hold_with_short_queues() {
+    let plans = seeds(60).map(|seed| match seed % 3 {
+        0 => Plan { stored: false, ..Plan::new(seed) },
+        1 => Plan::new(seed),
+        _ => Plan { crashes: Crashes::Random, ..Plan::new(seed) },
+    });
+    let tally: world::Tally = plans.map(|plan| check(Plan { limit: Limit::Queue, ..plan })).sum();
+    assert!(tally.refusals > 0, "violation: no queue was held to its limit: {tally:?}");
+    assert!(tally.overflows > 0, "violation: no clean session was ended: {tally:?}");
+}
+
+#[test]
+fn invariants_hold_within_a_small_disk_budget() {
+    let plans = seeds(40).map(|seed| {
+        let crashes = if seed % 2 == 0 { Crashes::Never } else { Crashes::Random };
+        Plan { limit: Limit::Disk, crashes, ..Plan::new(seed) }
+    });
+    let tally: world::Tally = plans.map(check).sum();
+    assert!(tally.refusals > 0, "violation: nothing was refused: {tally:?}");
 }
 
 #[test]

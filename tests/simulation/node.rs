@@ -1,7 +1,8 @@
 //! One run of a broker: what the reactors and the store's threads do, one small step at a time.
 
 use crate::disk::LossyDisk;
-use crate::world::Plan;
+use crate::role;
+use crate::world::{Limit, Plan};
 use batonmq::internals::*;
 use fastrand::Rng;
 use std::collections::{BTreeMap, VecDeque};
@@ -56,7 +57,8 @@ pub struct Node {
     loads: Vec<(usize, LoadFor, Vec<StoredId>)>,
     writer: Option<Writer>,
     compaction: Option<Compaction>,
-    sabotage: Option<Sabotage>,
+    plan: Plan,
+    has_typo: bool,
     now: Now,
 }
 
@@ -96,7 +98,8 @@ impl Node {
             loads: Vec::new(),
             writer,
             compaction: None,
-            sabotage: plan.sabotage,
+            plan,
+            has_typo: false,
             now,
         })
     }
@@ -143,6 +146,7 @@ impl Node {
             88..91 => self.write_log(),
             91..95 => self.sync_log(),
             95..98 => self.load(),
+            98.. if self.plan.limit == Limit::Disk => self.compact_if_due(rng.bool()),
             98 if rng.u8(..2) == 0 => self.compact(),
             _ => {}
         }
@@ -172,6 +176,9 @@ impl Node {
         self.write_log();
         self.sync_log();
         self.load();
+        if self.plan.limit == Limit::Disk {
+            self.compact_if_due(true);
+        }
         busy || !self.loads.is_empty()
             || !self.logins.is_empty()
             || self.mailboxes.iter().any(|m| !m.is_empty())
@@ -183,6 +190,25 @@ impl Node {
         self.now = now;
         for shard in (0..self.shards.len()).filter(|_| rng.bool()) {
             self.begin_turn_after(shard, stopped_at_ms);
+        }
+    }
+
+    /// What a reload does.
+    pub fn change_rules(&mut self, config: &batonmq::Config, has_typo: bool) {
+        self.has_typo = has_typo;
+        let permissions = |id: &ClientId| role::permissions(id.as_str(), has_typo);
+        for shard in &mut self.shards {
+            shard.change_rules(settings(config).0);
+            for (key, _, client) in shard.list_standings(0).0 {
+                let permissions = permissions(&client.client_id);
+                let admission = Admission { permissions, reads_system: true, ..Default::default() };
+                shard.apply_review(key, Ok(admission));
+            }
+            for client in shard.list_absent(0).0 {
+                let permissions = permissions(&client.client_id);
+                let presumed = Presumed { permissions, reads_system: true };
+                shard.apply_presumed(&client.client_id, presumed);
+            }
         }
     }
 
@@ -227,7 +253,8 @@ impl Node {
 
     fn open_letter(&mut self, shard: usize, pipes: &mut [Pipe], rng: &mut Rng) {
         let mailbox = &mut self.mailboxes[shard];
-        let swaps = self.sabotage == Some(Sabotage::ReorderMail) && mailbox.len() > 1 && rng.bool();
+        let swaps =
+            self.plan.sabotage == Some(Sabotage::ReorderMail) && mailbox.len() > 1 && rng.bool();
         match mailbox.remove(swaps.into()) {
             Some(Letter::Mail(mail)) => self.shards[shard].handle_mail(mail),
             Some(Letter::Arrival(candidate, pipe)) => {
@@ -241,12 +268,17 @@ impl Node {
 
     fn finish_login(&mut self, at: usize, pipes: &mut [Pipe], refuse: bool) {
         let (shard, key, attempt) = self.logins.remove(at);
-        let refusal = Outcome::Refuse(EndReason::NotAuthorized("by chance"));
         if let Some(&pipe) = self.sockets.get(&(shard, key)) {
             pipes[pipe].login_refused = refuse;
         }
-        self.shards[shard]
-            .handle_login(key, if refuse { refusal } else { Gate::default().decide(attempt) });
+        let permissions = role::permissions(attempt.client_id.as_str(), self.has_typo);
+        let outcome = match Gate::default().decide(attempt) {
+            Outcome::Admit(admission) if !refuse => {
+                Outcome::Admit(Box::new(Admission { permissions, ..*admission }))
+            }
+            _ => Outcome::Refuse(EndReason::NotAuthorized("by chance")),
+        };
+        self.shards[shard].handle_login(key, outcome);
     }
 
     fn end_turn(&mut self, shard: usize, pipes: &mut [Pipe]) {
@@ -275,7 +307,7 @@ impl Node {
                     if let Some(old) = self.shards[shard].incumbent(key) {
                         let pipe = self.sockets[&(shard, old)];
                         pipes[pipe].left_before_takeover = pipes[pipe].sent_disconnect;
-                        if self.sabotage != Some(Sabotage::SkipLastRead) {
+                        if self.plan.sabotage != Some(Sabotage::SkipLastRead) {
                             self.read(pipes, pipe, usize::MAX, true);
                         }
                     }
@@ -321,7 +353,7 @@ impl Node {
         writer
             .intake
             .set_stalled(written.is_err_and(|error| error.kind() == ErrorKind::StorageFull));
-        if self.sabotage == Some(Sabotage::AcknowledgeBeforeSync) {
+        if self.plan.sabotage == Some(Sabotage::AcknowledgeBeforeSync) {
             self.give_tickets();
         }
     }
@@ -349,6 +381,13 @@ impl Node {
                 }
                 None => self.loads.push((shard, target, ids)),
             }
+        }
+    }
+
+    fn compact_if_due(&mut self, is_rested: bool) {
+        let is_due = self.writer.as_mut().is_some_and(|it| it.wants_compaction(is_rested));
+        if is_due || self.compaction.is_some() {
+            self.compact();
         }
     }
 

@@ -10,6 +10,8 @@ pub struct Status {
     pub takeovers: u64,
     pub timeouts: u64,
     has_delay: BTreeSet<usize>,
+    /// Connections that had a CONNACK, or that a clean session was told of.
+    known: BTreeSet<usize>,
     /// QoS 1 may come twice.
     seen: BTreeSet<(String, usize)>,
     ids: BTreeMap<String, History>,
@@ -18,6 +20,8 @@ pub struct Status {
 #[derive(Debug, Default)]
 struct History {
     online: bool,
+    /// Its last connection had sent DISCONNECT.
+    has_left: bool,
     /// The last connection, its epoch, and its CONNECT's place among all.
     last: Option<(usize, u64, usize)>,
     status: Option<String>,
@@ -26,6 +30,16 @@ struct History {
 impl Status {
     pub fn note_connect(&mut self, pipe: usize, has_delay: bool) {
         self.has_delay.extend(has_delay.then_some(pipe));
+    }
+
+    pub fn note_connack(&mut self, pipe: usize) {
+        self.known.insert(pipe);
+    }
+
+    /// A `connected` event, as a clean session has got it.
+    pub fn watch(&mut self, publish: &Publish) {
+        let event = publish.json();
+        self.known.extend(event["username"].as_str().map(|pipe| pipe.parse::<usize>().unwrap()));
     }
 
     pub fn observe(&mut self, publish: &Publish, pipes: &[Pipe]) {
@@ -84,6 +98,7 @@ impl Status {
                     right,
                     "violation: connection {pipe} ended as {reason}, and its will is wrong"
                 );
+                history.has_left = reason == "normal" || said_bye;
                 let same_epoch = history.last.map(|(_, epoch, _)| epoch) == event["epoch"].as_u64();
                 is_last && same_epoch && std::mem::take(&mut history.online)
             }
@@ -105,9 +120,15 @@ impl Status {
         );
     }
 
-    pub fn check_at_rest(&self) {
+    /// With `may_lack_room`, a rival's last status may have been refused before its DISCONNECT.
+    pub fn check_at_rest(&self, may_lack_room: bool) {
+        for &pipe in &self.known {
+            let has_ended = self.seen.contains(&("disconnected".into(), pipe));
+            assert!(has_ended, "violation: connection {pipe} was known, and a crash erased it");
+        }
         for (id, history) in &self.ids {
             let shows_on = history.status.as_ref().is_some_and(|status| status.starts_with("on"));
+            let shows_on = shows_on && !(may_lack_room && history.has_left);
             assert!(!history.online && !shows_on, "violation: {id} stays online: {history:?}");
         }
     }

@@ -1,15 +1,19 @@
 //! One run: a broker, its disk and its clients, shaken by one seed and then brought to rest.
 
-use crate::actor::{Actor, Role, Stage};
+use crate::actor::{Actor, Stage};
 use crate::disk::LossyDisk;
 use crate::model::Model;
 use crate::node::{Node, Pipe, Sabotage};
+use crate::role::{Role, SHELVES};
+use crate::wire::Publish;
 use batonmq::internals::{EndReason, Now};
 use batonmq::{Config, DropReason};
 use fastrand::Rng;
 use std::sync::Arc;
 
 const PING_INTERVAL_MS: u64 = 1000;
+const CLOCK_STEP_US: u64 = 2 * 3600 * 1_000_000;
+const DISK_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
@@ -17,7 +21,16 @@ pub struct Plan {
     pub steps: usize,
     pub stored: bool,
     pub crashes: Crashes,
+    pub limit: Limit,
     pub sabotage: Option<Sabotage>,
+}
+
+/// What is so small that the run reaches it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    None,
+    Queue,
+    Disk,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +50,11 @@ pub struct Tally {
     /// Of clients that had gone silent.
     pub timeouts: u64,
     pub deliveries: u64,
+    pub refusals: u64,
+    /// Clean sessions that were ended for falling behind.
+    pub overflows: u64,
+    pub clock_steps: u64,
+    pub typos: u64,
     pub crashes: u64,
     pub compactions: u64,
     pub loads: u64,
@@ -46,7 +64,14 @@ pub struct Tally {
 
 impl Plan {
     pub fn new(seed: u64) -> Self {
-        Self { seed, steps: 12_000, stored: true, crashes: Crashes::Never, sabotage: None }
+        Self {
+            seed,
+            steps: 16_000,
+            stored: true,
+            crashes: Crashes::Never,
+            limit: Limit::None,
+            sabotage: None,
+        }
     }
 }
 
@@ -57,6 +82,10 @@ impl std::iter::Sum for Tally {
             pauses: a.pauses + b.pauses,
             timeouts: a.timeouts + b.timeouts,
             deliveries: a.deliveries + b.deliveries,
+            refusals: a.refusals + b.refusals,
+            overflows: a.overflows + b.overflows,
+            clock_steps: a.clock_steps + b.clock_steps,
+            typos: a.typos + b.typos,
             crashes: a.crashes + b.crashes,
             compactions: a.compactions + b.compactions,
             loads: a.loads + b.loads,
@@ -78,6 +107,8 @@ struct World {
     pipes: Vec<Pipe>,
     actors: Vec<Actor>,
     model: Model,
+    /// The rules are wrong for the tenant.
+    has_typo: bool,
     tally: Tally,
 }
 
@@ -86,10 +117,19 @@ pub fn run(plan: Plan) -> Tally {
     // The observer must not miss anything, so it is there first.
     world.add(Role::Observer, "observer", 1);
     world.come_to_rest();
+    world.fill_shelves();
+    // With these, members no longer see their messages in order.
+    let odd_members = usize::from(world.model.members_churn);
     let cast = [
         (Role::Publisher, "publisher", 3),
         (Role::Subscriber, "subscriber", 2),
-        (Role::Member, "member", 3),
+        (Role::Tenant, "tenant", 1),
+        (Role::Viewer, "viewer", 1),
+        (Role::Member, "member", 3 - odd_members),
+        (Role::Helper, "helper", odd_members),
+        (Role::Outsider, "outsider", odd_members),
+        (Role::Collector, "collector", 2),
+        (Role::Watcher, "watcher", 1),
         (Role::Keeper, "keeper", 2),
         (Role::Latecomer, "latecomer", 2),
         (Role::Rival, "rival", 2),
@@ -105,10 +145,17 @@ impl World {
     fn new(plan: Plan) -> Self {
         let mut rng = Rng::with_seed(plan.seed);
         // Small enough that every window fills and every kind of pause happens.
-        let config = format!(
-            "mqtt.inflight = {}\nlimits.mailbox_bytes = 4096\nstore = {{ segment_bytes = 16384, buffer_bytes = 8192 }}",
+        let mut config = format!(
+            "mqtt.inflight = {}\nlimits.mailbox_bytes = 4096\n\
+             store.segment_bytes = 16384\nstore.buffer_bytes = 8192\n\
+             queue.application.client_ids = ['observer*']\n",
             rng.u8(1..12)
         );
+        config += &match plan.limit {
+            Limit::None => String::new(),
+            Limit::Queue => format!("queue.messages = {}", rng.u8(3..20)),
+            Limit::Disk => format!("store.disk_bytes = {DISK_BYTES}"),
+        };
         let (config, disk) = (Config::from_toml(&config).unwrap(), Arc::<LossyDisk>::default());
         let now = Now { ms: 1, wall_us: 1_800_000_000_000_000 };
         let mut tally = Tally::default();
@@ -118,6 +165,8 @@ impl World {
         let node = start(plan, &config, &disk, now, &mut rng, &mut tally);
         let mut model = Model::default();
         model.members_churn = rng.bool();
+        model.may_lack_room = plan.limit != Limit::None;
+        model.large_every = if plan.limit == Limit::Disk { 2 } else { 10 };
         Self {
             plan,
             rng,
@@ -128,6 +177,7 @@ impl World {
             pipes: Vec::new(),
             actors: Vec::new(),
             model,
+            has_typo: false,
             tally,
         }
     }
@@ -136,6 +186,23 @@ impl World {
         for number in 0..count {
             let id = if role == Role::Auditor { name.into() } else { format!("{name}{number}") };
             self.actors.push(Actor::new(role, id, &mut self.rng));
+        }
+    }
+
+    fn fill_shelves(&mut self) {
+        self.add(Role::Librarian, "librarian", 1);
+        let librarian = self.actors.len() - 1;
+        loop {
+            self.come_to_rest();
+            let crashes = self.tally.crashes;
+            for shelf in 0..SHELVES {
+                let book = Publish::new(&format!("shelf/{shelf}"), "book", 1).retained();
+                self.with_actor(librarian, |actor, stage| actor.publish(book, stage));
+            }
+            self.come_to_rest();
+            if crashes == self.tally.crashes {
+                return;
+            }
         }
     }
 
@@ -158,6 +225,8 @@ impl World {
             }
             3605..3625 if faulty => self.disk.state().is_full = self.rng.u8(..6) == 0,
             3625..3630 => self.pause(),
+            3630..3632 => self.step_clock(),
+            3632..3635 => self.set_typo(!self.has_typo),
             _ => self.node.step(&mut self.pipes, self.now, &mut self.rng),
         }
         self.crash_if_dead();
@@ -180,6 +249,29 @@ impl World {
         self.pass_time(length_ms);
         self.node.wake(stopped_at_ms, self.now, &mut self.rng);
         self.tally.pauses += 1;
+    }
+
+    /// The wall clock is set two hours back or ahead. A step ahead passes for time unless the
+    /// running broker has seen it, so it gets the turns and the syncs for that.
+    fn step_clock(&mut self) {
+        if self.rng.bool() {
+            self.now.wall_us -= CLOCK_STEP_US;
+        } else if self.disk.state().is_sound() {
+            self.now.wall_us += CLOCK_STEP_US;
+        } else {
+            return;
+        }
+        self.tally.clock_steps += 1;
+        for _ in 0..4 {
+            self.node.catch_up(&mut self.pipes, self.now, &mut self.rng);
+        }
+    }
+
+    fn set_typo(&mut self, has_typo: bool) {
+        self.has_typo = has_typo;
+        self.tally.typos += u64::from(has_typo);
+        self.model.note_rules(has_typo);
+        self.node.change_rules(&self.config, has_typo);
     }
 
     fn crash_if_dead(&mut self) {
@@ -206,11 +298,16 @@ impl World {
         self.disk.state().is_dead = true;
         self.node =
             start(self.plan, &self.config, &self.disk, self.now, &mut self.rng, &mut self.tally);
+        self.node.change_rules(&self.config, self.has_typo);
     }
 
     /// Connects everyone but the rivals, and runs until nothing is under way.
     fn come_to_rest(&mut self) {
-        for _ in 0..5000 {
+        for round in 0..5000 {
+            if round % 16 == 15 {
+                // For what waits on a timer: a publisher that looks for room, or a backlog's expiry.
+                self.pass_time(25);
+            }
             let mut busy = self.node.catch_up(&mut self.pipes, self.now, &mut self.rng);
             busy |= self.disk.state().is_dead;
             self.crash_if_dead();
@@ -237,6 +334,7 @@ impl World {
         for rival in self.actors.extract_if(.., |actor| actor.role == Role::Rival) {
             rival.pipe.into_iter().for_each(|pipe| self.pipes[pipe].is_abandoned = true);
         }
+        self.set_typo(false);
         self.come_to_rest();
         // Keep-alives, will delays and session expiries of the rivals that went silent.
         for _ in 0..6 {
@@ -247,6 +345,13 @@ impl World {
         self.come_to_rest();
         self.model.check_at_rest(&["latecomer0", "latecomer1"]);
         self.check_drops();
+        let peak_bytes = self.disk.state().peak_bytes;
+        // A power loss can bring back any file that has been removed.
+        let has_budget = self.plan.limit == Limit::Disk && self.plan.crashes == Crashes::Never;
+        assert!(
+            !has_budget || peak_bytes <= DISK_BYTES,
+            "violation: the log took {peak_bytes} bytes"
+        );
         let stats = self.node.commons.stats();
         assert_eq!(
             (stats.queued_bytes, stats.connections),
@@ -262,6 +367,8 @@ impl World {
             takeovers: self.model.status.takeovers,
             timeouts: self.model.status.timeouts,
             deliveries: self.model.deliveries,
+            refusals: self.model.refusals,
+            overflows: self.model.overflows,
             compactions: self.tally.compactions + self.node.compactions,
             loads: self.tally.loads + self.node.loads_done,
             ..self.tally
@@ -270,7 +377,12 @@ impl World {
 
     fn check_drops(&self) {
         let mut drops = self.node.commons.stats().drops;
-        drops.retain(|reason, _| ![DropReason::Offline, DropReason::SessionEnded].contains(reason));
+        use DropReason::{Expired, NotAuthorized, Offline, QueueFull, RetainedFull, SessionEnded};
+        // The model sees whether any of these was owed.
+        drops.retain(|reason, _| ![Offline, SessionEnded, Expired, NotAuthorized].contains(reason));
+        if self.model.may_lack_room {
+            drops.retain(|reason, _| ![QueueFull, RetainedFull].contains(reason));
+        }
         // A full disk may refuse a message, which is then not acknowledged either.
         let refused = self.node.commons.stats().ends.get("store_unavailable").copied().unwrap_or(0);
         drops.retain(|&reason, &mut count| reason != DropReason::StoreFailed || count > refused);
