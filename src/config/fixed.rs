@@ -18,7 +18,7 @@ impl Config {
         keep!(node, threads, pin_threads, data_dir, storage, sync, store, hooks);
         keep!(admin.address, log.format, limits.mailbox_bytes, mqtt.tcp_timeout);
         // Connected clients have been told these.
-        keep!(mqtt.receive_maximum, mqtt.topic_aliases);
+        keep!(mqtt.receive_maximum, mqtt.topic_aliases, mqtt.tcp_timeout);
 
         if self.admin.tls.is_some() != running.admin.tls.is_some() {
             changed.push("admin.tls");

@@ -56,8 +56,8 @@ pub fn listen(config: &Config) -> Result<Listening, Error> {
     }
     listening.sockets.resize_with(config.threads, Vec::new);
     for (number, settings, address) in wanted {
-        let sockets =
-            reactor::bind(address, config.threads).map_err(|error| failed(settings, error))?;
+        let sockets = reactor::bind(address, config.threads, config.mqtt.tcp_timeout.0)
+            .map_err(|error| failed(settings, error))?;
         let bound = sockets[0].local_addr()?;
         listening.addresses.push(bound);
         listening.urls.push(settings.url.at(bound));

@@ -107,6 +107,8 @@ pub enum EndReason {
 pub enum NoRoom {
     /// In one subscriber's queue.
     Queue,
+    /// In one subscriber's queue, for a connection's will and events.
+    Presence,
     /// In `store.disk_bytes`, or on the disk.
     Disk,
     /// In `queue.total_bytes`.
@@ -117,6 +119,9 @@ impl NoRoom {
     pub(crate) fn cause(self) -> &'static str {
         match self {
             Self::Queue => "the queue of a subscriber to this topic is full",
+            Self::Presence => {
+                "the queue of a subscriber to its will or its presence events is full"
+            }
             Self::Disk => "the broker's store is full (store.disk_bytes)",
             Self::Memory => "the broker's queues are full (queue.total_bytes)",
         }
@@ -124,7 +129,7 @@ impl NoRoom {
 
     fn limit(self) -> &'static str {
         match self {
-            Self::Queue => "its limit",
+            Self::Queue | Self::Presence => "its limit",
             Self::Disk => "store.disk_bytes",
             Self::Memory => "queue.total_bytes",
         }

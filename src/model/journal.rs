@@ -146,13 +146,6 @@ impl Journal {
         self.intake.as_ref().is_some_and(|intake| intake.is_stalled() && intake.overflows_buffer())
     }
 
-    /// Whether the broker has to refuse all that it can refuse. It turns false again by itself, and
-    /// no mail says so.
-    #[inline]
-    pub fn is_full(&self) -> bool {
-        self.intake.as_ref().is_some_and(|intake| intake.is_full())
-    }
-
     /// Whether the store is not full, and a message of this size would not overrun the budget.
     #[inline]
     pub fn has_room_for(&self, bytes: usize) -> bool {

@@ -176,6 +176,10 @@ pub enum Record<'a> {
         group: StoredId,
         message: StoredId,
     },
+    /// Empties an owner's queue and flows, which the rest of the frame logs again.
+    Cleared {
+        owner: StoredId,
+    },
     Clock(ClockReading),
     /// What the session's last login adds to `Session`.
     Login {
@@ -355,6 +359,7 @@ impl<'a> Record<'a> {
                 start(34, group);
                 put_id(out, *message);
             }
+            Self::Cleared { owner } => start(37, owner),
             Self::Clock(reading) => {
                 out.push(35);
                 put_varint(out, reading.steady_ms);
@@ -455,6 +460,7 @@ impl<'a> Record<'a> {
             32 => Self::Expired { owner: f.id()?, now_ms: f.number()?, count: f.number()? },
             33 => Self::Hold { group: f.id()?, slip: slip(f)? },
             34 => Self::HoldEnded { group: f.id()?, message: f.id()? },
+            37 => Self::Cleared { owner: f.id()? },
             35 => Self::Clock(ClockReading { steady_ms: f.number()?, skew_ms: f.delta(0)? as i64 }),
             36 => Self::Login {
                 session: f.id()?,

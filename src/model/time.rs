@@ -13,11 +13,6 @@ impl Now {
         self.wall_us / 1000
     }
 
-    #[inline]
-    pub fn wall_s(self) -> u32 {
-        (self.wall_us / 1_000_000) as u32
-    }
-
     /// The monotonic time at which a wall-clock deadline falls, or now if it has passed.
     pub fn monotonic(self, wall_ms: u64) -> u64 {
         self.ms.saturating_add(wall_ms.saturating_sub(self.wall_ms()))

@@ -1,7 +1,8 @@
-use crate::transport::{TCP_TIMEOUT, set_tcp_timeout};
+use crate::transport::set_tcp_timeout;
 use socket2::{Domain, Protocol, Socket, Type};
 use std::io;
 use std::net::{SocketAddr, TcpListener};
+use std::time::Duration;
 
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
@@ -10,7 +11,11 @@ const BACKLOG: i32 = 65_535;
 ///
 /// The first is bound without SO_REUSEPORT, so it fails where another process listens, even one
 /// that would share. It gets the option afterwards, to let the others in.
-pub fn bind(mut address: SocketAddr, count: usize) -> io::Result<Vec<TcpListener>> {
+pub fn bind(
+    mut address: SocketAddr,
+    count: usize,
+    tcp_timeout: Duration,
+) -> io::Result<Vec<TcpListener>> {
     let mut listeners = Vec::new();
     while listeners.len() < count {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, Some(Protocol::TCP))?;
@@ -21,7 +26,7 @@ pub fn bind(mut address: SocketAddr, count: usize) -> io::Result<Vec<TcpListener
         socket.set_reuse_port(!listeners.is_empty())?;
         // Accepted sockets inherit these.
         socket.set_tcp_nodelay(true)?;
-        set_tcp_timeout(&socket, TCP_TIMEOUT)?;
+        set_tcp_timeout(&socket, tcp_timeout)?;
         socket.set_nonblocking(true)?;
         socket.bind(&address.into())?;
         socket.listen(BACKLOG)?;
@@ -36,12 +41,12 @@ pub fn bind(mut address: SocketAddr, count: usize) -> io::Result<Vec<TcpListener
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
     use super::*;
+    use crate::transport::TCP_TIMEOUT;
     use std::net::TcpStream;
-    use std::time::Duration;
 
     #[test]
     fn accepted_socket_inherits_keep_alive_and_the_bound_on_unacknowledged_bytes() {
-        let listener = bind(([127, 0, 0, 1], 0).into(), 1).unwrap().remove(0);
+        let listener = bind(([127, 0, 0, 1], 0).into(), 1, TCP_TIMEOUT).unwrap().remove(0);
         listener.set_nonblocking(false).unwrap();
         let _client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         let accepted = Socket::from(listener.accept().unwrap().0);

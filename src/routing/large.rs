@@ -13,15 +13,17 @@ use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Acquire, Ordering::Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Acquire, Ordering::Release};
 
 pub struct LargeQueues {
     listed: Mutex<BTreeMap<StoredId, Arc<Mutex<LargeQueue>>>>,
-    blockers: Lent<FilterMap<BTreeMap<Holder, Blocker>>>,
+    blockers: Lent<FilterMap<BTreeMap<Holder, (Blocker, Fullness)>>>,
     /// In a cluster: the filters that other nodes have full queues for.
     remote: Mutex<BTreeSet<(u32, Arc<str>)>>,
     /// How many entries `blockers` has.
     blocking: CachePadded<AtomicUsize>,
+    /// Orders the moments at which queues fill and publishers begin to wait.
+    ticks: AtomicU64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,9 +58,19 @@ pub enum QueueOwner {
 pub struct Listing {
     owner: StoredId,
     pub queue: Arc<Mutex<LargeQueue>>,
+    /// Set while the queue is full.
+    pub fullness: Option<Fullness>,
     blocked: Vec<Arc<str>>,
     /// Those of them that the other nodes of a cluster have been told of.
     pub announced: Vec<Arc<str>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Fullness {
+    /// The [`LargeQueues::tick`] at which it last filled.
+    pub since: u64,
+    /// It has no room for wills and presence events either.
+    pub is_spent: bool,
 }
 
 /// Says which of a filter's messages a full queue would be given.
@@ -84,6 +96,7 @@ impl LargeQueues {
             blockers: Lent::new(FilterMap::default(), shards),
             remote: Mutex::default(),
             blocking: CachePadded::default(),
+            ticks: AtomicU64::new(0),
         }
     }
 
@@ -92,10 +105,26 @@ impl LargeQueues {
         self.blocking.load(Acquire) > 0
     }
 
-    /// Whether a full queue would be given this topic's messages from that session on that shard.
-    pub fn blocks(&self, shard: ShardId, source: StoredId, topic: TopicName) -> bool {
-        let wants_it = |(&holder, blocker): (&Holder, &Blocker)| match blocker {
-            Blocker::Session { no_local: true, .. } if holder == Holder::Queue(source) => false,
+    pub fn tick(&self) -> u64 {
+        self.ticks.fetch_add(1, Release)
+    }
+
+    /// Whether a full queue that `counts` would be given this topic's messages from that session on
+    /// that shard.
+    pub fn blocks(
+        &self,
+        shard: ShardId,
+        source: Option<StoredId>,
+        topic: TopicName,
+        counts: impl Fn(Fullness) -> bool,
+    ) -> bool {
+        let wants_it = |(&holder, (blocker, fullness)): (&Holder, &(Blocker, _))| match blocker {
+            _ if !counts(*fullness) => false,
+            Blocker::Session { no_local: true, .. }
+                if source.map(Holder::Queue) == Some(holder) =>
+            {
+                false
+            }
             Blocker::Session { permissions, .. } => allows(permissions, topic),
             Blocker::Group(members) => members.may_any_receive(topic),
         };
@@ -110,17 +139,27 @@ impl LargeQueues {
         let queue = LargeQueue { owner, messages: 0, bytes: 0, percent: 0, full: false };
         let queue = Arc::new(Mutex::new(queue));
         self.listed.lock().insert(id, queue.clone());
-        Listing { owner: id, queue, blocked: Vec::new(), announced: Vec::new() }
+        Listing { owner: id, queue, fullness: None, blocked: Vec::new(), announced: Vec::new() }
     }
 
     /// Replaces the filters that a queue blocks.
     pub fn block(&self, listing: &mut Listing, filters: Vec<(Arc<str>, Blocker)>) {
         let new = filters.iter().map(|(filter, _)| filter.clone()).collect();
         let old = std::mem::replace(&mut listing.blocked, new);
-        self.replace(Holder::Queue(listing.owner), old, filters);
+        let entry = |(filter, blocker)| Some((filter, (blocker, listing.fullness?)));
+        self.replace(
+            Holder::Queue(listing.owner),
+            old,
+            filters.into_iter().filter_map(entry).collect(),
+        );
     }
 
-    fn replace(&self, holder: Holder, old: Vec<Arc<str>>, new: Vec<(Arc<str>, Blocker)>) {
+    fn replace(
+        &self,
+        holder: Holder,
+        old: Vec<Arc<str>>,
+        new: Vec<(Arc<str>, (Blocker, Fullness))>,
+    ) {
         if old.is_empty() && new.is_empty() {
             return;
         }
@@ -152,7 +191,8 @@ impl LargeQueues {
         let mut remote = self.remote.lock();
         if is_full && remote.insert((node, filter.clone())) {
             let blocker = Blocker::Session { permissions: None, no_local: false };
-            self.replace(Holder::Node(node), Vec::new(), vec![(filter, blocker)]);
+            let fullness = Fullness { since: self.tick(), is_spent: false };
+            self.replace(Holder::Node(node), Vec::new(), vec![(filter, (blocker, fullness))]);
         } else if !is_full && remote.remove(&(node, filter.clone())) {
             self.replace(Holder::Node(node), vec![filter], Vec::new());
         }

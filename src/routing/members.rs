@@ -1,7 +1,7 @@
 //! What each member of a shared group can be sent, so that any shard can find one for a message.
 
 use crate::access::api::Permissions;
-use crate::codec::{Encoder, OutPublish, SubscriptionOptions};
+use crate::codec::{Encoder, OutPublish, QoS, SubscriptionOptions};
 use crate::model::{DropReason, MessageRef, ShardId, guarded};
 use crate::topic::{TopicFilter, TopicName};
 use parking_lot::{Mutex, RwLock};
@@ -17,6 +17,8 @@ pub struct Members {
     restricted: AtomicUsize,
     /// How many may read all of the group's topics. It changes under the lock of `by_session`.
     entitled: AtomicUsize,
+    /// How many have subscribed at QoS 0.
+    unpromised: AtomicUsize,
     /// The topic of the last message that was put in the queue of an absent member.
     assigned_topic: Mutex<Option<Box<[u8]>>>,
 }
@@ -49,6 +51,7 @@ impl Members {
         if let Some(new) = &recipient {
             self.restricted.fetch_add(new.is_restricted().into(), SeqCst);
             self.entitled.fetch_add(new.is_entitled.into(), SeqCst);
+            self.unpromised.fetch_add((new.options.qos == QoS::AtMostOnce).into(), SeqCst);
         }
         let old = match recipient {
             Some(recipient) => members.insert((shard, session), recipient),
@@ -57,6 +60,7 @@ impl Members {
         if let Some(old) = old {
             self.restricted.fetch_sub(old.is_restricted().into(), SeqCst);
             self.entitled.fetch_sub(old.is_entitled.into(), SeqCst);
+            self.unpromised.fetch_sub((old.options.qos == QoS::AtMostOnce).into(), SeqCst);
         }
         i32::from(!members.is_empty() && self.entitled.load(SeqCst) == 0) - i32::from(lacked)
     }
@@ -64,6 +68,14 @@ impl Members {
     /// Whether it has members, and none that may read all of its topics.
     pub fn lacks_entitled(&self) -> bool {
         !self.by_session.read().is_empty() && self.entitled.load(SeqCst) == 0
+    }
+
+    /// Whether it has members, and all have subscribed at QoS 0.
+    pub fn are_all_at_qos_0(&self) -> bool {
+        self.unpromised.load(SeqCst) > 0 && {
+            let members = self.by_session.read();
+            !members.is_empty() && self.unpromised.load(SeqCst) == members.len()
+        }
     }
 
     #[inline]

@@ -11,6 +11,6 @@ mod retained;
 pub use cache::RouteCache;
 pub use group::{Backlog, Group, Turns};
 pub use interest::{Interest, Route, Seat};
-pub use large::{Blocker, LargeQueue, LargeQueues, Listing, QueueOwner};
+pub use large::{Blocker, Fullness, LargeQueues, Listing, QueueOwner};
 pub use members::{Members, Recipient, Takers, allows_all, fits};
 pub use retained::{Kept, Retained, Scan};

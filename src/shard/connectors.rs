@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// The topic of this node's presence events, in the form that webhooks post.
-const WEBHOOK_EVENTS: &str = "$webhook/events";
+pub(super) const WEBHOOK_EVENTS: &str = "$webhook/events";
 /// A webhook's session records its endpoint as a subscription below this, which nothing matches.
 const WEBHOOK_ENDPOINTS: &str = "$webhook/endpoint/";
 

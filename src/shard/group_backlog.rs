@@ -38,7 +38,10 @@ impl Shard {
 
     /// `away` says that no member will take it soon.
     pub(super) fn queue_for_group(&mut self, group: &Group, out: &mut Outgoing, away: bool) {
-        let (qos, retain) = (out.message.qos, out.message.retain);
+        // In a cluster, a member on another node may get the backlog.
+        let is_unpromised = self.outlet.is_none() && group.members.are_all_at_qos_0();
+        let qos = if is_unpromised { QoS::AtMostOnce } else { out.message.qos };
+        let retain = out.message.retain;
         if away && qos == QoS::AtMostOnce {
             return self.counters.count_drops(DropReason::Offline, 1);
         }
@@ -242,7 +245,7 @@ impl Shard {
             true => self.pick_member(key, &body.view()),
             false => self.absent_taker(key, &body.view()),
         });
-        let session = session.filter(|&session| !self.is_queue_full(session));
+        let session = session.filter(|&session| !self.is_queue_half_full(session));
         let (key, session) = key.zip(session).ok_or(shards)?;
         if !connected {
             group.members.note_assigned(body.topic());

@@ -3,7 +3,7 @@
 use super::deliver::{Outgoing, Terms};
 use super::{Flag, Shard};
 use crate::codec::QoS;
-use crate::model::{DropReason, MessageRef, Record, ShardId, Share, StoredId};
+use crate::model::{DropReason, MessageRef, NoRoom, Record, ShardId, Share, StoredId};
 use crate::routing::{Group, Recipient, Seat, allows_all, fits};
 use crate::session::{AudienceKey, Class};
 use smallvec::SmallVec;
@@ -15,6 +15,9 @@ const MEMBER_SEARCH: usize = 8;
 
 /// A member is behind from this many queued messages on, and until its queue is empty.
 const BEHIND_MESSAGES: usize = 256;
+
+/// A member is dealt no more than this, since all of it is handed back in one turn if it leaves.
+const DEALT_MESSAGES_MAX: usize = 32_768;
 
 pub struct LocalGroup {
     pub group: Arc<Group>,
@@ -155,6 +158,16 @@ impl Shard {
         }
     }
 
+    /// For a group of clean sessions whose backlog is past its limit.
+    pub(super) fn end_members_without_room(&mut self, group: StoredId) {
+        for session in self.connected_members(group) {
+            let is_there = self.sessions.get(session).is_some();
+            if is_there && self.ready_client(session, QoS::AtLeastOnce).is_none() {
+                self.end_for_overflow(session, NoRoom::Queue);
+            }
+        }
+    }
+
     pub(super) fn connected_members(&self, group: StoredId) -> Vec<u32> {
         let key = self.audiences.by_group.get(&group);
         let local = key.and_then(|&key| self.audiences[key].group.as_ref());
@@ -215,7 +228,13 @@ impl Shard {
         }
         let session = self.pick_member(key, message)?;
         // A group that only has clean members disconnects one that is too far behind.
-        (!(is_durable && self.is_queue_full(session))).then_some((key, session))
+        (!(is_durable && self.has_enough_queued(session))).then_some((key, session))
+    }
+
+    /// Whether a message for its group had better wait in the backlog.
+    pub(super) fn has_enough_queued(&self, session: u32) -> bool {
+        let Some(flows) = self.sessions[session].flows else { return false };
+        self.flows[flows].queue.messages() > DEALT_MESSAGES_MAX || self.is_queue_half_full(session)
     }
 
     /// The connected members that can be sent the message take turns. One that is behind is passed
@@ -237,7 +256,7 @@ impl Shard {
                 best = Some(member);
                 break;
             }
-            if best.is_none_or(|best| self.is_queue_full(best)) {
+            if best.is_none_or(|best| self.has_enough_queued(best)) {
                 best = Some(member);
             }
             tries += 1;
@@ -253,7 +272,9 @@ impl Shard {
     pub(super) fn absent_taker(&mut self, key: AudienceKey, message: &MessageRef) -> Option<u32> {
         let members = self.audiences[key].members.iter().map(|member| member.session);
         let absent: Vec<_> = members.filter(|&it| self.sessions[it].connection.is_none()).collect();
-        absent.into_iter().find(|&it| self.can_take(it, key, message) && !self.is_queue_full(it))
+        absent
+            .into_iter()
+            .find(|&it| self.can_take(it, key, message) && !self.is_queue_half_full(it))
     }
 
     /// Whether a member may read the message, and it is not too large for its client.

@@ -150,15 +150,15 @@ impl Shard {
     }
 
     fn new_session(&mut self, candidate: &Candidate, connect: &Connect, expiry_s: u32) -> u32 {
-        let has_webhooks = self.has_webhooks();
+        // With a store that is behind, a client that nobody hears of comes in unlogged.
+        let is_announced = (self.settings.mqtt.presence_events
+            && !self.ledger.journal.lacks_credit())
+            || self.presence_is_observed(&candidate.client_id);
         let (journal, embedded) = (&mut self.ledger.journal, candidate.is_embedded());
-        let announced = self.settings.mqtt.presence_events || self.hooked.lifecycle;
         let logged = match journal.is_on() {
             true if expiry_s > 0 => Logged::Everything,
             true if embedded => Logged::Nothing,
-            true if self.outlet.is_some() || has_webhooks => Logged::Presence,
-            // With a store that is behind, a client that leaves no will comes in unlogged.
-            true if connect.will.is_some() || (announced && !journal.lacks_credit()) => {
+            true if self.outlet.is_some() || connect.will.is_some() || is_announced => {
                 Logged::Presence
             }
             _ => Logged::Nothing,

@@ -1,6 +1,7 @@
 //! The `connected` and `disconnected` events, for subscribers and for those who watch them all.
 
 use super::Shard;
+use super::connectors::WEBHOOK_EVENTS;
 use crate::codec::QoS;
 use crate::model::{Change, ClientId, MessageRef, Origin, Presence, PresenceEvent};
 use crate::routing::Route;
@@ -108,6 +109,16 @@ impl Shard {
     /// Whether this client's events would have to be logged for some subscriber.
     pub(super) fn presence_is_durable(&mut self, client_id: &ClientId) -> bool {
         self.has_webhooks() || self.has_presence_route(client_id, |route| route.durable)
+    }
+
+    /// Those that this client's events are published on.
+    pub(super) fn presence_topics(&self, client_id: &ClientId) -> Vec<String> {
+        let mut topics = vec![WEBHOOK_EVENTS.to_owned()];
+        if self.settings.mqtt.presence_events {
+            let topic = |kind| self.event_topic("clients", client_id.as_str(), kind);
+            topics.extend(["connected", "disconnected"].map(topic));
+        }
+        topics
     }
 
     fn has_presence_route(&mut self, client_id: &ClientId, counts: fn(&Route) -> bool) -> bool {

@@ -16,6 +16,9 @@ use crate::model::{
 use crate::routing::{Kept, Route};
 use crate::topic::{TopicName, first_disallowed};
 
+/// On a full store, a retained message at QoS 0 may replace one that is up to this much smaller.
+const STATUS_GROWTH_BYTES: usize = 256;
+
 /// A client as the publisher of one message.
 #[derive(Clone, Copy)]
 pub(super) struct Source {
@@ -337,7 +340,11 @@ impl Shard {
         let journal = &self.ledger.journal;
         let is_unpromised = source.is_some() && view.qos == QoS::AtMostOnce;
         let store_is_full = is_unpromised && !journal.has_room_for(view.encoded_bytes());
-        let limit = if store_is_full { 0 } else { self.settings.limits.retained_bytes.0 };
+        let mut limit = self.settings.limits.retained_bytes.0;
+        if store_is_full {
+            let may_grow = usize::from(retained.has(view.topic)) * STATUS_GROWTH_BYTES;
+            limit = limit.min(retained.bytes() + may_grow);
+        }
         let full = message.as_ref().is_some_and(|message| {
             !retained.has_room(message, limit) || (store_is_full && journal.is_reserve_spent())
         });

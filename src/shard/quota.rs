@@ -7,7 +7,7 @@ use super::timers::Chore;
 use super::{Flag, Shard};
 use crate::codec::QoS;
 use crate::model::{EndReason, MessageRef, NoRoom, StoredId};
-use crate::routing::{Backlog, Blocker, Group, Listing, QueueOwner};
+use crate::routing::{Backlog, Blocker, Fullness, Group, Listing, QueueOwner};
 use crate::session::{Amount, Overflow, QueueLimits};
 use crate::topic::TopicFilter;
 use log::Level;
@@ -20,6 +20,8 @@ use std::sync::atomic::Ordering::Relaxed;
 const SHARES: usize = 4;
 /// A queue is large above one part in this many of its limit, and until it is below half of that.
 const LARGE_PARTS: usize = 4;
+/// Wills and presence events can take a full queue to this many shares, which leaves one for all others.
+const SPENT_SHARES: usize = 3;
 /// How often the share is compared with what it was, while any queue is large.
 const REVIEW_MS: u64 = 1000;
 /// A client that is behind has this long to read up to its DISCONNECT.
@@ -35,6 +37,8 @@ pub struct Quota {
     changed: BTreeSet<u32>,
     /// Sessions that are not persistent, and have gone past their limits in this turn.
     overflowed: BTreeSet<u32>,
+    /// The same for groups.
+    overflowed_groups: BTreeSet<StoredId>,
 }
 
 impl Shard {
@@ -58,6 +62,14 @@ impl Shard {
         held_bytes < self.memory_capacity_bytes() as isize
     }
 
+    /// Whether the room for what cannot be refused is used up, over all queues.
+    pub(super) fn is_reserve_spent(&self) -> bool {
+        if self.ledger.journal.is_on() {
+            return self.ledger.journal.is_reserve_spent();
+        }
+        self.commons.queued_bytes.load(Relaxed) >= self.settings.queue.total_bytes.0 as isize
+    }
+
     /// Without a store. The rest is for what cannot be refused, and for clean sessions.
     #[inline]
     fn memory_capacity_bytes(&self) -> usize {
@@ -77,8 +89,8 @@ impl Shard {
         self.settings.queue.limits(backlog.class, Default::default(), share_bytes)
     }
 
-    /// Whether a message for its group had better wait for another member.
-    pub(super) fn is_queue_full(&self, session: u32) -> bool {
+    /// Whether a member has had all that it may of its groups' messages.
+    pub(super) fn is_queue_half_full(&self, session: u32) -> bool {
         let Some(flows) = self.sessions[session].flows else { return false };
         let limits = self.queue_limits(session);
         // Half is left for the session's own subscriptions.
@@ -125,6 +137,12 @@ impl Shard {
     pub(super) fn review_backlog(&mut self, group: &Group, backlog: &mut Backlog) {
         let limits = self.backlog_limits(group, backlog);
         let held = if backlog.ended { Amount::default() } else { backlog.queue.promised() };
+        if !group.is_durable() {
+            if limits.overflow == Overflow::Reject && limits.is_exceeded_by(held) {
+                self.quota.overflowed_groups.insert(group.id);
+            }
+            return;
+        }
         let owner = |_: &Self| (group.id, QueueOwner::Group(group.filter.clone()));
         let blockers =
             |_: &Self| vec![(group.filter.clone(), Blocker::Group(group.members.clone()))];
@@ -160,7 +178,12 @@ impl Shard {
         let is_news = if is_full { !was_full } else { is_new };
         let news = is_news.then(|| queue.clone());
         drop(queue);
-        if is_full != was_full {
+        let is_spent = is_full && held.stored_bytes() / SPENT_SHARES > limits.share_bytes;
+        let fullness = is_full.then(|| Fullness {
+            since: listing.fullness.map_or_else(|| self.commons.large_queues.tick(), |it| it.since),
+            is_spent,
+        });
+        if fullness != mem::replace(&mut listing.fullness, fullness) {
             let filters = if is_full { blockers(self) } else { Vec::new() };
             self.block(listing, filters);
         }
@@ -201,7 +224,8 @@ impl Shard {
             let member = &audience.members[state.subscriptions.place(key)?];
             let no_local = member.options.no_local;
             let blocker = || Blocker::Session { permissions: permissions.clone(), no_local };
-            let blocks = member.options.qos > QoS::AtMostOnce && !member.is_suspended;
+            let is_denied = !state.reads_system && audience.filter.starts_with("$SYS");
+            let blocks = member.options.qos > QoS::AtMostOnce && !member.is_suspended && !is_denied;
             blocks.then(|| (audience.filter.clone(), blocker()))
         });
         blockers.collect()
@@ -226,6 +250,12 @@ impl Shard {
             let Some(flows) = state.flows.filter(|_| !state.is_persistent) else { continue };
             if self.queue_limits(session).is_exceeded_by(self.flows[flows].queue.promised()) {
                 self.end_for_overflow(session, NoRoom::Queue);
+            }
+        }
+        for id in mem::take(&mut self.quota.overflowed_groups) {
+            let Some(group) = self.commons.interest.group(id) else { continue };
+            for shard in self.commons.interest.connected_shards(self.id, &group) {
+                self.pass_on(shard, move |shard| shard.end_members_without_room(id));
             }
         }
     }

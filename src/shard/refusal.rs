@@ -7,11 +7,12 @@ use super::deliver::Outgoing;
 use super::input::{Client, Handled};
 use super::pause::Pause;
 use super::timers::Chore;
-use super::{ConnectionKey, Shard};
-use crate::codec::{PacketId, QoS, ReasonCode};
+use super::{Candidate, ConnectionKey, Shard};
+use crate::codec::{Connect, PacketId, QoS, ReasonCode};
 use crate::history::Access;
 use crate::model::{DropReason, EndReason, Message, MessageRef, NoRoom, Origin};
-use std::collections::{BTreeMap, VecDeque};
+use crate::topic::TopicName;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 /// With this much waiting, the connection is not read.
 const WAITING_BYTES: usize = 1 << 20;
@@ -29,6 +30,11 @@ struct Publisher {
     bytes: usize,
     why: NoRoom,
     until_ms: u64,
+    /// The tick since which its first message has been first. A queue that has had room since then
+    /// takes it, so that a faster publisher cannot starve this one.
+    since: u64,
+    /// Those of its QoS 2 messages, which it may send again while they wait.
+    exactly_once_ids: BTreeSet<PacketId>,
 }
 
 impl Shard {
@@ -53,7 +59,7 @@ impl Shard {
         let why = match self.waiting_publishers.0.get(&key) {
             Some(publisher) => publisher.why,
             None if id.is_none() => return self.drop_unless_kept(client, out).then_some(Ok(None)),
-            None => self.lack_of_room(client, &out.message)?,
+            None => self.lack_of_room(client, &out.message, u64::MAX)?,
         };
         if self.connections[client.slot].is_v5() {
             self.note_refusal(client.session, &out.message, why);
@@ -61,8 +67,17 @@ impl Shard {
             return Some(Ok(None));
         }
         let until_ms = self.now.ms + self.settings.queue.wait.ms();
-        let new = || Publisher { messages: VecDeque::new(), bytes: 0, why, until_ms };
-        let publisher = self.waiting_publishers.0.entry(key).or_insert_with(new);
+        let publisher = self.waiting_publishers.0.entry(key).or_insert_with(|| Publisher {
+            messages: VecDeque::new(),
+            bytes: 0,
+            why,
+            until_ms,
+            since: self.commons.large_queues.tick(),
+            exactly_once_ids: BTreeSet::new(),
+        });
+        if id.is_some_and(|id| qos == QoS::ExactlyOnce && !publisher.exactly_once_ids.insert(id)) {
+            return Some(Ok(None)); // [MQTT-4.3.3-10]
+        }
         publisher.bytes += out.message.encoded_bytes() + ENTRY_OVERHEAD_BYTES;
         publisher.messages.push_back((out.shared(), qos, id));
         self.timers.schedule(Chore::Retry, self.now.ms + RETRY_MS);
@@ -71,18 +86,20 @@ impl Shard {
 
     /// For a PUBLISH at QoS 0, whose QoS an interceptor may have raised. Returns whether it is dropped.
     fn drop_unless_kept(&mut self, client: Client, out: &Outgoing) -> bool {
-        let is_dropped =
-            out.message.qos > QoS::AtMostOnce && self.lack_of_room(client, &out.message).is_some();
+        let is_dropped = out.message.qos > QoS::AtMostOnce
+            && self.lack_of_room(client, &out.message, u64::MAX).is_some();
         if is_dropped {
             self.note_drops(client.session, DropReason::QueueFull, 1, Origin::Client);
         }
         is_dropped
     }
 
-    fn lack_of_room(&mut self, client: Client, message: &MessageRef) -> Option<NoRoom> {
+    /// Only a queue that has been full since the tick `since` counts.
+    fn lack_of_room(&mut self, client: Client, message: &MessageRef, since: u64) -> Option<NoRoom> {
         let is_promised = message.qos > QoS::AtMostOnce;
-        let source = self.sessions[client.session].id;
-        if is_promised && self.commons.large_queues.blocks(self.id, source, message.topic) {
+        let (queues, source) = (&self.commons.large_queues, self.sessions[client.session].id);
+        if is_promised && queues.blocks(self.id, Some(source), message.topic, |it| it.since < since)
+        {
             return Some(NoRoom::Queue);
         }
         if self.has_room_to_store(message) {
@@ -93,6 +110,33 @@ impl Shard {
         let is_queued = is_promised
             && (self.outlet.is_some() || self.with_route(message.topic, |_, route| route.durable));
         (is_retained || is_queued).then_some(if is_on_disk { NoRoom::Disk } else { NoRoom::Memory })
+    }
+
+    /// A connection's will and events cannot be refused, so the connection is, once the room that is
+    /// kept for those is spent. A client that has a session may always come to read it, or to end it.
+    pub(super) fn lack_of_room_to_connect(
+        &mut self,
+        candidate: &Candidate,
+        connect: &Connect,
+    ) -> Option<NoRoom> {
+        let (is_spent, client_id) = (self.is_reserve_spent(), &candidate.client_id);
+        if !(is_spent || self.commons.large_queues.blocks_any())
+            || candidate.is_embedded()
+            || self.sessions.find(client_id).is_some_and(|old| self.sessions[old].is_persistent)
+        {
+            return None;
+        }
+        let adds = connect.session_expiry_s > 0 || connect.will.is_some();
+        if is_spent && (adds || self.presence_is_durable(client_id)) {
+            return Some(if self.ledger.journal.is_on() { NoRoom::Disk } else { NoRoom::Memory });
+        }
+        let events = self.presence_topics(client_id);
+        let will = connect.will.filter(|will| will.qos > QoS::AtMostOnce).map(|will| will.topic);
+        let mut topics =
+            events.iter().map(|topic| TopicName::trusted(topic.as_bytes())).chain(will);
+        let queues = &self.commons.large_queues;
+        let is_blocked = |topic| queues.blocks(self.id, None, topic, |queue| queue.is_spent);
+        topics.any(is_blocked).then_some(NoRoom::Presence)
     }
 
     fn note_refusal(&mut self, session: u32, message: &MessageRef, why: NoRoom) {
@@ -128,7 +172,9 @@ impl Shard {
     fn take_waiting(&mut self, client: Client, publisher: &mut Publisher) -> Result<(), EndReason> {
         while let Some((message, qos, id)) = publisher.messages.front().cloned() {
             let mut out = Outgoing::from_body(&message, None);
-            if let Some(why) = id.and_then(|_| self.lack_of_room(client, &out.message)) {
+            if let Some(why) =
+                id.and_then(|_| self.lack_of_room(client, &out.message, publisher.since))
+            {
                 publisher.why = why;
                 if self.now.ms < publisher.until_ms {
                     return Ok(());
@@ -144,6 +190,10 @@ impl Shard {
             publisher.messages.pop_front();
             publisher.bytes -= message.bytes().len() + ENTRY_OVERHEAD_BYTES;
             publisher.until_ms = self.now.ms + self.settings.queue.wait.ms();
+            publisher.since = self.commons.large_queues.tick();
+            if let Some(id) = id {
+                publisher.exactly_once_ids.remove(&id);
+            }
             let is_new = match id {
                 Some(id) => self.admit_flow(client, qos, id)?,
                 None => !self.drop_unless_kept(client, &out),

@@ -6,6 +6,7 @@ use super::Shard;
 use super::registry::Logged;
 use crate::model::{Record, StoredId};
 use crate::routing::Kept;
+use crate::session::Flight;
 use crate::topic::TopicFilter;
 use std::borrow::Cow;
 
@@ -13,7 +14,7 @@ const RETAINED_PER_CALL: usize = 1024;
 const RETAINED_BYTES_PER_CALL: usize = 1 << 20;
 
 impl Shard {
-    /// Sessions with their connections, wills, subscriptions and groups, and without their queues.
+    /// Sessions and groups, with all but the bodies of their messages.
     pub fn relog_sessions(&mut self, from: u32) -> Option<u32> {
         let (page, next) = self.sessions.page(from);
         let is_logged = |&session: &u32| self.sessions[session].logged != Logged::Nothing;
@@ -24,11 +25,39 @@ impl Shard {
             self.relog_connection(session);
             if self.sessions[session].is_durable() {
                 self.relog_subscriptions(session);
+                self.relog_flows(session);
             }
             self.ledger.journal.boundary();
         }
+        if next.is_none() {
+            for group in self.local_groups().into_iter().filter(|group| group.is_durable()) {
+                group.with_backlog(self, |shard, backlog| {
+                    backlog.queue.relog(group.id, &mut shard.ledger);
+                });
+            }
+        }
         self.ledger.journal.submit();
         next
+    }
+
+    fn relog_flows(&mut self, session: u32) {
+        let (flows, session) = (self.sessions[session].flows, self.sessions[session].id);
+        let Some(flows) = flows.map(|flows| &mut self.flows[flows]) else {
+            return self.ledger.journal.record(Record::Cleared { owner: session });
+        };
+        flows.queue.relog(session, &mut self.ledger);
+        let journal = &mut self.ledger.journal;
+        for &Flight { id, ref kept, .. } in flows.flights.iter() {
+            journal.record(match kept {
+                Some((slip, _)) => {
+                    Record::Flight { session, id, routed: false, slip: Cow::Borrowed(slip) }
+                }
+                None => Record::Received { session, id },
+            });
+        }
+        for id in flows.awaiting_release.iter() {
+            journal.record(Record::Accepted { session, id });
+        }
     }
 
     fn relog_connection(&mut self, session: u32) {

@@ -7,7 +7,7 @@ use super::{Candidate, ConnectionKey, Shard};
 use crate::access::{Admission, SessionOwner};
 use crate::codec::Connect;
 use crate::history::Source;
-use crate::model::{ClientId, EndReason, Epoch, NoRoom};
+use crate::model::{ClientId, EndReason, Epoch};
 use serde::{Deserialize, Serialize};
 use std::mem;
 
@@ -106,24 +106,11 @@ impl Shard {
         needs_log.then_some(Pause::Store)
     }
 
-    /// Whether it would add a session, a will or queued presence events to a store that has room only
-    /// for being drained. A client that has a session may always come to read it, or to end it.
-    fn would_overfill_store(&mut self, candidate: &Candidate, connect: &Connect) -> bool {
-        if candidate.is_embedded() || !self.ledger.journal.is_reserve_spent() {
-            return false;
-        }
-        let old = self.sessions.find(&candidate.client_id);
-        !old.is_some_and(|old| self.sessions[old].is_durable())
-            && (connect.session_expiry_s > 0
-                || connect.will.is_some()
-                || self.presence_is_durable(&candidate.client_id))
-    }
-
     /// The last step that can refuse. It changes nothing if it does, and otherwise counts one more
     /// connection and one more session. Returns whether a session that is there may be resumed.
     fn claim(&mut self, candidate: &Candidate, connect: &Connect) -> Result<bool, EndReason> {
-        if self.would_overfill_store(candidate, connect) {
-            return Err(EndReason::NoRoom(NoRoom::Disk));
+        if let Some(why) = self.lack_of_room_to_connect(candidate, connect) {
+            return Err(EndReason::NoRoom(why));
         }
         // Again: its login has named the user, and a ban may have come meanwhile.
         self.check_bans(candidate, candidate.admission.user.as_deref().or(connect.username))?;

@@ -57,12 +57,8 @@ impl Shard {
         let hold = self.settings.shutdown.hold_wills.filter(|_| state.logged != Logged::Nothing);
         let delay_ms = if session_lasts { u64::from(pending.will.delay_s) * 1000 } else { 0 };
         match (reason, hold) {
-            (reason, _) if pending.is_suspended && reason != EndReason::Normal => {
-                let message = pending.will.message.clone();
-                self.cancel_will(session);
-                self.remember_dropped_will(session, message.topic());
-            }
             (EndReason::Normal, _) => self.cancel_will(session), // [MQTT-3.14.4-3]
+            _ if pending.is_suspended => self.publish_will(session),
             (EndReason::Shutdown, Some(hold)) => {
                 pending.will.held_ms = Some(hold.ms());
                 self.log_will(session);
@@ -79,7 +75,11 @@ impl Shard {
     }
 
     pub(super) fn publish_will(&mut self, session: u32) {
+        let is_suspended = self.sessions[session].will.as_ref().is_some_and(|it| it.is_suspended);
         let Some(mut will) = self.take_will(session) else { return };
+        if is_suspended {
+            return self.remember_dropped_will(session, will.message.topic());
+        }
         if self.disallowed_text(&will.message.view()).is_some() {
             let Some(rest) = self.salvage(&will.message.view()) else { return };
             will.message = rest;

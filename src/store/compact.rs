@@ -24,19 +24,9 @@ pub struct Damage {
 }
 
 impl Compaction {
-    /// Stops early once `cancel` is set. After an error nothing has changed.
+    /// Stops early once `cancel` is set. After an error nothing has changed. If it meets new damage,
+    /// it reads on to find all of it, and gives that to `on_damage`.
     pub fn run(
-        self,
-        disk: &dyn Disk,
-        catalog: &Catalog,
-        wall_ms: u64,
-        cancel: &AtomicBool,
-    ) -> Result<(), StoreError> {
-        self.run_with(disk, catalog, wall_ms, cancel, None)
-    }
-
-    /// If it meets new damage, it reads on to find all of it, and gives that to `on_damage`.
-    pub(super) fn run_with(
         self,
         disk: &dyn Disk,
         catalog: &Catalog,

@@ -171,6 +171,11 @@ impl State {
                 page.push(&slip);
                 self.owner(owner).queue.push_front(page);
             }
+            Record::Cleared { owner } => {
+                let stored = self.owner(owner);
+                (stored.queue, stored.flights, stored.replays, stored.awaiting_release) =
+                    Default::default();
+            }
             Record::Pop { owner, message } => pop(&mut self.owner(owner).queue, message),
             Record::Expired { owner, now_ms, count } => {
                 remove_expired(&mut self.owner(owner).queue, now_ms, count);

@@ -47,7 +47,11 @@ impl Reserve {
     fn release_some(&self) -> bool {
         let mut bytes = self.bytes.lock();
         let before = *bytes;
-        let _ = self.allocate(&mut bytes, before.saturating_sub(STEP_BYTES.max(before / 16)));
+        let mut wanted = before.saturating_sub(STEP_BYTES.max(before / 16));
+        // It is freed whole and allocated again, and some of the space may be taken in between.
+        while self.allocate(&mut bytes, wanted).is_err() && *bytes < wanted / 2 {
+            wanted /= 2;
+        }
         *bytes < before
     }
 

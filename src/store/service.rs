@@ -272,7 +272,7 @@ impl Compactor {
         let relog = |damage| self.relog(damage);
         let on_damage = self.relog.is_some().then_some(&relog as &dyn Fn(Damage));
         let wall_ms = wall_us() / 1000;
-        match compaction.run_with(&*self.disk, &self.catalog, wall_ms, &self.cancel, on_damage) {
+        match compaction.run(&*self.disk, &self.catalog, wall_ms, &self.cancel, on_damage) {
             Ok(()) => {
                 for place in known_damage {
                     log::error!(

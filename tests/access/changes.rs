@@ -4,7 +4,7 @@ use crate::common::*;
 use crate::support::{Client, Connect, Daemon, Publish, wait_for};
 use std::fs;
 
-const RIGHT: &str = "user ann\ntopic open/#\ntopic fence\nuser root\ntopic #\n";
+const RIGHT: &str = "user ann\ntopic open/#\ntopic fence\nuser root\ntopic #\ntopic $SYS/#\n";
 const TYPO: &str = "user ann\ntopic opne/#\ntopic fence\nuser root\ntopic #\n";
 const QUOTA_EXCEEDED: u8 = 0x97;
 
@@ -76,6 +76,21 @@ fn will_is_published_only_if_the_rules_allow_it_when_its_client_goes() {
         say(&mut daemon.connect(&user("ann", "ann")), "fence", "fence");
         assert_eq!(root.receive().text(), expected);
     }
+}
+
+#[test]
+fn delayed_will_is_not_published_once_the_rules_forbid_it() {
+    let daemon = start(RIGHT, &[PASSWORDS, ACL].concat());
+    let will = Publish::new("open/a", "will", 1).with(0x18, 3600);
+    let mut root = daemon.connect(&user("root", "root"));
+    root.subscribe("#", 1);
+    root.subscribe("$SYS/brokers/+/clients/ann/disconnected", 1);
+    drop(daemon.connect(&user("ann", "ann").persistent().will(will)));
+    root.receive();
+    reload(&daemon, TYPO);
+    // A clean start ends the session, which makes its will due.
+    say(&mut daemon.connect(&user("ann", "ann")), "fence", "fence");
+    assert_eq!(root.receive().text(), "fence");
 }
 
 #[test]

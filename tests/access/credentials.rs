@@ -170,6 +170,17 @@ fn a_credential_without_a_password_does_not_open_a_user_of_the_password_file() {
 
     assert_eq!(verdict(daemon.address(), &user("ann", "ann").login("ann", "wrong")), BAD_LOGIN);
     assert!(!may_publish(&mut daemon.connect(&user("ann", "ann")), "t"));
+
+    run(&daemon, "credentials add gone --username gone --no-password --no-publish");
+    assert_eq!(verdict(daemon.address(), &user("gone", "gone")), BAD_LOGIN);
+}
+
+#[test]
+fn a_user_of_the_password_file_keeps_its_rules_under_the_client_id_of_another_credential() {
+    let daemon = with_password_file_flag();
+    run(&daemon, "credentials add ann --username ann --no-password --no-publish");
+    run(&daemon, "credentials add device --client-id device --password word");
+    assert!(!may_publish(&mut daemon.connect(&user("ann", "device")), "t"));
 }
 
 #[test]

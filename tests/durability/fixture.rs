@@ -1,6 +1,6 @@
-//! tests/fixtures/format-1 is a data folder that every later version must open. It never changes.
+//! tests/fixtures/format-N is a data folder that every later version must open. It never changes.
 //!
-//! It has one scenario twice: under the name `old` in the snapshot, and under `new` in the segment.
+//! Each has one scenario twice: under the name `old` in the snapshot, and under `new` in the segment.
 //! Its deadlines lie 130 years after it was written.
 
 use crate::files::{self, FRAME_HEADER_BYTES, store};
@@ -12,14 +12,29 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
+const FIXTURE_2: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-2");
 const CONFIG: &str = "[queue.application]\nclient_ids = [\"*-app\"]\nage = \"130years\"\n";
 const FAR_S: u32 = 130 * 365 * 24 * 3600;
 
 #[test]
-fn format_1_opens_with_all_that_it_holds() {
-    for compact_first in [false, true] {
+fn a_start_on_format_1_goes_on_in_a_new_segment_of_format_2() {
+    let mut broker = Daemon::prepare();
+    files::copy_log(Path::new(FIXTURE), &broker.data_dir());
+    store(&broker, &["check"]).expect(0, "format 1,");
+    broker.launch(CONFIG);
+    broker.stop();
+    store(&broker, &["check"]).expect(0, "format 2,");
+    let now = files::contents(&broker.data_dir());
+    assert!(files::contents(Path::new(FIXTURE)).iter().all(|(name, bytes)| now[name] == *bytes));
+}
+
+#[test]
+fn each_format_opens_with_all_that_it_holds() {
+    for (fixture, compact_first) in
+        [FIXTURE, FIXTURE_2].into_iter().flat_map(|it| [(it, false), (it, true)])
+    {
         let mut broker = Daemon::prepare();
-        files::copy_log(Path::new(FIXTURE), &broker.data_dir());
+        files::copy_log(Path::new(fixture), &broker.data_dir());
         assert_eq!(store(&broker, &["check"]).expect(0, "no damage").count("wills"), 4);
         broker.launch(&[CONFIG, SMALL_SEGMENTS].concat());
         if compact_first {

@@ -95,6 +95,7 @@ fn one_session_takes_only_a_share_of_the_disk_and_is_named_long_before() {
     subscribe_and_leave(broker.address(), "forgotten", "a", 1);
     subscribe_and_leave(broker.address(), "other", "b", 1);
     let count = fill(&mut broker.client("shop"), "a", 20_000, 1);
+    broker.await_log("is full");
     let log = broker.log();
     let place = |text| log.find(text).unwrap_or_else(|| panic!("no {text:?}"));
     assert!(place("client \"forgotten\" is large") < place("client \"forgotten\" is full"));
@@ -224,6 +225,80 @@ fn wills_and_presence_events_pass_a_full_queue() {
     assert!(monitor.receive().topic.ends_with("/connected"));
     assert_eq!(monitor.receive().text(), "gone");
     assert!(monitor.receive().topic.ends_with("/disconnected"));
+}
+
+#[test]
+fn wills_for_a_forgotten_session_end_by_refusing_their_clients_and_nobody_else() {
+    for config in ["store.disk_bytes = '8MiB'", "storage = 'memory'\nqueue.total_bytes = '4MiB'"] {
+        let broker = Daemon::start(config);
+        subscribe_and_leave(broker.address(), "forgotten", "status", 1);
+        subscribe_and_leave(broker.address(), "other", "orders", 1);
+        let device = Connect::new(5, "device").will(Publish::new("status", [0; 50_000], 1));
+        let refusal = (0..1000).find_map(|_| Client::try_connect(broker.address(), &device).err());
+        assert_eq!(refusal, Some(QUOTA_EXCEEDED), "{config}");
+        broker.await_log("a subscriber to its will");
+        let mut shop = broker.connect(&persistent("shop").will(Publish::new("orders", "", 1)));
+        assert!(is_taken(&mut shop, "orders"), "{config}");
+    }
+}
+
+#[test]
+fn qos_2_message_that_is_sent_again_while_it_waits_is_delivered_once() {
+    let broker = Daemon::start(&format!("{TEN}queue.wait = '1h'"));
+    subscribe_and_leave(broker.address(), "absent", "t", 2);
+    let count = fill(&mut broker.client("shop"), "t", 8, 1);
+    let mut old = broker.connect(&Connect::new(4, "old"));
+    let message =
+        |id: u16| Publish { id, ..Publish::new("t", numbered(count + usize::from(id) - 1, 8), 2) };
+    (1..=20).for_each(|id| old.send(message(id).encode(4)));
+    old.send(Publish { dup: true, ..message(1) }.encode(4));
+    old.send(message(21).encode(4));
+    assert!(old.ping().is_empty());
+
+    let mut reader = resume(broker.address(), "absent");
+    expect_numbers(&mut reader, 0..count);
+    old.await_ack(PUBREC, 1);
+    old.send(wire::ack(wire::PUBREL, 1));
+    expect_numbers(&mut reader, count..count + 21);
+}
+
+#[test]
+fn mqtt_3_publisher_gets_its_turn_beside_one_that_takes_all_room() {
+    let broker = Daemon::start(&format!("{TEN}threads = 1\nqueue.wait = '1h'"));
+    let mut reader = broker.connect(&persistent("reader").with(RECEIVE_MAXIMUM, 1));
+    reader.subscribe("t", 1);
+    let [mut flood, mut sensor] =
+        ["flood", "sensor"].map(|id| broker.connect(&Connect::new(4, id)));
+    (1..=1000).for_each(|id| flood.send(Publish { id, ..Publish::new("t", "flood", 1) }.encode(4)));
+    flood.ping();
+    sensor.send(Publish::new("t", "sensor", 1).encode(4));
+    assert!(sensor.ping().is_empty());
+    assert!((0..500).any(|_| reader.receive().text() == "sensor"));
+}
+
+#[test]
+fn stalled_member_of_a_clean_group_is_disconnected_and_blocks_nobody() {
+    let broker = Daemon::start(&format!("{TEN}threads = 1"));
+    let [mut stalled, mut leaver] = ["stalled", "leaver"].map(|id| {
+        let mut member = broker.connect(&Connect::new(5, id).with(RECEIVE_MAXIMUM, 1));
+        member.subscribe("$share/g/t", 1);
+        member
+    });
+    let mut shop = broker.client("shop");
+    (0..4).for_each(|_| assert!(is_taken(&mut shop, "t")));
+    leaver.next_publish();
+    leaver.disconnect();
+    (0..30).for_each(|_| assert!(is_taken(&mut shop, "t")));
+    stalled.next_publish();
+    assert_eq!(stalled.await_close(), Some(QUOTA_EXCEEDED));
+}
+
+#[test]
+fn absent_group_that_subscribed_at_qos_0_blocks_nobody() {
+    let broker = Daemon::start(TEN);
+    subscribe_and_leave(broker.address(), "worker", "$share/g/t", 0);
+    let mut shop = broker.client("shop");
+    (0..100).for_each(|_| assert!(is_taken(&mut shop, "t")));
 }
 
 #[test]

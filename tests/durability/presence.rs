@@ -1,7 +1,10 @@
 //! Nobody is told of a connection that a crash could erase.
 
-use crate::mock::Embedded;
-use crate::support::{Client, Connect, Packet, Publish};
+use crate::mock::{Embedded, MockDisk};
+use crate::support::{Client, Connect, PATIENCE, Packet, Publish};
+use batonmq::{Broker, Connection, Observer};
+use crossbeam_channel::{Sender, unbounded};
+use std::sync::Arc;
 
 #[test]
 fn clean_subscriber_hears_of_a_connection_only_once_that_is_synced() {
@@ -17,6 +20,28 @@ fn clean_subscriber_hears_of_a_connection_only_once_that_is_synced() {
         assert!(observer.receive().topic.ends_with("/connected"));
         assert!(broker.disk.state().has_synced("device"));
     }
+}
+
+#[test]
+fn observer_hears_of_a_connection_only_once_that_is_synced() {
+    /// Sends whether the disk had the connection when it was told of it.
+    struct Checker(Arc<MockDisk>, Sender<bool>);
+
+    impl Observer for Checker {
+        fn connected(&mut self, client: &Connection) {
+            let _ = self.1.send(self.0.state().has_synced(client.client_id()));
+        }
+    }
+
+    let (disk, (sender, told)) = (Arc::<MockDisk>::default(), unbounded());
+    let builder = Broker::builder().listen("mqtt://127.0.0.1:0").threads(1);
+    let broker = Embedded::of(disk.clone(), builder.observer(Checker(disk, sender)));
+    broker.disk.hold_syncs();
+    let mut device = broker.client("device");
+    broker.disk.await_held_sync();
+    device.ping();
+    broker.disk.release_syncs();
+    assert_eq!(told.recv_timeout(PATIENCE), Ok(true));
 }
 
 #[test]

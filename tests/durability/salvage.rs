@@ -67,6 +67,23 @@ fn compaction_gets_past_damage_and_loses_nothing_that_is_in_memory() {
 }
 
 #[test]
+fn damage_to_the_records_of_a_queue_loses_none_of_its_messages() {
+    for filter in ["orders", "$share/workers/orders"] {
+        let mut broker = Daemon::start(SMALL_SEGMENTS);
+        subscribe_and_leave(broker.address(), "device", filter, 1);
+        publish_numbers(&mut broker.client("shop"), "orders", 0..6000, 8);
+        let (watch, snapshot) = settled_snapshot(&mut broker);
+        // A snapshot ends with the queues.
+        let file = File::options().write(true).open(&snapshot).unwrap();
+        file.write_all_at(b"damage", file.metadata().unwrap().len() - 100).unwrap();
+        outgrow(&broker, &snapshot);
+        watch.await_problem("lost to damage in the log");
+        Ending::Kill.restart(&mut broker, 2);
+        expect_numbers(&mut resume(broker.address(), "device"), 0..6000);
+    }
+}
+
+#[test]
 fn damage_in_a_backlog_costs_one_frame_and_is_counted_and_cleared_away() {
     let mut broker = Daemon::start(SMALL_SEGMENTS);
     subscribe_and_leave(broker.address(), "device", "orders", 1);

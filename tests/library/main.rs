@@ -8,6 +8,7 @@ mod full_queues;
 mod handle;
 mod interceptors;
 mod observers;
+mod permissions;
 mod process;
 mod shutdown;
 mod text;

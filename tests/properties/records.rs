@@ -150,6 +150,7 @@ impl Parts {
             Record::Expired { owner, now_ms: wide, count: version },
             Record::Hold { group: other, slip: slip() },
             Record::HoldEnded { group: other, message: session },
+            Record::Cleared { owner },
             Record::Clock(ClockReading { steady_ms: wide, skew_ms: version as i64 }),
             Record::Login { session, claimed_name: this.then_some(client_id), reads_system: that },
         ]
@@ -217,7 +218,7 @@ proptest! {
 
     #[test]
     fn arbitrary_bytes_never_panic(
-        bytes in vec(prop_oneof![0..37u8, any::<u8>(), Just(0xff)], 0..300),
+        bytes in vec(prop_oneof![0..38u8, any::<u8>(), Just(0xff)], 0..300),
     ) {
         read_everywhere(&bytes);
     }

@@ -64,3 +64,32 @@ fn allow_anonymous_lets_a_listener_off_loopback_go_on_to_bind() {
     daemon.try_launch(command, &listener(&url)).unwrap_err();
     assert!(daemon.log().contains("is another broker running"));
 }
+
+/// The seconds until the kernel probes the broker's end of this connection, if it ever will.
+fn seconds_until_tcp_probe(client: &Client) -> Option<u64> {
+    let port = |address: std::io::Result<std::net::SocketAddr>| {
+        format!("0100007F:{:04X}", address.unwrap().port())
+    };
+    let ends = [port(client.stream.peer_addr()), port(client.stream.local_addr())];
+    wait_for("an idle socket", || {
+        let table = std::fs::read_to_string("/proc/net/tcp").unwrap();
+        let rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+        let row = rows.into_iter().find(|row| row[1..3] == ends)?;
+        match row[5].split_once(':').unwrap() {
+            ("00", _) => Some(None),
+            ("02", ticks) => Some(Some(u64::from_str_radix(ticks, 16).unwrap() / 100)),
+            _ => None,
+        }
+    })
+}
+
+#[test]
+fn a_client_without_keep_alive_is_probed_by_tcp_within_the_timeout() {
+    let probe_s = |config| {
+        let daemon = Daemon::start(config);
+        seconds_until_tcp_probe(&daemon.connect(&Connect { keep_alive: 0, ..Connect::new(4, "c") }))
+    };
+    assert!((41..=80).contains(&probe_s("").unwrap()));
+    assert!((1001..=2400).contains(&probe_s("mqtt.tcp_timeout = '1h'").unwrap()));
+    assert_eq!(probe_s("mqtt.tcp_timeout = '0s'"), None);
+}

@@ -402,6 +402,7 @@ impl Node {
             &writer.catalog,
             self.now.wall_ms(),
             &AtomicBool::new(false),
+            None,
         ) {
             Ok(()) => self.compactions += 1,
             Err(StoreError::Io(_)) => {}

@@ -57,10 +57,30 @@ fn an_event_that_gets_500_holds_up_only_its_own_client_and_is_kept() {
 fn a_window_full_of_refused_events_does_not_block_those_behind_it() {
     let endpoint = Endpoint::start();
     let daemon = Daemon::start(&format!("mqtt.inflight = 4\n{}", webhook(&endpoint)));
+    visit(&daemon, "first");
+    endpoint.take_with(2, |_| 200);
     (0..10).for_each(|_| visit(&daemon, "poison"));
     visit(&daemon, "a");
-    let events = endpoint.take_with(2, |events| if has_poison(events) { 422 } else { 200 });
+    let mut events = Vec::new();
+    while events.len() < 2 {
+        events.extend(endpoint.take_with(1, |events| if has_poison(events) { 422 } else { 200 }));
+        // The last accepted event is posted again, to see whether the endpoint works.
+        events.retain(|event| event["clientid"] != "first");
+    }
     assert_eq!(story(&events), visits(&["a"]));
+}
+
+#[test]
+fn an_endpoint_that_has_accepted_no_event_loses_none_from_a_full_window() {
+    let endpoint = Endpoint::start();
+    let (daemon, api) = start(&format!("mqtt.inflight = 2\n{}", webhook(&endpoint)));
+    (0..3).for_each(|_| visit(&daemon, "a"));
+    for _ in 0..6 {
+        let post = endpoint.next();
+        let status = if post.events.is_empty() { 200 } else { 422 };
+        post.answer(status);
+    }
+    await_status(&api, json!({"queued": 6, "dropped": 0}));
 }
 
 #[test]

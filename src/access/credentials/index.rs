@@ -66,6 +66,12 @@ impl Index {
         self.find(client_id, Some(user)).filter(|entry| entry.credential.user() == user)
     }
 
+    /// The most specific one that is about `user`, who has proved to be that in another way.
+    pub fn find_rules(&self, client_id: &str, user: &str) -> Option<&Entry> {
+        let of_any_id = || self.entries.get(*self.places.get(&key(None, Some(user)))?);
+        self.find_user(client_id, user).or_else(of_any_id)
+    }
+
     /// SCRAM always names a user, so a credential with no user name goes by its own name there.
     pub fn find_for_scram(&self, client_id: &str, user: &str) -> Option<(&Entry, &Verifier)> {
         let entry = self.find_user(client_id, user)?;

@@ -24,7 +24,8 @@ use watch::Watch;
 #[derive(Clone)]
 pub struct Credentials {
     watch: Arc<Watch>,
-    /// Those of the same chain. A credential without a password admits none of their users.
+    /// Those of the same chain. Beside one, a credential without a password only restricts its user,
+    /// or else removing the user from the file would open the account.
     password_files: Vec<Arc<PasswordFile>>,
 }
 
@@ -40,8 +41,10 @@ impl Credentials {
     }
 
     fn lacks_password(&self, credential: &Credential) -> bool {
-        credential.password.is_none()
-            && self.password_files.iter().any(|file| file.has_user(credential.user()))
+        let is_files_user = |file: &Arc<PasswordFile>| {
+            credential.username.is_some() || file.has_user(credential.user())
+        };
+        credential.password.is_none() && self.password_files.iter().any(is_files_user)
     }
 
     /// True also of a file that is bad or lists nobody, and where it cannot be told: neither

@@ -17,7 +17,7 @@ impl FileWithRules {
     /// `None` if the credential's rules do not compile.
     fn restrict(&self, client_id: &str, grant: Grant) -> Option<Grant> {
         let index = self.credentials.watch.current();
-        match index.find_user(client_id, grant.user.as_deref()?) {
+        match index.find_rules(client_id, grant.user.as_deref()?) {
             Some(entry) => Some(Grant { proof: grant.proof, ..entry.grant()? }),
             None => Some(grant),
         }

@@ -154,13 +154,15 @@ impl Backlog {
         let overtaken = set_aside.clone().find(|(_, it)| it.accepted_posts < self.accepted_posts);
         let due = set_aside.min_by_key(|(_, it)| it.tried_at).filter(|_| now >= self.retry_at);
         let batch = self.batch();
+        let is_held_up = overtaken.is_none() && due.is_some() && batch.is_empty();
+        if let Some(event) = self.last_accepted.as_ref().filter(|_| is_held_up && !self.was_probe)
+            && has_more()
+        {
+            self.was_probe = true;
+            return Some(Post { body: format!("[{event}]"), places: Vec::new() });
+        }
         let places = match (overtaken, due) {
             (Some((place, _)), _) => vec![place],
-            (None, Some(_)) if batch.is_empty() && !self.was_probe && has_more() => {
-                self.was_probe = true;
-                let body = format!("[{}]", self.last_accepted.as_deref().unwrap_or_default());
-                return Some(Post { body, places: Vec::new() });
-            }
             (None, Some((place, _))) => vec![place],
             (None, None) if batch.is_empty() => return None,
             (None, None) => batch,
@@ -242,12 +244,10 @@ impl Backlog {
         now: Instant,
     ) -> Option<Event> {
         let accepted_posts = self.accepted_posts;
-        // That the endpoint accepts an empty array says nothing of its database.
-        let has_evidence = tolerance == Tolerance::CONTENT || self.last_accepted.is_some();
         let event = &mut self.events[place];
         let before = event.set_aside;
         let was_overtaken = before.is_some_and(|it| it.accepted_posts < accepted_posts);
-        let strikes = before.map_or(0, |it| it.strikes) + u32::from(was_overtaken && has_evidence);
+        let strikes = before.map_or(0, |it| it.strikes) + u32::from(was_overtaken);
         let is_known = self.refused_clients.get(&event.client_id) == Some(&status);
         if is_known || (was_overtaken && strikes >= tolerance.strikes) {
             if self.refused_clients.len() >= REFUSED_CLIENTS_MAX {

@@ -5,6 +5,7 @@ use super::tail::Tail;
 use super::{Amount, Ledger};
 use crate::codec::{QoS, SubscriptionOptions};
 use crate::model::{Expiry, Message, MessageRef, Page, Record, Slip, StoredId};
+use crate::topic::TopicFilter;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -258,6 +259,20 @@ impl Queue {
                 }
             }
         })
+    }
+
+    /// Logs it anew, in place of all that the log has of its owner's messages.
+    pub fn relog(&mut self, owner: StoredId, ledger: &mut Ledger) {
+        let journal = &mut ledger.journal;
+        journal.record(Record::Cleared { owner });
+        for Entry { slip, .. } in self.snapshot().filter(|entry| entry.slip.stored.is_some()) {
+            journal.record(Record::PushBack { owner, routed: false, slip: Cow::Owned(slip) });
+        }
+        for replay in self.owed_replays() {
+            let (session, filter) = (owner, TopicFilter::trusted(&replay.filter));
+            journal.record(Record::Replay { session, filter });
+            journal.record(Record::Replayed { session, filter, next: Some(&replay.from) });
+        }
     }
 
     pub fn owed_replays(&self) -> impl Iterator<Item = &Replay> {

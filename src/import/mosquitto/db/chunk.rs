@@ -153,7 +153,6 @@ fn properties<'a>(section: &[u8], scratch: &'a mut Scratch) -> Decoded<Option<&'
     packet.extend(section);
     let frame = Frame::split(packet, u32::MAX).ok().flatten().ok_or("properties are too long")?;
     match Packet::decode(frame, Version::V5) {
-        Ok(Packet::Publish(publish)) if publish.has_disallowed_text => Ok(None),
         Ok(Packet::Publish(publish)) if publish.payload.is_empty() => {
             Ok(Some(publish.properties.forwarded(properties)))
         }
