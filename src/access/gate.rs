@@ -187,10 +187,9 @@ impl Gate {
         if admission.expires_at_ms.is_some_and(|at_ms| at_ms <= wall_us() / 1000) {
             return Err(EndReason::NotAuthorized("its credentials have expired"));
         }
+        let is_bound = user == Some(identity.client_id) || grants.iter().any(|it| it.is_bound);
         let other_user = match self.other_user {
-            SessionOwner::Refuse if grants.iter().any(|grant| grant.is_bound) => {
-                SessionOwner::Replace
-            }
+            SessionOwner::Refuse if is_bound => SessionOwner::Replace,
             policy => policy,
         };
         let has_grounds = !grants.is_empty() || !permitted.is_empty();

@@ -31,10 +31,11 @@ impl Users {
         })
     }
 
-    /// Whether some link ties `user` to this client id.
+    /// Whether its name, or some link, ties `user` to this client id.
     pub fn is_bound(&self, client_id: &str, user: &str) -> bool {
         let mut gates = self.gates().into_iter().flatten();
-        gates.any(|gate| gate.revocable.iter().any(|link| link.binds(client_id, user)))
+        user == client_id
+            || gates.any(|gate| gate.revocable.iter().any(|link| link.binds(client_id, user)))
     }
 
     /// Whether no listener has a link, so that clients are who they say.

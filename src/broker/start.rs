@@ -7,7 +7,9 @@ use crate::access::{ObserverThreads, Observers, Pool};
 use crate::connector::LocalNode;
 use crate::connector::bridge::{self, Bridges};
 use crate::connector::webhook::{WebhookSettings, Webhooks};
-use crate::control::{Control, Listening, Live, Prepared, Source, Statistics, Watcher, listen};
+use crate::control::{
+    Control, Listening, Live, Prepared, Source, Statistics, Watcher, listen, token,
+};
 use crate::model::{Intake, Recovered, ShardId, spawn_vital};
 use crate::reactor::{Address, Clock, Letter, Mailbox, Parts, Reactor};
 use crate::shard::{self, Commons, ConnectorSettings, Hooks, Mail};
@@ -195,6 +197,11 @@ fn open_store(
         (None, Storage::Disk) => Arc::new(Folder::create(&config.data_dir)?),
         (None, Storage::Memory) => return Ok((Recovered::default(), None)),
     };
+    if store::log_files(&*disk)?.is_empty() && disk.list()?.iter().any(|it| it.0 == token::NAME) {
+        log::warn!(
+            "the data folder has been used before and has no log, so the broker starts empty"
+        );
+    }
     let (recovered, writer) = store::recover(disk, &config.store, clock.read().wall_ms())?;
     let sessions =
         recovered.sessions.iter().filter(|(_, session)| session.expiry_s.is_some()).count();

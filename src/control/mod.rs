@@ -13,7 +13,7 @@ mod review;
 #[cfg(feature = "cluster")]
 pub mod shared;
 mod statistics;
-mod token;
+pub mod token;
 pub mod unused;
 mod watch;
 

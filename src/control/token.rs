@@ -3,7 +3,7 @@ use crate::access::password::rewrite::{NewOwner, rewrite};
 use std::fs;
 use std::path::Path;
 
-const NAME: &str = "admin-token";
+pub const NAME: &str = "admin-token";
 const CHARS_MIN: usize = 16;
 
 /// The admin token, or `None` if there is no file yet.

@@ -122,7 +122,7 @@ impl NoRoom {
             Self::Presence => {
                 "the queue of a subscriber to its will or its presence events is full"
             }
-            Self::Disk => "the broker's store is full (store.disk_bytes)",
+            Self::Disk => "the broker's store has no room for it (store.disk_bytes)",
             Self::Memory => "the broker's queues are full (queue.total_bytes)",
         }
     }

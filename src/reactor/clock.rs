@@ -2,7 +2,7 @@ use crate::model::{Now, wall_us};
 use std::time::{Duration, Instant};
 
 /// How often the wall clock is read. In between it is worked out from the monotonic one.
-const WALL_REFRESH_US: u64 = 1_000_000;
+const WALL_REFRESH_US: u64 = 1000;
 
 /// Copies of one clock agree on monotonic time.
 #[derive(Clone, Copy)]

@@ -222,6 +222,11 @@ impl Shard {
     }
 
     fn prepare_webhook(&mut self, client_id: &ClientId, fingerprint: &str) {
+        // A log of format 1 can have a client's session under this id.
+        let events = TopicFilter::trusted(WEBHOOK_EVENTS);
+        if self.sessions.find(client_id).is_some_and(|it| self.find_member(it, events).is_none()) {
+            self.retire_webhook(client_id);
+        }
         let session = self.sessions.find(client_id).unwrap_or_else(|| self.add_webhook(client_id));
         let wanted = [WEBHOOK_EVENTS, &format!("{WEBHOOK_ENDPOINTS}{fingerprint}")];
         self.unsubscribe_all_but(session, &wanted);
@@ -255,7 +260,7 @@ impl Shard {
     fn retire_webhook(&mut self, client_id: &ClientId) {
         let Some(session) = self.sessions.find(client_id) else { return };
         log::warn!(
-            "a webhook was removed from the settings, so its session {client_id:?} is deleted, \
+            "the session {client_id:?} belongs to no webhook in the settings, so it is deleted, \
              with {} events that were not posted",
             self.connector_queue(client_id).messages
         );

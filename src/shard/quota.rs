@@ -174,7 +174,8 @@ impl Shard {
         let is_full =
             if was_full { limits.stays_reached_by(held) } else { limits.is_reached_by(held) };
         (queue.messages, queue.bytes) = (held.messages, held.bytes);
-        (queue.percent, queue.full) = (limits.percent(held), is_full);
+        queue.full = is_full;
+        queue.percent = limits.percent(held).max(if is_full && !was_full { 100 } else { 0 });
         let is_news = if is_full { !was_full } else { is_new };
         let news = is_news.then(|| queue.clone());
         drop(queue);

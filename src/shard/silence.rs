@@ -1,4 +1,4 @@
-//! Deadlines that end a connection. None does so for time in which the broker was not listening.
+//! Deadlines that end a connection or a session. None does so for time in which the broker was not listening.
 //!
 //! Before a client is called silent, the driver looks into its socket: see [`Effect::Probe`]. That
 //! covers bytes which a poll has yet to report, and those of a connection that is not being read.
@@ -14,6 +14,8 @@ const LATE_MS: u64 = 500;
 /// Time to read waiting bytes, and for whatever stalled with this thread to catch up: the hook
 /// pool, or the kernel of a paused machine.
 const GRACE_MS: u64 = 1000;
+/// Time for a waiting CONNECT to get through its handshakes and its login.
+const RETURN_GRACE_MS: u64 = 3000;
 /// How often the time for a CONNECT is extended, so that a flood cannot hold a place in the lobby.
 const LOBBY_EXTENSIONS_MAX: u8 = 8;
 /// Well below the half second that the shortest keep-alive has to spare.
@@ -109,6 +111,17 @@ impl Shard {
             (_, true) => {}
         }
         self.set_connection_timer(slot, Some(self.now.ms + GRACE_MS));
+    }
+
+    /// For a session without a connection. After a stall, its client's CONNECT may be waiting to be read.
+    pub(super) fn handle_session_timer(&mut self, session: u32) {
+        let state = &self.sessions[session];
+        let will_due_ms = state.will.as_ref().map_or(u64::MAX, |will| will.due_at_ms);
+        let has_had_grace = state.deadline_ms > will_due_ms.min(state.expires_at_ms);
+        if !has_had_grace && self.now.ms - state.deadline_ms > LATE_MS {
+            return self.set_session_timer(session, Some(self.now.ms + RETURN_GRACE_MS));
+        }
+        self.review_session(session);
     }
 
     fn probe(&mut self, slot: u32) {

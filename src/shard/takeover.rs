@@ -213,7 +213,8 @@ impl Shard {
         }
         let session = self.sessions.find(client_id)?;
         let old = &self.sessions[session];
-        if !clean_start && old.outlives_connection() && self.now.ms < old.expires_at_ms {
+        // Only its timer ends a session or a will's delay, since this CONNECT may have waited for us.
+        if !clean_start && old.outlives_connection() {
             self.swap_claimed(session, claimed);
             return Some(session);
         }
@@ -225,9 +226,7 @@ impl Shard {
 
     /// For a will that a new connection finds: it has a delay, or was held over a restart.
     pub(super) fn meet_will(&mut self, session: u32, resumes: bool) {
-        let is_cancelled = |will: &PendingWill| {
-            will.is_held() || (resumes && self.now.ms < will.due_at_ms) // [MQTT-3.1.3-9]
-        };
+        let is_cancelled = |will: &PendingWill| will.is_held() || resumes; // [MQTT-3.1.3-9]
         if self.sessions[session].will.as_deref().is_some_and(is_cancelled) {
             self.cancel_will(session);
         }

@@ -112,7 +112,7 @@ impl Shard {
             let first = self.timers.due.first().filter(|&&(at, _)| at <= self.now.ms);
             match first.map(|&(_, timer)| timer) {
                 Some(Timer::Connection(slot)) => self.review_connection(slot),
-                Some(Timer::Session(session)) => self.review_session(session),
+                Some(Timer::Session(session)) => self.handle_session_timer(session),
                 Some(Timer::Queue(session)) => self.handle_queue_timer(session),
                 Some(timer @ Timer::Chore(chore)) => {
                     let Timers { due, chores_ms, .. } = &mut self.timers;

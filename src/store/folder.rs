@@ -58,7 +58,7 @@ impl Folder {
             None => {
                 let mut options = OpenOptions::new();
                 options.append(true).create(true).mode(0o600);
-                let file = self.reserve.draw_for(|| options.open(self.path.join(name)));
+                let file = self.reserve.draw_for(None, || options.open(self.path.join(name)));
                 (name.into(), Arc::new(file?))
             }
         };
@@ -112,7 +112,7 @@ impl Disk for Folder {
     fn append(&self, name: &str, mut bytes: &[u8]) -> io::Result<()> {
         let file = self.for_writing(name)?;
         while !bytes.is_empty() {
-            match self.reserve.draw_for(|| (&*file).write(bytes)) {
+            match self.reserve.draw_for(Some(&file), || (&*file).write(bytes)) {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
                 Ok(count) => bytes = &bytes[count..],
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -132,13 +132,13 @@ impl Disk for Folder {
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         self.forget(from);
-        self.reserve.draw_for(|| fs::rename(self.path.join(from), self.path.join(to)))?;
+        self.reserve.draw_for(None, || fs::rename(self.path.join(from), self.path.join(to)))?;
         self.handle.sync_all()
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
         self.forget(name);
-        fs::remove_file(self.path.join(name))
+        self.reserve.refill_after(|| fs::remove_file(self.path.join(name)))
     }
 
     fn overwrite(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
@@ -148,11 +148,11 @@ impl Disk for Folder {
             other => {
                 let mut options = OpenOptions::new();
                 options.write(true).create(true).mode(0o600);
-                let file = self.reserve.draw_for(|| options.open(self.path.join(name)))?;
+                let file = self.reserve.draw_for(None, || options.open(self.path.join(name)))?;
                 other.insert((name.into(), file))
             }
         };
-        self.reserve.draw_for(|| file.write_all_at(bytes, 0))
+        self.reserve.draw_for(None, || file.write_all_at(bytes, 0))
     }
 
     fn space(&self) -> Option<DiskSpace> {

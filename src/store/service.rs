@@ -27,6 +27,9 @@ const HOLD_TIMEOUT: Duration = Duration::from_secs(5);
 const MEASURE: Duration = Duration::from_millis(100);
 const IDLE_MEASURE: Duration = Duration::from_secs(1);
 
+/// While the log is written to, its files are looked for this often.
+const VERIFY: Duration = Duration::from_secs(2);
+
 pub struct LoadRequest {
     pub ids: Vec<StoredId>,
     pub answer: Box<dyn FnOnce(Bodies) + Send>,
@@ -79,11 +82,14 @@ impl Service {
             synced,
             sync_at: None,
             measured_at: Instant::now(),
+            verified_at: Instant::now(),
+            has_unverified: false,
             holding_since: None,
             compacting_since: None,
             rested_at: Instant::now(),
             retry_after: COMPACTION_RETRY,
             was_full: false,
+            was_spent: false,
         };
         let writer = spawn_vital("store-write", move || commit.run())?;
         Ok(Self { intake, writer, helpers: [loader, compactor], stopping })
@@ -108,12 +114,16 @@ struct Commit<F> {
     /// When what has been written is synced, even if nobody waits for it.
     sync_at: Option<Instant>,
     measured_at: Instant,
+    verified_at: Instant,
+    /// Something has been written since then.
+    has_unverified: bool,
     holding_since: Option<Instant>,
     compacting_since: Option<Instant>,
     /// When a failed compaction is tried again, or a full store may try one.
     rested_at: Instant,
     retry_after: Duration,
     was_full: bool,
+    was_spent: bool,
 }
 
 impl<F: Fn(ShardId, Ticket)> Commit<F> {
@@ -200,6 +210,11 @@ impl<F: Fn(ShardId, Ticket)> Commit<F> {
             self.measured_at = Instant::now();
             self.report_fullness();
         }
+        self.has_unverified |= written.as_ref().is_ok_and(|&wrote| wrote);
+        if self.has_unverified && self.verified_at.elapsed() >= VERIFY {
+            self.writer.verify_files();
+            (self.has_unverified, self.verified_at) = (false, Instant::now());
+        }
         // Also after a failed write, which may have failed for lack of what this frees.
         self.compact_if_due()?;
         written
@@ -233,12 +248,22 @@ impl<F: Fn(ShardId, Ticket)> Commit<F> {
 
     fn report_fullness(&mut self) {
         let intake = &self.writer.intake;
-        let is_full = intake.is_full();
+        let (is_full, is_spent) = (intake.is_full(), intake.is_reserve_spent());
+        if !std::mem::replace(&mut self.was_spent, is_spent) && is_spent {
+            log::error!(
+                "the store has room only to be drained, and refuses new sessions and wills"
+            );
+        }
         if is_full == std::mem::replace(&mut self.was_full, is_full) {
             return;
         }
-        let Some(Room { used_bytes, budget_bytes, .. }) = intake.room() else { return };
-        let usage = format!("the log takes {used_bytes} bytes of a disk budget of {budget_bytes}");
+        let Some(Room { used_bytes, capacity_bytes, budget_bytes, .. }) = intake.room() else {
+            return;
+        };
+        let usage = format!(
+            "the log takes {used_bytes} bytes, and a disk budget of {budget_bytes} has a capacity \
+             of {capacity_bytes}"
+        );
         if is_full {
             log::error!(
                 "the store is full, and refuses what it would have to keep: {usage}; drain or \

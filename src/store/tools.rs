@@ -110,6 +110,18 @@ pub fn repair(path: &Path) -> Result<(Report, Option<PathBuf>), StoreError> {
         return Ok((before, None));
     }
     let kept = path.join(format!("before-repair-{}", wall_us() / 1000));
+    let needed = 2 * before.bytes;
+    let space = disk.space().filter(|space| {
+        space.free_bytes < before.bytes || space.free_bytes + space.reserved_bytes < needed
+    });
+    if let Some(space) = space {
+        let why = format!(
+            "a repair copies the log and writes it anew, which takes up to {needed} bytes, and \
+             {} are free; make room, or move the folder to a larger disk",
+            space.free_bytes
+        );
+        return Err(io::Error::new(io::ErrorKind::StorageFull, why).into());
+    }
     copy(open_all(path, &layout)?, layout.end, &Folder::create(&kept)?, &kept)?;
 
     // Above the end, so that the log stays refused until the snapshot is there.

@@ -158,6 +158,18 @@ impl Writer {
         self.intake.set_room(self.budget.room(usage));
     }
 
+    /// Has a compaction mend the log if one of its files has been removed or cut. Writes to such a
+    /// file succeed, so nothing else would show it.
+    pub fn verify_files(&self) {
+        let is_idle = *self.catalog.compaction.lock() == Phase::Idle;
+        let Some(Ok(listing)) = is_idle.then(|| self.disk.list()) else { return };
+        let listing: ahash::HashMap<_, _> = listing.into_iter().collect();
+        let is_whole = |file: &LogFile| listing.get(&file.name.to_string()) >= Some(&file.bytes);
+        if !self.catalog.index.lock().files.values().all(is_whole) {
+            self.catalog.set_damaged(true);
+        }
+    }
+
     fn reserve(&mut self, bytes: u64) {
         if let Err(error) = self.disk.reserve(bytes)
             && error.kind() == io::ErrorKind::Unsupported

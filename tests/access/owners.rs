@@ -138,6 +138,15 @@ fn a_credential_that_is_removed_or_tied_to_another_id_does_not_lock_a_client_id(
 }
 
 #[test]
+fn a_user_always_gets_the_client_id_that_is_its_name() {
+    let mut daemon = with_users();
+    daemon.launch(PASSWORDS);
+    leave_session(&daemon, user("bob", "ann"));
+    assert_starts_empty(&daemon, user("ann", "ann"));
+    assert_eq!(verdict(daemon.address(), &user("bob", "ann")), NOT_AUTHORIZED);
+}
+
+#[test]
 fn a_user_of_another_listener_still_has_its_session() {
     let mut daemon = with_users();
     add_credential(&daemon, "pump", "");

@@ -184,6 +184,23 @@ fn store_is_full_while_another_program_leaves_no_free_space() {
 }
 
 #[test]
+fn broker_can_be_drained_while_another_program_keeps_taking_all_free_space() {
+    let mut broker = Daemon::prepare();
+    let disk = SmallDisk::under(&broker);
+    let watch = Watch::launch(&mut broker, "");
+    open_sessions(&broker);
+    let promised = fill_queues(&broker, &watch, 1000);
+    for (session, promised) in promised.iter().enumerate() {
+        disk.fill();
+        expect_drained(&broker, session, promised);
+    }
+    for _ in 0..300 {
+        disk.fill();
+        resume(broker.address(), &name(0)).disconnect();
+    }
+}
+
+#[test]
 fn default_budget_is_most_of_the_disk_whatever_the_log_has_taken() {
     let mut broker = Daemon::prepare();
     let _disk = SmallDisk::under(&broker);

@@ -47,6 +47,18 @@ fn leave_things_for_an_hour(broker: &Daemon) {
 }
 
 #[test]
+fn stop_right_after_a_correction_expires_nothing() {
+    let mut broker = Daemon::prepare();
+    set_clock(&broker, -2);
+    launch(&mut broker);
+    leave_things_for_an_hour(&broker);
+    set_clock(&broker, 0);
+    broker.stop();
+    launch(&mut broker);
+    assert_eq!(resume(broker.address(), "device").receive().text(), "kept");
+}
+
+#[test]
 fn correcting_a_slow_clock_expires_nothing_then_or_after_a_restart() {
     for ending in Ending::BOTH {
         let mut broker = Daemon::prepare();

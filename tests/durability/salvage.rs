@@ -67,6 +67,19 @@ fn compaction_gets_past_damage_and_loses_nothing_that_is_in_memory() {
 }
 
 #[test]
+fn removal_of_the_segment_that_is_being_written_is_noticed_and_mended() {
+    let mut broker = Daemon::prepare();
+    let watch = Watch::launch(&mut broker, "");
+    subscribe_and_leave(broker.address(), "device", "orders", 1);
+    fs::remove_file(last_segment(&broker.data_dir())).unwrap();
+    broker.client("shop").publish(Publish::new("hours", "9 to 5", 1).retained());
+    watch.await_problem("lost to damage in the log");
+    Ending::Kill.restart(&mut broker, 2);
+    assert_eq!(retained_texts(broker.address(), "hours"), ["9 to 5"]);
+    assert!(resume(broker.address(), "device").session_present);
+}
+
+#[test]
 fn damage_to_the_records_of_a_queue_loses_none_of_its_messages() {
     for filter in ["orders", "$share/workers/orders"] {
         let mut broker = Daemon::start(SMALL_SEGMENTS);

@@ -22,6 +22,29 @@ fn stall(daemon: &Daemon, length: Duration, mut act: impl FnMut()) {
 }
 
 #[test]
+fn client_that_came_back_during_a_stall_keeps_its_session_and_has_no_will_published() {
+    let daemon = Daemon::start("");
+    let mut observer = daemon.client("observer");
+    observer.subscribe("wills", 0);
+    observer.subscribe("$SYS/brokers/+/clients/pump/disconnected", 0);
+    let will = Publish::new("wills", "gone", 0).with(0x18, 3);
+    let connect = Connect { clean: false, ..Connect::new(5, "pump") }.with(0x11, 3).will(will);
+    drop(daemon.connect(&connect));
+    observer.receive();
+    let mut back = None;
+    stall(&daemon, Duration::from_secs(4), || {
+        back.get_or_insert_with(|| {
+            let mut client = Client::open(daemon.address(), 5);
+            client.send(connect.encode());
+            client
+        });
+    });
+    let mut back = back.unwrap();
+    assert!(matches!(back.next(), Packet::ConnAck { session_present: true, .. }));
+    assert!(observer.ping().is_empty());
+}
+
+#[test]
 fn clients_that_pinged_through_a_stall_stay_and_a_silent_one_times_out() {
     let site = Site::start("");
     let mut observer = site.daemon.client("observer");
@@ -34,6 +57,11 @@ fn clients_that_pinged_through_a_stall_stay_and_a_silent_one_times_out() {
     let mut silent = join("wss", "silent");
     stall(&site.daemon, Duration::from_secs(6), || {
         pinging.iter_mut().for_each(|client| client.send(wire::PINGREQ));
+    });
+    // The silent one has its whole keep-alive again if the stall began in the turn of its CONNECT.
+    crate::support::wait_for("a will", || {
+        pinging.iter_mut().for_each(|client| client.send(wire::PINGREQ));
+        (!observer.ping().is_empty()).then_some(())
     });
     assert_eq!(silent.await_close(), Some(KEEP_ALIVE_TIMEOUT));
     for client in &mut pinging {

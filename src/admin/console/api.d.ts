@@ -20,7 +20,7 @@ declare namespace Api {
     queued: number;
     queued_bytes: number;
     large_queues: LargeQueue[];
-    store?: { budget_bytes: number; used_bytes: number; full: boolean };
+    store?: { capacity_bytes: number; used_bytes: number; full: boolean };
     flapping: number;
     memory_bytes: number | null;
     received: number;

@@ -46,9 +46,14 @@ pub fn status(context: &Context, _: Nothing) -> Outcome {
 fn room(status: &Value) -> Vec<(&'static str, String)> {
     let mut rows = Vec::new();
     if let Some(store) = status.get("store") {
-        let (used, budget) = (bytes(&store["used_bytes"]), bytes(&store["budget_bytes"]));
-        let state = if store["full"] == true { "; full" } else { "" };
-        rows.push(("disk", format!("{used} of a budget of {budget}{state}")));
+        let [used, capacity, budget] =
+            ["used_bytes", "capacity_bytes", "budget_bytes"].map(|key| bytes(&store[key]));
+        let state = match (store["reserve_spent"] == true, store["full"] == true) {
+            (true, _) => "; full, and new sessions and wills are refused",
+            (false, true) => "; full",
+            (false, false) => "",
+        };
+        rows.push(("disk", format!("{used}; capacity {capacity} in a budget of {budget}{state}")));
     }
     for queue in items(&status["large_queues"]) {
         let owner = text(queue.get("clientid").unwrap_or(&queue["group"]));

@@ -2,13 +2,13 @@
 //! publishes its wills, and keeps its sessions queueing until their clients or the node are back.
 
 use super::beats::SILENCE;
-use super::roster::{Entry, Roster};
+use super::roster::{Entry, Lease, Roster};
 use super::{Engine, Host, blocking, pass_panic_on, persist};
 use crate::cluster::nats::Log;
 use crate::cluster::node::wait_for;
 use crate::connector::LocalNode;
 use crate::connector::webhook::Webhooks;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -20,43 +20,72 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 const RELUCTANCE: Duration = Duration::from_millis(250);
 const FAILURE_PAUSE: Duration = Duration::from_secs(5);
 
+/// Finds the nodes whose stand-in in another process keeps failing, as one of an earlier release does.
+#[derive(Default)]
+struct Failures {
+    /// By node: the process that stands in for it, and the term that it was first seen with.
+    first_terms: BTreeMap<String, (u64, u64)>,
+    /// This process has had its turn with these, so it leaves a log that nobody can read where it is.
+    tried: BTreeSet<String>,
+}
+
+impl Failures {
+    /// Whether another process has had to begin its stand-in anew, and this one has yet to try.
+    fn is_due(&mut self, name: &str, entry: &Entry, own: &Lease) -> bool {
+        let Some(lease) = entry.lease.as_ref().filter(|lease| lease.host != name) else {
+            self.first_terms.remove(name);
+            self.tried.remove(name);
+            return false;
+        };
+        if lease == own {
+            self.tried.insert(name.into());
+        }
+        let first = self.first_terms.entry(name.into()).or_insert((lease.process, entry.term));
+        if first.0 != lease.process {
+            *first = (lease.process, entry.term);
+        }
+        first.1 != entry.term && !self.tried.contains(name)
+    }
+}
+
 impl Host {
     /// Returns when the process stops and all stand-ins have.
     pub(super) async fn run_stand_ins(self: &Rc<Self>) {
         // By node: the last term that was begun here, and whether it is still running.
         let (mut tasks, mut terms) = (JoinSet::new(), BTreeMap::<String, (u64, bool)>::new());
+        let mut failures = Failures::default();
         let mut changes = self.register.roster.subscribe();
         while !*self.is_stopping.borrow() {
             let roster = changes.borrow_and_update().clone();
             for (name, entry) in roster.nodes.iter().filter(|(name, _)| **name != self.lease.host) {
                 let is_mine = entry.lease.as_ref() == Some(&self.lease);
                 let last = terms.get(name).copied();
+                let is_failing = failures.is_due(name, entry, &self.lease);
                 if is_mine
                     && last.is_none_or(|(term, is_running)| !is_running && term != entry.term)
                 {
                     terms.insert(name.clone(), (entry.term, true));
                     tasks.spawn_local(self.clone().stand_in(name.clone(), entry.clone()));
                 } else if (is_mine && last == Some((entry.term, false)))
-                    || (!is_mine && self.is_deserted(entry, &roster))
+                    || (!is_mine && self.is_deserted(entry, &roster, is_failing))
                 {
                     // A term that has ended and is still this process's has lost its log, or could not read it.
-                    self.take(name, entry.term).await;
+                    self.take(name, entry.term, is_failing).await;
                 }
             }
-            tokio::select! {
-                            Some(ended) = tasks.join_next() => {
-            if let Some(last) = pass_panic_on(ended).and_then(|name| terms.get_mut(&name)) {
-                                    last.1 = false;
-                                }
-                            }
-                            _ = changes.changed() => {}
-                            () = sleep(LOOK_INTERVAL) => {}
-                        }
+            let ended = tokio::select! {
+                Some(ended) = tasks.join_next() => pass_panic_on(ended),
+                _ = changes.changed() => None,
+                () = sleep(LOOK_INTERVAL) => None,
+            };
+            if let Some(last) = ended.and_then(|name| terms.get_mut(&name)) {
+                last.1 = false;
+            }
         }
         tasks.join_all().await;
     }
 
-    fn is_deserted(&self, entry: &Entry, roster: &Roster) -> bool {
+    fn is_deserted(&self, entry: &Entry, roster: &Roster, is_failing: bool) -> bool {
         let hosted =
             roster.nodes.values().filter(|entry| entry.lease.as_ref() == Some(&self.lease)).count();
         // One that is being drained is the last resort.
@@ -71,17 +100,19 @@ impl Host {
         is_member
             && !ear.is_deaf()
             && match &entry.lease {
+                Some(_) if is_failing => true,
                 Some(lease) => ear.silence(lease.process) > SILENCE + RELUCTANCE * steps,
                 None => ear.silence(entry.term) >= RELUCTANCE * steps,
             }
     }
 
     /// Begins the term after `term`, unless another has or the node is heard again.
-    async fn take(&self, name: &str, term: u64) {
+    async fn take(&self, name: &str, term: u64, is_failing: bool) {
         let take = |roster: &mut Roster| {
             let entry = roster.nodes.get(name).filter(|entry| entry.term == term);
             let is_due = entry.is_some_and(|entry| {
-                entry.lease.as_ref() == Some(&self.lease) || self.is_deserted(entry, roster)
+                entry.lease.as_ref() == Some(&self.lease)
+                    || self.is_deserted(entry, roster, is_failing)
             });
             (is_due && !*self.is_stopping.borrow())
                 .then(|| roster.lease(name, self.lease.clone()))
@@ -167,5 +198,27 @@ impl Host {
         persist("a node's log cannot be removed", || Log::destroy(&self.cluster.nats, name)).await;
         log::info!("node {name:?} was removed, and {moved} of its sessions are here now");
         Ok(moved)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_process_takes_over_once_from_a_stand_in_that_begins_anew() {
+        let lease = |process, host: &str| Lease { process, host: host.into() };
+        let (own, mut failures) = (lease(1, "a"), Failures::default());
+        let mut is_due = |term, lease| {
+            failures.is_due("c", &Entry { number: 0, term, seeded: true, lease: Some(lease) }, &own)
+        };
+        for round in [0, 10] {
+            assert!(!is_due(round + 1, lease(3, "c")));
+            assert!(!is_due(round + 2, lease(2, "b")));
+            assert!(is_due(round + 3, lease(2, "b")));
+            assert!(!is_due(round + 4, own.clone()));
+            assert!(!is_due(round + 5, lease(2, "b")));
+            assert!(!is_due(round + 6, lease(2, "b")));
+        }
     }
 }

@@ -171,7 +171,7 @@ function totals(status) {
       [
         "Disk",
         status.store !== undefined &&
-          `${bytes(status.store.used_bytes)} of a budget of ${bytes(status.store.budget_bytes)}`,
+          `${bytes(status.store.used_bytes)} of a capacity of ${bytes(status.store.capacity_bytes)}`,
       ],
       ["Traffic", `${bytes(status.bytes_received)} in, ${bytes(status.bytes_sent)} out`],
       [

@@ -38,7 +38,7 @@ fn the_store_recovers_and_compacts_and_old_entries_go() {
             writer.mark();
             if number == 80 {
                 let compaction = writer.cut().unwrap();
-                compaction.run(&*log, &writer.catalog, 0, &AtomicBool::new(false)).unwrap();
+                compaction.run(&*log, &writer.catalog, 0, &AtomicBool::new(false), None).unwrap();
                 wait_until("old entries to go", || rig.extent().0 > before);
             }
         }
