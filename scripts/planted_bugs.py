@@ -1,10 +1,12 @@
 #!/usr/bin/env python3
 """Plants one ordering or durability bug at a time in a copy of the source, and checks that the
-simulator catches it. Exits 1 if one goes unnoticed, or if the source no longer has its line."""
+simulator catches it. Exits 1 if one goes unnoticed, or if the source no longer has its line.
+Arguments pick the bugs whose names have those words."""
 
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -165,14 +167,14 @@ BUGS = [
     Bug(
         "a clean session hears of a connection before that is synced",
         "shard/deliver.rs",
-        "out.message.origin == Origin::Presence\n",
-        "(out.message.origin == Origin::Presence && is_logged())\n",
+        "Origin::Presence => self.gathered_ticket(),",
+        "Origin::Presence if self.sessions[client.session].is_durable() => self.gathered_ticket(),",
     ),
     Bug(
         "CONNACK goes out before its will is synced",
         "shard/open.rs",
-        "\n            || connect.will.is_some();",
-        ";",
+        "if connect.will.is_some() && !durable {",
+        "if false {",
     ),
 ]
 
@@ -183,31 +185,49 @@ def verdict(copy: Path, bug: Bug) -> tuple[bool, str]:
     if source.count(bug.right) != 1:
         return False, f"src/{bug.file} does not have its line exactly once"
     path.write_text(source.replace(bug.right, bug.wrong))
-    done = subprocess.run(
-        ["cargo", "test", "--quiet", "--test", "simulation", "invariants_hold"],
+    try:
+        return simulate(copy)
+    finally:
+        path.write_text(source)
+
+
+def simulate(copy: Path) -> tuple[bool, str]:
+    """Runs the simulator up to its first violation."""
+    output = ""
+    with subprocess.Popen(
+        ["cargo", "test", "-q", "--test", "simulation", "invariants_hold", "--", "--nocapture"],
         cwd=copy,
-        env={**os.environ, "CARGO_TARGET_DIR": str(BUILD), "RUST_BACKTRACE": "0"},
-        capture_output=True,
+        env={
+            **os.environ,
+            "CARGO_TARGET_DIR": str(BUILD),
+            "RUST_BACKTRACE": "0",
+            "RUST_TEST_THREADS": "5",
+        },
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
         text=True,
-        check=False,
-    )
-    path.write_text(source)
-    if found := re.search(r"violation.*", done.stdout):
-        return True, found[0][:100]
-    return False, "NOT CAUGHT" if done.returncode == 0 else (done.stdout + done.stderr)[-2000:]
+        start_new_session=True,
+    ) as cargo:
+        for line in cargo.stdout or ():
+            if found := re.search(r"violation.*", line):
+                os.killpg(cargo.pid, signal.SIGKILL)
+                return True, found[0][:100]
+            output += line
+    return False, "NOT CAUGHT" if cargo.returncode == 0 else output[-2000:]
 
 
 def main() -> int:
+    bugs = [bug for bug in BUGS if all(word in bug.name for word in sys.argv[1:])]
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(scratch) / "batonmq"
         ignore = shutil.ignore_patterns("target", ".git")
         shutil.copytree(ROOT, copy, ignore=ignore, copy_function=shutil.copy)
         missed = 0
-        for bug in BUGS:
+        for bug in bugs:
             caught, detail = verdict(copy, bug)
             missed += not caught
             print(f"{bug.name}: {detail}", flush=True)
-    print(f"{len(BUGS) - missed} of {len(BUGS)} caught")
+    print(f"{len(bugs) - missed} of {len(bugs)} caught")
     return 1 if missed else 0
 
 

@@ -105,6 +105,12 @@ impl Journal {
     #[inline]
     pub fn ticket(&mut self) -> Ticket {
         self.turn.awaited = true;
+        self.unawaited_ticket()
+    }
+
+    /// The same, without asking for a sync. It is reached only with a later one that does.
+    #[inline]
+    pub fn unawaited_ticket(&self) -> Ticket {
         if self.is_on() { self.ticket } else { Ticket::default() }
     }
 

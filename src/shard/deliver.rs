@@ -199,12 +199,14 @@ impl Shard {
             let was_stored = |share: Share| out.stored.or(share.held).is_some();
             self.sessions[client.session].is_durable() || terms.share.is_some_and(was_stored)
         };
-        let rests_on_log = out.message.origin == Origin::Presence
-            || ((terms.qos == QoS::ExactlyOnce || out.message.retain) && is_logged());
+        let rests_on_log = (terms.qos == QoS::ExactlyOnce || out.message.retain) && is_logged();
         if terms.qos > QoS::AtMostOnce {
             packet.id = Some(self.launch(client, out, terms));
         }
-        let ticket = self.ledger.journal.ticket_if(rests_on_log);
+        let ticket = match out.message.origin {
+            Origin::Presence => self.gathered_ticket(),
+            _ => self.ledger.journal.ticket_if(rests_on_log),
+        };
         self.write_publish(client.slot, packet, out, ticket);
     }
 

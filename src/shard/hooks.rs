@@ -102,7 +102,7 @@ impl Shard {
             return;
         }
         if self.events.iter().any(|event| matches!(event, Event::Connected(_) | Event::Ended(..))) {
-            self.events_ticket = self.ledger.journal.ticket();
+            self.events_ticket = self.gathered_ticket();
         }
         let batches = self.commons.hooks.observers.prepare(&self.events);
         self.when_reached(self.events_ticket, move || batches.send());

@@ -25,6 +25,7 @@ mod drops;
 mod ending;
 mod epoch;
 mod evacuate;
+mod gather;
 mod group_backlog;
 mod groups;
 mod hand_back;
@@ -143,6 +144,7 @@ pub struct Shard {
     timers: timers::Timers,
     long_turns: silence::LongTurns,
     sync_watch: ping::SyncWatch,
+    gathering: gather::Gathering,
     tidying: tidy::Tidying,
     wants_shrink: bool,
     drops: drops::Drops,
@@ -235,6 +237,7 @@ impl Shard {
             timers: timers::Timers::default(),
             long_turns: silence::LongTurns::default(),
             sync_watch: ping::SyncWatch::default(),
+            gathering: gather::Gathering::default(),
             tidying: tidy::Tidying::default(),
             wants_shrink: false,
             drops: drops::Drops::default(),
@@ -285,6 +288,7 @@ impl Shard {
         self.watch_clock();
         self.await_credit();
         self.tell_observers();
+        self.await_gathered();
         let effects = &mut self.effects;
         let settled =
             self.links.seal(|to, batch| effects.push_back(Effect::Send(to, Mail::Batch(batch))));

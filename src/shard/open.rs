@@ -56,13 +56,16 @@ impl Shard {
         };
         let (encoder, ended) =
             (connection.encoder, self.tombstones.get(&candidate.client_id).ended);
-        // A crash must not lose a will, and whoever stands in for a node has to know of all its
-        // connections.
+        // Whoever stands in for a node has to know of all its connections.
         let durable = self.sessions[session].is_durable()
             || ended > self.ledger.journal.synced()
-            || claimed.is_some()
-            || connect.will.is_some();
-        let ticket = self.ledger.journal.ticket_if(durable);
+            || claimed.is_some();
+        // And a crash must not lose a will.
+        let ticket = if connect.will.is_some() && !durable {
+            self.gathered_ticket()
+        } else {
+            self.ledger.journal.ticket_if(durable)
+        };
         self.connections[slot].connack = ticket;
         let outbox = self.outbox_of(slot);
         let has_open_window = encoder.connack(outbox.ack(ticket, false), &connack);
