@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "target" / "planted"
+NOT_CAUGHT = "NOT CAUGHT"
 
 
 class Bug(NamedTuple):
@@ -213,7 +214,7 @@ def simulate(copy: Path) -> tuple[bool, str]:
                 os.killpg(cargo.pid, signal.SIGKILL)
                 return True, found[0][:100]
             output += line
-    return False, "NOT CAUGHT" if cargo.returncode == 0 else output[-2000:]
+    return False, NOT_CAUGHT if cargo.returncode == 0 else output[-2000:]
 
 
 def main() -> int:
@@ -222,6 +223,9 @@ def main() -> int:
         copy = Path(scratch) / "batonmq"
         ignore = shutil.ignore_patterns("target", ".git")
         shutil.copytree(ROOT, copy, ignore=ignore, copy_function=shutil.copy)
+        if (clean := simulate(copy)) != (False, NOT_CAUGHT):
+            print(f"the simulator fails without a bug: {clean[1]}")
+            return 1
         missed = 0
         for bug in bugs:
             caught, detail = verdict(copy, bug)

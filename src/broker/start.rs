@@ -47,7 +47,7 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
         .map_err(store_error)?;
     let (recovered, mut writer) = match folder {
         Some(_) => Default::default(),
-        None => open_store(config, plugins.disk.take(), &mut clock).map_err(store_error)?,
+        None => open_store(config, plugins.disk.take()).map_err(store_error)?,
     };
     #[cfg(feature = "admin")]
     let admin = crate::admin::bind(config)?;
@@ -190,7 +190,6 @@ fn start_hooks(
 fn open_store(
     config: &Config,
     disk: Option<Arc<dyn Disk>>,
-    clock: &mut Clock,
 ) -> Result<(Recovered, Option<Writer>), StoreError> {
     let disk = match (disk, config.storage) {
         (Some(disk), _) => disk,
@@ -202,7 +201,7 @@ fn open_store(
             "the data folder has been used before and has no log, so the broker starts empty"
         );
     }
-    let (recovered, writer) = store::recover(disk, &config.store, clock.read().wall_ms())?;
+    let (recovered, writer) = store::recover(disk, &config.store)?;
     let sessions =
         recovered.sessions.iter().filter(|(_, session)| session.expiry_s.is_some()).count();
     log::info!(

@@ -108,10 +108,11 @@ impl Retained {
     }
 
     /// Removes one expired message, if there is one.
-    pub fn remove_expired(&mut self, wall_ms: u64) -> bool {
-        let expired = self.by_expiry.first().filter(|&&(deadline, _)| deadline < wall_ms);
-        let expired = expired.map(|(_, kept)| kept.message.clone());
-        expired.map(|message| self.remove(message.topic())).is_some()
+    pub fn remove_expired(&mut self, now_ms: u64) -> Option<Message> {
+        let (_, kept) = self.by_expiry.first().filter(|&&(deadline, _)| deadline < now_ms)?;
+        let message = kept.message.clone();
+        self.remove(message.topic());
+        Some(message)
     }
 
     /// Looks at the first topic not below `from`, and moves `from` to the next that could match.

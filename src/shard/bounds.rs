@@ -2,7 +2,7 @@
 
 use super::Shard;
 use super::timers::Chore;
-use crate::model::{DropReason, NoRoom, Origin, StoredId};
+use crate::model::{DropReason, NoRoom, Origin, Record, StoredId};
 use crate::routing::{Backlog, Group};
 use crate::session::{Class, Queue};
 use std::mem;
@@ -187,15 +187,25 @@ impl Shard {
         lost
     }
 
-    /// The log needs no record of this: whoever reads it sees that the message has expired.
+    /// The removals are logged, since the store knows no clock.
     pub(super) fn sweep_retained(&mut self) {
         let mut retained = self.commons.retained.write();
         let (bytes_before, now_ms) = (retained.bytes(), self.message_time_ms());
-        let removed = (0..SWEEP_MESSAGES).take_while(|_| retained.remove_expired(now_ms)).count();
+        let mut removed = 0;
+        while removed < SWEEP_MESSAGES
+            && let Some(message) = retained.remove_expired(now_ms)
+        {
+            self.ledger.journal.record(Record::Unretain { topic: message.topic() });
+            self.ledger.journal.boundary();
+            removed += 1;
+        }
+        if removed > 0 {
+            self.ledger.journal.submit();
+        }
         self.ledger.journal.note_live(retained.bytes() as isize - bytes_before as isize);
         let next_ms = retained.first_expiry_ms();
         drop(retained);
-        self.sweep_again(next_ms, removed as u64);
+        self.sweep_again(next_ms, removed);
     }
 
     fn sweep_again(&mut self, deadline_ms: Option<u64>, removed: u64) {

@@ -30,14 +30,13 @@ impl Compaction {
         self,
         disk: &dyn Disk,
         catalog: &Catalog,
-        wall_ms: u64,
         cancel: &AtomicBool,
         on_damage: Option<&dyn Fn(Damage)>,
     ) -> Result<(), StoreError> {
-        let result = self.replace_files(disk, catalog, wall_ms, cancel);
+        let result = self.replace_files(disk, catalog, cancel);
         if let (Err(StoreError::Damaged { .. }), Some(on_damage)) = (&result, on_damage) {
             let manner = Manner { salvage: true, cancel: Some(cancel) };
-            if let Ok(survey) = self.survey(disk, catalog, wall_ms, manner) {
+            if let Ok(survey) = self.survey(disk, catalog, manner) {
                 let places = survey.damage.iter().map(StoreError::to_string).collect();
                 on_damage(Damage { places, readable: survey.present });
             }
@@ -50,11 +49,10 @@ impl Compaction {
         &self,
         disk: &dyn Disk,
         catalog: &Catalog,
-        wall_ms: u64,
         cancel: &AtomicBool,
     ) -> Result<(), StoreError> {
         let manner = Manner { salvage: !self.known_damage.is_empty(), cancel: Some(cancel) };
-        let mut survey = self.survey(disk, catalog, wall_ms, manner)?;
+        let mut survey = self.survey(disk, catalog, manner)?;
         let is_new = |damage: &StoreError| !self.known_damage.contains(&damage.to_string());
         if let Some(damage) = survey.damage.drain(..).find(is_new) {
             return Err(damage);
@@ -81,7 +79,6 @@ impl Compaction {
         &self,
         disk: &dyn Disk,
         catalog: &Catalog,
-        wall_ms: u64,
         manner: Manner<'a>,
     ) -> Result<Survey<'a>, StoreError> {
         let listing: ahash::HashMap<_, _> = disk.list()?.into_iter().collect();
@@ -92,6 +89,6 @@ impl Compaction {
             }
             layout.end = Some(End { file: name, bytes: file.bytes });
         }
-        Survey::of(disk, &layout, wall_ms, manner)
+        Survey::of(disk, &layout, manner)
     }
 }

@@ -13,10 +13,9 @@ use std::sync::Arc;
 pub fn recover(
     disk: Arc<dyn Disk>,
     settings: &StoreSettings,
-    wall_ms: u64,
 ) -> Result<(Recovered, Writer), StoreError> {
     let layout = Layout::read(&*disk)?;
-    let survey = Survey::of(&*disk, &layout, wall_ms, Manner::default())?;
+    let survey = Survey::of(&*disk, &layout, Manner::default())?;
     let mut recovered = Recovered::default();
     survey.find_bodies(&*disk, &survey.referenced(false), |id, body| {
         recovered.bodies.insert(id, body.to_message());
@@ -79,7 +78,7 @@ fn fill(recovered: &mut Recovered, mut state: super::replay::State) {
     recovered.epoch_ceiling = state.epoch_ceiling;
     recovered.clock = state.clock;
     (recovered.heard, recovered.stamps) = (state.heard, state.stamps);
-    let body = |(id, _)| Some((id, recovered.bodies.get(&id)?.clone()));
+    let body = |id| Some((id, recovered.bodies.get(&id)?.clone()));
     recovered.retained = state.retained.into_values().filter_map(body).collect();
     for (id, filter) in state.groups {
         let queue = state.owners.remove(&id).unwrap_or_default().queue;

@@ -8,9 +8,6 @@ use ahash::HashMap;
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
-/// How far beyond its last logged reading the steady clock is taken to have run.
-const CLOCK_TRUSTED_MS: u64 = 120_000;
-
 #[derive(Default)]
 pub struct State {
     /// A group's queue is in here too, under the group's id.
@@ -19,8 +16,8 @@ pub struct State {
     /// By group and message: what members that are not logged have not acknowledged.
     pub held: BTreeMap<StoredId, BTreeMap<StoredId, Slip>>,
     pub clock: ClockReading,
-    /// By topic: the message, and when it expires.
-    pub retained: HashMap<Box<[u8]>, (StoredId, Option<u64>)>,
+    /// By topic.
+    pub retained: HashMap<Box<[u8]>, StoredId>,
     pub lanes: BTreeMap<u64, Lane>,
     pub last_counter: u64,
     pub last_version: u64,
@@ -51,7 +48,7 @@ impl State {
                     lane.unsettled.push_back((self.messages, unsettled));
                 }
                 if retained {
-                    self.retained.insert(body.topic.as_bytes().into(), (id, body.expires_at_ms));
+                    self.retained.insert(body.topic.as_bytes().into(), id);
                 }
             }
             Record::Unretain { topic } => drop(self.retained.remove(topic.as_bytes())),
@@ -227,15 +224,8 @@ impl State {
         }
     }
 
-    /// Drops what belongs to no session or group, and the retained messages that have expired.
-    pub fn finish(&mut self, wall_ms: u64) {
-        // A deadline is by the steady clock, or in a cluster by the wall clock.
-        let mut now_ms = wall_ms.saturating_add_signed(-self.clock.skew_ms.max(0));
-        if self.clock.steady_ms > 0 {
-            // A later step of the wall clock is not in these files.
-            now_ms = now_ms.min(self.clock.steady_ms + CLOCK_TRUSTED_MS);
-        }
-        self.retained.retain(|_, (_, deadline)| deadline.is_none_or(|deadline| deadline >= now_ms));
+    /// Drops what belongs to no session or group.
+    pub fn finish(&mut self) {
         self.owners.retain(|id, owner| {
             let is_group = self.groups.contains_key(id);
             if owner.expiry_s.is_none() && !is_group {

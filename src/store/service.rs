@@ -1,7 +1,7 @@
 //! The store's three threads: one writes and syncs, one compacts, one reads backlogs.
 
 use super::{Catalog, Compaction, Damage, Disk, Phase, SyncMode, Writer, load};
-use crate::model::{Bodies, Intake, Room, ShardId, StoredId, Ticket, spawn_vital, wall_us};
+use crate::model::{Bodies, Intake, Room, ShardId, StoredId, Ticket, spawn_vital};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use std::io;
 use std::sync::Arc;
@@ -296,8 +296,7 @@ impl Compactor {
         let known_damage = compaction.known_damage.clone();
         let relog = |damage| self.relog(damage);
         let on_damage = self.relog.is_some().then_some(&relog as &dyn Fn(Damage));
-        let wall_ms = wall_us() / 1000;
-        match compaction.run(&*self.disk, &self.catalog, wall_ms, &self.cancel, on_damage) {
+        match compaction.run(&*self.disk, &self.catalog, &self.cancel, on_damage) {
             Ok(()) => {
                 for place in known_damage {
                     log::error!(

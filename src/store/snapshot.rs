@@ -90,24 +90,19 @@ impl<F: FnMut(StoredId, MessageRef) -> io::Result<()>> Visitor for BodyFinder<'_
 }
 
 impl<'a> Survey<'a> {
-    pub fn of(
-        disk: &dyn Disk,
-        layout: &Layout,
-        wall_ms: u64,
-        manner: Manner<'a>,
-    ) -> Result<Self, StoreError> {
+    pub fn of(disk: &dyn Disk, layout: &Layout, manner: Manner<'a>) -> Result<Self, StoreError> {
         let mut survey = Self { manner, ..Self::default() };
         let (files, torn) = read::read_log(disk, layout, &mut survey)?;
         survey.index.files = files.into_iter().map(|file| (file.name, file)).collect();
         survey.torn = torn;
-        survey.state.finish(wall_ms);
+        survey.state.finish();
         Ok(survey)
     }
 
     /// The messages that the state refers to, with or without those that only queues do.
     pub fn referenced(&self, queued: bool) -> RoaringTreemap {
         let State { owners, retained, lanes, held, .. } = &self.state;
-        let mut ids: Vec<u64> = retained.values().map(|(id, _)| id.get()).collect();
+        let mut ids: Vec<u64> = retained.values().map(|id| id.get()).collect();
         ids.extend(lanes.values().flat_map(|lane| &lane.unsettled).map(|(_, u)| u.id.get()));
         let flights = owners.values().flat_map(|owner| &owner.flights);
         ids.extend(flights.filter_map(|flight| Some(flight.slip.as_ref()?.stored?.get())));
@@ -167,9 +162,7 @@ impl<'a> Survey<'a> {
         let mut copied = RoaringTreemap::new();
         self.find_bodies(draft.disk, &self.referenced(true), |id, body| {
             copied.insert(id.get());
-            let is_it = |kept: &(StoredId, _)| kept.0 == id;
-            let retained =
-                body.retain && state.retained.get(body.topic.as_bytes()).is_some_and(is_it);
+            let retained = body.retain && state.retained.get(body.topic.as_bytes()) == Some(&id);
             let unsettled = unsettled.get(&id);
             draft.put(Record::Message {
                 id,

@@ -86,8 +86,7 @@ fn survey(disk: &dyn Disk) -> Result<(Layout, Survey<'static>), StoreError> {
     if layout.files.is_empty() && !layout.is_gone() {
         return Err(StoreError::Empty);
     }
-    let survey =
-        Survey::of(disk, &layout, wall_us() / 1000, Manner { salvage: true, cancel: None })?;
+    let survey = Survey::of(disk, &layout, Manner { salvage: true, cancel: None })?;
     Ok((layout, survey))
 }
 

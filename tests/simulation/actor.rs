@@ -2,7 +2,7 @@
 
 use crate::model::Model;
 use crate::node::{Node, Pipe};
-use crate::role::Role;
+use crate::role::{HOARD_S, Role};
 use crate::wire::{self, Connect, PUBACK, PUBCOMP, PUBREC, PUBREL, Packet, Properties, Publish};
 use batonmq::internals::EndReason;
 use fastrand::Rng;
@@ -41,7 +41,7 @@ impl Actor {
             id,
             pipe: None,
             is_subscribed: false,
-            version: rng.u8(4..=5),
+            version: if role == Role::Hoarder { 5 } else { rng.u8(4..=5) },
             is_connected: false,
             has_session: false,
             last_id: 0,
@@ -66,6 +66,11 @@ impl Actor {
                     let publish = stage.model.compose(self.role, &self.id, self.version, stage.rng);
                     self.publish(publish, stage);
                 }
+            }
+            _ if self.role == Role::Hoarder => {
+                let topic = format!("hoard/{}", stage.rng.u32(..));
+                let junk = Publish::new(&topic, [b'x'; 12_000], 1).retained();
+                self.publish(junk.with(0x02, HOARD_S), stage);
             }
             _ if self.role == Role::Latecomer => {
                 let filter = ["kept/+", "kept/#", "kept/keeper0"][stage.rng.usize(..3)];

@@ -11,6 +11,9 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+/// A shard that wants a turn within this time is not at rest.
+const SOON_MS: u64 = 5;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sabotage {
     ReorderMail,
@@ -72,13 +75,12 @@ impl Node {
         rng: &mut Rng,
     ) -> Option<Self> {
         let (settings, store) = settings(config);
-        let (recovered, mut writer) =
-            match plan.stored.then(|| recover(disk.clone(), &store, now.wall_ms())) {
-                None => (Recovered::default(), None),
-                Some(Ok((recovered, writer))) => (recovered, Some(writer)),
-                Some(Err(_)) if disk.state().is_dead => return None,
-                Some(Err(error)) => panic!("violation: recovery failed: {error}"),
-            };
+        let (recovered, mut writer) = match plan.stored.then(|| recover(disk.clone(), &store)) {
+            None => (Recovered::default(), None),
+            Some(Ok((recovered, writer))) => (recovered, Some(writer)),
+            Some(Err(_)) if disk.state().is_dead => return None,
+            Some(Err(error)) => panic!("violation: recovery failed: {error}"),
+        };
         let key = ahash::RandomState::with_seeds(rng.u64(..), 2, 3, 4);
         let commons = Arc::new(Commons::new(settings, Hooks::default(), rng.usize(1..=4), key));
         let shards =
@@ -171,7 +173,7 @@ impl Node {
             }
             self.end_turn(shard, pipes);
             self.write(shard, pipes, || usize::MAX);
-            busy |= self.shards[shard].next_turn_ms().is_some_and(|at| at <= now.ms);
+            busy |= self.shards[shard].next_turn_ms().is_some_and(|at| at <= now.ms + SOON_MS);
         }
         self.write_log();
         self.sync_log();
@@ -397,13 +399,7 @@ impl Node {
         let Some(compaction) = self.compaction.take() else {
             return self.compaction = writer.cut().ok();
         };
-        match compaction.run(
-            &*writer.disk,
-            &writer.catalog,
-            self.now.wall_ms(),
-            &AtomicBool::new(false),
-            None,
-        ) {
+        match compaction.run(&*writer.disk, &writer.catalog, &AtomicBool::new(false), None) {
             Ok(()) => self.compactions += 1,
             Err(StoreError::Io(_)) => {}
             Err(error) => panic!("violation: compaction failed: {error}"),

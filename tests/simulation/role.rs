@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 /// How many retained messages the librarian publishes.
 pub const SHELVES: usize = 12;
+/// How long the hoarder's messages last.
+pub const HOARD_S: u32 = 600;
 /// The one topic that the outsider may read.
 pub const OUTSIDERS_TOPIC: &str = "data/publisher0";
 
@@ -29,6 +31,8 @@ pub enum Role {
     Latecomer,
     /// Retains a message on each `shelf/N`, before the others begin.
     Librarian,
+    /// Fills the store with retained messages, which expire after the run.
+    Hoarder,
     /// Subscribes to the shelves once, in a persistent session.
     Collector,
     /// Shares its client id with others, and keeps a retained status.
@@ -64,7 +68,9 @@ impl Role {
             Self::Observer => (&["status/+", "$SYS/brokers/+/clients/+/+"], 1),
             Self::Watcher => (&["$SYS/brokers/+/clients/+/connected"], 0),
             Self::Auditor => (&["status/+", "kept/+"], 0),
-            Self::Publisher | Self::Keeper | Self::Librarian | Self::Rival => (&[], 0),
+            Self::Publisher | Self::Keeper | Self::Librarian | Self::Hoarder | Self::Rival => {
+                (&[], 0)
+            }
         }
     }
 }

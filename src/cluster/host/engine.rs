@@ -81,7 +81,7 @@ impl Engine {
         signals: Signals,
     ) -> Result<Booted, StoreError> {
         let mut clock = self.clock;
-        let (recovered, mut writer) = store::recover(log, store, clock.read().wall_ms())?;
+        let (recovered, mut writer) = store::recover(log, store)?;
         self.intake.reset();
         writer.intake = self.intake.clone();
         let dealt = recovered.unsettled.iter().filter(|message| !message.served.is_empty());

@@ -108,7 +108,7 @@ impl Host {
         let (folder, settings) = (self.folder.clone(), self.store.clone());
         let files = blocking(move || {
             // That refuses a damaged log, which would otherwise hold up the whole cluster.
-            store::recover(folder.clone(), &settings, crate::model::wall_us() / 1000)?;
+            store::recover(folder.clone(), &settings)?;
             store::forget_log(&*folder)?;
             store::log_files(&*folder)
         });

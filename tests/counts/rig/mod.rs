@@ -53,7 +53,7 @@ impl Rig {
     pub fn stored(shards: usize) -> Self {
         let folder = TempDir::new().unwrap();
         let disk = Arc::new(Folder::create(folder.path()).unwrap());
-        let (_, writer) = recover(disk, &StoreSettings::default(), START.wall_ms()).unwrap();
+        let (_, writer) = recover(disk, &StoreSettings::default()).unwrap();
         Self::boot(shards, Some((writer, folder)))
     }
 

@@ -30,4 +30,3 @@ export function roomNotices({ store, large_queues }) {
       ),
   ];
 }
-

@@ -17,7 +17,7 @@ fn the_store_recovers_and_compacts_and_old_entries_go() {
     let (rig, mut expected) = (Rig::new(3, ""), BTreeMap::new());
     for term in 1..=4 {
         let log = rig.open(term);
-        let (recovered, mut writer) = recover(log.clone(), &StoreSettings::default(), 0).unwrap();
+        let (recovered, mut writer) = recover(log.clone(), &StoreSettings::default()).unwrap();
         let retained = recovered.retained.iter().map(|(_, message)| message.view());
         let retained = retained.map(|body| (body.topic.as_bytes().to_vec(), body.payload.to_vec()));
         assert_eq!(retained.collect::<BTreeMap<_, _>>(), expected);
@@ -38,7 +38,7 @@ fn the_store_recovers_and_compacts_and_old_entries_go() {
             writer.mark();
             if number == 80 {
                 let compaction = writer.cut().unwrap();
-                compaction.run(&*log, &writer.catalog, 0, &AtomicBool::new(false), None).unwrap();
+                compaction.run(&*log, &writer.catalog, &AtomicBool::new(false), None).unwrap();
                 wait_until("old entries to go", || rig.extent().0 > before);
             }
         }
