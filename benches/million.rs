@@ -68,7 +68,7 @@ impl Run {
             let (client_id, greeting) = device(first + number);
             rig.dial(&client_id, &greeting);
         });
-        assert_eq!(self.rig.commons.stats().connections, self.connections as u64 + 1);
+        assert_eq!(self.rig.shared.stats().connections, self.connections as u64 + 1);
     }
 
     fn list(&mut self) {
@@ -103,7 +103,7 @@ impl Run {
         self.rig.pass(60);
         self.in_waves("a ping from each", |rig, at| rig.send(rig.accepted[at], &wire::PINGREQ));
         self.pass("all keep-alive timers fire", 40);
-        assert_eq!(self.rig.commons.stats().connections, self.connections as u64 + 1);
+        assert_eq!(self.rig.shared.stats().connections, self.connections as u64 + 1);
     }
 
     /// Not in the order in which they came.
@@ -111,7 +111,7 @@ impl Run {
         fastrand::Rng::with_seed(1).shuffle(&mut self.rig.accepted);
         self.in_waves(step, |rig, at| rig.hang_up(rig.accepted[at]));
         self.rig.accepted.clear();
-        assert_eq!(self.rig.commons.stats().sessions, 1);
+        assert_eq!(self.rig.shared.stats().sessions, 1);
     }
 
     fn pass(&mut self, step: &str, seconds: u64) {

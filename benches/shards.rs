@@ -56,7 +56,7 @@ fn takeover(criterion: &mut Criterion) {
             rig.accepted.clear();
         })
     });
-    assert_eq!(rig.commons.stats().connections, 2);
+    assert_eq!(rig.shared.stats().connections, 2);
 }
 
 criterion_group!(benches, fan_out, cross_shard_hop, takeover);

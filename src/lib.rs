@@ -27,6 +27,8 @@ mod codec;
 
 mod model;
 
+mod wal;
+
 mod session;
 
 mod routing;
@@ -64,7 +66,7 @@ mod import;
 
 pub use access::api::{Authenticator, Authorizer, Certificate, Denial, Exchange, Grant, Identity};
 pub use access::api::{Login, Permissions, Step, Verdict};
-pub use access::hooks::{Action, Connection, Ending, Interceptor, InvalidTopic, Message, Observer};
+pub use access::hooks::{Action, Connection, Ending, Interceptor, Observer};
 pub use access::{ClientLimits, OverRate};
 pub use broker::{Broker, Builder};
 pub use client::Subscription;
@@ -72,8 +74,8 @@ pub use codec::{DisallowedText, QoS, Version};
 pub use config::Config;
 pub use control::Reloaded;
 pub use error::Error;
-pub use model::{DropReason, Stats};
-pub use session::Class;
+pub use model::{Class, DropReason, InvalidTopic, Message, Stats};
+
 pub use store::{Disk, DiskSpace, StoreError};
 
 /// The whole of the `batonmq` binary. Not a stable interface.
@@ -86,8 +88,8 @@ pub fn run_command_line() -> std::process::ExitCode {
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::access::{Admission, Attempt, Gate, Outcome, Presumed};
-    pub use crate::{codec::*, model::*, routing::*, shard::*, store::*, topic::*};
+    pub use crate::access::{Admission, Attempt, AuthChain, Outcome, Presumed};
+    pub use crate::{codec::*, model::*, routing::*, shard::*, store::*, topic::*, wal::*};
 
     pub fn settings(config: &crate::Config) -> (Settings, StoreSettings) {
         (config.shard_settings(), config.store.clone())

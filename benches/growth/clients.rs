@@ -28,7 +28,7 @@ fn come_and_go(staying: usize) -> impl FnMut() -> (Duration, u64) {
             rig.settle();
             hang_up_all(&mut rig)
         });
-        assert_eq!(rig.commons.stats().sessions, staying as u64);
+        assert_eq!(rig.shared.stats().sessions, staying as u64);
         measured
     }
 }
@@ -74,5 +74,5 @@ fn add_and_remove(staying: usize, filter: fn(usize) -> String) -> impl FnMut() -
 }
 
 fn subscriptions(rig: &Rig) -> u64 {
-    rig.commons.counters.iter().map(|counters| counters.subscriptions.get()).sum()
+    rig.shared.counters.iter().map(|counters| counters.subscriptions.get()).sum()
 }

@@ -3,7 +3,7 @@
 use super::ClientLimits;
 use super::review::{Basis, Proof};
 use crate::codec::{ReasonCode, Version};
-use crate::session::Class;
+use crate::model::Class;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::SystemTime;

@@ -1,10 +1,10 @@
 //! A login as it travels between a shard and whichever thread decides on it.
 
 use super::api::{Certificate, Exchange, Grant, Permissions};
-use super::{AddressSeat, ClientLimits, Grounds, SessionOwner};
+use super::{AddressSeat, ClientLimits, Grants, SessionOwner};
 use crate::codec::{Connect, Version};
+use crate::model::Class;
 use crate::model::{ClientId, EndReason};
-use crate::session::Class;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -53,7 +53,7 @@ pub struct Admission {
     /// Only if it has been proved.
     pub user: Option<Box<str>>,
     pub permissions: Option<Arc<dyn Permissions>>,
-    pub grounds: Grounds,
+    pub grants: Grants,
     pub reads_system: bool,
     pub limits: ClientLimits,
     pub class: Option<Class>,

@@ -6,8 +6,8 @@ pub mod api;
 mod attempt;
 pub mod bans;
 mod certificate;
+mod chain;
 pub mod credentials;
-mod gate;
 pub mod hooks;
 pub mod http;
 pub mod jwt;
@@ -23,12 +23,12 @@ mod users;
 
 pub use addresses::{AddressSeat, Addresses};
 pub use attempt::{Admission, Attempt, Outcome};
-pub use gate::Gate;
+pub use chain::AuthChain;
 pub use limits::{ClientLimits, OverRate};
 pub use observers::{Event, ObserverThreads, Observers};
 pub use pool::Pool;
 pub use presume::{AbsentClient, Presumed, presume};
-pub use review::{Grounds, Revocable, Standing};
+pub use review::{ClientIdentity, Grants, Revocable};
 pub use settings::{
     AclSettings, AuthSettings, HookSettings, Link, LinkSettings, Mode, SessionOwner,
 };

@@ -1,7 +1,8 @@
 //! Carries what shards have to tell to each observer's thread, one batch a turn.
 
-use super::hooks::{Connection, Ending, Message, Observer};
+use super::hooks::{Connection, Ending, Observer};
 use crate::codec::QoS;
+use crate::model::Message;
 use crate::model::{ClientId, DropReason, Histogram, guarded};
 use crossbeam_channel::Sender;
 use parking_lot::Mutex;

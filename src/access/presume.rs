@@ -2,7 +2,7 @@
 //! its queue. They err towards allowing, since each message is checked again when it is sent.
 
 use super::api::{Identity, Permissions};
-use super::{Admission, Gate, Grounds, Standing};
+use super::{Admission, AuthChain, ClientIdentity, Grants};
 use crate::model::{ClientId, LastLogin};
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::sync::Arc;
@@ -18,7 +18,7 @@ pub struct AbsentClient {
     pub last_login: Option<LastLogin>,
     /// These two are known until a restart.
     pub listener: Option<u16>,
-    pub grounds: Grounds,
+    pub grants: Grants,
 }
 
 pub struct Presumed {
@@ -27,12 +27,12 @@ pub struct Presumed {
 }
 
 /// `gates` are those of all listeners, in their order.
-pub fn presume(gates: &[Arc<Gate>], client: &AbsentClient) -> Presumed {
-    let own = client.listener.and_then(|listener| gates.get(usize::from(listener)));
-    let each = match own.and_then(|gate| review(gate, client)) {
+pub fn presume(auth_chains: &[Arc<AuthChain>], client: &AbsentClient) -> Presumed {
+    let own = client.listener.and_then(|listener| auth_chains.get(usize::from(listener)));
+    let each = match own.and_then(|auth_chain| review(auth_chain, client)) {
         Some(admission) => Some(vec![admission]),
         None => {
-            let each = gates.iter().map(|gate| admissions(gate, client));
+            let each = auth_chains.iter().map(|auth_chain| admissions(auth_chain, client));
             each.collect::<Option<Vec<_>>>().map(|each| each.into_iter().flatten().collect())
         }
     };
@@ -60,40 +60,40 @@ impl AbsentClient {
 }
 
 /// What its last login would get now, if it would still be let in.
-fn review(gate: &Gate, client: &AbsentClient) -> Option<Admission> {
-    let standing = Standing {
+fn review(auth_chain: &AuthChain, client: &AbsentClient) -> Option<Admission> {
+    let identity = ClientIdentity {
         client_id: client.client_id.clone(),
         username: client.name().map(Box::from),
         address: NO_ADDRESS,
         is_local: client.read_system(),
         is_foreign_page: false,
-        grounds: client.grounds.clone(),
+        grants: client.grants.clone(),
     };
-    gate.review(standing).ok()
+    auth_chain.review(identity).ok()
 }
 
 /// What a new login through this gate could get, or `None` if there is no telling.
-fn admissions(gate: &Gate, client: &AbsentClient) -> Option<Vec<Admission>> {
+fn admissions(auth_chain: &AuthChain, client: &AbsentClient) -> Option<Vec<Admission>> {
     let client_id = client.client_id.as_str();
     let entitle = |user, grants: &[_]| {
         let identity = Identity { client_id, user, address: NO_ADDRESS };
-        gate.entitle(&identity, client.read_system(), grants, &[])
+        auth_chain.entitle(&identity, client.read_system(), grants, &[])
     };
     let Some(user) = client.owner.as_deref() else {
         let name = client.last_login.as_ref()?.claimed_name.as_deref();
         let mut each = vec![entitle(name, &[])];
-        if name.is_some() && !gate.trusts_names {
+        if name.is_some() && !auth_chain.trusts_names {
             each.push(entitle(None, &[]));
         }
         return Some(each);
     };
     // Only a proved name is stored, and not which of several links has proved it.
-    let links = gate.revocable.iter();
+    let links = auth_chain.revocable.iter();
     let with_list = links.clone().filter(|link| link.lists(client_id, user).is_some());
     let mut listing = links.filter(|link| link.lists(client_id, user) == Some(true));
-    let link = listing.next().filter(|_| with_list.count() == gate.links.len());
+    let link = listing.next().filter(|_| with_list.count() == auth_chain.links.len());
     let grant = link.and_then(|link| link.grant(client_id, user));
-    (!gate.trusts_names).then(|| vec![entitle(Some(user), grant.as_slice())])
+    (!auth_chain.trusts_names).then(|| vec![entitle(Some(user), grant.as_slice())])
 }
 
 struct AnyOf(Vec<Arc<dyn Permissions>>);

@@ -5,7 +5,7 @@
 //! the link or the key that it came from, and holds for as long as the listener has that.
 
 use super::api::{Authenticator, Grant, Identity, Permissions};
-use super::{Admission, Gate};
+use super::{Admission, AuthChain};
 use crate::model::{ClientId, EndReason};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::SocketAddr;
@@ -57,7 +57,7 @@ pub trait Revocable: Authenticator {
 }
 
 /// One thing that an admission rests on.
-pub enum Ground {
+pub enum GrantRecord {
     Proved(Proof),
     /// It cannot be asked for again without the client.
     Granted(Box<Grant>),
@@ -65,10 +65,10 @@ pub enum Ground {
     Permitted(Arc<dyn Permissions>),
 }
 
-pub type Grounds = Option<Arc<[Ground]>>;
+pub type Grants = Option<Arc<[GrantRecord]>>;
 
 /// A connected client, as a review needs it.
-pub struct Standing {
+pub struct ClientIdentity {
     pub client_id: ClientId,
     /// The user that it proved to be, or else the name that it gave.
     pub username: Option<Box<str>>,
@@ -76,7 +76,7 @@ pub struct Standing {
     pub is_local: bool,
     /// As for an [`super::Attempt`].
     pub is_foreign_page: bool,
-    pub grounds: Grounds,
+    pub grants: Grants,
 }
 
 impl Proof {
@@ -87,25 +87,25 @@ impl Proof {
     }
 }
 
-impl Ground {
+impl GrantRecord {
     pub(super) fn is_proved(&self) -> bool {
         matches!(self, Self::Proved(_))
     }
 }
 
-impl From<&Grant> for Ground {
+impl From<&Grant> for GrantRecord {
     fn from(grant: &Grant) -> Self {
         grant.proof.map_or_else(|| Self::Granted(Box::new(grant.clone())), Self::Proved)
     }
 }
 
-impl Gate {
-    pub fn review(&self, client: Standing) -> Result<Admission, EndReason> {
+impl AuthChain {
+    pub fn review(&self, client: ClientIdentity) -> Result<Admission, EndReason> {
         let (client_id, name) = (client.client_id.as_str(), client.username.as_deref());
         let (mut grants, mut permitted) = (Vec::new(), Vec::new());
-        for ground in client.grounds.iter().flat_map(|all| all.iter()) {
+        for ground in client.grants.iter().flat_map(|all| all.iter()) {
             match ground {
-                Ground::Proved(proof) => {
+                GrantRecord::Proved(proof) => {
                     let mut now =
                         self.revocable.iter().filter_map(|link| link.grant(client_id, name?));
                     let same = |grant: &Grant| {
@@ -113,14 +113,14 @@ impl Gate {
                     };
                     grants.push(now.find(same).ok_or(EndReason::Revoked)?);
                 }
-                Ground::Granted(grant) => {
+                GrantRecord::Granted(grant) => {
                     let is_upheld = self.revocable.iter().any(|l| l.upholds(client_id, grant));
                     if grant.basis.is_some() && !is_upheld {
                         return Err(EndReason::Revoked);
                     }
                     grants.push((**grant).clone());
                 }
-                Ground::Permitted(permissions) => permitted.push(permissions.clone()),
+                GrantRecord::Permitted(permissions) => permitted.push(permissions.clone()),
             }
         }
         let is_anonymous = name.is_none() && self.admits_anonymous(client.is_foreign_page);
@@ -132,6 +132,6 @@ impl Gate {
         let identity = Identity { client_id, user: ruled, address: client.address };
         let is_local = client.is_local && !client.is_foreign_page;
         let admission = self.entitle(&identity, is_local, &grants, &permitted);
-        Ok(Admission { grounds: client.grounds.clone(), ..admission })
+        Ok(Admission { grants: client.grants.clone(), ..admission })
     }
 }

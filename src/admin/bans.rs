@@ -30,7 +30,7 @@ pub async fn list(
     admin: State,
     Parameters(listing): Parameters<Listing>,
 ) -> Reply<Json<Page<Ban>>> {
-    let bans = admin.control.commons.hooks.bans.current();
+    let bans = admin.control.shared.hooks.bans.current();
     Ok(listing
         .page(&[], bans.iter(now_ms()), |ban| (ban.kind, ban.value.clone()))?
         .json(Ban::clone))
@@ -62,7 +62,7 @@ pub async fn add(
     }
     admin
         .work(move |control| {
-            let stored = control.commons.hooks.bans.change(created_at, |all| bans::add(all, &ban));
+            let stored = control.shared.hooks.bans.change(created_at, |all| bans::add(all, &ban));
             let in_force = stored.inspect(note_added).map_err(Failure::internal)?;
             Ok(added(&ban, &in_force, control.enforce_bans()?))
         })
@@ -100,7 +100,7 @@ pub async fn lift(
     }
     let found = admin.work(move |control| {
         let change = |all: &mut Vec<Ban>| Ok(bans::lift(all, kind, &value, now_ms()).is_some());
-        let found = control.commons.hooks.bans.change(now_ms(), change);
+        let found = control.shared.hooks.bans.change(now_ms(), change);
         found.inspect(note).map_err(Failure::internal)
     });
     done_or(found.await?, missing)

@@ -34,7 +34,7 @@ pub async fn presence(admin: State, Parameters(listing): Parameters<Listing>) ->
 pub async fn one(admin: State, Name(id): Name, _: NoParameters) -> Reply<Json<Value>> {
     let (stories, missing) = admin.ask_all(Question::Client(id.clone())).await?;
     let Story { session, subscriptions, history, timeline, flapping } = merge::stories(stories);
-    let bans = admin.control.commons.hooks.bans.current();
+    let bans = admin.control.shared.hooks.bans.current();
     let ban = bans.get(Kind::ClientId, &id, now_ms());
     if session.is_none() && timeline.is_empty() && flapping.is_none() && ban.is_none() {
         heard_all(&missing, &format!("the nodes that answer know nothing of client {id:?}"))?;

@@ -63,9 +63,9 @@ impl Admin {
 
     /// How many messages a connector's queue holds, and how many it has dropped.
     async fn connector_queue(&self, id: ClientId) -> Reply<(usize, u64)> {
-        let (owner, commons) = (self.control.owner(&id), self.control.commons.clone());
+        let (owner, shared) = (self.control.owner(&id), self.control.shared.clone());
         let read = move |shard: &mut crate::shard::Shard| {
-            (shard.connector_queue(&id).messages, commons.connectors.dropped(&id))
+            (shard.connector_queue(&id).messages, shared.connectors.dropped(&id))
         };
         self.ask(owner, read).await
     }

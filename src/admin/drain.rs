@@ -72,13 +72,13 @@ fn describe(admin: &Admin) -> Json<Value> {
         "rate": drain.as_ref().map(|drain| drain.rate),
         "started_at": drain.as_ref().map(|drain| drain.started_at_ms),
         "closed": drain.as_ref().map_or(0, |drain| drain.closed),
-        "connections": admin.control.census().stats.connections,
+        "connections": admin.control.snapshot().stats.connections,
     }))
 }
 
 /// It goes on when none is left, for those whose login was under way at the start.
 async fn close_clients(admin: Arc<Admin>) -> Option<()> {
-    let shards = &admin.control.commons.counters;
+    let shards = &admin.control.shared.counters;
     let (mut places, mut shard) = (vec![0; shards.len()], 0);
     let (mut credit, mut last) = (0.0, Instant::now());
     loop {

@@ -87,7 +87,7 @@ pub async fn retained(
     let filter = filter.map_err(|error| Failure::invalid(InvalidTopic(error)))?;
     let (mut from, mut found) = (after.unwrap_or_default().into_bytes(), Vec::new());
     for _ in 0..STEPS_MAX {
-        let retained = admin.control.commons.retained.read();
+        let retained = admin.control.shared.retained.read();
         let Some(next) = retained.first_from(&from).filter(|_| found.len() < limit) else { break };
         // Without a filter, topics that start with `$` are listed too.
         let Some(filter) = filter else {
@@ -101,7 +101,7 @@ pub async fn retained(
             Scan::Finished => from = vec![u8::MAX],
         }
     }
-    found.retain(|message| !message.view().is_expired(admin.control.commons.message_time_ms()));
+    found.retain(|message| !message.view().is_expired(admin.control.shared.message_time_ms()));
     let next = admin.first_retained(&from).map(|message| message.topic().as_str().to_owned());
     Ok(Page::new(found, next).json(|message| describe(message.view(), PREVIEW_BYTES)))
 }
@@ -188,14 +188,14 @@ fn refusal(error: Error, control: &Control) -> Failure {
 }
 
 impl Admin {
-    fn first_retained(&self, from: &[u8]) -> Option<model::Message> {
-        self.control.commons.retained.read().first_from(from).map(|kept| kept.message.clone())
+    fn first_retained(&self, from: &[u8]) -> Option<model::MessageBuf> {
+        self.control.shared.retained.read().first_from(from).map(|kept| kept.message.clone())
     }
 
-    fn retained_at(&self, topic: &str) -> Reply<model::Message> {
-        let is_it = |found: &model::Message| {
+    fn retained_at(&self, topic: &str) -> Reply<model::MessageBuf> {
+        let is_it = |found: &model::MessageBuf| {
             found.topic().as_str() == topic
-                && !found.view().is_expired(self.control.commons.message_time_ms())
+                && !found.view().is_expired(self.control.shared.message_time_ms())
         };
         let missing = || Failure::not_found(format!("topic {topic:?} has no retained message"));
         self.first_retained(topic.as_bytes()).filter(is_it).ok_or_else(missing)
@@ -208,7 +208,7 @@ impl Admin {
         // In a cluster the acknowledgement comes before this node's own copy, which the caller may
         // read next.
         let kept = || self.retained_at(message.topic()).ok();
-        let has = |kept: Option<&model::Message>, payload: &[u8]| {
+        let has = |kept: Option<&model::MessageBuf>, payload: &[u8]| {
             kept.map_or(&[][..], |kept| kept.view().payload) == payload
         };
         let before = kept();

@@ -2,8 +2,9 @@
 
 use super::connectors::{Bridge, Webhook};
 use super::{Failure, Reply, State, now_ms};
-use crate::control::{Census, Control, resident_bytes};
-use crate::model::{Counter, Counters, DropReason, Histogram, Intake, Timings};
+use crate::control::{Control, StatsSnapshot, resident_bytes};
+use crate::model::{Counter, Counters, DropReason, Histogram, Timings};
+use crate::wal::WriteQueue;
 use axum::http::HeaderName;
 use axum::http::header::CONTENT_TYPE;
 use prometheus_client::collector::Collector;
@@ -40,9 +41,9 @@ enum Reading {
 pub async fn metrics(admin: State) -> Reply<([(HeaderName, &'static str); 1], String)> {
     let bridges = tokio::time::timeout(CONNECTORS_TIMEOUT, admin.bridges()).await;
     let webhooks = tokio::time::timeout(CONNECTORS_TIMEOUT, admin.webhooks()).await;
-    let (mut readings, census) = (Readings::default(), admin.control.census());
-    readings.read_shards(&census);
-    readings.read_broker(&admin.control, &census);
+    let (mut readings, snapshot) = (Readings::default(), admin.control.snapshot());
+    readings.read_shards(&snapshot);
+    readings.read_broker(&admin.control, &snapshot);
     #[cfg(feature = "cluster")]
     admin
         .control
@@ -59,7 +60,7 @@ pub async fn metrics(admin: State) -> Reply<([(HeaderName, &'static str); 1], St
 
 impl Readings {
     #[rustfmt::skip]
-    fn read_shards(&mut self, census: &Census) {
+    fn read_shards(&mut self, snapshot: &StatsSnapshot) {
         use MetricType::{Counter as Total, Gauge};
         type Row = (&'static str, MetricType, fn(&Counters) -> &Counter, &'static str);
         let rows: [Row; 12] = [
@@ -76,7 +77,7 @@ impl Readings {
             ("received_bytes", Total, |s| &s.bytes_received, "Bytes of MQTT from clients"),
             ("sent_bytes", Total, |s| &s.bytes_sent, "Bytes of MQTT to clients"),
         ];
-        let shards = || census.shards.iter().enumerate().map(|(at, shard)| (label("shard", at), shard));
+        let shards = || snapshot.shards.iter().enumerate().map(|(at, shard)| (label("shard", at), shard));
         for (name, kind, counter, help) in rows {
             self.counts(name, kind, help, shards().map(|(labels, shard)| (labels, counter(shard).get())));
         }
@@ -87,25 +88,25 @@ impl Readings {
     }
 
     #[rustfmt::skip]
-    fn read_broker(&mut self, control: &Control, census: &Census) {
+    fn read_broker(&mut self, control: &Control, snapshot: &StatsSnapshot) {
         use MetricType::{Counter as Total, Gauge};
-        let (stats, hooks) = (&census.stats, &control.commons.hooks);
-        let large_queues = control.commons.large_queues.list();
+        let (stats, hooks) = (&snapshot.stats, &control.shared.hooks);
+        let large_queues = control.shared.large_queues.list();
         let rows = [
             ("healthy", Gauge, control.problems().is_empty().into(), "1 while /healthz succeeds"),
-            ("draining", Gauge, control.commons.evacuating.load(Relaxed).into(), "1 while new clients are turned away"),
+            ("draining", Gauge, control.shared.draining.load(Relaxed).into(), "1 while new clients are turned away"),
             ("start_time_seconds", Gauge, control.started_at_ms / 1000, "When the broker started"),
             ("resident_memory_bytes", Gauge, resident_bytes(), "Resident memory of the process"),
             ("sessions", Gauge, stats.sessions, "Sessions, with or without a connection"),
-            ("queued_messages", Gauge, census.sum(|s| &s.queued), "Messages in all queues"),
+            ("queued_messages", Gauge, snapshot.sum(|s| &s.queued), "Messages in all queues"),
             ("queued_bytes", Gauge, stats.queued_bytes, "Memory that all queues hold"),
             ("large_queues", Gauge, large_queues.len() as u64, "Persistent queues above a quarter of their limit"),
             ("full_queues", Gauge, large_queues.iter().filter(|queue| queue.full).count() as u64, "Queues whose topics are refused"),
             ("messages_refused", Total, stats.refused, "Messages that were not acknowledged for lack of room"),
-            ("retained_messages", Gauge, census.retained, "Retained messages"),
+            ("retained_messages", Gauge, snapshot.retained, "Retained messages"),
             ("retained_bytes", Gauge, stats.retained_bytes, "Memory that retained messages hold"),
             ("bans", Gauge, hooks.bans.current().iter(now_ms()).count() as u64, "Bans in force"),
-            ("takeovers", Total, census.takeovers(), "Connections evicted by another with their client id"),
+            ("takeovers", Total, snapshot.takeovers(), "Connections evicted by another with their client id"),
             ("observer_calls_missed", Total, stats.observer_calls_missed, "Calls that observers were too slow for"),
         ];
         rows.into_iter().for_each(|(name, kind, count, help)| self.counts(name, kind, help, [(Vec::new(), count)]));
@@ -117,12 +118,12 @@ impl Readings {
         let normal = (!stats.ends.contains_key("normal")).then(|| (label("reason", "normal"), 0));
         self.counts("disconnects", Total, "Connections ended or refused", ends.chain(normal));
 
-        let sum = |pick: fn(&Counters) -> &Histogram| census.shards.iter().map(|s| pick(s).read()).sum();
+        let sum = |pick: fn(&Counters) -> &Histogram| snapshot.shards.iter().map(|s| pick(s).read()).sum();
         self.times("login_seconds", "How long a login takes, its wait for the pool included", [(Vec::new(), sum(|s| &s.logins))]);
         let calls = [(label("hook", "interceptor"), sum(|s| &s.interceptions)), (label("hook", "observer"), hooks.observers.calls.read())];
         self.times("hook_seconds", "How long a call to a hook takes", calls);
-        self.times("store_sync_seconds", "How long a sync of the log takes", control.intake.iter().map(|i| (Vec::new(), i.syncs.read())));
-        control.intake.iter().for_each(|intake| self.read_store(intake));
+        self.times("store_sync_seconds", "How long a sync of the log takes", control.write_queue.iter().map(|i| (Vec::new(), i.syncs.read())));
+        control.write_queue.iter().for_each(|write_queue| self.read_store(write_queue));
 
         let current = control.current.read();
         let listeners = current.listeners.iter().map(|(url, tls)| (url.as_str(), tls)).chain([("admin", &current.admin_tls)]);
@@ -132,17 +133,17 @@ impl Readings {
     }
 
     #[rustfmt::skip]
-    fn read_store(&mut self, intake: &Intake) {
+    fn read_store(&mut self, write_queue: &WriteQueue) {
         use MetricType::{Counter as Total, Gauge};
-        let Some(room) = intake.room() else { return };
+        let Some(room) = write_queue.room() else { return };
         let rows = [
             ("store_budget_bytes", Gauge, room.budget_bytes, "The disk budget in force"),
             ("store_capacity_bytes", Gauge, room.capacity_bytes, "The live data that fits in the disk budget"),
             ("store_used_bytes", Gauge, room.used_bytes, "What the files of the log take"),
-            ("store_full", Gauge, intake.is_full().into(), "1 while what would have to be kept is refused"),
-            ("store_reserve_spent", Gauge, intake.is_reserve_spent().into(), "1 while there is room only to drain"),
-            ("store_compaction_failures", Total, intake.health.compaction_failures(), "Compactions that have failed"),
-            ("store_damage", Total, intake.health.damage_count(), "Damaged places that compaction has left out of the log"),
+            ("store_full", Gauge, write_queue.is_full().into(), "1 while what would have to be kept is refused"),
+            ("store_reserve_spent", Gauge, write_queue.is_reserve_spent().into(), "1 while there is room only to drain"),
+            ("store_compaction_failures", Total, write_queue.health.compaction_failures(), "Compactions that have failed"),
+            ("store_damage", Total, write_queue.health.damage_count(), "Damaged places that compaction has left out of the log"),
         ];
         rows.into_iter().for_each(|(name, kind, count, help)| self.counts(name, kind, help, [(Vec::new(), count)]));
     }

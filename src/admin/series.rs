@@ -72,12 +72,12 @@ pub async fn sample(admin: Arc<Admin>) {
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     loop {
         let at = ticks.tick().await;
-        let census = admin.control.census();
-        let shards = census.shards.iter().map(|shard| Counts::of(shard)).collect();
+        let snapshot = admin.control.snapshot();
+        let shards = snapshot.shards.iter().map(|shard| Counts::of(shard)).collect();
         admin.series.lock().add(Sample {
             at,
             ts: now_ms(),
-            queued: census.sum(|shard| &shard.queued),
+            queued: snapshot.sum(|shard| &shard.queued),
             shards,
         });
     }

@@ -4,7 +4,7 @@ use super::error::NoParameters;
 use super::{Reply, State};
 use crate::Reloaded;
 use crate::control::resident_bytes;
-use crate::model::Intake;
+use crate::wal::WriteQueue;
 use axum::Json;
 use axum::http::StatusCode;
 use serde_json::{Map, Value, json};
@@ -21,41 +21,41 @@ pub async fn health(admin: State) -> (StatusCode, String) {
 
 pub async fn status(admin: State, _: NoParameters) -> Json<Value> {
     let cluster = super::nodes::totals(&admin).await;
-    let (control, census) = (&admin.control, admin.control.census());
-    let stats = &census.stats;
+    let (control, snapshot) = (&admin.control, admin.control.snapshot());
+    let stats = &snapshot.stats;
     let drops: Map<_, _> =
         stats.drops.iter().map(|(reason, &n)| (reason.name().into(), n.into())).collect();
-    let mut large_queues = control.commons.large_queues.list();
+    let mut large_queues = control.shared.large_queues.list();
     large_queues.truncate(LARGE_QUEUES_LISTED);
     let mut status = json!({
         "node": control.node,
         "version": env!("CARGO_PKG_VERSION"),
         "started_at": control.started_at_ms,
-        "shards": census.shards.len(),
+        "shards": snapshot.shards.len(),
         "listeners": control.urls,
         "problems": control.problems(),
         "connections": stats.connections,
         "sessions": stats.sessions,
-        "subscriptions": census.sum(|shard| &shard.subscriptions),
-        "retained": census.retained,
+        "subscriptions": snapshot.sum(|shard| &shard.subscriptions),
+        "retained": snapshot.retained,
         "retained_bytes": stats.retained_bytes,
-        "queued": census.sum(|shard| &shard.queued),
+        "queued": snapshot.sum(|shard| &shard.queued),
         "queued_bytes": stats.queued_bytes,
         "large_queues": large_queues,
-        "flapping": census.sum(|shard| &shard.flapping),
-        "history_bytes": census.sum(|shard| &shard.history_bytes),
+        "flapping": snapshot.sum(|shard| &shard.flapping),
+        "history_bytes": snapshot.sum(|shard| &shard.history_bytes),
         "memory_bytes": resident_bytes(),
         "received": stats.received,
         "sent": stats.sent,
         "refused": stats.refused,
-        "bytes_received": census.sum(|shard| &shard.bytes_received),
-        "bytes_sent": census.sum(|shard| &shard.bytes_sent),
+        "bytes_received": snapshot.sum(|shard| &shard.bytes_received),
+        "bytes_sent": snapshot.sum(|shard| &shard.bytes_sent),
         "admitted": stats.admitted,
-        "takeovers": census.takeovers(),
+        "takeovers": snapshot.takeovers(),
         "drops": drops,
         "ends": stats.ends,
     });
-    if let Some(store) = control.intake.as_deref().and_then(store_status) {
+    if let Some(store) = control.write_queue.as_deref().and_then(store_status) {
         status["store"] = store;
     }
     if let Some(cluster) = cluster {
@@ -64,15 +64,15 @@ pub async fn status(admin: State, _: NoParameters) -> Json<Value> {
     Json(status)
 }
 
-fn store_status(intake: &Intake) -> Option<Value> {
-    let room = intake.room()?;
+fn store_status(write_queue: &WriteQueue) -> Option<Value> {
+    let room = write_queue.room()?;
     Some(json!({
         "budget_bytes": room.budget_bytes,
         "capacity_bytes": room.capacity_bytes,
         "used_bytes": room.used_bytes,
-        "full": intake.is_full(),
-        "reserve_spent": intake.is_reserve_spent(),
-        "damage": intake.health.damage_count(),
+        "full": write_queue.is_full(),
+        "reserve_spent": write_queue.is_reserve_spent(),
+        "damage": write_queue.health.damage_count(),
     }))
 }
 

@@ -12,7 +12,7 @@ use crate::connector::bridge::Bridges;
 use crate::connector::webhook::Webhooks;
 use crate::control::{Control, Statistics, Watcher};
 use crate::model::{ClientId, Stats};
-use crate::reactor::Letter;
+use crate::reactor::ReactorInput;
 use crate::store::Service;
 use crate::{Config, Error, Message, QoS, Reloaded, Subscription};
 use builder::{Overridden, Overrides};
@@ -77,7 +77,7 @@ impl Broker {
 
     /// The counts so far. It waits for no reactor, and works after a shutdown too.
     pub fn stats(&self) -> Stats {
-        self.control.commons.stats()
+        self.control.shared.stats()
     }
 
     /// Publishes past all rules and hooks, and returns when a client would have its acknowledgement.
@@ -137,7 +137,7 @@ impl Broker {
         self.control.webhooks.get().into_iter().for_each(Webhooks::begin_stop);
         // The drain would wait for its end to be closed.
         self.control.publisher.try_lock().map(|mut publisher| publisher.take());
-        self.control.mailboxes.iter().for_each(|mailbox| mailbox.send(Letter::Stop));
+        self.control.mailboxes.iter().for_each(|mailbox| mailbox.send(ReactorInput::Stop));
     }
 }
 

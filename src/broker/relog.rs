@@ -1,16 +1,16 @@
 //! Has the shards log their state again when a compaction has met damage.
 
-use crate::reactor::Address;
+use crate::reactor::ShardHandle;
 use crate::shard::Shard;
 use crate::store::{Damage, Relog};
 use std::sync::Arc;
 
-pub fn through(shards: Arc<[Address]>) -> Relog {
+pub fn through(shards: Arc<[ShardHandle]>) -> Relog {
     Box::new(move |damage| relog(&shards, damage).is_some())
 }
 
 /// `None` if a shard has stopped.
-fn relog(shards: &[Address], damage: Damage) -> Option<()> {
+fn relog(shards: &[ShardHandle], damage: Damage) -> Option<()> {
     for address in shards {
         let mut next = Some(0);
         while let Some(from) = next {
@@ -29,7 +29,7 @@ fn relog(shards: &[Address], damage: Damage) -> Option<()> {
 }
 
 fn ask<T: Send + 'static>(
-    address: &Address,
+    address: &ShardHandle,
     call: impl FnOnce(&mut Shard) -> T + Send + 'static,
 ) -> Option<T> {
     let (answer, answered) = crossbeam_channel::bounded(1);

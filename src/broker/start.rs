@@ -10,10 +10,11 @@ use crate::connector::webhook::{WebhookSettings, Webhooks};
 use crate::control::{
     Control, Listening, Live, Prepared, Source, Statistics, Watcher, listen, token,
 };
-use crate::model::{Intake, Recovered, ShardId, spawn_vital};
-use crate::reactor::{Address, Clock, Letter, Mailbox, Parts, Reactor};
-use crate::shard::{self, Commons, ConnectorSettings, Hooks, Mail};
+use crate::model::{ShardId, spawn_vital};
+use crate::reactor::{Clock, Mailbox, Parts, Reactor, ReactorInput, ShardHandle};
+use crate::shard::{self, ConnectorSettings, Hooks, ShardInput, SharedState};
 use crate::store::{self, Disk, Folder, Loads, Service, Storage, StoreError, Writer};
+use crate::wal::{Recovered, WriteQueue};
 use crate::{Config, Error};
 use mio::Poll;
 use parking_lot::Mutex;
@@ -56,21 +57,22 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
     let (hooks, observers) = start_hooks(config, plugins, bans)?;
     let pool =
         hooks.intercept_timeout_ms.map(|_| Pool::start(config.hooks.workers, config.hooks.queue));
-    let (doors, current) = prepared.start(config, pool.transpose()?.map(Arc::new))?;
+    let (listeners, current) = prepared.start(config, pool.transpose()?.map(Arc::new))?;
 
     let key = ahash::RandomState::new();
-    let commons = Arc::new(Commons::new(config.shard_settings(), hooks, config.threads, key));
-    let intake = match folder {
-        Some(_) => Some(Arc::new(Intake::new(config.store.buffer_bytes.0))),
-        None => writer.as_ref().map(|writer| writer.intake.clone()),
+    let shared = Arc::new(SharedState::new(config.shard_settings(), hooks, config.threads, key));
+    let write_queue = match folder {
+        Some(_) => Some(Arc::new(WriteQueue::new(config.store.buffer_bytes.0))),
+        None => writer.as_ref().map(|writer| writer.write_queue.clone()),
     };
-    let gates: Vec<_> = doors.doors.iter().map(|door| door.gate.clone()).collect();
-    commons.hooks.users.follow(gates.iter());
+    let auth_chains: Vec<_> =
+        listeners.listeners.iter().map(|listener| listener.auth_chain.clone()).collect();
+    shared.hooks.users.follow(auth_chains.iter());
     let shards = match folder {
         Some(_) => (0..config.threads as ShardId)
-            .map(|id| shard::halted(id, &commons, clock.read()))
+            .map(|id| shard::halted(id, &shared, clock.read()))
             .collect(),
-        None => shard::boot(&commons, intake.as_ref(), recovered, &gates, clock.read()),
+        None => shard::boot(&shared, write_queue.as_ref(), recovered, &auth_chains, clock.read()),
     };
     // The new epoch ceiling, and the wills of the last run. A full disk is for the service to report.
     if let Some(writer) = &mut writer
@@ -83,9 +85,9 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
     let polls = (0..config.threads).map(|_| Poll::new()).collect::<Result<Vec<_>, _>>()?;
     let mailboxes = polls.iter().map(Mailbox::new).collect::<Result<Vec<_>, _>>()?;
     let (mailboxes, peers): (Vec<_>, Vec<_>) = mailboxes.into_iter().unzip();
-    let (peers, overrides): (Arc<[Address]>, _) = (peers.into(), source.1.clone());
+    let (peers, overrides): (Arc<[ShardHandle]>, _) = (peers.into(), source.1.clone());
     let source = Arc::new(source);
-    let live = Live::new(config.clone(), extensions, source, doors.clone());
+    let live = Live::new(config.clone(), extensions, source, listeners.clone());
     let control = Arc::new(Control {
         node: config.node.clone(),
         data_dir: config.data_dir.clone(),
@@ -93,9 +95,9 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
         url_listeners,
         clock,
         started_at_ms: clock.last().wall_ms(),
-        commons,
+        shared,
         mailboxes: peers.clone(),
-        intake,
+        write_queue,
         bridges: Default::default(),
         webhooks: Default::default(),
         #[cfg(feature = "cluster")]
@@ -103,7 +105,7 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
         publisher: Mutex::default(),
         pace: Mutex::default(),
         #[cfg(feature = "cluster")]
-        shared: Default::default(),
+        access_sync: Default::default(),
         live: Mutex::new(Some(live)),
         current: current.into(),
     });
@@ -123,11 +125,11 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
 
     let cores = config.pin_threads.then(core_affinity::get_core_ids).flatten().unwrap_or_default();
     let parts = polls.into_iter().zip(mailboxes).zip(sockets);
-    for ((id, shard), ((poll, mailbox), listeners)) in (0..).zip(shards).zip(parts) {
-        let (peers, loads, doors) = (peers.clone(), loads.clone(), doors.clone());
+    for ((id, shard), ((poll, mailbox), acceptors)) in (0..).zip(shards).zip(parts) {
+        let (peers, loads, listeners) = (peers.clone(), loads.clone(), listeners.clone());
         let reactor = Reactor::new(
             shard,
-            Parts { id, poll, clock, mailbox, peers, loads, doors, listeners },
+            Parts { id, poll, clock, mailbox, peers, loads, listeners, acceptors },
         )?;
         let core = cores.iter().copied().cycle().nth(id.into());
         threads.reactors.push(spawn_vital(&format!("shard-{id}"), move || {
@@ -144,14 +146,14 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
         threads.cluster = Some(control.join(config, folder)?);
         control.share()?;
     }
-    let node = LocalNode { commons: control.commons.clone(), mailboxes: peers.clone() };
+    let node = LocalNode { shared: control.shared.clone(), mailboxes: peers.clone() };
     let webhooks = Webhooks::start(&config.webhooks, &node).map_err(Error::Config)?;
     control.webhooks.get_or_init(|| webhooks);
     let bridges = Bridges::start(&config.bridges, &config.node, &node).map_err(Error::Config)?;
     control.bridges.get_or_init(|| bridges);
     threads.watcher = Some(Watcher::start(control.clone())?);
     // Not before the bridges have subscribed, or they would miss what is acknowledged first.
-    peers.iter().for_each(|reactor| reactor.send(Letter::Open));
+    peers.iter().for_each(|reactor| reactor.send(ReactorInput::Open));
     #[cfg(feature = "admin")]
     if let Some(listener) = admin {
         let server = crate::admin::Server::start(listener, control)?;
@@ -214,11 +216,11 @@ fn open_store(
 fn start_store(
     config: &Config,
     writer: Writer,
-    peers: Arc<[Address]>,
+    peers: Arc<[ShardHandle]>,
 ) -> std::io::Result<(Service, Loads)> {
     let relog = super::relog::through(peers.clone());
-    let synced = move |shard: ShardId, ticket| {
-        peers[usize::from(shard)].send(Letter::Mail(Mail::Synced(ticket)))
+    let synced = move |shard: ShardId, sync_point| {
+        peers[usize::from(shard)].send(ReactorInput::ShardInput(ShardInput::Synced(sync_point)))
     };
     let (loads, requests) = crossbeam_channel::unbounded();
     Ok((Service::start(requests, writer, config.sync, Some(relog), synced)?, loads))

@@ -1,7 +1,7 @@
 //! Has the allocator give back what a burst has left free. By itself glibc returns only the top of a
 //! heap, so one live block there keeps all below it resident.
 
-use crate::control::{Census, Control, resident_bytes};
+use crate::control::{Control, StatsSnapshot, resident_bytes};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
@@ -24,7 +24,7 @@ pub fn start(control: Arc<Control>) -> io::Result<()> {
         let (mut most_held, mut least_spare, mut checks) = (0, resident_bytes(), u32::MAX);
         loop {
             thread::sleep(CHECK);
-            let held = held_bytes(&control.census());
+            let held = held_bytes(&control.snapshot());
             let spare = resident_bytes().saturating_sub(held);
             (most_held, least_spare) = (most_held.max(held), least_spare.min(spare));
             if is_much_more(most_held, held) || is_much_more(spare, least_spare) {
@@ -40,12 +40,12 @@ pub fn start(control: Arc<Control>) -> io::Result<()> {
     thread::Builder::new().name("trim".into()).spawn(watch).map(drop)
 }
 
-fn held_bytes(census: &Census) -> u64 {
-    census.stats.sessions * SESSION_BYTES
-        + census.sum(|shard| &shard.subscriptions) * SUBSCRIPTION_BYTES
-        + census.sum(|shard| &shard.history_bytes)
-        + census.stats.retained_bytes
-        + census.stats.queued_bytes
+fn held_bytes(snapshot: &StatsSnapshot) -> u64 {
+    snapshot.stats.sessions * SESSION_BYTES
+        + snapshot.sum(|shard| &shard.subscriptions) * SUBSCRIPTION_BYTES
+        + snapshot.sum(|shard| &shard.history_bytes)
+        + snapshot.stats.retained_bytes
+        + snapshot.stats.queued_bytes
 }
 
 /// Left alone, both thresholds rise with the largest block ever freed, until each thread may keep

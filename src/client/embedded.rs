@@ -6,7 +6,7 @@ use crate::codec::{
     AckKind, Encoder, Frame, OutPublish, Packet, PacketId, QoS, ReasonCode, Version, put_varint,
 };
 use crate::model::MessageRef;
-use crate::reactor::{Address, Letter};
+use crate::reactor::{ReactorInput, ShardHandle};
 use crate::topic::TopicFilter;
 use crate::{Error, InvalidTopic, Message};
 use std::fmt;
@@ -45,10 +45,10 @@ pub struct Subscription {
 }
 
 impl Embedded {
-    pub fn connect(reactor: &Address) -> Result<Self, Error> {
+    pub fn connect(reactor: &ShardHandle) -> Result<Self, Error> {
         let (stream, theirs) = UnixStream::pair()?;
         theirs.set_nonblocking(true)?;
-        reactor.send(Letter::Embedded(theirs));
+        reactor.send(ReactorInput::Embedded(theirs));
         let mut client = Self { stream, input: Vec::new(), handled: 0, acks: Vec::new() };
         client.send(CONNECT);
         client.await_code(CONNACK, 1).map(|()| client)

@@ -5,7 +5,7 @@
 use super::link::{Granted, Loss};
 use super::properties::deadline_ms;
 use crate::codec::{AckKind, Encoder, PacketId, Publish, QoS, ReasonCode, Version};
-use crate::model::{Message, MessageRef};
+use crate::model::{MessageBuf, MessageRef};
 use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ pub const ENTRY_BYTES: usize = 64;
 
 #[derive(Default)]
 pub struct Inbox {
-    messages: VecDeque<(Message, Option<PacketId>)>,
+    messages: VecDeque<(MessageBuf, Option<PacketId>)>,
     pub bytes: usize,
     /// The ids of messages that wait here, and of QoS 2 messages until their PUBREL.
     known: HashSet<PacketId>,
@@ -62,7 +62,7 @@ impl Inbox {
         self.ack(AckKind::PubComp, id);
     }
 
-    pub fn take(&mut self) -> Option<Message> {
+    pub fn take(&mut self) -> Option<MessageBuf> {
         let (message, id) = self.messages.pop_front()?;
         self.bytes -= message.bytes().len() + ENTRY_BYTES;
         match id {

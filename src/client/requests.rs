@@ -6,8 +6,8 @@ use super::link::{Caution, Granted, Terms};
 use super::properties::seconds_left;
 use crate::codec::{Ack, AckKind, OutPublish, PacketId, QoS, ReasonCode, RetainHandling};
 use crate::codec::{SubscriptionOptions, Version};
-use crate::model::Message;
-use crate::session::{Awaiting, Flight, Flights};
+use crate::model::MessageBuf;
+use crate::session::{Awaiting, Inflight, InflightWindow};
 use crossbeam_channel::Sender;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 const BATCH_BYTES: usize = 128 << 10;
 
 pub enum Request {
-    Publish(Message),
+    Publish(MessageBuf),
     Subscribe(Vec<(String, SubscriptionOptions)>),
     Unsubscribe(String),
 }
@@ -35,7 +35,7 @@ pub struct Requests {
     /// Of the queue and the flights.
     pub bytes: usize,
     /// SUBSCRIBE and UNSUBSCRIBE are among them, so that they share the ids and the order.
-    flights: Flights,
+    flights: InflightWindow,
     flying: HashMap<PacketId, Pending>,
     last_id: PacketId,
     /// What the broker has granted, to be asked for again if it loses the session.
@@ -125,7 +125,7 @@ impl Requests {
         match (pending.encode(id, granted, out), id) {
             (Ok(()), Some(id)) => {
                 let awaiting = if qos == QoS::ExactlyOnce { Awaiting::Rec } else { Awaiting::Ack };
-                self.flights.push(Flight { id, awaiting, sent_at_ms: 0, kept: None });
+                self.flights.push(Inflight { id, awaiting, sent_at_ms: 0, kept: None });
                 self.flying.insert(id, pending);
             }
             (result, _) => self.finish(pending, result.map(|()| Vec::new())),
@@ -134,7 +134,7 @@ impl Requests {
 
     /// [MQTT-4.4.0-1]
     fn resend(&mut self, at: usize, granted: &Granted, out: &mut Vec<u8>) {
-        let Flight { id, awaiting, .. } = *self.flights.get_mut(at);
+        let Inflight { id, awaiting, .. } = *self.flights.get_mut(at);
         if awaiting == Awaiting::Comp {
             return granted.encoder.ack(out, AckKind::PubRel, id, ReasonCode::SUCCESS);
         }

@@ -2,8 +2,8 @@
 
 use super::nats::Nats;
 use crate::model::{Counter, Histogram};
-use crate::reactor::Address;
-use crate::shard::Commons;
+use crate::reactor::ShardHandle;
+use crate::shard::SharedState;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -42,8 +42,8 @@ pub struct NodeView {
 #[derive(Clone)]
 pub struct Hosted {
     pub name: String,
-    pub commons: Arc<Commons>,
-    pub mailboxes: Arc<[Address]>,
+    pub shared: Arc<SharedState>,
+    pub mailboxes: Arc<[ShardHandle]>,
 }
 
 /// For all nodes of this process. Only the cluster's thread writes them.

@@ -3,8 +3,8 @@
 use crate::client::link::{Granted, Loss, Poller, Wire};
 use crate::codec::{Connect, Version};
 use crate::model::{ClientId, MessageRef};
-use crate::reactor::{Address, Letter};
-use crate::shard::{Commons, Shard};
+use crate::reactor::{ReactorInput, ShardHandle};
+use crate::shard::{Shard, SharedState};
 use mio::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,8 +15,8 @@ pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// The shards that have a connector's session.
 #[derive(Clone)]
 pub struct LocalNode {
-    pub commons: Arc<Commons>,
-    pub mailboxes: Arc<[Address]>,
+    pub shared: Arc<SharedState>,
+    pub mailboxes: Arc<[ShardHandle]>,
 }
 
 pub struct Local {
@@ -32,7 +32,7 @@ impl LocalNode {
         call: impl FnOnce(&mut Shard, &ClientId) -> T + Send + 'static,
     ) -> Result<T, Loss> {
         let (answer, answered) = crossbeam_channel::bounded(1);
-        let mailbox = &self.mailboxes[usize::from(self.commons.owner(id))];
+        let mailbox = &self.mailboxes[usize::from(self.shared.owner(id))];
         let id = id.clone();
         mailbox.call(move |shard| drop(answer.send(call(shard, &id))));
         answered.recv_timeout(ANSWER_TIMEOUT).map_err(|_| Loss::Failed("it did not answer".into()))
@@ -73,7 +73,7 @@ impl Local {
 
     fn open(to: &LocalNode, connect: &Connect, poller: &mut Poller) -> Result<Self, Loss> {
         let (ours, theirs) = UnixStream::pair()?;
-        to.mailboxes[0].send(Letter::Embedded(theirs.into()));
+        to.mailboxes[0].send(ReactorInput::Embedded(theirs.into()));
         let mut wire = Wire::new(ours, None, poller)?;
         let granted = wire.greet(connect, Instant::now() + ANSWER_TIMEOUT, poller)?;
         Ok(Self { wire, granted })

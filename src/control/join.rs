@@ -13,15 +13,20 @@ impl Control {
         let rules = Arc::new(move || {
             let in_force = control.upgrade().and_then(|control| {
                 let live = control.live.lock();
-                let gates =
-                    live.as_ref()?.doors.doors.iter().map(|door| door.gate.clone()).collect();
-                Some(Rules { settings: live.as_ref()?.config.shard_settings(), gates })
+                let auth_chains = live
+                    .as_ref()?
+                    .listeners
+                    .listeners
+                    .iter()
+                    .map(|listener| listener.auth_chain.clone())
+                    .collect();
+                Some(Rules { settings: live.as_ref()?.config.shard_settings(), auth_chains })
             });
-            in_force.unwrap_or_else(|| Rules { settings: first.clone(), gates: Vec::new() })
+            in_force.unwrap_or_else(|| Rules { settings: first.clone(), auth_chains: Vec::new() })
         });
-        let (commons, mailboxes) = (self.commons.clone(), self.mailboxes.clone());
-        let intake = self.intake.clone().expect("a node of a cluster has an intake");
-        let engine = Engine { commons, mailboxes, intake, clock: self.clock };
+        let (shared, mailboxes) = (self.shared.clone(), self.mailboxes.clone());
+        let write_queue = self.write_queue.clone().expect("a node of a cluster has an intake");
+        let engine = Engine { shared, mailboxes, write_queue, clock: self.clock };
         let joined = cluster::join(config, Parts { engine, folder, rules })?;
         self.cluster.get_or_init(|| joined.cluster.clone());
         Ok(joined)

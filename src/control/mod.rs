@@ -1,10 +1,9 @@
 //! A running broker as the library's handle and the admin port both reach it.
 
-mod census;
-mod doors;
 pub mod edits;
 #[cfg(feature = "cluster")]
 mod join;
+mod listeners;
 mod pace;
 #[cfg(any(feature = "admin", feature = "cluster"))]
 pub mod questions;
@@ -12,14 +11,15 @@ mod reload;
 mod review;
 #[cfg(feature = "cluster")]
 pub mod shared;
+mod snapshot;
 mod statistics;
 pub mod token;
 pub mod unused;
 mod watch;
 
-pub use census::{Census, resident_bytes};
-pub use doors::{Extensions, Listening, build_doors, listen};
+pub use listeners::{Extensions, Listening, build_listeners, listen};
 pub use reload::{Live, Prepared, Reloaded, Source};
+pub use snapshot::{StatsSnapshot, resident_bytes};
 pub use statistics::Statistics;
 pub use watch::Watcher;
 
@@ -27,10 +27,11 @@ use crate::client::Embedded;
 use crate::codec::{DisallowedText, QoS};
 use crate::connector::bridge::Bridges;
 use crate::connector::webhook::Webhooks;
-use crate::model::{ClientId, Intake};
-use crate::reactor::{Address, Clock};
-use crate::shard::{Commons, Shard};
+use crate::model::ClientId;
+use crate::reactor::{Clock, ShardHandle};
+use crate::shard::{Shard, SharedState};
 use crate::transport::ServerTls;
+use crate::wal::WriteQueue;
 use crate::{Error, Message};
 use parking_lot::{Mutex, RwLock};
 use std::path::PathBuf;
@@ -50,9 +51,9 @@ pub struct Control {
     pub clock: Clock,
     /// Wall time.
     pub started_at_ms: u64,
-    pub commons: Arc<Commons>,
-    pub mailboxes: Arc<[Address]>,
-    pub intake: Option<Arc<Intake>>,
+    pub shared: Arc<SharedState>,
+    pub mailboxes: Arc<[ShardHandle]>,
+    pub write_queue: Option<Arc<WriteQueue>>,
     pub bridges: OnceLock<Bridges>,
     pub webhooks: OnceLock<Webhooks>,
     #[cfg(feature = "cluster")]
@@ -60,7 +61,7 @@ pub struct Control {
     pub publisher: Mutex<Option<Embedded>>,
     pub pace: Mutex<pace::Pace>,
     #[cfg(feature = "cluster")]
-    pub shared: shared::Shared,
+    pub access_sync: shared::Shared,
     /// Held for the whole of a reload. It is gone after a shutdown.
     pub live: Mutex<Option<Live>>,
     pub current: RwLock<Current>,
@@ -89,13 +90,13 @@ impl Control {
 
     /// While it is on, new clients are refused, and the node is the last to stand in for another.
     pub fn set_draining(&self, is_on: bool) {
-        self.commons.evacuating.store(is_on, SeqCst);
+        self.shared.draining.store(is_on, SeqCst);
         #[cfg(feature = "cluster")]
         self.cluster.get().inspect(|cluster| cluster.draining.store(is_on, SeqCst));
     }
 
     pub fn owner(&self, client_id: &ClientId) -> usize {
-        self.commons.owner(client_id).into()
+        self.shared.owner(client_id).into()
     }
 
     /// Has a shard run `call`, and waits for the result.
@@ -114,7 +115,7 @@ impl Control {
         let view = message.0.view();
         if let Some(text) = DisallowedText::in_message(view.topic, view.properties) {
             let removes = view.retain && view.payload.is_empty() && view.qos < QoS::ExactlyOnce;
-            let is_removal = removes && self.commons.retained.read().has(view.topic);
+            let is_removal = removes && self.shared.retained.read().has(view.topic);
             if !(is_removal || self.current.read().allow_control_characters) {
                 return Err(text.into());
             }
@@ -129,16 +130,18 @@ impl Control {
     /// Why the broker is not healthy. It waits for no shard.
     pub fn problems(&self) -> Vec<String> {
         let mut problems = self.stuck_shards();
-        if self.intake.as_ref().is_some_and(|intake| intake.is_stalled()) {
+        if self.write_queue.as_ref().is_some_and(|write_queue| write_queue.is_stalled()) {
             problems.push("the store cannot write, so nothing durable is acknowledged".into());
         }
-        problems.extend(self.intake.iter().flat_map(|intake| intake.health.problems()));
+        problems
+            .extend(self.write_queue.iter().flat_map(|write_queue| write_queue.health.problems()));
         #[cfg(feature = "cluster")]
         if let Some(cluster) = self.cluster.get() {
-            problems
-                .extend(cluster.problems().into_iter().chain(self.shared.problem.lock().clone()));
+            problems.extend(
+                cluster.problems().into_iter().chain(self.access_sync.problem.lock().clone()),
+            );
         }
-        if self.commons.evacuating.load(SeqCst) {
+        if self.shared.draining.load(SeqCst) {
             problems.push("it is being drained, and takes no new clients".into());
         }
         problems
@@ -146,7 +149,7 @@ impl Control {
 
     pub fn stuck_shards(&self) -> Vec<String> {
         let mut problems = Vec::new();
-        for (shard, counters) in self.commons.counters.iter().enumerate() {
+        for (shard, counters) in self.shared.counters.iter().enumerate() {
             let since_ms = Some(counters.busy_since_ms.get()).filter(|&since| since > 0);
             let busy_ms =
                 since_ms.map_or(0, |since| { self.clock }.read().ms.saturating_sub(since));

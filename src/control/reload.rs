@@ -2,11 +2,11 @@
 
 use super::review::Editions;
 use super::unused::{self, Marker, Unused};
-use super::{Control, Current, Extensions, build_doors, token};
+use super::{Control, Current, Extensions, build_listeners, token};
 use crate::access::Pool;
 use crate::access::credentials::Credentials;
 use crate::connector::bridge::Bridges;
-use crate::reactor::{Door, Doors};
+use crate::reactor::{Listener, Listeners};
 use crate::transport::ServerTls;
 use crate::{Config, Error};
 use std::mem;
@@ -36,7 +36,7 @@ pub struct Live {
     pub config: Config,
     pub extensions: Extensions,
     pub source: Arc<dyn Source>,
-    pub doors: Arc<Doors>,
+    pub listeners: Arc<Listeners>,
     /// What the connected clients were last checked against.
     pub(super) reviewed: Editions,
     pub(super) unused: Option<Marker>,
@@ -44,7 +44,7 @@ pub struct Live {
 
 /// Everything that settings name, read and found good.
 pub struct Prepared {
-    pub doors: Vec<Door>,
+    pub listeners: Vec<Listener>,
     admin_tls: Option<Arc<ServerTls>>,
     admin_token: Option<String>,
 }
@@ -61,7 +61,7 @@ impl Live {
         config: Config,
         extensions: Extensions,
         source: Arc<dyn Source>,
-        doors: Arc<Doors>,
+        listeners: Arc<Listeners>,
     ) -> Self {
         let mut unused = None;
         Marker::update(&mut unused, &config);
@@ -70,20 +70,20 @@ impl Live {
         {
             log::warn!("the data folder has stored credentials, and no listener asks for them");
         }
-        Self { reviewed: Editions::of(&doors), config, extensions, source, doors, unused }
+        Self { reviewed: Editions::of(&listeners), config, extensions, source, listeners, unused }
     }
 }
 
 impl Prepared {
     /// It binds nothing and writes nothing. `old` are the doors that these replace.
-    pub fn new(config: &Config, extensions: &Extensions, old: &[Door]) -> Result<Self, Error> {
+    pub fn new(config: &Config, extensions: &Extensions, old: &[Listener]) -> Result<Self, Error> {
         Bridges::check(&config.bridges).map_err(Error::Config)?;
         let has_admin = config.admin.socket_address().is_some();
         let admin_tls =
             config.admin.tls.as_ref().filter(|_| has_admin).map(ServerTls::load).transpose();
         let admin_token = has_admin.then(|| token::read(&config.data_dir)).transpose();
         Ok(Self {
-            doors: build_doors(config, extensions, old)?,
+            listeners: build_listeners(config, extensions, old)?,
             admin_tls: admin_tls
                 .map_err(|why| Error::Config(format!("admin.tls: {why}")))?
                 .map(Arc::new),
@@ -96,12 +96,13 @@ impl Prepared {
         self,
         config: &Config,
         pool: Option<Arc<Pool>>,
-    ) -> Result<(Arc<Doors>, Current), Error> {
-        let Self { doors, admin_tls, admin_token } = self;
-        let has_hooks =
-            |door: &Door| !door.gate.links.is_empty() || !door.gate.authorizers.is_empty();
+    ) -> Result<(Arc<Listeners>, Current), Error> {
+        let Self { listeners, admin_tls, admin_token } = self;
+        let has_hooks = |listener: &Listener| {
+            !listener.auth_chain.links.is_empty() || !listener.auth_chain.authorizers.is_empty()
+        };
         let pool = match pool {
-            None if doors.iter().any(has_hooks) => {
+            None if listeners.iter().any(has_hooks) => {
                 Some(Pool::start(config.hooks.workers, config.hooks.queue)?.into())
             }
             pool => pool,
@@ -112,10 +113,10 @@ impl Prepared {
             }
             token => token.unwrap_or_default(),
         };
-        let listeners =
-            doors.iter().map(|door| (door.gate.name.clone(), door.stack.tls.clone())).collect();
+        let tls =
+            |listener: &Listener| (listener.auth_chain.name.clone(), listener.stack.tls.clone());
         let current = Current {
-            listeners,
+            listeners: listeners.iter().map(tls).collect(),
             admin_tls,
             admin_token,
             sys_interval: config.mqtt.sys_interval.0,
@@ -123,7 +124,7 @@ impl Prepared {
             presence_events: config.mqtt.presence_events,
             allow_control_characters: config.mqtt.allow_control_characters,
         };
-        Ok((Arc::new(Doors { doors, pool }), current))
+        Ok((Arc::new(Listeners { listeners, pool }), current))
     }
 }
 
@@ -154,12 +155,12 @@ impl Control {
         let mut config = source.read()?;
         Bridges::check(&config.bridges).map_err(Error::Config)?;
         let needs_restart = config.keep_fixed(&live.config);
-        let prepared = Prepared::new(&config, &live.extensions, &live.doors.doors)?;
-        let (doors, current) = prepared.start(&config, live.doors.pool.clone())?;
-        self.commons.hooks.bans.refresh().map_err(Error::Config)?;
+        let prepared = Prepared::new(&config, &live.extensions, &live.listeners.listeners)?;
+        let (listeners, current) = prepared.start(&config, live.listeners.pool.clone())?;
+        self.shared.hooks.bans.refresh().map_err(Error::Config)?;
 
         source.applied(&config);
-        (live.config, live.source, live.doors) = (config, source, doors);
+        (live.config, live.source, live.listeners) = (config, source, listeners);
         Marker::update(&mut live.unused, &live.config);
         drop(mem::replace(&mut *self.current.write(), current));
         Ok(Reloaded { needs_restart, disconnected: self.review(live)? + self.enforce_bans()? })
@@ -182,13 +183,16 @@ impl Control {
 
     /// The first credential adds a link to the broker's chain, if that is empty. A review follows.
     pub(super) fn ask_for_first_credential(&self, live: &mut Live) -> Result<(), Error> {
-        let mut listeners = live.config.listeners.iter().zip(&live.doors.doors);
-        let has_empty_chain = listeners
-            .any(|(listener, door)| listener.auth.is_none() && door.gate.revocable.is_empty());
+        let mut listeners = live.config.listeners.iter().zip(&live.listeners.listeners);
+        let has_empty_chain = listeners.any(|(settings, listener)| {
+            settings.auth.is_none() && listener.auth_chain.revocable.is_empty()
+        });
         if has_empty_chain && Credentials::exist_in(&live.config.data_dir) {
-            let prepared = Prepared::new(&live.config, &live.extensions, &live.doors.doors)?;
+            let prepared =
+                Prepared::new(&live.config, &live.extensions, &live.listeners.listeners)?;
             let current;
-            (live.doors, current) = prepared.start(&live.config, live.doors.pool.clone())?;
+            (live.listeners, current) =
+                prepared.start(&live.config, live.listeners.pool.clone())?;
             drop(mem::replace(&mut *self.current.write(), current));
         }
         Ok(())

@@ -3,9 +3,9 @@
 
 use super::{Control, Live};
 use crate::Error;
-use crate::access::{Admission, Standing, presume};
+use crate::access::{Admission, ClientIdentity, presume};
 use crate::model::EndReason;
-use crate::reactor::{Door, Doors, Letter};
+use crate::reactor::{Listener, Listeners, ReactorInput};
 use crate::shard::ConnectionKey;
 use crate::transport::{Digest, Presented};
 
@@ -19,12 +19,12 @@ pub struct Editions {
 
 impl Editions {
     /// It reads the stored credentials again if they have changed.
-    pub fn of(doors: &Doors) -> Self {
-        let links = doors.doors.iter().flat_map(|door| &door.gate.revocable);
-        let digest = |door: &Door| door.stack.tls.as_ref()?.authorities_digest();
+    pub fn of(listeners: &Listeners) -> Self {
+        let links = listeners.listeners.iter().flat_map(|listener| &listener.auth_chain.revocable);
+        let digest = |listener: &Listener| listener.stack.tls.as_ref()?.authorities_digest();
         Self {
             links: links.map(|link| link.edition()).collect(),
-            authorities: doors.doors.iter().map(digest).collect(),
+            authorities: listeners.listeners.iter().map(digest).collect(),
         }
     }
 }
@@ -32,12 +32,12 @@ impl Editions {
 impl Control {
     /// Gives the shards the settings, and decides anew on each client. Counts those that had to go.
     pub(super) fn review(&self, live: &mut Live) -> Result<usize, Error> {
-        let editions = Editions::of(&live.doors);
-        let doors = &live.doors.doors;
-        self.commons.hooks.users.follow(doors.iter().map(|door| &door.gate));
+        let editions = Editions::of(&live.listeners);
+        let listeners = &live.listeners.listeners;
+        self.shared.hooks.users.follow(listeners.iter().map(|listener| &listener.auth_chain));
         for mailbox in self.mailboxes.iter() {
             let settings = live.config.shard_settings();
-            mailbox.send(Letter::Doors(live.doors.clone()));
+            mailbox.send(ReactorInput::Listeners(live.listeners.clone()));
             mailbox.call(|shard| shard.change_rules(settings));
         }
         // A chain costs a signature check or more, and its expiry has a timer.
@@ -45,15 +45,15 @@ impl Control {
             live.reviewed.authorities.get(listener) != editions.authorities.get(listener)
         };
         let ended = self.each_page(|shard, from| {
-            let (standings, next) = self.ask(shard, move |shard| shard.list_standings(from))?;
-            let keys = standings.iter().map(|&(key, ..)| key).collect();
+            let (identities, next) = self.ask(shard, move |shard| shard.list_identities(from))?;
+            let keys = identities.iter().map(|&(key, ..)| key).collect();
             let mut verdicts = Vec::new();
-            for (client, presented) in standings.into_iter().zip(self.presented(shard, keys)?) {
-                let (key, listener, standing) = client;
+            for (client, presented) in identities.into_iter().zip(self.presented(shard, keys)?) {
+                let (key, listener, identity) = client;
                 let Some(presented) = presented else { continue };
                 let listener = usize::from(listener);
                 let verify = needs_verifying(listener);
-                verdicts.push((key, decide(&doors[listener], standing, &presented, verify)));
+                verdicts.push((key, decide(&listeners[listener], identity, &presented, verify)));
             }
             let ended = self.ask(shard, |shard| {
                 let each = verdicts.into_iter();
@@ -61,16 +61,18 @@ impl Control {
             })?;
             Ok((ended, next))
         })?;
-        self.review_absent(doors)?;
+        self.review_absent(listeners)?;
         live.reviewed = editions;
         Ok(ended)
     }
 
-    fn review_absent(&self, doors: &[Door]) -> Result<usize, Error> {
-        let gates: Vec<_> = doors.iter().map(|door| door.gate.clone()).collect();
+    fn review_absent(&self, listeners: &[Listener]) -> Result<usize, Error> {
+        let auth_chains: Vec<_> =
+            listeners.iter().map(|listener| listener.auth_chain.clone()).collect();
         self.each_page(|shard, from| {
             let (absent, next) = self.ask(shard, move |shard| shard.list_absent(from))?;
-            let rights: Vec<_> = absent.iter().map(|client| presume(&gates, client)).collect();
+            let rights: Vec<_> =
+                absent.iter().map(|client| presume(&auth_chains, client)).collect();
             self.ask(shard, |shard| {
                 for (client, presumed) in absent.into_iter().zip(rights) {
                     shard.apply_presumed(&client.client_id, presumed);
@@ -86,7 +88,7 @@ impl Control {
         keys: Vec<ConnectionKey>,
     ) -> Result<Vec<Option<Presented>>, Error> {
         let (answer, answered) = crossbeam_channel::bounded(1);
-        self.mailboxes[shard].send(Letter::ListPresented(keys, answer));
+        self.mailboxes[shard].send(ReactorInput::ListPresented(keys, answer));
         answered.recv().map_err(|_| Error::Stopped)
     }
 
@@ -113,14 +115,14 @@ impl Control {
 }
 
 fn decide(
-    door: &Door,
-    standing: Standing,
+    listener: &Listener,
+    identity: ClientIdentity,
     presented: &Presented,
     verify: bool,
 ) -> Result<Admission, EndReason> {
-    let is_foreign_page = door.stack.check_origin(presented)?;
+    let is_foreign_page = listener.stack.check_origin(presented)?;
     let certificate_expires_at_ms =
-        if verify { door.stack.check_certificate(presented)? } else { None };
-    let admission = door.gate.review(Standing { is_foreign_page, ..standing })?;
+        if verify { listener.stack.check_certificate(presented)? } else { None };
+    let admission = listener.auth_chain.review(ClientIdentity { is_foreign_page, ..identity })?;
     Ok(Admission { certificate_expires_at_ms, ..admission })
 }

@@ -1,6 +1,6 @@
 //! The thread that keeps `$SYS/broker/...` up to date, under Mosquitto's names and in its formats.
 
-use super::{Census, Control, resident_bytes};
+use super::{Control, StatsSnapshot, resident_bytes};
 use crossbeam_channel::{RecvTimeoutError, Sender};
 use std::collections::BTreeMap;
 use std::io;
@@ -30,8 +30,8 @@ impl Statistics {
         let (stop, stopped) = crossbeam_channel::bounded(0);
         let (mut trend, mut last) = (Trend::default(), None::<Instant>);
         let mut update = move || {
-            control.pace.lock().sample(&control.commons.counters);
-            control.intake.iter().for_each(|intake| intake.health.log_hang());
+            control.pace.lock().sample(&control.shared.counters);
+            control.write_queue.iter().for_each(|write_queue| write_queue.health.log_hang());
             let interval = control.current.read().sys_interval;
             if interval.is_zero() {
                 if last.take().is_some() {
@@ -44,7 +44,7 @@ impl Statistics {
                 return RELOAD_CHECK.min(interval - passed);
             }
             last = Some(Instant::now());
-            let values = trend.values(&control.census(), passed);
+            let values = trend.values(&control.snapshot(), passed);
             control.mailboxes[0].call(move |shard| shard.publish_statistics(&values));
             RELOAD_CHECK.min(interval)
         };
@@ -68,18 +68,20 @@ impl Drop for Statistics {
 }
 
 impl Trend {
-    fn values(&mut self, census: &Census, passed: Duration) -> Vec<(String, String)> {
-        let (stats, heap) = (&census.stats, resident_bytes());
+    fn values(&mut self, snapshot: &StatsSnapshot, passed: Duration) -> Vec<(String, String)> {
+        let (stats, heap) = (&snapshot.stats, resident_bytes());
         self.connections_max = self.connections_max.max(stats.connections);
         self.heap_max = self.heap_max.max(heap);
         let (away, dropped) =
             (stats.sessions.saturating_sub(stats.connections), stats.drops.values().sum());
-        let (stored, shared) =
-            (census.retained + census.sum(|s| &s.queued), census.sum(|s| &s.shared_subscriptions));
+        let (stored, shared) = (
+            snapshot.retained + snapshot.sum(|s| &s.queued),
+            snapshot.sum(|s| &s.shared_subscriptions),
+        );
         let (packets_in, packets_out) =
-            (census.sum(|s| &s.packets_received), stats.sent + census.sum(|s| &s.replies));
+            (snapshot.sum(|s| &s.packets_received), stats.sent + snapshot.sum(|s| &s.replies));
         let (bytes_in, bytes_out) =
-            (census.sum(|s| &s.bytes_received), census.sum(|s| &s.bytes_sent));
+            (snapshot.sum(|s| &s.bytes_received), snapshot.sum(|s| &s.bytes_sent));
         let counts = [
             ("clients/total", stats.sessions),
             ("clients/maximum", self.connections_max),
@@ -87,14 +89,14 @@ impl Trend {
             ("clients/active", stats.connections),
             ("clients/disconnected", away),
             ("clients/inactive", away),
-            ("clients/expired", census.sum(|s| &s.sessions_expired)),
-            ("connections/socket/count", census.sum(|s| &s.sockets)),
+            ("clients/expired", snapshot.sum(|s| &s.sessions_expired)),
+            ("connections/socket/count", snapshot.sum(|s| &s.sockets)),
             ("messages/stored", stored),
             ("store/messages/count", stored),
             ("store/messages/bytes", stats.retained_bytes + stats.queued_bytes),
-            ("subscriptions/count", census.sum(|s| &s.subscriptions).saturating_sub(shared)),
+            ("subscriptions/count", snapshot.sum(|s| &s.subscriptions).saturating_sub(shared)),
             ("shared_subscriptions/count", shared),
-            ("retained messages/count", census.retained),
+            ("retained messages/count", snapshot.retained),
             ("heap/current", heap),
             ("heap/maximum", self.heap_max),
             ("messages/received", packets_in),
@@ -104,8 +106,8 @@ impl Trend {
             ("publish/messages/received", stats.received),
             ("publish/messages/sent", stats.sent),
             ("publish/messages/dropped", dropped),
-            ("publish/bytes/received", census.sum(|s| &s.payload_bytes_received)),
-            ("publish/bytes/sent", census.sum(|s| &s.payload_bytes_sent)),
+            ("publish/bytes/received", snapshot.sum(|s| &s.payload_bytes_received)),
+            ("publish/bytes/sent", snapshot.sum(|s| &s.payload_bytes_sent)),
         ];
         let loads = [
             ("messages/received", packets_in),
@@ -115,15 +117,15 @@ impl Trend {
             ("publish/dropped", dropped),
             ("bytes/received", bytes_in),
             ("bytes/sent", bytes_out),
-            ("sockets", census.sum(|s| &s.sockets)),
-            ("connections", census.sum(|s| &s.connects)),
+            ("sockets", snapshot.sum(|s| &s.sockets)),
+            ("connections", snapshot.sum(|s| &s.connects)),
         ];
 
         let mut values = Vec::new();
         let mut put =
             |topic: &str, value: String| values.push((format!("$SYS/broker/{topic}"), value));
         put("version", format!("batonmq version {}", env!("CARGO_PKG_VERSION")));
-        put("uptime", format!("{} seconds", census.uptime_s));
+        put("uptime", format!("{} seconds", snapshot.uptime_s));
         counts.into_iter().for_each(|(topic, count)| put(topic, count.to_string()));
         let passed_minutes = passed.as_secs_f64() / 60.0;
         for (topic, count) in loads {

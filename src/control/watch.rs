@@ -71,7 +71,7 @@ impl Watch {
             self.started_at_ms = started_at_ms;
             live.reviewed = Editions::default();
         }
-        if Editions::of(&live.doors) != live.reviewed
+        if Editions::of(&live.listeners) != live.reviewed
             && let ended @ 1.. = self.control.review(live)?
         {
             log::info!(

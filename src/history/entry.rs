@@ -1,6 +1,6 @@
 use super::block_bytes;
 use crate::codec::Version;
-use crate::model::{ClientId, DropReason, EndReason, Epoch, Opening, Presence};
+use crate::model::{ClientId, ConnectOptions, DropReason, EndReason, Epoch, Presence};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
@@ -8,26 +8,26 @@ use std::net::{IpAddr, SocketAddr};
 const TEXT_CHARS_MAX: usize = 256;
 
 #[derive(Clone)]
-pub struct Entry {
+pub struct HistoryEntry {
     /// Wall time, of the last if there were several.
     pub at_ms: u64,
     pub count: u64,
-    pub fact: Fact,
+    pub event: HistoryEvent,
 }
 
 #[derive(Clone)]
-pub enum Fact {
-    Ended(Box<Visit>),
-    Refused(Box<(Source, EndReason)>),
+pub enum HistoryEvent {
+    Ended(Box<ConnectionRecord>),
+    Refused(Box<(ClientOrigin, EndReason)>),
     /// With the topic or the filter, and why.
-    Denied(Access, Box<str>, &'static str),
+    Denied(DeniedAction, Box<str>, &'static str),
     Dropped(DropReason),
     SessionExpired,
     SessionDeleted,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
+pub enum DeniedAction {
     Publish,
     Subscribe,
     Receive,
@@ -35,52 +35,57 @@ pub enum Access {
 
 /// A connection that has ended.
 #[derive(Clone)]
-pub struct Visit {
-    pub source: Source,
+pub struct ConnectionRecord {
+    pub source: ClientOrigin,
     pub listener_port: u16,
     pub version: Version,
     pub epoch: Epoch,
     pub connected_at_ms: u64,
     /// Not known of one that ended in a crash.
-    pub opening: Option<Opening>,
+    pub opening: Option<ConnectOptions>,
     pub reason: EndReason,
     /// Since its last packet.
     pub silent_ms: u64,
-    pub successor: Option<Source>,
+    pub successor: Option<ClientOrigin>,
     /// It does not count towards flapping.
     pub is_pardoned: bool,
 }
 
 /// Who was at the other end.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub struct Source {
+pub struct ClientOrigin {
     pub address: IpAddr,
     pub port: u16,
     pub username: Option<Box<str>>,
 }
 
-impl Entry {
-    pub fn visit(&self) -> Option<&Visit> {
-        if let Fact::Ended(visit) = &self.fact { Some(visit) } else { None }
+impl HistoryEntry {
+    pub fn visit(&self) -> Option<&ConnectionRecord> {
+        if let HistoryEvent::Ended(visit) = &self.event { Some(visit) } else { None }
     }
 
     /// What it points to.
     pub fn held_bytes(&self) -> usize {
-        let name = |source: &Source| source.username.as_ref().map_or(0, |n| block_bytes(n.len()));
-        match &self.fact {
-            Fact::Ended(visit) => {
+        let name =
+            |source: &ClientOrigin| source.username.as_ref().map_or(0, |n| block_bytes(n.len()));
+        match &self.event {
+            HistoryEvent::Ended(visit) => {
                 let names = name(&visit.source) + visit.successor.as_ref().map_or(0, name);
-                block_bytes(size_of::<Visit>()) + names
+                block_bytes(size_of::<ConnectionRecord>()) + names
             }
-            Fact::Refused(refusal) => block_bytes(size_of_val(&**refusal)) + name(&refusal.0),
-            Fact::Denied(_, topic, _) => block_bytes(topic.len()),
-            Fact::Dropped(_) | Fact::SessionExpired | Fact::SessionDeleted => 0,
+            HistoryEvent::Refused(refusal) => {
+                block_bytes(size_of_val(&**refusal)) + name(&refusal.0)
+            }
+            HistoryEvent::Denied(_, topic, _) => block_bytes(topic.len()),
+            HistoryEvent::Dropped(_)
+            | HistoryEvent::SessionExpired
+            | HistoryEvent::SessionDeleted => 0,
         }
     }
 }
 
-impl Fact {
-    pub fn denied(access: Access, topic: &str, why: &'static str) -> Self {
+impl HistoryEvent {
+    pub fn denied(access: DeniedAction, topic: &str, why: &'static str) -> Self {
         Self::Denied(access, cut(topic), why)
     }
 
@@ -94,7 +99,7 @@ impl Fact {
     }
 }
 
-impl Visit {
+impl ConnectionRecord {
     pub fn presence(&self, client_id: &ClientId) -> Presence {
         Presence {
             client_id: client_id.clone(),
@@ -108,7 +113,7 @@ impl Visit {
     }
 }
 
-impl Source {
+impl ClientOrigin {
     pub fn new(from: SocketAddr, username: Option<&str>) -> Self {
         Self { address: from.ip(), port: from.port(), username: username.map(cut) }
     }
@@ -124,7 +129,7 @@ impl Source {
 }
 
 /// Safe in a log line.
-impl fmt::Display for Source {
+impl fmt::Display for ClientOrigin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.port {
             0 => self.address.fmt(f)?,

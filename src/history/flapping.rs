@@ -3,7 +3,7 @@
 //! Devices that share an id evict each other, and each comes back. One device may change its
 //! address too, and evict its own dead connection, but it does not keep returning to an earlier one.
 
-use super::{FlappingSettings, History, Policy, Source, Visit};
+use super::{ClientOrigin, ConnectionRecord, FlappingSettings, History, Policy};
 use crate::codec::Version;
 use crate::model::{ClientId, EndReason};
 use ahash::HashMap;
@@ -44,7 +44,7 @@ pub struct Flap {
 /// What tells devices apart, as far as a broker can see.
 #[derive(Clone)]
 pub struct Device {
-    pub source: Source,
+    pub source: ClientOrigin,
     pub connections: u64,
     version: Version,
     keep_alive_s: Option<u16>,
@@ -81,7 +81,7 @@ impl Flapping {
     /// it flaps, and whether that is new.
     pub fn note(
         &mut self,
-        (client_id, visit, now_ms): (&ClientId, &Visit, u64),
+        (client_id, visit, now_ms): (&ClientId, &ConnectionRecord, u64),
         history: &History,
         settings: &FlappingSettings,
     ) -> Option<(&Flap, bool)> {
@@ -160,7 +160,7 @@ impl Flap {
         }
     }
 
-    fn add(&mut self, visit: &Visit, at_ms: u64) {
+    fn add(&mut self, visit: &ConnectionRecord, at_ms: u64) {
         let (version, keep_alive_s) = (visit.version, visit.opening.map(|o| o.keep_alive_s));
         let known = self.devices.iter().position(|device| {
             device.source.is_like(&visit.source)
@@ -210,7 +210,8 @@ impl Flap {
 
 impl Device {
     fn fingerprint(&self) -> u32 {
-        let (Source { address, username, .. }, mut hasher) = (&self.source, DefaultHasher::new());
+        let (ClientOrigin { address, username, .. }, mut hasher) =
+            (&self.source, DefaultHasher::new());
         (address, username, self.version as u8, self.keep_alive_s).hash(&mut hasher);
         hasher.finish() as u32
     }

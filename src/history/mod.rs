@@ -6,7 +6,7 @@ mod entry;
 mod flapping;
 mod settings;
 
-pub use entry::{Access, Entry, Fact, Source, Visit};
+pub use entry::{ClientOrigin, ConnectionRecord, DeniedAction, HistoryEntry, HistoryEvent};
 pub use flapping::{Flap, Flapping};
 pub use settings::{FlappingSettings, HistorySettings, Policy};
 
@@ -18,14 +18,14 @@ use std::collections::VecDeque;
 
 /// An id's node with its two links, and its share of the table. A bucket has 9 bytes, and a table
 /// that is never still may double until there are 32 buckets for 7 ids.
-const PLACE_BYTES: usize = block_bytes(size_of::<(ClientId, Dossier, [usize; 2])>()) + 42;
+const PLACE_BYTES: usize = block_bytes(size_of::<(ClientId, ClientHistory, [usize; 2])>()) + 42;
 /// After a budget has been lowered, each new entry turns out at most this many ids.
 const EVICTIONS_MAX: usize = 1024;
 
 /// The id that has been quiet for longest is the first to be forgotten.
 #[derive(Default)]
 pub struct History {
-    by_client_id: LinkedHashMap<ClientId, Dossier, RandomState>,
+    by_client_id: LinkedHashMap<ClientId, ClientHistory, RandomState>,
     /// The map keeps the node and the bucket of an id that has gone, so this is its peak length.
     places: usize,
     dossier_bytes: usize,
@@ -34,8 +34,8 @@ pub struct History {
 }
 
 #[derive(Default)]
-struct Dossier {
-    entries: VecDeque<Entry>,
+struct ClientHistory {
+    entries: VecDeque<HistoryEntry>,
     /// What the entries point to.
     held_bytes: usize,
 }
@@ -50,26 +50,28 @@ impl History {
     }
 
     /// Oldest first.
-    pub fn entries(&self, client_id: &ClientId) -> impl DoubleEndedIterator<Item = &Entry> {
+    pub fn entries(&self, client_id: &ClientId) -> impl DoubleEndedIterator<Item = &HistoryEntry> {
         self.by_client_id.get(client_id).into_iter().flat_map(|dossier| &dossier.entries)
     }
 
     fn pardon(&mut self, client_id: &ClientId) {
         for entry in self.by_client_id.get_mut(client_id).into_iter().flat_map(|d| &mut d.entries) {
-            if let Fact::Ended(visit) = &mut entry.fact {
+            if let HistoryEvent::Ended(visit) = &mut entry.event {
                 visit.is_pardoned = true;
             }
         }
     }
 
-    pub fn add(&mut self, client_id: &ClientId, entry: Entry) {
+    pub fn add(&mut self, client_id: &ClientId, entry: HistoryEntry) {
         let dossier = match self.by_client_id.raw_entry_mut().from_key(client_id) {
             RawEntryMut::Occupied(mut found) => {
                 found.to_back();
                 self.dossier_bytes -= found.get().bytes(client_id);
                 found.into_mut()
             }
-            RawEntryMut::Vacant(place) => place.insert(client_id.clone(), Dossier::default()).1,
+            RawEntryMut::Vacant(place) => {
+                place.insert(client_id.clone(), ClientHistory::default()).1
+            }
         };
         dossier.add(entry, self.entries_max);
         self.dossier_bytes += dossier.bytes(client_id);
@@ -88,11 +90,12 @@ impl History {
     }
 }
 
-impl Dossier {
-    fn add(&mut self, entry: Entry, most: usize) {
+impl ClientHistory {
+    fn add(&mut self, entry: HistoryEntry, most: usize) {
         let mut since_last_visit =
             self.entries.iter_mut().rev().take_while(|e| e.visit().is_none());
-        if let Some(earlier) = since_last_visit.find(|earlier| earlier.fact.repeats(&entry.fact)) {
+        if let Some(earlier) = since_last_visit.find(|earlier| earlier.event.repeats(&entry.event))
+        {
             (earlier.at_ms, earlier.count) = (entry.at_ms, earlier.count + entry.count);
             return;
         }
@@ -114,7 +117,7 @@ impl Dossier {
     fn bytes(&self, client_id: &ClientId) -> usize {
         // A short id lies in its node.
         let id = Some(client_id.as_str().len()).filter(|&length| length > size_of::<ClientId>());
-        let list = self.entries.capacity() * size_of::<Entry>();
+        let list = self.entries.capacity() * size_of::<HistoryEntry>();
         id.map_or(0, block_bytes) + block_bytes(list) + self.held_bytes
     }
 }

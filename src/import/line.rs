@@ -23,7 +23,7 @@ pub struct Line {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     NotNeeded,
-    Carried,
+    ClusterMessage,
     Unsupported,
     /// It stops the import.
     Refused,
@@ -75,7 +75,7 @@ pub fn printable(text: &str) -> String {
 
 impl Line {
     pub fn carried(&self, note: impl Into<String>) {
-        self.judge(Verdict::Carried, note);
+        self.judge(Verdict::ClusterMessage, note);
     }
 
     pub fn not_needed(&self, why: impl Into<String>) {

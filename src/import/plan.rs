@@ -82,7 +82,7 @@ impl Plan {
 
 fn name(verdict: Verdict) -> &'static str {
     match verdict {
-        Verdict::Carried => "carried over",
+        Verdict::ClusterMessage => "carried over",
         Verdict::NotNeeded => "not needed",
         Verdict::Unsupported => "unsupported",
         Verdict::Refused => "REFUSED",

@@ -9,18 +9,18 @@ pub struct PresenceEvent<'a> {
     pub presence: Cow<'a, Presence>,
     /// Wall time.
     pub at_ms: u64,
-    pub change: Change,
+    pub change: PresenceChange,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Change {
-    Connected(Opening),
+pub enum PresenceChange {
+    Connected(ConnectOptions),
     Disconnected(EndReason),
 }
 
 /// The terms on which a connection began.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Opening {
+pub struct ConnectOptions {
     pub keep_alive_s: u16,
     pub clean_start: bool,
     pub expiry_s: u32,
@@ -34,8 +34,8 @@ struct WebhookEvent<'a> {
 impl PresenceEvent<'_> {
     pub fn name(&self) -> &'static str {
         match self.change {
-            Change::Connected(_) => "connected",
-            Change::Disconnected(_) => "disconnected",
+            PresenceChange::Connected(_) => "connected",
+            PresenceChange::Disconnected(_) => "disconnected",
         }
     }
 
@@ -62,13 +62,13 @@ impl Serialize for PresenceEvent<'_> {
         map.serialize_entry("ts", &self.at_ms)?;
         map.serialize_entry("epoch", &presence.epoch.0)?;
         match self.change {
-            Change::Connected(Opening { keep_alive_s, clean_start, expiry_s }) => {
+            PresenceChange::Connected(ConnectOptions { keep_alive_s, clean_start, expiry_s }) => {
                 map.serialize_entry("keepalive", &keep_alive_s)?;
                 map.serialize_entry("clean_start", &clean_start)?;
                 map.serialize_entry("expiry_interval", &expiry_s)?;
                 map.serialize_entry("connack", &0)?;
             }
-            Change::Disconnected(reason) => {
+            PresenceChange::Disconnected(reason) => {
                 map.serialize_entry("reason", reason.name())?;
                 map.serialize_entry("graceful", &reason.is_graceful())?;
                 map.serialize_entry("disconnected_at", &self.at_ms)?;
@@ -89,7 +89,7 @@ impl Serialize for WebhookEvent<'_> {
         map.serialize_entry("ipaddress", &presence.address)?;
         map.serialize_entry("ts", &self.event.at_ms)?;
         map.serialize_entry("epoch", &presence.epoch.0)?;
-        if let Change::Disconnected(reason) = self.event.change {
+        if let PresenceChange::Disconnected(reason) = self.event.change {
             map.serialize_entry("reason", reason.name())?;
             map.serialize_entry("graceful", &reason.is_graceful())?;
         }

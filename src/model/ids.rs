@@ -51,7 +51,7 @@ pub struct Epoch(pub u64);
 
 /// Stands for all that one shard has logged up to some moment. The default waits for nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(pub u64);
+pub struct SyncPoint(pub u64);
 
 /// Names a message, a session or a shared group in the log.
 ///

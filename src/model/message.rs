@@ -18,7 +18,7 @@ pub enum Origin {
     Notice = 2,
 }
 
-/// An application message, borrowed from a read buffer, a batch or a [`Message`].
+/// An application message, borrowed from a read buffer, a batch or a [`MessageBuf`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MessageRef<'a> {
     pub topic: TopicName<'a>,
@@ -34,7 +34,7 @@ pub struct MessageRef<'a> {
 
 /// A message in one shared allocation, in the encoding that batches and the log use too.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Message(Arc<[u8]>);
+pub struct MessageBuf(Arc<[u8]>);
 
 impl<'a> MessageRef<'a> {
     pub fn new(topic: TopicName<'a>, payload: &'a [u8], qos: QoS) -> Self {
@@ -106,23 +106,23 @@ impl<'a> MessageRef<'a> {
         TopicName::new(self.topic.as_bytes()).is_ok()
     }
 
-    pub fn to_message(self) -> Message {
+    pub fn to_message(self) -> MessageBuf {
         let mut bytes: Arc<[u8]> = iter::repeat_n(0, self.encoded_bytes()).collect();
         let mut rest = Arc::get_mut(&mut bytes).expect("a new allocation is not shared");
         self.encode(|piece| {
             rest.split_off_mut(..piece.len()).expect("sized to fit").copy_from_slice(piece);
         });
-        Message(bytes)
+        MessageBuf(bytes)
     }
 }
 
-impl Serialize for Message {
+impl Serialize for MessageBuf {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_bytes(&self.0)
     }
 }
 
-impl<'de> Deserialize<'de> for Message {
+impl<'de> Deserialize<'de> for MessageBuf {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes = <&[u8]>::deserialize(deserializer)?;
         let is_sound = MessageRef::decode(bytes).is_some_and(|message| message.is_sound());
@@ -130,13 +130,13 @@ impl<'de> Deserialize<'de> for Message {
     }
 }
 
-impl From<Message> for Arc<[u8]> {
-    fn from(message: Message) -> Self {
+impl From<MessageBuf> for Arc<[u8]> {
+    fn from(message: MessageBuf) -> Self {
         message.0
     }
 }
 
-impl Message {
+impl MessageBuf {
     #[inline(always)]
     pub fn view(&self) -> MessageRef<'_> {
         MessageRef::decode(&self.0).expect("a message holds its own encoding")

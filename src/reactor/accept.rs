@@ -1,5 +1,5 @@
 use super::socket::Socket;
-use super::{Door, LISTENER_SLOT, Reactor, token};
+use super::{LISTENER_SLOT, Listener, Reactor, token};
 use crate::shard::{ConnectionKey, Peer};
 use mio::net::TcpListener;
 use mio::{Interest, Registry};
@@ -13,9 +13,9 @@ const WARNING_INTERVAL_MS: u64 = 10_000;
 /// Clients do not get the last descriptors, so that the store can always open a file.
 const RESERVED_DESCRIPTORS: u64 = 16;
 
-pub struct Listener {
+pub struct Acceptor {
     socket: TcpListener,
-    door: u16,
+    listener: u16,
     port: u16,
     /// When to accept, if connections may be waiting.
     accept_at_ms: Option<u64>,
@@ -27,11 +27,11 @@ pub struct Listener {
     is_open: bool,
 }
 
-impl Listener {
+impl Acceptor {
     pub fn new(
         socket: std::net::TcpListener,
         number: usize,
-        door: u16,
+        listener: u16,
         registry: &Registry,
     ) -> io::Result<Self> {
         let mut socket = TcpListener::from_std(socket);
@@ -41,7 +41,7 @@ impl Listener {
             (socket.local_addr()?.port(), rlimit::Resource::NOFILE.get_soft()?);
         Ok(Self {
             socket,
-            door,
+            listener,
             port,
             accept_at_ms: None,
             quiet_until_ms: 0,
@@ -80,10 +80,12 @@ impl Listener {
         }
     }
 
-    fn accept(&mut self, door: &Door, now_ms: u64) -> Option<(Socket, Peer)> {
+    fn accept(&mut self, listener: &Listener, now_ms: u64) -> Option<(Socket, Peer)> {
         self.accept_at_ms.filter(|&at| at <= now_ms)?;
         // Over the rate, connections wait in the kernel's backlog.
-        if let Some(wait_ms @ 1..) = door.rate.as_ref().map(|rate| rate.lock().wait_ms(1, now_ms)) {
+        if let Some(wait_ms @ 1..) =
+            listener.rate.as_ref().map(|rate| rate.lock().wait_ms(1, now_ms))
+        {
             self.accept_at_ms = Some(now_ms + wait_ms);
             return None;
         }
@@ -97,14 +99,14 @@ impl Listener {
                 return None;
             }
             Ok((stream, from)) => {
-                door.rate.iter().for_each(|rate| rate.lock().take(1));
-                let layers = door
+                listener.rate.iter().for_each(|rate| rate.lock().take(1));
+                let layers = listener
                     .stack
                     .open()
                     .map_err(|fault| self.warn(now_ms, format_args!("{}", fault.0)));
                 let (address, port) = (from.ip().to_canonical(), from.port());
                 let (listener, listener_port, is_local) =
-                    (self.door, self.port, address.is_loopback());
+                    (self.listener, self.port, address.is_loopback());
                 return Some((
                     Socket::new(stream, layers.ok()?),
                     Peer { address, port, listener, listener_port, is_local },
@@ -134,17 +136,17 @@ impl Listener {
 impl Reactor {
     pub(super) fn accept(&mut self) {
         let now_ms = self.clock.last().ms;
-        for number in 0..self.listeners.len() {
-            let wanted = self.listeners[number].wanted();
+        for number in 0..self.acceptors.len() {
+            let wanted = self.acceptors[number].wanted();
             for taken in 0..=wanted {
-                let listener = &mut self.listeners[number];
+                let acceptor = &mut self.acceptors[number];
                 if taken == wanted {
-                    listener.ask_again(self.poll.registry());
+                    acceptor.ask_again(self.poll.registry());
                     break;
                 }
-                let door = &self.doors.doors[usize::from(listener.door)];
-                let Some((socket, peer)) = listener.accept(door, now_ms) else {
-                    listener.streak = STREAK_PER_DOUBLING * taken.max(1).ilog2();
+                let listener = &self.listeners.listeners[usize::from(acceptor.listener)];
+                let Some((socket, peer)) = acceptor.accept(listener, now_ms) else {
+                    acceptor.streak = STREAK_PER_DOUBLING * taken.max(1).ilog2();
                     break;
                 };
                 let key = self.shard.accept(peer);

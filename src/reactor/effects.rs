@@ -1,9 +1,9 @@
 //! Moves bytes between sockets and the shard, and carries out what the shard asks for.
 
 use super::socket::{End, Received};
-use super::{Letter, Reactor};
+use super::{Reactor, ReactorInput};
 use crate::model::EndReason;
-use crate::shard::{ConnectionKey, Effect, Mail};
+use crate::shard::{ConnectionKey, Effect, ShardInput};
 use crate::store::LoadRequest;
 use std::mem;
 use std::time::Duration;
@@ -125,7 +125,7 @@ impl Reactor {
                     let Some(mut socket) = self.sockets.remove(key) else { continue };
                     socket.deregister(self.poll.registry());
                     socket.listed = false;
-                    self.peers[usize::from(to)].send(Letter::Arrival(candidate, socket));
+                    self.peers[usize::from(to)].send(ReactorInput::Arrival(candidate, socket));
                 }
                 Effect::Read(key) => self.read_later(key),
                 Effect::Probe(key) => {
@@ -146,11 +146,13 @@ impl Reactor {
                 }
                 // It could reach a shard of the next term.
                 Effect::Send(..) if self.shard.is_halted() => {}
-                Effect::Send(to, mail) => self.peers[usize::from(to)].send(Letter::Mail(mail)),
+                Effect::Send(to, mail) => {
+                    self.peers[usize::from(to)].send(ReactorInput::ShardInput(mail))
+                }
                 Effect::Load(target, ids) => {
                     let own = self.own_address();
                     let answer = Box::new(move |bodies| {
-                        own.send(Letter::Mail(Mail::Loaded(target, bodies)))
+                        own.send(ReactorInput::ShardInput(ShardInput::Loaded(target, bodies)))
                     });
                     if let Some(loads) = &self.loads {
                         let _ = loads.send(LoadRequest { ids, answer });

@@ -16,14 +16,14 @@ pub fn bind(
     count: usize,
     tcp_timeout: Duration,
 ) -> io::Result<Vec<TcpListener>> {
-    let mut listeners = Vec::new();
-    while listeners.len() < count {
+    let mut acceptors = Vec::new();
+    while acceptors.len() < count {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, Some(Protocol::TCP))?;
         if address.is_ipv6() {
             socket.set_only_v6(true)?;
         }
         socket.set_reuse_address(true)?;
-        socket.set_reuse_port(!listeners.is_empty())?;
+        socket.set_reuse_port(!acceptors.is_empty())?;
         // Accepted sockets inherit these.
         socket.set_tcp_nodelay(true)?;
         set_tcp_timeout(&socket, tcp_timeout)?;
@@ -33,9 +33,9 @@ pub fn bind(
         socket.set_reuse_port(count > 1)?;
         let listener = TcpListener::from(socket);
         address = listener.local_addr()?;
-        listeners.push(listener);
+        acceptors.push(listener);
     }
-    Ok(listeners)
+    Ok(acceptors)
 }
 
 #[cfg(all(test, target_os = "linux"))]

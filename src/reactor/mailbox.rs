@@ -1,7 +1,7 @@
 use super::socket::Socket;
-use super::{Doors, MAILBOX_SLOT, token};
+use super::{Listeners, MAILBOX_SLOT, token};
 use crate::model::ClientId;
-use crate::shard::{Call, Candidate, ConnectionKey, Mail, Shard};
+use crate::shard::{Call, ConnectionKey, PendingConnect, Shard, ShardInput};
 use crate::store::Loads;
 use crate::transport::Presented;
 use crossbeam_channel::{Receiver, Sender};
@@ -12,16 +12,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst, fence};
 use std::time::{Duration, Instant};
 
-pub enum Letter {
-    Mail(Mail),
+pub enum ReactorInput {
+    ShardInput(ShardInput),
     /// A connection that moves here.
-    Arrival(Box<Candidate>, Socket),
+    Arrival(Box<PendingConnect>, Socket),
     /// The broker's end of one of the embedding program's own connections.
     Embedded(UnixStream),
     /// Start accepting.
     Open,
     /// The listeners have new settings.
-    Doors(Arc<Doors>),
+    Listeners(Arc<Listeners>),
     /// Asks what these connections showed in their handshakes.
     ListPresented(Vec<ConnectionKey>, Sender<Vec<Option<Presented>>>),
     Stop,
@@ -43,34 +43,34 @@ pub struct Resumption {
 /// The channel has no bound of its own, so sending never blocks. Batches are bounded by their links'
 /// credit, arrivals by the file limit, and the store's letters by what the shard asked of it.
 pub struct Mailbox {
-    letters: Receiver<(Instant, Letter)>,
-    bell: Arc<Bell>,
+    inputs: Receiver<(Instant, ReactorInput)>,
+    wakeup: Arc<Wakeup>,
 }
 
 #[derive(Clone)]
-pub struct Address {
-    letters: Sender<(Instant, Letter)>,
-    bell: Arc<Bell>,
+pub struct ShardHandle {
+    inputs: Sender<(Instant, ReactorInput)>,
+    wakeup: Arc<Wakeup>,
 }
 
 #[repr(align(128))]
-struct Bell {
+struct Wakeup {
     asleep: AtomicBool,
     waker: Waker,
 }
 
 impl Mailbox {
-    pub fn new(poll: &Poll) -> io::Result<(Self, Address)> {
+    pub fn new(poll: &Poll) -> io::Result<(Self, ShardHandle)> {
         let key = ConnectionKey { slot: MAILBOX_SLOT, generation: 0 };
         let waker = Waker::new(poll.registry(), token(key))?;
-        let bell = Arc::new(Bell { asleep: AtomicBool::new(false), waker });
-        let (sender, letters) = crossbeam_channel::unbounded();
-        Ok((Self { letters, bell: bell.clone() }, Address { letters: sender, bell }))
+        let wakeup = Arc::new(Wakeup { asleep: AtomicBool::new(false), waker });
+        let (sender, inputs) = crossbeam_channel::unbounded();
+        Ok((Self { inputs, wakeup: wakeup.clone() }, ShardHandle { inputs: sender, wakeup }))
     }
 
     /// With the time at which it was sent.
-    pub fn take(&self) -> Option<(Instant, Letter)> {
-        self.letters.try_recv().ok()
+    pub fn take(&self) -> Option<(Instant, ReactorInput)> {
+        self.inputs.try_recv().ok()
     }
 
     /// Calls `wait` with `timeout`, or with none if there is a letter. One that comes later ends it.
@@ -82,25 +82,25 @@ impl Mailbox {
         if timeout == Some(Duration::ZERO) {
             return wait(timeout);
         }
-        self.bell.asleep.store(true, SeqCst);
+        self.wakeup.asleep.store(true, SeqCst);
         fence(SeqCst);
-        let result = wait(if self.letters.is_empty() { timeout } else { Some(Duration::ZERO) });
-        self.bell.asleep.store(false, SeqCst);
+        let result = wait(if self.inputs.is_empty() { timeout } else { Some(Duration::ZERO) });
+        self.wakeup.asleep.store(false, SeqCst);
         result
     }
 }
 
-impl Address {
+impl ShardHandle {
     pub fn call(&self, call: impl FnOnce(&mut Shard) + Send + 'static) {
-        self.send(Letter::Mail(Mail::Call(Box::new(call))));
+        self.send(ReactorInput::ShardInput(ShardInput::Call(Box::new(call))));
     }
 
     /// Costs a system call only if the reactor sleeps. A letter to one that has stopped is dropped.
-    pub fn send(&self, letter: Letter) {
-        let _ = self.letters.send((Instant::now(), letter));
+    pub fn send(&self, input: ReactorInput) {
+        let _ = self.inputs.send((Instant::now(), input));
         fence(SeqCst);
-        if self.bell.asleep.load(SeqCst) && self.bell.asleep.swap(false, SeqCst) {
-            self.bell.waker.wake().expect("an eventfd takes a write");
+        if self.wakeup.asleep.load(SeqCst) && self.wakeup.asleep.swap(false, SeqCst) {
+            self.wakeup.waker.wake().expect("an eventfd takes a write");
         }
     }
 }

@@ -2,22 +2,22 @@
 
 mod accept;
 mod clock;
-mod doors;
 mod effects;
 mod listen;
+mod listeners;
 mod mailbox;
 mod socket;
 mod sockets;
 
 pub use clock::Clock;
-pub use doors::{Door, Doors};
 pub use listen::bind;
-pub use mailbox::{Address, Letter, Mailbox, Resumption};
+pub use listeners::{Listener, Listeners};
+pub use mailbox::{Mailbox, ReactorInput, Resumption, ShardHandle};
 
 use crate::model::ShardId;
-use crate::shard::{ConnectionKey, Mail, Peer, Shard};
+use crate::shard::{ConnectionKey, Peer, Shard, ShardInput};
 use crate::store::Loads;
-use accept::Listener;
+use accept::Acceptor;
 use mio::event::Event;
 use mio::{Events, Poll, Token};
 use socket::{Buffers, Socket};
@@ -30,7 +30,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const EVENTS_PER_TURN: usize = 1024;
-const LETTERS_PER_TURN: usize = 1024;
+const INPUTS_PER_TURN: usize = 1024;
 const HANDSHAKE_SLICE: Duration = Duration::from_micros(100);
 const READ_BYTES: usize = 128 << 10;
 /// A token is a connection's key, except for these slots, which no connection has.
@@ -43,16 +43,16 @@ pub struct Reactor {
     poll: Poll,
     clock: Clock,
     mailbox: Mailbox,
-    peers: Arc<[Address]>,
+    peers: Arc<[ShardHandle]>,
     loads: Option<Loads>,
-    listeners: Vec<Listener>,
+    acceptors: Vec<Acceptor>,
     sockets: Sockets,
     /// Sockets that had more to read when their share of the turn was up.
     unread: VecDeque<ConnectionKey>,
     /// Sockets with the next step of a TLS handshake, which get a share of the turn between them.
     handshakes: VecDeque<ConnectionKey>,
     buffers: Buffers,
-    doors: Arc<Doors>,
+    listeners: Arc<Listeners>,
 
     is_stopping: bool,
 }
@@ -63,11 +63,11 @@ pub struct Parts {
     pub poll: Poll,
     pub clock: Clock,
     pub mailbox: Mailbox,
-    pub peers: Arc<[Address]>,
+    pub peers: Arc<[ShardHandle]>,
     pub loads: Option<Loads>,
-    pub doors: Arc<Doors>,
+    pub listeners: Arc<Listeners>,
     /// Each with the number of its door.
-    pub listeners: Vec<(u16, std::net::TcpListener)>,
+    pub acceptors: Vec<(u16, std::net::TcpListener)>,
 }
 
 fn token(key: ConnectionKey) -> Token {
@@ -76,11 +76,12 @@ fn token(key: ConnectionKey) -> Token {
 
 impl Reactor {
     pub fn new(shard: Shard, parts: Parts) -> io::Result<Self> {
-        let Parts { id, poll, clock, mailbox, peers, loads, doors, listeners } = parts;
-        let listeners = listeners.into_iter().enumerate();
-        let listeners = listeners
-            .map(|(number, (door, socket))| Listener::new(socket, number, door, poll.registry()));
-        let listeners = listeners.collect::<io::Result<_>>()?;
+        let Parts { id, poll, clock, mailbox, peers, loads, listeners, acceptors } = parts;
+        let acceptors = acceptors.into_iter().enumerate();
+        let acceptors = acceptors.map(|(number, (listener, socket))| {
+            Acceptor::new(socket, number, listener, poll.registry())
+        });
+        let acceptors = acceptors.collect::<io::Result<_>>()?;
         let (sockets, unread, handshakes) = Default::default();
 
         let buffers = Buffers { wire: vec![0; READ_BYTES].into(), plain: Vec::new() };
@@ -92,17 +93,17 @@ impl Reactor {
             mailbox,
             peers,
             loads,
-            listeners,
+            acceptors,
             sockets,
             unread,
             handshakes,
             buffers,
-            doors,
+            listeners,
             is_stopping: false,
         })
     }
 
-    fn own_address(&self) -> Address {
+    fn own_address(&self) -> ShardHandle {
         self.peers[usize::from(self.id)].clone()
     }
 
@@ -153,7 +154,7 @@ impl Reactor {
 
     fn wait(&mut self, events: &mut Events) {
         let now_ms = self.clock.last().ms;
-        let accept_ms = self.listeners.iter().filter_map(Listener::next_accept_ms).min();
+        let accept_ms = self.acceptors.iter().filter_map(Acceptor::next_accept_ms).min();
         let unread_ms = (self.unread.len() + self.handshakes.len() > 0).then_some(now_ms);
         let next_ms = [self.shard.next_turn_ms(), accept_ms, unread_ms].into_iter().flatten().min();
         let timeout = next_ms.map(|at| Duration::from_millis(at.saturating_sub(now_ms)));
@@ -167,27 +168,28 @@ impl Reactor {
     }
 
     fn read_mail(&mut self) {
-        for _ in 0..LETTERS_PER_TURN {
-            let Some((sent_at, letter)) = self.mailbox.take() else { return };
+        for _ in 0..INPUTS_PER_TURN {
+            let Some((sent_at, input)) = self.mailbox.take() else { return };
             self.shard.counters().mailbox_waits.observe(sent_at.elapsed());
-            match letter {
-                Letter::Mail(Mail::Batch(_) | Mail::Loaded(..)) if self.shard.is_halted() => {}
-                Letter::Mail(mail) => self.shard.handle_mail(mail),
-                Letter::Evict(client_id, call) => {
+            match input {
+                ReactorInput::ShardInput(ShardInput::Batch(_) | ShardInput::Loaded(..))
+                    if self.shard.is_halted() => {}
+                ReactorInput::ShardInput(mail) => self.shard.handle_input(mail),
+                ReactorInput::Evict(client_id, call) => {
                     self.shard
                         .connection_of(&client_id)
                         .into_iter()
                         .for_each(|old| self.read_last(old));
                     call(&mut self.shard);
                 }
-                Letter::Halt(then) => {
+                ReactorInput::Halt(then) => {
                     self.forget_sockets();
                     self.shard.halt();
                     self.loads = None;
                     then();
                 }
-                Letter::Resume(_) if self.is_stopping => {}
-                Letter::Resume(next) => {
+                ReactorInput::Resume(_) if self.is_stopping => {}
+                ReactorInput::Resume(next) => {
                     let Resumption { shard, loads, all_sent } = *next;
                     let _ = all_sent.recv();
                     self.forget_sockets();
@@ -195,11 +197,11 @@ impl Reactor {
                     self.shard.begin_turn(self.clock.read());
                     self.loads = Some(loads);
                 }
-                Letter::Arrival(candidate, socket) => {
+                ReactorInput::Arrival(candidate, socket) => {
                     let key = self.shard.adopt(candidate);
                     self.sockets.insert(key, socket);
                 }
-                Letter::Embedded(stream) => {
+                ReactorInput::Embedded(stream) => {
                     let address = Ipv4Addr::LOCALHOST.into();
                     let peer = Peer {
                         address,
@@ -213,13 +215,15 @@ impl Reactor {
                     let key = self.shard.accept(peer);
                     self.sockets.insert(key, Socket::new(stream, None));
                 }
-                Letter::Open => self.listeners.iter_mut().for_each(Listener::open),
-                Letter::Doors(doors) => self.doors = doors,
-                Letter::ListPresented(keys, answer) => _ = answer.send(self.list_presented(&keys)),
-                Letter::Stop => {
-                    self.listeners.clear();
+                ReactorInput::Open => self.acceptors.iter_mut().for_each(Acceptor::open),
+                ReactorInput::Listeners(listeners) => self.listeners = listeners,
+                ReactorInput::ListPresented(keys, answer) => {
+                    _ = answer.send(self.list_presented(&keys))
+                }
+                ReactorInput::Stop => {
+                    self.acceptors.clear();
                     self.is_stopping = true;
-                    self.shard.handle_mail(Mail::Drain);
+                    self.shard.handle_input(ShardInput::Drain);
                 }
             }
             if self.shard.wants_flush() {
@@ -237,10 +241,10 @@ impl Reactor {
         let key = ConnectionKey { slot: token as u32, generation: (token >> 32) as u32 };
         if key.slot == LISTENER_SLOT {
             return self
-                .listeners
+                .acceptors
                 .get_mut(key.generation as usize)
                 .into_iter()
-                .for_each(Listener::wake);
+                .for_each(Acceptor::wake);
         }
         let Some(socket) = self.sockets.get(key) else { return };
         let hung_up = event.is_read_closed() || event.is_error();

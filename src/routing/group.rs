@@ -1,7 +1,9 @@
-use super::{Listing, Members};
-use crate::model::{Journal, Record, ShardId, StoredId};
-use crate::session::{Class, Ledger, Queue};
+use super::{LargeQueueEntry, Members};
+use crate::model::Class;
+use crate::model::{ShardId, StoredId};
+use crate::session::{Queue, QueueAccounting};
 use crate::topic::TopicFilter;
+use crate::wal::{LogWriter, Record};
 use ahash::HashMap;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -30,17 +32,17 @@ pub struct Backlog {
     /// A member cannot be sent the first message, and waits to hear that it has gone.
     pub is_awaited: bool,
     /// Set while the queue is large.
-    pub listing: Option<Box<Listing>>,
+    pub listing: Option<Box<LargeQueueEntry>>,
 }
 
 /// One shard's count of the messages that it has dealt to each group.
-pub struct Turns {
+pub struct RoundRobin {
     counts: HashMap<StoredId, u32>,
     /// Shards start at different seats.
     first: u32,
 }
 
-impl Turns {
+impl RoundRobin {
     /// Groups that have ended are forgotten by starting over.
     const GROUPS_MAX: usize = 65_536;
 
@@ -88,12 +90,12 @@ impl Group {
     }
 
     /// From its first durable member on, the group is logged.
-    pub fn make_durable(&self, journal: &mut Journal) {
+    pub fn make_durable(&self, wal: &mut LogWriter) {
         let _backlog = self.backlog.lock();
         if !self.is_durable() {
             let filter = TopicFilter::trusted(&self.filter);
-            journal.record(Record::Group { id: self.id, filter });
-            journal.submit();
+            wal.record(Record::Group { id: self.id, filter });
+            wal.submit();
             self.durable.store(true, Relaxed);
         }
     }
@@ -104,7 +106,7 @@ impl Group {
     }
 
     /// Locks the backlog for `change`, and logs what it records before another shard can follow.
-    pub fn with_backlog<S: AsMut<Ledger>, T>(
+    pub fn with_backlog<S: AsMut<QueueAccounting>, T>(
         &self,
         shard: &mut S,
         change: impl FnOnce(&mut S, &mut Backlog) -> T,
@@ -115,7 +117,7 @@ impl Group {
             self.has_backlog.store(!backlog.queue.is_empty(), SeqCst);
         }
         if self.is_durable() {
-            shard.as_mut().journal.submit();
+            shard.as_mut().wal.submit();
         }
         result
     }

@@ -1,7 +1,7 @@
-use super::lent::Lent;
-use super::{Group, Turns};
+use super::sharded_lock::ShardedLock;
+use super::{Group, RoundRobin};
 use crate::model::{MessageRef, ShardId, StoredId};
-use crate::session::AudienceKey;
+use crate::session::SubscribersKey;
 use crate::topic::{FilterMap, TopicFilter, TopicName};
 use ahash::{HashMap, RandomState};
 
@@ -22,7 +22,7 @@ const BUCKET_LEVELS: usize = 7;
 /// counts up the bucket of the filter's levels before its first wildcard, so a cached route is
 /// good for as long as the buckets of its topic's prefixes stand still.
 pub struct Interest {
-    index: Lent<Index>,
+    index: ShardedLock<Index>,
     hasher: RandomState,
     buckets: Box<[AtomicU32]>,
     changes: CachePadded<AtomicU64>,
@@ -33,7 +33,7 @@ pub struct Interest {
 struct Index {
     filters: FilterMap<Holders>,
     groups: HashMap<Arc<str>, Arc<Group>>,
-    group_seats: HashMap<StoredId, (Arc<Group>, Vec<Seat>)>,
+    group_seats: HashMap<StoredId, (Arc<Group>, Vec<ShardMembers>)>,
 }
 
 /// Who holds one pattern: a shard's ordinary subscribers, or a group.
@@ -41,13 +41,13 @@ type Holders = SmallVec<[Holder; 1]>;
 
 #[derive(Clone, Copy)]
 enum Holder {
-    Shard { shard: ShardId, audience: AudienceKey, durable: bool },
+    Shard { shard: ShardId, audience: SubscribersKey, durable: bool },
     Group(StoredId),
 }
 
 /// A group's members on one shard.
 #[derive(Clone, Copy, Debug)]
-pub struct Seat {
+pub struct ShardMembers {
     pub shard: ShardId,
     pub connected: u32,
     /// Connected, and without a long queue.
@@ -57,7 +57,7 @@ pub struct Seat {
 /// Where one shard sends the messages of one topic.
 #[derive(Clone, Default)]
 pub struct Route {
-    pub local: SmallVec<[AudienceKey; 4]>,
+    pub local: SmallVec<[SubscribersKey; 4]>,
     pub remote: SmallVec<[ShardId; 8]>,
     pub groups: Vec<GroupRoute>,
     /// Whether some subscriber is persistent, and so has QoS 1 and 2 messages kept for it.
@@ -67,7 +67,7 @@ pub struct Route {
 #[derive(Clone)]
 pub struct GroupRoute {
     pub group: Arc<Group>,
-    seats: SmallVec<[Seat; 2]>,
+    seats: SmallVec<[ShardMembers; 2]>,
 }
 
 /// The state of the buckets that a route depends on.
@@ -98,16 +98,17 @@ impl GroupRoute {
     /// same one, so that the backlog stays in order. A shard where nobody can be sent the message is
     /// passed over.
     #[inline]
-    pub fn pick(&self, turns: &mut Turns, message: &MessageRef) -> ShardId {
+    pub fn pick(&self, turns: &mut RoundRobin, message: &MessageRef) -> ShardId {
         if let [only] = self.seats[..] {
             return only.shard;
         }
         let has_backlog = self.group.has_backlog();
         let is_choosy = !has_backlog && self.seats.iter().any(|seat| seat.keeping_up > 0);
-        let weight = |seat: &Seat| if is_choosy { seat.keeping_up } else { seat.connected };
+        let weight = |seat: &ShardMembers| if is_choosy { seat.keeping_up } else { seat.connected };
         let total: u32 = self.seats.iter().map(weight).sum();
         let mut turn = if total == 0 || has_backlog { 0 } else { turns.next(&self.group) % total };
-        let has_turn = |seat: &&Seat| turn.checked_sub(weight(seat)).map(|n| turn = n).is_none();
+        let has_turn =
+            |seat: &&ShardMembers| turn.checked_sub(weight(seat)).map(|n| turn = n).is_none();
         let shard = self.seats.iter().find(has_turn).unwrap_or(&self.seats[0]).shard;
         let members = &self.group.members;
         if members.is_restricted() { members.shard_for(shard, message) } else { shard }
@@ -117,7 +118,7 @@ impl GroupRoute {
 impl Interest {
     pub fn new(shards: usize) -> Self {
         Self {
-            index: Lent::new(Index::default(), shards),
+            index: ShardedLock::new(Index::default(), shards),
             hasher: RandomState::new(),
             buckets: iter::repeat_with(AtomicU32::default).take(BUCKETS).collect(),
             changes: CachePadded::default(),
@@ -169,7 +170,7 @@ impl Interest {
     }
 
     /// A shard's audience for a filter that is not shared.
-    pub fn audience(&self, shard: ShardId, filter: TopicFilter) -> Option<AudienceKey> {
+    pub fn audience(&self, shard: ShardId, filter: TopicFilter) -> Option<SubscribersKey> {
         let own = |holder: &Holder| match *holder {
             Holder::Shard { shard: holder, audience, .. } if holder == shard => Some(audience),
             _ => None,
@@ -177,7 +178,13 @@ impl Interest {
         self.index.read(|index| index.filters.get(filter)?.iter().find_map(own))
     }
 
-    pub fn set_audience(&self, shard: ShardId, filter: &Arc<str>, key: AudienceKey, durable: bool) {
+    pub fn set_audience(
+        &self,
+        shard: ShardId,
+        filter: &Arc<str>,
+        key: SubscribersKey,
+        durable: bool,
+    ) {
         let mut index = self.index.write();
         let holders = index.filters.entry(filter);
         holders.retain(|holder| !holder.is_shard(shard));
@@ -204,13 +211,13 @@ impl Interest {
             index.filters.entry(filter).push(Holder::Group(group.id));
             (group.clone(), Vec::new())
         });
-        seats.push(Seat { shard, connected: 0, keeping_up: 0 });
+        seats.push(ShardMembers { shard, connected: 0, keeping_up: 0 });
         self.note_change(filter);
         group
     }
 
     /// Also to be called once a group has become durable.
-    pub fn update_seat(&self, group: &Group, seat: Seat) {
+    pub fn update_seat(&self, group: &Group, seat: ShardMembers) {
         let mut index = self.index.write();
         let seats = index.group_seats.get_mut(&group.id).into_iter().flat_map(|(_, seats)| seats);
         seats.filter(|other| other.shard == seat.shard).for_each(|other| *other = seat);

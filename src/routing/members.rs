@@ -36,7 +36,7 @@ pub struct Recipient {
 }
 
 /// The members that can be sent one message, by their shards.
-pub enum Takers {
+pub enum Eligible {
     Connected(SmallVec<[ShardId; 8]>),
     /// None that is connected can.
     Absent(SmallVec<[ShardId; 8]>),
@@ -96,13 +96,13 @@ impl Members {
             return preferred;
         }
         drop(members);
-        match self.takers(message) {
-            Takers::Connected(shards) | Takers::Absent(shards) => shards[0],
-            Takers::Nobody(_) => preferred,
+        match self.eligible(message) {
+            Eligible::Connected(shards) | Eligible::Absent(shards) => shards[0],
+            Eligible::Nobody(_) => preferred,
         }
     }
 
-    pub fn takers(&self, message: &MessageRef) -> Takers {
+    pub fn eligible(&self, message: &MessageRef) -> Eligible {
         let members = self.by_session.read();
         let shards_of = |connected: bool| {
             let mut shards = SmallVec::new();
@@ -116,13 +116,13 @@ impl Members {
             Some(shards).filter(|shards| !shards.is_empty())
         };
         if let Some(shards) = shards_of(true) {
-            Takers::Connected(shards)
+            Eligible::Connected(shards)
         } else if let Some(shards) = shards_of(false) {
-            Takers::Absent(shards)
+            Eligible::Absent(shards)
         } else if members.values().any(|member| member.may_receive(message.topic)) {
-            Takers::Nobody(DropReason::TooLarge)
+            Eligible::Nobody(DropReason::TooLarge)
         } else {
-            Takers::Nobody(DropReason::NotAuthorized)
+            Eligible::Nobody(DropReason::NotAuthorized)
         }
     }
 

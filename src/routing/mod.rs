@@ -3,14 +3,14 @@
 mod cache;
 mod group;
 mod interest;
-mod large;
-mod lent;
+mod large_queues;
 mod members;
 mod retained;
+mod sharded_lock;
 
 pub use cache::RouteCache;
-pub use group::{Backlog, Group, Turns};
-pub use interest::{Interest, Route, Seat};
-pub use large::{Blocker, Fullness, LargeQueues, Listing, QueueOwner};
-pub use members::{Members, Recipient, Takers, allows_all, fits};
-pub use retained::{Kept, Retained, Scan};
+pub use group::{Backlog, Group, RoundRobin};
+pub use interest::{Interest, Route, ShardMembers};
+pub use large_queues::{Blocker, FullState, LargeQueueEntry, LargeQueues, QueueOwner};
+pub use members::{Eligible, Members, Recipient, allows_all, fits};
+pub use retained::{Retained, RetainedMessage, Scan};

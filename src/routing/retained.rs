@@ -1,4 +1,4 @@
-use crate::model::{Message, StoredId};
+use crate::model::{MessageBuf, StoredId};
 use crate::topic::{TopicFilter, TopicName};
 use std::borrow::Borrow;
 use std::cmp::Ordering;
@@ -15,33 +15,33 @@ const OVERHEAD_BYTES: usize = 80;
 /// ones by routing.
 #[derive(Default)]
 pub struct Retained {
-    by_topic: BTreeSet<Kept>,
-    by_expiry: BTreeSet<(u64, Kept)>,
+    by_topic: BTreeSet<RetainedMessage>,
+    by_expiry: BTreeSet<(u64, RetainedMessage)>,
     version: u64,
     bytes: usize,
 }
 
 #[derive(Clone)]
-pub struct Kept {
-    pub message: Message,
+pub struct RetainedMessage {
+    pub message: MessageBuf,
     pub version: u64,
     pub stored: Option<StoredId>,
 }
 
 /// What one step of a search came to.
 pub enum Scan<'a> {
-    Found(&'a Kept),
+    Found(&'a RetainedMessage),
     Missed,
     Finished,
 }
 
 impl Retained {
     /// `version` is one that the log may still refer to.
-    pub fn restore(messages: Vec<(StoredId, Message)>, version: u64) -> Self {
-        let kept = |(id, message)| Kept { message, version: 0, stored: Some(id) };
+    pub fn restore(messages: Vec<(StoredId, MessageBuf)>, version: u64) -> Self {
+        let kept = |(id, message)| RetainedMessage { message, version: 0, stored: Some(id) };
         let by_topic: BTreeSet<_> = messages.into_iter().map(kept).collect();
-        let by_expiry = by_topic.iter().filter_map(Kept::expiry_key).collect();
-        let bytes = by_topic.iter().map(Kept::bytes).sum();
+        let by_expiry = by_topic.iter().filter_map(RetainedMessage::expiry_key).collect();
+        let bytes = by_topic.iter().map(RetainedMessage::bytes).sum();
         Self { by_topic, by_expiry, version, bytes }
     }
 
@@ -67,7 +67,7 @@ impl Retained {
     }
 
     /// Whether this is still its topic's message.
-    pub fn is_current(&self, kept: &Kept) -> bool {
+    pub fn is_current(&self, kept: &RetainedMessage) -> bool {
         self.by_topic.get(kept).is_some_and(|found| found.version == kept.version)
     }
 
@@ -76,20 +76,21 @@ impl Retained {
     }
 
     /// The message of the first topic that is not below `from`.
-    pub fn first_from(&self, from: &[u8]) -> Option<&Kept> {
+    pub fn first_from(&self, from: &[u8]) -> Option<&RetainedMessage> {
         self.by_topic.range::<[u8], _>((Included(from), Unbounded)).next()
     }
 
     /// Whether `message` may replace what its topic has. One that is no larger always may.
-    pub fn has_room(&self, message: &Message, limit_bytes: usize) -> bool {
+    pub fn has_room(&self, message: &MessageBuf, limit_bytes: usize) -> bool {
         let wanted = message.bytes().len() + OVERHEAD_BYTES;
         self.bytes + wanted <= limit_bytes || {
-            let freed = self.by_topic.get(message.topic().as_bytes()).map_or(0, Kept::bytes);
+            let freed =
+                self.by_topic.get(message.topic().as_bytes()).map_or(0, RetainedMessage::bytes);
             wanted <= freed || self.bytes - freed + wanted <= limit_bytes
         }
     }
 
-    pub fn put(&mut self, kept: Kept) {
+    pub fn put(&mut self, kept: RetainedMessage) {
         self.bytes += kept.bytes();
         let expiry = kept.expiry_key();
         let old = self.by_topic.replace(kept);
@@ -108,7 +109,7 @@ impl Retained {
     }
 
     /// Removes one expired message, if there is one.
-    pub fn remove_expired(&mut self, now_ms: u64) -> Option<Message> {
+    pub fn remove_expired(&mut self, now_ms: u64) -> Option<MessageBuf> {
         let (_, kept) = self.by_expiry.first().filter(|&&(deadline, _)| deadline < now_ms)?;
         let message = kept.message.clone();
         self.remove(message.topic());
@@ -129,7 +130,7 @@ impl Retained {
         })
     }
 
-    fn forget(&mut self, old: Option<Kept>) {
+    fn forget(&mut self, old: Option<RetainedMessage>) {
         let Some(old) = old else { return };
         self.bytes -= old.bytes();
         if let Some(key) = old.expiry_key() {
@@ -169,7 +170,7 @@ fn just_after(topic: &[u8], mut buffer: Vec<u8>) -> Vec<u8> {
     buffer
 }
 
-impl Kept {
+impl RetainedMessage {
     fn bytes(&self) -> usize {
         self.message.bytes().len() + OVERHEAD_BYTES
     }
@@ -179,28 +180,28 @@ impl Kept {
     }
 }
 
-impl Borrow<[u8]> for Kept {
+impl Borrow<[u8]> for RetainedMessage {
     fn borrow(&self) -> &[u8] {
         self.message.topic().as_bytes()
     }
 }
 
-impl Ord for Kept {
+impl Ord for RetainedMessage {
     fn cmp(&self, other: &Self) -> Ordering {
         self.message.topic().as_bytes().cmp(other.message.topic().as_bytes())
     }
 }
 
-impl PartialOrd for Kept {
+impl PartialOrd for RetainedMessage {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Kept {
+impl PartialEq for RetainedMessage {
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
 }
 
-impl Eq for Kept {}
+impl Eq for RetainedMessage {}

@@ -1,8 +1,8 @@
 //! One client's protocol state: its queue, its QoS flows, its aliases and its unsent bytes.
 
+mod accounting;
 mod aliases;
-mod flights;
-mod ledger;
+mod inflight;
 mod limits;
 mod outbox;
 mod output;
@@ -12,13 +12,13 @@ mod subscriptions;
 mod tail;
 mod unreleased;
 
+pub use accounting::QueueAccounting;
 pub use aliases::Aliases;
-pub use flights::{Awaiting, Flight, Flights};
-pub use ledger::Ledger;
+pub use inflight::{Awaiting, Inflight, InflightWindow};
 pub use limits::{Amount, QueueLimits};
 pub use outbox::Outbox;
 pub use output::Output;
-pub use queue::{Entry, Front, Queue, Replay};
-pub use settings::{Class, Overflow, QueueSettings};
-pub use subscriptions::{AudienceKey, Subscriptions};
+pub use queue::{Front, Queue, QueuedMessage, Replay};
+pub use settings::{Overflow, QueueSettings};
+pub use subscriptions::{SubscribersKey, Subscriptions};
 pub use unreleased::Unreleased;

@@ -1,6 +1,6 @@
 use super::Output;
 use crate::codec::{PINGRESP, remove_packets};
-use crate::model::Ticket;
+use crate::model::SyncPoint;
 use std::collections::VecDeque;
 
 /// With this much unsent, further messages wait in the session's queue.
@@ -31,7 +31,7 @@ struct Lane {
 }
 
 struct Held {
-    ticket: Ticket,
+    sync_point: SyncPoint,
     output: Output,
     quota: usize,
 }
@@ -39,25 +39,25 @@ struct Held {
 impl Lane {
     /// Where a packet that waits for `ticket` goes, unless it need not wait at all.
     #[inline(always)]
-    fn place(&mut self, ticket: Ticket) -> Option<&mut Held> {
-        if ticket > self.last_ticket() {
-            self.open(ticket);
+    fn place(&mut self, sync_point: SyncPoint) -> Option<&mut Held> {
+        if sync_point > self.last_sync_point() {
+            self.open(sync_point);
         }
         self.held.back_mut()
     }
 
-    fn open(&mut self, ticket: Ticket) {
+    fn open(&mut self, sync_point: SyncPoint) {
         self.earlier_bytes = self.len();
         self.held.push_back(Held {
-            ticket,
+            sync_point,
             output: Output::over(std::mem::take(&mut self.spare)),
             quota: 0,
         });
     }
 
     #[inline(always)]
-    fn last_ticket(&self) -> Ticket {
-        self.held.back().map_or(Ticket::default(), |held| held.ticket)
+    fn last_sync_point(&self) -> SyncPoint {
+        self.held.back().map_or(SyncPoint::default(), |held| held.sync_point)
     }
 
     #[inline(always)]
@@ -66,9 +66,9 @@ impl Lane {
     }
 
     /// Moves what is synced to `ready`, and returns its quota.
-    fn release(&mut self, synced: Ticket, ready: &mut Output) -> usize {
+    fn release(&mut self, synced: SyncPoint, ready: &mut Output) -> usize {
         let mut quota = 0;
-        while self.held.front().is_some_and(|held| held.ticket <= synced) {
+        while self.held.front().is_some_and(|held| held.sync_point <= synced) {
             let Some(mut held) = self.held.pop_front() else { break };
             self.earlier_bytes = self.earlier_bytes.saturating_sub(held.output.len());
             quota += held.quota;
@@ -82,8 +82,8 @@ impl Lane {
 impl Outbox {
     /// Where to write an acknowledgement that waits for `ticket`: the default, or one not yet synced.
     #[inline(always)]
-    pub fn ack(&mut self, ticket: Ticket, ends_flow: bool) -> &mut Vec<u8> {
-        let Some(held) = self.acks.place(ticket) else { return &mut self.ready.bytes };
+    pub fn ack(&mut self, sync_point: SyncPoint, ends_flow: bool) -> &mut Vec<u8> {
+        let Some(held) = self.acks.place(sync_point) else { return &mut self.ready.bytes };
         held.quota += usize::from(ends_flow);
         self.held_quota += usize::from(ends_flow);
         &mut held.output.bytes
@@ -91,16 +91,16 @@ impl Outbox {
 
     /// Where to write a PUBLISH that waits for `ticket`.
     #[inline(always)]
-    pub fn publish(&mut self, ticket: Ticket) -> &mut Output {
-        self.publishes.place(ticket).map_or(&mut self.ready, |held| &mut held.output)
+    pub fn publish(&mut self, sync_point: SyncPoint) -> &mut Output {
+        self.publishes.place(sync_point).map_or(&mut self.ready, |held| &mut held.output)
     }
 
     /// Keeps messages from here on behind the acknowledgements so far, and returns their place.
     pub fn behind_acks(&mut self) -> &mut Output {
-        self.publish(self.acks.last_ticket())
+        self.publish(self.acks.last_sync_point())
     }
 
-    pub fn release(&mut self, synced: Ticket) {
+    pub fn release(&mut self, synced: SyncPoint) {
         self.held_quota -= self.acks.release(synced, &mut self.ready);
         self.publishes.release(synced, &mut self.ready);
     }

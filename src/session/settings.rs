@@ -1,23 +1,11 @@
 use super::{Amount, QueueLimits};
-use crate::model::{ClientId, QueueCaps, Size, Span};
+use crate::model::{Class, ClientId, QueueCaps, Size, Span};
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
 /// The limits of what waits in memory alone, where none is set.
 const DEVICE_MEMORY: Amount = Amount { messages: 100_000, bytes: 64 << 20 };
 const APPLICATION_MEMORY: Amount = Amount { messages: usize::MAX, bytes: 1 << 30 };
-
-/// Which limits a session's queue has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Class {
-    /// Has the limits of `[queue]`.
-    #[default]
-    Device,
-    /// Has those of `[queue.application]`, for a consumer that may be away for long.
-    Application,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -4,9 +4,9 @@ const SHARED: u32 = 1 << 31;
 
 /// Names one shard's subscribers to one filter. Those of shared groups sort last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct AudienceKey(u32);
+pub struct SubscribersKey(u32);
 
-impl AudienceKey {
+impl SubscribersKey {
     pub fn new(slot: usize, shared: bool) -> Self {
         Self(slot as u32 | (u32::from(shared) * SHARED))
     }
@@ -24,18 +24,18 @@ impl AudienceKey {
 
 /// The audiences that a session is in, sorted, each with the session's place among its members.
 #[derive(Default)]
-pub struct Subscriptions(SmallVec<[(AudienceKey, u32); 2]>);
+pub struct Subscriptions(SmallVec<[(SubscribersKey, u32); 2]>);
 
 impl Subscriptions {
     pub fn count(&self) -> usize {
         self.0.len()
     }
 
-    pub fn place(&self, audience: AudienceKey) -> Option<usize> {
+    pub fn place(&self, audience: SubscribersKey) -> Option<usize> {
         self.search(audience).ok().map(|at| self.0[at].1 as usize)
     }
 
-    pub fn set_place(&mut self, audience: AudienceKey, place: usize) {
+    pub fn set_place(&mut self, audience: SubscribersKey, place: usize) {
         match self.search(audience) {
             Ok(at) => self.0[at].1 = place as u32,
             Err(at) => self.0.insert(at, (audience, place as u32)),
@@ -43,20 +43,20 @@ impl Subscriptions {
     }
 
     /// Returns the place that the session had.
-    pub fn remove(&mut self, audience: AudienceKey) -> Option<usize> {
+    pub fn remove(&mut self, audience: SubscribersKey) -> Option<usize> {
         self.search(audience).ok().map(|at| self.0.remove(at).1 as usize)
     }
 
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = AudienceKey> {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = SubscribersKey> {
         self.0.iter().map(|&(audience, _)| audience)
     }
 
     #[inline]
-    pub fn shared(&self) -> impl Iterator<Item = AudienceKey> {
+    pub fn shared(&self) -> impl Iterator<Item = SubscribersKey> {
         self.iter().rev().take_while(|audience| audience.is_shared())
     }
 
-    fn search(&self, audience: AudienceKey) -> Result<usize, usize> {
+    fn search(&self, audience: SubscribersKey) -> Result<usize, usize> {
         self.0.binary_search_by_key(&audience, |&(audience, _)| audience)
     }
 }

@@ -1,5 +1,6 @@
 use crate::codec::QoS;
-use crate::model::{Expiry, MessageRef, Slip};
+use crate::model::MessageRef;
+use crate::wal::{Expiry, QueueEntry};
 
 /// Its size, its QoS and retain flag as the recipient gets them, and when it was queued.
 const HEADER_BYTES: usize = 8;
@@ -22,31 +23,31 @@ impl Tail {
     }
 
     #[inline]
-    pub fn takes(&self, slip: &Slip) -> bool {
+    pub fn takes(&self, entry: &QueueEntry) -> bool {
         let is_plain =
-            slip.stored.is_none() && slip.extras.is_none() && slip.expiry == Expiry::NEVER;
+            entry.stored.is_none() && entry.extras.is_none() && entry.expiry == Expiry::NEVER;
         is_plain
-            && slip.bytes as usize <= MESSAGE_BYTES_MAX
+            && entry.bytes as usize <= MESSAGE_BYTES_MAX
             && self.bytes.len() - self.front < TAIL_BYTES_MAX
     }
 
     #[inline]
-    pub fn push(&mut self, slip: &Slip, message: &MessageRef) {
+    pub fn push(&mut self, entry: &QueueEntry, message: &MessageRef) {
         if self.front > self.bytes.len() / 2 {
             self.bytes.drain(..std::mem::take(&mut self.front));
         }
-        let flags = u64::from(slip.qos as u8) | u64::from(slip.retain) << 2;
-        let header = u64::from(slip.bytes) | flags << 16 | u64::from(slip.queued_at_s) << 32;
+        let flags = u64::from(entry.qos as u8) | u64::from(entry.retain) << 2;
+        let header = u64::from(entry.bytes) | flags << 16 | u64::from(entry.queued_at_s) << 32;
         self.bytes.extend_from_slice(&header.to_le_bytes());
         message.encode(|piece| self.bytes.extend_from_slice(piece));
     }
 
     #[inline(always)]
-    pub fn front(&self) -> Option<Slip> {
+    pub fn front(&self) -> Option<QueueEntry> {
         let header = u64::from_le_bytes(*self.bytes[self.front..].first_chunk()?);
         let (bytes, flags) = (u32::from(header as u16), (header >> 16) as u8);
         let (qos, retain): (QoS, _) = (QoS::from_bits(flags)?, flags & 4 != 0);
-        Some(Slip {
+        Some(QueueEntry {
             stored: None,
             bytes,
             queued_at_s: (header >> 32) as u32,
@@ -59,7 +60,7 @@ impl Tail {
 
     /// Takes out the message of `front`.
     #[inline(always)]
-    pub fn pop(&mut self, front: &Slip) -> MessageRef<'_> {
+    pub fn pop(&mut self, front: &QueueEntry) -> MessageRef<'_> {
         let start = self.front + HEADER_BYTES;
         self.front = start + front.bytes as usize;
         MessageRef::decode(&self.bytes[start..self.front]).expect("a tail holds what was encoded")

@@ -30,7 +30,7 @@ impl Shard {
                 LoginSource::Listener(listener) => Some(listener),
                 LoginSource::Log | LoginSource::Unknown => None,
             },
-            grounds: rights.and_then(|rights| rights.grounds.clone()),
+            grants: rights.and_then(|rights| rights.grants.clone()),
         }
     }
 

@@ -5,8 +5,9 @@ use super::input::{Client, Handled};
 use super::registry::Flows;
 use crate::access::Event;
 use crate::codec::{Ack, AckKind, DecodeError, PacketId, QoS, ReasonCode};
-use crate::model::{EndReason, Record, Ticket};
+use crate::model::{EndReason, SyncPoint};
 use crate::session::Awaiting;
+use crate::wal::Record;
 
 impl Shard {
     /// Checks a QoS 1 or 2 PUBLISH against Receive Maximum. False if it repeats a QoS 2 message,
@@ -67,11 +68,11 @@ impl Shard {
         code: ReasonCode,
         logged: bool,
     ) {
-        let ticket = self.ledger.journal.ticket_if(logged);
+        let sync_point = self.accounting.wal.sync_point_if(logged);
         let encoder = self.connections[client.slot].encoder;
         self.counters.replies.add(1);
         let ends_flow = matches!(kind, AckKind::PubAck | AckKind::PubComp);
-        encoder.ack(self.outbox_of(client.slot).ack(ticket, ends_flow), kind, id, code);
+        encoder.ack(self.outbox_of(client.slot).ack(sync_point, ends_flow), kind, id, code);
     }
 
     /// Takes the acknowledgements at the start of `bytes` that only move a flow on, with nothing to
@@ -91,11 +92,11 @@ impl Shard {
                 (AckKind::PubAck, _) if flights.land_first(id, Awaiting::Ack) => None,
                 (AckKind::PubComp, _) if flights.land_first(id, Awaiting::Comp) => None,
                 (AckKind::PubRec, Some(outbox)) if flights.release_unkept(id, self.now.ms) => {
-                    Some((AckKind::PubRel, outbox.ack(Ticket::default(), false)))
+                    Some((AckKind::PubRel, outbox.ack(SyncPoint::default(), false)))
                 }
                 (AckKind::PubRel, Some(outbox)) if awaiting_release.remove(id) => {
                     connection.unreleased = connection.unreleased.saturating_sub(1);
-                    Some((AckKind::PubComp, outbox.ack(Ticket::default(), true)))
+                    Some((AckKind::PubComp, outbox.ack(SyncPoint::default(), true)))
                 }
                 _ => break,
             };
@@ -114,12 +115,12 @@ impl Shard {
         let session = &self.sessions[client.session];
         let (stored, durable) = (session.id, session.is_durable());
         let flows = session.flows.map(|flows| &mut self.flows[flows]);
-        let journal = &mut self.ledger.journal;
+        let wal = &mut self.accounting.wal;
 
         if kind == AckKind::PubRel {
             let known = flows.is_some_and(|flows| flows.awaiting_release.remove(id));
             if known && durable {
-                journal.record(Record::Released { session: stored, id });
+                wal.record(Record::Released { session: stored, id });
             }
             let unreleased = &mut self.connections[client.slot].unreleased;
             *unreleased = unreleased.saturating_sub(known.into());
@@ -143,7 +144,7 @@ impl Shard {
             (AckKind::PubRec, Awaiting::Rec | Awaiting::Comp) if !code.is_error() => {
                 flights.release(at, self.now.ms);
                 if durable {
-                    journal.record(Record::Received { session: stored, id });
+                    wal.record(Record::Received { session: stored, id });
                 }
                 self.send_ack(client, AckKind::PubRel, id, ReasonCode::SUCCESS, durable);
             }
@@ -152,10 +153,10 @@ impl Shard {
             | (AckKind::PubRec, Awaiting::Rec)
             | (AckKind::PubComp, Awaiting::Comp) => {
                 if durable {
-                    journal.record(Record::Landed { session: stored, id });
+                    wal.record(Record::InflightDone { session: stored, id });
                 }
-                if let Some((slip, _)) = flights.remove(at).and_then(|flight| flight.kept) {
-                    self.ledger.end_hold(&slip);
+                if let Some((entry, _)) = flights.remove(at).and_then(|flight| flight.kept) {
+                    self.accounting.end_hold(&entry);
                 }
             }
             _ => return Err(DecodeError::Protocol("an acknowledgement of the wrong kind").into()),

@@ -4,7 +4,7 @@ use super::Shard;
 use super::groups::LocalGroup;
 use crate::codec::SubscriptionOptions;
 use crate::model::StoredId;
-use crate::session::AudienceKey;
+use crate::session::SubscribersKey;
 use crate::topic::{TopicFilter, is_sparse, shrink_slab};
 use slab::Slab;
 use smallvec::SmallVec;
@@ -15,7 +15,7 @@ use std::sync::Arc;
 /// About what a subscription takes in a snapshot, beside its filter.
 const SUBSCRIPTION_LOG_BYTES: usize = 16;
 
-pub struct Audience {
+pub struct Subscribers {
     pub filter: Arc<str>,
     pub members: SmallVec<[Member; 1]>,
     persistent_members: u32,
@@ -40,8 +40,8 @@ impl Member {
 
 #[derive(Default)]
 pub struct Audiences {
-    slab: Slab<Audience>,
-    pub by_group: BTreeMap<StoredId, AudienceKey>,
+    slab: Slab<Subscribers>,
+    pub by_group: BTreeMap<StoredId, SubscribersKey>,
 }
 
 impl Audiences {
@@ -54,29 +54,29 @@ impl Audiences {
     }
 }
 
-impl Index<AudienceKey> for Audiences {
-    type Output = Audience;
+impl Index<SubscribersKey> for Audiences {
+    type Output = Subscribers;
 
     #[inline(always)]
-    fn index(&self, key: AudienceKey) -> &Audience {
+    fn index(&self, key: SubscribersKey) -> &Subscribers {
         &self.slab[key.slot()]
     }
 }
 
-impl IndexMut<AudienceKey> for Audiences {
+impl IndexMut<SubscribersKey> for Audiences {
     #[inline(always)]
-    fn index_mut(&mut self, key: AudienceKey) -> &mut Audience {
+    fn index_mut(&mut self, key: SubscribersKey) -> &mut Subscribers {
         &mut self.slab[key.slot()]
     }
 }
 
 impl Shard {
-    pub(super) fn find_audience(&self, filter: TopicFilter) -> Option<AudienceKey> {
+    pub(super) fn find_audience(&self, filter: TopicFilter) -> Option<SubscribersKey> {
         match filter.group() {
             Some(_) => {
-                self.audiences.by_group.get(&self.commons.interest.group_id(filter)?).copied()
+                self.audiences.by_group.get(&self.shared.interest.group_id(filter)?).copied()
             }
-            None => self.commons.interest.audience(self.id, filter),
+            None => self.shared.interest.audience(self.id, filter),
         }
     }
 
@@ -85,7 +85,7 @@ impl Shard {
         &self,
         session: u32,
         filter: TopicFilter,
-    ) -> Option<(AudienceKey, usize)> {
+    ) -> Option<(SubscribersKey, usize)> {
         let key = self.find_audience(filter)?;
         Some((key, self.sessions[session].subscriptions.place(key)?))
     }
@@ -95,12 +95,16 @@ impl Shard {
         &mut self,
         filter: TopicFilter,
         member: Member,
-    ) -> (AudienceKey, usize) {
+    ) -> (SubscribersKey, usize) {
         let key = self.find_audience(filter).unwrap_or_else(|| {
             let (members, group) = (SmallVec::new(), None);
-            let audience =
-                Audience { filter: filter.as_str().into(), members, persistent_members: 0, group };
-            AudienceKey::new(self.audiences.slab.insert(audience), filter.group().is_some())
+            let audience = Subscribers {
+                filter: filter.as_str().into(),
+                members,
+                persistent_members: 0,
+                group,
+            };
+            SubscribersKey::new(self.audiences.slab.insert(audience), filter.group().is_some())
         });
         let (audience, session) = (&mut self.audiences[key], &mut self.sessions[member.session]);
         let (place, persistent) = (audience.members.len(), session.is_persistent);
@@ -110,8 +114,8 @@ impl Shard {
         audience.persistent_members += u32::from(persistent);
         session.subscriptions.set_place(key, place);
         if persistent {
-            self.ledger
-                .journal
+            self.accounting
+                .wal
                 .note_live((SUBSCRIPTION_LOG_BYTES + audience.filter.len()) as isize);
         }
         if let Some(outlet) = self.outlet.as_mut().filter(|_| place == 0) {
@@ -120,12 +124,12 @@ impl Shard {
         if key.is_shared() {
             self.join_group(key, member.session);
         } else if place == 0 || (persistent && audience.persistent_members == 1) {
-            self.commons.interest.set_audience(self.id, &audience.filter, key, persistent);
+            self.shared.interest.set_audience(self.id, &audience.filter, key, persistent);
         }
         (key, place)
     }
 
-    pub(super) fn leave_audience(&mut self, session: u32, key: AudienceKey) {
+    pub(super) fn leave_audience(&mut self, session: u32, key: SubscribersKey) {
         let Some(place) = self.sessions[session].subscriptions.remove(key) else { return };
         self.note_terms_changed(session);
         let (audience, persistent) =
@@ -138,8 +142,8 @@ impl Shard {
             self.sessions[moved.session].subscriptions.set_place(key, place);
         }
         if persistent {
-            self.ledger
-                .journal
+            self.accounting
+                .wal
                 .note_live(-((SUBSCRIPTION_LOG_BYTES + audience.filter.len()) as isize));
         }
         if is_sparse(audience.members.len(), audience.members.capacity()) {
@@ -152,9 +156,9 @@ impl Shard {
         if key.is_shared() {
             self.leave_group(key, session);
         } else if deserted {
-            self.commons.interest.remove_audience(self.id, &audience.filter);
+            self.shared.interest.remove_audience(self.id, &audience.filter);
         } else if persistent && audience.persistent_members == 0 {
-            self.commons.interest.set_audience(self.id, &audience.filter, key, false);
+            self.shared.interest.set_audience(self.id, &audience.filter, key, false);
         }
         if deserted {
             self.audiences.slab.remove(key.slot());

@@ -2,9 +2,11 @@
 
 use super::Shard;
 use super::timers::Chore;
-use crate::model::{DropReason, NoRoom, Origin, Record, StoredId};
+use crate::model::Class;
+use crate::model::{DropReason, NoRoom, Origin, StoredId};
 use crate::routing::{Backlog, Group};
-use crate::session::{Class, Queue};
+use crate::session::Queue;
+use crate::wal::Record;
 use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
@@ -21,31 +23,32 @@ impl Shard {
     /// on whichever shard they are.
     pub(super) fn enforce_total_bytes(&mut self) {
         // The total is on a cache line that all shards share, so it is told of changes in steps.
-        let step = self.settings.queue.total_bytes.0 / self.commons.shards() / TOTAL_STEPS;
-        self.counters.untold_queued_bytes.set(self.ledger.memory_change as u64);
-        if self.ledger.memory_change.unsigned_abs() <= step && !mem::take(&mut self.shed_requested)
+        let step = self.settings.queue.total_bytes.0 / self.shared.shards() / TOTAL_STEPS;
+        self.counters.untold_queued_bytes.set(self.accounting.memory_change as u64);
+        if self.accounting.memory_change.unsigned_abs() <= step
+            && !mem::take(&mut self.shed_requested)
         {
             return;
         }
         self.counters.untold_queued_bytes.set(0);
-        let commons = self.commons.clone();
-        let own = &commons.queue_gauges[usize::from(self.id)];
+        let shared = self.shared.clone();
+        let own = &shared.queue_gauges[usize::from(self.id)];
         loop {
-            own.largest_bytes.store(self.ledger.largest_queue_bytes, SeqCst);
-            let change = mem::take(&mut self.ledger.memory_change);
-            let total = commons.queued_bytes.fetch_add(change, Relaxed) + change;
+            own.largest_bytes.store(self.accounting.largest_queue_bytes, SeqCst);
+            let change = mem::take(&mut self.accounting.memory_change);
+            let total = shared.queued_bytes.fetch_add(change, Relaxed) + change;
             if total <= self.settings.queue.total_bytes.0 as isize {
                 return;
             }
-            let largest = commons.queue_gauges.iter().map(|gauge| gauge.largest_bytes.load(SeqCst));
+            let largest = shared.queue_gauges.iter().map(|gauge| gauge.largest_bytes.load(SeqCst));
             let level = largest.max().unwrap_or(0) / 8 * 7;
             for shard in self.links.others() {
-                let gauge = &commons.queue_gauges[usize::from(shard)];
+                let gauge = &shared.queue_gauges[usize::from(shard)];
                 if gauge.largest_bytes.load(SeqCst) > level && !gauge.asked.swap(true, SeqCst) {
                     self.links.batch(shard).shed = true;
                 }
             }
-            if self.ledger.largest_queue_bytes <= level {
+            if self.accounting.largest_queue_bytes <= level {
                 return;
             }
             self.shed(level);
@@ -53,7 +56,7 @@ impl Shard {
     }
 
     pub(super) fn handle_shed_request(&mut self) {
-        self.commons.queue_gauges[usize::from(self.id)].asked.store(false, SeqCst);
+        self.shared.queue_gauges[usize::from(self.id)].asked.store(false, SeqCst);
         self.shed_requested = true;
     }
 
@@ -65,7 +68,7 @@ impl Shard {
                 continue;
             };
             let overflow = self.queue_limits(session).overflow;
-            let lost = self.flows[flows].queue.shed(level, overflow, &mut self.ledger);
+            let lost = self.flows[flows].queue.shed(level, overflow, &mut self.accounting);
             self.note_drops(session, DropReason::MemoryFull, lost, Origin::Client);
             self.mark_hungry(session);
             if self.flows[flows].queue.memory_bytes() > level
@@ -81,7 +84,7 @@ impl Shard {
             group.with_backlog(self, |shard, backlog| {
                 if backlog.queue.memory_bytes() > level {
                     let overflow = shard.backlog_limits(&group, backlog).overflow;
-                    let lost = backlog.queue.shed(level, overflow, &mut shard.ledger);
+                    let lost = backlog.queue.shed(level, overflow, &mut shard.accounting);
                     shard.note_group_drops(&group, DropReason::MemoryFull, lost, Origin::Client);
                 }
                 if backlog.queue.memory_bytes() <= level {
@@ -89,7 +92,7 @@ impl Shard {
                 }
             });
         }
-        self.ledger.largest_queue_bytes = largest;
+        self.accounting.largest_queue_bytes = largest;
     }
 
     pub(super) fn sweep(&mut self) {
@@ -126,7 +129,7 @@ impl Shard {
 
     pub(super) fn expire_backlog(&mut self, group: &Group, backlog: &mut Backlog) {
         let now_ms = self.message_time_ms();
-        let expired = backlog.queue.drop_expired(group.id, now_ms, &mut self.ledger);
+        let expired = backlog.queue.drop_expired(group.id, now_ms, &mut self.accounting);
         self.counters.count_drops(DropReason::Expired, expired);
     }
 
@@ -161,7 +164,7 @@ impl Shard {
         let flows = self.flows_of(session);
         let now_ms = self.message_time_ms();
         let owner = self.sessions[session].id;
-        let expired = self.flows[flows].queue.drop_expired(owner, now_ms, &mut self.ledger);
+        let expired = self.flows[flows].queue.drop_expired(owner, now_ms, &mut self.accounting);
         self.count_drops(session, DropReason::Expired, expired); // [MQTT-3.3.2-5]
         self.work += expired as usize * EXPIRY_WORK;
     }
@@ -173,36 +176,36 @@ impl Shard {
         self.watch_expiry(session);
         self.rest_flows(session);
         self.mark_hungry(session);
-        self.ledger.journal.boundary();
+        self.accounting.wal.boundary();
     }
 
     fn sweep_queue(&mut self, owner: StoredId, queue: &mut Queue) -> u64 {
         let Some(age) = self.settings.queue.application.age else { return 0 };
         let age_s = age.0.as_secs() as u32;
         let cut_s = self.message_time_s().saturating_sub(age_s);
-        let lost = queue.drop_older(owner, cut_s, SWEEP_MESSAGES, &mut self.ledger);
-        self.ledger.journal.boundary();
+        let lost = queue.drop_older(owner, cut_s, SWEEP_MESSAGES, &mut self.accounting);
+        self.accounting.wal.boundary();
         let too_old_at_ms = |queued_at_s| (u64::from(queued_at_s) + u64::from(age_s) + 1) * 1000;
-        self.sweep_again(queue.oldest().map(|slip| too_old_at_ms(slip.queued_at_s)), lost);
+        self.sweep_again(queue.oldest().map(|entry| too_old_at_ms(entry.queued_at_s)), lost);
         lost
     }
 
     /// The removals are logged, since the store knows no clock.
     pub(super) fn sweep_retained(&mut self) {
-        let mut retained = self.commons.retained.write();
+        let mut retained = self.shared.retained.write();
         let (bytes_before, now_ms) = (retained.bytes(), self.message_time_ms());
         let mut removed = 0;
         while removed < SWEEP_MESSAGES
             && let Some(message) = retained.remove_expired(now_ms)
         {
-            self.ledger.journal.record(Record::Unretain { topic: message.topic() });
-            self.ledger.journal.boundary();
+            self.accounting.wal.record(Record::Unretain { topic: message.topic() });
+            self.accounting.wal.boundary();
             removed += 1;
         }
         if removed > 0 {
-            self.ledger.journal.submit();
+            self.accounting.wal.submit();
         }
-        self.ledger.journal.note_live(retained.bytes() as isize - bytes_before as isize);
+        self.accounting.wal.note_live(retained.bytes() as isize - bytes_before as isize);
         let next_ms = retained.first_expiry_ms();
         drop(retained);
         self.sweep_again(next_ms, removed);

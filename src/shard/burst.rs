@@ -6,10 +6,10 @@
 
 use super::Shard;
 use super::audience::Member;
-use super::deliver::{Outgoing, SHARED_PAYLOAD_BYTES, Terms};
+use super::deliver::{DeliveryOptions, Outgoing, SHARED_PAYLOAD_BYTES};
 use crate::codec::{Encoder, QoS, SubscriptionOptions, Version};
-use crate::model::{MessageRef, Origin, StoredId, Ticket};
-use crate::session::AudienceKey;
+use crate::model::{MessageRef, Origin, StoredId, SyncPoint};
+use crate::session::SubscribersKey;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ const BURST_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
 pub struct Burst {
-    audience: Option<AudienceKey>,
+    audience: Option<SubscribersKey>,
     bytes: Vec<u8>,
     /// Each with its publisher's session.
     messages: Vec<(Range<usize>, Option<StoredId>)>,
@@ -50,7 +50,7 @@ impl Burst {
 impl Shard {
     /// Delivers to this shard's ordinary subscribers, now or with the burst.
     #[inline(always)]
-    pub(super) fn deliver_locally(&mut self, audiences: &[AudienceKey], out: &mut Outgoing) {
+    pub(super) fn deliver_locally(&mut self, audiences: &[SubscribersKey], out: &mut Outgoing) {
         if let &[audience] = audiences
             && self.audiences[audience].members.len() >= MEMBERS_MIN
             && out.message.qos == QoS::AtMostOnce
@@ -65,7 +65,7 @@ impl Shard {
     }
 
     #[inline(never)]
-    fn add_to_burst(&mut self, audience: AudienceKey, out: &Outgoing) {
+    fn add_to_burst(&mut self, audience: SubscribersKey, out: &Outgoing) {
         if self.burst.audience != Some(audience) || self.burst.bytes.len() > BURST_BYTES {
             self.flush_burst();
         }
@@ -85,7 +85,7 @@ impl Shard {
     }
 
     #[inline(never)]
-    fn deliver_burst(&mut self, audience: AudienceKey) {
+    fn deliver_burst(&mut self, audience: SubscribersKey) {
         let mut burst = std::mem::take(&mut self.burst);
         for place in 0..self.audiences[audience].members.len() {
             let member = self.audiences[audience].members[place];
@@ -94,7 +94,7 @@ impl Shard {
             }
             for mut out in burst.iter() {
                 if self.is_for(&member, &out) {
-                    let terms = Terms::new(&out.message, &member.options);
+                    let terms = DeliveryOptions::new(&out.message, &member.options);
                     self.deliver(member.session, &mut out, terms);
                 }
             }
@@ -128,7 +128,7 @@ impl Shard {
         }
         self.counters.sent.add(burst.messages.len() as u64);
         self.counters.payload_bytes_sent.add(burst.payload_bytes as u64);
-        let output = self.outbox_of(client.slot).publish(Ticket::default());
+        let output = self.outbox_of(client.slot).publish(SyncPoint::default());
         match &burst.packets[at] {
             Packets { shared: Some(shared), .. } => output.share(shared.clone(), shared.len()),
             Packets { bytes, .. } => output.bytes.extend_from_slice(bytes),
@@ -141,7 +141,10 @@ impl Shard {
         let (mut bytes, options) =
             (std::mem::take(&mut burst.packets[at].bytes), SubscriptionOptions::default());
         for Outgoing { message, .. } in burst.iter() {
-            encoder.publish(&mut bytes, &self.packet(&message, Terms::new(&message, &options)));
+            encoder.publish(
+                &mut bytes,
+                &self.packet(&message, DeliveryOptions::new(&message, &options)),
+            );
             bytes.extend_from_slice(message.payload);
         }
         let shared = (bytes.len() >= SHARED_PAYLOAD_BYTES).then(|| bytes.as_slice().into());

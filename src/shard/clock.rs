@@ -5,7 +5,8 @@
 
 use super::Shard;
 use super::timers::Chore;
-use crate::model::{ClockReading, Message, Now, Record};
+use crate::model::{MessageBuf, Now};
+use crate::wal::{ClockReading, Record};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A smaller difference is not taken for a step.
@@ -81,13 +82,13 @@ impl Shard {
     }
 
     /// A message as the embedding program sees it, with its deadline by the wall clock.
-    pub(super) fn for_hooks(&self, message: Message) -> Message {
+    pub(super) fn for_hooks(&self, message: MessageBuf) -> MessageBuf {
         message.with_deadline_moved(self.message_skew_ms())
     }
 
     pub(super) fn resume_clock(&mut self, logged: ClockReading) {
         self.clock = SteadyClock::resume(logged, self.now);
-        self.commons.message_skew_ms.store(self.message_skew_ms(), Relaxed);
+        self.shared.message_skew_ms.store(self.message_skew_ms(), Relaxed);
         if self.clock.skew_ms != logged.skew_ms {
             self.log_clock();
         }
@@ -96,7 +97,7 @@ impl Shard {
     #[inline]
     pub(super) fn advance_clock(&mut self) {
         if self.clock.advance(self.now) {
-            self.commons.message_skew_ms.store(self.message_skew_ms(), Relaxed);
+            self.shared.message_skew_ms.store(self.message_skew_ms(), Relaxed);
             self.log_clock();
         }
     }
@@ -104,7 +105,7 @@ impl Shard {
     /// Makes sure that a step is seen soon, also while nothing else happens.
     #[inline]
     pub(super) fn watch_clock(&mut self) {
-        if self.timers.has_stored_deadlines() && self.ledger.journal.is_on() {
+        if self.timers.has_stored_deadlines() && self.accounting.wal.is_on() {
             self.timers.schedule(Chore::Clock, self.now.ms + WATCH_MS);
         }
     }
@@ -119,6 +120,6 @@ impl Shard {
     fn log_clock(&mut self) {
         let reading = ClockReading { steady_ms: self.steady_ms(), skew_ms: self.clock.skew_ms };
         self.clock.logged = reading;
-        self.ledger.journal.record(Record::Clock(reading));
+        self.accounting.wal.record(Record::Clock(reading));
     }
 }

@@ -1,7 +1,7 @@
 use super::connectors::ConnectorSessions;
 use super::rivals::Rivals;
 use super::{Hooks, Settings};
-use crate::model::{ClientId, Counters, Message, ShardId, Stats};
+use crate::model::{ClientId, Counters, MessageBuf, ShardId, Stats};
 use crate::routing::{Interest, LargeQueues, Retained};
 use ahash::RandomState;
 use crossbeam_utils::CachePadded;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicIsize, AtomicUsize, Ordering::Relaxed};
 
 /// All that the shards of one broker share.
-pub struct Commons {
+pub struct SharedState {
     /// As at the start. Each shard has those in force.
     pub(super) settings: Settings,
     pub hooks: Arc<Hooks>,
@@ -21,11 +21,11 @@ pub struct Commons {
     /// How far the wall clock is ahead of the one that messages expire by.
     pub(super) message_skew_ms: AtomicI64,
     pub retained: CachePadded<RwLock<Retained>>,
-    pub(super) statistics: RwLock<Vec<Message>>,
+    pub(super) statistics: RwLock<Vec<MessageBuf>>,
     pub(super) rivals: Arc<Rivals>,
     pub counters: Vec<Arc<Counters>>,
     /// New clients are turned away.
-    pub evacuating: AtomicBool,
+    pub draining: AtomicBool,
     /// How often the admin port's subscriptions to presence events have lost some.
     pub presence_gaps: AtomicUsize,
     pub(super) connections: Tally,
@@ -48,7 +48,7 @@ pub(super) struct QueueGauge {
     pub asked: AtomicBool,
 }
 
-impl Commons {
+impl SharedState {
     /// `key` decides which shard a client id lives on. Outside tests it is secret and random.
     pub fn new(
         settings: Settings,
@@ -67,7 +67,7 @@ impl Commons {
             statistics: RwLock::default(),
             rivals: Arc::default(),
             counters: repeat_with(Arc::default).take(shards).collect(),
-            evacuating: AtomicBool::new(false),
+            draining: AtomicBool::new(false),
             presence_gaps: AtomicUsize::new(0),
             connections: Tally::default(),
             sessions: Tally::default(),

@@ -3,10 +3,10 @@ use super::login::Renewal;
 use super::pause::Pause;
 use super::pool::Handle;
 use super::rights::Rates;
-use super::{Announcement, Candidate};
+use super::{Announcement, PendingConnect};
 use crate::access::{AddressSeat, Attempt, hooks};
 use crate::codec::{Encoder, Version};
-use crate::model::{Epoch, Opening, Ticket};
+use crate::model::{ConnectOptions, Epoch, SyncPoint};
 use crate::session::Aliases;
 use crate::topic::{is_sparse, shrink_slab};
 use slab::Slab;
@@ -45,7 +45,7 @@ pub struct Connection {
     pub hung_up: bool,
     pub is_bridge: bool,
     /// What its CONNACK waits for, until it has been released.
-    pub connack: Ticket,
+    pub connack: SyncPoint,
     /// It is listed for a write.
     pub dirty: bool,
     /// It is listed for the next sync.
@@ -58,7 +58,7 @@ pub struct Connection {
     pub has_own_tcp_timeout: bool,
     /// Its CONNACK had no room for Receive Maximum, so it is not held to that.
     pub has_open_window: bool,
-    pub opening: Opening,
+    pub opening: ConnectOptions,
     /// The window that its CONNECT asked for.
     pub receive_maximum: u16,
     /// How many QoS 1 and 2 messages it takes unacknowledged.
@@ -97,11 +97,11 @@ pub struct Extra {
 pub enum Stage {
     /// CONNECT has not all come.
     Lobby,
-    Login(Box<Candidate>),
+    Login(Box<PendingConnect>),
     /// It has been sent AUTH, and owes the answer.
-    Challenged(Box<Candidate>, Box<Attempt>),
+    Challenged(Box<PendingConnect>, Box<Attempt>),
     /// On its client id's shard, and waiting to be installed.
-    Claim(Box<Candidate>),
+    Claim(Box<PendingConnect>),
     Open {
         session: u32,
     },
@@ -162,7 +162,7 @@ impl Connections {
             pause: None,
             hung_up: false,
             is_bridge: false,
-            connack: Ticket::default(),
+            connack: SyncPoint::default(),
             dirty: false,
             holding: false,
             deadline_ms: 0,
@@ -170,7 +170,7 @@ impl Connections {
             lobby_extensions: 0,
             has_own_tcp_timeout: false,
             has_open_window: false,
-            opening: Opening::default(),
+            opening: ConnectOptions::default(),
             receive_maximum: 0,
             window: 0,
             unreleased: 0,

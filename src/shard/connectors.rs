@@ -3,12 +3,13 @@
 use super::audience::Member;
 use super::open::SESSION_LOG_BYTES;
 use super::registry::{Logged, Session};
-use super::{Commons, Shard};
+use super::{Shard, SharedState};
 use crate::codec::{QoS, SubscriptionOptions};
 use crate::model::BRIDGE_ID_PREFIX;
-use crate::model::{ClientId, DropReason, Message, MessageRef, Origin, PresenceEvent, Record};
-use crate::session::Class;
+use crate::model::Class;
+use crate::model::{ClientId, DropReason, MessageBuf, MessageRef, Origin, PresenceEvent};
 use crate::topic::{TopicFilter, TopicName};
+use crate::wal::Record;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -64,11 +65,11 @@ impl ConnectorSessions {
 
 /// Matches the recovered sessions with the settings. It runs before recovery publishes any event.
 pub(super) fn settle_sessions(shards: &mut [Shard]) {
-    let commons = shards[0].commons.clone();
-    let Some(wanted) = &commons.hooks.connectors else { return };
+    let shared = shards[0].shared.clone();
+    let Some(wanted) = &shared.hooks.connectors else { return };
     let recovered: Vec<_> = shards.iter().flat_map(Shard::list_connectors).collect();
     let describe = |client_id: ClientId| {
-        let report = owner(shards, &commons, &client_id).report(&client_id);
+        let report = owner(shards, &shared, &client_id).report(&client_id);
         let filters = report.subscriptions.into_iter().map(|(filter, _)| filter).collect();
         Found { client_id, filters }
     };
@@ -83,23 +84,23 @@ pub(super) fn settle_sessions(shards: &mut [Shard]) {
     if !is_stand_in {
         for Found { client_id, .. } in bridges {
             if !wanted.bridges.contains(&client_id) {
-                owner(shards, &commons, &client_id).retire_bridge(&client_id);
+                owner(shards, &shared, &client_id).retire_bridge(&client_id);
             }
         }
         for Found { client_id, .. } in webhooks {
-            owner(shards, &commons, &client_id).retire_webhook(&client_id);
+            owner(shards, &shared, &client_id).retire_webhook(&client_id);
         }
         for (place, fingerprint) in wanted.webhooks.iter().enumerate() {
             let client_id = assigned[place].clone().unwrap_or_else(|| unused_id(&assigned));
-            owner(shards, &commons, &client_id).prepare_webhook(&client_id, fingerprint);
+            owner(shards, &shared, &client_id).prepare_webhook(&client_id, fingerprint);
             assigned[place] = Some(client_id);
         }
     }
-    *commons.connectors.webhooks.lock() = assigned;
+    *shared.connectors.webhooks.lock() = assigned;
 }
 
-fn owner<'a>(shards: &'a mut [Shard], commons: &Commons, client_id: &ClientId) -> &'a mut Shard {
-    &mut shards[usize::from(commons.owner(client_id))]
+fn owner<'a>(shards: &'a mut [Shard], shared: &SharedState, client_id: &ClientId) -> &'a mut Shard {
+    &mut shards[usize::from(shared.owner(client_id))]
 }
 
 /// Each webhook takes the session of its URL. One whose URL has changed takes one that is left.
@@ -146,7 +147,7 @@ impl Shard {
     /// Calls `then` once the message is synced, unless the shard has stopped serving.
     pub fn publish_for_connector(
         &mut self,
-        message: &Message,
+        message: &MessageBuf,
         then: impl FnOnce() + Send + 'static,
     ) {
         if !self.cut_off {
@@ -180,7 +181,7 @@ impl Shard {
         let is_from_queue = matches!(reason, QueueFull | MemoryFull | TooOld | Expired)
             || matches!(reason, Offline | TooLarge | SessionEnded | StoreFailed);
         if session.is_connector() && is_from_queue {
-            let mut dropped = self.commons.connectors.dropped.lock();
+            let mut dropped = self.shared.connectors.dropped.lock();
             *dropped.entry(session.client_id.clone()).or_default() += count;
         }
     }
@@ -193,9 +194,9 @@ impl Shard {
             flows.iter().flat_map(|&flows| self.flows[flows].awaiting_release.iter()).collect();
         self.discard_messages(session);
         if self.sessions[session].is_durable() {
-            let journal = &mut self.ledger.journal;
-            journal.record(Record::End { owner: self.sessions[session].id });
-            self.sessions[session].id = journal.new_id();
+            let wal = &mut self.accounting.wal;
+            wal.record(Record::End { owner: self.sessions[session].id });
+            self.sessions[session].id = wal.new_id();
             self.set_expiry(session, u32::MAX);
             self.log_subscriptions(session);
         }
@@ -203,7 +204,7 @@ impl Shard {
         for id in unreleased {
             let flows = self.flows_of(session);
             self.flows[flows].awaiting_release.insert(id);
-            self.ledger.journal.record(Record::Accepted { session: self.sessions[session].id, id });
+            self.accounting.wal.record(Record::Accepted { session: self.sessions[session].id, id });
         }
     }
 
@@ -217,7 +218,7 @@ impl Shard {
             let Member { options, since, .. } = audience.members[place];
             let filter = TopicFilter::trusted(&audience.filter);
             let record = Record::Subscribe { session: state.id, filter, options, since };
-            self.ledger.journal.record(record);
+            self.accounting.wal.record(record);
         }
     }
 
@@ -237,21 +238,21 @@ impl Shard {
             }
         }
         self.log_subscriptions(session);
-        self.ledger.journal.submit();
+        self.accounting.wal.submit();
     }
 
     fn add_webhook(&mut self, client_id: &ClientId) -> u32 {
-        let journal = &mut self.ledger.journal;
-        let logged = if journal.is_on() { Logged::Everything } else { Logged::Nothing };
-        journal.note_live(isize::from(journal.is_on()) * SESSION_LOG_BYTES);
-        let new = Session::new(client_id.clone(), journal.new_id(), logged);
+        let wal = &mut self.accounting.wal;
+        let logged = if wal.is_on() { Logged::Everything } else { Logged::Nothing };
+        wal.note_live(isize::from(wal.is_on()) * SESSION_LOG_BYTES);
+        let new = Session::new(client_id.clone(), wal.new_id(), logged);
         let session = self.sessions.insert(Session {
             reads_system: true,
             embedded: true,
             is_persistent: true,
             ..new
         });
-        self.commons.sessions.add();
+        self.shared.sessions.add();
         self.set_class(session, Class::Application);
         self.set_expiry(session, u32::MAX);
         session

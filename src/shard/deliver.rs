@@ -7,10 +7,12 @@ use super::registry::Session;
 use super::rights::NOT_ALLOWED;
 
 use crate::codec::{OutPublish, PacketId, QoS, SubscriptionOptions};
-use crate::history::Access;
-use crate::model::{DropReason, Expiry, Extras, Message, MessageRef, Origin, Record, Routing};
-use crate::model::{Share, Slip, StoredId, Ticket};
-use crate::session::{AudienceKey, Awaiting, Flight, Overflow};
+use crate::history::DeniedAction;
+use crate::model::{DropReason, MessageBuf, MessageRef, Origin};
+use crate::model::{StoredId, SyncPoint};
+use crate::session::{Awaiting, Inflight, Overflow, SubscribersKey};
+use crate::wal::{EntryExtras, Expiry, Record, RoutingInfo};
+use crate::wal::{GroupDelivery, QueueEntry};
 use smallvec::SmallVec;
 use std::borrow::Cow;
 use std::num::NonZeroU32;
@@ -25,11 +27,11 @@ const COPIED_BYTES_MAX: usize = 64 << 10;
 /// log, only when the first of them needs that.
 pub(super) struct Outgoing<'a> {
     pub message: MessageRef<'a>,
-    pub shared: Option<Message>,
+    pub shared: Option<MessageBuf>,
     pub stored: Option<StoredId>,
     /// `stored` is an unsettled message, which recovery would route again.
     pub routed: bool,
-    pub routing: Routing,
+    pub routing: RoutingInfo,
     /// One recipient here gets it, so a copy is cheaper than sharing.
     pub is_for_one: bool,
     /// It has one recipient, whose permissions have been asked.
@@ -38,11 +40,11 @@ pub(super) struct Outgoing<'a> {
 
 /// How one recipient gets a message.
 #[derive(Clone, Copy)]
-pub(super) struct Terms<'a> {
+pub(super) struct DeliveryOptions<'a> {
     pub qos: QoS,
     pub retain: bool,
     pub subscription_ids: &'a [NonZeroU32],
-    pub share: Option<Share>,
+    pub share: Option<GroupDelivery>,
 }
 
 impl<'a> Outgoing<'a> {
@@ -53,19 +55,19 @@ impl<'a> Outgoing<'a> {
             shared: None,
             stored: None,
             routed: false,
-            routing: Routing::default(),
+            routing: RoutingInfo::default(),
             is_for_one: false,
             is_permitted: false,
         }
     }
 
     #[inline]
-    pub fn from_body(body: &'a Message, stored: Option<StoredId>) -> Self {
+    pub fn from_body(body: &'a MessageBuf, stored: Option<StoredId>) -> Self {
         Self { shared: Some(body.clone()), stored, ..Self::new(body.view()) }
     }
 
     #[inline]
-    pub fn shared(&mut self) -> Message {
+    pub fn shared(&mut self) -> MessageBuf {
         self.shared.get_or_insert_with(|| self.message.to_message()).clone()
     }
 
@@ -76,7 +78,7 @@ impl<'a> Outgoing<'a> {
     }
 }
 
-impl<'a> Terms<'a> {
+impl<'a> DeliveryOptions<'a> {
     #[inline(always)]
     pub fn new(message: &MessageRef, options: &'a SubscriptionOptions) -> Self {
         Self {
@@ -94,7 +96,7 @@ impl<'a> Terms<'a> {
         matching: impl Iterator<Item = &'b SubscriptionOptions>,
         ids: &'a mut SmallVec<[NonZeroU32; 4]>,
     ) -> Option<Self> {
-        let each = matching.map(|options| Terms::new(message, options));
+        let each = matching.map(|options| DeliveryOptions::new(message, options));
         let (qos, retain) = each
             .inspect(|terms| ids.extend_from_slice(terms.subscription_ids))
             .map(|terms| (terms.qos, terms.retain))
@@ -103,9 +105,9 @@ impl<'a> Terms<'a> {
     }
 
     #[inline]
-    pub fn of(slip: &'a Slip) -> Self {
-        let (subscription_ids, share) = (slip.subscription_ids(), slip.share());
-        Self { qos: slip.qos, retain: slip.retain, subscription_ids, share }
+    pub fn of(entry: &'a QueueEntry) -> Self {
+        let (subscription_ids, share) = (entry.subscription_ids(), entry.share());
+        Self { qos: entry.qos, retain: entry.retain, subscription_ids, share }
     }
 }
 
@@ -114,7 +116,7 @@ impl Shard {
     #[inline(always)]
     pub(super) fn deliver_to_audiences(
         &mut self,
-        audiences: &[AudienceKey],
+        audiences: &[SubscribersKey],
         out: &mut Outgoing,
         wanted: impl Fn(&Session) -> bool,
     ) {
@@ -125,7 +127,11 @@ impl Shard {
         for place in 0..count {
             let member = self.audiences[audience].members[place];
             if self.is_for(&member, out) && wanted(&self.sessions[member.session]) {
-                self.deliver(member.session, out, Terms::new(&out.message, &member.options));
+                self.deliver(
+                    member.session,
+                    out,
+                    DeliveryOptions::new(&out.message, &member.options),
+                );
             }
         }
     }
@@ -133,7 +139,7 @@ impl Shard {
     #[inline(never)]
     fn deliver_merged(
         &mut self,
-        audiences: &[AudienceKey],
+        audiences: &[SubscribersKey],
         out: &mut Outgoing,
         wanted: &dyn Fn(&Session) -> bool,
     ) {
@@ -144,7 +150,7 @@ impl Shard {
         for matches in members.chunk_by(|a, b| a.session == b.session) {
             let (mut ids, options) =
                 (SmallVec::new(), matches.iter().map(|member| &member.options));
-            if let Some(terms) = Terms::merged(&out.message, options, &mut ids)
+            if let Some(terms) = DeliveryOptions::merged(&out.message, options, &mut ids)
                 && wanted(&self.sessions[matches[0].session])
             {
                 self.deliver(matches[0].session, out, terms);
@@ -161,7 +167,7 @@ impl Shard {
     }
 
     #[inline(always)]
-    pub(super) fn deliver(&mut self, session: u32, out: &mut Outgoing, terms: Terms) {
+    pub(super) fn deliver(&mut self, session: u32, out: &mut Outgoing, terms: DeliveryOptions) {
         match self.ready_client(session, terms.qos) {
             Some(client) => self.send(client, out, terms),
             None => self.enqueue(session, out, terms),
@@ -189,29 +195,29 @@ impl Shard {
 
     /// Sends a message for the first time. There must be room.
     #[inline(always)]
-    pub(super) fn send(&mut self, client: Client, out: &mut Outgoing, terms: Terms) {
+    pub(super) fn send(&mut self, client: Client, out: &mut Outgoing, terms: DeliveryOptions) {
         let mut packet = self.packet(&out.message, terms);
         if !self.may_send(client, out, &packet) {
             return;
         }
         // A crash must not take back a presence event, nor a status that a lasting subscriber has had.
         let is_logged = || {
-            let was_stored = |share: Share| out.stored.or(share.held).is_some();
+            let was_stored = |share: GroupDelivery| out.stored.or(share.held).is_some();
             self.sessions[client.session].is_durable() || terms.share.is_some_and(was_stored)
         };
         let rests_on_log = (terms.qos == QoS::ExactlyOnce || out.message.retain) && is_logged();
         if terms.qos > QoS::AtMostOnce {
             packet.id = Some(self.launch(client, out, terms));
         }
-        let ticket = match out.message.origin {
-            Origin::Presence => self.gathered_ticket(),
-            _ => self.ledger.journal.ticket_if(rests_on_log),
+        let sync_point = match out.message.origin {
+            Origin::Presence => self.gathered_sync_point(),
+            _ => self.accounting.wal.sync_point_if(rests_on_log),
         };
-        self.write_publish(client.slot, packet, out, ticket);
+        self.write_publish(client.slot, packet, out, sync_point);
     }
 
     #[inline(always)]
-    fn launch(&mut self, client: Client, out: &mut Outgoing, terms: Terms) -> PacketId {
+    fn launch(&mut self, client: Client, out: &mut Outgoing, terms: DeliveryOptions) -> PacketId {
         let flows = self.flows_of(client.session);
         let session = &mut self.sessions[client.session];
         let id = self.flows[flows].flights.next_id(&mut session.last_packet_id);
@@ -219,29 +225,33 @@ impl Shard {
         let may_resend =
             durable || session.outlives_connection() || self.resend_after_ms(client.slot).is_some();
         let kept = (may_resend || terms.share.is_some() || self.hooked.messages).then(|| {
-            let mut slip = self.slip(out, terms, durable);
+            let mut entry = self.entry(out, terms, durable);
             // No other member may be sent a QoS 2 message that one has had. [MQTT-4.8.2-5]
             if terms.qos == QoS::ExactlyOnce {
-                slip.forget_hold();
+                entry.forget_hold();
             }
             if durable {
-                let (routed, slip) = (out.routed && terms.share.is_none(), Cow::Borrowed(&slip));
-                self.ledger.journal.record(Record::Flight { session: stored, id, routed, slip });
+                let (routed, entry) = (out.routed && terms.share.is_none(), Cow::Borrowed(&entry));
+                self.accounting.wal.record(Record::Inflight { session: stored, id, routed, entry });
             }
 
-            self.ledger.hold(&slip);
-            (slip, out.shared())
+            self.accounting.hold(&entry);
+            (entry, out.shared())
         });
         let awaiting = if terms.qos == QoS::AtLeastOnce { Awaiting::Ack } else { Awaiting::Rec };
-        self.flows[flows].flights.push(Flight { id, awaiting, sent_at_ms: self.now.ms, kept });
+        self.flows[flows].flights.push(Inflight { id, awaiting, sent_at_ms: self.now.ms, kept });
         if durable {
-            self.flows[flows].flights.note_live(&mut self.ledger.journal);
+            self.flows[flows].flights.note_live(&mut self.accounting.wal);
         }
         id
     }
 
     #[inline(always)]
-    pub(super) fn packet<'a>(&self, message: &MessageRef<'a>, terms: Terms<'a>) -> OutPublish<'a> {
+    pub(super) fn packet<'a>(
+        &self,
+        message: &MessageRef<'a>,
+        terms: DeliveryOptions<'a>,
+    ) -> OutPublish<'a> {
         // What is left of its lifetime, to the nearest second. [MQTT-3.3.2-6]
         let left_s = |deadline: u64| (deadline.saturating_sub(self.message_time_ms()) + 500) / 1000;
         OutPublish {
@@ -284,7 +294,7 @@ impl Shard {
 
     #[cold]
     fn refuse_reading(&mut self, session: u32, topic: &str) {
-        self.remember_denial(session, Access::Receive, topic, NOT_ALLOWED);
+        self.remember_denial(session, DeniedAction::Receive, topic, NOT_ALLOWED);
         self.count_drops(session, DropReason::NotAuthorized, 1);
     }
 
@@ -305,7 +315,7 @@ impl Shard {
         slot: u32,
         mut packet: OutPublish,
         out: &mut Outgoing,
-        ticket: Ticket,
+        sync_point: SyncPoint,
     ) {
         let connection = &self.connections[slot];
         let encoder = connection.encoder;
@@ -314,7 +324,7 @@ impl Shard {
         }
         self.counters.sent.add(1);
         self.counters.payload_bytes_sent.add(packet.payload_bytes as u64);
-        let output = self.outbox_of(slot).publish(ticket);
+        let output = self.outbox_of(slot).publish(sync_point);
         encoder.publish(&mut output.bytes, &packet);
         let is_only_use =
             || out.is_for_one && out.shared.is_none() && packet.payload_bytes < COPIED_BYTES_MAX;
@@ -340,7 +350,7 @@ impl Shard {
     }
 
     #[inline(never)]
-    pub(super) fn enqueue(&mut self, session: u32, out: &mut Outgoing, terms: Terms) {
+    pub(super) fn enqueue(&mut self, session: u32, out: &mut Outgoing, terms: DeliveryOptions) {
         let state = &self.sessions[session];
         let (owner, durable, away) = (state.id, state.is_durable(), state.connection.is_none());
         // QoS 0 does not wait for a connection, unless it may outdate a status that does, or one that
@@ -365,18 +375,24 @@ impl Shard {
             self.rest_flows(session);
             return self.note_drops(session, DropReason::QueueFull, 1, Origin::Notice);
         }
-        let slip = self.slip(out, terms, durable);
+        let entry = self.entry(out, terms, durable);
         let (mut fits, mut pushed_out) = (true, 0);
-        if self.flows[flows].queue.lacks_room(&slip, &limits) {
+        if self.flows[flows].queue.lacks_room(&entry, &limits) {
             self.expire_queue(session);
             (fits, pushed_out) =
-                self.flows[flows].queue.make_room(owner, &slip, &limits, &mut self.ledger);
+                self.flows[flows].queue.make_room(owner, &entry, &limits, &mut self.accounting);
         }
         if fits {
             let queue = &mut self.flows[flows].queue;
             let routed = out.routed && terms.share.is_none();
-            if !queue.push_copy(&slip, &out.message, &mut self.ledger) {
-                queue.push_back(owner, slip, || out.shared(), (routed, away), &mut self.ledger);
+            if !queue.push_copy(&entry, &out.message, &mut self.accounting) {
+                queue.push_back(
+                    owner,
+                    entry,
+                    || out.shared(),
+                    (routed, away),
+                    &mut self.accounting,
+                );
                 self.watch_expiry(session);
             }
             if terms.qos > QoS::AtMostOnce {
@@ -395,18 +411,23 @@ impl Shard {
 
     /// For a `durable` recipient at QoS 1 or 2, this logs the message if nobody has.
     #[inline]
-    pub(super) fn slip(&mut self, out: &mut Outgoing, terms: Terms, durable: bool) -> Slip {
+    pub(super) fn entry(
+        &mut self,
+        out: &mut Outgoing,
+        terms: DeliveryOptions,
+        durable: bool,
+    ) -> QueueEntry {
         if durable && out.stored.is_none() && terms.qos > QoS::AtMostOnce {
-            out.stored = self.ledger.journal.record_message(out.message, None, false);
+            out.stored = self.accounting.wal.record_message(out.message, None, false);
         }
-        Slip {
+        QueueEntry {
             stored: out.stored.filter(|_| durable),
             bytes: out.message.encoded_bytes() as u32,
             queued_at_s: self.message_time_s(),
             expiry: Expiry::new(out.message.expires_at_ms),
             qos: terms.qos,
             retain: terms.retain,
-            extras: Extras::boxed(terms.subscription_ids, terms.share),
+            extras: EntryExtras::boxed(terms.subscription_ids, terms.share),
         }
     }
 }

@@ -39,7 +39,7 @@ impl Shard {
             }
         }
         // Sessions that are not in the log end with the broker, so their wills stop waiting.
-        if !self.ledger.journal.is_on() {
+        if !self.accounting.wal.is_on() {
             for session in self.sessions.slots().collect::<Vec<_>>() {
                 self.publish_will(session);
             }
@@ -58,7 +58,7 @@ impl Shard {
 
     fn has_heard_all(&self) -> bool {
         // In a cluster one more comes, behind what this node has sent to itself.
-        self.farewells + usize::from(self.outlet.is_none()) >= self.commons.shards()
+        self.farewells + usize::from(self.outlet.is_none()) >= self.shared.shards()
     }
 
     pub(super) fn advance_drain(&mut self) {
@@ -104,7 +104,7 @@ impl Shard {
     }
 
     pub(super) fn force_drain(&mut self) {
-        self.farewells = self.commons.shards();
+        self.farewells = self.shared.shards();
         if let Some(drain) = &mut self.drain {
             drain.is_forced = true;
         }

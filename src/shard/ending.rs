@@ -8,9 +8,10 @@ use super::rivals::Tombstone;
 use super::{ConnectionKey, Effect, Shard};
 use crate::access::{Event, hooks};
 use crate::codec::{Connect, Frame, ReasonCode};
-use crate::history::{Fact, Source};
-use crate::model::{Change, ClientId, DropReason, EndReason, Presence, Record};
-use crate::session::Class;
+use crate::history::{ClientOrigin, HistoryEvent};
+use crate::model::Class;
+use crate::model::{ClientId, DropReason, EndReason, Presence, PresenceChange};
+use crate::wal::Record;
 
 impl Shard {
     /// The socket has given all that it will: `reason` is `Closed` or `Lost`.
@@ -50,7 +51,7 @@ impl Shard {
         &mut self,
         slot: u32,
         reason: EndReason,
-        successor: Option<Source>,
+        successor: Option<ClientOrigin>,
     ) {
         let connection = &self.connections[slot];
         if matches!(connection.stage, Stage::Closing { .. } | Stage::Lingering) {
@@ -77,7 +78,7 @@ impl Shard {
             self.remember_end(&presence, Some(slot), reason, successor);
         }
         self.connection_gauge(session).subtract(1);
-        self.commons.connections.remove();
+        self.shared.connections.remove();
         self.sessions[session].connection = None;
         self.update_memberships(session);
         // A drain has announced every connection's end already.
@@ -189,12 +190,12 @@ impl Shard {
         self.settle_will(session, reason);
         if logged != Logged::Nothing {
             let at_ms = self.steady_ms();
-            self.ledger.journal.record(Record::Disconnected { session: id, at_ms });
+            self.accounting.wal.record(Record::Disconnected { session: id, at_ms });
         }
-        self.announce(session, presence, Change::Disconnected(reason));
+        self.announce(session, presence, PresenceChange::Disconnected(reason));
         let client = || hooks::Connection(presence.clone().into());
         self.observe(session, |_| Event::Ended(client(), hooks::Ending { reason }));
-        self.ledger.journal.boundary();
+        self.accounting.wal.boundary();
     }
 
     /// Readies a session for time without a connection, which began at a time of the steady clock.
@@ -206,7 +207,7 @@ impl Shard {
         };
         if let Some(flows) = self.sessions[session].flows {
             self.flows[flows].flights.rewind();
-            self.flows[flows].queue.chill(&mut self.ledger);
+            self.flows[flows].queue.chill(&mut self.accounting);
             self.rest_flows(session);
         }
     }
@@ -216,7 +217,7 @@ impl Shard {
         if self.sessions[session].expires_at_ms <= self.now.ms {
             self.dissolve_session(session); // [MQTT-3.1.2-23]
             self.counters.sessions_expired.add(1);
-            self.remember_of(session, Fact::SessionExpired, 1);
+            self.remember_of(session, HistoryEvent::SessionExpired, 1);
         }
         let state = &self.sessions[session];
         let over = !state.outlives_connection();
@@ -238,10 +239,10 @@ impl Shard {
     pub(super) fn dissolve_session(&mut self, session: u32) {
         self.hand_back(session, true);
         if self.sessions[session].is_durable() {
-            let journal = &mut self.ledger.journal;
-            journal.record(Record::End { owner: self.sessions[session].id });
-            journal.note_live(-SESSION_LOG_BYTES);
-            let ended = journal.ticket();
+            let wal = &mut self.accounting.wal;
+            wal.record(Record::End { owner: self.sessions[session].id });
+            wal.note_live(-SESSION_LOG_BYTES);
+            let ended = wal.sync_point();
             self.bury(session, Tombstone { ended, ..Tombstone::default() });
         }
         loop {
@@ -266,10 +267,10 @@ impl Shard {
         if let Some(handle) = self.sessions[session].flows {
             let flows = &mut self.flows[handle];
             let unacknowledged = flows.flights.take();
-            for (slip, _) in unacknowledged.iter().filter_map(|flight| flight.kept.as_ref()) {
-                self.ledger.end_hold(slip);
+            for (entry, _) in unacknowledged.iter().filter_map(|flight| flight.kept.as_ref()) {
+                self.accounting.end_hold(entry);
             }
-            let lost = flows.queue.clear(&mut self.ledger) + unacknowledged.len() as u64;
+            let lost = flows.queue.clear(&mut self.accounting) + unacknowledged.len() as u64;
             flows.awaiting_release.clear();
             self.count_drops(session, DropReason::SessionEnded, lost);
             self.rest_flows(session);
@@ -284,12 +285,12 @@ impl Shard {
         self.give_up_claim(session);
         self.sessions.remove(session);
         self.tidy_later();
-        self.commons.sessions.remove();
+        self.shared.sessions.remove();
     }
 
     fn bury(&mut self, session: u32, stone: Tombstone) {
         let (undecided, synced) =
-            (self.commons.rivals.oldest_undecided(), self.ledger.journal.synced());
+            (self.shared.rivals.oldest_undecided(), self.accounting.wal.synced());
         self.tombstones.add(&self.sessions[session].client_id, stone, undecided, synced);
     }
 }

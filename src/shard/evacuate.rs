@@ -1,19 +1,19 @@
 //! Moving clients off a node that goes on running, which operators know as draining it.
 
-use super::{Candidate, Shard};
+use super::{PendingConnect, Shard};
 use crate::model::EndReason;
 use std::sync::atomic::Ordering::Relaxed;
 
 impl Shard {
-    pub(super) fn check_evacuation(&self, candidate: &Candidate) -> Result<(), EndReason> {
-        let is_refused = self.commons.evacuating.load(Relaxed) && !candidate.is_embedded();
+    pub(super) fn check_evacuation(&self, candidate: &PendingConnect) -> Result<(), EndReason> {
+        let is_refused = self.shared.draining.load(Relaxed) && !candidate.is_embedded();
         if is_refused { Err(EndReason::Drained) } else { Ok(()) }
     }
 
     /// Ends up to `most` of the next few connections. Returns how many, and the slot to go on from.
     pub fn evacuate(&mut self, from: u32, most: usize) -> (usize, Option<u32>) {
         // It may have been called off while this was in the mail.
-        if !self.commons.evacuating.load(Relaxed) {
+        if !self.shared.draining.load(Relaxed) {
             return (0, None);
         }
         let ((sessions, next), mut ended) = (self.sessions.page(from), 0);

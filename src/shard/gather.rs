@@ -3,7 +3,7 @@
 
 use super::Shard;
 use super::timers::Chore;
-use crate::model::Ticket;
+use crate::model::SyncPoint;
 use std::mem;
 
 const GATHER_MS: u64 = 4;
@@ -14,23 +14,23 @@ pub struct Gathering {
     is_wanted: bool,
     /// How many turns have had something that waits, since the last sync was asked for.
     turns: usize,
-    last: Ticket,
+    last: SyncPoint,
     next_at_ms: u64,
 }
 
 impl Shard {
-    /// As [`crate::model::Journal::ticket`], for what may wait a few milliseconds longer.
+    /// As [`crate::wal::LogWriter::sync_point`], for what may wait a few milliseconds longer.
     #[inline]
-    pub(super) fn gathered_ticket(&mut self) -> Ticket {
-        let ticket = self.ledger.journal.unawaited_ticket();
-        self.gathering.is_wanted |= ticket != Ticket::default();
-        ticket
+    pub(super) fn gathered_sync_point(&mut self) -> SyncPoint {
+        let sync_point = self.accounting.wal.unawaited_sync_point();
+        self.gathering.is_wanted |= sync_point != SyncPoint::default();
+        sync_point
     }
 
     /// Ends a turn.
     #[inline]
     pub(super) fn await_gathered(&mut self) {
-        let (gathering, journal) = (&mut self.gathering, &mut self.ledger.journal);
+        let (gathering, wal) = (&mut self.gathering, &mut self.accounting.wal);
         gathering.turns += usize::from(mem::take(&mut gathering.is_wanted));
         if gathering.turns == 0 {
             return;
@@ -38,9 +38,8 @@ impl Shard {
         if self.now.ms < gathering.next_at_ms {
             return self.timers.schedule(Chore::Wake, gathering.next_at_ms);
         }
-        let have_overlapped =
-            mem::take(&mut gathering.turns) > 1 || gathering.last > journal.synced();
+        let have_overlapped = mem::take(&mut gathering.turns) > 1 || gathering.last > wal.synced();
         gathering.next_at_ms = self.now.ms + if have_overlapped { GATHER_MS } else { 0 };
-        gathering.last = journal.ticket();
+        gathering.last = wal.sync_point();
     }
 }

@@ -1,12 +1,12 @@
 //! A shared group's backlog: what waits in it, and how members take their messages from it.
 
-use super::deliver::{Outgoing, Terms};
+use super::deliver::{DeliveryOptions, Outgoing};
 use super::input::Client;
 use super::{Effect, LoadFor, Shard};
 use crate::codec::QoS;
 use crate::model::{Bodies, DropReason, Origin, ShardId, StoredId};
-use crate::routing::{Backlog, Group, Takers};
-use crate::session::{AudienceKey, Entry, Front};
+use crate::routing::{Backlog, Eligible, Group};
+use crate::session::{Front, QueuedMessage, SubscribersKey};
 use crate::topic::TopicFilter;
 use smallvec::SmallVec;
 use std::mem;
@@ -28,11 +28,11 @@ enum Pull {
 impl Shard {
     pub(super) fn push_backlog(&mut self, group: &Group, out: &mut Outgoing) {
         if group.members.is_restricted()
-            && let Takers::Nobody(reason) = group.members.takers(&out.message)
+            && let Eligible::Nobody(reason) = group.members.eligible(&out.message)
         {
             return self.counters.count_drops(reason, 1);
         }
-        let away = self.commons.interest.connected_shards(self.id, group).is_empty();
+        let away = self.shared.interest.connected_shards(self.id, group).is_empty();
         self.queue_for_group(group, out, away);
     }
 
@@ -46,16 +46,22 @@ impl Shard {
             return self.counters.count_drops(DropReason::Offline, 1);
         }
         let is_open = self.add_to_backlog(group, |shard, backlog| {
-            let terms = Terms { qos, retain, subscription_ids: &[], share: None };
-            let slip = shard.slip(out, terms, group.is_durable());
+            let terms = DeliveryOptions { qos, retain, subscription_ids: &[], share: None };
+            let entry = shard.entry(out, terms, group.is_durable());
             let limits = shard.backlog_limits(group, backlog);
-            if backlog.queue.lacks_room(&slip, &limits) {
+            if backlog.queue.lacks_room(&entry, &limits) {
                 shard.expire_backlog(group, backlog);
             }
-            let ledger = &mut shard.ledger;
-            let (fits, pushed_out) = backlog.queue.make_room(group.id, &slip, &limits, ledger);
+            let accounting = &mut shard.accounting;
+            let (fits, pushed_out) = backlog.queue.make_room(group.id, &entry, &limits, accounting);
             if fits {
-                backlog.queue.push_back(group.id, slip, || out.shared(), (false, away), ledger);
+                backlog.queue.push_back(
+                    group.id,
+                    entry,
+                    || out.shared(),
+                    (false, away),
+                    accounting,
+                );
             }
             let dropped = pushed_out + u64::from(!fits);
             shard.note_group_drops(group, DropReason::QueueFull, dropped, out.message.origin);
@@ -90,7 +96,7 @@ impl Shard {
     }
 
     fn poke_members(&mut self, group: &Group) {
-        for shard in self.commons.interest.connected_shards(self.id, group) {
+        for shard in self.shared.interest.connected_shards(self.id, group) {
             if shard == self.id {
                 self.handle_poke(group.id);
             } else {
@@ -132,7 +138,7 @@ impl Shard {
         pulled
     }
 
-    fn pull_some(&mut self, client: Client, key: AudienceKey, group: &Arc<Group>) -> bool {
+    fn pull_some(&mut self, client: Client, key: SubscribersKey, group: &Arc<Group>) -> bool {
         let (count, last, was_awaited) = group.with_backlog(self, |shard, backlog| {
             let was_awaited = backlog.is_awaited;
             let mut count = 0;
@@ -168,12 +174,12 @@ impl Shard {
     fn pull(
         &mut self,
         client: Client,
-        key: AudienceKey,
+        key: SubscribersKey,
         group: &Arc<Group>,
         backlog: &mut Backlog,
     ) -> Pull {
         match backlog.queue.front() {
-            Front::Ready(slip) if self.has_room(client, slip.qos) => {}
+            Front::Ready(entry) if self.has_room(client, entry.qos) => {}
             Front::OnDisk(qos) if self.has_room(client, qos) => {
                 let load = |ids| Effect::Load(LoadFor::Group(group.clone()), ids);
                 self.effects.extend(backlog.queue.start_load().map(load));
@@ -192,10 +198,10 @@ impl Shard {
             backlog.is_awaited |= may_read_some;
             return if may_read_some { Pull::ForAnother } else { Pull::NotNow };
         }
-        if let Some(Entry { slip, body: Some(body) }) =
-            backlog.queue.pop(group.id, &mut self.ledger)
+        if let Some(QueuedMessage { entry, body: Some(body) }) =
+            backlog.queue.pop(group.id, &mut self.accounting)
         {
-            let mut out = Outgoing::from_body(&body, slip.stored);
+            let mut out = Outgoing::from_body(&body, entry.stored);
             self.serve(client.session, key, &mut out, |shard, out, terms| {
                 shard.send_unless_expired(client, out, terms);
             });
@@ -231,11 +237,11 @@ impl Shard {
         backlog: &mut Backlog,
     ) -> Result<(), SmallVec<[ShardId; 8]>> {
         let body = backlog.queue.front_body().cloned().ok_or_else(SmallVec::new)?;
-        let (shards, connected) = match group.members.takers(&body.view()) {
-            Takers::Connected(shards) => (shards, true),
-            Takers::Absent(shards) => (shards, false),
-            Takers::Nobody(reason) => {
-                backlog.queue.pop(group.id, &mut self.ledger);
+        let (shards, connected) = match group.members.eligible(&body.view()) {
+            Eligible::Connected(shards) => (shards, true),
+            Eligible::Absent(shards) => (shards, false),
+            Eligible::Nobody(reason) => {
+                backlog.queue.pop(group.id, &mut self.accounting);
                 self.counters.count_drops(reason, 1);
                 return Ok(());
             }
@@ -250,7 +256,7 @@ impl Shard {
         if !connected {
             group.members.note_assigned(body.topic());
         }
-        let stored = backlog.queue.pop(group.id, &mut self.ledger).and_then(|e| e.slip.stored);
+        let stored = backlog.queue.pop(group.id, &mut self.accounting).and_then(|e| e.entry.stored);
         self.serve(session, key, &mut Outgoing::from_body(&body, stored), |shard, out, terms| {
             shard.work += out.work();
             shard.enqueue(session, out, terms);
@@ -261,7 +267,7 @@ impl Shard {
 
     pub(super) fn fill_backlog(&mut self, group: &Group, bodies: Bodies) {
         let lost = group.with_backlog(self, |shard, backlog| {
-            let lost = backlog.queue.finish_load(group.id, bodies, &mut shard.ledger);
+            let lost = backlog.queue.finish_load(group.id, bodies, &mut shard.accounting);
             shard.review_backlog(group, backlog);
             lost
         });

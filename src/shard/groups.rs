@@ -1,11 +1,13 @@
 //! This shard's members of shared subscriptions, and which of them gets a message.
 
-use super::deliver::{Outgoing, Terms};
+use super::deliver::{DeliveryOptions, Outgoing};
 use super::{Flag, Shard};
 use crate::codec::QoS;
-use crate::model::{DropReason, MessageRef, NoRoom, Record, ShardId, Share, StoredId};
-use crate::routing::{Group, Recipient, Seat, allows_all, fits};
-use crate::session::{AudienceKey, Class};
+use crate::model::Class;
+use crate::model::{DropReason, MessageRef, NoRoom, ShardId, StoredId};
+use crate::routing::{Group, Recipient, ShardMembers, allows_all, fits};
+use crate::session::SubscribersKey;
+use crate::wal::{GroupDelivery, Record};
 use smallvec::SmallVec;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -29,18 +31,18 @@ pub struct LocalGroup {
 }
 
 impl LocalGroup {
-    fn seat(&self, shard: ShardId) -> Seat {
+    fn seat(&self, shard: ShardId) -> ShardMembers {
         let connected = self.connected.len() as u32;
-        Seat { shard, connected, keeping_up: connected - self.behind.len() as u32 }
+        ShardMembers { shard, connected, keeping_up: connected - self.behind.len() as u32 }
     }
 }
 
 impl Shard {
-    pub(super) fn join_group(&mut self, key: AudienceKey, session: u32) {
-        let (audience, journal) = (&mut self.audiences[key], &mut self.ledger.journal);
+    pub(super) fn join_group(&mut self, key: SubscribersKey, session: u32) {
+        let (audience, wal) = (&mut self.audiences[key], &mut self.accounting.wal);
         let local = audience.group.get_or_insert_with(|| {
-            let create = || Arc::new(Group::new(journal.new_id(), audience.filter.clone()));
-            let group = self.commons.interest.join_group(self.id, &audience.filter, create);
+            let create = || Arc::new(Group::new(wal.new_id(), audience.filter.clone()));
+            let group = self.shared.interest.join_group(self.id, &audience.filter, create);
             Box::new(LocalGroup {
                 group,
                 connected: BTreeSet::new(),
@@ -53,7 +55,7 @@ impl Shard {
         self.audiences.by_group.insert(group.id, key);
         // In a cluster it may get the backlog of a persistent member on another node.
         if state.is_persistent || self.outlet.is_some() {
-            group.make_durable(journal);
+            group.make_durable(wal);
         }
         if class == Class::Application {
             group.with_backlog(self, |_, backlog| backlog.class = class);
@@ -62,15 +64,15 @@ impl Shard {
     }
 
     /// The session is no longer among the audience's members.
-    pub(super) fn leave_group(&mut self, key: AudienceKey, session: u32) {
+    pub(super) fn leave_group(&mut self, key: SubscribersKey, session: u32) {
         self.update_member(key, session);
         let audience = &self.audiences[key];
         let Some(local) = audience.group.as_ref().filter(|_| audience.members.is_empty()) else {
             return;
         };
-        let (group, commons) = (local.group.clone(), self.commons.clone());
+        let (group, shared) = (local.group.clone(), self.shared.clone());
         self.audiences.by_group.remove(&group.id);
-        commons.interest.leave_group(self.id, &group, || self.end_group(&group));
+        shared.interest.leave_group(self.id, &group, || self.end_group(&group));
     }
 
     pub(super) fn end_group(&mut self, group: &Arc<Group>) {
@@ -82,10 +84,10 @@ impl Shard {
     pub(super) fn discard_group(&mut self, group: &Group) {
         group.with_backlog(self, |shard, backlog| {
             if group.is_durable() {
-                shard.ledger.journal.record(Record::End { owner: group.id });
+                shard.accounting.wal.record(Record::End { owner: group.id });
             }
             backlog.ended = true;
-            let lost = backlog.queue.clear(&mut shard.ledger);
+            let lost = backlog.queue.clear(&mut shard.accounting);
             shard.review_backlog(group, backlog);
             shard.counters.count_drops(DropReason::SessionEnded, lost);
         });
@@ -98,7 +100,7 @@ impl Shard {
     }
 
     /// Tells the other shards what a session can be sent through a group, if it is a member.
-    pub(super) fn update_member(&mut self, key: AudienceKey, session: u32) {
+    pub(super) fn update_member(&mut self, key: SubscribersKey, session: u32) {
         let recipient = self.recipient(key, session);
         let connected =
             recipient.as_ref().is_some_and(|it| it.encoder.is_some() && !it.is_suspended);
@@ -117,7 +119,7 @@ impl Shard {
         }
         local.behind.remove(&session);
         self.sessions[session].may_pull |= connected;
-        self.commons.interest.update_seat(&group, local.seat(self.id));
+        self.shared.interest.update_seat(&group, local.seat(self.id));
         self.poke_if_awaited(&group);
         if connected {
             for shard in group.members.claim_assigned(self.id, session) {
@@ -127,7 +129,7 @@ impl Shard {
         }
     }
 
-    fn recipient(&self, key: AudienceKey, session: u32) -> Option<Recipient> {
+    fn recipient(&self, key: SubscribersKey, session: u32) -> Option<Recipient> {
         let state = &self.sessions[session];
         let member = &self.audiences[key].members[state.subscriptions.place(key)?];
         let encoder = state.connection.map(|slot| self.connections[slot].encoder);
@@ -174,13 +176,13 @@ impl Shard {
         local.into_iter().flat_map(|local| &local.connected).copied().collect()
     }
 
-    pub(super) fn set_member_behind(&mut self, key: AudienceKey, session: u32, behind: bool) {
+    pub(super) fn set_member_behind(&mut self, key: SubscribersKey, session: u32, behind: bool) {
         let Some(local) = &mut self.audiences[key].group else { return };
         let changed =
             if behind { local.behind.insert(session) } else { local.behind.remove(&session) };
         self.sessions[session].may_pull |= behind;
         if changed {
-            self.commons.interest.update_seat(&local.group, local.seat(self.id));
+            self.shared.interest.update_seat(&local.group, local.seat(self.id));
         }
     }
 
@@ -189,7 +191,7 @@ impl Shard {
     pub(super) fn deliver_to_group(&mut self, group: StoredId, out: &mut Outgoing) {
         self.flush_burst();
         if let Some(message) = out.stored.filter(|_| out.routed) {
-            self.ledger.journal.record(Record::Served { message, group });
+            self.accounting.wal.record(Record::Served { message, group });
         }
         match self.member_for_new_message(group, &out.message) {
             Some((key, session)) => {
@@ -203,7 +205,7 @@ impl Shard {
                     self.set_member_behind(key, session, true);
                 }
             }
-            None => match self.commons.interest.group(group) {
+            None => match self.shared.interest.group(group) {
                 Some(group) => self.push_backlog(&group, out),
                 None => self.miss_group(group, out.message),
             },
@@ -219,7 +221,7 @@ impl Shard {
         &mut self,
         group: StoredId,
         message: &MessageRef,
-    ) -> Option<(AudienceKey, u32)> {
+    ) -> Option<(SubscribersKey, u32)> {
         let key = *self.audiences.by_group.get(&group)?;
         let group = &self.audiences[key].group.as_ref()?.group;
         let is_durable = group.is_durable();
@@ -239,7 +241,7 @@ impl Shard {
 
     /// The connected members that can be sent the message take turns. One that is behind is passed
     /// over if another will do.
-    pub(super) fn pick_member(&mut self, key: AudienceKey, message: &MessageRef) -> Option<u32> {
+    pub(super) fn pick_member(&mut self, key: SubscribersKey, message: &MessageRef) -> Option<u32> {
         let local = self.audiences[key].group.as_ref()?;
         let is_restricted = local.group.members.is_restricted();
         let mut member = local.last;
@@ -269,7 +271,11 @@ impl Shard {
     }
 
     /// A member here without a connection that may read the message, and has room for it.
-    pub(super) fn absent_taker(&mut self, key: AudienceKey, message: &MessageRef) -> Option<u32> {
+    pub(super) fn absent_taker(
+        &mut self,
+        key: SubscribersKey,
+        message: &MessageRef,
+    ) -> Option<u32> {
         let members = self.audiences[key].members.iter().map(|member| member.session);
         let absent: Vec<_> = members.filter(|&it| self.sessions[it].connection.is_none()).collect();
         absent
@@ -281,7 +287,7 @@ impl Shard {
     pub(super) fn can_take(
         &mut self,
         session: u32,
-        key: AudienceKey,
+        key: SubscribersKey,
         message: &MessageRef,
     ) -> bool {
         let state = &self.sessions[session];
@@ -297,9 +303,9 @@ impl Shard {
     pub(super) fn serve(
         &mut self,
         session: u32,
-        key: AudienceKey,
+        key: SubscribersKey,
         out: &mut Outgoing,
-        deliver: impl FnOnce(&mut Self, &mut Outgoing, Terms),
+        deliver: impl FnOnce(&mut Self, &mut Outgoing, DeliveryOptions),
     ) {
         let audience = &self.audiences[key];
         let place = self.sessions[session].subscriptions.place(key);
@@ -309,11 +315,16 @@ impl Shard {
             && local.group.is_durable()
             && !self.sessions[session].is_durable();
         if is_held && out.stored.is_none() {
-            out.stored = self.ledger.journal.record_message(message, None, false);
+            out.stored = self.accounting.wal.record_message(message, None, false);
         }
         let held = out.stored.filter(|_| is_held);
-        let share = Share { group: local.group.id, qos: message.qos, retain: message.retain, held };
-        deliver(self, out, Terms { share: Some(share), ..Terms::new(&message, &options) });
+        let share =
+            GroupDelivery { group: local.group.id, qos: message.qos, retain: message.retain, held };
+        deliver(
+            self,
+            out,
+            DeliveryOptions { share: Some(share), ..DeliveryOptions::new(&message, &options) },
+        );
     }
 
     pub(super) fn local_groups(&self) -> Vec<Arc<Group>> {

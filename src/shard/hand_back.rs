@@ -3,9 +3,10 @@
 use super::Shard;
 use super::registry::Flows;
 use crate::codec::QoS;
-use crate::model::{DropReason, Record};
+use crate::model::DropReason;
 use crate::routing::Group;
-use crate::session::{Awaiting, Entry, Flight};
+use crate::session::{Awaiting, Inflight, QueuedMessage};
+use crate::wal::Record;
 use std::collections::BTreeMap;
 
 impl Shard {
@@ -16,15 +17,15 @@ impl Shard {
         let (owner, durable, Some(flows)) = (state.id, state.is_durable(), state.flows) else {
             return;
         };
-        let group_of = |flight: &Flight| {
+        let group_of = |flight: &Inflight| {
             let share = flight.kept.as_ref()?.0.share()?;
             (flight.awaiting == Awaiting::Ack).then_some(share.group)
         };
         let mut groups = BTreeMap::new();
         let mut is_alive =
-            |id| groups.entry(id).or_insert_with(|| self.commons.interest.group(id)).is_some();
+            |id| groups.entry(id).or_insert_with(|| self.shared.interest.group(id)).is_some();
         let Flows { queue, flights, .. } = &mut self.flows[flows];
-        let mut queued = queue.withdraw(&mut is_alive, &mut self.ledger);
+        let mut queued = queue.withdraw(&mut is_alive, &mut self.accounting);
         let mut sent = BTreeMap::<_, Vec<_>>::new();
         if ending {
             for flight in flights.extract(|flight| group_of(flight).is_some_and(&mut is_alive)) {
@@ -33,41 +34,47 @@ impl Shard {
         }
         for (id, group) in groups {
             let Some(group) = group else { continue };
-            let (journal, mut entries) = (&mut self.ledger.journal, Vec::new());
+            let (wal, mut queued_messages) = (&mut self.accounting.wal, Vec::new());
             for flight in sent.remove(&Some(id)).unwrap_or_default() {
                 if durable {
-                    journal.record(Record::Landed { session: owner, id: flight.id });
+                    wal.record(Record::InflightDone { session: owner, id: flight.id });
                 }
-                entries.extend(flight.kept.map(|(slip, body)| Entry { slip, body: Some(body) }));
+                queued_messages.extend(
+                    flight.kept.map(|(entry, body)| QueuedMessage { entry, body: Some(body) }),
+                );
             }
             let queued = queued.remove(&id).unwrap_or_default();
-            if queued.iter().any(|entry| entry.slip.stored.is_some()) {
-                journal.record(Record::Withdraw { session: owner, group: id });
+            if queued.iter().any(|queued| queued.entry.stored.is_some()) {
+                wal.record(Record::Withdraw { session: owner, group: id });
             }
-            entries.extend(queued);
-            let count = entries.len() as u64;
-            let mut entries = Some(entries);
+            queued_messages.extend(queued);
+            let count = queued_messages.len() as u64;
+            let mut queued_messages = Some(queued_messages);
             let is_open = self.add_to_backlog(&group, |shard, backlog| {
-                let mut entries = entries.take().unwrap_or_default();
-                entries.iter_mut().for_each(|entry| shard.make_impersonal(entry, &group));
-                backlog.queue.push_front(id, entries, &mut shard.ledger);
+                let mut queued_messages = queued_messages.take().unwrap_or_default();
+                queued_messages.iter_mut().for_each(|queued| shard.make_impersonal(queued, &group));
+                backlog.queue.push_front(id, queued_messages, &mut shard.accounting);
             });
-            if let Some(entries) = entries.filter(|_| !is_open) {
-                entries.iter().for_each(|entry| self.ledger.end_hold(&entry.slip));
+            if let Some(queued_messages) = queued_messages.filter(|_| !is_open) {
+                queued_messages.iter().for_each(|queued| self.accounting.end_hold(&queued.entry));
                 self.counters.count_drops(DropReason::SessionEnded, count);
             }
         }
     }
 
     /// Strips a member's terms from an entry.
-    fn make_impersonal(&mut self, Entry { slip, body }: &mut Entry, group: &Group) {
-        self.ledger.end_hold(slip);
-        let Some(share) = slip.extras.take().and_then(|extras| extras.share) else { return };
-        slip.stored = slip.stored.or(share.held);
-        (slip.qos, slip.retain) = (share.qos, share.retain);
-        let unlogged = group.is_durable() && slip.stored.is_none() && slip.qos > QoS::AtMostOnce;
+    fn make_impersonal(
+        &mut self,
+        QueuedMessage { entry, body }: &mut QueuedMessage,
+        group: &Group,
+    ) {
+        self.accounting.end_hold(entry);
+        let Some(share) = entry.extras.take().and_then(|extras| extras.share) else { return };
+        entry.stored = entry.stored.or(share.held);
+        (entry.qos, entry.retain) = (share.qos, share.retain);
+        let unlogged = group.is_durable() && entry.stored.is_none() && entry.qos > QoS::AtMostOnce;
         if let Some(body) = body.as_ref().filter(|_| unlogged) {
-            slip.stored = self.ledger.journal.record_message(body.view(), None, false);
+            entry.stored = self.accounting.wal.record_message(body.view(), None, false);
         }
     }
 }

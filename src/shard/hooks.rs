@@ -8,7 +8,7 @@ use crate::access::bans::Bans;
 use crate::access::hooks::{self, Action, Connection, Interceptor};
 use crate::access::{Event, Observers};
 use crate::codec::{PacketId, QoS, ReasonCode};
-use crate::model::{ClientId, DropReason, EndReason, Message, MessageRef};
+use crate::model::{ClientId, DropReason, EndReason, MessageBuf, MessageRef};
 use std::sync::Arc;
 
 /// What an embedding program has put into the broker's path.
@@ -28,7 +28,7 @@ pub struct Hooks {
 pub struct Interception {
     chain: Arc<[Arc<dyn Interceptor>]>,
     client: Connection,
-    message: hooks::Message,
+    message: crate::model::Message,
     pub timeout_ms: u64,
 }
 
@@ -74,11 +74,11 @@ impl Shard {
     pub(super) fn observe_message(
         &mut self,
         session: u32,
-        message: Message,
-        event: fn(ClientId, hooks::Message) -> Event,
+        message: MessageBuf,
+        event: fn(ClientId, crate::model::Message) -> Event,
     ) {
         if self.hooked.messages {
-            let message = hooks::Message(self.for_hooks(message));
+            let message = crate::model::Message(self.for_hooks(message));
             self.observe(session, |id| event(id, message));
         }
     }
@@ -87,7 +87,7 @@ impl Shard {
     /// those that it has sent.
     pub fn is_intercepted_slowly(&self, key: ConnectionKey) -> bool {
         let session = self.connections.slot(key).and_then(|slot| self.connections[slot].session());
-        self.commons.hooks.intercept_timeout_ms.is_some()
+        self.shared.hooks.intercept_timeout_ms.is_some()
             && session.is_some_and(|session| !self.sessions[session].embedded)
     }
 
@@ -102,10 +102,10 @@ impl Shard {
             return;
         }
         if self.events.iter().any(|event| matches!(event, Event::Connected(_) | Event::Ended(..))) {
-            self.events_ticket = self.gathered_ticket();
+            self.events_sync_point = self.gathered_sync_point();
         }
-        let batches = self.commons.hooks.observers.prepare(&self.events);
-        self.when_reached(self.events_ticket, move || batches.send());
+        let batches = self.shared.hooks.observers.prepare(&self.events);
+        self.when_reached(self.events_sync_point, move || batches.send());
         self.events.clear();
         self.events.shrink_to(1024);
     }
@@ -121,8 +121,8 @@ impl Shard {
             self.connections[client.slot].extra.as_ref().and_then(|extra| extra.hook_view.clone());
         let view = known
             .unwrap_or_else(|| Connection(self.presence_of(client.slot, client.session).into()));
-        let (hooks, qos) = (&self.commons.hooks, message.qos);
-        let message = hooks::Message(self.for_hooks(message.to_message()));
+        let (hooks, qos) = (&self.shared.hooks, message.qos);
+        let message = crate::model::Message(self.for_hooks(message.to_message()));
         let extra = self.connections[client.slot].extra.get_or_insert_default();
         extra.hook_view = Some(view.clone());
 

@@ -117,7 +117,7 @@ impl Shard {
             if !frame.is_publish() && pause.is_none() {
                 self.take_plain_acks(client, rest);
             }
-            self.ledger.journal.boundary();
+            self.accounting.wal.boundary();
             if (pause.is_some() || self.work > share) && !to_the_end {
                 let turn = (self.work > share).then_some(Pause::Turn);
                 if let Some(pause) =

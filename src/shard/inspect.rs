@@ -1,9 +1,9 @@
 //! What an operator can ask of a shard. Each call looks at a bounded number of sessions.
 
 use super::Shard;
-use crate::history::{Entry, Flap};
-use crate::model::{ClientId, DropReason, Opening, PresenceEvent};
-use crate::session::Class;
+use crate::history::{Flap, HistoryEntry};
+use crate::model::Class;
+use crate::model::{ClientId, ConnectOptions, DropReason, PresenceEvent};
 use serde::Serialize;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -54,7 +54,7 @@ pub struct ClientReport {
     pub session: Option<ClientView>,
     pub subscriptions: Vec<(Arc<str>, u8)>,
     pub present: Option<PresenceEvent<'static>>,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<HistoryEntry>,
     pub flap: Option<Flap>,
 }
 
@@ -129,7 +129,7 @@ impl Shard {
             proto_ver: connection.map(|connection| connection.encoder.version as u8),
             keepalive: connection
                 .map(|connection| connection.opening)
-                .map(|o: Opening| o.keep_alive_s),
+                .map(|o: ConnectOptions| o.keep_alive_s),
             epoch: connection.map(|connection| connection.epoch.0),
             connected_at: connection.map(|connection| connection.connected_at_ms),
             persistent: session.outlives_connection(),
@@ -141,7 +141,8 @@ impl Shard {
             queued: flows.map_or(0, |flows| flows.queue.messages()),
             queued_bytes: flows.map_or(0, |flows| flows.queue.bytes()),
             inflight: flows.map_or(0, |flows| flows.flights.count()),
-            lag_s: oldest.map_or(0, |slip| self.message_time_s().saturating_sub(slip.queued_at_s)),
+            lag_s: oldest
+                .map_or(0, |entry| self.message_time_s().saturating_sub(entry.queued_at_s)),
         }
     }
 
@@ -170,7 +171,7 @@ impl Shard {
         let mut filters = session.subscriptions.iter().map(|key| &*self.audiences[key].filter);
         let is_lost = session.is_hidden() && reason != DropReason::SessionEnded;
         if is_lost && filters.any(|filter| filter == PRESENCE_FILTER) {
-            self.commons.presence_gaps.fetch_add(1, SeqCst);
+            self.shared.presence_gaps.fetch_add(1, SeqCst);
         }
     }
 

@@ -6,8 +6,9 @@
 
 use super::Call;
 use super::deliver::{Outgoing, SHARED_PAYLOAD_BYTES};
-use crate::history::Entry;
-use crate::model::{ClientId, Message, Routing, ShardId, StoredId};
+use crate::history::HistoryEntry;
+use crate::model::{ClientId, MessageBuf, ShardId, StoredId};
+use crate::wal::RoutingInfo;
 
 use smallvec::SmallVec;
 use std::collections::VecDeque;
@@ -17,13 +18,13 @@ const WINDOW_BYTES_MIN: usize = 4096;
 #[derive(Default)]
 pub struct Batch {
     pub(super) from: ShardId,
-    pub(super) parcels: VecDeque<Parcel>,
+    pub(super) parcels: VecDeque<BatchItem>,
     /// The small messages, one after another.
     pub(super) bytes: Vec<u8>,
     /// Groups whose backlogs have something for idle members.
     pub(super) pokes: Vec<StoredId>,
     /// For the histories of the receiver's client ids.
-    pub(super) entries: Vec<(ClientId, Entry)>,
+    pub(super) entries: Vec<(ClientId, HistoryEntry)>,
     /// Queues are over their total, and the receiver has one of the largest.
     pub(super) shed: bool,
     /// The sender is draining, and has announced the end of all its connections.
@@ -36,10 +37,10 @@ pub struct Batch {
     receipt: u64,
 }
 
-pub(super) struct Parcel {
+pub(super) struct BatchItem {
     pub body: Body,
     pub stored: Option<StoredId>,
-    pub routing: Routing,
+    pub routing: RoutingInfo,
     /// `None` for the receiver's ordinary subscribers.
     pub group: Option<StoredId>,
 }
@@ -48,7 +49,7 @@ pub(super) enum Body {
     Inline {
         bytes: usize,
     },
-    Shared(Message),
+    Shared(MessageBuf),
     /// No message, but something to do between those before it and those behind it.
     Call(Call),
 }
@@ -122,10 +123,10 @@ impl Links {
             Body::Shared(out.shared())
         };
         let (stored, routing) = (out.stored, out.routing);
-        batch.parcels.push_back(Parcel { body, stored, routing, group });
+        batch.parcels.push_back(BatchItem { body, stored, routing, group });
         batch.unsettled |= stored.is_some();
         let link = &mut self.links[usize::from(to)];
-        link.sent += (bytes + size_of::<Parcel>()) as u64;
+        link.sent += (bytes + size_of::<BatchItem>()) as u64;
         if !link.congested && link.sent - link.confirmed > self.window_bytes {
             link.congested = true;
             self.congested += 1;
@@ -134,20 +135,20 @@ impl Links {
     }
 
     pub(super) fn post_call(&mut self, to: ShardId, call: Call) {
-        let parcel = Parcel {
+        let parcel = BatchItem {
             body: Body::Call(call),
             stored: None,
-            routing: Routing::default(),
+            routing: RoutingInfo::default(),
             group: None,
         };
         self.batch(to).parcels.push_back(parcel);
     }
 
     /// Refusals come at any rate, so they are left out once they have used half of the window.
-    pub(super) fn post_entry(&mut self, to: ShardId, client_id: ClientId, entry: Entry) {
+    pub(super) fn post_entry(&mut self, to: ShardId, client_id: ClientId, entry: HistoryEntry) {
         let link = &mut self.links[usize::from(to)];
         if link.sent - link.confirmed <= self.window_bytes / 2 {
-            link.sent += (size_of::<(ClientId, Entry)>()
+            link.sent += (size_of::<(ClientId, HistoryEntry)>()
                 + client_id.as_str().len()
                 + entry.held_bytes()) as u64;
             self.batch(to).entries.push((client_id, entry));

@@ -23,7 +23,7 @@ pub struct Lobby {
 }
 
 /// A connection whose CONNECT has been read.
-pub struct Candidate {
+pub struct PendingConnect {
     pub(super) client_id: ClientId,
     pub(super) ticket: ConnectTicket,
     pub(super) admission: Admission,
@@ -36,7 +36,7 @@ pub struct Candidate {
     pub(super) claim: Option<Claim>,
 }
 
-impl Candidate {
+impl PendingConnect {
     pub(super) fn is_embedded(&self) -> bool {
         self.peer.is_embedded()
     }
@@ -81,7 +81,7 @@ impl Shard {
     }
 
     /// Takes in a connection that has logged in on another shard.
-    pub fn adopt(&mut self, candidate: Box<Candidate>) -> ConnectionKey {
+    pub fn adopt(&mut self, candidate: Box<PendingConnect>) -> ConnectionKey {
         let key = self.enter_lobby(candidate.peer, candidate.input.len());
         self.connections[key.slot].encoder = Encoder::for_client(&candidate.connect().0);
         self.connections[key.slot].stage = Stage::Claim(candidate);
@@ -127,7 +127,7 @@ impl Shard {
             self.end_connection(newcomer, EndReason::Shutdown);
             return false;
         }
-        let (limits, shards) = (&self.settings.limits, self.commons.shards());
+        let (limits, shards) = (&self.settings.limits, self.shared.shards());
         let most = limits.lobby.get().div_ceil(shards);
         let most_bytes = (limits.lobby_bytes.0 / shards).max(2 * limits.connect_bytes.0);
         while self.lobby.by_deadline.len() > most || self.lobby.bytes > most_bytes {
@@ -184,14 +184,14 @@ impl Shard {
         {
             return Err(EndReason::TopicTooDeep(will.topic.levels().count(), limits.topic_levels));
         }
-        let ticket = self.commons.rivals.ticket();
+        let ticket = self.shared.rivals.ticket();
         let client_id = match connect.client_id {
-            "" => self.commons.assign_client_id(ticket.number),
+            "" => self.shared.assign_client_id(ticket.number),
             given => ClientId::new(given),
         };
         let (peer, rules_changes) = (connection.peer, self.rules_changes);
         let (admission, input) = Default::default();
-        let mut candidate = Box::new(Candidate {
+        let mut candidate = Box::new(PendingConnect {
             client_id,
             ticket,
             admission,
@@ -211,13 +211,13 @@ impl Shard {
 
     pub(super) fn check_bans(
         &self,
-        candidate: &Candidate,
+        candidate: &PendingConnect,
         user: Option<&str>,
     ) -> Result<(), EndReason> {
-        let Candidate { client_id, peer, .. } = candidate;
+        let PendingConnect { client_id, peer, .. } = candidate;
         match peer.is_embedded() {
             true => Ok(()),
-            false => self.commons.hooks.bans.check(
+            false => self.shared.hooks.bans.check(
                 client_id.as_str(),
                 user,
                 peer.address,

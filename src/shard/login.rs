@@ -2,10 +2,10 @@
 
 use super::connection::Stage;
 use super::input::{Client, Handled};
-use super::{Candidate, ConnectionKey, Effect, Shard};
+use super::{ConnectionKey, Effect, PendingConnect, Shard};
 use crate::access::{Admission, Attempt, Outcome};
 use crate::codec::{Auth, Connect, DecodeError, Frame, Packet, ReasonCode, Version};
-use crate::model::{EndReason, Ticket};
+use crate::model::{EndReason, SyncPoint};
 use std::mem;
 
 /// What a connection that came in by an exchange needs in order to authenticate again.
@@ -80,7 +80,7 @@ impl Shard {
     }
 
     /// For a connection that was admitted under rules which have changed since.
-    pub(super) fn log_in_again(&mut self, slot: u32, mut candidate: Box<Candidate>) {
+    pub(super) fn log_in_again(&mut self, slot: u32, mut candidate: Box<PendingConnect>) {
         let attempt = candidate.attempt(&candidate.connect().0);
         candidate.rules_changes = self.rules_changes;
         self.connections[slot].stage = Stage::Login(candidate);
@@ -91,7 +91,7 @@ impl Shard {
         }
     }
 
-    fn take_candidate(&mut self, slot: u32) -> Option<Box<Candidate>> {
+    fn take_candidate(&mut self, slot: u32) -> Option<Box<PendingConnect>> {
         match mem::replace(&mut self.connections[slot].stage, Stage::Lobby) {
             Stage::Login(candidate) => Some(candidate),
             _ => None,
@@ -102,7 +102,7 @@ impl Shard {
     fn forward(&mut self, key: ConnectionKey, admission: Admission) {
         let Some(mut candidate) = self.take_candidate(key.slot) else { return };
         candidate.admission = admission;
-        let owner = self.commons.owner(&candidate.client_id);
+        let owner = self.shared.owner(&candidate.client_id);
         if owner == self.id {
             self.connections[key.slot].stage = Stage::Claim(candidate);
             return self.effects.push_back(Effect::Claim(key));
@@ -148,7 +148,7 @@ impl Shard {
         if !encoder.accepts_auth(method, data) {
             return Err(EndReason::AnswerTooLarge("AUTH"));
         }
-        encoder.auth(self.outbox_of(slot).ack(Ticket::default(), false), code, method, data);
+        encoder.auth(self.outbox_of(slot).ack(SyncPoint::default(), false), code, method, data);
         Ok(())
     }
 
@@ -235,7 +235,7 @@ impl Shard {
 
 /// Moves the data of the AUTH behind CONNECT into `attempt`. False until all of it has come.
 fn take_answer(
-    candidate: &mut Candidate,
+    candidate: &mut PendingConnect,
     attempt: &mut Attempt,
     limit: u32,
 ) -> Result<bool, EndReason> {

@@ -1,19 +1,19 @@
 //! What reaches a shard from other threads.
 
 use super::deliver::Outgoing;
-use super::links::{Batch, Body, Parcel};
+use super::links::{Batch, BatchItem, Body};
 use super::{ConnectionKey, SHARE_OF_TURN, Shard};
 use crate::access::Outcome;
 use crate::access::hooks::Action;
-use crate::model::{Bodies, MessageRef, StoredId, Ticket};
+use crate::model::{Bodies, MessageRef, StoredId, SyncPoint};
 use crate::routing::Group;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-pub enum Mail {
+pub enum ShardInput {
     Batch(Box<Batch>),
     /// The store has all that this ticket stands for.
-    Synced(Ticket),
+    Synced(SyncPoint),
     Loaded(LoadFor, Bodies),
     Login(ConnectionKey, Outcome),
     /// `None` if the interceptors could not answer.
@@ -52,18 +52,18 @@ impl Inbox {
 }
 
 impl Shard {
-    pub fn handle_mail(&mut self, mail: Mail) {
+    pub fn handle_input(&mut self, mail: ShardInput) {
         match mail {
-            Mail::Batch(batch) => {
+            ShardInput::Batch(batch) => {
                 self.inbox.batches.push_back(batch);
                 self.work_inbox();
             }
-            Mail::Synced(ticket) => self.handle_synced(ticket),
-            Mail::Loaded(target, bodies) => self.handle_loaded(target, bodies),
-            Mail::Login(key, outcome) => self.handle_login(key, outcome),
-            Mail::Intercepted(key, action) => self.handle_intercepted(key, action),
-            Mail::Call(call) => call(self),
-            Mail::Drain => self.begin_drain(),
+            ShardInput::Synced(sync_point) => self.handle_synced(sync_point),
+            ShardInput::Loaded(target, bodies) => self.handle_loaded(target, bodies),
+            ShardInput::Login(key, outcome) => self.handle_login(key, outcome),
+            ShardInput::Intercepted(key, action) => self.handle_intercepted(key, action),
+            ShardInput::Call(call) => call(self),
+            ShardInput::Drain => self.begin_drain(),
         }
     }
 
@@ -74,7 +74,7 @@ impl Shard {
             while self.work - start < share {
                 let Some(parcel) = batch.parcels.pop_front() else { break };
                 self.open_parcel(parcel, &batch.bytes);
-                self.ledger.journal.boundary();
+                self.accounting.wal.boundary();
             }
             self.flush_burst();
             self.inbox.work_this_turn += self.work - start;
@@ -98,7 +98,7 @@ impl Shard {
     }
 
     #[inline(always)]
-    fn open_parcel(&mut self, parcel: Parcel, inline: &[u8]) {
+    fn open_parcel(&mut self, parcel: BatchItem, inline: &[u8]) {
         let mut out = match parcel.body {
             Body::Call(call) => {
                 self.flush_burst();

@@ -68,24 +68,25 @@ mod trace;
 mod transmit;
 mod will;
 
-pub use commons::Commons;
+pub use commons::SharedState;
 pub use connection::{ConnectionKey, Peer};
 pub use connectors::{ConnectorQueue, ConnectorSettings};
 pub use hooks::{Hooks, Interception};
 pub use inspect::{ClientReport, ClientView, Found, PRESENCE_FILTER, Selection};
-pub use lobby::Candidate;
-pub use mail::{Call, LoadFor, Mail};
+pub use lobby::PendingConnect;
+pub use mail::{Call, LoadFor, ShardInput};
 pub use node::*;
 pub use restore::boot;
 pub use settings::{LimitSettings, MqttSettings, Settings, ShutdownSettings};
-pub use takeover::Objection;
+pub use takeover::TakeoverRefusal;
 pub use trace::Traced;
 
 use crate::access::{Attempt, Event};
 use crate::history::{Flapping, History};
-use crate::model::{Counters, Journal, Now, ShardId, StoredId, Ticket};
-use crate::routing::{RouteCache, Turns};
-use crate::session::{Ledger, Outbox};
+use crate::model::{Counters, Now, ShardId, StoredId, SyncPoint};
+use crate::routing::{RoundRobin, RouteCache};
+use crate::session::{Outbox, QueueAccounting};
+use crate::wal::LogWriter;
 use connection::Connections;
 use pool::Pool;
 use registry::{Flows, Registry};
@@ -101,7 +102,7 @@ const FILTER_WORK: usize = 8192;
 
 pub struct Shard {
     id: ShardId,
-    commons: Arc<Commons>,
+    shared: Arc<SharedState>,
     settings: Settings,
     counters: Arc<Counters>,
     now: Now,
@@ -132,10 +133,10 @@ pub struct Shard {
 
     /// Taken out while a route from it is in use.
     routes: Option<Box<RouteCache>>,
-    turns: Turns,
+    turns: RoundRobin,
     links: links::Links,
     inbox: mail::Inbox,
-    ledger: Ledger,
+    accounting: QueueAccounting,
     /// The store was out of room, even for overdrafts, when this turn began.
     overdrawn: bool,
     /// Another shard found queues over their total.
@@ -152,7 +153,7 @@ pub struct Shard {
     /// For the observers, at the end of the turn.
     events: Vec<Event>,
     /// What the last events that were handed over wait for.
-    events_ticket: Ticket,
+    events_sync_point: SyncPoint,
     drain: Option<drain::Drain>,
     /// How many other shards have said that they are draining.
     farewells: usize,
@@ -179,10 +180,10 @@ pub struct Shard {
 pub enum Effect {
     /// Have this listener's gate decide, and call [`Shard::handle_login`] now or later.
     Login(ConnectionKey, u16, Box<Attempt>),
-    /// Run it on another thread, and answer with [`Mail::Intercepted`].
+    /// Run it on another thread, and answer with [`ShardInput::Intercepted`].
     Intercept(ConnectionKey, Interception),
     /// Take the socket and the candidate to [`Shard::adopt`] on that shard.
-    Move(ConnectionKey, ShardId, Box<Candidate>),
+    Move(ConnectionKey, ShardId, Box<PendingConnect>),
     /// Read what has come from [`Shard::incumbent`], then call [`Shard::install`].
     Claim(ConnectionKey),
     /// The connection takes input again.
@@ -194,18 +195,18 @@ pub enum Effect {
     /// Shut down the sending side, and go on reading.
     Linger(ConnectionKey),
     Close(ConnectionKey),
-    Send(ShardId, Mail),
-    /// Read these bodies from the store, and answer with [`Mail::Loaded`].
+    Send(ShardId, ShardInput),
+    /// Read these bodies from the store, and answer with [`ShardInput::Loaded`].
     Load(LoadFor, Vec<StoredId>),
 }
 
 impl Shard {
-    fn new(id: ShardId, commons: Arc<Commons>, journal: Journal, now: Now) -> Self {
-        let (settings, mut history) = (commons.settings.clone(), History::default());
-        history.set_limits(&settings.history, commons.shards());
+    fn new(id: ShardId, shared: Arc<SharedState>, wal: LogWriter, now: Now) -> Self {
+        let (settings, mut history) = (shared.settings.clone(), History::default());
+        history.set_limits(&settings.history, shared.shards());
         Self {
             id,
-            counters: commons.counters[usize::from(id)].clone(),
+            counters: shared.counters[usize::from(id)].clone(),
             now,
             clock: clock::SteadyClock::resume(Default::default(), now),
             effects: VecDeque::new(),
@@ -227,10 +228,10 @@ impl Shard {
             burst: burst::Burst::default(),
             barriers: replay::Barriers::default(),
             routes: Some(Box::new(RouteCache::new(id))),
-            links: links::Links::new(id, commons.shards(), settings.limits.mailbox_bytes.0),
-            turns: Turns::new(id),
+            links: links::Links::new(id, shared.shards(), settings.limits.mailbox_bytes.0),
+            turns: RoundRobin::new(id),
             inbox: mail::Inbox::default(),
-            ledger: Ledger::new(journal),
+            accounting: QueueAccounting::new(wal),
             overdrawn: false,
             shed_requested: false,
             epochs: epoch::Epochs::default(),
@@ -241,9 +242,9 @@ impl Shard {
             tidying: tidy::Tidying::default(),
             wants_shrink: false,
             drops: drops::Drops::default(),
-            hooked: commons.hooks.summary(),
+            hooked: shared.hooks.summary(),
             events: Vec::new(),
-            events_ticket: Ticket::default(),
+            events_sync_point: SyncPoint::default(),
             drain: None,
             farewells: 0,
             history,
@@ -257,13 +258,13 @@ impl Shard {
             inlet: node::Inlet::default(),
             cut_off: false,
             settings,
-            commons,
+            shared,
         }
     }
 
     pub fn begin_turn(&mut self, now: Now) {
         (self.now, self.denials, self.turn_began_at_work) = (now, 0, self.work);
-        self.overdrawn = self.ledger.journal.is_overdrawn();
+        self.overdrawn = self.accounting.wal.is_overdrawn();
         self.advance_clock();
         self.inbox.begin_turn();
         self.inlet.begin_turn();
@@ -290,16 +291,17 @@ impl Shard {
         self.tell_observers();
         self.await_gathered();
         let effects = &mut self.effects;
-        let settled =
-            self.links.seal(|to, batch| effects.push_back(Effect::Send(to, Mail::Batch(batch))));
+        let settled = self
+            .links
+            .seal(|to, batch| effects.push_back(Effect::Send(to, ShardInput::Batch(batch))));
         if let Some(up_to) = settled {
-            self.ledger.journal.record(crate::model::Record::Settled { up_to });
+            self.accounting.wal.record(crate::wal::Record::Settled { up_to });
         }
-        let logged = self.ledger.journal.commit();
+        let logged = self.accounting.wal.commit();
         if let Some(outlet) = &mut self.outlet {
             outlet.end_turn(logged);
         }
-        self.counters.queued.set(self.ledger.messages as u64);
+        self.counters.queued.set(self.accounting.messages as u64);
         self.transmit.flushed_at_work = self.work;
     }
 
@@ -332,8 +334,8 @@ impl Shard {
     }
 }
 
-impl AsMut<Ledger> for Shard {
-    fn as_mut(&mut self) -> &mut Ledger {
-        &mut self.ledger
+impl AsMut<QueueAccounting> for Shard {
+    fn as_mut(&mut self) -> &mut QueueAccounting {
+        &mut self.accounting
     }
 }

@@ -4,11 +4,12 @@ use super::connection::{Extra, Stage};
 use super::login::Renewal;
 use super::registry::{Logged, LoginSource, Session};
 use super::rights::Rates;
-use super::{Candidate, Peer, Shard};
+use super::{Peer, PendingConnect, Shard};
 use crate::access::{Admission, ClientLimits, Event, hooks};
 use crate::codec::{ConnAck, Connect, Version};
-use crate::model::{Change, Counter, Epoch, Opening, QueueCaps, Record};
-use crate::session::Class;
+use crate::model::Class;
+use crate::model::{ConnectOptions, Counter, Epoch, PresenceChange, QueueCaps};
+use crate::wal::Record;
 use std::borrow::Cow;
 
 /// About what a session takes in a snapshot.
@@ -18,7 +19,7 @@ impl Shard {
     pub(super) fn open(
         &mut self,
         slot: u32,
-        candidate: &Candidate,
+        candidate: &PendingConnect,
         mut admission: Admission,
         resumed: Option<u32>,
     ) {
@@ -37,7 +38,7 @@ impl Shard {
         let claimed = candidate.claim.as_ref().and_then(|claim| claim.epoch);
         self.connections[slot].epoch = claimed.unwrap_or_else(|| match &self.outlet {
             Some(outlet) => Epoch(outlet.uplink.stamps.next(self.now.wall_us)),
-            None => self.epochs.next(self.now, &mut self.ledger.journal),
+            None => self.epochs.next(self.now, &mut self.accounting.wal),
         });
         claimed.into_iter().for_each(|epoch| self.set_claimed(session, epoch));
         self.set_expiry(session, expiry_s);
@@ -58,13 +59,13 @@ impl Shard {
             (connection.encoder, self.tombstones.get(&candidate.client_id).ended);
         // Whoever stands in for a node has to know of all its connections.
         let durable = self.sessions[session].is_durable()
-            || ended > self.ledger.journal.synced()
+            || ended > self.accounting.wal.synced()
             || claimed.is_some();
         // And a crash must not lose a will.
         let ticket = if connect.will.is_some() && !durable {
-            self.gathered_ticket()
+            self.gathered_sync_point()
         } else {
-            self.ledger.journal.ticket_if(durable)
+            self.accounting.wal.sync_point_if(durable)
         };
         self.connections[slot].connack = ticket;
         let outbox = self.outbox_of(slot);
@@ -111,7 +112,8 @@ impl Shard {
     ) {
         let keep_alive_s = self.allowed_keep_alive_s(connect, self.connections[slot].peer);
         let (connection, mqtt) = (&mut self.connections[slot], &self.settings.mqtt);
-        connection.opening = Opening { keep_alive_s, clean_start: connect.clean_start, expiry_s };
+        connection.opening =
+            ConnectOptions { keep_alive_s, clean_start: connect.clean_start, expiry_s };
         connection.receive_maximum = connect.receive_maximum;
         connection.is_bridge = connect.is_bridge;
         connection.alias_maximum = connect.topic_alias_maximum.min(mqtt.topic_aliases);
@@ -152,13 +154,13 @@ impl Shard {
         }
     }
 
-    fn new_session(&mut self, candidate: &Candidate, connect: &Connect, expiry_s: u32) -> u32 {
+    fn new_session(&mut self, candidate: &PendingConnect, connect: &Connect, expiry_s: u32) -> u32 {
         // With a store that is behind, a client that nobody hears of comes in unlogged.
         let is_announced = (self.settings.mqtt.presence_events
-            && !self.ledger.journal.lacks_credit())
+            && !self.accounting.wal.lacks_credit())
             || self.presence_is_observed(&candidate.client_id);
-        let (journal, embedded) = (&mut self.ledger.journal, candidate.is_embedded());
-        let logged = match journal.is_on() {
+        let (wal, embedded) = (&mut self.accounting.wal, candidate.is_embedded());
+        let logged = match wal.is_on() {
             true if expiry_s > 0 => Logged::Everything,
             true if embedded => Logged::Nothing,
             true if self.outlet.is_some() || connect.will.is_some() || is_announced => {
@@ -166,8 +168,8 @@ impl Shard {
             }
             _ => Logged::Nothing,
         };
-        journal.note_live(isize::from(logged == Logged::Everything) * SESSION_LOG_BYTES);
-        let session = Session::new(candidate.client_id.clone(), journal.new_id(), logged);
+        wal.note_live(isize::from(logged == Logged::Everything) * SESSION_LOG_BYTES);
+        let session = Session::new(candidate.client_id.clone(), wal.new_id(), logged);
         self.sessions.insert(Session { is_persistent: expiry_s > 0, ..session })
     }
 
@@ -175,7 +177,7 @@ impl Shard {
         &mut self,
         slot: u32,
         session: u32,
-        candidate: &Candidate,
+        candidate: &PendingConnect,
         admission: &mut Admission,
     ) {
         self.connections[slot].stage = Stage::Open { session };
@@ -200,8 +202,8 @@ impl Shard {
         if !session.is_durable() {
             return;
         }
-        let (id, rights, journal) = (session.id, session.rights.as_ref(), &mut self.ledger.journal);
-        journal.record(Record::Session {
+        let (id, rights, wal) = (session.id, session.rights.as_ref(), &mut self.accounting.wal);
+        wal.record(Record::Session {
             id,
             client_id: session.client_id.as_str(),
             expiry_s,
@@ -211,12 +213,12 @@ impl Shard {
         if let Some(caps) =
             rights.map(|rights| rights.queue).filter(|&caps| caps != QueueCaps::default())
         {
-            journal.record(Record::Caps { session: id, caps });
+            wal.record(Record::Caps { session: id, caps });
         }
         if session.login_source != LoginSource::Unknown {
             let claimed_name = rights.and_then(|rights| rights.claimed_name.as_deref());
             let reads_system = session.reads_system;
-            journal.record(Record::Login { session: id, claimed_name, reads_system });
+            wal.record(Record::Login { session: id, claimed_name, reads_system });
         }
     }
 
@@ -228,14 +230,18 @@ impl Shard {
         }
         let presence = self.presence_of(slot, session);
         if logged != Logged::Nothing {
-            self.ledger
-                .journal
+            self.accounting
+                .wal
                 .record(Record::Connected { session: id, presence: Cow::Borrowed(&presence) });
         }
         if let Some(will) = &connect.will {
             self.keep_will(session, will);
         }
-        self.announce(session, &presence, Change::Connected(self.connections[slot].opening));
+        self.announce(
+            session,
+            &presence,
+            PresenceChange::Connected(self.connections[slot].opening),
+        );
         self.counters.admitted.add(1);
         log::debug!("client {:?} connected from {}", presence.client_id, presence.address);
         self.observe(session, |_| Event::Connected(hooks::Connection(presence.into())));

@@ -5,10 +5,10 @@ use super::registry::LoginSource;
 use super::rights::Rights;
 use super::timers::Chore;
 use super::{ConnectionKey, Settings, Shard};
-use crate::access::{Admission, Standing};
-use crate::history::Fact;
+use crate::access::{Admission, ClientIdentity};
+use crate::history::HistoryEvent;
+use crate::model::Class;
 use crate::model::{ClientId, EndReason};
-use crate::session::Class;
 
 impl Shard {
     /// Ends a client's connection, and says whether it had one.
@@ -32,7 +32,7 @@ impl Shard {
             None => {}
         }
         if found {
-            self.remember(client_id, Fact::SessionDeleted, 1);
+            self.remember(client_id, HistoryEvent::SessionDeleted, 1);
         }
         found
     }
@@ -48,7 +48,7 @@ impl Shard {
         let (slots, next) = self.sessions.page(from);
         let banned = slots.filter_map(|session| {
             let session = Some(&self.sessions[session]).filter(|session| !session.embedded)?;
-            let (slot, bans) = (session.connection?, &self.commons.hooks.bans);
+            let (slot, bans) = (session.connection?, &self.shared.hooks.bans);
             let (user, peer) =
                 (self.connections[slot].username.as_deref(), self.connections[slot].peer);
             let verdict =
@@ -62,7 +62,7 @@ impl Shard {
 
     /// From here on, a login that began before is made again.
     pub fn change_rules(&mut self, settings: Settings) {
-        self.history.set_limits(&settings.history, self.commons.shards());
+        self.history.set_limits(&settings.history, self.shared.shards());
         (self.settings, self.shed_requested) = (settings, true);
         self.rules_changes += 1;
         self.review_large_queues();
@@ -70,7 +70,7 @@ impl Shard {
     }
 
     /// The next few connections, with their listeners, for a review.
-    pub fn list_standings(&self, from: u32) -> Found<(ConnectionKey, u16, Standing)> {
+    pub fn list_identities(&self, from: u32) -> Found<(ConnectionKey, u16, ClientIdentity)> {
         let (slots, next) = self.sessions.page(from);
         let mut found = Vec::new();
         for session in slots {
@@ -79,15 +79,15 @@ impl Shard {
                 continue;
             };
             let (connection, peer) = (&self.connections[slot], self.connections[slot].peer);
-            let standing = Standing {
+            let identity = ClientIdentity {
                 client_id: session.client_id.clone(),
                 username: connection.username.clone(),
                 address: peer.socket_address(),
                 is_local: peer.is_local,
                 is_foreign_page: false,
-                grounds: session.rights.as_ref().and_then(|rights| rights.grounds.clone()),
+                grants: session.rights.as_ref().and_then(|rights| rights.grants.clone()),
             };
-            found.push((self.connections.key(slot), peer.listener, standing));
+            found.push((self.connections.key(slot), peer.listener, identity));
         }
         (found, next)
     }

@@ -1,6 +1,6 @@
 //! Answers that have to fit a client's Maximum Packet Size. [MQTT-3.1.2-24]
 
-use super::{Candidate, Shard};
+use super::{PendingConnect, Shard};
 use crate::access::Admission;
 use crate::codec::{ConnAck, Encoder};
 use crate::model::EndReason;
@@ -13,7 +13,7 @@ impl Shard {
     pub(super) fn check_connack_size(
         &self,
         encoder: Encoder,
-        candidate: &Candidate,
+        candidate: &PendingConnect,
         admission: &Admission,
     ) -> Result<(), EndReason> {
         // What CONNACK repeats is no longer in it than in CONNECT, which spares most the decoding.

@@ -144,15 +144,17 @@ impl Shard {
                 !self.links.is_congested()
                     && !self.outlet.as_ref().is_some_and(|outlet| outlet.is_full())
             }
-            Pause::Store => !self.ledger.journal.lacks_credit(),
-            Pause::Hooks => !self.commons.hooks.observers.is_behind(),
+            Pause::Store => !self.accounting.wal.lacks_credit(),
+            Pause::Hooks => !self.shared.hooks.observers.is_behind(),
             _ => true,
         }
     }
 
     /// Makes sure of a turn when the store or the hooks have caught up.
     pub(super) fn await_credit(&mut self) {
-        self.ledger.journal.ticket_if(!self.waiting.store.is_empty() || self.inlet_awaits_store());
+        self.accounting
+            .wal
+            .sync_point_if(!self.waiting.store.is_empty() || self.inlet_awaits_store());
         if !self.waiting.store.is_empty() {
             self.watch_sync();
         }
@@ -164,6 +166,6 @@ impl Shard {
     /// The pause that is due after a packet that added to the log.
     #[inline]
     pub(super) fn store_pause(&self, logged: bool) -> Option<Pause> {
-        (logged && self.ledger.journal.lacks_credit()).then_some(Pause::Store)
+        (logged && self.accounting.wal.lacks_credit()).then_some(Pause::Store)
     }
 }

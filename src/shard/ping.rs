@@ -7,7 +7,7 @@ use super::pause::Pause;
 use super::timers::Chore;
 use super::{ConnectionKey, Effect, Shard};
 use crate::codec::{PINGREQ, remove_packets};
-use crate::model::Ticket;
+use crate::model::SyncPoint;
 
 /// The store is stuck if it ends no sync in this time, though one is awaited.
 const STUCK_MS: u64 = 400;
@@ -17,7 +17,7 @@ const READ_AHEAD_BYTES: usize = 256 << 10;
 #[derive(Default)]
 pub struct SyncWatch {
     /// What was synced when the timer was set.
-    watched: Option<Ticket>,
+    watched: Option<SyncPoint>,
     /// For how long the store has been stuck.
     stuck_ms: u64,
 }
@@ -39,7 +39,7 @@ impl Shard {
     pub(super) fn answer_ping(&mut self, client: Client) {
         let encoder = self.connections[client.slot].encoder;
         let outbox = self.outbox_of(client.slot);
-        encoder.pingresp(outbox.ack(Ticket::default(), false));
+        encoder.pingresp(outbox.ack(SyncPoint::default(), false));
         if outbox.is_holding() {
             self.watch_sync();
         }
@@ -47,13 +47,13 @@ impl Shard {
 
     pub(super) fn watch_sync(&mut self) {
         if self.sync_watch.watched.is_none() {
-            self.sync_watch.watched = Some(self.ledger.journal.synced());
+            self.sync_watch.watched = Some(self.accounting.wal.synced());
             self.timers.schedule(Chore::Ping, self.now.ms + STUCK_MS);
         }
     }
 
     pub(super) fn answer_overdue_pings(&mut self) {
-        let is_stuck = self.sync_watch.watched.take() == Some(self.ledger.journal.synced());
+        let is_stuck = self.sync_watch.watched.take() == Some(self.accounting.wal.synced());
         let (holding, paused) = (self.transmit.holding(), self.waiting.for_store());
         if holding.is_empty() && paused.is_empty() {
             return;
@@ -78,7 +78,7 @@ impl Shard {
     fn slot_after_connack(&self, key: ConnectionKey) -> Option<u32> {
         self.connections.slot(key).filter(|&slot| {
             let connection = &self.connections[slot];
-            connection.session().is_some() && connection.connack == Ticket::default()
+            connection.session().is_some() && connection.connack == SyncPoint::default()
         })
     }
 

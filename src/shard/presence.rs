@@ -3,7 +3,7 @@
 use super::Shard;
 use super::connectors::WEBHOOK_EVENTS;
 use crate::codec::QoS;
-use crate::model::{Change, ClientId, MessageRef, Origin, Presence, PresenceEvent};
+use crate::model::{ClientId, MessageRef, Origin, Presence, PresenceChange, PresenceEvent};
 use crate::routing::Route;
 use crate::topic::{TopicName, is_disallowed};
 use parking_lot::Mutex;
@@ -38,7 +38,7 @@ impl Shard {
         }
     }
 
-    pub(super) fn announce(&mut self, session: u32, presence: &Presence, change: Change) {
+    pub(super) fn announce(&mut self, session: u32, presence: &Presence, change: PresenceChange) {
         let event =
             PresenceEvent { presence: Cow::Borrowed(presence), at_ms: self.now.wall_ms(), change };
         self.watchers.retain(|watcher| watcher.sink.lock().is_some());
@@ -64,7 +64,7 @@ impl Shard {
 
     #[inline]
     fn may_want_system(&self) -> bool {
-        self.commons.interest.may_want_system()
+        self.shared.interest.may_want_system()
             || self.outlet.as_ref().is_some_and(|outlet| outlet.uplink.may_want_system())
     }
 
@@ -72,7 +72,8 @@ impl Shard {
     pub(super) fn present(&self, session: u32) -> Option<PresenceEvent<'static>> {
         let slot = self.sessions.get(session).filter(|session| !session.embedded)?.connection?;
         let (presence, connection) = (self.presence_of(slot, session), &self.connections[slot]);
-        let (at_ms, change) = (connection.connected_at_ms, Change::Connected(connection.opening));
+        let (at_ms, change) =
+            (connection.connected_at_ms, PresenceChange::Connected(connection.opening));
         Some(PresenceEvent { presence: Cow::Owned(presence), at_ms, change })
     }
 

@@ -8,13 +8,13 @@ use super::rights::NOT_ALLOWED;
 use super::timers::Chore;
 use crate::access::Event;
 use crate::codec::{AckKind, PacketId, Publish, QoS, ReasonCode};
-use crate::history::Access;
+use crate::history::DeniedAction;
 use crate::model::{
-    BRIDGE_ID_PREFIX, DropReason, EndReason, MessageRef, Origin, Record, StoredId, Ticket,
-    is_reserved,
+    BRIDGE_ID_PREFIX, DropReason, EndReason, MessageRef, Origin, StoredId, SyncPoint, is_reserved,
 };
-use crate::routing::{Kept, Route};
+use crate::routing::{RetainedMessage, Route};
 use crate::topic::{TopicName, first_disallowed};
+use crate::wal::Record;
 
 /// On a full store, a retained message at QoS 0 may replace one that is up to this much smaller.
 const STATUS_GROWTH_BYTES: usize = 256;
@@ -169,7 +169,7 @@ impl Shard {
         } else {
             NOT_ALLOWED
         };
-        self.remember_denial(client.session, Access::Publish, message.topic.as_str(), why);
+        self.remember_denial(client.session, DeniedAction::Publish, message.topic.as_str(), why);
         self.note_drops(client.session, DropReason::NotAuthorized, 1, Origin::Client);
         self.nack(
             client,
@@ -225,7 +225,13 @@ impl Shard {
         let kind = if qos == QoS::ExactlyOnce { AckKind::PubRec } else { AckKind::PubAck };
         let encoder = self.connections[client.slot].encoder;
         self.counters.replies.add(1);
-        encoder.nack(self.outbox_of(client.slot).ack(Ticket::default(), true), kind, id, code, why);
+        encoder.nack(
+            self.outbox_of(client.slot).ack(SyncPoint::default(), true),
+            kind,
+            id,
+            code,
+            why,
+        );
     }
 
     /// Publishes a will or an event, which nothing refuses.
@@ -262,7 +268,7 @@ impl Shard {
         act: impl FnOnce(&mut Self, &Route) -> T,
     ) -> T {
         let mut routes = self.routes.take().expect("delivering a message publishes no other");
-        let route = routes.route(&self.commons.interest, topic);
+        let route = routes.route(&self.shared.interest, topic);
         let result = act(self, route);
         self.routes = Some(routes);
         result
@@ -298,7 +304,7 @@ impl Shard {
         }
         self.work += (route.remote.len() + route.groups.len()) * out.work();
         self.deliver_locally(&route.local, out);
-        let logged = self.ledger.journal.is_on() && (kept || accepts || out.message.retain);
+        let logged = self.accounting.wal.is_on() && (kept || accepts || out.message.retain);
         Published { matched: !route.is_empty(), logged, congested }
     }
 
@@ -312,15 +318,15 @@ impl Shard {
         retained: bool,
         passed_over: &[StoredId],
     ) {
-        let journal = &mut self.ledger.journal;
+        let wal = &mut self.accounting.wal;
         if let Some(Source { session, accepted: Some(id) }) = source {
-            journal.record(Record::Accepted { session, id });
+            wal.record(Record::Accepted { session, id });
         }
         if kept {
-            out.stored = journal.record_message(out.message, Some(out.routing), retained);
+            out.stored = wal.record_message(out.message, Some(out.routing), retained);
             self.links.note_unsettled(out.stored);
             for (&group, message) in passed_over.iter().zip(out.stored.into_iter().cycle()) {
-                journal.record(Record::Served { message, group });
+                wal.record(Record::Served { message, group });
             }
         }
     }
@@ -333,20 +339,20 @@ impl Shard {
         source: Option<Source>,
         passed_over: &[StoredId],
     ) -> Result<(), RetainedFull> {
-        let (commons, view) = (self.commons.clone(), out.message);
+        let (shared, view) = (self.shared.clone(), out.message);
         let message = (!view.payload.is_empty()).then(|| out.shared());
-        let mut retained = commons.retained.write();
+        let mut retained = shared.retained.write();
         // At QoS 1 and 2, a client's message has been refused already if the store is full.
-        let journal = &self.ledger.journal;
+        let wal = &self.accounting.wal;
         let is_unpromised = source.is_some() && view.qos == QoS::AtMostOnce;
-        let store_is_full = is_unpromised && !journal.has_room_for(view.encoded_bytes());
+        let store_is_full = is_unpromised && !wal.has_room_for(view.encoded_bytes());
         let mut limit = self.settings.limits.retained_bytes.0;
         if store_is_full {
             let may_grow = usize::from(retained.has(view.topic)) * STATUS_GROWTH_BYTES;
             limit = limit.min(retained.bytes() + may_grow);
         }
         let full = message.as_ref().is_some_and(|message| {
-            !retained.has_room(message, limit) || (store_is_full && journal.is_reserve_spent())
+            !retained.has_room(message, limit) || (store_is_full && wal.is_reserve_spent())
         });
         if full && source.is_some() && view.qos > QoS::AtMostOnce {
             return Err(RetainedFull);
@@ -356,18 +362,22 @@ impl Shard {
         match message.filter(|_| !full) {
             Some(message) => {
                 self.log_message(out, source, true, true, passed_over);
-                retained.put(Kept { message, version: out.routing.version, stored: out.stored });
+                retained.put(RetainedMessage {
+                    message,
+                    version: out.routing.version,
+                    stored: out.stored,
+                });
             }
             // What cannot be kept still goes to subscribers, and still ends the value before it.
             None if store_is_full && !retained.has(view.topic) => {}
             None => {
-                self.ledger.journal.record(Record::Unretain { topic: view.topic });
+                self.accounting.wal.record(Record::Unretain { topic: view.topic });
                 self.log_message(out, source, !store_is_full, false, passed_over);
                 retained.remove(view.topic);
             }
         }
-        self.ledger.journal.note_live(retained.bytes() as isize - bytes_before as isize);
-        self.ledger.journal.submit();
+        self.accounting.wal.note_live(retained.bytes() as isize - bytes_before as isize);
+        self.accounting.wal.submit();
         drop(retained);
         if full {
             self.note_topic_drop(view.topic.as_str(), DropReason::RetainedFull);

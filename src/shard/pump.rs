@@ -1,12 +1,13 @@
 //! Sends what a session has waiting: flights to repeat, then its queue, then its groups' backlogs.
 
-use super::deliver::{Outgoing, Terms};
+use super::deliver::{DeliveryOptions, Outgoing};
 use super::input::Client;
 use super::pool::Handle;
 use super::{Effect, LoadFor, Shard};
 use crate::codec::{AckKind, OutPublish, PacketId, QoS, ReasonCode};
-use crate::model::{DropReason, Origin, Record, Ticket};
-use crate::session::{Amount, Entry, Front};
+use crate::model::{DropReason, Origin, SyncPoint};
+use crate::session::{Amount, Front, QueuedMessage};
+use crate::wal::Record;
 use std::mem;
 
 /// After this many steps a session waits for the next turn.
@@ -51,7 +52,7 @@ impl Shard {
 
     /// False when there is nothing to send or no room for it.
     fn step(&mut self, client: Client) -> bool {
-        self.ledger.journal.boundary();
+        self.accounting.wal.boundary();
         if !self.has_room(client, QoS::AtMostOnce) {
             return false;
         }
@@ -77,14 +78,14 @@ impl Shard {
                 self.effects.extend(ids.map(|ids| Effect::Load(target, ids)));
                 false
             }
-            Front::Ready(&crate::model::Slip { qos, .. }) => {
+            Front::Ready(&crate::wal::QueueEntry { qos, .. }) => {
                 if !self.has_room(client, qos) {
                     return false;
                 }
-                let entry = self.flows[handle].queue.pop(owner, &mut self.ledger);
-                if let Some(Entry { slip, body: Some(body) }) = entry {
-                    let mut out = Outgoing::from_body(&body, slip.stored);
-                    self.send_unless_expired(client, &mut out, Terms::of(&slip));
+                let queued = self.flows[handle].queue.pop(owner, &mut self.accounting);
+                if let Some(QueuedMessage { entry, body: Some(body) }) = queued {
+                    let mut out = Outgoing::from_body(&body, entry.stored);
+                    self.send_unless_expired(client, &mut out, DeliveryOptions::of(&entry));
                 }
                 true
             }
@@ -96,22 +97,31 @@ impl Shard {
         let mut tail = self.flows[flows].queue.lend_tail();
         let mut taken = Amount::default();
         let mut promised = Amount::default();
-        while let Some(slip) = tail
+        while let Some(entry) = tail
             .front()
-            .filter(|slip| taken.messages < TAIL_STEP && self.has_room(client, slip.qos))
+            .filter(|entry| taken.messages < TAIL_STEP && self.has_room(client, entry.qos))
         {
-            self.send_unless_expired(client, &mut Outgoing::new(tail.pop(&slip)), Terms::of(&slip));
-            taken = taken.with_one(slip.bytes);
-            if slip.qos > QoS::AtMostOnce {
-                promised = promised.with_one(slip.bytes);
+            self.send_unless_expired(
+                client,
+                &mut Outgoing::new(tail.pop(&entry)),
+                DeliveryOptions::of(&entry),
+            );
+            taken = taken.with_one(entry.bytes);
+            if entry.qos > QoS::AtMostOnce {
+                promised = promised.with_one(entry.bytes);
             }
         }
-        self.flows[flows].queue.return_tail(tail, taken, promised, &mut self.ledger);
+        self.flows[flows].queue.return_tail(tail, taken, promised, &mut self.accounting);
         taken.messages > 0
     }
 
     #[inline(always)]
-    pub(super) fn send_unless_expired(&mut self, client: Client, out: &mut Outgoing, terms: Terms) {
+    pub(super) fn send_unless_expired(
+        &mut self,
+        client: Client,
+        out: &mut Outgoing,
+        terms: DeliveryOptions,
+    ) {
         self.work += out.work();
         if out.message.is_expired(self.message_time_ms()) {
             return self.count_drops(client.session, DropReason::Expired, 1); // [MQTT-3.3.2-5]
@@ -127,45 +137,50 @@ impl Shard {
         let flight = self.flows[flows].flights.get_mut(at);
         flight.sent_at_ms = self.now.ms;
         let id = flight.id;
-        let Some((slip, body)) = flight.kept.clone() else {
-            self.resend_release(client, id, Ticket::default());
+        let Some((entry, body)) = flight.kept.clone() else {
+            self.resend_release(client, id, SyncPoint::default());
             return true;
         };
         let is_whole = self.disallowed_text(&body.view()).is_none();
         let salvaged = if is_whole { None } else { self.salvage(&body.view()) };
         let mut out = Outgoing::from_body(salvaged.as_ref().unwrap_or(&body), None);
-        let packet = self.packet(&out.message, Terms::of(&slip));
+        let packet = self.packet(&out.message, DeliveryOptions::of(&entry));
         let packet = OutPublish { id: Some(id), dup: true, ..packet }; // [MQTT-3.3.1-1]
         self.work += out.work();
         if (is_whole || salvaged.is_some()) && self.may_send(client, &out, &packet) {
-            self.write_publish(client.slot, packet, &mut out, Ticket::default());
+            self.write_publish(client.slot, packet, &mut out, SyncPoint::default());
             return true;
         }
         let (flights, session) = (&mut self.flows[flows].flights, &self.sessions[client.session]);
         let logged = Some(session.id).filter(|_| session.is_durable());
-        if slip.qos == QoS::ExactlyOnce {
+        if entry.qos == QoS::ExactlyOnce {
             // The client may have had the first copy, and would take the next with this id for it.
             flights.release(at, self.now.ms);
             if let Some(session) = logged {
-                self.ledger.journal.record(Record::Received { session, id });
+                self.accounting.wal.record(Record::Received { session, id });
             }
-            let ticket = self.ledger.journal.ticket_if(logged.is_some());
-            self.resend_release(client, id, ticket);
+            let sync_point = self.accounting.wal.sync_point_if(logged.is_some());
+            self.resend_release(client, id, sync_point);
             return true;
         }
         flights.remove(at);
-        self.ledger.end_hold(&slip);
+        self.accounting.end_hold(&entry);
         if let Some(session) = logged {
-            self.ledger.journal.record(Record::Landed { session, id });
+            self.accounting.wal.record(Record::InflightDone { session, id });
         }
         false
     }
 
-    fn resend_release(&mut self, client: Client, id: PacketId, ticket: Ticket) {
+    fn resend_release(&mut self, client: Client, id: PacketId, sync_point: SyncPoint) {
         let encoder = self.connections[client.slot].encoder;
         let outbox = self.outbox_of(client.slot);
         outbox.behind_acks();
-        encoder.ack(&mut outbox.publish(ticket).bytes, AckKind::PubRel, id, ReasonCode::SUCCESS);
+        encoder.ack(
+            &mut outbox.publish(sync_point).bytes,
+            AckKind::PubRel,
+            id,
+            ReasonCode::SUCCESS,
+        );
     }
 
     /// MQTT 5 forbids resending on an open connection. [MQTT-4.4.0-1]
@@ -210,7 +225,7 @@ impl Shard {
             return;
         };
         let bodies = if away { Vec::new() } else { bodies };
-        let lost = self.flows[flows].queue.finish_load(id, bodies, &mut self.ledger);
+        let lost = self.flows[flows].queue.finish_load(id, bodies, &mut self.accounting);
         self.note_drops(slot, DropReason::StoreFailed, lost, Origin::Client);
         self.rest_flows(slot);
         self.mark_hungry(slot);

@@ -7,7 +7,7 @@ use super::timers::Chore;
 use super::{Flag, Shard};
 use crate::codec::QoS;
 use crate::model::{EndReason, MessageRef, NoRoom, StoredId};
-use crate::routing::{Backlog, Blocker, Fullness, Group, Listing, QueueOwner};
+use crate::routing::{Backlog, Blocker, FullState, Group, LargeQueueEntry, QueueOwner};
 use crate::session::{Amount, Overflow, QueueLimits};
 use crate::topic::TopicFilter;
 use log::Level;
@@ -45,9 +45,9 @@ impl Shard {
     /// What one persistent queue may hold.
     #[inline]
     pub(super) fn share_bytes(&self) -> usize {
-        let journal = &self.ledger.journal;
-        match journal.is_on() {
-            true => journal.capacity_bytes().map_or(usize::MAX, |bytes| bytes as usize / SHARES),
+        let wal = &self.accounting.wal;
+        match wal.is_on() {
+            true => wal.capacity_bytes().map_or(usize::MAX, |bytes| bytes as usize / SHARES),
             false => self.memory_capacity_bytes() / SHARES,
         }
     }
@@ -55,19 +55,19 @@ impl Shard {
     /// Whether all persistent queues together can take this message.
     #[inline(always)]
     pub(super) fn has_room_to_store(&self, message: &MessageRef) -> bool {
-        if self.ledger.journal.is_on() {
-            return self.ledger.journal.has_room_for(message.encoded_bytes());
+        if self.accounting.wal.is_on() {
+            return self.accounting.wal.has_room_for(message.encoded_bytes());
         }
-        let held_bytes = self.commons.queued_bytes.load(Relaxed) + self.ledger.memory_change;
+        let held_bytes = self.shared.queued_bytes.load(Relaxed) + self.accounting.memory_change;
         held_bytes < self.memory_capacity_bytes() as isize
     }
 
     /// Whether the room for what cannot be refused is used up, over all queues.
     pub(super) fn is_reserve_spent(&self) -> bool {
-        if self.ledger.journal.is_on() {
-            return self.ledger.journal.is_reserve_spent();
+        if self.accounting.wal.is_on() {
+            return self.accounting.wal.is_reserve_spent();
         }
-        self.commons.queued_bytes.load(Relaxed) >= self.settings.queue.total_bytes.0 as isize
+        self.shared.queued_bytes.load(Relaxed) >= self.settings.queue.total_bytes.0 as isize
     }
 
     /// Without a store. The rest is for what cannot be refused, and for clean sessions.
@@ -151,7 +151,7 @@ impl Shard {
 
     fn update_listing(
         &mut self,
-        listing: &mut Option<Box<Listing>>,
+        listing: &mut Option<Box<LargeQueueEntry>>,
         limits: &QueueLimits,
         held: Amount,
         owner: impl FnOnce(&Self) -> (StoredId, QueueOwner),
@@ -160,14 +160,14 @@ impl Shard {
         if !is_large(limits, held, listing.is_some()) {
             if let Some(mut listing) = listing.take() {
                 self.block(&mut listing, Vec::new());
-                self.commons.large_queues.remove(*listing);
+                self.shared.large_queues.remove(*listing);
             }
             return;
         }
         let is_new = listing.is_none();
         let listing = listing.get_or_insert_with(|| {
             let (id, owner) = owner(self);
-            Box::new(self.commons.large_queues.add(id, owner))
+            Box::new(self.shared.large_queues.add(id, owner))
         });
         let mut queue = listing.queue.lock();
         let was_full = queue.full;
@@ -180,8 +180,8 @@ impl Shard {
         let news = is_news.then(|| queue.clone());
         drop(queue);
         let is_spent = is_full && held.stored_bytes() / SPENT_SHARES > limits.share_bytes;
-        let fullness = is_full.then(|| Fullness {
-            since: listing.fullness.map_or_else(|| self.commons.large_queues.tick(), |it| it.since),
+        let fullness = is_full.then(|| FullState {
+            since: listing.fullness.map_or_else(|| self.shared.large_queues.tick(), |it| it.since),
             is_spent,
         });
         if fullness != mem::replace(&mut listing.fullness, fullness) {
@@ -203,7 +203,7 @@ impl Shard {
     }
 
     /// Other nodes do not have the queue's rules, so they block only filters that those allow in full.
-    fn block(&mut self, listing: &mut Listing, filters: Vec<(Arc<str>, Blocker)>) {
+    fn block(&mut self, listing: &mut LargeQueueEntry, filters: Vec<(Arc<str>, Blocker)>) {
         if let Some(outlet) = &mut self.outlet {
             let whole = filters.iter().filter(|(filter, blocker)| blocker.covers(filter));
             let whole = whole.map(|(filter, _)| TopicFilter::trusted(filter).pattern().into());
@@ -211,7 +211,7 @@ impl Shard {
             listing.announced.iter().for_each(|filter| outlet.flag(Flag::Full, filter, 1));
             old.iter().for_each(|filter| outlet.flag(Flag::Full, filter, -1));
         }
-        self.commons.large_queues.block(listing, filters);
+        self.shared.large_queues.block(listing, filters);
     }
 
     /// The subscriptions through which a session would be promised more messages. A group with a
@@ -254,8 +254,8 @@ impl Shard {
             }
         }
         for id in mem::take(&mut self.quota.overflowed_groups) {
-            let Some(group) = self.commons.interest.group(id) else { continue };
-            for shard in self.commons.interest.connected_shards(self.id, &group) {
+            let Some(group) = self.shared.interest.group(id) else { continue };
+            for shard in self.shared.interest.connected_shards(self.id, &group) {
                 self.pass_on(shard, move |shard| shard.end_members_without_room(id));
             }
         }
@@ -285,7 +285,7 @@ impl Shard {
         let share_bytes = self.share_bytes();
         if mem::replace(&mut self.quota.reviewed_share_bytes, share_bytes) != share_bytes {
             self.review_large_queues();
-        } else if !self.commons.large_queues.is_empty() {
+        } else if !self.shared.large_queues.is_empty() {
             self.timers.schedule(Chore::Quota, self.now.ms + REVIEW_MS);
         }
     }

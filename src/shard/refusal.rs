@@ -7,10 +7,10 @@ use super::deliver::Outgoing;
 use super::input::{Client, Handled};
 use super::pause::Pause;
 use super::timers::Chore;
-use super::{Candidate, ConnectionKey, Shard};
+use super::{ConnectionKey, PendingConnect, Shard};
 use crate::codec::{Connect, PacketId, QoS, ReasonCode};
-use crate::history::Access;
-use crate::model::{DropReason, EndReason, Message, MessageRef, NoRoom, Origin};
+use crate::history::DeniedAction;
+use crate::model::{DropReason, EndReason, MessageBuf, MessageRef, NoRoom, Origin};
 use crate::topic::TopicName;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -26,7 +26,7 @@ pub struct WaitingPublishers(BTreeMap<ConnectionKey, Publisher>);
 
 struct Publisher {
     /// Each with the QoS and the id of its PUBLISH.
-    messages: VecDeque<(Message, QoS, Option<PacketId>)>,
+    messages: VecDeque<(MessageBuf, QoS, Option<PacketId>)>,
     bytes: usize,
     why: NoRoom,
     until_ms: u64,
@@ -43,7 +43,7 @@ impl Shard {
     pub(super) fn may_have_to_refuse(&self, message: &MessageRef, qos: QoS) -> bool {
         !self.waiting_publishers.0.is_empty()
             || (qos.max(message.qos) > QoS::AtMostOnce
-                && (self.commons.large_queues.blocks_any() || !self.has_room_to_store(message)))
+                && (self.shared.large_queues.blocks_any() || !self.has_room_to_store(message)))
     }
 
     /// Refuses the message or has it wait, unless it can be taken now.
@@ -72,7 +72,7 @@ impl Shard {
             bytes: 0,
             why,
             until_ms,
-            since: self.commons.large_queues.tick(),
+            since: self.shared.large_queues.tick(),
             exactly_once_ids: BTreeSet::new(),
         });
         if id.is_some_and(|id| qos == QoS::ExactlyOnce && !publisher.exactly_once_ids.insert(id)) {
@@ -97,7 +97,7 @@ impl Shard {
     /// Only a queue that has been full since the tick `since` counts.
     fn lack_of_room(&mut self, client: Client, message: &MessageRef, since: u64) -> Option<NoRoom> {
         let is_promised = message.qos > QoS::AtMostOnce;
-        let (queues, source) = (&self.commons.large_queues, self.sessions[client.session].id);
+        let (queues, source) = (&self.shared.large_queues, self.sessions[client.session].id);
         if is_promised && queues.blocks(self.id, Some(source), message.topic, |it| it.since < since)
         {
             return Some(NoRoom::Queue);
@@ -105,7 +105,7 @@ impl Shard {
         if self.has_room_to_store(message) {
             return None;
         }
-        let is_on_disk = self.ledger.journal.is_on();
+        let is_on_disk = self.accounting.wal.is_on();
         let is_retained = is_on_disk && message.retain && !message.payload.is_empty();
         let is_queued = is_promised
             && (self.outlet.is_some() || self.with_route(message.topic, |_, route| route.durable));
@@ -116,11 +116,11 @@ impl Shard {
     /// kept for those is spent. A client that has a session may always come to read it, or to end it.
     pub(super) fn lack_of_room_to_connect(
         &mut self,
-        candidate: &Candidate,
+        candidate: &PendingConnect,
         connect: &Connect,
     ) -> Option<NoRoom> {
         let (is_spent, client_id) = (self.is_reserve_spent(), &candidate.client_id);
-        if !(is_spent || self.commons.large_queues.blocks_any())
+        if !(is_spent || self.shared.large_queues.blocks_any())
             || candidate.is_embedded()
             || self.sessions.find(client_id).is_some_and(|old| self.sessions[old].is_persistent)
         {
@@ -128,20 +128,20 @@ impl Shard {
         }
         let adds = connect.session_expiry_s > 0 || connect.will.is_some();
         if is_spent && (adds || self.presence_is_durable(client_id)) {
-            return Some(if self.ledger.journal.is_on() { NoRoom::Disk } else { NoRoom::Memory });
+            return Some(if self.accounting.wal.is_on() { NoRoom::Disk } else { NoRoom::Memory });
         }
         let events = self.presence_topics(client_id);
         let will = connect.will.filter(|will| will.qos > QoS::AtMostOnce).map(|will| will.topic);
         let mut topics =
             events.iter().map(|topic| TopicName::trusted(topic.as_bytes())).chain(will);
-        let queues = &self.commons.large_queues;
+        let queues = &self.shared.large_queues;
         let is_blocked = |topic| queues.blocks(self.id, None, topic, |queue| queue.is_spent);
         topics.any(is_blocked).then_some(NoRoom::Presence)
     }
 
     fn note_refusal(&mut self, session: u32, message: &MessageRef, why: NoRoom) {
         self.counters.refused.add(1);
-        self.remember_denial(session, Access::Publish, message.topic.as_str(), why.cause());
+        self.remember_denial(session, DeniedAction::Publish, message.topic.as_str(), why.cause());
     }
 
     /// Takes the waiting messages that there is room for, and ends the connections that have
@@ -180,7 +180,7 @@ impl Shard {
                     return Ok(());
                 }
                 let topic = out.message.topic.as_str();
-                self.remember_denial(client.session, Access::Publish, topic, why.cause());
+                self.remember_denial(client.session, DeniedAction::Publish, topic, why.cause());
                 return Err(EndReason::NoRoom(why));
             }
             let has_credit = self.has_credit(Pause::Store) && self.has_credit(Pause::Mailbox);
@@ -190,7 +190,7 @@ impl Shard {
             publisher.messages.pop_front();
             publisher.bytes -= message.bytes().len() + ENTRY_OVERHEAD_BYTES;
             publisher.until_ms = self.now.ms + self.settings.queue.wait.ms();
-            publisher.since = self.commons.large_queues.tick();
+            publisher.since = self.shared.large_queues.tick();
             if let Some(id) = id {
                 publisher.exactly_once_ids.remove(&id);
             }
@@ -201,7 +201,7 @@ impl Shard {
             if is_new {
                 self.take_kept_message(client, &mut out, qos, id)?;
                 self.flush_burst();
-                self.ledger.journal.boundary();
+                self.accounting.wal.boundary();
             }
         }
         Ok(())
@@ -221,7 +221,7 @@ impl Shard {
                 // A refusal has been counted, and there is no connection left to end for it.
                 let _ = self.take_kept_message(client, &mut out, qos, None);
                 self.flush_burst();
-                self.ledger.journal.boundary();
+                self.accounting.wal.boundary();
             }
         }
     }

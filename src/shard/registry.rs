@@ -5,9 +5,10 @@ use super::pool::Handle;
 use super::rights::{NOT_ALLOWED, Rights};
 use super::will::PendingWill;
 use crate::codec::PacketId;
+use crate::model::Class;
 use crate::model::{ClientId, StoredId};
-use crate::routing::Listing;
-use crate::session::{Class, Flights, Queue, Subscriptions, Unreleased};
+use crate::routing::LargeQueueEntry;
+use crate::session::{InflightWindow, Queue, Subscriptions, Unreleased};
 use crate::topic::{TopicFilter, is_sparse, shrink_slab};
 use ahash::RandomState;
 use hashbrown::HashTable;
@@ -69,10 +70,10 @@ pub enum Logged {
 pub struct Flows {
     pub session: u32,
     pub queue: Queue,
-    pub flights: Flights,
+    pub flights: InflightWindow,
     pub awaiting_release: Unreleased,
     /// Set while the queue is large.
-    pub listing: Option<Box<Listing>>,
+    pub listing: Option<Box<LargeQueueEntry>>,
     /// When the timer for the queue's expiring messages is set for, or 0.
     pub deadline_ms: u64,
 }
@@ -233,7 +234,7 @@ impl Shard {
         let large_bytes = self.flows.large_bytes();
         let Flows { queue, flights, awaiting_release, .. } = &mut self.flows[handle];
         if self.sessions[session].is_durable() {
-            flights.note_live(&mut self.ledger.journal);
+            flights.note_live(&mut self.accounting.wal);
         }
         if queue.is_empty() && flights.is_empty() && awaiting_release.is_empty() {
             queue.recycle(large_bytes);

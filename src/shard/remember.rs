@@ -1,9 +1,9 @@
 //! What goes into a client id's history, and what follows when the id flaps.
 
 use super::connection::Stage;
-use super::{Candidate, Shard};
+use super::{PendingConnect, Shard};
 use crate::codec::Connect;
-use crate::history::{Access, Entry, Fact, Source, Visit};
+use crate::history::{ClientOrigin, ConnectionRecord, DeniedAction, HistoryEntry, HistoryEvent};
 use crate::model::{ClientId, DropReason, EndReason, Presence};
 use crate::topic::TopicName;
 
@@ -14,27 +14,27 @@ const DENIALS_PER_TURN: usize = 1024;
 /// Of an id that was refused before any limit on its length had been applied.
 const CLIENT_ID_CHARS_MAX: usize = 16_384;
 
-impl Candidate {
-    pub(super) fn source(&self, connect: &Connect) -> Source {
+impl PendingConnect {
+    pub(super) fn source(&self, connect: &Connect) -> ClientOrigin {
         let name = self.admission.user.as_deref().or(connect.username);
-        Source::new(self.peer.socket_address(), name)
+        ClientOrigin::new(self.peer.socket_address(), name)
     }
 }
 
 impl Shard {
-    pub(super) fn remember(&mut self, client_id: &ClientId, fact: Fact, count: u64) {
-        self.add_entry(client_id, Entry { at_ms: self.now.wall_ms(), count, fact });
+    pub(super) fn remember(&mut self, client_id: &ClientId, event: HistoryEvent, count: u64) {
+        self.add_entry(client_id, HistoryEntry { at_ms: self.now.wall_ms(), count, event });
     }
 
-    pub(super) fn add_entry(&mut self, client_id: &ClientId, entry: Entry) {
+    pub(super) fn add_entry(&mut self, client_id: &ClientId, entry: HistoryEntry) {
         self.trace_entry(client_id, &entry);
         self.history.add(client_id, entry);
         self.counters.history_bytes.set(self.history.bytes() as u64);
     }
 
-    pub(super) fn remember_of(&mut self, session: u32, fact: Fact, count: u64) {
+    pub(super) fn remember_of(&mut self, session: u32, event: HistoryEvent, count: u64) {
         if !self.sessions[session].is_hidden() {
-            self.remember(&self.sessions[session].client_id.clone(), fact, count);
+            self.remember(&self.sessions[session].client_id.clone(), event, count);
         }
     }
 
@@ -44,7 +44,7 @@ impl Shard {
         self.count_connector_drops(session, reason, count);
         // These come with their topics.
         if reason != DropReason::NotAuthorized {
-            self.remember_of(session, Fact::Dropped(reason), count);
+            self.remember_of(session, HistoryEvent::Dropped(reason), count);
         }
     }
 
@@ -52,19 +52,19 @@ impl Shard {
     pub(super) fn remember_denial(
         &mut self,
         session: u32,
-        access: Access,
+        access: DeniedAction,
         topic: &str,
         why: &'static str,
     ) {
         self.denials += 1;
         if self.denials <= DENIALS_PER_TURN {
-            self.remember_of(session, Fact::denied(access, topic, why), 1);
+            self.remember_of(session, HistoryEvent::denied(access, topic, why), 1);
         }
     }
 
     pub(super) fn remember_dropped_will(&mut self, session: u32, topic: TopicName) {
         let why = "its rules do not allow it, so its will was dropped";
-        self.remember_denial(session, Access::Publish, topic.as_str(), why);
+        self.remember_denial(session, DeniedAction::Publish, topic.as_str(), why);
         self.count_drops(session, DropReason::NotAuthorized, 1);
     }
 
@@ -76,13 +76,13 @@ impl Shard {
                 (candidate.client_id.clone(), candidate.source(&candidate.connect().0))
             }
             _ => match super::ending::peek_client_id(&connection.input, CLIENT_ID_CHARS_MAX) {
-                Some(id) => (id, Source::new(connection.peer.socket_address(), None)),
+                Some(id) => (id, ClientOrigin::new(connection.peer.socket_address(), None)),
                 None => return,
             },
         };
-        let fact = Fact::Refused(Box::new((source, reason)));
-        let entry = Entry { at_ms: self.now.wall_ms(), count: 1, fact };
-        match self.commons.owner(&client_id) {
+        let event = HistoryEvent::Refused(Box::new((source, reason)));
+        let entry = HistoryEntry { at_ms: self.now.wall_ms(), count: 1, event };
+        match self.shared.owner(&client_id) {
             owner if owner == self.id => self.add_entry(&client_id, entry),
             owner => self.links.post_entry(owner, client_id, entry),
         }
@@ -94,13 +94,13 @@ impl Shard {
         presence: &Presence,
         slot: Option<u32>,
         reason: EndReason,
-        successor: Option<Source>,
+        successor: Option<ClientOrigin>,
     ) {
         let (client_id, connection) =
             (&presence.client_id, slot.map(|slot| &self.connections[slot]));
         let from = (presence.address, connection.map_or(0, |connection| connection.peer.port));
-        let visit = Visit {
-            source: Source::new(from.into(), presence.username.as_deref()),
+        let visit = ConnectionRecord {
+            source: ClientOrigin::new(from.into(), presence.username.as_deref()),
             listener_port: presence.port,
             version: presence.version,
             epoch: presence.epoch,
@@ -119,6 +119,6 @@ impl Shard {
             self.counters.flapping.set(self.flapping.count() as u64);
             self.schedule_summary();
         }
-        self.remember(client_id, Fact::Ended(Box::new(visit)), 1);
+        self.remember(client_id, HistoryEvent::Ended(Box::new(visit)), 1);
     }
 }

@@ -1,15 +1,16 @@
 //! Retained messages for a new subscription, sent by cursor at the pace that the client takes them.
 
-use super::deliver::{Outgoing, Terms};
+use super::deliver::{DeliveryOptions, Outgoing};
 use super::input::Client;
 use super::links::Marks;
 use super::pause::Pause;
 use super::pool::Handle;
 use super::{ConnectionKey, Shard};
-use crate::model::{Record, StoredId};
-use crate::routing::{Kept, Scan};
-use crate::session::{AudienceKey, Front, Replay};
+use crate::model::StoredId;
+use crate::routing::{RetainedMessage, Scan};
+use crate::session::{Front, Replay, SubscribersKey};
 use crate::topic::TopicFilter;
+use crate::wal::Record;
 use smallvec::SmallVec;
 use std::mem;
 
@@ -42,16 +43,16 @@ impl Shard {
         &mut self,
         client: Client,
         replay: Replay,
-        new: Option<AudienceKey>,
+        new: Option<SubscribersKey>,
     ) -> bool {
         let filter = TopicFilter::trusted(&replay.filter);
         self.log_replay(client.session, filter);
         let session = &self.sessions[client.session];
-        let overlaps = |key: AudienceKey| {
+        let overlaps = |key: SubscribersKey| {
             Some(key) != new
                 && filter.may_overlap(TopicFilter::trusted(&self.audiences[key].filter))
         };
-        let waits = self.commons.shards() > 1
+        let waits = self.shared.shards() > 1
             && replay.up_to_version > self.barriers.arrived_version
             && (session.subscriptions.count() > OVERLAP_SEARCH
                 || session.subscriptions.iter().any(overlaps));
@@ -69,7 +70,7 @@ impl Shard {
     pub(super) fn log_replay(&mut self, session: u32, filter: TopicFilter) {
         let session = &self.sessions[session];
         if session.is_durable() {
-            self.ledger.journal.record(Record::Replay { session: session.id, filter });
+            self.accounting.wal.record(Record::Replay { session: session.id, filter });
         }
     }
 
@@ -77,7 +78,7 @@ impl Shard {
     pub(super) fn log_replayed(&mut self, session: u32, filter: TopicFilter, next: Option<&[u8]>) {
         let session = &self.sessions[session];
         if session.is_durable() {
-            self.ledger.journal.record(Record::Replayed { session: session.id, filter, next });
+            self.accounting.wal.record(Record::Replayed { session: session.id, filter, next });
         }
     }
 
@@ -91,7 +92,7 @@ impl Shard {
         let replay = Replay {
             filter: audience.filter.clone(),
             options: audience.members[place].options,
-            up_to_version: self.commons.retained.read().version(),
+            up_to_version: self.shared.retained.read().version(),
             from,
         };
         let flows = self.flows_of(session);
@@ -129,9 +130,9 @@ impl Shard {
         let member = self.find_member(client.session, filter);
         let mut finished =
             member.is_none_or(|(key, place)| self.audiences[key].members[place].is_suspended); // [MQTT-3.10.4-2]
-        let commons = self.commons.clone();
-        let mut found = SmallVec::<[Kept; TOPICS_PER_STEP]>::new();
-        let retained = commons.retained.read();
+        let shared = self.shared.clone();
+        let mut found = SmallVec::<[RetainedMessage; TOPICS_PER_STEP]>::new();
+        let retained = shared.retained.read();
         let version = retained.version();
         for _ in 0..TOPICS_PER_STEP {
             if finished {
@@ -151,7 +152,7 @@ impl Shard {
         }
 
         // The log must have the references to these messages before it has their replacements.
-        let retained = self.sessions[client.session].is_durable().then(|| commons.retained.read());
+        let retained = self.sessions[client.session].is_durable().then(|| shared.retained.read());
         let changed = retained.as_ref().filter(|retained| retained.version() != version);
         for kept in found.iter().filter(|kept| changed.is_none_or(|now| now.is_current(kept))) {
             if !self.has_room(client, options.qos) {
@@ -161,12 +162,13 @@ impl Shard {
             }
             let mut out =
                 Outgoing { is_permitted, ..Outgoing::from_body(&kept.message, kept.stored) };
-            let terms = Terms { retain: true, ..Terms::new(&out.message, &options) };
+            let terms =
+                DeliveryOptions { retain: true, ..DeliveryOptions::new(&out.message, &options) };
             self.send_unless_expired(client, &mut out, terms);
         }
         self.log_replayed(client.session, filter, (!finished).then_some(&from));
         if retained.is_some() {
-            self.ledger.journal.submit();
+            self.accounting.wal.submit();
         }
         drop(retained);
 

@@ -8,15 +8,18 @@ use super::open::SESSION_LOG_BYTES;
 use super::registry::{Logged, LoginSource, Session};
 use super::rights::Rights;
 use super::will::PendingWill;
-use super::{Commons, Effect, Shard};
-use crate::access::{Admission, Gate, presume};
+use super::{Effect, Shard, SharedState};
+use crate::access::{Admission, AuthChain, presume};
 use crate::codec::QoS;
+use crate::model::Class;
 use crate::model::ClientId;
-use crate::model::{DropReason, EndReason, Intake, Journal, Message, Now, Presence, Record};
-use crate::model::{Recovered, ShardId, StoredFlight, StoredId, StoredSession, Unsettled};
+use crate::model::{DropReason, EndReason, MessageBuf, Now, Presence};
+use crate::model::{ShardId, StoredId};
 use crate::routing::{Group, Retained};
-use crate::session::{Awaiting, Class, Entry, Flight, Queue};
+use crate::session::{Awaiting, Inflight, Queue, QueuedMessage};
 use crate::topic::TopicFilter;
+use crate::wal::{LogWriter, Record, WriteQueue};
+use crate::wal::{Recovered, StoredInflight, StoredSession, Unsettled};
 use ahash::HashMap;
 use std::collections::BTreeMap;
 use std::mem;
@@ -35,41 +38,41 @@ struct Restored {
 
 /// Makes a broker's shards. They are ready when the store has synced what this records.
 pub fn boot(
-    commons: &Arc<Commons>,
-    intake: Option<&Arc<Intake>>,
+    shared: &Arc<SharedState>,
+    write_queue: Option<&Arc<WriteQueue>>,
     log: Recovered,
-    gates: &[Arc<Gate>],
+    auth_chains: &[Arc<AuthChain>],
     now: Now,
 ) -> Vec<Shard> {
-    boot_with(commons, intake, log, gates, now, |_, _| {})
+    boot_with(shared, write_queue, log, auth_chains, now, |_, _| {})
 }
 
 /// `prepare` gets the empty shards.
 pub(super) fn boot_with(
-    commons: &Arc<Commons>,
-    intake: Option<&Arc<Intake>>,
+    shared: &Arc<SharedState>,
+    write_queue: Option<&Arc<WriteQueue>>,
     mut log: Recovered,
-    gates: &[Arc<Gate>],
+    auth_chains: &[Arc<AuthChain>],
     now: Now,
     prepare: impl FnOnce(&mut [Shard], &mut Recovered),
 ) -> Vec<Shard> {
     let shard = |id| {
-        let journal = Journal::new(intake.cloned(), id, log.last_counter);
-        Shard::new(id, commons.clone(), journal, now)
+        let wal = LogWriter::new(write_queue.cloned(), id, log.last_counter);
+        Shard::new(id, shared.clone(), wal, now)
     };
-    let mut shards: Vec<Shard> = (0..commons.shards() as ShardId).map(shard).collect();
+    let mut shards: Vec<Shard> = (0..shared.shards() as ShardId).map(shard).collect();
 
     prepare(&mut shards, &mut log);
     shards.iter_mut().for_each(|shard| shard.resume_clock(log.clock));
     for shard in shards.iter_mut().filter(|shard| shard.outlet.is_none()) {
-        shard.epochs.start(log.epoch_ceiling, now, &mut shard.ledger.journal);
+        shard.epochs.start(log.epoch_ceiling, now, &mut shard.accounting.wal);
     }
 
     let retained = Retained::restore(mem::take(&mut log.retained), log.last_retained_version);
-    shards[0].ledger.journal.note_live(retained.bytes() as isize);
-    *commons.retained.write() = retained;
+    shards[0].accounting.wal.note_live(retained.bytes() as isize);
+    *shared.retained.write() = retained;
 
-    let restored = restore_sessions(&mut shards, &mut log, gates);
+    let restored = restore_sessions(&mut shards, &mut log, auth_chains);
     route_again(&mut shards, &log);
     drop(log);
     super::connectors::settle_sessions(&mut shards);
@@ -85,30 +88,30 @@ pub(super) fn boot_with(
 fn restore_sessions(
     shards: &mut [Shard],
     log: &mut Recovered,
-    gates: &[Arc<Gate>],
+    auth_chains: &[Arc<AuthChain>],
 ) -> Vec<Restored> {
-    let commons = shards[0].commons.clone();
+    let shared = shards[0].shared.clone();
     let mut groups = Vec::new();
     for (id, stored) in mem::take(&mut log.groups) {
-        let ledger = &mut shards[0].ledger;
-        let mut queue = Queue::restore(stored.queue, ledger);
+        let accounting = &mut shards[0].accounting;
+        let mut queue = Queue::restore(stored.queue, accounting);
         for &message in stored.held.keys() {
-            ledger.journal.record(Record::HoldEnded { group: id, message });
+            accounting.wal.record(Record::HoldEnded { group: id, message });
         }
-        let held = stored.held.into_values().map(|slip| Entry { slip, body: None });
-        queue.push_front(id, held.collect(), ledger);
-        ledger.journal.submit();
+        let held = stored.held.into_values().map(|entry| QueuedMessage { entry, body: None });
+        queue.push_front(id, held.collect(), accounting);
+        accounting.wal.submit();
         groups.push(Arc::new(Group::restore(id, stored.filter.into(), queue)));
-        groups.last().cloned().into_iter().for_each(|group| commons.interest.offer_group(group));
+        groups.last().cloned().into_iter().for_each(|group| shared.interest.offer_group(group));
     }
     let mut restored = Vec::with_capacity(log.sessions.len());
     // Newest first, since a repaired log may have two sessions for one client id.
     for (id, stored) in mem::take(&mut log.sessions).into_iter().rev() {
-        let shard = &mut shards[usize::from(commons.owner(&stored.client_id))];
-        restored.extend(shard.restore_session(id, stored, &log.bodies, gates));
+        let shard = &mut shards[usize::from(shared.owner(&stored.client_id))];
+        restored.extend(shard.restore_session(id, stored, &log.bodies, auth_chains));
     }
-    commons.interest.withdraw_offers();
-    let deserted = groups.iter().filter(|group| commons.interest.group(group.id).is_none());
+    shared.interest.withdraw_offers();
+    let deserted = groups.iter().filter(|group| shared.interest.group(group.id).is_none());
     deserted.for_each(|group| shards[0].end_group(group));
     restored.reverse();
     restored
@@ -131,11 +134,11 @@ fn route_again(shards: &mut [Shard], log: &Recovered) {
             shards.iter_mut().for_each(|shard| shard.deliver_again(unsettled, body, &groups, log));
         }
     }
-    shards.iter_mut().for_each(|shard| shard.ledger.journal.submit());
+    shards.iter_mut().for_each(|shard| shard.accounting.wal.submit());
     for up_to in last_of_lane.into_values() {
-        shards[0].ledger.journal.record(Record::Settled { up_to });
+        shards[0].accounting.wal.record(Record::Settled { up_to });
     }
-    shards[0].ledger.journal.submit();
+    shards[0].accounting.wal.submit();
 }
 
 /// Ends turns and delivers mail until there is none.
@@ -150,7 +153,7 @@ fn exchange(shards: &mut [Shard]) {
             busy |= !shard.inbox.is_empty();
             while let Some(effect) = shards[at].poll_effect() {
                 let Effect::Send(to, mail) = effect else { continue };
-                shards[usize::from(to)].handle_mail(mail);
+                shards[usize::from(to)].handle_input(mail);
                 busy = true;
             }
         }
@@ -162,13 +165,13 @@ impl Shard {
         &mut self,
         id: StoredId,
         stored: StoredSession,
-        bodies: &HashMap<StoredId, Message>,
-        gates: &[Arc<Gate>],
+        bodies: &HashMap<StoredId, MessageBuf>,
+        auth_chains: &[Arc<AuthChain>],
     ) -> Option<Restored> {
         if self.sessions.find(&stored.client_id).is_some() || stored.epoch == HALF_COPIED {
-            self.ledger.journal.record(Record::End { owner: id });
-            self.ledger.journal.record(Record::WillGone { session: id });
-            self.ledger.journal.record(Record::Disconnected { session: id, at_ms: 0 });
+            self.accounting.wal.record(Record::End { owner: id });
+            self.accounting.wal.record(Record::WillGone { session: id });
+            self.accounting.wal.record(Record::Disconnected { session: id, at_ms: 0 });
             return None;
         }
         let class = match stored.application {
@@ -178,10 +181,10 @@ impl Shard {
             false => self.settings.queue.class_of(stored.client_id.as_str()),
         };
         let logged = if stored.expiry_s.is_some() { Logged::Everything } else { Logged::Presence };
-        self.ledger
-            .journal
+        self.accounting
+            .wal
             .note_live(isize::from(logged == Logged::Everything) * SESSION_LOG_BYTES);
-        self.commons.sessions.add();
+        self.shared.sessions.add();
         let is_ours = ClientId::is_reserved(stored.client_id.as_str().as_bytes());
         let session = self.sessions.insert(Session {
             expiry_s: stored.expiry_s.unwrap_or(0),
@@ -197,7 +200,7 @@ impl Shard {
             state.set_claimed_name(login.claimed_name);
         }
         if !is_ours {
-            self.set_presumed(session, presume(gates, &self.absent_client(session)));
+            self.set_presumed(session, presume(auth_chains, &self.absent_client(session)));
         }
         self.set_class(session, class);
         self.swap_claimed(session, stored.epoch);
@@ -209,7 +212,7 @@ impl Shard {
             self.apply_rights(session);
         }
         let flows = self.flows_of(session);
-        self.flows[flows].queue = Queue::restore(stored.queue, &mut self.ledger);
+        self.flows[flows].queue = Queue::restore(stored.queue, &mut self.accounting);
         for replay in stored.replays {
             self.resume_replay(session, TopicFilter::trusted(&replay.filter), replay.from);
         }
@@ -232,27 +235,27 @@ impl Shard {
     fn restore_flight(
         &mut self,
         session: u32,
-        flight: StoredFlight,
-        bodies: &HashMap<StoredId, Message>,
+        flight: StoredInflight,
+        bodies: &HashMap<StoredId, MessageBuf>,
     ) {
-        let StoredFlight { id, slip } = flight;
-        let (awaiting, kept) = match slip {
+        let StoredInflight { id, entry } = flight;
+        let (awaiting, kept) = match entry {
             None => (Awaiting::Comp, None),
-            Some(slip) => {
-                let Some(body) = slip.stored.and_then(|stored| bodies.get(&stored)) else {
+            Some(entry) => {
+                let Some(body) = entry.stored.and_then(|stored| bodies.get(&stored)) else {
                     let session = self.sessions[session].id;
-                    self.ledger.journal.record(Record::Landed { session, id });
+                    self.accounting.wal.record(Record::InflightDone { session, id });
                     return self.counters.count_drops(DropReason::StoreFailed, 1);
                 };
-                let exactly_once = slip.qos == QoS::ExactlyOnce;
+                let exactly_once = entry.qos == QoS::ExactlyOnce;
                 (
                     if exactly_once { Awaiting::Rec } else { Awaiting::Ack },
-                    Some((slip, body.clone())),
+                    Some((entry, body.clone())),
                 )
             }
         };
         let flows = self.flows_of(session);
-        self.flows[flows].flights.restore(Flight { id, awaiting, sent_at_ms: 0, kept });
+        self.flows[flows].flights.restore(Inflight { id, awaiting, sent_at_ms: 0, kept });
         self.sessions[session].last_packet_id = id;
     }
 
@@ -260,7 +263,7 @@ impl Shard {
     fn deliver_again(
         &mut self,
         unsettled: &Unsettled,
-        body: &Message,
+        body: &MessageBuf,
         groups: &[(ShardId, StoredId)],
         log: &Recovered,
     ) {
@@ -279,7 +282,7 @@ impl Shard {
             }
             shard.deliver_to_audiences(&route.local, &mut out, missed_it);
         });
-        self.ledger.journal.boundary();
+        self.accounting.wal.boundary();
     }
 
     /// A connection that died with the broker counts as having ended now, so that its client gets
@@ -300,6 +303,6 @@ impl Shard {
         }
         self.park_session(session, disconnected_at_ms);
         self.review_session(session);
-        self.ledger.journal.boundary();
+        self.accounting.wal.boundary();
     }
 }

@@ -4,8 +4,8 @@ use super::Shard;
 use super::input::{Client, Handled};
 use super::pause::Pause;
 use crate::access::api::Permissions;
-use crate::access::{Admission, ClientLimits, Grounds, OverRate};
-use crate::model::{Bucket, EndReason, QueueCaps, guarded};
+use crate::access::{Admission, ClientLimits, Grants, OverRate};
+use crate::model::{EndReason, QueueCaps, TokenBucket, guarded};
 
 use crate::topic::{TopicFilter, TopicName};
 use std::sync::Arc;
@@ -19,7 +19,7 @@ pub struct Rights {
     /// The user name that the client of a persistent session gave, if it proved none.
     pub claimed_name: Option<Box<str>>,
     pub queue: QueueCaps,
-    pub grounds: Grounds,
+    pub grants: Grants,
     /// They are presumed while the client is away, and all that is queued is checked when it is sent.
     permissions: Option<Arc<dyn Permissions>>,
     /// The topics last allowed, which spare most messages the rules.
@@ -29,8 +29,8 @@ pub struct Rights {
 
 /// A connection's limits on how fast it publishes.
 pub struct Rates {
-    messages: Option<Bucket>,
-    bytes: Option<Bucket>,
+    messages: Option<TokenBucket>,
+    bytes: Option<TokenBucket>,
     over: OverRate,
 }
 
@@ -40,12 +40,12 @@ impl Rights {
         queue: QueueCaps,
         admission: &mut Admission,
     ) -> Option<Box<Self>> {
-        let (permissions, grounds) = (admission.permissions.take(), admission.grounds.take());
+        let (permissions, grants) = (admission.permissions.take(), admission.grants.take());
         let any = owner.is_some()
             || queue != QueueCaps::default()
             || permissions.is_some()
-            || grounds.is_some();
-        any.then(|| Box::new(Self { owner, queue, grounds, permissions, ..Self::default() }))
+            || grants.is_some();
+        any.then(|| Box::new(Self { owner, queue, grants, permissions, ..Self::default() }))
     }
 
     pub fn granted(admission: &mut Admission) -> Option<Box<Self>> {
@@ -111,8 +111,8 @@ fn ask(rule: impl FnOnce() -> bool) -> bool {
 impl Rates {
     pub fn new(limits: ClientLimits, now_ms: u64) -> Option<Self> {
         let messages =
-            limits.messages_per_second.map(|rate| Bucket::new(rate.get().into(), now_ms));
-        let bytes = limits.bytes_per_second.map(|rate| Bucket::new(rate.get() as u64, now_ms));
+            limits.messages_per_second.map(|rate| TokenBucket::new(rate.get().into(), now_ms));
+        let bytes = limits.bytes_per_second.map(|rate| TokenBucket::new(rate.get() as u64, now_ms));
         let over = limits.over_rate.unwrap_or_default();
         (messages.is_some() || bytes.is_some()).then_some(Self { messages, bytes, over })
     }
@@ -126,7 +126,7 @@ impl Rates {
     }
 
     fn wait_ms(&mut self, bytes: usize, now_ms: u64) -> u64 {
-        let wait = |bucket: &mut Option<Bucket>, cost| {
+        let wait = |bucket: &mut Option<TokenBucket>, cost| {
             bucket.as_mut().map_or(0, |b| b.wait_ms(cost, now_ms))
         };
         wait(&mut self.messages, 1).max(wait(&mut self.bytes, bytes))

@@ -1,6 +1,6 @@
 //! Of two CONNECTs with one client id the later wins, however long their logins take.
 
-use crate::model::{ClientId, Ticket};
+use crate::model::{ClientId, SyncPoint};
 use ahash::HashMap;
 use parking_lot::Mutex;
 use std::collections::{BTreeSet, VecDeque};
@@ -47,7 +47,7 @@ pub struct Tombstone {
     /// An earlier CONNECT that is still undecided has to be refused.
     pub connect_ticket: u64,
     /// Until this is synced, a crash would bring a session back.
-    pub ended: Ticket,
+    pub ended: SyncPoint,
 }
 
 #[derive(Default)]
@@ -62,7 +62,7 @@ impl Tombstones {
     }
 
     /// Adds `new` if it can matter, and clears away a few that no longer can.
-    pub fn add(&mut self, client_id: &ClientId, new: Tombstone, undecided: u64, synced: Ticket) {
+    pub fn add(&mut self, client_id: &ClientId, new: Tombstone, undecided: u64, synced: SyncPoint) {
         let matters = |stone: &Tombstone| undecided < stone.connect_ticket || synced < stone.ended;
         for _ in 0..2 {
             let Some(oldest) = self.order.pop_front() else { break };

@@ -6,7 +6,7 @@
 use super::connection::Stage;
 use super::pause::Pause;
 use super::{ConnectionKey, Effect, Shard};
-use crate::model::{EndReason, Ticket};
+use crate::model::{EndReason, SyncPoint};
 use std::collections::BTreeMap;
 
 /// A deadline that is noticed this late has passed during a stall.
@@ -96,7 +96,7 @@ impl Shard {
     pub(super) fn enforce_deadlines(&mut self, slot: u32, fired_ms: u64) {
         let connection = &mut self.connections[slot];
         let waits_for_us = connection.pause.is_some_and(|pause| pause != Pause::Output)
-            || connection.connack != Ticket::default();
+            || connection.connack != SyncPoint::default();
         if waits_for_us {
             connection.heard_at_ms = self.now.ms;
         }

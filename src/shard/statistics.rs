@@ -2,9 +2,9 @@
 //! log and the retained index never see.
 
 use super::Shard;
-use super::deliver::{Outgoing, Terms};
+use super::deliver::{DeliveryOptions, Outgoing};
 use crate::codec::{QoS, SubscriptionOptions};
-use crate::model::{Message, MessageRef, Origin};
+use crate::model::{MessageBuf, MessageRef, Origin};
 use crate::topic::{TopicFilter, TopicName};
 
 impl Shard {
@@ -18,8 +18,8 @@ impl Shard {
             );
             MessageRef { origin: Origin::Notice, ..plain }.to_message()
         };
-        let new: Vec<Message> = values.iter().map(message).collect();
-        let old = std::mem::replace(&mut *self.commons.statistics.write(), new.clone());
+        let new: Vec<MessageBuf> = values.iter().map(message).collect();
+        let old = std::mem::replace(&mut *self.shared.statistics.write(), new.clone());
         for message in new.iter().filter(|message| !old.contains(message)) {
             // Each node of a cluster has its own.
             let mut out = Outgoing::from_body(message, None);
@@ -33,11 +33,14 @@ impl Shard {
         filter: TopicFilter,
         options: SubscriptionOptions,
     ) {
-        let values = self.commons.statistics.read().clone();
+        let values = self.shared.statistics.read().clone();
         for message in values {
             let mut out = Outgoing::from_body(&message, None);
             if filter.matches(out.message.topic) && self.is_readable(session, &out.message) {
-                let terms = Terms { retain: true, ..Terms::new(&out.message, &options) };
+                let terms = DeliveryOptions {
+                    retain: true,
+                    ..DeliveryOptions::new(&out.message, &options)
+                };
                 self.enqueue(session, &mut out, terms);
             }
         }

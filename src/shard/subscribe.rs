@@ -7,10 +7,11 @@ use super::pause::Pause;
 use super::{FILTER_WORK, Shard};
 use crate::access::Event;
 use crate::codec::{ReasonCode, RetainHandling, Subscribe, SubscriptionOptions, Unsubscribe};
-use crate::history::Access;
-use crate::model::{ClientId, EndReason, NoRoom, Record};
+use crate::history::DeniedAction;
+use crate::model::{ClientId, EndReason, NoRoom};
 use crate::session::Replay;
 use crate::topic::TopicFilter;
+use crate::wal::Record;
 use smallvec::SmallVec;
 
 /// How many replays may wait for a client, beyond one for each subscription.
@@ -35,7 +36,12 @@ impl Shard {
                     codes.push(ReasonCode::granted(options.qos));
                 }
                 Err((code, why)) => {
-                    self.remember_denial(client.session, Access::Subscribe, filter.as_str(), why);
+                    self.remember_denial(
+                        client.session,
+                        DeniedAction::Subscribe,
+                        filter.as_str(),
+                        why,
+                    );
                     refusal.get_or_insert((filter, why));
                     codes.push(code);
                 }
@@ -48,11 +54,11 @@ impl Shard {
             let id = &self.sessions[client.session].client_id;
             log::warn!("client {id:?} may not subscribe to {:?}: {why}", filter.as_str());
         }
-        let ticket = self.ledger.journal.ticket_if(durable);
+        let sync_point = self.accounting.wal.sync_point_if(durable);
         let encoder = self.connections[client.slot].encoder;
         let outbox = self.outbox_of(client.slot);
         encoder.suback(
-            outbox.ack(ticket, false),
+            outbox.ack(sync_point, false),
             subscribe.id,
             &codes,
             refusal.map(|(_, why)| why),
@@ -64,7 +70,7 @@ impl Shard {
 
     fn pause_after_change(&self, client: Client, durable: bool) -> Option<Pause> {
         let observed =
-            !self.sessions[client.session].embedded && self.commons.hooks.observers.is_behind();
+            !self.sessions[client.session].embedded && self.shared.hooks.observers.is_behind();
         self.store_pause(durable).or(observed.then_some(Pause::Hooks))
     }
 
@@ -100,7 +106,7 @@ impl Shard {
         let (key, place) = existing.unwrap_or_else(|| self.join_audience(filter, new));
         // Interest first and the version second: see `Retained`.
         let (version, any_retained) = {
-            let retained = self.commons.retained.read();
+            let retained = self.shared.retained.read();
             (retained.version(), !retained.is_empty())
         };
         let member = &mut self.audiences[key].members[place];
@@ -113,7 +119,7 @@ impl Shard {
         let session = &self.sessions[client.session];
         if session.is_durable() {
             let session = session.id;
-            self.ledger.journal.record(Record::Subscribe { session, filter, options, since });
+            self.accounting.wal.record(Record::Subscribe { session, filter, options, since });
         }
         let wants_retained = match retain_handling {
             RetainHandling::Always => true,              // [MQTT-3.3.1-9]
@@ -160,7 +166,7 @@ impl Shard {
         } else if is_new
             && session.is_durable()
             && !session.embedded
-            && self.ledger.journal.is_reserve_spent()
+            && self.accounting.wal.is_reserve_spent()
         {
             Err((ReasonCode::QUOTA_EXCEEDED, NoRoom::Disk.cause()))
         } else {
@@ -179,9 +185,13 @@ impl Shard {
             false => ReasonCode::NO_SUBSCRIPTION_EXISTED,
         };
         let codes: SmallVec<[_; 8]> = unsubscribe.filters().map(&mut leave).collect();
-        let ticket = self.ledger.journal.ticket_if(durable);
+        let sync_point = self.accounting.wal.sync_point_if(durable);
         let encoder = self.connections[client.slot].encoder;
-        encoder.unsuback(self.outbox_of(client.slot).ack(ticket, false), unsubscribe.id, &codes);
+        encoder.unsuback(
+            self.outbox_of(client.slot).ack(sync_point, false),
+            unsubscribe.id,
+            &codes,
+        );
         Ok(self.pause_after_change(client, durable))
     }
 
@@ -190,7 +200,7 @@ impl Shard {
         let Some((key, _)) = self.find_member(session, filter) else { return false };
         if self.sessions[session].is_durable() {
             let session = self.sessions[session].id;
-            self.ledger.journal.record(Record::Unsubscribe { session, filter });
+            self.accounting.wal.record(Record::Unsubscribe { session, filter });
         }
         self.leave_audience(session, key); // [MQTT-3.10.4-1]
         self.observe(session, |id| Event::Unsubscribed(id, filter.as_str().into()));

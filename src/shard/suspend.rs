@@ -2,10 +2,10 @@
 //! allow it. MQTT cannot tell a client of either, so it would never ask again.
 
 use super::Shard;
-use crate::history::Access;
-use crate::model::Record;
-use crate::session::AudienceKey;
+use crate::history::DeniedAction;
+use crate::session::SubscribersKey;
 use crate::topic::TopicFilter;
+use crate::wal::Record;
 use smallvec::SmallVec;
 
 impl Shard {
@@ -23,7 +23,7 @@ impl Shard {
         self.note_terms_changed(session);
     }
 
-    fn review_subscription(&mut self, session: u32, key: AudienceKey) {
+    fn review_subscription(&mut self, session: u32, key: SubscribersKey) {
         let state = &self.sessions[session];
         let Some(place) = state.subscriptions.place(key) else { return };
         let audience = &mut self.audiences[key];
@@ -33,11 +33,11 @@ impl Shard {
         if is_forbidden && !was_suspended {
             let filter = audience.filter.clone();
             let why = "its rules no longer allow it, so the subscription is suspended";
-            self.remember_denial(session, Access::Subscribe, &filter, why);
+            self.remember_denial(session, DeniedAction::Subscribe, &filter, why);
         }
     }
 
-    pub(super) fn is_suspended(&self, session: u32, key: AudienceKey) -> bool {
+    pub(super) fn is_suspended(&self, session: u32, key: SubscribersKey) -> bool {
         let place = self.sessions[session].subscriptions.place(key);
         place.is_none_or(|place| self.audiences[key].members[place].is_suspended)
     }
@@ -50,9 +50,9 @@ impl Shard {
         let is_forbidden = state.rights.as_mut().is_some_and(|it| !it.may_publish(message.topic()));
         match (std::mem::replace(&mut pending.is_suspended, is_forbidden), is_forbidden) {
             (false, true) => {
-                self.ledger.journal.record(Record::WillGone { session: state.id });
+                self.accounting.wal.record(Record::WillGone { session: state.id });
                 let why = "its rules no longer allow it, so its will is suspended";
-                self.remember_denial(session, Access::Publish, message.topic().as_str(), why);
+                self.remember_denial(session, DeniedAction::Publish, message.topic().as_str(), why);
             }
             (true, false) => self.log_will(session),
             _ => {}

@@ -3,10 +3,10 @@
 use super::connection::Stage;
 use super::pause::Pause;
 use super::will::PendingWill;
-use super::{Candidate, ConnectionKey, Shard};
+use super::{ConnectionKey, PendingConnect, Shard};
 use crate::access::{Admission, SessionOwner};
 use crate::codec::Connect;
-use crate::history::Source;
+use crate::history::ClientOrigin;
 use crate::model::{ClientId, EndReason, Epoch};
 use serde::{Deserialize, Serialize};
 use std::mem;
@@ -15,7 +15,7 @@ const PAUSED_INPUT_BYTES: usize = 1 << 20;
 
 /// Why whoever has a client id does not give way. It may cross from one node to another.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Objection {
+pub enum TakeoverRefusal {
     OtherUser,
     InUse,
     Flapping,
@@ -82,12 +82,12 @@ impl Shard {
     }
 
     /// Wills and presence events are never dropped, so it is the CONNECT that waits for room.
-    fn credit_wanted(&mut self, candidate: &Candidate, connect: &Connect) -> Option<Pause> {
+    fn credit_wanted(&mut self, candidate: &PendingConnect, connect: &Connect) -> Option<Pause> {
         if !self.has_credit(Pause::Mailbox) {
             return Some(Pause::Mailbox);
         }
         let is_embedded = candidate.is_embedded();
-        if !is_embedded && self.commons.hooks.observers.is_behind() {
+        if !is_embedded && self.shared.hooks.observers.is_behind() {
             return Some(Pause::Hooks);
         }
         let old = self.sessions.find(&candidate.client_id);
@@ -95,7 +95,7 @@ impl Shard {
         if incumbent.is_some_and(|slot| self.is_finishing(slot)) {
             return Some(Pause::Hooks);
         }
-        if is_embedded || !self.ledger.journal.lacks_credit() {
+        if is_embedded || !self.accounting.wal.lacks_credit() {
             return None;
         }
         let needs_log = connect.session_expiry_s > 0
@@ -108,7 +108,7 @@ impl Shard {
 
     /// The last step that can refuse. It changes nothing if it does, and otherwise counts one more
     /// connection and one more session. Returns whether a session that is there may be resumed.
-    fn claim(&mut self, candidate: &Candidate, connect: &Connect) -> Result<bool, EndReason> {
+    fn claim(&mut self, candidate: &PendingConnect, connect: &Connect) -> Result<bool, EndReason> {
         if let Some(why) = self.lack_of_room_to_connect(candidate, connect) {
             return Err(EndReason::NoRoom(why));
         }
@@ -126,14 +126,14 @@ impl Shard {
         let evicts = old.is_some_and(|old| old.connection.is_some());
         // What replaces another may pass the limit for the moment until the other has gone, and a
         // full broker does not lock out its own bridges.
-        let (limits, commons) = (&self.settings.limits, &self.commons);
+        let (limits, shared) = (&self.settings.limits, &self.shared);
         let most =
             |limit, replaces| if replaces || candidate.is_embedded() { usize::MAX } else { limit };
-        if !commons.connections.try_add(most(limits.connections, evicts)) {
+        if !shared.connections.try_add(most(limits.connections, evicts)) {
             return Err(EndReason::BrokerFull(limits.connections, "connections"));
         }
-        if !commons.sessions.try_add(most(limits.sessions, old.is_some())) {
-            commons.connections.remove();
+        if !shared.sessions.try_add(most(limits.sessions, old.is_some())) {
+            shared.connections.remove();
             return Err(EndReason::BrokerFull(limits.sessions, "sessions"));
         }
         Ok(may_resume)
@@ -148,11 +148,11 @@ impl Shard {
         name: Option<&str>,
         other_user: SessionOwner,
         yields: bool,
-    ) -> Result<bool, Objection> {
+    ) -> Result<bool, TakeoverRefusal> {
         let old = self.sessions.find(client_id).map(|old| &self.sessions[old]);
         let rights = old.and_then(|old| old.rights.as_ref());
         let owner = rights.and_then(|rights| rights.owner.as_deref());
-        let users = &self.commons.hooks.users;
+        let users = &self.shared.hooks.users;
         let is_other = old.is_some() && owner != user.as_deref();
         // A broker that is started without its authenticators discards no queue for that.
         let is_foreign = is_other && owner.is_some() && !(owner == name && users.are_unchecked());
@@ -160,9 +160,9 @@ impl Shard {
         if other_user == SessionOwner::Refuse {
             let holder = owner.zip(rights).filter(|_| is_foreign);
             if holder.is_some_and(|(owner, rights)| {
-                !users.is_gone(client_id.as_str(), owner, &rights.grounds)
+                !users.is_gone(client_id.as_str(), owner, &rights.grants)
             }) {
-                return Err(Objection::OtherUser);
+                return Err(TakeoverRefusal::OtherUser);
             }
         } else if is_other && user.as_ref().is_some_and(|u| users.is_bound(client_id.as_str(), u)) {
             // A bound login never comes with `Refuse`, and nothing keeps another user on its id.
@@ -170,12 +170,12 @@ impl Shard {
         }
         let evicts = old.is_some_and(|old| old.connection.is_some());
         if evicts && yields {
-            return Err(Objection::InUse);
+            return Err(TakeoverRefusal::InUse);
         }
         let (now_ms, policy) = (self.now.wall_ms(), self.settings.flapping.policy);
         match self.flapping.refusal(client_id, evicts, now_ms, policy) {
-            Some(EndReason::IncumbentKept) => Err(Objection::IncumbentKept),
-            Some(_) => Err(Objection::Flapping),
+            Some(EndReason::IncumbentKept) => Err(TakeoverRefusal::IncumbentKept),
+            Some(_) => Err(TakeoverRefusal::Flapping),
             None => Ok(may_resume),
         }
     }
@@ -184,12 +184,12 @@ impl Shard {
     fn take_over(
         &mut self,
         client_id: &ClientId,
-        newcomer: Source,
+        newcomer: ClientOrigin,
         clean_start: bool,
     ) -> Option<u32> {
         let session = self.clear_the_way(client_id, newcomer, clean_start)?;
         self.meet_will(session, true);
-        self.commons.sessions.remove();
+        self.shared.sessions.remove();
         self.set_session_timer(session, None);
         Some(session)
     }
@@ -198,7 +198,7 @@ impl Shard {
     pub(super) fn clear_the_way(
         &mut self,
         client_id: &ClientId,
-        newcomer: Source,
+        newcomer: ClientOrigin,
         clean_start: bool,
     ) -> Option<u32> {
         let session = self.sessions.find(client_id)?;
@@ -234,18 +234,18 @@ impl Shard {
     }
 }
 
-impl From<Objection> for EndReason {
-    fn from(objection: Objection) -> Self {
+impl From<TakeoverRefusal> for EndReason {
+    fn from(objection: TakeoverRefusal) -> Self {
         match objection {
-            Objection::OtherUser => {
+            TakeoverRefusal::OtherUser => {
                 Self::NotAuthorized("its client id's session belongs to another user")
             }
-            Objection::InUse => {
+            TakeoverRefusal::InUse => {
                 Self::ClientIdInvalid("is in use, and this listener refuses takeovers")
             }
-            Objection::Flapping => Self::FlappingBanned,
-            Objection::IncumbentKept => Self::IncumbentKept,
-            Objection::Superseded => Self::Superseded,
+            TakeoverRefusal::Flapping => Self::FlappingBanned,
+            TakeoverRefusal::IncumbentKept => Self::IncumbentKept,
+            TakeoverRefusal::Superseded => Self::Superseded,
         }
     }
 }

@@ -3,10 +3,10 @@
 //! the check, or comes from a node without it, is held back from subscribers.
 
 use super::Shard;
-use super::deliver::{Outgoing, Terms};
+use super::deliver::{DeliveryOptions, Outgoing};
 use super::input::{Client, Handled};
 use crate::codec::{Connect, DisallowedText, Field, PacketId, QoS, ReasonCode, without_disallowed};
-use crate::model::{DropReason, EndReason, Message, MessageRef, Origin};
+use crate::model::{DropReason, EndReason, MessageBuf, MessageRef, Origin};
 use crate::topic::{TopicFilter, first_disallowed};
 
 /// For the parts of a CONNECT that other clients get to see.
@@ -78,7 +78,7 @@ impl Shard {
     /// What can be passed on of a message that was accepted with such text: all but the properties
     /// that hold it. If the topic does, this counts a drop.
     #[cold]
-    pub(super) fn salvage(&mut self, message: &MessageRef) -> Option<Message> {
+    pub(super) fn salvage(&mut self, message: &MessageRef) -> Option<MessageBuf> {
         if first_disallowed(message.topic.as_bytes()).is_some() {
             self.note_topic_drop(message.topic.as_str(), DropReason::DisallowedText);
             return None;
@@ -90,7 +90,12 @@ impl Shard {
     }
 
     #[cold]
-    pub(super) fn send_salvaged(&mut self, client: Client, message: &MessageRef, terms: Terms) {
+    pub(super) fn send_salvaged(
+        &mut self,
+        client: Client,
+        message: &MessageRef,
+        terms: DeliveryOptions,
+    ) {
         match self.salvage(message) {
             Some(rest) => self.send(client, &mut Outgoing::from_body(&rest, None), terms),
             None => self.remember_drops(client.session, DropReason::DisallowedText, 1),

@@ -27,7 +27,7 @@ impl Shard {
         self.hungry.shrink_to(1024);
         self.transmit.shrink();
         self.routes.iter_mut().for_each(|routes| routes.tidy());
-        self.commons.interest.tidy();
+        self.shared.interest.tidy();
         if self.now.ms >= self.tidying.next_retry_ms {
             let sparse = [self.connections.tidy(), self.sessions.tidy(), self.audiences.tidy()];
             let retry_ms = (2 * self.tidying.retry_ms).clamp(DELAY_MS, RETRY_MS_MAX);

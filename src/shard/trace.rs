@@ -3,7 +3,7 @@
 
 use super::{ConnectionKey, Shard};
 use crate::codec::{Connect, Version};
-use crate::history::Entry;
+use crate::history::HistoryEntry;
 use crate::model::ClientId;
 use std::mem;
 
@@ -20,7 +20,7 @@ pub enum Traced {
         size: usize,
     },
     /// What went into the client id's history.
-    Entry(Entry),
+    HistoryEntry(HistoryEntry),
 }
 
 /// It gets the wall time too, and must not block.
@@ -113,7 +113,7 @@ impl Shard {
     }
 
     #[cold]
-    pub(super) fn trace_connect(&mut self, slot: u32, candidate: &super::Candidate) {
+    pub(super) fn trace_connect(&mut self, slot: u32, candidate: &super::PendingConnect) {
         let mut traces = mem::take(&mut self.traces);
         for trace in traces.iter_mut().filter(|trace| trace.client_id == candidate.client_id) {
             let (connect, size) = candidate.connect();
@@ -141,9 +141,9 @@ impl Shard {
         }
     }
 
-    pub(super) fn trace_entry(&mut self, client_id: &ClientId, entry: &Entry) {
+    pub(super) fn trace_entry(&mut self, client_id: &ClientId, entry: &HistoryEntry) {
         for trace in self.traces.iter_mut().filter(|trace| trace.client_id == *client_id) {
-            (trace.sink)(entry.at_ms, Traced::Entry(entry.clone()));
+            (trace.sink)(entry.at_ms, Traced::HistoryEntry(entry.clone()));
         }
     }
 }

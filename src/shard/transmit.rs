@@ -3,7 +3,7 @@
 use super::connection::Stage;
 use super::pause::Pause;
 use super::{ConnectionKey, Effect, Shard};
-use crate::model::Ticket;
+use crate::model::SyncPoint;
 use crate::session::{Outbox, Output};
 use std::collections::VecDeque;
 use std::mem;
@@ -20,7 +20,7 @@ pub struct Transmit {
     /// Those with packets that wait for a sync.
     holding: VecDeque<ConnectionKey>,
     /// What else waits for one.
-    awaited: Vec<(Ticket, Box<dyn FnOnce() + Send>)>,
+    awaited: Vec<(SyncPoint, Box<dyn FnOnce() + Send>)>,
     pub flushed_at_work: usize,
 }
 
@@ -74,11 +74,12 @@ impl Shard {
             let outbox = &mut self.outboxes[handle];
             if outbox.is_holding() {
                 let was_full = !outbox.has_room();
-                let synced = self.ledger.journal.synced();
+                let synced = self.accounting.wal.synced();
                 outbox.release(synced);
-                if connection.connack != Ticket::default() && connection.connack <= synced {
+                if connection.connack != SyncPoint::default() && connection.connack <= synced {
                     // A client need not ping before it has its CONNACK.
-                    (connection.connack, connection.heard_at_ms) = (Ticket::default(), self.now.ms);
+                    (connection.connack, connection.heard_at_ms) =
+                        (SyncPoint::default(), self.now.ms);
                 }
                 if let Some(session) =
                     connection.session().filter(|_| was_full && outbox.has_room())
@@ -145,25 +146,29 @@ impl Shard {
 
     /// Calls `then` once all that has been logged so far is on disk.
     pub fn when_synced(&mut self, then: impl FnOnce() + Send + 'static) {
-        let ticket = self.ledger.journal.ticket();
-        self.when_reached(ticket, then);
+        let sync_point = self.accounting.wal.sync_point();
+        self.when_reached(sync_point, then);
     }
 
-    pub(super) fn when_reached(&mut self, ticket: Ticket, then: impl FnOnce() + Send + 'static) {
-        if ticket > self.ledger.journal.synced() {
-            self.transmit.awaited.push((ticket, Box::new(then)));
+    pub(super) fn when_reached(
+        &mut self,
+        sync_point: SyncPoint,
+        then: impl FnOnce() + Send + 'static,
+    ) {
+        if sync_point > self.accounting.wal.synced() {
+            self.transmit.awaited.push((sync_point, Box::new(then)));
         } else {
             then();
         }
     }
 
     /// What waited for `ticket` is released by the next write.
-    pub(super) fn handle_synced(&mut self, ticket: Ticket) {
-        self.ledger.journal.set_synced(ticket);
+    pub(super) fn handle_synced(&mut self, sync_point: SyncPoint) {
+        self.accounting.wal.set_synced(sync_point);
         self.sync_watch.note_sync();
         self.transmit
             .awaited
-            .extract_if(.., |awaited| awaited.0 <= ticket)
+            .extract_if(.., |awaited| awaited.0 <= sync_point)
             .for_each(|(_, then)| then());
         while let Some(key) = self.transmit.holding.pop_front() {
             if let Some(slot) = self.connections.slot(key) {

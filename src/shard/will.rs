@@ -4,7 +4,8 @@ use super::Shard;
 use super::registry::Logged;
 use crate::access::Event;
 use crate::codec::LastWill;
-use crate::model::{EndReason, MessageRef, Record, Will};
+use crate::model::{EndReason, MessageRef, Will};
+use crate::wal::Record;
 use std::borrow::Cow;
 
 pub struct PendingWill {
@@ -41,7 +42,7 @@ impl Shard {
     pub(super) fn log_will(&mut self, session: u32) {
         let session = &self.sessions[session];
         let Some(pending) = &session.will else { return };
-        self.ledger.journal.record(Record::Will {
+        self.accounting.wal.record(Record::Will {
             session: session.id,
             client_id: session.client_id.as_str(),
             will: Cow::Borrowed(&pending.will),
@@ -92,7 +93,7 @@ impl Shard {
     fn take_will(&mut self, session: u32) -> Option<Will> {
         let session = &mut self.sessions[session];
         let pending = session.will.take()?;
-        self.ledger.journal.record(Record::WillGone { session: session.id });
+        self.accounting.wal.record(Record::WillGone { session: session.id });
         Some(pending.will)
     }
 }

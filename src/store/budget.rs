@@ -5,7 +5,7 @@
 //! body many times. So a log that grows is compacted first, and is full if the snapshot is large.
 
 use super::{DiskSpace, StoreSettings};
-use crate::model::Room;
+use crate::wal::StoreSpace;
 
 // Levels, in percent of the budget.
 /// A snapshot of this size makes the store full.
@@ -108,7 +108,7 @@ impl Budget {
     }
 
     /// What the shards may still submit.
-    pub fn room(&self, usage: Usage) -> Room {
+    pub fn room(&self, usage: Usage) -> StoreSpace {
         let left = |percent| self.level(percent) as i64 - usage.log_bytes as i64;
         let is_spent = usage.snapshot_bytes > self.level(RESERVE_SPENT);
         let until_full = match usage.compaction {
@@ -116,7 +116,7 @@ impl Budget {
             Phase::Failed | Phase::Running { is_overdue: true, .. } => left(CAPACITY),
             Phase::Idle | Phase::Running { .. } => left(REFUSE),
         };
-        Room {
+        StoreSpace {
             budget_bytes: self.bytes,
             used_bytes: usage.log_bytes,
             capacity_bytes: self.level(CAPACITY),

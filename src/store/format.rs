@@ -1,6 +1,6 @@
 //! File names, file headers and frames.
 
-use crate::model::FRAME_HEADER_BYTES;
+use crate::wal::FRAME_HEADER_BYTES;
 use std::fmt;
 
 /// What is written. Each format adds records to the one before, so all earlier ones are read too.

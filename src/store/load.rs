@@ -1,7 +1,8 @@
 use super::catalog::EXTENT_BYTES;
 use super::read::Frames;
 use super::{Catalog, Disk};
-use crate::model::{Bodies, FRAME_HEADER_BYTES, Message, Record, StoredId};
+use crate::model::{Bodies, MessageBuf, StoredId};
+use crate::wal::{FRAME_HEADER_BYTES, Record};
 use ahash::HashMap;
 use std::io;
 
@@ -28,7 +29,8 @@ pub fn load(disk: &dyn Disk, catalog: &Catalog, ids: &[StoredId]) -> io::Result<
     }
     extents.sort_by_key(|(extent, _)| (extent.file, extent.offset));
 
-    let mut bodies: HashMap<StoredId, Option<Message>> = ids.iter().map(|&id| (id, None)).collect();
+    let mut bodies: HashMap<StoredId, Option<MessageBuf>> =
+        ids.iter().map(|&id| (id, None)).collect();
     for in_file in extents.chunk_by(|a, b| a.0.file == b.0.file) {
         let file = in_file[0].1;
         let read_ahead = (in_file.len().min(4) + 1) * EXTENT_BYTES as usize;

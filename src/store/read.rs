@@ -3,7 +3,7 @@
 use super::format::{FileName, FrameHeader, HEADER_BYTES, Header, HeaderFault, Kind};
 use super::layout::Layout;
 use super::{Disk, StoreError};
-use crate::model::{FRAME_HEADER_BYTES, Record};
+use crate::wal::{FRAME_HEADER_BYTES, Record};
 use std::io;
 
 const READ_AHEAD_BYTES: usize = 1 << 20;

@@ -4,7 +4,7 @@ use super::read::LogFile;
 use super::snapshot::{Manner, Survey};
 use super::writer::draft_segment;
 use super::{Catalog, Disk, StoreError, StoreSettings, Writer};
-use crate::model::{Intake, Recovered, StoredGroup};
+use crate::wal::{Recovered, StoredGroup, WriteQueue};
 use parking_lot::Mutex;
 use std::io;
 use std::sync::Arc;
@@ -58,8 +58,8 @@ pub fn recover(
     fill(&mut recovered, state);
 
     let catalog = Arc::new(Catalog { index: Mutex::new(index), ..Catalog::default() });
-    let intake = Arc::new(Intake::new(settings.buffer_bytes.0));
-    Ok((recovered, Writer::new(disk, catalog, intake, segment, settings)))
+    let write_queue = Arc::new(WriteQueue::new(settings.buffer_bytes.0));
+    Ok((recovered, Writer::new(disk, catalog, write_queue, segment, settings)))
 }
 
 pub(super) fn create_segment(

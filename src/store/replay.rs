@@ -2,8 +2,10 @@
 //!
 //! It keeps no message bodies, and accepts any sequence of records, since a repaired log has gaps.
 
-use crate::model::{ClientId, Epoch, Page, Record, Slip, StoredFlight, StoredId, StoredSession};
-use crate::model::{ClockReading, LastLogin, StoredReplay, StoredSubscription, Unsettled};
+use crate::model::LastLogin;
+use crate::model::{ClientId, Epoch, StoredId};
+use crate::wal::{ClockReading, StoredReplay, StoredSubscription, Unsettled};
+use crate::wal::{Page, QueueEntry, Record, StoredInflight, StoredSession};
 use ahash::HashMap;
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -14,7 +16,7 @@ pub struct State {
     pub owners: HashMap<StoredId, StoredSession>,
     pub groups: BTreeMap<StoredId, Box<str>>,
     /// By group and message: what members that are not logged have not acknowledged.
-    pub held: BTreeMap<StoredId, BTreeMap<StoredId, Slip>>,
+    pub held: BTreeMap<StoredId, BTreeMap<StoredId, QueueEntry>>,
     pub clock: ClockReading,
     /// By topic.
     pub retained: HashMap<Box<[u8]>, StoredId>,
@@ -84,9 +86,9 @@ impl State {
                 self.owner(id);
                 self.groups.insert(id, filter.as_str().into());
             }
-            Record::Hold { group, slip } => {
-                if let Some(message) = slip.stored.filter(|_| self.groups.contains_key(&group)) {
-                    self.held.entry(group).or_default().insert(message, slip.into_owned());
+            Record::Hold { group, entry } => {
+                if let Some(message) = entry.stored.filter(|_| self.groups.contains_key(&group)) {
+                    self.held.entry(group).or_default().insert(message, entry.into_owned());
                 }
             }
             Record::HoldEnded { group, message } => {
@@ -159,13 +161,13 @@ impl State {
 
     fn apply_to_flows(&mut self, record: Record) {
         match record {
-            Record::PushBack { owner, routed, slip } => {
-                self.note_routed(owner, slip.stored.filter(|_| routed));
-                push_back(&mut self.owner(owner).queue, &slip);
+            Record::PushBack { owner, routed, entry } => {
+                self.note_routed(owner, entry.stored.filter(|_| routed));
+                push_back(&mut self.owner(owner).queue, &entry);
             }
-            Record::PushFront { owner, slip } => {
+            Record::PushFront { owner, entry } => {
                 let mut page = Page::default();
-                page.push(&slip);
+                page.push(&entry);
                 self.owner(owner).queue.push_front(page);
             }
             Record::Cleared { owner } => {
@@ -192,25 +194,26 @@ impl State {
             }
             Record::Withdraw { session, group } => {
                 let queue = &mut self.owner(session).queue;
-                let stays = |slip: &Slip| slip.share().is_none_or(|share| share.group != group);
+                let stays =
+                    |entry: &QueueEntry| entry.share().is_none_or(|share| share.group != group);
                 for page in mem::take(queue) {
-                    page.iter().filter(stays).for_each(|slip| push_back(queue, &slip));
+                    page.iter().filter(stays).for_each(|entry| push_back(queue, &entry));
                 }
             }
-            Record::Flight { session, id, routed, slip } => {
-                self.note_routed(session, slip.stored.filter(|_| routed));
+            Record::Inflight { session, id, routed, entry } => {
+                self.note_routed(session, entry.stored.filter(|_| routed));
                 self.owner(session)
                     .flights
-                    .push_back(StoredFlight { id, slip: Some(slip.into_owned()) });
+                    .push_back(StoredInflight { id, entry: Some(entry.into_owned()) });
             }
             Record::Received { session, id } => {
                 let flights = &mut self.owner(session).flights;
                 match id.position_in(flights, |flight| flight.id) {
-                    Some(at) => flights[at].slip = None,
-                    None => flights.push_back(StoredFlight { id, slip: None }),
+                    Some(at) => flights[at].entry = None,
+                    None => flights.push_back(StoredInflight { id, entry: None }),
                 }
             }
-            Record::Landed { session, id } => {
+            Record::InflightDone { session, id } => {
                 let flights = &mut self.owner(session).flights;
                 id.position_in(flights, |flight| flight.id).and_then(|at| flights.remove(at));
             }
@@ -276,11 +279,11 @@ fn forget_durable_state(session: &mut StoredSession) {
     };
 }
 
-fn push_back(queue: &mut VecDeque<Page>, slip: &Slip) {
+fn push_back(queue: &mut VecDeque<Page>, entry: &QueueEntry) {
     if queue.back().is_none_or(Page::is_full) {
         queue.push_back(Page::default());
     }
-    queue.back_mut().into_iter().for_each(|page| page.push(slip));
+    queue.back_mut().into_iter().for_each(|page| page.push(entry));
 }
 
 fn remove_expired(queue: &mut VecDeque<Page>, now_ms: u64, mut count: u64) {
@@ -288,8 +291,8 @@ fn remove_expired(queue: &mut VecDeque<Page>, now_ms: u64, mut count: u64) {
         if count == 0 {
             break;
         }
-        page.retain(|slip| {
-            let goes = count > 0 && slip.expiry.has_passed(now_ms);
+        page.retain(|entry| {
+            let goes = count > 0 && entry.expiry.has_passed(now_ms);
             count -= u64::from(goes);
             !goes
         });
@@ -299,7 +302,8 @@ fn remove_expired(queue: &mut VecDeque<Page>, now_ms: u64, mut count: u64) {
 
 /// `message` is at the front, unless a gap took the records that removed those before it.
 fn pop(queue: &mut VecDeque<Page>, message: StoredId) {
-    let position = queue.iter().flat_map(Page::iter).position(|slip| slip.stored == Some(message));
+    let position =
+        queue.iter().flat_map(Page::iter).position(|entry| entry.stored == Some(message));
     for _ in 0..position.map_or(0, |at| at + 1) {
         queue.front_mut().and_then(Page::pop);
         if queue.front().is_some_and(Page::is_empty) {

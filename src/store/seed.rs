@@ -3,7 +3,7 @@
 use super::Disk;
 use super::format::FileName;
 use super::snapshot::Draft;
-use crate::model::Record;
+use crate::wal::Record;
 use std::io;
 
 /// The first segment of a log. It gets its name in one step, so the log has all of it or does not

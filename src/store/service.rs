@@ -1,7 +1,8 @@
 //! The store's three threads: one writes and syncs, one compacts, one reads backlogs.
 
 use super::{Catalog, Compaction, Damage, Disk, Phase, SyncMode, Writer, load};
-use crate::model::{Bodies, Intake, Room, ShardId, StoredId, Ticket, spawn_vital};
+use crate::model::{Bodies, ShardId, StoredId, SyncPoint, spawn_vital};
+use crate::wal::{StoreSpace, WriteQueue};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use std::io;
 use std::sync::Arc;
@@ -43,7 +44,7 @@ pub type Loads = Sender<LoadRequest>;
 pub type Relog = Box<dyn Fn(Damage) -> bool + Send>;
 
 pub struct Service {
-    intake: Arc<Intake>,
+    write_queue: Arc<WriteQueue>,
     writer: JoinHandle<io::Result<()>>,
     helpers: [JoinHandle<()>; 2],
     stopping: Arc<AtomicBool>,
@@ -57,7 +58,7 @@ impl Service {
         writer: Writer,
         mode: SyncMode,
         relog: Option<Relog>,
-        synced: impl Fn(ShardId, Ticket) + Send + 'static,
+        synced: impl Fn(ShardId, SyncPoint) + Send + 'static,
     ) -> io::Result<Self> {
         let stopping = Arc::<AtomicBool>::default();
         let (disk, catalog) = (writer.disk.clone(), writer.catalog.clone());
@@ -67,14 +68,14 @@ impl Service {
         let compactor = Compactor {
             disk: writer.disk.clone(),
             catalog: writer.catalog.clone(),
-            intake: writer.intake.clone(),
+            write_queue: writer.write_queue.clone(),
             cancel: stopping.clone(),
             relog,
         };
         let compactor =
             spawn_vital("store-compact", move || cuts.iter().for_each(|cut| compactor.run(cut)))?;
 
-        let intake = writer.intake.clone();
+        let write_queue = writer.write_queue.clone();
         let commit = Commit {
             writer,
             mode,
@@ -92,13 +93,13 @@ impl Service {
             was_spent: false,
         };
         let writer = spawn_vital("store-write", move || commit.run())?;
-        Ok(Self { intake, writer, helpers: [loader, compactor], stopping })
+        Ok(Self { write_queue, writer, helpers: [loader, compactor], stopping })
     }
 
     /// Syncs what is left. Every `Loads` must have been dropped.
     pub fn stop(self) -> io::Result<()> {
         self.stopping.store(true, Relaxed);
-        self.intake.close();
+        self.write_queue.close();
         let result = self.writer.join().unwrap_or(Ok(()));
         self.helpers.into_iter().for_each(|helper| drop(helper.join()));
         result
@@ -126,32 +127,32 @@ struct Commit<F> {
     was_spent: bool,
 }
 
-impl<F: Fn(ShardId, Ticket)> Commit<F> {
+impl<F: Fn(ShardId, SyncPoint)> Commit<F> {
     fn run(mut self) -> io::Result<()> {
-        let intake = self.writer.intake.clone();
+        let write_queue = self.writer.write_queue.clone();
         self.writer.measure();
         loop {
-            intake.health.begin_work();
+            write_queue.health.begin_work();
             let stepped = self.step();
-            intake.health.end_work();
+            write_queue.health.end_work();
             let open = match stepped {
                 Ok(wrote) => self.wait(wrote),
                 Err(error) if self.writer.has_failed() => {
                     log::error!(
                         "a sync failed, so nothing durable is acknowledged until a restart: {error}"
                     );
-                    intake.set_stalled(true);
+                    write_queue.set_stalled(true);
                     return Err(error);
                 }
                 Err(error) => {
-                    if !intake.is_stalled() {
+                    if !write_queue.is_stalled() {
                         log::error!(
                             "the store cannot write, so nothing durable is acknowledged until it can: {error}"
                         );
-                        intake.set_stalled(true);
+                        write_queue.set_stalled(true);
                     }
                     thread::sleep(WRITE_RETRY);
-                    !intake.is_closed()
+                    !write_queue.is_closed()
                 }
             };
             if !open {
@@ -168,11 +169,13 @@ impl<F: Fn(ShardId, Ticket)> Commit<F> {
                 self.writer.stop_holding();
             }
             thread::sleep(GATHER);
-            return !self.writer.intake.is_closed();
+            return !self.writer.write_queue.is_closed();
         }
         self.holding_since = None;
         let until_sync = self.sync_at.map_or(IDLE_MEASURE, |at| at.saturating_duration_since(now));
-        self.writer.intake.wait(!wrote, if wrote { GATHER } else { until_sync.min(IDLE_MEASURE) })
+        self.writer
+            .write_queue
+            .wait(!wrote, if wrote { GATHER } else { until_sync.min(IDLE_MEASURE) })
     }
 
     fn step(&mut self) -> io::Result<bool> {
@@ -182,14 +185,14 @@ impl<F: Fn(ShardId, Ticket)> Commit<F> {
             return written;
         }
         // Before any ticket, which lets paused clients go on.
-        if written.is_ok() && self.writer.intake.is_stalled() {
+        if written.is_ok() && self.writer.write_queue.is_stalled() {
             log::warn!("the store can write again");
-            self.writer.intake.set_stalled(false);
+            self.writer.write_queue.set_stalled(false);
         }
         let (patience, must_sync) = match self.mode {
             SyncMode::Always => (LAZY_SYNC, self.writer.is_awaited()),
             SyncMode::Every(interval) => {
-                self.give_tickets();
+                self.give_sync_points();
                 (interval.0, false)
             }
         };
@@ -197,13 +200,13 @@ impl<F: Fn(ShardId, Ticket)> Commit<F> {
             let now = Instant::now();
             if *self.sync_at.get_or_insert(now + patience) <= now || must_sync {
                 self.writer.sync()?;
-                self.give_tickets();
+                self.give_sync_points();
                 self.writer.mark();
             }
         }
         if !self.writer.has_unsynced() {
             self.sync_at = None;
-            self.give_tickets();
+            self.give_sync_points();
         }
         if self.measured_at.elapsed() >= MEASURE {
             self.writer.measure();
@@ -238,7 +241,7 @@ impl<F: Fn(ShardId, Ticket)> Commit<F> {
             None => {}
         }
         let is_due = self.writer.wants_compaction(now >= self.rested_at);
-        if self.writer.intake.take_compaction() || is_due {
+        if self.writer.write_queue.take_compaction() || is_due {
             // Each attempt has a new cut, so that it leaves out what has been freed since the last.
             let _ = self.compactions.send(self.writer.cut()?);
             self.compacting_since = Some(now);
@@ -247,8 +250,8 @@ impl<F: Fn(ShardId, Ticket)> Commit<F> {
     }
 
     fn report_fullness(&mut self) {
-        let intake = &self.writer.intake;
-        let (is_full, is_spent) = (intake.is_full(), intake.is_reserve_spent());
+        let write_queue = &self.writer.write_queue;
+        let (is_full, is_spent) = (write_queue.is_full(), write_queue.is_reserve_spent());
         if !std::mem::replace(&mut self.was_spent, is_spent) && is_spent {
             log::error!(
                 "the store has room only to be drained, and refuses new sessions and wills"
@@ -257,7 +260,8 @@ impl<F: Fn(ShardId, Ticket)> Commit<F> {
         if is_full == std::mem::replace(&mut self.was_full, is_full) {
             return;
         }
-        let Some(Room { used_bytes, capacity_bytes, budget_bytes, .. }) = intake.room() else {
+        let Some(StoreSpace { used_bytes, capacity_bytes, budget_bytes, .. }) = write_queue.room()
+        else {
             return;
         };
         let usage = format!(
@@ -274,11 +278,11 @@ impl<F: Fn(ShardId, Ticket)> Commit<F> {
         }
     }
 
-    fn give_tickets(&mut self) {
+    fn give_sync_points(&mut self) {
         self.writer
-            .take_tickets()
+            .take_sync_points()
             .into_iter()
-            .for_each(|(shard, ticket)| (self.synced)(shard, ticket));
+            .for_each(|(shard, sync_point)| (self.synced)(shard, sync_point));
     }
 }
 
@@ -286,7 +290,7 @@ impl<F: Fn(ShardId, Ticket)> Commit<F> {
 struct Compactor {
     disk: Arc<dyn Disk>,
     catalog: Arc<Catalog>,
-    intake: Arc<Intake>,
+    write_queue: Arc<WriteQueue>,
     cancel: Arc<AtomicBool>,
     relog: Option<Relog>,
 }
@@ -303,17 +307,17 @@ impl Compactor {
                         "compaction has left out a damaged part of the log, and queued messages \
                          in it are lost: {place}"
                     );
-                    self.intake.health.note_damage(place);
+                    self.write_queue.health.note_damage(place);
                 }
-                self.intake.health.set_compaction_error(None);
+                self.write_queue.health.set_compaction_error(None);
             }
             Err(_) if self.cancel.load(Relaxed) => {}
             Err(error) => {
                 log::error!("compaction failed, and will be tried again: {error}");
-                self.intake.health.set_compaction_error(Some(error.to_string()));
+                self.write_queue.health.set_compaction_error(Some(error.to_string()));
             }
         }
-        self.intake.nudge();
+        self.write_queue.nudge();
     }
 
     /// A damaged frame may have opened a session that is still in use. Without that record, each

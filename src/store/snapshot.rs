@@ -6,8 +6,9 @@ use super::layout::Layout;
 use super::read::{self, LogFile, TornTail, Visitor};
 use super::replay::State;
 use super::{Disk, StoreError};
-use crate::model::{FRAME_HEADER_BYTES, MessageRef, Page, Record, Slip, StoredId, StoredSession};
+use crate::model::{MessageRef, StoredId};
 use crate::topic::{TopicFilter, TopicName};
+use crate::wal::{FRAME_HEADER_BYTES, Page, QueueEntry, Record, StoredSession};
 use ahash::HashMap;
 use roaring::RoaringTreemap;
 use std::borrow::Cow;
@@ -105,14 +106,14 @@ impl<'a> Survey<'a> {
         let mut ids: Vec<u64> = retained.values().map(|id| id.get()).collect();
         ids.extend(lanes.values().flat_map(|lane| &lane.unsettled).map(|(_, u)| u.id.get()));
         let flights = owners.values().flat_map(|owner| &owner.flights);
-        ids.extend(flights.filter_map(|flight| Some(flight.slip.as_ref()?.stored?.get())));
+        ids.extend(flights.filter_map(|flight| Some(flight.entry.as_ref()?.stored?.get())));
         ids.extend(
             held.values().flat_map(|held| held.keys()).take_while(|_| queued).map(|id| id.get()),
         );
         ids.sort_unstable();
         let mut referenced = RoaringTreemap::from_iter(ids);
         let pages = owners.values().flat_map(|owner| &owner.queue).take_while(|_| queued);
-        referenced.extend(pages.flat_map(Page::iter).filter_map(|slip| Some(slip.stored?.get())));
+        referenced.extend(pages.flat_map(Page::iter).filter_map(|entry| Some(entry.stored?.get())));
         referenced
     }
 
@@ -189,10 +190,11 @@ impl<'a> Survey<'a> {
         for (&id, filter) in &state.groups {
             draft.put(Record::Group { id, filter: TopicFilter::trusted(filter) })?;
         }
-        let has_body = |slip: &Slip| slip.stored.is_some_and(|id| copied.contains(id.get()));
+        let has_body =
+            |entry: &QueueEntry| entry.stored.is_some_and(|id| copied.contains(id.get()));
         for (&group, held) in &state.held {
-            for slip in held.values().filter(|slip| has_body(slip)) {
-                draft.put(Record::Hold { group, slip: Cow::Borrowed(slip) })?;
+            for entry in held.values().filter(|entry| has_body(entry)) {
+                draft.put(Record::Hold { group, entry: Cow::Borrowed(entry) })?;
             }
         }
         for (&id, owner) in &state.owners {
@@ -237,25 +239,25 @@ fn put_flows(
     draft: &mut Draft,
     session: StoredId,
     stored: &StoredSession,
-    has_body: impl Fn(&Slip) -> bool,
+    has_body: impl Fn(&QueueEntry) -> bool,
 ) -> io::Result<()> {
     for flight in &stored.flights {
         let id = flight.id;
-        match &flight.slip {
+        match &flight.entry {
             None => draft.put(Record::Received { session, id })?,
-            Some(slip) if has_body(slip) => {
-                draft.put(Record::Flight {
+            Some(entry) if has_body(entry) => {
+                draft.put(Record::Inflight {
                     session,
                     id,
                     routed: false,
-                    slip: Cow::Borrowed(slip),
+                    entry: Cow::Borrowed(entry),
                 })?;
             }
             Some(_) => {}
         }
     }
-    for slip in stored.queue.iter().flat_map(Page::iter).filter(&has_body) {
-        draft.put(Record::PushBack { owner: session, routed: false, slip: Cow::Owned(slip) })?;
+    for entry in stored.queue.iter().flat_map(Page::iter).filter(&has_body) {
+        draft.put(Record::PushBack { owner: session, routed: false, entry: Cow::Owned(entry) })?;
     }
     for replay in &stored.replays {
         let filter = TopicFilter::trusted(&replay.filter);

@@ -6,7 +6,8 @@ use super::layout::Layout;
 use super::recover::create_segment;
 use super::snapshot::{Manner, Survey};
 use super::{Disk, Folder, StoreError, folder};
-use crate::model::{Page, Slip, wall_us};
+use crate::model::wall_us;
+use crate::wal::{Page, QueueEntry};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
@@ -35,11 +36,11 @@ impl Report {
         let owners = || survey.state.owners.values();
         // Damage can take a message and leave the records that refer to it.
         let has_body =
-            |slip: &Slip| slip.stored.is_some_and(|id| survey.present.contains(id.get()));
+            |entry: &QueueEntry| entry.stored.is_some_and(|id| survey.present.contains(id.get()));
         let queued = owners().flat_map(|owner| &owner.queue).flat_map(Page::iter).filter(has_body);
         let flights = owners()
             .flat_map(|owner| &owner.flights)
-            .filter(|f| f.slip.as_ref().is_none_or(has_body));
+            .filter(|f| f.entry.as_ref().is_none_or(has_body));
         Self {
             files: survey.index.files.len(),
             bytes: survey.index.files.values().map(|file| file.bytes).sum(),

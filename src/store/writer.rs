@@ -2,7 +2,8 @@ use super::end::End;
 use super::format::{self, FileName, HEADER_BYTES, Header, Kind};
 use super::read::LogFile;
 use super::{Budget, Catalog, Compaction, Disk, Phase, StoreSettings, Usage};
-use crate::model::{Intake, ShardId, Submitted, Ticket};
+use crate::model::{ShardId, SyncPoint};
+use crate::wal::{Submitted, WriteQueue};
 use std::io;
 use std::mem;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ const KEPT_BUFFER_BYTES: usize = 2 << 20;
 pub struct Writer {
     pub disk: Arc<dyn Disk>,
     pub catalog: Arc<Catalog>,
-    pub intake: Arc<Intake>,
+    pub write_queue: Arc<WriteQueue>,
     segment: LogFile,
     segment_bytes: u64,
     synced_bytes: u64,
@@ -23,7 +24,7 @@ pub struct Writer {
     /// Taken from the intake, and kept here for as long as it cannot be written.
     batch: Submitted,
     /// Those whose frames are written.
-    tickets: Vec<(ShardId, Ticket)>,
+    sync_points: Vec<(ShardId, SyncPoint)>,
     failed: bool,
     budget: Budget,
     /// The shards' estimate of what is live, from just before `batch` was taken.
@@ -46,20 +47,20 @@ impl Writer {
     pub(super) fn new(
         disk: Arc<dyn Disk>,
         catalog: Arc<Catalog>,
-        intake: Arc<Intake>,
+        write_queue: Arc<WriteQueue>,
         segment: LogFile,
         settings: &StoreSettings,
     ) -> Self {
         let mut writer = Self {
             disk,
             catalog,
-            intake,
+            write_queue,
             segment,
             segment_bytes: settings.segment_bytes.0 as u64,
             synced_bytes: segment.bytes,
             has_unsynced: false,
             batch: Submitted::default(),
-            tickets: Vec::new(),
+            sync_points: Vec::new(),
             failed: false,
             budget: Budget::new(settings),
             live_bytes: 0,
@@ -76,7 +77,7 @@ impl Writer {
         if let Some(space) = writer.disk.space() {
             writer.budget.set_space(space, usage);
         }
-        writer.intake.set_room(writer.budget.room(usage));
+        writer.write_queue.set_room(writer.budget.room(usage));
         writer
     }
 
@@ -91,7 +92,7 @@ impl Writer {
     }
 
     pub fn is_awaited(&self) -> bool {
-        !self.tickets.is_empty()
+        !self.sync_points.is_empty()
     }
 
     /// Whether the last `write` left its frames to wait for the running compaction.
@@ -104,15 +105,15 @@ impl Writer {
     pub fn write(&mut self) -> io::Result<bool> {
         self.check()?;
         if self.batch.is_empty() {
-            self.live_bytes = self.intake.live_bytes();
+            self.live_bytes = self.write_queue.live_bytes();
             self.relogged.append(&mut self.catalog.relogged.lock());
-            self.intake.take(&mut self.batch);
+            self.write_queue.take(&mut self.batch);
         }
         let batch_bytes = self.batch.bytes.len() as u64;
         self.budget.note_batch(batch_bytes);
         self.is_holding = batch_bytes > 0
             && self.budget.holds_back(self.usage(), batch_bytes)
-            && !self.intake.is_closed();
+            && !self.write_queue.is_closed();
         let written = if self.is_holding { Ok(false) } else { self.write_frames() };
 
         let usage = self.usage();
@@ -122,7 +123,7 @@ impl Writer {
         {
             self.measure();
         } else {
-            self.intake.set_room(self.budget.room(usage));
+            self.write_queue.set_room(self.budget.room(usage));
         }
         written
     }
@@ -135,7 +136,7 @@ impl Writer {
             }
             self.write_batch()?;
         }
-        self.tickets.append(&mut self.batch.tickets);
+        self.sync_points.append(&mut self.batch.sync_points);
         if !self.relogged.is_empty() {
             (self.known_damage, self.is_salvage_due) = (mem::take(&mut self.relogged), true);
         }
@@ -155,7 +156,7 @@ impl Writer {
                 self.budget.set_space(self.disk.space().unwrap_or(space), usage);
             }
         }
-        self.intake.set_room(self.budget.room(usage));
+        self.write_queue.set_room(self.budget.room(usage));
     }
 
     /// Has a compaction mend the log if one of its files has been removed or cut. Writes to such a
@@ -229,7 +230,7 @@ impl Writer {
             }
         }
         drop(index);
-        self.intake.return_credit(self.batch.bytes.len());
+        self.write_queue.return_credit(self.batch.bytes.len());
         self.batch.bytes.clear();
         if self.batch.bytes.capacity() > KEPT_BUFFER_BYTES {
             (self.batch.bytes, self.batch.frames) = Default::default();
@@ -251,8 +252,8 @@ impl Writer {
     }
 
     /// The tickets whose frames are written, and which are synced as well right after `sync`.
-    pub fn take_tickets(&mut self) -> Vec<(ShardId, Ticket)> {
-        if self.failed { Vec::new() } else { mem::take(&mut self.tickets) }
+    pub fn take_sync_points(&mut self) -> Vec<(ShardId, SyncPoint)> {
+        if self.failed { Vec::new() } else { mem::take(&mut self.sync_points) }
     }
 
     pub fn sync(&mut self) -> io::Result<()> {
@@ -262,7 +263,7 @@ impl Writer {
 
     fn sync_all(&mut self) -> io::Result<()> {
         let name = self.segment.name.to_string();
-        if let Err(error) = self.intake.syncs.time(|| self.disk.sync(&name)) {
+        if let Err(error) = self.write_queue.syncs.time(|| self.disk.sync(&name)) {
             self.failed = true;
             // Else a restart would read these bytes from the page cache, and believe them.
             let _ = self.disk.truncate(&name, self.synced_bytes);

@@ -28,7 +28,7 @@ fn bursts(rig: Rig, publish: Publish) -> Traffic {
 
 /// Adds a subscriber on the last shard.
 fn subscribed(mut rig: Rig, filter: &str) -> Rig {
-    rig.connect(&rig.client_on(rig.commons.shards() - 1, "subscriber"), &[filter]);
+    rig.connect(&rig.client_on(rig.shared.shards() - 1, "subscriber"), &[filter]);
     rig
 }
 

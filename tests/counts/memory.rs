@@ -20,7 +20,7 @@ fn connect_devices(rig: &mut Rig, numbers: Range<usize>) -> i64 {
             rig.settle();
         }
     });
-    assert_eq!(rig.commons.stats().connections, rig.accepted.len() as u64);
+    assert_eq!(rig.shared.stats().connections, rig.accepted.len() as u64);
     counted.bytes_current
 }
 
@@ -31,7 +31,7 @@ fn hang_up_all(rig: &mut Rig) {
         }
         rig.settle();
     }
-    assert_eq!(rig.commons.stats().sessions, 0);
+    assert_eq!(rig.shared.stats().sessions, 0);
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn tables_shrink_after_a_burst_of_clients() {
         hang_up_all(&mut rig);
         rig.pass(30);
     });
-    let history = rig.commons.counters[0].history_bytes.get() as i64;
+    let history = rig.shared.counters[0].history_bytes.get() as i64;
     let kept = taken + gone.bytes_current - history;
     assert_at_most("bytes for each client, beside its history", kept as f64 / CLIENTS as f64, 20.0);
 }

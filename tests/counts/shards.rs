@@ -55,7 +55,7 @@ fn to_last_shard(mut rig: Rig, shards: usize, publish: Publish) -> Traffic {
 }
 
 fn subscribe_on_other_shards(rig: &mut Rig, filter: &str) {
-    for shard in 1..rig.commons.shards() {
+    for shard in 1..rig.shared.shards() {
         rig.connect(&rig.client_on(shard, "subscriber"), &[filter]);
     }
 }

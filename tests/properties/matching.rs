@@ -1,7 +1,7 @@
 //! Topics and filters against the rules of the standard, written out plainly.
 
 use batonmq::internals::{
-    FilterMap, Kept, MessageRef, QoS, Retained, Scan, TopicFilter, TopicName,
+    FilterMap, MessageRef, QoS, Retained, RetainedMessage, Scan, TopicFilter, TopicName,
 };
 use proptest::collection::{btree_set, vec};
 use proptest::prelude::*;
@@ -189,7 +189,7 @@ proptest! {
         let mut retained = Retained::default();
         for topic in &topics {
             let message = MessageRef::new(name(topic), topic.as_bytes(), QoS::AtMostOnce);
-            retained.put(Kept { message: message.to_message(), version: 0, stored: None });
+            retained.put(RetainedMessage { message: message.to_message(), version: 0, stored: None });
         }
         for filter in &filters {
             let (mut from, mut found) = (Vec::new(), Vec::new());

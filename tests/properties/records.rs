@@ -2,9 +2,13 @@
 
 use crate::packets::{OUR_QOS, filter, text, topic, version};
 use crate::{bytes, mutated};
-use batonmq::internals::{Carried, Presence, QoS, Record, Routing, Share, Slip, StoredId};
-use batonmq::internals::{ClientId, Epoch, Extras, Message, MessageRef, Origin, PacketId, Page};
+use batonmq::internals::{
+    ClientId, EntryExtras, Epoch, Message, MessageRef, Origin, PacketId, Page,
+};
 use batonmq::internals::{ClockReading, Expiry, SubscriptionOptions, TopicFilter, TopicName, Will};
+use batonmq::internals::{
+    ClusterMessage, GroupDelivery, Presence, QoS, QueueEntry, Record, RoutingInfo, StoredId,
+};
 use proptest::collection::vec;
 use proptest::option::of;
 use proptest::prelude::*;
@@ -29,18 +33,18 @@ fn id() -> impl Strategy<Value = StoredId> {
 }
 
 prop_compose! {
-    fn slip()(
+    fn entry()(
         (id, qos, retain) in (id(), qos(), any::<bool>()),
         (bytes, queued_at_s) in (number(u32::MAX.into()), number(u32::MAX.into())),
         (ids, share) in (vec(any::<NonZeroU32>(), 0..3), of((id(), qos(), any::<bool>()))),
         expires_at_ms in of(number((1 << 48) - 2)),
-    ) -> Slip {
-        let share = share.map(|(group, qos, retain)| Share { group, qos, retain, held: None });
+    ) -> QueueEntry {
+        let share = share.map(|(group, qos, retain)| GroupDelivery { group, qos, retain, held: None });
         let (bytes, queued_at_s) = (bytes as u32, queued_at_s as u32);
-        let extras = Extras::boxed(&ids, share);
+        let extras = EntryExtras::boxed(&ids, share);
         let expiry = Expiry::new(expires_at_ms);
         assert_eq!(expiry.at_ms(), expires_at_ms);
-        Slip { stored: Some(id), bytes, queued_at_s, expiry, qos, retain, extras }
+        QueueEntry { stored: Some(id), bytes, queued_at_s, expiry, qos, retain, extras }
     }
 }
 
@@ -78,7 +82,7 @@ struct Parts {
     numbers: (u16, u32, [u64; 2]),
     name: Arc<str>,
     filter: String,
-    slip: Slip,
+    entry: QueueEntry,
     presence: Presence,
     will: Will,
 }
@@ -87,12 +91,12 @@ prop_compose! {
     fn parts()(
         (ids, flags) in ([id(), id()], any::<[bool; 2]>()),
         numbers in (1..=u16::MAX, any::<u32>(), any::<[u64; 2]>()),
-        (name, filter, slip) in (text(), filter(), slip()),
+        (name, filter, entry) in (text(), filter(), entry()),
         (presence, message) in (presence(), message()),
         (delay_s, expiry_s, held_ms) in any::<(u32, Option<u32>, Option<u64>)>(),
     ) -> Parts {
         let will = Will { message, delay_s, expiry_s, held_ms };
-        Parts { ids, flags, numbers, name, filter: filter.to_string(), slip, presence, will }
+        Parts { ids, flags, numbers, name, filter: filter.to_string(), entry, presence, will }
     }
 }
 
@@ -102,8 +106,9 @@ impl Parts {
         let (id, expiry_s, [version, wide]) = self.numbers;
         let (id, body) = (PacketId::new(id).unwrap(), self.will.message.view());
         let (client_id, filter) = (&*self.name, TopicFilter::new(&self.filter).unwrap());
-        let (owner, slip) = (session, || Borrowed(&self.slip));
-        let routing = (wide % 3 > 0).then_some(Routing { source: that.then_some(other), version });
+        let (owner, entry) = (session, || Borrowed(&self.entry));
+        let routing =
+            (wide % 3 > 0).then_some(RoutingInfo { source: that.then_some(other), version });
         let options = SubscriptionOptions {
             qos: body.qos,
             no_local: this,
@@ -130,13 +135,13 @@ impl Parts {
             Record::WillGone { session },
             Record::Subscribe { session, filter, options, since: version },
             Record::Unsubscribe { session, filter },
-            Record::PushBack { owner, routed: this, slip: slip() },
-            Record::PushFront { owner, slip: slip() },
+            Record::PushBack { owner, routed: this, entry: entry() },
+            Record::PushFront { owner, entry: entry() },
             Record::Pop { owner, message: other },
             Record::Withdraw { session, group: other },
-            Record::Flight { session, id, routed: that, slip: slip() },
+            Record::Inflight { session, id, routed: that, entry: entry() },
             Record::Received { session, id },
-            Record::Landed { session, id },
+            Record::InflightDone { session, id },
             Record::Accepted { session, id },
             Record::Released { session, id },
             Record::Ceiling { epoch: Epoch(wide), counter: other.counter(), version },
@@ -148,7 +153,7 @@ impl Parts {
             Record::Replay { session, filter },
             Record::Replayed { session, filter, next: this.then_some(body.payload) },
             Record::Expired { owner, now_ms: wide, count: version },
-            Record::Hold { group: other, slip: slip() },
+            Record::Hold { group: other, entry: entry() },
             Record::HoldEnded { group: other, message: session },
             Record::Cleared { owner },
             Record::Clock(ClockReading { steady_ms: wide, skew_ms: version as i64 }),
@@ -190,21 +195,21 @@ proptest! {
     fn message_between_nodes_comes_back_whole_or_not_at_all(parts in parts()) {
         let ([id, source], [this, that], mut groups) = (parts.ids, parts.flags, Vec::new());
         let filters = if this { vec![&*parts.filter, &*parts.name] } else { Vec::new() };
-        filters.iter().for_each(|filter| Carried::put_group(&mut groups, filter));
-        let carried = Carried {
+        filters.iter().for_each(|filter| ClusterMessage::put_group(&mut groups, filter));
+        let carried = ClusterMessage {
             id: that.then_some(id),
             stamp: parts.numbers.2[0],
             source: (this != that).then_some(source),
             ordinary: !that,
             groups: &groups,
-            ..Carried::new(parts.will.message.view())
+            ..ClusterMessage::new(parts.will.message.view())
         };
         let mut bytes = Vec::new();
         carried.encode(&mut bytes);
-        assert_eq!(Carried::decode(&mut &bytes[..]), Some(carried));
+        assert_eq!(ClusterMessage::decode(&mut &bytes[..]), Some(carried));
         assert_eq!(carried.group_filters().collect::<Vec<_>>(), filters);
         for length in 0..bytes.len() {
-            assert_eq!(Carried::decode(&mut &bytes[..length]), None);
+            assert_eq!(ClusterMessage::decode(&mut &bytes[..length]), None);
         }
     }
 
@@ -231,13 +236,13 @@ proptest! {
     }
 
     #[test]
-    fn page_is_a_queue(steps in vec(prop::option::weighted(0.7, slip()), 0..50)) {
+    fn page_is_a_queue(steps in vec(prop::option::weighted(0.7, entry()), 0..50)) {
         let (mut page, mut queue) = (Page::default(), VecDeque::new());
         for step in steps {
             match step {
-                Some(slip) => {
-                    page.push(&slip);
-                    queue.push_back(slip);
+                Some(entry) => {
+                    page.push(&entry);
+                    queue.push_back(entry);
                 }
                 None => assert_eq!(page.pop(), queue.pop_front()),
             }

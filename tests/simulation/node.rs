@@ -43,12 +43,12 @@ pub struct Pipe {
 }
 
 enum Letter {
-    Mail(Mail),
-    Arrival(Box<Candidate>, usize),
+    ShardInput(ShardInput),
+    Arrival(Box<PendingConnect>, usize),
 }
 
 pub struct Node {
-    pub commons: Arc<Commons>,
+    pub shared: Arc<SharedState>,
     pub compactions: u64,
     pub loads_done: u64,
     shards: Vec<Shard>,
@@ -82,14 +82,14 @@ impl Node {
             Some(Err(error)) => panic!("violation: recovery failed: {error}"),
         };
         let key = ahash::RandomState::with_seeds(rng.u64(..), 2, 3, 4);
-        let commons = Arc::new(Commons::new(settings, Hooks::default(), rng.usize(1..=4), key));
+        let shared = Arc::new(SharedState::new(settings, Hooks::default(), rng.usize(1..=4), key));
         let shards =
-            boot(&commons, writer.as_ref().map(|writer| &writer.intake), recovered, &[], now);
+            boot(&shared, writer.as_ref().map(|writer| &writer.write_queue), recovered, &[], now);
         if let Some(writer) = &mut writer {
             writer.write().and_then(|_| writer.sync()).ok()?;
         }
         Some(Self {
-            commons,
+            shared,
             compactions: 0,
             loads_done: 0,
             turn_began_ms: vec![now.ms; shards.len()],
@@ -201,7 +201,7 @@ impl Node {
         let permissions = |id: &ClientId| role::permissions(id.as_str(), has_typo);
         for shard in &mut self.shards {
             shard.change_rules(settings(config).0);
-            for (key, _, client) in shard.list_standings(0).0 {
+            for (key, _, client) in shard.list_identities(0).0 {
                 let permissions = permissions(&client.client_id);
                 let admission = Admission { permissions, reads_system: true, ..Default::default() };
                 shard.apply_review(key, Ok(admission));
@@ -258,7 +258,7 @@ impl Node {
         let swaps =
             self.plan.sabotage == Some(Sabotage::ReorderMail) && mailbox.len() > 1 && rng.bool();
         match mailbox.remove(swaps.into()) {
-            Some(Letter::Mail(mail)) => self.shards[shard].handle_mail(mail),
+            Some(Letter::ShardInput(mail)) => self.shards[shard].handle_input(mail),
             Some(Letter::Arrival(candidate, pipe)) => {
                 let place = (shard, self.shards[shard].adopt(candidate));
                 self.sockets.insert(place, pipe);
@@ -274,7 +274,7 @@ impl Node {
             pipes[pipe].login_refused = refuse;
         }
         let permissions = role::permissions(attempt.client_id.as_str(), self.has_typo);
-        let outcome = match Gate::default().decide(attempt) {
+        let outcome = match AuthChain::default().decide(attempt) {
             Outcome::Admit(admission) if !refuse => {
                 Outcome::Admit(Box::new(Admission { permissions, ..*admission }))
             }
@@ -329,7 +329,7 @@ impl Node {
                     (pipe.broker_closed, pipe.place) = (true, None);
                 }
                 Effect::Send(to, mail) => {
-                    self.mailboxes[usize::from(to)].push_back(Letter::Mail(mail))
+                    self.mailboxes[usize::from(to)].push_back(Letter::ShardInput(mail))
                 }
                 Effect::Load(target, ids) => self.loads.push((shard, target, ids)),
             }
@@ -353,23 +353,24 @@ impl Node {
         let Some(writer) = &mut self.writer else { return };
         let written = writer.write();
         writer
-            .intake
+            .write_queue
             .set_stalled(written.is_err_and(|error| error.kind() == ErrorKind::StorageFull));
         if self.plan.sabotage == Some(Sabotage::AcknowledgeBeforeSync) {
-            self.give_tickets();
+            self.give_sync_points();
         }
     }
 
     fn sync_log(&mut self) {
         if self.writer.as_mut().is_some_and(|writer| writer.sync().is_ok()) {
-            self.give_tickets();
+            self.give_sync_points();
             self.writer.iter_mut().for_each(Writer::mark);
         }
     }
 
-    fn give_tickets(&mut self) {
-        for (shard, ticket) in self.writer.iter_mut().flat_map(Writer::take_tickets) {
-            self.mailboxes[usize::from(shard)].push_back(Letter::Mail(Mail::Synced(ticket)));
+    fn give_sync_points(&mut self) {
+        for (shard, sync_point) in self.writer.iter_mut().flat_map(Writer::take_sync_points) {
+            self.mailboxes[usize::from(shard)]
+                .push_back(Letter::ShardInput(ShardInput::Synced(sync_point)));
         }
     }
 
@@ -379,7 +380,8 @@ impl Node {
             match load(&*writer.disk, &writer.catalog, &ids).unwrap() {
                 Some(bodies) => {
                     self.loads_done += 1;
-                    self.mailboxes[shard].push_back(Letter::Mail(Mail::Loaded(target, bodies)));
+                    self.mailboxes[shard]
+                        .push_back(Letter::ShardInput(ShardInput::Loaded(target, bodies)));
                 }
                 None => self.loads.push((shard, target, ids)),
             }

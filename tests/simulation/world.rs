@@ -359,7 +359,7 @@ impl World {
             !has_budget || peak_bytes <= DISK_BYTES + DISK_BYTES / 16,
             "violation: the log took {peak_bytes} bytes"
         );
-        let stats = self.node.commons.stats();
+        let stats = self.node.shared.stats();
         assert_eq!(
             (stats.queued_bytes, stats.connections),
             (0, self.actors.len() as u64),
@@ -369,7 +369,7 @@ impl World {
         self.pipes.iter_mut().for_each(|pipe| pipe.client_end = Some(EndReason::Closed));
         self.actors.clear();
         self.come_to_rest();
-        assert_eq!(self.node.commons.stats().connections, 0, "violation");
+        assert_eq!(self.node.shared.stats().connections, 0, "violation");
         Tally {
             takeovers: self.model.status.takeovers,
             timeouts: self.model.status.timeouts,
@@ -383,7 +383,7 @@ impl World {
     }
 
     fn check_drops(&self) {
-        let mut drops = self.node.commons.stats().drops;
+        let mut drops = self.node.shared.stats().drops;
         use DropReason::{Expired, NotAuthorized, Offline, QueueFull, RetainedFull, SessionEnded};
         // The model sees whether any of these was owed.
         drops.retain(|reason, _| ![Offline, SessionEnded, Expired, NotAuthorized].contains(reason));
@@ -391,7 +391,7 @@ impl World {
             drops.retain(|reason, _| ![QueueFull, RetainedFull].contains(reason));
         }
         // A full disk may refuse a message, which is then not acknowledged either.
-        let refused = self.node.commons.stats().ends.get("store_unavailable").copied().unwrap_or(0);
+        let refused = self.node.shared.stats().ends.get("store_unavailable").copied().unwrap_or(0);
         drops.retain(|&reason, &mut count| reason != DropReason::StoreFailed || count > refused);
         assert!(drops.is_empty(), "violation: messages were dropped: {drops:?}");
     }

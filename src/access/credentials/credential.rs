@@ -1,7 +1,7 @@
 use super::Rules;
 use crate::access::ClientLimits;
 use crate::access::scram::Verifier;
-use crate::session::Class;
+use crate::model::Class;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 

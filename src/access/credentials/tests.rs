@@ -2,7 +2,7 @@ use super::*;
 use crate::access::api::Permissions;
 use crate::access::password::tests::{granted, login};
 use crate::access::scram::tests::{answer, challenge, outcome};
-use crate::session::Class;
+use crate::model::Class;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use tempfile::TempDir;

@@ -1,6 +1,6 @@
 use super::mock::{Mock, denial, granted, login};
 use super::*;
-use crate::session::Class;
+use crate::model::Class;
 use serde_json::{Value, json};
 
 const ALLOW: &str = r#"{"result": "allow"}"#;

@@ -4,7 +4,7 @@ use super::filters::FilterLists;
 use crate::access::ClientLimits;
 use crate::access::api::{Denial, Grant, Login, Verdict};
 use crate::access::review::Basis;
-use crate::session::Class;
+use crate::model::Class;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Deserializer};

@@ -7,7 +7,7 @@ use crate::admin::merge::{Object, number, text};
 use crate::admin::streams::{GONE_CHECK, Outlet, is_overflow, open};
 use crate::admin::{Admin, Failure, Reply, now_ms};
 use crate::control::questions::{List, Missing, Question, Stretch};
-use crate::shard::{Commons, PRESENCE_FILTER};
+use crate::shard::{PRESENCE_FILTER, SharedState};
 use crate::{Message, QoS, Subscription};
 use axum::response::Response;
 use serde_json::json;
@@ -46,14 +46,14 @@ pub async fn events(admin: Arc<Admin>, snapshot: bool) -> Reply<Response> {
             )));
         }
     }
-    let commons = admin.control.commons.clone();
-    let gaps = commons.presence_gaps.load(SeqCst);
+    let shared = admin.control.shared.clone();
+    let gaps = shared.presence_gaps.load(SeqCst);
     let subscription = admin.subscribe(PRESENCE_FILTER.into(), QoS::AtLeastOnce).await?;
     let ((sender, source), overflowed) = (mpsc::channel(PRESENCE_EVENTS_MAX), Arc::default());
     let open = snapshot.then(Open::default);
     let mut relay = Relay { outlet, source, overflowed: Arc::clone(&overflowed), open };
     let receive = move || {
-        overflowed.store(!receive(subscription, &sender, &commons, gaps), SeqCst);
+        overflowed.store(!receive(subscription, &sender, &shared, gaps), SeqCst);
         drop(sender);
     };
     let thread = std::thread::Builder::new().name("admin-stream".into()).spawn(receive);
@@ -71,7 +71,7 @@ pub async fn events(admin: Arc<Admin>, snapshot: bool) -> Reply<Response> {
 fn receive(
     mut subscription: Subscription,
     sender: &mpsc::Sender<Waiting>,
-    commons: &Commons,
+    shared: &SharedState,
     gaps: usize,
 ) -> bool {
     let room = Arc::new(Semaphore::new(PRESENCE_TEXT_BYTES));
@@ -80,7 +80,7 @@ fn receive(
             Ok(message) => message,
             Err(error) => return !is_overflow(&error),
         };
-        if commons.presence_gaps.load(SeqCst) != gaps {
+        if shared.presence_gaps.load(SeqCst) != gaps {
             return false;
         }
         let Some(message) = message else { continue };

@@ -4,7 +4,7 @@ use crate::access::ClientLimits;
 use crate::access::credentials::{Credential, Rule};
 use crate::access::scram::Verifier;
 use crate::cli::passwd::obtain_password;
-use crate::session::Class;
+use crate::model::Class;
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 use std::ffi::OsString;

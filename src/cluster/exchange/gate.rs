@@ -3,7 +3,8 @@
 
 use super::link::Cargo;
 use super::{Exchange, Load};
-use crate::model::{DropReason, Record, StoredId, Ticket};
+use crate::model::{DropReason, StoredId, SyncPoint};
+use crate::wal::Record;
 use smallvec::SmallVec;
 use std::collections::VecDeque;
 use std::mem;
@@ -15,7 +16,7 @@ pub type Then = Box<dyn FnOnce() + Send>;
 pub struct Step {
     serial: u64,
     pub logged: bool,
-    ticket: Ticket,
+    sync_point: SyncPoint,
     /// Each with its node, and the term that its controls are for.
     loads: Vec<(u32, u64, Load)>,
     /// Called when it has left.
@@ -31,12 +32,12 @@ impl Exchange {
     pub fn advance(&mut self) {
         self.settle();
         self.close_step();
-        let synced = self.journal.synced();
-        while let Some(step) = pop_if(&mut self.gated, |step| step.ticket <= synced) {
+        let synced = self.wal.synced();
+        while let Some(step) = pop_if(&mut self.gated, |step| step.sync_point <= synced) {
             self.release(step);
         }
         self.settle();
-        self.journal.commit();
+        self.wal.commit();
     }
 
     /// At the end of a term: counts the messages that no log has and no node has confirmed.
@@ -58,8 +59,8 @@ impl Exchange {
             return;
         }
         self.serial += 1;
-        let ticket = self.journal.ticket_if(*logged || !settles.is_empty());
-        self.gated.push_back(Step { serial: self.serial, ticket, ..mem::take(&mut self.open) });
+        let sync_point = self.wal.sync_point_if(*logged || !settles.is_empty());
+        self.gated.push_back(Step { serial: self.serial, sync_point, ..mem::take(&mut self.open) });
     }
 
     fn release(&mut self, mut step: Step) {
@@ -89,9 +90,7 @@ impl Exchange {
             .min()
             .unwrap_or(u64::MAX);
         while let Some(step) = pop_if(&mut self.unconfirmed, |step| step.serial < oldest) {
-            step.settles
-                .into_iter()
-                .for_each(|up_to| self.journal.record(Record::Settled { up_to }));
+            step.settles.into_iter().for_each(|up_to| self.wal.record(Record::Settled { up_to }));
             step.confirmed.into_iter().for_each(|then| then());
         }
     }

@@ -3,7 +3,8 @@
 use super::table::Seat;
 use super::wire::MESSAGES;
 use super::{Exchange, Peer};
-use crate::model::{Carried, ClientId, DropReason, Journal, Record, StoredId};
+use crate::model::{ClientId, DropReason, StoredId};
+use crate::wal::{ClusterMessage, LogWriter, Record};
 use ahash::HashMap;
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
@@ -24,8 +25,8 @@ pub struct Dealer {
 impl Exchange {
     pub(super) fn route(&mut self, mut bytes: &[u8]) {
         let (mut picks, mut groups) = (SmallVec::<[(u32, Arc<str>); 2]>::new(), Vec::new());
-        while let Some(carried) = Carried::decode(&mut bytes) {
-            let Self { table, flags, peers, dealer, journal, open, own, .. } = self;
+        while let Some(carried) = ClusterMessage::decode(&mut bytes) {
+            let Self { table, flags, peers, dealer, wal, open, own, .. } = self;
             if let Some(id) = carried.id {
                 open.settles.retain(|last| last.lane() != id.lane());
                 open.settles.push(id);
@@ -44,10 +45,7 @@ impl Exchange {
                     let entitled: SmallVec<[Seat; 4]> =
                         seats.iter().filter(is_entitled).cloned().collect();
                     let seats = if entitled.is_empty() { seats } else { &entitled };
-                    picks.push((
-                        dealer.deal(carried.id, group, seats, peers, journal),
-                        group.clone(),
-                    ));
+                    picks.push((dealer.deal(carried.id, group, seats, peers, wal), group.clone()));
                 }
             }
             if !carried.ordinary && picks.is_empty() {
@@ -62,7 +60,7 @@ impl Exchange {
                 picks
                     .iter()
                     .filter(|pick| pick.0 == node)
-                    .for_each(|pick| Carried::put_group(&mut groups, &pick.1));
+                    .for_each(|pick| ClusterMessage::put_group(&mut groups, &pick.1));
                 if !ordinary && groups.is_empty() {
                     continue;
                 }
@@ -76,7 +74,7 @@ impl Exchange {
                 }
 
                 let source = carried.source.filter(|_| node == *own);
-                Carried { source, groups: &groups, ..carried }.encode(&mut load.messages);
+                ClusterMessage { source, groups: &groups, ..carried }.encode(&mut load.messages);
                 load.count += 1;
                 load.loose += u64::from(carried.id.is_none());
             }
@@ -91,7 +89,7 @@ impl Dealer {
         group: &Arc<str>,
         seats: &[Seat],
         peers: &BTreeMap<u32, Peer>,
-        journal: &mut Journal,
+        wal: &mut LogWriter,
     ) -> u32 {
         let Some(message) = message else { return self.pick(group, seats, peers) };
         let choice = |node: u32| {
@@ -106,9 +104,7 @@ impl Dealer {
             return node;
         }
         let node = self.pick(group, seats, peers);
-        choice(node)
-            .into_iter()
-            .for_each(|group| journal.record(Record::Served { message, group }));
+        choice(node).into_iter().for_each(|group| wal.record(Record::Served { message, group }));
         node
     }
 

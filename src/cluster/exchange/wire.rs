@@ -1,7 +1,7 @@
 //! What nodes send each other. A link carries frames, and a run of frames makes a packet.
 
 use crate::model::{ClientId, Epoch};
-use crate::shard::{Flag, Held, Newcomer, Objection, QueuePage, SessionCopy};
+use crate::shard::{Flag, Held, Newcomer, QueuePage, SessionCopy, TakeoverRefusal};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use std::sync::Arc;
 /// The first byte of every frame and beat. A release that changes either goes on speaking this one.
 pub const VERSION: u8 = 1;
 
-/// A packet's first byte. `Carried` messages follow it, or `Control`s.
+/// A packet's first byte. `ClusterMessage` messages follow it, or `Control`s.
 pub const MESSAGES: u8 = 0;
 pub const CONTROLS: u8 = 1;
 
@@ -80,7 +80,7 @@ pub enum Request {
 pub enum Reply {
     Done,
     Backlog(bool),
-    GaveWay(Result<Held, Objection>),
+    GaveWay(Result<Held, TakeoverRefusal>),
     Copy(Option<Box<(SessionCopy, QueuePage)>>),
     /// `None` if the node has started again, and so has the copy to.
     Page(Option<QueuePage>),

@@ -3,10 +3,13 @@
 use super::Rules;
 use crate::cluster::nats::Log;
 use crate::cluster::node::{Signal, Signals};
-use crate::model::{Intake, Journal, ShardId, StoredId, spawn_vital};
-use crate::reactor::{self, Address, Clock, Doors, Letter, Mailbox, Reactor, Resumption};
-use crate::shard::{self, Commons, Mail, Uplink};
+use crate::model::{ShardId, StoredId, spawn_vital};
+use crate::reactor::{
+    self, Clock, Listeners, Mailbox, Reactor, ReactorInput, Resumption, ShardHandle,
+};
+use crate::shard::{self, ShardInput, SharedState, Uplink};
 use crate::store::{self, Loads, Service, StoreError, StoreSettings, SyncMode};
+use crate::wal::{LogWriter, WriteQueue};
 use ahash::HashMap;
 use futures_util::future::join_all;
 use mio::Poll;
@@ -16,9 +19,9 @@ use tokio::sync::oneshot;
 
 #[derive(Clone)]
 pub struct Engine {
-    pub commons: Arc<Commons>,
-    pub mailboxes: Arc<[Address]>,
-    pub intake: Arc<Intake>,
+    pub shared: Arc<SharedState>,
+    pub mailboxes: Arc<[ShardHandle]>,
+    pub write_queue: Arc<WriteQueue>,
     pub clock: Clock,
 }
 
@@ -27,7 +30,7 @@ pub struct Booted {
     pub store: Service,
     pub loads: Loads,
     /// For the cluster's thread.
-    pub journal: Journal,
+    pub wal: LogWriter,
     /// By unsettled message: where it was dealt to groups.
     pub dealt: HashMap<StoredId, Vec<StoredId>>,
 }
@@ -41,16 +44,18 @@ impl Engine {
         store: &StoreSettings,
     ) -> io::Result<Self> {
         let settings = shard::Settings { node: name.into(), ..rules.settings.clone() };
-        let commons = Arc::new(Commons::new(
+        let shared = Arc::new(SharedState::new(
             settings,
-            self.commons.hooks.clone(),
+            self.shared.hooks.clone(),
             1,
             ahash::RandomState::new(),
         ));
         let (poll, mut clock) = (Poll::new()?, self.clock);
         let (mailbox, address) = Mailbox::new(&poll)?;
-        let (peers, doors) =
-            (Arc::<[_]>::from([address]), Arc::new(Doors { doors: Vec::new(), pool: None }));
+        let (peers, listeners) = (
+            Arc::<[_]>::from([address]),
+            Arc::new(Listeners { listeners: Vec::new(), pool: None }),
+        );
         let parts = reactor::Parts {
             id: 0,
             poll,
@@ -58,15 +63,15 @@ impl Engine {
             mailbox,
             peers: peers.clone(),
             loads: None,
-            doors,
-            listeners: Vec::new(),
+            listeners,
+            acceptors: Vec::new(),
         };
-        let reactor = Reactor::new(shard::halted(0, &commons, clock.read()), parts)?;
+        let reactor = Reactor::new(shard::halted(0, &shared, clock.read()), parts)?;
         spawn_vital("stand-in", || reactor.run())?;
         Ok(Self {
-            commons,
+            shared,
             mailboxes: peers,
-            intake: Arc::new(Intake::new(store.buffer_bytes.0)),
+            write_queue: Arc::new(WriteQueue::new(store.buffer_bytes.0)),
             clock,
         })
     }
@@ -82,21 +87,21 @@ impl Engine {
     ) -> Result<Booted, StoreError> {
         let mut clock = self.clock;
         let (recovered, mut writer) = store::recover(log, store)?;
-        self.intake.reset();
-        writer.intake = self.intake.clone();
+        self.write_queue.reset();
+        writer.write_queue = self.write_queue.clone();
         let dealt = recovered.unsettled.iter().filter(|message| !message.served.is_empty());
         let dealt = dealt.map(|message| (message.id, message.served.clone())).collect();
 
         let mailboxes = self.mailboxes.clone();
-        let synced = move |shard: ShardId, ticket| match mailboxes.get(usize::from(shard)) {
-            Some(mailbox) => mailbox.send(Letter::Mail(Mail::Synced(ticket))),
-            None => _ = signals.send(Signal::Synced(ticket)),
+        let synced = move |shard: ShardId, sync_point| match mailboxes.get(usize::from(shard)) {
+            Some(mailbox) => mailbox.send(ReactorInput::ShardInput(ShardInput::Synced(sync_point))),
+            None => _ = signals.send(Signal::Synced(sync_point)),
         };
         let shards = shard::boot_node(
-            &self.commons,
-            &self.intake,
+            &self.shared,
+            &self.write_queue,
             recovered,
-            &rules.gates,
+            &rules.auth_chains,
             clock.read(),
             uplink,
         );
@@ -104,7 +109,7 @@ impl Engine {
         // The letters first: a ticket must not reach a shard that is about to be replaced.
         let (loads, requests) = crossbeam_channel::unbounded();
         for (mailbox, shard) in self.mailboxes.iter().zip(shards) {
-            mailbox.send(Letter::Resume(Box::new(Resumption {
+            mailbox.send(ReactorInput::Resume(Box::new(Resumption {
                 shard,
                 loads: loads.clone(),
                 all_sent: all_sent.clone(),
@@ -112,23 +117,24 @@ impl Engine {
         }
         drop(sending);
         let store = Service::start(requests, writer, SyncMode::Always, None, synced)?;
-        let journal = Journal::new(Some(self.intake.clone()), self.mailboxes.len() as ShardId, 0);
-        Ok(Booted { store, loads, journal, dealt })
+        let wal =
+            LogWriter::new(Some(self.write_queue.clone()), self.mailboxes.len() as ShardId, 0);
+        Ok(Booted { store, loads, wal, dealt })
     }
 
     /// Closes all sockets and forgets all state.
     pub(super) async fn halt(&self) {
-        let halt = |mailbox: &Address| {
+        let halt = |mailbox: &ShardHandle| {
             let (halted, is_halted) = oneshot::channel();
-            mailbox.send(Letter::Halt(Box::new(|| _ = halted.send(()))));
+            mailbox.send(ReactorInput::Halt(Box::new(|| _ = halted.send(()))));
             is_halted
         };
         join_all(self.mailboxes.iter().map(halt)).await;
-        self.commons.clear();
+        self.shared.clear();
     }
 
     /// For one that is halted.
     pub(super) fn stop(&self) {
-        self.mailboxes.iter().for_each(|mailbox| mailbox.send(Letter::Stop));
+        self.mailboxes.iter().for_each(|mailbox| mailbox.send(ReactorInput::Stop));
     }
 }

@@ -154,8 +154,7 @@ impl Host {
     /// They post what the node had queued, and then the ends of its connections.
     async fn start_webhooks(&self, name: &str, engine: &Engine) -> Option<Webhooks> {
         let settings = self.webhooks.clone();
-        let node =
-            LocalNode { commons: engine.commons.clone(), mailboxes: engine.mailboxes.clone() };
+        let node = LocalNode { shared: engine.shared.clone(), mailboxes: engine.mailboxes.clone() };
         let started = blocking(move || Webhooks::start(&settings, &node)).await;
         started
             .inspect_err(|why| log::error!("the events of node {name:?} wait for it: {why}"))

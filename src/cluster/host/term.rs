@@ -74,7 +74,7 @@ impl Host {
                 boot.await
             }
         };
-        let Booted { store, loads, journal, dealt } = match booted {
+        let Booted { store, loads, wal, dealt } = match booted {
             Ok(booted) => booted,
             Err(error) => {
                 engine.halt().await;
@@ -96,7 +96,7 @@ impl Host {
             frame_bytes,
             stamps,
             counters,
-            journal,
+            wal,
             dealt,
         });
         let (engine, owners) = (engine.clone(), self.owners.clone());
@@ -207,7 +207,7 @@ async fn mend_replicas(log: &Log, engine: &Engine) {
     loop {
         sleep(MENDING_INTERVAL).await;
         if log.take_doubt() {
-            engine.intake.ask_for_compaction();
+            engine.write_queue.ask_for_compaction();
         }
     }
 }
@@ -216,11 +216,11 @@ async fn mend_replicas(log: &Log, engine: &Engine) {
 async fn watch_log(log: &Log, engine: &Engine) {
     while !log.is_lost() {
         // The store's thread takes this back when it has written.
-        if log.waiting() > STALL && !engine.intake.is_stalled() {
+        if log.waiting() > STALL && !engine.write_queue.is_stalled() {
             log::error!(
                 "JetStream does not answer, so nothing durable is acknowledged until it does"
             );
-            engine.intake.set_stalled(true);
+            engine.write_queue.set_stalled(true);
         }
         sleep(WATCH_INTERVAL).await;
     }

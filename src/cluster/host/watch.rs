@@ -75,8 +75,8 @@ impl Host {
             })
         });
         for (name, node) in running.iter() {
-            let (commons, mailboxes) = (node.engine.commons.clone(), node.engine.mailboxes.clone());
-            view.hosted.push(Hosted { name: name.clone(), commons, mailboxes });
+            let (shared, mailboxes) = (node.engine.shared.clone(), node.engine.mailboxes.clone());
+            view.hosted.push(Hosted { name: name.clone(), shared, mailboxes });
         }
         match (self.lapse.get(), running.get(&self.lease.host)) {
             (Some((why, _)), _) => {

@@ -3,8 +3,8 @@
 use super::{Node, released, wait_for};
 use crate::cluster::exchange::wire::{Reply, Request};
 use crate::model::Epoch;
-use crate::reactor::Letter;
-use crate::shard::{Held, Newcomer, Objection};
+use crate::reactor::ReactorInput;
+use crate::shard::{Held, Newcomer, TakeoverRefusal};
 
 impl Node {
     pub(super) async fn answer(&self, request: Request) -> Reply {
@@ -51,7 +51,7 @@ impl Node {
         newcomer: Newcomer,
         epoch: Epoch,
         flush: bool,
-    ) -> Result<Held, Objection> {
+    ) -> Result<Held, TakeoverRefusal> {
         self.claims.wait_for_earlier(&newcomer.client_id, epoch).await;
         let ((answer, answered), client_id) = (released(), newcomer.client_id.clone());
         let evict = Box::new(move |shard: &mut crate::shard::Shard| {
@@ -59,7 +59,7 @@ impl Node {
             answer(shard, held);
         });
         self.engine.mailboxes[usize::from(self.shard_of(&client_id))]
-            .send(Letter::Evict(client_id, evict));
+            .send(ReactorInput::Evict(client_id, evict));
         let held: Held = answered.await?;
         if flush || held.epoch != Epoch::default() {
             self.flush().await;

@@ -8,7 +8,7 @@ use super::keys::Owner;
 use super::{Node, wait_for};
 use crate::cluster::exchange::wire::{Reply, Request};
 use crate::model::{ClientId, Epoch, ShardId};
-use crate::shard::{ConnectionKey, Decided, Held, Newcomer, Objection};
+use crate::shard::{ConnectionKey, Decided, Held, Newcomer, TakeoverRefusal};
 use ahash::HashMap;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -112,7 +112,7 @@ impl Node {
         held: Epoch,
 
         is_copying: &Cell<bool>,
-    ) -> Result<Epoch, Objection> {
+    ) -> Result<Epoch, TakeoverRefusal> {
         let client_id = &newcomer.client_id;
         let (epoch, before) = self.take_key(client_id).await;
         place.line.epoch.send_replace(epoch);

@@ -3,7 +3,7 @@
 use super::{Node, wait_for};
 use crate::cluster::exchange::Event;
 use crate::cluster::exchange::wire::Request;
-use crate::model::{ShardId, Ticket};
+use crate::model::{ShardId, SyncPoint};
 use crate::shard::{Shard, Turn, Up};
 use async_nats::connection::State;
 use async_nats::{Subject, Subscriber};
@@ -21,7 +21,7 @@ const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 /// What reaches the pump from other threads. Shards' credit and the links' windows bound it.
 pub enum Signal {
     Up(Up),
-    Synced(Ticket),
+    Synced(SyncPoint),
     /// The first shard has taken in the oldest packet of this node and term.
     Confirm(u32, u64),
     /// All nodes, with their terms.
@@ -108,7 +108,7 @@ impl Pump {
                     node.in_order(shard, move |shard| shard.handle_announced(key, announcement));
                 })
             }
-            Signal::Synced(ticket) => node.exchange.borrow_mut().handle_synced(ticket),
+            Signal::Synced(sync_point) => node.exchange.borrow_mut().handle_synced(sync_point),
             Signal::Confirm(from, term) => node.exchange.borrow_mut().confirm(from, term),
             Signal::Nodes(nodes) => node.exchange.borrow_mut().set_nodes(&nodes, Instant::now()),
         }
@@ -202,10 +202,10 @@ impl Pump {
                         .for_each(|((_, asker), reply)| _ = asker.send(reply));
                 }
                 Event::Full { node, filter, is_full } => {
-                    self.node.engine.commons.large_queues.set_remote(node, filter, is_full)
+                    self.node.engine.shared.large_queues.set_remote(node, filter, is_full)
                 }
                 Event::Lost { node } => {
-                    self.node.engine.commons.large_queues.forget_node(node);
+                    self.node.engine.shared.large_queues.forget_node(node);
                     self.node.requests.borrow_mut().retain(|_, request| request.0 != node)
                 }
                 Event::Gather(filter) => self.node.gather(filter),

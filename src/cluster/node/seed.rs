@@ -4,7 +4,7 @@
 use super::{Node, wait_for};
 use crate::access::SessionOwner;
 use crate::cluster::exchange::wire::{Reply, Request};
-use crate::history::Source;
+use crate::history::ClientOrigin;
 use crate::model::{ClientId, Epoch, ShardId};
 use crate::shard::{Newcomer, OUTDATED, Shard};
 use futures_util::{StreamExt, stream};
@@ -100,7 +100,7 @@ impl Node {
     /// Moves all its sessions to `heir`, and counts them. It must have no clients.
     pub async fn bequeath(&self, heir: &Self) -> usize {
         let pass = |(client_id, _): (ClientId, bool)| async move {
-            let source = Source::new((Ipv4Addr::LOCALHOST, 0).into(), None);
+            let source = ClientOrigin::new((Ipv4Addr::LOCALHOST, 0).into(), None);
             let newcomer = Newcomer {
                 client_id,
                 source,

@@ -55,7 +55,7 @@ impl Poster {
 
     /// `None` while the node has no session for it, or cannot write its log.
     pub fn connect(&mut self) -> Option<Local> {
-        self.session = self.node.commons.connectors.of_webhook(self.place)?;
+        self.session = self.node.shared.connectors.of_webhook(self.place)?;
         self.status.lock().session = self.session.clone();
         let local = Local::resume(&self.node, self.session.as_str(), WINDOW, &mut self.poller);
         local.inspect_err(|loss| log::debug!("{:?}: {loss}", self.session)).ok()

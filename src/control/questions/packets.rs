@@ -17,7 +17,7 @@ const TYPES: [&str; 16] = [
 /// The name of the event, and its data.
 pub fn describe(ts: u64, traced: &Traced, payloads: bool) -> (&'static str, Value) {
     let (is_inbound, kind, bytes, text) = match traced {
-        Traced::Entry(entry) => {
+        Traced::HistoryEntry(entry) => {
             return ("note", json!({"ts": ts, "text": timeline::item(entry)["text"]}));
         }
         Traced::Connect(text, size) => (true, TYPES[1], *size, text.clone()),

@@ -1,7 +1,7 @@
 use crate::control::Control;
 use crate::model::ClientId;
-use crate::reactor::Address;
-use crate::shard::{Commons, Shard};
+use crate::reactor::ShardHandle;
+use crate::shard::{Shard, SharedState};
 use serde_json::Value;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,22 +14,22 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub struct Site {
     pub control: Arc<Control>,
     pub name: String,
-    pub commons: Arc<Commons>,
-    pub mailboxes: Arc<[Address]>,
+    pub shared: Arc<SharedState>,
+    pub mailboxes: Arc<[ShardHandle]>,
 }
 
 impl Site {
     pub fn find(control: Arc<Control>, name: String) -> Result<Self, String> {
-        let own = || (control.commons.clone(), control.mailboxes.clone());
+        let own = || (control.shared.clone(), control.mailboxes.clone());
         let found = (name == control.node).then(own);
         #[cfg(feature = "cluster")]
         let found = found.or_else(|| {
             let node =
                 control.cluster.get()?.hosted().into_iter().find(|node| node.name == name)?;
-            Some((node.commons, node.mailboxes))
+            Some((node.shared, node.mailboxes))
         });
-        let (commons, mailboxes) = found.ok_or("it is moving from one process to another")?;
-        Ok(Self { control, name, commons, mailboxes })
+        let (shared, mailboxes) = found.ok_or("it is moving from one process to another")?;
+        Ok(Self { control, name, shared, mailboxes })
     }
 
     /// The `node` of its items, which they have only in a cluster.
@@ -60,7 +60,7 @@ impl Site {
         call: impl FnOnce(&mut Shard, &ClientId) -> T + Send + 'static,
     ) -> Result<T, String> {
         let id = ClientId::new(id);
-        self.ask(self.commons.owner(&id).into(), move |shard| call(shard, &id)).await
+        self.ask(self.shared.owner(&id).into(), move |shard| call(shard, &id)).await
     }
 
     pub async fn wait_for<T>(&self, what: &str, answer: oneshot::Receiver<T>) -> Result<T, String> {

@@ -1,6 +1,6 @@
 use super::Site;
 use crate::control::pace::Rates;
-use crate::control::{Census, resident_bytes};
+use crate::control::{StatsSnapshot, resident_bytes};
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -35,22 +35,22 @@ pub struct Counts {
 
 impl Site {
     pub fn summary(&self) -> Summary {
-        let (control, census) =
-            (&self.control, Census::of(&self.commons, self.control.started_at_ms));
+        let (control, snapshot) =
+            (&self.control, StatsSnapshot::of(&self.shared, self.control.started_at_ms));
         let summary = Summary {
             version: env!("CARGO_PKG_VERSION").into(),
             started_at: control.started_at_ms,
             memory_bytes: resident_bytes(),
             has_presence_events: control.current.read().presence_events,
             counts: Counts {
-                connections: census.stats.connections,
-                sessions: census.stats.sessions,
-                subscriptions: census.sum(|shard| &shard.subscriptions),
-                queued: census.sum(|shard| &shard.queued),
-                flapping: census.sum(|shard| &shard.flapping),
-                received: census.stats.received,
-                sent: census.stats.sent,
-                takeovers: census.takeovers(),
+                connections: snapshot.stats.connections,
+                sessions: snapshot.stats.sessions,
+                subscriptions: snapshot.sum(|shard| &shard.subscriptions),
+                queued: snapshot.sum(|shard| &shard.queued),
+                flapping: snapshot.sum(|shard| &shard.flapping),
+                received: snapshot.stats.received,
+                sent: snapshot.stats.sent,
+                takeovers: snapshot.takeovers(),
             },
             ..Summary::default()
         };
@@ -60,7 +60,7 @@ impl Site {
         Summary {
             listeners: control.urls.clone(),
             problems: control.problems(),
-            is_draining: self.commons.evacuating.load(Relaxed),
+            is_draining: self.shared.draining.load(Relaxed),
             rates: control.pace.lock().rates,
             ..summary
         }

@@ -1,22 +1,25 @@
 //! A client id's history, as presence events and in plain words.
 
 use crate::codec::Version;
-use crate::history::{Access, Entry, Fact, Source, Visit};
-use crate::model::{Change, ClientId, EndReason, Opening, PresenceEvent};
+use crate::history::{ClientOrigin, ConnectionRecord, DeniedAction, HistoryEntry, HistoryEvent};
+use crate::model::{ClientId, ConnectOptions, EndReason, PresenceChange, PresenceEvent};
 use serde_json::{Value, json};
 use std::borrow::Cow;
 use std::time::Duration;
 
 pub fn history(
     client_id: &ClientId,
-    entries: &[Entry],
+    entries: &[HistoryEntry],
     present: Option<&PresenceEvent>,
 ) -> Vec<Value> {
     let past = entries.iter().filter_map(|entry| Some((entry.at_ms, entry.visit()?))).flat_map(
         |(at_ms, visit)| {
             let presence = Cow::Owned(visit.presence(client_id));
-            let ended =
-                PresenceEvent { presence, at_ms, change: Change::Disconnected(visit.reason) };
+            let ended = PresenceEvent {
+                presence,
+                at_ms,
+                change: PresenceChange::Disconnected(visit.reason),
+            };
             began(client_id, visit).into_iter().chain([ended])
         },
     );
@@ -31,7 +34,7 @@ pub fn history(
 /// `present` is the open connection, with its port.
 pub fn timeline(
     client_id: &ClientId,
-    entries: &[Entry],
+    entries: &[HistoryEntry],
     present: Option<(&PresenceEvent, u16)>,
 ) -> Vec<Value> {
     // A connection has its entry from its end, so its start goes before what happened during it.
@@ -48,8 +51,8 @@ pub fn timeline(
             None => present.map(|(event, port)| connected(event, port)),
         };
         let start_ms = start.as_ref().and_then(|start| start["ts"].as_u64()).unwrap_or(0);
-        let is_before = |entry: &&Entry| match entry.fact {
-            Fact::Denied(..) => entry.at_ms < start_ms,
+        let is_before = |entry: &&HistoryEntry| match entry.event {
+            HistoryEvent::Denied(..) => entry.at_ms < start_ms,
             _ => entry.at_ms <= start_ms,
         };
         let (before, during): (Vec<_>, Vec<_>) = run.into_iter().partition(is_before);
@@ -67,38 +70,38 @@ pub fn timeline(
     items
 }
 
-pub fn source(source: &Source) -> Value {
+pub fn source(source: &ClientOrigin) -> Value {
     json!({"address": source.socket_address(), "username": source.username})
 }
 
-pub fn item(entry: &Entry) -> Value {
+pub fn item(entry: &HistoryEntry) -> Value {
     let count = entry.count;
     let times = if count > 1 { format!(" {count} times") } else { String::new() };
-    let (kind, text, mut fields) = match &entry.fact {
-        Fact::Ended(visit) => ended(visit, entry.at_ms),
-        Fact::Refused(refusal) => {
+    let (kind, text, mut fields) = match &entry.event {
+        HistoryEvent::Ended(visit) => ended(visit, entry.at_ms),
+        HistoryEvent::Refused(refusal) => {
             let (from, reason) = &**refusal;
             let mut fields = source(from);
             (fields["reason"], fields["count"]) = (reason.name().into(), count.into());
             ("refused", format!("Refused{times} from {from}: {reason}."), fields)
         }
-        Fact::Denied(access, topic, why) => {
+        HistoryEvent::Denied(access, topic, why) => {
             let (action, verb) = match access {
-                Access::Publish => ("publish", "publish to"),
-                Access::Subscribe => ("subscribe", "subscribe to"),
-                Access::Receive => ("receive", "receive"),
+                DeniedAction::Publish => ("publish", "publish to"),
+                DeniedAction::Subscribe => ("subscribe", "subscribe to"),
+                DeniedAction::Receive => ("receive", "receive"),
             };
             let fields = json!({"action": action, "topic": topic, "count": count});
             ("denied", format!("Not allowed{times} to {verb} {topic:?}: {why}."), fields)
         }
-        Fact::Dropped(reason) => {
+        HistoryEvent::Dropped(reason) => {
             let text = format!("Messages were dropped ({count}) because {}.", reason.cause());
             ("dropped", text, json!({"reason": reason.name(), "count": count}))
         }
-        Fact::SessionExpired => {
+        HistoryEvent::SessionExpired => {
             ("session_ended", "Its session expired.".into(), json!({"reason": "expired"}))
         }
-        Fact::SessionDeleted => (
+        HistoryEvent::SessionDeleted => (
             "session_ended",
             "Its session was deleted on request.".into(),
             json!({"reason": "deleted"}),
@@ -108,22 +111,24 @@ pub fn item(entry: &Entry) -> Value {
     fields
 }
 
-fn began(client_id: &ClientId, visit: &Visit) -> Option<PresenceEvent<'static>> {
+fn began(client_id: &ClientId, visit: &ConnectionRecord) -> Option<PresenceEvent<'static>> {
     let (presence, change) =
-        (Cow::Owned(visit.presence(client_id)), Change::Connected(visit.opening?));
+        (Cow::Owned(visit.presence(client_id)), PresenceChange::Connected(visit.opening?));
     Some(PresenceEvent { presence, at_ms: visit.connected_at_ms, change })
 }
 
 fn connected(event: &PresenceEvent, port: u16) -> Value {
     let presence = &event.presence;
-    let from = Source::new((presence.address, port).into(), presence.username.as_deref());
+    let from = ClientOrigin::new((presence.address, port).into(), presence.username.as_deref());
     let version = match presence.version {
         Version::V31 => "3.1",
         Version::V311 => "3.1.1",
         Version::V5 => "5",
     };
     let mut text = format!("Connected from {from} with MQTT {version}");
-    if let Change::Connected(Opening { keep_alive_s, clean_start, .. }) = event.change {
+    if let PresenceChange::Connected(ConnectOptions { keep_alive_s, clean_start, .. }) =
+        event.change
+    {
         let start = if clean_start { "a clean start" } else { "no clean start" };
         text += &format!(", {start} and a keep-alive of {keep_alive_s} s");
     }
@@ -133,7 +138,7 @@ fn connected(event: &PresenceEvent, port: u16) -> Value {
     fields
 }
 
-fn ended(visit: &Visit, at_ms: u64) -> (&'static str, String, Value) {
+fn ended(visit: &ConnectionRecord, at_ms: u64) -> (&'static str, String, Value) {
     let (duration_ms, reason) = (at_ms.saturating_sub(visit.connected_at_ms), visit.reason);
     let mut text = format!("Disconnected after {}: {reason}", span(duration_ms));
     text.extend(visit.successor.as_ref().map(|successor| format!(", from {successor}")));

@@ -54,7 +54,7 @@ impl Site {
             relayed = timeout(Duration::from_millis(ms), relay) => relayed.unwrap_or(Ok(())),
             () = out.0.closed() => Ok(()),
         };
-        let owner = usize::from(self.commons.owner(&ClientId::new(id)));
+        let owner = usize::from(self.shared.owner(&ClientId::new(id)));
         self.mailboxes[owner].call(move |shard| shard.end_trace(number));
         missed.fetch_add(source.len() as u64, Relaxed);
         report_missed().await.and(relayed)

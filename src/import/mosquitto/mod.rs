@@ -88,7 +88,7 @@ impl Work<'_> {
         self.plan.document.top.carry_or_default("storage", storage, line);
         let parts = ["persistence_location", "persistence_file"].map(|key| global.get(key));
         let (verdict, note) = match persists {
-            true => (Verdict::Carried, "it says where the old state is"),
+            true => (Verdict::ClusterMessage, "it says where the old state is"),
             false => (Verdict::NotNeeded, "persistence is off"),
         };
         parts.iter().flatten().for_each(|line| line.judge(verdict, note));

@@ -1,9 +1,10 @@
 //! Which of a queue's bodies are in memory: reading them back from the log, and letting go of them.
 
-use super::{Entry, HOT_BYTES, Item, Queue};
+use super::{HOT_BYTES, Item, Queue, QueuedMessage};
 use crate::codec::QoS;
-use crate::model::{Bodies, Slip, StoredId};
-use crate::session::{Ledger, Overflow};
+use crate::model::{Bodies, StoredId};
+use crate::session::{Overflow, QueueAccounting};
+use crate::wal::QueueEntry;
 use std::mem;
 
 const LOAD_MESSAGES: usize = 2048;
@@ -20,18 +21,23 @@ impl Queue {
             _ => None,
         });
         let mut bytes = 0;
-        let fits = |slip: &Slip| {
+        let fits = |entry: &QueueEntry| {
             let before = bytes;
-            bytes += slip.bytes as usize;
+            bytes += entry.bytes as usize;
             before < HOT_BYTES
         };
-        let slips = pages.flat_map(|page| page.iter()).take(LOAD_MESSAGES).take_while(fits);
-        Some(slips.filter_map(|slip| slip.stored).collect())
+        let entries = pages.flat_map(|page| page.iter()).take(LOAD_MESSAGES).take_while(fits);
+        Some(entries.filter_map(|entry| entry.stored).collect())
     }
 
     /// Takes in what `start_load` asked for, as far as it is still next. Returns how many messages
     /// were dropped because the store does not have them.
-    pub fn finish_load(&mut self, owner: StoredId, bodies: Bodies, ledger: &mut Ledger) -> u64 {
+    pub fn finish_load(
+        &mut self,
+        owner: StoredId,
+        bodies: Bodies,
+        accounting: &mut QueueAccounting,
+    ) -> u64 {
         self.loading = false;
         let (mut ahead, mut lost) = (Vec::with_capacity(bodies.len()), 0);
         for (id, body) in bodies {
@@ -41,7 +47,7 @@ impl Queue {
                 ahead.extend(self.items.pop_front());
             }
             let Some(Item::Cold(page)) = self.items.front_mut() else { break };
-            if page.front().and_then(|slip| slip.stored) != Some(id) {
+            if page.front().and_then(|entry| entry.stored) != Some(id) {
                 continue;
             }
             let Some(body) = body else {
@@ -49,30 +55,30 @@ impl Queue {
                 if !ahead.is_empty() {
                     break;
                 }
-                lost += u64::from(self.pop(owner, ledger).is_some());
+                lost += u64::from(self.pop(owner, accounting).is_some());
                 continue;
             };
-            let Some(slip) = page.pop() else { break };
+            let Some(entry) = page.pop() else { break };
             if page.is_empty() {
                 self.items.pop_front();
             }
-            self.count_memory(&slip, 1, ledger);
-            ahead.push(Item::Hot(slip, body));
+            self.count_memory(&entry, 1, accounting);
+            ahead.push(Item::Hot(entry, body));
         }
         ahead.into_iter().rev().for_each(|item| self.items.push_front(item));
         lost
     }
 
     /// Lets go of every body that the log has.
-    pub fn chill(&mut self, ledger: &mut Ledger) {
+    pub fn chill(&mut self, accounting: &mut QueueAccounting) {
         if self.hot_logged == 0 {
             return;
         }
         for item in mem::take(&mut self.items) {
             match item {
-                Item::Hot(slip, _) if slip.stored.is_some() => {
-                    self.count_memory(&slip, -1, ledger);
-                    self.append(Entry { slip, body: None });
+                Item::Hot(entry, _) if entry.stored.is_some() => {
+                    self.count_memory(&entry, -1, accounting);
+                    self.append(QueuedMessage { entry, body: None });
                 }
                 item => self.items.push_back(item),
             }
@@ -81,16 +87,24 @@ impl Queue {
 
     /// Comes down to `level` bytes of memory, and counts the messages that had to be dropped. Under
     /// `Reject` only those at QoS 0 go, so it may stay above.
-    pub fn shed(&mut self, level: usize, overflow: Overflow, ledger: &mut Ledger) -> u64 {
-        self.chill(ledger);
+    pub fn shed(
+        &mut self,
+        level: usize,
+        overflow: Overflow,
+        accounting: &mut QueueAccounting,
+    ) -> u64 {
+        self.chill(accounting);
         self.unpack(usize::MAX);
         self.tail.recycle(0);
         let (before, mut spared) = (self.held.messages, Vec::new());
         let oldest_first = overflow != Overflow::DropNewest;
-        let may_go = |slip: &Slip| overflow != Overflow::Reject || slip.qos == QoS::AtMostOnce;
+        let may_go =
+            |entry: &QueueEntry| overflow != Overflow::Reject || entry.qos == QoS::AtMostOnce;
         while self.memory_bytes > level {
             match if oldest_first { self.items.pop_front() } else { self.items.pop_back() } {
-                Some(Item::Hot(slip, _)) if may_go(&slip) => self.discard(&slip, true, ledger),
+                Some(Item::Hot(entry, _)) if may_go(&entry) => {
+                    self.discard(&entry, true, accounting)
+                }
                 Some(item) => spared.push(item),
                 None => break,
             }

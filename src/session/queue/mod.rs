@@ -2,10 +2,11 @@ mod memory;
 mod overflow;
 
 use super::tail::Tail;
-use super::{Amount, Ledger};
+use super::{Amount, QueueAccounting};
 use crate::codec::{QoS, SubscriptionOptions};
-use crate::model::{Expiry, Message, MessageRef, Page, Record, Slip, StoredId};
+use crate::model::{MessageBuf, MessageRef, StoredId};
 use crate::topic::TopicFilter;
+use crate::wal::{Expiry, Page, QueueEntry, Record};
 use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -40,15 +41,15 @@ pub struct Queue {
 
 #[derive(Clone)]
 enum Item {
-    Hot(Slip, Message),
+    Hot(QueueEntry, MessageBuf),
     Cold(Box<Page>),
     Replay(Box<Replay>),
 }
 
-pub struct Entry {
-    pub slip: Slip,
+pub struct QueuedMessage {
+    pub entry: QueueEntry,
     /// `None` where it is on disk alone.
-    pub body: Option<Message>,
+    pub body: Option<MessageBuf>,
 }
 
 /// A place in the queue for the retained messages that a subscription is owed.
@@ -64,7 +65,7 @@ pub struct Replay {
 
 pub enum Front<'a> {
     Empty,
-    Ready(&'a Slip),
+    Ready(&'a QueueEntry),
     /// For [`Queue::lend_tail`].
     Tail,
     OnDisk(QoS),
@@ -73,10 +74,10 @@ pub enum Front<'a> {
 
 impl Queue {
     /// A queue as the log has it.
-    pub fn restore(pages: VecDeque<Page>, ledger: &mut Ledger) -> Self {
+    pub fn restore(pages: VecDeque<Page>, accounting: &mut QueueAccounting) -> Self {
         let mut queue = Self::default();
         for page in pages.into_iter().filter(|page| !page.is_empty()) {
-            page.iter().for_each(|slip| queue.count(&slip, false, 1, ledger));
+            page.iter().for_each(|entry| queue.count(&entry, false, 1, accounting));
             queue.items.push_back(Item::Cold(Box::new(page)));
         }
         queue
@@ -102,7 +103,7 @@ impl Queue {
     }
 
     /// The first message, if it is in memory.
-    pub fn front_body(&self) -> Option<&Message> {
+    pub fn front_body(&self) -> Option<&MessageBuf> {
         if let Some(Item::Hot(_, body)) = self.items.front() { Some(body) } else { None }
     }
 
@@ -119,9 +120,9 @@ impl Queue {
         match self.items.front_mut() {
             None if self.tail.is_empty() => Front::Empty,
             None => Front::Tail,
-            Some(Item::Hot(slip, _)) => Front::Ready(slip),
+            Some(Item::Hot(entry, _)) => Front::Ready(entry),
             Some(Item::Cold(page)) => {
-                Front::OnDisk(page.front().map(|slip| slip.qos).unwrap_or_default())
+                Front::OnDisk(page.front().map(|entry| entry.qos).unwrap_or_default())
             }
             Some(Item::Replay(replay)) => Front::Replay(replay),
         }
@@ -129,11 +130,16 @@ impl Queue {
 
     /// Adds a copy of a message if that is cheaper than `push_back`, and says whether it has.
     #[inline]
-    pub fn push_copy(&mut self, slip: &Slip, message: &MessageRef, ledger: &mut Ledger) -> bool {
-        let takes = self.tail.takes(slip);
+    pub fn push_copy(
+        &mut self,
+        entry: &QueueEntry,
+        message: &MessageRef,
+        accounting: &mut QueueAccounting,
+    ) -> bool {
+        let takes = self.tail.takes(entry);
         if takes {
-            self.tail.push(slip, message);
-            self.count(slip, true, 1, ledger);
+            self.tail.push(entry, message);
+            self.count(entry, true, 1, accounting);
         }
         takes
     }
@@ -149,23 +155,23 @@ impl Queue {
         tail: Tail,
         taken: Amount,
         promised: Amount,
-        ledger: &mut Ledger,
+        accounting: &mut QueueAccounting,
     ) {
         let memory_bytes = taken.bytes + taken.messages * ENTRY_OVERHEAD_BYTES;
         self.tail = tail;
         self.held = self.held - taken;
         self.promised = self.promised - promised;
         self.memory_bytes -= memory_bytes;
-        ledger.memory_change -= memory_bytes as isize;
-        ledger.messages -= taken.messages as i64;
+        accounting.memory_change -= memory_bytes as isize;
+        accounting.messages -= taken.messages as i64;
     }
 
     /// Turns up to `most` of the tail's messages into items.
     fn unpack(&mut self, most: usize) {
         for _ in 0..most {
-            let Some(slip) = self.tail.front() else { return };
-            let body = self.tail.pop(&slip).to_message();
-            self.items.push_back(Item::Hot(slip, body));
+            let Some(entry) = self.tail.front() else { return };
+            let body = self.tail.pop(&entry).to_message();
+            self.items.push_back(Item::Hot(entry, body));
         }
     }
 
@@ -173,31 +179,38 @@ impl Queue {
     pub fn push_back(
         &mut self,
         owner: StoredId,
-        slip: Slip,
-        body: impl FnOnce() -> Message,
+        entry: QueueEntry,
+        body: impl FnOnce() -> MessageBuf,
         (routed, away): (bool, bool),
-        ledger: &mut Ledger,
+        accounting: &mut QueueAccounting,
     ) {
-        if slip.stored.is_some() {
-            ledger.journal.record(Record::PushBack { owner, routed, slip: Cow::Borrowed(&slip) });
+        if entry.stored.is_some() {
+            accounting.wal.record(Record::PushBack { owner, routed, entry: Cow::Borrowed(&entry) });
         }
-        ledger.hold(&slip);
+        accounting.hold(&entry);
         self.unpack(usize::MAX);
         let behind = matches!(self.items.back(), Some(Item::Cold(_)));
-        let cold = slip.stored.is_some() && (away || behind || self.memory_bytes > HOT_BYTES);
-        self.count(&slip, !cold, 1, ledger);
-        self.append(Entry { slip, body: (!cold).then(body) });
+        let cold = entry.stored.is_some() && (away || behind || self.memory_bytes > HOT_BYTES);
+        self.count(&entry, !cold, 1, accounting);
+        self.append(QueuedMessage { entry, body: (!cold).then(body) });
     }
 
     /// Puts `entries`, in their order, ahead of all else.
-    pub fn push_front(&mut self, owner: StoredId, entries: Vec<Entry>, ledger: &mut Ledger) {
-        for Entry { slip, .. } in entries.iter().rev().filter(|e| e.slip.stored.is_some()) {
-            ledger.journal.record(Record::PushFront { owner, slip: Cow::Borrowed(slip) });
+    pub fn push_front(
+        &mut self,
+        owner: StoredId,
+        queued_messages: Vec<QueuedMessage>,
+        accounting: &mut QueueAccounting,
+    ) {
+        for QueuedMessage { entry, .. } in
+            queued_messages.iter().rev().filter(|e| e.entry.stored.is_some())
+        {
+            accounting.wal.record(Record::PushFront { owner, entry: Cow::Borrowed(entry) });
         }
         let rest = mem::take(&mut self.items);
-        for entry in entries {
-            self.count(&entry.slip, entry.body.is_some(), 1, ledger);
-            self.append(entry);
+        for queued in queued_messages {
+            self.count(&queued.entry, queued.body.is_some(), 1, accounting);
+            self.append(queued);
         }
         let ahead = mem::replace(&mut self.items, rest);
         ahead.into_iter().rev().for_each(|item| self.items.push_front(item));
@@ -216,44 +229,50 @@ impl Queue {
     }
 
     /// Removes the oldest message.
-    pub fn pop(&mut self, owner: StoredId, ledger: &mut Ledger) -> Option<Entry> {
+    pub fn pop(
+        &mut self,
+        owner: StoredId,
+        accounting: &mut QueueAccounting,
+    ) -> Option<QueuedMessage> {
         if self.items.len() == self.replays() {
             self.unpack(1);
         }
         let at = self.items.iter().position(|item| !matches!(item, Item::Replay(_)))?;
-        let entry = match &mut self.items[at] {
+        let queued = match &mut self.items[at] {
             Item::Cold(page) => {
-                let slip = page.pop()?;
+                let entry = page.pop()?;
                 if page.is_empty() {
                     self.items.remove(at);
                 }
-                Entry { slip, body: None }
+                QueuedMessage { entry, body: None }
             }
             _ => {
                 let item = if at == 0 { self.items.pop_front() } else { self.items.remove(at) };
-                let Item::Hot(slip, body) = item? else { return None };
-                Entry { slip, body: Some(body) }
+                let Item::Hot(entry, body) = item? else { return None };
+                QueuedMessage { entry, body: Some(body) }
             }
         };
-        self.discard(&entry.slip, entry.body.is_some(), ledger);
-        if let Some(message) = entry.slip.stored {
-            ledger.journal.record(Record::Pop { owner, message });
+        self.discard(&queued.entry, queued.body.is_some(), accounting);
+        if let Some(message) = queued.entry.stored {
+            accounting.wal.record(Record::Pop { owner, message });
         }
-        Some(entry)
+        Some(queued)
     }
 
     /// Its messages as they are now, which costs a few bytes for each that is on disk.
-    pub fn snapshot(&mut self) -> impl Iterator<Item = Entry> + Send + use<> {
+    pub fn snapshot(&mut self) -> impl Iterator<Item = QueuedMessage> + Send + use<> {
         self.unpack(usize::MAX);
         let mut items = self.items.clone();
         std::iter::from_fn(move || {
             loop {
                 match items.pop_front()? {
-                    Item::Hot(slip, body) => return Some(Entry { slip, body: Some(body) }),
+                    Item::Hot(entry, body) => {
+                        return Some(QueuedMessage { entry, body: Some(body) });
+                    }
                     Item::Cold(mut page) => {
-                        let Some(slip) = page.pop() else { continue };
+                        let Some(entry) = page.pop() else { continue };
                         items.push_front(Item::Cold(page));
-                        return Some(Entry { slip, body: None });
+                        return Some(QueuedMessage { entry, body: None });
                     }
                     Item::Replay(_) => {}
                 }
@@ -262,16 +281,18 @@ impl Queue {
     }
 
     /// Logs it anew, in place of all that the log has of its owner's messages.
-    pub fn relog(&mut self, owner: StoredId, ledger: &mut Ledger) {
-        let journal = &mut ledger.journal;
-        journal.record(Record::Cleared { owner });
-        for Entry { slip, .. } in self.snapshot().filter(|entry| entry.slip.stored.is_some()) {
-            journal.record(Record::PushBack { owner, routed: false, slip: Cow::Owned(slip) });
+    pub fn relog(&mut self, owner: StoredId, accounting: &mut QueueAccounting) {
+        let wal = &mut accounting.wal;
+        wal.record(Record::Cleared { owner });
+        for QueuedMessage { entry, .. } in
+            self.snapshot().filter(|queued| queued.entry.stored.is_some())
+        {
+            wal.record(Record::PushBack { owner, routed: false, entry: Cow::Owned(entry) });
         }
         for replay in self.owed_replays() {
             let (session, filter) = (owner, TopicFilter::trusted(&replay.filter));
-            journal.record(Record::Replay { session, filter });
-            journal.record(Record::Replayed { session, filter, next: Some(&replay.from) });
+            wal.record(Record::Replay { session, filter });
+            wal.record(Record::Replayed { session, filter, next: Some(&replay.from) });
         }
     }
 
@@ -281,9 +302,9 @@ impl Queue {
             .filter_map(|item| if let Item::Replay(replay) = item { Some(&**replay) } else { None })
     }
 
-    pub fn oldest(&self) -> Option<Slip> {
+    pub fn oldest(&self) -> Option<QueueEntry> {
         let first = self.items.iter().find_map(|item| match item {
-            Item::Hot(slip, _) => Some(slip.clone()),
+            Item::Hot(entry, _) => Some(entry.clone()),
             Item::Cold(page) => page.front(),
             Item::Replay(_) => None,
         });
@@ -295,28 +316,28 @@ impl Queue {
     pub fn withdraw(
         &mut self,
         mut wanted: impl FnMut(StoredId) -> bool,
-        ledger: &mut Ledger,
-    ) -> BTreeMap<StoredId, Vec<Entry>> {
+        accounting: &mut QueueAccounting,
+    ) -> BTreeMap<StoredId, Vec<QueuedMessage>> {
         let mut taken = BTreeMap::<_, Vec<_>>::new();
         if self.shared == 0 {
             return taken;
         }
-        let mut sort = |queue: &mut Self, entry: Entry| match entry
-            .slip
+        let mut sort = |queue: &mut Self, queued: QueuedMessage| match queued
+            .entry
             .share()
             .filter(|share| wanted(share.group))
         {
             Some(share) => {
-                queue.count(&entry.slip, entry.body.is_some(), -1, ledger);
-                taken.entry(share.group).or_default().push(entry);
+                queue.count(&queued.entry, queued.body.is_some(), -1, accounting);
+                taken.entry(share.group).or_default().push(queued);
             }
-            None => queue.append(entry),
+            None => queue.append(queued),
         };
         for item in mem::take(&mut self.items) {
             match item {
-                Item::Hot(slip, body) => sort(self, Entry { slip, body: Some(body) }),
+                Item::Hot(entry, body) => sort(self, QueuedMessage { entry, body: Some(body) }),
                 Item::Cold(page) => {
-                    page.iter().for_each(|slip| sort(self, Entry { slip, body: None }))
+                    page.iter().for_each(|entry| sort(self, QueuedMessage { entry, body: None }))
                 }
                 replay => self.items.push_back(replay),
             }
@@ -325,16 +346,16 @@ impl Queue {
     }
 
     /// Empties the queue of an owner whose end is logged, and counts the messages.
-    pub fn clear(&mut self, ledger: &mut Ledger) -> u64 {
+    pub fn clear(&mut self, accounting: &mut QueueAccounting) -> u64 {
         let dropped = self.held.messages as u64;
-        while let Some(slip) = self.tail.front() {
-            self.tail.pop(&slip);
-            self.count(&slip, true, -1, ledger);
+        while let Some(entry) = self.tail.front() {
+            self.tail.pop(&entry);
+            self.count(&entry, true, -1, accounting);
         }
         for item in mem::take(&mut self.items) {
             match item {
-                Item::Hot(slip, _) => self.discard(&slip, true, ledger),
-                Item::Cold(page) => page.iter().for_each(|s| self.count(&s, false, -1, ledger)),
+                Item::Hot(entry, _) => self.discard(&entry, true, accounting),
+                Item::Cold(page) => page.iter().for_each(|s| self.count(&s, false, -1, accounting)),
                 Item::Replay(_) => {}
             }
         }
@@ -350,13 +371,13 @@ impl Queue {
         self.next_expiry = Expiry::NEVER;
     }
 
-    fn append(&mut self, entry: Entry) {
-        match (entry.body, self.items.back_mut()) {
-            (Some(body), _) => self.items.push_back(Item::Hot(entry.slip, body)),
-            (None, Some(Item::Cold(page))) if !page.is_full() => page.push(&entry.slip),
+    fn append(&mut self, queued: QueuedMessage) {
+        match (queued.body, self.items.back_mut()) {
+            (Some(body), _) => self.items.push_back(Item::Hot(queued.entry, body)),
+            (None, Some(Item::Cold(page))) if !page.is_full() => page.push(&queued.entry),
             (None, _) => {
                 let mut page = Box::<Page>::default();
-                page.push(&entry.slip);
+                page.push(&queued.entry);
                 self.items.push_back(Item::Cold(page));
             }
         }
@@ -364,46 +385,52 @@ impl Queue {
 
     /// Accounts for a message that leaves, other than back to its group.
     #[inline]
-    fn discard(&mut self, slip: &Slip, in_memory: bool, ledger: &mut Ledger) {
-        self.count(slip, in_memory, -1, ledger);
-        ledger.end_hold(slip);
+    fn discard(&mut self, entry: &QueueEntry, in_memory: bool, accounting: &mut QueueAccounting) {
+        self.count(entry, in_memory, -1, accounting);
+        accounting.end_hold(entry);
     }
 
     /// Accounts for a message that comes (`sign` 1) or goes (-1).
     #[inline]
-    fn count(&mut self, slip: &Slip, in_memory: bool, sign: i32, ledger: &mut Ledger) {
-        let bytes = sign as isize * slip.bytes as isize;
+    fn count(
+        &mut self,
+        entry: &QueueEntry,
+        in_memory: bool,
+        sign: i32,
+        accounting: &mut QueueAccounting,
+    ) {
+        let bytes = sign as isize * entry.bytes as isize;
         let add = |amount: &mut Amount| {
             amount.messages = amount.messages.wrapping_add_signed(sign as isize);
             amount.bytes = amount.bytes.wrapping_add_signed(bytes);
         };
         add(&mut self.held);
-        if slip.qos > QoS::AtMostOnce {
+        if entry.qos > QoS::AtMostOnce {
             add(&mut self.promised);
         }
-        if sign > 0 && slip.expiry != Expiry::NEVER {
-            self.next_expiry = self.next_expiry.min(slip.expiry);
+        if sign > 0 && entry.expiry != Expiry::NEVER {
+            self.next_expiry = self.next_expiry.min(entry.expiry);
         }
-        ledger.messages += i64::from(sign);
-        if slip.share().is_some() {
+        accounting.messages += i64::from(sign);
+        if entry.share().is_some() {
             self.shared = self.shared.wrapping_add_signed(sign);
         }
-        if slip.stored.is_some() {
-            ledger.journal.note_live(bytes);
+        if entry.stored.is_some() {
+            accounting.wal.note_live(bytes);
         }
         if in_memory {
-            self.count_memory(slip, sign, ledger);
+            self.count_memory(entry, sign, accounting);
         }
     }
 
     #[inline]
-    fn count_memory(&mut self, slip: &Slip, sign: i32, ledger: &mut Ledger) {
-        let bytes = sign as isize * (slip.bytes as usize + ENTRY_OVERHEAD_BYTES) as isize;
+    fn count_memory(&mut self, entry: &QueueEntry, sign: i32, accounting: &mut QueueAccounting) {
+        let bytes = sign as isize * (entry.bytes as usize + ENTRY_OVERHEAD_BYTES) as isize;
         self.memory_bytes = self.memory_bytes.wrapping_add_signed(bytes);
-        if slip.stored.is_some() {
+        if entry.stored.is_some() {
             self.hot_logged = self.hot_logged.wrapping_add_signed(sign);
         }
-        ledger.memory_change += bytes;
-        ledger.largest_queue_bytes = ledger.largest_queue_bytes.max(self.memory_bytes);
+        accounting.memory_change += bytes;
+        accounting.largest_queue_bytes = accounting.largest_queue_bytes.max(self.memory_bytes);
     }
 }

@@ -2,8 +2,9 @@
 
 use super::{Item, Queue};
 use crate::codec::QoS;
-use crate::model::{Expiry, Record, Slip, StoredId};
-use crate::session::{Ledger, Overflow, QueueLimits};
+use crate::model::StoredId;
+use crate::session::{Overflow, QueueAccounting, QueueLimits};
+use crate::wal::{Expiry, QueueEntry, Record};
 use std::mem;
 
 const DROPS_PER_ARRIVAL: u64 = 4096;
@@ -15,16 +16,17 @@ const SEARCH_INTERVAL_MS: u64 = 100;
 impl Queue {
     /// Whether `make_room` would have to drop something for `slip`.
     #[inline]
-    pub fn lacks_room(&self, slip: &Slip, limits: &QueueLimits) -> bool {
-        if slip.qos == QoS::AtMostOnce {
-            let at_qos_0 = (self.held - self.promised).with_one(slip.bytes);
+    pub fn lacks_room(&self, entry: &QueueEntry, limits: &QueueLimits) -> bool {
+        if entry.qos == QoS::AtMostOnce {
+            let at_qos_0 = (self.held - self.promised).with_one(entry.bytes);
             let is_over_share =
-                slip.stored.is_some() && at_qos_0.stored_bytes() > limits.share_bytes;
+                entry.stored.is_some() && at_qos_0.stored_bytes() > limits.share_bytes;
             if is_over_share || at_qos_0.exceeds(limits.most_at_qos_0) {
                 return true;
             }
         }
-        limits.overflow != Overflow::Reject && limits.is_exceeded_by(self.held.with_one(slip.bytes))
+        limits.overflow != Overflow::Reject
+            && limits.is_exceeded_by(self.held.with_one(entry.bytes))
     }
 
     /// Makes room for `slip` as the overflow policy says. Returns whether there is room, and how
@@ -35,26 +37,27 @@ impl Queue {
     pub fn make_room(
         &mut self,
         owner: StoredId,
-        slip: &Slip,
+        entry: &QueueEntry,
         limits: &QueueLimits,
-        ledger: &mut Ledger,
+        accounting: &mut QueueAccounting,
     ) -> (bool, u64) {
         let bytes_before = self.held.bytes;
         let mut dropped = 0;
-        while self.lacks_room(slip, limits) {
+        while self.lacks_room(entry, limits) {
             // A queue whose limit has been lowered comes down to it a little with each arrival.
-            if dropped >= DROPS_PER_ARRIVAL && bytes_before - self.held.bytes > slip.bytes as usize
+            if dropped >= DROPS_PER_ARRIVAL && bytes_before - self.held.bytes > entry.bytes as usize
             {
                 break;
             }
-            let yields = |oldest: Slip| slip.qos > QoS::AtMostOnce || oldest.qos == QoS::AtMostOnce;
+            let yields =
+                |oldest: QueueEntry| entry.qos > QoS::AtMostOnce || oldest.qos == QoS::AtMostOnce;
             if limits.overflow == Overflow::DropNewest
-                || Self::default().lacks_room(slip, limits)
+                || Self::default().lacks_room(entry, limits)
                 || !self.oldest().is_some_and(yields)
             {
                 return (false, dropped);
             }
-            self.pop(owner, ledger);
+            self.pop(owner, accounting);
             dropped += 1;
         }
         (true, dropped)
@@ -66,11 +69,11 @@ impl Queue {
         owner: StoredId,
         cut_s: u32,
         most: u64,
-        ledger: &mut Ledger,
+        accounting: &mut QueueAccounting,
     ) -> u64 {
         let mut dropped = 0;
-        while dropped < most && self.oldest().is_some_and(|slip| slip.queued_at_s < cut_s) {
-            self.pop(owner, ledger);
+        while dropped < most && self.oldest().is_some_and(|entry| entry.queued_at_s < cut_s) {
+            self.pop(owner, accounting);
             dropped += 1;
         }
         dropped
@@ -85,35 +88,40 @@ impl Queue {
     /// Drops messages that have expired, wherever they are, and counts them. It may leave some for
     /// the next call.
     #[inline]
-    pub fn drop_expired(&mut self, owner: StoredId, now_ms: u64, ledger: &mut Ledger) -> u64 {
-        if self.next_expiry.has_passed(now_ms) { self.search(owner, now_ms, ledger) } else { 0 }
+    pub fn drop_expired(
+        &mut self,
+        owner: StoredId,
+        now_ms: u64,
+        accounting: &mut QueueAccounting,
+    ) -> u64 {
+        if self.next_expiry.has_passed(now_ms) { self.search(owner, now_ms, accounting) } else { 0 }
     }
 
     #[cold]
-    fn search(&mut self, owner: StoredId, now_ms: u64, ledger: &mut Ledger) -> u64 {
+    fn search(&mut self, owner: StoredId, now_ms: u64, accounting: &mut QueueAccounting) -> u64 {
         let messages_before = self.held.messages;
         let mut items = mem::take(&mut self.items);
         let mut pages_left = PAGES_PER_SEARCH;
         let mut logged = 0;
         let mut next = Expiry::NEVER;
         items.retain_mut(|item| match item {
-            Item::Hot(slip, _) if pages_left > 0 && slip.expiry.has_passed(now_ms) => {
-                logged += u64::from(slip.stored.is_some());
-                self.discard(slip, true, ledger);
+            Item::Hot(entry, _) if pages_left > 0 && entry.expiry.has_passed(now_ms) => {
+                logged += u64::from(entry.stored.is_some());
+                self.discard(entry, true, accounting);
                 false
             }
-            Item::Hot(slip, _) => {
-                next = next.min(slip.expiry);
+            Item::Hot(entry, _) => {
+                next = next.min(entry.expiry);
                 true
             }
             Item::Cold(page) => {
                 if pages_left > 0 && page.first_expiry().has_passed(now_ms) {
                     pages_left -= 1;
-                    page.retain(|slip| {
-                        let has_expired = slip.expiry.has_passed(now_ms);
+                    page.retain(|entry| {
+                        let has_expired = entry.expiry.has_passed(now_ms);
                         if has_expired {
                             logged += 1;
-                            self.discard(slip, false, ledger);
+                            self.discard(entry, false, accounting);
                         }
                         !has_expired
                     });
@@ -127,7 +135,7 @@ impl Queue {
         let rest_ms = if pages_left == 0 { 0 } else { SEARCH_INTERVAL_MS };
         self.next_expiry = next.max(Expiry::new(Some(now_ms + rest_ms)));
         if logged > 0 {
-            ledger.journal.record(Record::Expired { owner, now_ms, count: logged });
+            accounting.wal.record(Record::Expired { owner, now_ms, count: logged });
         }
         (messages_before - self.held.messages) as u64
     }

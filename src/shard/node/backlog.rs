@@ -3,7 +3,7 @@
 
 use crate::model::{DropReason, MessageRef, StoredId};
 use crate::routing::Group;
-use crate::session::{Entry, Front};
+use crate::session::{Front, QueuedMessage};
 use crate::shard::deliver::Outgoing;
 use crate::shard::pause::Pause;
 use crate::shard::{Effect, LoadFor, Shard};
@@ -42,7 +42,7 @@ impl Shard {
         });
         match found {
             Some((outlet, filter)) => {
-                outlet.send_to_group(&mut self.ledger.journal, &filter, message)
+                outlet.send_to_group(&mut self.accounting.wal, &filter, message)
             }
             None => self.counters.count_drops(DropReason::SessionEnded, 1),
         }
@@ -59,7 +59,7 @@ impl Shard {
     }
 
     pub(super) fn group_of(&self, filter: &str) -> Option<Arc<Group>> {
-        let interest = &self.commons.interest;
+        let interest = &self.shared.interest;
         interest.group(interest.group_id(TopicFilter::trusted(filter))?)
     }
 
@@ -84,17 +84,17 @@ impl Shard {
                     shard.effects.extend(backlog.queue.start_load().map(load));
                     break;
                 }
-                let Some(Entry { slip, body: Some(body) }) =
-                    backlog.queue.pop(group.id, &mut shard.ledger)
+                let Some(QueuedMessage { entry, body: Some(body) }) =
+                    backlog.queue.pop(group.id, &mut shard.accounting)
                 else {
                     break;
                 };
                 if let Some(heir) = heir {
-                    shard.push_backlog(heir, &mut Outgoing::from_body(&body, slip.stored));
+                    shard.push_backlog(heir, &mut Outgoing::from_body(&body, entry.stored));
                 } else if let Some(outlet) = &mut shard.outlet {
-                    outlet.send_to_group(&mut shard.ledger.journal, &group.filter, body.view());
+                    outlet.send_to_group(&mut shard.accounting.wal, &group.filter, body.view());
                 }
-                shard.ledger.journal.boundary();
+                shard.accounting.wal.boundary();
             }
             shard.review_backlog(group, backlog);
             !backlog.queue.is_empty()

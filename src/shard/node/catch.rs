@@ -1,8 +1,9 @@
 //! What comes for sessions that are on their way to this node.
 
-use crate::model::{Carried, Epoch, Message, StoredId};
+use crate::model::{Epoch, MessageBuf, StoredId};
 use crate::shard::Shard;
 use crate::topic::{FilterMap, TopicFilter};
+use crate::wal::ClusterMessage;
 use ahash::HashMap;
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -22,13 +23,13 @@ pub struct Catchers {
 #[derive(Default)]
 struct Catch {
     filters: Vec<Arc<str>>,
-    messages: Vec<(u32, StoredId, Message)>,
+    messages: Vec<(u32, StoredId, MessageBuf)>,
     bytes: usize,
 }
 
 impl Catchers {
     #[inline]
-    pub(super) fn catch(&mut self, from: u32, carried: &Carried) {
+    pub(super) fn catch(&mut self, from: u32, carried: &ClusterMessage) {
         let Some(id) = carried.id.filter(|_| !self.catches.is_empty()) else { return };
         let (mut body, mut spoilt) = (None, SmallVec::<[_; 1]>::new());
         let bytes = carried.message.encoded_bytes() + MESSAGE_OVERHEAD_BYTES;
@@ -48,7 +49,7 @@ impl Catchers {
     }
 
     /// Each message with its node and id. `None` if there were too many.
-    pub(super) fn take(&mut self, epoch: Epoch) -> Option<Vec<(u32, StoredId, Message)>> {
+    pub(super) fn take(&mut self, epoch: Epoch) -> Option<Vec<(u32, StoredId, MessageBuf)>> {
         let catch = self.catches.remove(&epoch)?;
         self.bytes -= catch.bytes;
         for filter in catch.filters.iter().map(|filter| TopicFilter::trusted(filter)) {

@@ -2,10 +2,11 @@
 
 use super::Up;
 use crate::access::SessionOwner;
-use crate::history::Source;
-use crate::model::{ClientId, EndReason, Epoch, Record};
+use crate::history::ClientOrigin;
+use crate::model::{ClientId, EndReason, Epoch};
 use crate::shard::connection::Stage;
-use crate::shard::{Candidate, ConnectionKey, Effect, Found, Objection, Shard};
+use crate::shard::{ConnectionKey, Effect, Found, PendingConnect, Shard, TakeoverRefusal};
+use crate::wal::Record;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use std::mem;
@@ -30,7 +31,7 @@ pub struct Claim {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Newcomer {
     pub client_id: ClientId,
-    pub source: Source,
+    pub source: ClientOrigin,
     pub user: Option<Box<str>>,
     pub other_user: SessionOwner,
     pub yields: bool,
@@ -48,16 +49,20 @@ pub struct Held {
 }
 
 impl Shard {
-    pub(in crate::shard) fn lacks_claim(&self, candidate: &Candidate) -> bool {
+    pub(in crate::shard) fn lacks_claim(&self, candidate: &PendingConnect) -> bool {
         self.outlet.is_some()
             && !candidate.is_embedded()
             && candidate.claim.as_ref().is_none_or(|claim| claim.epoch.is_none())
     }
 
     /// For a CONNECT that this node would admit. It is counted again when it is back.
-    pub(in crate::shard) fn claim_in_cluster(&mut self, slot: u32, mut candidate: Box<Candidate>) {
-        self.commons.connections.remove();
-        self.commons.sessions.remove();
+    pub(in crate::shard) fn claim_in_cluster(
+        &mut self,
+        slot: u32,
+        mut candidate: Box<PendingConnect>,
+    ) {
+        self.shared.connections.remove();
+        self.shared.sessions.remove();
         if let Some(outlet) = self.outlet.as_ref().filter(|_| candidate.claim.is_none()) {
             let (connect, admission) = (candidate.connect().0, &candidate.admission);
             let newcomer = Newcomer {
@@ -103,7 +108,7 @@ impl Shard {
         }
     }
 
-    pub fn handle_claimed(&mut self, key: ConnectionKey, verdict: Result<Epoch, Objection>) {
+    pub fn handle_claimed(&mut self, key: ConnectionKey, verdict: Result<Epoch, TakeoverRefusal>) {
         let Some(slot) = self.connections.slot(key) else { return };
         let Stage::Claim(candidate) = &mut self.connections[slot].stage else { return };
         match verdict {
@@ -117,13 +122,13 @@ impl Shard {
 
     /// A takeover from another node, as far as the old connection goes. A session that the newcomer
     /// resumes stays, and goes on queueing, until its copy is safe there.
-    pub fn give_way(&mut self, newcomer: Newcomer, epoch: Epoch) -> Result<Held, Objection> {
+    pub fn give_way(&mut self, newcomer: Newcomer, epoch: Epoch) -> Result<Held, TakeoverRefusal> {
         let Newcomer { client_id, source, user, other_user, yields, clean_start } = newcomer;
         let held = self.held_epoch(&client_id);
         if self.sessions.find(&client_id).is_none() {
             return Ok(Held::default());
         } else if held > epoch {
-            return Err(Objection::Superseded);
+            return Err(TakeoverRefusal::Superseded);
         }
         let name = source.username.as_deref();
         let may_resume = self.hear_objections(&client_id, &user, name, other_user, yields)?;
@@ -151,7 +156,7 @@ impl Shard {
         self.meet_will(session, true);
         if let Some(flows) = self.sessions[session].flows {
             self.flows[flows].flights.take();
-            self.flows[flows].queue.clear(&mut self.ledger);
+            self.flows[flows].queue.clear(&mut self.accounting);
         }
         self.dissolve_session(session);
         self.remove_session(session);
@@ -182,7 +187,7 @@ impl Shard {
 
     pub(in crate::shard) fn set_claimed(&mut self, session: u32, epoch: Epoch) {
         self.swap_claimed(session, epoch);
-        self.ledger.journal.record(Record::Claimed { session: self.sessions[session].id, epoch });
+        self.accounting.wal.record(Record::Claimed { session: self.sessions[session].id, epoch });
     }
 
     /// For a session that ends.

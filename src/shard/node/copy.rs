@@ -7,9 +7,11 @@
 //! This is the old node's side, and `paste.rs` the new one's.
 
 use crate::codec::PacketId;
-use crate::model::{ClientId, Message, QueueCaps, Share, Slip, StoredId, Will};
-use crate::session::{Class, Entry, Flight};
+use crate::model::Class;
+use crate::model::{ClientId, MessageBuf, QueueCaps, StoredId, Will};
+use crate::session::{Inflight, QueuedMessage};
 use crate::shard::Shard;
+use crate::wal::{GroupDelivery, QueueEntry};
 use serde::{Deserialize, Serialize};
 use std::iter::{self, Peekable};
 use std::num::NonZeroU32;
@@ -42,7 +44,7 @@ pub struct SessionCopy {
 }
 
 /// Its queue as it was at the same moment.
-pub struct QueueCopy(Peekable<Box<dyn Iterator<Item = Entry> + Send>>);
+pub struct QueueCopy(Peekable<Box<dyn Iterator<Item = QueuedMessage> + Send>>);
 
 #[derive(Serialize, Deserialize)]
 pub struct QueuePage {
@@ -54,7 +56,7 @@ pub struct QueuePage {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Owed {
     /// `None` until it has been read from the log, where it is `stored`.
-    pub body: Option<Message>,
+    pub body: Option<MessageBuf>,
     #[serde(skip)]
     stored: Option<StoredId>,
     pub qos: u8,
@@ -74,11 +76,11 @@ impl SessionCopy {
 impl QueueCopy {
     pub fn next_page(&mut self, is_first: bool) -> QueuePage {
         let (mut messages, mut bytes) = (Vec::new(), 0);
-        while let Some(Entry { slip, body }) =
+        while let Some(QueuedMessage { entry, body }) =
             self.0.next_if(|_| bytes < PAGE_BYTES && messages.len() < PAGE_MESSAGES)
         {
-            bytes += slip.bytes as usize;
-            messages.push(Owed::new(&slip, body));
+            bytes += entry.bytes as usize;
+            messages.push(Owed::new(&entry, body));
         }
         QueuePage { messages, is_first, is_last: self.0.peek().is_none() }
     }
@@ -86,7 +88,7 @@ impl QueueCopy {
 
 impl QueuePage {
     /// The bodies that are to be read from the log, each with the place to put it.
-    pub fn unread(&mut self) -> impl Iterator<Item = (StoredId, &mut Option<Message>)> {
+    pub fn unread(&mut self) -> impl Iterator<Item = (StoredId, &mut Option<MessageBuf>)> {
         self.messages
             .iter_mut()
             .filter(|owed| owed.body.is_none())
@@ -95,14 +97,14 @@ impl QueuePage {
 }
 
 impl Owed {
-    fn new(slip: &Slip, body: Option<Message>) -> Self {
+    fn new(entry: &QueueEntry, body: Option<MessageBuf>) -> Self {
         Self {
             body,
-            stored: slip.stored,
-            qos: slip.qos as u8,
-            retain: slip.retain,
-            subscription_ids: slip.subscription_ids().to_vec(),
-            queued_at_s: slip.queued_at_s,
+            stored: entry.stored,
+            qos: entry.qos as u8,
+            retain: entry.retain,
+            subscription_ids: entry.subscription_ids().to_vec(),
+            queued_at_s: entry.queued_at_s,
             share: None,
         }
     }
@@ -116,7 +118,7 @@ impl Shard {
         then: impl FnOnce(&mut Self, Option<(SessionCopy, QueueCopy)>) + Send + 'static,
     ) {
         let marks = self.inlet.marks.iter().map(|(&(node, _), mark)| (node, mark.up_to)).collect();
-        self.pass_on(self.commons.owner(&client_id), move |shard| {
+        self.pass_on(self.shared.owner(&client_id), move |shard| {
             let copy = shard.copy_session(&client_id, marks);
             then(shard, copy);
         });
@@ -155,14 +157,15 @@ impl Shard {
             flights: Vec::new(),
             unreleased: Vec::new(),
         };
-        let mut queue: Box<dyn Iterator<Item = Entry> + Send> = Box::new(iter::empty());
+        let mut queue: Box<dyn Iterator<Item = QueuedMessage> + Send> = Box::new(iter::empty());
         if let Some(flows) = state.flows.map(|flows| &mut self.flows[flows]) {
-            let share = |slip: &Slip| {
-                let Share { group, qos, retain, .. } = slip.share()?;
-                Some((self.commons.interest.group(group)?.filter.clone(), qos as u8, retain))
+            let share = |entry: &QueueEntry| {
+                let GroupDelivery { group, qos, retain, .. } = entry.share()?;
+                Some((self.shared.interest.group(group)?.filter.clone(), qos as u8, retain))
             };
-            let owed = |(slip, body)| Owed { share: share(&slip), ..Owed::new(&slip, Some(body)) };
-            let flight = |flight: &Flight| (flight.id.get(), flight.kept.clone().map(owed));
+            let owed =
+                |(entry, body)| Owed { share: share(&entry), ..Owed::new(&entry, Some(body)) };
+            let flight = |flight: &Inflight| (flight.id.get(), flight.kept.clone().map(owed));
             copy.flights = flows.flights.iter().map(flight).collect();
             copy.unreleased = flows.awaiting_release.iter().map(PacketId::get).collect();
             copy.replays = flows

@@ -5,11 +5,12 @@ use super::catch::Catchers;
 use super::pen::Pen;
 use super::retained::rank;
 use crate::codec::QoS;
-use crate::model::{Carried, Record, ShardId, StoredId};
+use crate::model::{ShardId, StoredId};
 use crate::routing::Route;
 use crate::shard::deliver::Outgoing;
 use crate::shard::{Call, SHARE_OF_TURN, Shard};
 use crate::topic::first_disallowed;
+use crate::wal::{ClusterMessage, Record};
 
 use ahash::HashMap;
 use smallvec::SmallVec;
@@ -71,7 +72,7 @@ impl Inlet {
 }
 
 impl Shard {
-    /// `bytes` holds `Carried` messages from `offset` on.
+    /// `bytes` holds `ClusterMessage` messages from `offset` on.
     pub fn take_in(&mut self, from: u32, bytes: Vec<u8>, offset: usize) {
         self.inlet.queue.push_back(Inbound::Messages { from, bytes, offset });
         self.work_inlet();
@@ -101,12 +102,12 @@ impl Shard {
         !self.inlet.queue.is_empty()
             && !self.inlet.is_held
             && !self.links.is_congested()
-            && !self.ledger.journal.lacks_credit()
+            && !self.accounting.wal.lacks_credit()
     }
 
     #[inline]
     pub(in crate::shard) fn inlet_awaits_store(&self) -> bool {
-        !self.inlet.queue.is_empty() && self.ledger.journal.lacks_credit()
+        !self.inlet.queue.is_empty() && self.accounting.wal.lacks_credit()
     }
 
     pub(in crate::shard) fn work_inlet(&mut self) {
@@ -134,7 +135,7 @@ impl Shard {
         let for_later = rest.len().saturating_sub(TURN_BYTES - self.inlet.bytes_this_turn);
         while rest.len() > for_later && self.work < share && !self.links.is_congested() {
             let Some(carried) =
-                Carried::decode(&mut rest).filter(|carried| carried.message.is_sound())
+                ClusterMessage::decode(&mut rest).filter(|carried| carried.message.is_sound())
             else {
                 log::error!(
                     "node number {from} has sent {} bytes that are no messages",
@@ -148,7 +149,7 @@ impl Shard {
                 None => self.take_carried(from, &carried),
                 Some(_) => self.take_disallowed(from, &carried),
             }
-            self.ledger.journal.boundary();
+            self.accounting.wal.boundary();
         }
         self.flush_burst();
 
@@ -156,7 +157,7 @@ impl Shard {
     }
 
     #[inline(always)]
-    fn take_carried(&mut self, from: u32, carried: &Carried) {
+    fn take_carried(&mut self, from: u32, carried: &ClusterMessage) {
         let mut out = Outgoing::new(carried.message);
         out.routing.source = carried.source;
         if carried.id.is_some_and(|id| !self.inlet.advance(from, id)) {
@@ -188,12 +189,12 @@ impl Shard {
     /// One whose topic is disallowed reaches no subscriber, and still changes the retained messages,
     /// which have to stay the same on all nodes.
     #[cold]
-    fn take_disallowed(&mut self, from: u32, carried: &Carried) {
-        let Carried { message, id, stamp, ordinary, .. } = *carried;
+    fn take_disallowed(&mut self, from: u32, carried: &ClusterMessage) {
+        let ClusterMessage { message, id, stamp, ordinary, .. } = *carried;
         let is_removal = message.retain && message.payload.is_empty();
         let is_withheld = is_removal && first_disallowed(message.topic.as_bytes()).is_some();
         if !is_withheld && let Some(rest) = self.salvage(&message) {
-            return self.take_carried(from, &Carried { message: rest.view(), ..*carried });
+            return self.take_carried(from, &ClusterMessage { message: rest.view(), ..*carried });
         }
         if id.is_some_and(|id| !self.inlet.advance(from, id)) || !(ordinary && message.retain) {
             return;
@@ -206,7 +207,7 @@ impl Shard {
 
     /// For a message that is retained, or that some groups here are to get and others not.
     #[inline(never)]
-    fn take_addressed(&mut self, from: u32, carried: &Carried, out: &mut Outgoing) {
+    fn take_addressed(&mut self, from: u32, carried: &ClusterMessage, out: &mut Outgoing) {
         self.flush_burst();
         self.log_mark(from, carried.id);
         let topic = carried.message.topic;
@@ -220,7 +221,7 @@ impl Shard {
                 .as_mut()
                 .filter(|_| named.iter().all(|route| *route.group.filter != *filter))
             {
-                outlet.send_to_group(&mut self.ledger.journal, filter, carried.message);
+                outlet.send_to_group(&mut self.accounting.wal, filter, carried.message);
             }
         }
         if !carried.ordinary {
@@ -251,7 +252,7 @@ impl Shard {
     #[inline]
     fn log_mark(&mut self, node: u32, id: Option<StoredId>) {
         let Some(up_to) = id else { return };
-        self.ledger.journal.record(Record::Heard { node, up_to });
+        self.accounting.wal.record(Record::Heard { node, up_to });
         self.inlet.marks.insert((node, up_to.lane()), Mark { up_to, is_logged: true });
     }
 }

@@ -3,19 +3,20 @@
 use super::inlet::Mark;
 use super::retained::NODE_BITS;
 use super::{Outlet, Uplink};
-use crate::access::Gate;
-use crate::model::{EndReason, Intake, Journal, Now, Recovered, ShardId};
+use crate::access::AuthChain;
+use crate::model::{EndReason, Now, ShardId};
 use crate::shard::restore::boot_with;
-use crate::shard::{Commons, Shard};
+use crate::shard::{Shard, SharedState};
+use crate::wal::{LogWriter, Recovered, WriteQueue};
 use std::mem;
 use std::sync::Arc;
 
 /// `boot` for a node of a cluster. What it had not got out goes first, ahead of any will.
 pub fn boot_node(
-    commons: &Arc<Commons>,
-    intake: &Arc<Intake>,
+    shared: &Arc<SharedState>,
+    write_queue: &Arc<WriteQueue>,
     log: Recovered,
-    gates: &[Arc<Gate>],
+    auth_chains: &[Arc<AuthChain>],
     now: Now,
     uplink: &Arc<Uplink>,
 ) -> Vec<Shard> {
@@ -26,7 +27,7 @@ pub fn boot_node(
         .map(|rank| rank >> NODE_BITS)
         .chain([log.last_retained_version, log.epoch_ceiling.0]);
     uplink.stamps.hear(epochs.chain(stamps).max().unwrap_or(0));
-    boot_with(commons, Some(intake), log, gates, now, |shards, log| {
+    boot_with(shared, Some(write_queue), log, auth_chains, now, |shards, log| {
         let outlet = || Box::new(Outlet::new(uplink.clone()));
         shards[1..].iter_mut().for_each(|shard| shard.outlet = Some(outlet()));
         let first = shards[0].outlet.insert(outlet());
@@ -45,8 +46,8 @@ pub fn boot_node(
 }
 
 /// A shard for the time between two terms. It has no log, and refuses every CONNECT.
-pub fn halted(id: ShardId, commons: &Arc<Commons>, now: Now) -> Shard {
-    Shard { cut_off: true, ..Shard::new(id, commons.clone(), Journal::new(None, id, 0), now) }
+pub fn halted(id: ShardId, shared: &Arc<SharedState>, now: Now) -> Shard {
+    Shard { cut_off: true, ..Shard::new(id, shared.clone(), LogWriter::new(None, id, 0), now) }
 }
 
 impl Shard {
@@ -81,7 +82,7 @@ impl Shard {
                 self.counters.count_end(EndReason::LeaseLost);
             }
         }
-        self.replace_with(halted(self.id, &self.commons, self.now));
+        self.replace_with(halted(self.id, &self.shared, self.now));
     }
 
     /// Keeps what does not come from the log. The driver has closed all sockets.

@@ -5,11 +5,13 @@
 
 use super::{Flag, FlagChange, Turn, Up, Uplink, Want};
 use crate::codec::QoS;
-use crate::model::{Carried, Epoch, Journal, Message, MessageRef, Record, Routing, SHARDS_MAX};
-use crate::model::{StoredId, Unsettled};
+use crate::model::StoredId;
+use crate::model::{Epoch, MessageBuf, MessageRef, SHARDS_MAX};
 use crate::shard::Shard;
 use crate::shard::publish::{Published, RetainedFull, Source};
 use crate::topic::TopicName;
+use crate::wal::Unsettled;
+use crate::wal::{ClusterMessage, LogWriter, Record, RoutingInfo};
 use std::mem;
 use std::sync::Arc;
 
@@ -57,24 +59,19 @@ impl Outlet {
     }
 
     /// For a message that this node has no member of the group for.
-    pub(super) fn send_to_group(
-        &mut self,
-        journal: &mut Journal,
-        filter: &str,
-        message: MessageRef,
-    ) {
+    pub(super) fn send_to_group(&mut self, wal: &mut LogWriter, filter: &str, message: MessageRef) {
         let id = (message.qos > QoS::AtMostOnce).then(|| {
             let (topic, inner) = (TopicName::trusted(filter.as_bytes()), message.to_message());
             let body = MessageRef::new(topic, inner.bytes(), message.qos);
-            log(journal, GROUP_LANES, body, Routing::default())
+            log(wal, GROUP_LANES, body, RoutingInfo::default())
         });
         self.carry_to_group(id.flatten(), filter, message);
     }
 
     fn carry_to_group(&mut self, id: Option<StoredId>, filter: &str, message: MessageRef) {
         let mut groups = Vec::new();
-        Carried::put_group(&mut groups, filter);
-        Carried { id, ordinary: false, groups: &groups, ..Carried::new(message) }
+        ClusterMessage::put_group(&mut groups, filter);
+        ClusterMessage { id, ordinary: false, groups: &groups, ..ClusterMessage::new(message) }
             .encode(&mut self.turn.messages);
     }
 
@@ -82,21 +79,27 @@ impl Outlet {
         id.lane() >= PUBLISHED_LANES
     }
 
-    pub(super) fn send_again(&mut self, unsettled: &Unsettled, body: &Message) {
-        let (id, Routing { source, version: stamp }, body) =
+    pub(super) fn send_again(&mut self, unsettled: &Unsettled, body: &MessageBuf) {
+        let (id, RoutingInfo { source, version: stamp }, body) =
             (Some(unsettled.id), unsettled.routing, body.view());
         if unsettled.id.lane() < GROUP_LANES {
-            Carried { id, stamp, source, ..Carried::new(body) }.encode(&mut self.turn.messages);
+            ClusterMessage { id, stamp, source, ..ClusterMessage::new(body) }
+                .encode(&mut self.turn.messages);
         } else if let Some(message) = MessageRef::decode(body.payload) {
             self.carry_to_group(id, body.topic.as_str(), message);
         }
     }
 }
 
-fn log(journal: &mut Journal, lanes: u64, body: MessageRef, routing: Routing) -> Option<StoredId> {
-    let own = journal.new_id();
+fn log(
+    wal: &mut LogWriter,
+    lanes: u64,
+    body: MessageRef,
+    routing: RoutingInfo,
+) -> Option<StoredId> {
+    let own = wal.new_id();
     let id = StoredId::new(lanes + own.lane(), own.counter())?;
-    journal.record(Record::Message { id, routing: Some(routing), retained: false, body });
+    wal.record(Record::Message { id, routing: Some(routing), retained: false, body });
     Some(id)
 }
 
@@ -111,25 +114,27 @@ impl Shard {
         let is_refusable = source.is_some() && message.qos > QoS::AtMostOnce;
         if message.retain && is_refusable && !message.payload.is_empty() {
             let limit = self.settings.limits.retained_bytes.0;
-            if !self.commons.retained.read().has_room(&message.to_message(), limit) {
+            if !self.shared.retained.read().has_room(&message.to_message(), limit) {
                 return Err(RetainedFull);
             }
         }
-        let (journal, outlet) =
-            (&mut self.ledger.journal, self.outlet.as_mut().expect("the caller has looked"));
+        let (wal, outlet) =
+            (&mut self.accounting.wal, self.outlet.as_mut().expect("the caller has looked"));
         if let Some(Source { session, accepted: Some(id) }) = source {
-            journal.record(Record::Accepted { session, id });
+            wal.record(Record::Accepted { session, id });
         }
-        let mut carried =
-            Carried { source: source.map(|source| source.session), ..Carried::new(message) };
+        let mut carried = ClusterMessage {
+            source: source.map(|source| source.session),
+            ..ClusterMessage::new(message)
+        };
         if message.retain {
             carried.stamp = outlet.uplink.stamps.next(self.now.wall_us);
         }
         // A will at QoS 0 is logged too, or a crash could take it along with the record that it went out.
         let logged = message.qos > QoS::AtMostOnce || message.retain || source.is_none();
         if logged {
-            let routing = Routing { source: carried.source, version: carried.stamp };
-            carried.id = log(journal, PUBLISHED_LANES, message, routing);
+            let routing = RoutingInfo { source: carried.source, version: carried.stamp };
+            carried.id = log(wal, PUBLISHED_LANES, message, routing);
         }
         carried.encode(&mut outlet.turn.messages);
         self.work += 96 + message.payload.len();

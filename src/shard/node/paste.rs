@@ -8,16 +8,18 @@ use super::copy::{Owed, QueuePage, SessionCopy};
 use super::inlet::Mark;
 use crate::access::Admission;
 use crate::codec::{PacketId, QoS, SubscriptionOptions};
-use crate::model::{ClientId, DropReason, Epoch, Message, Record, Share, Slip, StoredId};
-use crate::session::{Awaiting, Class, Flight};
+use crate::model::Class;
+use crate::model::{ClientId, DropReason, Epoch, MessageBuf, StoredId};
+use crate::session::{Awaiting, Inflight};
 use crate::shard::Shard;
 use crate::shard::audience::Member;
-use crate::shard::deliver::{Outgoing, Terms};
+use crate::shard::deliver::{DeliveryOptions, Outgoing};
 use crate::shard::open::SESSION_LOG_BYTES;
 use crate::shard::registry::{Logged, Session};
 use crate::shard::rights::Rights;
 use crate::shard::will::PendingWill;
 use crate::topic::TopicFilter;
+use crate::wal::{GroupDelivery, QueueEntry, Record};
 use ahash::HashMap;
 use smallvec::SmallVec;
 use std::borrow::Cow;
@@ -37,13 +39,13 @@ impl Shard {
         };
         let (flows, owner) = (self.flows_of(session), self.sessions[session].id);
         for owed in &page.messages {
-            let Some((slip, body)) = self.log_owed(session, owed) else { continue };
+            let Some((entry, body)) = self.log_owed(session, owed) else { continue };
             self.flows[flows].queue.push_back(
                 owner,
-                slip,
+                entry,
                 || body,
                 (false, false),
-                &mut self.ledger,
+                &mut self.accounting,
             );
         }
         Some(session)
@@ -73,13 +75,13 @@ impl Shard {
         copy.marks.iter().for_each(|&(node, id)| _ = self.inlet.advance(node, id));
         for (&(node, _), Mark { up_to, is_logged }) in &mut self.inlet.marks {
             if !std::mem::replace(is_logged, true) {
-                self.ledger.journal.record(Record::Heard { node, up_to: *up_to });
+                self.accounting.wal.record(Record::Heard { node, up_to: *up_to });
             }
         }
-        let (first, routed_up_to) = (self.id, self.ledger.journal.new_id());
-        self.ledger.journal.submit();
+        let (first, routed_up_to) = (self.id, self.accounting.wal.new_id());
+        self.accounting.wal.submit();
         self.inlet.is_held = true;
-        self.pass_on(self.commons.owner(&client_id), move |shard| {
+        self.pass_on(self.shared.owner(&client_id), move |shard| {
             if let Some(session) = shard.paste_page(&client_id, claim, &page) {
                 let caught = caught.into_iter().map(|(.., message)| message);
                 shard.finish_paste(session, &copy, routed_up_to, caught);
@@ -98,9 +100,9 @@ impl Shard {
     fn begin_paste(&mut self, client_id: &ClientId, claim: Epoch) -> Option<u32> {
         self.drop_copy(client_id, claim);
         self.sessions.find(client_id).is_none().then_some(())?;
-        let id = self.ledger.journal.new_id();
-        self.ledger.journal.note_live(SESSION_LOG_BYTES);
-        self.commons.sessions.add();
+        let id = self.accounting.wal.new_id();
+        self.accounting.wal.note_live(SESSION_LOG_BYTES);
+        self.shared.sessions.add();
         let session = self.sessions.insert(Session {
             // What is queued is checked for whoever connects.
             reads_system: true,
@@ -117,7 +119,7 @@ impl Shard {
         session: u32,
         copy: &SessionCopy,
         routed_up_to: StoredId,
-        caught: impl Iterator<Item = Message>,
+        caught: impl Iterator<Item = MessageBuf>,
     ) {
         let state = &mut self.sessions[session];
         state.rights = Rights::new(copy.owner.clone(), copy.caps, &mut Admission::default());
@@ -133,10 +135,10 @@ impl Shard {
         self.set_expiry(session, copy.expiry_s.max(1));
         let away_ms = (u64::from(copy.expiry_s) * 1000).saturating_sub(copy.left_ms);
         let at_ms = self.steady_ms().saturating_sub(away_ms);
-        self.ledger.journal.record(Record::Disconnected { session: id, at_ms });
+        self.accounting.wal.record(Record::Disconnected { session: id, at_ms });
         self.log_will(session);
         // Recovery is not to route to it what came before it did.
-        self.ledger.journal.record(Record::Routed { session: id, up_to: routed_up_to });
+        self.accounting.wal.record(Record::Routed { session: id, up_to: routed_up_to });
 
         let subscriptions = self.paste_subscriptions(session, copy);
         self.paste_flows(session, copy);
@@ -163,7 +165,7 @@ impl Shard {
             if self.find_member(session, filter).is_none() {
                 self.join_audience(filter, Member::new(session, options, 0));
                 let session = self.sessions[session].id;
-                self.ledger.journal.record(Record::Subscribe {
+                self.accounting.wal.record(Record::Subscribe {
                     session,
                     filter,
                     options,
@@ -187,52 +189,62 @@ impl Shard {
             };
             let (awaiting, record) = match &kept {
                 None => (Awaiting::Comp, Record::Received { session: owner, id }),
-                Some((slip, _)) => (
-                    if slip.qos == QoS::ExactlyOnce { Awaiting::Rec } else { Awaiting::Ack },
-                    Record::Flight { session: owner, id, routed: false, slip: Cow::Borrowed(slip) },
+                Some((entry, _)) => (
+                    if entry.qos == QoS::ExactlyOnce { Awaiting::Rec } else { Awaiting::Ack },
+                    Record::Inflight {
+                        session: owner,
+                        id,
+                        routed: false,
+                        entry: Cow::Borrowed(entry),
+                    },
                 ),
             };
-            self.ledger.journal.record(record);
-            self.flows[flows].flights.restore(Flight { id, awaiting, sent_at_ms: 0, kept });
+            self.accounting.wal.record(record);
+            self.flows[flows].flights.restore(Inflight { id, awaiting, sent_at_ms: 0, kept });
         }
         self.flows[flows].flights.rewind();
         for id in copy.unreleased.iter().filter_map(|&id| PacketId::new(id)) {
             self.flows[flows].awaiting_release.insert(id);
-            self.ledger.journal.record(Record::Accepted { session: owner, id });
+            self.accounting.wal.record(Record::Accepted { session: owner, id });
         }
     }
 
     /// Counts a drop if it has no body.
-    fn log_owed(&mut self, session: u32, owed: &Owed) -> Option<(Slip, Message)> {
-        self.ledger.journal.boundary();
+    fn log_owed(&mut self, session: u32, owed: &Owed) -> Option<(QueueEntry, MessageBuf)> {
+        self.accounting.wal.boundary();
         let Some((body, qos)) = owed.body.as_ref().zip(QoS::from_bits(owed.qos)) else {
             self.count_drops(session, DropReason::StoreFailed, 1);
             return None;
         };
         let share = owed.share.as_ref().and_then(|(filter, qos, retain)| {
-            let group = self.commons.interest.group_id(TopicFilter::new(filter).ok()?)?;
-            Some(Share { group, qos: QoS::from_bits(*qos)?, retain: *retain, held: None })
+            let group = self.shared.interest.group_id(TopicFilter::new(filter).ok()?)?;
+            Some(GroupDelivery { group, qos: QoS::from_bits(*qos)?, retain: *retain, held: None })
         });
-        let terms =
-            Terms { qos, retain: owed.retain, subscription_ids: &owed.subscription_ids, share };
+        let terms = DeliveryOptions {
+            qos,
+            retain: owed.retain,
+            subscription_ids: &owed.subscription_ids,
+            share,
+        };
         let mut out = Outgoing::from_body(body, None);
-        let slip = Slip { queued_at_s: owed.queued_at_s, ..self.slip(&mut out, terms, true) };
-        Some((slip, out.shared()))
+        let entry =
+            QueueEntry { queued_at_s: owed.queued_at_s, ..self.entry(&mut out, terms, true) };
+        Some((entry, out.shared()))
     }
 
     fn enqueue_caught(
         &mut self,
         session: u32,
         subscriptions: &[(TopicFilter, SubscriptionOptions)],
-        message: &Message,
+        message: &MessageBuf,
     ) {
         let mut out = Outgoing::from_body(message, None);
         let matching = subscriptions.iter().filter(|(filter, _)| filter.matches(message.topic()));
         let (mut ids, options) = (SmallVec::new(), matching.map(|(_, options)| options));
-        if let Some(terms) = Terms::merged(&out.message, options, &mut ids) {
+        if let Some(terms) = DeliveryOptions::merged(&out.message, options, &mut ids) {
             self.enqueue(session, &mut out, terms);
         }
-        self.ledger.journal.boundary();
+        self.accounting.wal.boundary();
     }
 
     /// They go last, with the values of now, so that the client does not end on an older one.

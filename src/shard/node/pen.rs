@@ -3,10 +3,10 @@
 //!
 //! A pen is a second group of the same filter, without members. Recovery treats it as any such group.
 
-use crate::model::Record;
 use crate::routing::Group;
 use crate::shard::Shard;
 use crate::shard::deliver::Outgoing;
+use crate::wal::Record;
 use std::sync::Arc;
 
 #[derive(Default)]
@@ -43,19 +43,18 @@ impl Shard {
 
     pub(super) fn put_in_pen(&mut self, group: &Group, out: &mut Outgoing) {
         let class = group.with_backlog(self, |_, backlog| backlog.class);
-        let (journal, Some(pen)) =
-            (&mut self.ledger.journal, self.inlet.pens.get_mut(&group.filter))
+        let (wal, Some(pen)) = (&mut self.accounting.wal, self.inlet.pens.get_mut(&group.filter))
         else {
             return;
         };
         let pen = pen
             .group
-            .get_or_insert_with(|| Arc::new(Group::new(journal.new_id(), group.filter.clone())))
+            .get_or_insert_with(|| Arc::new(Group::new(wal.new_id(), group.filter.clone())))
             .clone();
-        pen.make_durable(journal);
+        pen.make_durable(wal);
         pen.with_backlog(self, |_, backlog| backlog.class = class);
         if let Some(message) = out.stored.filter(|_| out.routed) {
-            self.ledger.journal.record(Record::Served { message, group: group.id });
+            self.accounting.wal.record(Record::Served { message, group: group.id });
         }
         self.queue_for_group(&pen, out, false);
     }

@@ -1,10 +1,11 @@
 //! Retained messages in a cluster. Every node has them all, and keeps the write with the highest stamp.
 
 use crate::codec::QoS;
-use crate::model::{BRIDGE_ID_PREFIX, Carried, MessageRef, Record};
-use crate::routing::Kept;
+use crate::model::{BRIDGE_ID_PREFIX, MessageRef};
+use crate::routing::RetainedMessage;
 use crate::shard::Shard;
 use crate::topic::TopicName;
+use crate::wal::{ClusterMessage, Record};
 
 const PAGE_BYTES: usize = 256 << 10;
 
@@ -21,7 +22,7 @@ impl Shard {
         let is_latest = self.inlet.stamps.get(topic.as_bytes()).is_none_or(|&last| last < stamp);
         if is_latest {
             self.inlet.stamps.insert(topic.as_bytes().into(), stamp);
-            self.ledger.journal.record(Record::Stamp { topic, stamp });
+            self.accounting.wal.record(Record::Stamp { topic, stamp });
         }
         is_latest
     }
@@ -35,17 +36,17 @@ impl Shard {
         let stamp = rank(stamp, u32::MAX);
         self.inlet.stamps.retain(|_, other| *other > stamp);
         self.inlet.stamps.shrink_to(2 * self.inlet.stamps.len());
-        self.ledger.journal.record(Record::Horizon { stamp });
+        self.accounting.wal.record(Record::Horizon { stamp });
     }
 
-    /// Retained messages from a topic on, each a `Carried` with its rank if that still matters, and
+    /// Retained messages from a topic on, each a `ClusterMessage` with its rank if that still matters, and
     /// the topic to go on from. The first page also has recent removals.
     pub fn page_retained(&self, mut from: Vec<u8>) -> (Vec<u8>, Option<Vec<u8>>) {
-        let (retained, mut page) = (self.commons.retained.read(), Vec::new());
+        let (retained, mut page) = (self.shared.retained.read(), Vec::new());
         let put = |message: MessageRef, page: &mut Vec<u8>| {
             let stamp = self.inlet.stamps.get(message.topic.as_bytes()).copied().unwrap_or(0);
             if !message.topic.as_bytes().starts_with(BRIDGE_ID_PREFIX.as_bytes()) {
-                Carried { stamp, ..Carried::new(message) }.encode(page);
+                ClusterMessage { stamp, ..ClusterMessage::new(message) }.encode(page);
             }
         };
         let stamped = self.inlet.stamps.keys().take_while(|_| from.is_empty());
@@ -54,7 +55,7 @@ impl Shard {
         {
             put(MessageRef::new(topic, &[], QoS::AtMostOnce), &mut page);
         }
-        while let Some(Kept { message, .. }) = retained.first_from(&from) {
+        while let Some(RetainedMessage { message, .. }) = retained.first_from(&from) {
             put(message.view(), &mut page);
             from = [message.topic().as_bytes(), &[0]].concat();
             if page.len() >= PAGE_BYTES {
@@ -67,12 +68,12 @@ impl Shard {
     /// Takes in another node's page. Nobody is sent these: they are not news. Without `replaces`, a
     /// message is kept only where this node knows of no write at all.
     pub fn take_retained(&mut self, mut page: &[u8], replaces: bool) {
-        let commons = self.commons.clone();
+        let shared = self.shared.clone();
 
-        while let Some(Carried { message, stamp, .. }) =
-            Carried::decode(&mut page).filter(|carried| carried.message.is_sound())
+        while let Some(ClusterMessage { message, stamp, .. }) =
+            ClusterMessage::decode(&mut page).filter(|carried| carried.message.is_sound())
         {
-            let (topic, mut retained) = (message.topic, commons.retained.write());
+            let (topic, mut retained) = (message.topic, shared.retained.write());
             let is_taken = match stamp {
                 1.. if replaces => self.is_latest(topic, stamp),
                 _ => {
@@ -83,16 +84,16 @@ impl Shard {
             if !is_taken {
                 continue;
             }
-            let (journal, bytes_before) = (&mut self.ledger.journal, retained.bytes());
+            let (wal, bytes_before) = (&mut self.accounting.wal, retained.bytes());
             if message.payload.is_empty() {
-                journal.record(Record::Unretain { topic });
+                wal.record(Record::Unretain { topic });
                 retained.remove(topic);
             } else {
-                let stored = journal.record_message(message, None, true);
-                retained.put(Kept { message: message.to_message(), version: 0, stored });
+                let stored = wal.record_message(message, None, true);
+                retained.put(RetainedMessage { message: message.to_message(), version: 0, stored });
             }
-            journal.note_live(retained.bytes() as isize - bytes_before as isize);
-            journal.submit();
+            wal.note_live(retained.bytes() as isize - bytes_before as isize);
+            wal.submit();
         }
         self.sweep_retained();
     }

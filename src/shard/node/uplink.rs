@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, Ordering::SeqCst};
 /// It lasts for one term of one node.
 pub struct Uplink {
     send: Box<dyn Fn(Up) + Send + Sync>,
-    pub stamps: Arc<Stamps>,
+    pub stamps: Arc<HybridClock>,
     /// Handed over by shards, and not yet confirmed by the nodes that it is for.
     bytes: AtomicIsize,
     limit_bytes: isize,
@@ -45,7 +45,7 @@ pub type Decided = std::sync::Weak<Mutex<Option<Box<dyn Send>>>>;
 /// One shard's output.
 #[derive(Default)]
 pub struct Turn {
-    /// Each a `Carried`.
+    /// Each a `ClusterMessage`.
     pub messages: Vec<u8>,
     pub wants: Vec<Want>,
     pub flags: Vec<FlagChange>,
@@ -87,9 +87,9 @@ pub struct FlagChange {
 /// The source of a process's epochs and retained stamps: the wall clock in microseconds, but above
 /// all that it has given out or heard from another process.
 #[derive(Default)]
-pub struct Stamps(AtomicU64);
+pub struct HybridClock(AtomicU64);
 
-impl Stamps {
+impl HybridClock {
     pub fn next(&self, wall_us: u64) -> u64 {
         self.0.fetch_max(wall_us, SeqCst);
         self.0.fetch_add(1, SeqCst) + 1
@@ -111,7 +111,7 @@ impl Uplink {
     /// `send` must not block.
     pub fn new(
         send: impl Fn(Up) + Send + Sync + 'static,
-        stamps: Arc<Stamps>,
+        stamps: Arc<HybridClock>,
         limit_bytes: usize,
     ) -> Self {
         Self {

@@ -20,7 +20,7 @@ use turn::{Input, Seat};
 const START: Now = Now { ms: 1, wall_us: 1_700_000_000_000_000 };
 
 pub struct Rig {
-    pub commons: Arc<Commons>,
+    pub shared: Arc<SharedState>,
     pub tally: Tally,
     /// The connections that `dial` has made, in the order in which the shards took them.
     pub accepted: Vec<Place>,
@@ -59,11 +59,11 @@ impl Rig {
 
     fn boot(shards: usize, store: Option<(Writer, TempDir)>) -> Self {
         let key = ahash::RandomState::with_seeds(1, 2, 3, 4);
-        let commons = Arc::new(Commons::new(Settings::default(), Hooks::default(), shards, key));
-        let intake = store.as_ref().map(|(writer, _)| &writer.intake);
-        let shards = boot(&commons, intake, Recovered::default(), &[], START);
+        let shared = Arc::new(SharedState::new(Settings::default(), Hooks::default(), shards, key));
+        let write_queue = store.as_ref().map(|(writer, _)| &writer.write_queue);
+        let shards = boot(&shared, write_queue, Recovered::default(), &[], START);
         let seats = shards.into_iter().map(Seat::new).collect();
-        Self { commons, tally: Tally::default(), accepted: Vec::new(), seats, store, now: START }
+        Self { shared, tally: Tally::default(), accepted: Vec::new(), seats, store, now: START }
     }
 
     pub fn shards(&self) -> impl Iterator<Item = &Shard> {
@@ -77,7 +77,7 @@ impl Rig {
     }
 
     fn owner(&self, client_id: &str) -> usize {
-        self.commons.owner(&ClientId::new(client_id)).into()
+        self.shared.owner(&ClientId::new(client_id)).into()
     }
 
     /// Connects, and subscribes to `filters` at QoS 2.
@@ -129,8 +129,8 @@ impl Rig {
     fn write_log(&mut self) {
         let Some((writer, _)) = &mut self.store else { return };
         writer.write().unwrap();
-        for (shard, ticket) in writer.take_tickets() {
-            self.seats[usize::from(shard)].mailbox.push_back(Mail::Synced(ticket));
+        for (shard, sync_point) in writer.take_sync_points() {
+            self.seats[usize::from(shard)].mailbox.push_back(ShardInput::Synced(sync_point));
         }
     }
 }

@@ -14,7 +14,7 @@ const INPUTS_PER_TURN: usize = 1024;
 
 pub struct Seat {
     pub shard: Shard,
-    pub mailbox: VecDeque<Mail>,
+    pub mailbox: VecDeque<ShardInput>,
     pub inputs: Inputs,
     /// Output that is in pieces, put together.
     gathered: Vec<u8>,
@@ -75,7 +75,7 @@ impl Rig {
         let began = Instant::now();
         self.seats[at].shard.begin_turn(self.now);
         while let Some(mail) = self.seats[at].mailbox.pop_front() {
-            self.seats[at].shard.handle_mail(mail);
+            self.seats[at].shard.handle_input(mail);
         }
         for _ in 0..self.seats[at].inputs.list.len().min(INPUTS_PER_TURN) {
             self.read(at);
@@ -132,7 +132,7 @@ impl Rig {
             changed |= matches!(effect, Effect::Login(..) | Effect::Claim(_));
             match effect {
                 Effect::Login(key, _, attempt) => {
-                    shard.handle_login(key, Gate::default().decide(attempt))
+                    shard.handle_login(key, AuthChain::default().decide(attempt))
                 }
                 Effect::Claim(key) => shard.install(key),
                 Effect::Send(to, mail) => {

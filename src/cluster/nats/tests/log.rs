@@ -2,9 +2,10 @@ use super::rig::{NODE, Rig, files, write};
 use super::wait_until;
 use crate::cluster::nats::Log;
 use crate::cluster::nats::log::entry::Op;
-use crate::model::{Journal, MessageRef};
+use crate::model::MessageRef;
 use crate::store::{Disk, StoreSettings, recover};
 use crate::topic::TopicName;
+use crate::wal::LogWriter;
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::sync::Arc;
@@ -22,14 +23,14 @@ fn the_store_recovers_and_compacts_and_old_entries_go() {
         let retained = retained.map(|body| (body.topic.as_bytes().to_vec(), body.payload.to_vec()));
         assert_eq!(retained.collect::<BTreeMap<_, _>>(), expected);
 
-        let mut journal = Journal::new(Some(writer.intake.clone()), 0, recovered.last_counter);
+        let mut wal = LogWriter::new(Some(writer.write_queue.clone()), 0, recovered.last_counter);
         for number in 0..100 {
             let topic = format!("t/{}", number % (20 / term)).into_bytes();
             let payload = format!("{term} {number}").into_bytes();
             let body =
                 MessageRef::new(TopicName::trusted(&topic), &payload, crate::QoS::AtLeastOnce);
-            journal.record_message(MessageRef { retain: true, ..body }, None, true);
-            journal.commit();
+            wal.record_message(MessageRef { retain: true, ..body }, None, true);
+            wal.commit();
             expected.insert(topic, payload);
 
             let before = rig.extent().1;

@@ -3,11 +3,10 @@
 use super::chunk::{Chunk, Claim, Step};
 use super::{Progress, Role, Session, State};
 use crate::codec::QoS;
-use crate::model::{
-    BRIDGE_ID_PREFIX, Extras, Message, MessageRef, Record, Routing, Slip, StoredId,
-};
+use crate::model::{BRIDGE_ID_PREFIX, MessageBuf, MessageRef, StoredId};
 use crate::store::Seed;
 use crate::topic::{TopicFilter, TopicName, first_disallowed, is_disallowed};
+use crate::wal::{EntryExtras, QueueEntry, Record, RoutingInfo};
 use ahash::{HashMap, HashSet};
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -54,7 +53,7 @@ impl State {
         summary.sessions = living.len();
 
         let mut is_claimed = vec![false; self.messages.len()];
-        let mut unreleased: HashMap<usize, Option<Message>> = HashMap::default();
+        let mut unreleased: HashMap<usize, Option<MessageBuf>> = HashMap::default();
         for Living { session, .. } in &living {
             session.outgoing.iter().for_each(|&(_, place)| is_claimed[place] = true);
             unreleased
@@ -209,15 +208,17 @@ impl State {
         let mut taken = HashSet::default();
         for &(claim, place) in &living.session.outgoing {
             let is_flight = is_client && claim.step != Step::Queued && claim.qos > QoS::AtMostOnce;
-            let slip = || Cow::Owned(self.slip(claim, place));
+            let entry = || Cow::Owned(self.entry(claim, place));
             let record =
                 match (claim.packet_id.filter(|&id| is_flight && taken.insert(id)), claim.step) {
                     (Some(id), Step::Received) => Record::Received { session, id },
                     (None, Step::Received) => continue,
                     _ if disallowed.contains(&place) => continue,
                     _ if self.messages[place].expiry.has_passed(self.now_ms) => continue,
-                    (Some(id), _) => Record::Flight { session, id, routed: false, slip: slip() },
-                    (None, _) => Record::PushBack { owner: session, routed: false, slip: slip() },
+                    (Some(id), _) => {
+                        Record::Inflight { session, id, routed: false, entry: entry() }
+                    }
+                    (None, _) => Record::PushBack { owner: session, routed: false, entry: entry() },
                 };
             let is_queued = matches!(record, Record::PushBack { .. });
             *if is_queued { &mut summary.queued } else { &mut summary.in_flight } += 1;
@@ -226,15 +227,15 @@ impl State {
         Ok(())
     }
 
-    fn slip(&self, claim: Claim, place: usize) -> Slip {
-        Slip {
+    fn entry(&self, claim: Claim, place: usize) -> QueueEntry {
+        QueueEntry {
             stored: Some(id_at(place)),
             bytes: self.messages[place].bytes,
             queued_at_s: (self.now_ms / 1000) as u32,
             expiry: self.messages[place].expiry,
             qos: claim.qos,
             retain: claim.retain,
-            extras: Extras::boxed(claim.subscription_id.as_slice(), None),
+            extras: EntryExtras::boxed(claim.subscription_id.as_slice(), None),
         }
     }
 }
@@ -259,7 +260,7 @@ fn put_unreleased(
     source: StoredId,
     seed: &mut Seed,
 ) -> io::Result<()> {
-    let routing = Some(Routing { source: Some(source), version: 0 });
+    let routing = Some(RoutingInfo { source: Some(source), version: 0 });
     if body.retain && body.payload.is_empty() {
         seed.put(Record::Unretain { topic: body.topic })?;
     }

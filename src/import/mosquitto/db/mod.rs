@@ -7,7 +7,8 @@ mod fields;
 mod file;
 
 use crate::codec::{PacketId, QoS, SubscriptionOptions};
-use crate::model::{Expiry, wall_us};
+use crate::model::wall_us;
+use crate::wal::Expiry;
 use ahash::{HashMap, HashMapExt};
 use chunk::{Chunk, Claim, Client};
 use compact_str::CompactString;

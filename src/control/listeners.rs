@@ -2,10 +2,10 @@
 
 use crate::access::acl::{Acl, Dialect};
 use crate::access::credentials::Credentials;
-use crate::access::{AclSettings, Addresses, AuthSettings, Gate, Link};
+use crate::access::{AclSettings, Addresses, AuthChain, AuthSettings, Link};
 use crate::config::ListenerSettings;
-use crate::model::Bucket;
-use crate::reactor::{self, Door};
+use crate::model::TokenBucket;
+use crate::reactor::{self, Listener};
 use crate::transport::{Origins, ServerTls, Stack, WebSocketRules};
 use crate::{Authenticator, Authorizer, Config, Error};
 use parking_lot::Mutex;
@@ -30,18 +30,18 @@ pub struct Listening {
 }
 
 /// One for each listener. Each goes on counting the connections of its predecessor in `old`.
-pub fn build_doors(
+pub fn build_listeners(
     config: &Config,
     plugins: &Extensions,
-    old: &[Door],
-) -> Result<Vec<Door>, Error> {
+    old: &[Listener],
+) -> Result<Vec<Listener>, Error> {
     let common = Common::new(config, plugins).map_err(Error::Config)?;
-    let door = |(number, settings): (usize, &ListenerSettings)| {
+    let listener = |(number, settings): (usize, &ListenerSettings)| {
         let addresses = settings.url.resolve().map_err(|error| failed(settings, error))?;
         let is_loopback = addresses.iter().all(|address| address.ip().is_loopback());
-        common.door(settings, is_loopback, old.get(number)).map_err(Error::Config)
+        common.listener(settings, is_loopback, old.get(number)).map_err(Error::Config)
     };
-    config.listeners.iter().enumerate().map(door).collect()
+    config.listeners.iter().enumerate().map(listener).collect()
 }
 
 fn failed(settings: &ListenerSettings, source: std::io::Error) -> Error {
@@ -106,12 +106,12 @@ impl<'a> Common<'a> {
             || own.any(|auth| !auth.links.is_empty())
     }
 
-    fn door(
+    fn listener(
         &self,
         settings: &ListenerSettings,
         is_loopback: bool,
-        old: Option<&Door>,
-    ) -> Result<Door, String> {
+        old: Option<&Listener>,
+    ) -> Result<Listener, String> {
         let (config, url) = (self.config, &settings.url);
         let tls = url.is_tls.then(|| settings.tls.as_ref().unwrap_or(&config.tls));
         let own_links = settings
@@ -152,10 +152,10 @@ impl<'a> Common<'a> {
             None => Origins::Any,
         };
         let auth = settings.auth.as_ref().unwrap_or(&config.auth);
-        let seats = old.and_then(|old| old.gate.addresses.as_ref());
+        let seats = old.and_then(|old| old.auth_chain.addresses.as_ref());
         let addresses =
             |most| seats.map_or_else(|| Addresses::new(most), |seats| seats.with_limit(most));
-        let gate = Gate {
+        let auth_chain = AuthChain {
             name: url.to_string(),
             links,
             revocable,
@@ -176,12 +176,12 @@ impl<'a> Common<'a> {
             tls.map(ServerTls::load).transpose().map_err(|error| format!("{url}: {error}"))?;
         let rules = |path| Arc::new(WebSocketRules { path, origins });
         let websocket = url.websocket_path.clone().map(rules);
-        Ok(Door {
+        Ok(Listener {
             stack: Stack { proxy: settings.proxy_protocol, tls: tls.map(Arc::new), websocket },
-            gate: Arc::new(gate),
+            auth_chain: Arc::new(auth_chain),
             rate: settings
                 .connections_per_second
-                .map(|rate| Mutex::new(Bucket::new(rate.get().into(), 0))),
+                .map(|rate| Mutex::new(TokenBucket::new(rate.get().into(), 0))),
         })
     }
 }

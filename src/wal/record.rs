@@ -1,7 +1,8 @@
-use super::slip::Previous;
-use super::wire::{Fields, put_bytes, put_delta, put_id, put_option};
-use super::{ClockReading, Epoch, MessageRef, Presence, QueueCaps, Slip, StoredId, Will};
+use super::fields::{Fields, put_bytes, put_delta, put_id, put_option};
+use super::queue_entry::Previous;
+use super::{ClockReading, QueueEntry};
 use crate::codec::{PacketId, SubscriptionOptions, put_varint};
+use crate::model::{Epoch, MessageRef, Presence, QueueCaps, StoredId, Will};
 use crate::topic::{TopicFilter, TopicName};
 use std::borrow::Cow;
 use std::num::{NonZeroU32, NonZeroUsize};
@@ -14,7 +15,7 @@ pub enum Record<'a> {
     /// With `routing`, it is unsettled. With `retained`, it replaces its topic's retained message.
     Message {
         id: StoredId,
-        routing: Option<Routing>,
+        routing: Option<RoutingInfo>,
         retained: bool,
         body: MessageRef<'a>,
     },
@@ -74,11 +75,11 @@ pub enum Record<'a> {
     PushBack {
         owner: StoredId,
         routed: bool,
-        slip: Cow<'a, Slip>,
+        entry: Cow<'a, QueueEntry>,
     },
     PushFront {
         owner: StoredId,
-        slip: Cow<'a, Slip>,
+        entry: Cow<'a, QueueEntry>,
     },
     Pop {
         owner: StoredId,
@@ -89,11 +90,11 @@ pub enum Record<'a> {
         session: StoredId,
         group: StoredId,
     },
-    Flight {
+    Inflight {
         session: StoredId,
         id: PacketId,
         routed: bool,
-        slip: Cow<'a, Slip>,
+        entry: Cow<'a, QueueEntry>,
     },
     /// PUBREC came.
     Received {
@@ -101,7 +102,7 @@ pub enum Record<'a> {
         id: PacketId,
     },
     /// A flight is over.
-    Landed {
+    InflightDone {
         session: StoredId,
         id: PacketId,
     },
@@ -170,7 +171,7 @@ pub enum Record<'a> {
     /// A member that is not logged has this message. Recovery returns it to the group.
     Hold {
         group: StoredId,
-        slip: Cow<'a, Slip>,
+        entry: Cow<'a, QueueEntry>,
     },
     HoldEnded {
         group: StoredId,
@@ -191,7 +192,7 @@ pub enum Record<'a> {
 
 /// What it takes to route a message again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Routing {
+pub struct RoutingInfo {
     /// The publisher's session, for No Local.
     pub source: Option<StoredId>,
     /// Its place among the writes of retained messages, or 0.
@@ -206,7 +207,8 @@ impl<'a> Record<'a> {
             put_id(out, *id);
         };
         let put_packet_id = |out: &mut Vec<u8>, id: &PacketId| put_varint(out, id.get().into());
-        let put_slip = |out: &mut Vec<u8>, slip: &Slip| slip.encode(out, &mut Previous::default());
+        let put_entry =
+            |out: &mut Vec<u8>, entry: &QueueEntry| entry.encode(out, &mut Previous::default());
         match self {
             Self::Message { id, routing, retained, body } => {
                 start(1, id);
@@ -267,14 +269,14 @@ impl<'a> Record<'a> {
                 start(13, session);
                 put_bytes(out, filter.as_str().as_bytes());
             }
-            Self::PushBack { owner, routed, slip } => {
+            Self::PushBack { owner, routed, entry } => {
                 start(14, owner);
                 out.push((*routed).into());
-                put_slip(out, slip);
+                put_entry(out, entry);
             }
-            Self::PushFront { owner, slip } => {
+            Self::PushFront { owner, entry } => {
                 start(15, owner);
-                put_slip(out, slip);
+                put_entry(out, entry);
             }
             Self::Pop { owner, message } => {
                 start(16, owner);
@@ -284,17 +286,17 @@ impl<'a> Record<'a> {
                 start(17, session);
                 put_id(out, *group);
             }
-            Self::Flight { session, id, routed, slip } => {
+            Self::Inflight { session, id, routed, entry } => {
                 start(18, session);
                 put_packet_id(out, id);
                 out.push((*routed).into());
-                put_slip(out, slip);
+                put_entry(out, entry);
             }
             Self::Received { session, id } => {
                 start(19, session);
                 put_packet_id(out, id);
             }
-            Self::Landed { session, id } => {
+            Self::InflightDone { session, id } => {
                 start(20, session);
                 put_packet_id(out, id);
             }
@@ -351,9 +353,9 @@ impl<'a> Record<'a> {
                 put_varint(out, *now_ms);
                 put_varint(out, *count);
             }
-            Self::Hold { group, slip } => {
+            Self::Hold { group, entry } => {
                 start(33, group);
-                put_slip(out, slip);
+                put_entry(out, entry);
             }
             Self::HoldEnded { group, message } => {
                 start(34, group);
@@ -377,13 +379,14 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn decode(bytes: &mut &'a [u8]) -> Option<Self> {
         let f = &mut Fields(bytes);
-        let slip = |f: &mut Fields| Slip::decode(f, &mut Previous::default()).map(Cow::Owned);
+        let entry =
+            |f: &mut Fields| QueueEntry::decode(f, &mut Previous::default()).map(Cow::Owned);
         let filter = |f: &mut Fields<'a>| TopicFilter::new(f.text()?).ok();
         let record = match f.byte()? {
             1 => Self::Message {
                 id: f.id()?,
                 routing: f.option(|f| {
-                    Some(Routing { source: f.option(Fields::id)?, version: f.number()? })
+                    Some(RoutingInfo { source: f.option(Fields::id)?, version: f.number()? })
                 })?,
                 retained: f.flag()?,
                 body: MessageRef::decode(f.bytes()?)?,
@@ -420,18 +423,18 @@ impl<'a> Record<'a> {
                 since: f.number()?,
             },
             13 => Self::Unsubscribe { session: f.id()?, filter: filter(f)? },
-            14 => Self::PushBack { owner: f.id()?, routed: f.flag()?, slip: slip(f)? },
-            15 => Self::PushFront { owner: f.id()?, slip: slip(f)? },
+            14 => Self::PushBack { owner: f.id()?, routed: f.flag()?, entry: entry(f)? },
+            15 => Self::PushFront { owner: f.id()?, entry: entry(f)? },
             16 => Self::Pop { owner: f.id()?, message: f.id()? },
             17 => Self::Withdraw { session: f.id()?, group: f.id()? },
-            18 => Self::Flight {
+            18 => Self::Inflight {
                 session: f.id()?,
                 id: f.packet_id()?,
                 routed: f.flag()?,
-                slip: slip(f)?,
+                entry: entry(f)?,
             },
             19 => Self::Received { session: f.id()?, id: f.packet_id()? },
-            20 => Self::Landed { session: f.id()?, id: f.packet_id()? },
+            20 => Self::InflightDone { session: f.id()?, id: f.packet_id()? },
             21 => Self::Accepted { session: f.id()?, id: f.packet_id()? },
             22 => Self::Released { session: f.id()?, id: f.packet_id()? },
             23 => Self::Ceiling {
@@ -458,7 +461,7 @@ impl<'a> Record<'a> {
                 next: f.option(Fields::bytes)?,
             },
             32 => Self::Expired { owner: f.id()?, now_ms: f.number()?, count: f.number()? },
-            33 => Self::Hold { group: f.id()?, slip: slip(f)? },
+            33 => Self::Hold { group: f.id()?, entry: entry(f)? },
             34 => Self::HoldEnded { group: f.id()?, message: f.id()? },
             37 => Self::Cleared { owner: f.id()? },
             35 => Self::Clock(ClockReading { steady_ms: f.number()?, skew_ms: f.delta(0)? as i64 }),

@@ -1,10 +1,10 @@
 use super::Control;
 use crate::model::{Counter, Counters, Stats, wall_us};
-use crate::shard::Commons;
+use crate::shard::SharedState;
 
 /// The broker's counts at one moment, without the connections that the embedding program and the
 /// admin port make.
-pub struct Census<'a> {
+pub struct StatsSnapshot<'a> {
     pub shards: &'a [std::sync::Arc<Counters>],
     pub stats: Stats,
     pub retained: u64,
@@ -12,20 +12,20 @@ pub struct Census<'a> {
 }
 
 impl Control {
-    pub fn census(&self) -> Census<'_> {
-        Census::of(&self.commons, self.started_at_ms)
+    pub fn snapshot(&self) -> StatsSnapshot<'_> {
+        StatsSnapshot::of(&self.shared, self.started_at_ms)
     }
 }
 
-impl<'a> Census<'a> {
-    pub fn of(commons: &'a Commons, started_at_ms: u64) -> Self {
-        let (shards, retained) = (&commons.counters[..], commons.retained.read().count() as u64);
+impl<'a> StatsSnapshot<'a> {
+    pub fn of(shared: &'a SharedState, started_at_ms: u64) -> Self {
+        let (shards, retained) = (&shared.counters[..], shared.retained.read().count() as u64);
         let uptime_s = (wall_us() / 1000).saturating_sub(started_at_ms) / 1000;
-        let mut census = Self { shards, stats: commons.stats(), retained, uptime_s };
-        census.stats.connections = census.sum(|shard| &shard.connections);
-        let embedded = census.sum(|shard| &shard.embedded_connections);
-        census.stats.sessions = census.stats.sessions.saturating_sub(embedded);
-        census
+        let mut snapshot = Self { shards, stats: shared.stats(), retained, uptime_s };
+        snapshot.stats.connections = snapshot.sum(|shard| &shard.connections);
+        let embedded = snapshot.sum(|shard| &shard.embedded_connections);
+        snapshot.stats.sessions = snapshot.stats.sessions.saturating_sub(embedded);
+        snapshot
     }
 
     /// The shards are not read at one instant, so a sum that would be below 0 is 0.

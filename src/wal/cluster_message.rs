@@ -1,6 +1,6 @@
-use super::wire::{Fields, put_bytes};
-use super::{MessageRef, StoredId};
+use super::fields::{Fields, put_bytes};
 use crate::codec::put_varint;
+use crate::model::{MessageRef, StoredId};
 use std::iter;
 
 const ID: u8 = 0x01;
@@ -11,7 +11,7 @@ const ORDINARY: u8 = 0x10;
 
 /// A message between a shard and the cluster's thread, or between two nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Carried<'a> {
+pub struct ClusterMessage<'a> {
     pub message: MessageRef<'a>,
     /// Where its publisher's node has logged it, if it has.
     pub id: Option<StoredId>,
@@ -25,7 +25,7 @@ pub struct Carried<'a> {
     pub groups: &'a [u8],
 }
 
-impl<'a> Carried<'a> {
+impl<'a> ClusterMessage<'a> {
     #[inline(always)]
     pub fn new(message: MessageRef<'a>) -> Self {
         Self { message, id: None, stamp: 0, source: None, ordinary: true, groups: &[] }

@@ -1,24 +1,24 @@
 //! What all reactors share about each listener, and the logins and interceptions that they hand on.
 
-use super::{Letter, Reactor};
-use crate::access::{Attempt, Gate, Outcome, Pool};
-use crate::model::{Bucket, EndReason};
-use crate::shard::{ConnectionKey, Interception, Mail};
+use super::{Reactor, ReactorInput};
+use crate::access::{Attempt, AuthChain, Outcome, Pool};
+use crate::model::{EndReason, TokenBucket};
+use crate::shard::{ConnectionKey, Interception, ShardInput};
 use crate::transport::{Presented, Stack};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// One listener.
-pub struct Door {
+pub struct Listener {
     pub stack: Stack,
-    pub gate: Arc<Gate>,
+    pub auth_chain: Arc<AuthChain>,
     /// Of new connections, over all reactors.
-    pub rate: Option<Mutex<Bucket>>,
+    pub rate: Option<Mutex<TokenBucket>>,
 }
 
-pub struct Doors {
-    pub doors: Vec<Door>,
+pub struct Listeners {
+    pub listeners: Vec<Listener>,
     /// There is one if any hook may block.
     pub pool: Option<Arc<Pool>>,
 }
@@ -26,25 +26,26 @@ pub struct Doors {
 impl Reactor {
     pub(super) fn log_in(&mut self, key: ConnectionKey, listener: u16, mut attempt: Box<Attempt>) {
         // The embedding program's own connections come through no listener.
-        let gate = self
-            .doors
-            .doors
+        let auth_chain = self
+            .listeners
+            .listeners
             .get(usize::from(listener))
-            .map(|door| door.gate.clone())
+            .map(|listener| listener.auth_chain.clone())
             .unwrap_or_default();
         if let Err(reason) = self.check_transport(key, listener, &mut attempt) {
             return self.shard.handle_login(key, Outcome::Refuse(reason));
         }
-        let Some(pool) = self.doors.pool.as_ref().filter(|_| gate.may_block(&attempt)) else {
-            let outcome = self.shard.counters().logins.time(|| gate.decide(attempt));
+        let Some(pool) = self.listeners.pool.as_ref().filter(|_| auth_chain.may_block(&attempt))
+        else {
+            let outcome = self.shard.counters().logins.time(|| auth_chain.decide(attempt));
             return self.shard.handle_login(key, outcome);
         };
-        let (own, timeout) = (self.own_address(), gate.timeout);
+        let (own, timeout) = (self.own_address(), auth_chain.timeout);
         let (counters, asked_at) = (self.shard.counters().clone(), Instant::now());
         let answer = move || {
-            let outcome = gate.decide(attempt);
+            let outcome = auth_chain.decide(attempt);
             counters.logins.observe(asked_at.elapsed());
-            own.send(Letter::Mail(Mail::Login(key, outcome)));
+            own.send(ReactorInput::ShardInput(ShardInput::Login(key, outcome)));
         };
         if pool.submit(timeout, answer) {
             self.shard.expect_login(key, timeout.as_millis() as u64);
@@ -61,11 +62,11 @@ impl Reactor {
         listener: u16,
         attempt: &mut Attempt,
     ) -> Result<(), EndReason> {
-        let door = self.doors.doors.get(usize::from(listener));
-        let Some((door, socket)) = door.zip(self.sockets.get(key)) else { return Ok(()) };
+        let listener = self.listeners.listeners.get(usize::from(listener));
+        let Some((listener, socket)) = listener.zip(self.sockets.get(key)) else { return Ok(()) };
         let presented = socket.presented();
-        attempt.is_foreign_page = door.stack.check_origin(&presented)?;
-        attempt.certificate_expires_at_ms = door.stack.check_certificate(&presented)?;
+        attempt.is_foreign_page = listener.stack.check_origin(&presented)?;
+        attempt.certificate_expires_at_ms = listener.stack.check_certificate(&presented)?;
         if attempt.certificate.is_none() {
             attempt.certificate = socket.client_certificate();
         }
@@ -82,10 +83,10 @@ impl Reactor {
         let counters = self.shard.counters().clone();
         let answer = move || {
             let action = counters.interceptions.time(|| job.run());
-            own.send(Letter::Mail(Mail::Intercepted(key, action)));
+            own.send(ReactorInput::ShardInput(ShardInput::Intercepted(key, action)));
         };
-        if !self.doors.pool.as_ref().is_some_and(|pool| pool.submit(timeout, answer)) {
-            self.shard.handle_mail(Mail::Intercepted(key, None));
+        if !self.listeners.pool.as_ref().is_some_and(|pool| pool.submit(timeout, answer)) {
+            self.shard.handle_input(ShardInput::Intercepted(key, None));
         }
     }
 }

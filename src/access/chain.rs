@@ -4,7 +4,7 @@ use super::acl::Acl;
 use super::api::{
     Authenticator, Authorizer, Denial, Grant, Identity, Login, Permissions, Step, Verdict,
 };
-use super::review::{Ground, Revocable};
+use super::review::{GrantRecord, Revocable};
 use super::{Addresses, Admission, Attempt, ClientLimits, Mode, Outcome, SessionOwner};
 use crate::model::{EndReason, guarded, is_reserved, wall_us};
 use crate::topic::TopicName;
@@ -17,7 +17,7 @@ const CHALLENGES_MAX: u32 = 8;
 const SLOW: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Gate {
+pub struct AuthChain {
     /// The listener's URL.
     pub name: String,
     /// With none, everyone is let in.
@@ -47,7 +47,7 @@ enum Chain {
     Challenge(Vec<u8>),
 }
 
-impl Gate {
+impl AuthChain {
     /// Whether `decide` has to run on the pool.
     pub fn may_block(&self, attempt: &Attempt) -> bool {
         let may_block = || {
@@ -193,10 +193,12 @@ impl Gate {
             policy => policy,
         };
         let has_grounds = !grants.is_empty() || !permitted.is_empty();
-        let grounds =
-            grants.iter().map(Ground::from).chain(permitted.into_iter().map(Ground::Permitted));
+        let grants = grants
+            .iter()
+            .map(GrantRecord::from)
+            .chain(permitted.into_iter().map(GrantRecord::Permitted));
         Ok(Admission {
-            grounds: has_grounds.then(|| grounds.collect()),
+            grants: has_grounds.then(|| grants.collect()),
             certificate_expires_at_ms: attempt.certificate_expires_at_ms,
             auth_data: attempt.progress.final_data.take().unwrap_or_default(),
             drops_will: forbidden_will.is_some(),

@@ -1,8 +1,6 @@
-mod health;
-
-use super::{Histogram, ShardId, StoredId, Ticket};
+use super::health::Health;
+use crate::model::{Histogram, ShardId, StoredId, SyncPoint};
 use crossbeam_utils::CachePadded;
-use health::Health;
 use parking_lot::{Condvar, Mutex};
 use std::mem;
 use std::ops::Range;
@@ -14,7 +12,7 @@ pub const FRAME_HEADER_BYTES: usize = 12;
 
 /// Where shards hand frames to the store. The order in which they get its lock is the log's order.
 /// The lock covers a copy and nothing slower.
-pub struct Intake {
+pub struct WriteQueue {
     inbox: Mutex<Inbox>,
     wake: Condvar,
     /// Submitted and not yet written.
@@ -39,7 +37,7 @@ struct State {
 
 /// The store's reading of its disk budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Room {
+pub struct StoreSpace {
     pub budget_bytes: u64,
     /// What the log's files take.
     pub used_bytes: u64,
@@ -57,7 +55,7 @@ pub struct Room {
 struct Inbox {
     submitted: Submitted,
     /// Less what has been submitted and not yet written. `None` until a store has read its disk.
-    room: Option<Room>,
+    room: Option<StoreSpace>,
     /// The store's thread waits for any frame at all, and not only for one that is awaited.
     eager: bool,
     nudged: bool,
@@ -69,7 +67,7 @@ pub struct Submitted {
     pub bytes: Vec<u8>,
     pub frames: Vec<FrameSpan>,
     /// What shards wait for. Each stands for all frames so far.
-    pub tickets: Vec<(ShardId, Ticket)>,
+    pub sync_points: Vec<(ShardId, SyncPoint)>,
 }
 
 pub struct FrameSpan {
@@ -81,11 +79,11 @@ pub struct FrameSpan {
 
 impl Submitted {
     pub fn is_empty(&self) -> bool {
-        self.frames.is_empty() && self.tickets.is_empty()
+        self.frames.is_empty() && self.sync_points.is_empty()
     }
 }
 
-impl Intake {
+impl WriteQueue {
     pub fn new(buffer_bytes: usize) -> Self {
         Self {
             inbox: Mutex::default(),
@@ -118,7 +116,7 @@ impl Intake {
     }
 
     /// The flags change only under the lock that `room` is behind.
-    fn take_room(&self, room: &mut Room, bytes: usize) {
+    fn take_room(&self, room: &mut StoreSpace, bytes: usize) {
         room.until_full_bytes -= bytes as i64;
         room.until_spent_bytes -= bytes as i64;
         let flags = [
@@ -133,7 +131,7 @@ impl Intake {
     }
 
     /// For the thread that writes. `room` counts what has been written, and nothing that waits.
-    pub fn set_room(&self, mut room: Room) {
+    pub fn set_room(&self, mut room: StoreSpace) {
         let mut inbox = self.inbox.lock();
         if inbox.room.is_none_or(|old| old.budget_bytes != room.budget_bytes) {
             self.state.capacity_bytes.store(room.capacity_bytes, Relaxed);
@@ -144,7 +142,7 @@ impl Intake {
     }
 
     /// `None` until a store has read its disk.
-    pub fn room(&self) -> Option<Room> {
+    pub fn room(&self) -> Option<StoreSpace> {
         self.inbox.lock().room
     }
 
@@ -167,12 +165,12 @@ impl Intake {
     }
 
     /// Ends a shard's turn, and wakes the store if there is cause.
-    pub(super) fn commit(&self, awaited: Option<(ShardId, Ticket)>, live_change: isize) {
+    pub(super) fn commit(&self, awaited: Option<(ShardId, SyncPoint)>, live_change: isize) {
         self.live_bytes.fetch_add(live_change, Relaxed);
         let mut inbox = self.inbox.lock();
-        if let Some((shard, ticket)) = awaited {
-            inbox.submitted.tickets.retain(|&(other, _)| other != shard);
-            inbox.submitted.tickets.push((shard, ticket));
+        if let Some((shard, sync_point)) = awaited {
+            inbox.submitted.sync_points.retain(|&(other, _)| other != shard);
+            inbox.submitted.sync_points.push((shard, sync_point));
         }
         let wake = inbox.eager || awaited.is_some();
         drop(inbox);
@@ -189,7 +187,8 @@ impl Intake {
     /// Waits until a frame is awaited or, if `eager`, until there is any. False once closed.
     pub fn wait(&self, eager: bool, timeout: Duration) -> bool {
         let mut inbox = self.inbox.lock();
-        let ready = !inbox.submitted.tickets.is_empty() || (eager && !inbox.submitted.is_empty());
+        let ready =
+            !inbox.submitted.sync_points.is_empty() || (eager && !inbox.submitted.is_empty());
         if !mem::take(&mut inbox.nudged) && !ready && !inbox.closed {
             inbox.eager = eager;
             self.wake.wait_for(&mut inbox, timeout);

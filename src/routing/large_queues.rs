@@ -2,8 +2,8 @@
 //! ones block, for publishers on every shard.
 
 use super::Members;
-use super::lent::Lent;
 use super::members::{allows, allows_all};
+use super::sharded_lock::ShardedLock;
 use crate::access::api::Permissions;
 use crate::model::{ShardId, StoredId};
 use crate::topic::{FilterMap, TopicFilter, TopicName};
@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Acquire, Ordering::Rel
 
 pub struct LargeQueues {
     listed: Mutex<BTreeMap<StoredId, Arc<Mutex<LargeQueue>>>>,
-    blockers: Lent<FilterMap<BTreeMap<Holder, (Blocker, Fullness)>>>,
+    blockers: ShardedLock<FilterMap<BTreeMap<Holder, (Blocker, FullState)>>>,
     /// In a cluster: the filters that other nodes have full queues for.
     remote: Mutex<BTreeSet<(u32, Arc<str>)>>,
     /// How many entries `blockers` has.
@@ -55,18 +55,18 @@ pub enum QueueOwner {
 }
 
 /// A large queue's entry. Its owner keeps this, and ends it with [`LargeQueues::remove`].
-pub struct Listing {
+pub struct LargeQueueEntry {
     owner: StoredId,
     pub queue: Arc<Mutex<LargeQueue>>,
     /// Set while the queue is full.
-    pub fullness: Option<Fullness>,
+    pub fullness: Option<FullState>,
     blocked: Vec<Arc<str>>,
     /// Those of them that the other nodes of a cluster have been told of.
     pub announced: Vec<Arc<str>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Fullness {
+pub struct FullState {
     /// The [`LargeQueues::tick`] at which it last filled.
     pub since: u64,
     /// It has no room for wills and presence events either.
@@ -93,7 +93,7 @@ impl LargeQueues {
     pub fn new(shards: usize) -> Self {
         Self {
             listed: Mutex::default(),
-            blockers: Lent::new(FilterMap::default(), shards),
+            blockers: ShardedLock::new(FilterMap::default(), shards),
             remote: Mutex::default(),
             blocking: CachePadded::default(),
             ticks: AtomicU64::new(0),
@@ -116,7 +116,7 @@ impl LargeQueues {
         shard: ShardId,
         source: Option<StoredId>,
         topic: TopicName,
-        counts: impl Fn(Fullness) -> bool,
+        counts: impl Fn(FullState) -> bool,
     ) -> bool {
         let wants_it = |(&holder, (blocker, fullness)): (&Holder, &(Blocker, _))| match blocker {
             _ if !counts(*fullness) => false,
@@ -135,15 +135,21 @@ impl LargeQueues {
         blocked
     }
 
-    pub fn add(&self, id: StoredId, owner: QueueOwner) -> Listing {
+    pub fn add(&self, id: StoredId, owner: QueueOwner) -> LargeQueueEntry {
         let queue = LargeQueue { owner, messages: 0, bytes: 0, percent: 0, full: false };
         let queue = Arc::new(Mutex::new(queue));
         self.listed.lock().insert(id, queue.clone());
-        Listing { owner: id, queue, fullness: None, blocked: Vec::new(), announced: Vec::new() }
+        LargeQueueEntry {
+            owner: id,
+            queue,
+            fullness: None,
+            blocked: Vec::new(),
+            announced: Vec::new(),
+        }
     }
 
     /// Replaces the filters that a queue blocks.
-    pub fn block(&self, listing: &mut Listing, filters: Vec<(Arc<str>, Blocker)>) {
+    pub fn block(&self, listing: &mut LargeQueueEntry, filters: Vec<(Arc<str>, Blocker)>) {
         let new = filters.iter().map(|(filter, _)| filter.clone()).collect();
         let old = std::mem::replace(&mut listing.blocked, new);
         let entry = |(filter, blocker)| Some((filter, (blocker, listing.fullness?)));
@@ -158,7 +164,7 @@ impl LargeQueues {
         &self,
         holder: Holder,
         old: Vec<Arc<str>>,
-        new: Vec<(Arc<str>, (Blocker, Fullness))>,
+        new: Vec<(Arc<str>, (Blocker, FullState))>,
     ) {
         if old.is_empty() && new.is_empty() {
             return;
@@ -180,7 +186,7 @@ impl LargeQueues {
     }
 
     /// It must block nothing.
-    pub fn remove(&self, listing: Listing) {
+    pub fn remove(&self, listing: LargeQueueEntry) {
         debug_assert!(listing.blocked.is_empty());
         self.listed.lock().remove(&listing.owner);
     }
@@ -191,7 +197,7 @@ impl LargeQueues {
         let mut remote = self.remote.lock();
         if is_full && remote.insert((node, filter.clone())) {
             let blocker = Blocker::Session { permissions: None, no_local: false };
-            let fullness = Fullness { since: self.tick(), is_spent: false };
+            let fullness = FullState { since: self.tick(), is_spent: false };
             self.replace(Holder::Node(node), Vec::new(), vec![(filter, (blocker, fullness))]);
         } else if !is_full && remote.remove(&(node, filter.clone())) {
             self.replace(Holder::Node(node), vec![filter], Vec::new());

@@ -1,13 +1,13 @@
 /// A token bucket that holds one second's worth, and can go into debt.
 #[derive(Clone, Copy, Debug)]
-pub struct Bucket {
+pub struct TokenBucket {
     per_second: i64,
     /// In thousandths, so that each millisecond adds `per_second`.
     level: i64,
     at_ms: u64,
 }
 
-impl Bucket {
+impl TokenBucket {
     pub fn new(per_second: u64, now_ms: u64) -> Self {
         let per_second = per_second.clamp(1, 1 << 40) as i64;
         Self { per_second, level: per_second * 1000, at_ms: now_ms }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 ///
 /// A shard that reads is lent a reference, which it keeps under a lock of its own. A writer calls
 /// in the loans, so it pays only for the shards that have read since the last write.
-pub struct Lent<T> {
+pub struct ShardedLock<T> {
     home: CachePadded<Mutex<Home<T>>>,
     loans: Box<[Loan<T>]>,
 }
@@ -19,7 +19,7 @@ struct Home<T> {
 
 type Loan<T> = CachePadded<Mutex<Option<Arc<T>>>>;
 
-impl<T> Lent<T> {
+impl<T> ShardedLock<T> {
     pub fn new(value: T, shards: usize) -> Self {
         let home = Mutex::new(Home { value: Arc::new(value), borrowers: Vec::new() });
         Self { home: home.into(), loans: (0..shards).map(|_| Loan::default()).collect() }
@@ -60,7 +60,7 @@ mod tests {
     #[test]
     fn readers_see_each_write_whole_and_never_an_older_one() {
         const WRITES: u32 = 20_000;
-        let lent = Lent::new((0, 0), 3);
+        let lent = ShardedLock::new((0, 0), 3);
         std::thread::scope(|scope| {
             for shard in 0..3 {
                 let (lent, mut last) = (&lent, 0);

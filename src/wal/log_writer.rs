@@ -1,4 +1,5 @@
-use super::{Intake, MessageRef, Record, Room, Routing, ShardId, StoredId, Ticket};
+use super::{Record, RoutingInfo, StoreSpace, WriteQueue};
+use crate::model::{MessageRef, ShardId, StoredId, SyncPoint};
 use std::mem;
 use std::sync::Arc;
 
@@ -9,15 +10,15 @@ const FRAME_BYTES: usize = 32 * 1024;
 ///
 /// Records gather in a frame, which recovery has whole or not at all. A frame ends only where the
 /// shard says so, which is how several records make one atomic change.
-pub struct Journal {
-    intake: Option<Arc<Intake>>,
+pub struct LogWriter {
+    write_queue: Option<Arc<WriteQueue>>,
     shard: ShardId,
     next_id: StoredId,
     frame: Vec<u8>,
     messages: Option<(StoredId, StoredId)>,
     turn: Turn,
-    ticket: Ticket,
-    synced: Ticket,
+    sync_point: SyncPoint,
+    synced: SyncPoint,
 }
 
 /// What has happened since the last commit.
@@ -28,24 +29,24 @@ struct Turn {
     live_change: isize,
 }
 
-impl Journal {
-    pub fn new(intake: Option<Arc<Intake>>, shard: ShardId, last_counter: u64) -> Self {
+impl LogWriter {
+    pub fn new(write_queue: Option<Arc<WriteQueue>>, shard: ShardId, last_counter: u64) -> Self {
         let next_id = StoredId::new(shard.into(), last_counter + 1);
         Self {
-            intake,
+            write_queue,
             shard,
             next_id: next_id.expect("shards and counters are within their limits"),
             frame: Vec::new(),
             messages: None,
             turn: Turn::default(),
-            ticket: Ticket(1),
-            synced: Ticket::default(),
+            sync_point: SyncPoint(1),
+            synced: SyncPoint::default(),
         }
     }
 
     #[inline]
     pub fn is_on(&self) -> bool {
-        self.intake.is_some()
+        self.write_queue.is_some()
     }
 
     #[inline]
@@ -67,10 +68,10 @@ impl Journal {
     pub fn record_message(
         &mut self,
         body: MessageRef,
-        routing: Option<Routing>,
+        routing: Option<RoutingInfo>,
         retained: bool,
     ) -> Option<StoredId> {
-        self.intake.as_ref()?;
+        self.write_queue.as_ref()?;
         let id = self.new_id();
         self.messages = Some((self.messages.map_or(id, |(first, _)| first), id));
         self.record(Record::Message { id, routing, retained, body });
@@ -86,8 +87,10 @@ impl Journal {
     /// Ends the frame and gives it its place in the log. State that shards share is logged under its
     /// own lock with this, so that the log has its changes in the order that they were made.
     pub fn submit(&mut self) {
-        let Some(intake) = self.intake.as_ref().filter(|_| !self.frame.is_empty()) else { return };
-        intake.submit(&self.frame, self.messages.take());
+        let Some(write_queue) = self.write_queue.as_ref().filter(|_| !self.frame.is_empty()) else {
+            return;
+        };
+        write_queue.submit(&self.frame, self.messages.take());
         self.turn.submitted = true;
         self.frame.clear();
         self.frame.shrink_to(4 * FRAME_BYTES);
@@ -103,72 +106,75 @@ impl Journal {
 
     /// A ticket for all that any shard has submitted, and all that this one records in this turn.
     #[inline]
-    pub fn ticket(&mut self) -> Ticket {
+    pub fn sync_point(&mut self) -> SyncPoint {
         self.turn.awaited = true;
-        self.unawaited_ticket()
+        self.unawaited_sync_point()
     }
 
     /// The same, without asking for a sync. It is reached only with a later one that does.
     #[inline]
-    pub fn unawaited_ticket(&self) -> Ticket {
-        if self.is_on() { self.ticket } else { Ticket::default() }
+    pub fn unawaited_sync_point(&self) -> SyncPoint {
+        if self.is_on() { self.sync_point } else { SyncPoint::default() }
     }
 
     /// `ticket()` if `durable`, and otherwise one that waits for nothing.
     #[inline]
-    pub fn ticket_if(&mut self, durable: bool) -> Ticket {
-        if durable { self.ticket() } else { Ticket::default() }
+    pub fn sync_point_if(&mut self, durable: bool) -> SyncPoint {
+        if durable { self.sync_point() } else { SyncPoint::default() }
     }
 
     /// Ends a turn, and says whether it has logged anything.
     pub fn commit(&mut self) -> bool {
         self.submit();
         let turn = mem::take(&mut self.turn);
-        let Some(intake) = &self.intake else { return false };
+        let Some(write_queue) = &self.write_queue else { return false };
         if turn.submitted || turn.awaited || turn.live_change != 0 {
-            intake.commit(turn.awaited.then_some((self.shard, self.ticket)), turn.live_change);
-            self.ticket.0 += 1;
+            write_queue
+                .commit(turn.awaited.then_some((self.shard, self.sync_point)), turn.live_change);
+            self.sync_point.0 += 1;
         }
         turn.submitted
     }
 
     #[inline]
-    pub fn synced(&self) -> Ticket {
+    pub fn synced(&self) -> SyncPoint {
         self.synced
     }
 
-    pub fn set_synced(&mut self, ticket: Ticket) {
-        self.synced = self.synced.max(ticket);
+    pub fn set_synced(&mut self, sync_point: SyncPoint) {
+        self.synced = self.synced.max(sync_point);
     }
 
     /// Whether a client that would add to the log has to wait.
     #[inline]
     pub fn lacks_credit(&self) -> bool {
-        self.intake.as_ref().is_some_and(|intake| intake.exceeds_credit())
+        self.write_queue.as_ref().is_some_and(|write_queue| write_queue.exceeds_credit())
     }
 
     /// Whether even a connection's last packets, which cannot wait, have no room.
     pub fn is_overdrawn(&self) -> bool {
-        self.intake.as_ref().is_some_and(|intake| intake.is_stalled() && intake.overflows_buffer())
+        self.write_queue
+            .as_ref()
+            .is_some_and(|write_queue| write_queue.is_stalled() && write_queue.overflows_buffer())
     }
 
     /// Whether the store is not full, and a message of this size would not overrun the budget.
     #[inline]
     pub fn has_room_for(&self, bytes: usize) -> bool {
-        let Some(intake) = &self.intake else { return true };
-        let fits = |room: Room| room.until_full_bytes >= bytes as i64;
-        !intake.is_full() && (bytes <= FRAME_BYTES || intake.room().is_none_or(fits))
+        let Some(write_queue) = &self.write_queue else { return true };
+        let fits = |room: StoreSpace| room.until_full_bytes >= bytes as i64;
+        !write_queue.is_full() && (bytes <= FRAME_BYTES || write_queue.room().is_none_or(fits))
     }
 
     /// Whether the room for what cannot be refused is used up too, so that only draining may write.
     #[inline]
     pub fn is_reserve_spent(&self) -> bool {
-        self.intake.as_ref().is_some_and(|intake| intake.is_reserve_spent())
+        self.write_queue.as_ref().is_some_and(|write_queue| write_queue.is_reserve_spent())
     }
 
     /// About how much live state fits before the store is full. `None` without a store.
     #[inline]
     pub fn capacity_bytes(&self) -> Option<u64> {
-        self.intake.as_ref()?.capacity_bytes()
+        self.write_queue.as_ref()?.capacity_bytes()
     }
 }

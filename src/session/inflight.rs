@@ -1,17 +1,18 @@
 use crate::codec::PacketId;
-use crate::model::{Journal, Message, Slip};
+use crate::model::MessageBuf;
+use crate::wal::{LogWriter, QueueEntry};
 use std::collections::VecDeque;
 
 /// With this much unacknowledged, a session's window is shut whatever its count.
 const WINDOW_BYTES: usize = 16 << 20;
 
 /// A QoS 1 or 2 message that has been sent and is not fully acknowledged.
-pub struct Flight {
+pub struct Inflight {
     pub id: PacketId,
     pub awaiting: Awaiting,
     pub sent_at_ms: u64,
     /// Kept only if it may have to be sent again, here or to another member of a group.
-    pub kept: Option<(Slip, Message)>,
+    pub kept: Option<(QueueEntry, MessageBuf)>,
 }
 
 /// PUBACK, PUBREC or PUBCOMP.
@@ -24,8 +25,8 @@ pub enum Awaiting {
 
 /// A session's flights in the order sent. [MQTT-4.6.0-1]
 #[derive(Default)]
-pub struct Flights {
-    list: VecDeque<Flight>,
+pub struct InflightWindow {
+    list: VecDeque<Inflight>,
     /// How many at the back the present connection has not had.
     unsent: usize,
     kept_bytes: usize,
@@ -35,7 +36,7 @@ pub struct Flights {
     free_ids: usize,
 }
 
-impl Flights {
+impl InflightWindow {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.list.is_empty()
@@ -78,7 +79,7 @@ impl Flights {
     }
 
     #[inline]
-    pub fn push(&mut self, flight: Flight) {
+    pub fn push(&mut self, flight: Inflight) {
         self.kept_bytes += flight.bytes();
         self.list.push_back(flight);
     }
@@ -103,7 +104,7 @@ impl Flights {
     }
 
     #[inline]
-    pub fn remove(&mut self, at: usize) -> Option<Flight> {
+    pub fn remove(&mut self, at: usize) -> Option<Inflight> {
         self.unsent -= usize::from(at >= self.list.len() - self.unsent);
         let flight = if at == 0 { self.list.pop_front() } else { self.list.remove(at) }?;
         self.kept_bytes -= flight.bytes();
@@ -124,7 +125,7 @@ impl Flights {
     /// Ends the first flight if it is that one, has been sent, and keeps nothing.
     #[inline(always)]
     pub fn land_first(&mut self, id: PacketId, awaiting: Awaiting) -> bool {
-        let is_it = |first: &mut Flight| {
+        let is_it = |first: &mut Inflight| {
             first.id == id && first.awaiting == awaiting && first.kept.is_none()
         };
         self.unsent == 0
@@ -146,7 +147,7 @@ impl Flights {
     }
 
     /// Those that the present connection has had.
-    pub fn sent(&self) -> impl Iterator<Item = &Flight> {
+    pub fn sent(&self) -> impl Iterator<Item = &Inflight> {
         self.list.range(..self.list.len() - self.unsent)
     }
 
@@ -155,52 +156,52 @@ impl Flights {
         self.sent().nth(at).map(|flight| flight.sent_at_ms)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Flight> {
+    pub fn iter(&self) -> impl Iterator<Item = &Inflight> {
         self.list.iter()
     }
 
     /// Removes and returns those that `leaves` picks. For a session without a connection.
-    pub fn extract(&mut self, leaves: impl FnMut(&Flight) -> bool) -> VecDeque<Flight> {
+    pub fn extract(&mut self, leaves: impl FnMut(&Inflight) -> bool) -> VecDeque<Inflight> {
         let (left, stayed): (_, VecDeque<_>) = self.take().into_iter().partition(leaves);
         stayed.into_iter().for_each(|flight| self.push(flight));
         self.rewind();
         left
     }
 
-    pub fn get_mut(&mut self, at: usize) -> &mut Flight {
+    pub fn get_mut(&mut self, at: usize) -> &mut Inflight {
         &mut self.list[at]
     }
 
     /// Removes them all.
-    pub fn take(&mut self) -> VecDeque<Flight> {
+    pub fn take(&mut self) -> VecDeque<Inflight> {
         (self.unsent, self.kept_bytes, self.free_ids) = (0, 0, 0);
         std::mem::take(&mut self.list)
     }
 
     /// For a durable session: tells the log how its flights have grown or shrunk.
     #[inline]
-    pub fn note_live(&mut self, journal: &mut Journal) {
+    pub fn note_live(&mut self, wal: &mut LogWriter) {
         let before = std::mem::replace(&mut self.noted_bytes, self.kept_bytes);
-        journal.note_live(self.kept_bytes as isize - before as isize);
+        wal.note_live(self.kept_bytes as isize - before as isize);
     }
 
     /// Readies an empty list for another session.
     pub fn recycle(&mut self, large_bytes: usize) {
-        self.list.shrink_to((large_bytes / size_of::<Flight>()).max(128));
+        self.list.shrink_to((large_bytes / size_of::<Inflight>()).max(128));
         self.free_ids = u16::MAX.into();
     }
 
     /// Puts back a flight from the log, whose id was not given out here.
-    pub fn restore(&mut self, flight: Flight) {
+    pub fn restore(&mut self, flight: Inflight) {
         self.push(flight);
         self.free_ids = 0;
     }
 }
 
-impl Flight {
+impl Inflight {
     #[inline]
     fn bytes(&self) -> usize {
-        self.kept.as_ref().map_or(0, |(slip, _)| slip.bytes as usize)
+        self.kept.as_ref().map_or(0, |(entry, _)| entry.bytes as usize)
     }
 }
 
@@ -208,15 +209,15 @@ impl Flight {
 mod tests {
     use super::*;
 
-    fn launch(flights: &mut Flights, last: &mut PacketId) -> PacketId {
+    fn launch(flights: &mut InflightWindow, last: &mut PacketId) -> PacketId {
         let id = flights.next_id(last);
-        flights.push(Flight { id, awaiting: Awaiting::Ack, sent_at_ms: 0, kept: None });
+        flights.push(Inflight { id, awaiting: Awaiting::Ack, sent_at_ms: 0, kept: None });
         id
     }
 
     #[test]
     fn ids_of_unacknowledged_flights_are_skipped_when_the_counter_wraps() {
-        let (mut flights, mut last) = (Flights::default(), PacketId::MAX);
+        let (mut flights, mut last) = (InflightWindow::default(), PacketId::MAX);
         let mut stuck = Vec::new();
         for round in 0..200_000 {
             let id = launch(&mut flights, &mut last);

@@ -1,6 +1,6 @@
-use super::StoredId;
-use super::wire::{Fields, put_delta, put_id};
+use super::fields::{Fields, put_delta, put_id};
 use crate::codec::{QoS, put_varint};
+use crate::model::StoredId;
 use smallvec::SmallVec;
 use std::num::NonZeroU32;
 use std::{iter, mem};
@@ -14,7 +14,7 @@ const EXPIRES: u8 = 0x80;
 
 /// One recipient's claim on a message: all that a queue knows of it but its body.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Slip {
+pub struct QueueEntry {
     /// Where the log has the body. Set exactly if the slip itself is logged.
     pub stored: Option<StoredId>,
     pub bytes: u32,
@@ -25,7 +25,7 @@ pub struct Slip {
     /// As the recipient gets them.
     pub qos: QoS,
     pub retain: bool,
-    pub extras: Option<Box<Extras>>,
+    pub extras: Option<Box<EntryExtras>>,
 }
 
 /// When a message expires. It has 48 bits of milliseconds, which keeps a slip at 32 bytes.
@@ -33,14 +33,14 @@ pub struct Slip {
 pub struct Expiry([u8; 6]);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Extras {
+pub struct EntryExtras {
     pub subscription_ids: SmallVec<[NonZeroU32; 4]>,
-    pub share: Option<Share>,
+    pub share: Option<GroupDelivery>,
 }
 
 /// The group that a message came through, and how another member would need to find it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Share {
+pub struct GroupDelivery {
     pub group: StoredId,
     pub qos: QoS,
     pub retain: bool,
@@ -88,8 +88,8 @@ impl Default for Expiry {
     }
 }
 
-impl Slip {
-    pub fn share(&self) -> Option<Share> {
+impl QueueEntry {
+    pub fn share(&self) -> Option<GroupDelivery> {
         self.extras.as_ref()?.share
     }
 
@@ -167,15 +167,22 @@ impl Slip {
             queued_at_s: previous.queued_at_s,
             qos: QoS::from_bits(flags)?,
             retain: flags & RETAIN != 0,
-            extras: if flags & EXTRAS == 0 { None } else { Some(Extras::decode(fields)?.into()) },
+            extras: if flags & EXTRAS == 0 {
+                None
+            } else {
+                Some(EntryExtras::decode(fields)?.into())
+            },
         })
     }
 }
 
-impl Extras {
+impl EntryExtras {
     /// `None` where there is nothing to remember.
     #[inline]
-    pub fn boxed(subscription_ids: &[NonZeroU32], share: Option<Share>) -> Option<Box<Self>> {
+    pub fn boxed(
+        subscription_ids: &[NonZeroU32],
+        share: Option<GroupDelivery>,
+    ) -> Option<Box<Self>> {
         let needed = !subscription_ids.is_empty() || share.is_some();
         needed.then(|| Box::new(Self { subscription_ids: subscription_ids.into(), share }))
     }
@@ -196,7 +203,7 @@ impl Extras {
         let subscription_ids = ids.collect::<Option<_>>()?;
         let share = fields.option(|fields| {
             let (group, flags) = (fields.id()?, fields.byte()?);
-            Some(Share {
+            Some(GroupDelivery {
                 group,
                 qos: QoS::from_bits(flags)?,
                 retain: flags & RETAIN != 0,
@@ -229,9 +236,9 @@ impl Page {
         self.front_at == self.packed.len()
     }
 
-    pub fn push(&mut self, slip: &Slip) {
-        slip.encode(&mut self.packed, &mut self.back);
-        self.first_expiry = self.first_expiry.min(slip.expiry);
+    pub fn push(&mut self, entry: &QueueEntry) {
+        entry.encode(&mut self.packed, &mut self.back);
+        self.first_expiry = self.first_expiry.min(entry.expiry);
     }
 
     pub fn first_expiry(&self) -> Expiry {
@@ -239,24 +246,24 @@ impl Page {
     }
 
     /// Keeps the slips that `keeps` picks.
-    pub fn retain(&mut self, keeps: impl FnMut(&Slip) -> bool) {
+    pub fn retain(&mut self, keeps: impl FnMut(&QueueEntry) -> bool) {
         let old = mem::take(self);
-        old.iter().filter(keeps).for_each(|slip| self.push(&slip));
+        old.iter().filter(keeps).for_each(|entry| self.push(&entry));
     }
 
-    pub fn pop(&mut self) -> Option<Slip> {
+    pub fn pop(&mut self) -> Option<QueueEntry> {
         let mut fields = Fields(&self.packed[self.front_at..]);
-        let slip = Slip::decode(&mut fields, &mut self.before_front)?;
+        let entry = QueueEntry::decode(&mut fields, &mut self.before_front)?;
         self.front_at = self.packed.len() - fields.0.len();
-        Some(slip)
+        Some(entry)
     }
 
-    pub fn front(&self) -> Option<Slip> {
+    pub fn front(&self) -> Option<QueueEntry> {
         self.iter().next()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = Slip> {
+    pub fn iter(&self) -> impl Iterator<Item = QueueEntry> {
         let (mut fields, mut previous) = (Fields(&self.packed[self.front_at..]), self.before_front);
-        iter::from_fn(move || Slip::decode(&mut fields, &mut previous))
+        iter::from_fn(move || QueueEntry::decode(&mut fields, &mut previous))
     }
 }

@@ -1,23 +1,22 @@
 //! The state that a log adds up to, as recovery hands it to the shards.
 
-use super::{ClientId, Epoch, Message, Page, Presence, Routing, Slip, StoredId};
+use super::{Page, QueueEntry, RoutingInfo};
 use crate::codec::{PacketId, SubscriptionOptions};
+use crate::model::{ClientId, Epoch, LastLogin, MessageBuf, Presence, QueueCaps, StoredId, Will};
 use ahash::HashMap;
-use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::num::NonZeroUsize;
 
 #[derive(Debug, Default)]
 pub struct Recovered {
     pub sessions: Vec<(StoredId, StoredSession)>,
     pub groups: Vec<(StoredId, StoredGroup)>,
-    pub retained: Vec<(StoredId, Message)>,
+    pub retained: Vec<(StoredId, MessageBuf)>,
     /// In the order logged.
     pub unsettled: Vec<Unsettled>,
     /// By lane and session: the last message of that lane that was routed to the session.
     pub routed_up_to: HashMap<(u64, StoredId), StoredId>,
     /// The bodies of the messages that are in flight or unsettled.
-    pub bodies: HashMap<StoredId, Message>,
+    pub bodies: HashMap<StoredId, MessageBuf>,
     /// The highest counter of any id in the log.
     pub last_counter: u64,
     pub last_retained_version: u64,
@@ -35,14 +34,6 @@ pub struct ClockReading {
     pub steady_ms: u64,
     /// How far the wall clock was ahead.
     pub skew_ms: i64,
-}
-
-/// What decides, beside its owner, which messages a session may be sent.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct LastLogin {
-    /// The user name that the client gave, if it did not prove one.
-    pub claimed_name: Option<Box<str>>,
-    pub reads_system: bool,
 }
 
 /// The retained messages that a subscription is still owed.
@@ -75,15 +66,8 @@ pub struct StoredSession {
     pub subscriptions: Vec<StoredSubscription>,
     pub queue: VecDeque<Page>,
     pub replays: Vec<StoredReplay>,
-    pub flights: VecDeque<StoredFlight>,
+    pub flights: VecDeque<StoredInflight>,
     pub awaiting_release: BTreeSet<PacketId>,
-}
-
-/// The limits that a login has set for a session's queue, in place of those of its class.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct QueueCaps {
-    pub messages: Option<NonZeroUsize>,
-    pub bytes: Option<NonZeroUsize>,
 }
 
 #[derive(Debug)]
@@ -94,10 +78,10 @@ pub struct StoredSubscription {
 }
 
 #[derive(Debug)]
-pub struct StoredFlight {
+pub struct StoredInflight {
     pub id: PacketId,
     /// `None` once PUBREC has come.
-    pub slip: Option<Slip>,
+    pub entry: Option<QueueEntry>,
 }
 
 #[derive(Debug, Default)]
@@ -105,24 +89,14 @@ pub struct StoredGroup {
     pub filter: Box<str>,
     pub queue: VecDeque<Page>,
     /// By message: what members that are not logged have been given, and have not acknowledged.
-    pub held: BTreeMap<StoredId, Slip>,
+    pub held: BTreeMap<StoredId, QueueEntry>,
 }
 
 /// A message that some recipient may not have logged yet.
 #[derive(Debug)]
 pub struct Unsettled {
     pub id: StoredId,
-    pub routing: Routing,
+    pub routing: RoutingInfo,
     /// The groups that have had it.
     pub served: Vec<StoredId>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Will {
-    pub message: Message,
-    pub delay_s: u32,
-    /// Counts from when the will is published.
-    pub expiry_s: Option<u32>,
-    /// Set by a planned shutdown: how long after the restart the client has to come back.
-    pub held_ms: Option<u64>,
 }

@@ -1,7 +1,7 @@
 //! The field types of the log. docs/storage.md describes them.
 
-use super::StoredId;
 use crate::codec::{PacketId, put_varint};
+use crate::model::StoredId;
 
 pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     put_varint(out, bytes.len() as u64);
