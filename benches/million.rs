@@ -7,7 +7,7 @@ mod rig;
 #[path = "../tests/support/wire.rs"]
 mod wire;
 
-use batonmq::internals::Selection;
+use batonmq::internals::{Command, Cursor, Reply, Selection};
 use clap::Parser;
 use rig::{Place, Rig, device, device_topic, message};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
@@ -74,12 +74,18 @@ impl Run {
     fn list(&mut self) {
         let (mut listed, mut total, mut longest) = (0, Duration::ZERO, Duration::ZERO);
         for shard in self.rig.shards() {
-            let mut next = Some(0);
+            let mut next = Some(Cursor::default());
             while let Some(from) = next {
+                let (reply, answer) = Reply::channel();
+                let selection = Selection::default();
                 let began = Instant::now();
-                let page = shard.list_sessions(from, PAGE, &Selection::default());
+                shard.handle_input(
+                    Command::ListSessions { from, most: PAGE, selection, reply }.into(),
+                );
                 let took = began.elapsed();
-                (listed, next) = (listed + page.0.len(), page.1);
+                let page = answer.try_recv().unwrap();
+                listed += page.value.len();
+                next = page.next;
                 (total, longest) = (total + took, longest.max(took));
             }
         }

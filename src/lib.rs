@@ -29,13 +29,13 @@ mod model;
 
 mod wal;
 
-mod session;
-
-mod routing;
-
 mod history;
 
 mod access;
+
+mod session;
+
+mod routing;
 
 mod transport;
 

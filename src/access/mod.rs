@@ -25,7 +25,7 @@ pub use addresses::{AddressSeat, Addresses};
 pub use attempt::{Admission, Attempt, Outcome};
 pub use chain::AuthChain;
 pub use limits::{ClientLimits, OverRate};
-pub use observers::{Event, ObserverThreads, Observers};
+pub use observers::{Event, ObserverThreads, Observers, Prepared};
 pub use pool::Pool;
 pub use presume::{AbsentClient, Presumed, presume};
 pub use review::{ClientIdentity, Grants, Revocable};

@@ -6,6 +6,7 @@ use super::{Admin, Reply, State};
 use crate::connector::bridge::{self, BridgeStatus};
 use crate::connector::webhook::WebhookStatus;
 use crate::model::ClientId;
+use crate::shard::Command;
 use axum::Json;
 use serde::Serialize;
 
@@ -63,10 +64,8 @@ impl Admin {
 
     /// How many messages a connector's queue holds, and how many it has dropped.
     async fn connector_queue(&self, id: ClientId) -> Reply<(usize, u64)> {
-        let (owner, shared) = (self.control.owner(&id), self.control.shared.clone());
-        let read = move |shard: &mut crate::shard::Shard| {
-            (shard.connector_queue(&id).messages, shared.connectors.dropped(&id))
-        };
-        self.ask(owner, read).await
+        let owner = self.control.owner(&id);
+        let queue = self.ask(owner, |reply| Command::ReportConnector(id.clone(), reply)).await?;
+        Ok((queue.messages, self.control.shared.connectors.dropped(&id)))
     }
 }

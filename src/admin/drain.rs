@@ -2,6 +2,7 @@
 
 use super::error::{Body, NoParameters};
 use super::{Admin, Failure, Reply, State, now_ms};
+use crate::shard::{Command, Cursor, Paged};
 use axum::Json;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -79,7 +80,7 @@ fn describe(admin: &Admin) -> Json<Value> {
 /// It goes on when none is left, for those whose login was under way at the start.
 async fn close_clients(admin: Arc<Admin>) -> Option<()> {
     let shards = &admin.control.shared.counters;
-    let (mut places, mut shard) = (vec![0; shards.len()], 0);
+    let (mut places, mut shard) = (vec![Cursor::default(); shards.len()], 0);
     let (mut credit, mut last) = (0.0, Instant::now());
     loop {
         let (rate, now) = (f64::from(admin.drain.lock().as_ref()?.rate), Instant::now());
@@ -93,12 +94,13 @@ async fn close_clients(admin: Arc<Admin>) -> Option<()> {
         };
         let (from, most) = (places[next], credit as usize);
         shard = next;
-        let Ok((closed, place)) = admin.ask(shard, move |shard| shard.evacuate(from, most)).await
+        let Ok(Paged { value: closed, next: place }) =
+            admin.ask(shard, |reply| Command::Drain { from, most, reply }).await
         else {
             sleep(STEP).await;
             continue;
         };
-        (credit, places[shard]) = (credit - closed as f64, place.unwrap_or(0));
+        (credit, places[shard]) = (credit - closed as f64, place.unwrap_or_default());
         admin.drain.lock().as_mut()?.closed += closed;
     }
 }

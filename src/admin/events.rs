@@ -6,11 +6,12 @@ use super::error::Parameters;
 use super::streams::{Outlet, open};
 use super::{Admin, Reply, State};
 use crate::model::{Presence, PresenceEvent};
+use crate::shard::Command;
 use axum::response::Response;
 use serde::Deserialize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 const PRESENCE_EVENTS_MAX: usize = 65_536;
 /// Of client ids and user names, in the events that wait for one reader.
@@ -51,15 +52,11 @@ pub async fn events(
             overflowed.fetch_or(!taken, SeqCst);
             taken
         };
-        mailbox.call(move |shard| shard.begin_watch(id, snapshot, Box::new(sink)));
+        mailbox.tell(Command::BeginWatch { id, snapshot, sink: Box::new(sink) });
     }
     tokio::spawn(async move {
         relay_presence(&admin, &outlet, &mut source, &overflowed, snapshot).await;
-        admin
-            .control
-            .mailboxes
-            .iter()
-            .for_each(|mailbox| mailbox.call(move |shard| shard.end_watch(id)));
+        admin.control.mailboxes.iter().for_each(|mailbox| mailbox.tell(Command::EndWatch(id)));
         if overflowed.load(SeqCst) {
             outlet.mark("overflow").await;
         }
@@ -80,7 +77,7 @@ async fn relay_presence(
         outlet.send(if live.is_none() { "present" } else { event.name() }, &event).await
     };
     for shard in shards.clone() {
-        admin.ask(shard, |_| ()).await.ok()?;
+        admin.ask(shard, Command::Ping).await.ok()?;
     }
     outlet.mark("ready").await?;
     if snapshot {
@@ -88,12 +85,8 @@ async fn relay_presence(
         for shard in shards {
             let mut more = true;
             while more {
-                let (answer, answered) = oneshot::channel();
-                admin.control.mailboxes[shard].call(move |shard| {
-                    let more = shard.list_for_watcher(id);
-                    shard.when_synced(move || _ = answer.send(more));
-                });
-                more = answered.await.ok()?;
+                let mailbox = &admin.control.mailboxes[shard];
+                more = mailbox.ask(|reply| Command::ListForWatcher(id, reply)).await.ok()?;
                 for _ in 0..source.len() {
                     relay(source.recv().await?).await?;
                 }

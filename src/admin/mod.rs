@@ -30,13 +30,13 @@ pub use server::{Server, bind};
 use crate::control::Control;
 use crate::control::questions::{Missing, Question};
 use crate::model::wall_us;
-use crate::shard::Shard;
+use crate::shard::{self, Command};
 use error::{Failure, Reply};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::Semaphore;
 
 /// How long a request waits for a shard or for the disk.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -56,11 +56,10 @@ impl Admin {
     async fn ask<T: Send + 'static>(
         &self,
         shard: usize,
-        call: impl FnOnce(&mut Shard) -> T + Send + 'static,
+        with_reply: impl FnOnce(shard::Reply<T>) -> Command,
     ) -> Reply<T> {
-        let (answer, answered) = oneshot::channel();
-        self.control.mailboxes[shard].call(move |shard| drop(answer.send(call(shard))));
-        patiently("a shard", answered).await?.map_err(|_| crate::Error::Stopped.into())
+        let answer = self.control.mailboxes[shard].ask(with_reply);
+        patiently("a shard", answer.into_future()).await?.map_err(|_| crate::Error::Stopped.into())
     }
 
     /// The answers of all nodes, and the nodes that gave none. Without a cluster that is an error.

@@ -89,7 +89,7 @@ impl Listing {
             // A node that has changed hands has its sessions in other places, so it starts over.
             let place =
                 after.as_ref().filter(|after| (&after.0, after.1) == (&node.name, node.term));
-            let mut next = Some(place.map_or((0, 0), |after| after.2));
+            let mut next = Some(place.map(|after| after.2).unwrap_or_default());
             if let (Some(from), most @ 1..) = (next, limit.saturating_sub(items.len())) {
                 let question = Question::List { list: list.clone(), from, most };
                 next = match admin.control.ask_node::<Option<Stretch>>(&node, question).await {

@@ -13,6 +13,7 @@ use crate::connector::webhook::Webhooks;
 use crate::control::{Control, Statistics, Watcher};
 use crate::model::{ClientId, Stats};
 use crate::reactor::ReactorInput;
+use crate::shard::Command;
 use crate::store::Service;
 use crate::{Config, Error, Message, QoS, Reloaded, Subscription};
 use builder::{Overridden, Overrides};
@@ -102,7 +103,7 @@ impl Broker {
     pub fn disconnect(&self, client_id: &str) -> Result<bool, Error> {
         may_wait()?;
         let client_id = ClientId::new(client_id);
-        self.control.ask(self.control.owner(&client_id), move |shard| shard.kick(&client_id))
+        self.control.ask(self.control.owner(&client_id), |reply| Command::Kick(client_id, reply))
     }
 
     /// Changes to these settings, reads the files that they name again, and returns when connected

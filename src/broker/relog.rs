@@ -1,38 +1,28 @@
 //! Has the shards log their state again when a compaction has met damage.
 
 use crate::reactor::ShardHandle;
-use crate::shard::Shard;
+use crate::shard::{Command, Cursor};
 use crate::store::{Damage, Relog};
+use oneshot::RecvError;
 use std::sync::Arc;
 
 pub fn through(shards: Arc<[ShardHandle]>) -> Relog {
-    Box::new(move |damage| relog(&shards, damage).is_some())
+    Box::new(move |damage| relog(&shards, damage).is_ok())
 }
 
-/// `None` if a shard has stopped.
-fn relog(shards: &[ShardHandle], damage: Damage) -> Option<()> {
-    for address in shards {
-        let mut next = Some(0);
+/// Fails if a shard has stopped.
+fn relog(shards: &[ShardHandle], damage: Damage) -> Result<(), RecvError> {
+    for shard in shards {
+        let mut next = Some(Cursor::default());
         while let Some(from) = next {
-            next = ask(address, move |shard| shard.relog_sessions(from))?;
+            next = shard.ask(|reply| Command::RelogSessions(from, reply)).recv()?;
         }
     }
     let readable = Arc::new(damage.readable);
     let mut next = Some(Vec::new());
     while let Some(from) = next {
         let readable = readable.clone();
-        let page =
-            move |shard: &mut Shard| shard.relog_retained(from, |id| readable.contains(id.get()));
-        next = ask(&shards[0], page)?;
+        next = shards[0].ask(|reply| Command::RelogRetained { from, readable, reply }).recv()?;
     }
-    Some(())
-}
-
-fn ask<T: Send + 'static>(
-    address: &ShardHandle,
-    call: impl FnOnce(&mut Shard) -> T + Send + 'static,
-) -> Option<T> {
-    let (answer, answered) = crossbeam_channel::bounded(1);
-    address.call(move |shard| drop(answer.send(call(shard))));
-    answered.recv().ok()
+    Ok(())
 }

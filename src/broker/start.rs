@@ -220,7 +220,7 @@ fn start_store(
 ) -> std::io::Result<(Service, Loads)> {
     let relog = super::relog::through(peers.clone());
     let synced = move |shard: ShardId, sync_point| {
-        peers[usize::from(shard)].send(ReactorInput::ShardInput(ShardInput::Synced(sync_point)))
+        peers[usize::from(shard)].tell(ShardInput::Synced(sync_point))
     };
     let (loads, requests) = crossbeam_channel::unbounded();
     Ok((Service::start(requests, writer, config.sync, Some(relog), synced)?, loads))

@@ -125,7 +125,7 @@ impl Requests {
         match (pending.encode(id, granted, out), id) {
             (Ok(()), Some(id)) => {
                 let awaiting = if qos == QoS::ExactlyOnce { Awaiting::Rec } else { Awaiting::Ack };
-                self.flights.push(Inflight { id, awaiting, sent_at_ms: 0, kept: None });
+                self.flights.push(Inflight { id, awaiting, sent_at_ms: 0, message: None });
                 self.flying.insert(id, pending);
             }
             (result, _) => self.finish(pending, result.map(|()| Vec::new())),
@@ -134,7 +134,7 @@ impl Requests {
 
     /// [MQTT-4.4.0-1]
     fn resend(&mut self, at: usize, granted: &Granted, out: &mut Vec<u8>) {
-        let Inflight { id, awaiting, .. } = *self.flights.get_mut(at);
+        let Inflight { id, awaiting, .. } = *self.flights.get(at);
         if awaiting == Awaiting::Comp {
             return granted.encoder.ack(out, AckKind::PubRel, id, ReasonCode::SUCCESS);
         }
@@ -161,7 +161,7 @@ impl Requests {
     ) {
         let at = self.flights.position(id);
         if kind == AckKind::PubRec && !code.is_error() {
-            at.into_iter().for_each(|at| self.flights.release(at, 0));
+            at.into_iter().for_each(|at| _ = self.flights.release(at, 0));
             return granted.encoder.ack(out, AckKind::PubRel, id, ReasonCode::SUCCESS);
         }
         // PUBCOMP's one error says that an earlier PUBREL had done the job.

@@ -75,7 +75,12 @@ impl<'a> Packet<'a> {
 }
 
 impl Ack {
-    pub const PLAIN_BYTES: usize = 4;
+    /// Returns the answer to a PUBLISH at QoS 1 or 2.
+    #[inline(always)]
+    pub fn for_publish(qos: super::QoS, id: PacketId, code: ReasonCode) -> Self {
+        let kind = if qos == super::QoS::ExactlyOnce { AckKind::PubRec } else { AckKind::PubAck };
+        Self { kind, id, code }
+    }
 
     /// One without a reason code at the start of `bytes`, which is the same in every version.
     #[inline(always)]

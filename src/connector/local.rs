@@ -4,7 +4,7 @@ use crate::client::link::{Granted, Loss, Poller, Wire};
 use crate::codec::{Connect, Version};
 use crate::model::{ClientId, MessageRef};
 use crate::reactor::{ReactorInput, ShardHandle};
-use crate::shard::{Shard, SharedState};
+use crate::shard::{Command, Reply, SharedState};
 use mio::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,26 +25,22 @@ pub struct Local {
 }
 
 impl LocalNode {
-    /// Has the session's shard run `call`, and waits for the result.
+    /// Sends the session's shard a command, and waits for the answer.
     pub(super) fn ask<T: Send + 'static>(
         &self,
         id: &ClientId,
-        call: impl FnOnce(&mut Shard, &ClientId) -> T + Send + 'static,
+        with_reply: impl FnOnce(ClientId, Reply<T>) -> Command,
     ) -> Result<T, Loss> {
-        let (answer, answered) = crossbeam_channel::bounded(1);
         let mailbox = &self.mailboxes[usize::from(self.shared.owner(id))];
-        let id = id.clone();
-        mailbox.call(move |shard| drop(answer.send(call(shard, &id))));
-        answered.recv_timeout(ANSWER_TIMEOUT).map_err(|_| Loss::Failed("it did not answer".into()))
+        let answer = mailbox.ask(|reply| with_reply(id.clone(), reply));
+        answer.recv_timeout(ANSWER_TIMEOUT).map_err(|_| Loss::Failed("it did not answer".into()))
     }
 
     /// Publishes what a connector says of itself, and waits for the sync. Like a presence event, it
     /// is never refused: a bridge has to start on a full store, in order to drain it.
     pub(super) fn publish(&self, message: MessageRef, id: &ClientId) -> Result<(), Loss> {
-        let (message, (done, synced)) = (message.to_message(), crossbeam_channel::bounded(1));
-        self.ask(id, move |shard, _| {
-            shard.publish_for_connector(&message, move || _ = done.send(()))
-        })?;
+        let mailbox = &self.mailboxes[usize::from(self.shared.owner(id))];
+        let synced = mailbox.ask(|reply| Command::PublishForConnector(message.to_message(), reply));
         synced.recv_timeout(ANSWER_TIMEOUT).map_err(|_| Loss::Failed("it cannot store".into()))
     }
 }

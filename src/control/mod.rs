@@ -29,7 +29,7 @@ use crate::connector::bridge::Bridges;
 use crate::connector::webhook::Webhooks;
 use crate::model::ClientId;
 use crate::reactor::{Clock, ShardHandle};
-use crate::shard::{Shard, SharedState};
+use crate::shard::{Command, Reply, SharedState};
 use crate::transport::ServerTls;
 use crate::wal::WriteQueue;
 use crate::{Error, Message};
@@ -99,15 +99,13 @@ impl Control {
         self.shared.owner(client_id).into()
     }
 
-    /// Has a shard run `call`, and waits for the result.
+    /// Sends a shard a command, and waits for the answer.
     pub fn ask<T: Send + 'static>(
         &self,
         shard: usize,
-        call: impl FnOnce(&mut Shard) -> T + Send + 'static,
+        with_reply: impl FnOnce(Reply<T>) -> Command,
     ) -> Result<T, Error> {
-        let (answer, answered) = crossbeam_channel::bounded(1);
-        self.mailboxes[shard].call(move |shard| drop(answer.send(call(shard))));
-        answered.recv().map_err(|_| Error::Stopped)
+        self.mailboxes[shard].ask(with_reply).recv().map_err(|_| Error::Stopped)
     }
 
     /// Returns when a client would have its acknowledgement. Messages keep the order of the calls.

@@ -6,7 +6,7 @@ use crate::Error;
 use crate::access::{Admission, ClientIdentity, presume};
 use crate::model::EndReason;
 use crate::reactor::{Listener, Listeners, ReactorInput};
-use crate::shard::ConnectionKey;
+use crate::shard::{Command, ConnectedClient, ConnectionKey, Cursor, Paged, Reply};
 use crate::transport::{Digest, Presented};
 
 /// Stands for the state of all that can change between reloads.
@@ -38,28 +38,26 @@ impl Control {
         for mailbox in self.mailboxes.iter() {
             let settings = live.config.shard_settings();
             mailbox.send(ReactorInput::Listeners(live.listeners.clone()));
-            mailbox.call(|shard| shard.change_rules(settings));
+            mailbox.tell(Command::ChangeRules(Box::new(settings)));
         }
         // A chain costs a signature check or more, and its expiry has a timer.
         let needs_verifying = |listener: usize| {
             live.reviewed.authorities.get(listener) != editions.authorities.get(listener)
         };
         let ended = self.each_page(|shard, from| {
-            let (identities, next) = self.ask(shard, move |shard| shard.list_identities(from))?;
-            let keys = identities.iter().map(|&(key, ..)| key).collect();
+            let Paged { value: clients, next } =
+                self.ask(shard, |reply| Command::ListConnected(from, reply))?;
+            let keys = clients.iter().map(|client| client.key).collect();
             let mut verdicts = Vec::new();
-            for (client, presented) in identities.into_iter().zip(self.presented(shard, keys)?) {
-                let (key, listener, identity) = client;
+            for (client, presented) in clients.into_iter().zip(self.presented(shard, keys)?) {
+                let ConnectedClient { key, listener, identity } = client;
                 let Some(presented) = presented else { continue };
                 let listener = usize::from(listener);
                 let verify = needs_verifying(listener);
                 verdicts.push((key, decide(&listeners[listener], identity, &presented, verify)));
             }
-            let ended = self.ask(shard, |shard| {
-                let each = verdicts.into_iter();
-                each.map(|(key, verdict)| usize::from(shard.apply_review(key, verdict))).sum()
-            })?;
-            Ok((ended, next))
+            let ended = self.ask(shard, |reply| Command::ReviewConnected(verdicts, reply))?;
+            Ok(Paged { value: ended, next })
         })?;
         self.review_absent(listeners)?;
         live.reviewed = editions;
@@ -70,15 +68,15 @@ impl Control {
         let auth_chains: Vec<_> =
             listeners.iter().map(|listener| listener.auth_chain.clone()).collect();
         self.each_page(|shard, from| {
-            let (absent, next) = self.ask(shard, move |shard| shard.list_absent(from))?;
-            let rights: Vec<_> =
-                absent.iter().map(|client| presume(&auth_chains, client)).collect();
-            self.ask(shard, |shard| {
-                for (client, presumed) in absent.into_iter().zip(rights) {
-                    shard.apply_presumed(&client.client_id, presumed);
-                }
-            })?;
-            Ok((0, next))
+            let Paged { value: absent, next } =
+                self.ask(shard, |reply| Command::ListAbsent(from, reply))?;
+            let mut rights = Vec::new();
+            for client in absent {
+                let presumed = presume(&auth_chains, &client);
+                rights.push((client.client_id, presumed));
+            }
+            self.ask(shard, |reply| Command::ReviewAbsent(rights, reply))?;
+            Ok(Paged { value: 0, next })
         })
     }
 
@@ -87,27 +85,27 @@ impl Control {
         shard: usize,
         keys: Vec<ConnectionKey>,
     ) -> Result<Vec<Option<Presented>>, Error> {
-        let (answer, answered) = crossbeam_channel::bounded(1);
+        let (answer, answered) = Reply::channel();
         self.mailboxes[shard].send(ReactorInput::ListPresented(keys, answer));
         answered.recv().map_err(|_| Error::Stopped)
     }
 
     /// Ends the connections that are banned, and counts them.
     pub fn enforce_bans(&self) -> Result<usize, Error> {
-        self.each_page(|shard, from| self.ask(shard, move |shard| shard.enforce_bans(from)))
+        self.each_page(|shard, from| self.ask(shard, |reply| Command::EnforceBans(from, reply)))
     }
 
     fn each_page(
         &self,
-        step: impl Fn(usize, u32) -> Result<(usize, Option<u32>), Error>,
+        step: impl Fn(usize, Cursor) -> Result<Paged<usize>, Error>,
     ) -> Result<usize, Error> {
         let mut total = 0;
         for shard in 0..self.mailboxes.len() {
-            let mut next = Some(0);
+            let mut next = Some(Cursor::default());
             while let Some(from) = next {
-                let count;
-                (count, next) = step(shard, from)?;
-                total += count;
+                let page = step(shard, from)?;
+                total += page.value;
+                next = page.next;
             }
         }
         Ok(total)

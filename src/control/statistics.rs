@@ -1,6 +1,7 @@
 //! The thread that keeps `$SYS/broker/...` up to date, under Mosquitto's names and in its formats.
 
 use super::{Control, StatsSnapshot, resident_bytes};
+use crate::shard::Command;
 use crossbeam_channel::{RecvTimeoutError, Sender};
 use std::collections::BTreeMap;
 use std::io;
@@ -35,7 +36,7 @@ impl Statistics {
             let interval = control.current.read().sys_interval;
             if interval.is_zero() {
                 if last.take().is_some() {
-                    control.mailboxes[0].call(|shard| shard.publish_statistics(&[]));
+                    control.mailboxes[0].tell(Command::PublishStatistics(Vec::new()));
                 }
                 return RELOAD_CHECK;
             }
@@ -45,7 +46,7 @@ impl Statistics {
             }
             last = Some(Instant::now());
             let values = trend.values(&control.snapshot(), passed);
-            control.mailboxes[0].call(move |shard| shard.publish_statistics(&values));
+            control.mailboxes[0].tell(Command::PublishStatistics(values));
             RELOAD_CHECK.min(interval)
         };
         let mut rest = update();

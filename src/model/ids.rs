@@ -49,9 +49,14 @@ impl fmt::Debug for ClientId {
 )]
 pub struct Epoch(pub u64);
 
-/// Stands for all that one shard has logged up to some moment. The default waits for nothing.
+/// Stands for all that one shard has logged up to some moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SyncPoint(pub u64);
+
+impl SyncPoint {
+    /// Is reached from the start, so nothing waits for it.
+    pub const NONE: Self = Self(0);
+}
 
 /// Names a message, a session or a shared group in the log.
 ///
@@ -95,5 +100,44 @@ impl StoredId {
     #[inline]
     pub fn next(self) -> Self {
         Self(self.0.saturating_add(1))
+    }
+}
+
+/// What the cluster knows of a session. Of two sessions for one client id, the higher claim counts.
+///
+/// The log and the nodes' requests hold it as an epoch, where no real epoch is as low as 2.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "Epoch", into = "Epoch")]
+pub enum Claim {
+    /// There is no session, no cluster, or the cluster has not heard of the session.
+    #[default]
+    None,
+    /// It is being imported from another node. Recovery discards it.
+    Importing,
+    /// It yields to any other session of its client id.
+    Outdated,
+    /// It was last opened or imported under this epoch.
+    At(Epoch),
+}
+
+impl From<Epoch> for Claim {
+    fn from(epoch: Epoch) -> Self {
+        match epoch.0 {
+            0 => Self::None,
+            1 => Self::Importing,
+            2 => Self::Outdated,
+            _ => Self::At(epoch),
+        }
+    }
+}
+
+impl From<Claim> for Epoch {
+    fn from(claim: Claim) -> Self {
+        match claim {
+            Claim::None => Self(0),
+            Claim::Importing => Self(1),
+            Claim::Outdated => Self(2),
+            Claim::At(epoch) => epoch,
+        }
     }
 }

@@ -7,6 +7,52 @@ pub struct Now {
     pub wall_us: u64,
 }
 
+/// A time of the monotonic clock, or never. `NEVER` sorts last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Deadline(u64);
+
+impl Deadline {
+    pub const NEVER: Self = Self(u64::MAX);
+
+    #[inline]
+    pub fn at(ms: u64) -> Self {
+        Self(ms)
+    }
+
+    #[inline]
+    pub fn ms(self) -> Option<u64> {
+        (self != Self::NEVER).then_some(self.0)
+    }
+
+    #[inline]
+    pub fn has_passed(self, now_ms: u64) -> bool {
+        self.0 <= now_ms
+    }
+
+    /// Returns the time until it, which is 0 once it has passed.
+    pub fn left_ms(self, now_ms: u64) -> u64 {
+        self.0.saturating_sub(now_ms)
+    }
+
+    /// Returns the time since it, which is 0 until it has passed.
+    pub fn late_ms(self, now_ms: u64) -> u64 {
+        now_ms.saturating_sub(self.0)
+    }
+}
+
+impl Default for Deadline {
+    fn default() -> Self {
+        Self::NEVER
+    }
+}
+
+impl From<Option<u64>> for Deadline {
+    #[inline]
+    fn from(ms: Option<u64>) -> Self {
+        ms.map_or(Self::NEVER, Self)
+    }
+}
+
 impl Now {
     #[inline]
     pub fn wall_ms(self) -> u64 {

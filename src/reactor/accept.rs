@@ -1,6 +1,6 @@
 use super::socket::Socket;
-use super::{LISTENER_SLOT, Listener, Reactor, token};
-use crate::shard::{ConnectionKey, Peer};
+use super::{Listener, Reactor, listener_token};
+use crate::shard::Peer;
 use mio::net::TcpListener;
 use mio::{Interest, Registry};
 use std::io::{self, ErrorKind};
@@ -23,7 +23,7 @@ pub struct Acceptor {
     descriptors: u64,
     /// How many turns in a row it has had as many connections as it was asked for.
     streak: u32,
-    key: ConnectionKey,
+    token: mio::Token,
     is_open: bool,
 }
 
@@ -35,8 +35,8 @@ impl Acceptor {
         registry: &Registry,
     ) -> io::Result<Self> {
         let mut socket = TcpListener::from_std(socket);
-        let key = ConnectionKey { slot: LISTENER_SLOT, generation: number as u32 };
-        registry.register(&mut socket, token(key), Interest::READABLE)?;
+        let token = listener_token(number);
+        registry.register(&mut socket, token, Interest::READABLE)?;
         let (port, descriptors) =
             (socket.local_addr()?.port(), rlimit::Resource::NOFILE.get_soft()?);
         Ok(Self {
@@ -47,7 +47,7 @@ impl Acceptor {
             quiet_until_ms: 0,
             descriptors,
             streak: 0,
-            key,
+            token,
             is_open: false,
         })
     }
@@ -75,7 +75,7 @@ impl Acceptor {
     /// since the kernel makes a socket before it looks.
     fn ask_again(&mut self, registry: &Registry) {
         self.streak = (self.streak + 1).min(STREAK_PER_DOUBLING * ACCEPTS_PER_TURN.ilog2());
-        if registry.reregister(&mut self.socket, token(self.key), Interest::READABLE).is_ok() {
+        if registry.reregister(&mut self.socket, self.token, Interest::READABLE).is_ok() {
             self.accept_at_ms = None;
         }
     }
@@ -104,13 +104,15 @@ impl Acceptor {
                     .stack
                     .open()
                     .map_err(|fault| self.warn(now_ms, format_args!("{}", fault.0)));
-                let (address, port) = (from.ip().to_canonical(), from.port());
-                let (listener, listener_port, is_local) =
-                    (self.listener, self.port, address.is_loopback());
-                return Some((
-                    Socket::new(stream, layers.ok()?),
-                    Peer { address, port, listener, listener_port, is_local },
-                ));
+                let address = from.ip().to_canonical();
+                let peer = Peer {
+                    address,
+                    port: from.port(),
+                    listener: Some(self.listener),
+                    listener_port: self.port,
+                    is_local: address.is_loopback(),
+                };
+                return Some((Socket::new(stream, layers.ok()?), peer));
             }
             Err(error) => error,
         };

@@ -146,14 +146,11 @@ impl Reactor {
                 }
                 // It could reach a shard of the next term.
                 Effect::Send(..) if self.shard.is_halted() => {}
-                Effect::Send(to, mail) => {
-                    self.peers[usize::from(to)].send(ReactorInput::ShardInput(mail))
-                }
+                Effect::Send(to, mail) => self.peers[usize::from(to)].tell(mail),
                 Effect::Load(target, ids) => {
                     let own = self.own_address();
-                    let answer = Box::new(move |bodies| {
-                        own.send(ReactorInput::ShardInput(ShardInput::Loaded(target, bodies)))
-                    });
+                    let answer =
+                        Box::new(move |bodies| own.tell(ShardInput::Loaded(target, bodies)));
                     if let Some(loads) = &self.loads {
                         let _ = loads.send(LoadRequest { ids, answer });
                     }

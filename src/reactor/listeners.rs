@@ -1,6 +1,6 @@
 //! What all reactors share about each listener, and the logins and interceptions that they hand on.
 
-use super::{Reactor, ReactorInput};
+use super::Reactor;
 use crate::access::{Attempt, AuthChain, Outcome, Pool};
 use crate::model::{EndReason, TokenBucket};
 use crate::shard::{ConnectionKey, Interception, ShardInput};
@@ -24,14 +24,15 @@ pub struct Listeners {
 }
 
 impl Reactor {
-    pub(super) fn log_in(&mut self, key: ConnectionKey, listener: u16, mut attempt: Box<Attempt>) {
+    pub(super) fn log_in(
+        &mut self,
+        key: ConnectionKey,
+        listener: Option<u16>,
+        mut attempt: Box<Attempt>,
+    ) {
         // The embedding program's own connections come through no listener.
-        let auth_chain = self
-            .listeners
-            .listeners
-            .get(usize::from(listener))
-            .map(|listener| listener.auth_chain.clone())
-            .unwrap_or_default();
+        let found = listener.map(|number| &self.listeners.listeners[usize::from(number)]);
+        let auth_chain = found.map(|listener| listener.auth_chain.clone()).unwrap_or_default();
         if let Err(reason) = self.check_transport(key, listener, &mut attempt) {
             return self.shard.handle_login(key, Outcome::Refuse(reason));
         }
@@ -45,7 +46,7 @@ impl Reactor {
         let answer = move || {
             let outcome = auth_chain.decide(attempt);
             counters.logins.observe(asked_at.elapsed());
-            own.send(ReactorInput::ShardInput(ShardInput::Login(key, outcome)));
+            own.tell(ShardInput::Login(key, outcome));
         };
         if pool.submit(timeout, answer) {
             self.shard.expect_login(key, timeout.as_millis() as u64);
@@ -59,10 +60,10 @@ impl Reactor {
     fn check_transport(
         &mut self,
         key: ConnectionKey,
-        listener: u16,
+        listener: Option<u16>,
         attempt: &mut Attempt,
     ) -> Result<(), EndReason> {
-        let listener = self.listeners.listeners.get(usize::from(listener));
+        let listener = listener.map(|number| &self.listeners.listeners[usize::from(number)]);
         let Some((listener, socket)) = listener.zip(self.sockets.get(key)) else { return Ok(()) };
         let presented = socket.presented();
         attempt.is_foreign_page = listener.stack.check_origin(&presented)?;
@@ -83,7 +84,7 @@ impl Reactor {
         let counters = self.shard.counters().clone();
         let answer = move || {
             let action = counters.interceptions.time(|| job.run());
-            own.send(ReactorInput::ShardInput(ShardInput::Intercepted(key, action)));
+            own.tell(ShardInput::Intercepted(key, action));
         };
         if !self.listeners.pool.as_ref().is_some_and(|pool| pool.submit(timeout, answer)) {
             self.shard.handle_input(ShardInput::Intercepted(key, None));

@@ -1,7 +1,7 @@
 use super::socket::Socket;
-use super::{Listeners, MAILBOX_SLOT, token};
-use crate::model::ClientId;
-use crate::shard::{Call, ConnectionKey, PendingConnect, Shard, ShardInput};
+use super::{Listeners, MAILBOX_TOKEN};
+
+use crate::shard::{ConnectionKey, PendingConnect, Reply, Shard, ShardInput};
 use crate::store::Loads;
 use crate::transport::Presented;
 use crossbeam_channel::{Receiver, Sender};
@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst, fence};
 use std::time::{Duration, Instant};
 
 pub enum ReactorInput {
-    ShardInput(ShardInput),
+    Shard(ShardInput),
     /// A connection that moves here.
     Arrival(Box<PendingConnect>, Socket),
     /// The broker's end of one of the embedding program's own connections.
@@ -23,12 +23,11 @@ pub enum ReactorInput {
     /// The listeners have new settings.
     Listeners(Arc<Listeners>),
     /// Asks what these connections showed in their handshakes.
-    ListPresented(Vec<ConnectionKey>, Sender<Vec<Option<Presented>>>),
+    ListPresented(Vec<ConnectionKey>, Reply<Vec<Option<Presented>>>),
     Stop,
-    /// A call that may evict this client id's connection, whose socket is read a last time before.
-    Evict(ClientId, Call),
-    /// The node's term is over: close every socket and forget all state, then make the call.
-    Halt(Box<dyn FnOnce() + Send>),
+
+    /// The node's term is over: close every socket and forget all state, and then reply.
+    Halt(Reply<()>),
     Resume(Box<Resumption>),
 }
 
@@ -61,8 +60,7 @@ struct Wakeup {
 
 impl Mailbox {
     pub fn new(poll: &Poll) -> io::Result<(Self, ShardHandle)> {
-        let key = ConnectionKey { slot: MAILBOX_SLOT, generation: 0 };
-        let waker = Waker::new(poll.registry(), token(key))?;
+        let waker = Waker::new(poll.registry(), MAILBOX_TOKEN)?;
         let wakeup = Arc::new(Wakeup { asleep: AtomicBool::new(false), waker });
         let (sender, inputs) = crossbeam_channel::unbounded();
         Ok((Self { inputs, wakeup: wakeup.clone() }, ShardHandle { inputs: sender, wakeup }))
@@ -91,8 +89,20 @@ impl Mailbox {
 }
 
 impl ShardHandle {
-    pub fn call(&self, call: impl FnOnce(&mut Shard) + Send + 'static) {
-        self.send(ReactorInput::ShardInput(ShardInput::Call(Box::new(call))));
+    /// Sends the shard a command that needs no answer.
+    pub fn tell(&self, input: impl Into<ShardInput>) {
+        self.send(ReactorInput::Shard(input.into()));
+    }
+
+    /// Sends the shard the command that `with_reply` makes. The answer can be awaited or waited for,
+    /// and is an error if the shard stops first.
+    pub fn ask<T: Send + 'static, I: Into<ShardInput>>(
+        &self,
+        with_reply: impl FnOnce(Reply<T>) -> I,
+    ) -> oneshot::Receiver<T> {
+        let (reply, answer) = Reply::channel();
+        self.tell(with_reply(reply));
+        answer
     }
 
     /// Costs a system call only if the reactor sleeps. A letter to one that has stopped is dropped.

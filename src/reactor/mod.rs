@@ -24,7 +24,7 @@ use socket::{Buffers, Socket};
 use sockets::Sockets;
 use std::collections::VecDeque;
 use std::io;
-use std::net::Ipv4Addr;
+
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -33,9 +33,10 @@ const EVENTS_PER_TURN: usize = 1024;
 const INPUTS_PER_TURN: usize = 1024;
 const HANDSHAKE_SLICE: Duration = Duration::from_micros(100);
 const READ_BYTES: usize = 128 << 10;
-/// A token is a connection's key, except for these slots, which no connection has.
-const MAILBOX_SLOT: u32 = u32::MAX;
-const LISTENER_SLOT: u32 = u32::MAX - 1;
+/// A token is the bits of a connection's key, unless its low half is one of these, which no
+/// connection's is. A listener's has its number in the high half.
+const MAILBOX_TOKEN: Token = Token(u32::MAX as usize);
+const LISTENER_INDEX: u32 = u32::MAX - 1;
 
 pub struct Reactor {
     id: ShardId,
@@ -71,7 +72,11 @@ pub struct Parts {
 }
 
 fn token(key: ConnectionKey) -> Token {
-    Token((key.generation as usize) << 32 | key.slot as usize)
+    Token(key.to_bits() as usize)
+}
+
+fn listener_token(number: usize) -> Token {
+    Token(number << 32 | LISTENER_INDEX as usize)
 }
 
 impl Reactor {
@@ -107,10 +112,10 @@ impl Reactor {
         self.peers[usize::from(self.id)].clone()
     }
 
-    /// Returns when the shard has drained.
+    /// Runs turns until the shard has shut down.
     pub fn run(mut self) {
         let mut events = Events::with_capacity(EVENTS_PER_TURN);
-        while !(self.shard.is_drained() || (self.shard.is_halted() && self.is_stopping)) {
+        while !(self.shard.has_shut_down() || (self.shard.is_halted() && self.is_stopping)) {
             self.wait(&mut events);
             self.shard.begin_turn(self.clock.read());
             self.shard.counters().busy_since_ms.set(self.clock.last().ms + 1);
@@ -172,21 +177,19 @@ impl Reactor {
             let Some((sent_at, input)) = self.mailbox.take() else { return };
             self.shard.counters().mailbox_waits.observe(sent_at.elapsed());
             match input {
-                ReactorInput::ShardInput(ShardInput::Batch(_) | ShardInput::Loaded(..))
+                ReactorInput::Shard(ShardInput::Batch(_) | ShardInput::Loaded(..))
                     if self.shard.is_halted() => {}
-                ReactorInput::ShardInput(mail) => self.shard.handle_input(mail),
-                ReactorInput::Evict(client_id, call) => {
-                    self.shard
-                        .connection_of(&client_id)
-                        .into_iter()
-                        .for_each(|old| self.read_last(old));
-                    call(&mut self.shard);
+                ReactorInput::Shard(input) => {
+                    if let Some(evicted) = self.shard.connection_evicted_by(&input) {
+                        self.read_last(evicted);
+                    }
+                    self.shard.handle_input(input);
                 }
-                ReactorInput::Halt(then) => {
+                ReactorInput::Halt(reply) => {
                     self.forget_sockets();
                     self.shard.halt();
                     self.loads = None;
-                    then();
+                    reply.send(());
                 }
                 ReactorInput::Resume(_) if self.is_stopping => {}
                 ReactorInput::Resume(next) => {
@@ -202,28 +205,20 @@ impl Reactor {
                     self.sockets.insert(key, socket);
                 }
                 ReactorInput::Embedded(stream) => {
-                    let address = Ipv4Addr::LOCALHOST.into();
-                    let peer = Peer {
-                        address,
-                        port: 0,
-                        listener: Peer::EMBEDDED,
-                        listener_port: 0,
-                        is_local: true,
-                    };
                     // It is only read, written and shut down, which any stream socket allows.
                     let stream = mio::net::TcpStream::from_std(OwnedFd::from(stream).into());
-                    let key = self.shard.accept(peer);
+                    let key = self.shard.accept(Peer::EMBEDDED);
                     self.sockets.insert(key, Socket::new(stream, None));
                 }
                 ReactorInput::Open => self.acceptors.iter_mut().for_each(Acceptor::open),
                 ReactorInput::Listeners(listeners) => self.listeners = listeners,
                 ReactorInput::ListPresented(keys, answer) => {
-                    _ = answer.send(self.list_presented(&keys))
+                    answer.send(self.list_presented(&keys))
                 }
                 ReactorInput::Stop => {
                     self.acceptors.clear();
                     self.is_stopping = true;
-                    self.shard.handle_input(ShardInput::Drain);
+                    self.shard.handle_input(ShardInput::Shutdown);
                 }
             }
             if self.shard.wants_flush() {
@@ -238,14 +233,13 @@ impl Reactor {
 
     fn handle_event(&mut self, event: &Event) {
         let Token(token) = event.token();
-        let key = ConnectionKey { slot: token as u32, generation: (token >> 32) as u32 };
-        if key.slot == LISTENER_SLOT {
-            return self
-                .acceptors
-                .get_mut(key.generation as usize)
-                .into_iter()
-                .for_each(Acceptor::wake);
+        if token as u32 == LISTENER_INDEX {
+            if let Some(acceptor) = self.acceptors.get_mut(token >> 32) {
+                acceptor.wake();
+            }
+            return;
         }
+        let key = ConnectionKey::from_bits(token as u64);
         let Some(socket) = self.sockets.get(key) else { return };
         let hung_up = event.is_read_closed() || event.is_error();
         if socket.note_readiness(event.is_readable(), event.is_writable(), hung_up) {

@@ -4,7 +4,7 @@ use crate::shard::ConnectionKey;
 /// By the slot of their connection.
 #[derive(Default)]
 pub struct Sockets {
-    slots: Vec<Option<(u32, Socket)>>,
+    slots: Vec<Option<(ConnectionKey, Socket)>>,
     /// Those whose slot had a new tenant before the shard's effect for them was carried out.
     displaced: Vec<(ConnectionKey, Socket)>,
     /// Those that may have to be registered: new ones, and those that have just been full.
@@ -13,20 +13,19 @@ pub struct Sockets {
 
 impl Sockets {
     pub fn insert(&mut self, key: ConnectionKey, socket: Socket) {
-        let slot = key.slot as usize;
+        let slot = key.index();
         if self.slots.len() <= slot {
             self.slots.resize_with(slot + 1, || None);
         }
-        let old = self.slots[slot].replace((key.generation, socket));
-        self.displaced
-            .extend(old.map(|(generation, old)| (ConnectionKey { generation, ..key }, old)));
+        let old = self.slots[slot].replace((key, socket));
+        self.displaced.extend(old);
         self.new.push(key);
     }
 
     #[inline]
     pub fn get(&mut self, key: ConnectionKey) -> Option<&mut Socket> {
-        let (generation, socket) = self.slots.get_mut(key.slot as usize)?.as_mut()?;
-        (*generation == key.generation).then_some(socket)
+        let (current, socket) = self.slots.get_mut(key.index())?.as_mut()?;
+        (*current == key).then_some(socket)
     }
 
     /// To be called after a socket may have been written to.
@@ -43,8 +42,7 @@ impl Sockets {
     }
 
     pub fn remove(&mut self, key: ConnectionKey) -> Option<Socket> {
-        let current =
-            self.slots.get_mut(key.slot as usize)?.take_if(|slot| slot.0 == key.generation);
+        let current = self.slots.get_mut(key.index())?.take_if(|(current, _)| *current == key);
         current.map(|(_, socket)| socket).or_else(|| {
             let at = self.displaced.iter().position(|&(other, _)| other == key)?;
             Some(self.displaced.swap_remove(at).1)

@@ -1,4 +1,4 @@
-use super::interest::Stamp;
+use super::interest::RouteVersion;
 use super::{Interest, Route};
 use crate::model::ShardId;
 use crate::topic::TopicName;
@@ -26,7 +26,7 @@ pub struct RouteCache {
 
 struct Cached {
     topic: Box<[u8]>,
-    stamp: Stamp,
+    version: RouteVersion,
     route: Route,
 }
 
@@ -51,7 +51,7 @@ impl RouteCache {
             return &self.uncached;
         }
         let entry = &mut self.entries[self.last];
-        if !interest.is_current(&mut entry.stamp) {
+        if !interest.is_current(&mut entry.version) {
             self.bytes -= entry.bytes();
             *entry = Cached::new(interest, self.shard, topic);
             self.bytes += entry.bytes();
@@ -60,7 +60,7 @@ impl RouteCache {
     }
 
     /// Starts over if it is large: a burst's topics would stay in it, and pin the memory around them.
-    pub fn tidy(&mut self) {
+    pub fn shrink(&mut self) {
         if self.bytes > CACHE_BYTES / 8 {
             (self.table, self.entries, self.bytes) = Default::default();
         }
@@ -96,9 +96,9 @@ impl RouteCache {
 impl Cached {
     #[cold]
     fn new(interest: &Interest, shard: ShardId, topic: TopicName) -> Self {
-        let (stamp, mut route) = (interest.stamp(topic), Route::default());
+        let (version, mut route) = (interest.version(topic), Route::default());
         interest.resolve(shard, topic, &mut route);
-        Self { topic: topic.as_bytes().into(), stamp, route }
+        Self { topic: topic.as_bytes().into(), version, route }
     }
 
     fn bytes(&self) -> usize {

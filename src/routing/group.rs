@@ -32,7 +32,7 @@ pub struct Backlog {
     /// A member cannot be sent the first message, and waits to hear that it has gone.
     pub is_awaited: bool,
     /// Set while the queue is large.
-    pub listing: Option<Box<LargeQueueEntry>>,
+    pub large_entry: Option<Box<LargeQueueEntry>>,
 }
 
 /// One shard's count of the messages that it has dealt to each group.
@@ -50,6 +50,7 @@ impl RoundRobin {
         Self { counts: HashMap::default(), first: shard.into() }
     }
 
+    /// Counts one more message for the group, and returns the count.
     pub(super) fn next(&mut self, group: &Group) -> u32 {
         if self.counts.len() > Self::GROUPS_MAX {
             self.counts.clear();

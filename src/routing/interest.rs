@@ -33,7 +33,7 @@ pub struct Interest {
 struct Index {
     filters: FilterMap<Holders>,
     groups: HashMap<Arc<str>, Arc<Group>>,
-    group_seats: HashMap<StoredId, (Arc<Group>, Vec<ShardMembers>)>,
+    group_shards: HashMap<StoredId, (Arc<Group>, Vec<ShardMembers>)>,
 }
 
 /// Who holds one pattern: a shard's ordinary subscribers, or a group.
@@ -41,7 +41,7 @@ type Holders = SmallVec<[Holder; 1]>;
 
 #[derive(Clone, Copy)]
 enum Holder {
-    Shard { shard: ShardId, audience: SubscribersKey, durable: bool },
+    Shard { shard: ShardId, subscribers: SubscribersKey, durable: bool },
     Group(StoredId),
 }
 
@@ -67,11 +67,11 @@ pub struct Route {
 #[derive(Clone)]
 pub struct GroupRoute {
     pub group: Arc<Group>,
-    seats: SmallVec<[ShardMembers; 2]>,
+    shards: SmallVec<[ShardMembers; 2]>,
 }
 
 /// The state of the buckets that a route depends on.
-pub(super) struct Stamp {
+pub(super) struct RouteVersion {
     changes: u64,
     buckets: SmallVec<[u16; BUCKET_LEVELS + 1]>,
     sum: u32,
@@ -99,17 +99,20 @@ impl GroupRoute {
     /// passed over.
     #[inline]
     pub fn pick(&self, turns: &mut RoundRobin, message: &MessageRef) -> ShardId {
-        if let [only] = self.seats[..] {
+        if let [only] = self.shards[..] {
             return only.shard;
         }
         let has_backlog = self.group.has_backlog();
-        let is_choosy = !has_backlog && self.seats.iter().any(|seat| seat.keeping_up > 0);
-        let weight = |seat: &ShardMembers| if is_choosy { seat.keeping_up } else { seat.connected };
-        let total: u32 = self.seats.iter().map(weight).sum();
+        let is_choosy = !has_backlog && self.shards.iter().any(|on_shard| on_shard.keeping_up > 0);
+        let weight = |on_shard: &ShardMembers| {
+            if is_choosy { on_shard.keeping_up } else { on_shard.connected }
+        };
+        let total: u32 = self.shards.iter().map(weight).sum();
         let mut turn = if total == 0 || has_backlog { 0 } else { turns.next(&self.group) % total };
-        let has_turn =
-            |seat: &&ShardMembers| turn.checked_sub(weight(seat)).map(|n| turn = n).is_none();
-        let shard = self.seats.iter().find(has_turn).unwrap_or(&self.seats[0]).shard;
+        let has_turn = |on_shard: &&ShardMembers| {
+            turn.checked_sub(weight(on_shard)).map(|n| turn = n).is_none()
+        };
+        let shard = self.shards.iter().find(has_turn).unwrap_or(&self.shards[0]).shard;
         let members = &self.group.members;
         if members.is_restricted() { members.shard_for(shard, message) } else { shard }
     }
@@ -130,19 +133,19 @@ impl Interest {
     pub(super) fn resolve(&self, shard: ShardId, topic: TopicName, route: &mut Route) {
         route.clear();
         let mut add = |index: &Index, holder: &Holder| match *holder {
-            Holder::Shard { shard: holder, audience, durable } => {
+            Holder::Shard { shard: holder, subscribers, durable } => {
                 route.durable |= durable;
                 if holder == shard {
-                    route.local.push(audience);
+                    route.local.push(subscribers);
                 } else {
                     route.remote.push(holder);
                 }
             }
             Holder::Group(id) => {
-                let (group, seats) = &index.group_seats[&id];
+                let (group, shards) = &index.group_shards[&id];
                 route.durable |= group.is_durable();
-                let seats = seats.as_slice().into();
-                route.groups.push(GroupRoute { group: group.clone(), seats });
+                let shards = shards.as_slice().into();
+                route.groups.push(GroupRoute { group: group.clone(), shards });
             }
         };
         self.index.read_as(shard, |index| {
@@ -155,30 +158,32 @@ impl Interest {
     }
 
     /// To be taken before `resolve`.
-    pub(super) fn stamp(&self, topic: TopicName) -> Stamp {
+    pub(super) fn version(&self, topic: TopicName) -> RouteVersion {
         let changes = self.changes.load(Acquire);
         let buckets: SmallVec<_> = self.prefix_buckets(topic.levels()).collect();
-        Stamp { changes, sum: self.sum(&buckets), buckets }
+        RouteVersion { changes, sum: self.sum(&buckets), buckets }
     }
 
     #[inline]
-    pub(super) fn is_current(&self, stamp: &mut Stamp) -> bool {
+    pub(super) fn is_current(&self, version: &mut RouteVersion) -> bool {
         let changes = self.changes.load(Acquire);
-        let current = stamp.changes == changes || stamp.sum == self.sum(&stamp.buckets);
-        stamp.changes = changes;
+        let current = version.changes == changes || version.sum == self.sum(&version.buckets);
+        version.changes = changes;
         current
     }
 
     /// A shard's audience for a filter that is not shared.
-    pub fn audience(&self, shard: ShardId, filter: TopicFilter) -> Option<SubscribersKey> {
+    pub fn subscribers(&self, shard: ShardId, filter: TopicFilter) -> Option<SubscribersKey> {
         let own = |holder: &Holder| match *holder {
-            Holder::Shard { shard: holder, audience, .. } if holder == shard => Some(audience),
+            Holder::Shard { shard: holder, subscribers, .. } if holder == shard => {
+                Some(subscribers)
+            }
             _ => None,
         };
         self.index.read(|index| index.filters.get(filter)?.iter().find_map(own))
     }
 
-    pub fn set_audience(
+    pub fn set_subscribers(
         &self,
         shard: ShardId,
         filter: &Arc<str>,
@@ -188,11 +193,11 @@ impl Interest {
         let mut index = self.index.write();
         let holders = index.filters.entry(filter);
         holders.retain(|holder| !holder.is_shard(shard));
-        holders.push(Holder::Shard { shard, audience: key, durable });
+        holders.push(Holder::Shard { shard, subscribers: key, durable });
         self.note_change(filter);
     }
 
-    pub fn remove_audience(&self, shard: ShardId, filter: &str) {
+    pub fn remove_subscribers(&self, shard: ShardId, filter: &str) {
         let mut index = self.index.write();
         index.remove_holder(filter, |holder| holder.is_shard(shard));
         self.note_change(filter);
@@ -207,30 +212,31 @@ impl Interest {
     ) -> Arc<Group> {
         let index = &mut *self.index.write();
         let group = index.groups.entry(filter.clone()).or_insert_with(create).clone();
-        let (_, seats) = index.group_seats.entry(group.id).or_insert_with(|| {
+        let (_, shards) = index.group_shards.entry(group.id).or_insert_with(|| {
             index.filters.entry(filter).push(Holder::Group(group.id));
             (group.clone(), Vec::new())
         });
-        seats.push(ShardMembers { shard, connected: 0, keeping_up: 0 });
+        shards.push(ShardMembers { shard, connected: 0, keeping_up: 0 });
         self.note_change(filter);
         group
     }
 
     /// Also to be called once a group has become durable.
-    pub fn update_seat(&self, group: &Group, seat: ShardMembers) {
+    pub fn update_shard(&self, group: &Group, on_shard: ShardMembers) {
         let mut index = self.index.write();
-        let seats = index.group_seats.get_mut(&group.id).into_iter().flat_map(|(_, seats)| seats);
-        seats.filter(|other| other.shard == seat.shard).for_each(|other| *other = seat);
+        let shards =
+            index.group_shards.get_mut(&group.id).into_iter().flat_map(|(_, shards)| shards);
+        shards.filter(|other| other.shard == on_shard.shard).for_each(|other| *other = on_shard);
         self.note_change(&group.filter);
     }
 
     /// If it was the last seat, `end` runs before another group can have the filter.
     pub fn leave_group(&self, shard: ShardId, group: &Group, end: impl FnOnce()) {
         let mut index = self.index.write();
-        let Some((_, seats)) = index.group_seats.get_mut(&group.id) else { return };
-        seats.retain(|seat| seat.shard != shard);
-        if seats.is_empty() {
-            index.group_seats.remove(&group.id);
+        let Some((_, shards)) = index.group_shards.get_mut(&group.id) else { return };
+        shards.retain(|on_shard| on_shard.shard != shard);
+        if shards.is_empty() {
+            index.group_shards.remove(&group.id);
             index.groups.remove(&group.filter);
             index.remove_holder(
                 &group.filter,
@@ -248,12 +254,12 @@ impl Interest {
 
     /// Forgets the offered groups that nobody joined.
     pub fn withdraw_offers(&self) {
-        let Index { groups, group_seats, .. } = &mut *self.index.write();
-        groups.retain(|_, group| group_seats.contains_key(&group.id));
+        let Index { groups, group_shards, .. } = &mut *self.index.write();
+        groups.retain(|_, group| group_shards.contains_key(&group.id));
     }
 
     pub fn group(&self, id: StoredId) -> Option<Arc<Group>> {
-        self.index.read(|index| index.group_seats.get(&id).map(|(group, _)| group.clone()))
+        self.index.read(|index| index.group_shards.get(&id).map(|(group, _)| group.clone()))
     }
 
     pub fn group_id(&self, filter: TopicFilter) -> Option<StoredId> {
@@ -263,8 +269,12 @@ impl Interest {
     /// The shards where a group has a connected member, for `asker`.
     pub fn connected_shards(&self, asker: ShardId, group: &Group) -> SmallVec<[ShardId; 8]> {
         self.index.read_as(asker, |index| {
-            let seats = index.group_seats.get(&group.id).into_iter().flat_map(|(_, seats)| seats);
-            seats.filter(|seat| seat.connected > 0).map(|seat| seat.shard).collect()
+            let shards =
+                index.group_shards.get(&group.id).into_iter().flat_map(|(_, shards)| shards);
+            shards
+                .filter(|on_shard| on_shard.connected > 0)
+                .map(|on_shard| on_shard.shard)
+                .collect()
         })
     }
 
@@ -274,7 +284,7 @@ impl Interest {
     }
 
     /// Gives back the room of filters that have gone.
-    pub fn tidy(&self) {
+    pub fn shrink(&self) {
         if self.index.read(|index| index.filters.is_sparse()) {
             self.index.write().filters.shrink();
         }

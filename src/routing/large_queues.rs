@@ -59,7 +59,7 @@ pub struct LargeQueueEntry {
     owner: StoredId,
     pub queue: Arc<Mutex<LargeQueue>>,
     /// Set while the queue is full.
-    pub fullness: Option<FullState>,
+    pub full_state: Option<FullState>,
     blocked: Vec<Arc<str>>,
     /// Those of them that the other nodes of a cluster have been told of.
     pub announced: Vec<Arc<str>>,
@@ -118,8 +118,8 @@ impl LargeQueues {
         topic: TopicName,
         counts: impl Fn(FullState) -> bool,
     ) -> bool {
-        let wants_it = |(&holder, (blocker, fullness)): (&Holder, &(Blocker, _))| match blocker {
-            _ if !counts(*fullness) => false,
+        let wants_it = |(&holder, (blocker, full_state)): (&Holder, &(Blocker, _))| match blocker {
+            _ if !counts(*full_state) => false,
             Blocker::Session { no_local: true, .. }
                 if source.map(Holder::Queue) == Some(holder) =>
             {
@@ -142,19 +142,19 @@ impl LargeQueues {
         LargeQueueEntry {
             owner: id,
             queue,
-            fullness: None,
+            full_state: None,
             blocked: Vec::new(),
             announced: Vec::new(),
         }
     }
 
     /// Replaces the filters that a queue blocks.
-    pub fn block(&self, listing: &mut LargeQueueEntry, filters: Vec<(Arc<str>, Blocker)>) {
+    pub fn block(&self, large_entry: &mut LargeQueueEntry, filters: Vec<(Arc<str>, Blocker)>) {
         let new = filters.iter().map(|(filter, _)| filter.clone()).collect();
-        let old = std::mem::replace(&mut listing.blocked, new);
-        let entry = |(filter, blocker)| Some((filter, (blocker, listing.fullness?)));
+        let old = std::mem::replace(&mut large_entry.blocked, new);
+        let entry = |(filter, blocker)| Some((filter, (blocker, large_entry.full_state?)));
         self.replace(
-            Holder::Queue(listing.owner),
+            Holder::Queue(large_entry.owner),
             old,
             filters.into_iter().filter_map(entry).collect(),
         );
@@ -186,9 +186,9 @@ impl LargeQueues {
     }
 
     /// It must block nothing.
-    pub fn remove(&self, listing: LargeQueueEntry) {
-        debug_assert!(listing.blocked.is_empty());
-        self.listed.lock().remove(&listing.owner);
+    pub fn remove(&self, large_entry: LargeQueueEntry) {
+        debug_assert!(large_entry.blocked.is_empty());
+        self.listed.lock().remove(&large_entry.owner);
     }
 
     /// Notes that another node has a full queue for a filter, or no longer has.
@@ -197,8 +197,8 @@ impl LargeQueues {
         let mut remote = self.remote.lock();
         if is_full && remote.insert((node, filter.clone())) {
             let blocker = Blocker::Session { permissions: None, no_local: false };
-            let fullness = FullState { since: self.tick(), is_spent: false };
-            self.replace(Holder::Node(node), Vec::new(), vec![(filter, (blocker, fullness))]);
+            let full_state = FullState { since: self.tick(), is_spent: false };
+            self.replace(Holder::Node(node), Vec::new(), vec![(filter, (blocker, full_state))]);
         } else if !is_full && remote.remove(&(node, filter.clone())) {
             self.replace(Holder::Node(node), vec![filter], Vec::new());
         }

@@ -3,6 +3,7 @@
 use crate::access::api::Permissions;
 use crate::codec::{Encoder, OutPublish, QoS, SubscriptionOptions};
 use crate::model::{DropReason, MessageRef, ShardId, guarded};
+use crate::session::SessionKey;
 use crate::topic::{TopicFilter, TopicName};
 use parking_lot::{Mutex, RwLock};
 use smallvec::SmallVec;
@@ -12,7 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 #[derive(Default)]
 pub struct Members {
-    by_session: RwLock<BTreeMap<(ShardId, u32), Recipient>>,
+    by_session: RwLock<BTreeMap<(ShardId, SessionKey), Recipient>>,
     /// How many cannot be sent every message. While that is 0, nobody has to look at them.
     restricted: AtomicUsize,
     /// How many may read all of the group's topics. It changes under the lock of `by_session`.
@@ -45,7 +46,7 @@ pub enum Eligible {
 
 impl Members {
     /// `None` removes the member. Returns 1 if `lacks_entitled` has become true, and -1 if false.
-    pub fn set(&self, shard: ShardId, session: u32, recipient: Option<Recipient>) -> i32 {
+    pub fn set(&self, shard: ShardId, session: SessionKey, recipient: Option<Recipient>) -> i32 {
         let mut members = self.by_session.write();
         let lacked = !members.is_empty() && self.entitled.load(SeqCst) == 0;
         if let Some(new) = &recipient {
@@ -91,7 +92,7 @@ impl Members {
     /// `preferred` if a connected member there can be sent the message, or else a better shard.
     pub fn shard_for(&self, preferred: ShardId, message: &MessageRef) -> ShardId {
         let members = self.by_session.read();
-        let mut there = members.range((preferred, 0)..=(preferred, u32::MAX));
+        let mut there = members.range((preferred, SessionKey::MIN)..=(preferred, SessionKey::MAX));
         if there.any(|(_, member)| member.encoder.is_some() && member.takes(message)) {
             return preferred;
         }
@@ -131,7 +132,7 @@ impl Members {
     }
 
     /// If this member may read what absent members were last given, returns their shards.
-    pub fn claim_assigned(&self, shard: ShardId, session: u32) -> SmallVec<[ShardId; 8]> {
+    pub fn claim_assigned(&self, shard: ShardId, session: SessionKey) -> SmallVec<[ShardId; 8]> {
         let mut assigned = self.assigned_topic.lock();
         let members = self.by_session.read();
         let is_readable = |topic: &mut Box<[u8]>| {

@@ -10,7 +10,7 @@ mod sharded_lock;
 
 pub use cache::RouteCache;
 pub use group::{Backlog, Group, RoundRobin};
-pub use interest::{Interest, Route, ShardMembers};
-pub use large_queues::{Blocker, FullState, LargeQueueEntry, LargeQueues, QueueOwner};
+pub use interest::{GroupRoute, Interest, Route, ShardMembers};
+pub use large_queues::{Blocker, FullState, LargeQueue, LargeQueueEntry, LargeQueues, QueueOwner};
 pub use members::{Eligible, Members, Recipient, allows_all, fits};
 pub use retained::{Retained, RetainedMessage, Scan};

@@ -38,8 +38,8 @@ pub enum Scan<'a> {
 impl Retained {
     /// `version` is one that the log may still refer to.
     pub fn restore(messages: Vec<(StoredId, MessageBuf)>, version: u64) -> Self {
-        let kept = |(id, message)| RetainedMessage { message, version: 0, stored: Some(id) };
-        let by_topic: BTreeSet<_> = messages.into_iter().map(kept).collect();
+        let retained = |(id, message)| RetainedMessage { message, version: 0, stored: Some(id) };
+        let by_topic: BTreeSet<_> = messages.into_iter().map(retained).collect();
         let by_expiry = by_topic.iter().filter_map(RetainedMessage::expiry_key).collect();
         let bytes = by_topic.iter().map(RetainedMessage::bytes).sum();
         Self { by_topic, by_expiry, version, bytes }
@@ -67,8 +67,8 @@ impl Retained {
     }
 
     /// Whether this is still its topic's message.
-    pub fn is_current(&self, kept: &RetainedMessage) -> bool {
-        self.by_topic.get(kept).is_some_and(|found| found.version == kept.version)
+    pub fn is_current(&self, retained: &RetainedMessage) -> bool {
+        self.by_topic.get(retained).is_some_and(|found| found.version == retained.version)
     }
 
     pub fn has(&self, topic: TopicName) -> bool {
@@ -90,10 +90,10 @@ impl Retained {
         }
     }
 
-    pub fn put(&mut self, kept: RetainedMessage) {
-        self.bytes += kept.bytes();
-        let expiry = kept.expiry_key();
-        let old = self.by_topic.replace(kept);
+    pub fn put(&mut self, retained: RetainedMessage) {
+        self.bytes += retained.bytes();
+        let expiry = retained.expiry_key();
+        let old = self.by_topic.replace(retained);
         self.forget(old);
         self.by_expiry.extend(expiry);
     }
@@ -108,21 +108,19 @@ impl Retained {
         self.by_expiry.first().map(|&(deadline, _)| deadline)
     }
 
-    /// Removes one expired message, if there is one.
-    pub fn remove_expired(&mut self, now_ms: u64) -> Option<MessageBuf> {
-        let (_, kept) = self.by_expiry.first().filter(|&&(deadline, _)| deadline < now_ms)?;
-        let message = kept.message.clone();
-        self.remove(message.topic());
-        Some(message)
+    /// Returns a message that has expired, if there is one.
+    pub fn first_expired(&self, now_ms: u64) -> Option<MessageBuf> {
+        let (_, retained) = self.by_expiry.first().filter(|&&(deadline, _)| deadline < now_ms)?;
+        Some(retained.message.clone())
     }
 
     /// Looks at the first topic not below `from`, and moves `from` to the next that could match.
     pub fn scan(&self, filter: TopicFilter, from: &mut Vec<u8>) -> Scan<'_> {
-        let Some(kept) = self.first_from(from) else { return Scan::Finished };
-        let topic = kept.message.topic();
+        let Some(retained) = self.first_from(from) else { return Scan::Finished };
+        let topic = retained.message.topic();
         if filter.matches(topic) {
             *from = just_after(topic.as_bytes(), std::mem::take(from));
-            return Scan::Found(kept);
+            return Scan::Found(retained);
         }
         next_candidate(filter, topic).map_or(Scan::Finished, |next| {
             *from = next;

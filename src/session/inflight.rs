@@ -1,6 +1,7 @@
-use crate::codec::PacketId;
-use crate::model::MessageBuf;
-use crate::wal::{LogWriter, QueueEntry};
+use crate::codec::{PacketId, QoS};
+use crate::model::{MessageBuf, StoredId};
+use crate::wal::{LogWriter, QueueEntry, Record};
+use std::borrow::Cow;
 use std::collections::VecDeque;
 
 /// With this much unacknowledged, a session's window is shut whatever its count.
@@ -12,7 +13,7 @@ pub struct Inflight {
     pub awaiting: Awaiting,
     pub sent_at_ms: u64,
     /// Kept only if it may have to be sent again, here or to another member of a group.
-    pub kept: Option<(QueueEntry, MessageBuf)>,
+    pub message: Option<(QueueEntry, MessageBuf)>,
 }
 
 /// PUBACK, PUBREC or PUBCOMP.
@@ -29,7 +30,7 @@ pub struct InflightWindow {
     list: VecDeque<Inflight>,
     /// How many at the back the present connection has not had.
     unsent: usize,
-    kept_bytes: usize,
+    message_bytes: usize,
     /// How much of that the log has been told is live.
     noted_bytes: usize,
     /// How many ids after the last one given out are known to be free.
@@ -54,7 +55,7 @@ impl InflightWindow {
 
     #[inline]
     pub fn has_room(&self, window: u16) -> bool {
-        self.list.len() < window.into() && self.kept_bytes < WINDOW_BYTES // [MQTT-3.3.4-9]
+        self.list.len() < window.into() && self.message_bytes < WINDOW_BYTES // [MQTT-3.3.4-9]
     }
 
     /// The first id after `last` that no flight has. There must be room.
@@ -79,15 +80,15 @@ impl InflightWindow {
     }
 
     #[inline]
-    pub fn push(&mut self, flight: Inflight) {
-        self.kept_bytes += flight.bytes();
-        self.list.push_back(flight);
+    pub fn push(&mut self, inflight: Inflight) {
+        self.message_bytes += inflight.bytes();
+        self.list.push_back(inflight);
     }
 
     /// Where the flight with this id is.
     #[inline]
     pub fn position(&self, id: PacketId) -> Option<usize> {
-        id.position_in(&self.list, |flight| flight.id)
+        id.position_in(&self.list, |inflight| inflight.id)
     }
 
     #[inline]
@@ -95,45 +96,37 @@ impl InflightWindow {
         self.list[at].awaiting
     }
 
-    /// PUBREC has come, so the message is never sent again. [MQTT-4.3.3-6]
-    #[inline]
-    pub fn release(&mut self, at: usize, now_ms: u64) {
-        let flight = &mut self.list[at];
-        self.kept_bytes -= flight.bytes();
-        (flight.awaiting, flight.kept, flight.sent_at_ms) = (Awaiting::Comp, None, now_ms);
+    /// Notes that PUBREC has come, and returns the message, which is never sent again. [MQTT-4.3.3-6]
+    #[inline(always)]
+    pub fn release(&mut self, at: usize, now_ms: u64) -> Option<(QueueEntry, MessageBuf)> {
+        let inflight = &mut self.list[at];
+        inflight.awaiting = Awaiting::Comp;
+        inflight.sent_at_ms = now_ms;
+        self.take_message(at)
     }
 
-    #[inline]
-    pub fn remove(&mut self, at: usize) -> Option<Inflight> {
+    /// Ends a flow, and returns its message if that was kept.
+    #[inline(always)]
+    pub fn remove(&mut self, at: usize) -> Option<(QueueEntry, MessageBuf)> {
+        let message = self.take_message(at);
         self.unsent -= usize::from(at >= self.list.len() - self.unsent);
-        let flight = if at == 0 { self.list.pop_front() } else { self.list.remove(at) }?;
-        self.kept_bytes -= flight.bytes();
-        Some(flight)
+        if at == 0 {
+            self.list.pop_front();
+        } else {
+            self.list.remove(at);
+        }
+        message
     }
 
-    /// `release`, if that flight awaits PUBREC and keeps nothing.
     #[inline(always)]
-    pub fn release_unkept(&mut self, id: PacketId, now_ms: u64) -> bool {
-        let flight = self.position(id).map(|at| &mut self.list[at]);
-        let flight =
-            flight.filter(|flight| flight.awaiting == Awaiting::Rec && flight.kept.is_none());
-        flight
-            .map(|flight| (flight.awaiting, flight.sent_at_ms) = (Awaiting::Comp, now_ms))
-            .is_some()
+    fn take_message(&mut self, at: usize) -> Option<(QueueEntry, MessageBuf)> {
+        let inflight = &mut self.list[at];
+        inflight.message.as_ref()?;
+        self.message_bytes -= inflight.bytes();
+        inflight.message.take()
     }
 
-    /// Ends the first flight if it is that one, has been sent, and keeps nothing.
-    #[inline(always)]
-    pub fn land_first(&mut self, id: PacketId, awaiting: Awaiting) -> bool {
-        let is_it = |first: &mut Inflight| {
-            first.id == id && first.awaiting == awaiting && first.kept.is_none()
-        };
-        self.unsent == 0
-            && self.list.front_mut().is_some_and(is_it)
-            && self.list.pop_front().is_some()
-    }
-
-    /// From here on, every flight has to be sent again. [MQTT-4.4.0-1]
+    /// From here on, every message has to be sent again. [MQTT-4.4.0-1]
     pub fn rewind(&mut self) {
         self.unsent = self.list.len();
     }
@@ -153,7 +146,7 @@ impl InflightWindow {
 
     /// `None` past those that the present connection has had.
     pub fn sent_at_ms(&self, at: usize) -> Option<u64> {
-        self.sent().nth(at).map(|flight| flight.sent_at_ms)
+        self.sent().nth(at).map(|inflight| inflight.sent_at_ms)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Inflight> {
@@ -163,26 +156,31 @@ impl InflightWindow {
     /// Removes and returns those that `leaves` picks. For a session without a connection.
     pub fn extract(&mut self, leaves: impl FnMut(&Inflight) -> bool) -> VecDeque<Inflight> {
         let (left, stayed): (_, VecDeque<_>) = self.take().into_iter().partition(leaves);
-        stayed.into_iter().for_each(|flight| self.push(flight));
+        stayed.into_iter().for_each(|inflight| self.push(inflight));
         self.rewind();
         left
     }
 
-    pub fn get_mut(&mut self, at: usize) -> &mut Inflight {
-        &mut self.list[at]
+    #[inline]
+    pub fn get(&self, at: usize) -> &Inflight {
+        &self.list[at]
+    }
+
+    pub fn note_resent(&mut self, at: usize, now_ms: u64) {
+        self.list[at].sent_at_ms = now_ms;
     }
 
     /// Removes them all.
     pub fn take(&mut self) -> VecDeque<Inflight> {
-        (self.unsent, self.kept_bytes, self.free_ids) = (0, 0, 0);
+        (self.unsent, self.message_bytes, self.free_ids) = (0, 0, 0);
         std::mem::take(&mut self.list)
     }
 
     /// For a durable session: tells the log how its flights have grown or shrunk.
     #[inline]
     pub fn note_live(&mut self, wal: &mut LogWriter) {
-        let before = std::mem::replace(&mut self.noted_bytes, self.kept_bytes);
-        wal.note_live(self.kept_bytes as isize - before as isize);
+        let before = std::mem::replace(&mut self.noted_bytes, self.message_bytes);
+        wal.note_live(self.message_bytes as isize - before as isize);
     }
 
     /// Readies an empty list for another session.
@@ -192,16 +190,43 @@ impl InflightWindow {
     }
 
     /// Puts back a flight from the log, whose id was not given out here.
-    pub fn restore(&mut self, flight: Inflight) {
-        self.push(flight);
+    pub fn restore(&mut self, inflight: Inflight) {
+        self.push(inflight);
         self.free_ids = 0;
     }
 }
 
 impl Inflight {
+    /// Returns one that was sent in an earlier run, or by another node.
+    pub fn restored(id: PacketId, message: Option<(QueueEntry, MessageBuf)>) -> Self {
+        let awaiting = match &message {
+            None => Awaiting::Comp,
+            Some((entry, _)) if entry.qos == QoS::ExactlyOnce => Awaiting::Rec,
+            Some(_) => Awaiting::Ack,
+        };
+        Self { id, awaiting, sent_at_ms: 0, message }
+    }
+
+    /// Logs it for a durable session. The log must have its body.
+    pub fn log(&self, session: StoredId, wal: &mut LogWriter) {
+        let id = self.id;
+        wal.record(match &self.message {
+            Some((entry, _)) => {
+                Record::Inflight { session, id, routed: false, entry: Cow::Borrowed(entry) }
+            }
+            None => Record::Received { session, id },
+        });
+    }
+
+    /// Returns the shared group that another member could be sent it through. A QoS 2 message
+    /// stays with the member that has had it. [MQTT-4.8.2-5]
+    pub fn returnable_to(&self) -> Option<StoredId> {
+        let share = self.message.as_ref()?.0.share()?;
+        (self.awaiting == Awaiting::Ack).then_some(share.group)
+    }
     #[inline]
     fn bytes(&self) -> usize {
-        self.kept.as_ref().map_or(0, |(entry, _)| entry.bytes as usize)
+        self.message.as_ref().map_or(0, |(entry, _)| entry.bytes as usize)
     }
 }
 
@@ -209,25 +234,25 @@ impl Inflight {
 mod tests {
     use super::*;
 
-    fn launch(flights: &mut InflightWindow, last: &mut PacketId) -> PacketId {
-        let id = flights.next_id(last);
-        flights.push(Inflight { id, awaiting: Awaiting::Ack, sent_at_ms: 0, kept: None });
+    fn launch(inflight: &mut InflightWindow, last: &mut PacketId) -> PacketId {
+        let id = inflight.next_id(last);
+        inflight.push(Inflight { id, awaiting: Awaiting::Ack, sent_at_ms: 0, message: None });
         id
     }
 
     #[test]
     fn ids_of_unacknowledged_flights_are_skipped_when_the_counter_wraps() {
-        let (mut flights, mut last) = (InflightWindow::default(), PacketId::MAX);
+        let (mut inflight, mut last) = (InflightWindow::default(), PacketId::MAX);
         let mut stuck = Vec::new();
         for round in 0..200_000 {
-            let id = launch(&mut flights, &mut last);
+            let id = launch(&mut inflight, &mut last);
             assert!(!stuck.contains(&id), "{id:?} is still in flight");
             if [0, 1, 2, 700, 65_534].contains(&round) {
                 stuck.push(id);
             } else {
-                flights.remove(flights.position(id).unwrap());
+                inflight.remove(inflight.position(id).unwrap());
             }
         }
-        assert_eq!(flights.sent().map(|flight| flight.id).collect::<Vec<_>>(), stuck);
+        assert_eq!(inflight.sent().map(|inflight| inflight.id).collect::<Vec<_>>(), stuck);
     }
 }

@@ -1,4 +1,4 @@
-//! One client's protocol state: its queue, its QoS flows, its aliases and its unsent bytes.
+//! One client's protocol state: its session, queue, QoS flows, topic aliases and unsent bytes.
 
 mod accounting;
 mod aliases;
@@ -7,10 +7,13 @@ mod limits;
 mod outbox;
 mod output;
 mod queue;
+mod rights;
 mod settings;
+mod state;
 mod subscriptions;
 mod tail;
 mod unreleased;
+mod will;
 
 pub use accounting::QueueAccounting;
 pub use aliases::Aliases;
@@ -18,7 +21,10 @@ pub use inflight::{Awaiting, Inflight, InflightWindow};
 pub use limits::{Amount, QueueLimits};
 pub use outbox::Outbox;
 pub use output::Output;
-pub use queue::{Front, Queue, QueuedMessage, Replay};
+pub use queue::{Front, Placement, Queue, QueuedMessage, Replay};
+pub use rights::{NOT_ALLOWED, NewLogin};
 pub use settings::{Overflow, QueueSettings};
+pub use state::{Logged, NEVER_EXPIRES, SavedState, Session, SessionKey};
 pub use subscriptions::{SubscribersKey, Subscriptions};
 pub use unreleased::Unreleased;
+pub use will::PendingWill;

@@ -15,14 +15,14 @@ const BACKLOG_BYTES: usize = 1 << 20;
 #[derive(Default)]
 pub struct Outbox {
     pub ready: Output,
-    acks: Lane,
-    publishes: Lane,
+    acks: HeldPackets,
+    publishes: HeldPackets,
     /// Held acknowledgements that end a flow, and so count against Receive Maximum.
     held_quota: usize,
 }
 
 #[derive(Default)]
-struct Lane {
+struct HeldPackets {
     held: VecDeque<Held>,
     /// Of all but the last, which still grows.
     earlier_bytes: usize,
@@ -36,7 +36,7 @@ struct Held {
     quota: usize,
 }
 
-impl Lane {
+impl HeldPackets {
     /// Where a packet that waits for `ticket` goes, unless it need not wait at all.
     #[inline(always)]
     fn place(&mut self, sync_point: SyncPoint) -> Option<&mut Held> {
@@ -57,7 +57,7 @@ impl Lane {
 
     #[inline(always)]
     fn last_sync_point(&self) -> SyncPoint {
-        self.held.back().map_or(SyncPoint::default(), |held| held.sync_point)
+        self.held.back().map_or(SyncPoint::NONE, |held| held.sync_point)
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@ use smallvec::SmallVec;
 const SHARED: u32 = 1 << 31;
 
 /// Names one shard's subscribers to one filter. Those of shared groups sort last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SubscribersKey(u32);
 
 impl SubscribersKey {
@@ -31,32 +31,36 @@ impl Subscriptions {
         self.0.len()
     }
 
-    pub fn place(&self, audience: SubscribersKey) -> Option<usize> {
-        self.search(audience).ok().map(|at| self.0[at].1 as usize)
+    pub fn place(&self, subscribers: SubscribersKey) -> Option<usize> {
+        self.search(subscribers).ok().map(|at| self.0[at].1 as usize)
     }
 
-    pub fn set_place(&mut self, audience: SubscribersKey, place: usize) {
-        match self.search(audience) {
+    pub fn set_place(&mut self, subscribers: SubscribersKey, place: usize) {
+        match self.search(subscribers) {
             Ok(at) => self.0[at].1 = place as u32,
-            Err(at) => self.0.insert(at, (audience, place as u32)),
+            Err(at) => self.0.insert(at, (subscribers, place as u32)),
         }
     }
 
     /// Returns the place that the session had.
-    pub fn remove(&mut self, audience: SubscribersKey) -> Option<usize> {
-        self.search(audience).ok().map(|at| self.0.remove(at).1 as usize)
+    pub fn remove(&mut self, subscribers: SubscribersKey) -> Option<usize> {
+        self.search(subscribers).ok().map(|at| self.0.remove(at).1 as usize)
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = SubscribersKey> {
-        self.0.iter().map(|&(audience, _)| audience)
+        self.0.iter().map(|&(subscribers, _)| subscribers)
+    }
+
+    pub fn places(&self) -> impl DoubleEndedIterator<Item = (SubscribersKey, usize)> {
+        self.0.iter().map(|&(key, place)| (key, place as usize))
     }
 
     #[inline]
     pub fn shared(&self) -> impl Iterator<Item = SubscribersKey> {
-        self.iter().rev().take_while(|audience| audience.is_shared())
+        self.iter().rev().take_while(|subscribers| subscribers.is_shared())
     }
 
-    fn search(&self, audience: SubscribersKey) -> Result<usize, usize> {
-        self.0.binary_search_by_key(&audience, |&(audience, _)| audience)
+    fn search(&self, subscribers: SubscribersKey) -> Result<usize, usize> {
+        self.0.binary_search_by_key(&subscribers, |&(subscribers, _)| subscribers)
     }
 }

@@ -67,9 +67,9 @@ impl Tail {
     }
 
     /// It must be empty.
-    pub fn recycle(&mut self, kept_bytes: usize) {
+    pub fn recycle(&mut self, message_bytes: usize) {
         self.front = 0;
         self.bytes.clear();
-        self.bytes.shrink_to(kept_bytes);
+        self.bytes.shrink_to(message_bytes);
     }
 }

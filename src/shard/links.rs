@@ -4,31 +4,32 @@
 //! the receiver has handled and logged. It returns credit, settles messages, and, since it travels
 //! behind all that its sender sent before, passes barriers.
 
-use super::Call;
-use super::deliver::{Outgoing, SHARED_PAYLOAD_BYTES};
+use super::cluster::{ClusterCommand, ExportRequest, LastImport};
+use super::outgoing::{Outgoing, SHARED_PAYLOAD_BYTES};
 use crate::history::HistoryEntry;
 use crate::model::{ClientId, MessageBuf, ShardId, StoredId};
+use crate::routing::Group;
 use crate::wal::RoutingInfo;
-
 use smallvec::SmallVec;
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 const WINDOW_BYTES_MIN: usize = 4096;
 
 #[derive(Default)]
 pub struct Batch {
     pub(super) from: ShardId,
-    pub(super) parcels: VecDeque<BatchItem>,
+    pub(super) items: VecDeque<BatchItem>,
     /// The small messages, one after another.
     pub(super) bytes: Vec<u8>,
     /// Groups whose backlogs have something for idle members.
-    pub(super) pokes: Vec<StoredId>,
+    pub(super) woken_groups: Vec<StoredId>,
     /// For the histories of the receiver's client ids.
     pub(super) entries: Vec<(ClientId, HistoryEntry)>,
     /// Queues are over their total, and the receiver has one of the largest.
     pub(super) shed: bool,
-    /// The sender is draining, and has announced the end of all its connections.
-    pub(super) farewell: bool,
+    /// The sender is shutting down, and has announced the end of all its connections.
+    pub(super) shutdown_marker: bool,
     /// The link's count at the end of this batch.
     position: u64,
     wants_receipt: bool,
@@ -50,8 +51,30 @@ pub(super) enum Body {
         bytes: usize,
     },
     Shared(MessageBuf),
-    /// No message, but something to do between those before it and those behind it.
-    Call(Call),
+    /// Not a message, but a command to carry out between those before it and those behind it.
+    Command(Box<PeerCommand>),
+}
+
+/// What one shard can ask of another, in order with its messages.
+pub(super) enum PeerCommand {
+    /// Moves the first messages of a group's backlog to members that may be sent them.
+    AssignBacklog(Arc<Group>),
+    /// Returns to a group's backlog what its absent members have queued.
+    RecallFromAbsent(StoredId),
+    /// Ends the members that hold up a group of clean sessions, whose backlog is past its limit.
+    EndSlowMembers(StoredId),
+    Cluster(ClusterCommand),
+    /// From the first shard to the session's.
+    Export(ExportRequest),
+    /// From the first shard to the session's, which answers with `ResumeIngress`.
+    FinishImport {
+        import: Box<LastImport>,
+        /// What has come for the session and is not in its export.
+        buffered: Vec<MessageBuf>,
+        /// Recovery must not route earlier messages to the session.
+        routed_up_to: StoredId,
+    },
+    ResumeIngress,
 }
 
 /// Counts that receipts have to reach.
@@ -81,6 +104,14 @@ pub struct Links {
     unsettled: VecDeque<(StoredId, Marks)>,
 }
 
+impl BatchItem {
+    /// Returns how many of its batch's bytes it has.
+    #[inline(always)]
+    pub fn inline_bytes(&self) -> usize {
+        if let Body::Inline { bytes } = self.body { bytes } else { 0 }
+    }
+}
+
 impl Links {
     /// The senders to one mailbox share `mailbox_bytes` equally.
     pub fn new(own: ShardId, shards: usize, mailbox_bytes: usize) -> Self {
@@ -88,7 +119,6 @@ impl Links {
             own,
             links: std::iter::repeat_with(Link::default).take(shards).collect(),
             touched: Vec::new(),
-
             congested: 0,
             window_bytes: (mailbox_bytes / (shards - 1).max(1)).max(WINDOW_BYTES_MIN) as u64,
             last_unsettled: None,
@@ -101,13 +131,14 @@ impl Links {
         let link = &mut self.links[usize::from(to)];
         link.open.get_or_insert_with(|| {
             self.touched.push(to);
-            let (parcels, bytes) = std::mem::take(&mut link.sizes);
-            let (parcels, bytes) = (VecDeque::with_capacity(parcels), Vec::with_capacity(bytes));
-            Box::new(Batch { from: self.own, parcels, bytes, ..Batch::default() })
+            let (items, bytes) = std::mem::take(&mut link.sizes);
+            let items = VecDeque::with_capacity(items);
+            let bytes = Vec::with_capacity(bytes);
+            Box::new(Batch { from: self.own, items, bytes, ..Batch::default() })
         })
     }
 
-    /// Returns whether the link is now over its window. The message is taken either way.
+    /// Adds a message to the batch for a shard. Returns whether the link is now over its window.
     #[inline]
     pub(super) fn post(
         &mut self,
@@ -115,16 +146,16 @@ impl Links {
         out: &mut Outgoing,
         group: Option<StoredId>,
     ) -> bool {
-        let (batch, bytes) = (self.batch(to), out.message.encoded_bytes());
+        let batch = self.batch(to);
+        let bytes = out.message.encoded_bytes();
         let body = if out.message.payload.len() < SHARED_PAYLOAD_BYTES {
             out.message.encode(|piece| batch.bytes.extend_from_slice(piece));
             Body::Inline { bytes }
         } else {
             Body::Shared(out.shared())
         };
-        let (stored, routing) = (out.stored, out.routing);
-        batch.parcels.push_back(BatchItem { body, stored, routing, group });
-        batch.unsettled |= stored.is_some();
+        batch.items.push_back(BatchItem { body, stored: out.stored, routing: out.routing, group });
+        batch.unsettled |= out.stored.is_some();
         let link = &mut self.links[usize::from(to)];
         link.sent += (bytes + size_of::<BatchItem>()) as u64;
         if !link.congested && link.sent - link.confirmed > self.window_bytes {
@@ -134,17 +165,19 @@ impl Links {
         link.congested
     }
 
-    pub(super) fn post_call(&mut self, to: ShardId, call: Call) {
-        let parcel = BatchItem {
-            body: Body::Call(call),
+    pub(super) fn post_command(&mut self, to: ShardId, command: PeerCommand) {
+        debug_assert_ne!(to, self.own, "a shard has no link to itself");
+        let item = BatchItem {
+            body: Body::Command(Box::new(command)),
             stored: None,
             routing: RoutingInfo::default(),
             group: None,
         };
-        self.batch(to).parcels.push_back(parcel);
+        self.batch(to).items.push_back(item);
     }
 
-    /// Refusals come at any rate, so they are left out once they have used half of the window.
+    /// Adds an entry for a client's history. Refusals can come at any rate, so they are left out once
+    /// half of the window is in use.
     pub(super) fn post_entry(&mut self, to: ShardId, client_id: ClientId, entry: HistoryEntry) {
         let link = &mut self.links[usize::from(to)];
         if link.sent - link.confirmed <= self.window_bytes / 2 {
@@ -188,7 +221,9 @@ impl Links {
     /// Notes that all of `batch` has been handled.
     pub fn finish(&mut self, batch: &Batch) {
         let link = &mut self.links[usize::from(batch.from)];
-        (link.handled, link.confirmed) = (batch.position, batch.receipt);
+        debug_assert!(batch.receipt <= link.sent, "a receipt is for what has been sent");
+        link.handled = batch.position;
+        link.confirmed = batch.receipt;
         if link.congested && link.sent - link.confirmed <= self.window_bytes / 2 {
             link.congested = false;
             self.congested -= 1;
@@ -205,9 +240,10 @@ impl Links {
         for to in self.touched.drain(..) {
             let link = &mut self.links[usize::from(to)];
             let Some(mut batch) = link.open.take() else { continue };
-            (batch.position, batch.receipt, link.reported) =
-                (link.sent, link.handled, link.handled);
-            link.sizes = (batch.parcels.len(), batch.bytes.len());
+            batch.position = link.sent;
+            batch.receipt = link.handled;
+            link.reported = link.handled;
+            link.sizes = (batch.items.len(), batch.bytes.len());
             marks.extend(batch.unsettled.then_some((to, link.sent)));
             send(to, batch);
         }

@@ -33,13 +33,13 @@ impl<T: Default> Pool<T> {
         })
     }
 
-    /// How large an allocation the next item that is taken back may keep.
+    /// Returns how large an allocation the next item that is taken back may keep.
     #[inline]
     pub fn large_bytes(&self) -> usize {
         if self.warm.len() < LARGE_ITEMS { LARGE_BYTES } else { 0 }
     }
 
-    /// The item must be as good as new.
+    /// Takes back an item, which the caller has emptied.
     #[inline]
     pub fn take_back(&mut self, handle: Handle) {
         if self.warm.len() < WARM_ITEMS {
@@ -65,7 +65,13 @@ impl<T: Default> Pool<T> {
         self.items.shrink_to(2 * self.items.len());
     }
 
-    /// Every item, lent or not.
+    /// Returns how many items are lent out.
+    #[cfg(feature = "internals")]
+    pub fn lent(&self) -> usize {
+        self.items.len() - self.warm.len() - self.cold.len()
+    }
+
+    /// Returns every item, lent or not.
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         self.items.iter()
     }

@@ -66,6 +66,13 @@ pub struct ShutdownSettings {
     pub hold_wills: Option<Span>,
 }
 
+impl MqttSettings {
+    /// Returns the session expiry that a client gets if it asks for `wanted_s`.
+    pub fn allowed_expiry_s(&self, wanted_s: u32) -> u32 {
+        self.session_expiry_max.map_or(wanted_s, |most| wanted_s.min(most.0.as_secs() as u32))
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {

@@ -172,7 +172,7 @@ impl State {
             }
             Record::Cleared { owner } => {
                 let stored = self.owner(owner);
-                (stored.queue, stored.flights, stored.replays, stored.awaiting_release) =
+                (stored.queue, stored.inflight, stored.replays, stored.awaiting_release) =
                     Default::default();
             }
             Record::Pop { owner, message } => pop(&mut self.owner(owner).queue, message),
@@ -203,19 +203,19 @@ impl State {
             Record::Inflight { session, id, routed, entry } => {
                 self.note_routed(session, entry.stored.filter(|_| routed));
                 self.owner(session)
-                    .flights
+                    .inflight
                     .push_back(StoredInflight { id, entry: Some(entry.into_owned()) });
             }
             Record::Received { session, id } => {
-                let flights = &mut self.owner(session).flights;
-                match id.position_in(flights, |flight| flight.id) {
-                    Some(at) => flights[at].entry = None,
-                    None => flights.push_back(StoredInflight { id, entry: None }),
+                let inflight = &mut self.owner(session).inflight;
+                match id.position_in(inflight, |flight| flight.id) {
+                    Some(at) => inflight[at].entry = None,
+                    None => inflight.push_back(StoredInflight { id, entry: None }),
                 }
             }
             Record::InflightDone { session, id } => {
-                let flights = &mut self.owner(session).flights;
-                id.position_in(flights, |flight| flight.id).and_then(|at| flights.remove(at));
+                let inflight = &mut self.owner(session).inflight;
+                id.position_in(inflight, |flight| flight.id).and_then(|at| inflight.remove(at));
             }
             Record::Accepted { session, id } => {
                 self.owner(session).awaiting_release.insert(id);

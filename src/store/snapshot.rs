@@ -105,8 +105,8 @@ impl<'a> Survey<'a> {
         let State { owners, retained, lanes, held, .. } = &self.state;
         let mut ids: Vec<u64> = retained.values().map(|id| id.get()).collect();
         ids.extend(lanes.values().flat_map(|lane| &lane.unsettled).map(|(_, u)| u.id.get()));
-        let flights = owners.values().flat_map(|owner| &owner.flights);
-        ids.extend(flights.filter_map(|flight| Some(flight.entry.as_ref()?.stored?.get())));
+        let inflight = owners.values().flat_map(|owner| &owner.inflight);
+        ids.extend(inflight.filter_map(|flight| Some(flight.entry.as_ref()?.stored?.get())));
         ids.extend(
             held.values().flat_map(|held| held.keys()).take_while(|_| queued).map(|id| id.get()),
         );
@@ -241,7 +241,7 @@ fn put_flows(
     stored: &StoredSession,
     has_body: impl Fn(&QueueEntry) -> bool,
 ) -> io::Result<()> {
-    for flight in &stored.flights {
+    for flight in &stored.inflight {
         let id = flight.id;
         match &flight.entry {
             None => draft.put(Record::Received { session, id })?,

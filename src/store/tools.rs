@@ -38,8 +38,8 @@ impl Report {
         let has_body =
             |entry: &QueueEntry| entry.stored.is_some_and(|id| survey.present.contains(id.get()));
         let queued = owners().flat_map(|owner| &owner.queue).flat_map(Page::iter).filter(has_body);
-        let flights = owners()
-            .flat_map(|owner| &owner.flights)
+        let inflight = owners()
+            .flat_map(|owner| &owner.inflight)
             .filter(|f| f.entry.as_ref().is_none_or(has_body));
         Self {
             files: survey.index.files.len(),
@@ -47,7 +47,7 @@ impl Report {
             format: survey.index.files.values().map(|file| file.format).max().unwrap_or(FORMAT),
             sessions: owners().filter(|owner| owner.expiry_s.is_some()).count(),
             subscriptions: owners().map(|owner| owner.subscriptions.len()).sum(),
-            messages: queued.count() + flights.count(),
+            messages: queued.count() + inflight.count(),
             groups: survey.state.groups.len(),
             retained: survey.state.retained.len(),
             wills: owners().filter(|owner| owner.will.is_some()).count(),

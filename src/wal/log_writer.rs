@@ -40,7 +40,7 @@ impl LogWriter {
             messages: None,
             turn: Turn::default(),
             sync_point: SyncPoint(1),
-            synced: SyncPoint::default(),
+            synced: SyncPoint::NONE,
         }
     }
 
@@ -114,13 +114,13 @@ impl LogWriter {
     /// The same, without asking for a sync. It is reached only with a later one that does.
     #[inline]
     pub fn unawaited_sync_point(&self) -> SyncPoint {
-        if self.is_on() { self.sync_point } else { SyncPoint::default() }
+        if self.is_on() { self.sync_point } else { SyncPoint::NONE }
     }
 
     /// `ticket()` if `durable`, and otherwise one that waits for nothing.
     #[inline]
     pub fn sync_point_if(&mut self, durable: bool) -> SyncPoint {
-        if durable { self.sync_point() } else { SyncPoint::default() }
+        if durable { self.sync_point() } else { SyncPoint::NONE }
     }
 
     /// Ends a turn, and says whether it has logged anything.
@@ -152,7 +152,7 @@ impl LogWriter {
     }
 
     /// Whether even a connection's last packets, which cannot wait, have no room.
-    pub fn is_overdrawn(&self) -> bool {
+    pub fn is_buffer_full(&self) -> bool {
         self.write_queue
             .as_ref()
             .is_some_and(|write_queue| write_queue.is_stalled() && write_queue.overflows_buffer())

@@ -66,7 +66,7 @@ pub struct StoredSession {
     pub subscriptions: Vec<StoredSubscription>,
     pub queue: VecDeque<Page>,
     pub replays: Vec<StoredReplay>,
-    pub flights: VecDeque<StoredInflight>,
+    pub inflight: VecDeque<StoredInflight>,
     pub awaiting_release: BTreeSet<PacketId>,
 }
 

@@ -3,7 +3,7 @@
 use crate::packets::{OUR_QOS, filter, text, topic, version};
 use crate::{bytes, mutated};
 use batonmq::internals::{
-    ClientId, EntryExtras, Epoch, Message, MessageRef, Origin, PacketId, Page,
+    ClientId, EntryExtras, Epoch, MessageBuf, MessageRef, Origin, PacketId, Page,
 };
 use batonmq::internals::{ClockReading, Expiry, SubscriptionOptions, TopicFilter, TopicName, Will};
 use batonmq::internals::{
@@ -53,7 +53,7 @@ prop_compose! {
         (topic, payload, properties, qos) in (topic(), bytes(150), bytes(3), qos()),
         (retain, expires_at_ms) in any::<(bool, Option<u64>)>(),
         origin in select(vec![Origin::Client, Origin::Presence, Origin::Notice]),
-    ) -> Message {
+    ) -> MessageBuf {
         let (topic, properties) = (TopicName::new(topic.as_bytes()).unwrap(), &properties[..]);
         let payload = &payload[..];
         let meant = MessageRef { topic, qos, retain, origin, expires_at_ms, properties, payload };

@@ -65,6 +65,13 @@ pub struct Node {
     now: Now,
 }
 
+/// Has a shard carry out a command that it answers at once.
+fn ask<T: Send + 'static>(shard: &mut Shard, with_reply: impl FnOnce(Reply<T>) -> Command) -> T {
+    let (reply, answer) = Reply::channel();
+    shard.handle_input(with_reply(reply).into());
+    answer.try_recv().unwrap()
+}
+
 impl Node {
     /// `None` if the power fails during recovery.
     pub fn start(
@@ -111,7 +118,7 @@ impl Node {
         let peer = Peer {
             address: Ipv4Addr::LOCALHOST.into(),
             port: 1,
-            listener: 0,
+            listener: Some(0),
             listener_port: 1883,
             is_local: true,
         };
@@ -150,6 +157,7 @@ impl Node {
             95..98 => self.load(),
             98.. if self.plan.limit == Limit::Disk => self.compact_if_due(rng.bool()),
             98 if rng.u8(..2) == 0 => self.compact(),
+            99 if rng.u8(..4) == 0 => self.operate(shard, rng),
             _ => {}
         }
     }
@@ -200,17 +208,43 @@ impl Node {
         self.has_typo = has_typo;
         let permissions = |id: &ClientId| role::permissions(id.as_str(), has_typo);
         for shard in &mut self.shards {
-            shard.change_rules(settings(config).0);
-            for (key, _, client) in shard.list_identities(0).0 {
-                let permissions = permissions(&client.client_id);
+            shard.handle_input(Command::ChangeRules(Box::new(settings(config).0)).into());
+            let mut results = Vec::new();
+            for client in ask(shard, |reply| Command::ListConnected(Cursor::default(), reply)).value
+            {
+                let permissions = permissions(&client.identity.client_id);
                 let admission = Admission { permissions, reads_system: true, ..Default::default() };
-                shard.apply_review(key, Ok(admission));
+                results.push((client.key, Ok(admission)));
             }
-            for client in shard.list_absent(0).0 {
+            ask(shard, |reply| Command::ReviewConnected(results, reply));
+            let mut results = Vec::new();
+            for client in ask(shard, |reply| Command::ListAbsent(Cursor::default(), reply)).value {
                 let permissions = permissions(&client.client_id);
-                let presumed = Presumed { permissions, reads_system: true };
-                shard.apply_presumed(&client.client_id, presumed);
+                results.push((client.client_id, Presumed { permissions, reads_system: true }));
             }
+            ask(shard, |reply| Command::ReviewAbsent(results, reply));
+        }
+    }
+
+    /// A command from an operator or the store, which no client should notice.
+    fn operate(&mut self, shard: usize, rng: &mut Rng) {
+        let shard = &mut self.shards[shard];
+        let from = Cursor::default();
+        match rng.u8(..3) {
+            0 => {
+                let selection = Selection { connected: Some(true), ..Selection::default() };
+                let most = usize::MAX;
+                let listed =
+                    ask(shard, |reply| Command::ListSessions { from, most, selection, reply });
+                let present = ask(shard, |reply| Command::ListPresent { from, most, reply });
+                assert_eq!(listed.value.len(), present.value.len(), "violation: the lists differ");
+            }
+            1 => {
+                let ended = ask(shard, |reply| Command::EnforceBans(from, reply)).value;
+                assert_eq!(ended, 0, "violation: nobody is banned");
+            }
+            _ if self.plan.limit == Limit::Disk => {}
+            _ => _ = ask(shard, |reply| Command::RelogSessions(from, reply)),
         }
     }
 
@@ -287,6 +321,7 @@ impl Node {
         self.apply_effects(shard, pipes);
         loop {
             self.shards[shard].end_turn();
+            self.shards[shard].check_invariants();
             if !self.apply_effects(shard, pipes) {
                 return;
             }

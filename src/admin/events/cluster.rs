@@ -109,7 +109,7 @@ impl Relay {
     /// whose end has gone by.
     async fn snapshot(&mut self, admin: &Admin) -> Option<()> {
         for node in admin.control.nodes() {
-            let mut next = Some((0, 0));
+            let mut next = Some(Default::default());
             while let Some(from) = next {
                 let question = Question::List { list: List::Presence, from, most: PAGE_ITEMS };
                 let page: Stretch = match admin.control.ask_node(&node, question).await {

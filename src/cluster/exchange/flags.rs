@@ -1,8 +1,8 @@
-//! What nodes tell each other about filters, beside that they want them. See [`Flag`].
+//! What nodes tell each other about filters, beside that they want them. See [`FilterFlag`].
 
 use super::wire::Control;
 use super::{Event, Exchange};
-use crate::shard::{Flag, FlagChange};
+use crate::shard::{FilterFlag, FlagChange};
 use crate::topic::TopicFilter;
 use ahash::{HashMap, HashSet};
 use std::sync::Arc;
@@ -10,8 +10,8 @@ use std::sync::Arc;
 #[derive(Default)]
 pub struct Flags {
     /// This node's, with how many have raised each.
-    own: HashMap<(Flag, Arc<str>), i32>,
-    /// By group: the nodes that have raised [`Flag::Unentitled`].
+    own: HashMap<(FilterFlag, Arc<str>), i32>,
+    /// By group: the nodes that have raised [`FilterFlag::Unentitled`].
     unentitled: HashMap<Arc<str>, HashSet<u32>>,
 }
 
@@ -19,7 +19,7 @@ impl Flags {
     /// What a new link has to be told.
     pub fn controls(&self) -> impl Iterator<Item = Control> {
         let raised = self.own.iter().filter(|(_, count)| **count > 0);
-        raised.map(|((flag, filter), _)| Control::Flag(*flag, filter.clone(), true))
+        raised.map(|((flag, filter), _)| Control::FilterFlag(*flag, filter.clone(), true))
     }
 
     /// Whether some member of the group on that node may read all of its topics.
@@ -44,22 +44,30 @@ impl Exchange {
             self.flags.own.insert(key, after);
         }
         if (before > 0) != (after > 0) {
-            let control = Control::Flag(flag, filter, after > 0);
+            let control = Control::FilterFlag(flag, filter, after > 0);
             self.peers.values_mut().for_each(|peer| peer.load.add(&control));
         }
     }
 
-    pub(super) fn handle_flag(&mut self, node: u32, flag: Flag, filter: Arc<str>, is_raised: bool) {
+    pub(super) fn handle_flag(
+        &mut self,
+        node: u32,
+        flag: FilterFlag,
+        filter: Arc<str>,
+        is_raised: bool,
+    ) {
         if TopicFilter::new(&filter).is_err() {
             return;
         }
         match flag {
-            Flag::Full if node == self.own => {}
-            Flag::Full => self.events.push_back(Event::Full { node, filter, is_full: is_raised }),
-            Flag::Unentitled if is_raised => {
+            FilterFlag::Full if node == self.own => {}
+            FilterFlag::Full => {
+                self.events.push_back(Event::Full { node, filter, is_full: is_raised })
+            }
+            FilterFlag::Unentitled if is_raised => {
                 self.flags.unentitled.entry(filter).or_default().insert(node);
             }
-            Flag::Unentitled => {
+            FilterFlag::Unentitled => {
                 let Some(nodes) = self.flags.unentitled.get_mut(&filter) else { return };
                 nodes.remove(&node);
                 if nodes.is_empty() {

@@ -55,8 +55,10 @@ impl Exchange {
 
     fn handle_control(&mut self, node: u32, term: u64, control: Control) {
         match control {
-            Control::Want(filter, connected) => self.table.set(node, term, &filter, connected),
-            Control::Flag(flag, filter, is_raised) => {
+            Control::InterestChange(filter, connected) => {
+                self.table.set(node, term, &filter, connected)
+            }
+            Control::FilterFlag(flag, filter, is_raised) => {
                 self.handle_flag(node, flag, filter, is_raised)
             }
             Control::Greeted => {

@@ -3,7 +3,7 @@
 use super::link::Link;
 use super::wire::Control;
 use super::{Event, Exchange, Load, Peer};
-use crate::shard::Want;
+use crate::shard::InterestChange;
 use std::sync::Arc;
 
 /// A greeting comes in packets of this size, so that taking it in never holds up the beats.
@@ -16,7 +16,7 @@ impl Exchange {
         let wants = self
             .wants
             .iter()
-            .map(|(filter, want)| Control::Want(filter.clone(), Some(want.1 as u32)));
+            .map(|(filter, want)| Control::InterestChange(filter.clone(), Some(want.1 as u32)));
         for control in self.flags.controls().chain(wants) {
             load.add(&control);
             if load.controls.len() + load.flags.len() >= GREETING_BYTES {
@@ -27,14 +27,17 @@ impl Exchange {
         load.push_controls(link, self.frame_bytes);
     }
 
-    pub(super) fn change_want(&mut self, Want { filter, holders, connected }: Want) {
+    pub(super) fn change_want(
+        &mut self,
+        InterestChange { filter, holders, connected }: InterestChange,
+    ) {
         let before = self.wants.get(&filter).copied();
         let after = before.map_or((holders, connected), |old| (old.0 + holders, old.1 + connected));
         let shown =
             |want: Option<(i32, i32)>| want.filter(|want| want.0 > 0).map(|want| want.1 as u32);
         let now = shown(Some(after));
         if now != shown(before) {
-            let control = Control::Want(filter.clone(), now);
+            let control = Control::InterestChange(filter.clone(), now);
             self.peers.values_mut().for_each(|peer| peer.load.add(&control));
         }
         let is_group = filter.starts_with("$share/");

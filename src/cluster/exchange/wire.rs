@@ -1,7 +1,9 @@
 //! What nodes send each other. A link carries frames, and a run of frames makes a packet.
 
 use crate::model::{ClientId, Epoch};
-use crate::shard::{Flag, Held, Newcomer, QueuePage, SessionCopy, TakeoverRefusal};
+use crate::shard::{
+    FilterFlag, HeldSession, QueuePage, RemoteConnect, SessionExport, TakeoverRefusal,
+};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -38,13 +40,13 @@ pub struct Receipt {
 #[derive(Serialize, Deserialize)]
 pub enum Control {
     /// A group's filter comes with the number of its connected members. `None` if it is no longer wanted.
-    Want(Arc<str>, Option<u32>),
+    InterestChange(Arc<str>, Option<u32>),
     /// A link begins with all that its sender wants, and then this.
     Greeted,
     Request(u64, Request),
     Reply(u64, Reply),
     /// Raised or lowered.
-    Flag(Flag, Arc<str>, bool),
+    FilterFlag(FilterFlag, Arc<str>, bool),
 }
 
 /// Each may come twice, and is answered behind all that the node has done for it.
@@ -55,7 +57,7 @@ pub enum Request {
     Flush,
     /// With `flush`, or if the node had the client id, it is answered as a `Flush` is.
     GiveWay {
-        newcomer: Newcomer,
+        newcomer: RemoteConnect,
         epoch: Epoch,
         flush: bool,
     },
@@ -80,8 +82,8 @@ pub enum Request {
 pub enum Reply {
     Done,
     Backlog(bool),
-    GaveWay(Result<Held, TakeoverRefusal>),
-    Copy(Option<Box<(SessionCopy, QueuePage)>>),
+    GaveWay(Result<HeldSession, TakeoverRefusal>),
+    Copy(Option<Box<(SessionExport, QueuePage)>>),
     /// `None` if the node has started again, and so has the copy to.
     Page(Option<QueuePage>),
     /// A page and the topic to go on from, unless the node has yet to get them itself.

@@ -7,7 +7,7 @@ use crate::model::{ShardId, StoredId, spawn_vital};
 use crate::reactor::{
     self, Clock, Listeners, Mailbox, Reactor, ReactorInput, Resumption, ShardHandle,
 };
-use crate::shard::{self, ShardInput, SharedState, Uplink};
+use crate::shard::{self, Reply, ShardInput, SharedState, Uplink};
 use crate::store::{self, Loads, Service, StoreError, StoreSettings, SyncMode};
 use crate::wal::{LogWriter, WriteQueue};
 use ahash::HashMap;
@@ -15,7 +15,6 @@ use futures_util::future::join_all;
 use mio::Poll;
 use std::io;
 use std::sync::Arc;
-use tokio::sync::oneshot;
 
 #[derive(Clone)]
 pub struct Engine {
@@ -94,7 +93,7 @@ impl Engine {
 
         let mailboxes = self.mailboxes.clone();
         let synced = move |shard: ShardId, sync_point| match mailboxes.get(usize::from(shard)) {
-            Some(mailbox) => mailbox.send(ReactorInput::ShardInput(ShardInput::Synced(sync_point))),
+            Some(mailbox) => mailbox.tell(ShardInput::Synced(sync_point)),
             None => _ = signals.send(Signal::Synced(sync_point)),
         };
         let shards = shard::boot_node(
@@ -125,9 +124,9 @@ impl Engine {
     /// Closes all sockets and forgets all state.
     pub(super) async fn halt(&self) {
         let halt = |mailbox: &ShardHandle| {
-            let (halted, is_halted) = oneshot::channel();
-            mailbox.send(ReactorInput::Halt(Box::new(|| _ = halted.send(()))));
-            is_halted
+            let (reply, is_halted) = Reply::channel();
+            mailbox.send(ReactorInput::Halt(reply));
+            is_halted.into_future()
         };
         join_all(self.mailboxes.iter().map(halt)).await;
         self.shared.clear();

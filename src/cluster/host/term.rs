@@ -50,7 +50,7 @@ impl Host {
         let (signals, signalled) = unbounded_channel();
         let up = signals.clone();
         let uplink = Arc::new(Uplink::new(
-            move |up_| _ = up.send(Signal::Up(up_)),
+            move |up_| _ = up.send(Signal::ClusterOutput(up_)),
             self.stamps.clone(),
             self.buffer_bytes,
         ));

@@ -50,10 +50,9 @@ impl Host {
 
     pub(super) fn apply_lease(&self) {
         let cut_off = self.lapse.get().is_some();
-        self.engine
-            .mailboxes
-            .iter()
-            .for_each(|mailbox| mailbox.call(move |shard| shard.set_cut_off(cut_off)));
+        for mailbox in self.engine.mailboxes.iter() {
+            mailbox.tell(crate::shard::ClusterCommand::SetLeaseLost(cut_off));
+        }
     }
 
     pub(super) fn update_view(&self) {

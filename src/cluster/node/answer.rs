@@ -1,10 +1,9 @@
 //! What a node does for the requests of others.
 
-use super::{Node, released, wait_for};
+use super::{Node, wait_for};
 use crate::cluster::exchange::wire::{Reply, Request};
-use crate::model::Epoch;
-use crate::reactor::ReactorInput;
-use crate::shard::{Held, Newcomer, TakeoverRefusal};
+use crate::model::{Claim, Epoch};
+use crate::shard::{ClusterCommand, HeldSession, RemoteConnect, RetainedPage, TakeoverRefusal};
 
 impl Node {
     pub(super) async fn answer(&self, request: Request) -> Reply {
@@ -23,10 +22,7 @@ impl Node {
                 return Reply::Page(self.later_page(client_id, epoch).await);
             }
             Request::Drop { client_id, epoch, flush } => {
-                self.ask(self.shard_of(&client_id), move |shard| {
-                    shard.drop_copy(&client_id, epoch)
-                })
-                .await;
+                self.drop_session(client_id, Some(epoch)).await;
                 if flush {
                     self.flush().await;
                 }
@@ -34,11 +30,17 @@ impl Node {
             Request::Backlog(filter) => return Reply::Backlog(self.has_backlog(filter).await),
             Request::Retained(_) if !self.is_seeded.get() => return Reply::Retained(None),
             Request::Retained(from) => {
-                let (page, next) = self.ask_in_order(0, |first| first.page_retained(from)).await;
+                let RetainedPage { messages: page, next } =
+                    self.ask_in_order(0, |reply| ClusterCommand::ExportRetained(from, reply)).await;
                 return Reply::Retained(Some((page.into(), next)));
             }
             Request::Offer(page) => {
-                self.ask_in_order(0, move |first| first.take_retained(&page, false)).await
+                self.ask_in_order(0, |reply| ClusterCommand::ImportRetained {
+                    page: page.into(),
+                    replaces: false,
+                    reply,
+                })
+                .await
             }
         }
         Reply::Done
@@ -48,20 +50,16 @@ impl Node {
     /// nothing from the new one can overtake them anywhere.
     async fn give_way(
         &self,
-        newcomer: Newcomer,
+        newcomer: RemoteConnect,
         epoch: Epoch,
         flush: bool,
-    ) -> Result<Held, TakeoverRefusal> {
+    ) -> Result<HeldSession, TakeoverRefusal> {
         self.claims.wait_for_earlier(&newcomer.client_id, epoch).await;
-        let ((answer, answered), client_id) = (released(), newcomer.client_id.clone());
-        let evict = Box::new(move |shard: &mut crate::shard::Shard| {
-            let held = shard.give_way(newcomer, epoch);
-            answer(shard, held);
-        });
-        self.engine.mailboxes[usize::from(self.shard_of(&client_id))]
-            .send(ReactorInput::Evict(client_id, evict));
-        let held: Held = answered.await?;
-        if flush || held.epoch != Epoch::default() {
+        let shard = self.shard_of(&newcomer.client_id);
+        let held = self
+            .ask(shard, |reply| ClusterCommand::Evict { connect: newcomer, epoch, reply })
+            .await?;
+        if flush || held.claim != Claim::None {
             self.flush().await;
         }
         Ok(held)

@@ -3,6 +3,7 @@
 use super::{Node, wait_for};
 use crate::cluster::exchange::wire::{Reply, Request};
 use crate::model::ShardId;
+use crate::shard::ClusterCommand;
 use futures_util::future::join_all;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -26,18 +27,11 @@ impl Node {
                 .collect();
             let mut has_more = false;
             if idle.len() + orphans.len() > 0 {
-                let (more, ended): (_, Vec<_>) = self
-                    .ask(0, move |first| {
-                        let unfinished =
-                            idle.iter().filter(|filter| first.forward_backlog(filter)).count();
-                        let ended = orphans
-                            .into_iter()
-                            .filter(|(is_wanted, group)| !first.forward_orphan(group, *is_wanted));
-                        (unfinished > 0, ended.map(|(_, group)| group.id).collect())
-                    })
+                let forwarded = self
+                    .ask(0, |reply| ClusterCommand::ForwardBacklogs { idle, orphans, reply })
                     .await;
-                self.orphans.borrow_mut().retain(|group| !ended.contains(&group.id));
-                has_more = more || !self.orphans.borrow().is_empty();
+                self.orphans.borrow_mut().retain(|group| !forwarded.ended.contains(&group.id));
+                has_more = forwarded.has_more || !self.orphans.borrow().is_empty();
             }
             sleep(if has_more { FORWARD_PAUSE } else { FORWARD_INTERVAL }).await;
         }
@@ -58,20 +52,17 @@ impl Node {
     /// Keeps a group's new messages in a pen until other nodes have sent their older ones. It has to be
     /// called before they hear of the member.
     pub(super) fn gather(self: &Rc<Self>, filter: Arc<str>) {
-        let held = filter.clone();
-        self.engine.mailboxes[0].call(|first| first.hold_pen(held));
+        self.engine.mailboxes[0].tell(ClusterCommand::HoldGroup(filter.clone()));
         self.spawn(|node| async move {
             let began = Instant::now();
             while node.awaits_backlog(&filter, began).await {
                 sleep(GATHER_INTERVAL).await;
             }
-            let held = filter.clone();
-            node.in_order(0, move |first| first.release_pen(&held));
-            loop {
-                let filter = filter.clone();
-                if !node.ask_in_order(0, move |first| first.empty_pen(&filter)).await {
-                    return;
-                }
+            node.in_order(0, ClusterCommand::ReleaseGroup(filter.clone()));
+            while node
+                .ask_in_order(0, |reply| ClusterCommand::FlushGroup(filter.clone(), reply))
+                .await
+            {
                 sleep(FORWARD_PAUSE).await;
             }
         });
@@ -94,9 +85,9 @@ impl Node {
     pub(super) async fn has_backlog(&self, filter: Arc<str>) -> bool {
         // What has come is in the backlog once every shard has had it.
         let shards = 0..self.engine.mailboxes.len() as ShardId;
-        join_all(shards.map(|shard| self.ask_in_order(shard, |_| ()))).await;
-        let asked = filter.clone();
-        let has_backlog = self.ask(0, move |first| first.has_backlog(&asked)).await;
+        join_all(shards.map(|shard| self.ask_in_order(shard, ClusterCommand::Ping))).await;
+        let has_backlog =
+            self.ask(0, |reply| ClusterCommand::HasBacklog(filter.clone(), reply)).await;
         let is_idle = self
             .exchange
             .borrow()

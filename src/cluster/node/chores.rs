@@ -3,6 +3,7 @@
 use super::{Node, wait_for};
 use crate::cluster::exchange::wire::Request;
 use crate::model::wall_us;
+use crate::shard::ClusterCommand;
 use futures_util::{StreamExt, stream};
 use std::rc::Rc;
 use std::time::Duration;
@@ -42,7 +43,7 @@ impl Node {
     async fn forget_stamps(self: Rc<Self>) {
         wait_for(&self.is_open).await;
         loop {
-            if !self.ask(0, |first| first.has_stamps()).await {
+            if !self.ask(0, ClusterCommand::HasTimestamps).await {
                 sleep(STAMP_INTERVAL).await;
                 continue;
             }
@@ -51,7 +52,7 @@ impl Node {
             self.request_all(Request::Ping, true).await;
             sleep(STAMP_INTERVAL).await;
             self.request_all(Request::Flush, true).await;
-            self.ask_in_order(0, move |first| first.forget_stamps(horizon)).await;
+            self.ask_in_order(0, |reply| ClusterCommand::ForgetTimestamps(horizon, reply)).await;
         }
     }
 }

@@ -7,8 +7,10 @@
 use super::keys::Owner;
 use super::{Node, wait_for};
 use crate::cluster::exchange::wire::{Reply, Request};
-use crate::model::{ClientId, Epoch, ShardId};
-use crate::shard::{ConnectionKey, Decided, Held, Newcomer, TakeoverRefusal};
+use crate::model::{Claim, ClientId, Epoch, ShardId};
+use crate::shard::{
+    ClusterCommand, ConnectionKey, Decided, HeldSession, RemoteConnect, TakeoverRefusal,
+};
 use ahash::HashMap;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -67,13 +69,13 @@ impl Drop for Place<'_> {
 }
 
 impl Node {
-    /// `held` is the epoch of the session that the shard had when it asked.
+    /// `held` is the claim of the session that the shard had when it asked.
     pub(super) async fn claim_for_connection(
         self: Rc<Self>,
         shard: ShardId,
         key: ConnectionKey,
-        newcomer: Newcomer,
-        held: Epoch,
+        newcomer: RemoteConnect,
+        held: Claim,
         decided: Decided,
     ) {
         let (undecided, mut is_decided) = oneshot::channel::<()>();
@@ -87,8 +89,7 @@ impl Node {
             let place = self.claims.enter(&newcomer.client_id).await;
             let verdict = self.claim(&place, &newcomer, held, &is_copying).await;
             self.cluster.counters.claims.observe(began.elapsed());
-            self.engine.mailboxes[usize::from(shard)]
-                .call(move |shard| shard.handle_claimed(key, verdict));
+            self.engine.mailboxes[usize::from(shard)].tell(ClusterCommand::Claimed(key, verdict));
             place
         };
         tokio::pin!(claim);
@@ -99,17 +100,23 @@ impl Node {
         }
     }
 
+    /// Removes this node's session for a client id, if its claim is older than `before`.
+    pub(super) async fn drop_session(&self, client_id: ClientId, before: Option<Epoch>) {
+        let shard = self.shard_of(&client_id);
+        self.ask(shard, |reply| ClusterCommand::DropSession { client_id, before, reply }).await;
+    }
+
     /// Brings a session here without its client, unless that is connected somewhere.
-    pub(super) async fn claim_for_session(&self, newcomer: &Newcomer) -> bool {
+    pub(super) async fn claim_for_session(&self, newcomer: &RemoteConnect) -> bool {
         let place = self.claims.enter(&newcomer.client_id).await;
-        self.claim(&place, newcomer, Epoch::default(), &Cell::new(false)).await.is_ok()
+        self.claim(&place, newcomer, Claim::None, &Cell::new(false)).await.is_ok()
     }
 
     async fn claim(
         &self,
         place: &Place<'_>,
-        newcomer: &Newcomer,
-        held: Epoch,
+        newcomer: &RemoteConnect,
+        held: Claim,
 
         is_copying: &Cell<bool>,
     ) -> Result<Epoch, TakeoverRefusal> {
@@ -117,13 +124,13 @@ impl Node {
         let (epoch, before) = self.take_key(client_id).await;
         place.line.epoch.send_replace(epoch);
         let is_uncontested =
-            before.is_none_or(|before| before == Owner { node: self.id, epoch: held });
+            before.is_none_or(|before| before == Owner { node: self.id, epoch: held.into() });
         let (id, shard) = (client_id.clone(), self.shard_of(client_id));
         let give_way =
             Request::GiveWay { newcomer: newcomer.clone(), epoch, flush: !is_uncontested };
         let answers = async {
             tokio::join!(
-                self.ask(shard, move |shard| shard.held_epoch(&id)),
+                self.ask(shard, |reply| ClusterCommand::GetClaim(id, reply)),
                 self.request_all(give_way, false)
             )
         };
@@ -141,16 +148,15 @@ impl Node {
             }
         }
 
-        if let Some((node, Held { filters, .. })) =
-            others.iter().filter(|(_, held)| held.epoch > own).max_by_key(|(_, held)| held.epoch)
+        if let Some((node, HeldSession { filters, .. })) =
+            others.iter().filter(|(_, held)| held.claim > own).max_by_key(|(_, held)| held.claim)
         {
             let has_come = match filters {
                 Some(filters) => self.fetch(*node, client_id, epoch, filters, is_copying).await,
                 None => false,
             };
-            if !has_come && own != Epoch::default() {
-                let id = client_id.clone();
-                self.ask(shard, move |shard| shard.drop_copy(&id, epoch)).await;
+            if !has_come && own != Claim::None {
+                self.drop_session(client_id.clone(), Some(epoch)).await;
             }
         }
         for (node, held) in others.iter().filter(|(_, held)| held.filters.is_some()) {

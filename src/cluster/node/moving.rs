@@ -1,9 +1,11 @@
-//! The requests that move a session, from both sides. `shard/node/copy.rs` has the why.
+//! The requests that move a session, from both sides. `shard/cluster/export.rs` has the why.
 
-use super::{Node, released};
+use super::Node;
 use crate::cluster::exchange::wire::{Reply, Request};
 use crate::model::{ClientId, Epoch};
-use crate::shard::{Announcement, QueueCopy, QueuePage, SessionCopy};
+use crate::shard::{
+    Announcement, ClusterCommand, ImportOutcome, LastImport, QueueExport, QueuePage, SessionExport,
+};
 use crate::store::LoadRequest;
 use ahash::HashMap;
 use std::cell::{Cell, RefCell};
@@ -17,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The rests of the queues that other nodes are fetching, each with when it was last asked for.
 #[derive(Default)]
-pub struct Copies(RefCell<HashMap<(ClientId, Epoch), (QueueCopy, Instant)>>);
+pub struct Copies(RefCell<HashMap<(ClientId, Epoch), (QueueExport, Instant)>>);
 
 impl Copies {
     pub fn forget_abandoned(&self) {
@@ -31,8 +33,8 @@ struct Move<'a>(&'a Node, &'a ClientId, Epoch);
 impl Drop for Move<'_> {
     fn drop(&mut self) {
         let (node, client_id, epoch) = (self.0, self.1.clone(), self.2);
-        node.in_order(0, move |first| first.end_catching(epoch));
-        node.in_order(node.shard_of(&client_id), move |shard| shard.cancel_paste(&client_id));
+        node.in_order(0, ClusterCommand::EndBuffering(epoch));
+        node.in_order(node.shard_of(&client_id), ClusterCommand::CancelImport(client_id));
     }
 }
 
@@ -50,18 +52,26 @@ impl Node {
         let _move = Move(self, client_id, epoch);
         let _wanted = Announcement::new(self.uplink.clone(), filters.to_vec());
         let has_groups = loop {
-            let caught = filters.to_vec();
-            self.in_order(0, move |first| first.begin_catching(epoch, caught));
+            self.in_order(0, ClusterCommand::BeginBuffering(epoch, filters.to_vec()));
             // What any node has not sent here, or has not been caught, is at the old node after this.
             self.request_all(Request::Flush, true).await;
             is_copying.set(true);
             let Some(rest) = self.fetch_pages(from, client_id, epoch).await else { return false };
             // What is in the copy, and was sent here too, has come after this.
             self.request_all(Request::Ping, true).await;
-            let ((answer, starts_over), id, has_groups) =
-                (released(), client_id.clone(), rest.0.has_groups());
-            self.in_order(0, move |first| first.paste_rest(id, epoch, rest, answer));
-            if !starts_over.await {
+            let (session, last_page) = rest;
+            let has_groups = session.has_groups();
+            let finish = |reply| {
+                let client_id = client_id.clone();
+                ClusterCommand::FinishImport(Box::new(LastImport {
+                    client_id,
+                    epoch,
+                    session,
+                    last_page,
+                    reply,
+                }))
+            };
+            if self.ask_in_order(0, finish).await == ImportOutcome::Done {
                 break has_groups;
             }
             log::warn!("too much came for client {client_id:?} during its move, which starts over");
@@ -80,7 +90,7 @@ impl Node {
         from: u32,
         client_id: &ClientId,
         epoch: Epoch,
-    ) -> Option<(SessionCopy, QueuePage)> {
+    ) -> Option<(SessionExport, QueuePage)> {
         let (shard, next) = (self.shard_of(client_id), Request::NextPage(client_id.clone(), epoch));
         loop {
             let Reply::Copy(copy) =
@@ -93,8 +103,13 @@ impl Node {
                 if page.is_last {
                     return Some((copy, page));
                 }
-                let id = client_id.clone();
-                let pasted = self.ask(shard, move |shard| shard.paste_page(&id, epoch, &page));
+                let client_id = client_id.clone();
+                let pasted = self.ask(shard, |reply| ClusterCommand::ImportPage {
+                    client_id,
+                    epoch,
+                    page,
+                    reply,
+                });
                 let (_, Some(Reply::Page(Some(following)))) =
                     tokio::join!(pasted, self.request(from, &next))
                 else {
@@ -109,17 +124,18 @@ impl Node {
         &self,
         client_id: ClientId,
         epoch: Epoch,
-    ) -> Option<(SessionCopy, QueuePage)> {
-        let ((answer, answered), id) = (released(), client_id.clone());
-        self.in_order(0, |first| first.copy_out(id, answer));
-        let (copy, queue) = answered.await?;
+    ) -> Option<(SessionExport, QueuePage)> {
+        let (copy, queue) =
+            self.ask_in_order(0, |reply| ClusterCommand::Export(client_id.clone(), reply)).await?;
         self.copies.0.borrow_mut().insert((client_id.clone(), epoch), (queue, Instant::now()));
         Some((copy, self.next_page(client_id, epoch, true).await?))
     }
 
     pub(super) async fn later_page(&self, client_id: ClientId, epoch: Epoch) -> Option<QueuePage> {
         let id = client_id.clone();
-        self.ask(self.shard_of(&id), move |shard| shard.keep_for_copy(&id)).await.then_some(())?;
+        self.ask(self.shard_of(&id), |reply| ClusterCommand::KeepForExport(id, reply))
+            .await
+            .then_some(())?;
         self.next_page(client_id, epoch, false).await
     }
 

@@ -4,7 +4,7 @@ use super::{Node, wait_for};
 use crate::cluster::exchange::Event;
 use crate::cluster::exchange::wire::Request;
 use crate::model::{ShardId, SyncPoint};
-use crate::shard::{Shard, Turn, Up};
+use crate::shard::{ClusterCommand, ClusterInput, ClusterOutput, Reply, TurnOutput};
 use async_nats::connection::State;
 use async_nats::{Subject, Subscriber};
 use futures_util::{FutureExt, StreamExt};
@@ -20,7 +20,7 @@ const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What reaches the pump from other threads. Shards' credit and the links' windows bound it.
 pub enum Signal {
-    Up(Up),
+    ClusterOutput(ClusterOutput),
     Synced(SyncPoint),
     /// The first shard has taken in the oldest packet of this node and term.
     Confirm(u32, u64),
@@ -97,34 +97,33 @@ impl Pump {
     fn handle_signal(&mut self, signal: Signal) {
         let node = self.node.clone();
         match signal {
-            Signal::Up(Up::Turn(turn)) => self.handle_turn(turn),
-            Signal::Up(Up::Claim { shard, key, newcomer, held, decided }) => {
+            Signal::ClusterOutput(ClusterOutput::Turn(turn)) => self.handle_turn(turn),
+            Signal::ClusterOutput(ClusterOutput::Claim { shard, key, newcomer, held, decided }) => {
                 node.spawn(|node| node.claim_for_connection(shard, key, newcomer, held, decided));
             }
-            Signal::Up(Up::Announce { shard, key, announcement }) => {
-                node.spawn(|node| async move {
+            Signal::ClusterOutput(ClusterOutput::Announce { shard, key, announcement }) => node
+                .spawn(|node| async move {
                     wait_for(&node.is_open).await;
                     node.request_all(Request::Ping, true).await;
-                    node.in_order(shard, move |shard| shard.handle_announced(key, announcement));
-                })
-            }
+                    node.in_order(shard, ClusterCommand::Announced(key, announcement));
+                }),
             Signal::Synced(sync_point) => node.exchange.borrow_mut().handle_synced(sync_point),
             Signal::Confirm(from, term) => node.exchange.borrow_mut().confirm(from, term),
             Signal::Nodes(nodes) => node.exchange.borrow_mut().set_nodes(&nodes, Instant::now()),
         }
     }
 
-    fn handle_turn(&mut self, mut turn: Turn) {
+    fn handle_turn(&mut self, mut turn: TurnOutput) {
         let node = &self.node;
         self.counted_bytes += turn.messages.len();
         node.ended.borrow_mut().append(&mut turn.ended);
         node.orphans.borrow_mut().append(&mut turn.orphans);
-        self.farewells += usize::from(turn.farewell);
-        if turn.farewell && self.farewells == node.engine.mailboxes.len() {
+        self.farewells += usize::from(turn.shutdown_marker);
+        if turn.shutdown_marker && self.farewells == node.engine.mailboxes.len() {
             node.spawn(|node| async move {
                 node.request(node.id, &Request::Ping).await;
                 (0..node.engine.mailboxes.len() as ShardId)
-                    .for_each(|shard| node.in_order(shard, Shard::handle_farewell));
+                    .for_each(|shard| node.in_order(shard, ClusterCommand::ShutdownMarker));
             });
         }
         node.exchange.borrow_mut().handle_turn(turn);
@@ -178,7 +177,7 @@ impl Pump {
         let bytes = node.exchange.borrow().message_bytes();
         let change = bytes as isize - mem::replace(&mut self.counted_bytes, bytes) as isize;
         if node.uplink.count_bytes(change) {
-            node.engine.mailboxes.iter().for_each(|mailbox| mailbox.call(|_| {}));
+            node.engine.mailboxes.iter().for_each(|mailbox| mailbox.tell(ClusterCommand::Wake));
         }
         node.buffered_bytes.set(bytes);
     }
@@ -216,17 +215,17 @@ impl Pump {
 
     fn take_in(&mut self, from: u32, term: u64, packet: Vec<u8>) {
         let (signals, is_own) = (self.signals.clone(), from == self.node.id);
-        let confirm = move || _ = signals.send(Signal::Confirm(from, term));
         let counters = self.node.cluster.counters.clone();
-        self.node.engine.mailboxes[0].call(move |first| {
-            first.take_in(from, packet, 1);
-            first.in_order(0, move |first| {
-                let count = first.count_taken_in();
-                first.when_released(move || {
-                    counters.messages_received.add(if is_own { 0 } else { count });
-                    confirm();
-                });
-            });
+        let reply = Reply::new(move |count| {
+            counters.messages_received.add(if is_own { 0 } else { count });
+            // The term may have ended.
+            let _ = signals.send(Signal::Confirm(from, term));
+        });
+        self.node.engine.mailboxes[0].tell(ClusterInput::Messages {
+            from,
+            bytes: packet,
+            offset: 1,
+            reply,
         });
     }
 }

@@ -5,8 +5,8 @@ use super::{Node, wait_for};
 use crate::access::SessionOwner;
 use crate::cluster::exchange::wire::{Reply, Request};
 use crate::history::ClientOrigin;
-use crate::model::{ClientId, Epoch, ShardId};
-use crate::shard::{Newcomer, OUTDATED, Shard};
+use crate::model::{Claim, ClientId, ShardId};
+use crate::shard::{ClusterCommand, Cursor, RemoteConnect};
 use futures_util::{StreamExt, stream};
 use std::net::Ipv4Addr;
 
@@ -15,12 +15,8 @@ const SESSIONS_AT_ONCE: usize = 256;
 impl Node {
     /// Their sessions cannot move, so removing the node would lose what they hold.
     pub async fn check_connectors(&self) -> Result<(), String> {
-        let find = |shard: &mut Shard| {
-            let ids = shard.list_connectors().into_iter();
-            ids.map(|id| (shard.connector_queue(&id).messages, id)).find(|(count, _)| *count > 0)
-        };
         for shard in 0..self.engine.mailboxes.len() as ShardId {
-            if let Some((count, id)) = self.ask(shard, find).await {
+            if let Some((id, count)) = self.ask(shard, ClusterCommand::FindBusyConnector).await {
                 return Err(format!(
                     "its session {id:?} has {count} messages that it has not passed on; start the \
                      node to pass them on, or delete the session"
@@ -49,11 +45,11 @@ impl Node {
     ) -> usize {
         let mut count = 0;
         for shard in 0..self.engine.mailboxes.len() as ShardId {
-            let mut next = Some(0);
+            let mut next = Some(Cursor::default());
             while let Some(from) = next {
-                let page;
-                (page, next) = self.ask(shard, move |shard| shard.list_claims(from)).await;
-                count += act(page).await;
+                let page = self.ask(shard, |reply| ClusterCommand::ListClaims(from, reply)).await;
+                next = page.next;
+                count += act(page.value).await;
             }
         }
         count
@@ -63,11 +59,9 @@ impl Node {
         let adopt = |(client_id, _): (ClientId, bool)| async move {
             // If the cluster has the client id, its session is the one that is in use.
             let (epoch, before) = self.take_key(&client_id).await;
-            let epoch = before.map_or(epoch, |_| OUTDATED);
-            self.ask(self.shard_of(&client_id), move |shard| {
-                shard.adopt_session(&client_id, epoch)
-            })
-            .await;
+            let claim = if before.is_some() { Claim::Outdated } else { Claim::At(epoch) };
+            let shard = self.shard_of(&client_id);
+            self.ask(shard, |reply| ClusterCommand::AdoptSession(client_id, claim, reply)).await;
         };
         let unknown = page.into_iter().filter(|(_, is_known)| !is_known);
         stream::iter(unknown).map(adopt).buffer_unordered(SESSIONS_AT_ONCE).count().await
@@ -76,9 +70,9 @@ impl Node {
     async fn offer_retained(&self) {
         let mut next = Some(Vec::new());
         while let Some(from) = next {
-            let page;
-            (page, next) = self.ask(0, |first| first.page_retained(from)).await;
-            self.request_all(Request::Offer(page.into()), false).await;
+            let page = self.ask(0, |reply| ClusterCommand::ExportRetained(from, reply)).await;
+            next = page.next;
+            self.request_all(Request::Offer(page.messages.into()), false).await;
         }
     }
 
@@ -90,7 +84,12 @@ impl Node {
             while let Some(Reply::Retained(Some((page, next)))) =
                 self.request(node, &Request::Retained(from)).await
             {
-                self.ask_in_order(0, move |first| first.take_retained(&page, true)).await;
+                self.ask_in_order(0, |reply| ClusterCommand::ImportRetained {
+                    page: page.into(),
+                    replaces: true,
+                    reply,
+                })
+                .await;
                 let Some(next) = next else { return };
                 from = next;
             }
@@ -101,7 +100,7 @@ impl Node {
     pub async fn bequeath(&self, heir: &Self) -> usize {
         let pass = |(client_id, _): (ClientId, bool)| async move {
             let source = ClientOrigin::new((Ipv4Addr::LOCALHOST, 0).into(), None);
-            let newcomer = Newcomer {
+            let newcomer = RemoteConnect {
                 client_id,
                 source,
                 user: None,
@@ -111,8 +110,7 @@ impl Node {
             };
             let has_moved = heir.claim_for_session(&newcomer).await;
             // One that is still here is outdated: its client is connected to another node.
-            let (shard, client_id) = (self.shard_of(&newcomer.client_id), newcomer.client_id);
-            self.ask(shard, move |shard| shard.drop_copy(&client_id, Epoch(u64::MAX))).await;
+            self.drop_session(newcomer.client_id, None).await;
             usize::from(has_moved)
         };
         let pass_all = |page| {

@@ -28,7 +28,8 @@ impl Home {
         let mut visit = Local::visit(&self.node, &mut self.poller)?;
         self.memo = visit.read_memo(&plan.local_id, &mut self.poller)?;
         drop(visit);
-        let report = self.node.ask(&ClientId::new(&plan.local_id), |shard, id| shard.report(id))?;
+        let report =
+            self.node.ask(&ClientId::new(&plan.local_id), crate::shard::Command::Report)?;
         let had: BTreeSet<_> =
             report.subscriptions.iter().map(|(filter, _)| filter.to_string()).collect();
         // Saved first: once subscribed, a filter no longer shows that it has missed retained messages.

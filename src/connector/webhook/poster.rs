@@ -186,7 +186,7 @@ impl Poster {
     }
 
     fn queue(&self) -> Result<ConnectorQueue, Loss> {
-        self.node.ask(&self.session, |shard, id| shard.connector_queue(id))
+        self.node.ask(&self.session, crate::shard::Command::ReportConnector)
     }
 }
 

@@ -3,10 +3,9 @@
 use super::{Site, timeline};
 use crate::history::Flap;
 use crate::model::{ClientId, wall_us};
-use crate::shard::{ClientReport, Shard};
+use crate::shard::{ClientReport, Command};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use tokio::sync::oneshot;
 
 type Object = Map<String, Value>;
 
@@ -22,7 +21,7 @@ pub struct Story<T = Object> {
 impl Site {
     pub async fn story(&self, id: &str) -> Result<Story<Value>, String> {
         let ClientReport { session, subscriptions, present, entries, flap } =
-            self.ask_owner(id, |shard, id| shard.report(id)).await?;
+            self.ask_owner(id, Command::Report).await?;
         let (id, port) = (ClientId::new(id), session.as_ref().and_then(|view| view.port));
         let labelled = |items: Vec<_>| items.into_iter().map(|item| self.labelled(item)).collect();
         let subscriptions = subscriptions.iter();
@@ -38,16 +37,11 @@ impl Site {
     }
 
     pub async fn delete_session(&self, id: &str) -> Result<bool, String> {
-        let (sync, synced) = oneshot::channel();
-        let delete = move |shard: &mut Shard, id: &ClientId| {
-            let found = shard.delete_session(id);
-            shard.when_synced(move || _ = sync.send(()));
-            found
-        };
-        let found = self.ask_owner(id, delete).await?;
+        let found = self.ask_owner(id, Command::DeleteSession).await?;
         if found {
             log::info!("the session of client {id:?} was deleted on request");
-            self.wait_for("the store", synced).await?;
+            let owner = usize::from(self.shared.owner(&ClientId::new(id)));
+            self.wait_for("the store", self.mailboxes[owner].ask(Command::Sync)).await?;
         }
         Ok(found)
     }

@@ -1,7 +1,7 @@
 //! One node's part of a list.
 
 use super::{Site, client};
-use crate::shard::{ClientView, Found, Selection, Shard};
+use crate::shard::{ClientView, Command, Cursor, Paged, Reply, Selection};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
@@ -17,7 +17,7 @@ pub enum List {
 }
 
 /// A shard, and a slot in it.
-pub type Place = (usize, u32);
+pub type Place = (usize, Cursor);
 
 #[derive(Deserialize, Serialize)]
 pub struct Stretch {
@@ -51,11 +51,18 @@ impl Site {
             return Ok(None);
         }
         Ok(Some(match list {
-            List::Presence => self.gather(from, most, Shard::list_present, |event| event).await?,
+            List::Presence => {
+                let list = |from, most, reply| Command::ListPresent { from, most, reply };
+                self.gather(from, most, list, |event| event).await?
+            }
             List::Sessions { search, connected, queued } => {
                 let selection = Selection { search, connected, queued };
-                let list =
-                    move |shard: &Shard, from, most| shard.list_sessions(from, most, &selection);
+                let list = |from, most, reply| Command::ListSessions {
+                    from,
+                    most,
+                    selection: selection.clone(),
+                    reply,
+                };
                 self.gather(from, most, list, |view| self.client(view)).await?
             }
         }))
@@ -66,20 +73,22 @@ impl Site {
         &self,
         from: Place,
         limit: usize,
-        list: impl Fn(&Shard, u32, usize) -> Found<T> + Clone + Send + 'static,
+        list: impl Fn(Cursor, usize, Reply<Paged<Vec<T>>>) -> Command,
         show: impl Fn(T) -> U,
     ) -> Result<Stretch, String> {
         let (mut items, mut next, shards) = (Vec::new(), Some(from), self.mailboxes.len());
         for _ in 0..CALLS_MAX {
             let Some((shard, from)) = next.filter(|_| items.len() < limit) else { break };
-            let (list, most) = (list.clone(), limit - items.len());
-            let (found, more) = self.ask(shard, move |shard| list(shard, from, most)).await?;
+            let most = limit - items.len();
+            let Paged { value: found, next: more } =
+                self.ask(shard, |reply| list(from, most, reply)).await?;
             for item in found {
                 let item = to_raw_value(&Item { item: show(item), node: self.label() });
                 items.push(item.map_err(|error| error.to_string())?);
             }
-            next =
-                more.map(|from| (shard, from)).or((shard + 1 < shards).then_some((shard + 1, 0)));
+            next = more
+                .map(|from| (shard, from))
+                .or((shard + 1 < shards).then_some((shard + 1, Cursor::default())));
         }
         Ok(Stretch { items, next })
     }
@@ -93,7 +102,7 @@ impl Site {
     pub async fn flapping(&self) -> Result<Vec<Value>, String> {
         let mut all = Vec::new();
         for shard in 0..self.mailboxes.len() {
-            let found = self.ask(shard, |shard| shard.list_flapping()).await?;
+            let found = self.ask(shard, Command::ListFlapping).await?;
             all.extend(found.iter().map(|(id, flap)| self.labelled(client::flapping(id, flap))));
         }
         Ok(all)

@@ -17,7 +17,7 @@ pub use lists::{List, Place, Stretch};
 pub use summary::{Counts, Summary};
 
 use super::Control;
-use crate::shard::Shard;
+use crate::shard::Command;
 use serde::{Deserialize, Serialize};
 use site::Site;
 use std::sync::Arc;
@@ -105,10 +105,10 @@ async fn answer(site: &Site, question: Question, out: &Out) -> Result<(), String
         Question::List { list, from, most } => out.send(site.list(list, from, most).await?).await,
         Question::Flapping => out.send(site.flapping().await?).await,
         Question::Client(id) => out.send(site.story(&id).await?).await,
-        Question::Kick(id) => out.send(site.ask_owner(&id, Shard::kick).await?).await,
+        Question::Kick(id) => out.send(site.ask_owner(&id, Command::Kick).await?).await,
         Question::DeleteSession(id) => out.send(site.delete_session(&id).await?).await,
         Question::ForgetFlapping(id) => {
-            out.send(site.ask_owner(&id, Shard::forget_flapping).await?).await
+            out.send(site.ask_owner(&id, Command::ForgetFlapping).await?).await
         }
         Question::Trace { client_id, ms, payloads } => {
             site.trace(&client_id, ms, payloads, out).await

@@ -1,11 +1,10 @@
 use crate::control::Control;
 use crate::model::ClientId;
 use crate::reactor::ShardHandle;
-use crate::shard::{Shard, SharedState};
+use crate::shard::{Command, Reply, SharedState};
 use serde_json::Value;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::oneshot;
 
 /// How long a question waits for a shard or for the store.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -47,20 +46,18 @@ impl Site {
     pub async fn ask<T: Send + 'static>(
         &self,
         shard: usize,
-        call: impl FnOnce(&mut Shard) -> T + Send + 'static,
+        with_reply: impl FnOnce(Reply<T>) -> Command,
     ) -> Result<T, String> {
-        let (answer, answered) = oneshot::channel();
-        self.mailboxes[shard].call(move |shard| drop(answer.send(call(shard))));
-        self.wait_for("a shard", answered).await
+        self.wait_for("a shard", self.mailboxes[shard].ask(with_reply)).await
     }
 
     pub async fn ask_owner<T: Send + 'static>(
         &self,
         id: &str,
-        call: impl FnOnce(&mut Shard, &ClientId) -> T + Send + 'static,
+        with_reply: impl FnOnce(ClientId, Reply<T>) -> Command,
     ) -> Result<T, String> {
         let id = ClientId::new(id);
-        self.ask(self.shared.owner(&id).into(), move |shard| call(shard, &id)).await
+        self.ask(self.shared.owner(&id).into(), |reply| with_reply(id, reply)).await
     }
 
     pub async fn wait_for<T>(&self, what: &str, answer: oneshot::Receiver<T>) -> Result<T, String> {

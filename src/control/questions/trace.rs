@@ -2,7 +2,7 @@
 
 use super::{Out, Site, packets};
 use crate::model::{ClientId, wall_us};
-use crate::shard::{Shard, Traced};
+use crate::shard::{Command, Traced};
 use serde_json::json;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -34,11 +34,12 @@ impl Site {
                 format!("{count} packets came faster than they were read, and are left out.");
             out.send(("note", self.labelled(json!({"ts": wall_us() / 1000, "text": text})))).await
         };
+        let client_id = ClientId::new(id);
+        let owner = usize::from(self.shared.owner(&client_id));
         let relay = async {
-            let begin = move |shard: &mut Shard, id: &ClientId| {
-                shard.begin_trace(number, id.clone(), Box::new(sink))
-            };
-            self.ask_owner(id, begin).await?;
+            let sink = Box::new(sink);
+            self.mailboxes[owner].tell(Command::BeginTrace { id: number, client_id, sink });
+            self.ask(owner, Command::Ping).await?;
             out.send(("ready", ())).await?;
             while out.0.reserve().await.is_ok() {
                 let (at_ms, traced) = source.recv().await.ok_or("its shards have stopped")?;
@@ -54,8 +55,7 @@ impl Site {
             relayed = timeout(Duration::from_millis(ms), relay) => relayed.unwrap_or(Ok(())),
             () = out.0.closed() => Ok(()),
         };
-        let owner = usize::from(self.shared.owner(&ClientId::new(id)));
-        self.mailboxes[owner].call(move |shard| shard.end_trace(number));
+        self.mailboxes[owner].tell(Command::EndTrace(number));
         missed.fetch_add(source.len() as u64, Relaxed);
         report_missed().await.and(relayed)
     }

@@ -1,6 +1,6 @@
 //! Which of a queue's bodies are in memory: reading them back from the log, and letting go of them.
 
-use super::{HOT_BYTES, Item, Queue, QueuedMessage};
+use super::{IN_MEMORY_BYTES, Item, Queue, QueuedMessage};
 use crate::codec::QoS;
 use crate::model::{Bodies, StoredId};
 use crate::session::{Overflow, QueueAccounting};
@@ -17,14 +17,14 @@ impl Queue {
         }
         // Messages that are not logged can lie between the pages.
         let pages = self.items.iter().take(2 * LOAD_MESSAGES).filter_map(|item| match item {
-            Item::Cold(page) => Some(page),
+            Item::OnDisk(page) => Some(page),
             _ => None,
         });
         let mut bytes = 0;
         let fits = |entry: &QueueEntry| {
             let before = bytes;
             bytes += entry.bytes as usize;
-            before < HOT_BYTES
+            before < IN_MEMORY_BYTES
         };
         let entries = pages.flat_map(|page| page.iter()).take(LOAD_MESSAGES).take_while(fits);
         Some(entries.filter_map(|entry| entry.stored).collect())
@@ -42,11 +42,11 @@ impl Queue {
         let (mut ahead, mut lost) = (Vec::with_capacity(bodies.len()), 0);
         for (id, body) in bodies {
             while ahead.len() < 4 * LOAD_MESSAGES
-                && matches!(self.items.front(), Some(Item::Hot(..)))
+                && matches!(self.items.front(), Some(Item::InMemory(..)))
             {
                 ahead.extend(self.items.pop_front());
             }
-            let Some(Item::Cold(page)) = self.items.front_mut() else { break };
+            let Some(Item::OnDisk(page)) = self.items.front_mut() else { break };
             if page.front().and_then(|entry| entry.stored) != Some(id) {
                 continue;
             }
@@ -63,20 +63,20 @@ impl Queue {
                 self.items.pop_front();
             }
             self.count_memory(&entry, 1, accounting);
-            ahead.push(Item::Hot(entry, body));
+            ahead.push(Item::InMemory(entry, body));
         }
         ahead.into_iter().rev().for_each(|item| self.items.push_front(item));
         lost
     }
 
     /// Lets go of every body that the log has.
-    pub fn chill(&mut self, accounting: &mut QueueAccounting) {
-        if self.hot_logged == 0 {
+    pub fn evict_bodies(&mut self, accounting: &mut QueueAccounting) {
+        if self.logged_in_memory == 0 {
             return;
         }
         for item in mem::take(&mut self.items) {
             match item {
-                Item::Hot(entry, _) if entry.stored.is_some() => {
+                Item::InMemory(entry, _) if entry.stored.is_some() => {
                     self.count_memory(&entry, -1, accounting);
                     self.append(QueuedMessage { entry, body: None });
                 }
@@ -93,7 +93,7 @@ impl Queue {
         overflow: Overflow,
         accounting: &mut QueueAccounting,
     ) -> u64 {
-        self.chill(accounting);
+        self.evict_bodies(accounting);
         self.unpack(usize::MAX);
         self.tail.recycle(0);
         let (before, mut spared) = (self.held.messages, Vec::new());
@@ -102,7 +102,7 @@ impl Queue {
             |entry: &QueueEntry| overflow != Overflow::Reject || entry.qos == QoS::AtMostOnce;
         while self.memory_bytes > level {
             match if oldest_first { self.items.pop_front() } else { self.items.pop_back() } {
-                Some(Item::Hot(entry, _)) if may_go(&entry) => {
+                Some(Item::InMemory(entry, _)) if may_go(&entry) => {
                     self.discard(&entry, true, accounting)
                 }
                 Some(item) => spared.push(item),

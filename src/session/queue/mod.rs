@@ -15,7 +15,7 @@ use std::sync::Arc;
 /// What a queue costs for each message in memory, beside the message.
 const ENTRY_OVERHEAD_BYTES: usize = 80;
 /// Past this much memory, logged messages wait on disk alone.
-const HOT_BYTES: usize = 1 << 20;
+const IN_MEMORY_BYTES: usize = 1 << 20;
 
 /// The messages that wait for one session or one shared group, at every QoS, in order.
 ///
@@ -28,11 +28,11 @@ pub struct Queue {
     tail: Tail,
     held: Amount,
     /// The part of that at QoS 1 and 2.
-    promised: Amount,
+    reliable: Amount,
     memory_bytes: usize,
     next_expiry: Expiry,
     /// Messages in memory that need not be.
-    hot_logged: u32,
+    logged_in_memory: u32,
     /// Messages that came through a shared group.
     shared: u32,
     replays: u32,
@@ -41,8 +41,8 @@ pub struct Queue {
 
 #[derive(Clone)]
 enum Item {
-    Hot(QueueEntry, MessageBuf),
-    Cold(Box<Page>),
+    InMemory(QueueEntry, MessageBuf),
+    OnDisk(Box<Page>),
     Replay(Box<Replay>),
 }
 
@@ -63,6 +63,15 @@ pub struct Replay {
     pub from: Vec<u8>,
 }
 
+/// How a message comes into a queue.
+#[derive(Clone, Copy, Default)]
+pub struct Placement {
+    /// It comes from routing, and recovery must not route it to this queue again.
+    pub routed: bool,
+    /// Nobody will take it soon.
+    pub away: bool,
+}
+
 pub enum Front<'a> {
     Empty,
     Ready(&'a QueueEntry),
@@ -78,7 +87,7 @@ impl Queue {
         let mut queue = Self::default();
         for page in pages.into_iter().filter(|page| !page.is_empty()) {
             page.iter().for_each(|entry| queue.count(&entry, false, 1, accounting));
-            queue.items.push_back(Item::Cold(Box::new(page)));
+            queue.items.push_back(Item::OnDisk(Box::new(page)));
         }
         queue
     }
@@ -98,13 +107,13 @@ impl Queue {
 
     /// What it holds at QoS 1 and 2.
     #[inline]
-    pub fn promised(&self) -> Amount {
-        self.promised
+    pub fn reliable(&self) -> Amount {
+        self.reliable
     }
 
     /// The first message, if it is in memory.
     pub fn front_body(&self) -> Option<&MessageBuf> {
-        if let Some(Item::Hot(_, body)) = self.items.front() { Some(body) } else { None }
+        if let Some(Item::InMemory(_, body)) = self.items.front() { Some(body) } else { None }
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -120,8 +129,8 @@ impl Queue {
         match self.items.front_mut() {
             None if self.tail.is_empty() => Front::Empty,
             None => Front::Tail,
-            Some(Item::Hot(entry, _)) => Front::Ready(entry),
-            Some(Item::Cold(page)) => {
+            Some(Item::InMemory(entry, _)) => Front::Ready(entry),
+            Some(Item::OnDisk(page)) => {
                 Front::OnDisk(page.front().map(|entry| entry.qos).unwrap_or_default())
             }
             Some(Item::Replay(replay)) => Front::Replay(replay),
@@ -149,18 +158,18 @@ impl Queue {
         mem::take(&mut self.tail)
     }
 
-    /// `taken` has been taken out of it, and `promised` is the part of that at QoS 1 and 2.
+    /// `taken` has been taken out of it, and `reliable` is the part of that at QoS 1 and 2.
     pub fn return_tail(
         &mut self,
         tail: Tail,
         taken: Amount,
-        promised: Amount,
+        reliable: Amount,
         accounting: &mut QueueAccounting,
     ) {
         let memory_bytes = taken.bytes + taken.messages * ENTRY_OVERHEAD_BYTES;
         self.tail = tail;
         self.held = self.held - taken;
-        self.promised = self.promised - promised;
+        self.reliable = self.reliable - reliable;
         self.memory_bytes -= memory_bytes;
         accounting.memory_change -= memory_bytes as isize;
         accounting.messages -= taken.messages as i64;
@@ -171,17 +180,17 @@ impl Queue {
         for _ in 0..most {
             let Some(entry) = self.tail.front() else { return };
             let body = self.tail.pop(&entry).to_message();
-            self.items.push_back(Item::Hot(entry, body));
+            self.items.push_back(Item::InMemory(entry, body));
         }
     }
 
-    /// `away` says that nobody will take it soon.
+    /// Adds a message at the end. `body` is not called if the message waits on disk alone.
     pub fn push_back(
         &mut self,
         owner: StoredId,
         entry: QueueEntry,
         body: impl FnOnce() -> MessageBuf,
-        (routed, away): (bool, bool),
+        Placement { routed, away }: Placement,
         accounting: &mut QueueAccounting,
     ) {
         if entry.stored.is_some() {
@@ -189,8 +198,9 @@ impl Queue {
         }
         accounting.hold(&entry);
         self.unpack(usize::MAX);
-        let behind = matches!(self.items.back(), Some(Item::Cold(_)));
-        let cold = entry.stored.is_some() && (away || behind || self.memory_bytes > HOT_BYTES);
+        let behind = matches!(self.items.back(), Some(Item::OnDisk(_)));
+        let cold =
+            entry.stored.is_some() && (away || behind || self.memory_bytes > IN_MEMORY_BYTES);
         self.count(&entry, !cold, 1, accounting);
         self.append(QueuedMessage { entry, body: (!cold).then(body) });
     }
@@ -239,7 +249,7 @@ impl Queue {
         }
         let at = self.items.iter().position(|item| !matches!(item, Item::Replay(_)))?;
         let queued = match &mut self.items[at] {
-            Item::Cold(page) => {
+            Item::OnDisk(page) => {
                 let entry = page.pop()?;
                 if page.is_empty() {
                     self.items.remove(at);
@@ -248,7 +258,7 @@ impl Queue {
             }
             _ => {
                 let item = if at == 0 { self.items.pop_front() } else { self.items.remove(at) };
-                let Item::Hot(entry, body) = item? else { return None };
+                let Item::InMemory(entry, body) = item? else { return None };
                 QueuedMessage { entry, body: Some(body) }
             }
         };
@@ -266,12 +276,12 @@ impl Queue {
         std::iter::from_fn(move || {
             loop {
                 match items.pop_front()? {
-                    Item::Hot(entry, body) => {
+                    Item::InMemory(entry, body) => {
                         return Some(QueuedMessage { entry, body: Some(body) });
                     }
-                    Item::Cold(mut page) => {
+                    Item::OnDisk(mut page) => {
                         let Some(entry) = page.pop() else { continue };
-                        items.push_front(Item::Cold(page));
+                        items.push_front(Item::OnDisk(page));
                         return Some(QueuedMessage { entry, body: None });
                     }
                     Item::Replay(_) => {}
@@ -304,8 +314,8 @@ impl Queue {
 
     pub fn oldest(&self) -> Option<QueueEntry> {
         let first = self.items.iter().find_map(|item| match item {
-            Item::Hot(entry, _) => Some(entry.clone()),
-            Item::Cold(page) => page.front(),
+            Item::InMemory(entry, _) => Some(entry.clone()),
+            Item::OnDisk(page) => page.front(),
             Item::Replay(_) => None,
         });
         first.or_else(|| self.tail.front())
@@ -335,8 +345,10 @@ impl Queue {
         };
         for item in mem::take(&mut self.items) {
             match item {
-                Item::Hot(entry, body) => sort(self, QueuedMessage { entry, body: Some(body) }),
-                Item::Cold(page) => {
+                Item::InMemory(entry, body) => {
+                    sort(self, QueuedMessage { entry, body: Some(body) })
+                }
+                Item::OnDisk(page) => {
                     page.iter().for_each(|entry| sort(self, QueuedMessage { entry, body: None }))
                 }
                 replay => self.items.push_back(replay),
@@ -354,8 +366,10 @@ impl Queue {
         }
         for item in mem::take(&mut self.items) {
             match item {
-                Item::Hot(entry, _) => self.discard(&entry, true, accounting),
-                Item::Cold(page) => page.iter().for_each(|s| self.count(&s, false, -1, accounting)),
+                Item::InMemory(entry, _) => self.discard(&entry, true, accounting),
+                Item::OnDisk(page) => {
+                    page.iter().for_each(|s| self.count(&s, false, -1, accounting))
+                }
                 Item::Replay(_) => {}
             }
         }
@@ -373,12 +387,12 @@ impl Queue {
 
     fn append(&mut self, queued: QueuedMessage) {
         match (queued.body, self.items.back_mut()) {
-            (Some(body), _) => self.items.push_back(Item::Hot(queued.entry, body)),
-            (None, Some(Item::Cold(page))) if !page.is_full() => page.push(&queued.entry),
+            (Some(body), _) => self.items.push_back(Item::InMemory(queued.entry, body)),
+            (None, Some(Item::OnDisk(page))) if !page.is_full() => page.push(&queued.entry),
             (None, _) => {
                 let mut page = Box::<Page>::default();
                 page.push(&queued.entry);
-                self.items.push_back(Item::Cold(page));
+                self.items.push_back(Item::OnDisk(page));
             }
         }
     }
@@ -406,7 +420,7 @@ impl Queue {
         };
         add(&mut self.held);
         if entry.qos > QoS::AtMostOnce {
-            add(&mut self.promised);
+            add(&mut self.reliable);
         }
         if sign > 0 && entry.expiry != Expiry::NEVER {
             self.next_expiry = self.next_expiry.min(entry.expiry);
@@ -428,7 +442,7 @@ impl Queue {
         let bytes = sign as isize * (entry.bytes as usize + ENTRY_OVERHEAD_BYTES) as isize;
         self.memory_bytes = self.memory_bytes.wrapping_add_signed(bytes);
         if entry.stored.is_some() {
-            self.hot_logged = self.hot_logged.wrapping_add_signed(sign);
+            self.logged_in_memory = self.logged_in_memory.wrapping_add_signed(sign);
         }
         accounting.memory_change += bytes;
         accounting.largest_queue_bytes = accounting.largest_queue_bytes.max(self.memory_bytes);

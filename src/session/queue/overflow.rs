@@ -18,7 +18,7 @@ impl Queue {
     #[inline]
     pub fn lacks_room(&self, entry: &QueueEntry, limits: &QueueLimits) -> bool {
         if entry.qos == QoS::AtMostOnce {
-            let at_qos_0 = (self.held - self.promised).with_one(entry.bytes);
+            let at_qos_0 = (self.held - self.reliable).with_one(entry.bytes);
             let is_over_share =
                 entry.stored.is_some() && at_qos_0.stored_bytes() > limits.share_bytes;
             if is_over_share || at_qos_0.exceeds(limits.most_at_qos_0) {
@@ -105,16 +105,16 @@ impl Queue {
         let mut logged = 0;
         let mut next = Expiry::NEVER;
         items.retain_mut(|item| match item {
-            Item::Hot(entry, _) if pages_left > 0 && entry.expiry.has_passed(now_ms) => {
+            Item::InMemory(entry, _) if pages_left > 0 && entry.expiry.has_passed(now_ms) => {
                 logged += u64::from(entry.stored.is_some());
                 self.discard(entry, true, accounting);
                 false
             }
-            Item::Hot(entry, _) => {
+            Item::InMemory(entry, _) => {
                 next = next.min(entry.expiry);
                 true
             }
-            Item::Cold(page) => {
+            Item::OnDisk(page) => {
                 if pages_left > 0 && page.first_expiry().has_passed(now_ms) {
                     pages_left -= 1;
                     page.retain(|entry| {

@@ -66,8 +66,8 @@ impl Rig {
         Self { shared, tally: Tally::default(), accepted: Vec::new(), seats, store, now: START }
     }
 
-    pub fn shards(&self) -> impl Iterator<Item = &Shard> {
-        self.seats.iter().map(|seat| &seat.shard)
+    pub fn shards(&mut self) -> impl Iterator<Item = &mut Shard> {
+        self.seats.iter_mut().map(|seat| &mut seat.shard)
     }
 
     /// A clean MQTT 3.1.1 client whose id lives on `shard`.

@@ -99,8 +99,13 @@ impl Rig {
         match input {
             Input::Accept => {
                 let address = Ipv4Addr::LOCALHOST.into();
-                let peer =
-                    Peer { address, port: 1, listener: 0, listener_port: 1883, is_local: true };
+                let peer = Peer {
+                    address,
+                    port: 1,
+                    listener: Some(0),
+                    listener_port: 1883,
+                    is_local: true,
+                };
                 let key = shard.accept(peer);
                 shard.handle_bytes(key, &inputs.bytes[range]);
                 self.accepted.push((at, key));

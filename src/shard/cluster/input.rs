@@ -1,0 +1,157 @@
+//! What the cluster's thread can ask of a shard.
+
+use super::claim::{HeldSession, RemoteConnect, TakeoverRefusal};
+use super::export::{QueueExport, QueuePage, SessionExport};
+use super::output::Announcement;
+use crate::model::{Claim, ClientId, DropReason, Epoch, ShardId, StoredId};
+use crate::routing::Group;
+use crate::shard::keys::{ConnectionKey, Cursor};
+use crate::shard::reply::{Paged, Reply};
+use std::sync::Arc;
+
+pub enum ClusterInput {
+    /// Messages from a node, for the first shard: `ClusterMessage`s in `bytes`, from `offset` on.
+    /// The reply counts them once they are logged.
+    Messages { from: u32, bytes: Vec<u8>, offset: usize, reply: Reply<u64> },
+    /// A command to carry out at once.
+    Now(ClusterCommand),
+    /// For the first shard: has that shard carry out a command behind the messages that have come so
+    /// far, and ahead of later ones.
+    InOrder(ShardId, ClusterCommand),
+}
+
+/// Each reply is sent once all that the shard has done by then is logged and has left the node. A
+/// halted shard drops it.
+pub enum ClusterCommand {
+    /// Only causes a turn, since publishers may have room again.
+    Wake,
+    Ping(Reply<()>),
+    /// Counts messages that the cluster's thread has dropped.
+    CountDrops(DropReason, u64),
+    /// Without its lease a node closes its clients, since another node may be about to fail over for it.
+    SetLeaseLost(bool),
+    /// All that this node sent to itself before its shutdown has come.
+    ShutdownMarker,
+    /// Finds a bridge or a webhook that has messages, and counts them.
+    FindBusyConnector(Reply<Option<(ClientId, usize)>>),
+    /// Answers `ClusterOutput::Announce`.
+    Announced(ConnectionKey, Announcement),
+
+    /// Answers `ClusterOutput::Claim`.
+    Claimed(ConnectionKey, Result<Epoch, TakeoverRefusal>),
+    /// Replies with the claim of a client id's session, which is at least `Outdated` if there is one.
+    GetClaim(ClientId, Reply<Claim>),
+    /// Evicts a client id's connection for one on another node. A session that the new connection
+    /// resumes stays, and goes on queueing, until it has been imported there.
+    Evict {
+        connect: RemoteConnect,
+        epoch: Epoch,
+        reply: Reply<Result<HeldSession, TakeoverRefusal>>,
+    },
+    /// Removes a session that has been copied or outdated, if its claim is older than `before`.
+    DropSession {
+        client_id: ClientId,
+        before: Option<Epoch>,
+        reply: Reply<()>,
+    },
+    /// Lists client ids, each with whether the cluster knows of its session. Those from a single
+    /// broker's log are unknown at first.
+    ListClaims(Cursor, Reply<Paged<Vec<(ClientId, bool)>>>),
+    /// Gives its first claim to a session that the cluster did not know of.
+    AdoptSession(ClientId, Claim, Reply<()>),
+
+    /// For the first shard, in order: buffers the messages for a session that is on its way here.
+    BeginBuffering(Epoch, Vec<Arc<str>>),
+    EndBuffering(Epoch),
+    /// For the first shard, in order: copies a session that has no connection.
+    Export(ClientId, Reply<Option<(SessionExport, QueueExport)>>),
+    /// Keeps a session from expiring during its export, and replies whether it is still there.
+    KeepForExport(ClientId, Reply<bool>),
+    /// Adds a page to the queue of a session that is being imported.
+    ImportPage {
+        client_id: ClientId,
+        epoch: Epoch,
+        page: QueuePage,
+        reply: Reply<()>,
+    },
+    /// For the first shard, in order, once all has come that is both in the export and sent here.
+    FinishImport(Box<LastImport>),
+    CancelImport(ClientId),
+
+    /// Sends out some of the backlogs of groups that have no connected member here.
+    ForwardBacklogs {
+        /// The filters of groups that have members here.
+        idle: Vec<Arc<str>>,
+        /// Groups that have none, each with whether any node has its group.
+        orphans: Vec<(bool, Arc<Group>)>,
+        reply: Reply<Forwarded>,
+    },
+    HasBacklog(Arc<str>, Reply<bool>),
+    /// For the first shard: holds back a group's new messages while other nodes send their older ones.
+    HoldGroup(Arc<str>),
+    ReleaseGroup(Arc<str>),
+    /// Passes on some of what was held back for a group, and replies whether there is more.
+    FlushGroup(Arc<str>, Reply<bool>),
+
+    /// For the first shard: replies whether it remembers when any retained message was written.
+    HasTimestamps(Reply<bool>),
+    /// All retained writes up to this timestamp have come.
+    ForgetTimestamps(u64, Reply<()>),
+    /// Lists retained messages from this topic on.
+    ExportRetained(Vec<u8>, Reply<RetainedPage>),
+    /// Takes in another node's page. Without `replaces`, a message is kept only where this node knows
+    /// of no write at all.
+    ImportRetained {
+        page: Vec<u8>,
+        replaces: bool,
+        reply: Reply<()>,
+    },
+}
+
+/// [`ClusterCommand::Export`], on its way from the first shard to the session's.
+pub struct ExportRequest {
+    pub client_id: ClientId,
+    /// For each lane of each node, the last message that had come.
+    pub marks: Vec<(u32, StoredId)>,
+    pub reply: Reply<Option<(SessionExport, QueueExport)>>,
+}
+
+/// The last step of a session's move to this node.
+pub struct LastImport {
+    pub client_id: ClientId,
+    pub epoch: Epoch,
+    pub session: SessionExport,
+    pub last_page: QueuePage,
+    pub reply: Reply<ImportOutcome>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ImportOutcome {
+    Done,
+    /// More came for the session than could be buffered, so its move has to start over.
+    Overflowed,
+}
+
+pub struct Forwarded {
+    /// Some idle group has more in its backlog.
+    pub has_more: bool,
+    /// The orphans that are now empty, or that no node wants.
+    pub ended: Vec<StoredId>,
+}
+
+pub struct RetainedPage {
+    /// `ClusterMessage`s. The first page also has recent removals.
+    pub messages: Vec<u8>,
+    /// The topic to go on from.
+    pub next: Option<Vec<u8>>,
+}
+
+impl ClusterInput {
+    /// Returns the client id whose connection this may end for another.
+    pub(in crate::shard) fn evicts(&self) -> Option<&ClientId> {
+        match self {
+            Self::Now(ClusterCommand::Evict { connect, .. }) => Some(&connect.client_id),
+            _ => None,
+        }
+    }
+}

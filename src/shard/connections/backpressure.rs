@@ -1,0 +1,160 @@
+//! Connections that are not read for now, and what lets them go on.
+
+use super::Connections;
+use crate::model::EndReason;
+use crate::shard::context::{Context, PeriodicTask};
+use crate::shard::keys::{ConnectionKey, ConnectionSlot};
+use std::collections::VecDeque;
+
+const HOOKS_CHECK_MS: u64 = 2;
+
+/// What handling a packet comes to: go on, pause the connection, or end it.
+pub type Handled = Result<Option<Pause>, EndReason>;
+
+/// Why a connection is not being read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pause {
+    /// It has had its share of this turn.
+    Turn,
+    /// It added to a link that another shard or node is behind with.
+    Link,
+    /// It added to a log that the store is behind with.
+    Store,
+    /// It would add to the events of an observer that is behind, or evict a connection whose last
+    /// messages interceptors have yet to see.
+    Hooks,
+    /// It speaks MQTT 3.x, and many of its messages wait for room.
+    Room,
+    /// It is over its rate.
+    Rate,
+    /// An interceptor has its last message.
+    Interceptor,
+    /// It subscribed, and its retained messages have to follow what is under way between shards.
+    Barrier,
+    /// Its next packet is a SUBSCRIBE, whose filters all nodes are being told of.
+    Cluster,
+    /// It does not read what it is sent. Only here can its keep-alive run out, if its socket is empty.
+    Output,
+}
+
+/// For each of [`Pause::POLLED`], the connections in the order in which they were paused.
+#[derive(Default)]
+pub(super) struct Waiting([VecDeque<ConnectionKey>; Pause::POLLED.len()]);
+
+impl Pause {
+    /// Those whose end each turn looks for. Any other ends with [`Connections::release`].
+    pub const POLLED: [Self; 4] = [Self::Turn, Self::Link, Self::Store, Self::Hooks];
+
+    /// Returns whether what a polled pause waits for has come.
+    pub fn is_over(self, cx: &Context) -> bool {
+        match self {
+            Self::Link => cx.has_link_credit(),
+            Self::Store => cx.has_store_credit(),
+            Self::Hooks => !cx.shared.hooks.observers.is_behind(),
+            _ => true,
+        }
+    }
+
+    /// Returns the pause that is due after a packet, which may have added to the log.
+    #[inline]
+    pub fn after_logging(cx: &Context, has_logged: bool) -> Option<Self> {
+        (has_logged && !cx.has_store_credit()).then_some(Self::Store)
+    }
+}
+
+impl Waiting {
+    pub fn of(&self, pause: Pause) -> &VecDeque<ConnectionKey> {
+        &self.0[pause as usize]
+    }
+}
+
+impl Connections {
+    pub fn pause(&mut self, slot: ConnectionSlot, pause: Pause) {
+        self.get_mut(slot).pause = Some(pause);
+        let key = self.key(slot);
+        let Some(list) = self.waiting.0.get_mut(pause as usize) else { return };
+        if list.len() > 2 * self.slab.len() {
+            let generation = |key: &ConnectionKey| Some(self.slab.get(key.index())?.generation);
+            list.retain(|key| generation(key) == Some(key.generation));
+        }
+        list.push_back(key);
+    }
+
+    /// Ends a connection's pause. Returns false if it has been paused again, since the packet that
+    /// paused it also took it over its rate.
+    pub fn unpause(&mut self, cx: &Context, slot: ConnectionSlot) -> bool {
+        let connection = self.get_mut(slot);
+        let is_over_rate = connection.extra.as_ref().is_some_and(|it| it.resume_at_ms.is_some());
+        if is_over_rate && !connection.has_hung_up {
+            self.pause(slot, Pause::Rate);
+            return false;
+        }
+        connection.pause = None;
+        connection.heard_at_ms = cx.now.ms;
+        true
+    }
+
+    /// Has a connection resumed in the next turn, if it is paused for this reason.
+    pub fn release(&mut self, key: ConnectionKey, pause: Pause) {
+        if let Some(slot) = self.slot(key).filter(|&slot| self[slot].pause == Some(pause)) {
+            self.pause(slot, Pause::Turn);
+        }
+    }
+
+    /// Notes that the client has closed its side. What it sent before is no more than a socket's
+    /// buffer, and is read without waiting for credit, so that its will does not wait either.
+    pub fn note_hang_up(&mut self, slot: ConnectionSlot) {
+        let connection = self.get_mut(slot);
+        connection.has_hung_up = true;
+        let waits = connection.pause.is_some_and(|pause| pause != Pause::Interceptor);
+        if waits && connection.session().is_some() {
+            self.pause(slot, Pause::Turn);
+        }
+    }
+
+    /// Returns whether a pause keeps the connection from being read.
+    #[inline]
+    pub fn is_blocked(&self, slot: ConnectionSlot) -> bool {
+        self[slot].pause.is_some() && !self.sync_watch.reads_ahead(&self[slot])
+    }
+
+    /// Returns how many are listed for a polled pause.
+    #[inline]
+    pub fn count_waiting(&self, pause: Pause) -> usize {
+        self.waiting.of(pause).len()
+    }
+
+    /// Takes the first connection off the list of a polled pause, and returns it if it still waits.
+    pub fn pop_waiting(&mut self, pause: Pause) -> Option<ConnectionSlot> {
+        let key = self.waiting.0[pause as usize].pop_front()?;
+        self.slot(key).filter(|&slot| self[slot].pause == Some(pause))
+    }
+
+    /// Returns whether the next turn has a connection to resume. Hooks are looked at on a timer.
+    pub fn can_resume(&self, cx: &Context) -> bool {
+        [Pause::Turn, Pause::Link, Pause::Store]
+            .into_iter()
+            .any(|pause| self.count_waiting(pause) > 0 && pause.is_over(cx))
+    }
+
+    /// Makes sure of a turn when the store or the hooks have caught up.
+    pub fn await_credit(&mut self, cx: &mut Context) {
+        if self.count_waiting(Pause::Store) > 0 {
+            cx.accounting.wal.sync_point();
+            self.sync_watch.watch(cx);
+        }
+        if self.count_waiting(Pause::Hooks) > 0 {
+            cx.timers.schedule(PeriodicTask::Wake, cx.now.ms + HOOKS_CHECK_MS);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Pause;
+
+    #[test]
+    fn the_polled_pauses_come_first_since_they_index_the_lists() {
+        assert_eq!(Pause::POLLED.map(|pause| pause as usize), [0, 1, 2, 3]);
+    }
+}

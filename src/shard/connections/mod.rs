@@ -1,0 +1,148 @@
+//! A shard's connections: what each has been sent and is owed, when it is read, and when it times out.
+//!
+//! Other parts can look at a connection, and change one only through the methods of [`Connections`].
+
+mod backpressure;
+mod closing;
+mod connection;
+mod deadlines;
+mod input;
+mod interception;
+#[cfg(feature = "internals")]
+mod invariants;
+mod opening;
+mod ping;
+mod rate_limit;
+mod reauthentication;
+mod send;
+mod transmit;
+
+pub use backpressure::{Handled, Pause};
+pub use closing::Goodbye;
+pub use connection::Stage;
+pub use deadlines::{GRACE_MS, LATE_MS};
+pub use interception::Intercepted;
+
+use super::context::Context;
+use super::keys::{Client, ConnectionKey, ConnectionSlot};
+use super::peer::Peer;
+use super::pool::Pool;
+use crate::codec::Encoder;
+use crate::session::Outbox;
+use crate::topic::{is_sparse, shrink_slab};
+use backpressure::Waiting;
+use connection::Connection;
+use deadlines::LongTurns;
+use ping::SyncWatch;
+use slab::Slab;
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::ops::Index;
+
+#[derive(Default)]
+pub struct Connections {
+    slab: Slab<Connection>,
+    last_generation: u32,
+    outboxes: Pool<Outbox>,
+    /// Those with something to write.
+    unwritten: VecDeque<ConnectionKey>,
+    /// Those with packets that wait for a sync.
+    holding: VecDeque<ConnectionKey>,
+    waiting: Waiting,
+    sync_watch: SyncWatch,
+    long_turns: LongTurns,
+}
+
+impl Connections {
+    pub fn insert(&mut self, peer: Peer) -> ConnectionKey {
+        self.last_generation = self.last_generation.wrapping_add(1);
+        let index = self.slab.insert(Connection::new(self.last_generation, peer));
+        self.key(ConnectionSlot::new(index))
+    }
+
+    /// Forgets a connection, and leaves its socket open.
+    pub fn remove(&mut self, cx: &mut Context, slot: ConnectionSlot) {
+        cx.monitor.traces.forget(self.key(slot));
+        if let Some(outbox) = self.slab.remove(slot.index()).outbox {
+            self.outboxes[outbox].clear(0);
+            self.outboxes.take_back(outbox);
+        }
+        cx.shrink_later();
+    }
+
+    /// Returns the slot, if that connection is still in it.
+    #[inline]
+    pub fn slot(&self, key: ConnectionKey) -> Option<ConnectionSlot> {
+        let connection = self.slab.get(key.index())?;
+        (connection.generation == key.generation).then_some(key.slot)
+    }
+
+    /// Returns the connection with its session, if it is still there and open.
+    #[inline]
+    pub fn client(&self, key: ConnectionKey) -> Option<Client> {
+        let slot = self.slot(key)?;
+        Some(Client { slot, session: self[slot].session()? })
+    }
+
+    #[inline]
+    pub fn key(&self, slot: ConnectionSlot) -> ConnectionKey {
+        ConnectionKey { slot, generation: self[slot].generation }
+    }
+
+    pub fn slots(&self) -> Vec<ConnectionSlot> {
+        self.slab.iter().map(|(index, _)| ConnectionSlot::new(index)).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.slab.is_empty()
+    }
+
+    /// Sets the client's real address, which a PROXY header has given.
+    pub fn set_source(&mut self, slot: ConnectionSlot, source: SocketAddr) {
+        let peer = &mut self.get_mut(slot).peer;
+        peer.address = source.ip().to_canonical();
+        peer.port = source.port();
+        peer.is_local &= peer.address.is_loopback();
+    }
+
+    /// Sets how to write to a client that has had no CONNACK, as far as its CONNECT has shown that.
+    pub fn set_encoder(&mut self, slot: ConnectionSlot, encoder: Encoder) {
+        let connection = self.get_mut(slot);
+        debug_assert_eq!(connection.stage, Stage::Connecting);
+        connection.encoder = encoder;
+    }
+
+    /// Makes sure that no key of `earlier` names one of these.
+    pub fn succeed(&mut self, earlier: &Self) {
+        self.last_generation = earlier.last_generation;
+    }
+
+    /// Frees the buffers that idle connections have left.
+    pub fn shrink_buffers(&mut self) {
+        self.outboxes.shrink();
+        self.unwritten.shrink_to(1024);
+        self.holding.shrink_to(1024);
+    }
+
+    /// Shrinks the table, and returns whether it is still sparse.
+    pub fn shrink_table(&mut self) -> bool {
+        if is_sparse(self.slab.len(), self.slab.capacity()) {
+            shrink_slab(&mut self.slab);
+        }
+        is_sparse(self.slab.len(), self.slab.capacity())
+    }
+
+    #[inline(always)]
+    fn get_mut(&mut self, slot: ConnectionSlot) -> &mut Connection {
+        &mut self.slab[slot.index()]
+    }
+}
+
+impl Index<ConnectionSlot> for Connections {
+    type Output = Connection;
+
+    #[inline(always)]
+    fn index(&self, slot: ConnectionSlot) -> &Connection {
+        &self.slab[slot.index()]
+    }
+}

@@ -1,0 +1,143 @@
+//! Adds and removes subscriptions, with what follows for shared groups and retained messages.
+
+use super::Router;
+use super::statistics::queue_statistics;
+use crate::access::Event;
+use crate::codec::{RetainHandling, SubscriptionOptions};
+use crate::session::{Replay, SessionKey, SubscribersKey};
+use crate::shard::connections::Connections;
+use crate::shard::context::{Context, FILTER_WORK};
+use crate::shard::keys::Client;
+use crate::shard::sessions::{Refusal, Sessions};
+use crate::topic::TopicFilter;
+
+/// One filter of a SUBSCRIBE.
+pub type Request<'a> = (TopicFilter<'a>, SubscriptionOptions, RetainHandling);
+
+impl Router {
+    /// Adds or replaces a subscription. Returns whether its retained messages wait for a barrier.
+    pub fn subscribe(
+        &mut self,
+        cx: &mut Context,
+        connections: &Connections,
+        sessions: &mut Sessions,
+        client: Client,
+        (filter, options, retain_handling): Request,
+    ) -> Result<bool, Refusal> {
+        let session = client.session;
+        let existing = sessions.find_subscription(cx, session, filter);
+        let is_new = existing.is_none();
+        sessions.check_subscription(cx, session, filter, is_new)?;
+        let key = existing.unwrap_or_else(|| {
+            self.add_subscription(cx, connections, sessions, session, filter, (options, 0))
+        });
+        // Interest first and the version second: see `Retained`.
+        let index = cx.shared.retained.read();
+        let version = index.version();
+        let has_retained = !index.is_empty();
+        drop(index);
+        sessions.set_subscription(cx, session, key, options, is_new.then_some(version));
+        if key.is_shared() && !is_new {
+            self.groups().update_member(cx, connections, sessions, key, session);
+        }
+        let wants_retained = match retain_handling {
+            RetainHandling::Always => true,  // [MQTT-3.3.1-9]
+            RetainHandling::IfNew => is_new, // [MQTT-3.3.1-10]
+            RetainHandling::Never => false,  // [MQTT-3.3.1-11]
+        };
+        if wants_retained && filter.as_str().starts_with("$SYS") {
+            queue_statistics(cx, sessions, session, filter, options);
+        }
+        if !(wants_retained && has_retained) || key.is_shared() {
+            return Ok(false);
+        }
+        let filter = sessions.subscribers(key).filter.clone();
+        let replay = Replay { filter, options, up_to_version: version, from: Vec::new() };
+        Ok(self.queue_replay(cx, connections, sessions, client, replay, is_new.then_some(key)))
+    }
+
+    /// Adds a subscription that the session does not have, with its options and the retained version
+    /// since which it counts. It checks nothing, and does not log it.
+    pub fn add_subscription(
+        &mut self,
+        cx: &mut Context,
+        connections: &Connections,
+        sessions: &mut Sessions,
+        session: SessionKey,
+        filter: TopicFilter,
+        (options, since): (SubscriptionOptions, u64),
+    ) -> SubscribersKey {
+        let key = sessions.add_subscription(cx, session, filter, options, since);
+        if key.is_shared() {
+            self.groups().join(cx, connections, sessions, key, session);
+        }
+        key
+    }
+
+    /// Removes a subscription, and returns whether the session had it. [MQTT-3.10.4-1]
+    pub fn unsubscribe(
+        &mut self,
+        cx: &mut Context,
+        connections: &Connections,
+        sessions: &mut Sessions,
+        session: SessionKey,
+        filter: TopicFilter,
+    ) -> bool {
+        let Some(key) = sessions.find_subscription(cx, session, filter) else { return false };
+        self.remove_subscription(cx, connections, sessions, session, key);
+        cx.monitor
+            .observe(&sessions[session], |id| Event::Unsubscribed(id, filter.as_str().into()));
+        true
+    }
+
+    /// Removes all subscriptions of a session that has ended.
+    pub fn remove_subscriptions(
+        &mut self,
+        cx: &mut Context,
+        connections: &Connections,
+        sessions: &mut Sessions,
+        session: SessionKey,
+    ) {
+        loop {
+            let Some(key) = sessions.subscriptions(session).next_back().map(|it| it.key) else {
+                return;
+            };
+            self.remove_subscription(cx, connections, sessions, session, key);
+            cx.work.add(FILTER_WORK);
+        }
+    }
+
+    /// Applies a session's rights to its subscriptions, after it has been given new ones or a new
+    /// connection.
+    pub fn apply_rights(
+        &mut self,
+        cx: &mut Context,
+        connections: &Connections,
+        sessions: &mut Sessions,
+        session: SessionKey,
+    ) {
+        sessions.apply_rules_to_subscriptions(cx, session);
+        if sessions[session].is_restricted() {
+            // Another member may be able to read what this one no longer may.
+            self.groups().requeue(cx, sessions, session, false);
+        }
+        self.groups().update_memberships(cx, connections, sessions, session);
+    }
+
+    fn remove_subscription(
+        &mut self,
+        cx: &mut Context,
+        connections: &Connections,
+        sessions: &mut Sessions,
+        session: SessionKey,
+        key: SubscribersKey,
+    ) {
+        let was_last = sessions.remove_subscription(cx, session, key);
+        if key.is_shared() {
+            self.groups().update_member(cx, connections, sessions, key, session);
+            if was_last {
+                self.groups().leave(cx, key);
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The table of a shard's sessions, by key and by client id.
+
+use crate::model::{ClientId, Deadline};
+use crate::session::{Session, SessionKey, Subscriptions};
+use crate::shard::keys::{ConnectionSlot, Cursor};
+use crate::shard::pool::Handle;
+use crate::topic::{is_sparse, shrink_slab};
+use ahash::RandomState;
+use hashbrown::HashTable;
+use slab::Slab;
+use std::ops::{Index, IndexMut};
+
+const PAGE_SLOTS: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Registry {
+    slab: Slab<SessionEntry>,
+    by_client_id: HashTable<SessionKey>,
+    hasher: RandomState,
+}
+
+/// A session, with its links to the rest of the shard.
+pub(super) struct SessionEntry {
+    pub session: Session,
+    pub connection: Option<ConnectionSlot>,
+    pub flows: Option<Handle>,
+    pub subscriptions: Subscriptions,
+    pub timer: Deadline,
+    /// It is listed to send more.
+    pub is_sendable: bool,
+    /// One of its groups may have a backlog, or count it as behind.
+    pub may_pull: bool,
+}
+
+impl Registry {
+    pub fn find(&self, client_id: &ClientId) -> Option<SessionKey> {
+        let is_it = |&key: &SessionKey| self[key].session.client_id() == client_id;
+        self.by_client_id.find(self.hasher.hash_one(client_id), is_it).copied()
+    }
+
+    pub fn insert(&mut self, session: Session) -> SessionKey {
+        debug_assert!(self.find(session.client_id()).is_none(), "a client id has one session");
+        let key = SessionKey::new(self.slab.insert(SessionEntry {
+            session,
+            connection: None,
+            flows: None,
+            subscriptions: Subscriptions::default(),
+            timer: Deadline::NEVER,
+            is_sendable: false,
+            may_pull: false,
+        }));
+        let hash =
+            |key: &SessionKey| self.hasher.hash_one(self.slab[key.index()].session.client_id());
+        self.by_client_id.insert_unique(hash(&key), key, hash);
+        key
+    }
+
+    pub fn remove(&mut self, key: SessionKey) -> SessionEntry {
+        let entry = self.slab.remove(key.index());
+        let hash = self.hasher.hash_one(entry.session.client_id());
+        let indexed = self.by_client_id.find_entry(hash, |&other| other == key);
+        indexed.expect("every session is indexed").remove();
+        entry
+    }
+
+    pub fn get(&self, key: SessionKey) -> Option<&SessionEntry> {
+        self.slab.get(key.index())
+    }
+
+    /// Shrinks the table, and returns whether it is still sparse.
+    pub fn shrink(&mut self) -> bool {
+        let Self { slab, by_client_id, hasher } = self;
+        if is_sparse(slab.len(), slab.capacity()) {
+            shrink_slab(slab);
+            by_client_id
+                .shrink_to_fit(|key| hasher.hash_one(slab[key.index()].session.client_id()));
+        }
+        is_sparse(slab.len(), slab.capacity())
+    }
+
+    pub fn page(&self, from: Cursor) -> (Vec<SessionKey>, Option<Cursor>) {
+        let start = from.session().index();
+        let end = start + PAGE_SLOTS;
+        let keys = (start..end).filter(|&index| self.slab.contains(index)).map(SessionKey::new);
+        let next = (end < self.slab.capacity()).then(|| Cursor::at(SessionKey::new(end)));
+        (keys.collect(), next)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = SessionKey> {
+        self.slab.iter().map(|(index, _)| SessionKey::new(index))
+    }
+}
+
+impl Index<SessionKey> for Registry {
+    type Output = SessionEntry;
+
+    #[inline(always)]
+    fn index(&self, key: SessionKey) -> &SessionEntry {
+        &self.slab[key.index()]
+    }
+}
+
+impl IndexMut<SessionKey> for Registry {
+    #[inline(always)]
+    fn index_mut(&mut self, key: SessionKey) -> &mut SessionEntry {
+        &mut self.slab[key.index()]
+    }
+}

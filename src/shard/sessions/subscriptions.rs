@@ -1,0 +1,244 @@
+//! This shard's subscribers by filter, and its entries in the interest index.
+
+use super::Sessions;
+use crate::codec::SubscriptionOptions;
+use crate::session::{SessionKey, SubscribersKey};
+use crate::shard::context::Context;
+use crate::topic::{TopicFilter, is_sparse, shrink_slab};
+use crate::wal::Record;
+use ahash::HashMap;
+use slab::Slab;
+use smallvec::SmallVec;
+use std::sync::Arc;
+
+/// About what a subscription takes in a snapshot, beside its filter.
+const SUBSCRIPTION_LOG_BYTES: usize = 16;
+
+#[derive(Default)]
+pub(super) struct SubscriberTable {
+    pub(super) slab: Slab<Subscribers>,
+    /// The interest index has the keys of all other filters.
+    by_group_filter: HashMap<Arc<str>, SubscribersKey>,
+}
+
+/// This shard's subscribers to one filter.
+pub struct Subscribers {
+    pub filter: Arc<str>,
+    pub members: SmallVec<[Member; 1]>,
+    pub(super) persistent_members: u32,
+}
+
+#[derive(Clone, Copy)]
+pub struct Member {
+    pub session: SessionKey,
+    pub options: SubscriptionOptions,
+    /// The version of the retained index when it first subscribed.
+    pub since: u64,
+    /// The session's rules forbid it for now.
+    pub is_suspended: bool,
+    pub(super) is_persistent: bool,
+}
+
+/// One of a session's subscriptions.
+pub struct Subscription<'a> {
+    pub key: SubscribersKey,
+    pub filter: &'a Arc<str>,
+    pub member: &'a Member,
+}
+
+impl SubscriberTable {
+    /// Shrinks the table, and returns whether it is still sparse.
+    pub fn shrink(&mut self) -> bool {
+        self.by_group_filter.shrink_to(2 * self.by_group_filter.len());
+        if is_sparse(self.slab.len(), self.slab.capacity()) {
+            shrink_slab(&mut self.slab);
+        }
+        is_sparse(self.slab.len(), self.slab.capacity())
+    }
+
+    fn find(&self, cx: &Context, filter: TopicFilter) -> Option<SubscribersKey> {
+        match filter.group() {
+            Some(_) => self.by_group_filter.get(filter.as_str()).copied(),
+            None => cx.shared.interest.subscribers(cx.id, filter),
+        }
+    }
+
+    fn insert(&mut self, filter: TopicFilter) -> SubscribersKey {
+        let text: Arc<str> = filter.as_str().into();
+        let new =
+            Subscribers { filter: text.clone(), members: SmallVec::new(), persistent_members: 0 };
+        let key = SubscribersKey::new(self.slab.insert(new), filter.group().is_some());
+        if key.is_shared() {
+            self.by_group_filter.insert(text, key);
+        }
+        key
+    }
+}
+
+impl Sessions {
+    #[inline(always)]
+    pub fn subscribers(&self, key: SubscribersKey) -> &Subscribers {
+        &self.subscribers.slab[key.slot()]
+    }
+
+    /// Returns a session's place among a filter's subscribers, if it has one.
+    #[inline]
+    pub fn member(&self, session: SessionKey, key: SubscribersKey) -> Option<&Member> {
+        let place = self.entries[session].subscriptions.place(key)?;
+        Some(&self.subscribers(key).members[place])
+    }
+
+    pub(super) fn member_mut(&mut self, session: SessionKey, key: SubscribersKey) -> &mut Member {
+        let place = self.entries[session].subscriptions.place(key).expect("it has subscribed");
+        &mut self.subscribers.slab[key.slot()].members[place]
+    }
+
+    /// Finds a session's subscription to exactly this filter.
+    pub fn find_subscription(
+        &self,
+        cx: &Context,
+        session: SessionKey,
+        filter: TopicFilter,
+    ) -> Option<SubscribersKey> {
+        self.subscribers.find(cx, filter).filter(|&key| self.member(session, key).is_some())
+    }
+
+    /// Returns a session's subscriptions, with those to shared groups last.
+    pub fn subscriptions(
+        &self,
+        session: SessionKey,
+    ) -> impl DoubleEndedIterator<Item = Subscription<'_>> {
+        self.entries[session].subscriptions.places().map(|(key, place)| {
+            let subscribers = self.subscribers(key);
+            Subscription { key, filter: &subscribers.filter, member: &subscribers.members[place] }
+        })
+    }
+
+    pub fn count_subscriptions(&self, session: SessionKey) -> usize {
+        self.entries[session].subscriptions.count()
+    }
+
+    /// Returns the shared groups that a session is a member of.
+    #[inline]
+    pub fn groups_of(&self, session: SessionKey) -> SmallVec<[SubscribersKey; 4]> {
+        self.entries[session].subscriptions.shared().collect()
+    }
+
+    /// Adds a subscription that the session does not have, and logs nothing. From then on every shard
+    /// routes to it, unless it is to a shared group, which it has to join next.
+    pub fn add_subscription(
+        &mut self,
+        cx: &mut Context,
+        session: SessionKey,
+        filter: TopicFilter,
+        options: SubscriptionOptions,
+        since: u64,
+    ) -> SubscribersKey {
+        let key =
+            self.subscribers.find(cx, filter).unwrap_or_else(|| self.subscribers.insert(filter));
+        debug_assert!(self.member(session, key).is_none(), "it has subscribed already");
+        let entry = &mut self.entries[session];
+        let subscribers = &mut self.subscribers.slab[key.slot()];
+        let is_first = subscribers.members.is_empty();
+        let is_persistent = entry.session.is_persistent();
+        entry.subscriptions.set_place(key, subscribers.members.len());
+        subscribers.members.push(Member {
+            session,
+            options,
+            since,
+            is_suspended: false,
+            is_persistent,
+        });
+        cx.counters.subscriptions.add(1);
+        cx.counters.shared_subscriptions.add(key.is_shared().into());
+        if is_persistent {
+            subscribers.persistent_members += 1;
+            cx.accounting.wal.note_live(subscribers.log_bytes());
+        }
+        if is_first {
+            cx.cluster.change_interest(&subscribers.filter, 1, 0);
+        }
+        if !key.is_shared() && (is_first || (is_persistent && subscribers.persistent_members == 1))
+        {
+            cx.shared.interest.set_subscribers(cx.id, &subscribers.filter, key, is_persistent);
+        }
+        key
+    }
+
+    /// Sets a subscription as a SUBSCRIBE asks, and logs it. `since` is given for a new one.
+    pub fn set_subscription(
+        &mut self,
+        cx: &mut Context,
+        session: SessionKey,
+        key: SubscribersKey,
+        options: SubscriptionOptions,
+        since: Option<u64>,
+    ) {
+        let member = self.member_mut(session, key);
+        member.options = options; // [MQTT-3.8.4-3]
+        member.is_suspended = false;
+        member.since = since.unwrap_or(member.since);
+        let since = member.since;
+        self.note_blockers_changed(session);
+        if let Some(session) = self[session].durable_id() {
+            let filter = TopicFilter::trusted(&self.subscribers(key).filter);
+            cx.accounting.wal.record(Record::Subscribe { session, filter, options, since });
+        }
+    }
+
+    /// Removes a subscription, and logs that if the session is durable. If it was to a shared group,
+    /// the session has to leave that next. Returns whether it was the filter's last on this shard.
+    pub fn remove_subscription(
+        &mut self,
+        cx: &mut Context,
+        session: SessionKey,
+        key: SubscribersKey,
+    ) -> bool {
+        self.note_blockers_changed(session);
+        let entry = &mut self.entries[session];
+        let place = entry.subscriptions.remove(key).expect("it has subscribed");
+        let subscribers = &mut self.subscribers.slab[key.slot()];
+        if let Some(session) = entry.session.durable_id() {
+            let filter = TopicFilter::trusted(&subscribers.filter);
+            cx.accounting.wal.record(Record::Unsubscribe { session, filter });
+        }
+        let Member { is_persistent, .. } = subscribers.members.swap_remove(place);
+        if let Some(moved) = subscribers.members.get(place) {
+            self.entries[moved.session].subscriptions.set_place(key, place);
+        }
+        cx.counters.subscriptions.subtract(1);
+        cx.counters.shared_subscriptions.subtract(key.is_shared().into());
+        if is_persistent {
+            subscribers.persistent_members -= 1;
+            cx.accounting.wal.note_live(-subscribers.log_bytes());
+        }
+        if subscribers.members.is_empty() {
+            self.remove_filter(cx, key);
+            return true;
+        }
+        if is_sparse(subscribers.members.len(), subscribers.members.capacity()) {
+            subscribers.members.shrink_to_fit();
+        }
+        if !key.is_shared() && is_persistent && subscribers.persistent_members == 0 {
+            cx.shared.interest.set_subscribers(cx.id, &subscribers.filter, key, false);
+        }
+        false
+    }
+
+    fn remove_filter(&mut self, cx: &mut Context, key: SubscribersKey) {
+        let Subscribers { filter, .. } = self.subscribers.slab.remove(key.slot());
+        cx.cluster.change_interest(&filter, -1, 0);
+        if key.is_shared() {
+            self.subscribers.by_group_filter.remove(&filter);
+        } else {
+            cx.shared.interest.remove_subscribers(cx.id, &filter);
+        }
+        cx.shrink_later();
+    }
+}
+
+impl Subscribers {
+    fn log_bytes(&self) -> isize {
+        (SUBSCRIPTION_LOG_BYTES + self.filter.len()) as isize
+    }
+}

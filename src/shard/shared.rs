@@ -1,0 +1,171 @@
+use super::connect_order::ConnectOrder;
+use super::hooks::Hooks;
+use super::settings::Settings;
+use crate::model::{ClientId, Counters, MessageBuf, ShardId, Stats};
+use crate::routing::{Interest, LargeQueues, Retained};
+use ahash::RandomState;
+use crossbeam_utils::CachePadded;
+use parking_lot::{Mutex, RwLock};
+use std::collections::BTreeMap;
+use std::iter::repeat_with;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicIsize, AtomicUsize, Ordering::Relaxed};
+
+/// All that the shards of one broker share.
+pub struct SharedState {
+    /// As at the start. Each shard has those in force.
+    pub(super) settings: Settings,
+    pub hooks: Arc<Hooks>,
+    pub connectors: ConnectorSessions,
+    pub(super) interest: Interest,
+    pub large_queues: LargeQueues,
+    /// How far the wall clock is ahead of the one that messages expire by.
+    pub(super) message_skew_ms: AtomicI64,
+    pub retained: CachePadded<RwLock<Retained>>,
+    pub(super) statistics: RwLock<Vec<MessageBuf>>,
+    pub(super) connect_order: Arc<ConnectOrder>,
+    pub counters: Vec<Arc<Counters>>,
+    /// New clients are turned away.
+    pub draining: AtomicBool,
+    /// How often the admin port's subscriptions to presence events have lost some.
+    pub presence_gaps: AtomicUsize,
+    pub(super) connections: LimitedCount,
+    pub(super) sessions: LimitedCount,
+    pub(super) queued_bytes: CachePadded<AtomicIsize>,
+    pub(super) queue_gauges: Vec<QueueGauge>,
+    hasher: RandomState,
+}
+
+/// What a node's shards tell its bridges and webhooks.
+#[derive(Default)]
+pub struct ConnectorSessions {
+    /// By the webhook's place in the settings.
+    pub(super) webhooks: Mutex<Vec<Option<ClientId>>>,
+    pub(super) dropped: Mutex<BTreeMap<ClientId, u64>>,
+}
+
+/// A count that has a limit, on cache lines of its own.
+#[derive(Default)]
+#[repr(align(128))]
+pub(super) struct LimitedCount(AtomicUsize);
+
+#[derive(Default)]
+#[repr(align(128))]
+pub(super) struct QueueGauge {
+    pub largest_bytes: AtomicUsize,
+    /// A request to shed is on its way to the shard.
+    pub asked: AtomicBool,
+}
+
+impl SharedState {
+    /// `key` decides which shard a client id lives on. Outside tests it is secret and random.
+    pub fn new(
+        settings: Settings,
+        hooks: impl Into<Arc<Hooks>>,
+        shards: usize,
+        key: RandomState,
+    ) -> Self {
+        Self {
+            settings,
+            hooks: hooks.into(),
+            connectors: ConnectorSessions::default(),
+            interest: Interest::new(shards),
+            large_queues: LargeQueues::new(shards),
+            message_skew_ms: AtomicI64::new(0),
+            retained: CachePadded::default(),
+            statistics: RwLock::default(),
+            connect_order: Arc::default(),
+            counters: repeat_with(Arc::default).take(shards).collect(),
+            draining: AtomicBool::new(false),
+            presence_gaps: AtomicUsize::new(0),
+            connections: LimitedCount::default(),
+            sessions: LimitedCount::default(),
+            queued_bytes: CachePadded::default(),
+            queue_gauges: repeat_with(QueueGauge::default).take(shards).collect(),
+            hasher: key,
+        }
+    }
+
+    /// Forgets all that shards hold, once they have been halted.
+    pub fn clear(&self) {
+        self.interest.clear();
+        self.large_queues.clear();
+        *self.retained.write() = Retained::default();
+        self.connections.0.store(0, Relaxed);
+        self.sessions.0.store(0, Relaxed);
+        self.queued_bytes.store(0, Relaxed);
+        for gauge in &self.queue_gauges {
+            gauge.largest_bytes.store(0, Relaxed);
+            gauge.asked.store(false, Relaxed);
+        }
+        for counters in &self.counters {
+            counters.connections.set(0);
+            counters.embedded_connections.set(0);
+            counters.subscriptions.set(0);
+            counters.shared_subscriptions.set(0);
+        }
+    }
+
+    /// Returns the time that messages expire by, for threads other than the shards'.
+    pub fn message_time_ms(&self) -> u64 {
+        (crate::model::wall_us() / 1000).saturating_add_signed(-self.message_skew_ms.load(Relaxed))
+    }
+
+    pub fn shards(&self) -> usize {
+        self.counters.len()
+    }
+
+    pub fn owner(&self, client_id: &ClientId) -> ShardId {
+        (self.hasher.hash_one(client_id) % self.shards() as u64) as ShardId
+    }
+
+    /// Makes an id for a client that gave none: 21 letters and digits. [MQTT-3.1.3-6]
+    pub(super) fn assign_client_id(&self, connect_number: u64) -> ClientId {
+        ClientId::new(&format!("baton{:016x}", self.hasher.hash_one(connect_number)))
+    }
+
+    pub fn stats(&self) -> Stats {
+        let mut stats = Stats::default();
+        self.counters.iter().for_each(|counters| counters.add_to(&mut stats));
+        stats.connections = self.connections.get() as u64;
+        stats.observer_calls_missed = self.hooks.observers.missed();
+        stats.sessions = self.sessions.get() as u64;
+        let untold = self.counters.iter().map(|shard| shard.untold_queued_bytes.get() as isize);
+        stats.queued_bytes =
+            (self.queued_bytes.load(Relaxed) + untold.sum::<isize>()).max(0) as u64;
+        stats.retained_bytes = self.retained.read().bytes() as u64;
+        stats
+    }
+}
+
+impl ConnectorSessions {
+    /// Returns the client id of a webhook's session. There is none until the node has recovered its
+    /// log, nor during a failover for a node without that webhook.
+    pub fn of_webhook(&self, place: usize) -> Option<ClientId> {
+        self.webhooks.lock().get(place)?.clone()
+    }
+
+    /// Returns how many messages the session's queue has dropped since the process started.
+    pub fn dropped(&self, client_id: &ClientId) -> u64 {
+        self.dropped.lock().get(client_id).copied().unwrap_or(0)
+    }
+}
+
+impl LimitedCount {
+    /// Counts one more, unless `limit` are there already.
+    pub fn try_add(&self, limit: usize) -> bool {
+        self.0.fetch_update(Relaxed, Relaxed, |count| (count < limit).then_some(count + 1)).is_ok()
+    }
+
+    pub fn add(&self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+
+    pub fn remove(&self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+
+    pub fn get(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+}

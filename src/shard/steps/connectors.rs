@@ -1,0 +1,150 @@
+//! The sessions of bridges and webhooks, which exist for as long as the settings name them.
+
+use super::Shard;
+use crate::codec::{QoS, SubscriptionOptions};
+use crate::model::{BRIDGE_ID_PREFIX, Class, ClientId};
+use crate::session::{Session, SessionKey};
+use crate::shard::router::WEBHOOK_EVENTS;
+use crate::topic::TopicFilter;
+use std::sync::Arc;
+
+/// A webhook's session records its endpoint as a subscription below this, which nothing matches.
+const WEBHOOK_ENDPOINTS: &str = "$webhook/endpoint/";
+
+/// A connector's session as the log had it.
+struct Found {
+    client_id: ClientId,
+    filters: Vec<Arc<str>>,
+}
+
+/// Matches the recovered sessions with the settings. It runs before recovery publishes any event.
+pub(super) fn match_connectors(shards: &mut [Shard]) {
+    let shared = shards[0].cx.shared.clone();
+    let Some(wanted) = &shared.hooks.connectors else { return };
+    let owner = |client_id: &ClientId| usize::from(shared.owner(client_id));
+    let is_bridge = |found: &Found| found.client_id.as_str().starts_with(BRIDGE_ID_PREFIX);
+    let (bridges, mut webhooks): (Vec<_>, Vec<_>) =
+        shards.iter().flat_map(find_connectors).partition(is_bridge);
+    webhooks.sort_by_key(|found| (found.client_id.as_str().len(), found.client_id.clone()));
+
+    // A failover runs with the settings of another node, so it changes nothing.
+    let is_failover = shards[0].cx.settings.node != wanted.node;
+    let may_inherit = !is_failover || webhooks.len() == wanted.webhooks.len();
+    let mut assigned = assign(&wanted.webhooks, &mut webhooks, may_inherit);
+    if !is_failover {
+        for Found { client_id, .. } in bridges {
+            if !wanted.bridges.contains(&client_id) {
+                shards[owner(&client_id)].retire_bridge(&client_id);
+            }
+        }
+        for Found { client_id, .. } in webhooks {
+            shards[owner(&client_id)].retire_webhook(&client_id);
+        }
+        for (place, fingerprint) in wanted.webhooks.iter().enumerate() {
+            let client_id = assigned[place].clone().unwrap_or_else(|| unused_id(&assigned));
+            shards[owner(&client_id)].prepare_webhook(&client_id, fingerprint);
+            assigned[place] = Some(client_id);
+        }
+    }
+    *shared.connectors.webhooks.lock() = assigned;
+}
+
+fn find_connectors(Shard { sessions, .. }: &Shard) -> impl Iterator<Item = Found> {
+    sessions.connectors().map(|key| Found {
+        client_id: sessions[key].client_id().clone(),
+        filters: sessions.subscriptions(key).map(|it| it.filter.clone()).collect(),
+    })
+}
+
+/// Gives each webhook the session of its URL. One whose URL has changed takes one that is left.
+fn assign(wanted: &[String], free: &mut Vec<Found>, may_inherit: bool) -> Vec<Option<ClientId>> {
+    let take_own = |fingerprint: &String| {
+        let is_mark =
+            |filter: &Arc<str>| filter.strip_prefix(WEBHOOK_ENDPOINTS) == Some(fingerprint);
+        let at = free.iter().position(|found| found.filters.iter().any(is_mark))?;
+        Some(free.remove(at).client_id)
+    };
+    let mut assigned: Vec<_> = wanted.iter().map(take_own).collect();
+    for missing in assigned.iter_mut().filter(|id| id.is_none()) {
+        if may_inherit && !free.is_empty() {
+            *missing = Some(free.remove(0).client_id);
+        }
+    }
+    assigned
+}
+
+fn unused_id(assigned: &[Option<ClientId>]) -> ClientId {
+    (1..=assigned.len())
+        .map(|number| ClientId::new(&format!("{}{number}", ClientId::WEBHOOK_PREFIX)))
+        .find(|id| !assigned.iter().flatten().any(|taken| taken == id))
+        .expect("one of them has no id yet")
+}
+
+impl Shard {
+    /// Makes sure that a webhook has a session, with just the subscriptions that it needs.
+    fn prepare_webhook(&mut self, client_id: &ClientId, fingerprint: &str) {
+        // A log of format 1 can have a client's session under this id.
+        let events = TopicFilter::trusted(WEBHOOK_EVENTS);
+        let found = self.sessions.find(client_id);
+        if found.is_some_and(|key| self.sessions.find_subscription(&self.cx, key, events).is_none())
+        {
+            self.retire_webhook(client_id);
+        }
+        let key = self.sessions.find(client_id).unwrap_or_else(|| {
+            self.cx.shared.sessions.add();
+            let wal = &mut self.cx.accounting.wal;
+            self.sessions.insert(Session::without_client(
+                client_id.clone(),
+                Class::Application,
+                wal,
+            ))
+        });
+        let wanted = [WEBHOOK_EVENTS, &format!("{WEBHOOK_ENDPOINTS}{fingerprint}")];
+        self.unsubscribe_all_but(key, &wanted);
+        let Self { cx, connections, sessions, router, .. } = self;
+        for filter in wanted.map(TopicFilter::trusted) {
+            if sessions.find_subscription(cx, key, filter).is_none() {
+                let options = SubscriptionOptions { qos: QoS::AtLeastOnce, ..Default::default() };
+                router.add_subscription(cx, connections, sessions, key, filter, (options, 0));
+            }
+        }
+        sessions.log_subscriptions(cx, key);
+        cx.accounting.wal.submit();
+    }
+
+    fn retire_webhook(&mut self, client_id: &ClientId) {
+        let Some(key) = self.sessions.find(client_id) else { return };
+        log::warn!(
+            "the session {client_id:?} belongs to no webhook in the settings, so it is deleted, \
+             with {} events that were not posted",
+            self.sessions.connector_queue(key).messages
+        );
+        self.sessions.detach_connector(key);
+        self.delete_session(client_id);
+    }
+
+    /// Acknowledged messages stay, in case the bridge comes back.
+    fn retire_bridge(&mut self, client_id: &ClientId) {
+        let Some(key) = self.sessions.find(client_id) else { return };
+        self.unsubscribe_all_but(key, &[]);
+        self.sessions.detach_connector(key);
+        let count = self.sessions.connector_queue(key).messages;
+        if count == 0 {
+            self.delete_session(client_id);
+            return;
+        }
+        log::warn!(
+            "the bridge of session {client_id:?} is not in the settings, so nothing more is \
+             queued for it; its {count} messages stay until it is back or the session is deleted"
+        );
+    }
+
+    fn unsubscribe_all_but(&mut self, key: SessionKey, kept: &[&str]) {
+        let Self { cx, connections, sessions, router, .. } = self;
+        let filters: Vec<Arc<str>> =
+            sessions.subscriptions(key).map(|it| it.filter.clone()).collect();
+        for filter in filters.iter().map(AsRef::as_ref).filter(|filter| !kept.contains(filter)) {
+            router.unsubscribe(cx, connections, sessions, key, TopicFilter::trusted(filter));
+        }
+    }
+}

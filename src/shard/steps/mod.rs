@@ -1,0 +1,303 @@
+//! The shard itself: its parts, and the steps of the protocol that involve several of them.
+//!
+//! A CONNECT goes from `connect` to `takeover`, and ends in `disconnect`. In between, `packets` hands
+//! what a client sends to `publish` and `subscribe`.
+
+mod cluster;
+mod commands;
+mod connect;
+mod connectors;
+mod disconnect;
+mod packets;
+mod publish;
+mod recovery;
+mod shutdown;
+mod subscribe;
+mod takeover;
+mod timers;
+
+pub use recovery::{boot, boot_node, halted};
+
+use super::cluster::ClusterPort;
+use super::connections::Connections;
+use super::context::Context;
+use super::effect::{Effect, LoadFor, ShardInput};
+use super::inbox::Inbox;
+use super::keys::ConnectionKey;
+use super::links::{Batch, Body, PeerCommand};
+use super::lobby::{Epochs, Lobby, Tombstones};
+use super::node::Ingress;
+use super::refusal::WaitingPublishers;
+use super::router::Router;
+use super::sessions::Sessions;
+use super::shared::SharedState;
+use super::watchers::Watchers;
+use crate::model::{Counters, Now, ShardId};
+use crate::session::Output;
+use crate::wal::LogWriter;
+use shutdown::Shutdown;
+use std::sync::Arc;
+use timers::Shrinking;
+
+pub struct Shard {
+    cx: Context,
+    connections: Connections,
+    lobby: Lobby,
+    tombstones: Tombstones,
+    epochs: Epochs,
+    sessions: Sessions,
+    router: Router,
+    waiting_publishers: WaitingPublishers,
+    watchers: Watchers,
+    inbox: Inbox,
+    ingress: Ingress,
+    shutdown: Shutdown,
+    shrinking: Shrinking,
+}
+
+impl Shard {
+    fn new(
+        id: ShardId,
+        shared: &Arc<SharedState>,
+        wal: LogWriter,
+        cluster: ClusterPort,
+        now: Now,
+    ) -> Self {
+        Self {
+            cx: Context::new(id, shared.clone(), wal, cluster, now),
+            connections: Connections::default(),
+            lobby: Lobby::default(),
+            tombstones: Tombstones::default(),
+            epochs: Epochs::default(),
+            sessions: Sessions::default(),
+            router: Router::new(id),
+            waiting_publishers: WaitingPublishers::default(),
+            watchers: Watchers::default(),
+            inbox: Inbox::default(),
+            ingress: Ingress::default(),
+            shutdown: Shutdown::default(),
+            shrinking: Shrinking::default(),
+        }
+    }
+
+    pub fn begin_turn(&mut self, now: Now) {
+        self.cx.begin_turn(now);
+        self.inbox.begin_turn();
+        self.ingress.begin_turn();
+    }
+
+    /// Takes up what earlier turns left over, and fires the timers.
+    pub fn handle_due(&mut self) {
+        self.work_inbox();
+        self.work_ingress();
+        self.resume_waiting();
+        self.fire_timers();
+    }
+
+    /// Sends what can be sent, applies the limits, and hands this turn's records to the store.
+    pub fn end_turn(&mut self) {
+        self.router.send_for_marked(&mut self.cx, &mut self.connections, &mut self.sessions);
+        self.enforce_memory_limit();
+        self.router.advance_barriers(&mut self.cx, &mut self.connections, &mut self.sessions);
+        self.router.report_drops(&mut self.cx, &mut self.connections, &mut self.sessions);
+        self.enforce_queue_limits();
+        self.advance_shutdown();
+        self.connections.await_credit(&mut self.cx);
+        self.ingress.await_credit(&mut self.cx);
+        self.cx.end_turn();
+    }
+
+    pub fn poll_effect(&mut self) -> Option<Effect> {
+        self.cx.poll_effect()
+    }
+
+    /// Returns the next connection to write to. The driver answers with [`Shard::handle_written`], also
+    /// if it writes nothing.
+    pub fn poll_transmit(&mut self) -> Option<(ConnectionKey, &Output)> {
+        self.connections.next_to_write(&self.cx, |session| self.sessions.mark_sendable(session))
+    }
+
+    pub fn handle_written(&mut self, key: ConnectionKey, bytes: usize) {
+        if let Some(session) = self.connections.handle_written(&mut self.cx, key, bytes) {
+            self.sessions.mark_sendable(session);
+        }
+    }
+
+    /// A socket that was full takes bytes again.
+    pub fn handle_writable(&mut self, key: ConnectionKey) {
+        self.connections.handle_writable(key);
+    }
+
+    /// The driver calls this after a turn's last read and write.
+    #[inline]
+    pub fn note_turn_length(&mut self, length_ms: u64) {
+        self.connections.note_turn_length(self.cx.now.ms, length_ms);
+    }
+
+    /// Returns whether this turn has been long enough that what can wait for the next one should.
+    #[inline]
+    pub fn is_turn_spent(&self) -> bool {
+        self.cx.work.is_turn_spent()
+    }
+
+    /// Returns whether the driver should end the turn's first part and write, before it reads more.
+    #[inline]
+    pub fn wants_flush(&self) -> bool {
+        self.cx.work.is_flush_due()
+    }
+
+    /// Returns when the next turn is needed if nothing happens, on the monotonic clock.
+    pub fn next_turn_ms(&self) -> Option<u64> {
+        let is_busy = self.sessions.count_sendable() > 0
+            || !self.inbox.is_empty()
+            || self.ingress.is_due(&self.cx)
+            || self.cx.has_effects()
+            || self.connections.has_unwritten()
+            || self.connections.can_resume(&self.cx);
+        if is_busy {
+            return Some(self.cx.now.ms);
+        }
+        self.cx.timers.first().min(self.lobby.first_deadline()).ms()
+    }
+
+    pub fn counters(&self) -> &Arc<Counters> {
+        &self.cx.counters
+    }
+
+    pub fn handle_input(&mut self, input: ShardInput) {
+        match input {
+            ShardInput::Batch(batch) => {
+                self.inbox.push(batch);
+                self.work_inbox();
+            }
+            ShardInput::Synced(sync_point) => {
+                self.cx.handle_synced(sync_point);
+                self.connections.handle_synced();
+            }
+            ShardInput::Loaded(LoadFor::Session(key, id), bodies) => {
+                self.sessions.handle_loaded(&mut self.cx, key, id, bodies)
+            }
+            ShardInput::Loaded(LoadFor::Group(group), bodies) => {
+                self.router.groups().handle_loaded(&mut self.cx, &mut self.sessions, &group, bodies)
+            }
+            ShardInput::Login(key, outcome) => self.handle_login(key, outcome),
+            ShardInput::Intercepted(key, action) => self.handle_intercepted(key, action),
+            ShardInput::Command(command) => self.handle_command(*command),
+            ShardInput::Cluster(input) => self.handle_cluster_input(*input),
+            ShardInput::Shutdown => self.begin_shutdown(),
+        }
+    }
+
+    /// Handles batches from other shards, as far as this turn allows.
+    fn work_inbox(&mut self) {
+        while let Some((mut batch, mut offset)) = self.inbox.pop() {
+            let start = self.cx.work.total();
+            let end = start + self.inbox.work_left();
+            while self.cx.work.total() < end
+                && let Some(item) = batch.items.pop_front()
+            {
+                if let Body::Command(command) = item.body {
+                    self.flush_fanout();
+                    self.handle_peer_command(*command);
+                } else {
+                    let inline = &batch.bytes[offset..][..item.inline_bytes()];
+                    offset += inline.len();
+                    let Self { cx, connections, sessions, router, .. } = self;
+                    router.deliver_from_peer(cx, connections, sessions, &item, inline);
+                }
+                self.cx.accounting.wal.boundary();
+            }
+            self.flush_fanout();
+            self.inbox.charge(self.cx.work.total() - start);
+            if !batch.items.is_empty() {
+                return self.inbox.put_back(batch, offset);
+            }
+            self.finish_batch(*batch);
+        }
+    }
+
+    fn finish_batch(&mut self, batch: Batch) {
+        self.cx.links.finish(&batch);
+        for (client_id, entry) in batch.entries {
+            self.cx.monitor.add_entry(&client_id, entry);
+        }
+        for group in batch.woken_groups {
+            self.router.groups().wake_local_members(&mut self.sessions, group);
+        }
+        if batch.shed {
+            self.cx.handle_shed_request();
+        }
+        if batch.shutdown_marker {
+            self.shutdown.note_marker();
+        }
+    }
+
+    /// Has a shard carry out a command behind the messages that this one has sent it. This shard does
+    /// so at once.
+    fn send_to_peer(&mut self, shard: ShardId, command: PeerCommand) {
+        if shard == self.cx.id {
+            self.handle_peer_command(command);
+        } else {
+            self.cx.links.post_command(shard, command);
+        }
+    }
+
+    fn handle_peer_command(&mut self, command: PeerCommand) {
+        let Self { cx, connections, sessions, router, .. } = self;
+        match command {
+            PeerCommand::AssignBacklog(group) => {
+                router.groups().assign_front(cx, connections, sessions, &group);
+            }
+            PeerCommand::RecallFromAbsent(group) => {
+                router.groups().recall_from_absent(cx, sessions, group)
+            }
+            PeerCommand::EndSlowMembers(group) => self.end_slow_members(group),
+            PeerCommand::Cluster(command) => self.handle_cluster_command(command),
+            PeerCommand::Export(request) => self.export(request),
+            PeerCommand::FinishImport { import, buffered, routed_up_to } => {
+                self.finish_import(*import, buffered, routed_up_to)
+            }
+            PeerCommand::ResumeIngress => self.ingress.resume(),
+        }
+    }
+
+    #[inline(always)]
+    fn flush_fanout(&mut self) {
+        self.router.flush(&mut self.cx, &mut self.connections, &mut self.sessions);
+    }
+
+    /// Panics unless the parts agree with each other. It holds between any two calls of the driver.
+    #[cfg(feature = "internals")]
+    pub fn check_invariants(&self) {
+        use super::connections::Stage;
+        use super::context::Timer;
+        use crate::model::Deadline;
+
+        let in_lobby = self.lobby.check_invariants();
+        let mut connecting = 0;
+        for slot in self.connections.slots() {
+            match self.connections[slot].stage() {
+                Stage::Connecting => {
+                    assert!(in_lobby.contains(&slot), "{slot:?} is not in the lobby");
+                    connecting += 1;
+                }
+                Stage::Open(session) => {
+                    assert_eq!(self.sessions.connection(session), Some(slot), "{session:?}")
+                }
+                Stage::Closing { .. } | Stage::Lingering => {}
+            }
+        }
+        assert_eq!(connecting, in_lobby.len(), "connections in the lobby");
+        for key in self.waiting_publishers.connections() {
+            assert!(self.connections.client(key).is_some(), "{key:?} waits and is not open");
+        }
+        self.router.check_invariants(&self.cx, &self.sessions);
+
+        let mut expected = self.connections.check_invariants();
+        expected.extend(self.sessions.check_invariants(&self.cx, &self.connections));
+        expected.retain(|&(deadline, _)| deadline != Deadline::NEVER);
+        expected.sort_unstable();
+        let set = self.cx.timers.iter().filter(|(_, timer)| !matches!(timer, Timer::Task(_)));
+        assert_eq!(set.collect::<Vec<_>>(), expected, "the timers, and what their owners have");
+    }
+}

@@ -1,0 +1,353 @@
+//! Start-up: the shards are filled from the log, and finish what a crash left undone, before any
+//! connection is accepted.
+
+use super::Shard;
+use super::connectors::match_connectors;
+use super::disconnect::connection_record;
+use crate::access::{AuthChain, presume};
+use crate::codec::{PacketId, QoS};
+use crate::model::{Claim, Class, Deadline, DropReason, EndReason, MessageBuf, Now, Presence};
+use crate::model::{ShardId, StoredId};
+use crate::routing::{Group, Retained};
+use crate::session::{Inflight, Logged, PendingWill, Queue, QueuedMessage, SavedState};
+use crate::session::{Session, SessionKey};
+use crate::shard::cluster::{ClusterPort, Uplink};
+use crate::shard::context::Context;
+use crate::shard::effect::Effect;
+use crate::shard::node::highest_timestamp;
+use crate::shard::outgoing::Outgoing;
+use crate::shard::router::change_retained;
+use crate::shard::shared::SharedState;
+use crate::topic::TopicFilter;
+use crate::wal::{LogWriter, Record, Recovered, StoredGroup, StoredInflight, StoredSession};
+use crate::wal::{Unsettled, WriteQueue};
+use ahash::HashMap;
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+
+/// Batches are exchanged after this many sessions, so that they stay small.
+const SESSIONS_PER_EXCHANGE: usize = 1024;
+
+/// A session from the log whose time without a connection has yet to be accounted for.
+struct Restored {
+    shard: ShardId,
+    session: SessionKey,
+    /// Set if it had a connection when the broker stopped.
+    presence: Option<Box<Presence>>,
+    disconnected_at_ms: u64,
+}
+
+/// Makes a single broker's shards. They are ready when the store has synced what this records.
+pub fn boot(
+    shared: &Arc<SharedState>,
+    write_queue: Option<&Arc<WriteQueue>>,
+    log: Recovered,
+    auth_chains: &[Arc<AuthChain>],
+    now: Now,
+) -> Vec<Shard> {
+    let shards = empty_shards(shared, write_queue, &log, now, || ClusterPort::SINGLE_BROKER);
+    recover(shards, log, auth_chains)
+}
+
+/// Makes the shards of a cluster's node. What it had not got out goes first, ahead of any will.
+pub fn boot_node(
+    shared: &Arc<SharedState>,
+    write_queue: &Arc<WriteQueue>,
+    mut log: Recovered,
+    auth_chains: &[Arc<AuthChain>],
+    now: Now,
+    uplink: &Arc<Uplink>,
+) -> Vec<Shard> {
+    uplink.stamps.hear(highest_timestamp(&log));
+    let port = || ClusterPort::for_node(uplink.clone());
+    let mut shards = empty_shards(shared, Some(write_queue), &log, now, port);
+    shards[0].cx.cluster.send_unsettled(&mut log);
+    shards[0].ingress.recover(&mut log);
+    recover(shards, log, auth_chains)
+}
+
+/// Makes a shard for the time between two terms of a node. It has no log, and refuses every CONNECT.
+pub fn halted(id: ShardId, shared: &Arc<SharedState>, now: Now) -> Shard {
+    Shard::new(id, shared, LogWriter::new(None, id, 0), ClusterPort::HALTED, now)
+}
+
+fn empty_shards(
+    shared: &Arc<SharedState>,
+    write_queue: Option<&Arc<WriteQueue>>,
+    log: &Recovered,
+    now: Now,
+    port: impl Fn() -> ClusterPort,
+) -> Vec<Shard> {
+    let shard = |id| {
+        let wal = LogWriter::new(write_queue.cloned(), id, log.last_counter);
+        Shard::new(id, shared, wal, port(), now)
+    };
+    (0..shared.shards() as ShardId).map(shard).collect()
+}
+
+fn recover(
+    mut shards: Vec<Shard>,
+    mut log: Recovered,
+    auth_chains: &[Arc<AuthChain>],
+) -> Vec<Shard> {
+    for shard in &mut shards {
+        shard.cx.resume_clock(log.clock);
+        shard.epochs.start(&mut shard.cx, log.epoch_ceiling);
+    }
+    let retained = Retained::restore(mem::take(&mut log.retained), log.last_retained_version);
+    change_retained(&mut shards[0].cx, |_, index| *index = retained);
+
+    let restored = restore_sessions(&mut shards, &mut log, auth_chains);
+    route_unsettled(&mut shards, &log);
+    drop(log);
+    match_connectors(&mut shards);
+    for chunk in restored.chunks(SESSIONS_PER_EXCHANGE) {
+        for restored in chunk {
+            shards[usize::from(restored.shard)].account_for_downtime(restored);
+        }
+        exchange_batches(&mut shards);
+    }
+    shards.iter_mut().for_each(Shard::sweep);
+    exchange_batches(&mut shards);
+    shards
+}
+
+fn restore_sessions(
+    shards: &mut [Shard],
+    log: &mut Recovered,
+    auth_chains: &[Arc<AuthChain>],
+) -> Vec<Restored> {
+    let shared = shards[0].cx.shared.clone();
+    let mut groups = Vec::new();
+    for (id, stored) in mem::take(&mut log.groups) {
+        let group = restore_group(&mut shards[0].cx, id, stored);
+        shared.interest.offer_group(group.clone());
+        groups.push(group);
+    }
+    let mut restored = Vec::with_capacity(log.sessions.len());
+    // Newest first, since a repaired log may have two sessions for one client id.
+    for (id, stored) in mem::take(&mut log.sessions).into_iter().rev() {
+        let shard = &mut shards[usize::from(shared.owner(&stored.client_id))];
+        restored.extend(shard.restore_session(id, stored, &log.bodies, auth_chains));
+    }
+    shared.interest.withdraw_offers();
+    let first = &mut shards[0];
+    for memberless in groups.iter().filter(|group| shared.interest.group(group.id).is_none()) {
+        first.router.groups().end(&mut first.cx, memberless);
+    }
+    restored.reverse();
+    restored
+}
+
+/// What members that were not logged had not acknowledged goes to the front of the backlog.
+fn restore_group(cx: &mut Context, id: StoredId, stored: StoredGroup) -> Arc<Group> {
+    let accounting = &mut cx.accounting;
+    let mut queue = Queue::restore(stored.queue, accounting);
+    for &message in stored.held.keys() {
+        accounting.wal.record(Record::HoldEnded { group: id, message });
+    }
+    let held = stored.held.into_values().map(|entry| QueuedMessage { entry, body: None });
+    queue.push_front(id, held.collect(), accounting);
+    accounting.wal.submit();
+    Arc::new(Group::restore(id, stored.filter.into(), queue))
+}
+
+/// Gives each unsettled message to the recipients that have not logged it.
+fn route_unsettled(shards: &mut [Shard], log: &Recovered) {
+    let mut last_of_lane = BTreeMap::new();
+    for unsettled in &log.unsettled {
+        last_of_lane.insert(unsettled.id.lane(), unsettled.id);
+        let body = log.bodies.get(&unsettled.id);
+        let Some(body) = body.filter(|body| body.view().qos > QoS::AtMostOnce) else { continue };
+        let first = &mut shards[0];
+        let (route, dispatcher) = first.router.route_for_dispatch(&first.cx, body.topic());
+        let mut groups = Vec::new();
+        for group in route.groups.iter().filter(|it| !unsettled.served.contains(&it.group.id)) {
+            groups
+                .push((dispatcher.pick_shard(group, &Outgoing::new(body.view())), group.group.id));
+        }
+        for shard in shards.iter_mut() {
+            shard.deliver_unsettled(unsettled, body, &groups, log);
+        }
+    }
+    for shard in shards.iter_mut() {
+        shard.cx.accounting.wal.submit();
+    }
+    let wal = &mut shards[0].cx.accounting.wal;
+    for up_to in last_of_lane.into_values() {
+        wal.record(Record::Settled { up_to });
+    }
+    wal.submit();
+}
+
+/// Ends turns and delivers batches until there are none.
+fn exchange_batches(shards: &mut [Shard]) {
+    let mut is_busy = true;
+    while mem::take(&mut is_busy) {
+        for at in 0..shards.len() {
+            let shard = &mut shards[at];
+            shard.inbox.begin_turn();
+            shard.work_inbox();
+            shard.end_turn();
+            is_busy |= !shard.inbox.is_empty();
+            while let Some(effect) = shards[at].poll_effect() {
+                if let Effect::Send(to, input) = effect {
+                    shards[usize::from(to)].handle_input(input);
+                    is_busy = true;
+                }
+            }
+        }
+    }
+}
+
+impl Shard {
+    /// Returns `None` for a session that is discarded, and for a connector's, which has no will and no
+    /// expiry.
+    fn restore_session(
+        &mut self,
+        id: StoredId,
+        stored: StoredSession,
+        bodies: &HashMap<StoredId, MessageBuf>,
+        auth_chains: &[Arc<AuthChain>],
+    ) -> Option<Restored> {
+        let Self { cx, connections, sessions, router, .. } = self;
+        let claim = Claim::from(stored.epoch);
+        if sessions.find(&stored.client_id).is_some() || claim == Claim::Importing {
+            cx.accounting.wal.record(Record::End { owner: id });
+            cx.accounting.wal.record(Record::WillGone { session: id });
+            cx.accounting.wal.record(Record::Disconnected { session: id, at_ms: 0 });
+            return None;
+        }
+        let saved = SavedState {
+            expiry_s: stored.expiry_s.unwrap_or(0),
+            expires_at: Deadline::NEVER,
+            class: stored_class(cx, &stored),
+            owner: stored.owner,
+            caps: stored.queue_caps,
+            will: stored.will.map(|will| PendingWill::new(*will, Deadline::NEVER)),
+            last_packet_id: stored.inflight.back().map_or(PacketId::MAX, |inflight| inflight.id),
+        };
+        let logged = if stored.expiry_s.is_some() { Logged::Everything } else { Logged::Presence };
+        let key = sessions.insert(Session::recovered(
+            stored.client_id,
+            id,
+            logged,
+            &mut cx.accounting.wal,
+        ));
+        cx.shared.sessions.add();
+        cx.cluster.replace_claim(key, claim);
+        sessions.restore_state(key, saved, stored.last_login);
+        if !sessions[key].is_embedded() {
+            sessions.presume(key, presume(auth_chains, &sessions[key].as_absent_client()));
+        }
+        for subscription in &stored.subscriptions {
+            let filter = TopicFilter::trusted(&subscription.filter);
+            router.add_subscription(
+                cx,
+                connections,
+                sessions,
+                key,
+                filter,
+                (subscription.options, subscription.since),
+            );
+        }
+        if sessions[key].is_restricted() {
+            router.apply_rights(cx, connections, sessions, key);
+        }
+        sessions.restore_queue(cx, key, stored.queue);
+        for replay in stored.replays {
+            sessions.resume_replay(cx, key, TopicFilter::trusted(&replay.filter), replay.from);
+        }
+        for id in stored.awaiting_release {
+            sessions.restore_unreleased(key, id);
+        }
+        for inflight in stored.inflight {
+            if let Some(inflight) = with_body(cx, id, inflight, bodies) {
+                sessions.restore_inflight(key, inflight);
+            }
+        }
+        sessions.finish_restore(cx, key);
+        let disconnected_at_ms = stored.disconnected_at_ms;
+        if sessions[key].is_embedded() {
+            self.park_session(key, disconnected_at_ms);
+            return None;
+        }
+        Some(Restored { shard: cx.id, session: key, presence: stored.presence, disconnected_at_ms })
+    }
+
+    /// `groups` are those that have not had the message, each with the shard that is to deliver it.
+    fn deliver_unsettled(
+        &mut self,
+        unsettled: &Unsettled,
+        body: &MessageBuf,
+        groups: &[(ShardId, StoredId)],
+        log: &Recovered,
+    ) {
+        let Self { cx, connections, sessions, router, .. } = self;
+        let Unsettled { id, routing, .. } = *unsettled;
+        let mut out = Outgoing { routed: true, routing, ..Outgoing::from_body(body, Some(id)) };
+        // A lane's messages reach a session in order, so it has had all up to the last that it logged.
+        let has_missed_it = |session: &Session| {
+            log.routed_up_to.get(&(id.lane(), session.id())).is_none_or(|&up_to| up_to < id)
+        };
+        let (route, dispatcher) = router.route_for_dispatch(cx, body.topic());
+        for &(shard, group) in groups {
+            if shard == cx.id {
+                dispatcher.deliver_to_group(cx, connections, sessions, group, &mut out);
+            }
+        }
+        dispatcher.deliver_to_subscribers(
+            cx,
+            connections,
+            sessions,
+            &route.local,
+            &mut out,
+            has_missed_it,
+        );
+        cx.accounting.wal.boundary();
+    }
+
+    /// A connection that died with the broker counts as having ended now, so that its client gets
+    /// all of its will delay and session expiry to come back in.
+    fn account_for_downtime(&mut self, restored: &Restored) {
+        let Restored { session, disconnected_at_ms, .. } = *restored;
+        let away_ms = self.cx.steady_ms().saturating_sub(disconnected_at_ms);
+        self.sessions.resume_will_delay(&self.cx, session, away_ms);
+        if let Some(presence) = &restored.presence {
+            let reason = EndReason::BrokerCrashed;
+            self.cx.monitor.record_end(&presence.client_id, connection_record(presence, 0, reason));
+            return self.leave_session(session, Some(presence), reason);
+        }
+        self.park_session(session, disconnected_at_ms);
+        self.handle_session_deadlines(session);
+        self.cx.accounting.wal.boundary();
+    }
+}
+
+fn stored_class(cx: &Context, stored: &StoredSession) -> Class {
+    if stored.application {
+        Class::Application
+    } else if stored.owner.is_some() {
+        // Its login may have chosen, so a pattern that is new counts only for the anonymous.
+        Class::Device
+    } else {
+        cx.settings.queue.class_of(stored.client_id.as_str())
+    }
+}
+
+/// Finds the body of a message in flight. If the log has lost that, it ends the flow and counts a drop.
+fn with_body(
+    cx: &mut Context,
+    session: StoredId,
+    StoredInflight { id, entry }: StoredInflight,
+    bodies: &HashMap<StoredId, MessageBuf>,
+) -> Option<Inflight> {
+    let Some(entry) = entry else { return Some(Inflight::restored(id, None)) };
+    let Some(body) = entry.stored.and_then(|stored| bodies.get(&stored)) else {
+        cx.accounting.wal.record(Record::InflightDone { session, id });
+        cx.counters.count_drops(DropReason::StoreFailed, 1);
+        return None;
+    };
+    Some(Inflight::restored(id, Some((entry, body.clone()))))
+}
