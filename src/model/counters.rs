@@ -79,7 +79,7 @@ impl DropReason {
         }
     }
 
-    /// A short fixed name, as in the event that announces drops.
+    /// Returns a short fixed name, as in the event that announces drops.
     pub fn name(self) -> &'static str {
         Self::ALL[self as usize].1
     }

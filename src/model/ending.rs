@@ -137,12 +137,12 @@ impl NoRoom {
 }
 
 impl EndReason {
-    /// A short fixed name, as in the `disconnected` event.
+    /// Returns a short fixed name, as in the `disconnected` event.
     pub fn name(self) -> &'static str {
         self.facts().0
     }
 
-    /// Whether the client ended the connection itself, with DISCONNECT.
+    /// Returns whether the client ended the connection itself, with DISCONNECT.
     pub fn is_graceful(self) -> bool {
         matches!(self, Self::Normal | Self::DisconnectWithWill(_))
     }
@@ -151,7 +151,7 @@ impl EndReason {
         matches!(self, Self::TakenOver | Self::Discarded)
     }
 
-    /// What to tell the client, if it is still there and did not ask for this.
+    /// Returns what to tell the client, if it is still there and did not ask for this.
     pub(crate) fn code(self) -> Option<ReasonCode> {
         self.facts().1
     }

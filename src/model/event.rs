@@ -18,7 +18,7 @@ pub enum PresenceChange {
     Disconnected(EndReason),
 }
 
-/// The terms on which a connection began.
+/// The options with which a connection began.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ConnectOptions {
     pub keep_alive_s: u16,
@@ -51,7 +51,8 @@ impl PresenceEvent<'_> {
 
 impl Serialize for PresenceEvent<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (presence, mut map) = (&*self.presence, serializer.serialize_map(None)?);
+        let presence = &*self.presence;
+        let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("clientid", presence.client_id.as_str())?;
         map.serialize_entry("username", &presence.username)?;
         map.serialize_entry("ipaddress", &presence.address)?;

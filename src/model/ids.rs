@@ -8,7 +8,7 @@ use std::num::NonZeroU64;
 /// where they keep their notes.
 pub const BRIDGE_ID_PREFIX: &str = "$bridge/";
 
-/// Whether no client from outside may publish there.
+/// Returns whether no client from outside may publish there.
 #[inline]
 pub fn is_reserved(topic: TopicName) -> bool {
     topic.is_hidden() && (topic.is_system() || ClientId::is_reserved(topic.as_bytes()))
@@ -22,7 +22,7 @@ impl ClientId {
     /// Begins the ids of webhooks' sessions, and the topic of their events.
     pub const WEBHOOK_PREFIX: &str = "$webhook/";
 
-    /// Whether a client id, a topic or a filter is for this broker's own bridges and webhooks.
+    /// Returns whether a client id, a topic or a filter is for this broker's own bridges and webhooks.
     #[inline]
     pub fn is_reserved(name: &[u8]) -> bool {
         [BRIDGE_ID_PREFIX, Self::WEBHOOK_PREFIX].iter().any(|own| name.starts_with(own.as_bytes()))
@@ -68,7 +68,7 @@ pub struct StoredId(NonZeroU64);
 impl StoredId {
     const COUNTER_BITS: u32 = 52;
 
-    /// `None` unless the lane fits 12 bits and the counter, which starts at 1, fits 52.
+    /// Returns `None` unless the lane fits 12 bits and the counter, which starts at 1, fits 52.
     #[inline]
     pub fn new(lane: u64, counter: u64) -> Option<Self> {
         let fits = lane < 1 << (64 - Self::COUNTER_BITS) && counter < 1 << Self::COUNTER_BITS;
@@ -76,7 +76,7 @@ impl StoredId {
         Some(Self(id | lane << Self::COUNTER_BITS))
     }
 
-    /// The inverse of `get`.
+    /// Returns the inverse of `get`.
     #[inline]
     pub fn from_bits(bits: u64) -> Option<Self> {
         NonZeroU64::new(bits).map(Self)

@@ -38,7 +38,8 @@ pub struct MessageBuf(Arc<[u8]>);
 
 impl<'a> MessageRef<'a> {
     pub fn new(topic: TopicName<'a>, payload: &'a [u8], qos: QoS) -> Self {
-        let (retain, origin) = (false, Origin::Client);
+        let retain = false;
+        let origin = Origin::Client;
         Self { topic, qos, retain, origin, expires_at_ms: None, properties: &[], payload }
     }
 
@@ -84,7 +85,8 @@ impl<'a> MessageRef<'a> {
         };
         if flags & EXPIRES != 0 {
             let (deadline, after) = rest.split_first_chunk()?;
-            (message.expires_at_ms, rest) = (Some(u64::from_le_bytes(*deadline)), after);
+            message.expires_at_ms = Some(u64::from_le_bytes(*deadline));
+            rest = after;
         }
         if flags & PROPERTIES != 0 {
             let (length, after) = rest.split_first_chunk()?;
@@ -156,7 +158,7 @@ impl MessageBuf {
         MessageRef { expires_at_ms, ..view }.to_message()
     }
 
-    /// The whole encoding, which ends with the payload.
+    /// Returns the whole encoding, which ends with the payload.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         &self.0

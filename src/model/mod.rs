@@ -1,4 +1,4 @@
-//! What crosses threads: messages, store records, the reasons for ends and drops, and counters.
+//! What the domain is made of: ids, messages, time, the reasons for ends and drops, and counters.
 
 mod counters;
 mod ending;

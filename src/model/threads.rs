@@ -33,7 +33,7 @@ pub fn abort_soon() {
     });
 }
 
-/// Whether a panic on this thread now would end the process.
+/// Returns whether a panic on this thread now would end the process.
 pub fn is_vital() -> bool {
     VITAL.get()
 }

@@ -17,7 +17,7 @@ impl TokenBucket {
         self.per_second as u64
     }
 
-    /// How long until `cost` is there, or a full bucket if that is less.
+    /// Returns how long until `cost` is there, or a full bucket if that is less.
     #[inline]
     pub fn wait_ms(&mut self, cost: usize, now_ms: u64) -> u64 {
         let passed_ms = now_ms.saturating_sub(self.at_ms) as i64;

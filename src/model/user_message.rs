@@ -63,7 +63,8 @@ fn writable(topic: &str) -> Result<TopicName<'_>, InvalidTopic> {
 
 impl fmt::Debug for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (topic, bytes) = (self.topic(), self.payload().len());
+        let topic = self.topic();
+        let bytes = self.payload().len();
         write!(f, "Message({topic:?}, {bytes} bytes, {:?}, retain: {})", self.qos(), self.retain())
     }
 }

@@ -37,8 +37,8 @@ impl Acceptor {
         let mut socket = TcpListener::from_std(socket);
         let token = listener_token(number);
         registry.register(&mut socket, token, Interest::READABLE)?;
-        let (port, descriptors) =
-            (socket.local_addr()?.port(), rlimit::Resource::NOFILE.get_soft()?);
+        let port = socket.local_addr()?.port();
+        let descriptors = rlimit::Resource::NOFILE.get_soft()?;
         Ok(Self {
             socket,
             listener,
@@ -64,7 +64,8 @@ impl Acceptor {
 
     /// Until now, connections have waited in the kernel's backlog.
     pub fn open(&mut self) {
-        (self.is_open, self.accept_at_ms) = (true, Some(0));
+        self.is_open = true;
+        self.accept_at_ms = Some(0);
     }
 
     fn wanted(&self) -> u32 {
@@ -99,7 +100,9 @@ impl Acceptor {
                 return None;
             }
             Ok((stream, from)) => {
-                listener.rate.iter().for_each(|rate| rate.lock().take(1));
+                if let Some(rate) = &listener.rate {
+                    rate.lock().take(1);
+                }
                 let layers = listener
                     .stack
                     .open()

@@ -51,7 +51,9 @@ impl Reactor {
 
     /// Reads what a connection has sent even if it is paused, so that a DISCONNECT is not missed.
     pub(super) fn read_last(&mut self, key: ConnectionKey) {
-        self.sockets.get(key).into_iter().for_each(|socket| socket.assume_readable());
+        if let Some(socket) = self.sockets.get(key) {
+            socket.assume_readable();
+        }
         for _ in 0..LAST_READS {
             if !self.read_once(key) {
                 return;
@@ -76,7 +78,9 @@ impl Reactor {
     pub(super) fn read_unread(&mut self, count: usize) {
         for _ in 0..count {
             let Some(key) = self.unread.pop_front() else { return };
-            self.sockets.get(key).into_iter().for_each(|socket| socket.listed = false);
+            if let Some(socket) = self.sockets.get(key) {
+                socket.listed = false;
+            }
             self.read(key);
             if self.shard.wants_flush() {
                 self.flush();
@@ -117,7 +121,9 @@ impl Reactor {
                     changed = true;
                 }
                 Effect::Claim(key) => {
-                    self.shard.incumbent(key).into_iter().for_each(|old| self.read_last(old));
+                    if let Some(old) = self.shard.incumbent(key) {
+                        self.read_last(old);
+                    }
                     self.shard.install(key);
                     changed = true;
                 }
@@ -139,16 +145,20 @@ impl Reactor {
                     }
                 }
                 Effect::Linger(key) => {
-                    self.sockets.get(key).into_iter().for_each(|s| s.shut_down_sending())
+                    if let Some(socket) = self.sockets.get(key) {
+                        socket.shut_down_sending();
+                    }
                 }
                 Effect::Close(key) => {
-                    self.sockets.remove(key).iter_mut().for_each(|socket| socket.close_layers())
+                    if let Some(mut socket) = self.sockets.remove(key) {
+                        socket.close_layers();
+                    }
                 }
                 // It could reach a shard of the next term.
                 Effect::Send(..) if self.shard.is_halted() => {}
-                Effect::Send(to, mail) => self.peers[usize::from(to)].tell(mail),
+                Effect::Send(to, input) => self.peers[usize::from(to)].tell(input),
                 Effect::Load(target, ids) => {
-                    let own = self.own_address();
+                    let own = self.own_handle();
                     let answer =
                         Box::new(move |bodies| own.tell(ShardInput::Loaded(target, bodies)));
                     if let Some(loads) = &self.loads {
@@ -191,10 +201,9 @@ impl Reactor {
                 Err(_) if self.shard.is_intercepted_slowly(key) => {
                     self.shard.handle_written(key, bytes);
                     self.shard.handle_hang_up(key);
-                    self.sockets
-                        .get(key)
-                        .into_iter()
-                        .for_each(|s| _ = s.note_readiness(true, false, true));
+                    if let Some(socket) = self.sockets.get(key) {
+                        socket.note_readiness(true, false, true);
+                    }
                     self.read_later(key);
                 }
                 Err(error) => {

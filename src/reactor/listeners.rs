@@ -41,8 +41,10 @@ impl Reactor {
             let outcome = self.shard.counters().logins.time(|| auth_chain.decide(attempt));
             return self.shard.handle_login(key, outcome);
         };
-        let (own, timeout) = (self.own_address(), auth_chain.timeout);
-        let (counters, asked_at) = (self.shard.counters().clone(), Instant::now());
+        let own = self.own_handle();
+        let timeout = auth_chain.timeout;
+        let counters = self.shard.counters().clone();
+        let asked_at = Instant::now();
         let answer = move || {
             let outcome = auth_chain.decide(attempt);
             counters.logins.observe(asked_at.elapsed());
@@ -74,13 +76,14 @@ impl Reactor {
         Ok(())
     }
 
-    /// `None` for a connection that has gone.
+    /// Returns `None` for a connection that has gone.
     pub(super) fn list_presented(&mut self, keys: &[ConnectionKey]) -> Vec<Option<Presented>> {
         keys.iter().map(|&key| self.sockets.get(key).map(|socket| socket.presented())).collect()
     }
 
     pub(super) fn intercept(&mut self, key: ConnectionKey, job: Interception) {
-        let (own, timeout) = (self.own_address(), Duration::from_millis(job.timeout_ms));
+        let own = self.own_handle();
+        let timeout = Duration::from_millis(job.timeout_ms);
         let counters = self.shard.counters().clone();
         let answer = move || {
             let action = counters.interceptions.time(|| job.run());

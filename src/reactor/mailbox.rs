@@ -40,7 +40,7 @@ pub struct Resumption {
 }
 
 /// The channel has no bound of its own, so sending never blocks. Batches are bounded by their links'
-/// credit, arrivals by the file limit, and the store's letters by what the shard asked of it.
+/// credit, arrivals by the file limit, and the store's inputs by what the shard asked of it.
 pub struct Mailbox {
     inputs: Receiver<(Instant, ReactorInput)>,
     wakeup: Arc<Wakeup>,
@@ -71,7 +71,7 @@ impl Mailbox {
         self.inputs.try_recv().ok()
     }
 
-    /// Calls `wait` with `timeout`, or with none if there is a letter. One that comes later ends it.
+    /// Calls `wait` with `timeout`, or with none if there is an input. One that comes later ends it.
     pub fn sleep<T>(
         &self,
         timeout: Option<Duration>,
@@ -105,7 +105,7 @@ impl ShardHandle {
         answer
     }
 
-    /// Costs a system call only if the reactor sleeps. A letter to one that has stopped is dropped.
+    /// Costs a system call only if the reactor sleeps. An input to one that has stopped is dropped.
     pub fn send(&self, input: ReactorInput) {
         let _ = self.inputs.send((Instant::now(), input));
         fence(SeqCst);

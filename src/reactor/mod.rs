@@ -67,7 +67,7 @@ pub struct Parts {
     pub peers: Arc<[ShardHandle]>,
     pub loads: Option<Loads>,
     pub listeners: Arc<Listeners>,
-    /// Each with the number of its door.
+    /// Each with the number of its listener.
     pub acceptors: Vec<(u16, std::net::TcpListener)>,
 }
 
@@ -87,7 +87,6 @@ impl Reactor {
             Acceptor::new(socket, number, listener, poll.registry())
         });
         let acceptors = acceptors.collect::<io::Result<_>>()?;
-        let (sockets, unread, handshakes) = Default::default();
 
         let buffers = Buffers { wire: vec![0; READ_BYTES].into(), plain: Vec::new() };
         Ok(Self {
@@ -99,16 +98,16 @@ impl Reactor {
             peers,
             loads,
             acceptors,
-            sockets,
-            unread,
-            handshakes,
+            sockets: Sockets::default(),
+            unread: VecDeque::new(),
+            handshakes: VecDeque::new(),
             buffers,
             listeners,
             is_stopping: false,
         })
     }
 
-    fn own_address(&self) -> ShardHandle {
+    fn own_handle(&self) -> ShardHandle {
         self.peers[usize::from(self.id)].clone()
     }
 
@@ -119,8 +118,8 @@ impl Reactor {
             self.wait(&mut events);
             self.shard.begin_turn(self.clock.read());
             self.shard.counters().busy_since_ms.set(self.clock.last().ms + 1);
-            // Mail first: it was sent before whatever its acknowledgement caused a client to send.
-            self.read_mail();
+            // Inputs first: they were sent before whatever their acknowledgement caused a client to send.
+            self.read_inputs();
             let unread = self.unread.len();
             for event in &events {
                 self.handle_event(event);
@@ -130,7 +129,7 @@ impl Reactor {
             self.shard.handle_due();
             self.flush();
             if !self.handshakes.is_empty() {
-                self.shake_hands();
+                self.advance_handshakes();
                 self.flush();
             }
             if self.shard.take_shrink() {
@@ -145,10 +144,12 @@ impl Reactor {
 
     /// Handshakes get half as long as the rest of the turn took, or a small slice if that is more.
     /// So a flood of them neither delays connected clients much, nor is starved by them.
-    fn shake_hands(&mut self) {
+    fn advance_handshakes(&mut self) {
         let deadline = Instant::now() + HANDSHAKE_SLICE.max(self.clock.since_read() / 2);
         while let Some(key) = self.handshakes.pop_front() {
-            self.sockets.get(key).into_iter().for_each(|socket| socket.listed = false);
+            if let Some(socket) = self.sockets.get(key) {
+                socket.listed = false;
+            }
             self.read_once(key);
             self.read_later(key);
             if Instant::now() >= deadline {
@@ -172,7 +173,7 @@ impl Reactor {
         }
     }
 
-    fn read_mail(&mut self) {
+    fn read_inputs(&mut self) {
         for _ in 0..INPUTS_PER_TURN {
             let Some((sent_at, input)) = self.mailbox.take() else { return };
             self.shard.counters().mailbox_waits.observe(sent_at.elapsed());
@@ -228,7 +229,9 @@ impl Reactor {
     }
 
     fn forget_sockets(&mut self) {
-        (self.sockets, self.unread, self.handshakes) = Default::default();
+        self.sockets = Sockets::default();
+        self.unread.clear();
+        self.handshakes.clear();
     }
 
     fn handle_event(&mut self, event: &Event) {

@@ -54,21 +54,20 @@ pub enum End {
 
 impl Socket {
     pub fn new(stream: TcpStream, layers: Option<Box<Layers>>) -> Self {
-        let (interest, hung_up, ended, listed) = Default::default();
         Self {
             stream,
             layers,
             encoded_bytes: 0,
-            interest,
+            interest: None,
             readable: true,
             writable: true,
-            hung_up,
-            ended,
-            listed,
+            hung_up: false,
+            ended: false,
+            listed: false,
         }
     }
 
-    /// Whether `register` has anything to do.
+    /// Returns whether `register` has anything to do.
     #[inline]
     pub fn needs_registering(&self) -> bool {
         self.interest.is_none_or(|interest| !self.writable && !interest.is_writable())
@@ -161,7 +160,7 @@ impl Socket {
         let mut progress = Progress::default();
         buffers.plain.clear();
         let end = layers.receive(wire, &mut buffers.plain, &mut progress).err().map(End::Fault);
-        // Like a FIN, it is reported by a read of its own, which waits while the connection is parked.
+        // Like a FIN, it is reported by a read of its own, which waits while the connection is paused.
         self.ended = progress.ended;
         self.readable |= progress.ended;
         let _ = self.write_unsent();
@@ -230,7 +229,9 @@ impl Socket {
 
     /// Has the layers say goodbye, as far as the socket takes that now.
     pub fn close_layers(&mut self) {
-        self.layers.iter_mut().for_each(|layers| layers.close());
+        if let Some(layers) = &mut self.layers {
+            layers.close();
+        }
         let _ = self.write_unsent();
     }
 
@@ -240,7 +241,7 @@ impl Socket {
     }
 }
 
-/// How much a write of `offered` bytes took. A socket that takes less is full.
+/// Returns how much a write of `offered` bytes took. A socket that takes less is full.
 #[inline]
 fn taken(written: io::Result<usize>, offered: usize, writable: &mut bool) -> io::Result<usize> {
     let count = match written {

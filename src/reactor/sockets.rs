@@ -5,7 +5,7 @@ use crate::shard::ConnectionKey;
 #[derive(Default)]
 pub struct Sockets {
     slots: Vec<Option<(ConnectionKey, Socket)>>,
-    /// Those whose slot had a new tenant before the shard's effect for them was carried out.
+    /// Those whose slot was reused before the shard's effect for them was carried out.
     displaced: Vec<(ConnectionKey, Socket)>,
     /// Those that may have to be registered: new ones, and those that have just been full.
     pub new: Vec<ConnectionKey>,

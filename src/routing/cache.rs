@@ -62,7 +62,9 @@ impl RouteCache {
     /// Starts over if it is large: a burst's topics would stay in it, and pin the memory around them.
     pub fn shrink(&mut self) {
         if self.bytes > CACHE_BYTES / 8 {
-            (self.table, self.entries, self.bytes) = Default::default();
+            self.table = HashTable::new();
+            self.entries = Vec::new();
+            self.bytes = 0;
         }
     }
 
@@ -96,7 +98,8 @@ impl RouteCache {
 impl Cached {
     #[cold]
     fn new(interest: &Interest, shard: ShardId, topic: TopicName) -> Self {
-        let (version, mut route) = (interest.version(topic), Route::default());
+        let version = interest.version(topic);
+        let mut route = Route::default();
         interest.resolve(shard, topic, &mut route);
         Self { topic: topic.as_bytes().into(), version, route }
     }

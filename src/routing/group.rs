@@ -35,10 +35,10 @@ pub struct Backlog {
     pub large_entry: Option<Box<LargeQueueEntry>>,
 }
 
-/// One shard's count of the messages that it has dealt to each group.
+/// One shard's count of the messages that it has given to each group.
 pub struct RoundRobin {
     counts: HashMap<StoredId, u32>,
-    /// Shards start at different seats.
+    /// Shards start at different places.
     first: u32,
 }
 
@@ -75,7 +75,7 @@ impl Group {
         }
     }
 
-    /// A group that the log has.
+    /// Returns a group that the log has.
     pub fn restore(id: StoredId, filter: Arc<str>, queue: Queue) -> Self {
         Self {
             durable: AtomicBool::new(true),

@@ -93,22 +93,24 @@ impl Route {
 }
 
 impl GroupRoute {
-    /// The shard for the next message: each connected member's in turn, leaving out members that
+    /// Returns the shard for the next message: each connected member's in turn, leaving out members that
     /// are behind unless all are. While there is a backlog, or nobody is connected, it is always the
     /// same one, so that the backlog stays in order. A shard where nobody can be sent the message is
     /// passed over.
     #[inline]
-    pub fn pick(&self, turns: &mut RoundRobin, message: &MessageRef) -> ShardId {
+    pub fn pick(&self, round_robin: &mut RoundRobin, message: &MessageRef) -> ShardId {
         if let [only] = self.shards[..] {
             return only.shard;
         }
         let has_backlog = self.group.has_backlog();
-        let is_choosy = !has_backlog && self.shards.iter().any(|on_shard| on_shard.keeping_up > 0);
+        let skips_behind =
+            !has_backlog && self.shards.iter().any(|on_shard| on_shard.keeping_up > 0);
         let weight = |on_shard: &ShardMembers| {
-            if is_choosy { on_shard.keeping_up } else { on_shard.connected }
+            if skips_behind { on_shard.keeping_up } else { on_shard.connected }
         };
         let total: u32 = self.shards.iter().map(weight).sum();
-        let mut turn = if total == 0 || has_backlog { 0 } else { turns.next(&self.group) % total };
+        let mut turn =
+            if total == 0 || has_backlog { 0 } else { round_robin.next(&self.group) % total };
         let has_turn = |on_shard: &&ShardMembers| {
             turn.checked_sub(weight(on_shard)).map(|n| turn = n).is_none()
         };
@@ -157,7 +159,7 @@ impl Interest {
         route.remote.dedup();
     }
 
-    /// To be taken before `resolve`.
+    /// Returns the version of a topic's route. It has to be taken before `resolve`.
     pub(super) fn version(&self, topic: TopicName) -> RouteVersion {
         let changes = self.changes.load(Acquire);
         let buckets: SmallVec<_> = self.prefix_buckets(topic.levels()).collect();
@@ -172,7 +174,7 @@ impl Interest {
         current
     }
 
-    /// A shard's audience for a filter that is not shared.
+    /// Returns a shard's subscribers for a filter that is not shared.
     pub fn subscribers(&self, shard: ShardId, filter: TopicFilter) -> Option<SubscribersKey> {
         let own = |holder: &Holder| match *holder {
             Holder::Shard { shard: holder, subscribers, .. } if holder == shard => {
@@ -203,7 +205,7 @@ impl Interest {
         self.note_change(filter);
     }
 
-    /// Gives `shard` a seat in the group of this filter, which `create` makes if there is none.
+    /// Adds `shard` to the group of this filter, which `create` makes if there is none.
     pub fn join_group(
         &self,
         shard: ShardId,
@@ -221,16 +223,19 @@ impl Interest {
         group
     }
 
-    /// Also to be called once a group has become durable.
+    /// Replaces the counts of a group's members on one shard. Cached routes are worked out again, so they
+    /// also notice if the group has become durable.
     pub fn update_shard(&self, group: &Group, on_shard: ShardMembers) {
         let mut index = self.index.write();
         let shards =
             index.group_shards.get_mut(&group.id).into_iter().flat_map(|(_, shards)| shards);
-        shards.filter(|other| other.shard == on_shard.shard).for_each(|other| *other = on_shard);
+        for other in shards.filter(|other| other.shard == on_shard.shard) {
+            *other = on_shard;
+        }
         self.note_change(&group.filter);
     }
 
-    /// If it was the last seat, `end` runs before another group can have the filter.
+    /// Takes `shard` out of a group. If it was the last, `end` runs before another group can have the filter.
     pub fn leave_group(&self, shard: ShardId, group: &Group, end: impl FnOnce()) {
         let mut index = self.index.write();
         let Some((_, shards)) = index.group_shards.get_mut(&group.id) else { return };
@@ -266,7 +271,7 @@ impl Interest {
         self.index.read(|index| index.groups.get(filter.as_str()).map(|group| group.id))
     }
 
-    /// The shards where a group has a connected member, for `asker`.
+    /// Returns the shards where a group has a connected member, for `asker`.
     pub fn connected_shards(&self, asker: ShardId, group: &Group) -> SmallVec<[ShardId; 8]> {
         self.index.read_as(asker, |index| {
             let shards =
@@ -278,7 +283,7 @@ impl Interest {
         })
     }
 
-    /// For shards that start anew.
+    /// Forgets all filters, for shards that start anew.
     pub fn clear(&self) {
         *self.index.write() = Index::default();
     }
@@ -290,7 +295,7 @@ impl Interest {
         }
     }
 
-    /// False until somebody has subscribed under `$SYS`, which no leading wildcard matches.
+    /// Returns false until somebody has subscribed under `$SYS`, which no leading wildcard matches.
     #[inline]
     pub fn may_want_system(&self) -> bool {
         self.system_asked_for.load(Acquire)
@@ -308,7 +313,7 @@ impl Interest {
         self.changes.fetch_add(1, Release);
     }
 
-    /// The bucket of no levels, then that of the first, of the first two, and so on.
+    /// Returns the bucket of no levels, then that of the first, of the first two, and so on.
     fn prefix_buckets<'a>(
         &self,
         levels: impl Iterator<Item = &'a [u8]>,

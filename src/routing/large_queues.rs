@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Acquire, Ordering::Rel
 
 pub struct LargeQueues {
     listed: Mutex<BTreeMap<StoredId, Arc<Mutex<LargeQueue>>>>,
-    blockers: ShardedLock<FilterMap<BTreeMap<Holder, (Blocker, FullState)>>>,
+    blockers: ShardedLock<FilterMap<BTreeMap<BlockOwner, (Blocker, FullState)>>>,
     /// In a cluster: the filters that other nodes have full queues for.
     remote: Mutex<BTreeSet<(u32, Arc<str>)>>,
     /// How many entries `blockers` has.
@@ -27,7 +27,7 @@ pub struct LargeQueues {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Holder {
+enum BlockOwner {
     Queue(StoredId),
     #[cfg(feature = "cluster")]
     Node(u32),
@@ -80,7 +80,7 @@ pub enum Blocker {
 }
 
 impl Blocker {
-    /// Whether it would be given all of them.
+    /// Returns whether it would be given all of them.
     pub fn covers(&self, filter: &str) -> bool {
         match self {
             Self::Session { permissions, .. } => allows_all(permissions, filter),
@@ -109,7 +109,7 @@ impl LargeQueues {
         self.ticks.fetch_add(1, Release)
     }
 
-    /// Whether a full queue that `counts` would be given this topic's messages from that session on
+    /// Returns whether a full queue that `counts` would be given this topic's messages from that session on
     /// that shard.
     pub fn blocks(
         &self,
@@ -118,10 +118,11 @@ impl LargeQueues {
         topic: TopicName,
         counts: impl Fn(FullState) -> bool,
     ) -> bool {
-        let wants_it = |(&holder, (blocker, full_state)): (&Holder, &(Blocker, _))| match blocker {
+        let wants_it = |(&owner, (blocker, full_state)): (&BlockOwner, &(Blocker, _))| match blocker
+        {
             _ if !counts(*full_state) => false,
             Blocker::Session { no_local: true, .. }
-                if source.map(Holder::Queue) == Some(holder) =>
+                if source.map(BlockOwner::Queue) == Some(owner) =>
             {
                 false
             }
@@ -154,7 +155,7 @@ impl LargeQueues {
         let old = std::mem::replace(&mut large_entry.blocked, new);
         let entry = |(filter, blocker)| Some((filter, (blocker, large_entry.full_state?)));
         self.replace(
-            Holder::Queue(large_entry.owner),
+            BlockOwner::Queue(large_entry.owner),
             old,
             filters.into_iter().filter_map(entry).collect(),
         );
@@ -162,7 +163,7 @@ impl LargeQueues {
 
     fn replace(
         &self,
-        holder: Holder,
+        owner: BlockOwner,
         old: Vec<Arc<str>>,
         new: Vec<(Arc<str>, (Blocker, FullState))>,
     ) {
@@ -175,17 +176,17 @@ impl LargeQueues {
         for filter in &old {
             let filter = TopicFilter::trusted(filter);
             let Some(each) = blockers.get_mut(filter) else { continue };
-            each.remove(&holder);
+            each.remove(&owner);
             if each.is_empty() {
                 blockers.remove(filter);
             }
         }
         for (filter, blocker) in new {
-            blockers.entry(&filter).insert(holder, blocker);
+            blockers.entry(&filter).insert(owner, blocker);
         }
     }
 
-    /// It must block nothing.
+    /// Removes a queue that blocks nothing.
     pub fn remove(&self, large_entry: LargeQueueEntry) {
         debug_assert!(large_entry.blocked.is_empty());
         self.listed.lock().remove(&large_entry.owner);
@@ -198,9 +199,9 @@ impl LargeQueues {
         if is_full && remote.insert((node, filter.clone())) {
             let blocker = Blocker::Session { permissions: None, no_local: false };
             let full_state = FullState { since: self.tick(), is_spent: false };
-            self.replace(Holder::Node(node), Vec::new(), vec![(filter, (blocker, full_state))]);
+            self.replace(BlockOwner::Node(node), Vec::new(), vec![(filter, (blocker, full_state))]);
         } else if !is_full && remote.remove(&(node, filter.clone())) {
-            self.replace(Holder::Node(node), vec![filter], Vec::new());
+            self.replace(BlockOwner::Node(node), vec![filter], Vec::new());
         }
     }
 
@@ -209,14 +210,14 @@ impl LargeQueues {
         let mut remote = self.remote.lock();
         let filters = remote.iter().filter(|it| it.0 == node).map(|it| it.1.clone()).collect();
         remote.retain(|it| it.0 != node);
-        self.replace(Holder::Node(node), filters, Vec::new());
+        self.replace(BlockOwner::Node(node), filters, Vec::new());
     }
 
     pub fn is_empty(&self) -> bool {
         self.listed.lock().is_empty()
     }
 
-    /// The fullest first.
+    /// Returns the large queues, the fullest first.
     pub fn list(&self) -> Vec<LargeQueue> {
         let listed: Vec<_> = self.listed.lock().values().cloned().collect();
         let mut queues: Vec<_> = listed.iter().map(|queue| queue.lock().clone()).collect();

@@ -19,7 +19,7 @@ pub struct Members {
     /// How many may read all of the group's topics. It changes under the lock of `by_session`.
     entitled: AtomicUsize,
     /// How many have subscribed at QoS 0.
-    unpromised: AtomicUsize,
+    at_qos_0: AtomicUsize,
     /// The topic of the last message that was put in the queue of an absent member.
     assigned_topic: Mutex<Option<Box<[u8]>>>,
 }
@@ -45,14 +45,14 @@ pub enum Eligible {
 }
 
 impl Members {
-    /// `None` removes the member. Returns 1 if `lacks_entitled` has become true, and -1 if false.
+    /// Sets a member, or removes it for `None`. Returns 1 if `lacks_entitled` has become true, and -1 if false.
     pub fn set(&self, shard: ShardId, session: SessionKey, recipient: Option<Recipient>) -> i32 {
         let mut members = self.by_session.write();
         let lacked = !members.is_empty() && self.entitled.load(SeqCst) == 0;
         if let Some(new) = &recipient {
             self.restricted.fetch_add(new.is_restricted().into(), SeqCst);
             self.entitled.fetch_add(new.is_entitled.into(), SeqCst);
-            self.unpromised.fetch_add((new.options.qos == QoS::AtMostOnce).into(), SeqCst);
+            self.at_qos_0.fetch_add((new.options.qos == QoS::AtMostOnce).into(), SeqCst);
         }
         let old = match recipient {
             Some(recipient) => members.insert((shard, session), recipient),
@@ -61,21 +61,21 @@ impl Members {
         if let Some(old) = old {
             self.restricted.fetch_sub(old.is_restricted().into(), SeqCst);
             self.entitled.fetch_sub(old.is_entitled.into(), SeqCst);
-            self.unpromised.fetch_sub((old.options.qos == QoS::AtMostOnce).into(), SeqCst);
+            self.at_qos_0.fetch_sub((old.options.qos == QoS::AtMostOnce).into(), SeqCst);
         }
         i32::from(!members.is_empty() && self.entitled.load(SeqCst) == 0) - i32::from(lacked)
     }
 
-    /// Whether it has members, and none that may read all of its topics.
+    /// Returns whether it has members, and none that may read all of its topics.
     pub fn lacks_entitled(&self) -> bool {
         !self.by_session.read().is_empty() && self.entitled.load(SeqCst) == 0
     }
 
-    /// Whether it has members, and all have subscribed at QoS 0.
+    /// Returns whether it has members, and all have subscribed at QoS 0.
     pub fn are_all_at_qos_0(&self) -> bool {
-        self.unpromised.load(SeqCst) > 0 && {
+        self.at_qos_0.load(SeqCst) > 0 && {
             let members = self.by_session.read();
-            !members.is_empty() && self.unpromised.load(SeqCst) == members.len()
+            !members.is_empty() && self.at_qos_0.load(SeqCst) == members.len()
         }
     }
 
@@ -164,7 +164,7 @@ impl Recipient {
     }
 }
 
-/// Whether the PUBLISH for a subscription with these options is within its client's packet size.
+/// Returns whether the PUBLISH for a subscription with these options is within its client's packet size.
 #[inline]
 pub fn fits(encoder: Encoder, message: &MessageRef, options: &SubscriptionOptions) -> bool {
     encoder.accepts(&OutPublish {
@@ -181,7 +181,7 @@ pub fn fits(encoder: Encoder, message: &MessageRef, options: &SubscriptionOption
     })
 }
 
-/// Whether they allow every topic of a filter. Its wildcards are asked about as if they were levels,
+/// Returns whether they allow every topic of a filter. Its wildcards are asked about as if they were levels,
 /// which only a rule at least as wide matches.
 pub fn allows_all(permissions: &Option<Arc<dyn Permissions>>, filter: &str) -> bool {
     allows(permissions, TopicName::trusted(TopicFilter::trusted(filter).pattern().as_bytes()))

@@ -66,7 +66,7 @@ impl Retained {
         self.bytes
     }
 
-    /// Whether this is still its topic's message.
+    /// Returns whether this is still its topic's message.
     pub fn is_current(&self, retained: &RetainedMessage) -> bool {
         self.by_topic.get(retained).is_some_and(|found| found.version == retained.version)
     }
@@ -75,12 +75,12 @@ impl Retained {
         self.by_topic.contains(topic.as_bytes())
     }
 
-    /// The message of the first topic that is not below `from`.
+    /// Returns the message of the first topic that is not below `from`.
     pub fn first_from(&self, from: &[u8]) -> Option<&RetainedMessage> {
         self.by_topic.range::<[u8], _>((Included(from), Unbounded)).next()
     }
 
-    /// Whether `message` may replace what its topic has. One that is no larger always may.
+    /// Returns whether `message` may replace what its topic has. One that is no larger always may.
     pub fn has_room(&self, message: &MessageBuf, limit_bytes: usize) -> bool {
         let wanted = message.bytes().len() + OVERHEAD_BYTES;
         self.bytes + wanted <= limit_bytes || {
@@ -144,7 +144,8 @@ fn next_candidate(filter: TopicFilter, name: TopicName) -> Option<Vec<u8>> {
     if name.is_hidden() && filter.pattern().starts_with(['+', '#']) {
         return Some(vec![b'$' + 1]);
     }
-    let (mut wanted, mut start) = (filter.levels(), 0);
+    let mut wanted = filter.levels();
+    let mut start = 0;
     for level in name.levels() {
         let parent = &topic[..start];
         match wanted.next() {

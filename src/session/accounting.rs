@@ -17,7 +17,7 @@ impl QueueAccounting {
         Self { wal, memory_change: 0, messages: 0, largest_queue_bytes: 0 }
     }
 
-    /// If a member that is not logged has this slip from a group that is, the log keeps the message
+    /// If a member that is not logged has this entry from a group that is, the log keeps the message
     /// for the group until [`QueueAccounting::end_hold`].
     #[inline]
     pub fn hold(&mut self, entry: &QueueEntry) {

@@ -12,7 +12,7 @@ pub struct Aliases {
 }
 
 impl Aliases {
-    /// The topic that a client's alias stands for, after binding it to `topic` if one came with it.
+    /// Returns the topic that a client's alias stands for, after binding it to `topic` if one came with it.
     pub fn resolve(
         &mut self,
         alias: u16,
@@ -29,7 +29,7 @@ impl Aliases {
         self.inbound.get(&alias).cloned().ok_or(unbound.into())
     }
 
-    /// The alias that the client already knows for `topic`.
+    /// Returns the alias that the client already knows for `topic`.
     pub fn known(&self, topic: TopicName) -> Option<u16> {
         self.outbound.get(topic.as_bytes()).copied()
     }

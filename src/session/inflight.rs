@@ -24,7 +24,7 @@ pub enum Awaiting {
     Comp,
 }
 
-/// A session's flights in the order sent. [MQTT-4.6.0-1]
+/// A session's messages in flight, in the order sent. [MQTT-4.6.0-1]
 #[derive(Default)]
 pub struct InflightWindow {
     list: VecDeque<Inflight>,
@@ -47,7 +47,7 @@ impl InflightWindow {
         self.list.len()
     }
 
-    /// Whether the connection has had all earlier flights.
+    /// Returns whether the connection has had all earlier messages in flight.
     #[inline]
     pub fn is_caught_up(&self) -> bool {
         self.unsent == 0
@@ -58,7 +58,7 @@ impl InflightWindow {
         self.list.len() < window.into() && self.message_bytes < WINDOW_BYTES // [MQTT-3.3.4-9]
     }
 
-    /// The first id after `last` that no flight has. There must be room.
+    /// Returns the first id after `last` that no message has. There must be room.
     #[inline]
     pub fn next_id(&mut self, last: &mut PacketId) -> PacketId {
         if self.free_ids == 0 {
@@ -75,7 +75,9 @@ impl InflightWindow {
         let mut taken: Vec<_> = self.list.iter().map(|f| f.id.steps_from(first)).collect();
         taken.sort_unstable();
         let run = taken.iter().enumerate().take_while(|&(at, &steps)| at == steps).count();
-        (0..run).for_each(|_| *last = last.next());
+        for _ in 0..run {
+            *last = last.next();
+        }
         self.free_ids = taken.get(run).copied().unwrap_or(u16::MAX.into()) - run;
     }
 
@@ -85,7 +87,7 @@ impl InflightWindow {
         self.list.push_back(inflight);
     }
 
-    /// Where the flight with this id is.
+    /// Returns where the message with this id is.
     #[inline]
     pub fn position(&self, id: PacketId) -> Option<usize> {
         id.position_in(&self.list, |inflight| inflight.id)
@@ -131,7 +133,7 @@ impl InflightWindow {
         self.unsent = self.list.len();
     }
 
-    /// The next flight to send again, if the window lets it out. It then counts as sent.
+    /// Returns the next message to send again, if the window lets it out. It then counts as sent.
     pub fn take_unsent(&mut self, window: u16) -> Option<usize> {
         let at = self.list.len() - self.unsent;
         let due = self.unsent > 0 && at < window.into();
@@ -139,12 +141,12 @@ impl InflightWindow {
         due.then_some(at)
     }
 
-    /// Those that the present connection has had.
+    /// Returns those that the present connection has had.
     pub fn sent(&self) -> impl Iterator<Item = &Inflight> {
         self.list.range(..self.list.len() - self.unsent)
     }
 
-    /// `None` past those that the present connection has had.
+    /// Returns `None` past those that the present connection has had.
     pub fn sent_at_ms(&self, at: usize) -> Option<u64> {
         self.sent().nth(at).map(|inflight| inflight.sent_at_ms)
     }
@@ -156,7 +158,9 @@ impl InflightWindow {
     /// Removes and returns those that `leaves` picks. For a session without a connection.
     pub fn extract(&mut self, leaves: impl FnMut(&Inflight) -> bool) -> VecDeque<Inflight> {
         let (left, stayed): (_, VecDeque<_>) = self.take().into_iter().partition(leaves);
-        stayed.into_iter().for_each(|inflight| self.push(inflight));
+        for inflight in stayed {
+            self.push(inflight);
+        }
         self.rewind();
         left
     }
@@ -172,11 +176,13 @@ impl InflightWindow {
 
     /// Removes them all.
     pub fn take(&mut self) -> VecDeque<Inflight> {
-        (self.unsent, self.message_bytes, self.free_ids) = (0, 0, 0);
+        self.unsent = 0;
+        self.message_bytes = 0;
+        self.free_ids = 0;
         std::mem::take(&mut self.list)
     }
 
-    /// For a durable session: tells the log how its flights have grown or shrunk.
+    /// For a durable session: tells the log how its messages in flight have grown or shrunk.
     #[inline]
     pub fn note_live(&mut self, wal: &mut LogWriter) {
         let before = std::mem::replace(&mut self.noted_bytes, self.message_bytes);
@@ -189,7 +195,7 @@ impl InflightWindow {
         self.free_ids = u16::MAX.into();
     }
 
-    /// Puts back a flight from the log, whose id was not given out here.
+    /// Puts back a message from the log, whose id was not given out here.
     pub fn restore(&mut self, inflight: Inflight) {
         self.push(inflight);
         self.free_ids = 0;
@@ -234,7 +240,7 @@ impl Inflight {
 mod tests {
     use super::*;
 
-    fn launch(inflight: &mut InflightWindow, last: &mut PacketId) -> PacketId {
+    fn send(inflight: &mut InflightWindow, last: &mut PacketId) -> PacketId {
         let id = inflight.next_id(last);
         inflight.push(Inflight { id, awaiting: Awaiting::Ack, sent_at_ms: 0, message: None });
         id
@@ -242,10 +248,11 @@ mod tests {
 
     #[test]
     fn ids_of_unacknowledged_flights_are_skipped_when_the_counter_wraps() {
-        let (mut inflight, mut last) = (InflightWindow::default(), PacketId::MAX);
+        let mut inflight = InflightWindow::default();
+        let mut last = PacketId::MAX;
         let mut stuck = Vec::new();
         for round in 0..200_000 {
-            let id = launch(&mut inflight, &mut last);
+            let id = send(&mut inflight, &mut last);
             assert!(!stuck.contains(&id), "{id:?} is still in flight");
             if [0, 1, 2, 700, 65_534].contains(&round) {
                 stuck.push(id);

@@ -61,7 +61,7 @@ impl QueueLimits {
         self.is_exceeded_by(held.with_one(1))
     }
 
-    /// Whether a queue that was full still is. The margin keeps it from changing with each message.
+    /// Returns whether a queue that was full still is. The margin keeps it from changing with each message.
     pub fn stays_reached_by(&self, held: Amount) -> bool {
         self.is_reached_by(Amount {
             messages: held.messages + SLACK.messages.min(held.messages / 8),
@@ -69,7 +69,7 @@ impl QueueLimits {
         })
     }
 
-    /// Whether `held` is more than one part in `parts` of a limit.
+    /// Returns whether `held` is more than one part in `parts` of a limit.
     #[inline]
     pub fn is_part_exceeded_by(&self, held: Amount, parts: usize) -> bool {
         self.is_exceeded_by(Amount { messages: held.messages * parts, bytes: held.bytes * parts })

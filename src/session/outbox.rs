@@ -37,7 +37,7 @@ struct Held {
 }
 
 impl HeldPackets {
-    /// Where a packet that waits for `ticket` goes, unless it need not wait at all.
+    /// Returns where a packet that waits for `sync_point` goes, unless it need not wait at all.
     #[inline(always)]
     fn place(&mut self, sync_point: SyncPoint) -> Option<&mut Held> {
         if sync_point > self.last_sync_point() {
@@ -80,7 +80,7 @@ impl HeldPackets {
 }
 
 impl Outbox {
-    /// Where to write an acknowledgement that waits for `ticket`: the default, or one not yet synced.
+    /// Returns where to write an acknowledgement that waits for `sync_point`, which is `NONE` or not yet synced.
     #[inline(always)]
     pub fn ack(&mut self, sync_point: SyncPoint, ends_flow: bool) -> &mut Vec<u8> {
         let Some(held) = self.acks.place(sync_point) else { return &mut self.ready.bytes };
@@ -89,7 +89,7 @@ impl Outbox {
         &mut held.output.bytes
     }
 
-    /// Where to write a PUBLISH that waits for `ticket`.
+    /// Returns where to write a PUBLISH that waits for `sync_point`.
     #[inline(always)]
     pub fn publish(&mut self, sync_point: SyncPoint) -> &mut Output {
         self.publishes.place(sync_point).map_or(&mut self.ready, |held| &mut held.output)
@@ -132,7 +132,7 @@ impl Outbox {
         self.ready.len() < READY_BYTES && self.publishes.len() < BACKLOG_BYTES
     }
 
-    /// Whether the client sends without reading the answers, or faster than they are synced.
+    /// Returns whether the client sends without reading the answers, or faster than they are synced.
     pub fn is_clogged(&self) -> bool {
         self.ready.bytes.len() + self.acks.len() > 2 * BACKLOG_BYTES
     }

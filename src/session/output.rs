@@ -55,7 +55,7 @@ impl Output {
         self.shared.is_empty().then_some(&self.bytes)
     }
 
-    /// What is to be sent, in order.
+    /// Returns what is to be sent, in order.
     pub fn slices(&self) -> impl Iterator<Item = IoSlice<'_>> {
         let mut from = 0;
         let heads = self.shared.iter().flat_map(move |shared| {
@@ -83,7 +83,9 @@ impl Output {
         }
         copied += sent;
         self.bytes.drain(..copied);
-        self.shared.iter_mut().for_each(|shared| shared.at -= copied);
+        for shared in &mut self.shared {
+            shared.at -= copied;
+        }
     }
 
     pub fn clear(&mut self) {
@@ -105,7 +107,8 @@ mod tests {
         let topic = TopicName::new(b"t").unwrap();
         let message = MessageRef::new(topic, b"PAYLOAD", QoS::AtMostOnce).to_message();
         for step in 1..30 {
-            let (mut output, mut later) = (Output::default(), Output::default());
+            let mut output = Output::default();
+            let mut later = Output::default();
             output.bytes.extend(b"ab");
             output.share(message.clone().into(), 7);
             later.share(message.clone().into(), 4);

@@ -22,7 +22,7 @@ impl SubscribersKey {
     }
 }
 
-/// The audiences that a session is in, sorted, each with the session's place among its members.
+/// The sets of subscribers that a session is in, sorted, each with the session's place among its members.
 #[derive(Default)]
 pub struct Subscriptions(SmallVec<[(SubscribersKey, u32); 2]>);
 

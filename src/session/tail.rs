@@ -45,7 +45,8 @@ impl Tail {
     #[inline(always)]
     pub fn front(&self) -> Option<QueueEntry> {
         let header = u64::from_le_bytes(*self.bytes[self.front..].first_chunk()?);
-        let (bytes, flags) = (u32::from(header as u16), (header >> 16) as u8);
+        let bytes = u32::from(header as u16);
+        let flags = (header >> 16) as u8;
         let (qos, retain): (QoS, _) = (QoS::from_bits(flags)?, flags & 4 != 0);
         Some(QueueEntry {
             stored: None,

@@ -62,8 +62,9 @@ mod tests {
 
     #[test]
     fn it_is_a_set_in_whatever_order_ids_come_and_go() {
-        let (mut ids, mut model, mut rng) =
-            (Unreleased::default(), BTreeSet::new(), fastrand::Rng::with_seed(1));
+        let mut ids = Unreleased::default();
+        let mut model = BTreeSet::new();
+        let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..10_000 {
             let id = PacketId::new(rng.u16(1..40)).unwrap();
             assert_eq!(ids.contains(id), model.contains(&id));

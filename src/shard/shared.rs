@@ -119,14 +119,16 @@ impl SharedState {
         (self.hasher.hash_one(client_id) % self.shards() as u64) as ShardId
     }
 
-    /// Makes an id for a client that gave none: 21 letters and digits. [MQTT-3.1.3-6]
+    /// Makes an id for a client that gave none: 21 inputs and digits. [MQTT-3.1.3-6]
     pub(super) fn assign_client_id(&self, connect_number: u64) -> ClientId {
         ClientId::new(&format!("baton{:016x}", self.hasher.hash_one(connect_number)))
     }
 
     pub fn stats(&self) -> Stats {
         let mut stats = Stats::default();
-        self.counters.iter().for_each(|counters| counters.add_to(&mut stats));
+        for counters in &self.counters {
+            counters.add_to(&mut stats);
+        }
         stats.connections = self.connections.get() as u64;
         stats.observer_calls_missed = self.hooks.observers.missed();
         stats.sessions = self.sessions.get() as u64;

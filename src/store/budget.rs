@@ -107,7 +107,7 @@ impl Budget {
         self.bytes = most.min(available);
     }
 
-    /// What the shards may still submit.
+    /// Returns what the shards may still submit.
     pub fn room(&self, usage: Usage) -> StoreSpace {
         let left = |percent| self.level(percent) as i64 - usage.log_bytes as i64;
         let is_spent = usage.snapshot_bytes > self.level(RESERVE_SPENT);
@@ -126,7 +126,7 @@ impl Budget {
         }
     }
 
-    /// Whether a batch has to wait until the running compaction has made room.
+    /// Returns whether a batch has to wait until the running compaction has made room.
     pub fn holds_back(&self, usage: Usage, batch_bytes: u64) -> bool {
         let Phase::Running { sealed_bytes, is_overdue } = usage.compaction else { return false };
         let is_full = is_overdue || usage.snapshot_bytes > self.level(CAPACITY);
@@ -134,11 +134,11 @@ impl Budget {
         usage.log_bytes + batch_bytes > level.max(sealed_bytes + self.step_bytes() / 4)
     }
 
-    /// Whether a compaction should begin. The log stays within about twice its live data, and each
+    /// Returns whether a compaction should begin. The log stays within about twice its live data, and each
     /// byte that is written or dropped pays for copying a bounded number of others.
     ///
-    /// With `is_rested`, the last was so long ago that a full store tries one on any chance.
-    pub fn wants_compaction(&mut self, usage: Usage, is_rested: bool) -> bool {
+    /// With `has_backed_off`, the last was so long ago that a full store tries one on any chance.
+    pub fn wants_compaction(&mut self, usage: Usage, has_backed_off: bool) -> bool {
         let Usage { log_bytes, snapshot_bytes, live_bytes, .. } = usage;
         let written = log_bytes - snapshot_bytes;
         // After a restart, all that is known of the past is that the snapshot was live once.
@@ -154,7 +154,8 @@ impl Budget {
         let is_tight = log_bytes >= self.level(COMPACT) && written >= self.step_bytes();
         let is_full = self.room(usage).until_full_bytes < 0;
         let has_changed = written > super::format::HEADER_BYTES as u64;
-        let may_have_room = is_full && has_changed && (freed >= self.step_bytes() / 2 || is_rested);
+        let may_have_room =
+            is_full && has_changed && (freed >= self.step_bytes() / 2 || has_backed_off);
         has_doubled || has_halved || is_tight || may_have_room
     }
 
@@ -166,7 +167,7 @@ impl Budget {
         self.peak_batch_bytes = self.peak_batch_bytes.max(bytes);
     }
 
-    /// How much the disk should keep allocated, if that is not what it has. It is enough for the
+    /// Returns how much the disk should keep allocated, if that is not what it has. It is enough for the
     /// next snapshot and for the writes until then, in case something else takes all free space.
     pub fn reserve_bytes(&self, space: DiskSpace, usage: Usage) -> Option<u64> {
         let DiskSpace { free_bytes, reserved_bytes, .. } = space;
@@ -188,7 +189,7 @@ impl Budget {
         (is_short || is_excess).then_some(target)
     }
 
-    /// How much may be written before the free space is read again.
+    /// Returns how much may be written before the free space is read again.
     pub fn measure_bytes(&self) -> u64 {
         self.base_reserve_bytes / 8
     }
@@ -197,12 +198,12 @@ impl Budget {
         self.bytes * percent / 100
     }
 
-    /// The least that is worth a compaction near the end of the budget.
+    /// Returns the least that is worth a compaction near the end of the budget.
     fn step_bytes(&self) -> u64 {
         (self.bytes / 32).max(self.base_reserve_bytes / 8)
     }
 
-    /// What waits to be written has to fit between [`HOLD`] and [`REFUSE`].
+    /// Returns how much may wait to be written. That has to fit between [`HOLD`] and [`REFUSE`].
     fn credit_bytes(&self) -> u64 {
         self.buffer_bytes.min(self.step_bytes() / 2)
     }

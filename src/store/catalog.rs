@@ -1,6 +1,7 @@
 //! Where in the log a message's body is.
 
 use super::Phase;
+use super::error::DamagedPlace;
 use super::format::{FileName, Kind};
 use super::read::LogFile;
 use crate::model::StoredId;
@@ -21,7 +22,7 @@ pub struct Catalog {
     /// A read has met damage, so a compaction is due.
     pub(super) is_damaged: AtomicBool,
     /// Damage after which the shards have logged their state again, for the writer to take.
-    pub(super) relogged: Mutex<Vec<String>>,
+    pub(super) relogged: Mutex<Vec<DamagedPlace>>,
 }
 
 impl Catalog {
@@ -38,13 +39,13 @@ impl Catalog {
 #[derive(Default)]
 pub struct Index {
     pub files: BTreeMap<FileName, LogFile>,
-    lanes: BTreeMap<u64, Lane>,
+    lanes: BTreeMap<u64, LaneExtents>,
     /// Ids with a counter up to this are from an earlier run.
     pub old_counter: u64,
 }
 
 #[derive(Default)]
-struct Lane {
+struct LaneExtents {
     extents: Vec<Extent>,
     last_written: Option<StoredId>,
 }
@@ -61,6 +62,10 @@ pub struct Extent {
 impl Index {
     /// Notes a run of one lane's messages in the frame at `offset`.
     pub fn note(&mut self, file: FileName, offset: u64, first: StoredId, last: StoredId) {
+        debug_assert!(
+            first.lane() == last.lane() && first <= last,
+            "{first:?} to {last:?} is no run"
+        );
         let lane = self.lanes.entry(first.lane()).or_default();
         lane.last_written = Some(last);
         match lane.extents.last_mut() {
@@ -77,7 +82,7 @@ impl Index {
         (extent.first <= id).then_some((extent, *self.files.get(&extent.file)?))
     }
 
-    /// False while the message is still on its way to the file.
+    /// Returns false while the message is still on its way to the file.
     pub fn is_written(&self, id: StoredId) -> bool {
         let last = self.lanes.get(&id.lane()).and_then(|lane| lane.last_written);
         id.counter() <= self.old_counter || Some(id) <= last
@@ -92,6 +97,7 @@ impl Index {
 
     /// Puts the index of one snapshot in place of all files before it, and returns those.
     pub fn replace_with(&mut self, snapshot: LogFile, mut index: Index) -> Vec<FileName> {
+        assert_eq!(snapshot.name.kind, Kind::Snapshot);
         for (number, lane) in &mut self.lanes {
             let new = index.lanes.remove(number).map_or(Vec::new(), |lane| lane.extents);
             let replaced = lane.extents.partition_point(|extent| extent.file < snapshot.name);

@@ -1,9 +1,10 @@
 //! Compaction: all files before some segment are replaced by a snapshot of what is live in them.
 
 use super::end::End;
+use super::error::DamagedPlace;
 use super::format::FileName;
 use super::layout::Layout;
-use super::snapshot::{Manner, Survey};
+use super::snapshot::{LogScan, ReadOptions};
 use super::{Catalog, Disk, Phase, StoreError};
 use roaring::RoaringTreemap;
 use std::io;
@@ -13,18 +14,18 @@ use std::sync::atomic::AtomicBool;
 pub struct Compaction {
     pub(super) before: u64,
     /// The damage that it may leave out, since the shards have logged their state again after it.
-    pub(super) known_damage: Vec<String>,
+    pub(super) known_damage: Vec<DamagedPlace>,
 }
 
 /// What a compaction could not get past.
 pub struct Damage {
-    pub places: Vec<String>,
+    pub places: Vec<DamagedPlace>,
     /// The messages that can still be read.
     pub readable: RoaringTreemap,
 }
 
 impl Compaction {
-    /// Stops early once `cancel` is set. After an error nothing has changed. If it meets new damage,
+    /// Replaces the files with a snapshot, and stops early once `cancel` is set. After an error nothing has changed. If it meets new damage,
     /// it reads on to find all of it, and gives that to `on_damage`.
     pub fn run(
         self,
@@ -35,10 +36,10 @@ impl Compaction {
     ) -> Result<(), StoreError> {
         let result = self.replace_files(disk, catalog, cancel);
         if let (Err(StoreError::Damaged { .. }), Some(on_damage)) = (&result, on_damage) {
-            let manner = Manner { salvage: true, cancel: Some(cancel) };
-            if let Ok(survey) = self.survey(disk, catalog, manner) {
-                let places = survey.damage.iter().map(StoreError::to_string).collect();
-                on_damage(Damage { places, readable: survey.present });
+            let options = ReadOptions { salvage: true, cancel: Some(cancel) };
+            if let Ok(scan) = self.scan(disk, catalog, options) {
+                let places = scan.damage.iter().filter_map(StoreError::damaged_place).collect();
+                on_damage(Damage { places, readable: scan.present });
             }
         }
         *catalog.compaction.lock() = if result.is_ok() { Phase::Idle } else { Phase::Failed };
@@ -51,14 +52,16 @@ impl Compaction {
         catalog: &Catalog,
         cancel: &AtomicBool,
     ) -> Result<(), StoreError> {
-        let manner = Manner { salvage: !self.known_damage.is_empty(), cancel: Some(cancel) };
-        let mut survey = self.survey(disk, catalog, manner)?;
-        let is_new = |damage: &StoreError| !self.known_damage.contains(&damage.to_string());
-        if let Some(damage) = survey.damage.drain(..).find(is_new) {
+        let options = ReadOptions { salvage: !self.known_damage.is_empty(), cancel: Some(cancel) };
+        let mut scan = self.scan(disk, catalog, options)?;
+        let is_new = |damage: &StoreError| {
+            damage.damaged_place().is_none_or(|place| !self.known_damage.contains(&place))
+        };
+        if let Some(damage) = scan.damage.drain(..).find(is_new) {
             return Err(damage);
         }
-        let (snapshot, index) = survey.write_snapshot(disk, self.before)?;
-        drop(survey);
+        let (snapshot, index) = scan.write_snapshot(disk, self.before)?;
+        drop(scan);
         let replaced = {
             let _no_readers = catalog.files_in_use.write();
             catalog.set_damaged(false);
@@ -75,12 +78,12 @@ impl Compaction {
     }
 
     /// Reads the sealed files as they are on the disk, where one may have been cut or removed.
-    fn survey<'a>(
+    fn scan<'a>(
         &self,
         disk: &dyn Disk,
         catalog: &Catalog,
-        manner: Manner<'a>,
-    ) -> Result<Survey<'a>, StoreError> {
+        options: ReadOptions<'a>,
+    ) -> Result<LogScan<'a>, StoreError> {
         let listing: ahash::HashMap<_, _> = disk.list()?.into_iter().collect();
         let mut layout = Layout::default();
         for (&name, file) in catalog.index.lock().files.range(..FileName::snapshot(self.before)) {
@@ -89,6 +92,6 @@ impl Compaction {
             }
             layout.end = Some(End { file: name, bytes: file.bytes });
         }
-        Survey::of(disk, &layout, manner)
+        LogScan::of(disk, &layout, options)
     }
 }

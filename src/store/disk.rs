@@ -32,7 +32,7 @@ pub trait Disk: Send + Sync {
         Err(io::ErrorKind::Unsupported.into())
     }
 
-    /// How much room there is, if that is known. Without it only `store.disk_bytes` bounds the log.
+    /// Returns how much room there is, if that is known. Without it only `store.disk_bytes` bounds the log.
     fn space(&self) -> Option<DiskSpace> {
         None
     }

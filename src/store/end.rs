@@ -18,7 +18,7 @@ pub struct End {
 }
 
 impl End {
-    /// `None` if it is not sound, as after a power loss while the file was new.
+    /// Returns `None` if it is not sound, as after a power loss while the file was new.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let field = |at: usize| Some(u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
         let end = Self { file: FileName::segment(field(0)?), bytes: field(8)? };

@@ -21,3 +21,19 @@ pub enum StoreError {
     #[error("{0}")]
     Io(#[from] io::Error),
 }
+
+/// What [`StoreError::Damaged`] says, in a form that can be kept and compared.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{file} is damaged at offset {offset}: {what}")]
+pub struct DamagedPlace {
+    file: String,
+    offset: u64,
+    what: &'static str,
+}
+
+impl StoreError {
+    pub(super) fn damaged_place(&self) -> Option<DamagedPlace> {
+        let Self::Damaged { file, offset, what } = self else { return None };
+        Some(DamagedPlace { file: file.clone(), offset: *offset, what })
+    }
+}

@@ -76,7 +76,7 @@ impl Folder {
     }
 }
 
-/// The plain files of a folder that may be changing.
+/// Returns the plain files of a folder that may be changing.
 pub(super) fn list(path: &Path) -> io::Result<Vec<(String, u64)>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(path)? {
@@ -90,7 +90,7 @@ pub(super) fn list(path: &Path) -> io::Result<Vec<(String, u64)>> {
     Ok(files)
 }
 
-/// The room on the file system that has `path`. Some have no size, and report 0.
+/// Returns the room on the file system that has `path`. Some have no size, and report 0.
 pub fn space_at(path: &Path) -> Option<DiskSpace> {
     let status = rustix::fs::statvfs(path).ok().filter(|status| status.f_blocks > 0)?;
     Some(DiskSpace {

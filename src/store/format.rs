@@ -35,7 +35,7 @@ impl FileName {
         [Self::segment(number), Self::snapshot(number)].into_iter().find(|n| n.to_string() == text)
     }
 
-    /// What the file is called until it is complete enough to count.
+    /// Returns what the file is called until it is complete enough to count.
     pub fn draft(self) -> String {
         format!("{self}.tmp")
     }
@@ -103,6 +103,7 @@ impl Header {
 /// it says that all before it had been synced when it was written.
 pub fn seal(frame: &mut [u8], salt: u32, offset: u64) {
     let (header, records) = frame.split_at_mut(FRAME_HEADER_BYTES);
+    assert!(u32::try_from(records.len()).is_ok(), "a frame's length has 32 bits");
     header[..4].copy_from_slice(&(records.len() as u32).to_le_bytes());
     header[4..8].copy_from_slice(&crc32fast::hash(records).to_le_bytes());
     let check = header_checksum(header, offset) ^ salt;

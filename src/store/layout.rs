@@ -16,7 +16,7 @@ pub struct Layout {
     pub has_end_file: bool,
 }
 
-/// The names and lengths of the files that make up a disk's log, oldest first.
+/// Returns the names and lengths of the files that make up a disk's log, oldest first.
 pub fn log_files(disk: &dyn Disk) -> Result<Vec<(String, u64)>, StoreError> {
     let layout = Layout::read(disk)?;
     if layout.is_gone() {
@@ -26,7 +26,7 @@ pub fn log_files(disk: &dyn Disk) -> Result<Vec<(String, u64)>, StoreError> {
 }
 
 /// Removes what a disk keeps beside its log, before the log is moved elsewhere.
-pub fn forget_log(disk: &dyn Disk) -> io::Result<()> {
+pub fn remove_log_metadata(disk: &dyn Disk) -> io::Result<()> {
     for name in [end::NAME, reserve::NAME] {
         match disk.remove(name) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
@@ -65,12 +65,12 @@ impl Layout {
         self.has_end_file && self.files.is_empty()
     }
 
-    /// How much of a file is known to have been synced.
+    /// Returns how much of a file is known to have been synced.
     pub fn synced_bytes(&self, name: FileName) -> u64 {
         self.end.filter(|end| end.file == name).map_or(0, |end| end.bytes)
     }
 
-    /// A segment that has to be there and is not.
+    /// Returns a segment that has to be there and is not.
     pub fn first_missing(&self) -> Option<FileName> {
         let last = self.files.last().map(|&(name, _)| name);
         self.first_gap().or(self.end.map(|end| end.file).filter(|&file| Some(file) > last))

@@ -34,7 +34,8 @@ pub fn load(disk: &dyn Disk, catalog: &Catalog, ids: &[StoredId]) -> io::Result<
     for in_file in extents.chunk_by(|a, b| a.0.file == b.0.file) {
         let file = in_file[0].1;
         let read_ahead = (in_file.len().min(4) + 1) * EXTENT_BYTES as usize;
-        let (mut frames, mut offset) = (Frames::new(disk, file, read_ahead), 0);
+        let mut frames = Frames::new(disk, file, read_ahead);
+        let mut offset = 0;
         for (extent, _) in in_file {
             offset = offset.max(extent.offset);
             while offset < file.bytes.min(extent.offset + EXTENT_BYTES) {

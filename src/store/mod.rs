@@ -30,7 +30,7 @@ pub use compact::{Compaction, Damage};
 pub use disk::{Disk, DiskSpace};
 pub use error::StoreError;
 pub use folder::Folder;
-pub use layout::{forget_log, log_files};
+pub use layout::{log_files, remove_log_metadata};
 pub use load::load;
 pub use recover::recover;
 pub use seed::Seed;

@@ -37,7 +37,7 @@ impl<'a> Frames<'a> {
         Self { disk, file, read_ahead, window: Vec::new(), window_at: 0 }
     }
 
-    /// `None` if the file ends before.
+    /// Returns `None` if the file ends before.
     fn bytes(&mut self, offset: u64, length: usize) -> io::Result<Option<&[u8]>> {
         let end = offset + length as u64;
         if end > self.file.bytes {
@@ -56,7 +56,7 @@ impl<'a> Frames<'a> {
         Ok(self.bytes(offset, FRAME_HEADER_BYTES)?.map(|bytes| FrameHeader::decode(bytes, offset)))
     }
 
-    /// The records of the frame at `offset`, if a sound one is there.
+    /// Returns the records of the frame at `offset`, if a sound one is there.
     pub fn frame(&mut self, offset: u64) -> io::Result<Option<&[u8]>> {
         let salt = self.file.salt;
         let Some(header) = self.header(offset)?.filter(|h| h.salt == salt) else { return Ok(None) };
@@ -64,7 +64,7 @@ impl<'a> Frames<'a> {
         Ok(records.filter(|records| crc32fast::hash(records) == header.checksum))
     }
 
-    /// The offset of the first sound frame from `offset` on, or of the first mark.
+    /// Returns the offset of the first sound frame from `offset` on, or of the first mark.
     pub fn search(&mut self, mut offset: u64, marks_only: bool) -> io::Result<Option<u64>> {
         while offset < self.file.bytes {
             match self.frame(offset)?.map(<[u8]>::len) {
@@ -102,7 +102,8 @@ pub fn read_log(
     } else if let Some(name) = layout.first_missing() {
         visitor.damage(damaged(name, 0, "the file is missing"))?;
     }
-    let (mut files, mut torn) = (Vec::<LogFile>::new(), None);
+    let mut files = Vec::<LogFile>::new();
+    let mut torn = None;
     for (&(name, bytes), header) in layout.files.iter().zip(headers) {
         let (salt, format) = header.map_or((0, 0), |header| (header.salt, header.format));
         let mut file = LogFile { name, bytes, salt, format };
@@ -156,7 +157,8 @@ pub fn read_file(
     visitor: &mut impl Visitor,
 ) -> Result<Option<TornTail>, StoreError> {
     let mut frames = Frames::new(disk, file, READ_AHEAD_BYTES);
-    let (mut offset, mut ends_with_mark) = (HEADER_BYTES as u64, false);
+    let mut offset = HEADER_BYTES as u64;
+    let mut ends_with_mark = false;
     while offset < file.bytes {
         let Some(mut records) = frames.frame(offset)? else {
             if offset >= synced_bytes && frames.search(offset, true)?.is_none() {

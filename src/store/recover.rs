@@ -1,7 +1,7 @@
 use super::format::FORMAT;
 use super::layout::Layout;
 use super::read::LogFile;
-use super::snapshot::{Manner, Survey};
+use super::snapshot::{LogScan, ReadOptions};
 use super::writer::draft_segment;
 use super::{Catalog, Disk, StoreError, StoreSettings, Writer};
 use crate::wal::{Recovered, StoredGroup, WriteQueue};
@@ -15,13 +15,13 @@ pub fn recover(
     settings: &StoreSettings,
 ) -> Result<(Recovered, Writer), StoreError> {
     let layout = Layout::read(&*disk)?;
-    let survey = Survey::of(&*disk, &layout, Manner::default())?;
+    let scan = LogScan::of(&*disk, &layout, ReadOptions::default())?;
     let mut recovered = Recovered::default();
-    survey.find_bodies(&*disk, &survey.referenced(false), |id, body| {
+    scan.find_bodies(&*disk, &scan.referenced(false), |id, body| {
         recovered.bodies.insert(id, body.to_message());
         Ok(())
     })?;
-    let Survey { state, mut index, torn, .. } = survey;
+    let LogScan { state, mut index, torn, .. } = scan;
 
     if layout.has_end_file && layout.end.is_none() {
         log::warn!("the file `end` is not sound, so a removed end of the log would not show");
@@ -72,12 +72,13 @@ pub(super) fn create_segment(
     Ok(segment)
 }
 
-fn fill(recovered: &mut Recovered, mut state: super::replay::State) {
+fn fill(recovered: &mut Recovered, mut state: super::replay::ReplayedState) {
     recovered.last_counter = state.last_counter;
     recovered.last_retained_version = state.last_version;
     recovered.epoch_ceiling = state.epoch_ceiling;
     recovered.clock = state.clock;
-    (recovered.heard, recovered.stamps) = (state.heard, state.stamps);
+    recovered.heard = state.heard;
+    recovered.stamps = state.stamps;
     let body = |id| Some((id, recovered.bodies.get(&id)?.clone()));
     recovered.retained = state.retained.into_values().filter_map(body).collect();
     for (id, filter) in state.groups {

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
 #[derive(Default)]
-pub struct State {
+pub struct ReplayedState {
     /// A group's queue is in here too, under the group's id.
     pub owners: HashMap<StoredId, StoredSession>,
     pub groups: BTreeMap<StoredId, Box<str>>,
@@ -20,7 +20,7 @@ pub struct State {
     pub clock: ClockReading,
     /// By topic.
     pub retained: HashMap<Box<[u8]>, StoredId>,
-    pub lanes: BTreeMap<u64, Lane>,
+    pub lanes: BTreeMap<u64, LaneState>,
     pub last_counter: u64,
     pub last_version: u64,
     pub epoch_ceiling: Epoch,
@@ -30,14 +30,14 @@ pub struct State {
 }
 
 #[derive(Default)]
-pub struct Lane {
+pub struct LaneState {
     /// Each with its place among all messages of the log.
     pub unsettled: VecDeque<(u64, Unsettled)>,
     /// By session, while any message is unsettled.
     pub routed_up_to: HashMap<StoredId, StoredId>,
 }
 
-impl State {
+impl ReplayedState {
     pub fn apply(&mut self, record: Record) {
         match record {
             Record::Message { id, routing, retained, body } => {
@@ -105,8 +105,10 @@ impl State {
         match record {
             Record::Session { id, client_id, expiry_s, owner, application } => {
                 let session = self.owner(id);
-                (session.client_id, session.expiry_s) = (ClientId::new(client_id), Some(expiry_s));
-                (session.owner, session.application) = (owner.map(Box::from), application);
+                session.client_id = ClientId::new(client_id);
+                session.expiry_s = Some(expiry_s);
+                session.owner = owner.map(Box::from);
+                session.application = application;
                 session.queue_caps = Default::default();
             }
             Record::Caps { session, caps } => self.owner(session).queue_caps = caps,
@@ -127,7 +129,8 @@ impl State {
                 session.presence = Some(Box::new(presence.into_owned()));
             }
             Record::Disconnected { session, at_ms } => self.change_and_prune(session, |session| {
-                (session.presence, session.disconnected_at_ms) = (None, at_ms);
+                session.presence = None;
+                session.disconnected_at_ms = at_ms;
             }),
             Record::Will { session, client_id, will } => {
                 let session = self.owner(session);
@@ -172,8 +175,10 @@ impl State {
             }
             Record::Cleared { owner } => {
                 let stored = self.owner(owner);
-                (stored.queue, stored.inflight, stored.replays, stored.awaiting_release) =
-                    Default::default();
+                stored.queue.clear();
+                stored.inflight.clear();
+                stored.replays.clear();
+                stored.awaiting_release.clear();
             }
             Record::Pop { owner, message } => pop(&mut self.owner(owner).queue, message),
             Record::Expired { owner, now_ms, count } => {
@@ -197,7 +202,9 @@ impl State {
                 let stays =
                     |entry: &QueueEntry| entry.share().is_none_or(|share| share.group != group);
                 for page in mem::take(queue) {
-                    page.iter().filter(stays).for_each(|entry| push_back(queue, &entry));
+                    for entry in page.iter().filter(stays) {
+                        push_back(queue, &entry);
+                    }
                 }
             }
             Record::Inflight { session, id, routed, entry } => {
@@ -208,14 +215,14 @@ impl State {
             }
             Record::Received { session, id } => {
                 let inflight = &mut self.owner(session).inflight;
-                match id.position_in(inflight, |flight| flight.id) {
+                match id.position_in(inflight, |inflight| inflight.id) {
                     Some(at) => inflight[at].entry = None,
                     None => inflight.push_back(StoredInflight { id, entry: None }),
                 }
             }
             Record::InflightDone { session, id } => {
                 let inflight = &mut self.owner(session).inflight;
-                id.position_in(inflight, |flight| flight.id).and_then(|at| inflight.remove(at));
+                id.position_in(inflight, |inflight| inflight.id).and_then(|at| inflight.remove(at));
             }
             Record::Accepted { session, id } => {
                 self.owner(session).awaiting_release.insert(id);
@@ -283,7 +290,9 @@ fn push_back(queue: &mut VecDeque<Page>, entry: &QueueEntry) {
     if queue.back().is_none_or(Page::is_full) {
         queue.push_back(Page::default());
     }
-    queue.back_mut().into_iter().for_each(|page| page.push(entry));
+    if let Some(page) = queue.back_mut() {
+        page.push(entry);
+    }
 }
 
 fn remove_expired(queue: &mut VecDeque<Page>, now_ms: u64, mut count: u64) {

@@ -19,10 +19,10 @@ const BLOCK_BYTES: u64 = 4096;
 /// A file with blocks allocated past its end, so a copy of the folder leaves them out.
 pub struct Reserve {
     path: PathBuf,
-    state: Mutex<State>,
+    allocation: Mutex<Allocation>,
 }
 
-struct State {
+struct Allocation {
     bytes: u64,
     /// What has been drawn, and not yet put back.
     drawn_bytes: u64,
@@ -32,28 +32,29 @@ impl Reserve {
     pub fn in_folder(folder: &Path) -> Self {
         let path = folder.join(NAME);
         let bytes = path.metadata().map_or(0, |metadata| metadata.blocks() * 512);
-        Self { path, state: Mutex::new(State { bytes, drawn_bytes: 0 }) }
+        Self { path, allocation: Mutex::new(Allocation { bytes, drawn_bytes: 0 }) }
     }
 
     pub fn bytes(&self) -> u64 {
-        self.state.lock().bytes
+        self.allocation.lock().bytes
     }
 
     pub fn resize(&self, bytes: u64) -> io::Result<()> {
-        let (state, wanted) = (&mut *self.state.lock(), bytes - bytes % STEP_BYTES);
-        if wanted == state.bytes - state.bytes % STEP_BYTES {
+        let allocation = &mut *self.allocation.lock();
+        let wanted = bytes - bytes % STEP_BYTES;
+        if wanted == allocation.bytes - allocation.bytes % STEP_BYTES {
             return Ok(());
         }
         let file = self.open()?;
-        let is_tight = free_bytes(&file)? < state.bytes.max(STEP_BYTES);
-        if is_tight && wanted < state.bytes {
+        let is_tight = free_bytes(&file)? < allocation.bytes.max(STEP_BYTES);
+        if is_tight && wanted < allocation.bytes {
             // It would not get the space back.
             return Ok(());
         }
-        if !is_tight && (wanted < state.bytes || file.metadata()?.len() > 0) {
-            state.shrink(&file, 0)?;
+        if !is_tight && (wanted < allocation.bytes || file.metadata()?.len() > 0) {
+            allocation.shrink(&file, 0)?;
         }
-        state.grow(&file, wanted)
+        allocation.grow(&file, wanted)
     }
 
     /// Runs `attempt` until it finds room, or nothing is left to give it. Each step is allocated to
@@ -73,23 +74,24 @@ impl Reserve {
 
     /// Runs `free`, and takes what that frees to make up for what has been drawn.
     pub fn refill_after(&self, free: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-        let file = (self.state.lock().drawn_bytes > 0).then(|| self.open());
+        let file = (self.allocation.lock().drawn_bytes > 0).then(|| self.open());
         free()?;
         if let Some(Ok(file)) = file {
-            let state = &mut *self.state.lock();
-            let gain = free_bytes(&file)?.min(state.drawn_bytes);
-            let _ = state.grow(&file, state.bytes + gain - gain % BLOCK_BYTES);
+            let allocation = &mut *self.allocation.lock();
+            let gain = free_bytes(&file)?.min(allocation.drawn_bytes);
+            let _ = allocation.grow(&file, allocation.bytes + gain - gain % BLOCK_BYTES);
         }
         Ok(())
     }
 
     /// Returns whether there was anything left.
     fn draw(&self, target: Option<&File>) -> io::Result<bool> {
-        let (state, file) = (&mut *self.state.lock(), self.open()?);
-        let step = state.bytes.min(if target.is_some() { STEP_BYTES } else { BLOCK_BYTES });
+        let allocation = &mut *self.allocation.lock();
+        let file = self.open()?;
+        let step = allocation.bytes.min(if target.is_some() { STEP_BYTES } else { BLOCK_BYTES });
         let end = target.map(File::metadata).transpose()?.map(|metadata| metadata.len());
-        state.shrink(&file, state.bytes - step)?;
-        state.drawn_bytes += step;
+        allocation.shrink(&file, allocation.bytes - step)?;
+        allocation.drawn_bytes += step;
         if let Some((target, end)) = target.zip(end) {
             let start = end.next_multiple_of(BLOCK_BYTES);
             let _ = fallocate(target, FallocateFlags::KEEP_SIZE, start, step);
@@ -102,7 +104,7 @@ impl Reserve {
     }
 }
 
-impl State {
+impl Allocation {
     /// Only a file's end can be freed, so this gives it a length.
     fn shrink(&mut self, file: &File, bytes: u64) -> io::Result<()> {
         file.set_len(self.bytes)?;

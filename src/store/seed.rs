@@ -2,7 +2,7 @@
 
 use super::Disk;
 use super::format::FileName;
-use super::snapshot::Draft;
+use super::snapshot::DraftFile;
 use crate::wal::Record;
 use std::io;
 
@@ -10,26 +10,26 @@ use std::io;
 /// exist. Dropping it unfinished removes the draft.
 pub struct Seed<'a> {
     disk: &'a dyn Disk,
-    draft: Draft<'a>,
+    draft: DraftFile<'a>,
 }
 
 impl<'a> Seed<'a> {
-    /// The disk must hold no log.
+    /// Begins a log on a disk that holds none.
     pub fn new(disk: &'a dyn Disk) -> Self {
-        Self { disk, draft: Draft::new(disk, FileName::segment(1)) }
+        Self { disk, draft: DraftFile::new(disk, FileName::segment(1)) }
     }
 
-    /// What a seed leaves behind if its process is killed.
+    /// Returns whether this is the file that is left if the process is killed before the log is whole.
     pub fn is_leftover(name: &str) -> bool {
         name == FileName::segment(1).draft()
     }
 
-    /// The name that the file has once it is finished.
+    /// Returns the name that the file has once it is finished.
     pub fn name() -> String {
         FileName::segment(1).to_string()
     }
 
-    /// Messages have to come in the order of their ids.
+    /// Adds a record. Messages have to come in the order of their ids.
     pub fn put(&mut self, record: Record) -> io::Result<()> {
         self.draft.put(record)
     }

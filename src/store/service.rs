@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 /// Records that nobody waits for are written at once after a quiet spell, and else gathered this long.
-const GATHER: Duration = Duration::from_millis(2);
+const GATHER_TIME: Duration = Duration::from_millis(2);
 /// They are synced within this time.
 const LAZY_SYNC: Duration = Duration::from_millis(200);
 const WRITE_RETRY: Duration = Duration::from_millis(100);
@@ -19,9 +19,9 @@ const LOAD_RETRY: Duration = Duration::from_millis(5);
 const COMPACTION_RETRY: Duration = Duration::from_secs(1);
 const COMPACTION_RETRY_MAX: Duration = Duration::from_secs(16);
 /// A full store compacts on the chance of finding room after this long, or after
-/// `REST_FACTOR` times what the last compaction took.
-const REST: Duration = Duration::from_secs(3);
-const REST_FACTOR: u32 = 50;
+/// `BACKOFF_FACTOR` times what the last compaction took.
+const BACKOFF: Duration = Duration::from_secs(3);
+const BACKOFF_FACTOR: u32 = 50;
 /// Writes wait this long for a compaction, and then what can be refused is refused.
 const HOLD_TIMEOUT: Duration = Duration::from_secs(5);
 /// The free space is read after a write if this has passed, and else after `IDLE_MEASURE`.
@@ -61,7 +61,8 @@ impl Service {
         synced: impl Fn(ShardId, SyncPoint) + Send + 'static,
     ) -> io::Result<Self> {
         let stopping = Arc::<AtomicBool>::default();
-        let (disk, catalog) = (writer.disk.clone(), writer.catalog.clone());
+        let disk = writer.disk.clone();
+        let catalog = writer.catalog.clone();
         let loader = spawn_vital("store-load", move || serve_loads(&*disk, &catalog, &requests))?;
 
         let (compactions, cuts) = bounded::<Compaction>(1);
@@ -76,7 +77,7 @@ impl Service {
             spawn_vital("store-compact", move || cuts.iter().for_each(|cut| compactor.run(cut)))?;
 
         let write_queue = writer.write_queue.clone();
-        let commit = Commit {
+        let commit = CommitLoop {
             writer,
             mode,
             compactions,
@@ -87,7 +88,7 @@ impl Service {
             has_unverified: false,
             holding_since: None,
             compacting_since: None,
-            rested_at: Instant::now(),
+            backoff_until: Instant::now(),
             retry_after: COMPACTION_RETRY,
             was_full: false,
             was_spent: false,
@@ -101,13 +102,15 @@ impl Service {
         self.stopping.store(true, Relaxed);
         self.write_queue.close();
         let result = self.writer.join().unwrap_or(Ok(()));
-        self.helpers.into_iter().for_each(|helper| drop(helper.join()));
+        for helper in self.helpers {
+            drop(helper.join());
+        }
         result
     }
 }
 
 /// Group commit: whatever is submitted during one sync goes into the next.
-struct Commit<F> {
+struct CommitLoop<F> {
     writer: Writer,
     mode: SyncMode,
     compactions: Sender<Compaction>,
@@ -121,13 +124,13 @@ struct Commit<F> {
     holding_since: Option<Instant>,
     compacting_since: Option<Instant>,
     /// When a failed compaction is tried again, or a full store may try one.
-    rested_at: Instant,
+    backoff_until: Instant,
     retry_after: Duration,
     was_full: bool,
     was_spent: bool,
 }
 
-impl<F: Fn(ShardId, SyncPoint)> Commit<F> {
+impl<F: Fn(ShardId, SyncPoint)> CommitLoop<F> {
     fn run(mut self) -> io::Result<()> {
         let write_queue = self.writer.write_queue.clone();
         self.writer.measure();
@@ -161,21 +164,21 @@ impl<F: Fn(ShardId, SyncPoint)> Commit<F> {
         }
     }
 
-    /// False once the intake is closed.
+    /// Returns false once the write queue is closed.
     fn wait(&mut self, wrote: bool) -> bool {
         let now = Instant::now();
         if self.writer.is_holding() {
             if now - *self.holding_since.get_or_insert(now) > HOLD_TIMEOUT {
                 self.writer.stop_holding();
             }
-            thread::sleep(GATHER);
+            thread::sleep(GATHER_TIME);
             return !self.writer.write_queue.is_closed();
         }
         self.holding_since = None;
         let until_sync = self.sync_at.map_or(IDLE_MEASURE, |at| at.saturating_duration_since(now));
         self.writer
             .write_queue
-            .wait(!wrote, if wrote { GATHER } else { until_sync.min(IDLE_MEASURE) })
+            .wait(!wrote, if wrote { GATHER_TIME } else { until_sync.min(IDLE_MEASURE) })
     }
 
     fn step(&mut self) -> io::Result<bool> {
@@ -184,39 +187,40 @@ impl<F: Fn(ShardId, SyncPoint)> Commit<F> {
         if self.writer.has_failed() {
             return written;
         }
-        // Before any ticket, which lets paused clients go on.
+        // Before any sync point, which lets paused clients go on.
         if written.is_ok() && self.writer.write_queue.is_stalled() {
             log::warn!("the store can write again");
             self.writer.write_queue.set_stalled(false);
         }
-        let (patience, must_sync) = match self.mode {
+        let (sync_within, must_sync) = match self.mode {
             SyncMode::Always => (LAZY_SYNC, self.writer.is_awaited()),
             SyncMode::Every(interval) => {
-                self.give_sync_points();
+                self.report_sync_points();
                 (interval.0, false)
             }
         };
         if self.writer.has_unsynced() {
             let now = Instant::now();
-            if *self.sync_at.get_or_insert(now + patience) <= now || must_sync {
+            if *self.sync_at.get_or_insert(now + sync_within) <= now || must_sync {
                 self.writer.sync()?;
-                self.give_sync_points();
+                self.report_sync_points();
                 self.writer.mark();
             }
         }
         if !self.writer.has_unsynced() {
             self.sync_at = None;
-            self.give_sync_points();
+            self.report_sync_points();
         }
         if self.measured_at.elapsed() >= MEASURE {
             self.writer.measure();
             self.measured_at = Instant::now();
-            self.report_fullness();
+            self.log_fullness();
         }
         self.has_unverified |= written.as_ref().is_ok_and(|&wrote| wrote);
         if self.has_unverified && self.verified_at.elapsed() >= VERIFY {
             self.writer.verify_files();
-            (self.has_unverified, self.verified_at) = (false, Instant::now());
+            self.has_unverified = false;
+            self.verified_at = Instant::now();
         }
         // Also after a failed write, which may have failed for lack of what this frees.
         self.compact_if_due()?;
@@ -231,16 +235,16 @@ impl<F: Fn(ShardId, SyncPoint)> Commit<F> {
         let now = Instant::now();
         match self.compacting_since.take() {
             Some(_) if phase == Phase::Failed => {
-                self.rested_at = now + self.retry_after;
+                self.backoff_until = now + self.retry_after;
                 self.retry_after = COMPACTION_RETRY_MAX.min(2 * self.retry_after);
             }
             Some(since) => {
-                self.rested_at = now + REST.max(REST_FACTOR * (now - since));
+                self.backoff_until = now + BACKOFF.max(BACKOFF_FACTOR * (now - since));
                 self.retry_after = COMPACTION_RETRY;
             }
             None => {}
         }
-        let is_due = self.writer.wants_compaction(now >= self.rested_at);
+        let is_due = self.writer.wants_compaction(now >= self.backoff_until);
         if self.writer.write_queue.take_compaction() || is_due {
             // Each attempt has a new cut, so that it leaves out what has been freed since the last.
             let _ = self.compactions.send(self.writer.cut()?);
@@ -249,9 +253,10 @@ impl<F: Fn(ShardId, SyncPoint)> Commit<F> {
         Ok(())
     }
 
-    fn report_fullness(&mut self) {
+    fn log_fullness(&mut self) {
         let write_queue = &self.writer.write_queue;
-        let (is_full, is_spent) = (write_queue.is_full(), write_queue.is_reserve_spent());
+        let is_full = write_queue.is_full();
+        let is_spent = write_queue.is_reserve_spent();
         if !std::mem::replace(&mut self.was_spent, is_spent) && is_spent {
             log::error!(
                 "the store has room only to be drained, and refuses new sessions and wills"
@@ -278,11 +283,10 @@ impl<F: Fn(ShardId, SyncPoint)> Commit<F> {
         }
     }
 
-    fn give_sync_points(&mut self) {
-        self.writer
-            .take_sync_points()
-            .into_iter()
-            .for_each(|(shard, sync_point)| (self.synced)(shard, sync_point));
+    fn report_sync_points(&mut self) {
+        for (shard, sync_point) in self.writer.take_sync_points() {
+            (self.synced)(shard, sync_point);
+        }
     }
 }
 
@@ -307,7 +311,7 @@ impl Compactor {
                         "compaction has left out a damaged part of the log, and queued messages \
                          in it are lost: {place}"
                     );
-                    self.write_queue.health.note_damage(place);
+                    self.write_queue.health.note_damage(place.to_string());
                 }
                 self.write_queue.health.set_compaction_error(None);
             }
@@ -317,7 +321,7 @@ impl Compactor {
                 self.write_queue.health.set_compaction_error(Some(error.to_string()));
             }
         }
-        self.write_queue.nudge();
+        self.write_queue.wake_writer();
     }
 
     /// A damaged frame may have opened a session that is still in use. Without that record, each
@@ -331,11 +335,14 @@ impl Compactor {
 }
 
 fn serve_loads(disk: &dyn Disk, catalog: &Catalog, requests: &Receiver<LoadRequest>) {
-    let (mut waiting, mut retry_at, mut failing) = (Vec::new(), Instant::now(), false);
+    let mut waiting = Vec::new();
+    let mut retry_at = Instant::now();
+    let mut failing = false;
     loop {
-        let request = match waiting.is_empty() {
-            true => requests.recv().map_err(RecvTimeoutError::from),
-            false => requests.recv_deadline(retry_at),
+        let request = if waiting.is_empty() {
+            requests.recv().map_err(RecvTimeoutError::from)
+        } else {
+            requests.recv_deadline(retry_at)
         };
         let mut due = match request {
             Ok(request) => vec![request],

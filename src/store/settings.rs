@@ -19,6 +19,10 @@ pub enum SyncMode {
     Every(Span),
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is neither \"always\" nor an interval such as \"100ms\"")]
+pub struct InvalidSyncMode(String);
+
 /// The `[store]` table.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -36,13 +40,13 @@ impl Default for StoreSettings {
 }
 
 impl TryFrom<String> for SyncMode {
-    type Error = String;
+    type Error = InvalidSyncMode;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, InvalidSyncMode> {
         match (text.as_str(), Span::parse(&text)) {
             ("always", _) => Ok(Self::Always),
             (_, Ok(span)) if span.ms() > 0 => Ok(Self::Every(span)),
-            _ => Err(format!("{text:?} is neither \"always\" nor an interval such as \"100ms\"")),
+            _ => Err(InvalidSyncMode(text)),
         }
     }
 }

@@ -4,7 +4,7 @@ use super::catalog::Index;
 use super::format::{self, FileName, Header};
 use super::layout::Layout;
 use super::read::{self, LogFile, TornTail, Visitor};
-use super::replay::State;
+use super::replay::ReplayedState;
 use super::{Disk, StoreError};
 use crate::model::{MessageRef, StoredId};
 use crate::topic::{TopicFilter, TopicName};
@@ -22,7 +22,7 @@ const SYNC_BYTES: u64 = 16 << 20;
 
 /// What to do on the way through a log.
 #[derive(Clone, Copy, Default)]
-pub struct Manner<'a> {
+pub struct ReadOptions<'a> {
     /// Note damage and read on.
     pub salvage: bool,
     pub cancel: Option<&'a AtomicBool>,
@@ -30,36 +30,36 @@ pub struct Manner<'a> {
 
 /// A log that has been read once.
 #[derive(Default)]
-pub struct Survey<'a> {
-    pub state: State,
+pub struct LogScan<'a> {
+    pub state: ReplayedState,
     pub index: Index,
     pub torn: Option<TornTail>,
     pub damage: Vec<StoreError>,
     /// In a salvage, the messages that could be read.
     pub present: RoaringTreemap,
-    manner: Manner<'a>,
+    options: ReadOptions<'a>,
 }
 
-impl Manner<'_> {
-    fn go_on(self) -> io::Result<()> {
+impl ReadOptions<'_> {
+    fn check_cancelled(self) -> io::Result<()> {
         let cancelled = self.cancel.is_some_and(|cancel| cancel.load(Relaxed));
         if cancelled { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
     }
 }
 
-impl Visitor for Survey<'_> {
+impl Visitor for LogScan<'_> {
     #[inline]
     fn record(&mut self, file: FileName, offset: u64, record: Record) -> Result<(), StoreError> {
         if let Record::Message { id, .. } = record {
             self.index.note(file, offset, id, id);
-            self.present.extend(self.manner.salvage.then(|| id.get()));
+            self.present.extend(self.options.salvage.then(|| id.get()));
         }
         self.state.apply(record);
-        Ok(self.manner.go_on()?)
+        Ok(self.options.check_cancelled()?)
     }
 
     fn damage(&mut self, error: StoreError) -> Result<(), StoreError> {
-        if !self.manner.salvage {
+        if !self.options.salvage {
             return Err(error);
         }
         self.damage.push(error);
@@ -70,7 +70,7 @@ impl Visitor for Survey<'_> {
 struct BodyFinder<'a, F> {
     wanted: &'a RoaringTreemap,
     found: F,
-    manner: Manner<'a>,
+    options: ReadOptions<'a>,
 }
 
 impl<F: FnMut(StoredId, MessageRef) -> io::Result<()>> Visitor for BodyFinder<'_, F> {
@@ -82,31 +82,35 @@ impl<F: FnMut(StoredId, MessageRef) -> io::Result<()>> Visitor for BodyFinder<'_
             }
             _ => {}
         }
-        Ok(self.manner.go_on()?)
+        Ok(self.options.check_cancelled()?)
     }
 
     fn damage(&mut self, error: StoreError) -> Result<(), StoreError> {
-        if self.manner.salvage { Ok(()) } else { Err(error) }
+        if self.options.salvage { Ok(()) } else { Err(error) }
     }
 }
 
-impl<'a> Survey<'a> {
-    pub fn of(disk: &dyn Disk, layout: &Layout, manner: Manner<'a>) -> Result<Self, StoreError> {
-        let mut survey = Self { manner, ..Self::default() };
-        let (files, torn) = read::read_log(disk, layout, &mut survey)?;
-        survey.index.files = files.into_iter().map(|file| (file.name, file)).collect();
-        survey.torn = torn;
-        survey.state.finish();
-        Ok(survey)
+impl<'a> LogScan<'a> {
+    pub fn of(
+        disk: &dyn Disk,
+        layout: &Layout,
+        options: ReadOptions<'a>,
+    ) -> Result<Self, StoreError> {
+        let mut scan = Self { options, ..Self::default() };
+        let (files, torn) = read::read_log(disk, layout, &mut scan)?;
+        scan.index.files = files.into_iter().map(|file| (file.name, file)).collect();
+        scan.torn = torn;
+        scan.state.finish();
+        Ok(scan)
     }
 
-    /// The messages that the state refers to, with or without those that only queues do.
+    /// Returns the messages that the state refers to, with or without those that only queues do.
     pub fn referenced(&self, queued: bool) -> RoaringTreemap {
-        let State { owners, retained, lanes, held, .. } = &self.state;
+        let ReplayedState { owners, retained, lanes, held, .. } = &self.state;
         let mut ids: Vec<u64> = retained.values().map(|id| id.get()).collect();
         ids.extend(lanes.values().flat_map(|lane| &lane.unsettled).map(|(_, u)| u.id.get()));
         let inflight = owners.values().flat_map(|owner| &owner.inflight);
-        ids.extend(inflight.filter_map(|flight| Some(flight.entry.as_ref()?.stored?.get())));
+        ids.extend(inflight.filter_map(|inflight| Some(inflight.entry.as_ref()?.stored?.get())));
         ids.extend(
             held.values().flat_map(|held| held.keys()).take_while(|_| queued).map(|id| id.get()),
         );
@@ -129,7 +133,7 @@ impl<'a> Survey<'a> {
         };
         let names: std::collections::BTreeSet<_> =
             self.index.ranges().filter(has_any).map(|r| r.0).collect();
-        let mut finder = BodyFinder { wanted, found, manner: self.manner };
+        let mut finder = BodyFinder { wanted, found, options: self.options };
         for file in self.index.files.values().filter(|file| names.contains(&file.name)) {
             read::read_file(disk, *file, u64::MAX, &mut finder)?;
         }
@@ -143,7 +147,7 @@ impl<'a> Survey<'a> {
         number: u64,
     ) -> Result<(LogFile, Index), StoreError> {
         let name = FileName::snapshot(number);
-        let mut draft = Draft::new(disk, name);
+        let mut draft = DraftFile::new(disk, name);
         let written = self.fill(&mut draft).and_then(|()| Ok(draft.finish()?));
         if written.is_err() {
             let _ = disk.remove(&name.draft());
@@ -151,9 +155,10 @@ impl<'a> Survey<'a> {
         written
     }
 
-    fn fill(&self, draft: &mut Draft) -> Result<(), StoreError> {
+    fn fill(&self, draft: &mut DraftFile) -> Result<(), StoreError> {
         let state = &self.state;
-        let (counter, version) = (state.last_counter, state.last_version);
+        let counter = state.last_counter;
+        let version = state.last_version;
         draft.put(Record::Ceiling { epoch: state.epoch_ceiling, counter, version })?;
 
         draft.put(Record::Clock(state.clock))?;
@@ -171,8 +176,10 @@ impl<'a> Survey<'a> {
                 retained,
                 body,
             })?;
-            let mut served = unsettled.into_iter().flat_map(|u| &u.served);
-            served.try_for_each(|&group| draft.put(Record::Served { message: id, group }))
+            for &group in unsettled.into_iter().flat_map(|unsettled| &unsettled.served) {
+                draft.put(Record::Served { message: id, group })?;
+            }
+            Ok(())
         })?;
 
         for lane in state.lanes.values() {
@@ -198,18 +205,23 @@ impl<'a> Survey<'a> {
             }
         }
         for (&id, owner) in &state.owners {
-            self.manner.go_on()?;
-            put_terms(draft, id, owner)?;
+            self.options.check_cancelled()?;
+            put_settings(draft, id, owner)?;
             put_flows(draft, id, owner, has_body)?;
         }
         Ok(())
     }
 }
 
-fn put_terms(draft: &mut Draft, session: StoredId, stored: &StoredSession) -> io::Result<()> {
+fn put_settings(
+    draft: &mut DraftFile,
+    session: StoredId,
+    stored: &StoredSession,
+) -> io::Result<()> {
     let client_id = stored.client_id.as_str();
     if let Some(expiry_s) = stored.expiry_s {
-        let (owner, application) = (stored.owner.as_deref(), stored.application);
+        let owner = stored.owner.as_deref();
+        let application = stored.application;
         draft.put(Record::Session { id: session, client_id, expiry_s, owner, application })?;
         if stored.queue_caps != Default::default() {
             draft.put(Record::Caps { session, caps: stored.queue_caps })?;
@@ -229,21 +241,23 @@ fn put_terms(draft: &mut Draft, session: StoredId, stored: &StoredSession) -> io
     if stored.epoch != Default::default() {
         draft.put(Record::Claimed { session, epoch: stored.epoch })?;
     }
-    stored.subscriptions.iter().try_for_each(|subscription| {
-        let (filter, options) = (TopicFilter::trusted(&subscription.filter), subscription.options);
-        draft.put(Record::Subscribe { session, filter, options, since: subscription.since })
-    })
+    for subscription in &stored.subscriptions {
+        let filter = TopicFilter::trusted(&subscription.filter);
+        let options = subscription.options;
+        draft.put(Record::Subscribe { session, filter, options, since: subscription.since })?;
+    }
+    Ok(())
 }
 
 fn put_flows(
-    draft: &mut Draft,
+    draft: &mut DraftFile,
     session: StoredId,
     stored: &StoredSession,
     has_body: impl Fn(&QueueEntry) -> bool,
 ) -> io::Result<()> {
-    for flight in &stored.inflight {
-        let id = flight.id;
-        match &flight.entry {
+    for inflight in &stored.inflight {
+        let id = inflight.id;
+        match &inflight.entry {
             None => draft.put(Record::Received { session, id })?,
             Some(entry) if has_body(entry) => {
                 draft.put(Record::Inflight {
@@ -266,11 +280,14 @@ fn put_flows(
             draft.put(Record::Replayed { session, filter, next: Some(&replay.from) })?;
         }
     }
-    stored.awaiting_release.iter().try_for_each(|&id| draft.put(Record::Accepted { session, id }))
+    for &id in &stored.awaiting_release {
+        draft.put(Record::Accepted { session, id })?;
+    }
+    Ok(())
 }
 
 /// A file that is written in one go, and counts only once it is whole.
-pub(super) struct Draft<'a> {
+pub(super) struct DraftFile<'a> {
     disk: &'a dyn Disk,
     /// Its length is what has been appended.
     file: LogFile,
@@ -280,7 +297,7 @@ pub(super) struct Draft<'a> {
     frame_at: usize,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> DraftFile<'a> {
     pub fn new(disk: &'a dyn Disk, name: FileName) -> Self {
         let _ = disk.remove(&name.draft());
         let header = Header::new(0);
@@ -318,7 +335,8 @@ impl<'a> Draft<'a> {
     }
 
     fn append(&mut self) -> io::Result<()> {
-        let (name, before) = (self.file.name.draft(), self.file.bytes);
+        let name = self.file.name.draft();
+        let before = self.file.bytes;
         self.disk.append(&name, &self.buffer)?;
         self.file.bytes += self.buffer.len() as u64;
         self.buffer.clear();

@@ -4,7 +4,7 @@ use super::end::{self, End};
 use super::format::{FORMAT, FileName};
 use super::layout::Layout;
 use super::recover::create_segment;
-use super::snapshot::{Manner, Survey};
+use super::snapshot::{LogScan, ReadOptions};
 use super::{Disk, Folder, StoreError, folder};
 use crate::model::wall_us;
 use crate::wal::{Page, QueueEntry};
@@ -32,30 +32,30 @@ pub struct Report {
 }
 
 impl Report {
-    fn of(layout: &Layout, survey: &Survey) -> Self {
-        let owners = || survey.state.owners.values();
+    fn of(layout: &Layout, scan: &LogScan) -> Self {
+        let owners = || scan.state.owners.values();
         // Damage can take a message and leave the records that refer to it.
         let has_body =
-            |entry: &QueueEntry| entry.stored.is_some_and(|id| survey.present.contains(id.get()));
+            |entry: &QueueEntry| entry.stored.is_some_and(|id| scan.present.contains(id.get()));
         let queued = owners().flat_map(|owner| &owner.queue).flat_map(Page::iter).filter(has_body);
         let inflight = owners()
             .flat_map(|owner| &owner.inflight)
             .filter(|f| f.entry.as_ref().is_none_or(has_body));
         Self {
-            files: survey.index.files.len(),
-            bytes: survey.index.files.values().map(|file| file.bytes).sum(),
-            format: survey.index.files.values().map(|file| file.format).max().unwrap_or(FORMAT),
+            files: scan.index.files.len(),
+            bytes: scan.index.files.values().map(|file| file.bytes).sum(),
+            format: scan.index.files.values().map(|file| file.format).max().unwrap_or(FORMAT),
             sessions: owners().filter(|owner| owner.expiry_s.is_some()).count(),
             subscriptions: owners().map(|owner| owner.subscriptions.len()).sum(),
             messages: queued.count() + inflight.count(),
-            groups: survey.state.groups.len(),
-            retained: survey.state.retained.len(),
+            groups: scan.state.groups.len(),
+            retained: scan.state.retained.len(),
             wills: owners().filter(|owner| owner.will.is_some()).count(),
-            torn: survey
+            torn: scan
                 .torn
                 .map(|t| format!("{} bytes of {} at offset {}", t.bytes, t.file, t.offset)),
             is_end_known: layout.end.is_some(),
-            damage: survey.damage.iter().map(StoreError::to_string).collect(),
+            damage: scan.damage.iter().map(StoreError::to_string).collect(),
         }
     }
 }
@@ -78,17 +78,20 @@ impl fmt::Display for Report {
                 "the file `end` is missing or not sound, so a removed end of the log would not show; the next start writes it"
             )?;
         }
-        self.damage.iter().try_for_each(|damage| writeln!(f, "damage: {damage}"))
+        for damage in &self.damage {
+            writeln!(f, "damage: {damage}")?;
+        }
+        Ok(())
     }
 }
 
-fn survey(disk: &dyn Disk) -> Result<(Layout, Survey<'static>), StoreError> {
+fn scan(disk: &dyn Disk) -> Result<(Layout, LogScan<'static>), StoreError> {
     let layout = Layout::read(disk)?;
     if layout.files.is_empty() && !layout.is_gone() {
         return Err(StoreError::Empty);
     }
-    let survey = Survey::of(disk, &layout, Manner { salvage: true, cancel: None })?;
-    Ok((layout, survey))
+    let scan = LogScan::of(disk, &layout, ReadOptions { salvage: true, cancel: None })?;
+    Ok((layout, scan))
 }
 
 /// Reads all of a log, and changes nothing.
@@ -97,14 +100,14 @@ pub fn check(path: &Path) -> Result<Report, StoreError> {
 }
 
 fn report(disk: &dyn Disk) -> Result<Report, StoreError> {
-    let (layout, survey) = survey(disk)?;
-    Ok(Report::of(&layout, &survey))
+    let (layout, scan) = scan(disk)?;
+    Ok(Report::of(&layout, &scan))
 }
 
 /// If the log is damaged: copies it, to the folder returned, and replaces it with all that can be read.
 pub fn repair(path: &Path) -> Result<(Report, Option<PathBuf>), StoreError> {
     let disk = Folder::open(path)?;
-    let (layout, found) = survey(&disk)?;
+    let (layout, found) = scan(&disk)?;
     let before = Report::of(&layout, &found);
     if before.damage.is_empty() {
         return Ok((before, None));
@@ -131,7 +134,9 @@ pub fn repair(path: &Path) -> Result<(Report, Option<PathBuf>), StoreError> {
     let segment = create_segment(&disk, number, last_bytes)?;
     found.write_snapshot(&disk, number)?;
     End { file: segment.name, bytes: segment.bytes }.write_and_sync(&disk)?;
-    layout.files.iter().try_for_each(|(name, _)| disk.remove(&name.to_string()))?;
+    for (name, _) in &layout.files {
+        disk.remove(&name.to_string())?;
+    }
     Ok((Report { damage: before.damage, ..report(&disk)? }, Some(kept)))
 }
 
@@ -161,7 +166,7 @@ pub fn backup(path: &Path, to: &Path, beside: &[&str]) -> Result<Report, StoreEr
             Err(error) => return Err(error.into()),
         }
     }
-    let (mut layout, mut copied) = survey(&target)?;
+    let (mut layout, mut copied) = scan(&target)?;
     // A write that was under way.
     if let Some(torn) = copied.torn.take() {
         target.truncate(&torn.file.to_string(), torn.offset)?;
@@ -204,7 +209,7 @@ fn open_all(path: &Path, layout: &Layout) -> io::Result<Vec<(FileName, File)>> {
         .collect()
 }
 
-/// The first file is named last, so a copy that was interrupted does not pass for a whole log.
+/// Copies a log's files. The first is named last, so a copy that was interrupted does not pass for a whole log.
 fn copy(
     files: Vec<(FileName, File)>,
     end: Option<End>,

@@ -1,4 +1,5 @@
 use super::end::End;
+use super::error::DamagedPlace;
 use super::format::{self, FileName, HEADER_BYTES, Header, Kind};
 use super::read::LogFile;
 use super::{Budget, Catalog, Compaction, Disk, Phase, StoreSettings, Usage};
@@ -21,7 +22,7 @@ pub struct Writer {
     synced_bytes: u64,
     /// Records, and not just a mark, lie past `synced_bytes`.
     has_unsynced: bool,
-    /// Taken from the intake, and kept here for as long as it cannot be written.
+    /// Taken from the write queue, and kept here for as long as it cannot be written.
     batch: Submitted,
     /// Those whose frames are written.
     sync_points: Vec<(ShardId, SyncPoint)>,
@@ -30,9 +31,9 @@ pub struct Writer {
     /// The shards' estimate of what is live, from just before `batch` was taken.
     live_bytes: u64,
     /// Damage after which the shards have logged their state again, in `batch` or before.
-    relogged: Vec<String>,
+    relogged: Vec<DamagedPlace>,
     /// The same once `batch` is written. Compactions may leave it out.
-    known_damage: Vec<String>,
+    known_damage: Vec<DamagedPlace>,
     is_salvage_due: bool,
     /// Written since the free space was read.
     unmeasured_bytes: u64,
@@ -43,7 +44,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// `segment` must be synced to its end.
+    /// Goes on with `segment`, which must be synced to its end.
     pub(super) fn new(
         disk: Arc<dyn Disk>,
         catalog: Arc<Catalog>,
@@ -81,7 +82,7 @@ impl Writer {
         writer
     }
 
-    /// Whether a sync has failed. From then on nothing is written and no ticket is given out: the
+    /// Returns whether a sync has failed. From then on nothing is written and no sync point is given out: the
     /// kernel may have dropped the bytes, and would report a second sync as a success.
     pub fn has_failed(&self) -> bool {
         self.failed
@@ -95,7 +96,7 @@ impl Writer {
         !self.sync_points.is_empty()
     }
 
-    /// Whether the last `write` left its frames to wait for the running compaction.
+    /// Returns whether the last `write` left its frames to wait for the running compaction.
     pub fn is_holding(&self) -> bool {
         self.is_holding
     }
@@ -138,7 +139,8 @@ impl Writer {
         }
         self.sync_points.append(&mut self.batch.sync_points);
         if !self.relogged.is_empty() {
-            (self.known_damage, self.is_salvage_due) = (mem::take(&mut self.relogged), true);
+            self.known_damage = mem::take(&mut self.relogged);
+            self.is_salvage_due = true;
         }
         Ok(wrote)
     }
@@ -146,7 +148,8 @@ impl Writer {
     /// Reads the free space, fits the disk's reserve to the log, and tells the shards their room.
     pub fn measure(&mut self) {
         let usage = self.usage();
-        (self.unmeasured_bytes, self.measured_in) = (0, usage.compaction);
+        self.unmeasured_bytes = 0;
+        self.measured_in = usage.compaction;
         if let Some(space) = self.disk.space() {
             self.budget.set_space(space, usage);
             if let Some(bytes) =
@@ -189,15 +192,15 @@ impl Writer {
         Usage { log_bytes, snapshot_bytes, live_bytes: self.live_bytes, compaction }
     }
 
-    /// Whether it is time for [`Self::cut`]. [`Budget::wants_compaction`] explains `is_rested`.
-    pub fn wants_compaction(&mut self, is_rested: bool) -> bool {
+    /// Returns whether it is time for [`Self::cut`]. [`Budget::wants_compaction`] explains `has_backed_off`.
+    pub fn wants_compaction(&mut self, has_backed_off: bool) -> bool {
         let usage = self.usage();
         match usage.compaction {
             Phase::Idle => {
-                self.budget.wants_compaction(usage, is_rested) || self.catalog.is_damaged()
+                self.budget.wants_compaction(usage, has_backed_off) || self.catalog.is_damaged()
             }
             Phase::Running { .. } => false,
-            Phase::Failed => is_rested || self.is_salvage_due,
+            Phase::Failed => has_backed_off || self.is_salvage_due,
         }
     }
 
@@ -210,7 +213,8 @@ impl Writer {
     }
 
     fn write_batch(&mut self) -> io::Result<()> {
-        let (mut bytes, start) = (mem::take(&mut self.batch.bytes), self.segment.bytes);
+        let mut bytes = mem::take(&mut self.batch.bytes);
+        let start = self.segment.bytes;
         for frame in &self.batch.frames {
             format::seal(
                 &mut bytes[frame.range.clone()],
@@ -233,12 +237,13 @@ impl Writer {
         self.write_queue.return_credit(self.batch.bytes.len());
         self.batch.bytes.clear();
         if self.batch.bytes.capacity() > KEPT_BUFFER_BYTES {
-            (self.batch.bytes, self.batch.frames) = Default::default();
+            self.batch.bytes = Vec::new();
+            self.batch.frames = Vec::new();
         }
         Ok(())
     }
 
-    /// All of `bytes`, or none.
+    /// Appends all of `bytes`, or none.
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         let name = self.segment.name.to_string();
         if let Err(error) = self.disk.append(&name, bytes) {
@@ -251,7 +256,7 @@ impl Writer {
         Ok(())
     }
 
-    /// The tickets whose frames are written, and which are synced as well right after `sync`.
+    /// Returns the sync points whose frames are written, and which are synced as well right after `sync`.
     pub fn take_sync_points(&mut self) -> Vec<(ShardId, SyncPoint)> {
         if self.failed { Vec::new() } else { mem::take(&mut self.sync_points) }
     }
@@ -262,6 +267,7 @@ impl Writer {
     }
 
     fn sync_all(&mut self) -> io::Result<()> {
+        assert!(self.synced_bytes <= self.segment.bytes, "a segment only grows");
         let name = self.segment.name.to_string();
         if let Err(error) = self.write_queue.syncs.time(|| self.disk.sync(&name)) {
             self.failed = true;
@@ -269,7 +275,8 @@ impl Writer {
             let _ = self.disk.truncate(&name, self.synced_bytes);
             return Err(error);
         }
-        (self.synced_bytes, self.has_unsynced) = (self.segment.bytes, false);
+        self.synced_bytes = self.segment.bytes;
+        self.has_unsynced = false;
         Ok(())
     }
 
@@ -300,6 +307,8 @@ impl Writer {
     /// Seals all files so far for a compaction. It has to be run, or writes may wait for ever.
     pub fn cut(&mut self) -> io::Result<Compaction> {
         self.check()?;
+        let is_running = matches!(*self.catalog.compaction.lock(), Phase::Running { .. });
+        assert!(!is_running, "one compaction runs at a time");
         self.roll()?;
         let Usage { log_bytes: sealed_bytes, compaction: last, .. } = self.usage();
         if last == Phase::Idle {
@@ -313,14 +322,16 @@ impl Writer {
         Ok(Compaction { before: self.segment.name.number, known_damage })
     }
 
-    /// The old segment is synced first, so only the last can ever be torn.
+    /// Begins a new segment. The old one is synced first, so only the last can ever be torn.
     fn roll(&mut self) -> io::Result<()> {
         self.sync_all()?;
+        assert_eq!(self.synced_bytes, self.segment.bytes, "only the last segment may be unsynced");
         let next = draft_segment(&*self.disk, self.segment.name.number + 1, self.segment.bytes)?;
         // If this fails the name may or may not last, and neither segment can be written to.
         let named = self.disk.rename(&next.name.draft(), &next.name.to_string());
         named.inspect_err(|_| self.failed = true)?;
-        (self.segment, self.synced_bytes) = (next, next.bytes);
+        self.segment = next;
+        self.synced_bytes = next.bytes;
         self.catalog.index.lock().files.insert(next.name, next);
         let _ = self.end().write(&*self.disk);
         Ok(())
@@ -331,13 +342,14 @@ impl Writer {
     }
 }
 
-/// An empty segment, synced, under its draft name.
+/// Returns an empty segment, synced, under its draft name.
 pub(super) fn draft_segment(
     disk: &dyn Disk,
     number: u64,
     previous_bytes: u64,
 ) -> io::Result<LogFile> {
-    let (name, header) = (FileName::segment(number), Header::new(previous_bytes));
+    let name = FileName::segment(number);
+    let header = Header::new(previous_bytes);
     let draft = name.draft();
     let _ = disk.remove(&draft);
     disk.append(&draft, &header.encode())?;

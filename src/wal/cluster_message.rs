@@ -73,11 +73,14 @@ impl<'a> ClusterMessage<'a> {
             0 => Some(0),
             _ => Some(u64::from_le_bytes(*fields.0.split_off(..8)?.first_chunk()?)),
         };
-        let (id, stamp, source) = (number(ID)?, number(STAMP)?, number(SOURCE)?);
+        let id = number(ID)?;
+        let stamp = number(STAMP)?;
+        let source = number(SOURCE)?;
         let groups = if flags & GROUPS == 0 { &[] } else { fields.bytes()? };
         let message = MessageRef::decode(fields.bytes()?)?;
         *bytes = fields.0;
-        let (id, source) = (StoredId::from_bits(id), StoredId::from_bits(source));
+        let id = StoredId::from_bits(id);
+        let source = StoredId::from_bits(source);
         Some(Self { message, id, stamp, source, ordinary: flags & ORDINARY != 0, groups })
     }
 }

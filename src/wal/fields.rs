@@ -23,7 +23,9 @@ pub(super) fn put_delta(out: &mut Vec<u8>, base: u64, value: u64) {
 
 pub(super) fn put_option<T>(out: &mut Vec<u8>, value: Option<T>, put: impl Fn(&mut Vec<u8>, T)) {
     out.push(value.is_some().into());
-    value.into_iter().for_each(|value| put(out, value));
+    if let Some(value) = value {
+        put(out, value);
+    }
 }
 
 /// Takes fields off the front. Each method gives `None` where the bytes are no such field.

@@ -9,10 +9,10 @@ const HUNG: Duration = Duration::from_secs(3);
 const DAMAGE_REPORTED: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
-pub struct Health(Mutex<State>);
+pub struct Health(Mutex<Problems>);
 
 #[derive(Default)]
-struct State {
+struct Problems {
     busy_since: Option<Instant>,
     is_hang_logged: bool,
     compaction_error: Option<String>,
@@ -86,7 +86,7 @@ impl Health {
     }
 }
 
-impl State {
+impl Problems {
     fn hang(&self) -> Option<String> {
         let seconds = Some(self.busy_since?.elapsed()).filter(|&busy| busy > HUNG)?.as_secs();
         Some(format!(

@@ -6,7 +6,7 @@ use std::sync::Arc;
 /// A frame is read whole to load one message of it, so frames are kept to about this size.
 const FRAME_BYTES: usize = 32 * 1024;
 
-/// One shard's end of the log. Without a store it records nothing, and every ticket is synced.
+/// One shard's end of the log. Without a store it records nothing, and every sync point is synced.
 ///
 /// Records gather in a frame, which recovery has whole or not at all. A frame ends only where the
 /// shard says so, which is how several records make one atomic change.
@@ -63,7 +63,7 @@ impl LogWriter {
         }
     }
 
-    /// `None` without a store.
+    /// Logs a message, and returns its id. Without a store it returns `None`.
     #[inline]
     pub fn record_message(
         &mut self,
@@ -104,20 +104,20 @@ impl LogWriter {
         }
     }
 
-    /// A ticket for all that any shard has submitted, and all that this one records in this turn.
+    /// Returns a sync point for all that any shard has submitted, and all that this one records in this turn.
     #[inline]
     pub fn sync_point(&mut self) -> SyncPoint {
         self.turn.awaited = true;
         self.unawaited_sync_point()
     }
 
-    /// The same, without asking for a sync. It is reached only with a later one that does.
+    /// Returns the same, without asking for a sync. It is reached only with a later one that does.
     #[inline]
     pub fn unawaited_sync_point(&self) -> SyncPoint {
         if self.is_on() { self.sync_point } else { SyncPoint::NONE }
     }
 
-    /// `ticket()` if `durable`, and otherwise one that waits for nothing.
+    /// Returns `sync_point()` if `durable`, and otherwise one that waits for nothing.
     #[inline]
     pub fn sync_point_if(&mut self, durable: bool) -> SyncPoint {
         if durable { self.sync_point() } else { SyncPoint::NONE }
@@ -145,20 +145,20 @@ impl LogWriter {
         self.synced = self.synced.max(sync_point);
     }
 
-    /// Whether a client that would add to the log has to wait.
+    /// Returns whether a client that would add to the log has to wait.
     #[inline]
     pub fn lacks_credit(&self) -> bool {
         self.write_queue.as_ref().is_some_and(|write_queue| write_queue.exceeds_credit())
     }
 
-    /// Whether even a connection's last packets, which cannot wait, have no room.
+    /// Returns whether even a connection's last packets, which cannot wait, have no room.
     pub fn is_buffer_full(&self) -> bool {
         self.write_queue
             .as_ref()
             .is_some_and(|write_queue| write_queue.is_stalled() && write_queue.overflows_buffer())
     }
 
-    /// Whether the store is not full, and a message of this size would not overrun the budget.
+    /// Returns whether the store is not full, and a message of this size would not overrun the budget.
     #[inline]
     pub fn has_room_for(&self, bytes: usize) -> bool {
         let Some(write_queue) = &self.write_queue else { return true };
@@ -166,13 +166,13 @@ impl LogWriter {
         !write_queue.is_full() && (bytes <= FRAME_BYTES || write_queue.room().is_none_or(fits))
     }
 
-    /// Whether the room for what cannot be refused is used up too, so that only draining may write.
+    /// Returns whether the room for what cannot be refused is used up too, so that only draining may write.
     #[inline]
     pub fn is_reserve_spent(&self) -> bool {
         self.write_queue.as_ref().is_some_and(|write_queue| write_queue.is_reserve_spent())
     }
 
-    /// About how much live state fits before the store is full. `None` without a store.
+    /// Returns about how much live state fits before the store is full. `None` without a store.
     #[inline]
     pub fn capacity_bytes(&self) -> Option<u64> {
         self.write_queue.as_ref()?.capacity_bytes()

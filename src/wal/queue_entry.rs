@@ -15,7 +15,7 @@ const EXPIRES: u8 = 0x80;
 /// One recipient's claim on a message: all that a queue knows of it but its body.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct QueueEntry {
-    /// Where the log has the body. Set exactly if the slip itself is logged.
+    /// Where the log has the body. Set exactly if the entry itself is logged.
     pub stored: Option<StoredId>,
     pub bytes: u32,
     /// By the steady clock.
@@ -28,7 +28,7 @@ pub struct QueueEntry {
     pub extras: Option<Box<EntryExtras>>,
 }
 
-/// When a message expires. It has 48 bits of milliseconds, which keeps a slip at 32 bytes.
+/// When a message expires. It has 48 bits of milliseconds, which keeps an entry at 32 bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Expiry([u8; 6]);
 
@@ -49,13 +49,13 @@ pub struct GroupDelivery {
     pub held: Option<StoredId>,
 }
 
-/// The slip before, which the next is encoded against.
+/// The entry before, which the next is encoded against.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Previous {
     id: Option<StoredId>,
     bytes: u32,
     queued_at_s: u32,
-    /// That of the last slip that had one.
+    /// That of the last entry that had one.
     expires_at_ms: u64,
 }
 
@@ -105,7 +105,7 @@ impl QueueEntry {
 
     #[inline]
     pub(super) fn encode(&self, out: &mut Vec<u8>, previous: &mut Previous) {
-        let id = self.stored.expect("only a logged slip is encoded");
+        let id = self.stored.expect("only a logged entry is encoded");
         let expires_at_ms = self.expiry.at_ms();
         let next = Previous {
             id: Some(id),
@@ -177,7 +177,7 @@ impl QueueEntry {
 }
 
 impl EntryExtras {
-    /// `None` where there is nothing to remember.
+    /// Returns `None` where there is nothing to remember.
     #[inline]
     pub fn boxed(
         subscription_ids: &[NonZeroU32],
@@ -189,7 +189,9 @@ impl EntryExtras {
 
     fn encode(&self, out: &mut Vec<u8>) {
         put_varint(out, self.subscription_ids.len() as u64);
-        self.subscription_ids.iter().for_each(|id| put_varint(out, id.get().into()));
+        for id in &self.subscription_ids {
+            put_varint(out, id.get().into());
+        }
         out.push(self.share.is_some().into());
         if let Some(share) = self.share {
             put_id(out, share.group);
@@ -202,7 +204,8 @@ impl EntryExtras {
         let ids = (0..count).map(|_| NonZeroU32::new(fields.number()?));
         let subscription_ids = ids.collect::<Option<_>>()?;
         let share = fields.option(|fields| {
-            let (group, flags) = (fields.id()?, fields.byte()?);
+            let group = fields.id()?;
+            let flags = fields.byte()?;
             Some(GroupDelivery {
                 group,
                 qos: QoS::from_bits(flags)?,
@@ -214,14 +217,14 @@ impl EntryExtras {
     }
 }
 
-/// A run of logged slips packed into one to a few bytes each: what a backlog costs in memory.
+/// A run of logged entries packed into one to a few bytes each: what a backlog costs in memory.
 #[derive(Clone, Debug, Default)]
 pub struct Page {
     packed: Vec<u8>,
     front_at: usize,
     before_front: Previous,
     back: Previous,
-    /// No slip in it expires before this.
+    /// No entry in it expires before this.
     first_expiry: Expiry,
 }
 
@@ -245,10 +248,12 @@ impl Page {
         self.first_expiry
     }
 
-    /// Keeps the slips that `keeps` picks.
+    /// Keeps the entries that `keeps` picks.
     pub fn retain(&mut self, keeps: impl FnMut(&QueueEntry) -> bool) {
         let old = mem::take(self);
-        old.iter().filter(keeps).for_each(|entry| self.push(&entry));
+        for entry in old.iter().filter(keeps) {
+            self.push(&entry);
+        }
     }
 
     pub fn pop(&mut self) -> Option<QueueEntry> {
@@ -263,7 +268,8 @@ impl Page {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = QueueEntry> {
-        let (mut fields, mut previous) = (Fields(&self.packed[self.front_at..]), self.before_front);
+        let mut fields = Fields(&self.packed[self.front_at..]);
+        let mut previous = self.before_front;
         iter::from_fn(move || QueueEntry::decode(&mut fields, &mut previous))
     }
 }

@@ -30,7 +30,7 @@ pub enum Record<'a> {
     Unretain {
         topic: TopicName<'a>,
     },
-    /// Opens a persistent session, or changes its terms.
+    /// Opens a persistent session, or changes its settings.
     Session {
         id: StoredId,
         client_id: &'a str,
@@ -71,7 +71,7 @@ pub enum Record<'a> {
         session: StoredId,
         filter: TopicFilter<'a>,
     },
-    /// `routed`: the slip came from routing its message, and not from a queue or a retained topic.
+    /// `routed`: the entry came from routing its message, and not from a queue or a retained topic.
     PushBack {
         owner: StoredId,
         routed: bool,
@@ -85,7 +85,7 @@ pub enum Record<'a> {
         owner: StoredId,
         message: StoredId,
     },
-    /// Takes a group's slips out of a member's queue.
+    /// Takes a group's entries out of a member's queue.
     Withdraw {
         session: StoredId,
         group: StoredId,
@@ -101,7 +101,7 @@ pub enum Record<'a> {
         session: StoredId,
         id: PacketId,
     },
-    /// A flight is over.
+    /// The flow of a message in flight is over.
     InflightDone {
         session: StoredId,
         id: PacketId,
@@ -122,7 +122,7 @@ pub enum Record<'a> {
         counter: u64,
         version: u64,
     },
-    /// Stands in a snapshot for the `routed` slips that are gone.
+    /// Stands in a snapshot for the `routed` entries that are gone.
     Routed {
         session: StoredId,
         up_to: StoredId,
@@ -147,7 +147,7 @@ pub enum Record<'a> {
         topic: TopicName<'a>,
         stamp: u64,
     },
-    /// In a cluster: no write is under way that stamps up to this one would have to keep out.
+    /// In a cluster: no write is under way that timestamps up to this one would have to keep out.
     Horizon {
         stamp: u64,
     },
@@ -162,7 +162,7 @@ pub enum Record<'a> {
         filter: TopicFilter<'a>,
         next: Option<&'a [u8]>,
     },
-    /// Removes from a queue the first `count` slips that expired before `now_ms`.
+    /// Removes from a queue the first `count` entries that expired before `now_ms`.
     Expired {
         owner: StoredId,
         now_ms: u64,
@@ -310,7 +310,9 @@ impl<'a> Record<'a> {
             }
             Self::Ceiling { epoch, counter, version } => {
                 out.push(23);
-                [epoch.0, *counter, *version].into_iter().for_each(|n| put_varint(out, n));
+                for n in [epoch.0, *counter, *version] {
+                    put_varint(out, n);
+                }
             }
             Self::Caps { session, caps } => {
                 start(25, session);

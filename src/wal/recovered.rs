@@ -23,7 +23,7 @@ pub struct Recovered {
     pub epoch_ceiling: Epoch,
     /// In a cluster, by node and lane: the last message that came from there.
     pub heard: HashMap<(u32, u64), StoredId>,
-    /// In a cluster, by topic: the stamps of recent retained writes.
+    /// In a cluster, by topic: the timestamps of recent retained writes.
     pub stamps: HashMap<Box<[u8]>, u64>,
     pub clock: ClockReading,
 }

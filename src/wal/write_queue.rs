@@ -13,12 +13,12 @@ pub const FRAME_HEADER_BYTES: usize = 12;
 /// Where shards hand frames to the store. The order in which they get its lock is the log's order.
 /// The lock covers a copy and nothing slower.
 pub struct WriteQueue {
-    inbox: Mutex<Inbox>,
+    pending: Mutex<Pending>,
     wake: Condvar,
     /// Submitted and not yet written.
     unwritten_bytes: AtomicUsize,
     buffer_bytes: usize,
-    state: CachePadded<State>,
+    state: CachePadded<Flags>,
     live_bytes: AtomicIsize,
     wants_compaction: AtomicBool,
     pub syncs: Histogram,
@@ -27,7 +27,7 @@ pub struct WriteQueue {
 
 /// What shards read all the time, and what seldom changes.
 #[derive(Default)]
-struct State {
+struct Flags {
     stalled: AtomicBool,
     full: AtomicBool,
     reserve_spent: AtomicBool,
@@ -52,13 +52,13 @@ pub struct StoreSpace {
 }
 
 #[derive(Default)]
-struct Inbox {
+struct Pending {
     submitted: Submitted,
     /// Less what has been submitted and not yet written. `None` until a store has read its disk.
     room: Option<StoreSpace>,
     /// The store's thread waits for any frame at all, and not only for one that is awaited.
     eager: bool,
-    nudged: bool,
+    is_woken: bool,
     closed: bool,
 }
 
@@ -86,14 +86,14 @@ impl Submitted {
 impl WriteQueue {
     pub fn new(buffer_bytes: usize) -> Self {
         Self {
-            inbox: Mutex::default(),
+            pending: Mutex::default(),
             wake: Condvar::new(),
             unwritten_bytes: AtomicUsize::new(0),
             buffer_bytes,
-            state: CachePadded::new(State {
+            state: CachePadded::new(Flags {
                 credit_bytes: buffer_bytes.into(),
                 capacity_bytes: u64::MAX.into(),
-                ..State::default()
+                ..Flags::default()
             }),
             live_bytes: AtomicIsize::new(0),
             wants_compaction: AtomicBool::new(false),
@@ -103,12 +103,12 @@ impl WriteQueue {
     }
 
     pub(super) fn submit(&self, records: &[u8], messages: Option<(StoredId, StoredId)>) {
-        let mut inbox = self.inbox.lock();
+        let mut pending = self.pending.lock();
         self.unwritten_bytes.fetch_add(FRAME_HEADER_BYTES + records.len(), Relaxed);
-        if let Some(room) = &mut inbox.room {
+        if let Some(room) = &mut pending.room {
             self.take_room(room, FRAME_HEADER_BYTES + records.len());
         }
-        let Submitted { bytes, frames, .. } = &mut inbox.submitted;
+        let Submitted { bytes, frames, .. } = &mut pending.submitted;
         let start = bytes.len();
         bytes.extend_from_slice(&[0; FRAME_HEADER_BYTES]);
         bytes.extend_from_slice(records);
@@ -132,33 +132,33 @@ impl WriteQueue {
 
     /// For the thread that writes. `room` counts what has been written, and nothing that waits.
     pub fn set_room(&self, mut room: StoreSpace) {
-        let mut inbox = self.inbox.lock();
-        if inbox.room.is_none_or(|old| old.budget_bytes != room.budget_bytes) {
+        let mut pending = self.pending.lock();
+        if pending.room.is_none_or(|old| old.budget_bytes != room.budget_bytes) {
             self.state.capacity_bytes.store(room.capacity_bytes, Relaxed);
             self.state.credit_bytes.store(room.credit_bytes as usize, Relaxed);
         }
         self.take_room(&mut room, self.unwritten_bytes.load(Relaxed));
-        inbox.room = Some(room);
+        pending.room = Some(room);
     }
 
-    /// `None` until a store has read its disk.
+    /// Returns `None` until a store has read its disk.
     pub fn room(&self) -> Option<StoreSpace> {
-        self.inbox.lock().room
+        self.pending.lock().room
     }
 
-    /// Whether the broker has to refuse all that it can refuse.
+    /// Returns whether the broker has to refuse all that it can refuse.
     #[inline]
     pub fn is_full(&self) -> bool {
         self.state.full.load(Relaxed)
     }
 
-    /// Whether the room for what cannot be refused is used up too, so that only draining may write.
+    /// Returns whether the room for what cannot be refused is used up too, so that only draining may write.
     #[inline]
     pub fn is_reserve_spent(&self) -> bool {
         self.state.reserve_spent.load(Relaxed)
     }
 
-    /// About how much live state fits before the store is full. It follows the disk's free space.
+    /// Returns about how much live state fits before the store is full. It follows the disk's free space.
     #[inline]
     pub fn capacity_bytes(&self) -> Option<u64> {
         Some(self.state.capacity_bytes.load(Relaxed)).filter(|&bytes| bytes != u64::MAX)
@@ -167,13 +167,13 @@ impl WriteQueue {
     /// Ends a shard's turn, and wakes the store if there is cause.
     pub(super) fn commit(&self, awaited: Option<(ShardId, SyncPoint)>, live_change: isize) {
         self.live_bytes.fetch_add(live_change, Relaxed);
-        let mut inbox = self.inbox.lock();
+        let mut pending = self.pending.lock();
         if let Some((shard, sync_point)) = awaited {
-            inbox.submitted.sync_points.retain(|&(other, _)| other != shard);
-            inbox.submitted.sync_points.push((shard, sync_point));
+            pending.submitted.sync_points.retain(|&(other, _)| other != shard);
+            pending.submitted.sync_points.push((shard, sync_point));
         }
-        let wake = inbox.eager || awaited.is_some();
-        drop(inbox);
+        let wake = pending.eager || awaited.is_some();
+        drop(pending);
         if wake {
             self.wake.notify_one();
         }
@@ -181,25 +181,26 @@ impl WriteQueue {
 
     /// Swaps what has been submitted for `empty`.
     pub fn take(&self, empty: &mut Submitted) {
-        mem::swap(&mut self.inbox.lock().submitted, empty);
+        assert!(empty.is_empty(), "frames that were taken before would be written out of order");
+        mem::swap(&mut self.pending.lock().submitted, empty);
     }
 
     /// Waits until a frame is awaited or, if `eager`, until there is any. False once closed.
     pub fn wait(&self, eager: bool, timeout: Duration) -> bool {
-        let mut inbox = self.inbox.lock();
+        let mut pending = self.pending.lock();
         let ready =
-            !inbox.submitted.sync_points.is_empty() || (eager && !inbox.submitted.is_empty());
-        if !mem::take(&mut inbox.nudged) && !ready && !inbox.closed {
-            inbox.eager = eager;
-            self.wake.wait_for(&mut inbox, timeout);
-            inbox.eager = false;
+            !pending.submitted.sync_points.is_empty() || (eager && !pending.submitted.is_empty());
+        if !mem::take(&mut pending.is_woken) && !ready && !pending.closed {
+            pending.eager = eager;
+            self.wake.wait_for(&mut pending, timeout);
+            pending.eager = false;
         }
-        !inbox.closed
+        !pending.closed
     }
 
     /// Ends the present or the next `wait`.
-    pub fn nudge(&self) {
-        self.inbox.lock().nudged = true;
+    pub fn wake_writer(&self) {
+        self.pending.lock().is_woken = true;
         self.wake.notify_one();
     }
 
@@ -207,22 +208,22 @@ impl WriteQueue {
     #[cfg(feature = "cluster")]
     pub fn ask_for_compaction(&self) {
         self.wants_compaction.store(true, Relaxed);
-        self.nudge();
+        self.wake_writer();
     }
 
-    /// Whether one was asked for since the last call.
+    /// Returns whether one was asked for since the last call.
     pub fn take_compaction(&self) -> bool {
         self.wants_compaction.load(Relaxed) && self.wants_compaction.swap(false, Relaxed)
     }
 
     pub fn close(&self) {
-        self.inbox.lock().closed = true;
+        self.pending.lock().closed = true;
         self.wake.notify_one();
     }
 
-    /// For a new log, once the store and all journals of the old one are gone.
+    /// For a new log, once the store and all log writers of the old one are gone.
     pub fn reset(&self) {
-        *self.inbox.lock() = Inbox::default();
+        *self.pending.lock() = Pending::default();
         self.unwritten_bytes.store(0, Relaxed);
         self.live_bytes.store(0, Relaxed);
         self.set_stalled(false);
@@ -230,11 +231,12 @@ impl WriteQueue {
     }
 
     pub fn is_closed(&self) -> bool {
-        self.inbox.lock().closed
+        self.pending.lock().closed
     }
 
     pub fn return_credit(&self, written_bytes: usize) {
-        self.unwritten_bytes.fetch_sub(written_bytes, Relaxed);
+        let before = self.unwritten_bytes.fetch_sub(written_bytes, Relaxed);
+        debug_assert!(before >= written_bytes, "more was written than submitted");
     }
 
     #[inline]
@@ -242,7 +244,7 @@ impl WriteQueue {
         self.unwritten_bytes.load(Relaxed) > self.state.credit_bytes.load(Relaxed)
     }
 
-    /// Whether twice `store.buffer_bytes` wait to be written.
+    /// Returns whether twice `store.buffer_bytes` wait to be written.
     pub(super) fn overflows_buffer(&self) -> bool {
         self.unwritten_bytes.load(Relaxed) > self.buffer_bytes.saturating_mul(2)
     }
@@ -256,7 +258,7 @@ impl WriteQueue {
         self.state.stalled.load(Relaxed)
     }
 
-    /// The shards' estimate of what a snapshot would hold. It counts a body once for each queue.
+    /// Returns the shards' estimate of what a snapshot would hold. It counts a body once for each queue.
     pub fn live_bytes(&self) -> u64 {
         self.live_bytes.load(Relaxed).max(0) as u64
     }

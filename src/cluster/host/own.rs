@@ -109,7 +109,7 @@ impl Host {
         let files = blocking(move || {
             // That refuses a damaged log, which would otherwise hold up the whole cluster.
             store::recover(folder.clone(), &settings)?;
-            store::forget_log(&*folder)?;
+            store::remove_log_metadata(&*folder)?;
             store::log_files(&*folder)
         });
         let files = files.await.map_err(|error| failed(&error))?;

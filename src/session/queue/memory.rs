@@ -10,7 +10,7 @@ use std::mem;
 const LOAD_MESSAGES: usize = 2048;
 
 impl Queue {
-    /// The bodies to ask the store for, unless it has been asked already.
+    /// Returns the bodies to ask the store for, unless it has been asked already.
     pub fn start_load(&mut self) -> Option<Vec<StoredId>> {
         if mem::replace(&mut self.loading, true) {
             return None;
@@ -39,7 +39,8 @@ impl Queue {
         accounting: &mut QueueAccounting,
     ) -> u64 {
         self.loading = false;
-        let (mut ahead, mut lost) = (Vec::with_capacity(bodies.len()), 0);
+        let mut ahead = Vec::with_capacity(bodies.len());
+        let mut lost = 0;
         for (id, body) in bodies {
             while ahead.len() < 4 * LOAD_MESSAGES
                 && matches!(self.items.front(), Some(Item::InMemory(..)))
@@ -65,7 +66,9 @@ impl Queue {
             self.count_memory(&entry, 1, accounting);
             ahead.push(Item::InMemory(entry, body));
         }
-        ahead.into_iter().rev().for_each(|item| self.items.push_front(item));
+        for item in ahead.into_iter().rev() {
+            self.items.push_front(item);
+        }
         lost
     }
 
@@ -96,7 +99,8 @@ impl Queue {
         self.evict_bodies(accounting);
         self.unpack(usize::MAX);
         self.tail.recycle(0);
-        let (before, mut spared) = (self.held.messages, Vec::new());
+        let before = self.held.messages;
+        let mut spared = Vec::new();
         let oldest_first = overflow != Overflow::DropNewest;
         let may_go =
             |entry: &QueueEntry| overflow != Overflow::Reject || entry.qos == QoS::AtMostOnce;

@@ -19,8 +19,8 @@ const IN_MEMORY_BYTES: usize = 1 << 20;
 
 /// The messages that wait for one session or one shared group, at every QoS, in order.
 ///
-/// A logged message need not be in memory: the queue then packs its slip into a page, and has the
-/// body read back when it reaches the front. Each change to logged slips is recorded here.
+/// A logged message need not be in memory: the queue then packs its entry into a page, and has the
+/// body read back when it reaches the front. Each change to logged entries is recorded here.
 #[derive(Default)]
 pub struct Queue {
     items: VecDeque<Item>,
@@ -82,11 +82,13 @@ pub enum Front<'a> {
 }
 
 impl Queue {
-    /// A queue as the log has it.
+    /// Returns a queue as the log has it.
     pub fn restore(pages: VecDeque<Page>, accounting: &mut QueueAccounting) -> Self {
         let mut queue = Self::default();
         for page in pages.into_iter().filter(|page| !page.is_empty()) {
-            page.iter().for_each(|entry| queue.count(&entry, false, 1, accounting));
+            for entry in page.iter() {
+                queue.count(&entry, false, 1, accounting);
+            }
             queue.items.push_back(Item::OnDisk(Box::new(page)));
         }
         queue
@@ -105,13 +107,13 @@ impl Queue {
         self.held.bytes
     }
 
-    /// What it holds at QoS 1 and 2.
+    /// Returns what it holds at QoS 1 and 2.
     #[inline]
     pub fn reliable(&self) -> Amount {
         self.reliable
     }
 
-    /// The first message, if it is in memory.
+    /// Returns the first message, if it is in memory.
     pub fn front_body(&self) -> Option<&MessageBuf> {
         if let Some(Item::InMemory(_, body)) = self.items.front() { Some(body) } else { None }
     }
@@ -223,7 +225,9 @@ impl Queue {
             self.append(queued);
         }
         let ahead = mem::replace(&mut self.items, rest);
-        ahead.into_iter().rev().for_each(|item| self.items.push_front(item));
+        for item in ahead.into_iter().rev() {
+            self.items.push_front(item);
+        }
     }
 
     pub fn push_replay(&mut self, replay: Replay) {
@@ -269,7 +273,7 @@ impl Queue {
         Some(queued)
     }
 
-    /// Its messages as they are now, which costs a few bytes for each that is on disk.
+    /// Returns its messages as they are now, which costs a few bytes for each that is on disk.
     pub fn snapshot(&mut self) -> impl Iterator<Item = QueuedMessage> + Send + use<> {
         self.unpack(usize::MAX);
         let mut items = self.items.clone();
@@ -300,7 +304,8 @@ impl Queue {
             wal.record(Record::PushBack { owner, routed: false, entry: Cow::Owned(entry) });
         }
         for replay in self.owed_replays() {
-            let (session, filter) = (owner, TopicFilter::trusted(&replay.filter));
+            let session = owner;
+            let filter = TopicFilter::trusted(&replay.filter);
             wal.record(Record::Replay { session, filter });
             wal.record(Record::Replayed { session, filter, next: Some(&replay.from) });
         }
@@ -349,7 +354,9 @@ impl Queue {
                     sort(self, QueuedMessage { entry, body: Some(body) })
                 }
                 Item::OnDisk(page) => {
-                    page.iter().for_each(|entry| sort(self, QueuedMessage { entry, body: None }))
+                    for entry in page.iter() {
+                        sort(self, QueuedMessage { entry, body: None });
+                    }
                 }
                 replay => self.items.push_back(replay),
             }
@@ -368,7 +375,9 @@ impl Queue {
             match item {
                 Item::InMemory(entry, _) => self.discard(&entry, true, accounting),
                 Item::OnDisk(page) => {
-                    page.iter().for_each(|s| self.count(&s, false, -1, accounting))
+                    for entry in page.iter() {
+                        self.count(&entry, false, -1, accounting);
+                    }
                 }
                 Item::Replay(_) => {}
             }

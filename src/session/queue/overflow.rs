@@ -14,7 +14,7 @@ const PAGES_PER_SEARCH: usize = 32;
 const SEARCH_INTERVAL_MS: u64 = 100;
 
 impl Queue {
-    /// Whether `make_room` would have to drop something for `slip`.
+    /// Returns whether `make_room` would have to drop something for `entry`.
     #[inline]
     pub fn lacks_room(&self, entry: &QueueEntry, limits: &QueueLimits) -> bool {
         if entry.qos == QoS::AtMostOnce {
@@ -29,7 +29,7 @@ impl Queue {
             && limits.is_exceeded_by(self.held.with_one(entry.bytes))
     }
 
-    /// Makes room for `slip` as the overflow policy says. Returns whether there is room, and how
+    /// Makes room for `entry` as the overflow policy says. Returns whether there is room, and how
     /// many older messages were dropped for it. QoS 0 never pushes out a higher QoS.
     ///
     /// Under `Reject` there is always room at QoS 1 and 2: such a message has been acknowledged.
