@@ -18,6 +18,14 @@ impl Size {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidSpan {
+    #[error("{0:?} is more than 136 years")]
+    TooLong(String),
+    #[error("{0:?} is no duration such as \"10s\": {1}")]
+    Malformed(String, humantime::DurationError),
+}
+
 impl Span {
     /// Longer ones are refused, so that no deadline overflows.
     const LONGEST: Duration = Duration::from_secs(u32::MAX as u64);
@@ -30,11 +38,11 @@ impl Span {
         self.0.as_millis() as u64
     }
 
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, InvalidSpan> {
         match humantime::parse_duration(text) {
             Ok(duration) if duration <= Self::LONGEST => Ok(Self(duration)),
-            Ok(_) => Err(format!("{text:?} is more than 136 years")),
-            Err(error) => Err(format!("{text:?} is no duration such as \"10s\": {error}")),
+            Ok(_) => Err(InvalidSpan::TooLong(text.into())),
+            Err(error) => Err(InvalidSpan::Malformed(text.into(), error)),
         }
     }
 }

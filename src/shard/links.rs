@@ -221,7 +221,9 @@ impl Links {
     /// Notes that all of `batch` has been handled.
     pub fn finish(&mut self, batch: &Batch) {
         let link = &mut self.links[usize::from(batch.from)];
-        debug_assert!(batch.receipt <= link.sent, "a receipt is for what has been sent");
+        let from = batch.from;
+        let is_in_order = batch.position >= link.handled && batch.receipt >= link.confirmed;
+        assert!(is_in_order, "a batch from shard {from} has come out of order");
         link.handled = batch.position;
         link.confirmed = batch.receipt;
         if link.congested && link.sent - link.confirmed <= self.window_bytes / 2 {

@@ -85,16 +85,16 @@ fn power_can_fail_at_every_disk_operation() {
 /// The checks have to be able to fail: each of these breaks a rule that the driver must keep.
 #[test]
 fn planted_bugs_are_caught() {
-    for (sabotage, crashes) in [
-        (Sabotage::ReorderMail, Crashes::Never),
-        (Sabotage::SkipLastRead, Crashes::Never),
-        (Sabotage::AcknowledgeBeforeSync, Crashes::Random),
+    for (sabotage, crashes, complaint) in [
+        (Sabotage::ReorderMail, Crashes::Never, "has come out of order"),
+        (Sabotage::SkipLastRead, Crashes::Never, "violation"),
+        (Sabotage::AcknowledgeBeforeSync, Crashes::Random, "violation"),
     ] {
         let plans =
             (0..60).map(|seed| Plan { sabotage: Some(sabotage), crashes, ..Plan::new(seed) });
         let mut failures = plans.filter_map(|plan| panic::catch_unwind(|| run(plan)).err());
-        let by_the_model = failures
-            .any(|why| why.downcast_ref::<String>().is_some_and(|why| why.contains("violation")));
-        assert!(by_the_model, "{sabotage:?} went unnoticed");
+        let is_caught = failures
+            .any(|why| why.downcast_ref::<String>().is_some_and(|why| why.contains(complaint)));
+        assert!(is_caught, "{sabotage:?} went unnoticed");
     }
 }
