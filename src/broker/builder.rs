@@ -132,11 +132,11 @@ impl Source for Overridden {
             config.listeners = listeners.collect::<Result<_, _>>().map_err(Error::Config)?;
         }
         if let Some(address) = admin {
-            config.admin.address = Some(address.parse().map_err(Error::Config)?);
+            config.admin.address = Some(address.parse()?);
         }
         config.threads = threads.unwrap_or(config.threads);
         config.data_dir = data_dir.unwrap_or(config.data_dir);
-        config.validate().map_err(Error::Config)?;
+        config.validate()?;
         if config.threads == 0 {
             config.threads = *CORES;
         }

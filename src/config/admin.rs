@@ -7,7 +7,7 @@ use std::str::FromStr;
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AdminSettings {
-    /// Without it the daemon takes `AdminAddress::USUAL`, and the library has no admin port.
+    /// If it is not set, the daemon uses `AdminAddress::USUAL`, and the library opens no admin port.
     pub address: Option<AdminAddress>,
     pub tls: Option<TlsSettings>,
 }
@@ -16,6 +16,14 @@ pub struct AdminSettings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct AdminAddress(pub Option<SocketAddr>);
+
+#[derive(Debug, thiserror::Error)]
+pub enum AdminAddressError {
+    #[error("this build has no admin port; build it with the feature `admin`")]
+    FeatureDisabled,
+    #[error("admin address {0:?} is not `off`, nor like 127.0.0.1:18083")]
+    Invalid(String),
+}
 
 impl AdminSettings {
     pub fn socket_address(&self) -> Option<SocketAddr> {
@@ -29,25 +37,26 @@ impl AdminAddress {
 }
 
 impl FromStr for AdminAddress {
-    type Err = String;
+    type Err = AdminAddressError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, AdminAddressError> {
         if text == "off" {
             return Ok(Self(None));
         }
         if cfg!(not(feature = "admin")) {
-            return Err("this build has no admin port; build it with the feature `admin`".into());
+            return Err(AdminAddressError::FeatureDisabled);
         }
-        let first = text.to_socket_addrs().ok().and_then(Iterator::min);
-        let advice = || format!("admin address {text:?} is not `off`, nor like 127.0.0.1:18083");
-        first.map(|address| Self(Some(address))).ok_or_else(advice)
+        match text.to_socket_addrs().ok().and_then(Iterator::min) {
+            Some(address) => Ok(Self(Some(address))),
+            None => Err(AdminAddressError::Invalid(text.into())),
+        }
     }
 }
 
 impl TryFrom<String> for AdminAddress {
-    type Error = String;
+    type Error = AdminAddressError;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, AdminAddressError> {
         text.parse()
     }
 }

@@ -13,13 +13,13 @@ const REPLICAS_MAX: usize = 5;
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClusterSettings {
-    /// NATS URLs, which may hold a password. Without any, the broker stands alone.
+    /// NATS URLs, which may hold a password. If there are none, the broker is not clustered.
     pub servers: Vec<String>,
-    /// Begins its subjects and the names of its streams, so that clusters can share servers.
+    /// The prefix of the cluster's subjects and stream names, so that clusters can share servers.
     pub name: String,
-    /// How much may be on its way to other nodes before publishers are paused.
+    /// How many bytes may be in transit to other nodes before publishers are paused.
     pub buffer_bytes: Size,
-    /// Of new streams. The default is 3, and 1 on a server that is not clustered.
+    /// The replicas of a new stream. The default is 3, or 1 on a server that is not clustered.
     pub replicas: Option<usize>,
     pub credentials_file: Option<PathBuf>,
     pub nkey_file: Option<PathBuf>,
@@ -30,7 +30,7 @@ pub struct ClusterSettings {
     pub tls: ClusterTls,
 }
 
-/// With any of these set, TLS is required.
+/// The `[cluster.tls]` table. If any of its keys is set, TLS is required.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClusterTls {
@@ -41,6 +41,49 @@ pub struct ClusterTls {
 
 /// What a URL has before its `@`: a user and a password, or a token alone.
 pub type UrlLogin = (String, Option<String>);
+
+/// A mistake in the `[cluster]` table.
+#[derive(Debug, thiserror::Error)]
+pub enum ClusterSettingsError {
+    #[error("this build has no cluster; build it with the feature `cluster`")]
+    FeatureDisabled,
+    #[error("cluster.name is {0:?}; use 1 to {NAME_BYTES_MAX} ASCII letters, digits and hyphens")]
+    Name(String),
+    #[error("cluster.replicas is {0}; use 1 to {REPLICAS_MAX}")]
+    Replicas(usize),
+    #[error("cluster.tls.cert and cluster.tls.key go together; set both")]
+    UnpairedCertificate,
+    #[error(
+        "cluster.username goes with one of cluster.password and cluster.password_file; \
+         set it and exactly one of them"
+    )]
+    UnpairedUsername,
+    #[error("{0} and {1} are two ways to log in to NATS; keep one")]
+    TwoLogins(&'static str, &'static str),
+    /// The URL is not quoted, since the password of a URL that does not parse cannot be removed.
+    #[error("cluster.servers: URL {number} {source}; write nats://HOST:PORT or tls://HOST:PORT")]
+    Url { number: usize, source: NatsUrlError },
+    #[error(
+        "cluster.servers: URL {number} has other credentials than an earlier one; use the same"
+    )]
+    DifferentUrlLogins { number: usize },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NatsUrlError {
+    #[error("has no scheme")]
+    NoScheme,
+    #[error("is not valid ({0})")]
+    Syntax(#[from] url::ParseError),
+    #[error("has an unknown scheme")]
+    UnknownScheme,
+    #[error("has no host")]
+    NoHost,
+    #[error("has a comma in its host")]
+    CommaInHost,
+    #[error("goes on after its port (in a password, percent-encode /, ? and #)")]
+    TextAfterPort,
+}
 
 impl Default for ClusterSettings {
     fn default() -> Self {
@@ -65,51 +108,44 @@ impl ClusterSettings {
         !self.servers.is_empty()
     }
 
-    /// The URLs in a form that may be shown, and the login that was taken out of them.
-    pub fn urls(&self) -> Result<(Vec<Url>, Option<UrlLogin>), String> {
-        let (mut urls, mut login) = (Vec::new(), None);
-        for (index, text) in self.servers.iter().enumerate() {
-            // One that does not parse cannot be rid of its password, so it is not quoted.
-            let wrong = |what: &str| format!("cluster.servers: URL {} {what}", index + 1);
-            let (url, own) = parse(text).map_err(|what| {
-                wrong(&format!("{what}; write nats://HOST:PORT or tls://HOST:PORT"))
-            })?;
-            if own.is_some() && login.is_some() && own != login {
-                return Err(wrong("has other credentials than an earlier one; use the same"));
+    /// Returns the URLs without their credentials, so that they may be shown, and those credentials.
+    pub fn urls(&self) -> Result<(Vec<Url>, Option<UrlLogin>), ClusterSettingsError> {
+        let mut urls = Vec::new();
+        let mut login = None;
+        for (text, number) in self.servers.iter().zip(1..) {
+            let (url, url_login) =
+                parse_url(text).map_err(|source| ClusterSettingsError::Url { number, source })?;
+            if url_login.is_some() && login.is_some() && url_login != login {
+                return Err(ClusterSettingsError::DifferentUrlLogins { number });
             }
-            login = login.or(own);
+            login = login.or(url_login);
             urls.push(url);
         }
         Ok((urls, login))
     }
 
-    pub(super) fn validate(&self) -> Result<(), String> {
+    pub(super) fn validate(&self) -> Result<(), ClusterSettingsError> {
         if self.is_on() && cfg!(not(feature = "cluster")) {
-            return Err("this build has no cluster; build it with the feature `cluster`".into());
+            return Err(ClusterSettingsError::FeatureDisabled);
         }
         // Without `_`, no cluster's stream can have the name of another's.
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-';
-        if !(1..=NAME_BYTES_MAX).contains(&self.name.len()) || !self.name.bytes().all(is_plain) {
-            return Err(format!(
-                "cluster.name is {:?}; use 1 to {NAME_BYTES_MAX} ASCII letters, digits and hyphens",
-                self.name
-            ));
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-';
+        if !(1..=NAME_BYTES_MAX).contains(&self.name.len()) || !self.name.bytes().all(is_allowed) {
+            return Err(ClusterSettingsError::Name(self.name.clone()));
         }
         if let Some(replicas) = self.replicas.filter(|n| !(1..=REPLICAS_MAX).contains(n)) {
-            return Err(format!("cluster.replicas is {replicas}; use 1 to {REPLICAS_MAX}"));
+            return Err(ClusterSettingsError::Replicas(replicas));
         }
         if self.tls.cert.is_some() != self.tls.key.is_some() {
-            return Err("cluster.tls.cert and cluster.tls.key go together; set both".into());
+            return Err(ClusterSettingsError::UnpairedCertificate);
         }
         self.validate_login()
     }
 
-    fn validate_login(&self) -> Result<(), String> {
+    fn validate_login(&self) -> Result<(), ClusterSettingsError> {
         let passwords = self.password.iter().count() + self.password_file.iter().count();
         if passwords != self.username.iter().count() {
-            return Err("cluster.username goes with one of cluster.password and \
-                        cluster.password_file; set it and exactly one of them"
-                .into());
+            return Err(ClusterSettingsError::UnpairedUsername);
         }
         let ways = [
             ("credentials in a URL", self.urls()?.1.is_some()),
@@ -120,34 +156,35 @@ impl ClusterSettings {
         ];
         let mut chosen = ways.into_iter().filter_map(|(way, is_set)| is_set.then_some(way));
         match (chosen.next(), chosen.next()) {
-            (Some(one), Some(other)) => {
-                Err(format!("{one} and {other} are two ways to log in to NATS; keep one"))
-            }
+            (Some(one), Some(other)) => Err(ClusterSettingsError::TwoLogins(one, other)),
             _ => Ok(()),
         }
     }
 }
 
-fn parse(text: &str) -> Result<(Url, Option<UrlLogin>), String> {
+/// Splits a NATS URL into the URL without credentials, and the credentials.
+fn parse_url(text: &str) -> Result<(Url, Option<UrlLogin>), NatsUrlError> {
     if !text.contains("://") {
-        return Err("has no scheme".into());
+        return Err(NatsUrlError::NoScheme);
     }
-    let mut url = Url::parse(text).map_err(|error| format!("is not valid ({error})"))?;
+    let mut url = Url::parse(text)?;
     if !matches!(url.scheme(), "nats" | "tls") {
-        return Err("has an unknown scheme".into());
+        return Err(NatsUrlError::UnknownScheme);
     }
     if url.host_str().is_none_or(str::is_empty) {
-        return Err("has no host".into());
+        return Err(NatsUrlError::NoHost);
     }
     if url.host_str().is_some_and(|host| host.contains(',')) {
-        return Err("has a comma in its host".into());
+        return Err(NatsUrlError::CommaInHost);
     }
     if !matches!(url.path(), "" | "/") || url.query().is_some() || url.fragment().is_some() {
-        return Err("goes on after its port (in a password, percent-encode /, ? and #)".into());
+        return Err(NatsUrlError::TextAfterPort);
     }
     let decode = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
     let login = (decode(url.username()), url.password().map(decode));
-    let _ = (url.set_username(""), url.set_password(None));
+    // Both fail only for a URL without a host.
+    let _ = url.set_username("");
+    let _ = url.set_password(None);
     Ok((url, Some(login).filter(|(user, password)| !user.is_empty() || password.is_some())))
 }
 
@@ -168,10 +205,10 @@ impl fmt::Debug for ClusterSettings {
 
 #[cfg(all(test, feature = "cluster"))]
 mod tests {
-    use crate::Config;
+    use crate::{Config, Error};
 
-    fn load(keys: &str) -> Result<Config, String> {
-        Config::from_toml(&format!("[cluster]\n{keys}")).map_err(|error| error.to_string())
+    fn load(keys: &str) -> Result<Config, Error> {
+        Config::from_toml(&format!("[cluster]\n{keys}"))
     }
 
     #[test]
@@ -192,7 +229,7 @@ mod tests {
             ("replicas = 0", "use 1 to 5"),
             ("tls.cert = 'c.pem'", "set both"),
         ] {
-            let error = load(keys).unwrap_err();
+            let error = load(keys).unwrap_err().to_string();
             assert!(error.contains(expected) && !error.contains("hush"), "{keys}: {error}");
         }
     }

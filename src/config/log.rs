@@ -1,7 +1,7 @@
 use log::LevelFilter;
 use serde::Deserialize;
 
-/// The `[log]` table. It is for the daemon: the library installs no logger.
+/// The `[log]` table. Only the daemon reads it, since the library installs no logger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct LogSettings {

@@ -2,8 +2,8 @@
 
 mod admin;
 mod cluster;
-mod fixed;
 mod log;
+mod restart_only;
 mod validate;
 
 pub(crate) use admin::{AdminAddress, AdminSettings};
@@ -19,10 +19,12 @@ use crate::session::QueueSettings;
 use crate::shard::{self, LimitSettings, MqttSettings, ShutdownSettings};
 use crate::store::{Storage, StoreSettings, SyncMode};
 use crate::transport::{ListenUrl, TlsSettings};
+use admin::AdminAddressError;
 use serde::Deserialize;
 use std::fs;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
+use validate::ConfigError;
 
 /// A broker's settings, as docs/configuration.md lists them. The default is that of the daemon
 /// without arguments, except that it has no admin port.
@@ -30,7 +32,7 @@ use std::path::{Path, PathBuf};
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub(crate) node: String,
-    /// 0 is one for each core.
+    /// The number of shards. 0 means one for each core.
     pub(crate) threads: usize,
     pub(crate) pin_threads: bool,
     pub(crate) allow_anonymous: bool,
@@ -73,7 +75,7 @@ pub(crate) struct ListenerSettings {
     pub connections_per_address: Option<NonZeroUsize>,
     #[serde(default)]
     pub limits: ClientLimits,
-    /// Each of these four replaces the broker's.
+    /// This and the next three override the broker-wide setting of the same name.
     pub allow_anonymous: Option<bool>,
     pub tls: Option<TlsSettings>,
     pub auth: Option<AuthSettings>,
@@ -136,19 +138,19 @@ impl Default for Config {
 impl Config {
     /// Reads settings from TOML text. An unknown key is an error.
     pub fn from_toml(text: &str) -> Result<Self, Error> {
-        let config: Self =
-            toml::from_str(text).map_err(|error| Error::Config(explain(&error, text)))?;
-        config.validate().map_err(Error::Config)?;
+        let config: Self = toml::from_str(text)
+            .map_err(|error| Error::Config(describe_toml_error(&error, text)))?;
+        config.validate()?;
         Ok(config)
     }
 
-    /// Reads settings from a TOML file. Relative paths in it count from the working directory.
+    /// Reads settings from a TOML file. Relative paths in it are relative to the working directory.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let named = |error: &dyn std::fmt::Display| {
+        let with_path = |error: &dyn std::fmt::Display| {
             Error::Config(format!("{}: {}", path.as_ref().display(), error.to_string().trim_end()))
         };
-        let text = fs::read_to_string(&path).map_err(|error| named(&error))?;
-        Self::from_toml(&text).map_err(|error| named(&error))
+        let text = fs::read_to_string(&path).map_err(|error| with_path(&error))?;
+        Self::from_toml(&text).map_err(|error| with_path(&error))
     }
 
     pub(crate) fn shard_settings(&self) -> shard::Settings {
@@ -157,8 +159,21 @@ impl Config {
     }
 }
 
-/// Says where, and does not quote the line as the parser would: it may hold a secret.
-fn explain(error: &toml::de::Error, text: &str) -> String {
+impl From<AdminAddressError> for Error {
+    fn from(error: AdminAddressError) -> Self {
+        Self::Config(error.to_string())
+    }
+}
+
+impl From<ConfigError> for Error {
+    fn from(error: ConfigError) -> Self {
+        Self::Config(error.to_string())
+    }
+}
+
+/// Returns the parser's message with the line number and the key. Unlike the parser's own `Display`,
+/// it does not quote the line, which may hold a secret.
+fn describe_toml_error(error: &toml::de::Error, text: &str) -> String {
     let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
         return error.message().into();
     };

@@ -1,3 +1,6 @@
+//! The rules for settings that their types do not enforce.
+
+use super::cluster::ClusterSettingsError;
 use super::{Config, ListenerSettings};
 use crate::model::{SHARDS_MAX, Size, Span};
 use crate::store::Storage;
@@ -7,10 +10,57 @@ const MQTT_PACKET_BYTES_MAX: u64 = 268_435_460;
 const TEBIBYTE: u64 = 1 << 40;
 const DISK_BYTES: RangeInclusive<u64> = 64 << 10..=1024 * TEBIBYTE;
 
+/// A setting that is out of range or contradicts another.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ConfigError {
+    #[error("{key} is {value}; it must be {}", describe_range(range))]
+    OutOfRange { key: &'static str, value: usize, range: RangeInclusive<u64> },
+    #[error("{key} must be at least {min_ms}ms")]
+    DurationTooShort { key: &'static str, min_ms: u64 },
+    #[error("mqtt.keep_alive_max must be at most 65535s")]
+    KeepAliveTooLong,
+    #[error("mqtt.tcp_timeout must be at least 3s, or \"0s\" to turn it off")]
+    TcpTimeoutTooShort,
+    #[error(transparent)]
+    Bridge(Box<dyn std::error::Error + Send + Sync>),
+    #[error(transparent)]
+    Cluster(#[from] ClusterSettingsError),
+    #[error("storage is \"memory\", but a node of a cluster keeps its log in JetStream")]
+    MemoryStorageInCluster,
+    #[error("the list of listeners is empty; add a [[listener]] or leave it out")]
+    NoListeners,
+    #[error("{url} has TLS settings and no TLS; use the scheme mqtts or wss")]
+    TlsSettingsWithoutTls { url: String },
+    #[error("{url} has origins and no WebSocket; use the scheme ws or wss")]
+    OriginsWithoutWebSocket { url: String },
+    #[error("node {0:?} must be 1 to 255 letters, digits or any of - _ . @ :")]
+    NodeName(String),
+}
+
 impl Config {
-    /// The rules that a value's type does not state.
-    pub(crate) fn validate(&self) -> Result<(), String> {
-        let Self { mqtt, limits, queue, store, .. } = self;
+    /// Checks the settings, and returns the first mistake.
+    pub(crate) fn validate(&self) -> Result<(), ConfigError> {
+        self.validate_numbers()?;
+        self.validate_durations()?;
+        if !self.mqtt.allow_control_characters {
+            for bridge in &self.bridges {
+                bridge.check_text().map_err(|error| ConfigError::Bridge(error.into()))?;
+            }
+        }
+        self.cluster.validate()?;
+        if self.cluster.is_on() && self.storage == Storage::Memory {
+            return Err(ConfigError::MemoryStorageInCluster);
+        }
+        self.validate_listeners()?;
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.@:".contains(c);
+        if !(1..=255).contains(&self.node.len()) || !self.node.chars().all(is_allowed) {
+            return Err(ConfigError::NodeName(self.node.clone()));
+        }
+        Ok(())
+    }
+
+    fn validate_numbers(&self) -> Result<(), ConfigError> {
+        let Self { limits, queue, store, .. } = self;
         let numbers: [(&str, usize, RangeInclusive<u64>); 21] = [
             ("cluster.buffer_bytes", self.cluster.buffer_bytes.0, 1 << 20..=TEBIBYTE),
             ("history.bytes", self.history.bytes.0, 0..=TEBIBYTE),
@@ -41,27 +91,16 @@ impl Config {
             ("store.buffer_bytes", store.buffer_bytes.0, 4096..=TEBIBYTE),
         ];
         for (key, value, range) in numbers {
-            if !range.contains(&(value as u64)) {
-                let most = if *range.end() == u64::MAX {
-                    String::new()
-                } else {
-                    format!(" and at most {}", range.end())
-                };
-                return Err(format!(
-                    "{key} is {value}; it must be at least {}{most}",
-                    range.start()
-                ));
-            }
+            check_range(key, value, range)?;
         }
-        if let Some(Size(bytes)) =
-            store.disk_bytes.filter(|size| !DISK_BYTES.contains(&(size.0 as u64)))
-        {
-            return Err(format!(
-                "store.disk_bytes is {bytes}; it must be at least {} and at most {}",
-                DISK_BYTES.start(),
-                DISK_BYTES.end()
-            ));
+        if let Some(Size(bytes)) = store.disk_bytes {
+            check_range("store.disk_bytes", bytes, DISK_BYTES)?;
         }
+        Ok(())
+    }
+
+    fn validate_durations(&self) -> Result<(), ConfigError> {
+        let Self { mqtt, queue, .. } = self;
         let auth_timeouts = self.listeners.iter().filter_map(|l| Some(l.auth.as_ref()?.timeout));
         let spans: [(&str, Option<Span>, u64); 10] = [
             ("flapping.window", Some(self.flapping.window), 100),
@@ -75,48 +114,50 @@ impl Config {
             ("queue.application.age", queue.application.age, 1000),
             ("shutdown.hold_wills", self.shutdown.hold_wills, 1),
         ];
-        if let Some((key, _, least_ms)) =
-            spans.iter().find(|(_, span, least)| span.is_some_and(|s| s.ms() < *least))
-        {
-            return Err(format!("{key} must be at least {least_ms}ms"));
+        for (key, span, min_ms) in spans {
+            if span.is_some_and(|span| span.ms() < min_ms) {
+                return Err(ConfigError::DurationTooShort { key, min_ms });
+            }
         }
-        if mqtt.keep_alive_max.is_some_and(|most| most > Span::seconds(u16::MAX.into())) {
-            return Err("mqtt.keep_alive_max must be at most 65535s".into());
+        if mqtt.keep_alive_max.is_some_and(|max| max > Span::seconds(u16::MAX.into())) {
+            return Err(ConfigError::KeepAliveTooLong);
         }
         if (1..3000).contains(&mqtt.tcp_timeout.ms()) {
-            return Err("mqtt.tcp_timeout must be at least 3s, or \"0s\" to turn it off".into());
+            return Err(ConfigError::TcpTimeoutTooShort);
         }
-        if !mqtt.allow_control_characters {
-            self.bridges.iter().try_for_each(|bridge| bridge.check_text())?;
-        }
-        self.cluster.validate()?;
-        if self.cluster.is_on() && self.storage == Storage::Memory {
-            return Err(
-                "storage is \"memory\", but a node of a cluster keeps its log in JetStream".into(),
-            );
-        }
+        Ok(())
+    }
+
+    fn validate_listeners(&self) -> Result<(), ConfigError> {
         if self.listeners.is_empty() {
-            return Err("the list of listeners is empty; add a [[listener]] or leave it out".into());
+            return Err(ConfigError::NoListeners);
         }
         for ListenerSettings { url, origins, tls, .. } in &self.listeners {
             if tls.is_some() && !url.is_tls {
-                return Err(format!(
-                    "{url} has TLS settings and no TLS; use the scheme mqtts or wss"
-                ));
+                return Err(ConfigError::TlsSettingsWithoutTls { url: url.to_string() });
             }
             if origins.is_some() && url.websocket_path.is_none() {
-                return Err(format!(
-                    "{url} has origins and no WebSocket; use the scheme ws or wss"
-                ));
+                return Err(ConfigError::OriginsWithoutWebSocket { url: url.to_string() });
             }
         }
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.@:".contains(c);
-        if !(1..=255).contains(&self.node.len()) || !self.node.chars().all(is_plain) {
-            return Err(format!(
-                "node {:?} must be 1 to 255 letters, digits or any of - _ . @ :",
-                self.node
-            ));
-        }
         Ok(())
+    }
+}
+
+fn check_range(
+    key: &'static str,
+    value: usize,
+    range: RangeInclusive<u64>,
+) -> Result<(), ConfigError> {
+    if !range.contains(&(value as u64)) {
+        return Err(ConfigError::OutOfRange { key, value, range });
+    }
+    Ok(())
+}
+
+fn describe_range(range: &RangeInclusive<u64>) -> String {
+    match *range.end() {
+        u64::MAX => format!("at least {}", range.start()),
+        max => format!("at least {} and at most {max}", range.start()),
     }
 }

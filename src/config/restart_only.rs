@@ -1,15 +1,16 @@
 //! The settings that only a restart changes.
 
-use super::{Config, ListenerSettings};
+use super::Config;
 use std::fmt::Debug;
 
 impl Config {
-    /// Puts them back to what `running` has, and names those that differed.
+    /// Resets the settings that need a restart to their values in `running`, and returns the keys of
+    /// those that differed.
     pub(crate) fn keep_fixed(&mut self, running: &Self) -> Vec<&'static str> {
         let mut changed = Vec::new();
         macro_rules! keep {
             ($($first:ident $(.$rest:ident)*),*) => {$(
-                if !alike(&self.$first$(.$rest)*, &running.$first$(.$rest)*) {
+                if !debug_eq(&self.$first$(.$rest)*, &running.$first$(.$rest)*) {
                     changed.push(concat!(stringify!($first) $(, ".", stringify!($rest))*));
                     self.$first$(.$rest)*.clone_from(&running.$first$(.$rest)*);
                 }
@@ -17,8 +18,8 @@ impl Config {
         }
         keep!(node, threads, pin_threads, data_dir, storage, sync, store, hooks);
         keep!(admin.address, log.format, limits.mailbox_bytes, mqtt.tcp_timeout);
-        // Connected clients have been told these.
-        keep!(mqtt.receive_maximum, mqtt.topic_aliases, mqtt.tcp_timeout);
+        // Connected clients got these in their CONNACK.
+        keep!(mqtt.receive_maximum, mqtt.topic_aliases);
 
         if self.admin.tls.is_some() != running.admin.tls.is_some() {
             changed.push("admin.tls");
@@ -37,13 +38,17 @@ impl Config {
             self.bridges.clone_from(&running.bridges);
         }
 
-        let (mut wanted, mut all_found) = (std::mem::take(&mut self.listeners), true);
-        let successor = |old: &ListenerSettings| {
-            let at = wanted.iter().position(|new| new.url == old.url);
-            all_found &= at.is_some();
-            at.map_or_else(|| old.clone(), |at| wanted.remove(at))
-        };
-        self.listeners = running.listeners.iter().map(successor).collect();
+        // The listeners keep their URLs and their order. Their other settings may change.
+        let mut wanted = std::mem::take(&mut self.listeners);
+        let mut all_found = true;
+        for old in &running.listeners {
+            if let Some(index) = wanted.iter().position(|new| new.url == old.url) {
+                self.listeners.push(wanted.remove(index));
+            } else {
+                self.listeners.push(old.clone());
+                all_found = false;
+            }
+        }
         if !all_found || !wanted.is_empty() {
             changed.push("listener.url");
         }
@@ -51,7 +56,7 @@ impl Config {
     }
 }
 
-/// Not for settings that hide their secrets from `Debug`.
-fn alike<T: Debug>(a: &T, b: &T) -> bool {
+/// Compares two values by their `Debug` output, so it misses a change to a secret that `Debug` hides.
+fn debug_eq<T: Debug>(a: &T, b: &T) -> bool {
     format!("{a:?}") == format!("{b:?}")
 }
