@@ -5,7 +5,7 @@ use super::pipe::Pipe;
 use super::target::{Hello, KEEP_ALIVE_S};
 use super::{Outcome, Target};
 use crate::codec::{Ack, AckKind, Encoder, Frame, OutPublish, PacketId, QoS, ReasonCode};
-use crate::codec::{RetainHandling, ServerPacket, SubscriptionOptions, Welcome};
+use crate::codec::{RetainHandling, ServerConnAck, ServerPacket, SubscriptionOptions};
 use std::{mem, net};
 
 /// No more is added behind this much that the socket has not taken.
@@ -111,7 +111,7 @@ impl<'a> Link<'a> {
     }
 
     pub fn disconnect(&mut self) {
-        self.encoder.goodbye(&mut self.pipe.out);
+        self.encoder.client_disconnect(&mut self.pipe.out);
         self.expects_close = true;
     }
 
@@ -197,8 +197,8 @@ impl<'a> Link<'a> {
 
     fn take_answer(&mut self, packet: ServerPacket) -> Outcome<Option<Event<'static>>> {
         match packet {
-            ServerPacket::ConnAck(welcome) if !self.is_admitted => {
-                return self.admit(welcome).map(Some);
+            ServerPacket::ConnAck(connack) if !self.is_admitted => {
+                return self.admit(connack).map(Some);
             }
             ServerPacket::Disconnect(..) if self.expects_close => return Ok(None),
             ServerPacket::Disconnect(code, why) => return Err(self.refusal("to go on", code, why)),
@@ -222,13 +222,13 @@ impl<'a> Link<'a> {
         Ok(Some(Event::Answered))
     }
 
-    fn admit(&mut self, welcome: Welcome) -> Outcome<Event<'static>> {
-        if welcome.code.is_error() {
-            return Err(self.refusal("the connection", welcome.code, welcome.reason));
+    fn admit(&mut self, connack: ServerConnAck) -> Outcome<Event<'static>> {
+        if connack.code.is_error() {
+            return Err(self.refusal("the connection", connack.code, connack.reason));
         }
         self.is_admitted = true;
-        self.receive_maximum = welcome.receive_maximum.min(UNACKNOWLEDGED_MAX); // [MQTT-3.3.4-7]
-        let keep_alive_s = welcome.server_keep_alive_s.filter(|&seconds| seconds > 0);
+        self.receive_maximum = connack.receive_maximum.min(UNACKNOWLEDGED_MAX); // [MQTT-3.3.4-7]
+        let keep_alive_s = connack.server_keep_alive_s.filter(|&seconds| seconds > 0);
         self.keep_alive_s = keep_alive_s.unwrap_or(KEEP_ALIVE_S);
         Ok(Event::Admitted)
     }

@@ -2,7 +2,7 @@
 
 use super::Error;
 use crate::Message;
-use crate::codec::Label;
+use crate::codec::ForwardedProperty;
 use crate::model::{MessageRef, wall_us};
 use std::time::Duration;
 
@@ -10,22 +10,28 @@ use std::time::Duration;
 impl Message {
     /// Names and values, in their order.
     pub fn user_properties(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.labels().filter_map(|label| match label {
-            Label::User(name, value) => Some((name, value)),
+        self.forwarded_properties().filter_map(|label| match label {
+            ForwardedProperty::User(name, value) => Some((name, value)),
             _ => None,
         })
     }
 
     pub fn content_type(&self) -> Option<&str> {
-        self.labels().find_map(|l| if let Label::ContentType(text) = l { Some(text) } else { None })
+        self.forwarded_properties().find_map(|l| {
+            if let ForwardedProperty::ContentType(text) = l { Some(text) } else { None }
+        })
     }
 
     pub fn response_topic(&self) -> Option<&str> {
-        self.labels().find_map(|l| if let Label::ResponseTopic(to) = l { Some(to) } else { None })
+        self.forwarded_properties().find_map(|l| {
+            if let ForwardedProperty::ResponseTopic(to) = l { Some(to) } else { None }
+        })
     }
 
     pub fn correlation_data(&self) -> Option<&[u8]> {
-        self.labels().find_map(|l| if let Label::CorrelationData(d) = l { Some(d) } else { None })
+        self.forwarded_properties().find_map(|l| {
+            if let ForwardedProperty::CorrelationData(d) = l { Some(d) } else { None }
+        })
     }
 
     /// What is left of its lifetime, to the nearest second.
@@ -35,19 +41,19 @@ impl Message {
 
     /// Adds one, also if there is one of that name.
     pub fn with_user_property(&self, name: &str, value: &str) -> Result<Self, Error> {
-        self.with_label(Label::User(name, value))
+        self.with_forwarded_property(ForwardedProperty::User(name, value))
     }
 
     pub fn with_content_type(&self, content_type: &str) -> Result<Self, Error> {
-        self.with_label(Label::ContentType(content_type))
+        self.with_forwarded_property(ForwardedProperty::ContentType(content_type))
     }
 
     pub fn with_response_topic(&self, topic: &str) -> Result<Self, Error> {
-        self.with_label(Label::ResponseTopic(topic))
+        self.with_forwarded_property(ForwardedProperty::ResponseTopic(topic))
     }
 
     pub fn with_correlation_data(&self, data: impl AsRef<[u8]>) -> Result<Self, Error> {
-        self.with_label(Label::CorrelationData(data.as_ref()))
+        self.with_forwarded_property(ForwardedProperty::CorrelationData(data.as_ref()))
     }
 
     /// Its lifetime counts from now.
@@ -57,13 +63,14 @@ impl Message {
         Self(MessageRef { expires_at_ms, ..self.0.view() }.to_message())
     }
 
-    pub(crate) fn labels(&self) -> impl Iterator<Item = Label<'_>> {
-        Label::all(self.0.view().properties)
+    pub(crate) fn forwarded_properties(&self) -> impl Iterator<Item = ForwardedProperty<'_>> {
+        ForwardedProperty::all(self.0.view().properties)
     }
 
-    pub(crate) fn with_label(&self, label: Label) -> Result<Self, Error> {
+    pub(crate) fn with_forwarded_property(&self, label: ForwardedProperty) -> Result<Self, Error> {
         let view = self.0.view();
-        let properties = &label.added_to(view.properties).map_err(Error::Invalid)?;
+        let properties =
+            &label.added_to(view.properties).map_err(|error| Error::Invalid(error.to_string()))?;
         Ok(Self(MessageRef { properties, ..view }.to_message()))
     }
 }

@@ -110,7 +110,7 @@ impl Worker {
         self.shared.changed.notify_all();
         if matches!(loss, Loss::Stopped) {
             if says_goodbye {
-                link.granted.encoder.goodbye(&mut link.wire.output);
+                link.granted.encoder.client_disconnect(&mut link.wire.output);
             }
             link.wire.close(Instant::now() + FAREWELL, &mut self.poller);
         }

@@ -10,13 +10,13 @@ const WILL_QOS: u8 = 0x18;
 pub(super) const WILL_RETAIN: u8 = 0x20;
 pub(super) const PASSWORD: u8 = 0x40;
 pub(super) const USER_NAME: u8 = 0x80;
-/// In the protocol level, from a Mosquitto bridge with `try_private`.
+/// The bit that a Mosquitto bridge with `try_private` sets in the protocol level.
 pub(super) const BRIDGE: u8 = 0x80;
 
-/// Not `Debug`: it holds a password.
+/// A CONNECT. It does not implement `Debug`, since it holds a password.
 pub struct Connect<'a> {
     pub version: Version,
-    /// It is not to be sent its own messages, and is to be sent retain flags as they were published.
+    /// A bridge does not receive its own messages, and receives retain flags as they were published.
     pub is_bridge: bool,
     pub clean_start: bool,
     pub keep_alive_s: u16,
@@ -24,7 +24,7 @@ pub struct Connect<'a> {
     pub will: Option<LastWill<'a>>,
     pub username: Option<&'a str>,
     pub password: Option<&'a [u8]>,
-    /// For MQTT 3.x, what its clean session flag means: 0, or `u32::MAX` for no expiry.
+    /// In MQTT 3.x this follows from the clean session flag: 0, or `u32::MAX` for no expiry.
     pub session_expiry_s: u32,
     pub receive_maximum: u16,
     pub maximum_packet_size: u32,
@@ -54,14 +54,14 @@ impl<'a> Connect<'a> {
         }
     }
 
-    /// The version that the start of a CONNECT packet asks for, so that an error further on can be
-    /// answered in that version.
+    /// Returns the version that the start of a CONNECT packet asks for, so that an error further on
+    /// can be answered in that version.
     pub fn peek_version(packet: &[u8]) -> Option<Version> {
         read_version(&mut peek_body(packet)?).ok().map(|(version, _)| version)
     }
 
-    /// The Maximum Packet Size of an MQTT 5 CONNECT that is malformed or has not all come. `None`
-    /// if it may have one that cannot be read.
+    /// Returns the Maximum Packet Size of an MQTT 5 CONNECT that is malformed or incomplete, or
+    /// `None` if it may have one that cannot be read.
     pub(super) fn peek_maximum_packet_size(packet: &[u8]) -> Option<u32> {
         let mut reader = peek_body(packet)?;
         read_version(&mut reader).ok()?;
@@ -155,7 +155,7 @@ impl<'a> Connect<'a> {
     }
 }
 
-/// As much of a packet's body as has come.
+/// Returns the part of a packet's body that has arrived.
 fn peek_body(packet: &[u8]) -> Option<Reader<'_>> {
     let (_, width) = peek_varint(packet.get(1..)?).ok()??;
     Some(Reader(&packet[1 + width..]))
@@ -175,7 +175,7 @@ fn read_version(reader: &mut Reader) -> Result<(Version, bool), DecodeError> {
 
 fn read_flags(reader: &mut Reader, version: Version) -> Result<u8, DecodeError> {
     let flags = reader.byte()?;
-    let fault = if version == Version::V31 {
+    let problem = if version == Version::V31 {
         return Ok(flags); // These rules came with 3.1.1.
     } else if flags & RESERVED != 0 {
         "the reserved connect flag is set" // [MQTT-3.1.2-3]
@@ -186,7 +186,7 @@ fn read_flags(reader: &mut Reader, version: Version) -> Result<u8, DecodeError> 
     } else {
         return Ok(flags);
     };
-    Err(DecodeError::Malformed(fault))
+    Err(DecodeError::Malformed(problem))
 }
 
 impl<'a> LastWill<'a> {
@@ -198,11 +198,12 @@ impl<'a> LastWill<'a> {
     fn read(reader: &mut Reader<'a>, flags: u8, version: Version) -> Result<Self, DecodeError> {
         // [MQTT-3.1.2-12]
         let qos = QoS::from_bits(flags >> 3).ok_or(DecodeError::Malformed("will QoS is 3"))?;
-        let (mut properties, mut delay_s) = (MessageProperties::default(), 0);
+        let mut properties = MessageProperties::default();
+        let mut delay_s = 0;
         if version == Version::V5 {
             const ALLOWED: u64 = FORWARDED | set(&[MESSAGE_EXPIRY, WILL_DELAY]);
             properties.section = properties::read(reader, ALLOWED, |property| {
-                properties.note(&property);
+                properties.record(&property);
                 if property.id == WILL_DELAY {
                     delay_s = property.number;
                 }

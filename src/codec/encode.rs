@@ -1,15 +1,15 @@
 use super::properties::id::*;
 use super::publish::DUP;
-use super::{AckKind, Connect, PacketId, QoS, ReasonCode, Version, Welcome};
+use super::{AckKind, Connect, PacketId, QoS, ReasonCode, ServerConnAck, Version};
 use smallvec::SmallVec;
 use std::num::NonZeroU32;
 
 const LARGEST_PACKET: u32 = 5 + 268_435_455;
-/// In MQTT 5. A client that takes it also takes PINGRESP, and any acknowledgement or DISCONNECT
-/// without properties.
+/// The size of the smallest MQTT 5 CONNACK. A client that accepts this size also accepts PINGRESP,
+/// and any acknowledgement or DISCONNECT without properties.
 const SMALLEST_CONNACK: u32 = 5;
 
-/// Writes packets in the way that one client asked for.
+/// Writes packets for one peer, in its protocol version and within its Maximum Packet Size.
 #[derive(Clone, Copy, Debug)]
 pub struct Encoder {
     pub version: Version,
@@ -17,7 +17,7 @@ pub struct Encoder {
     wants_problem_info: bool,
 }
 
-/// A CONNACK that accepts. MQTT 3.x gets no more of it than `session_present`.
+/// A successful CONNACK, as the broker sends it. MQTT 3.x encodes only `session_present`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ConnAck<'a> {
     pub session_present: bool,
@@ -31,10 +31,10 @@ pub struct ConnAck<'a> {
     pub auth: Option<(&'a str, &'a [u8])>,
 }
 
-/// A PUBLISH to a subscriber, up to its payload.
+/// An outgoing PUBLISH without its payload.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct OutPublish<'a> {
-    /// Empty where `alias` stands for it.
+    /// Empty if `alias` replaces it.
     pub topic: &'a [u8],
     pub qos: QoS,
     pub id: Option<PacketId>,
@@ -43,13 +43,13 @@ pub struct OutPublish<'a> {
     pub alias: Option<u16>,
     pub expiry_s: Option<u32>,
     pub subscription_ids: &'a [NonZeroU32],
-    /// Already encoded.
+    /// The forwarded properties, already encoded.
     pub properties: &'a [u8],
     pub payload_bytes: usize,
 }
 
 impl ConnAck<'_> {
-    /// The properties that the client cannot do without.
+    /// Writes the properties that must not be left out.
     fn put_required(&self, properties: &mut Vec<u8>) {
         if let Some(seconds) = self.server_keep_alive_s {
             put_number(properties, SERVER_KEEP_ALIVE, &seconds.to_be_bytes());
@@ -93,8 +93,8 @@ impl Encoder {
         Self { version, maximum_packet_size: LARGEST_PACKET, wants_problem_info: true }
     }
 
-    pub fn for_server(version: Version, welcome: &Welcome) -> Self {
-        let maximum_packet_size = welcome.maximum_packet_size.min(LARGEST_PACKET);
+    pub fn for_server(version: Version, connack: &ServerConnAck) -> Self {
+        let maximum_packet_size = connack.maximum_packet_size.min(LARGEST_PACKET);
         Self { maximum_packet_size, ..Self::new(version) }
     }
 
@@ -106,7 +106,7 @@ impl Encoder {
         }
     }
 
-    /// For the refusal of a CONNECT that may be malformed, or may not all have come.
+    /// Returns an encoder for refusing a CONNECT that may be malformed or incomplete.
     pub fn for_refusal(self, connect: &[u8]) -> Self {
         if self.version != Version::V5 {
             return self;
@@ -115,7 +115,7 @@ impl Encoder {
         Self { maximum_packet_size: size.min(self.maximum_packet_size), ..self }
     }
 
-    /// Whether the client takes a PUBLISH of this size. [MQTT-3.1.2-24]
+    /// Returns whether this PUBLISH fits the peer's Maximum Packet Size. [MQTT-3.1.2-24]
     #[inline(always)]
     pub fn accepts(self, publish: &OutPublish) -> bool {
         self.accepts_body(publish.body_bytes(self.version))
@@ -126,7 +126,7 @@ impl Encoder {
         1 + varint_width(bytes) + bytes <= self.maximum_packet_size as usize
     }
 
-    /// The caller sends the payload behind it.
+    /// Writes a PUBLISH up to its payload, which the caller appends.
     #[inline(always)]
     pub fn publish(self, out: &mut Vec<u8>, publish: &OutPublish) {
         let flags =
@@ -161,8 +161,16 @@ impl Encoder {
         }
     }
 
-    /// A PUBACK or PUBREC that refuses a message. MQTT 3.x can only accept.
-    pub fn nack(self, out: &mut Vec<u8>, kind: AckKind, id: PacketId, code: ReasonCode, why: &str) {
+    /// Writes a PUBACK or PUBREC that refuses a message. MQTT 3.x has no reason codes, and gets a
+    /// plain acknowledgement.
+    pub fn nack(
+        self,
+        out: &mut Vec<u8>,
+        kind: AckKind,
+        id: PacketId,
+        code: ReasonCode,
+        reason: &str,
+    ) {
         if self.version != Version::V5 {
             return self.ack(out, kind, id, code);
         }
@@ -170,19 +178,20 @@ impl Encoder {
         if !self.accepts_body(4) {
             return self.ack(out, kind, id, code);
         }
-        let why = Some(why).filter(|_| self.wants_problem_info); // [MQTT-3.1.2-29]
-        self.explained(out, kind as u8, &[high, low, code.0], why, &[]);
+        let reason = Some(reason).filter(|_| self.wants_problem_info); // [MQTT-3.1.2-29]
+        self.put_with_reason(out, kind as u8, &[high, low, code.0], reason, &[]);
     }
 
-    /// Whether the client takes this CONNACK once all that may be left out is.
+    /// Returns whether this CONNACK fits the client's Maximum Packet Size without its optional
+    /// properties.
     pub fn accepts_connack(self, connack: &ConnAck) -> bool {
         let mut properties = Vec::new();
         connack.put_required(&mut properties);
         self.accepts_body(body_bytes(&[0, 0], &properties, &[]))
     }
 
-    /// The broker's limits are left out as far as the client could not take them. Returns whether
-    /// Receive Maximum was.
+    /// Writes a CONNACK, leaving out those of the broker's limits that do not fit the client's
+    /// Maximum Packet Size. Returns whether Receive Maximum was left out.
     pub fn connack(self, out: &mut Vec<u8>, connack: &ConnAck) -> bool {
         // MQTT 3.1 has no such flag.
         let present = u8::from(connack.session_present && self.version != Version::V31);
@@ -201,11 +210,12 @@ impl Encoder {
             }
             fits
         };
-        let has_window = put_if_room(RECEIVE_MAXIMUM, &connack.receive_maximum.to_be_bytes());
+        let has_receive_maximum =
+            put_if_room(RECEIVE_MAXIMUM, &connack.receive_maximum.to_be_bytes());
         put_if_room(MAXIMUM_PACKET_SIZE, &connack.maximum_packet_size.to_be_bytes());
         put_if_room(TOPIC_ALIAS_MAXIMUM, &connack.topic_alias_maximum.to_be_bytes());
         put_packet(out, 0x20, &[present, 0], &properties, &[]);
-        !has_window
+        !has_receive_maximum
     }
 
     pub fn accepts_auth(self, method: &str, data: &[u8]) -> bool {
@@ -220,30 +230,42 @@ impl Encoder {
         put_packet(out, 0xf0, &[code.0], &properties, &[]);
     }
 
-    /// Whether the client takes a SUBACK or UNSUBACK for this many filters.
+    /// Returns whether a SUBACK or UNSUBACK for this many filters fits the client's Maximum Packet Size.
     pub fn accepts_codes(self, filters: usize) -> bool {
         self.accepts_body(3 + filters)
     }
 
-    /// A CONNACK that refuses, if the version has one for this code.
-    pub fn refusal(self, out: &mut Vec<u8>, code: ReasonCode, why: &str) {
+    /// Writes a CONNACK that refuses the connection, if the protocol version has one for this code.
+    pub fn refusal(self, out: &mut Vec<u8>, code: ReasonCode, reason: &str) {
         // CONNACK has no code for a shutdown. [MQTT-3.2.2-8]
         let shutdown = code == ReasonCode::SERVER_SHUTTING_DOWN;
         let code = if shutdown { ReasonCode::SERVER_UNAVAILABLE } else { code };
         if self.version == Version::V5 {
             if self.maximum_packet_size >= SMALLEST_CONNACK {
-                self.explained(out, 0x20, &[0, code.0], Some(why), &[]);
+                self.put_with_reason(out, 0x20, &[0, code.0], Some(reason), &[]);
             }
         } else if let Some(code) = code.connect_return_code() {
             out.extend_from_slice(&[0x20, 2, 0, code]);
         }
     }
 
-    pub fn suback(self, out: &mut Vec<u8>, id: PacketId, codes: &[ReasonCode], why: Option<&str>) {
+    pub fn suback(
+        self,
+        out: &mut Vec<u8>,
+        id: PacketId,
+        codes: &[ReasonCode],
+        reason: Option<&str>,
+    ) {
         let id = id.get().to_be_bytes();
         if self.version == Version::V5 {
             let codes: SmallVec<[u8; 16]> = codes.iter().map(|code| code.0).collect();
-            return self.explained(out, 0x90, &id, why.filter(|_| self.wants_problem_info), &codes);
+            return self.put_with_reason(
+                out,
+                0x90,
+                &id,
+                reason.filter(|_| self.wants_problem_info),
+                &codes,
+            );
         }
         put_header(out, 0x90, 2 + codes.len());
         out.extend_from_slice(&id);
@@ -263,18 +285,26 @@ impl Encoder {
         out.extend_from_slice(&super::PINGRESP);
     }
 
-    /// In MQTT 3.x a server only closes.
-    pub fn disconnect(self, out: &mut Vec<u8>, code: ReasonCode, why: &str) {
+    /// Writes a server's DISCONNECT. In MQTT 3.x a server sends none, so this writes nothing.
+    pub fn disconnect(self, out: &mut Vec<u8>, code: ReasonCode, reason: &str) {
         if self.version == Version::V5 {
-            self.explained(out, 0xe0, &[code.0], Some(why), &[]);
+            self.put_with_reason(out, 0xe0, &[code.0], Some(reason), &[]);
         }
     }
 
-    /// A packet whose one property is a reason string, left out if the client could not take it.
-    fn explained(self, out: &mut Vec<u8>, first: u8, head: &[u8], why: Option<&str>, tail: &[u8]) {
+    /// Writes a packet whose only property is a reason string. The string is left out if it does not
+    /// fit the client's Maximum Packet Size.
+    fn put_with_reason(
+        self,
+        out: &mut Vec<u8>,
+        first: u8,
+        head: &[u8],
+        reason: Option<&str>,
+        tail: &[u8],
+    ) {
         let mut properties = Vec::new();
-        if let Some(why) = why.filter(|why| why.len() <= usize::from(u16::MAX)) {
-            put_field(&mut properties, REASON_STRING, why.as_bytes());
+        if let Some(reason) = reason.filter(|reason| reason.len() <= usize::from(u16::MAX)) {
+            put_field(&mut properties, REASON_STRING, reason.as_bytes());
         }
         // [MQTT-3.2.2-19] [MQTT-3.4.2-2] [MQTT-3.9.2-1] [MQTT-3.14.2-3]
         if !self.accepts_body(body_bytes(head, &properties, tail)) {
@@ -337,7 +367,7 @@ pub(super) fn put_header(out: &mut Vec<u8>, first: u8, length: usize) {
     put_varint(out, length as u64);
 }
 
-/// Seven bits a byte, the lowest first.
+/// Writes a variable byte integer: seven bits in each byte, the lowest first.
 #[inline]
 pub fn put_varint(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {

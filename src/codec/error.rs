@@ -1,7 +1,7 @@
 use super::ReasonCode;
 use crate::topic::TopicError;
 
-/// Why some bytes are no packet that the peer may send.
+/// Why the bytes received are not a packet that the peer may send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
     #[error("malformed packet: {0}")]
@@ -9,7 +9,7 @@ pub enum DecodeError {
     #[error("protocol error: {0}")]
     Protocol(&'static str),
     #[error("malformed packet: property {0:#04x} does not belong in it")]
-    ForeignProperty(u8),
+    UnexpectedProperty(u8),
     #[error("protocol error: property {0:#04x} is repeated or has a forbidden value")]
     BadProperty(u8),
     #[error("packet of {size} bytes exceeds the limit of {limit}")]
@@ -26,7 +26,7 @@ impl DecodeError {
     pub fn code(self) -> ReasonCode {
         match self {
             Self::Malformed(_)
-            | Self::ForeignProperty(_)
+            | Self::UnexpectedProperty(_)
             | Self::TopicFilter(_)
             | Self::TopicName(TopicError::NotText) => ReasonCode::MALFORMED_PACKET,
             Self::Protocol(_) | Self::BadProperty(_) | Self::TopicName(TopicError::Empty) => {

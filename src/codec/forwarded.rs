@@ -1,13 +1,13 @@
-//! The MQTT 5 properties that travel with a message, one by one.
+//! The MQTT 5 properties that the broker forwards with a message, read and written one at a time.
 
 use super::properties::{FORWARDED, id::*, read_one};
 use super::reader::Reader;
-use crate::topic::TopicName;
+use crate::topic::{TopicError, TopicName};
 use std::iter;
 
 /// A property that subscribers get unaltered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Label<'a> {
+pub enum ForwardedProperty<'a> {
     IsText(bool),
     ContentType(&'a str),
     ResponseTopic(&'a str),
@@ -15,8 +15,19 @@ pub enum Label<'a> {
     User(&'a str, &'a str),
 }
 
-impl<'a> Label<'a> {
-    /// Those in an encoded section, in their order.
+/// Why a property cannot be encoded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PropertyError {
+    #[error("the response topic {0}")]
+    ResponseTopic(TopicError),
+    #[error("a property holds U+0000")]
+    NullCharacter,
+    #[error("a property is longer than 65,535 bytes")]
+    TooLong,
+}
+
+impl<'a> ForwardedProperty<'a> {
+    /// Returns the properties of an encoded section, in order.
     pub fn all(section: &'a [u8]) -> impl Iterator<Item = Self> {
         let mut rest = Reader(section);
         iter::from_fn(move || read_one(&mut rest, FORWARDED).ok()).map(|found| match found.id {
@@ -28,14 +39,17 @@ impl<'a> Label<'a> {
         })
     }
 
-    /// `section` with this at its end, and without an earlier one that may not be repeated.
-    pub fn added_to(self, section: &[u8]) -> Result<Vec<u8>, String> {
-        let is_replaced = |old: &Label| old.id() == self.id() && self.id() != USER_PROPERTY;
+    /// Returns `section` with this property appended. It replaces an earlier property of its kind,
+    /// unless it is a user property.
+    pub fn added_to(self, section: &[u8]) -> Result<Vec<u8>, PropertyError> {
+        let is_replaced =
+            |old: &ForwardedProperty| old.id() == self.id() && self.id() != USER_PROPERTY;
         let mut out = Vec::new();
-        Label::all(section)
-            .filter(|old| !is_replaced(old))
-            .try_for_each(|old| old.put(&mut out))?;
-        self.put(&mut out).map(|()| out)
+        for old in ForwardedProperty::all(section).filter(|old| !is_replaced(old)) {
+            old.put(&mut out)?;
+        }
+        self.put(&mut out)?;
+        Ok(out)
     }
 
     fn id(self) -> u8 {
@@ -48,7 +62,7 @@ impl<'a> Label<'a> {
         }
     }
 
-    fn put(self, out: &mut Vec<u8>) -> Result<(), String> {
+    fn put(self, out: &mut Vec<u8>) -> Result<(), PropertyError> {
         out.push(self.id());
         match self {
             Self::IsText(is_text) => {
@@ -58,7 +72,7 @@ impl<'a> Label<'a> {
             Self::ContentType(text) => put_text(out, text),
             Self::ResponseTopic(topic) => match TopicName::new(topic.as_bytes()) {
                 Ok(_) => put_text(out, topic),
-                Err(error) => Err(format!("the response topic {error}")),
+                Err(error) => Err(PropertyError::ResponseTopic(error)),
             },
             Self::CorrelationData(data) => put_data(out, data),
             Self::User(name, value) => put_text(out, name).and_then(|()| put_text(out, value)),
@@ -66,15 +80,15 @@ impl<'a> Label<'a> {
     }
 }
 
-fn put_text(out: &mut Vec<u8>, text: &str) -> Result<(), String> {
+fn put_text(out: &mut Vec<u8>, text: &str) -> Result<(), PropertyError> {
     if text.contains('\0') {
-        return Err("a property holds U+0000".into());
+        return Err(PropertyError::NullCharacter);
     }
     put_data(out, text.as_bytes())
 }
 
-fn put_data(out: &mut Vec<u8>, data: &[u8]) -> Result<(), String> {
-    let length = u16::try_from(data.len()).map_err(|_| "a property is longer than 65,535 bytes")?;
+fn put_data(out: &mut Vec<u8>, data: &[u8]) -> Result<(), PropertyError> {
+    let length = u16::try_from(data.len()).map_err(|_| PropertyError::TooLong)?;
     out.extend(length.to_be_bytes());
     out.extend_from_slice(data);
     Ok(())

@@ -1,17 +1,17 @@
 use super::DecodeError;
-use super::reader::{PADDED, peek_varint};
+use super::reader::{PADDED_VARINT, peek_varint};
 
 /// One whole packet, not yet decoded.
 #[derive(Clone, Copy, Debug)]
 pub struct Frame<'a> {
     pub first: u8,
     pub body: &'a [u8],
-    /// With the fixed header.
+    /// The size of the packet, including the fixed header.
     pub size: usize,
 }
 
 impl<'a> Frame<'a> {
-    /// The frame at the start of `bytes`, or `None` until all of it is there. A frame that declares
+    /// Returns the frame at the start of `bytes`, or `None` if it is incomplete. A frame that declares
     /// more than `limit` bytes fails as soon as its length is known.
     #[inline]
     pub fn split(bytes: &'a [u8], limit: u32) -> Result<Option<Self>, DecodeError> {
@@ -25,7 +25,7 @@ impl<'a> Frame<'a> {
         Ok(bytes.get(1 + width..size).map(|body| Self { first, body, size }))
     }
 
-    /// Whether a PUBLISH may have been sent before.
+    /// Returns the DUP flag of a PUBLISH: whether it may have been sent before.
     #[inline]
     pub fn is_dup(self) -> bool {
         self.first & super::publish::DUP != 0
@@ -44,12 +44,12 @@ impl<'a> Frame<'a> {
     #[inline(always)]
     pub(super) fn check_length(self, version: super::Version) -> Result<(), DecodeError> {
         if version == super::Version::V5 && !self.has_minimal_length() {
-            return Err(PADDED);
+            return Err(PADDED_VARINT);
         }
         Ok(())
     }
 
-    /// Whether the remaining length takes no more bytes than it must.
+    /// Returns whether the remaining length is encoded in as few bytes as possible.
     #[inline]
     pub(super) fn has_minimal_length(self) -> bool {
         self.size - self.body.len() == 1 + super::encode::varint_width(self.body.len())
@@ -59,9 +59,11 @@ impl<'a> Frame<'a> {
 pub const PINGREQ: [u8; 2] = [0xc0, 0];
 pub const PINGRESP: [u8; 2] = [0xd0, 0];
 
-/// Takes each `packet` out of a run of packets, whose last may be incomplete, and counts them.
+/// Removes every occurrence of `packet` from a sequence of packets, whose last may be incomplete.
+/// Returns how many it removed.
 pub fn remove_packets(bytes: &mut Vec<u8>, packet: [u8; 2]) -> usize {
-    let (mut read, mut kept) = (0, 0);
+    let mut read = 0;
+    let mut kept = 0;
     while let Ok(Some(Frame { size, .. })) = Frame::split(&bytes[read..], u32::MAX) {
         if bytes[read..read + size] != packet {
             bytes.copy_within(read..read + size, kept);

@@ -1,12 +1,13 @@
-//! MQTT 3.1, 3.1.1 and 5.0 bytes to packets and back. Decoded packets borrow from the bytes read.
+//! Decodes and encodes the packets of MQTT 3.1, 3.1.1 and 5.0. Decoded packets borrow from the bytes
+//! read.
 //!
 //! Clause numbers are those of MQTT 5.0 unless marked 3.1.1.
 
 mod connect;
 mod encode;
 mod error;
+mod forwarded;
 mod frame;
-mod labels;
 mod packet;
 mod properties;
 mod publish;
@@ -20,12 +21,12 @@ mod types;
 pub use connect::{Connect, LastWill};
 pub use encode::{ConnAck, Encoder, OutPublish, put_varint};
 pub use error::DecodeError;
+pub use forwarded::ForwardedProperty;
 pub use frame::{Frame, PINGREQ, PINGRESP, remove_packets};
-pub use labels::Label;
 pub use packet::{Ack, Auth, Disconnect, Packet};
 pub use properties::MessageProperties;
 pub use publish::Publish;
-pub use response::{ServerPacket, Welcome};
+pub use response::{ServerConnAck, ServerPacket};
 pub use subscribe::{RetainHandling, Subscribe, SubscriptionOptions, Unsubscribe};
 pub use text::{DisallowedText, Field, without_disallowed};
 pub use types::{AckKind, PacketId, QoS, ReasonCode, Version};

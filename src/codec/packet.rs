@@ -4,7 +4,7 @@ use super::reader::Reader;
 use super::{AckKind, DecodeError, Frame, PacketId, Publish, ReasonCode, Version};
 use super::{Subscribe, Unsubscribe};
 
-/// What a client may send after CONNECT.
+/// A packet that a client may send after CONNECT.
 #[derive(Clone, Copy, Debug)]
 pub enum Packet<'a> {
     Publish(Publish<'a>),
@@ -82,16 +82,17 @@ impl Ack {
         Self { kind, id, code }
     }
 
-    /// One without a reason code at the start of `bytes`, which is the same in every version.
+    /// Splits an acknowledgement without a reason code off the start of `bytes`. This form is the
+    /// same in every version.
     #[inline(always)]
     pub fn split_plain(bytes: &[u8]) -> Option<(Self, &[u8])> {
         let (&[first, 2, high, low], rest) = bytes.split_first_chunk()? else { return None };
-        let (kind, id) =
-            (AckKind::from_first_byte(first)?, PacketId::new(u16::from_be_bytes([high, low]))?);
+        let kind = AckKind::from_first_byte(first)?;
+        let id = PacketId::new(u16::from_be_bytes([high, low]))?;
         Some((Self { kind, id, code: ReasonCode::SUCCESS }, rest))
     }
 
-    /// `None` for a packet of another kind.
+    /// Decodes an acknowledgement, or returns `None` for a packet of another kind.
     #[inline(always)]
     pub fn decode_frame(frame: Frame, version: Version) -> Option<Result<Self, DecodeError>> {
         let kind = AckKind::from_first_byte(frame.first)?;
@@ -135,7 +136,8 @@ impl Disconnect {
 
 impl<'a> Auth<'a> {
     fn decode(reader: Reader<'a>) -> Result<Self, DecodeError> {
-        let (mut method, mut data) = (None, &[][..]);
+        let mut method = None;
+        let mut data: &[u8] = &[];
         let allowed = set(&[AUTH_METHOD, AUTH_DATA]);
         let code = read_tail(reader, Version::V5, &[0x18, 0x19], allowed, |p| match p.id {
             AUTH_METHOD => method = Some(p.text),

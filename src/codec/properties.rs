@@ -33,7 +33,7 @@ pub(super) mod id {
 }
 use id::*;
 
-/// A set of property ids, one bit each.
+/// Returns a bit set of property ids.
 pub(super) const fn set(ids: &[u8]) -> u64 {
     match ids {
         [] => 0,
@@ -41,7 +41,8 @@ pub(super) const fn set(ids: &[u8]) -> u64 {
     }
 }
 
-/// What a subscriber gets unaltered: [MQTT-3.3.2-4] and [MQTT-3.3.2-15] to [MQTT-3.3.2-20].
+/// The properties that a subscriber gets unaltered: [MQTT-3.3.2-4] and [MQTT-3.3.2-15] to
+/// [MQTT-3.3.2-20].
 pub(super) const FORWARDED: u64 =
     set(&[PAYLOAD_FORMAT, CONTENT_TYPE, RESPONSE_TOPIC, CORRELATION_DATA, USER_PROPERTY]);
 
@@ -52,11 +53,11 @@ pub(super) struct Property<'a> {
     pub number: u32,
     pub text: &'a str,
     pub data: &'a [u8],
-    /// Its text holds a control character or a noncharacter.
+    /// Whether its text holds a control character or a noncharacter.
     pub is_disallowed: bool,
 }
 
-/// Reads a property section, checks it against the ids `allowed` there, and shows each property to
+/// Reads a property section, checks it against the ids `allowed` there, and passes each property to
 /// `visit`. Returns the section without its length.
 #[inline]
 pub(super) fn read<'a>(
@@ -67,7 +68,8 @@ pub(super) fn read<'a>(
     read_repeating(reader, allowed, 0, visit)
 }
 
-/// The ids in `repeats` may come more than once, as user properties always may.
+/// Reads like [`read`], but allows the ids in `repeats` more than once. User properties may always
+/// repeat.
 #[inline]
 pub(super) fn read_repeating<'a>(
     reader: &mut Reader<'a>,
@@ -77,7 +79,8 @@ pub(super) fn read_repeating<'a>(
 ) -> Result<&'a [u8], DecodeError> {
     let length = reader.varint()?;
     let section = reader.take(length as usize)?;
-    let (mut rest, mut seen) = (Reader(section), 0);
+    let mut rest = Reader(section);
+    let mut seen = 0;
     while !rest.is_empty() {
         let property = read_one(&mut rest, allowed)?;
         if seen & !repeats & (1 << property.id) != 0 && property.id != USER_PROPERTY {
@@ -95,7 +98,7 @@ pub(super) fn read_one<'a>(
 ) -> Result<Property<'a>, DecodeError> {
     let id = reader.byte()?;
     if id >= 64 || allowed & (1 << id) == 0 {
-        return Err(DecodeError::ForeignProperty(id));
+        return Err(DecodeError::UnexpectedProperty(id));
     }
     let mut property = Property { id, ..Property::default() };
     match id {
@@ -116,10 +119,15 @@ pub(super) fn read_one<'a>(
         USER_PROPERTY => {
             let (name, in_name) = reader.scan_string()?;
             let (value, in_value) = reader.scan_string()?;
-            (property.text, property.data) = (name, value.as_bytes());
+            property.text = name;
+            property.data = value.as_bytes();
             property.is_disallowed = in_name || in_value;
         }
-        _ => (property.text, property.is_disallowed) = reader.scan_string()?,
+        _ => {
+            let (text, is_disallowed) = reader.scan_string()?;
+            property.text = text;
+            property.is_disallowed = is_disallowed;
+        }
     }
     let valid = match id {
         PAYLOAD_FORMAT | REQUEST_PROBLEM_INFO | REQUEST_RESPONSE_INFO => property.number <= 1,
@@ -134,26 +142,26 @@ pub(super) fn read_one<'a>(
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MessageProperties<'a> {
     pub(super) section: &'a [u8],
-    /// Some of them concern only the hop to the broker.
-    pub(super) mixed: bool,
-    /// One holds a control character or a noncharacter.
+    /// Whether some apply only to the hop to the broker, and are not forwarded.
+    pub(super) has_hop_properties: bool,
+    /// Whether one holds a control character or a noncharacter.
     pub(super) is_disallowed: bool,
     pub expiry_s: Option<u32>,
 }
 
 impl<'a> MessageProperties<'a> {
-    /// From what [`Self::forwarded`] gave.
+    /// Wraps a section that [`Self::forwarded`] returned.
     pub fn new(section: &'a [u8], expiry_s: Option<u32>) -> Self {
-        Self { section, mixed: false, is_disallowed: false, expiry_s }
+        Self { section, has_hop_properties: false, is_disallowed: false, expiry_s }
     }
 
-    /// The encoded properties that travel on to subscribers, in their order.
+    /// Returns the encoded properties that are forwarded to subscribers, in order.
     #[inline]
     pub fn forwarded<'b>(self, scratch: &'b mut Vec<u8>) -> &'b [u8]
     where
         'a: 'b,
     {
-        if !self.mixed {
+        if !self.has_hop_properties {
             return self.section;
         }
         scratch.clear();
@@ -167,8 +175,8 @@ impl<'a> MessageProperties<'a> {
         }
     }
 
-    pub(super) fn note(&mut self, property: &Property) {
-        self.mixed |= FORWARDED & (1 << property.id) == 0;
+    pub(super) fn record(&mut self, property: &Property) {
+        self.has_hop_properties |= FORWARDED & (1 << property.id) == 0;
         self.is_disallowed |= property.is_disallowed;
         if property.id == MESSAGE_EXPIRY {
             self.expiry_s = Some(property.number);

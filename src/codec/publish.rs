@@ -7,7 +7,7 @@ pub(super) const DUP: u8 = 0x08;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Publish<'a> {
-    /// `None` only where `alias` stands for it.
+    /// `None` only if `alias` replaces it.
     pub topic: Option<TopicName<'a>>,
     pub alias: Option<u16>,
     pub qos: QoS,
@@ -16,7 +16,7 @@ pub struct Publish<'a> {
     pub retain: bool,
     pub properties: MessageProperties<'a>,
     pub payload: &'a [u8],
-    /// Its topic or a property holds a control character or a noncharacter.
+    /// Whether the topic or a property holds a control character or a noncharacter.
     pub has_disallowed_text: bool,
 }
 
@@ -67,7 +67,8 @@ impl<'a> Publish<'a> {
         })
     }
 
-    /// What it takes to acknowledge a PUBLISH whose topic or properties cannot be decoded.
+    /// Returns the QoS and packet id, which are enough to acknowledge a PUBLISH whose topic or
+    /// properties cannot be decoded.
     pub fn peek_flow(frame: Frame) -> Option<(QoS, Option<PacketId>)> {
         let qos = QoS::from_bits(frame.first >> 1).filter(|_| frame.is_publish())?;
         let mut reader = Reader(frame.body);
@@ -81,17 +82,19 @@ fn read_properties<'a, const FROM_SERVER: bool>(
     reader: &mut Reader<'a>,
 ) -> Result<(MessageProperties<'a>, Option<u16>), DecodeError> {
     const ALLOWED: u64 = FORWARDED | set(&[MESSAGE_EXPIRY, TOPIC_ALIAS, SUBSCRIPTION_ID]);
-    let (mut properties, mut alias, mut identified) = (MessageProperties::default(), None, false);
+    let mut properties = MessageProperties::default();
+    let mut alias = None;
+    let mut has_subscription_id = false;
     // A server names each subscription that matched.
     let repeats = if FROM_SERVER { set(&[SUBSCRIPTION_ID]) } else { 0 };
     properties.section = properties::read_repeating(reader, ALLOWED, repeats, |property| {
-        properties.note(&property);
-        identified |= property.id == SUBSCRIPTION_ID;
+        properties.record(&property);
+        has_subscription_id |= property.id == SUBSCRIPTION_ID;
         if property.id == TOPIC_ALIAS {
             alias = Some(property.number as u16);
         }
     })?;
-    if identified && !FROM_SERVER {
+    if has_subscription_id && !FROM_SERVER {
         // [MQTT-3.3.4-6]
         return Err(DecodeError::Protocol("a client's PUBLISH has a subscription identifier"));
     }

@@ -1,22 +1,23 @@
 use super::{DecodeError, PacketId};
 use crate::topic::first_disallowed;
 
-pub(super) const PADDED: DecodeError = DecodeError::Malformed("a variable byte integer is padded"); // [MQTT-1.5.5-1]
-const SHORT: DecodeError = DecodeError::Malformed("a field runs past the end of the packet");
+pub(super) const PADDED_VARINT: DecodeError =
+    DecodeError::Malformed("a variable byte integer is padded"); // [MQTT-1.5.5-1]
+const TRUNCATED: DecodeError = DecodeError::Malformed("a field runs past the end of the packet");
 
-/// Takes MQTT's data types off the front of a packet body.
+/// Reads MQTT's data types from the front of a packet body.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
     #[inline]
     pub fn take(&mut self, length: usize) -> Result<&'a [u8], DecodeError> {
-        self.0.split_off(..length).ok_or(SHORT)
+        self.0.split_off(..length).ok_or(TRUNCATED)
     }
 
     #[inline]
     fn array<const N: usize>(&mut self) -> Result<[u8; N], DecodeError> {
-        let (head, rest) = self.0.split_first_chunk().ok_or(SHORT)?;
+        let (head, rest) = self.0.split_first_chunk().ok_or(TRUNCATED)?;
         self.0 = rest;
         Ok(*head)
     }
@@ -35,12 +36,12 @@ impl<'a> Reader<'a> {
         self.array().map(u32::from_be_bytes)
     }
 
-    /// Only MQTT 5 has one within a packet.
+    /// Reads a variable byte integer. Only MQTT 5 has these in a packet's body, and it forbids padding.
     #[inline]
     pub fn varint(&mut self) -> Result<u32, DecodeError> {
-        let (value, width) = peek_varint(self.0)?.ok_or(SHORT)?;
+        let (value, width) = peek_varint(self.0)?.ok_or(TRUNCATED)?;
         if width > 1 && self.0[width - 1] == 0 {
-            return Err(PADDED);
+            return Err(PADDED_VARINT);
         }
         self.0 = &self.0[width..];
         Ok(value)
@@ -56,7 +57,7 @@ impl<'a> Reader<'a> {
         self.scan_string().map(|(text, _)| text)
     }
 
-    /// Also says whether it holds a control character or a noncharacter.
+    /// Reads a string, and also returns whether it holds a control character or a noncharacter.
     pub fn scan_string(&mut self) -> Result<(&'a str, bool), DecodeError> {
         let bytes = self.binary()?;
         let is_disallowed = first_disallowed(bytes).is_some();
@@ -86,7 +87,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// A variable byte integer and its width, or `None` if `bytes` ends within it.
+/// Returns the variable byte integer at the start of `bytes` and its width, or `None` if `bytes` ends
+/// within it.
 #[inline]
 pub(super) fn peek_varint(bytes: &[u8]) -> Result<Option<(u32, usize)>, DecodeError> {
     let mut value = 0;

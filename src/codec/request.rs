@@ -1,4 +1,5 @@
-//! What only a client sends. PUBLISH and its acknowledgements are written as a server writes them.
+//! Encodes the packets that only a client sends. PUBLISH and its acknowledgements are written as a
+//! server writes them.
 
 use super::connect::{BRIDGE, CLEAN_START, PASSWORD, USER_NAME, WILL, WILL_RETAIN};
 use super::encode::{put_header, put_varint};
@@ -6,7 +7,7 @@ use super::properties::id::*;
 use super::{Connect, Encoder, LastWill, PacketId, RetainHandling, SubscriptionOptions, Version};
 
 impl<'a> Connect<'a> {
-    /// A clean start with no keep-alive, no will, no login and no limits.
+    /// Returns a CONNECT for a clean start with no keep-alive, no will, no login and no limits.
     pub fn new(version: Version, client_id: &'a str) -> Self {
         Self {
             version,
@@ -27,7 +28,7 @@ impl<'a> Connect<'a> {
         }
     }
 
-    /// The caller has checked that no field is longer than 65,535 bytes.
+    /// Writes the packet. No field may be longer than 65,535 bytes.
     pub fn encode(&self, out: &mut Vec<u8>) {
         let is_v5 = self.version == Version::V5;
         let will_flags =
@@ -54,10 +55,10 @@ impl<'a> Connect<'a> {
         for field in self.username.map(str::as_bytes).into_iter().chain(self.password) {
             put_binary(&mut body, field);
         }
-        put_whole(out, 0x10, &body);
+        put_with_header(out, 0x10, &body);
     }
 
-    /// Those that differ from what their absence means.
+    /// Encodes the properties that differ from their defaults.
     fn properties(&self) -> Vec<u8> {
         let mut out = Vec::new();
         let mut put = |differs: bool, id: u8, value: &[u8]| {
@@ -66,8 +67,10 @@ impl<'a> Connect<'a> {
                 out.extend_from_slice(value);
             }
         };
-        let (window, size) = (self.receive_maximum, self.maximum_packet_size);
-        let (expiry_s, aliases) = (self.session_expiry_s, self.topic_alias_maximum);
+        let expiry_s = self.session_expiry_s;
+        let window = self.receive_maximum;
+        let size = self.maximum_packet_size;
+        let aliases = self.topic_alias_maximum;
         put(expiry_s != 0, SESSION_EXPIRY, &expiry_s.to_be_bytes());
         put(window != u16::MAX, RECEIVE_MAXIMUM, &window.to_be_bytes());
         put(size != u32::MAX, MAXIMUM_PACKET_SIZE, &size.to_be_bytes());
@@ -98,7 +101,7 @@ fn will_properties(will: &LastWill) -> Vec<u8> {
 }
 
 impl Encoder {
-    /// `filters` holds at least one, and all are valid. MQTT 3.x gets only the QoS of the options.
+    /// Writes a SUBSCRIBE for one or more valid filters. MQTT 3.x gets only the QoS of the options.
     /// A packet has one subscription identifier, which is the first filter's.
     pub fn subscribe(
         self,
@@ -121,25 +124,27 @@ impl Encoder {
             let all = options.bits() | (retained as u8) << 4;
             body.push(if is_v5 { all } else { options.qos as u8 });
         }
-        put_whole(out, 0x82, &body);
+        put_with_header(out, 0x82, &body);
     }
 
-    /// `filters` holds at least one, and all are valid.
+    /// Writes an UNSUBSCRIBE for one or more valid filters.
     pub fn unsubscribe(self, out: &mut Vec<u8>, id: PacketId, filters: &[&str]) {
         let mut body = id.get().to_be_bytes().to_vec();
         if self.version == Version::V5 {
             put_section(&mut body, &[]);
         }
-        filters.iter().for_each(|filter| put_binary(&mut body, filter.as_bytes()));
-        put_whole(out, 0xa2, &body);
+        for filter in filters {
+            put_binary(&mut body, filter.as_bytes());
+        }
+        put_with_header(out, 0xa2, &body);
     }
 
     pub fn pingreq(self, out: &mut Vec<u8>) {
         out.extend_from_slice(&[0xc0, 0]);
     }
 
-    /// A client's normal DISCONNECT, which cancels its will.
-    pub fn goodbye(self, out: &mut Vec<u8>) {
+    /// Writes a client's normal DISCONNECT, which cancels its will.
+    pub fn client_disconnect(self, out: &mut Vec<u8>) {
         out.extend_from_slice(&[0xe0, 0]);
     }
 }
@@ -154,7 +159,7 @@ fn put_section(out: &mut Vec<u8>, properties: &[u8]) {
     out.extend_from_slice(properties);
 }
 
-fn put_whole(out: &mut Vec<u8>, first: u8, body: &[u8]) {
+fn put_with_header(out: &mut Vec<u8>, first: u8, body: &[u8]) {
     put_header(out, first, body.len());
     out.extend_from_slice(body);
 }

@@ -1,16 +1,16 @@
-//! What a client reads.
+//! Decodes the packets that a client receives.
 
 use super::properties::{self, id::*, set};
 use super::publish::DUP;
 use super::reader::Reader;
 use super::{Ack, AckKind, DecodeError, Frame, PacketId, Publish, QoS, ReasonCode, Version};
 
-const EXPLAINED: u64 = set(&[REASON_STRING, USER_PROPERTY]);
+const REASON_PROPERTIES: u64 = set(&[REASON_STRING, USER_PROPERTY]);
 
-/// What a server may send to a client that began no enhanced authentication.
+/// A packet that a server may send to a client that began no enhanced authentication.
 #[derive(Clone, Copy, Debug)]
 pub enum ServerPacket<'a> {
-    ConnAck(Welcome<'a>),
+    ConnAck(ServerConnAck<'a>),
     Publish(Publish<'a>),
     Ack(Ack),
     /// A code for each filter: the QoS that was granted, or from 0x80 a refusal.
@@ -18,13 +18,13 @@ pub enum ServerPacket<'a> {
     /// MQTT 3.x has no codes.
     UnsubAck(PacketId, &'a [u8]),
     PingResp,
-    /// With the server's own words, if it gave any.
+    /// The reason code, and the reason string if there is one.
     Disconnect(ReasonCode, Option<&'a str>),
 }
 
-/// A CONNACK, with the default of each property that it leaves out.
+/// A CONNACK as a client receives it, with the default of each property that it leaves out.
 #[derive(Clone, Copy, Debug)]
-pub struct Welcome<'a> {
+pub struct ServerConnAck<'a> {
     /// A return code of MQTT 3.x is given as the MQTT 5 code that means the same.
     pub code: ReasonCode,
     pub reason: Option<&'a str>,
@@ -61,11 +61,11 @@ impl<'a> ServerPacket<'a> {
         version: Version,
     ) -> Result<Self, DecodeError> {
         match first {
-            0x20 => Welcome::decode(reader, version).map(Self::ConnAck),
+            0x20 => ServerConnAck::decode(reader, version).map(Self::ConnAck),
             0x90 | 0xb0 => {
                 let id = reader.packet_id()?;
                 if version == Version::V5 {
-                    properties::read(&mut reader, EXPLAINED, drop)?;
+                    properties::read(&mut reader, REASON_PROPERTIES, drop)?;
                 }
                 let packet = if first == 0x90 { Self::SubAck } else { Self::UnsubAck };
                 Ok(packet(id, reader.0))
@@ -80,15 +80,16 @@ impl<'a> ServerPacket<'a> {
     }
 }
 
-impl<'a> Welcome<'a> {
+impl<'a> ServerConnAck<'a> {
     fn decode(mut reader: Reader<'a>, version: Version) -> Result<Self, DecodeError> {
-        const ALLOWED: u64 = EXPLAINED
+        const ALLOWED: u64 = REASON_PROPERTIES
             | set(&[SESSION_EXPIRY, RECEIVE_MAXIMUM, MAXIMUM_QOS, RETAIN_AVAILABLE])
             | set(&[MAXIMUM_PACKET_SIZE, ASSIGNED_CLIENT_ID, TOPIC_ALIAS_MAXIMUM])
             | set(&[WILDCARDS_AVAILABLE, SUBSCRIPTION_IDS_AVAILABLE, SHARING_AVAILABLE])
             | set(&[SERVER_KEEP_ALIVE, RESPONSE_INFO, SERVER_REFERENCE, AUTH_METHOD, AUTH_DATA]);
-        let (flags, code) = (reader.byte()?, reader.byte()?);
-        let mut welcome = Self {
+        let flags = reader.byte()?;
+        let code = reader.byte()?;
+        let mut connack = Self {
             // A server without MQTT 5 answers in its own version, and no code of MQTT 5 is below 0x80.
             code: ReasonCode::from_connect_code(code),
             reason: None,
@@ -102,22 +103,23 @@ impl<'a> Welcome<'a> {
         };
         if version == Version::V5 && !reader.is_empty() {
             properties::read(&mut reader, ALLOWED, |property| match property.id {
-                REASON_STRING => welcome.reason = Some(property.text),
-                RECEIVE_MAXIMUM => welcome.receive_maximum = property.number as u16,
-                MAXIMUM_PACKET_SIZE => welcome.maximum_packet_size = property.number,
-                MAXIMUM_QOS if property.number == 0 => welcome.maximum_qos = QoS::AtMostOnce,
-                MAXIMUM_QOS if property.number == 1 => welcome.maximum_qos = QoS::AtLeastOnce,
-                RETAIN_AVAILABLE => welcome.retain_available = property.number != 0,
-                ASSIGNED_CLIENT_ID => welcome.assigned_client_id = Some(property.text),
-                SERVER_KEEP_ALIVE => welcome.server_keep_alive_s = Some(property.number as u16),
+                REASON_STRING => connack.reason = Some(property.text),
+                RECEIVE_MAXIMUM => connack.receive_maximum = property.number as u16,
+                MAXIMUM_PACKET_SIZE => connack.maximum_packet_size = property.number,
+                MAXIMUM_QOS if property.number == 0 => connack.maximum_qos = QoS::AtMostOnce,
+                MAXIMUM_QOS if property.number == 1 => connack.maximum_qos = QoS::AtLeastOnce,
+                RETAIN_AVAILABLE => connack.retain_available = property.number != 0,
+                ASSIGNED_CLIENT_ID => connack.assigned_client_id = Some(property.text),
+                SERVER_KEEP_ALIVE => connack.server_keep_alive_s = Some(property.number as u16),
                 _ => {}
             })?;
         }
-        reader.finish().map(|()| welcome)
+        reader.finish().map(|()| connack)
     }
 }
 
-/// Any code is taken: brokers send some that the standard does not list, such as 0x95 in PUBACK.
+/// Reads an acknowledgement with any reason code: brokers send some that the standard does not list,
+/// such as 0x95 in PUBACK.
 #[inline(always)]
 fn read_ack(kind: AckKind, mut reader: Reader, version: Version) -> Result<Ack, DecodeError> {
     let id = reader.packet_id()?;
@@ -129,9 +131,10 @@ fn read_ack(kind: AckKind, mut reader: Reader, version: Version) -> Result<Ack, 
 }
 
 fn read_tail(mut reader: Reader<'_>, more: u64) -> Result<(ReasonCode, Option<&str>), DecodeError> {
-    let (code, mut reason) = (if reader.is_empty() { 0 } else { reader.byte()? }, None);
+    let code = if reader.is_empty() { 0 } else { reader.byte()? };
+    let mut reason = None;
     if !reader.is_empty() {
-        properties::read(&mut reader, EXPLAINED | more, |property| {
+        properties::read(&mut reader, REASON_PROPERTIES | more, |property| {
             if property.id == REASON_STRING {
                 reason = Some(property.text);
             }
@@ -153,7 +156,7 @@ impl ReasonCode {
         }
     }
 
-    /// What a refusal means, for people.
+    /// Returns the meaning of the code, for error messages.
     pub(crate) fn meaning(self) -> &'static str {
         match self.0 {
             0x00 => "no reason given",

@@ -8,7 +8,7 @@ use std::num::NonZeroU32;
 const NO_LOCAL: u8 = 0x04;
 const RETAIN_AS_PUBLISHED: u8 = 0x08;
 
-/// Every filter has been checked; they are read again as they are needed.
+/// A SUBSCRIBE whose filters have all been checked. `requests` decodes them again on demand.
 #[derive(Clone, Copy, Debug)]
 pub struct Subscribe<'a> {
     pub id: PacketId,
@@ -23,7 +23,7 @@ pub struct Unsubscribe<'a> {
     list: Reader<'a>,
 }
 
-/// What a subscription remembers of its SUBSCRIBE.
+/// The options of a SUBSCRIBE that stay with the subscription.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SubscriptionOptions {
     pub qos: QoS,
@@ -40,7 +40,7 @@ pub enum RetainHandling {
 }
 
 impl SubscriptionOptions {
-    /// From the options byte of SUBSCRIBE.
+    /// Decodes the options byte of SUBSCRIBE.
     pub fn from_bits(bits: u8, id: Option<NonZeroU32>) -> Option<Self> {
         Some(Self {
             qos: QoS::from_bits(bits)?,
@@ -61,7 +61,8 @@ type Request<'a> = (TopicFilter<'a>, SubscriptionOptions, RetainHandling);
 
 impl<'a> Subscribe<'a> {
     pub(super) fn decode(mut reader: Reader<'a>, version: Version) -> Result<Self, DecodeError> {
-        let (id, mut subscription_id) = (reader.packet_id()?, None);
+        let id = reader.packet_id()?;
+        let mut subscription_id = None;
         if version == Version::V5 {
             properties::read(&mut reader, set(&[SUBSCRIPTION_ID, USER_PROPERTY]), |property| {
                 subscription_id = NonZeroU32::new(property.number).or(subscription_id);
@@ -78,8 +79,10 @@ impl<'a> Subscribe<'a> {
     }
 
     fn read_request(self, reader: &mut Reader<'a>) -> Result<Request<'a>, DecodeError> {
-        let (filter, bits) = (read_filter(reader)?, reader.byte()?);
-        if bits & if self.version == Version::V5 { 0xc0 } else { 0xfc } != 0 {
+        let filter = read_filter(reader)?;
+        let bits = reader.byte()?;
+        let reserved = if self.version == Version::V5 { 0xc0 } else { 0xfc };
+        if bits & reserved != 0 {
             // [MQTT-3.8.3-5]
             return Err(DecodeError::Malformed("reserved subscription options are set"));
         }

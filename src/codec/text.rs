@@ -30,7 +30,7 @@ impl DisallowedText {
         first_disallowed(text).map(|character| Self { field, character })
     }
 
-    /// `properties` are encoded, and have been decoded before.
+    /// Searches a message's topic and its encoded `properties`, which must be valid.
     #[inline]
     pub(crate) fn in_message(topic: TopicName, properties: &[u8]) -> Option<Self> {
         Self::find(Field::Topic, topic.as_bytes()).or_else(|| Self::in_properties(properties))
@@ -46,7 +46,7 @@ impl DisallowedText {
     }
 }
 
-/// Encoded properties, less those that hold such text.
+/// Returns the encoded properties without those that hold disallowed text.
 pub fn without_disallowed(section: &[u8]) -> Vec<u8> {
     split(section)
         .filter(|(_, found)| found.is_none())
@@ -55,7 +55,7 @@ pub fn without_disallowed(section: &[u8]) -> Vec<u8> {
         .collect()
 }
 
-/// The bytes of each property, and what is wrong with its text.
+/// Returns the bytes of each property, with its disallowed text if it has any.
 fn split(section: &[u8]) -> impl Iterator<Item = (&[u8], Option<DisallowedText>)> {
     let mut rest = Reader(section);
     iter::from_fn(move || {

@@ -58,13 +58,13 @@ impl PacketId {
         self.0.get()
     }
 
-    /// 1 follows 65,535.
+    /// Returns the next id, wrapping from 65,535 to 1.
     #[inline]
     pub fn next(self) -> Self {
         Self(self.0.checked_add(1).unwrap_or(NonZeroU16::MIN))
     }
 
-    /// Where this id is in `list`. Ids mostly run on from the front, which spares a search.
+    /// Returns the index of this id in `list`. The ids are usually consecutive, which avoids a search.
     #[inline]
     pub fn position_in<T>(self, list: &VecDeque<T>, id_of: impl Fn(&T) -> Self) -> Option<usize> {
         let first = id_of(list.front()?);
@@ -78,7 +78,7 @@ impl PacketId {
         list.iter().position(|item| id_of(item) == self)
     }
 
-    /// How many times `next` leads from `earlier` to here.
+    /// Returns how many calls of `next` lead from `earlier` to this id.
     #[inline]
     pub fn steps_from(self, earlier: Self) -> usize {
         usize::from(self.get().wrapping_sub(earlier.get())) - usize::from(self < earlier)
@@ -143,7 +143,7 @@ impl ReasonCode {
     pub const QOS_NOT_SUPPORTED: Self = Self(0x9B);
     pub const MAXIMUM_CONNECT_TIME: Self = Self(0xA0);
 
-    /// The code as it is on the wire.
+    /// Returns the code as it is on the wire.
     pub fn value(self) -> u8 {
         self.0
     }
@@ -156,7 +156,8 @@ impl ReasonCode {
         self.0 >= 0x80
     }
 
-    /// The CONNACK return code of MQTT 3.x, or none where that version only closes.
+    /// Returns the CONNACK return code of MQTT 3.x, or `None` where that version closes without a
+    /// CONNACK.
     pub(super) fn connect_return_code(self) -> Option<u8> {
         match self {
             Self::SUCCESS => Some(0),

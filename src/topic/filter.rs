@@ -34,7 +34,7 @@ impl<'a> TopicFilter<'a> {
         Ok(filter)
     }
 
-    /// For text that came out of a `TopicFilter`.
+    /// Skips validation, for text that came from a `TopicFilter`.
     pub fn trusted(text: &'a str) -> Self {
         let name_end = text.strip_prefix(SHARE_PREFIX).and_then(|rest| rest.find('/'));
         Self { text, pattern_start: name_end.map_or(0, |end| SHARE_PREFIX.len() + end + 1) }
@@ -44,12 +44,12 @@ impl<'a> TopicFilter<'a> {
         self.text
     }
 
-    /// The share name of a shared subscription.
+    /// Returns the share name of a shared subscription.
     pub fn group(self) -> Option<&'a str> {
         self.text.get(SHARE_PREFIX.len()..self.pattern_start.checked_sub(1)?)
     }
 
-    /// The part that topics are matched against.
+    /// Returns the part that topics are matched against.
     pub fn pattern(self) -> &'a str {
         &self.text[self.pattern_start..]
     }
@@ -77,9 +77,11 @@ impl<'a> TopicFilter<'a> {
         topic.next().is_none()
     }
 
-    /// True if some topic matches both. It may also be true where only a `$` keeps them apart.
+    /// Returns whether some topic may match both filters. It ignores that a leading wildcard does not
+    /// match a `$` topic, so it has false positives.
     pub fn may_overlap(self, other: TopicFilter) -> bool {
-        let (mut ours, mut theirs) = (self.levels(), other.levels());
+        let mut ours = self.levels();
+        let mut theirs = other.levels();
         loop {
             match (ours.next(), theirs.next()) {
                 (Some(b"#"), _) | (_, Some(b"#")) | (None, None) => return true,

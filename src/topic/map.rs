@@ -5,16 +5,17 @@ use slab::Slab;
 use std::sync::Arc;
 
 const ROOT: u32 = 0;
-/// The root is nobody's child, so its number can stand for "no child".
+/// The root is never a child, so its key can mean "no child".
 const NO_CHILD: u32 = ROOT;
 
-/// Values by filter pattern, searched by topic.
+/// A map from filter patterns to values, which is searched by topic.
 ///
-/// Most filters have no wildcard and sit in a hash table. The rest form a tree whose named edges
+/// Most filters have no wildcard and are kept in a hash table. The rest form a tree whose named edges
 /// all share a second table, so a node costs the same with one child or a million.
 pub struct FilterMap<V> {
     hasher: RandomState,
-    /// Places in `values`: a table has up to twice as many buckets as entries, so they are small.
+    /// Keys into `values`. A table has up to twice as many buckets as entries, so a bucket holds only
+    /// a key.
     exact: HashTable<u32>,
     values: Slab<(Arc<str>, V)>,
     nodes: Slab<Node<V>>,
@@ -32,12 +33,21 @@ struct Node<V> {
 
 impl<V> Node<V> {
     fn new(parent: u32, level: &[u8]) -> Self {
-        let (plus, hash) = (NO_CHILD, NO_CHILD);
-        Self { level: level.into(), parent, plus, hash, named_children: 0, value: None }
+        Self {
+            level: level.into(),
+            parent,
+            plus: NO_CHILD,
+            hash: NO_CHILD,
+            named_children: 0,
+            value: None,
+        }
     }
 
     fn is_unused(&self) -> bool {
-        self.value.is_none() && (self.plus, self.hash, self.named_children) == (0, 0, 0)
+        self.value.is_none()
+            && self.plus == NO_CHILD
+            && self.hash == NO_CHILD
+            && self.named_children == 0
     }
 }
 
@@ -72,10 +82,18 @@ impl<V> FilterMap<V> {
         found: &mut impl FnMut(&'a V),
     ) {
         let node = &self.nodes[at as usize];
-        if wildcards && node.hash != NO_CHILD {
-            self.nodes[node.hash as usize].value.iter().for_each(&mut *found);
+        if wildcards
+            && node.hash != NO_CHILD
+            && let Some(value) = &self.nodes[node.hash as usize].value
+        {
+            found(value);
         }
-        let Some(rest) = rest else { return node.value.iter().for_each(found) };
+        let Some(rest) = rest else {
+            if let Some(value) = &node.value {
+                found(value);
+            }
+            return;
+        };
         let (level, rest) = match rest.iter().position(|&byte| byte == b'/') {
             Some(slash) => (&rest[..slash], Some(&rest[slash + 1..])),
             None => (rest, None),
@@ -97,14 +115,15 @@ impl<V> FilterMap<V> {
 
     pub fn get_mut(&mut self, filter: TopicFilter) -> Option<&mut V> {
         if !filter.has_wildcard() {
-            let at = self.exact_place(filter.pattern().as_bytes())?;
+            let at = self.exact_key(filter.pattern().as_bytes())?;
             return Some(&mut self.values[at].1);
         }
         let at = self.find(filter)?;
         self.nodes[at as usize].value.as_mut()
     }
 
-    /// The value for a filter's pattern, made if there is none. The map shares `text` if it can.
+    /// Returns the value for a filter's pattern, inserting the default if there is none. The map
+    /// shares `text` if it can.
     pub fn entry(&mut self, text: &Arc<str>) -> &mut V
     where
         V: Default,
@@ -112,7 +131,7 @@ impl<V> FilterMap<V> {
         let filter = TopicFilter::trusted(text);
         let pattern = filter.pattern();
         if !filter.has_wildcard() {
-            let at = self.exact_place(pattern.as_bytes()).unwrap_or_else(|| {
+            let at = self.exact_key(pattern.as_bytes()).unwrap_or_else(|| {
                 let key = if filter.group().is_some() { pattern.into() } else { text.clone() };
                 let at = self.values.insert((key, V::default())) as u32;
                 let hash = |&at: &u32| self.hasher.hash_one(self.values[at as usize].0.as_bytes());
@@ -129,8 +148,8 @@ impl<V> FilterMap<V> {
     pub fn remove(&mut self, filter: TopicFilter) {
         if !filter.has_wildcard() {
             let hash = self.hasher.hash_one(filter.pattern().as_bytes());
-            let is_it = |&at: &u32| &*self.values[at as usize].0 == filter.pattern();
-            if let Ok(entry) = self.exact.find_entry(hash, is_it) {
+            let is_match = |&at: &u32| &*self.values[at as usize].0 == filter.pattern();
+            if let Ok(entry) = self.exact.find_entry(hash, is_match) {
                 self.values.remove(entry.remove().0 as usize);
             }
             return;
@@ -152,7 +171,7 @@ impl<V> FilterMap<V> {
             || is_sparse(self.nodes.len(), self.nodes.capacity())
     }
 
-    /// Moves the entries to the lowest slots, and gives back the rest.
+    /// Moves the entries to the lowest slots, and frees the other slots.
     pub fn shrink(&mut self) {
         self.values.compact(|_, _, _| true);
         self.exact = HashTable::new();
@@ -164,9 +183,9 @@ impl<V> FilterMap<V> {
         let mut moved = HashMap::default();
         self.nodes.compact(|_, from, to| moved.insert(from as u32, to as u32).is_none());
         for (_, Node { parent, plus, hash, .. }) in &mut self.nodes {
-            [parent, plus, hash]
-                .into_iter()
-                .for_each(|link| *link = *moved.get(link).unwrap_or(link));
+            for key in [parent, plus, hash] {
+                *key = *moved.get(key).unwrap_or(key);
+            }
         }
         self.edges = HashTable::new();
         for child in 1..self.nodes.len() as u32 {
@@ -186,12 +205,12 @@ impl<V> FilterMap<V> {
     }
 
     fn exact_value(&self, pattern: &[u8]) -> Option<&V> {
-        Some(&self.values[self.exact_place(pattern)?].1)
+        Some(&self.values[self.exact_key(pattern)?].1)
     }
 
-    fn exact_place(&self, pattern: &[u8]) -> Option<usize> {
-        let is_it = |&at: &u32| self.values[at as usize].0.as_bytes() == pattern;
-        self.exact.find(self.hasher.hash_one(pattern), is_it).map(|&at| at as usize)
+    fn exact_key(&self, pattern: &[u8]) -> Option<usize> {
+        let is_match = |&at: &u32| self.values[at as usize].0.as_bytes() == pattern;
+        self.exact.find(self.hasher.hash_one(pattern), is_match).map(|&at| at as usize)
     }
 
     fn find(&self, filter: TopicFilter) -> Option<u32> {
@@ -211,11 +230,11 @@ impl<V> FilterMap<V> {
         if self.nodes[parent as usize].named_children == 0 {
             return None;
         }
-        let is_it = |&child: &u32| {
+        let is_match = |&child: &u32| {
             let node = &self.nodes[child as usize];
             node.parent == parent && &*node.level == level
         };
-        self.edges.find(self.hasher.hash_one((parent, level)), is_it).copied()
+        self.edges.find(self.hasher.hash_one((parent, level)), is_match).copied()
     }
 
     fn add_child(&mut self, parent: u32, level: &[u8]) -> u32 {
@@ -234,7 +253,7 @@ impl<V> FilterMap<V> {
         child
     }
 
-    /// Returns the leaf's parent.
+    /// Removes a leaf, and returns its parent.
     fn remove_leaf(&mut self, leaf: u32) -> u32 {
         let node = self.nodes.remove(leaf as usize);
         let parent = &mut self.nodes[node.parent as usize];

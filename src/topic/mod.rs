@@ -1,18 +1,18 @@
-//! Topic names, topic filters, and the map that matches one against many of the other.
+//! Topic names, topic filters, and a map that finds the filters that match a topic.
 
 mod filter;
 mod map;
 mod name;
-mod spare;
+mod shrink;
 mod text;
 
 pub use filter::TopicFilter;
 pub use map::FilterMap;
 pub use name::TopicName;
-pub use spare::{is_sparse, shrink_slab};
+pub use shrink::{is_sparse, shrink_slab};
 pub use text::{first_disallowed, is_disallowed};
 
-/// Why some text is no topic name or filter.
+/// Why a text is not a valid topic name or filter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TopicError {
     #[error("is empty")]
@@ -31,7 +31,7 @@ pub enum TopicError {
     System,
 }
 
-/// The rules common to names and filters.
+/// Checks the length limits, which are the same for names and filters.
 fn check_length(text: &[u8]) -> Result<(), TopicError> {
     match text.len() {
         0 => Err(TopicError::Empty), // [MQTT-4.7.3-1]

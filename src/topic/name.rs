@@ -13,11 +13,11 @@ impl<'a> TopicName<'a> {
         Self::scan(bytes).map(|(name, _)| name)
     }
 
-    /// Also says whether it holds a control character or a noncharacter.
+    /// Validates a name, and also returns whether it holds a control character or a noncharacter.
     #[inline]
     pub fn scan(bytes: &'a [u8]) -> Result<(Self, bool), TopicError> {
         check_length(bytes)?;
-        // Printable ASCII above the wildcards settles nearly all topics.
+        // The fast path: nearly all topics have only printable ASCII above the wildcard characters.
         if is_ascii_from(b',', bytes) {
             return Ok((Self(bytes), false));
         }
@@ -32,7 +32,7 @@ impl<'a> TopicName<'a> {
         Ok((Self(bytes), is_disallowed))
     }
 
-    /// For bytes that came out of a `TopicName`.
+    /// Skips validation, for bytes that came from a `TopicName`.
     #[inline]
     pub fn trusted(bytes: &'a [u8]) -> Self {
         Self(bytes)
@@ -43,7 +43,7 @@ impl<'a> TopicName<'a> {
         self.0
     }
 
-    /// Checks the bytes again, so the fast path does without it.
+    /// Returns the name as text. This validates the UTF-8 again, so the hot path uses `as_bytes`.
     pub fn as_str(self) -> &'a str {
         str::from_utf8(self.0).unwrap_or_default()
     }
@@ -57,12 +57,13 @@ impl<'a> TopicName<'a> {
         self.0.len() >= limit && self.levels().count() > limit
     }
 
-    /// Whether a filter that starts with a wildcard passes this topic over.
+    /// Returns whether the topic starts with `$`, so that no filter that starts with a wildcard
+    /// matches it.
     pub fn is_hidden(self) -> bool {
         self.0.starts_with(b"$") // [MQTT-4.7.2-1]
     }
 
-    /// Whether this topic is in the tree that only the broker publishes to.
+    /// Returns whether this topic is in the tree that only the broker publishes to.
     #[inline]
     pub fn is_system(self) -> bool {
         self.0.starts_with(b"$SYS")
@@ -70,14 +71,15 @@ impl<'a> TopicName<'a> {
             && !self.is_bridge_state()
     }
 
-    /// `$SYS/broker/connection/+/state`, where a bridge tells both its brokers whether it is up.
+    /// Returns whether the topic matches `$SYS/broker/connection/+/state`, where a bridge publishes
+    /// its connection state on both brokers.
     pub fn is_bridge_state(self) -> bool {
         let name = self.0.strip_prefix(b"$SYS/broker/connection/");
         name.and_then(|rest| rest.strip_suffix(b"/state")).is_some_and(|name| !name.contains(&b'/'))
     }
 }
 
-/// Quoted and escaped, so that it is safe in a log line.
+/// Quotes and escapes the name, so that it is safe in a log line.
 impl fmt::Debug for TopicName<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.as_str().fmt(f)

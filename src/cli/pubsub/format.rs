@@ -1,7 +1,7 @@
 //! How `batonmq sub` prints a message.
 
 use crate::Message;
-use crate::codec::Label;
+use crate::codec::ForwardedProperty;
 use serde_json::json;
 use std::io::{self, Write};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -91,8 +91,10 @@ fn print_field(field: char, message: &Message, out: &mut impl Write) -> io::Resu
         'C' => message.content_type().unwrap_or_default().into(),
         'R' => message.response_topic().unwrap_or_default().into(),
         'E' => message.expiry().map(|left| left.as_secs().to_string()).unwrap_or_default(),
-        'F' => (message.labels())
-            .filter_map(|label| if let Label::IsText(is) = label { Some(is) } else { None })
+        'F' => (message.forwarded_properties())
+            .filter_map(
+                |label| if let ForwardedProperty::IsText(is) = label { Some(is) } else { None },
+            )
             .map(|is_text| u8::from(is_text).to_string())
             .collect(),
         'P' => {

@@ -2,7 +2,7 @@ use super::connection::{Flags, message};
 use super::invalid;
 use crate::Message;
 use crate::client::{Client, Error};
-use crate::codec::Label;
+use crate::codec::ForwardedProperty;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufRead, Read};
@@ -125,16 +125,16 @@ fn with_properties(
         rest = after;
         let wrong = || invalid(format!("-D publish {name} cannot be {value:?}"));
         let label = match name.to_ascii_lowercase().as_str() {
-            "content-type" => Label::ContentType(value),
-            "response-topic" => Label::ResponseTopic(value),
-            "correlation-data" => Label::CorrelationData(value.as_bytes()),
+            "content-type" => ForwardedProperty::ContentType(value),
+            "response-topic" => ForwardedProperty::ResponseTopic(value),
+            "correlation-data" => ForwardedProperty::CorrelationData(value.as_bytes()),
             "payload-format-indicator" if ["0", "1"].contains(value) => {
-                Label::IsText(*value == "1")
+                ForwardedProperty::IsText(*value == "1")
             }
             "payload-format-indicator" => return Err(wrong()),
             "user-property" => {
                 let missing = || invalid("-D publish user-property takes a name and a value");
-                Label::User(value, rest.split_off_first().ok_or_else(missing)?)
+                ForwardedProperty::User(value, rest.split_off_first().ok_or_else(missing)?)
             }
             "message-expiry-interval" => {
                 lifetime =
@@ -148,7 +148,7 @@ fn with_properties(
                 )));
             }
         };
-        message = message.with_label(label)?;
+        message = message.with_forwarded_property(label)?;
     }
     match rest {
         [] => Ok((message, lifetime)),

@@ -15,7 +15,7 @@ pub use poller::{Bell, Poller};
 pub use terms::Terms;
 pub use wire::{Socket, Wire};
 
-use crate::codec::{Connect, Encoder, OutPublish, QoS, ReasonCode, ServerPacket, Welcome};
+use crate::codec::{Connect, Encoder, OutPublish, QoS, ReasonCode, ServerConnAck, ServerPacket};
 use crate::transport::{Dialer, TCP_TIMEOUT, set_tcp_timeout};
 use mio::net::TcpStream;
 use std::time::{Duration, Instant};
@@ -117,7 +117,7 @@ impl Granted {
         }
     }
 
-    fn new(connect: &Connect, welcome: &Welcome) -> Self {
+    fn new(connect: &Connect, welcome: &ServerConnAck) -> Self {
         let keep_alive_s = welcome.server_keep_alive_s.unwrap_or(connect.keep_alive_s);
         Self {
             encoder: Encoder::for_server(connect.version, welcome),

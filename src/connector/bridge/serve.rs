@@ -148,7 +148,7 @@ fn part(plan: &Plan, home: &mut Home, mut splice: Splice, end: &Break) {
     ) {
         // Without DISCONNECT, the will says that the bridge is down.
         if plan.terms.will.is_none() {
-            remote.granted.encoder.goodbye(&mut remote.wire.output);
+            remote.granted.encoder.client_disconnect(&mut remote.wire.output);
         }
         remote.wire.close(Instant::now() + FAREWELL, &mut home.poller);
     }
