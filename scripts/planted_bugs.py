@@ -196,7 +196,7 @@ def simulate(copy: Path) -> tuple[bool, str]:
     """Runs the simulator up to its first violation."""
     output = ""
     with subprocess.Popen(
-        ["cargo", "test", "-q", "--test", "simulation", "invariants_hold", "--", "--nocapture"],
+        ["cargo", "test", "-q", "--test", "integration", "::invariants_hold", "--", "--nocapture"],
         cwd=copy,
         env={
             **os.environ,

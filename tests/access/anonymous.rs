@@ -1,6 +1,6 @@
 //! Which listeners take clients without credentials.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::{Client, Connect, Daemon, batonmq};
 use std::fs;
 

@@ -1,5 +1,5 @@
-use crate::common::*;
-use crate::jwt::now_s;
+use super::common::*;
+use super::jwt::now_s;
 use crate::support::{Client, Connect, Daemon, PATIENCE, Publish};
 use crossbeam_channel::{Receiver, unbounded};
 use serde_json::{Value, json};

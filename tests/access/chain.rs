@@ -1,6 +1,6 @@
 //! The chain, with links of an embedding program.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::{Client, Connect, PATIENCE, Packet, Publish};
 use batonmq::{Authorizer, Broker, Denial, Grant, Identity, Permissions, Verdict};
 use crossbeam_channel::{Receiver, Sender, unbounded};

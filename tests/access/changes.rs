@@ -1,6 +1,6 @@
 //! What a change of the rules does to subscriptions, wills and the queues of absent sessions.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::{Client, Connect, Daemon, Publish, wait_for};
 use std::fs;
 

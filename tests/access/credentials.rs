@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 use crate::support::{Connect, Daemon, Publish, batonmq};
 use std::fs;
 
@@ -195,7 +195,7 @@ fn the_first_credential_from_the_command_closes_a_running_broker() {
 
 #[test]
 fn the_command_refuses_a_credential_that_no_listener_would_ask_for() {
-    let mut daemon = Daemon::start(&crate::jwt::jwt_link());
+    let mut daemon = Daemon::start(&super::jwt::jwt_link());
     let assert_refused = |daemon: &Daemon, flags: &str| {
         let line = format!("credentials add pump --username pump --password word {flags}");
         let mut command = batonmq();
@@ -209,8 +209,8 @@ fn the_command_refuses_a_credential_that_no_listener_would_ask_for() {
     daemon.kill();
     assert_refused(&daemon, "--config batonmq.toml");
 
-    daemon.launch(&crate::jwt::jwt_link());
-    daemon.configure(&format!("{}[[auth.link]]\ntype = 'credentials'", crate::jwt::jwt_link()));
+    daemon.launch(&super::jwt::jwt_link());
+    daemon.configure(&format!("{}[[auth.link]]\ntype = 'credentials'", super::jwt::jwt_link()));
     daemon.signal("HUP");
     daemon.await_log("reloaded");
     add_credential(&daemon, "pump", "");

@@ -1,6 +1,6 @@
 //! A member of a shared subscription takes no message that it cannot be sent.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::{Client, Connect, Daemon, Publish};
 use std::fs;
 use std::ops::Range;

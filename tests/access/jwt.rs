@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 use crate::support::{Client, Connect, Daemon, Publish};
 use aws_lc_rs::hmac;
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};

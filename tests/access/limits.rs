@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 use crate::support::wire::{self, PUBACK};
 use crate::support::{Client, Connect, Daemon, Packet, Publish, wait_for};
 use std::time::{Duration, Instant};

@@ -1,6 +1,6 @@
 //! Whose session it is.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::{Client, Connect, Daemon, Publish};
 
 /// Ann's session `device` holds one message. Each entry is a way for it to get to the test.

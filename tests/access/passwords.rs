@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 use crate::support::{Client, Connect, Daemon, tools};
 use std::fs;
 use std::io::{Read, Write};

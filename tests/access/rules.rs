@@ -1,6 +1,6 @@
 //! What is authorized when. Each test ends on an allowed message, which nothing forbidden precedes.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::{Client, Connect, Daemon, Publish, batonmq};
 use std::fs;
 

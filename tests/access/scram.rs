@@ -1,6 +1,6 @@
 //! SCRAM-SHA-256 over AUTH packets, with a client written from RFC 5802.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::{Client, Connect, Daemon, Packet, Properties, Publish, wire};
 use aws_lc_rs::{digest, hmac, pbkdf2};
 use base64::prelude::{BASE64_STANDARD as BASE64, Engine};

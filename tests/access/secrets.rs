@@ -1,9 +1,9 @@
 //! No secret reaches a log or an error message.
 
-use crate::callout::Service;
-use crate::common::*;
-use crate::jwt::{SECRET, jwt_link, now_s, token};
-use crate::scram;
+use super::callout::Service;
+use super::common::*;
+use super::jwt::{SECRET, jwt_link, now_s, token};
+use super::scram;
 use crate::support::{Connect, Daemon, batonmq};
 use serde_json::json;
 use std::fs;

@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 use crate::support::{Client, Connect, Publish};
 use batonmq::{Broker, Denial, Grant, Verdict};
 use std::thread;

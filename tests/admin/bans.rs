@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 
 #[test]
 fn each_kind_of_ban_evicts_refuses_outlasts_a_crash_and_can_be_lifted() {

@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 
 #[test]
 fn pages_list_each_session_exactly_once() {

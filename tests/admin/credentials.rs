@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 
 fn credential(name: &str) -> Value {
     json!({"name": name, "username": name, "password": "first-secret"})

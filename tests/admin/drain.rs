@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 use std::time::Instant;
 
 const USE_ANOTHER_SERVER: u8 = 0x9c;

@@ -1,6 +1,6 @@
 //! The presence snapshot and the stream behind it.
 
-use crate::common::*;
+use super::common::*;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;

@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 
 const RATE_EXCEEDED: u8 = 0x9f;
 

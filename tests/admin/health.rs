@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 use batonmq::{Action, Broker, Connection, Interceptor, Message};
 use crossbeam_channel::Receiver;
 

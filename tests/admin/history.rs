@@ -1,6 +1,6 @@
 //! Why did this device drop?
 
-use crate::common::*;
+use super::common::*;
 
 #[test]
 fn a_takeover_is_remembered_after_the_clean_session_has_gone() {

@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 
 #[test]
 fn a_published_message_reaches_subscribers_and_outlasts_a_crash() {

@@ -1,6 +1,6 @@
 //! `/metrics`, `/series` and `$SYS/broker/...`.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::pki::{Authority, SERVER_TLS};
 use crate::support::tools::{Tool, program};
 use std::collections::BTreeMap;

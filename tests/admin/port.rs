@@ -1,6 +1,6 @@
 //! The token, TLS, errors and bounds of the admin port.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::pki::Authority;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;

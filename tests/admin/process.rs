@@ -1,6 +1,6 @@
 //! Logs, systemd, `check` and `completions`.
 
-use crate::common::*;
+use super::common::*;
 use std::net::TcpListener;
 use std::os::unix::net::UnixDatagram;
 use std::process::Command;

@@ -1,5 +1,5 @@
-use crate::common::*;
-use crate::port::over_tls;
+use super::common::*;
+use super::port::over_tls;
 use crate::support::pki::SERVER_TLS;
 use batonmq::{Authenticator, Broker, Config, Grant, Login, Verdict};
 use crossbeam_channel::{Receiver, Sender, unbounded};

@@ -1,6 +1,6 @@
 //! Control characters at the admin port.
 
-use crate::common::*;
+use super::common::*;
 
 #[test]
 fn disallowed_text_is_refused_with_its_cause() {

@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 
 /// The packets up to one of this type, each as `DIRECTION TYPE TEXT`.
 fn packets_until(trace: &mut Events, last: &str) -> Vec<String> {

@@ -1,8 +1,8 @@
 //! One spoiled delivery fails a run, with its cause.
 
-use crate::proxy::{self, Fault};
+use super::proxy::{self, Fault};
+use super::{BRIEF, assert_fails, figures, number};
 use crate::support::Daemon;
-use crate::{BRIEF, assert_fails, figures, number};
 use std::thread;
 use std::time::Duration;
 

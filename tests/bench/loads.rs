@@ -1,7 +1,7 @@
 //! Each load does what it says, as other clients of the broker see it.
 
+use super::{BRIEF, figures, number, url};
 use crate::support::{Connect, Daemon, batonmq};
-use crate::{BRIEF, figures, number, url};
 
 #[test]
 fn a_fixed_rate_delivers_exactly_its_messages_in_every_shape_version_and_qos() {
@@ -52,7 +52,7 @@ fn idle_clients_come_from_every_source_and_leave() {
     let load = "idle --clients 150 --seconds 0 --one-filter";
     let found = figures(&url(&daemon), &format!("{load} --source 127.0.0.2,127.0.1.0/30"));
     assert_eq!([&found["connections"], &found["departures"]], [150, 150]);
-    crate::assert_fails(&url(&daemon), load, "refused the connection");
+    super::assert_fails(&url(&daemon), load, "refused the connection");
 }
 
 #[test]

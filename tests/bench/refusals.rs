@@ -1,7 +1,7 @@
 //! What cannot be measured gets its cause.
 
+use super::{assert_fails, url};
 use crate::support::Daemon;
-use crate::{assert_fails, url};
 use std::net::TcpListener;
 
 #[test]

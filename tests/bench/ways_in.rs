@@ -1,9 +1,9 @@
 //! Transports, logins, a second URL, and another broker.
 
+use super::{BRIEF, assert_fails, figures, number, url};
 use crate::support::pki::SERVER_TLS;
 use crate::support::tools::{self, Tool};
 use crate::support::{Daemon, batonmq, wait_for};
-use crate::{BRIEF, assert_fails, figures, number, url};
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::process::Stdio;

@@ -1,7 +1,7 @@
 //! Remotes that do what Mosquitto cannot be made to.
 
-use crate::common::*;
-use crate::peers::Hand;
+use super::common::*;
+use super::peers::Hand;
 use crate::support::wire::{self, PUBACK, PUBCOMP, PUBREC, PUBREL};
 use crate::support::{Daemon, Publish};
 use std::collections::BTreeSet;

@@ -1,7 +1,7 @@
 //! What crosses a bridge that is up, and in what shape.
 
-use crate::common::*;
-use crate::peers::Mosquitto;
+use super::common::*;
+use super::peers::Mosquitto;
 use crate::support::pki::SERVER_TLS;
 use crate::support::{Daemon, Properties, Publish, Relay};
 

@@ -1,7 +1,7 @@
 //! Mosquitto's own bridge, connected to batonmq.
 
-use crate::common::*;
-use crate::peers::Mosquitto;
+use super::common::*;
+use super::peers::Mosquitto;
 use crate::support::{Daemon, Publish, Relay};
 
 const THEIR_STATE: &str = "$SYS/broker/connection/theirs/state";

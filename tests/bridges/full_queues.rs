@@ -1,7 +1,7 @@
 //! A broker on either side that has no room for a message.
 
-use crate::common::*;
-use crate::peers::Mosquitto;
+use super::common::*;
+use super::peers::Mosquitto;
 use crate::support::{Daemon, Publish, Relay, wait_for};
 use serde_json::json;
 use std::collections::BTreeSet;

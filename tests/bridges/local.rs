@@ -1,7 +1,7 @@
 //! What the limits and the other clients of its own broker cannot do to a bridge.
 
-use crate::common::*;
-use crate::peers::Mosquitto;
+use super::common::*;
+use super::peers::Mosquitto;
 use crate::support::{Client, Connect, Daemon, Publish, Relay, wait_for};
 use serde_json::json;
 

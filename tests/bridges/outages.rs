@@ -1,7 +1,7 @@
 //! Links that are cut, and brokers that are killed.
 
-use crate::common::*;
-use crate::peers::Mosquitto;
+use super::common::*;
+use super::peers::Mosquitto;
 use crate::support::{Daemon, Publish, Relay};
 
 #[test]

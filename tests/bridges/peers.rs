@@ -1,9 +1,7 @@
 //! A Mosquitto that can be killed, and a broker played by hand. tests/client uses them too.
 
-#![allow(dead_code, reason = "each test program uses a part")]
-
 use crate::support::tools::program;
-use crate::support::{Client, Connect, PATIENCE, wait_for};
+use crate::support::{PATIENCE, wait_for};
 use std::fs::{self, File, Permissions};
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -54,11 +52,6 @@ impl Mosquitto {
         });
         self.process = Some(process);
         running
-    }
-
-    #[track_caller]
-    pub fn client(&self, client_id: &str) -> Client {
-        Client::connect(self.address, &Connect::new(5, client_id))
     }
 
     pub fn log(&self) -> String {

@@ -1,7 +1,7 @@
 //! A message that one side does not take is kept or dropped, and those behind it go on.
 
-use crate::common::*;
-use crate::peers::Mosquitto;
+use super::common::*;
+use super::peers::Mosquitto;
 use crate::support::{Daemon, Publish, Relay};
 use serde_json::json;
 

@@ -1,7 +1,7 @@
 //! Settings that are wrong, and settings that change between runs.
 
-use crate::common::*;
-use crate::peers::Mosquitto;
+use super::common::*;
+use super::peers::Mosquitto;
 use crate::support::{Daemon, Publish, Relay, batonmq};
 
 #[test]

@@ -1,5 +1,5 @@
-use crate::common::*;
-use crate::peers::Mosquitto;
+use super::common::*;
+use super::peers::Mosquitto;
 use crate::support::{Daemon, Publish, Relay};
 use serde_json::json;
 

@@ -1,7 +1,7 @@
 //! Text that a broker may close the connection for stops a bridge in neither direction.
 
-use crate::common::*;
-use crate::peers::{Hand, Mosquitto};
+use super::common::*;
+use super::peers::{Hand, Mosquitto};
 use crate::support::wire::{self, PUBACK, PUBCOMP, PUBREC, PUBREL};
 use crate::support::{Daemon, Publish, batonmq};
 

@@ -1,5 +1,5 @@
-use crate::common::*;
-use crate::peers::Mosquitto;
+use super::common::*;
+use crate::bridges::peers::Mosquitto;
 use crate::support::pki::Authority;
 use crate::support::{Daemon, PATIENCE, Publish};
 use batonmq::client::{Client, Error, Options};

@@ -1,7 +1,7 @@
 //! `batonmq pub` and `batonmq sub`, beside mosquitto_pub and mosquitto_sub.
 
-use crate::common::*;
-use crate::peers::signal;
+use super::common::*;
+use crate::bridges::peers::signal;
 use crate::support::tools::program;
 use crate::support::{Daemon, Properties, Publish, batonmq};
 use std::io::{BufRead, BufReader, Write};

@@ -1,5 +1,5 @@
-use crate::common::*;
-use crate::peers::{Hand, Mosquitto};
+use super::common::*;
+use crate::bridges::peers::{Hand, Mosquitto};
 use crate::support::{Connect, Daemon, Publish, Relay, wait_for, wire};
 use batonmq::client::{Client, Error};
 use batonmq::{QoS, Version};

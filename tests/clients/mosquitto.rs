@@ -82,7 +82,7 @@ fn killed_subscriber_leaves_its_will() {
 
 #[test]
 fn messages_pass_over_tls() {
-    let daemon = crate::listening_on("mqtts", "");
+    let daemon = super::listening_on("mqtts", "");
     for version in VERSIONS {
         let common = format!("--cafile ca.pem -t state/{version} -q 1");
         publish(&daemon, version, &format!("{common} --tls-version tlsv1.2 -r -m on"));
@@ -94,7 +94,7 @@ fn messages_pass_over_tls() {
 #[test]
 fn mutual_tls_admits_only_a_client_with_a_certificate() {
     let settings = "tls.client_ca = 'ca.pem'\nauth.link = [{ type = 'certificate' }]";
-    let daemon = crate::listening_on("mqtts", settings);
+    let daemon = super::listening_on("mqtts", settings);
     let ada = "--cafile ca.pem --cert ada.pem --key ada.key";
     publish(&daemon, "311", &format!("{ada} -t state -q 1 -r -m on"));
     let _stranger = spawn(&daemon, "mosquitto_pub", "5", "--cafile ca.pem -t state -r -m off");
@@ -104,7 +104,7 @@ fn mutual_tls_admits_only_a_client_with_a_certificate() {
 
 #[test]
 fn client_certificate_of_version_1_is_refused_with_advice() {
-    let daemon = crate::listening_on("mqtts", "tls.client_ca = 'ca.pem'");
+    let daemon = super::listening_on("mqtts", "tls.client_ca = 'ca.pem'");
     // Which version OpenSSL issues depends on its own, so the field is overwritten here.
     let mut der = CertificateDer::from_pem_file(daemon.path("ada.pem")).unwrap().to_vec();
     let at = der.windows(5).position(|field| field == [0xa0, 3, 2, 1, 2]).unwrap();

@@ -15,7 +15,7 @@ const ECHO: &str = r#"
 #[test]
 fn messages_come_back_over_ws_and_wss_in_every_version() {
     for scheme in ["ws", "wss"] {
-        let daemon = crate::listening_on(scheme, "");
+        let daemon = super::listening_on(scheme, "");
         for level in ["3", "4", "5"] {
             let url = format!("{scheme}://{}/mqtt", daemon.address());
             let mut node = tools::node();

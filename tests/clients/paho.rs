@@ -8,7 +8,7 @@ fn run(scenario: &str, versions: &[&str]) {
 
 fn run_over(scheme: &str, scenario: &str, versions: &[&str]) {
     for version in versions {
-        let daemon = crate::listening_on(scheme, "");
+        let daemon = super::listening_on(scheme, "");
         let script = tools::repository("tests/clients/paho_scenarios.py");
         let port = daemon.address().port().to_string();
         let mut python = tools::python();

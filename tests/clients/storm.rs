@@ -2,7 +2,7 @@ use crate::support::tools::{self, Tool};
 
 /// Every scenario, kept short.
 fn survives(scheme: &str, version: &str) {
-    let mut daemon = crate::listening_on(scheme, "");
+    let mut daemon = super::listening_on(scheme, "");
     let port = daemon.address().port().to_string();
     let mut storm = tools::python();
     storm.arg(tools::repository("scripts/storm.py"));

@@ -1,6 +1,6 @@
 //! A session whose queue is on disk, and takes a while to move.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::Relay;
 use std::thread;
 

@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 
 /// A session that has something of all that a session can hold.
 pub struct BusySession {

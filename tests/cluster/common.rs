@@ -1,14 +1,14 @@
 //! The words that these scenarios are written in.
 
-pub use crate::busy::BusySession;
-pub use crate::consumer::Consumer;
-pub use crate::durability::{
+pub use super::busy::BusySession;
+pub use super::consumer::Consumer;
+pub use super::orders::{Office, Shop};
+pub use super::rig::{Cluster, Node};
+pub use crate::durability::scenario::{
     Ending, await_logged, drain, drain_messages, expect_numbers, number_of, persistent,
     publish_numbers, resume, retained_texts, retained_under,
 };
-pub use crate::orders::{Office, Shop};
-pub use crate::protocol::*;
-pub use crate::rig::{Cluster, Node};
+pub use crate::protocol::common::*;
 
 use std::io::Write;
 use std::net::SocketAddr;

@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 use std::collections::HashSet;
 use std::io::Write;
 

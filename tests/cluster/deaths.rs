@@ -1,6 +1,6 @@
 //! Nodes that are killed or stopped, and that come back.
 
-use crate::common::*;
+use super::common::*;
 
 #[test]
 fn others_announce_a_dead_nodes_clients_once_and_count_what_they_drop() {

@@ -1,6 +1,6 @@
 //! Sessions that stay on their node: an embedding program's, and a bridge's.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::PATIENCE;
 use batonmq::{Broker, Config, Message, QoS};
 use tempfile::TempDir;

@@ -1,6 +1,6 @@
 //! A node that the others take for dead while it lives.
 
-use crate::common::*;
+use super::common::*;
 
 /// `a` has a device until `part` sets it apart. The device moves to `b`, and `heal` brings `a` back.
 fn fence(a: &Node, b: &Node, part: impl FnOnce(&mut Client), heal: impl FnOnce()) {

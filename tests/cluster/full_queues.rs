@@ -1,6 +1,6 @@
 //! Full queues, and members that may not read, on another node than the publisher's.
 
-use crate::common::*;
+use super::common::*;
 
 #[test]
 fn full_queue_has_publishers_on_other_nodes_refused_until_it_is_read() {

@@ -1,6 +1,6 @@
 //! Others than this release's nodes publish on the cluster's subjects.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::PATIENCE;
 use futures_util::StreamExt;
 use std::collections::BTreeMap;

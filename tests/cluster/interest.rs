@@ -1,6 +1,6 @@
 //! Which nodes a message travels to.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::Relay;
 
 #[test]

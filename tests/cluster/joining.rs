@@ -1,6 +1,6 @@
 //! Who becomes a node of which cluster.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::Relay;
 use crate::support::nats::NatsServers;
 use std::{fs, thread};

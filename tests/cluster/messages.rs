@@ -1,6 +1,6 @@
 //! What is published on one node, as subscribers on the others get it.
 
-use crate::common::*;
+use super::common::*;
 
 #[test]
 fn each_qos_reaches_every_node_in_order() {

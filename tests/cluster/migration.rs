@@ -1,6 +1,6 @@
 //! A single broker's data folder moves into a cluster.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::tools::repository;
 use std::fs;
 use std::path::Path;

@@ -1,6 +1,6 @@
 //! A publisher and a subscriber at QoS 2 that come back whenever they are closed, as devices would.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::PATIENCE;
 use std::io::{ErrorKind, Write};
 use std::net::SocketAddr;

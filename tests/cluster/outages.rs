@@ -1,6 +1,6 @@
 //! NATS fails, or the way to it.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::Relay;
 use std::io::Write;
 use std::time::Duration;

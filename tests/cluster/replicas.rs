@@ -1,6 +1,6 @@
 //! A replica of a stream may differ from the others.
 
-use crate::common::*;
+use super::common::*;
 
 #[test]
 fn a_new_term_soon_needs_nothing_of_the_entries_before_it() {

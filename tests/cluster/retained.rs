@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 
 #[test]
 fn retained_message_is_set_replaced_and_deleted_from_any_node() {

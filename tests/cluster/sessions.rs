@@ -1,6 +1,6 @@
 //! A persistent session that moves between running nodes.
 
-use crate::common::*;
+use super::common::*;
 use std::thread;
 
 #[test]

@@ -1,6 +1,6 @@
 //! Shared subscriptions whose members are on several nodes.
 
-use crate::common::*;
+use super::common::*;
 
 const WORKERS: &str = "$share/workers/jobs";
 

@@ -1,6 +1,6 @@
 //! A client id that connects to one node while another has it.
 
-use crate::common::*;
+use super::common::*;
 use std::fs;
 
 #[test]

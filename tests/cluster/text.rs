@@ -1,6 +1,6 @@
 //! A node that allows control characters does not pass them to another node's clients.
 
-use crate::common::*;
+use super::common::*;
 
 #[test]
 fn disallowed_text_from_another_node_reaches_no_subscriber() {

@@ -1,4 +1,4 @@
-use crate::common::{Broker, assert_says};
+use super::common::{Broker, assert_says};
 use crate::support::{Client, Connect, Publish, wait_for};
 use std::fs;
 

@@ -1,6 +1,6 @@
 //! The commands, on the nodes of a cluster.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::nats::NatsServers;
 use crate::support::{Client, Connect, Daemon, wait_for};
 
@@ -75,7 +75,7 @@ fn the_credentials_command_returns_when_all_nodes_have_the_change_also_without_a
 #[test]
 fn every_operation_answers_as_the_document_says() {
     let nats = NatsServers::start(1);
-    crate::openapi::tour(&settings(&nats, "a"), |a| {
+    super::openapi::tour(&settings(&nats, "a"), |a| {
         Daemon::start(&settings(&nats, "b")).stop();
         await_states(a, &["serving", "stood_in"]);
     });

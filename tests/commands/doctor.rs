@@ -1,6 +1,6 @@
 //! `doctor` on prepared copies of /proc and /sys, and on the real ones.
 
-use crate::common::{assert_says, fail, succeed};
+use super::common::{assert_says, fail, succeed};
 use crate::support::batonmq;
 use serde_json::Value;
 use std::fs;

@@ -1,6 +1,6 @@
 //! How a command finds the broker and its token.
 
-use crate::common::{Broker, assert_says, fail, succeed};
+use super::common::{Broker, assert_says, fail, succeed};
 use crate::support::Daemon;
 use crate::support::pki::Authority;
 use std::fs;

@@ -1,4 +1,4 @@
-use crate::common::{Broker, assert_says, succeed};
+use super::common::{Broker, assert_says, succeed};
 use crate::support::Publish;
 use std::fs::{self, File};
 

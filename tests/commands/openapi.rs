@@ -1,4 +1,4 @@
-use crate::common::Broker;
+use super::common::Broker;
 use crate::support::tools::{Tool, python, repository};
 
 #[test]

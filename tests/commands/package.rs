@@ -1,4 +1,4 @@
-use crate::common::{assert_says, succeed};
+use super::common::{assert_says, succeed};
 use crate::support::tools::{program, repository};
 use std::fs;
 use std::process::Command;

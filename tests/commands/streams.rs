@@ -1,4 +1,4 @@
-use crate::common::{Broker, assert_says};
+use super::common::{Broker, assert_says};
 use crate::support::tools::Tool;
 use crate::support::{Connect, Publish, wait_for};
 use serde_json::{Value, json};

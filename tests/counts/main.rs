@@ -2,6 +2,7 @@
 //!
 //! Each bound is a little above what was measured. `--nocapture` prints the figures.
 
+#[allow(dead_code, unused_imports, reason = "this program uses a part")]
 #[path = "../support/mod.rs"]
 mod support;
 

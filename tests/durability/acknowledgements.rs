@@ -1,7 +1,7 @@
 //! An acknowledgement that rests on durable state waits for its sync, and nothing else does.
 
-use crate::mock::Embedded;
-use crate::scenario::*;
+use super::mock::Embedded;
+use super::scenario::*;
 use crate::support::wire::{self, PUBACK, PUBCOMP, PUBREC, PUBREL};
 use crate::support::{Client, Connect, Packet, Properties, Publish};
 

@@ -1,7 +1,7 @@
 //! Backlogs on disk, the two classes of session, and their limits.
 
-use crate::mock::Embedded;
-use crate::scenario::*;
+use super::mock::Embedded;
+use super::scenario::*;
 use crate::support::{Client, Connect, Daemon, Publish};
 use std::ops::Range;
 

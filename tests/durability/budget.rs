@@ -1,9 +1,9 @@
 //! The disk budget and the reserve, on a real file system of 24 MiB.
 
-use crate::scenario::*;
+use super::scenario::*;
+use super::watch::Watch;
 use crate::support::wire::PUBACK;
 use crate::support::{Client, Daemon, Publish, wait_for};
-use crate::watch::Watch;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;

@@ -1,6 +1,6 @@
 //! A step of the wall clock expires nothing. libfaketime moves the clock of the broker alone.
 
-use crate::scenario::*;
+use super::scenario::*;
 use crate::support::{Connect, Daemon, Publish, batonmq, wait_for};
 use std::fs;
 use std::process::Command;

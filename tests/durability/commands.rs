@@ -1,8 +1,8 @@
 //! `batonmq store check`, `repair` and `backup`.
 
-use crate::damage::{compacted, three_retained};
-use crate::files::*;
-use crate::scenario::*;
+use super::damage::{compacted, three_retained};
+use super::files::*;
+use super::scenario::*;
 use crate::support::{Daemon, Publish, wait_for};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{fs, thread};

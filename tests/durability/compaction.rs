@@ -1,7 +1,7 @@
 //! Disk use follows live data.
 
-use crate::files::{self, last_segment, occurrences, total_bytes, with_extension};
-use crate::scenario::*;
+use super::files::{self, last_segment, occurrences, total_bytes, with_extension};
+use super::scenario::*;
 use crate::support::{Daemon, Publish, wait_for};
 
 /// Writes dead data until all that the log has now is in a snapshot. It needs `SMALL_SEGMENTS`.

@@ -1,7 +1,7 @@
 //! What a broker does at its start with a log that is not as it was written.
 
-use crate::files::*;
-use crate::scenario::*;
+use super::files::*;
+use super::scenario::*;
 use crate::support::{Daemon, Publish};
 use std::fs;
 use std::path::PathBuf;
@@ -36,7 +36,7 @@ pub fn compacted() -> (Daemon, PathBuf) {
     let mut broker = Daemon::start(SMALL_SEGMENTS);
     subscribe_and_leave(broker.address(), "device", "orders", 1);
     publish_numbers(&mut broker.client("shop"), "orders", 0..100, 1000);
-    crate::compaction::force(&broker);
+    super::compaction::force(&broker);
     broker.stop();
     let snapshot = with_extension(&broker.data_dir(), "snap").pop().unwrap();
     (broker, snapshot)

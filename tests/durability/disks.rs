@@ -1,7 +1,7 @@
 //! Disks that fill up or fail.
 
-use crate::mock::Embedded;
-use crate::scenario::*;
+use super::mock::Embedded;
+use super::scenario::*;
 use crate::support::wire::PUBACK;
 use crate::support::{Client, Packet, Publish};
 

@@ -1,6 +1,6 @@
 //! Deadlines run on while the broker is down.
 
-use crate::scenario::*;
+use super::scenario::*;
 use crate::support::{Connect, Daemon, Publish};
 
 fn expiring(client_id: &str, seconds: u32) -> Connect {

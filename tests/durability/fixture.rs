@@ -3,8 +3,8 @@
 //! Each has one scenario twice: under the name `old` in the snapshot, and under `new` in the segment.
 //! Its deadlines lie 130 years after it was written.
 
-use crate::files::{self, FRAME_HEADER_BYTES, store};
-use crate::scenario::*;
+use super::files::{self, FRAME_HEADER_BYTES, store};
+use super::scenario::*;
 use crate::support::wire::{self, PUBCOMP, PUBREC, PUBREL};
 use crate::support::{Client, Connect, Daemon, Properties, Publish};
 use batonmq::internals::Record;
@@ -38,7 +38,7 @@ fn each_format_opens_with_all_that_it_holds() {
         assert_eq!(store(&broker, &["check"]).expect(0, "no damage").count("wills"), 4);
         broker.launch(&[CONFIG, SMALL_SEGMENTS].concat());
         if compact_first {
-            crate::compaction::force(&broker);
+            super::compaction::force(&broker);
             Ending::Kill.restart_with(&mut broker, CONFIG);
         }
         assert_eq!(retained_under(broker.address(), "held"), []);
@@ -73,7 +73,7 @@ fn write_a_fixture() {
     let mut broker = Daemon::start(CONFIG);
     let _open = play(&broker, "old");
     Ending::Kill.restart_with(&mut broker, &[CONFIG, SMALL_SEGMENTS].concat());
-    crate::compaction::force(&broker);
+    super::compaction::force(&broker);
     Ending::Term
         .restart_with(&mut broker, &format!("{CONFIG}[shutdown]\nhold_wills = \"130years\""));
     let _held =

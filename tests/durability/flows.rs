@@ -1,6 +1,6 @@
 //! QoS 1 and 2 flows that a restart interrupts, at each of their steps.
 
-use crate::scenario::*;
+use super::scenario::*;
 use crate::support::wire::{self, PUBACK, PUBCOMP, PUBREC, PUBREL};
 use crate::support::{Daemon, Packet, Publish};
 

@@ -1,6 +1,6 @@
 //! What has been acknowledged is delivered. What cannot be kept is refused.
 
-use crate::scenario::*;
+use super::scenario::*;
 use crate::support::wire::{self, PUBACK, PUBREC};
 use crate::support::{Client, Connect, Daemon, Packet, Publish, wait_for};
 
@@ -35,7 +35,7 @@ fn by_default_no_count_limits_a_persistent_queue_or_a_groups() {
     slow.subscribe("t", 1);
     publish_numbers(&mut broker.client("shop"), "t", 0..110_000, 8);
     broker.stop();
-    assert_eq!(crate::files::store(&broker, &["check"]).count("waiting messages"), 330_000);
+    assert_eq!(super::files::store(&broker, &["check"]).count("waiting messages"), 330_000);
     broker.launch("");
     expect_numbers(&mut resume(broker.address(), "absent"), 0..110_000);
 }
@@ -338,7 +338,7 @@ fn expired_messages_make_room_wherever_they_are_in_a_queue() {
         shop.ping();
         publish_numbers(&mut shop, "t", 5..10, 8);
         broker.kill();
-        assert_eq!(crate::files::store(&broker, &["check"]).count("waiting messages"), 20);
+        assert_eq!(super::files::store(&broker, &["check"]).count("waiting messages"), 20);
         broker.launch(&config);
         expect_numbers(&mut resume(broker.address(), "absent"), 0..10);
         expect_numbers(&mut resume(broker.address(), "worker"), 0..10);

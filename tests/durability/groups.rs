@@ -1,7 +1,7 @@
 //! A persistent shared subscription has one backlog.
 
-use crate::files::store;
-use crate::scenario::*;
+use super::files::store;
+use super::scenario::*;
 use crate::support::{Connect, Daemon, Publish};
 
 const FILTER: &str = "$share/workers/orders";

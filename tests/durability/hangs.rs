@@ -1,10 +1,10 @@
 //! A sync that does not return.
 
-use crate::mock::{Embedded, MockDisk};
-use crate::scenario::*;
+use super::mock::{Embedded, MockDisk};
+use super::scenario::*;
+use super::watch::Watch;
 use crate::support::wire::{PINGREQ, PUBACK};
 use crate::support::{Client, Connect, Packet, Publish};
-use crate::watch::Watch;
 use batonmq::Broker;
 use std::io::Write;
 use std::sync::Arc;

@@ -1,8 +1,8 @@
 //! `storage`, `sync`, and the lock on the data folder.
 
-use crate::files::store;
-use crate::mock::Embedded;
-use crate::scenario::*;
+use super::files::store;
+use super::mock::Embedded;
+use super::scenario::*;
 use crate::support::{Daemon, Publish, batonmq};
 
 #[test]

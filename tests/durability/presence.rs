@@ -1,6 +1,6 @@
 //! Nobody is told of a connection that a crash could erase.
 
-use crate::mock::{Embedded, MockDisk};
+use super::mock::{Embedded, MockDisk};
 use crate::support::{Client, Connect, PATIENCE, Packet, Publish};
 use batonmq::{Broker, Connection, Observer};
 use crossbeam_channel::{Sender, unbounded};

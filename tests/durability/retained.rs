@@ -1,6 +1,6 @@
 //! Retained messages.
 
-use crate::scenario::*;
+use super::scenario::*;
 use crate::support::{Daemon, Properties, Publish};
 
 #[test]
@@ -78,7 +78,7 @@ fn retained_message_in_flight_outlasts_its_replacement() {
     display.disconnect();
     sensor.publish(Publish::new("temperature", "new", 1).retained());
     Ending::Kill.restart_with(&mut broker, SMALL_SEGMENTS);
-    crate::compaction::force(&broker);
+    super::compaction::force(&broker);
     Ending::Kill.restart(&mut broker, 2);
 
     assert_eq!(drain(&mut resume(broker.address(), "display")), ["old", "new"]);

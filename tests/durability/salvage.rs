@@ -1,10 +1,10 @@
 //! Damage to the log of a running broker.
 
-use crate::compaction::force;
-use crate::files::*;
-use crate::scenario::*;
+use super::compaction::force;
+use super::files::*;
+use super::scenario::*;
+use super::watch::Watch;
 use crate::support::{Daemon, Publish};
-use crate::watch::Watch;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};

@@ -1,6 +1,6 @@
 //! Persistent sessions, their subscriptions and their queues.
 
-use crate::scenario::*;
+use super::scenario::*;
 use crate::support::{Connect, Daemon, Properties, Publish};
 
 #[test]

@@ -1,6 +1,6 @@
 //! Connections that end with the broker: their wills, their events and their epochs.
 
-use crate::scenario::*;
+use super::scenario::*;
 use crate::support::{Client, Connect, Daemon, Publish};
 
 const EVENTS: &str = "$SYS/brokers/+/clients/device/+";
@@ -109,7 +109,7 @@ fn held_will_is_cancelled_when_its_client_returns() {
         Ending::Kill.restart(&mut broker, 1);
         assert_eq!(retained_texts(broker.address(), "status"), ["online"]);
         broker.stop();
-        assert_eq!(crate::files::store(&broker, &["check"]).count("wills"), 0);
+        assert_eq!(super::files::store(&broker, &["check"]).count("wills"), 0);
     }
 }
 
@@ -119,7 +119,7 @@ fn held_will_goes_out_if_its_client_stays_away() {
     subscribe_and_leave(broker.address(), "observer", "status", 1);
     let _device = go_online(&broker, &Connect::new(5, "device").will(will()));
     broker.stop();
-    assert_eq!(crate::files::store(&broker, &["check"]).count("wills"), 1);
+    assert_eq!(super::files::store(&broker, &["check"]).count("wills"), 1);
     broker.launch("");
 
     let mut observer = resume(broker.address(), "observer");

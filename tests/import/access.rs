@@ -1,4 +1,4 @@
-use crate::common::{Site, admits, assert_has, login, may_publish};
+use super::common::{Site, admits, assert_has, login, may_publish};
 use crate::support::{Client, Connect};
 use std::net::SocketAddr;
 

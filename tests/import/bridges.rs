@@ -1,5 +1,5 @@
-use crate::common::{Site, assert_has, fixture, login};
-use crate::database::Database;
+use super::common::{Site, assert_has, fixture, login};
+use super::database::Database;
 use crate::support::{Client, Daemon, Publish};
 use std::net::TcpListener;
 

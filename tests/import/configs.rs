@@ -1,4 +1,4 @@
-use crate::common::{Site, admits, assert_has, fixture, login};
+use super::common::{Site, admits, assert_has, fixture, login};
 use crate::support::{Client, Connect, Publish};
 use tungstenite::ClientRequestBuilder;
 

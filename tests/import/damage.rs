@@ -1,5 +1,5 @@
-use crate::common::{Site, assert_has, fixture};
-use crate::database::{Database, QUEUED};
+use super::common::{Site, assert_has, fixture};
+use super::database::{Database, QUEUED};
 use crate::support::{Connect, batonmq};
 use std::fs;
 use std::process::Command;

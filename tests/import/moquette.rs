@@ -1,4 +1,4 @@
-use crate::common::{Outcome, Site, admits, assert_has, fixture, login, may_publish};
+use super::common::{Outcome, Site, admits, assert_has, fixture, login, may_publish};
 use crate::support::Publish;
 
 /// The SHA-256 of `secret`.

@@ -1,6 +1,6 @@
 //! The dynamic-security plugin's file, against the plugin itself.
 
-use crate::common::{Site, admits, assert_has, login, may_publish};
+use super::common::{Site, admits, assert_has, login, may_publish};
 use crate::support::{Client, Publish};
 use fastrand::Rng;
 use serde_json::{Value, json};

@@ -1,6 +1,6 @@
-use crate::common::{Site, assert_has, fixture};
-use crate::database::{Database, QUEUED, now_s};
-use crate::script::{observe, prepare};
+use super::common::{Site, assert_has, fixture};
+use super::database::{Database, QUEUED, now_s};
+use super::script::{observe, prepare};
 use crate::support::{Client, Connect, Publish, wait_for};
 use std::sync::LazyLock;
 use std::{env, fs};

@@ -1,4 +1,4 @@
-use crate::common::{Site, assert_has};
+use super::common::{Site, assert_has};
 use crate::support::pki::Authority;
 use crate::support::tools;
 use std::net::SocketAddr;

@@ -1,6 +1,6 @@
 //! What the program is told when a queue is full.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::{Client, Connect, wait_for};
 use batonmq::{Error, Message, QoS};
 use std::time::Duration;

@@ -1,7 +1,7 @@
 //! Starting a broker, and using it from the program.
 
-use crate::common::*;
-use crate::support::{Client, Connect, Publish, wait_for};
+use super::common::*;
+use crate::support::{Client, Connect, Publish, run_in_own_process, wait_for};
 use batonmq::{Action, Broker, Error, Message, QoS};
 use std::time::Duration;
 use tempfile::TempDir;
@@ -49,24 +49,27 @@ fn the_program_publishes_at_each_qos() {
 
 #[test]
 fn what_the_program_published_survives_a_restart() {
-    let folder = TempDir::new().unwrap();
-    let start = || {
-        let builder = Broker::builder().listen("mqtt://127.0.0.1:0").threads(2);
-        builder.data_dir(folder.path()).start().unwrap()
-    };
-    let (broker, sleeper) = (start(), Connect::new(5, "sleeper").persistent());
-    let mut reader = Client::connect(broker.addresses()[0], &sleeper);
-    reader.subscribe("jobs", 2);
-    reader.disconnect();
-    broker.publish(&message("jobs", "one", QoS::AtLeastOnce)).unwrap();
-    broker.publish(&message("jobs", "two", QoS::ExactlyOnce)).unwrap();
-    broker.publish(&message("state", "on", QoS::AtLeastOnce).with_retain(true)).unwrap();
-    broker.shutdown().unwrap();
+    // A process that another test is spawning would hold the folder's lock for a moment.
+    run_in_own_process(|| {
+        let folder = TempDir::new().unwrap();
+        let start = || {
+            let builder = Broker::builder().listen("mqtt://127.0.0.1:0").threads(2);
+            builder.data_dir(folder.path()).start().unwrap()
+        };
+        let (broker, sleeper) = (start(), Connect::new(5, "sleeper").persistent());
+        let mut reader = Client::connect(broker.addresses()[0], &sleeper);
+        reader.subscribe("jobs", 2);
+        reader.disconnect();
+        broker.publish(&message("jobs", "one", QoS::AtLeastOnce)).unwrap();
+        broker.publish(&message("jobs", "two", QoS::ExactlyOnce)).unwrap();
+        broker.publish(&message("state", "on", QoS::AtLeastOnce).with_retain(true)).unwrap();
+        broker.shutdown().unwrap();
 
-    let broker = start();
-    let mut reader = Client::connect(broker.addresses()[0], &sleeper);
-    assert_eq!([reader.receive().text(), reader.receive().text()], ["one", "two"]);
-    assert_eq!(next_text(&mut broker.subscribe("state", QoS::AtLeastOnce).unwrap()), "on");
+        let broker = start();
+        let mut reader = Client::connect(broker.addresses()[0], &sleeper);
+        assert_eq!([reader.receive().text(), reader.receive().text()], ["one", "two"]);
+        assert_eq!(next_text(&mut broker.subscribe("state", QoS::AtLeastOnce).unwrap()), "on");
+    });
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Interceptors, on a reactor and on the pool.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::{Client, Connect, Packet, Publish, wire};
 use batonmq::{Action, Broker, DropReason, QoS};
 use crossbeam_channel::{Sender, unbounded};

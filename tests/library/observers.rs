@@ -1,6 +1,6 @@
 //! What observers are told, and what one that panics or is stuck costs.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::{Client, Connect, Publish, wait_for};
 use batonmq::{Broker, QoS};
 use crossbeam_channel::unbounded;

@@ -1,6 +1,6 @@
 //! What an embedding program's rules may do while they are asked.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::Publish;
 use batonmq::{Authorizer, Identity, Permissions, QoS};
 use std::sync::Arc;

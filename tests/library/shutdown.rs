@@ -1,6 +1,6 @@
 //! Shutting down: twice, from hooks, and amid other calls.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::{PATIENCE, Publish};
 use batonmq::{Action, Error, QoS};
 use crossbeam_channel::unbounded;

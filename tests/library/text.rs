@@ -1,6 +1,6 @@
 //! Control characters from the embedding program.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::Publish;
 use batonmq::{Action, Error, QoS};
 

@@ -1,14 +1,9 @@
 //! The webhook, against an endpoint that the test answers for.
 
-use crate::common::*;
+use super::common::*;
+use crate::support::endpoint::{Endpoint, column};
 use crate::support::{Client, Connect};
-use endpoint::column;
 use std::thread;
-
-pub use endpoint::Endpoint;
-
-#[path = "../webhooks/endpoint.rs"]
-mod endpoint;
 
 const PATIENT: &str = "timeout = '60s'";
 

@@ -1,7 +1,8 @@
 //! What the oracle encodes, the broker reads; and nothing makes the decoder panic.
 
-use crate::packets::*;
-use crate::{bytes, mutated, wire};
+use super::packets::*;
+use super::{bytes, mutated};
+use crate::support::wire;
 use batonmq::internals::{Ack, AckKind, Connect, Frame, Packet, Version};
 use mqtt_proto::{v3, v5};
 use proptest::collection::vec;
@@ -47,7 +48,7 @@ fn read_everything(bytes: &[u8]) {
 }
 
 proptest! {
-    #![proptest_config(crate::config())]
+    #![proptest_config(super::config())]
 
     #[test]
     fn connect_is_read_as_written(version in version(), sent in connect()) {

@@ -1,7 +1,7 @@
 //! What the broker encodes, the oracle reads.
 
-use crate::packets::*;
-use crate::wire;
+use super::packets::*;
+use crate::support::wire;
 use batonmq::internals::{AckKind, ConnAck, Connect, Encoder, Frame, OutPublish};
 use batonmq::internals::{PacketId, ReasonCode, Version};
 use mqtt_proto::{v3, v5};
@@ -57,7 +57,7 @@ fn every_refusal_is_a_connack_that_the_oracle_reads() {
 }
 
 proptest! {
-    #![proptest_config(crate::config())]
+    #![proptest_config(super::config())]
 
     #[test]
     fn publish_is_written_as_meant(mut meant in publish(), id in of(1..=LARGEST_VARINT)) {

@@ -98,13 +98,13 @@ fn names_and_filters_end_at_65535_bytes() {
 }
 
 proptest! {
-    #![proptest_config(crate::config())]
+    #![proptest_config(super::config())]
 
     #[test]
     fn topic_name_is_valid_exactly_where_the_rules_say(
         pieces in vec(prop_oneof![
             20 => "[a-z/ *,$é😀]".prop_map(String::into_bytes),
-            1 => crate::bytes(2),
+            1 => super::bytes(2),
         ], 0..24),
         limit in 1..6usize,
     ) {

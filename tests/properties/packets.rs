@@ -23,7 +23,7 @@ pub fn text() -> impl Strategy<Value = Arc<str>> {
 }
 
 fn data() -> impl Strategy<Value = Bytes> {
-    crate::bytes(12).prop_map(Bytes::from)
+    super::bytes(12).prop_map(Bytes::from)
 }
 
 /// Now and then it takes the packet's length across the step to two or three bytes.

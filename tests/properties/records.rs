@@ -1,7 +1,7 @@
 //! What goes into the log comes back the same, and no bytes from a disk cause a panic.
 
-use crate::packets::{OUR_QOS, filter, text, topic, version};
-use crate::{bytes, mutated};
+use super::packets::{OUR_QOS, filter, text, topic, version};
+use super::{bytes, mutated};
 use batonmq::internals::{
     ClientId, EntryExtras, Epoch, MessageBuf, MessageRef, Origin, PacketId, Page,
 };
@@ -179,7 +179,7 @@ fn read_everywhere(bytes: &[u8]) {
 }
 
 proptest! {
-    #![proptest_config(crate::config())]
+    #![proptest_config(super::config())]
 
     #[test]
     fn records_come_back_as_they_were_written(parts in parts()) {

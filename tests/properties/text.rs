@@ -17,7 +17,7 @@ fn every_character_is_judged_as_the_standard_lists_it() {
 }
 
 proptest! {
-    #![proptest_config(crate::config())]
+    #![proptest_config(super::config())]
 
     #[test]
     fn any_byte_in_any_place_of_a_topic_is_noticed(plain in "[,-~]{1,26}") {

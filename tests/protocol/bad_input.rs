@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 use wire::{field, packet};
 
 const MALFORMED: u8 = 0x81;

@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 use std::fs::{self, File};
 use std::process::Stdio;
 

@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 use std::time::{Duration, Instant};
 
 #[test]

@@ -1,6 +1,6 @@
 //! Many subscribers to one filter, and a publisher that sends many packets at once.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::wire::{subscribe, unsubscribe};
 
 fn texts(client: &mut Client, count: usize) -> Vec<String> {

@@ -1,6 +1,6 @@
 //! The `[limits]` table.
 
-use crate::common::*;
+use super::common::*;
 
 #[test]
 fn packet_above_packet_bytes_ends_the_connection() {

@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 use std::net::TcpListener;
 
 fn listener(url: &str) -> String {

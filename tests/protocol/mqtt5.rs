@@ -1,6 +1,6 @@
 //! Message properties, expiry, topic aliases, reason strings, and the two kinds of maximum.
 
-use crate::common::*;
+use super::common::*;
 
 fn request() -> Properties {
     Properties::default()

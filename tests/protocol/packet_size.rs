@@ -1,6 +1,6 @@
 //! No packet exceeds the client's Maximum Packet Size.
 
-use crate::common::*;
+use super::common::*;
 use std::io::Read;
 use std::net::Shutdown;
 

@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 use serde_json::{Value, json};
 
 #[track_caller]

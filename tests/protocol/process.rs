@@ -1,6 +1,7 @@
 //! Signals, descriptors, stderr and panics.
 
-use crate::common::*;
+use super::common::*;
+use crate::support::{is_child_process, rerun_current_test};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 use std::net::SocketAddr;
@@ -163,9 +164,8 @@ impl log::Log for PanickingLogger {
 /// It runs itself again, as a program that embeds a broker.
 #[test]
 fn panic_on_a_reactor_ends_the_process() {
-    const CHILD: &str = "BATONMQ_TEST_PANIC";
     const SIGABRT: i32 = 6;
-    if std::env::var_os(CHILD).is_some() {
+    if is_child_process() {
         log::set_logger(&PanickingLogger).unwrap();
         log::set_max_level(log::LevelFilter::Warn);
         let builder = batonmq::Broker::builder().listen("mqtt://127.0.0.1:0").threads(3);
@@ -174,9 +174,9 @@ fn panic_on_a_reactor_ends_the_process() {
         // The socket closes as the reactor unwinds, a moment before the process ends.
         return wait_for("the process to end", || None);
     }
-    let (daemon, mut command) = (Daemon::prepare(), Command::new(std::env::current_exe().unwrap()));
-    command.args(["--exact", "process::panic_on_a_reactor_ends_the_process", "--nocapture"]);
-    command.env(CHILD, "1").current_dir(daemon.folder.path()).stdout(Stdio::null());
+    let daemon = Daemon::prepare();
+    let mut command = rerun_current_test();
+    command.current_dir(daemon.folder.path()).stdout(Stdio::null());
     let mut child =
         Process(command.stderr(File::create(daemon.path("log")).unwrap()).spawn().unwrap());
     assert_eq!(child.await_exit().signal(), Some(SIGABRT));

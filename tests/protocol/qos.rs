@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 
 #[test]
 fn message_arrives_at_the_lower_of_the_two_qos() {

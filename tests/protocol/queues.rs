@@ -1,6 +1,6 @@
 //! The `[queue]` table.
 
-use crate::common::*;
+use super::common::*;
 
 const DROPS: &str = "$SYS/brokers/+/drops/#";
 const DROP_OLDEST: &str = "[queue]\noverflow = 'drop_oldest'\n";

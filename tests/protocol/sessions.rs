@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 
 #[test]
 fn session_queues_qos_1_and_2_while_its_client_is_away() {

@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 
 fn member(daemon: &Daemon, connect: &Connect, qos: u8) -> Client {
     let mut client = daemon.connect(connect);

@@ -1,6 +1,6 @@
 //! How bytes are cut up and ended makes no difference.
 
-use crate::common::*;
+use super::common::*;
 use std::net::Shutdown;
 
 /// A whole visit in which the client waits for no answer.

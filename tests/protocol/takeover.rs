@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 
 #[test]
 fn will_and_disconnected_precede_the_successors_connected() {

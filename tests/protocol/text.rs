@@ -1,6 +1,6 @@
 //! Control characters and noncharacters: refused when they come, and held back if they were stored.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::tools::{self, Tool};
 
 const ALLOWED: &str = "mqtt.allow_control_characters = true\n";

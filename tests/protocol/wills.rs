@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 
 #[test]
 fn will_is_published_when_the_connection_is_closed_or_reset() {

@@ -1,9 +1,11 @@
 //! Clients that keep MQTT's rules, each with a part to play.
 
-use crate::model::Model;
-use crate::node::{Node, Pipe};
-use crate::role::{HOARD_S, Role};
-use crate::wire::{self, Connect, PUBACK, PUBCOMP, PUBREC, PUBREL, Packet, Properties, Publish};
+use super::model::Model;
+use super::node::{Node, Pipe};
+use super::role::{HOARD_S, Role};
+use crate::support::wire::{
+    self, Connect, PUBACK, PUBCOMP, PUBREC, PUBREL, Packet, Properties, Publish,
+};
 use batonmq::internals::EndReason;
 use fastrand::Rng;
 use std::collections::{BTreeSet, VecDeque};

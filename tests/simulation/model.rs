@@ -1,9 +1,9 @@
 //! What the clients are owed, and whether they got it. It knows nothing of shards or of the log.
 
-use crate::node::Pipe;
-use crate::role::{OUTSIDERS_TOPIC, Role, SHELVES};
-use crate::status::Status;
-use crate::wire::Publish;
+use super::node::Pipe;
+use super::role::{OUTSIDERS_TOPIC, Role, SHELVES};
+use super::status::Status;
+use crate::support::wire::Publish;
 use fastrand::Rng;
 use std::collections::{BTreeMap, BTreeSet};
 

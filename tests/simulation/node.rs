@@ -1,8 +1,8 @@
 //! One run of a broker: what the reactors and the store's threads do, one small step at a time.
 
-use crate::disk::LossyDisk;
-use crate::role;
-use crate::world::{Limit, Plan};
+use super::disk::LossyDisk;
+use super::role;
+use super::world::{Limit, Plan};
 use batonmq::internals::*;
 use fastrand::Rng;
 use std::collections::{BTreeMap, VecDeque};

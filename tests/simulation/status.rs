@@ -1,8 +1,8 @@
 //! What an observer may see of connections that share a client id. A connection is known by the
 //! number of its pipe, which it gives as its user name.
 
-use crate::node::Pipe;
-use crate::wire::Publish;
+use super::node::Pipe;
+use crate::support::wire::Publish;
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Default)]

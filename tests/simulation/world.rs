@@ -1,11 +1,11 @@
 //! One run: a broker, its disk and its clients, shaken by one seed and then brought to rest.
 
-use crate::actor::{Actor, Stage};
-use crate::disk::LossyDisk;
-use crate::model::Model;
-use crate::node::{Node, Pipe, Sabotage};
-use crate::role::{HOARD_S, Role, SHELVES};
-use crate::wire::Publish;
+use super::actor::{Actor, Stage};
+use super::disk::LossyDisk;
+use super::model::Model;
+use super::node::{Node, Pipe, Sabotage};
+use super::role::{HOARD_S, Role, SHELVES};
+use crate::support::wire::Publish;
 use batonmq::internals::{EndReason, Now};
 use batonmq::{Config, DropReason};
 use fastrand::Rng;

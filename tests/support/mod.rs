@@ -1,9 +1,10 @@
 //! What the test programs share: MQTT from a client's side, a socket client, and a broker process.
 
-#![allow(dead_code, unused_imports, reason = "each test program uses a part")]
-
 mod client;
 mod daemon;
+pub mod endpoint;
+mod isolation;
+#[allow(dead_code, reason = "the unit tests in src use the rest")]
 pub mod nats;
 pub mod pki;
 mod relay;
@@ -12,13 +13,22 @@ pub mod wire;
 
 pub use client::Client;
 pub use daemon::{Daemon, batonmq, run};
+pub use isolation::{is_child_process, rerun_current_test, run_in_own_process};
 pub use relay::Relay;
 pub use wire::{Connect, Packet, Properties, Publish};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::time::{Duration, Instant};
 
 /// How long anything may take that is bound to happen. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Raises this process's limit on open files as far as it may, and returns the new limit.
+pub fn raise_file_limit() -> u64 {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    maximum.unwrap_or(u64::MAX)
+}
 
 /// Polls until `probe` gives a value.
 #[track_caller]

@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 use std::time::{Duration, SystemTime};
 
 const REQUIRED: &str = "tls.client_ca = 'ca.pem'\n";
@@ -11,7 +11,7 @@ fn required_certificate_must_be_there_current_and_from_the_authority() {
     let expired = site.authority.issue_until("ada", SystemTime::now() - Duration::from_secs(3600));
     for version in TLS_VERSIONS {
         let config = |identity| trusting(&site.authority, version, identity);
-        site.tls_client(&config(Some(&good)), "device").assert_served();
+        site.tls_client(&config(Some(&good)), "device").assert_echoes();
         site.assert_tls_fails(&config(None), "no certificates");
         site.assert_tls_fails(&config(Some(&foreign)), "UnknownIssuer");
         site.assert_tls_fails(&config(Some(&expired)), "expired");
@@ -24,8 +24,8 @@ fn optional_certificate_may_be_missing_but_not_wrong() {
     let (good, foreign) = (site.authority.issue("ada"), Authority::new("other").issue("ada"));
     for version in TLS_VERSIONS {
         let config = |identity| trusting(&site.authority, version, identity);
-        site.tls_client(&config(Some(&good)), "device").assert_served();
-        site.tls_client(&config(None), "device").assert_served();
+        site.tls_client(&config(Some(&good)), "device").assert_echoes();
+        site.tls_client(&config(None), "device").assert_echoes();
         site.assert_tls_fails(&config(Some(&foreign)), "UnknownIssuer");
     }
 }
@@ -37,13 +37,13 @@ fn revoked_certificate_neither_connects_nor_resumes() {
     site.daemon.install("crl.pem", &site.authority.revoke(&[]));
     site.launch(WITH_LIST);
     let configs = TLS_VERSIONS.map(|version| trusting(&site.authority, version, Some(&ada)));
-    configs.iter().for_each(|config| site.tls_client(config, "ada").assert_served());
+    configs.iter().for_each(|config| site.tls_client(config, "ada").assert_echoes());
 
     site.daemon.install("crl.pem", &site.authority.revoke(&[&ada]));
     // Each TLS listener has a line.
     wait_for("renewal", || (site.daemon.log().matches("renewed").count() == 4).then_some(()));
     configs.iter().for_each(|config| site.assert_tls_fails(config, "Revoked"));
-    site.tls_client(&trusting(&site.authority, &TLS13, Some(&bob)), "bob").assert_served();
+    site.tls_client(&trusting(&site.authority, &TLS13, Some(&bob)), "bob").assert_echoes();
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn session_from_an_open_listener_does_not_resume_on_one_that_requires_certificat
     site.daemon.launch(&[SERVER_TLS, listener, listener, SERVER_TLS, REQUIRED].concat());
     for version in TLS_VERSIONS {
         let config = trusting(&site.authority, version, None);
-        join(secure(Client::dial(site.daemon.address()), &config), "device").assert_served();
+        join(secure(Client::dial(site.daemon.address()), &config), "device").assert_echoes();
         site.assert_tls_fails(&config, "no certificates");
     }
 }

@@ -1,6 +1,6 @@
 //! A broker with a listener of every kind, and clients for them.
 
-pub use crate::frames::*;
+pub use super::frames::*;
 pub use crate::support::pki::{Authority, Identity, SERVER_TLS};
 pub use crate::support::{Client, Connect, Daemon, Packet, Publish, batonmq, wait_for, wire};
 pub use rustls::HandshakeKind;
@@ -169,7 +169,7 @@ pub fn rest_of(mut stream: impl Read) -> Vec<u8> {
 impl<S: Stream> Client<S> {
     /// A message goes to the broker and comes back.
     #[track_caller]
-    pub fn assert_served(&mut self) {
+    pub fn assert_echoes(&mut self) {
         self.subscribe("echo", 0);
         self.publish(Publish::new("echo", "hello", 1));
         assert_eq!(self.receive().text(), "hello");

@@ -1,6 +1,6 @@
 //! What holds whichever transport a client comes by.
 
-use crate::common::*;
+use super::common::*;
 
 fn noise(bytes: usize) -> Vec<u8> {
     let mut noise = vec![0; bytes];
@@ -32,7 +32,7 @@ fn slow_reader_gets_everything_in_order_and_holds_up_nobody() {
     for payload in payloads.clone() {
         publisher.publish(Publish::new("bulk", payload, 1));
     }
-    publisher.assert_served();
+    publisher.assert_echoes();
     for (mut reader, scheme) in readers.into_iter().zip(SCHEMES) {
         assert!(payloads.clone().all(|payload| reader.receive().payload == payload), "{scheme}");
     }
@@ -47,7 +47,7 @@ fn takeover_across_transports_tells_the_old_connection_why() {
             let mut old = site.client(old_scheme, &client_id);
             let mut new = site.proxied(new_scheme, PROXY_LINE, &client_id);
             assert_eq!(old.await_close(), Some(0x8e), "{client_id}");
-            new.assert_served();
+            new.assert_echoes();
         }
     }
 }

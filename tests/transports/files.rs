@@ -1,6 +1,6 @@
 //! TLS files at start, and when they change.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::tools::{self, Tool};
 use std::fs;
 
@@ -60,7 +60,7 @@ fn one_file_from_windows_may_hold_certificate_and_key() {
     site.daemon.install("server.pem", &both);
     site.daemon.install("server.key", &both);
     site.launch("");
-    site.client("mqtts", "device").assert_served();
+    site.client("mqtts", "device").assert_echoes();
 }
 
 /// OpenSSL before 3.2 makes these when it is given no extensions, as in Mosquitto's manual.
@@ -91,9 +91,9 @@ fn renewal_reaches_new_clients_and_drops_nobody() {
     site.authority = site.daemon.install_certificate();
     await_renewal(&site);
     for scheme in ["mqtts", "wss"] {
-        site.client(scheme, "newcomer").assert_served();
+        site.client(scheme, "newcomer").assert_echoes();
     }
-    clients.iter_mut().for_each(Client::assert_served);
+    clients.iter_mut().for_each(Client::assert_echoes);
 }
 
 #[test]
@@ -102,14 +102,14 @@ fn broken_renewal_keeps_the_old_certificate_until_it_is_mended() {
     let renewed = successor.issue("server");
     site.daemon.install("server.pem", &renewed.cert);
     site.daemon.await_log("stay in use: server.key: it does not go with server.pem");
-    site.client("mqtts", "device").assert_served();
+    site.client("mqtts", "device").assert_echoes();
 
     fs::remove_file(site.daemon.path("server.key")).unwrap();
     site.daemon.await_log("stay in use: server.key: No such file");
-    site.client("mqtts", "device").assert_served();
+    site.client("mqtts", "device").assert_echoes();
 
     site.daemon.install("server.key", &renewed.key);
     site.authority = successor;
     await_renewal(&site);
-    site.client("mqtts", "device").assert_served();
+    site.client("mqtts", "device").assert_echoes();
 }

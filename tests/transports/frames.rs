@@ -96,7 +96,7 @@ impl<S: Read + Write> WebSocket<S> {
     #[track_caller]
     pub fn assert_closed(&mut self, code: u16) {
         assert_eq!(self.next_frame().unwrap(), (FIN | CLOSE, code.to_be_bytes().into()));
-        assert_eq!(crate::common::rest_of(&mut self.inner), b"");
+        assert_eq!(super::common::rest_of(&mut self.inner), b"");
     }
 }
 

@@ -1,6 +1,6 @@
 //! Pages in a browser, on listeners that list no origins.
 
-use crate::common::*;
+use super::common::*;
 use crate::support::run;
 
 const LOOPBACK: &str = "[[listener]]\nurl = 'ws://127.0.0.1:0'\n";
@@ -81,7 +81,7 @@ fn a_star_takes_every_origin_and_a_reload_ends_the_pages_that_are_no_longer_take
     daemon.configure(LOOPBACK);
     daemon.signal("HUP");
     assert_eq!(foreign.await_close(), Some(0x87));
-    own.assert_served();
+    own.assert_echoes();
 }
 
 #[test]
@@ -89,8 +89,8 @@ fn with_an_authenticator_a_foreign_page_has_to_log_in() {
     let daemon = with_password(&format!("{LOOPBACK}allow_anonymous = true"));
     let anonymous = Connect::new(5, "page");
     assert_eq!(page(&daemon, FOREIGN, &anonymous).err(), Some(0x87));
-    page(&daemon, "http://localhost", &anonymous).unwrap().assert_served();
-    page(&daemon, FOREIGN, &anonymous.login("ann", "sesame")).unwrap().assert_served();
+    page(&daemon, "http://localhost", &anonymous).unwrap().assert_echoes();
+    page(&daemon, FOREIGN, &anonymous.login("ann", "sesame")).unwrap().assert_echoes();
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The addresses in these headers are from the ranges for documentation, and are never dialled.
 
-use crate::common::*;
+use super::common::*;
 use std::net::Ipv6Addr;
 
 const LOCAL: u8 = 0x20;
@@ -39,7 +39,7 @@ fn header_names_the_client_in_events_under_every_scheme() {
         (v2(LOCAL, 0x11, &IPV4_PAIR), "127.0.0.1"),
     ] {
         for scheme in SCHEMES {
-            site.proxied(scheme, &header, scheme).assert_served();
+            site.proxied(scheme, &header, scheme).assert_echoes();
             assert_eq!(observer.receive().json()["ipaddress"], address, "{scheme} {header:?}");
         }
     }

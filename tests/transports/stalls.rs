@@ -1,6 +1,7 @@
 //! A broker that was stopped for a while calls nobody silent who was not.
 
-use crate::common::*;
+use super::common::*;
+use crate::support::{raise_file_limit, run_in_own_process};
 use std::time::{Duration, Instant};
 
 const KEEP_ALIVE_TIMEOUT: u8 = 0x8d;
@@ -74,19 +75,21 @@ fn clients_that_pinged_through_a_stall_stay_and_a_silent_one_times_out() {
 #[test]
 fn more_waiting_clients_than_one_poll_reports_all_stay() {
     const CLIENTS: usize = 2500;
-    rlimit::increase_nofile_limit(u64::MAX).unwrap();
-    let daemon = Daemon::start("threads = 1\nstorage = 'memory'");
-    let mut clients: Vec<_> = (0..CLIENTS).map(|_| Client::open(daemon.address(), 5)).collect();
-    for (number, client) in clients.iter_mut().enumerate() {
-        client.send(device(&number.to_string(), 4).encode());
-    }
-    for client in &mut clients {
-        assert!(matches!(client.next(), Packet::ConnAck { code: 0, .. }));
-    }
-    stall(&daemon, Duration::from_secs(7), || {
-        clients.iter_mut().for_each(|client| client.send(wire::PINGREQ));
+    run_in_own_process(|| {
+        raise_file_limit();
+        let daemon = Daemon::start("threads = 1\nstorage = 'memory'");
+        let mut clients: Vec<_> = (0..CLIENTS).map(|_| Client::open(daemon.address(), 5)).collect();
+        for (number, client) in clients.iter_mut().enumerate() {
+            client.send(device(&number.to_string(), 4).encode());
+        }
+        for client in &mut clients {
+            assert!(matches!(client.next(), Packet::ConnAck { code: 0, .. }));
+        }
+        stall(&daemon, Duration::from_secs(7), || {
+            clients.iter_mut().for_each(|client| client.send(wire::PINGREQ));
+        });
+        clients.iter_mut().for_each(Client::assert_served_after_pings);
     });
-    clients.iter_mut().for_each(Client::assert_served_after_pings);
 }
 
 #[test]
@@ -100,7 +103,7 @@ fn connect_and_handshakes_that_waited_through_a_stall_are_taken() {
     std::thread::scope(|scope| {
         for (scheme, socket) in SCHEMES.into_iter().zip(sockets) {
             let site = &site;
-            scope.spawn(move || join(site.layer(scheme, socket), scheme).assert_served());
+            scope.spawn(move || join(site.layer(scheme, socket), scheme).assert_echoes());
         }
         stall(&site.daemon, Duration::from_secs(3), || {});
     });

@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 use std::net::Shutdown;
 
 fn client_hello(site: &Site) -> Vec<u8> {
@@ -15,7 +15,7 @@ fn both_versions_carry_mqtt_and_resume_on_any_shard() {
         let config = trusting(&site.authority, version, None);
         for number in 0..10 {
             let mut client = site.tls_client(&config, &format!("device{number}"));
-            client.assert_served();
+            client.assert_echoes();
             let kind = if number == 0 { HandshakeKind::Full } else { HandshakeKind::Resumed };
             assert_eq!(client.stream.conn.protocol_version(), Some(version.version));
             assert_eq!(client.stream.conn.handshake_kind(), Some(kind));
@@ -28,7 +28,7 @@ fn keys_can_be_updated_in_mid_connection() {
     let site = Site::start("");
     let mut client = site.tls_client(&trusting(&site.authority, &TLS13, None), "device");
     client.stream.conn.refresh_traffic_keys().unwrap();
-    client.assert_served();
+    client.assert_echoes();
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn pair_is_served_during_stalled_and_flooding_handshakes() {
         publisher.publish(Publish::new("counts", [round], 1));
         assert_eq!(subscriber.receive().payload, [round]);
     }
-    site.client("mqtts", "newcomer").assert_served();
+    site.client("mqtts", "newcomer").assert_echoes();
     for (mut socket, _) in flood.into_iter().filter(|(_, length)| *length == hello.len()) {
         assert_eq!(socket.read(&mut [0]).unwrap(), 1, "no handshake is starved");
     }

@@ -1,6 +1,6 @@
 //! The HTTP request that opens a WebSocket.
 
-use crate::common::*;
+use super::common::*;
 
 fn status(daemon: &Daemon, request: &str) -> u16 {
     ask(&mut Client::dial(daemon.address()), request)[9..12].parse().unwrap()

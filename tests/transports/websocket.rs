@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 
 type Framed = Client<WebSocket<Box<dyn Stream>>>;
 

@@ -1,6 +1,6 @@
 //! A connection lasts no longer than its client certificate.
 
-use crate::common::*;
+use super::common::*;
 use rustls::ClientConfig;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -90,7 +90,7 @@ fn revoking_a_certificate_ends_its_connections_with_or_without_a_reload() {
         assert_ended(&mut revoked);
         assert_eq!(plain.receive().json()["reason"], "revoked");
         site.daemon.await_log("it or one of its authorities is revoked");
-        others.iter_mut().for_each(Client::assert_served);
+        others.iter_mut().for_each(Client::assert_echoes);
     }
 }
 
@@ -104,7 +104,7 @@ fn removing_an_authority_ends_the_connections_of_its_clients() {
 
     site.daemon.install("ca.pem", &site.authority.pem());
     assert_ended(&mut removed);
-    kept.iter_mut().for_each(Client::assert_served);
+    kept.iter_mut().for_each(Client::assert_echoes);
 }
 
 #[test]
@@ -168,7 +168,7 @@ fn requiring_certificates_ends_the_connections_that_showed_none() {
     site.daemon.configure(&[SERVER_TLS, REQUIRED, listener].concat());
     site.reload();
     assert_eq!(without.await_close(), Some(NOT_AUTHORIZED));
-    with.assert_served();
+    with.assert_echoes();
 }
 
 #[test]
@@ -210,7 +210,7 @@ fn an_expired_authority_admits_nobody_nor_does_one_below_it() {
             site.assert_tls_fails(&config, "expired");
         }
     }
-    site.tls_client(&site.presenting(&site.authority.issue("bob")), "bob").assert_served();
+    site.tls_client(&site.presenting(&site.authority.issue("bob")), "bob").assert_echoes();
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Endpoints that refuse a post.
 
-use crate::common::*;
+use super::common::*;
 
 fn has_poison(events: &[Value]) -> bool {
     events.iter().any(|event| event["clientid"] == "poison")

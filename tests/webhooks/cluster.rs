@@ -1,5 +1,5 @@
-use crate::common::*;
-use crate::rig::Cluster;
+use super::common::*;
+use crate::cluster::rig::Cluster;
 
 #[test]
 fn each_event_is_posted_once_by_the_node_that_it_happened_on() {

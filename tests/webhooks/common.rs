@@ -1,5 +1,5 @@
-pub use crate::admin::*;
-pub use crate::endpoint::{Endpoint, column};
+pub use crate::admin::common::*;
+pub use crate::support::endpoint::{Endpoint, column};
 
 pub const SESSION: &str = "/sessions/%24webhook%2F1";
 

@@ -1,4 +1,4 @@
-use crate::common::*;
+use super::common::*;
 
 #[test]
 fn every_connection_that_was_posted_gets_its_end_after_kill_9() {
@@ -77,7 +77,8 @@ fn a_removed_webhook_leaves_no_session_and_the_other_keeps_its_own_queue() {
     daemon.stop();
 
     let api = launch(&mut daemon, &webhook(&alive));
-    daemon.await_log("\"$webhook/1\" is deleted, with 2 events");
+    let line = daemon.await_log("\"$webhook/1\"");
+    assert!(line.contains("is deleted, with 2 events"), "{line}");
     assert_eq!(
         texts(api.get("/sessions")["items"].as_array().unwrap(), "clientid"),
         ["$webhook/2"]

@@ -1,6 +1,6 @@
 //! The session that holds a webhook's queue.
 
-use crate::common::*;
+use super::common::*;
 
 #[test]
 fn no_client_takes_reads_or_writes_it() {

@@ -5,7 +5,7 @@ mod files;
 mod streams;
 mod views;
 
-use crate::common::*;
+use crate::admin::common::*;
 use crate::support::nats::NatsServers;
 
 /// With messages so small that a page of a list needs several.

@@ -8,8 +8,6 @@ mod model;
 mod node;
 mod role;
 mod status;
-#[path = "../support/wire.rs"]
-mod wire;
 mod world;
 
 use node::Sabotage;

@@ -2,12 +2,9 @@
 //!
 //! `kill -9` keeps the page cache, so the tests that turn on a sync give the broker their own disk.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod files;
 mod mock;
-mod scenario;
+pub mod scenario;
 mod watch;
 
 mod acknowledgements;

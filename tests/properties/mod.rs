@@ -2,9 +2,6 @@
 //!
 //! Every run tries the same cases. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` ask for others.
 
-#[path = "../support/wire.rs"]
-mod wire;
-
 mod decode;
 mod encode;
 mod matching;

@@ -1,8 +1,7 @@
 //! batonmq and a real Mosquitto 2.0 read the same generated ACL files, and must decide alike.
 //! `ACL_SEED=7` replays one file.
 
-mod support;
-
+use crate::support::{Client, Connect, Daemon, Publish, batonmq, wait_for};
 use fastrand::Rng;
 use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
@@ -11,7 +10,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::{env, iter};
-use support::{Client, Connect, Daemon, Publish, batonmq, wait_for};
 use tempfile::TempDir;
 
 const SEEDS: u64 = 16;

@@ -1,8 +1,5 @@
 //! Bridges between batonmq and a real Mosquitto, and between two batonmq.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod by_hand;
 mod common;
 mod forwarding;
@@ -10,7 +7,7 @@ mod from_mosquitto;
 mod full_queues;
 mod local;
 mod outages;
-mod peers;
+pub mod peers;
 mod refusals;
 mod settings;
 mod status;

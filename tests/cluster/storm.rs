@@ -1,6 +1,5 @@
 //! A short run of the cluster storm that docs/storms.md describes. It needs Python 3.11 and
 //! nats-server.
-#![cfg(all(feature = "cluster", feature = "admin"))]
 
 use std::process::Command;
 

@@ -1,8 +1,6 @@
 //! Who may connect, what they may then do, and how much of it.
 
-#[path = "../support/mod.rs"]
-mod support;
-
+mod acl_parity;
 mod anonymous;
 mod callout;
 mod chain;

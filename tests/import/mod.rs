@@ -1,8 +1,5 @@
 //! `batonmq import`, against a real Mosquitto. `MOSQUITTO=PATH` picks another than the system's.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod access;
 mod bridges;
 mod common;

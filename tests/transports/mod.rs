@@ -1,8 +1,5 @@
 //! TLS, WebSocket and the PROXY protocol, on a broker whose three shards hand connections on.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod common;
 mod frames;
 

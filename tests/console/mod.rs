@@ -1,12 +1,7 @@
 //! The console in headless Chromium, against a real broker and MQTT.js clients. The steps are in
 //! `scenarios/`. With `SCREENSHOTS=FOLDER` they save pictures of the pages.
 
-#![cfg(feature = "admin")]
-
-#[path = "../support/mod.rs"]
-mod support;
-
-use support::{Daemon, batonmq, tools};
+use crate::support::{Daemon, batonmq, tools};
 
 #[test]
 fn only_the_token_opens_it_and_only_its_own_scripts_run() {
@@ -57,7 +52,7 @@ fn overview_names_a_queue_that_is_large_and_then_full() {
 #[cfg(feature = "cluster")]
 #[test]
 fn one_node_shows_the_clients_and_the_state_of_all() {
-    let nats = support::nats::NatsServers::start(1);
+    let nats = crate::support::nats::NatsServers::start(1);
     let [east, west] = ["east", "west"]
         .map(|name| start(&format!("node = '{name}'\ncluster.servers = {:?}\n", nats.urls())));
     play_with("cluster", &east, &[west.address().port().to_string(), west.pid().to_string()]);

@@ -1,8 +1,5 @@
 //! `batonmq bench` against real brokers, and against a proxy that makes one misbehave.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod faults;
 mod loads;
 mod proxy;
@@ -10,9 +7,9 @@ mod refusals;
 mod scripts;
 mod ways_in;
 
+use crate::support::Daemon;
 use serde_json::Value;
 use std::process::Output;
-use support::Daemon;
 
 /// A flow that is over quickly. What it sends in that time is checked, however little it is.
 const BRIEF: &str = "--warmup 0 --seconds 0.1";
@@ -22,7 +19,7 @@ fn url(daemon: &Daemon) -> String {
 }
 
 fn bench(url: &str, arguments: &str) -> Output {
-    let mut command = support::batonmq();
+    let mut command = crate::support::batonmq();
     command.args(["bench", "--url", url, "--json"]).args(arguments.split_whitespace());
     command.output().unwrap()
 }

@@ -1,13 +1,10 @@
 //! Running it in production: the admin port, histories, bans, metrics, logs and reloads.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod bans;
 mod clients;
 #[cfg(feature = "cluster")]
 mod cluster;
-mod common;
+pub mod common;
 mod credentials;
 mod drain;
 mod events;

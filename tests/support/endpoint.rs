@@ -1,6 +1,4 @@
-//! A webhook's endpoint that the test answers for. tests/library uses it too.
-
-#![allow(dead_code, reason = "each test program uses a part")]
+//! A webhook's endpoint that the test answers for.
 
 use crate::support::{PATIENCE, wait_for};
 use serde_json::Value;

@@ -1,9 +1,6 @@
 //! The broker as clients and operators meet it: a process with three shards and a store on disk.
 
-#[path = "../support/mod.rs"]
-mod support;
-
-mod common;
+pub mod common;
 
 mod bad_input;
 mod config;

@@ -1,8 +1,5 @@
 //! The broker as a library: its builder and handle, interceptors, observers and the webhook.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod common;
 mod full_queues;
 mod handle;
