@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 /// Reads every file that the settings name. It binds nothing and writes nothing.
 pub fn check(config: &Config, plugins: &Plugins) -> Result<(Prepared, Bans), Error> {
-    Webhooks::check(&config.webhooks).map_err(Error::Config)?;
+    Webhooks::check(&config.webhooks).map_err(|error| Error::Config(error.to_string()))?;
     let prepared = Prepared::new(config, &plugins.extensions, &[])?;
     Ok((prepared, Bans::open(&config.data_dir).map_err(Error::Config)?))
 }
@@ -147,9 +147,11 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
         control.share()?;
     }
     let node = LocalNode { shared: control.shared.clone(), mailboxes: peers.clone() };
-    let webhooks = Webhooks::start(&config.webhooks, &node).map_err(Error::Config)?;
+    let webhooks = Webhooks::start(&config.webhooks, &node)
+        .map_err(|error| Error::Config(error.to_string()))?;
     control.webhooks.get_or_init(|| webhooks);
-    let bridges = Bridges::start(&config.bridges, &config.node, &node).map_err(Error::Config)?;
+    let bridges = Bridges::start(&config.bridges, &config.node, &node)
+        .map_err(|error| Error::Config(error.to_string()))?;
     control.bridges.get_or_init(|| bridges);
     threads.watcher = Some(Watcher::start(control.clone())?);
     // Not before the bridges have subscribed, or they would miss what is acknowledged first.

@@ -14,7 +14,8 @@ pub enum Error {
     /// The broker could not be reached, or the connection ended.
     #[error("{0}")]
     Connection(String),
-    /// The broker said no, with this MQTT 5 reason code or the nearest to that of MQTT 3.x.
+    /// The broker refused the request, with this MQTT 5 reason code or the nearest to that of MQTT
+    /// 3.x.
     #[error("the broker refused it: {} ({:#04x})", ReasonCode(*.0).meaning(), .0)]
     Refused(u8),
     /// The call ran out of time. What it has queued stays queued.
@@ -23,4 +24,10 @@ pub enum Error {
     /// The client has been disconnected.
     #[error("the client has been disconnected")]
     Closed,
+}
+
+impl Error {
+    pub(super) fn invalid(cause: impl std::fmt::Display) -> Self {
+        Self::Invalid(cause.to_string())
+    }
 }

@@ -1,6 +1,6 @@
-use super::link::{Bell, Link, Loss, Poller};
-use super::requests::{Answer, Request};
-use super::worker::{Shared, State, Worker};
+use super::connection::{ConnectionError, Poller, RemoteConnection, Waker};
+use super::requests::{ClientRequest, Response};
+use super::worker::{ClientShared, ClientState, Worker};
 use super::{Error, Options};
 use crate::codec::SubscriptionOptions;
 use crate::topic::TopicFilter;
@@ -20,48 +20,53 @@ use std::{fmt, io, mem};
 ///
 /// Dropping it abandons what is queued and lets the will go out. [`Client::disconnect`] does neither.
 pub struct Client {
-    shared: Arc<Shared>,
-    bell: Arc<Bell>,
+    shared: Arc<ClientShared>,
+    waker: Arc<Waker>,
     timeout: Duration,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Client {
-    /// Returns with the broker's CONNACK. This first attempt is not repeated.
+    /// Connects, and returns when CONNACK has arrived. This first attempt is not retried.
     pub fn connect(options: Options) -> Result<Self, Error> {
         let system = |error: io::Error| Error::Connection(error.to_string());
-        let shared = Arc::new(Shared::new(options.buffer_bytes));
-        let ((dialer, terms), mut poller) = (options.check()?, Poller::new().map_err(system)?);
-        let link = Link::open(&dialer, &terms, &mut poller).map_err(|loss| match loss {
-            Loss::Refused(code, _) => Error::Refused(code.value()),
-            loss => Error::Connection(format!("cannot connect to {dialer}: {loss}")),
+        let shared = Arc::new(ClientShared::new(options.buffer_bytes));
+        let (dialer, connect) = options.check()?;
+        let mut poller = Poller::new().map_err(system)?;
+        let opened =
+            RemoteConnection::open(&dialer, &connect.packet(), connect.timeout, &mut poller);
+        let connection = opened.map_err(|error| match error {
+            ConnectionError::Refused(code, _) => Error::Refused(code.value()),
+            error => Error::Connection(format!("cannot connect to {dialer}: {error}")),
         })?;
-        let (bell, timeout) = (poller.bell(), terms.timeout);
-        let worker = Worker { shared: shared.clone(), dialer, terms, poller };
-        let thread = thread::Builder::new().name("mqtt-client".into()).spawn(|| worker.run(link));
-        Ok(Self { shared, bell, timeout, thread: Mutex::new(Some(thread.map_err(system)?)) })
+        let waker = poller.waker();
+        let timeout = connect.timeout;
+        let worker = Worker { shared: shared.clone(), dialer, connect, poller };
+        let thread =
+            thread::Builder::new().name("mqtt-client".into()).spawn(|| worker.run(connection));
+        Ok(Self { shared, waker, timeout, thread: Mutex::new(Some(thread.map_err(system)?)) })
     }
 
     /// Returns when the broker has acknowledged the message, or at QoS 0 when it is on its way.
     pub fn publish(&self, message: &Message) -> Result<(), Error> {
-        self.call(Request::Publish(message.0.clone())).map(drop)
+        self.call(ClientRequest::Publish(message.0.clone())).map(drop)
     }
 
     /// Queues the message, and waits only while the buffer is full; a timeout leaves it unqueued.
-    /// [`Client::flush`] tells how it went.
+    /// [`Client::flush`] reports whether it was delivered.
     pub fn enqueue(&self, message: &Message) -> Result<(), Error> {
-        self.submit(Request::Publish(message.0.clone()), None, Instant::now() + self.timeout)
+        self.submit(ClientRequest::Publish(message.0.clone()), None, Instant::now() + self.timeout)
     }
 
     /// Waits until all that is queued has been sent and acknowledged. It fails with the first refusal
     /// that no other call has reported, if there was one.
     pub fn flush(&self) -> Result<(), Error> {
-        let is_done = |state: &State| state.requests.is_empty() && !state.is_writing;
+        let is_done = |state: &ClientState| state.requests.is_empty() && !state.is_writing;
         let mut state = self.wait_until(Instant::now() + self.timeout, is_done)?;
         state.requests.unreported.take().map_or(Ok(()), Err)
     }
 
-    /// Returns the QoS that the broker granted.
+    /// Subscribes, and returns the QoS that the broker granted.
     pub fn subscribe(&self, filter: &str, qos: QoS) -> Result<QoS, Error> {
         let options = SubscriptionOptions { qos, ..SubscriptionOptions::default() };
         let granted = self.subscribe_all(&[filter], options)?.first().copied();
@@ -69,14 +74,17 @@ impl Client {
         granted.ok_or_else(|| Error::Connection("the broker's SUBACK grants no QoS".into()))
     }
 
-    /// In one packet. It returns SUBACK's codes, and fails only if all are refusals.
-    pub(crate) fn subscribe_all(&self, filters: &[&str], options: SubscriptionOptions) -> Answer {
+    /// Subscribes to the filters in one packet, and returns SUBACK's codes. It fails only if all
+    /// are refused.
+    pub(crate) fn subscribe_all(&self, filters: &[&str], options: SubscriptionOptions) -> Response {
         let entry = |filter: &&str| Ok((checked(filter)?, options));
-        self.call(Request::Subscribe(filters.iter().map(entry).collect::<Result<_, Error>>()?))
+        self.call(ClientRequest::Subscribe(
+            filters.iter().map(entry).collect::<Result<_, Error>>()?,
+        ))
     }
 
     pub fn unsubscribe(&self, filter: &str) -> Result<(), Error> {
-        self.call(Request::Unsubscribe(checked(filter)?)).map(drop)
+        self.call(ClientRequest::Unsubscribe(checked(filter)?)).map(drop)
     }
 
     /// Waits for the next message, through any reconnections. Taking it acknowledges it.
@@ -84,7 +92,7 @@ impl Client {
         self.receive_until(None)?.ok_or(Error::Timeout)
     }
 
-    /// The same, or `None` if no message comes in time.
+    /// Like [`Client::receive`], but returns `None` if no message comes in time.
     pub fn receive_timeout(&self, timeout: Duration) -> Result<Option<Message>, Error> {
         self.receive_until(Instant::now().checked_add(timeout))
     }
@@ -93,8 +101,8 @@ impl Client {
         self.shared.state.lock().is_connected
     }
 
-    /// How many QoS 0 messages were dropped because the buffer was full while a call waited for the
-    /// broker's answer behind them.
+    /// Returns how many QoS 0 messages were dropped because the buffer was full while a call waited
+    /// for the broker's answer behind them.
     pub fn dropped(&self) -> u64 {
         self.shared.state.lock().dropped
     }
@@ -103,7 +111,7 @@ impl Client {
     /// wait on other threads fail with [`Error::Closed`].
     pub fn disconnect(&self) -> Result<(), Error> {
         let flushed = self.flush();
-        self.shared.state.lock().says_goodbye = true;
+        self.shared.state.lock().sends_disconnect = true;
         self.stop();
         flushed
     }
@@ -111,29 +119,33 @@ impl Client {
     fn receive_until(&self, deadline: Option<Instant>) -> Result<Option<Message>, Error> {
         let mut state = self.shared.state.lock();
         loop {
-            // What is taken now could not be acknowledged.
-            if state.says_goodbye {
+            // A message that is taken now could not be acknowledged.
+            if state.sends_disconnect {
                 return Err(Error::Closed);
             }
             let was_full = state.inbox.bytes >= self.shared.buffer_bytes;
             if let Some(message) = state.inbox.take() {
                 if was_full || !state.inbox.acks.is_empty() {
-                    self.rouse(&mut state);
+                    self.wake_worker(&mut state);
                 }
                 return Ok(Some(Message(message)));
             }
-            state.end.clone().map_or(Ok(()), Err)?;
+            if let Some(error) = &state.end {
+                return Err(error.clone());
+            }
             match deadline {
                 Some(at) if Instant::now() >= at => return Ok(None),
-                Some(at) => _ = self.shared.changed.wait_until(&mut state, at),
+                Some(at) => {
+                    self.shared.changed.wait_until(&mut state, at);
+                }
                 None => self.shared.changed.wait(&mut state),
             }
         }
     }
 
-    fn call(&self, request: Request) -> Answer {
-        let ((caller, answer), deadline) =
-            (crossbeam_channel::bounded(1), Instant::now() + self.timeout);
+    fn call(&self, request: ClientRequest) -> Response {
+        let (caller, answer) = crossbeam_channel::bounded(1);
+        let deadline = Instant::now() + self.timeout;
         self.shared.state.lock().callers += 1;
         let answer = self
             .submit(request, Some(caller), deadline)
@@ -144,43 +156,47 @@ impl Client {
 
     fn submit(
         &self,
-        request: Request,
-        caller: Option<Sender<Answer>>,
+        request: ClientRequest,
+        caller: Option<Sender<Response>>,
         deadline: Instant,
     ) -> Result<(), Error> {
-        let has_room = |state: &State| state.requests.bytes < self.shared.buffer_bytes;
+        let has_room = |state: &ClientState| state.requests.bytes < self.shared.buffer_bytes;
         let mut state = self.wait_until(deadline, has_room)?;
-        state.end.clone().map_or(Ok(()), Err)?;
+        if let Some(error) = &state.end {
+            return Err(error.clone());
+        }
         state.requests.push(request, caller);
-        self.rouse(&mut state);
+        self.wake_worker(&mut state);
         Ok(())
     }
 
     fn wait_until(
         &self,
         deadline: Instant,
-        is_ready: impl Fn(&State) -> bool,
-    ) -> Result<MutexGuard<'_, State>, Error> {
+        is_ready: impl Fn(&ClientState) -> bool,
+    ) -> Result<MutexGuard<'_, ClientState>, Error> {
         let mut state = self.shared.state.lock();
         if !is_ready(&state) {
             state.callers += 1;
-            self.rouse(&mut state);
-            let waits = |state: &mut State| !is_ready(state) && state.end.is_none();
+            self.wake_worker(&mut state);
+            let waits = |state: &mut ClientState| !is_ready(state) && state.end.is_none();
             self.shared.changed.wait_while_until(&mut state, waits, deadline);
             state.callers -= 1;
         }
         if is_ready(&state) { Ok(state) } else { Err(state.end.clone().unwrap_or(Error::Timeout)) }
     }
 
-    fn rouse(&self, state: &mut State) {
+    fn wake_worker(&self, state: &mut ClientState) {
         if mem::take(&mut state.is_asleep) {
-            self.bell.ring();
+            self.waker.wake();
         }
     }
 
     fn stop(&self) {
-        self.bell.stop();
-        self.thread.lock().take().map(JoinHandle::join);
+        self.waker.stop();
+        if let Some(thread) = self.thread.lock().take() {
+            let _ = thread.join();
+        }
     }
 }
 

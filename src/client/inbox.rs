@@ -1,15 +1,15 @@
-//! What a client has been sent, until its program takes it. It does no I/O.
+//! Holds the messages that a client has received, until its program takes them. It does no I/O.
 //!
-//! A message is acknowledged when it is taken, so a kept session still has those that never were.
+//! A message is acknowledged when it is taken, so a persistent session still has those that never
+//! were.
 
-use super::link::{Granted, Loss};
-use super::properties::deadline_ms;
+use super::connection::{ConnectionError, Negotiated};
+use super::packets;
 use crate::codec::{AckKind, Encoder, PacketId, Publish, QoS, ReasonCode, Version};
-use crate::model::{MessageBuf, MessageRef};
+use crate::model::MessageBuf;
 use std::collections::{HashSet, VecDeque};
-use std::time::Duration;
 
-/// What a message takes in a queue, beside its bytes.
+/// The memory that a queued message takes, beside its own bytes.
 pub const ENTRY_BYTES: usize = 64;
 
 #[derive(Default)]
@@ -18,23 +18,29 @@ pub struct Inbox {
     pub bytes: usize,
     /// The ids of messages that wait here, and of QoS 2 messages until their PUBREL.
     known: HashSet<PacketId>,
-    /// For the present connection.
+    /// Encoded acknowledgements to send on the current connection.
     pub acks: Vec<u8>,
 }
 
 impl Inbox {
-    /// A connection has begun. `may_resume` is for MQTT 3.1, whose CONNACK does not say.
-    pub fn begin(&mut self, granted: &Granted, may_resume: bool) {
+    /// Starts a new connection. `may_resume` is for MQTT 3.1, whose CONNACK does not say whether
+    /// the session is present.
+    pub fn begin(&mut self, negotiated: &Negotiated, may_resume: bool) {
         self.acks.clear();
-        if !(granted.session_present || (may_resume && granted.encoder.version == Version::V31)) {
+        if !(negotiated.session_present
+            || (may_resume && negotiated.encoder.version == Version::V31))
+        {
             self.known.clear();
-            self.messages.iter_mut().for_each(|(_, id)| *id = None);
+            for (_, id) in &mut self.messages {
+                *id = None;
+            }
         }
     }
 
-    /// `may_repeat` is false where the broker is known not to have sent it before.
-    pub fn add(&mut self, publish: &Publish, may_repeat: bool) -> Result<(), Loss> {
-        let topic = publish.topic.ok_or_else(|| Loss::Failed("it used a topic alias".into()))?;
+    /// Queues a message, unless it is a duplicate. `may_repeat` is false if the broker cannot have
+    /// sent it before.
+    pub fn add(&mut self, publish: &Publish, may_repeat: bool) -> Result<(), ConnectionError> {
+        let message = packets::to_message(publish)?;
         if let Some(id) = publish.id
             && !self.known.insert(id)
             && may_repeat
@@ -45,23 +51,18 @@ impl Inbox {
             }
             return Ok(());
         }
-        let (mut scratch, lifetime_s) = (Vec::new(), publish.properties.expiry_s);
-        let message = MessageRef {
-            retain: publish.retain,
-            expires_at_ms: lifetime_s.map(|s| deadline_ms(Duration::from_secs(s.into()))),
-            properties: publish.properties.forwarded(&mut scratch),
-            ..MessageRef::new(topic, publish.payload, publish.qos)
-        };
-        self.bytes += message.encoded_bytes() + ENTRY_BYTES;
-        self.messages.push_back((message.to_message(), publish.id));
+        self.bytes += message.bytes().len() + ENTRY_BYTES;
+        self.messages.push_back((message, publish.id));
         Ok(())
     }
 
+    /// Handles a PUBREL.
     pub fn release(&mut self, id: PacketId) {
         self.known.remove(&id);
         self.ack(AckKind::PubComp, id);
     }
 
+    /// Removes the oldest message, and acknowledges it.
     pub fn take(&mut self) -> Option<MessageBuf> {
         let (message, id) = self.messages.pop_front()?;
         self.bytes -= message.bytes().len() + ENTRY_BYTES;
@@ -76,13 +77,13 @@ impl Inbox {
         Some(message)
     }
 
-    /// Whether a QoS 2 message that was taken still waits for its PUBREL.
+    /// Returns whether a QoS 2 message that was taken still waits for its PUBREL.
     pub fn awaits_release(&self) -> bool {
         self.known.len() > self.messages.iter().filter(|(_, id)| id.is_some()).count()
     }
 
     fn ack(&mut self, kind: AckKind, id: PacketId) {
-        // Success reads the same in every version.
+        // A successful acknowledgement has the same bytes in every version.
         Encoder::new(Version::V5).ack(&mut self.acks, kind, id, ReasonCode::SUCCESS);
     }
 }

@@ -16,12 +16,13 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub(crate) mod connection;
 mod embedded;
 mod error;
 mod handle;
 mod inbox;
-pub(crate) mod link;
 mod options;
+mod packets;
 mod properties;
 mod requests;
 mod worker;

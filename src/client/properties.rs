@@ -1,4 +1,4 @@
-//! A message's MQTT 5 properties. MQTT 3.x leaves them behind.
+//! A message's MQTT 5 properties. MQTT 3.x does not carry them.
 
 use super::Error;
 use crate::Message;
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 /// MQTT 5 properties. Setting one fails if it is longer than 65,535 bytes, or is text with U+0000.
 impl Message {
-    /// Names and values, in their order.
+    /// Returns the names and values of the user properties, in order.
     pub fn user_properties(&self) -> impl Iterator<Item = (&str, &str)> {
         self.forwarded_properties().filter_map(|label| match label {
             ForwardedProperty::User(name, value) => Some((name, value)),
@@ -34,12 +34,12 @@ impl Message {
         })
     }
 
-    /// What is left of its lifetime, to the nearest second.
+    /// Returns what is left of its lifetime, to the nearest second.
     pub fn expiry(&self) -> Option<Duration> {
         seconds_left(&self.0.view()).map(|seconds| Duration::from_secs(seconds.into()))
     }
 
-    /// Adds one, also if there is one of that name.
+    /// Adds a user property, even if there is already one of that name.
     pub fn with_user_property(&self, name: &str, value: &str) -> Result<Self, Error> {
         self.with_forwarded_property(ForwardedProperty::User(name, value))
     }
@@ -56,7 +56,7 @@ impl Message {
         self.with_forwarded_property(ForwardedProperty::CorrelationData(data.as_ref()))
     }
 
-    /// Its lifetime counts from now.
+    /// Sets its lifetime, which counts from now.
     #[must_use]
     pub fn with_expiry(&self, lifetime: Duration) -> Self {
         let expires_at_ms = Some(deadline_ms(lifetime));
@@ -79,6 +79,7 @@ pub(super) fn deadline_ms(lifetime: Duration) -> u64 {
     wall_us() / 1000 + lifetime.min(Duration::from_secs(u32::MAX.into())).as_millis() as u64
 }
 
+/// Returns what is left of a message's lifetime, to the nearest second.
 pub(super) fn seconds_left(message: &MessageRef) -> Option<u32> {
     let left_ms = message.expires_at_ms?.saturating_sub(wall_us() / 1000);
     Some(((left_ms + 500) / 1000).try_into().unwrap_or(u32::MAX))

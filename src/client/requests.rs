@@ -1,9 +1,9 @@
-//! What a client has been asked to send, until the broker has answered. It does no I/O.
+//! Holds a client's requests until the broker has acknowledged them. It does no I/O.
 
 use super::Error;
+use super::connection::{ConnectSettings, Negotiated, PoisonDetector};
 use super::inbox::ENTRY_BYTES;
-use super::link::{Caution, Granted, Terms};
-use super::properties::seconds_left;
+use super::packets;
 use crate::codec::{Ack, AckKind, OutPublish, PacketId, QoS, ReasonCode, RetainHandling};
 use crate::codec::{SubscriptionOptions, Version};
 use crate::model::MessageBuf;
@@ -14,93 +14,109 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 /// How much is encoded for one write.
 const BATCH_BYTES: usize = 128 << 10;
 
-pub enum Request {
+pub enum ClientRequest {
     Publish(MessageBuf),
     Subscribe(Vec<(String, SubscriptionOptions)>),
     Unsubscribe(String),
 }
 
-/// SUBACK's codes, or none.
-pub type Answer = Result<Vec<u8>, Error>;
+/// The result of a request: the codes of its SUBACK or UNSUBACK, if it has any.
+pub type Response = Result<Vec<u8>, Error>;
 
-struct Pending {
-    request: Request,
-    /// Without one, a failure is left in [`Requests::unreported`].
-    caller: Option<Sender<Answer>>,
+struct QueuedRequest {
+    request: ClientRequest,
+    /// The call that waits for the response. Without one, a failure is left in
+    /// [`Requests::unreported`].
+    caller: Option<Sender<Response>>,
     is_resent: bool,
 }
 
 pub struct Requests {
-    queue: VecDeque<Pending>,
-    /// Of the queue and the flights.
+    queue: VecDeque<QueuedRequest>,
+    /// The size of the queued and in-flight requests.
     pub bytes: usize,
-    /// SUBSCRIBE and UNSUBSCRIBE are among them, so that they share the ids and the order.
-    flights: InflightWindow,
-    flying: HashMap<PacketId, Pending>,
+    /// SUBSCRIBE and UNSUBSCRIBE are in it too, so that all requests share the packet ids and the
+    /// order.
+    window: InflightWindow,
+    inflight: HashMap<PacketId, QueuedRequest>,
     last_id: PacketId,
-    /// What the broker has granted, to be asked for again if it loses the session.
+    /// The granted subscriptions, to be made again if the broker loses the session.
     subscriptions: BTreeMap<String, SubscriptionOptions>,
-    pub caution: Caution,
+    pub detector: PoisonDetector,
     pub unreported: Option<Error>,
 }
 
 impl Requests {
     pub fn new() -> Self {
-        let (queue, flights, flying, subscriptions, caution) = Default::default();
-        let last_id = PacketId::MAX;
-        Self { queue, bytes: 0, flights, flying, last_id, subscriptions, caution, unreported: None }
+        Self {
+            queue: VecDeque::new(),
+            bytes: 0,
+            window: InflightWindow::default(),
+            inflight: HashMap::new(),
+            last_id: PacketId::MAX,
+            subscriptions: BTreeMap::new(),
+            detector: PoisonDetector::default(),
+            unreported: None,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.queue.is_empty() && self.flights.is_empty()
+        self.queue.is_empty() && self.window.is_empty()
     }
 
-    pub fn push(&mut self, request: Request, caller: Option<Sender<Answer>>) {
+    pub fn push(&mut self, request: ClientRequest, caller: Option<Sender<Response>>) {
         self.bytes += request.bytes();
-        self.queue.push_back(Pending { request, caller, is_resent: false });
+        self.queue.push_back(QueuedRequest { request, caller, is_resent: false });
     }
 
-    /// A connection has begun. Flights are sent again even to a new session: twice is better than
-    /// never.
-    pub fn begin(&mut self, granted: &Granted) {
-        self.flights.rewind();
-        if granted.session_present {
+    /// Starts a new connection. In-flight requests are resent even to a new session, because a
+    /// duplicate is better than a loss.
+    pub fn begin(&mut self, negotiated: &Negotiated) {
+        self.window.rewind();
+        if negotiated.session_present {
             return;
         }
-        // Flights go first, and an older wish must not follow and undo them.
-        for pending in self.flying.values() {
+        // In-flight requests are resent first, and an older subscription must not follow and undo
+        // them.
+        for pending in self.inflight.values() {
             match &pending.request {
-                Request::Unsubscribe(filter) => _ = self.subscriptions.remove(filter),
-                Request::Subscribe(filters) => {
-                    filters.iter().for_each(|(filter, _)| _ = self.subscriptions.remove(filter));
+                ClientRequest::Unsubscribe(filter) => {
+                    self.subscriptions.remove(filter);
                 }
-                Request::Publish(_) => {}
+                ClientRequest::Subscribe(filters) => {
+                    for (filter, _) in filters {
+                        self.subscriptions.remove(filter);
+                    }
+                }
+                ClientRequest::Publish(_) => {}
             }
         }
-        // One to a packet: some brokers limit the filters in a SUBSCRIBE.
+        // One filter to a packet: some brokers limit the filters in a SUBSCRIBE.
         for subscription in std::mem::take(&mut self.subscriptions) {
-            self.push(Request::Subscribe(vec![subscription]), None);
+            self.push(ClientRequest::Subscribe(vec![subscription]), None);
             self.queue.rotate_right(1);
         }
     }
 
-    /// The broker has closed the connection, perhaps because of what it was sent.
+    /// Notes that the broker has closed the connection, perhaps because of a message.
     pub fn note_close(&mut self) {
-        let unanswered = || self.flights.sent().filter(|flight| flight.awaiting != Awaiting::Comp);
-        let last = unanswered().last().map_or(self.last_id, |flight| flight.id);
-        self.caution.note_close(unanswered().count(), last);
+        let unanswered =
+            || self.window.sent().filter(|inflight| inflight.awaiting != Awaiting::Comp);
+        let last = unanswered().last().map_or(self.last_id, |inflight| inflight.id);
+        self.detector.note_close(unanswered().count(), last);
     }
 
-    /// Encodes what may go now. True if it stopped only because `out` is long enough.
-    pub fn transmit(&mut self, granted: &Granted, inflight: u16, out: &mut Vec<u8>) -> bool {
+    /// Encodes the requests that may be sent now. Returns whether it stopped only because `out` is
+    /// long enough.
+    pub fn transmit(&mut self, negotiated: &Negotiated, inflight: u16, out: &mut Vec<u8>) -> bool {
         let full = out.len() + BATCH_BYTES;
         while out.len() < full {
-            let window = inflight.min(granted.window).min(self.caution.window());
-            if !self.flights.is_caught_up() {
-                let Some(at) = self.flights.take_unsent(window) else { return false };
-                self.resend(at, granted, out);
-            } else if let Some(pending) = self.next_queued(granted, window) {
-                self.launch(pending, granted, out);
+            let window = inflight.min(negotiated.window).min(self.detector.window());
+            if !self.window.is_caught_up() {
+                let Some(at) = self.window.take_unsent(window) else { return false };
+                self.resend(at, negotiated, out);
+            } else if let Some(pending) = self.next_queued(negotiated, window) {
+                self.send_new(pending, negotiated, out);
             } else {
                 return false;
             }
@@ -108,61 +124,64 @@ impl Requests {
         true
     }
 
-    fn next_queued(&mut self, granted: &Granted, window: u16) -> Option<Pending> {
+    fn next_queued(&mut self, negotiated: &Negotiated, window: u16) -> Option<QueuedRequest> {
         let has_room = match self.queue.front()?.request.qos() {
             QoS::AtMostOnce => true,
-            QoS::ExactlyOnce if granted.encoder.version != Version::V5 => {
-                self.flights.has_room(window.min(Terms::BLIND_QOS_2_WINDOW))
+            QoS::ExactlyOnce if negotiated.encoder.version != Version::V5 => {
+                self.window.has_room(window.min(ConnectSettings::MQTT_3_QOS_2_WINDOW))
             }
-            _ => self.flights.has_room(window),
+            _ => self.window.has_room(window),
         };
-        has_room.then(|| self.queue.pop_front())?
+        if has_room { self.queue.pop_front() } else { None }
     }
 
-    fn launch(&mut self, pending: Pending, granted: &Granted, out: &mut Vec<u8>) {
+    fn send_new(&mut self, pending: QueuedRequest, negotiated: &Negotiated, out: &mut Vec<u8>) {
         let qos = pending.request.qos();
-        let id = (qos > QoS::AtMostOnce).then(|| self.flights.next_id(&mut self.last_id));
-        match (pending.encode(id, granted, out), id) {
+        let id = (qos > QoS::AtMostOnce).then(|| self.window.next_id(&mut self.last_id));
+        match (pending.encode(id, negotiated, out), id) {
             (Ok(()), Some(id)) => {
                 let awaiting = if qos == QoS::ExactlyOnce { Awaiting::Rec } else { Awaiting::Ack };
-                self.flights.push(Inflight { id, awaiting, sent_at_ms: 0, message: None });
-                self.flying.insert(id, pending);
+                self.window.push(Inflight { id, awaiting, sent_at_ms: 0, message: None });
+                self.inflight.insert(id, pending);
             }
             (result, _) => self.finish(pending, result.map(|()| Vec::new())),
         }
     }
 
-    /// [MQTT-4.4.0-1]
-    fn resend(&mut self, at: usize, granted: &Granted, out: &mut Vec<u8>) {
-        let Inflight { id, awaiting, .. } = *self.flights.get(at);
+    /// Resends an in-flight request with its original packet id. [MQTT-4.4.0-1]
+    fn resend(&mut self, at: usize, negotiated: &Negotiated, out: &mut Vec<u8>) {
+        let Inflight { id, awaiting, .. } = *self.window.get(at);
         if awaiting == Awaiting::Comp {
-            return granted.encoder.ack(out, AckKind::PubRel, id, ReasonCode::SUCCESS);
+            return negotiated.encoder.ack(out, AckKind::PubRel, id, ReasonCode::SUCCESS);
         }
-        let Some(pending) = self.flying.get_mut(&id) else { return };
+        let Some(pending) = self.inflight.get_mut(&id) else { return };
         pending.is_resent = true;
-        let result = match self.caution.condemns(id) {
-            true => Err(Error::Connection(
+        let result = if self.detector.take_poison(id) {
+            Err(Error::Connection(
                 "the broker closes the connection whenever it is sent this; it may be too large or \
                  not allowed"
                     .into(),
-            )),
-            false => pending.encode(Some(id), granted, out),
+            ))
+        } else {
+            pending.encode(Some(id), negotiated, out)
         };
         if let Err(error) = result {
-            self.land(id, Err(error));
+            self.complete(id, Err(error));
         }
     }
 
     pub fn handle_ack(
         &mut self,
         Ack { kind, id, code }: Ack,
-        granted: &Granted,
+        negotiated: &Negotiated,
         out: &mut Vec<u8>,
     ) {
-        let at = self.flights.position(id);
+        let at = self.window.position(id);
         if kind == AckKind::PubRec && !code.is_error() {
-            at.into_iter().for_each(|at| _ = self.flights.release(at, 0));
-            return granted.encoder.ack(out, AckKind::PubRel, id, ReasonCode::SUCCESS);
+            if let Some(at) = at {
+                self.window.release(at, 0);
+            }
+            return negotiated.encoder.ack(out, AckKind::PubRel, id, ReasonCode::SUCCESS);
         }
         // PUBCOMP's one error says that an earlier PUBREL had done the job.
         let is_refused = code.is_error() && kind != AckKind::PubComp;
@@ -172,11 +191,11 @@ impl Requests {
         );
     }
 
-    /// For SUBACK and UNSUBACK.
+    /// Handles a SUBACK or an UNSUBACK.
     pub fn handle_codes(&mut self, id: PacketId, codes: &[u8]) {
         let refusal = codes.iter().copied().find(|&code| code >= 0x80);
-        match self.flying.get(&id).map(|pending| &pending.request) {
-            Some(Request::Subscribe(filters)) => {
+        match self.inflight.get(&id).map(|pending| &pending.request) {
+            Some(ClientRequest::Subscribe(filters)) => {
                 for ((filter, options), &code) in filters.iter().zip(codes) {
                     if code < 0x80 {
                         self.subscriptions.insert(filter.clone(), *options);
@@ -185,7 +204,7 @@ impl Requests {
                     }
                 }
             }
-            Some(Request::Unsubscribe(filter)) if refusal.is_none() => {
+            Some(ClientRequest::Unsubscribe(filter)) if refusal.is_none() => {
                 self.subscriptions.remove(filter);
             }
             _ => {}
@@ -194,40 +213,43 @@ impl Requests {
         self.answer(id, refusal.map_or_else(|| Ok(codes.into()), |code| Err(Error::Refused(code))));
     }
 
-    fn answer(&mut self, id: PacketId, answer: Answer) {
-        if let Some(pending) = self.flying.get(&id) {
-            self.caution.note_answer(pending.is_resent);
-            self.land(id, answer);
+    fn answer(&mut self, id: PacketId, answer: Response) {
+        if let Some(pending) = self.inflight.get(&id) {
+            self.detector.note_answer(pending.is_resent);
+            self.complete(id, answer);
         }
     }
 
-    fn land(&mut self, id: PacketId, answer: Answer) {
-        self.flights.position(id).and_then(|at| self.flights.remove(at));
-        if let Some(pending) = self.flying.remove(&id) {
+    fn complete(&mut self, id: PacketId, answer: Response) {
+        if let Some(at) = self.window.position(id) {
+            self.window.remove(at);
+        }
+        if let Some(pending) = self.inflight.remove(&id) {
             self.finish(pending, answer);
         }
     }
 
-    fn finish(&mut self, pending: Pending, answer: Answer) {
+    fn finish(&mut self, pending: QueuedRequest, answer: Response) {
         self.bytes -= pending.request.bytes();
-        let unheard = match pending.caller {
+        let unreported = match pending.caller {
             Some(caller) => caller.send(answer).err().map(|unsent| unsent.0),
             None => Some(answer),
         };
-        if let Some(Err(error)) = unheard {
+        if let Some(Err(error)) = unreported {
             self.unreported.get_or_insert(error);
         }
     }
 
-    /// Fails every call that waits. What they asked for stays, so that `flush` sees it undone.
+    /// Fails every call that waits. The requests stay queued, so that `flush` fails too.
     pub fn fail_callers(&mut self, error: &Error) {
-        let all = self.queue.iter_mut().chain(self.flying.values_mut());
-        all.filter_map(|pending| pending.caller.take())
-            .for_each(|to| _ = to.send(Err(error.clone())));
+        let all = self.queue.iter_mut().chain(self.inflight.values_mut());
+        for to in all.filter_map(|pending| pending.caller.take()) {
+            let _ = to.send(Err(error.clone()));
+        }
     }
 }
 
-impl Request {
+impl ClientRequest {
     fn bytes(&self) -> usize {
         ENTRY_BYTES + if let Self::Publish(message) = self { message.bytes().len() } else { 0 }
     }
@@ -237,30 +259,26 @@ impl Request {
     }
 }
 
-impl Pending {
-    /// What CONNACK has ruled out is refused here, since sending it would end the connection.
-    fn encode(&self, id: Option<PacketId>, to: &Granted, out: &mut Vec<u8>) -> Result<(), Error> {
+impl QueuedRequest {
+    /// Encodes the request. It refuses a message that CONNACK has ruled out, since sending that
+    /// would end the connection.
+    fn encode(
+        &self,
+        id: Option<PacketId>,
+        to: &Negotiated,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Error> {
         let some_id = id.unwrap_or(PacketId::MAX);
         match &self.request {
-            Request::Unsubscribe(filter) => to.encoder.unsubscribe(out, some_id, &[filter]),
-            Request::Subscribe(filters) => {
+            ClientRequest::Unsubscribe(filter) => to.encoder.unsubscribe(out, some_id, &[filter]),
+            ClientRequest::Subscribe(filters) => {
                 let entries = filters.iter().map(|(f, o)| (f.as_str(), *o, RetainHandling::Always));
                 to.encoder.subscribe(out, some_id, &entries.collect::<Vec<_>>());
             }
-            Request::Publish(message) => {
+            ClientRequest::Publish(message) => {
                 let message = message.view();
-                let packet = OutPublish {
-                    topic: message.topic.as_bytes(),
-                    qos: message.qos,
-                    id,
-                    retain: message.retain,
-                    dup: self.is_resent,
-                    // Some brokers take 0 for no expiry.
-                    expiry_s: seconds_left(&message).map(|seconds| seconds.max(1)),
-                    properties: message.properties,
-                    payload_bytes: message.payload.len(),
-                    ..OutPublish::default()
-                };
+                let packet =
+                    OutPublish { dup: self.is_resent, ..packets::to_publish(&message, some_id) };
                 to.check(&packet).map_err(|code| Error::Refused(code.value()))?;
                 to.encoder.publish(out, &packet);
                 out.extend_from_slice(message.payload);

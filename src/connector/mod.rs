@@ -1,15 +1,18 @@
-//! What consumes a persistent session on the broker's behalf: bridges and webhooks.
+//! Connectors consume a persistent session on the broker's behalf. Bridges and webhooks are
+//! connectors.
 //!
-//! Each runs on a thread of its own, and is an MQTT client of its own broker over a socket pair. It
-//! acknowledges a message only when the other side has it, so its queue is that session's.
+//! Each runs on a thread of its own, and is an in-process MQTT client of its own broker. It
+//! acknowledges a message only when the other side has it, so the session's queue is its only
+//! queue.
 
 pub mod bridge;
-mod local;
+mod node;
 pub mod webhook;
 
-pub use local::LocalNode;
+use node::LocalError;
+pub use node::LocalNode;
 
-use crate::client::link::Bell;
+use crate::client::connection::Waker;
 use parking_lot::Mutex;
 use std::io;
 use std::sync::Arc;
@@ -17,7 +20,7 @@ use std::thread::JoinHandle;
 
 /// Running connectors of one kind, each with a status `S`.
 pub struct Connectors<S> {
-    running: Vec<(Arc<Bell>, Arc<Mutex<S>>)>,
+    running: Vec<(Arc<Waker>, Arc<Mutex<S>>)>,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
@@ -26,15 +29,19 @@ impl<S: Clone> Connectors<S> {
         self.running.iter().map(|(_, status)| status.lock().clone()).collect()
     }
 
-    /// Tells them to end, and does not wait.
+    /// Asks the connectors to stop, and does not wait.
     pub fn begin_stop(&self) {
-        self.running.iter().for_each(|(bell, _)| bell.stop());
+        for (waker, _) in &self.running {
+            waker.stop();
+        }
     }
 
-    /// Ends them and waits for that. It may be called more than once.
+    /// Stops the connectors, and waits for their threads. It may be called more than once.
     pub fn stop(&self) {
         self.begin_stop();
-        self.threads.lock().drain(..).for_each(|thread| drop(thread.join()));
+        for thread in self.threads.lock().drain(..) {
+            let _ = thread.join();
+        }
     }
 
     fn new() -> Self {
@@ -44,7 +51,7 @@ impl<S: Clone> Connectors<S> {
     fn spawn(
         &mut self,
         thread_name: &str,
-        handles: (Arc<Bell>, Arc<Mutex<S>>),
+        handles: (Arc<Waker>, Arc<Mutex<S>>),
         run: impl FnOnce() + Send + 'static,
     ) -> io::Result<()> {
         self.running.push(handles);
@@ -56,6 +63,8 @@ impl<S: Clone> Connectors<S> {
 impl<S> Drop for Connectors<S> {
     /// It does not wait, since it may run on a reactor.
     fn drop(&mut self) {
-        self.running.iter().for_each(|(bell, _)| bell.stop());
+        for (waker, _) in &self.running {
+            waker.stop();
+        }
     }
 }

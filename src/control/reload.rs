@@ -77,7 +77,7 @@ impl Live {
 impl Prepared {
     /// It binds nothing and writes nothing. `old` are the doors that these replace.
     pub fn new(config: &Config, extensions: &Extensions, old: &[Listener]) -> Result<Self, Error> {
-        Bridges::check(&config.bridges).map_err(Error::Config)?;
+        Bridges::check(&config.bridges).map_err(|error| Error::Config(error.to_string()))?;
         let has_admin = config.admin.socket_address().is_some();
         let admin_tls =
             config.admin.tls.as_ref().filter(|_| has_admin).map(ServerTls::load).transpose();
@@ -153,7 +153,7 @@ impl Control {
         source: Arc<dyn Source>,
     ) -> Result<Reloaded, Error> {
         let mut config = source.read()?;
-        Bridges::check(&config.bridges).map_err(Error::Config)?;
+        Bridges::check(&config.bridges).map_err(|error| Error::Config(error.to_string()))?;
         let needs_restart = config.keep_fixed(&live.config);
         let prepared = Prepared::new(&config, &live.extensions, &live.listeners.listeners)?;
         let (listeners, current) = prepared.start(&config, live.listeners.pool.clone())?;

@@ -112,7 +112,7 @@ fn load_files(config: &Config) -> Result<(), String> {
     for tls in listeners().filter_map(|listener| listener.tls.as_ref()) {
         ServerTls::load(tls)?;
     }
-    Bridges::check(&config.bridges)
+    Bridges::check(&config.bridges).map_err(|error| error.to_string())
 }
 
 impl Made {

@@ -118,7 +118,7 @@ impl Flags {
         }
         options = options.version(version).keep_alive(Duration::from_secs(self.keepalive.into()));
         options.tls = tls;
-        let (terms, keeps) = (&mut options.terms, self.disable_clean_session);
+        let (terms, keeps) = (&mut options.connect, self.disable_clean_session);
         let by_prefix = self.id_prefix.map(|prefix| format!("{prefix}{}", process::id()));
         terms.client_id = self.id.or(by_prefix).unwrap_or_default();
         (terms.username, terms.password) = (self.username, self.pw.map(String::into_bytes));

@@ -80,7 +80,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Error> {
     let format = arguments.format.as_deref().map_or(Ok(usual), Format::parse).map_err(invalid)?;
     let wait = arguments.wait.filter(|&s| s > 0).map(|s| Duration::from_secs(s.into()));
     let deadline = wait.map(|wait| Instant::now() + wait);
-    options.terms.timeout = options.terms.timeout.min(wait.unwrap_or(Duration::MAX));
+    options.connect.timeout = options.connect.timeout.min(wait.unwrap_or(Duration::MAX));
 
     let client = Client::connect(options)?;
     if !filters.is_empty() {

@@ -1,5 +1,6 @@
 //! Which topics cross a bridge in one direction, and what they are called on the other side.
 
+use super::error::{RuleError, SetupError};
 use super::settings::{BridgeTopic, Direction};
 use crate::codec::{QoS, SubscriptionOptions};
 use crate::topic::{TopicFilter, TopicName};
@@ -12,11 +13,11 @@ pub struct Rules {
 }
 
 pub struct Rule {
-    /// With the prefix of the side that messages come from.
+    /// The filter, with the prefix of the side that messages come from.
     pub filter: String,
     pub qos: QoS,
     pub direction: Direction,
-    /// Differs between rules that do different things.
+    /// Identifies the rule in the saved state. It changes when the rule does.
     pub key: String,
     from_prefix: String,
     to_prefix: String,
@@ -29,11 +30,16 @@ pub enum Mapped<'a> {
 }
 
 impl Rules {
-    pub fn new(topics: &[BridgeTopic], way: Direction, own: Vec<String>) -> Result<Self, String> {
+    pub fn new(
+        topics: &[BridgeTopic],
+        toward: Direction,
+        own: Vec<String>,
+    ) -> Result<Self, SetupError> {
         let mut list = Vec::<Rule>::new();
-        for topic in topics.iter().filter(|t| [way, Direction::Both].contains(&t.direction)) {
-            let rule = Rule::new(topic, way);
-            let rule = rule.map_err(|error| format!("topic {:?}: {error}", topic.filter))?;
+        for topic in topics.iter().filter(|t| [toward, Direction::Both].contains(&t.direction)) {
+            let rule = Rule::new(topic, toward);
+            let rule =
+                rule.map_err(|cause| SetupError::Topic { filter: topic.filter.clone(), cause })?;
             // A session has one subscription to a filter.
             match list.iter_mut().find(|earlier| earlier.filter == rule.filter) {
                 Some(earlier) => {
@@ -54,7 +60,7 @@ impl Rules {
         self.iter().map(|rule| rule.filter.clone()).collect()
     }
 
-    /// By the first rule that matches.
+    /// Maps a topic to its name on the other side, by the first rule that matches.
     #[inline]
     pub fn map<'a>(&self, topic: TopicName<'a>, scratch: &'a mut Vec<u8>) -> Mapped<'a> {
         let is_own = |topic: &[u8]| self.own.iter().any(|own| own.as_bytes() == topic);
@@ -71,7 +77,9 @@ impl Rules {
         match topic.as_bytes().strip_prefix(rule.from_prefix.as_bytes()) {
             Some(rest) => scratch.extend_from_slice(rest),
             // `a/#` also matches `a`.
-            None => _ = scratch.pop_if(|last| *last == b'/'),
+            None => {
+                scratch.pop_if(|last| *last == b'/');
+            }
         }
         match scratch.len() {
             1..=65_535 if is_own(scratch) => Mapped::Own,
@@ -82,30 +90,36 @@ impl Rules {
 }
 
 impl Rule {
-    fn new(topic: &BridgeTopic, way: Direction) -> Result<Self, String> {
-        let (local, remote) = (&topic.local_prefix, &topic.remote_prefix);
-        let (from, to) = if way == Direction::Out { (local, remote) } else { (remote, local) };
+    fn new(topic: &BridgeTopic, toward: Direction) -> Result<Self, RuleError> {
+        let local = &topic.local_prefix;
+        let remote = &topic.remote_prefix;
+        let (from, to) = if toward == Direction::Out { (local, remote) } else { (remote, local) };
         if let Some(prefix) = [from, to].into_iter().find(|prefix| prefix.contains(['+', '#'])) {
-            return Err(format!("the prefix {prefix:?} holds a wildcard"));
+            return Err(RuleError::WildcardInPrefix(prefix.clone()));
         }
-        let [filter, target] = [from, to].map(|prefix| format!("{prefix}{}", topic.filter));
-        let [source, mapped] = [&filter, &target].map(|text| {
-            TopicFilter::new(text).map_err(|error| format!("the filter {text:?} {error}"))
-        });
-        let (source, _) = (source?, mapped?);
+        let filter = format!("{from}{}", topic.filter);
+        let target = format!("{to}{}", topic.filter);
+        let source = parse_filter(&filter)?;
+        parse_filter(&target)?;
         if source.group().is_some() && topic.direction != Direction::In {
-            return Err("a shared subscription can only have the direction \"in\"".into());
+            return Err(RuleError::SharedOutbound);
         }
         let share_bytes = filter.len() - source.pattern().len();
         let from_prefix = from.get(share_bytes..).unwrap_or_default().into();
-        let (qos, direction) = (topic.qos, topic.direction);
-        let key = format!("{way:?} {} {filter:?} {target:?}", qos as u8);
+        let qos = topic.qos;
+        let direction = topic.direction;
+        let key = format!("{toward:?} {} {filter:?} {target:?}", qos as u8);
         Ok(Self { filter, qos, direction, key, from_prefix, to_prefix: to.clone() })
     }
 
-    /// Nothing that the bridge publishes comes back to it, and retain flags stay as they are.
+    /// Returns the options of its subscription: the bridge's own messages do not come back, and
+    /// retain flags stay as published.
     pub fn options(&self) -> SubscriptionOptions {
         let no_local = TopicFilter::trusted(&self.filter).group().is_none(); // [MQTT-3.8.3-4]
         SubscriptionOptions { qos: self.qos, no_local, retain_as_published: true, id: None }
     }
+}
+
+fn parse_filter(text: &str) -> Result<TopicFilter<'_>, RuleError> {
+    TopicFilter::new(text).map_err(|cause| RuleError::InvalidFilter { filter: text.into(), cause })
 }

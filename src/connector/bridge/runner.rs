@@ -1,13 +1,15 @@
-//! A bridge's thread: it connects, splices until a connection ends, waits, and connects again.
+//! A bridge's thread: it connects, forwards until a connection ends, waits, and connects again.
 
 use super::BridgeStatus;
-use super::home::Home;
-use super::kept::Kept;
-use super::plan::Plan;
+use super::config::BridgeConfig;
+use super::deferred::DeferredMessages;
+use super::error::{CloseReason, SetupError};
+use super::local_side::LocalSide;
 use super::serve::serve;
-use super::splice::Break;
-use crate::client::link::{Backoff, Bell, Caution, Link, Loss, Poller, Terms};
-use crate::codec::ReasonCode;
+use crate::client::connection::{
+    Backoff, ConnectionError, PoisonDetector, Poller, RemoteConnection, Waker,
+};
+use crate::codec::{Connect, ReasonCode};
 use crate::connector::LocalNode;
 use crate::transport::Dialer;
 use parking_lot::Mutex;
@@ -16,77 +18,96 @@ use std::time::{Duration, Instant};
 
 const STATE_ADVICE: &str = "if it does not allow the state topic, set state = \"local\"";
 
-pub struct Runner {
-    plan: Plan,
-    home: Home,
-    /// Outbound and inbound.
-    cautions: [Caution; 2],
-    kept: Kept,
+pub struct BridgeRunner {
+    config: BridgeConfig,
+    local_side: LocalSide,
+    /// For the outbound and the inbound direction.
+    detectors: [PoisonDetector; 2],
+    deferred: DeferredMessages,
 }
 
-impl Runner {
-    pub fn new(plan: Plan, node: LocalNode) -> Result<Self, String> {
-        let url = plan.dialers.first().map(Dialer::to_string).unwrap_or_default();
-        let status = BridgeStatus { name: plan.name.clone(), url, ..BridgeStatus::default() };
-        let (status, poller) = (Arc::new(status.into()), Poller::new().map_err(|e| e.to_string())?);
-        let home = Home { node, poller, memo: Default::default(), status, is_prepared: false };
-        let kept = Kept::new(plan.terms.reconnect_min);
-        Ok(Self { plan, home, cautions: Default::default(), kept })
+impl BridgeRunner {
+    pub fn new(config: BridgeConfig, node: LocalNode) -> Result<Self, SetupError> {
+        let url = config.dialers.first().map(Dialer::to_string).unwrap_or_default();
+        let status = BridgeStatus { name: config.name.clone(), url, ..BridgeStatus::default() };
+        let status = Arc::new(status.into());
+        let poller = Poller::new()?;
+        let local_side =
+            LocalSide { node, poller, state: Default::default(), status, is_prepared: false };
+        let deferred = DeferredMessages::new(config.connect.reconnect_min);
+        Ok(Self { config, local_side, detectors: Default::default(), deferred })
     }
 
-    pub fn handles(&self) -> (Arc<Bell>, Arc<Mutex<BridgeStatus>>) {
-        (self.home.poller.bell(), self.home.status.clone())
+    pub fn handles(&self) -> (Arc<Waker>, Arc<Mutex<BridgeStatus>>) {
+        (self.local_side.poller.waker(), self.local_side.status.clone())
     }
 
-    /// It fails only for a fault of the settings. A broker with a full disk still starts.
-    pub fn start_up(&mut self) -> Result<(), String> {
-        match self.home.prepare(&self.plan) {
-            Ok(None) => self.home.is_prepared = true,
+    /// Prepares the local session. It fails only if the settings are wrong, so that a broker with a
+    /// full disk still starts.
+    pub fn start_up(&mut self) -> Result<(), SetupError> {
+        match self.local_side.prepare(&self.config) {
+            Ok(None) => self.local_side.is_prepared = true,
             Ok(Some((filter, code))) => {
-                return Err(format!("[limits] refuses the filter {filter:?}: {}", code.meaning()));
+                return Err(SetupError::FilterRefused { filter, code });
             }
-            Err(loss) => self.report(Break::Local(loss).to_string()),
+            Err(error) => self.report(CloseReason::Local(error).to_string()),
         }
         Ok(())
     }
 
     pub fn run(mut self) {
-        let mut backoff = Backoff::new(&self.plan.terms);
-        for dialer in self.plan.dialers.clone().iter().cycle() {
-            if !self.home.is_prepared {
-                self.start_up().unwrap_or_else(|error| self.report(error));
+        let mut backoff = Backoff::new(&self.config.connect);
+        for dialer in self.config.dialers.clone().iter().cycle() {
+            if !self.local_side.is_prepared
+                && let Err(error) = self.start_up()
+            {
+                self.report(error.to_string());
             }
-            self.home.status.lock().url = dialer.to_string();
-            let lasted = if self.home.is_prepared { self.attempt(dialer) } else { Duration::ZERO };
-            if !self.home.poller.sleep(backoff.next(lasted)) {
+            self.local_side.status.lock().url = dialer.to_string();
+            let lasted =
+                if self.local_side.is_prepared { self.attempt(dialer) } else { Duration::ZERO };
+            if !self.local_side.poller.sleep(backoff.next(lasted)) {
                 return;
             }
         }
     }
 
-    /// Returns how long it was connected.
+    /// Connects, forwards until a connection ends, and returns how long it was connected.
     fn attempt(&mut self, dialer: &Dialer) -> Duration {
-        let (mut lasted, mut advises) = (Duration::ZERO, false);
+        let mut lasted = Duration::ZERO;
+        let mut suspects_state_topic = false;
         let end = match self.dial(dialer) {
             Ok(remote) => {
                 let began = Instant::now();
-                let Self { plan, home, cautions, kept } = self;
-                let end = serve(plan, home, cautions, kept, remote, &mut advises);
+                let Self { config, local_side, detectors, deferred } = self;
+                let end = serve(
+                    config,
+                    local_side,
+                    detectors,
+                    deferred,
+                    remote,
+                    &mut suspects_state_topic,
+                );
                 lasted = began.elapsed();
                 end
             }
-            Err(loss) => {
+            Err(error) => {
                 let is_about_will = |code: &ReasonCode| matches!(code.value(), 0x87 | 0x90 | 0x9a);
-                advises = matches!(&loss, Loss::Refused(code, _) if is_about_will(code));
-                Break::Remote(loss)
+                suspects_state_topic =
+                    matches!(&error, ConnectionError::Refused(code, _) if is_about_will(code));
+                CloseReason::Remote(error)
             }
         };
-        let was_up = self.home.status.lock().connected;
-        self.kept.end(was_up);
-        if self.home.poller.stopped_at().is_none() {
+        let was_up = self.local_side.status.lock().connected;
+        self.deferred.end(was_up);
+        if self.local_side.poller.stopped_at().is_none() {
             let advice = match &end {
-                _ if advises && self.plan.terms.will.is_some() => format!("; {STATE_ADVICE}"),
-                Break::Remote(Loss::Closed) if lasted.is_zero() && self.plan.terms.is_bridge => {
+                _ if suspects_state_topic && self.config.connect.will.is_some() => {
+                    format!("; {STATE_ADVICE}")
+                }
+                CloseReason::Remote(ConnectionError::Closed)
+                    if lasted.is_zero() && self.config.try_private =>
+                {
                     "; if it does so every time, set try_private = false".into()
                 }
                 _ => String::new(),
@@ -94,38 +115,42 @@ impl Runner {
             self.report(format!("{dialer}: {end}{advice}"));
         }
         if was_up {
-            let saved = self.home.save(&self.plan);
-            if let Err(loss) = self.home.announce(&self.plan, false).and(saved) {
-                log::warn!("bridge {:?}: {}", self.plan.name, Break::Local(loss));
+            let saved = self.local_side.save(&self.config);
+            if let Err(error) = self.local_side.announce(&self.config, false).and(saved) {
+                log::warn!("bridge {:?}: {}", self.config.name, CloseReason::Local(error));
             }
         }
         lasted
     }
 
-    /// Only a refusal of the protocol byte falls back, and only for this connection: a link that is
-    /// merely bad must not cost the retain flags.
-    fn dial(&mut self, dialer: &Dialer) -> Result<Link, Loss> {
-        let (terms, poller) = (&self.plan.terms, &mut self.home.poller);
-        match Link::open(dialer, terms, poller) {
-            Err(Loss::Refused(ReasonCode::UNSUPPORTED_PROTOCOL_VERSION, _)) if terms.is_bridge => {
-                let link =
-                    Link::open(dialer, &Terms { is_bridge: false, ..terms.clone() }, poller)?;
+    /// Connects to the remote. It falls back from `try_private` only if the protocol version is
+    /// refused, and only for this connection, so that a bad network does not cost the retain flags.
+    fn dial(&mut self, dialer: &Dialer) -> Result<RemoteConnection, ConnectionError> {
+        let connect = &self.config.connect;
+        let poller = &mut self.local_side.poller;
+        let packet = Connect { is_bridge: self.config.try_private, ..connect.packet() };
+        match RemoteConnection::open(dialer, &packet, connect.timeout, poller) {
+            Err(ConnectionError::Refused(ReasonCode::UNSUPPORTED_PROTOCOL_VERSION, _))
+                if packet.is_bridge =>
+            {
+                let connection =
+                    RemoteConnection::open(dialer, &connect.packet(), connect.timeout, poller)?;
                 log::warn!(
                     "bridge {:?}: {dialer} does not know try_private, so it may send messages back \
                      once and leave out retain flags; try version = \"5\"",
-                    self.plan.name
+                    self.config.name
                 );
-                Ok(link)
+                Ok(connection)
             }
             other => other,
         }
     }
 
-    /// Logs an error when it differs from the one before.
+    /// Puts an error in the status, and logs a warning if it differs from the last one.
     fn report(&self, error: String) {
-        let before = self.home.status.lock().error.replace(error.clone());
+        let before = self.local_side.status.lock().error.replace(error.clone());
         let level =
             if before.as_ref() == Some(&error) { log::Level::Debug } else { log::Level::Warn };
-        log::log!(level, "bridge {:?}: {error}", self.plan.name);
+        log::log!(level, "bridge {:?}: {error}", self.config.name);
     }
 }

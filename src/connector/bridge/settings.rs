@@ -1,3 +1,4 @@
+use super::error::{BridgeError, SetupError};
 use crate::codec::{QoS, Version};
 use crate::model::Span;
 use crate::topic::is_disallowed;
@@ -10,7 +11,7 @@ use serde::de::{Deserializer, Error};
 #[serde(deny_unknown_fields)]
 pub struct BridgeSettings {
     pub name: String,
-    /// Tried in turn.
+    /// The remote's URLs, which are tried in turn.
     pub urls: Vec<String>,
     #[serde(default)]
     pub version: BridgeVersion,
@@ -37,17 +38,17 @@ pub struct BridgeSettings {
 }
 
 impl BridgeSettings {
-    /// Refuses text of its own on which either broker may close the connection.
-    pub(crate) fn check_text(&self) -> Result<(), String> {
+    /// Checks that its names and topics hold no character on which either broker may close the
+    /// connection.
+    pub(crate) fn check_text(&self) -> Result<(), BridgeError> {
         let topics =
             self.topics.iter().flat_map(|t| [&t.filter, &t.local_prefix, &t.remote_prefix]);
         let others = [&self.client_id, &self.username, &self.state_topic].into_iter().flatten();
         match topics.chain(others).chain([&self.name]).find(|text| text.contains(is_disallowed)) {
             None => Ok(()),
-            Some(text) => Err(format!(
-                "bridge {:?}: {text:?} holds a control character or a noncharacter",
-                self.name
-            )),
+            Some(text) => {
+                Err(BridgeError::new(&self.name, SetupError::DisallowedText(text.clone())))
+            }
         }
     }
 }

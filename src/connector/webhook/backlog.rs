@@ -16,7 +16,8 @@ use ureq::http::StatusCode;
 const EVENTS_PER_POST: usize = 500;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
-/// After a refusal of the content, since the next post may have other content.
+/// The longest wait after a refusal of the content. It is short, since the next post may have other
+/// content.
 const LONGEST_CONTENT_RETRY: Duration = Duration::from_secs(1);
 const REFUSED_CLIENTS_MAX: usize = 1024;
 
@@ -53,29 +54,30 @@ struct SetAside {
     accepted_posts: u64,
     tried_at: Instant,
     /// Refusals that followed the acceptance of another post.
-    strikes: u32,
+    late_refusals: u32,
 }
 
 pub struct Post {
     pub body: String,
-    /// Places in the backlog, ascending. A probe has none.
-    places: Vec<usize>,
+    /// The indexes of its events in the backlog, ascending. A probe has none.
+    indexes: Vec<usize>,
 }
 
-/// How many refusals of one event it takes to set it aside, and how many strikes then drop it.
+/// How many refusals of one event it takes to set it aside, and how many late refusals then drop
+/// it.
 #[derive(Clone, Copy, PartialEq)]
 struct Tolerance {
     refusals: u32,
-    strikes: u32,
+    late_refusals: u32,
 }
 
 impl Tolerance {
     /// The status says that the content is at fault.
-    const CONTENT: Self = Self { refusals: 2, strikes: 1 };
+    const CONTENT: Self = Self { refusals: 2, late_refusals: 1 };
     /// A firewall or a handler may fail on one event, or for reasons of its own.
-    const UNCLEAR: Self = Self { refusals: 5, strikes: 100 };
+    const UNCLEAR: Self = Self { refusals: 5, late_refusals: 100 };
 
-    /// `None` if the status is about the endpoint, whatever is posted.
+    /// Returns `None` if the status is about the endpoint, whatever is posted.
     fn of(status: StatusCode) -> Option<Self> {
         match status.as_u16() {
             400 | 409 | 413 | 415 | 422 => Some(Self::CONTENT),
@@ -86,7 +88,7 @@ impl Tolerance {
 }
 
 impl Event {
-    /// `None` if the payload is no event.
+    /// Returns `None` if the payload is not an event.
     pub fn parse(id: PacketId, payload: &[u8]) -> Option<Self> {
         #[derive(Deserialize)]
         struct Fields {
@@ -128,29 +130,30 @@ impl Backlog {
         self.events.push_back(event);
     }
 
-    pub fn remove(&mut self, place: usize) -> Option<Event> {
-        self.events.remove(place).inspect(|event| self.bytes -= event.json.len())
+    pub fn remove(&mut self, index: usize) -> Option<Event> {
+        self.events.remove(index).inspect(|event| self.bytes -= event.json.len())
     }
 
     /// Ends the waits after failures.
-    pub fn hurry(&mut self, now: Instant) {
+    pub fn retry_now(&mut self, now: Instant) {
         self.post_at = now;
         self.retry_at = now;
     }
 
-    /// When there may be a post, after `next` has given none at `now`.
+    /// Returns when a post may be due, after `next` has returned none at `now`.
     pub fn due_at(&self, now: Instant) -> Option<Instant> {
         let due_at = if now < self.post_at { self.post_at } else { self.retry_at };
         (!self.events.is_empty()).then_some(due_at)
     }
 
-    /// `has_more` tells whether the session has events that wait for room here.
+    /// Returns the next post, if one is due. `has_more` tells whether the session has events that
+    /// wait for room here.
     pub fn next(&mut self, now: Instant, has_more: impl FnOnce() -> bool) -> Option<Post> {
         if now < self.post_at {
             return None;
         }
         let set_aside = self.events.iter().enumerate();
-        let set_aside = set_aside.filter_map(|(place, event)| Some((place, event.set_aside?)));
+        let set_aside = set_aside.filter_map(|(index, event)| Some((index, event.set_aside?)));
         let overtaken = set_aside.clone().find(|(_, it)| it.accepted_posts < self.accepted_posts);
         let due = set_aside.min_by_key(|(_, it)| it.tried_at).filter(|_| now >= self.retry_at);
         let batch = self.batch();
@@ -159,25 +162,26 @@ impl Backlog {
             && has_more()
         {
             self.was_probe = true;
-            return Some(Post { body: format!("[{event}]"), places: Vec::new() });
+            return Some(Post { body: format!("[{event}]"), indexes: Vec::new() });
         }
-        let places = match (overtaken, due) {
-            (Some((place, _)), _) => vec![place],
-            (None, Some((place, _))) => vec![place],
+        let indexes = match (overtaken, due) {
+            (Some((index, _)), _) => vec![index],
+            (None, Some((index, _))) => vec![index],
             (None, None) if batch.is_empty() => return None,
             (None, None) => batch,
         };
         self.was_probe = false;
-        let events: Vec<_> = places.iter().map(|&place| self.events[place].json.as_str()).collect();
-        Some(Post { body: format!("[{}]", events.join(",")), places })
+        let events: Vec<_> =
+            indexes.iter().map(|&index| self.events[index].json.as_str()).collect();
+        Some(Post { body: format!("[{}]", events.join(",")), indexes })
     }
 
-    /// The oldest events that wait behind none that is set aside.
+    /// Returns the oldest events that do not wait behind one that is set aside.
     fn batch(&self) -> Vec<usize> {
         let mut held_up = HashSet::new();
-        let mut places = Vec::new();
+        let mut indexes = Vec::new();
         let mut body_bytes = 1;
-        for (place, event) in self.events.iter().enumerate() {
+        for (index, event) in self.events.iter().enumerate() {
             if event.set_aside.is_some() {
                 held_up.insert(&event.client_id);
             }
@@ -185,19 +189,19 @@ impl Backlog {
                 continue;
             }
             body_bytes += event.json.len() + 1;
-            let is_full = body_bytes > self.body_bytes_max || places.len() == EVENTS_PER_POST;
-            if is_full && !places.is_empty() {
+            let is_full = body_bytes > self.body_bytes_max || indexes.len() == EVENTS_PER_POST;
+            if is_full && !indexes.is_empty() {
                 break;
             }
-            places.push(place);
+            indexes.push(index);
         }
-        places
+        indexes
     }
 
     /// Takes out the events of a post that the endpoint has accepted.
     pub fn accept(&mut self, post: &Post) -> Vec<Event> {
-        let taken = post.places.iter().enumerate();
-        let taken: Vec<_> = taken.filter_map(|(gone, place)| self.remove(place - gone)).collect();
+        let taken = post.indexes.iter().enumerate();
+        let taken: Vec<_> = taken.filter_map(|(gone, index)| self.remove(index - gone)).collect();
         for event in &taken {
             self.refused_clients.remove(&event.client_id);
         }
@@ -213,22 +217,22 @@ impl Backlog {
         taken
     }
 
-    /// Returns the post's event if it is to be dropped.
+    /// Notes a failed post, and returns its event if that is to be dropped.
     pub fn fail(&mut self, post: &Post, error: &PostError, now: Instant) -> Option<Event> {
         let status = match error {
             PostError::Status(status) => Some(*status),
-            PostError::Unanswered(_) => None,
+            PostError::BadUrl | PostError::Http(_) => None,
         };
-        let is_retry = post.places.iter().all(|&place| self.events[place].set_aside.is_some());
+        let is_retry = post.indexes.iter().all(|&index| self.events[index].set_aside.is_some());
         if !is_retry {
             self.body_bytes_max = post.body.len() / 2;
             self.was_too_large = status == Some(StatusCode::PAYLOAD_TOO_LARGE);
         }
-        match (status.zip(status.and_then(Tolerance::of)), &post.places[..]) {
+        match (status.zip(status.and_then(Tolerance::of)), &post.indexes[..]) {
             (None, _) => self.post_at = now + self.next_wait(),
             (Some(_), []) => self.retry_at = now + self.next_wait(),
-            (Some((status, tolerance)), &[place]) => {
-                return self.refuse(place, status, tolerance, now);
+            (Some((status, tolerance)), &[index]) => {
+                return self.refuse(index, status, tolerance, now);
             }
             (Some((_, Tolerance::CONTENT)), _) => {}
             (Some(_), _) => self.post_at = now + FIRST_RETRY,
@@ -238,27 +242,27 @@ impl Backlog {
 
     fn refuse(
         &mut self,
-        place: usize,
+        index: usize,
         status: StatusCode,
         tolerance: Tolerance,
         now: Instant,
     ) -> Option<Event> {
         let accepted_posts = self.accepted_posts;
-        let event = &mut self.events[place];
+        let event = &mut self.events[index];
         let before = event.set_aside;
         let was_overtaken = before.is_some_and(|it| it.accepted_posts < accepted_posts);
-        let strikes = before.map_or(0, |it| it.strikes) + u32::from(was_overtaken);
+        let late_refusals = before.map_or(0, |it| it.late_refusals) + u32::from(was_overtaken);
         let is_known = self.refused_clients.get(&event.client_id) == Some(&status);
-        if is_known || (was_overtaken && strikes >= tolerance.strikes) {
+        if is_known || (was_overtaken && late_refusals >= tolerance.late_refusals) {
             if self.refused_clients.len() >= REFUSED_CLIENTS_MAX {
                 self.refused_clients.clear();
             }
             self.refused_clients.insert(event.client_id.clone(), status);
-            return self.remove(place);
+            return self.remove(index);
         }
         event.refusals = event.refusals.saturating_add(1);
         if before.is_some() || event.refusals >= tolerance.refusals {
-            event.set_aside = Some(SetAside { accepted_posts, tried_at: now, strikes });
+            event.set_aside = Some(SetAside { accepted_posts, tried_at: now, late_refusals });
         }
         let wait = if was_overtaken { self.wait } else { self.next_wait() };
         match (before, tolerance) {

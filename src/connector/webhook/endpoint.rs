@@ -12,7 +12,7 @@ const ANSWER_BYTES_MAX: u64 = 64 << 10;
 pub struct Endpoint {
     agent: ureq::Agent,
     uri: Uri,
-    /// All of the URL that may be logged.
+    /// The part of the URL that may be logged.
     pub origin: String,
     headers: HeaderMap,
 }
@@ -21,24 +21,42 @@ pub struct Endpoint {
 pub enum PostError {
     #[error("status {0}")]
     Status(StatusCode),
-    #[error("{0}")]
-    Unanswered(String),
+    /// It does not quote the URL, as the HTTP client's own error would.
+    #[error("its URL cannot be used")]
+    BadUrl,
+    #[error(transparent)]
+    Http(ureq::Error),
+}
+
+/// Why a webhook cannot start.
+#[derive(Debug, thiserror::Error)]
+pub enum WebhookError {
+    #[error("webhook.url {0}")]
+    Origin(Box<dyn std::error::Error + Send + Sync>),
+    #[error("webhook.url is no URL")]
+    Url,
+    #[error("webhook.headers: {0:?} is no valid header")]
+    Header(String),
+    #[error("webhook.{0}")]
+    Agent(Box<dyn std::error::Error + Send + Sync>),
+    #[error("webhook: {0}")]
+    System(#[from] std::io::Error),
 }
 
 impl Endpoint {
-    pub fn new(settings: &WebhookSettings) -> Result<Self, String> {
-        let origin = origin(&settings.url).map_err(|error| format!("webhook.url {error}"))?;
-        let uri = settings.url.parse().map_err(|_| "webhook.url is no URL")?;
+    pub fn new(settings: &WebhookSettings) -> Result<Self, WebhookError> {
+        let origin = origin(&settings.url).map_err(|error| WebhookError::Origin(error.into()))?;
+        let uri = settings.url.parse().map_err(|_| WebhookError::Url)?;
         let mut headers =
             HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
         for (name, value) in &settings.headers {
             let header = name.parse::<HeaderName>().ok().zip(value.parse().ok());
-            headers
-                .extend([header.ok_or(format!("webhook.headers: {name:?} is no valid header"))?]);
+            let (name, value) = header.ok_or_else(|| WebhookError::Header(name.clone()))?;
+            headers.insert(name, value);
         }
         let timeout = settings.timeout.unwrap_or(Span::seconds(5)).0;
         let agent = agent(timeout, settings.ca_file.as_deref());
-        let agent = agent.map_err(|error| format!("webhook.{error}"))?;
+        let agent = agent.map_err(|error| WebhookError::Agent(error.into()))?;
         Ok(Self { agent, uri, origin, headers })
     }
 
@@ -48,9 +66,8 @@ impl Endpoint {
         *request.uri_mut() = self.uri.clone();
         *request.headers_mut() = self.headers.clone();
         let mut response = self.agent.run(request).map_err(|error| match error {
-            // Its text quotes the URL.
-            ureq::Error::BadUri(_) => PostError::Unanswered("its URL cannot be used".into()),
-            error => PostError::Unanswered(error.to_string()),
+            ureq::Error::BadUri(_) => PostError::BadUrl,
+            error => PostError::Http(error),
         })?;
         let _ = response.body_mut().with_config().limit(ANSWER_BYTES_MAX).read_to_vec();
         match response.status() {

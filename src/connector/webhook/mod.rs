@@ -5,15 +5,16 @@
 
 mod backlog;
 mod endpoint;
-mod poster;
+mod runner;
 mod settings;
 
+pub use endpoint::WebhookError;
 pub use settings::WebhookSettings;
 
 use super::{Connectors, LocalNode};
 use crate::model::ClientId;
 use endpoint::Endpoint;
-use poster::Poster;
+use runner::WebhookRunner;
 use serde::Serialize;
 
 pub type Webhooks = Connectors<WebhookStatus>;
@@ -22,7 +23,7 @@ pub type Webhooks = Connectors<WebhookStatus>;
 pub struct WebhookStatus {
     /// The client id of its session.
     pub session: ClientId,
-    /// Only the scheme, the host and the port.
+    /// The scheme, host and port of its URL.
     pub url: String,
     pub sent: u64,
     /// Posts that were not accepted.
@@ -34,18 +35,18 @@ pub struct WebhookStatus {
 
 impl Webhooks {
     /// Checks settings and reads their files, and connects to nothing.
-    pub fn check(all: &[WebhookSettings]) -> Result<(), String> {
+    pub fn check(all: &[WebhookSettings]) -> Result<(), WebhookError> {
         all.iter().try_for_each(|settings| Endpoint::new(settings).map(drop))
     }
 
-    /// Returns once each has connected to its session, if the node has recovered that.
-    pub fn start(all: &[WebhookSettings], node: &LocalNode) -> Result<Self, String> {
+    /// Starts the webhooks. It returns once each has connected to its session, if the node has
+    /// recovered that.
+    pub fn start(all: &[WebhookSettings], node: &LocalNode) -> Result<Self, WebhookError> {
         let mut webhooks = Self::new();
-        for (place, settings) in all.iter().enumerate() {
-            let mut poster = Poster::new(settings, place, node.clone())?;
-            let local = poster.connect();
-            let spawned = webhooks.spawn("webhook", poster.handles(), || poster.run(local));
-            spawned.map_err(|error| format!("webhook: {error}"))?;
+        for (index, settings) in all.iter().enumerate() {
+            let mut runner = WebhookRunner::new(settings, index, node.clone())?;
+            let local = runner.connect();
+            webhooks.spawn("webhook", runner.handles(), || runner.run(local))?;
         }
         Ok(webhooks)
     }

@@ -19,13 +19,13 @@ pub struct WebhookSettings {
 }
 
 impl WebhookSettings {
-    /// Identifies the URL in the log, without its secrets.
+    /// Returns a hash that identifies the URL in the log, without its secrets.
     pub fn fingerprint(&self) -> String {
         hex::encode(&digest(&SHA256, self.url.as_bytes()).as_ref()[..8])
     }
 }
 
-/// A URL and its headers often hold a token.
+/// Leaves out the URL and the headers, which often hold a token.
 impl fmt::Debug for WebhookSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("WebhookSettings").finish_non_exhaustive()

@@ -2,11 +2,12 @@ use crate::Message;
 use crate::codec::{Connect, LastWill, MessageProperties, Version};
 use std::time::Duration;
 
-/// What goes into CONNECT, and how long to wait for things. Not `Debug`: it holds a password.
+/// The fields of CONNECT, and the timeouts of a connection. It holds a password, so it is not
+/// `Debug`.
 #[derive(Clone)]
-pub struct Terms {
+pub struct ConnectSettings {
     pub version: Version,
-    pub is_bridge: bool,
+
     pub client_id: String,
     pub username: Option<String>,
     pub password: Option<Vec<u8>>,
@@ -16,18 +17,31 @@ pub struct Terms {
     pub will: Option<Message>,
     pub will_expiry_s: Option<u32>,
     pub will_delay_s: u32,
-    /// Unacknowledged messages, in each direction.
+    /// How many messages may be unacknowledged, in each direction.
     pub inflight: u16,
     pub timeout: Duration,
     pub reconnect_min: Duration,
     pub reconnect_max: Duration,
 }
 
-impl Default for Terms {
+/// Why settings do not make a valid CONNECT.
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidConnect {
+    #[error("the {0} is longer than 65,535 bytes")]
+    TooLong(&'static str),
+    #[error("the {0} holds U+0000")]
+    NullCharacter(&'static str),
+    #[error("in MQTT 3.x a password needs a user name")]
+    PasswordWithoutUser,
+    #[error("the least wait to reconnect must be above 0, and not above the most")]
+    ReconnectRange,
+}
+
+impl Default for ConnectSettings {
     fn default() -> Self {
         Self {
             version: Version::V5,
-            is_bridge: false,
+
             client_id: String::new(),
             username: None,
             password: None,
@@ -45,11 +59,11 @@ impl Default for Terms {
     }
 }
 
-impl Terms {
+impl ConnectSettings {
     /// MQTT 3.x cannot say how many QoS 2 messages a broker takes at once. Mosquitto takes 20.
-    pub const BLIND_QOS_2_WINDOW: u16 = 20;
+    pub const MQTT_3_QOS_2_WINDOW: u16 = 20;
 
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), InvalidConnect> {
         let fields = [
             ("client id", Some(self.client_id.as_bytes()), true),
             ("user name", self.username.as_deref().map(str::as_bytes), true),
@@ -59,25 +73,23 @@ impl Terms {
         for (name, bytes, is_text) in fields {
             let bytes = bytes.unwrap_or_default();
             if bytes.len() > u16::MAX.into() {
-                return Err(format!("the {name} is longer than 65,535 bytes"));
+                return Err(InvalidConnect::TooLong(name));
             }
             if is_text && bytes.contains(&0) {
-                return Err(format!("the {name} holds U+0000"));
+                return Err(InvalidConnect::NullCharacter(name));
             }
         }
         if self.version != Version::V5 && self.password.is_some() && self.username.is_none() {
-            return Err("in MQTT 3.x a password needs a user name".into());
+            return Err(InvalidConnect::PasswordWithoutUser);
         }
         let allowed = self.reconnect_min..=Duration::from_secs(u32::MAX.into());
         if self.reconnect_min.is_zero() || !allowed.contains(&self.reconnect_max) {
-            return Err(
-                "the least wait to reconnect must be above 0, and not above the most".into()
-            );
+            return Err(InvalidConnect::ReconnectRange);
         }
         Ok(())
     }
 
-    pub fn connect(&self) -> Connect<'_> {
+    pub fn packet(&self) -> Connect<'_> {
         let will = self.will.as_ref().map(|will| will.0.view()).map(|will| LastWill {
             topic: will.topic,
             payload: will.payload,
@@ -87,7 +99,6 @@ impl Terms {
             properties: MessageProperties::new(will.properties, self.will_expiry_s),
         });
         Connect {
-            is_bridge: self.is_bridge,
             clean_start: self.clean_start,
             keep_alive_s: self.keep_alive_s,
             will,

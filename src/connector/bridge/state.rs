@@ -6,11 +6,12 @@ use std::collections::BTreeSet;
 /// and cannot unsubscribe from what it no longer wants.
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
-pub struct Memo {
+pub struct BridgeState {
     /// Filters that the remote session may have.
     pub remote: BTreeSet<String>,
     /// The remote session that `settled` is about.
     pub peer: String,
-    /// The keys of rules that are subscribed to, and whose retained messages have been asked for.
+    /// The keys of the rules that are subscribed to, and whose retained messages have been asked
+    /// for.
     pub settled: BTreeSet<String>,
 }

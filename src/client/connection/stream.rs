@@ -1,14 +1,16 @@
-//! A socket that never blocks, with its layers and the MQTT bytes in each direction.
+//! A non-blocking socket, with its TLS and WebSocket layers and a buffer of MQTT bytes in each
+//! direction.
 
-use super::{Loss, Poller};
+use super::{ConnectionError, Poller, Wait};
 use crate::codec::Frame;
 use crate::transport::{self, ClientLayers};
 use socket2::SockRef;
 use std::io::{ErrorKind, Read};
 use std::mem;
 use std::net::Shutdown;
+use std::ops::Deref;
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 const READ_BYTES: usize = 128 << 10;
 /// With this much unsent, no more messages should be added.
@@ -16,93 +18,95 @@ const UNSENT_BYTES: usize = 256 << 10;
 /// Four times the replies that all packet ids can be owed at once.
 const REPLY_BYTES: usize = 2 << 20;
 /// A buffer that one large packet has grown is cut back to this.
-const KEPT_BYTES: usize = 1 << 20;
-/// How long a wait for a packet goes on after a stop.
-const GRACE: Duration = Duration::from_secs(2);
+const CAPACITY_BYTES_MAX: usize = 1 << 20;
 
 pub trait Socket: Read + AsFd + mio::event::Source {}
 
 impl<S: Read + AsFd + mio::event::Source> Socket for S {}
 
-pub struct Wire<S> {
+pub struct PacketStream<S> {
     socket: S,
     layers: Option<Box<ClientLayers>>,
     buffer: Box<[u8]>,
-    pub input: Vec<u8>,
+    pub input: InputBuffer,
     pub output: Vec<u8>,
-    /// How much of what is ready for the socket it has taken.
+    /// How many of the bytes that are ready for the socket have been written.
     written: usize,
-    /// What has been added in reply to its packets since there last was room.
+    /// The bytes of replies that have been added since there last was room.
     reply_bytes: usize,
     was_full: bool,
-    is_alive: bool,
+    was_active: bool,
     /// `input` may hold packets that came behind one which was waited for.
-    is_ahead: bool,
-    /// Reported once all that came before it has been read.
-    end: Option<Loss>,
+    has_buffered_input: bool,
+    /// An error to report once all earlier input has been read.
+    end: Option<ConnectionError>,
 }
 
-impl<S: Socket> Wire<S> {
+/// The MQTT bytes that have been read and not yet handled.
+#[derive(Default)]
+pub struct InputBuffer {
+    bytes: Vec<u8>,
+    handled: usize,
+}
+
+impl<S: Socket> PacketStream<S> {
     pub fn new(
         mut socket: S,
         layers: Option<Box<ClientLayers>>,
-        poller: &Poller,
-    ) -> Result<Self, Loss> {
-        poller.watch(&mut socket)?;
-        let (buffer, input, output) = (vec![0; READ_BYTES].into(), Vec::new(), Vec::new());
-        let (was_full, is_alive) = (false, false);
+        waiter: &impl Wait,
+    ) -> Result<Self, ConnectionError> {
+        waiter.register(&mut socket)?;
+
         Ok(Self {
             socket,
             layers,
-            buffer,
-            input,
-            output,
+            buffer: vec![0; READ_BYTES].into(),
+            input: InputBuffer::default(),
+            output: Vec::new(),
             written: 0,
             reply_bytes: 0,
-            was_full,
-            is_alive,
-            is_ahead: false,
+            was_full: false,
+            was_active: false,
+            has_buffered_input: false,
             end: None,
         })
     }
 
-    /// Reads once. Only after `false` does the poller tell of more.
-    pub fn read(&mut self) -> Result<bool, Loss> {
-        if mem::take(&mut self.is_ahead) {
+    /// Reads once, and returns whether there may be more to read. The poller reports new input only
+    /// after this has returned false.
+    pub fn read(&mut self) -> Result<bool, ConnectionError> {
+        if mem::take(&mut self.has_buffered_input) {
             return Ok(true);
         }
-        self.end.take().map_or(Ok(()), Err)?;
+        if let Some(error) = self.end.take() {
+            return Err(error);
+        }
         let bytes = match self.socket.read(&mut self.buffer) {
-            Ok(0) => return Err(Loss::Closed),
+            Ok(0) => return Err(ConnectionError::Closed),
             Ok(count) => &self.buffer[..count],
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
             Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(true),
             Err(error) => return Err(error.into()),
         };
-        self.is_alive = true;
-        match self.layers.as_mut().map(|layers| layers.receive(bytes, &mut self.input)) {
-            None => self.input.extend_from_slice(bytes),
-            Some(Ok(has_ended)) => self.end = has_ended.then_some(Loss::Closed),
-            Some(Err(fault)) => self.end = Some(Loss::Failed(fault.0)),
+        self.was_active = true;
+        self.input.compact();
+        let input = &mut self.input.bytes;
+        match self.layers.as_mut().map(|layers| layers.receive(bytes, input)) {
+            None => input.extend_from_slice(bytes),
+            Some(Ok(has_ended)) => self.end = has_ended.then_some(ConnectionError::Closed),
+            Some(Err(fault)) => self.end = Some(ConnectionError::Transport(fault)),
         }
         Ok(true)
     }
 
-    /// Forgets the front of `input`.
-    pub fn consume(&mut self, bytes: usize) {
-        if bytes > 0 {
-            self.input.drain(..bytes);
-            self.input.shrink_to(KEPT_BYTES.max(2 * self.input.len()));
-        }
-    }
-
-    /// Writes what the socket takes. A failure shows in `read`, behind the broker's last words.
+    /// Writes as much as the socket takes. `read` reports a failure, after the broker's last
+    /// packets.
     pub fn write(&mut self) {
         let ready = match &mut self.layers {
             Some(layers) => {
                 layers.send(&self.output);
                 self.output.clear();
-                self.output.shrink_to(KEPT_BYTES);
+                self.output.shrink_to(CAPACITY_BYTES_MAX);
                 layers.unsent()
             }
             None => &mut self.output,
@@ -113,7 +117,7 @@ impl<S: Socket> Wire<S> {
                 Ok(count) => {
                     self.written += count;
                     // Only the other end can make room, and a ping may be stuck behind a long message.
-                    self.is_alive |= mem::take(&mut self.was_full);
+                    self.was_active |= mem::take(&mut self.was_full);
                 }
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
@@ -126,19 +130,19 @@ impl<S: Socket> Wire<S> {
         // Not after every write, which would move a long message many times.
         if 2 * self.written >= ready.len() {
             ready.drain(..mem::take(&mut self.written));
-            ready.shrink_to(KEPT_BYTES.max(2 * ready.len()));
+            ready.shrink_to(CAPACITY_BYTES_MAX.max(2 * ready.len()));
         }
         if self.has_room() {
             self.reply_bytes = 0;
         }
     }
 
-    /// `output` from `start` on is in reply to packets that were read. Replies cannot wait for room,
-    /// so this is what bounds them.
-    pub fn note_replies(&mut self, start: usize) -> Result<(), Loss> {
+    /// Counts `output` from `start` on as replies to the broker's packets, and fails if there are
+    /// too many. Replies cannot wait for room, so this is their only bound.
+    pub fn note_replies(&mut self, start: usize) -> Result<(), ConnectionError> {
         self.reply_bytes += self.output.len() - start;
         if self.reply_bytes > REPLY_BYTES {
-            return Err(Loss::Failed("it goes on sending, and does not read the answers".into()));
+            return Err(ConnectionError::RepliesUnread);
         }
         Ok(())
     }
@@ -152,50 +156,80 @@ impl<S: Socket> Wire<S> {
         self.unsent_bytes() < UNSENT_BYTES
     }
 
-    /// Whether its socket holds bytes that have not been read.
+    /// Returns whether the socket holds unread bytes.
     pub fn has_input(&self) -> bool {
         transport::has_input(&self.socket)
     }
 
-    /// Whether the other end has been heard of since the last call.
-    pub fn take_sign_of_life(&mut self) -> bool {
-        mem::take(&mut self.is_alive)
+    /// Returns whether the broker has sent or taken bytes since the last call.
+    pub fn take_activity(&mut self) -> bool {
+        mem::take(&mut self.was_active)
     }
 
     /// Writes, and waits until `input` begins with a whole packet, which it leaves there.
     pub fn await_frame(
         &mut self,
-        deadline: Instant,
-        poller: &mut Poller,
-    ) -> Result<Frame<'_>, Loss> {
+        deadline: Option<Instant>,
+        waiter: &mut impl Wait,
+    ) -> Result<Frame<'_>, ConnectionError> {
         self.write();
         while Frame::split(&self.input, u32::MAX)?.is_none() {
             if !self.read()? {
-                poller.wait_within(deadline, GRACE)?;
+                let is_writing = self.unsent_bytes() > 0;
+                waiter.wait_for_socket(self.socket.as_fd(), is_writing, deadline)?;
             }
             self.write();
         }
-        self.is_ahead = true;
-        Frame::split(&self.input, u32::MAX)?.ok_or(Loss::Closed)
+        self.has_buffered_input = true;
+        Frame::split(&self.input, u32::MAX)?.ok_or(ConnectionError::Closed)
     }
 
     /// Sends the rest, and waits for the other end to close. Closing with input unread would reset
     /// the connection, and the broker might then miss the last packets.
     pub fn close(mut self, deadline: Instant, poller: &mut Poller) {
         self.write();
-        self.layers.iter_mut().for_each(|layers| layers.close());
+        if let Some(layers) = &mut self.layers {
+            layers.close();
+        }
         let mut is_shut = false;
         while Instant::now() < deadline {
             self.write();
             if self.unsent_bytes() == 0 && !mem::replace(&mut is_shut, true) {
                 let _ = SockRef::from(&self.socket).shutdown(Shutdown::Write);
             }
-            self.input.clear();
+            self.input.consume(self.input.len());
             match self.read() {
                 Ok(true) => {}
                 Ok(false) => poller.wait(Some(deadline)),
                 Err(_) => return,
             }
         }
+    }
+}
+
+impl InputBuffer {
+    /// Marks the first `count` bytes as handled.
+    pub fn consume(&mut self, count: usize) {
+        self.handled += count;
+        // Moving the rest after every packet would take quadratic time.
+        if self.handled >= self.len() {
+            self.compact();
+        }
+    }
+
+    fn compact(&mut self) {
+        if self.handled > 0 {
+            self.bytes.drain(..mem::take(&mut self.handled));
+            self.bytes.shrink_to(CAPACITY_BYTES_MAX.max(2 * self.bytes.len()));
+        }
+    }
+}
+
+impl Deref for InputBuffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.bytes[self.handled..]
     }
 }

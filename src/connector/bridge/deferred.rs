@@ -9,44 +9,45 @@ use std::time::{Duration, Instant};
 
 const LONGEST_RETRY: Duration = Duration::from_secs(600);
 
-pub struct Kept {
-    /// Those that the remote answers by closing the connection. They are passed over.
-    closers: VecDeque<PacketId>,
-    /// The one among them that this connection tries.
-    on_trial: Option<PacketId>,
-    /// The topics of unanswered messages, noted only once a message has been kept.
+pub struct DeferredMessages {
+    /// The messages that make the remote close the connection. They are skipped.
+    poison: VecDeque<PacketId>,
+    /// The poison message that this connection tries again.
+    retrying: Option<PacketId>,
+    /// The topics of unacknowledged messages, recorded only once a message has been deferred.
     topics: HashMap<PacketId, Box<[u8]>>,
-    /// Not authorized on this connection. Their later messages are kept too, and so stay in order.
+    /// The topics that the remote has not authorized on this connection. Their later messages are
+    /// deferred too, so that they stay in order.
     denied: HashSet<Box<[u8]>>,
-    /// On this connection.
+    /// How many messages have been deferred on this connection.
     count: usize,
-    were_any: bool,
+    ever_deferred: bool,
     first_wait: Duration,
     wait: Duration,
     retry_at: Option<Instant>,
 }
 
-impl Kept {
+impl DeferredMessages {
     pub fn new(first_wait: Duration) -> Self {
         Self {
-            closers: VecDeque::new(),
-            on_trial: None,
+            poison: VecDeque::new(),
+            retrying: None,
             topics: HashMap::new(),
             denied: HashSet::new(),
             count: 0,
-            were_any: false,
+            ever_deferred: false,
             first_wait,
             wait: first_wait,
             retry_at: None,
         }
     }
 
-    /// A connection has begun.
+    /// Starts a new connection, and picks a poison message to try again if a retry is due.
     pub fn begin(&mut self) {
-        self.on_trial = None;
+        self.retrying = None;
         if self.retry_at.take_if(|at| *at <= Instant::now()).is_some() {
-            self.on_trial = self.closers.pop_front();
-            self.closers.extend(self.on_trial);
+            self.retrying = self.poison.pop_front();
+            self.poison.extend(self.retrying);
             self.wait = (self.wait * 2).min(LONGEST_RETRY.max(self.first_wait));
         }
         self.count = 0;
@@ -58,12 +59,12 @@ impl Kept {
         self.count
     }
 
-    /// Whether the local window needs room for kept messages.
-    pub fn were_any(&self) -> bool {
-        self.were_any
+    /// Returns whether the local window needs room for deferred messages.
+    pub fn ever_deferred(&self) -> bool {
+        self.ever_deferred
     }
 
-    /// When the connections have to be made anew.
+    /// Returns when to reconnect in order to try the deferred messages again.
     pub fn retry_at(&self) -> Option<Instant> {
         self.retry_at.filter(|_| self.count > 0)
     }
@@ -71,10 +72,11 @@ impl Kept {
     /// Returns whether the message waits behind one of its topic that was not authorized.
     #[inline]
     pub fn is_behind_denied(&mut self, id: PacketId, topic: &[u8]) -> bool {
-        self.were_any && {
-            self.topics.insert(id, topic.into());
-            self.denied.contains(topic)
+        if !self.ever_deferred {
+            return false;
         }
+        self.topics.insert(id, topic.into());
+        self.denied.contains(topic)
     }
 
     pub fn add_denied(&mut self, id: PacketId) {
@@ -84,47 +86,47 @@ impl Kept {
 
     fn add(&mut self) {
         self.count += 1;
-        self.were_any = true;
+        self.ever_deferred = true;
         self.retry_at.get_or_insert(Instant::now() + self.wait);
     }
 
-    pub fn add_closer(&mut self, id: PacketId) {
-        if !self.closers.contains(&id) {
-            self.closers.push_back(id);
+    pub fn add_poison(&mut self, id: PacketId) {
+        if !self.poison.contains(&id) {
+            self.poison.push_back(id);
         }
         self.add();
     }
 
     /// Returns whether the message is not to be sent on this connection.
     #[inline]
-    pub fn passes_over(&mut self, id: PacketId, is_resent: bool) -> bool {
-        if !self.closers.contains(&id) {
+    pub fn should_skip(&mut self, id: PacketId, is_resent: bool) -> bool {
+        if !self.poison.contains(&id) {
             return false;
         }
         if !is_resent {
             // The queue was emptied, and the id has another message.
-            self.closers.retain(|&closer| closer != id);
+            self.poison.retain(|&poison_id| poison_id != id);
         }
-        is_resent && self.on_trial != Some(id)
+        is_resent && self.retrying != Some(id)
     }
 
-    /// The remote has answered a message, and it is not kept.
+    /// Notes that the remote has acknowledged a message, which is not deferred.
     #[inline]
-    pub fn note_taken(&mut self, id: PacketId) {
-        if self.were_any {
+    pub fn note_accepted(&mut self, id: PacketId) {
+        if self.ever_deferred {
             self.topics.remove(&id);
         }
-        if self.on_trial.take_if(|tried| *tried == id).is_some() {
+        if self.retrying.take_if(|tried| *tried == id).is_some() {
             // The cause has gone, most likely for the others too.
-            self.closers.clear();
+            self.poison.clear();
             self.retry_at = (self.count > 0).then(Instant::now);
             self.wait = self.first_wait;
         }
     }
 
-    /// A connection has ended. Without kept messages, the next refusal is tried again soon.
+    /// Ends a connection. If no message is deferred, the wait before a retry is reset.
     pub fn end(&mut self, was_up: bool) {
-        if was_up && self.count == 0 && self.closers.is_empty() {
+        if was_up && self.count == 0 && self.poison.is_empty() {
             *self = Self::new(self.first_wait);
         }
     }

@@ -1,25 +1,25 @@
 use std::collections::BTreeMap;
 
-/// What has become of one direction's messages.
-pub struct Tally {
+/// Counts the forwarded and dropped messages of one direction.
+pub struct ForwardCounters {
     /// Such as `bridge "cloud", outbound`.
     label: String,
-    /// Since the status last took them.
-    pub passed: u64,
+    /// The counts since they were last added to the status.
+    pub forwarded: u64,
     pub dropped: u64,
-    /// Why the last message was kept.
+    /// Why the last message was deferred.
     pub refusal: Option<String>,
     drops_by_reason: BTreeMap<&'static str, u64>,
 }
 
-impl Tally {
+impl ForwardCounters {
     pub fn new(label: String) -> Self {
-        Self { label, passed: 0, dropped: 0, refusal: None, drops_by_reason: BTreeMap::new() }
+        Self { label, forwarded: 0, dropped: 0, refusal: None, drops_by_reason: BTreeMap::new() }
     }
 
-    /// `count` messages are kept on this connection.
+    /// Notes a deferred message, the `count`th on this connection.
     #[cold]
-    pub fn note_kept(&mut self, reason: &'static str, count: usize) {
+    pub fn note_deferred(&mut self, reason: &'static str, count: usize) {
         let refusal = format!(
             "the remote refuses a message: {reason}; it is kept and tried again, unless refused = \"drop\""
         );
@@ -29,7 +29,7 @@ impl Tally {
         self.refusal = Some(refusal);
     }
 
-    /// The log gets the first of each reason, and then ever fewer.
+    /// Counts a dropped message. It logs the first for each reason, and then ever fewer.
     #[cold]
     pub fn count_drop(&mut self, reason: &'static str, topic: Option<&str>) {
         self.dropped += 1;

@@ -1,7 +1,8 @@
-use super::Terms;
+use super::ConnectSettings;
 use std::time::Duration;
 
-/// A connection that ends sooner is no success: two clients with one id would fight at full speed.
+/// A connection that ends sooner does not reset the backoff. Otherwise two clients with one id
+/// would take over from each other at full speed.
 const STABLE: Duration = Duration::from_secs(10);
 
 /// The waits between attempts to connect.
@@ -12,11 +13,15 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    pub fn new(terms: &Terms) -> Self {
-        Self { min: terms.reconnect_min, max: terms.reconnect_max, ceiling: terms.reconnect_min }
+    pub fn new(connect: &ConnectSettings) -> Self {
+        Self {
+            min: connect.reconnect_min,
+            max: connect.reconnect_max,
+            ceiling: connect.reconnect_min,
+        }
     }
 
-    /// `lasted` is how long the attempt before stayed connected.
+    /// Returns the next wait. `lasted` is how long the last attempt stayed connected.
     pub fn next(&mut self, lasted: Duration) -> Duration {
         if lasted >= STABLE.min(self.max) {
             self.reset();
@@ -38,7 +43,7 @@ mod tests {
     #[test]
     fn waits_double_with_jitter_and_start_again_after_a_stable_connection() {
         fastrand::seed(1);
-        let mut backoff = Backoff::new(&Terms::default());
+        let mut backoff = Backoff::new(&ConnectSettings::default());
         let mut waits = Vec::new();
         for ceiling in [1, 2, 4, 8, 16, 30, 30].map(Duration::from_secs) {
             let wait = backoff.next(Duration::from_secs(1));

@@ -2,27 +2,27 @@
 
 use super::backlog::{Backlog, Event, Post};
 use super::endpoint::Endpoint;
-use super::{WebhookSettings, WebhookStatus};
-use crate::client::link::{Bell, Loss, Poller};
-use crate::codec::{AckKind, Frame, PacketId, ReasonCode, ServerPacket, Version};
-use crate::connector::local::{Local, LocalNode};
+use super::{WebhookError, WebhookSettings, WebhookStatus};
+use crate::client::connection::{ConnectionError, LocalConnection, Poller, Waker};
+use crate::codec::{AckKind, Frame, PacketId, ServerPacket, Version};
+use crate::connector::{LocalError, LocalNode};
 use crate::model::ClientId;
 use crate::shard::ConnectorQueue;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// `mqtt.inflight` caps it.
+/// The Receive Maximum of its connection. `mqtt.inflight` caps it.
 const WINDOW: u16 = 16_384;
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
-/// For a line that would otherwise repeat with each post.
+/// The least time between log lines that would otherwise repeat with each post.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
-pub struct Poster {
+pub struct WebhookRunner {
     endpoint: Endpoint,
-    /// Among the webhooks in the settings.
-    place: usize,
+    /// Its position among the webhooks in the settings.
+    index: usize,
     queue_bytes: Option<usize>,
     node: LocalNode,
     session: ClientId,
@@ -32,41 +32,46 @@ pub struct Poster {
     overflow_logged_at: Option<Instant>,
 }
 
-impl Poster {
-    pub fn new(settings: &WebhookSettings, place: usize, node: LocalNode) -> Result<Self, String> {
+impl WebhookRunner {
+    pub fn new(
+        settings: &WebhookSettings,
+        index: usize,
+        node: LocalNode,
+    ) -> Result<Self, WebhookError> {
         let endpoint = Endpoint::new(settings)?;
         let status = WebhookStatus { url: endpoint.origin.clone(), ..WebhookStatus::default() };
         Ok(Self {
             endpoint,
-            place,
+            index,
             queue_bytes: settings.queue_bytes.map(|size| size.0),
             node,
             session: ClientId::default(),
-            poller: Poller::new().map_err(|error| format!("webhook: {error}"))?,
+            poller: Poller::new()?,
             status: Arc::new(status.into()),
             failure_logged_at: None,
             overflow_logged_at: None,
         })
     }
 
-    pub fn handles(&self) -> (Arc<Bell>, Arc<Mutex<WebhookStatus>>) {
-        (self.poller.bell(), self.status.clone())
+    pub fn handles(&self) -> (Arc<Waker>, Arc<Mutex<WebhookStatus>>) {
+        (self.poller.waker(), self.status.clone())
     }
 
-    /// `None` while the node has no session for it, or cannot write its log.
-    pub fn connect(&mut self) -> Option<Local> {
-        self.session = self.node.shared.connectors.of_webhook(self.place)?;
+    /// Connects to its session. Returns `None` while the node has no session for it, or cannot
+    /// write its log.
+    pub fn connect(&mut self) -> Option<LocalConnection> {
+        self.session = self.node.shared.connectors.of_webhook(self.index)?;
         self.status.lock().session = self.session.clone();
-        let local = Local::resume(&self.node, self.session.as_str(), WINDOW, &mut self.poller);
-        local.inspect_err(|loss| log::debug!("{:?}: {loss}", self.session)).ok()
+        let local = self.node.resume(self.session.as_str(), WINDOW, &mut self.poller);
+        local.inspect_err(|error| log::debug!("{:?}: {error}", self.session)).ok()
     }
 
-    pub fn run(mut self, mut connected: Option<Local>) {
+    pub fn run(mut self, mut connected: Option<LocalConnection>) {
         loop {
             if let Some(mut local) = connected {
                 let mut backlog = Backlog::new(Instant::now());
-                let Err(loss) = self.serve(&mut local, &mut backlog);
-                log::debug!("{:?}: {loss}", self.session);
+                let Err(error) = self.serve(&mut local, &mut backlog);
+                log::debug!("{:?}: {error}", self.session);
                 if backlog.count() > 0 && self.poller.stopped_at().is_some() {
                     log::warn!(
                         "the webhook at {} has not taken its last events; they wait for the next \
@@ -74,7 +79,7 @@ impl Poster {
                         self.endpoint.origin
                     );
                 }
-                local.wire.close(Instant::now() + CLOSE_TIMEOUT, &mut self.poller);
+                local.stream.close(Instant::now() + CLOSE_TIMEOUT, &mut self.poller);
             }
             if !self.poller.sleep(RECONNECT_INTERVAL) {
                 return;
@@ -83,35 +88,42 @@ impl Poster {
         }
     }
 
-    /// After a stop it goes on until a post fails, or until the shutdown closes the connection.
+    /// Posts events until the connection ends. After a stop it goes on until a post fails, or until
+    /// the shutdown closes the connection.
     fn serve(
         &mut self,
-        local: &mut Local,
+        local: &mut LocalConnection,
         backlog: &mut Backlog,
-    ) -> Result<std::convert::Infallible, Loss> {
+    ) -> Result<std::convert::Infallible, LocalError> {
         let mut is_stopping = false;
         loop {
             self.receive(local, backlog)?;
             self.enforce_queue_bytes(local, backlog)?;
-            local.wire.write();
+            local.stream.write();
             let now = Instant::now();
             if !is_stopping && self.poller.stopped_at().is_some() {
                 is_stopping = true;
-                backlog.hurry(now);
+                backlog.retry_now(now);
             }
             match backlog.next(now, || self.queue().is_ok_and(|queue| queue.unsent > 0)) {
                 Some(post) => self.post(&post, local, backlog),
-                None if is_stopping && backlog.count() > 0 => return Err(Loss::Stopped),
+                None if is_stopping && backlog.count() > 0 => {
+                    return Err(ConnectionError::Stopped.into());
+                }
                 None => self.poller.wait(backlog.due_at(now)),
             }
-            local.wire.write();
+            local.stream.write();
         }
     }
 
-    fn receive(&self, local: &mut Local, backlog: &mut Backlog) -> Result<(), Loss> {
-        while local.wire.read()? {
-            let mut rest = &local.wire.input[..];
-            let mut garbage = Vec::new();
+    fn receive(
+        &self,
+        local: &mut LocalConnection,
+        backlog: &mut Backlog,
+    ) -> Result<(), ConnectionError> {
+        while local.stream.read()? {
+            let mut rest = &local.stream.input[..];
+            let mut invalid = Vec::new();
             while let Some(frame) = Frame::split(rest, u32::MAX)? {
                 rest = &rest[frame.size..];
                 match ServerPacket::decode(frame, Version::V5)? {
@@ -119,15 +131,18 @@ impl Poster {
                         let Some(id) = publish.id else { continue };
                         match Event::parse(id, publish.payload) {
                             Some(event) => backlog.push(event),
-                            None => garbage.push(id),
+                            None => invalid.push(id),
                         }
                     }
-                    ServerPacket::Disconnect(code, why) => return Err(Loss::told(code, why)),
+                    ServerPacket::Disconnect(code, reason) => {
+                        return Err(ConnectionError::disconnected(code, reason));
+                    }
                     _ => {}
                 }
             }
-            local.wire.consume(local.wire.input.len() - rest.len());
-            for id in garbage {
+            let handled = local.stream.input.len() - rest.len();
+            local.stream.input.consume(handled);
+            for id in invalid {
                 log::warn!("dropped a message for {:?} that is no event", self.session);
                 self.drop_event(local, id);
             }
@@ -135,10 +150,12 @@ impl Poster {
         Ok(())
     }
 
-    fn post(&mut self, post: &Post, local: &mut Local, backlog: &mut Backlog) {
+    fn post(&mut self, post: &Post, local: &mut LocalConnection, backlog: &mut Backlog) {
         let Err(error) = self.endpoint.post(&post.body) else {
             let accepted = backlog.accept(post);
-            accepted.iter().for_each(|event| acknowledge(local, event.id));
+            for event in &accepted {
+                local.ack(AckKind::PubAck, event.id);
+            }
             let mut status = self.status.lock();
             status.sent += accepted.len() as u64;
             status.error = None;
@@ -159,12 +176,12 @@ impl Poster {
         status.error = Some(error.to_string());
     }
 
-    /// The newest event always stays.
+    /// Drops the oldest events while the queue is above `queue_bytes`. The newest always stays.
     fn enforce_queue_bytes(
         &mut self,
-        local: &mut Local,
+        local: &mut LocalConnection,
         backlog: &mut Backlog,
-    ) -> Result<(), Loss> {
+    ) -> Result<(), LocalError> {
         let Some(limit) = self.queue_bytes.filter(|_| backlog.count() > 0) else { return Ok(()) };
         let queue = self.queue()?;
         while backlog.bytes() + queue.unsent_bytes > limit && backlog.count() + queue.unsent > 1 {
@@ -180,18 +197,14 @@ impl Poster {
         Ok(())
     }
 
-    fn drop_event(&self, local: &mut Local, id: PacketId) {
-        acknowledge(local, id);
+    fn drop_event(&self, local: &mut LocalConnection, id: PacketId) {
+        local.ack(AckKind::PubAck, id);
         self.status.lock().dropped += 1;
     }
 
-    fn queue(&self) -> Result<ConnectorQueue, Loss> {
+    fn queue(&self) -> Result<ConnectorQueue, LocalError> {
         self.node.ask(&self.session, crate::shard::Command::ReportConnector)
     }
-}
-
-fn acknowledge(local: &mut Local, id: PacketId) {
-    local.granted.encoder.ack(&mut local.wire.output, AckKind::PubAck, id, ReasonCode::SUCCESS);
 }
 
 /// Returns whether a line may be logged again, and notes that it is.
