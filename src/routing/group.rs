@@ -1,10 +1,10 @@
 use super::{LargeQueueEntry, Members};
 use crate::model::Class;
-use crate::model::{ShardId, StoredId};
+use crate::model::StoredId;
 use crate::session::{Queue, QueueAccounting};
 use crate::topic::TopicFilter;
 use crate::wal::{LogWriter, Record};
-use ahash::HashMap;
+
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
@@ -33,33 +33,6 @@ pub struct Backlog {
     pub is_awaited: bool,
     /// Set while the queue is large.
     pub large_entry: Option<Box<LargeQueueEntry>>,
-}
-
-/// One shard's count of the messages that it has given to each group.
-pub struct RoundRobin {
-    counts: HashMap<StoredId, u32>,
-    /// Shards start at different places.
-    first: u32,
-}
-
-impl RoundRobin {
-    /// Groups that have ended are forgotten by starting over.
-    const GROUPS_MAX: usize = 65_536;
-
-    pub fn new(shard: ShardId) -> Self {
-        Self { counts: HashMap::default(), first: shard.into() }
-    }
-
-    /// Counts one more message for the group, and returns the count.
-    pub(super) fn next(&mut self, group: &Group) -> u32 {
-        if self.counts.len() > Self::GROUPS_MAX {
-            self.counts.clear();
-            self.first = self.first.wrapping_add(1);
-        }
-        let count = self.counts.entry(group.id).or_insert(self.first);
-        *count = count.wrapping_add(1);
-        *count
-    }
 }
 
 impl Group {

@@ -98,23 +98,21 @@ impl GroupRoute {
     /// same one, so that the backlog stays in order. A shard where nobody can be sent the message is
     /// passed over.
     #[inline]
-    pub fn pick(&self, round_robin: &mut RoundRobin, message: &MessageRef) -> ShardId {
+    pub fn pick(&self, round_robin: &mut RoundRobin<StoredId>, message: &MessageRef) -> ShardId {
         if let [only] = self.shards[..] {
             return only.shard;
         }
         let has_backlog = self.group.has_backlog();
-        let skips_behind =
-            !has_backlog && self.shards.iter().any(|on_shard| on_shard.keeping_up > 0);
+        let skips_behind = self.shards.iter().any(|on_shard| on_shard.keeping_up > 0);
         let weight = |on_shard: &ShardMembers| {
             if skips_behind { on_shard.keeping_up } else { on_shard.connected }
         };
-        let total: u32 = self.shards.iter().map(weight).sum();
-        let mut turn =
-            if total == 0 || has_backlog { 0 } else { round_robin.next(&self.group) % total };
-        let has_turn = |on_shard: &&ShardMembers| {
-            turn.checked_sub(weight(on_shard)).map(|n| turn = n).is_none()
+        let picked = if has_backlog {
+            self.shards.iter().find(|on_shard| on_shard.connected > 0)
+        } else {
+            round_robin.pick(self.group.id, &self.shards, weight)
         };
-        let shard = self.shards.iter().find(has_turn).unwrap_or(&self.shards[0]).shard;
+        let shard = picked.unwrap_or(&self.shards[0]).shard;
         let members = &self.group.members;
         if members.is_restricted() { members.shard_for(shard, message) } else { shard }
     }

@@ -6,11 +6,13 @@ mod interest;
 mod large_queues;
 mod members;
 mod retained;
+mod round_robin;
 mod sharded_lock;
 
 pub use cache::RouteCache;
-pub use group::{Backlog, Group, RoundRobin};
+pub use group::{Backlog, Group};
 pub use interest::{GroupRoute, Interest, Route, ShardMembers};
 pub use large_queues::{Blocker, FullState, LargeQueue, LargeQueueEntry, LargeQueues, QueueOwner};
 pub use members::{Eligible, Members, Recipient, allows_all, fits};
 pub use retained::{Retained, RetainedMessage, Scan};
+pub use round_robin::RoundRobin;

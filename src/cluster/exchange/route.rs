@@ -4,20 +4,17 @@ use super::table::Seat;
 use super::wire::MESSAGES;
 use super::{Exchange, Peer};
 use crate::model::{ClientId, DropReason, StoredId};
+use crate::routing::RoundRobin;
 use crate::wal::{ClusterMessage, LogWriter, Record};
 use ahash::HashMap;
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// The turns of groups that have ended are forgotten by starting over.
-const GROUPS_MAX: usize = 65_536;
-
 /// Chooses one node for each message of a group. The choice is logged before the message leaves, so
 /// that recovery sends it to the same node, which knows whether it has had it.
-#[derive(Default)]
 pub struct Dealer {
-    turns: HashMap<Arc<str>, u32>,
+    round_robin: RoundRobin<Arc<str>>,
     /// The choices of the last term, for its unsettled messages.
     pub dealt: HashMap<StoredId, Vec<StoredId>>,
 }
@@ -83,6 +80,10 @@ impl Exchange {
 }
 
 impl Dealer {
+    pub fn new(dealt: HashMap<StoredId, Vec<StoredId>>) -> Self {
+        Self { round_robin: RoundRobin::starting_at_random(), dealt }
+    }
+
     fn deal(
         &mut self,
         message: Option<StoredId>,
@@ -111,19 +112,13 @@ impl Dealer {
     /// Each connected member's node in turn. While nobody is connected it is the one where a member
     /// last came or went, which has the rest of the backlog or is about to get it.
     fn pick(&mut self, group: &Arc<str>, seats: &[Seat], peers: &BTreeMap<u32, Peer>) -> u32 {
-        let answers = |seat: &&Seat| peers.get(&seat.node).is_some_and(Peer::answers);
-        let total =
-            seats.iter().filter(answers).map(|seat| seat.connected).fold(0, u32::saturating_add);
-        if seats.len() == 1 || total == 0 {
-            return seats.iter().rfind(answers).unwrap_or(&seats[seats.len() - 1]).node;
+        if let [only] = seats {
+            return only.node;
         }
-        if self.turns.len() > GROUPS_MAX {
-            self.turns.clear();
-        }
-        let count = self.turns.entry(group.clone()).or_insert_with(|| fastrand::u32(..));
-        *count = count.wrapping_add(1);
-        let mut turn = *count % total;
-        let has_turn = |seat: &&Seat| turn.checked_sub(seat.connected).map(|n| turn = n).is_none();
-        seats.iter().filter(answers).find(has_turn).unwrap_or(&seats[0]).node
+        let answers = |seat: &Seat| peers.get(&seat.node).is_some_and(Peer::answers);
+        let weight = |seat: &Seat| if answers(seat) { seat.connected } else { 0 };
+        let picked = self.round_robin.pick(group.clone(), seats, weight);
+        let picked = picked.or_else(|| seats.iter().rfind(|seat| answers(seat)));
+        picked.unwrap_or(&seats[seats.len() - 1]).node
     }
 }

@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 pub struct Dispatcher {
     pub(super) groups: Groups,
-    round_robin: RoundRobin,
+    round_robin: RoundRobin<StoredId>,
     batch: FanoutBatch,
 }
 
@@ -23,7 +23,7 @@ impl Dispatcher {
     pub(super) fn new(shard: ShardId) -> Self {
         Self {
             groups: Groups::default(),
-            round_robin: RoundRobin::new(shard),
+            round_robin: RoundRobin::starting_at(shard.into()),
             batch: FanoutBatch::default(),
         }
     }
