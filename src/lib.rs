@@ -17,10 +17,13 @@
 //!
 //! The library logs through the `log` crate, and installs no logger and no signal handler.
 
-// Much that shards can tell is only asked for through the admin port, or by a cluster.
-#![cfg_attr(not(all(feature = "admin", feature = "cluster")), allow(dead_code, unused_imports))]
+// Much of what shards can report is used only by the admin port, a cluster or the command line.
+#![cfg_attr(
+    not(all(feature = "admin", feature = "cli", feature = "cluster")),
+    allow(dead_code, unused_imports)
+)]
 
-// Each uses only those above it.
+// Each module uses only those above it, which the test in `layers` checks.
 mod topic;
 
 mod codec;
@@ -45,40 +48,63 @@ mod store;
 
 mod reactor;
 
+mod error;
+
 pub mod client;
 
 mod connector;
 
+mod config;
+
+#[cfg(any(feature = "admin", feature = "cli", feature = "cluster"))]
+mod api;
+
 #[cfg(feature = "cluster")]
 mod cluster;
 
-mod control;
+mod broker;
 
 #[cfg(feature = "admin")]
 mod admin;
 
+#[cfg(feature = "cli")]
 mod bench;
-mod broker;
-mod cli;
-mod config;
-mod error;
+
+#[cfg(feature = "cli")]
 mod import;
+
+#[cfg(feature = "cli")]
+mod cli;
+
+#[cfg(test)]
+mod layers;
 
 pub use access::api::{Authenticator, Authorizer, Certificate, Denial, Exchange, Grant, Identity};
 pub use access::api::{Login, Permissions, Step, Verdict};
 pub use access::hooks::{Action, Connection, Ending, Interceptor, Observer};
 pub use access::{ClientLimits, OverRate};
-pub use broker::{Broker, Builder};
+pub use broker::{Broker, Builder, Reloaded};
 pub use client::Subscription;
 pub use codec::{DisallowedText, QoS, Version};
 pub use config::Config;
-pub use control::Reloaded;
 pub use error::Error;
 pub use model::{Class, DropReason, InvalidTopic, Message, Stats};
 
 pub use store::{Disk, DiskSpace, StoreError};
 
-/// The whole of the `batonmq` binary. Not a stable interface.
+// Here, because the admin port uses the broker, and so the broker cannot name it.
+impl Builder {
+    /// Recovers what the log holds, and returns once the broker is serving.
+    pub fn start(self) -> Result<Broker, Error> {
+        #[cfg(feature = "admin")]
+        return self.start_with(Some(admin::start));
+        #[cfg(not(feature = "admin"))]
+        self.start_with(None)
+    }
+}
+
+/// Runs the `batonmq` binary. Not a stable interface.
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub fn run_command_line() -> std::process::ExitCode {
     cli::main()

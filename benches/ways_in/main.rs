@@ -13,6 +13,8 @@ use brokers::{Files, Kind, PASSWORD, Running};
 use clap::{Parser, ValueEnum};
 use crowd::{Crowd, Layer};
 use pair::Pair;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CpuSet, sched_setaffinity};
 use std::fmt::Write;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::thread;
@@ -60,9 +62,14 @@ fn main() {
     if options.part == Some(Part::Acl) {
         return print!("{}", acl());
     }
-    let files_max = rlimit::increase_nofile_limit(FILE_LIMIT).unwrap();
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.unwrap_or(u64::MAX).min(FILE_LIMIT);
+    let files_max = limit.current.unwrap_or(u64::MAX).max(wanted);
+    setrlimit(Resource::Nofile, Rlimit { current: Some(files_max), ..limit }).unwrap();
     assert!(files_max > options.clients.get() as u64 + 100, "the file limit is only {files_max}");
-    assert!(core_affinity::set_for_current(core_affinity::CoreId { id: 1 }), "there is no CPU 1");
+    let mut cores = CpuSet::new();
+    cores.set(1);
+    sched_setaffinity(None, &cores).expect("there is no CPU 1");
     let files = Files::create(options.clients.get(), options.iterations);
     if options.part != Some(Part::Idle) {
         logins(&options, &files);

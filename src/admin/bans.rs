@@ -30,7 +30,7 @@ pub async fn list(
     admin: State,
     Parameters(listing): Parameters<Listing>,
 ) -> Reply<Json<Page<Ban>>> {
-    let bans = admin.control.shared.hooks.bans.current();
+    let bans = admin.broker.shared.hooks.bans.current();
     Ok(listing
         .page(&[], bans.iter(now_ms()), |ban| (ban.kind, ban.value.clone()))?
         .json(Ban::clone))
@@ -54,17 +54,17 @@ pub async fn add(
         expires_at,
     };
     #[cfg(feature = "cluster")]
-    if admin.control.is_clustered() {
+    if admin.broker.is_clustered() {
         let new = ban.clone();
         let change = move |all: &mut Vec<Ban>| bans::add(all, &new).map_err(Failure::internal);
         let (in_force, ended) = admin.change_shared(change, note_added).await?;
         return Ok(added(&ban, &in_force, ended));
     }
     admin
-        .work(move |control| {
-            let stored = control.shared.hooks.bans.change(created_at, |all| bans::add(all, &ban));
+        .work(move |broker| {
+            let stored = broker.shared.hooks.bans.change(created_at, |all| bans::add(all, &ban));
             let in_force = stored.inspect(note_added).map_err(Failure::internal)?;
-            Ok(added(&ban, &in_force, control.enforce_bans()?))
+            Ok(added(&ban, &in_force, broker.enforce_bans()?))
         })
         .await
 }
@@ -93,14 +93,14 @@ pub async fn lift(
         }
     };
     #[cfg(feature = "cluster")]
-    if admin.control.is_clustered() {
+    if admin.broker.is_clustered() {
         let change =
             move |all: &mut Vec<Ban>| Ok(bans::lift(all, kind, &value, now_ms()).is_some());
         return done_or(admin.change_shared(change, note).await?.0, missing);
     }
-    let found = admin.work(move |control| {
+    let found = admin.work(move |broker| {
         let change = |all: &mut Vec<Ban>| Ok(bans::lift(all, kind, &value, now_ms()).is_some());
-        let found = control.shared.hooks.bans.change(now_ms(), change);
+        let found = broker.shared.hooks.bans.change(now_ms(), change);
         found.inspect(note).map_err(Failure::internal)
     });
     done_or(found.await?, missing)

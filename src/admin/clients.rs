@@ -4,7 +4,7 @@ use super::error::{Name, NoParameters, Parameters, done_or};
 use super::paging::{Listing, Page};
 use super::{Admin, Failure, Reply, State, merge, now_ms};
 use crate::access::bans::Kind;
-use crate::control::questions::{List, Missing, Question, Story};
+use crate::broker::query::{ClientSummary, List, MissingNode, Query};
 use axum::Json;
 use axum::http::StatusCode;
 use serde_json::value::RawValue;
@@ -32,9 +32,10 @@ pub async fn presence(admin: State, Parameters(listing): Parameters<Listing>) ->
 }
 
 pub async fn one(admin: State, Name(id): Name, _: NoParameters) -> Reply<Json<Value>> {
-    let (stories, missing) = admin.ask_all(Question::Client(id.clone())).await?;
-    let Story { session, subscriptions, history, timeline, flapping } = merge::stories(stories);
-    let bans = admin.control.shared.hooks.bans.current();
+    let (stories, missing) = admin.ask_all(Query::Client(id.clone())).await?;
+    let ClientSummary { session, subscriptions, history, timeline, flapping } =
+        merge::stories(stories);
+    let bans = admin.broker.shared.hooks.bans.current();
     let ban = bans.get(Kind::ClientId, &id, now_ms());
     if session.is_none() && timeline.is_empty() && flapping.is_none() && ban.is_none() {
         heard_all(&missing, &format!("the nodes that answer know nothing of client {id:?}"))?;
@@ -55,7 +56,7 @@ pub async fn one(admin: State, Name(id): Name, _: NoParameters) -> Reply<Json<Va
 }
 
 pub async fn kick(admin: State, Name(id): Name, _: NoParameters) -> Reply<StatusCode> {
-    let (found, missing) = admin.ask_all(Question::Kick(id.clone())).await?;
+    let (found, missing) = admin.ask_all(Query::Kick(id.clone())).await?;
     if !found.contains(&true) {
         heard_all(&missing, &format!("client {id:?} is on none of the nodes that answer"))?;
     }
@@ -63,7 +64,7 @@ pub async fn kick(admin: State, Name(id): Name, _: NoParameters) -> Reply<Status
 }
 
 pub async fn delete_session(admin: State, Name(id): Name, _: NoParameters) -> Reply<StatusCode> {
-    let (found, missing) = admin.ask_all(Question::DeleteSession(id.clone())).await?;
+    let (found, missing) = admin.ask_all(Query::DeleteSession(id.clone())).await?;
     heard_all(&missing, &format!("client {id:?} now has no session on the nodes that answer"))?;
     done_or(found.contains(&true), format!("client {id:?} has no session"))
 }
@@ -72,7 +73,7 @@ pub async fn flapping(
     admin: State,
     Parameters(listing): Parameters<Listing>,
 ) -> Reply<Json<Page<merge::Object>>> {
-    let (lists, missing) = admin.ask_all::<Vec<_>>(Question::Flapping).await?;
+    let (lists, missing) = admin.ask_all::<Vec<_>>(Query::Flapping).await?;
     let mut all = merge::flapping(lists.into_iter().flatten());
     let rank = |entry: &merge::Object| {
         (Reverse(merge::number(entry, "per_minute")), merge::text(entry, "clientid").to_owned())
@@ -84,14 +85,14 @@ pub async fn flapping(
 }
 
 pub async fn forget_flapping(admin: State, Name(id): Name, _: NoParameters) -> Reply<StatusCode> {
-    let (found, missing) = admin.ask_all(Question::ForgetFlapping(id.clone())).await?;
+    let (found, missing) = admin.ask_all(Query::ForgetFlapping(id.clone())).await?;
     heard_all(&missing, &format!("the nodes that answer have forgotten that client {id:?} flaps"))?;
     done_or(found.contains(&true), format!("client {id:?} is not flapping"))
 }
 
-fn heard_all(missing: &[Missing], known: &str) -> Reply<()> {
+fn heard_all(missing: &[MissingNode], known: &str) -> Reply<()> {
     match missing {
         [] => Ok(()),
-        _ => Err(Failure::unavailable(format!("{known}; {}", Missing::sentence(missing)))),
+        _ => Err(Failure::unavailable(format!("{known}; {}", MissingNode::sentence(missing)))),
     }
 }

@@ -41,7 +41,7 @@ impl Admin {
     /// By name.
     pub async fn bridges(&self) -> Reply<Vec<Bridge>> {
         let mut all = Vec::new();
-        for mut status in self.control.bridges.get().into_iter().flat_map(|all| all.status()) {
+        for mut status in self.broker.bridges.get().into_iter().flat_map(|all| all.status()) {
             let (queued, dropped) = self.connector_queue(bridge::session_id(&status.name)).await?;
             status.dropped += dropped;
             all.push(Bridge { status, queued });
@@ -53,7 +53,7 @@ impl Admin {
     /// By session.
     pub async fn webhooks(&self) -> Reply<Vec<Webhook>> {
         let mut all = Vec::new();
-        for mut status in self.control.webhooks.get().into_iter().flat_map(|all| all.status()) {
+        for mut status in self.broker.webhooks.get().into_iter().flat_map(|all| all.status()) {
             let (queued, dropped) = self.connector_queue(status.session.clone()).await?;
             status.dropped += dropped;
             all.push(Webhook { status, queued });
@@ -64,8 +64,10 @@ impl Admin {
 
     /// How many messages a connector's queue holds, and how many it has dropped.
     async fn connector_queue(&self, id: ClientId) -> Reply<(usize, u64)> {
-        let owner = self.control.owner(&id);
-        let queue = self.ask(owner, |reply| Command::ReportConnector(id.clone(), reply)).await?;
-        Ok((queue.messages, self.control.shared.connectors.dropped(&id)))
+        let shard = self.broker.shard_of(&id);
+        let queue =
+            super::shard_answer(shard.ask(|reply| Command::ReportConnector(id.clone(), reply)))
+                .await?;
+        Ok((queue.messages, self.broker.shared.connectors.dropped(&id)))
     }
 }

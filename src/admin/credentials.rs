@@ -3,7 +3,7 @@ use super::paging::{Listing, Page};
 use super::{Admin, Failure, Reply, State};
 use crate::access::credentials::{Credential, file};
 use crate::access::scram::Verifier;
-use crate::control::Control;
+use crate::broker::BrokerState;
 use axum::Json;
 use axum::http::StatusCode;
 use serde_json::{Map, Value, json};
@@ -43,8 +43,8 @@ pub async fn add(
     _: NoParameters,
     Body(fields): Body<Map<String, Value>>,
 ) -> Reply<(StatusCode, Json<Value>)> {
-    let new = admin.work(|control| {
-        control.check_credentials_used().map_err(Failure::conflict)?;
+    let new = admin.work(|broker| {
+        broker.check_credentials_used().map_err(Failure::conflict)?;
         let changes = Changes::new(fields)?;
         if changes.password.is_none() {
             return Err(Failure::invalid("a new credential needs `password`; give null for none"));
@@ -65,8 +65,8 @@ pub async fn change(
     _: NoParameters,
     Body(fields): Body<Map<String, Value>>,
 ) -> Reply<Json<Value>> {
-    let changes = admin.work(|control| {
-        control.check_credentials_used().map_err(Failure::conflict)?;
+    let changes = admin.work(|broker| {
+        broker.check_credentials_used().map_err(Failure::conflict)?;
         Changes::new(fields)
     });
     let changes = changes.await?;
@@ -95,8 +95,8 @@ fn describe(credential: &Credential) -> Value {
     described
 }
 
-fn read(control: &Control) -> Reply<Vec<Credential>> {
-    file::read(&control.data_dir).map_err(Failure::internal)
+fn read(broker: &BrokerState) -> Reply<Vec<Credential>> {
+    file::read(&broker.data_dir).map_err(Failure::internal)
 }
 
 fn place(all: &[Credential], name: &str) -> Reply<usize> {
@@ -114,10 +114,10 @@ async fn update(
         file::check_distinct(all).map(|()| changed).map_err(Failure::conflict)
     };
     #[cfg(feature = "cluster")]
-    if admin.control.is_clustered() {
+    if admin.broker.is_clustered() {
         return Ok(admin.change_shared(change, note).await?.0);
     }
-    admin.work(|control| update_file(control, change)).await
+    admin.work(|broker| update_file(broker, change)).await
 }
 
 fn note(changed: &Value) {
@@ -125,11 +125,11 @@ fn note(changed: &Value) {
 }
 
 fn update_file(
-    control: &Control,
+    broker: &BrokerState,
     change: impl Fn(&mut Vec<Credential>) -> Reply<Value>,
 ) -> Reply<Value> {
     let mut outcome = Ok(Value::Null);
-    let written = file::update(&control.data_dir, |all| {
+    let written = file::update(&broker.data_dir, |all| {
         outcome = change(all);
         outcome.as_ref().map(drop).map_err(|failure| failure.1.clone())
     });
@@ -141,7 +141,7 @@ fn update_file(
             "it is stored, but not in force until a reload succeeds: {error}"
         ))
     };
-    control.review_credentials().map_err(unmet)?;
+    broker.review_credentials().map_err(unmet)?;
     Ok(changed)
 }
 

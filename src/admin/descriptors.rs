@@ -2,6 +2,7 @@
 //! answers when a broker is full, and leaves the rest to the store.
 
 use super::{Failure, Reply};
+use rustix::process::{Resource, getrlimit};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixDatagram;
 
@@ -22,6 +23,6 @@ pub fn check_room_for_a_client() -> Reply<()> {
 
 /// The kernel gives out the lowest free number, so a high one means that few are left.
 fn leaves(newest: &impl AsRawFd, free: u64) -> bool {
-    let limit = rlimit::Resource::NOFILE.get_soft().unwrap_or(u64::MAX);
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     newest.as_raw_fd() as u64 + free < limit
 }

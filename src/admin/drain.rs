@@ -39,7 +39,7 @@ pub async fn begin(
     if let Some(rate) = wanted.rate.filter(|rate| !(1..=RATE_MAX).contains(rate)) {
         return Err(Failure::invalid(format!("rate is {rate}; it must be 1 to {RATE_MAX}")));
     }
-    admin.control.set_draining(true);
+    admin.broker.set_draining(true);
     {
         let mut drain = admin.drain.lock();
         let drain = drain.get_or_insert_with(|| {
@@ -57,7 +57,7 @@ pub async fn progress(admin: State, _: NoParameters) -> Json<Value> {
 }
 
 pub async fn cancel(admin: State, _: NoParameters) -> Json<Value> {
-    admin.control.set_draining(false);
+    admin.broker.set_draining(false);
     if let Some(drain) = admin.drain.lock().take() {
         drain.task.abort();
         log::info!("this node takes clients again, on request");
@@ -68,18 +68,18 @@ pub async fn cancel(admin: State, _: NoParameters) -> Json<Value> {
 fn describe(admin: &Admin) -> Json<Value> {
     let drain = admin.drain.lock();
     Json(json!({
-        "node": admin.control.node,
+        "node": admin.broker.node,
         "draining": drain.is_some(),
         "rate": drain.as_ref().map(|drain| drain.rate),
         "started_at": drain.as_ref().map(|drain| drain.started_at_ms),
         "closed": drain.as_ref().map_or(0, |drain| drain.closed),
-        "connections": admin.control.snapshot().stats.connections,
+        "connections": admin.broker.snapshot().stats.connections,
     }))
 }
 
 /// It goes on when none is left, for those whose login was under way at the start.
 async fn close_clients(admin: Arc<Admin>) -> Option<()> {
-    let shards = &admin.control.shared.counters;
+    let shards = &admin.broker.shared.counters;
     let (mut places, mut shard) = (vec![Cursor::default(); shards.len()], 0);
     let (mut credit, mut last) = (0.0, Instant::now());
     loop {
@@ -95,7 +95,12 @@ async fn close_clients(admin: Arc<Admin>) -> Option<()> {
         let (from, most) = (places[next], credit as usize);
         shard = next;
         let Ok(Paged { value: closed, next: place }) =
-            admin.ask(shard, |reply| Command::Drain { from, most, reply }).await
+            super::shard_answer(admin.broker.shards[shard].ask(|reply| Command::Drain {
+                from,
+                most,
+                reply,
+            }))
+            .await
         else {
             sleep(STEP).await;
             continue;

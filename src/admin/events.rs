@@ -34,14 +34,14 @@ pub async fn events(
     admin: State,
     Parameters(Watch { snapshot }): Parameters<Watch>,
 ) -> Reply<Response> {
-    if admin.control.is_clustered() {
+    if admin.broker.is_clustered() {
         return cluster::events(admin.0, snapshot).await;
     }
     let (outlet, response) = open(&admin)?;
     let (sender, mut source) = mpsc::channel(PRESENCE_EVENTS_MAX);
     let (id, overflowed) = (outlet.id, Arc::<AtomicBool>::default());
     let room = Arc::new(Semaphore::new(PRESENCE_TEXT_BYTES));
-    for mailbox in admin.control.mailboxes.iter() {
+    for mailbox in admin.broker.shards.iter() {
         let (sender, overflowed, room) = (sender.clone(), overflowed.clone(), room.clone());
         let sink = move |event: PresenceEvent<'static>, listed: bool| {
             let Presence { client_id, username, .. } = &*event.presence;
@@ -56,7 +56,7 @@ pub async fn events(
     }
     tokio::spawn(async move {
         relay_presence(&admin, &outlet, &mut source, &overflowed, snapshot).await;
-        admin.control.mailboxes.iter().for_each(|mailbox| mailbox.tell(Command::EndWatch(id)));
+        admin.broker.shards.iter().for_each(|mailbox| mailbox.tell(Command::EndWatch(id)));
         if overflowed.load(SeqCst) {
             outlet.mark("overflow").await;
         }
@@ -71,13 +71,13 @@ async fn relay_presence(
     overflowed: &AtomicBool,
     snapshot: bool,
 ) -> Option<()> {
-    let (id, shards) = (outlet.id, 0..admin.control.mailboxes.len());
+    let (id, shards) = (outlet.id, 0..admin.broker.shards.len());
     let relay = async |Waiting { event, live }| {
         (!overflowed.load(SeqCst)).then_some(())?;
         outlet.send(if live.is_none() { "present" } else { event.name() }, &event).await
     };
     for shard in shards.clone() {
-        admin.ask(shard, Command::Ping).await.ok()?;
+        super::shard_answer(admin.broker.shards[shard].ask(Command::Ping)).await.ok()?;
     }
     outlet.mark("ready").await?;
     if snapshot {
@@ -85,7 +85,7 @@ async fn relay_presence(
         for shard in shards {
             let mut more = true;
             while more {
-                let mailbox = &admin.control.mailboxes[shard];
+                let mailbox = &admin.broker.shards[shard];
                 more = mailbox.ask(|reply| Command::ListForWatcher(id, reply)).await.ok()?;
                 for _ in 0..source.len() {
                     relay(source.recv().await?).await?;

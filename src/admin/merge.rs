@@ -1,14 +1,14 @@
 //! Joins what several nodes know of one client id.
 
-use crate::control::questions::Story;
+use crate::broker::query::ClientSummary;
 use serde_json::{Map, Value, json};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 pub type Object = Map<String, Value>;
 
-pub fn stories(mut all: Vec<Story>) -> Story {
+pub fn stories(mut all: Vec<ClientSummary>) -> ClientSummary {
     // While a session moves, two nodes have it.
-    let rank = |story: &Story| {
+    let rank = |story: &ClientSummary| {
         let session = story.session.as_ref()?;
         let last = story.history.iter().filter_map(turn).max();
         Some((number(session, "epoch"), last))
@@ -17,13 +17,13 @@ pub fn stories(mut all: Vec<Story>) -> Story {
     let (session, subscriptions) = holder
         .map(|story| (story.session.take(), std::mem::take(&mut story.subscriptions)))
         .unwrap_or_default();
-    let mut lists = |pick: fn(&mut Story) -> &mut Vec<Value>| {
+    let mut lists = |pick: fn(&mut ClientSummary) -> &mut Vec<Value>| {
         interleave(all.iter_mut().map(|story| std::mem::take(pick(story)).into()).collect())
     };
     let (history, timeline) =
         (lists(|story| &mut story.history), lists(|story| &mut story.timeline));
     let flapping = flapping(all.into_iter().filter_map(|story| story.flapping)).pop();
-    Story { session, subscriptions, history, timeline, flapping }
+    ClientSummary { session, subscriptions, history, timeline, flapping }
 }
 
 /// By time, as far as that keeps each node's order and the order of epochs: clocks differ.

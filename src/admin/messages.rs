@@ -3,8 +3,8 @@
 use super::error::{Body, NoParameters, Parameters};
 use super::paging::{Listing, Page};
 use super::{Admin, Failure, PATIENCE, Reply, State, patiently};
+use crate::broker::BrokerState;
 use crate::codec::ReasonCode;
-use crate::control::Control;
 use crate::model::{self, MessageRef};
 use crate::routing::Scan;
 use crate::topic::TopicFilter;
@@ -87,7 +87,7 @@ pub async fn retained(
     let filter = filter.map_err(|error| Failure::invalid(InvalidTopic(error)))?;
     let (mut from, mut found) = (after.unwrap_or_default().into_bytes(), Vec::new());
     for _ in 0..STEPS_MAX {
-        let retained = admin.control.shared.retained.read();
+        let retained = admin.broker.shared.retained.read();
         let Some(next) = retained.first_from(&from).filter(|_| found.len() < limit) else { break };
         // Without a filter, topics that start with `$` are listed too.
         let Some(filter) = filter else {
@@ -101,7 +101,7 @@ pub async fn retained(
             Scan::Finished => from = vec![u8::MAX],
         }
     }
-    found.retain(|message| !message.view().is_expired(admin.control.shared.message_time_ms()));
+    found.retain(|message| !message.view().is_expired(admin.broker.shared.message_time_ms()));
     let next = admin.first_retained(&from).map(|message| message.topic().as_str().to_owned());
     Ok(Page::new(found, next).json(|message| describe(message.view(), PREVIEW_BYTES)))
 }
@@ -171,11 +171,11 @@ pub async fn publish(
     admin.publish(message.with_qos(qos).with_retain(new.retain)).await
 }
 
-fn refusal(error: Error, control: &Control) -> Failure {
+fn refusal(error: Error, broker: &BrokerState) -> Failure {
     let Error::Refused(code) = error else { return error.into() };
     match ReasonCode(code) {
         ReasonCode::PACKET_TOO_LARGE => {
-            let most = control.current.read().packet_bytes;
+            let most = broker.current.read().packet_bytes;
             let why = format!("the message does not fit a packet of limits.packet_bytes ({most})");
             Failure(StatusCode::PAYLOAD_TOO_LARGE, why)
         }
@@ -189,20 +189,20 @@ fn refusal(error: Error, control: &Control) -> Failure {
 
 impl Admin {
     fn first_retained(&self, from: &[u8]) -> Option<model::MessageBuf> {
-        self.control.shared.retained.read().first_from(from).map(|kept| kept.message.clone())
+        self.broker.shared.retained.read().first_from(from).map(|kept| kept.message.clone())
     }
 
     fn retained_at(&self, topic: &str) -> Reply<model::MessageBuf> {
         let is_it = |found: &model::MessageBuf| {
             found.topic().as_str() == topic
-                && !found.view().is_expired(self.control.shared.message_time_ms())
+                && !found.view().is_expired(self.broker.shared.message_time_ms())
         };
         let missing = || Failure::not_found(format!("topic {topic:?} has no retained message"));
         self.first_retained(topic.as_bytes()).filter(is_it).ok_or_else(missing)
     }
 
     async fn publish(&self, message: Message) -> Reply<StatusCode> {
-        if !(message.retain() && self.control.is_clustered()) {
+        if !(message.retain() && self.broker.is_clustered()) {
             return self.publish_now(message).await;
         }
         // In a cluster the acknowledgement comes before this node's own copy, which the caller may
@@ -226,11 +226,11 @@ impl Admin {
     async fn publish_now(&self, message: Message) -> Reply<StatusCode> {
         let published = async {
             let turn = self.publishing.clone().acquire_owned().await;
-            self.work(move |control| {
-                control
+            self.work(move |broker| {
+                broker
                     .publish(&message)
                     .map(|()| drop(turn))
-                    .map_err(|error| refusal(error, control))
+                    .map_err(|error| refusal(error, broker))
             })
             .await
         };

@@ -2,7 +2,7 @@
 
 use super::connectors::{Bridge, Webhook};
 use super::{Failure, Reply, State, now_ms};
-use crate::control::{Control, StatsSnapshot, resident_bytes};
+use crate::broker::{BrokerState, StatsSnapshot, resident_bytes};
 use crate::model::{Counter, Counters, DropReason, Histogram, Timings};
 use crate::wal::WriteQueue;
 use axum::http::HeaderName;
@@ -41,15 +41,15 @@ enum Reading {
 pub async fn metrics(admin: State) -> Reply<([(HeaderName, &'static str); 1], String)> {
     let bridges = tokio::time::timeout(CONNECTORS_TIMEOUT, admin.bridges()).await;
     let webhooks = tokio::time::timeout(CONNECTORS_TIMEOUT, admin.webhooks()).await;
-    let (mut readings, snapshot) = (Readings::default(), admin.control.snapshot());
+    let (mut readings, snapshot) = (Readings::default(), admin.broker.snapshot());
     readings.read_shards(&snapshot);
-    readings.read_broker(&admin.control, &snapshot);
+    readings.read_broker(&admin.broker, &snapshot);
     #[cfg(feature = "cluster")]
     admin
-        .control
+        .broker
         .cluster
         .get()
-        .inspect(|cluster| readings.read_cluster(cluster, &admin.control.node));
+        .inspect(|cluster| readings.read_cluster(cluster, &admin.broker.node));
     readings.read_bridges(&bridges.ok().and_then(Result::ok).unwrap_or_default());
     readings.read_webhooks(&webhooks.ok().and_then(Result::ok).unwrap_or_default());
     let (mut registry, mut text) = (Registry::default(), String::new());
@@ -88,14 +88,14 @@ impl Readings {
     }
 
     #[rustfmt::skip]
-    fn read_broker(&mut self, control: &Control, snapshot: &StatsSnapshot) {
+    fn read_broker(&mut self, broker: &BrokerState, snapshot: &StatsSnapshot) {
         use MetricType::{Counter as Total, Gauge};
-        let (stats, hooks) = (&snapshot.stats, &control.shared.hooks);
-        let large_queues = control.shared.large_queues.list();
+        let (stats, hooks) = (&snapshot.stats, &broker.shared.hooks);
+        let large_queues = broker.shared.large_queues.list();
         let rows = [
-            ("healthy", Gauge, control.problems().is_empty().into(), "1 while /healthz succeeds"),
-            ("draining", Gauge, control.shared.draining.load(Relaxed).into(), "1 while new clients are turned away"),
-            ("start_time_seconds", Gauge, control.started_at_ms / 1000, "When the broker started"),
+            ("healthy", Gauge, broker.problems().is_empty().into(), "1 while /healthz succeeds"),
+            ("draining", Gauge, broker.shared.draining.load(Relaxed).into(), "1 while new clients are turned away"),
+            ("start_time_seconds", Gauge, broker.started_at_ms / 1000, "When the broker started"),
             ("resident_memory_bytes", Gauge, resident_bytes(), "Resident memory of the process"),
             ("sessions", Gauge, stats.sessions, "Sessions, with or without a connection"),
             ("queued_messages", Gauge, snapshot.sum(|s| &s.queued), "Messages in all queues"),
@@ -122,10 +122,10 @@ impl Readings {
         self.times("login_seconds", "How long a login takes, its wait for the pool included", [(Vec::new(), sum(|s| &s.logins))]);
         let calls = [(label("hook", "interceptor"), sum(|s| &s.interceptions)), (label("hook", "observer"), hooks.observers.calls.read())];
         self.times("hook_seconds", "How long a call to a hook takes", calls);
-        self.times("store_sync_seconds", "How long a sync of the log takes", control.write_queue.iter().map(|i| (Vec::new(), i.syncs.read())));
-        control.write_queue.iter().for_each(|write_queue| self.read_store(write_queue));
+        self.times("store_sync_seconds", "How long a sync of the log takes", broker.write_queue.iter().map(|i| (Vec::new(), i.syncs.read())));
+        broker.write_queue.iter().for_each(|write_queue| self.read_store(write_queue));
 
-        let current = control.current.read();
+        let current = broker.current.read();
         let listeners = current.listeners.iter().map(|(url, tls)| (url.as_str(), tls)).chain([("admin", &current.admin_tls)]);
         let expiries: std::collections::BTreeMap<_, _> = listeners.filter_map(|(name, tls)| Some((name, tls.as_ref()?.expiry()?.as_secs()))).collect();
         let expiries = expiries.into_iter().map(|(name, at)| (label("listener", name), at));

@@ -1,7 +1,7 @@
 //! The admin port: the API that docs/api.md describes, the console, the metrics and the health check.
 //!
 //! It has one thread, with an async runtime. Shards are reached by mail, a page at a time, and other
-//! nodes through [`crate::control::questions`].
+//! nodes through [`crate::broker::query`].
 
 mod bans;
 mod clients;
@@ -25,12 +25,11 @@ mod streams;
 mod token;
 mod trace;
 
-pub use server::{Server, bind};
+pub use server::start;
 
-use crate::control::Control;
-use crate::control::questions::{Missing, Question};
+use crate::broker::BrokerState;
+use crate::broker::query::{MissingNode, Query};
 use crate::model::wall_us;
-use crate::shard::{self, Command};
 use error::{Failure, Reply};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -42,7 +41,7 @@ use tokio::sync::Semaphore;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 struct Admin {
-    control: Arc<Control>,
+    broker: Arc<BrokerState>,
     series: Mutex<series::Series>,
     streams: Arc<Semaphore>,
     /// So that publishes which wait for a full disk take one blocking thread, and not all.
@@ -53,58 +52,56 @@ struct Admin {
 type State = axum::extract::State<Arc<Admin>>;
 
 impl Admin {
-    async fn ask<T: Send + 'static>(
-        &self,
-        shard: usize,
-        with_reply: impl FnOnce(shard::Reply<T>) -> Command,
-    ) -> Reply<T> {
-        let answer = self.control.mailboxes[shard].ask(with_reply);
-        patiently("a shard", answer.into_future()).await?.map_err(|_| crate::Error::Stopped.into())
-    }
-
     /// The answers of all nodes, and the nodes that gave none. Without a cluster that is an error.
     async fn ask_all<T: DeserializeOwned>(
         &self,
-        question: Question,
-    ) -> Reply<(Vec<T>, Vec<Missing>)> {
-        let (answers, missing) = self.control.ask_nodes(&self.control.nodes(), question).await;
+        query: Query,
+    ) -> Reply<(Vec<T>, Vec<MissingNode>)> {
+        let (answers, missing) = self.broker.ask_nodes(&self.broker.nodes(), query).await;
         missing.iter().try_for_each(|node| self.tolerate(node))?;
         Ok((answers, missing))
     }
 
-    fn tolerate(&self, missing: &Missing) -> Reply<()> {
-        if self.control.is_clustered() { Ok(()) } else { Err(Failure::unavailable(&missing.error)) }
+    fn tolerate(&self, missing: &MissingNode) -> Reply<()> {
+        if self.broker.is_clustered() { Ok(()) } else { Err(Failure::unavailable(&missing.error)) }
     }
 
     /// Changes the cluster's credentials or bans, and has all nodes put that in force. Also returns
     /// how many connections bans have ended.
     #[cfg(feature = "cluster")]
-    async fn change_shared<T: crate::control::shared::Kept, R: Send + 'static>(
+    async fn change_shared<T: crate::cluster::access_sync::Synced, R: Send + 'static>(
         &self,
         change: impl Fn(&mut Vec<T>) -> Reply<R> + Send + 'static,
         stored: impl FnOnce(&R),
     ) -> Reply<(R, usize)> {
-        use crate::control::shared::Unmade;
-        let made = self.work(move |control| {
-            control.change_shared(change).map_err(|unmade| match unmade {
-                Unmade::Refused(failure) => failure,
-                Unmade::TooLarge(why) => Failure(axum::http::StatusCode::PAYLOAD_TOO_LARGE, why),
-                Unmade::Unavailable(why) => Failure::unavailable(why),
+        use crate::cluster::access_sync::ChangeError;
+        let made = self.work(move |broker| {
+            broker.change_shared(change).map_err(|error| match error {
+                ChangeError::Refused(failure) => failure,
+                ChangeError::TooLarge(why) => {
+                    Failure(axum::http::StatusCode::PAYLOAD_TOO_LARGE, why)
+                }
+                ChangeError::Unavailable(why) => Failure::unavailable(why),
             })
         });
         let (result, revision) = made.await?;
         stored(&result);
-        Ok((result, self.control.confirm(revision).await.map_err(Failure::unavailable)?))
+        Ok((result, self.broker.confirm(revision).await.map_err(Failure::unavailable)?))
     }
 
     /// Runs work that may block on another thread.
     async fn work<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Control) -> Reply<T> + Send + 'static,
+        work: impl FnOnce(&BrokerState) -> Reply<T> + Send + 'static,
     ) -> Reply<T> {
-        let control = self.control.clone();
-        tokio::task::spawn_blocking(move || work(&control)).await.map_err(Failure::internal)?
+        let broker = self.broker.clone();
+        tokio::task::spawn_blocking(move || work(&broker)).await.map_err(Failure::internal)?
     }
+}
+
+/// Waits for a shard's answer, up to the timeout of a request.
+async fn shard_answer<T>(answer: oneshot::Receiver<T>) -> Reply<T> {
+    patiently("a shard", answer.into_future()).await?.map_err(|_| crate::Error::Stopped.into())
 }
 
 async fn patiently<T>(what: &str, answer: impl Future<Output = T>) -> Reply<T> {

@@ -3,7 +3,7 @@
 use super::error::{Name, NoParameters, Parameters};
 use super::paging::{Listing, Page};
 use super::{Admin, Failure, Reply, State};
-use crate::control::questions::{Counts, Missing, Node, Question, Summary};
+use crate::broker::query::{Counts, MissingNode, Node, Query, Summary};
 use axum::Json;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
@@ -24,7 +24,7 @@ pub async fn list(
 
 /// The `cluster` of the status.
 pub async fn totals(admin: &Admin) -> Option<Value> {
-    admin.control.is_clustered().then_some(())?;
+    admin.broker.is_clustered().then_some(())?;
     let (all, mut counts) = (admin.summaries().await, Counts::default());
     all.iter().flat_map(|(_, summary)| summary).for_each(|summary| counts.add(&summary.counts));
     let mut totals = json!(counts);
@@ -33,7 +33,7 @@ pub async fn totals(admin: &Admin) -> Option<Value> {
 }
 
 pub async fn remove(admin: State, Name(name): Name, _: NoParameters) -> Reply<Json<Value>> {
-    let node = admin.control.nodes().into_iter().find(|node| node.name == name);
+    let node = admin.broker.nodes().into_iter().find(|node| node.name == name);
     let node =
         node.ok_or_else(|| Failure::not_found(format!("there is no node named {name:?}")))?;
     if node.host.as_ref() == Some(&name) {
@@ -43,19 +43,19 @@ pub async fn remove(admin: State, Name(name): Name, _: NoParameters) -> Reply<Js
     }
     // It has no time limit: the call lasts for as long as the other process lives.
     let removal = async {
-        let answer = admin.control.open(&node, Question::Remove).await?.next().await?;
+        let answer = admin.broker.open(&node, Query::Remove).await?.next().await?;
         answer.ok_or_else(|| String::from("its host has shut down"))
     };
     let removal: Result<Result<usize, String>, _> = removal.await;
     let moved =
-        removal.map_err(|error| Failure::unavailable(Missing { node: name.clone(), error }))?;
+        removal.map_err(|error| Failure::unavailable(MissingNode { node: name.clone(), error }))?;
     let moved =
         moved.map_err(|why| Failure::conflict(format!("node {name} is not removed: {why}")))?;
     log::info!("node {name} was removed on request");
     Ok(Json(json!({"name": name, "sessions_moved": moved})))
 }
 
-fn describe(node: &Node, summary: &Result<Summary, Missing>) -> Value {
+fn describe(node: &Node, summary: &Result<Summary, MissingNode>) -> Value {
     let state = match summary {
         Err(_) => "unreachable",
         Ok(_) if node.is_stood_in_for() => "stood_in",
@@ -84,14 +84,14 @@ fn describe(node: &Node, summary: &Result<Summary, Missing>) -> Value {
 }
 
 impl Admin {
-    pub async fn summaries(&self) -> Vec<(Node, Result<Summary, Missing>)> {
+    pub async fn summaries(&self) -> Vec<(Node, Result<Summary, MissingNode>)> {
         let summary = async |node: Node| {
-            let asked =
-                timeout(SUMMARY_TIMEOUT, self.control.ask_node(&node, Question::Summary)).await;
+            let asked = timeout(SUMMARY_TIMEOUT, self.broker.ask_node(&node, Query::Summary)).await;
             let error = format!("it did not answer in {SUMMARY_TIMEOUT:?}");
-            let summary = asked.unwrap_or_else(|_| Err(Missing { node: node.name.clone(), error }));
+            let summary =
+                asked.unwrap_or_else(|_| Err(MissingNode { node: node.name.clone(), error }));
             (node, summary)
         };
-        join_all(self.control.nodes().into_iter().map(summary)).await
+        join_all(self.broker.nodes().into_iter().map(summary)).await
     }
 }

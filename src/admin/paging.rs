@@ -1,5 +1,5 @@
 use super::{Admin, Failure, Reply};
-use crate::control::questions::{List, Missing, Place, Question, Stretch};
+use crate::broker::query::{List, ListChunk, ListPosition, MissingNode, Query};
 use axum::Json;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::de::DeserializeOwned;
@@ -10,7 +10,7 @@ const USUAL_ITEMS: usize = 100;
 const ITEMS_MAX: usize = 1000;
 
 /// A node, its term, and a place in it.
-type Cursor = (String, u64, Place);
+type Cursor = (String, u64, ListPosition);
 
 /// The parameters of a list. Each route refuses those that it has no use for.
 #[derive(Deserialize)]
@@ -31,7 +31,7 @@ pub struct Page<T> {
     next: Option<String>,
     /// Nodes whose items belong on this page, and are not there.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub missing: Vec<Missing>,
+    pub missing: Vec<MissingNode>,
 }
 
 impl Listing {
@@ -84,19 +84,19 @@ impl Listing {
     ) -> Reply<Page<Box<RawValue>>> {
         let (limit, after) = self.start::<Cursor>(known)?;
         let (mut items, mut missing) = (Vec::new(), Vec::new());
-        let nodes = admin.control.nodes().into_iter();
+        let nodes = admin.broker.nodes().into_iter();
         for node in nodes.filter(|node| after.as_ref().is_none_or(|after| node.name >= after.0)) {
             // A node that has changed hands has its sessions in other places, so it starts over.
             let place =
                 after.as_ref().filter(|after| (&after.0, after.1) == (&node.name, node.term));
             let mut next = Some(place.map(|after| after.2).unwrap_or_default());
             if let (Some(from), most @ 1..) = (next, limit.saturating_sub(items.len())) {
-                let question = Question::List { list: list.clone(), from, most };
-                next = match admin.control.ask_node::<Option<Stretch>>(&node, question).await {
-                    Ok(stretch) => {
-                        let stretch = stretch.ok_or_else(bad_cursor)?;
-                        items.extend(stretch.items);
-                        stretch.next
+                let query = Query::List { list: list.clone(), from, most };
+                next = match admin.broker.ask_node::<Option<ListChunk>>(&node, query).await {
+                    Ok(chunk) => {
+                        let chunk = chunk.ok_or_else(bad_cursor)?;
+                        items.extend(chunk.items);
+                        chunk.next
                     }
                     Err(node) => {
                         admin.tolerate(&node)?;

@@ -72,7 +72,7 @@ pub async fn sample(admin: Arc<Admin>) {
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     loop {
         let at = ticks.tick().await;
-        let snapshot = admin.control.snapshot();
+        let snapshot = admin.broker.snapshot();
         let shards = snapshot.shards.iter().map(|shard| Counts::of(shard)).collect();
         admin.series.lock().add(Sample {
             at,

@@ -1,8 +1,8 @@
 //! The admin thread: its socket, its connections and their bounds.
 
 use super::{Admin, descriptors, routes, series, streams};
-use crate::control::Control;
-use crate::{Config, Error};
+use crate::Error;
+use crate::broker::{AdminPort, BrokerState};
 use axum::Router;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -34,74 +34,58 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 const FAREWELL: Duration = Duration::from_millis(500);
 
 /// It stops when this is dropped.
-pub struct Server {
-    pub url: String,
-    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
-}
+struct Server(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
 
-pub fn bind(config: &Config) -> Result<Option<net::TcpListener>, Error> {
-    let Some(address) = config.admin.socket_address() else { return Ok(None) };
-    if !address.ip().is_loopback() && config.admin.tls.is_none() {
-        log::warn!(
-            "the admin port is not on loopback and has no admin.tls, so its token travels in the clear"
-        );
-    }
-    let url = format!("the admin address {address} (--admin changes it)");
-    net::TcpListener::bind(address).map(Some).map_err(|source| Error::Listen { url, source })
-}
-
-impl Server {
-    pub fn start(listener: net::TcpListener, control: Arc<Control>) -> Result<Self, Error> {
-        let mut address = listener.local_addr()?;
-        if address.ip().is_unspecified() {
-            address.set_ip(match address {
-                net::SocketAddr::V4(_) => net::Ipv4Addr::LOCALHOST.into(),
-                net::SocketAddr::V6(_) => net::Ipv6Addr::LOCALHOST.into(),
-            });
-        }
-        let scheme = if control.current.read().admin_tls.is_some() { "https" } else { "http" };
-        let url = format!("{scheme}://{address}");
-        // A full disk must not keep the broker from starting.
-        if let Err(error) = fs::write(control.data_dir.join("admin-url"), format!("{url}\n")) {
-            log::warn!("the file admin-url could not be written: {error}");
-        }
-
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        let runtime = runtime
-            .enable_all()
-            .max_blocking_threads(BLOCKING_THREADS)
-            .thread_name("admin-work")
-            .build()?;
-        listener.set_nonblocking(true)?;
-        let listener = {
-            let _context = runtime.enter();
-            TcpListener::from_std(listener)?
-        };
-        let admin = Arc::new(Admin {
-            control,
-            series: Default::default(),
-            streams: Arc::new(Semaphore::new(streams::OPEN_MAX)),
-            publishing: Arc::new(Semaphore::new(1)),
-            drain: Default::default(),
+/// Starts the admin thread on a bound socket.
+pub fn start(listener: net::TcpListener, broker: Arc<BrokerState>) -> Result<AdminPort, Error> {
+    let mut address = listener.local_addr()?;
+    if address.ip().is_unspecified() {
+        address.set_ip(match address {
+            net::SocketAddr::V4(_) => net::Ipv4Addr::LOCALHOST.into(),
+            net::SocketAddr::V6(_) => net::Ipv6Addr::LOCALHOST.into(),
         });
-        let (stop, stopped) = oneshot::channel();
-        let thread = thread::Builder::new().name("admin".into()).spawn(move || {
-            runtime.block_on(async {
-                tokio::spawn(series::sample(admin.clone()));
-                tokio::spawn(accept(listener, admin.clone()));
-                let _ = stopped.await;
-                let _ =
-                    timeout(FAREWELL, admin.streams.acquire_many(streams::OPEN_MAX as u32)).await;
-            });
-            runtime.shutdown_background();
-        })?;
-        Ok(Self { url, running: Some((stop, thread)) })
     }
+    let scheme = if broker.current.read().admin_tls.is_some() { "https" } else { "http" };
+    let url = format!("{scheme}://{address}");
+    // A full disk must not keep the broker from starting.
+    if let Err(error) = fs::write(broker.data_dir.join("admin-url"), format!("{url}\n")) {
+        log::warn!("the file admin-url could not be written: {error}");
+    }
+
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime
+        .enable_all()
+        .max_blocking_threads(BLOCKING_THREADS)
+        .thread_name("admin-work")
+        .build()?;
+    listener.set_nonblocking(true)?;
+    let listener = {
+        let _context = runtime.enter();
+        TcpListener::from_std(listener)?
+    };
+    let admin = Arc::new(Admin {
+        broker,
+        series: Default::default(),
+        streams: Arc::new(Semaphore::new(streams::OPEN_MAX)),
+        publishing: Arc::new(Semaphore::new(1)),
+        drain: Default::default(),
+    });
+    let (stop, stopped) = oneshot::channel();
+    let thread = thread::Builder::new().name("admin".into()).spawn(move || {
+        runtime.block_on(async {
+            tokio::spawn(series::sample(admin.clone()));
+            tokio::spawn(accept(listener, admin.clone()));
+            let _ = stopped.await;
+            let _ = timeout(FAREWELL, admin.streams.acquire_many(streams::OPEN_MAX as u32)).await;
+        });
+        runtime.shutdown_background();
+    })?;
+    Ok(AdminPort { url, _server: Box::new(Server(Some((stop, thread)))) })
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.running.take() {
+        if let Some((stop, thread)) = self.0.take() {
             drop(stop);
             let _ = thread.join();
         }
@@ -126,7 +110,7 @@ async fn accept(listener: TcpListener, admin: Arc<Admin>) {
             }
             continue;
         }
-        let served = secure(stream, admin.control.clone(), router.clone());
+        let served = secure(stream, admin.broker.clone(), router.clone());
         tokio::spawn(async move {
             served.await;
             drop(seat);
@@ -134,11 +118,11 @@ async fn accept(listener: TcpListener, admin: Arc<Admin>) {
     }
 }
 
-async fn secure(stream: TcpStream, control: Arc<Control>, router: Router) {
+async fn secure(stream: TcpStream, broker: Arc<BrokerState>, router: Router) {
     let _ = stream.set_nodelay(true);
     #[cfg(target_os = "linux")]
     let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(STALL_TIMEOUT));
-    let current_tls = || control.current.read().admin_tls.clone();
+    let current_tls = || broker.current.read().admin_tls.clone();
     let Some(tls) = current_tls().map(|tls| TlsAcceptor::from(tls.current())) else {
         return serve(stream, router).await;
     };

@@ -3,7 +3,7 @@
 use super::error::NoParameters;
 use super::{Reply, State};
 use crate::Reloaded;
-use crate::control::resident_bytes;
+use crate::broker::resident_bytes;
 use crate::wal::WriteQueue;
 use axum::Json;
 use axum::http::StatusCode;
@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 const LARGE_QUEUES_LISTED: usize = 20;
 
 pub async fn health(admin: State) -> (StatusCode, String) {
-    match admin.control.problems() {
+    match admin.broker.problems() {
         problems if problems.is_empty() => (StatusCode::OK, "ok\n".into()),
         problems => (StatusCode::SERVICE_UNAVAILABLE, problems.join("\n") + "\n"),
     }
@@ -21,19 +21,19 @@ pub async fn health(admin: State) -> (StatusCode, String) {
 
 pub async fn status(admin: State, _: NoParameters) -> Json<Value> {
     let cluster = super::nodes::totals(&admin).await;
-    let (control, snapshot) = (&admin.control, admin.control.snapshot());
+    let (broker, snapshot) = (&admin.broker, admin.broker.snapshot());
     let stats = &snapshot.stats;
     let drops: Map<_, _> =
         stats.drops.iter().map(|(reason, &n)| (reason.name().into(), n.into())).collect();
-    let mut large_queues = control.shared.large_queues.list();
+    let mut large_queues = broker.shared.large_queues.list();
     large_queues.truncate(LARGE_QUEUES_LISTED);
     let mut status = json!({
-        "node": control.node,
+        "node": broker.node,
         "version": env!("CARGO_PKG_VERSION"),
-        "started_at": control.started_at_ms,
+        "started_at": broker.started_at_ms,
         "shards": snapshot.shards.len(),
-        "listeners": control.urls,
-        "problems": control.problems(),
+        "listeners": broker.urls,
+        "problems": broker.problems(),
         "connections": stats.connections,
         "sessions": stats.sessions,
         "subscriptions": snapshot.sum(|shard| &shard.subscriptions),
@@ -55,7 +55,7 @@ pub async fn status(admin: State, _: NoParameters) -> Json<Value> {
         "drops": drops,
         "ends": stats.ends,
     });
-    if let Some(store) = control.write_queue.as_deref().and_then(store_status) {
+    if let Some(store) = broker.write_queue.as_deref().and_then(store_status) {
         status["store"] = store;
     }
     if let Some(cluster) = cluster {
@@ -77,5 +77,5 @@ fn store_status(write_queue: &WriteQueue) -> Option<Value> {
 }
 
 pub async fn reload(admin: State, _: NoParameters) -> Reply<Json<Reloaded>> {
-    admin.work(|control| Ok(Json(control.reload(None)?))).await
+    admin.work(|broker| Ok(Json(broker.reload(None)?))).await
 }

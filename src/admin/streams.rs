@@ -62,9 +62,8 @@ pub fn is_overflow(error: &Error) -> bool {
 impl Admin {
     pub async fn subscribe(&self, filter: String, qos: QoS) -> Reply<Subscription> {
         descriptors::check_room_for_a_client()?;
-        let subscribe = self.work(move |control| {
-            Ok(Embedded::connect(&control.mailboxes[0])?.subscribe(&filter, qos)?)
-        });
+        let subscribe = self
+            .work(move |broker| Ok(Embedded::connect(&broker.shards[0])?.subscribe(&filter, qos)?));
         super::patiently("a shard", subscribe).await?
     }
 }

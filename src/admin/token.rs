@@ -47,7 +47,7 @@ fn bearer(headers: &HeaderMap) -> Option<&str> {
 
 impl Given {
     fn is_right(&self) -> bool {
-        self.token.as_bytes().ct_eq(self.admin.control.current.read().admin_token.as_bytes()).into()
+        self.token.as_bytes().ct_eq(self.admin.broker.current.read().admin_token.as_bytes()).into()
     }
 
     /// A request whose body comes after the token has been replaced is not carried out.

@@ -3,7 +3,7 @@
 use super::error::{Name, Parameters};
 use super::streams::{Outlet, open};
 use super::{Admin, Failure, Reply, State, now_ms};
-use crate::control::questions::{Answers, Missing, Node, Question};
+use crate::broker::query::{Answers, MissingNode, Node, Query};
 use axum::response::Response;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
@@ -61,9 +61,9 @@ pub async fn trace(
 
 impl Trace {
     async fn run(&self) {
-        let (control, nodes) = (&self.admin.control, self.admin.control.nodes());
+        let (broker, nodes) = (&self.admin.broker, self.admin.broker.nodes());
         let mut begun = join_all(nodes.iter().map(|node| self.begin(node))).await;
-        if !control.is_clustered() {
+        if !broker.is_clustered() {
             if let Some(Ok(events)) = begun.pop() {
                 self.outlet.mark("ready").await;
                 let _ = self.relay(events).await;
@@ -80,7 +80,7 @@ impl Trace {
                 Some(_) = running.next() => {}
                 () = sleep_until(self.deadline.min(Instant::now() + RETRY)) => {}
             }
-            let new = control.nodes().into_iter().filter(|node| known.insert(node.name.clone()));
+            let new = broker.nodes().into_iter().filter(|node| known.insert(node.name.clone()));
             running.extend(new.map(|node| self.follow(node, None)));
         }
         running.count().await;
@@ -103,21 +103,20 @@ impl Trace {
             }
             let error = async { self.relay(events?).await }.await.err()?;
             if !std::mem::replace(&mut is_missing, true) {
-                let missing = Missing { node: node.name.clone(), error };
+                let missing = MissingNode { node: node.name.clone(), error };
                 self.note(&node, format!("Packets may be missing from {missing}.")).await?;
             }
             sleep(RETRY).await;
             (Instant::now() < self.deadline).then_some(())?;
-            node = self.admin.control.nodes().into_iter().find(|now| now.name == node.name)?;
+            node = self.admin.broker.nodes().into_iter().find(|now| now.name == node.name)?;
         }
     }
 
     /// Returns when the node is tracing.
     async fn begin(&self, node: &Node) -> Result<Answers, String> {
         let ms = self.deadline.saturating_duration_since(Instant::now()).as_millis() as u64;
-        let question =
-            Question::Trace { client_id: self.client_id.clone(), ms, payloads: self.payloads };
-        let mut events = self.admin.control.open(node, question).await?;
+        let query = Query::Trace { client_id: self.client_id.clone(), ms, payloads: self.payloads };
+        let mut events = self.admin.broker.open(node, query).await?;
         events.next::<Value>().await.map(|_ready| events)
     }
 

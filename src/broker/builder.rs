@@ -1,5 +1,5 @@
-use super::Broker;
-use crate::control::{Extensions, Source};
+use super::listeners::Extensions;
+use super::{Broker, ConfigSource, ServeAdmin};
 use crate::model::SHARDS_MAX;
 use crate::transport::ListenUrl;
 use crate::{Authenticator, Authorizer, Config, Disk, Error, Interceptor, Observer};
@@ -18,7 +18,7 @@ pub struct Builder {
     config: Config,
     overrides: Overrides,
     plugins: Plugins,
-    source: Option<Arc<dyn Source>>,
+    source: Option<Arc<dyn ConfigSource>>,
 }
 
 /// What wins over a [`Config`], also over one that a reload brings.
@@ -40,7 +40,7 @@ pub(super) struct Plugins {
 }
 
 /// Settings from a source, with the overrides.
-pub(super) struct Overridden(pub Arc<dyn Source>, pub Overrides);
+pub(super) struct Overridden(pub Arc<dyn ConfigSource>, pub Overrides);
 
 impl Builder {
     /// All settings, as a file would give them.
@@ -75,7 +75,7 @@ impl Builder {
     }
 
     /// Takes the settings from there, at the start and at each reload, in place of a [`Config`].
-    pub(crate) fn source(self, source: Arc<dyn Source>) -> Self {
+    pub(crate) fn source(self, source: Arc<dyn ConfigSource>) -> Self {
         Self { source: Some(source), ..self }
     }
 
@@ -109,10 +109,10 @@ impl Builder {
         self
     }
 
-    /// Recovers what the log holds, and returns once the broker is serving.
-    pub fn start(self) -> Result<Broker, Error> {
+    /// Implements [`Builder::start`], which the crate's root gives the admin port's server.
+    pub(crate) fn start_with(self, serve_admin: Option<ServeAdmin>) -> Result<Broker, Error> {
         let source = self.source.unwrap_or_else(|| Arc::new(self.config));
-        super::start::start(Overridden(source, self.overrides), self.plugins)
+        super::start::start(Overridden(source, self.overrides), self.plugins, serve_admin)
     }
 
     /// Does what `start` does up to the point where something would be bound or written.
@@ -123,7 +123,7 @@ impl Builder {
     }
 }
 
-impl Source for Overridden {
+impl ConfigSource for Overridden {
     fn read(&self) -> Result<Config, Error> {
         let (mut config, Overrides { listen, threads, data_dir, admin }) =
             (self.0.read()?, self.1.clone());

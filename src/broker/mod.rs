@@ -1,21 +1,43 @@
-//! The library's front: a builder, and the handle of a running broker.
+//! A running broker: how it starts, reloads, answers queries and shuts down.
+//!
+//! [`Broker`] is the library's handle. [`BrokerState`] is what it shares with the admin port and
+//! with the background threads.
 
+#[cfg(feature = "cluster")]
+mod access_sync;
+mod admin_token;
 mod builder;
+#[cfg(feature = "cluster")]
+mod join;
+mod listeners;
+#[cfg(any(feature = "admin", feature = "cluster"))]
+pub mod query;
+mod rates;
+mod reload;
 mod relog;
+mod review;
+mod snapshot;
 mod start;
+mod state;
+mod sys_topics;
+pub mod unused_credentials;
+mod watch;
 
 pub use builder::Builder;
+pub use reload::{ConfigSource, Reloaded};
+pub use snapshot::{StatsSnapshot, resident_bytes};
+pub use start::{AdminPort, ServeAdmin};
+pub use state::BrokerState;
 
 use crate::access::ObserverThreads;
 use crate::client::Embedded;
 use crate::connector::bridge::Bridges;
 use crate::connector::webhook::Webhooks;
-use crate::control::{Control, Statistics, Watcher};
 use crate::model::{ClientId, Stats};
 use crate::reactor::ReactorInput;
 use crate::shard::Command;
 use crate::store::Service;
-use crate::{Config, Error, Message, QoS, Reloaded, Subscription};
+use crate::{Config, Error, Message, QoS, Subscription};
 use builder::{Overridden, Overrides};
 use parking_lot::Mutex;
 use std::cell::Cell;
@@ -23,6 +45,8 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use sys_topics::SysTopics;
+use watch::Watcher;
 
 thread_local! {
     /// Whether this thread is a reactor, of any broker.
@@ -38,7 +62,7 @@ pub struct Broker {
     addresses: Vec<SocketAddr>,
     admin_url: Option<String>,
     overrides: Overrides,
-    pub(crate) control: Arc<Control>,
+    pub(crate) state: Arc<BrokerState>,
     threads: Mutex<Threads>,
     observers: Arc<ObserverThreads>,
 }
@@ -47,12 +71,11 @@ pub struct Broker {
 struct Threads {
     reactors: Vec<JoinHandle<()>>,
     store: Option<Service>,
-    statistics: Option<Statistics>,
+    statistics: Option<SysTopics>,
     watcher: Option<Watcher>,
     #[cfg(feature = "cluster")]
     cluster: Option<crate::cluster::Joined>,
-    #[cfg(feature = "admin")]
-    admin: Option<crate::admin::Server>,
+    admin: Option<AdminPort>,
 }
 
 impl Broker {
@@ -68,7 +91,7 @@ impl Broker {
 
     /// The same, with their schemes and paths.
     pub fn urls(&self) -> &[String] {
-        &self.control.urls
+        &self.state.urls
     }
 
     /// That of the admin port, if there is one.
@@ -78,7 +101,7 @@ impl Broker {
 
     /// The counts so far. It waits for no reactor, and works after a shutdown too.
     pub fn stats(&self) -> Stats {
-        self.control.shared.stats()
+        self.state.shared.stats()
     }
 
     /// Publishes past all rules and hooks, and returns when a client would have its acknowledgement.
@@ -88,14 +111,14 @@ impl Broker {
     /// [`Error::Refused`] with 0x97. It has gone to nobody, and may be published again later.
     pub fn publish(&self, message: &Message) -> Result<(), Error> {
         may_wait()?;
-        self.control.publish(message)
+        self.state.publish(message)
     }
 
     /// Subscribes past all rules. Retained messages come first, and then all that is published from
     /// now on.
     pub fn subscribe(&self, filter: &str, qos: QoS) -> Result<Subscription, Error> {
         may_wait()?;
-        Embedded::connect(&self.control.mailboxes[0])?.subscribe(filter, qos)
+        Embedded::connect(&self.state.shards[0])?.subscribe(filter, qos)
     }
 
     /// Ends a client's connection with reason code 0x98, and says whether it had one. Its will goes
@@ -103,14 +126,15 @@ impl Broker {
     pub fn disconnect(&self, client_id: &str) -> Result<bool, Error> {
         may_wait()?;
         let client_id = ClientId::new(client_id);
-        self.control.ask(self.control.owner(&client_id), |reply| Command::Kick(client_id, reply))
+        let shard = self.state.shard_of(&client_id);
+        shard.ask(|reply| Command::Kick(client_id, reply)).recv().map_err(|_| Error::Stopped)
     }
 
     /// Changes to these settings, reads the files that they name again, and returns when connected
     /// clients have met the new rules. After an error nothing has changed.
     pub fn reload(&self, config: Config) -> Result<Reloaded, Error> {
         may_wait()?;
-        self.control.reload(Some(Arc::new(Overridden(Arc::new(config), self.overrides.clone()))))
+        self.state.reload(Some(Arc::new(Overridden(Arc::new(config), self.overrides.clone()))))
     }
 
     /// Stops accepting, sends clients what they are owed, closes them, syncs the log, and waits
@@ -120,14 +144,14 @@ impl Broker {
     /// reports a failure of the log. An observer's call does not wait for observers.
     pub fn shutdown(&self) -> Result<Stats, Error> {
         may_wait()?;
-        self.control.bridges.get().into_iter().for_each(Bridges::stop);
+        self.state.bridges.get().into_iter().for_each(Bridges::stop);
         self.begin_shutdown();
         let stopped = self.threads.lock().join();
-        self.control.webhooks.get().into_iter().for_each(Webhooks::stop);
-        drop(self.control.live.lock().take());
+        self.state.webhooks.get().into_iter().for_each(Webhooks::stop);
+        drop(self.state.live.lock().take());
         self.observers.finish();
         stopped.map_err(|error| Error::Store {
-            path: self.control.data_dir.clone(),
+            path: self.state.data_dir.clone(),
             source: error.into(),
         })?;
         Ok(self.stats())
@@ -135,10 +159,10 @@ impl Broker {
 
     fn begin_shutdown(&self) {
         // They stay connected for the events of the shutdown itself.
-        self.control.webhooks.get().into_iter().for_each(Webhooks::begin_stop);
+        self.state.webhooks.get().into_iter().for_each(Webhooks::begin_stop);
         // The drain would wait for its end to be closed.
-        self.control.publisher.try_lock().map(|mut publisher| publisher.take());
-        self.control.mailboxes.iter().for_each(|mailbox| mailbox.send(ReactorInput::Stop));
+        self.state.publisher.try_lock().map(|mut publisher| publisher.take());
+        self.state.shards.iter().for_each(|mailbox| mailbox.send(ReactorInput::Stop));
     }
 }
 

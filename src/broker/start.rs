@@ -1,15 +1,17 @@
 //! Wires store, hooks, shards and reactors into a running broker.
 
 use super::builder::{Overridden, Plugins};
+use super::listeners::{Listening, listen, listen_admin};
+use super::reload::{Prepared, Reloadable};
+use super::sys_topics::SysTopics;
+use super::watch::Watcher;
 use super::{Broker, IS_REACTOR, Threads};
+use super::{BrokerState, ConfigSource, admin_token};
 use crate::access::bans::Bans;
 use crate::access::{ObserverThreads, Observers, Pool};
 use crate::connector::LocalNode;
 use crate::connector::bridge::{self, Bridges};
 use crate::connector::webhook::{WebhookSettings, Webhooks};
-use crate::control::{
-    Control, Listening, Live, Prepared, Source, Statistics, Watcher, listen, token,
-};
 use crate::model::{ShardId, spawn_vital};
 use crate::reactor::{Clock, Mailbox, Parts, Reactor, ReactorInput, ShardHandle};
 use crate::shard::{self, ConnectorSettings, Hooks, ShardInput, SharedState};
@@ -18,8 +20,20 @@ use crate::wal::{Recovered, WriteQueue};
 use crate::{Config, Error};
 use mio::Poll;
 use parking_lot::Mutex;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use std::mem;
+use std::net::TcpListener;
 use std::sync::Arc;
+
+/// Starts the admin port's server on a bound socket.
+pub type ServeAdmin = fn(TcpListener, Arc<BrokerState>) -> Result<AdminPort, Error>;
+
+/// A running admin port.
+pub struct AdminPort {
+    pub url: String,
+    /// The server, which stops when it is dropped.
+    pub _server: Box<dyn Send>,
+}
 
 /// Reads every file that the settings name. It binds nothing and writes nothing.
 pub fn check(config: &Config, plugins: &Plugins) -> Result<(Prepared, Bans), Error> {
@@ -28,7 +42,11 @@ pub fn check(config: &Config, plugins: &Plugins) -> Result<(Prepared, Bans), Err
     Ok((prepared, Bans::open(&config.data_dir).map_err(Error::Config)?))
 }
 
-pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> {
+pub fn start(
+    source: Overridden,
+    mut plugins: Plugins,
+    serve_admin: Option<ServeAdmin>,
+) -> Result<Broker, Error> {
     let config = &source.read()?;
     let store_error = |source| Error::Store { path: config.data_dir.clone(), source };
     let (prepared, bans) = check(config, &plugins)?;
@@ -50,8 +68,7 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
         Some(_) => Default::default(),
         None => open_store(config, plugins.disk.take()).map_err(store_error)?,
     };
-    #[cfg(feature = "admin")]
-    let admin = crate::admin::bind(config)?;
+    let admin_socket = listen_admin(config)?;
 
     let extensions = mem::take(&mut plugins.extensions);
     let (hooks, observers) = start_hooks(config, plugins, bans)?;
@@ -87,8 +104,8 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
     let (mailboxes, peers): (Vec<_>, Vec<_>) = mailboxes.into_iter().unzip();
     let (peers, overrides): (Arc<[ShardHandle]>, _) = (peers.into(), source.1.clone());
     let source = Arc::new(source);
-    let live = Live::new(config.clone(), extensions, source, listeners.clone());
-    let control = Arc::new(Control {
+    let live = Reloadable::new(config.clone(), extensions, source, listeners.clone());
+    let state = Arc::new(BrokerState {
         node: config.node.clone(),
         data_dir: config.data_dir.clone(),
         urls,
@@ -96,14 +113,14 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
         clock,
         started_at_ms: clock.last().wall_ms(),
         shared,
-        mailboxes: peers.clone(),
+        shards: peers.clone(),
         write_queue,
         bridges: Default::default(),
         webhooks: Default::default(),
         #[cfg(feature = "cluster")]
         cluster: Default::default(),
         publisher: Mutex::default(),
-        pace: Mutex::default(),
+        rates: Mutex::default(),
         #[cfg(feature = "cluster")]
         access_sync: Default::default(),
         live: Mutex::new(Some(live)),
@@ -114,16 +131,16 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
         addresses,
         admin_url: None,
         overrides,
-        control: control.clone(),
+        state: state.clone(),
         threads: Mutex::new(Threads::default()),
         observers: Arc::new(observers),
     };
     let threads = broker.threads.get_mut();
     let (store, loads) =
         writer.map(|writer| start_store(config, writer, peers.clone())).transpose()?.unzip();
-    (threads.store, threads.statistics) = (store, Some(Statistics::start(control.clone())?));
+    (threads.store, threads.statistics) = (store, Some(SysTopics::start(state.clone())?));
 
-    let cores = config.pin_threads.then(core_affinity::get_core_ids).flatten().unwrap_or_default();
+    let cores = if config.pin_threads { allowed_cores() } else { Vec::new() };
     let parts = polls.into_iter().zip(mailboxes).zip(sockets);
     for ((id, shard), ((poll, mailbox), acceptors)) in (0..).zip(shards).zip(parts) {
         let (peers, loads, listeners) = (peers.clone(), loads.clone(), listeners.clone());
@@ -133,7 +150,7 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
         )?;
         let core = cores.iter().copied().cycle().nth(id.into());
         threads.reactors.push(spawn_vital(&format!("shard-{id}"), move || {
-            if core.is_some_and(|core| !core_affinity::set_for_current(core)) {
+            if core.is_some_and(|core| pin_to(core).is_err()) {
                 log::warn!("shard {id} could not be pinned to its core");
             }
             IS_REACTOR.set(true);
@@ -143,25 +160,37 @@ pub fn start(source: Overridden, mut plugins: Plugins) -> Result<Broker, Error> 
 
     #[cfg(feature = "cluster")]
     if let Some(folder) = folder {
-        threads.cluster = Some(control.join(config, folder)?);
-        control.share()?;
+        threads.cluster = Some(state.join(config, folder)?);
+        state.share()?;
     }
-    let node = LocalNode { shared: control.shared.clone(), mailboxes: peers.clone() };
+    let node = LocalNode { shared: state.shared.clone(), mailboxes: peers.clone() };
     let webhooks = Webhooks::start(&config.webhooks, &node)
         .map_err(|error| Error::Config(error.to_string()))?;
-    control.webhooks.get_or_init(|| webhooks);
+    state.webhooks.get_or_init(|| webhooks);
     let bridges = Bridges::start(&config.bridges, &config.node, &node)
         .map_err(|error| Error::Config(error.to_string()))?;
-    control.bridges.get_or_init(|| bridges);
-    threads.watcher = Some(Watcher::start(control.clone())?);
+    state.bridges.get_or_init(|| bridges);
+    threads.watcher = Some(Watcher::start(state.clone())?);
     // Not before the bridges have subscribed, or they would miss what is acknowledged first.
     peers.iter().for_each(|reactor| reactor.send(ReactorInput::Open));
-    #[cfg(feature = "admin")]
-    if let Some(listener) = admin {
-        let server = crate::admin::Server::start(listener, control)?;
-        (broker.admin_url, threads.admin) = (Some(server.url.clone()), Some(server));
+    if let Some((socket, serve)) = admin_socket.zip(serve_admin) {
+        let admin = serve(socket, state)?;
+        broker.admin_url = Some(admin.url.clone());
+        threads.admin = Some(admin);
     }
     Ok(broker)
+}
+
+/// Returns the cores that this thread may run on.
+fn allowed_cores() -> Vec<usize> {
+    let Ok(allowed) = sched_getaffinity(None) else { return Vec::new() };
+    (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect()
+}
+
+fn pin_to(core: usize) -> rustix::io::Result<()> {
+    let mut cores = CpuSet::new();
+    cores.set(core);
+    sched_setaffinity(None, &cores)
 }
 
 fn start_hooks(
@@ -200,7 +229,9 @@ fn open_store(
         (None, Storage::Disk) => Arc::new(Folder::create(&config.data_dir)?),
         (None, Storage::Memory) => return Ok((Recovered::default(), None)),
     };
-    if store::log_files(&*disk)?.is_empty() && disk.list()?.iter().any(|it| it.0 == token::NAME) {
+    if store::log_files(&*disk)?.is_empty()
+        && disk.list()?.iter().any(|it| it.0 == admin_token::NAME)
+    {
         log::warn!(
             "the data folder has been used before and has no log, so the broker starts empty"
         );

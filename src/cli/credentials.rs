@@ -7,8 +7,8 @@ mod tests;
 
 use crate::Config;
 use crate::access::credentials::{Credential, file};
-use crate::control::edits::{self, Fate};
-use crate::control::unused;
+use crate::api::edit_results::{self, EditStatus};
+use crate::broker::unused_credentials;
 use crate::model::wall_us;
 use clap::Subcommand;
 use fields::Fields;
@@ -52,7 +52,8 @@ pub enum Command {
 pub fn run(config: &Config, command: Command) -> Result<ExitCode, String> {
     let data_dir = &config.data_dir;
     if matches!(command, Command::Add { .. } | Command::Set { .. }) {
-        let used = unused::check_settings(config).and_then(|()| unused::check_running(data_dir));
+        let used = unused_credentials::check_settings(config)
+            .and_then(|()| unused_credentials::check_running(data_dir));
         used.map_err(|unused| unused.to_string())?;
     }
     match io::stdout().write_all(execute(data_dir, command)?.as_bytes()) {
@@ -76,8 +77,8 @@ fn update(
         Ok(())
     })?;
     let Some(since_ms) = changed_at_ms else { return Ok(()) };
-    let fate = edits::await_fate(data_dir, &edits::credential_key(name), since_ms);
-    if fate.map_err(|why| format!("credential {name:?}: {why}"))? == Fate::Waiting {
+    let fate = edit_results::await_status(data_dir, &edit_results::credential_key(name), since_ms);
+    if fate.map_err(|why| format!("credential {name:?}: {why}"))? == EditStatus::Waiting {
         eprintln!(
             "batonmq: no node of a cluster is running on {data_dir:?}. The change reaches the other \
              nodes when this one joins again, unless they change this credential first."

@@ -17,6 +17,7 @@ use crate::model::{abort_soon, is_vital};
 use crate::{Config, Error};
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::io::Write;
 use std::panic;
 use std::path::PathBuf;
@@ -102,7 +103,10 @@ pub fn main() -> ExitCode {
         }
         report_panic(info);
     }));
-    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+    let files = getrlimit(Resource::Nofile);
+    if files.current != files.maximum
+        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })
+    {
         log::warn!("the limit on open files could not be raised: {error}");
     }
     let result = common.config().and_then(|config| match command {

@@ -4,8 +4,8 @@ use super::Common;
 use super::logger;
 use crate::access::LinkSettings;
 use crate::access::acl::Dialect;
+use crate::broker::{BrokerState, ConfigSource};
 use crate::config::{AdminAddress, LogFormat};
-use crate::control::{Control, Source};
 use crate::{Broker, Builder, Config, Error};
 use clap::Args;
 use sd_notify::NotifyState;
@@ -71,7 +71,7 @@ impl Flags {
 /// The file and the flags, which a reload puts together anew.
 struct CommandLine(Common, Flags);
 
-impl Source for CommandLine {
+impl ConfigSource for CommandLine {
     fn read(&self) -> Result<Config, Error> {
         Ok(with_flags(self.0.config()?, self.1.clone()))
     }
@@ -145,13 +145,13 @@ pub fn run(config: Config, common: Common, flags: Flags) -> Result<(), Error> {
     if let Some(url) = broker.admin_url() {
         log::info!(
             "the console is at {url}, and its token in {:?}",
-            broker.control.data_dir.join("admin-token")
+            broker.state.data_dir.join("admin-token")
         );
     }
     log::info!("ready");
     tell_systemd(&[NotifyState::Ready]);
-    feed_watchdog(broker.control.clone())?;
-    super::trim::start(broker.control.clone())?;
+    feed_watchdog(broker.state.clone())?;
+    super::trim::start(broker.state.clone())?;
 
     for signal in &mut signals {
         match signal {
@@ -159,7 +159,7 @@ pub fn run(config: Config, common: Common, flags: Flags) -> Result<(), Error> {
             SIGHUP => {
                 tell_systemd(&[NotifyState::Reloading, NotifyState::monotonic_usec_now()?]);
                 // It logs what comes of it.
-                let _ = broker.control.reload(None);
+                let _ = broker.state.reload(None);
                 tell_systemd(&[NotifyState::Ready]);
             }
             _ => {}
@@ -190,10 +190,10 @@ fn tell_systemd(states: &[NotifyState]) {
 }
 
 /// A store that cannot write does not starve it: a restart frees no disk, and would drop every client.
-fn feed_watchdog(control: Arc<Control>) -> std::io::Result<()> {
+fn feed_watchdog(broker: Arc<BrokerState>) -> std::io::Result<()> {
     let Some(timeout) = sd_notify::watchdog_enabled() else { return Ok(()) };
     let feed = move || loop {
-        match control.stuck_shards().first() {
+        match broker.stuck_shards().first() {
             None => tell_systemd(&[NotifyState::Watchdog]),
             Some(problem) => log::error!("the watchdog is not fed: {problem}"),
         }

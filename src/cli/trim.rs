@@ -1,7 +1,7 @@
 //! Has the allocator give back what a burst has left free. By itself glibc returns only the top of a
 //! heap, so one live block there keeps all below it resident.
 
-use crate::control::{Control, StatsSnapshot, resident_bytes};
+use crate::broker::{BrokerState, StatsSnapshot, resident_bytes};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
@@ -18,13 +18,13 @@ const SUBSCRIPTION_BYTES: u64 = 200;
 
 /// A trim holds up allocations, so it is done only after the broker has come to hold much less, or
 /// to have much more memory than what it holds explains.
-pub fn start(control: Arc<Control>) -> io::Result<()> {
+pub fn start(broker: Arc<BrokerState>) -> io::Result<()> {
     let is_much_more = |bytes: u64, than: u64| bytes > than + than / 4 + SLACK_BYTES;
     let watch = move || {
         let (mut most_held, mut least_spare, mut checks) = (0, resident_bytes(), u32::MAX);
         loop {
             thread::sleep(CHECK);
-            let held = held_bytes(&control.snapshot());
+            let held = held_bytes(&broker.snapshot());
             let spare = resident_bytes().saturating_sub(held);
             (most_held, least_spare) = (most_held.max(held), least_spare.min(spare));
             if is_much_more(most_held, held) || is_much_more(spare, least_spare) {

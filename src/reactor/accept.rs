@@ -3,6 +3,7 @@ use super::{Listener, Reactor, listener_token};
 use crate::shard::Peer;
 use mio::net::TcpListener;
 use mio::{Interest, Registry};
+use rustix::process::{Resource, getrlimit};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 
@@ -38,7 +39,7 @@ impl Acceptor {
         let token = listener_token(number);
         registry.register(&mut socket, token, Interest::READABLE)?;
         let port = socket.local_addr()?.port();
-        let descriptors = rlimit::Resource::NOFILE.get_soft()?;
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         Ok(Self {
             socket,
             listener,

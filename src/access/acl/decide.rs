@@ -8,7 +8,8 @@ use crate::topic::TopicName;
 use compact_str::CompactString;
 use std::sync::Arc;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub enum Action {
     Publish,
     Subscribe,

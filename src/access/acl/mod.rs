@@ -24,7 +24,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 /// Whose meaning a file has. The first two look alike and grant different things, so it is never guessed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "snake_case")]
 pub enum Dialect {
     /// Leading lines are for anonymous clients, and every SUBSCRIBE is granted

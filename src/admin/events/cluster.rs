@@ -6,7 +6,7 @@ use super::{PRESENCE_EVENTS_MAX, PRESENCE_TEXT_BYTES};
 use crate::admin::merge::{Object, number, text};
 use crate::admin::streams::{GONE_CHECK, Outlet, is_overflow, open};
 use crate::admin::{Admin, Failure, Reply, now_ms};
-use crate::control::questions::{List, Missing, Question, Stretch};
+use crate::broker::query::{List, ListChunk, MissingNode, Query};
 use crate::shard::{PRESENCE_FILTER, SharedState};
 use crate::{Message, QoS, Subscription};
 use axum::response::Response;
@@ -46,7 +46,7 @@ pub async fn events(admin: Arc<Admin>, snapshot: bool) -> Reply<Response> {
             )));
         }
     }
-    let shared = admin.control.shared.clone();
+    let shared = admin.broker.shared.clone();
     let gaps = shared.presence_gaps.load(SeqCst);
     let subscription = admin.subscribe(PRESENCE_FILTER.into(), QoS::AtLeastOnce).await?;
     let ((sender, source), overflowed) = (mpsc::channel(PRESENCE_EVENTS_MAX), Arc::default());
@@ -108,13 +108,13 @@ impl Relay {
     /// Each page is newer than the events that have been passed, so it brings back no connection
     /// whose end has gone by.
     async fn snapshot(&mut self, admin: &Admin) -> Option<()> {
-        for node in admin.control.nodes() {
+        for node in admin.broker.nodes() {
             let mut next = Some(Default::default());
             while let Some(from) = next {
-                let question = Question::List { list: List::Presence, from, most: PAGE_ITEMS };
-                let page: Stretch = match admin.control.ask_node(&node, question).await {
+                let query = Query::List { list: List::Presence, from, most: PAGE_ITEMS };
+                let page: ListChunk = match admin.broker.ask_node(&node, query).await {
                     Ok(page) => page,
-                    Err(Missing { node, error }) => {
+                    Err(MissingNode { node, error }) => {
                         let data = json!({"ts": now_ms(), "node": node, "error": error});
                         return self.outlet.send("missing", data).await.and(None);
                     }

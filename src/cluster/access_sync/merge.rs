@@ -1,9 +1,9 @@
 //! Edits of a file, and which of them the cluster takes: those to an entry that nobody else has
 //! changed since the file was written.
 
-use super::Kept;
-use super::ledger::{Ledger, Writes, bytes_of};
-use crate::control::edits::digest;
+use super::Synced;
+use super::replica::{Replica, Writes, bytes_of};
+use crate::api::edit_results::digest;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashMap};
 
@@ -25,7 +25,7 @@ pub type Edits<T> = BTreeMap<String, Option<T>>;
 pub type Refusals = BTreeMap<String, &'static str>;
 
 impl Base {
-    pub fn edits<T: Kept>(&self, file: Vec<T>) -> Edits<T> {
+    pub fn edits<T: Synced>(&self, file: Vec<T>) -> Edits<T> {
         let mut edits: Edits<T> = self.digests.keys().map(|key| (key.clone(), None)).collect();
         edits.extend(file.into_iter().map(|item| (item.key(), Some(item))));
         edits.retain(|key, item| {
@@ -35,19 +35,19 @@ impl Base {
     }
 
     /// The writes that are still to be made, up to `room` bytes, and the edits that cannot be.
-    pub fn plan<T: Kept>(
+    pub fn plan<T: Synced>(
         &self,
         edits: &Edits<T>,
-        ledger: &Ledger,
+        replica: &Replica,
         room: usize,
     ) -> (Writes, Refusals) {
         let (mut writes, mut refusals) = (Writes::new(), Refusals::new());
         for (key, item) in edits {
-            let (write, now) = ((key.clone(), text_of(item)), ledger.value(key));
+            let (write, now) = ((key.clone(), text_of(item)), replica.value(key));
             let now = now.map(|text| normal::<T>(text).unwrap_or_else(|| text.into()));
             let is_untouched = match self.digests.get(key) {
                 Some(base) => *base == digest_of(now.as_deref()),
-                None => now.is_none() && ledger.revision_of(key) <= self.revision,
+                None => now.is_none() && replica.revision_of(key) <= self.revision,
             };
             let theirs = now.as_deref().and_then(|text| serde_json::from_str::<T>(text).ok());
             let prevails =
@@ -65,7 +65,7 @@ impl Base {
                 writes.push(write);
             }
         }
-        refuse_rivals(edits, ledger, &mut writes, &mut refusals);
+        refuse_rivals(edits, replica, &mut writes, &mut refusals);
         // Removals go first, as they may free a login.
         writes.sort_by_key(|(_, value)| value.is_some());
         let mut bytes = 0;
@@ -78,16 +78,16 @@ impl Base {
 }
 
 /// Takes out the writes that would give two entries the same login.
-fn refuse_rivals<T: Kept>(
+fn refuse_rivals<T: Synced>(
     edits: &Edits<T>,
-    ledger: &Ledger,
+    replica: &Replica,
     writes: &mut Writes,
     refusals: &mut Refusals,
 ) {
     let edited = |key: &str| edits.get(key)?.as_ref()?.login();
     while writes.iter().any(|(key, _)| edited(key).is_some()) {
         let mut logins: HashMap<_, _> =
-            entries::<T>(ledger).map(|(key, t)| (key, t.login())).collect();
+            entries::<T>(replica).map(|(key, t)| (key, t.login())).collect();
         logins.extend(writes.iter().map(|(key, _)| (key.as_str(), edited(key))));
         let mut holders = HashMap::new();
         logins.into_values().flatten().for_each(|login| *holders.entry(login).or_insert(0) += 1);
@@ -102,16 +102,18 @@ fn refuse_rivals<T: Kept>(
 }
 
 /// The cluster's entries, without those that only a newer version can read.
-pub fn entries<T: Kept>(ledger: &Ledger) -> impl Iterator<Item = (&str, T)> {
-    ledger.values(T::PREFIX).filter_map(|(key, text)| Some((key, serde_json::from_str(text).ok()?)))
+pub fn entries<T: Synced>(replica: &Replica) -> impl Iterator<Item = (&str, T)> {
+    replica
+        .values(T::PREFIX)
+        .filter_map(|(key, text)| Some((key, serde_json::from_str(text).ok()?)))
 }
 
 /// As this version writes it.
-fn normal<T: Kept>(text: &str) -> Option<String> {
+fn normal<T: Synced>(text: &str) -> Option<String> {
     serde_json::from_str::<T>(text).ok().as_ref().map(T::text)
 }
 
-pub fn text_of<T: Kept>(item: &Option<T>) -> Option<String> {
+pub fn text_of<T: Synced>(item: &Option<T>) -> Option<String> {
     item.as_ref().map(T::text)
 }
 

@@ -4,7 +4,7 @@
 #[path = "../../../tests/support/nats.rs"]
 mod servers;
 
-use super::ledger::Ledger;
+use super::replica::Replica;
 use crate::cluster::nats::{Bucket, Nats};
 use crate::config::ClusterSettings;
 use serde_json::{Value, json};
@@ -23,9 +23,10 @@ async fn abandoned(head: Value) -> (NatsServers, Bucket) {
 async fn the_next_writer_finishes_a_change_that_was_left_half_done() {
     let head = json!({"version": 1, "change": 7, "at": 0, "value": [["a", "1"], ["b", "2"]]});
     let (_servers, bucket) = abandoned(head).await;
-    let double = |ledger: &Ledger| (vec![("a".into(), ledger.value("a").map(|a| a.repeat(2)))], ());
-    Ledger::new(bucket.clone()).commit(double).await.unwrap();
-    let mut reader = Ledger::new(bucket);
+    let double =
+        |replica: &Replica| (vec![("a".into(), replica.value("a").map(|a| a.repeat(2)))], ());
+    Replica::new(bucket.clone()).commit(double).await.unwrap();
+    let mut reader = Replica::new(bucket);
     reader.catch_up().await.unwrap();
     assert_eq!(reader.values("").collect::<Vec<_>>(), [("a", "11"), ("b", "2")]);
 }
@@ -34,9 +35,9 @@ async fn the_next_writer_finishes_a_change_that_was_left_half_done() {
 async fn only_old_marks_of_deletions_are_swept() {
     let head = json!({"version": 1, "change": 7, "at": 0, "value": [["old", null], ["kept", "1"]]});
     let (_servers, bucket) = abandoned(head).await;
-    let mut ledger = Ledger::new(bucket.clone());
-    ledger.commit(|_| (vec![("new".into(), None)], ())).await.unwrap();
-    ledger.sweep().await.unwrap();
+    let mut replica = Replica::new(bucket.clone());
+    replica.commit(|_| (vec![("new".into(), None)], ())).await.unwrap();
+    replica.sweep().await.unwrap();
     for (key, stays) in [("old", false), ("kept", true), ("new", true)] {
         assert_eq!(bucket.get(key).await.unwrap().is_some(), stays, "{key}");
     }
@@ -46,5 +47,5 @@ async fn only_old_marks_of_deletions_are_swept() {
 async fn a_newer_format_is_an_error_and_not_an_empty_list() {
     let (_servers, bucket) =
         abandoned(json!({"version": 2, "change": 7, "at": 0, "value": []})).await;
-    assert!(Ledger::new(bucket).catch_up().await.unwrap_err().contains("use a newer batonmq"));
+    assert!(Replica::new(bucket).catch_up().await.unwrap_err().contains("use a newer batonmq"));
 }

@@ -1,4 +1,4 @@
-use crate::control::Control;
+use crate::broker::BrokerState;
 use crate::model::ClientId;
 use crate::reactor::ShardHandle;
 use crate::shard::{Command, Reply, SharedState};
@@ -10,30 +10,29 @@ use std::time::Duration;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A node that this process runs: its own, or one that it stands in for.
-pub struct Site {
-    pub control: Arc<Control>,
+pub struct NodeHandle {
+    pub broker: Arc<BrokerState>,
     pub name: String,
     pub shared: Arc<SharedState>,
-    pub mailboxes: Arc<[ShardHandle]>,
+    pub shards: Arc<[ShardHandle]>,
 }
 
-impl Site {
-    pub fn find(control: Arc<Control>, name: String) -> Result<Self, String> {
-        let own = || (control.shared.clone(), control.mailboxes.clone());
-        let found = (name == control.node).then(own);
+impl NodeHandle {
+    pub fn find(broker: Arc<BrokerState>, name: String) -> Result<Self, String> {
+        let own = || (broker.shared.clone(), broker.shards.clone());
+        let found = (name == broker.node).then(own);
         #[cfg(feature = "cluster")]
         let found = found.or_else(|| {
-            let node =
-                control.cluster.get()?.hosted().into_iter().find(|node| node.name == name)?;
+            let node = broker.cluster.get()?.hosted().into_iter().find(|node| node.name == name)?;
             Some((node.shared, node.mailboxes))
         });
-        let (shared, mailboxes) = found.ok_or("it is moving from one process to another")?;
-        Ok(Self { control, name, shared, mailboxes })
+        let (shared, shards) = found.ok_or("it is moving from one process to another")?;
+        Ok(Self { broker, name, shared, shards })
     }
 
     /// The `node` of its items, which they have only in a cluster.
     pub fn label(&self) -> Option<&str> {
-        self.control.is_clustered().then_some(&self.name)
+        self.broker.is_clustered().then_some(&self.name)
     }
 
     pub fn labelled(&self, mut item: Value) -> Value {
@@ -48,7 +47,7 @@ impl Site {
         shard: usize,
         with_reply: impl FnOnce(Reply<T>) -> Command,
     ) -> Result<T, String> {
-        self.wait_for("a shard", self.mailboxes[shard].ask(with_reply)).await
+        self.wait_for("a shard", self.shards[shard].ask(with_reply)).await
     }
 
     pub async fn ask_owner<T: Send + 'static>(

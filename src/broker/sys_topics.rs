@@ -1,6 +1,6 @@
 //! The thread that keeps `$SYS/broker/...` up to date, under Mosquitto's names and in its formats.
 
-use super::{Control, StatsSnapshot, resident_bytes};
+use super::{BrokerState, StatsSnapshot, resident_bytes};
 use crate::shard::Command;
 use crossbeam_channel::{RecvTimeoutError, Sender};
 use std::collections::BTreeMap;
@@ -14,7 +14,7 @@ const RELOAD_CHECK: Duration = Duration::from_secs(1);
 const LOAD_MINUTES: [u8; 3] = [1, 5, 15];
 
 /// The thread ends when this is dropped.
-pub struct Statistics(Option<(Sender<()>, JoinHandle<()>)>);
+pub struct SysTopics(Option<(Sender<()>, JoinHandle<()>)>);
 
 /// What one reading needs of those before.
 #[derive(Default)]
@@ -25,18 +25,18 @@ struct Trend {
     loads: BTreeMap<&'static str, (u64, [f64; 3])>,
 }
 
-impl Statistics {
+impl SysTopics {
     /// The first values are on their way to the shard when this returns.
-    pub fn start(control: Arc<Control>) -> io::Result<Self> {
+    pub fn start(broker: Arc<BrokerState>) -> io::Result<Self> {
         let (stop, stopped) = crossbeam_channel::bounded(0);
         let (mut trend, mut last) = (Trend::default(), None::<Instant>);
         let mut update = move || {
-            control.pace.lock().sample(&control.shared.counters);
-            control.write_queue.iter().for_each(|write_queue| write_queue.health.log_hang());
-            let interval = control.current.read().sys_interval;
+            broker.rates.lock().sample(&broker.shared.counters);
+            broker.write_queue.iter().for_each(|write_queue| write_queue.health.log_hang());
+            let interval = broker.current.read().sys_interval;
             if interval.is_zero() {
                 if last.take().is_some() {
-                    control.mailboxes[0].tell(Command::PublishStatistics(Vec::new()));
+                    broker.shards[0].tell(Command::PublishStatistics(Vec::new()));
                 }
                 return RELOAD_CHECK;
             }
@@ -45,8 +45,8 @@ impl Statistics {
                 return RELOAD_CHECK.min(interval - passed);
             }
             last = Some(Instant::now());
-            let values = trend.values(&control.snapshot(), passed);
-            control.mailboxes[0].tell(Command::PublishStatistics(values));
+            let values = trend.values(&broker.snapshot(), passed);
+            broker.shards[0].tell(Command::PublishStatistics(values));
             RELOAD_CHECK.min(interval)
         };
         let mut rest = update();
@@ -59,7 +59,7 @@ impl Statistics {
     }
 }
 
-impl Drop for Statistics {
+impl Drop for SysTopics {
     fn drop(&mut self) {
         if let Some((stop, thread)) = self.0.take() {
             drop(stop);

@@ -1,9 +1,9 @@
 //! The thread that follows what changes without a reload: TLS files, stored credentials, key sets
 //! and the wall clock. Connections that these no longer admit are ended.
 
-use super::Control;
-use super::review::Editions;
-use super::unused::Marker;
+use super::BrokerState;
+use super::review::AccessVersions;
+use super::unused_credentials::Marker;
 use crate::Error;
 use crate::model::wall_us;
 use crossbeam_channel::{RecvTimeoutError, Sender};
@@ -21,7 +21,7 @@ const CLOCK_STEP_MS: u64 = 2000;
 pub struct Watcher(Option<(Sender<()>, JoinHandle<()>)>);
 
 struct Watch {
-    control: Arc<Control>,
+    broker: Arc<BrokerState>,
     started_at: Instant,
     /// The wall time of `started_at`, by the clock as it was when timers were last set.
     started_at_ms: u64,
@@ -30,10 +30,10 @@ struct Watch {
 }
 
 impl Watcher {
-    pub fn start(control: Arc<Control>) -> io::Result<Self> {
+    pub fn start(broker: Arc<BrokerState>) -> io::Result<Self> {
         let started_at_ms = wall_us() / 1000;
         let mut watch =
-            Watch { control, started_at: Instant::now(), started_at_ms, complaint: None };
+            Watch { broker, started_at: Instant::now(), started_at_ms, complaint: None };
         let (stop, stopped) = crossbeam_channel::bounded(0);
         let thread = thread::Builder::new().name("watch".into()).spawn(move || {
             while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
@@ -48,7 +48,7 @@ impl Watcher {
 
 impl Watch {
     fn renew_tls(&self) {
-        let current = self.control.current.read();
+        let current = self.broker.current.read();
         let listeners = current.listeners.iter().filter_map(|(_, tls)| tls.clone());
         let all: Vec<_> = listeners.chain(current.admin_tls.clone()).collect();
         drop(current);
@@ -56,10 +56,10 @@ impl Watch {
     }
 
     fn review_if_changed(&mut self) -> Result<(), Error> {
-        let mut live = self.control.live.lock();
+        let mut live = self.broker.live.lock();
         let live = live.as_mut().ok_or(Error::Stopped)?;
         Marker::update(&mut live.unused, &live.config);
-        let complaint = self.control.ask_for_first_credential(live).err().map(|e| e.to_string());
+        let complaint = self.broker.ask_for_first_credential(live).err().map(|e| e.to_string());
         if let Some(why) = complaint.as_ref().filter(|_| complaint != self.complaint) {
             log::error!("the stored credentials are not in force until a reload succeeds: {why}");
         }
@@ -69,10 +69,10 @@ impl Watch {
         let started_at_ms = (wall_us() / 1000).saturating_sub(uptime_ms);
         if started_at_ms.abs_diff(self.started_at_ms) >= CLOCK_STEP_MS {
             self.started_at_ms = started_at_ms;
-            live.reviewed = Editions::default();
+            live.reviewed = AccessVersions::default();
         }
-        if Editions::of(&live.listeners) != live.reviewed
-            && let ended @ 1.. = self.control.review(live)?
+        if AccessVersions::of(&live.listeners) != live.reviewed
+            && let ended @ 1.. = self.broker.review(live)?
         {
             log::info!(
                 "credentials, keys or authorities changed; {ended} clients were disconnected"

@@ -1,18 +1,18 @@
 //! Joining a cluster.
 
-use super::Control;
+use super::BrokerState;
 use crate::cluster::{self, Engine, Joined, Parts, Rules};
 use crate::store::Folder;
 use crate::{Config, Error};
 use std::sync::Arc;
 
-impl Control {
+impl BrokerState {
     /// For a broker whose shards are halted. Returns when they take clients.
     pub fn join(self: &Arc<Self>, config: &Config, folder: Folder) -> Result<Joined, Error> {
-        let (control, first) = (Arc::downgrade(self), config.shard_settings());
+        let (broker, first) = (Arc::downgrade(self), config.shard_settings());
         let rules = Arc::new(move || {
-            let in_force = control.upgrade().and_then(|control| {
-                let live = control.live.lock();
+            let in_force = broker.upgrade().and_then(|broker| {
+                let live = broker.live.lock();
                 let auth_chains = live
                     .as_ref()?
                     .listeners
@@ -24,7 +24,7 @@ impl Control {
             });
             in_force.unwrap_or_else(|| Rules { settings: first.clone(), auth_chains: Vec::new() })
         });
-        let (shared, mailboxes) = (self.shared.clone(), self.mailboxes.clone());
+        let (shared, mailboxes) = (self.shared.clone(), self.shards.clone());
         let write_queue = self.write_queue.clone().expect("a node of a cluster has an intake");
         let engine = Engine { shared, mailboxes, write_queue, clock: self.clock };
         let joined = cluster::join(config, Parts { engine, folder, rules })?;

@@ -2,24 +2,24 @@
 //! own node, for one that it stands in for, and for another process. Both are JSON, so that nodes of
 //! different versions understand each other.
 
-mod ask;
 mod client;
 mod lists;
+mod node_handle;
 mod packets;
-mod site;
+mod send;
 mod summary;
 mod timeline;
 mod trace;
 
-pub use ask::{Answers, Missing, Node};
-pub use client::Story;
-pub use lists::{List, Place, Stretch};
+pub use client::ClientSummary;
+pub use lists::{List, ListChunk, ListPosition};
+pub use send::{Answers, MissingNode, Node};
 pub use summary::{Counts, Summary};
 
-use super::Control;
+use super::BrokerState;
 use crate::shard::Command;
+use node_handle::NodeHandle;
 use serde::{Deserialize, Serialize};
-use site::Site;
 use std::sync::Arc;
 use tokio::sync::mpsc;
 
@@ -28,18 +28,18 @@ const ANSWERS_BUFFERED: usize = 64;
 /// Each names what it is answered with.
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Question {
+pub enum Query {
     /// [`Summary`].
     Summary,
-    /// [`Stretch`], or null if there is no such place.
+    /// [`ListChunk`], or null if there is no such place.
     List {
         list: List,
-        from: Place,
+        from: ListPosition,
         most: usize,
     },
     /// All entries.
     Flapping,
-    /// [`Story`].
+    /// [`ClientSummary`].
     Client(String),
     /// These three: whether there was one.
     Kick(String),
@@ -70,13 +70,13 @@ impl Out {
     }
 }
 
-impl Control {
+impl BrokerState {
     /// Answers on the present runtime, for a node that this process runs.
-    fn answer(self: Arc<Self>, node: String, question: Question) -> mpsc::Receiver<Answer> {
+    fn answer(self: Arc<Self>, node: String, query: Query) -> mpsc::Receiver<Answer> {
         let (out, answers) = mpsc::channel(ANSWERS_BUFFERED);
         tokio::spawn(async move {
             let out = Out(out);
-            let answered = async { answer(&Site::find(self, node)?, question, &out).await };
+            let answered = async { answer(&NodeHandle::find(self, node)?, query, &out).await };
             if let Err(why) = answered.await {
                 let _ = out.0.send(Err(why)).await;
             }
@@ -88,7 +88,7 @@ impl Control {
     #[cfg(feature = "cluster")]
     pub(super) fn answer_call(self: Arc<Self>, request: &[u8]) -> mpsc::Receiver<Answer> {
         match serde_json::from_slice(request) {
-            Ok((node, question)) => self.answer(node, question),
+            Ok((node, query)) => self.answer(node, query),
             Err(_) => {
                 let ((out, answers), version) = (mpsc::channel(1), env!("CARGO_PKG_VERSION"));
                 let _ =
@@ -99,34 +99,32 @@ impl Control {
     }
 }
 
-async fn answer(site: &Site, question: Question, out: &Out) -> Result<(), String> {
-    match question {
-        Question::Summary => out.send(site.summary()).await,
-        Question::List { list, from, most } => out.send(site.list(list, from, most).await?).await,
-        Question::Flapping => out.send(site.flapping().await?).await,
-        Question::Client(id) => out.send(site.story(&id).await?).await,
-        Question::Kick(id) => out.send(site.ask_owner(&id, Command::Kick).await?).await,
-        Question::DeleteSession(id) => out.send(site.delete_session(&id).await?).await,
-        Question::ForgetFlapping(id) => {
-            out.send(site.ask_owner(&id, Command::ForgetFlapping).await?).await
+async fn answer(node: &NodeHandle, query: Query, out: &Out) -> Result<(), String> {
+    match query {
+        Query::Summary => out.send(node.summary()).await,
+        Query::List { list, from, most } => out.send(node.list(list, from, most).await?).await,
+        Query::Flapping => out.send(node.flapping().await?).await,
+        Query::Client(id) => out.send(node.story(&id).await?).await,
+        Query::Kick(id) => out.send(node.ask_owner(&id, Command::Kick).await?).await,
+        Query::DeleteSession(id) => out.send(node.delete_session(&id).await?).await,
+        Query::ForgetFlapping(id) => {
+            out.send(node.ask_owner(&id, Command::ForgetFlapping).await?).await
         }
-        Question::Trace { client_id, ms, payloads } => {
-            site.trace(&client_id, ms, payloads, out).await
-        }
+        Query::Trace { client_id, ms, payloads } => node.trace(&client_id, ms, payloads, out).await,
         #[cfg(feature = "cluster")]
-        Question::Remove => {
-            let cluster = site.control.cluster.get().ok_or("it is in no cluster")?;
-            let (same, name) = (cluster.clone(), site.name.clone());
+        Query::Remove => {
+            let cluster = node.broker.cluster.get().ok_or("it is in no cluster")?;
+            let (same, name) = (cluster.clone(), node.name.clone());
             let removal = cluster.runtime.spawn(async move { same.remove(&name).await });
             out.send(removal.await.map_err(|_| "its host has shut down")?).await
         }
         #[cfg(feature = "cluster")]
-        Question::CatchUp { revision } => {
-            let control = site.control.clone();
-            let ended = tokio::task::spawn_blocking(move || control.catch_up(revision));
+        Query::CatchUp { revision } => {
+            let broker = node.broker.clone();
+            let ended = tokio::task::spawn_blocking(move || broker.catch_up(revision));
             out.send(ended.await.map_err(|error| error.to_string())??).await
         }
         #[cfg(not(feature = "cluster"))]
-        Question::Remove | Question::CatchUp { .. } => Err("it is in no cluster".into()),
+        Query::Remove | Query::CatchUp { .. } => Err("it is in no cluster".into()),
     }
 }

@@ -1,10 +1,10 @@
 //! One file of the data folder as a copy of the cluster's entries.
 
-use super::Kept;
-use super::ledger::Ledger;
+use super::Synced;
 use super::merge::{Base, digest_of, entries, text_of};
+use super::replica::Replica;
 use crate::access::password::rewrite::{NewOwner, rewrite};
-use crate::control::edits::{self, Outcome, digest};
+use crate::api::edit_results::{self, EditResult, digest};
 use crate::model::wall_us;
 use std::collections::HashSet;
 use std::fs;
@@ -40,9 +40,9 @@ pub struct About {
 
 type Stamp = (u64, u64, i64, i64);
 
-impl<T: Kept> Mirror<T> {
+impl<T: Synced> Mirror<T> {
     pub fn open(data_dir: &Path) -> Result<Self, String> {
-        let base_path = data_dir.join(edits::FOLDER).join(T::FILE);
+        let base_path = data_dir.join(edit_results::FOLDER).join(T::FILE);
         let bad = |error| format!("{base_path:?}: {error}; remove it, and {} with it", T::FILE);
         let base = read(&base_path)?.map(|bytes| serde_json::from_slice(&bytes).map_err(bad));
         let (path, base) = (data_dir.join(T::FILE), base.transpose()?.unwrap_or_default());
@@ -62,18 +62,18 @@ impl<T: Kept> Mirror<T> {
         self.digest.as_ref().map(|digest| format!("{digest}.{}", self.rewrites))
     }
 
-    pub fn is_settled(&self, ledger: &Ledger) -> bool {
-        self.settled == Some((self.stamp(), ledger.revision()))
+    pub fn is_settled(&self, replica: &Replica) -> bool {
+        self.settled == Some((self.stamp(), replica.revision()))
     }
 
     /// Takes the file's edits into the cluster, and then gives it what the cluster has.
     pub async fn reconcile(
         &mut self,
-        ledger: &mut Ledger,
+        replica: &mut Replica,
         (about, room): (&About, usize),
-        outcomes: &mut Vec<Outcome>,
+        results: &mut Vec<EditResult>,
     ) -> Result<(), String> {
-        if self.is_settled(ledger) {
+        if self.is_settled(replica) {
             return Ok(());
         }
         if self.base.cluster != about.id {
@@ -83,35 +83,35 @@ impl<T: Kept> Mirror<T> {
         let (stamp, found) = (self.stamp(), read(&self.path)?);
         let is_ours = found.as_deref().map(digest) == self.digest;
         let marker = format!("has-{}", T::PREFIX);
-        if T::EMPTY_FILE_COUNTS && found.is_some() && ledger.value(&marker).is_none() {
-            ledger.commit(|_| (vec![(marker.clone(), Some("true".into()))], ())).await?;
+        if T::EMPTY_FILE_COUNTS && found.is_some() && replica.value(&marker).is_none() {
+            replica.commit(|_| (vec![(marker.clone(), Some("true".into()))], ())).await?;
         }
         match &found {
             _ if is_ours => {}
-            Some(bytes) => self.take_edits(bytes, ledger, room, outcomes).await?,
+            Some(bytes) => self.take_edits(bytes, replica, room, results).await?,
             None => log::warn!("{:?} has gone, and is written again from the cluster", self.path),
         }
         let is_needed = found.is_some()
-            || ledger.value(&marker).is_some()
-            || ledger.values(T::PREFIX).next().is_some();
+            || replica.value(&marker).is_some()
+            || replica.values(T::PREFIX).next().is_some();
         let is_current =
-            is_ours && found.is_some() && self.base.revision == ledger.newest(T::PREFIX);
+            is_ours && found.is_some() && self.base.revision == replica.newest(T::PREFIX);
         if !is_needed {
             self.digest = None;
         } else if !is_current {
             // A stamp from after the write might be that of an edit, so the next look settles it.
-            return self.write(found.as_deref(), ledger, about);
+            return self.write(found.as_deref(), replica, about);
         }
-        self.settled = Some((stamp, ledger.revision()));
+        self.settled = Some((stamp, replica.revision()));
         Ok(())
     }
 
     async fn take_edits(
         &mut self,
         bytes: &[u8],
-        ledger: &mut Ledger,
+        replica: &mut Replica,
         room: usize,
-        outcomes: &mut Vec<Outcome>,
+        results: &mut Vec<EditResult>,
     ) -> Result<(), String> {
         let edits = match T::parse(bytes, &self.path) {
             Ok(file) => self.base.edits(file),
@@ -120,12 +120,12 @@ impl<T: Kept> Mirror<T> {
             Err(why) => return self.set_aside(bytes, &why),
         };
         let refusals = loop {
-            let plan = |ledger: &Ledger| {
-                let (writes, refusals) = self.base.plan(&edits, ledger, room);
+            let plan = |replica: &Replica| {
+                let (writes, refusals) = self.base.plan(&edits, replica, room);
                 let is_done = writes.is_empty();
                 (writes, is_done.then_some(refusals))
             };
-            if let Some(refusals) = ledger.commit(plan).await? {
+            if let Some(refusals) = replica.commit(plan).await? {
                 break refusals;
             }
         };
@@ -141,7 +141,7 @@ impl<T: Kept> Mirror<T> {
                     log::warn!("{what} in {:?} is not taken into the cluster: {why}", self.path);
                 }
             }
-            outcomes.push(Outcome { key: key.clone(), at_ms, problem });
+            results.push(EditResult { key: key.clone(), at_ms, problem });
         }
         if let taken @ 1.. = edits.len() - refusals.len() {
             log::info!("{taken} entries or removals in {:?} went into the cluster", self.path);
@@ -165,18 +165,18 @@ impl<T: Kept> Mirror<T> {
     fn write(
         &mut self,
         found: Option<&[u8]>,
-        ledger: &Ledger,
+        replica: &Replica,
         about: &About,
     ) -> Result<(), String> {
         // A file with two alike would not load. An edit too large for one change may pass that state.
         let mut logins = HashSet::new();
-        let all = entries::<T>(ledger);
+        let all = entries::<T>(replica);
         let all: Vec<_> = all.filter(|(_, t)| t.login().is_none_or(|l| logins.insert(l))).collect();
-        if let left @ 1.. = ledger.values(T::PREFIX).count() - all.len() {
+        if let left @ 1.. = replica.values(T::PREFIX).count() - all.len() {
             log::error!("{:?} lacks {left} entries of the cluster; use a newer batonmq", self.path);
         }
         let digests = all.iter().map(|(key, t)| (key.to_string(), digest_of(Some(&t.text()))));
-        let (cluster, revision) = (about.id.clone(), ledger.newest(T::PREFIX));
+        let (cluster, revision) = (about.id.clone(), replica.newest(T::PREFIX));
         let base = Base { cluster, revision, digests: digests.collect() };
         let bytes = T::render(all.into_iter().map(|(_, item)| item).collect(), &about.decoy_key)?;
         if found != Some(&bytes) {

@@ -1,8 +1,10 @@
 //! New settings for a running broker. All that can fail is done before anything is changed.
 
-use super::review::Editions;
-use super::unused::{self, Marker, Unused};
-use super::{Control, Current, Extensions, build_listeners, token};
+use super::listeners::{Extensions, build_listeners};
+use super::review::AccessVersions;
+use super::state::CurrentSettings;
+use super::unused_credentials::{self, Marker, Unused};
+use super::{BrokerState, admin_token};
 use crate::access::Pool;
 use crate::access::credentials::Credentials;
 use crate::connector::bridge::Bridges;
@@ -23,7 +25,7 @@ pub struct Reloaded {
 }
 
 /// Where the settings come from when the admin port is asked for a reload.
-pub trait Source: Send + Sync {
+pub trait ConfigSource: Send + Sync {
     fn read(&self) -> Result<Config, Error>;
 
     /// They are in force now.
@@ -31,14 +33,14 @@ pub trait Source: Send + Sync {
 }
 
 /// What a reload starts from.
-pub struct Live {
+pub struct Reloadable {
     /// The settings that are in force.
     pub config: Config,
     pub extensions: Extensions,
-    pub source: Arc<dyn Source>,
+    pub source: Arc<dyn ConfigSource>,
     pub listeners: Arc<Listeners>,
     /// What the connected clients were last checked against.
-    pub(super) reviewed: Editions,
+    pub(super) reviewed: AccessVersions,
     pub(super) unused: Option<Marker>,
 }
 
@@ -50,27 +52,34 @@ pub struct Prepared {
 }
 
 /// The files that they name are read again.
-impl Source for Config {
+impl ConfigSource for Config {
     fn read(&self) -> Result<Config, Error> {
         Ok(self.clone())
     }
 }
 
-impl Live {
+impl Reloadable {
     pub fn new(
         config: Config,
         extensions: Extensions,
-        source: Arc<dyn Source>,
+        source: Arc<dyn ConfigSource>,
         listeners: Arc<Listeners>,
     ) -> Self {
         let mut unused = None;
         Marker::update(&mut unused, &config);
-        if let Err(Unused) = unused::check_settings(&config)
+        if let Err(Unused) = unused_credentials::check_settings(&config)
             && Credentials::exist_in(&config.data_dir)
         {
             log::warn!("the data folder has stored credentials, and no listener asks for them");
         }
-        Self { reviewed: Editions::of(&listeners), config, extensions, source, listeners, unused }
+        Self {
+            reviewed: AccessVersions::of(&listeners),
+            config,
+            extensions,
+            source,
+            listeners,
+            unused,
+        }
     }
 }
 
@@ -81,7 +90,7 @@ impl Prepared {
         let has_admin = config.admin.socket_address().is_some();
         let admin_tls =
             config.admin.tls.as_ref().filter(|_| has_admin).map(ServerTls::load).transpose();
-        let admin_token = has_admin.then(|| token::read(&config.data_dir)).transpose();
+        let admin_token = has_admin.then(|| admin_token::read(&config.data_dir)).transpose();
         Ok(Self {
             listeners: build_listeners(config, extensions, old)?,
             admin_tls: admin_tls
@@ -96,7 +105,7 @@ impl Prepared {
         self,
         config: &Config,
         pool: Option<Arc<Pool>>,
-    ) -> Result<(Arc<Listeners>, Current), Error> {
+    ) -> Result<(Arc<Listeners>, CurrentSettings), Error> {
         let Self { listeners, admin_tls, admin_token } = self;
         let has_hooks = |listener: &Listener| {
             !listener.auth_chain.links.is_empty() || !listener.auth_chain.authorizers.is_empty()
@@ -109,13 +118,13 @@ impl Prepared {
         };
         let admin_token = match admin_token {
             None if config.admin.socket_address().is_some() => {
-                token::create(&config.data_dir).map_err(Error::Config)?
+                admin_token::create(&config.data_dir).map_err(Error::Config)?
             }
             token => token.unwrap_or_default(),
         };
         let tls =
             |listener: &Listener| (listener.auth_chain.name.clone(), listener.stack.tls.clone());
-        let current = Current {
+        let current = CurrentSettings {
             listeners: listeners.iter().map(tls).collect(),
             admin_tls,
             admin_token,
@@ -128,9 +137,9 @@ impl Prepared {
     }
 }
 
-impl Control {
+impl BrokerState {
     /// With `source`, later reloads take their settings from there too.
-    pub fn reload(&self, source: Option<Arc<dyn Source>>) -> Result<Reloaded, Error> {
+    pub fn reload(&self, source: Option<Arc<dyn ConfigSource>>) -> Result<Reloaded, Error> {
         let mut live = self.live.lock();
         let live = live.as_mut().ok_or(Error::Stopped)?;
         let source = source.unwrap_or_else(|| live.source.clone());
@@ -149,8 +158,8 @@ impl Control {
 
     fn replace_settings(
         &self,
-        live: &mut Live,
-        source: Arc<dyn Source>,
+        live: &mut Reloadable,
+        source: Arc<dyn ConfigSource>,
     ) -> Result<Reloaded, Error> {
         let mut config = source.read()?;
         Bridges::check(&config.bridges).map_err(|error| Error::Config(error.to_string()))?;
@@ -169,7 +178,10 @@ impl Control {
     /// Whether a credential that is stored now would be in force.
     #[cfg(feature = "admin")]
     pub fn check_credentials_used(&self) -> Result<(), Unused> {
-        self.live.lock().as_ref().map_or(Ok(()), |live| unused::check_settings(&live.config))
+        self.live
+            .lock()
+            .as_ref()
+            .map_or(Ok(()), |live| unused_credentials::check_settings(&live.config))
     }
 
     /// Has connected clients meet a change of the stored credentials.
@@ -182,7 +194,7 @@ impl Control {
     }
 
     /// The first credential adds a link to the broker's chain, if that is empty. A review follows.
-    pub(super) fn ask_for_first_credential(&self, live: &mut Live) -> Result<(), Error> {
+    pub(super) fn ask_for_first_credential(&self, live: &mut Reloadable) -> Result<(), Error> {
         let mut listeners = live.config.listeners.iter().zip(&live.listeners.listeners);
         let has_empty_chain = listeners.any(|(settings, listener)| {
             settings.auth.is_none() && listener.auth_chain.revocable.is_empty()

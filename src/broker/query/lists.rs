@@ -1,6 +1,6 @@
 //! One node's part of a list.
 
-use super::{Site, client};
+use super::{NodeHandle, client};
 use crate::shard::{ClientView, Command, Cursor, Paged, Reply, Selection};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -17,12 +17,12 @@ pub enum List {
 }
 
 /// A shard, and a slot in it.
-pub type Place = (usize, Cursor);
+pub type ListPosition = (usize, Cursor);
 
 #[derive(Deserialize, Serialize)]
-pub struct Stretch {
+pub struct ListChunk {
     pub items: Vec<Box<RawValue>>,
-    pub next: Option<Place>,
+    pub next: Option<ListPosition>,
 }
 
 #[derive(Serialize)]
@@ -40,14 +40,14 @@ struct Item<'a, T> {
     node: Option<&'a str>,
 }
 
-impl Site {
+impl NodeHandle {
     pub async fn list(
         &self,
         list: List,
-        from: Place,
+        from: ListPosition,
         most: usize,
-    ) -> Result<Option<Stretch>, String> {
-        if from.0 >= self.mailboxes.len() {
+    ) -> Result<Option<ListChunk>, String> {
+        if from.0 >= self.shards.len() {
             return Ok(None);
         }
         Ok(Some(match list {
@@ -71,12 +71,12 @@ impl Site {
     /// What the shards list, one after another.
     async fn gather<T: Send + 'static, U: Serialize>(
         &self,
-        from: Place,
+        from: ListPosition,
         limit: usize,
         list: impl Fn(Cursor, usize, Reply<Paged<Vec<T>>>) -> Command,
         show: impl Fn(T) -> U,
-    ) -> Result<Stretch, String> {
-        let (mut items, mut next, shards) = (Vec::new(), Some(from), self.mailboxes.len());
+    ) -> Result<ListChunk, String> {
+        let (mut items, mut next, shards) = (Vec::new(), Some(from), self.shards.len());
         for _ in 0..CALLS_MAX {
             let Some((shard, from)) = next.filter(|_| items.len() < limit) else { break };
             let most = limit - items.len();
@@ -90,18 +90,18 @@ impl Site {
                 .map(|from| (shard, from))
                 .or((shard + 1 < shards).then_some((shard + 1, Cursor::default())));
         }
-        Ok(Stretch { items, next })
+        Ok(ListChunk { items, next })
     }
 
     pub fn client(&self, view: ClientView) -> Client {
-        let mut urls = self.control.url_listeners.iter().zip(&self.control.urls);
+        let mut urls = self.broker.url_listeners.iter().zip(&self.broker.urls);
         let listener = urls.find(|&(&number, _)| Some(number) == view.listener);
         Client { listener: listener.map(|(_, url)| url.clone()), view }
     }
 
     pub async fn flapping(&self) -> Result<Vec<Value>, String> {
         let mut all = Vec::new();
-        for shard in 0..self.mailboxes.len() {
+        for shard in 0..self.shards.len() {
             let found = self.ask(shard, Command::ListFlapping).await?;
             all.extend(found.iter().map(|(id, flap)| self.labelled(client::flapping(id, flap))));
         }

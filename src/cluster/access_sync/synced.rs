@@ -1,13 +1,15 @@
 //! What credentials and bans have in common: each kind is a list in a file.
 
+use super::SyncedBroker;
+use crate::Error;
 use crate::access::bans::{self, Ban};
 use crate::access::credentials::{Credential, file};
-use crate::control::{Control, edits};
+use crate::api::edit_results;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::path::Path;
 
-pub trait Kept: Serialize + DeserializeOwned {
+pub trait Synced: Serialize + DeserializeOwned {
     const FILE: &str;
     /// Begins its keys in the bucket.
     const PREFIX: &str;
@@ -35,16 +37,16 @@ pub trait Kept: Serialize + DeserializeOwned {
     fn render(all: Vec<Self>, decoy_key: &str) -> Result<Vec<u8>, String>;
 
     /// Has connected clients meet the file, and counts those that had to go.
-    fn enforce(control: &Control) -> Result<usize, String>;
+    fn enforce(broker: &dyn SyncedBroker) -> Result<usize, Error>;
 
     fn text(&self) -> String {
         serde_json::to_string(self).expect("it is plain data")
     }
 }
 
-impl Kept for Credential {
+impl Synced for Credential {
     const FILE: &str = file::NAME;
-    const PREFIX: &str = edits::CREDENTIAL_PREFIX;
+    const PREFIX: &str = edit_results::CREDENTIAL_PREFIX;
     const EMPTY_FILE_COUNTS: bool = true;
 
     fn label(&self) -> String {
@@ -52,7 +54,7 @@ impl Kept for Credential {
     }
 
     fn key(&self) -> String {
-        edits::credential_key(&self.name)
+        edit_results::credential_key(&self.name)
     }
 
     fn login(&self) -> Option<(Option<String>, Option<String>)> {
@@ -68,12 +70,12 @@ impl Kept for Credential {
         file::render(all, decoy_key)
     }
 
-    fn enforce(control: &Control) -> Result<usize, String> {
-        control.review_credentials().map_err(|error| error.to_string())
+    fn enforce(broker: &dyn SyncedBroker) -> Result<usize, Error> {
+        broker.apply_credentials()
     }
 }
 
-impl Kept for Ban {
+impl Synced for Ban {
     const FILE: &str = bans::NAME;
     const PREFIX: &str = "ban-";
     const EMPTY_FILE_COUNTS: bool = false;
@@ -84,7 +86,7 @@ impl Kept for Ban {
 
     fn key(&self) -> String {
         let name = [&[self.kind as u8], self.value.as_bytes()].concat();
-        Self::PREFIX.to_owned() + &edits::digest(&name)
+        Self::PREFIX.to_owned() + &edit_results::digest(&name)
     }
 
     fn prevails_over(&self, other: &Self) -> bool {
@@ -100,8 +102,7 @@ impl Kept for Ban {
         bans::render(all)
     }
 
-    fn enforce(control: &Control) -> Result<usize, String> {
-        control.shared.hooks.bans.refresh()?;
-        control.enforce_bans().map_err(|error| error.to_string())
+    fn enforce(broker: &dyn SyncedBroker) -> Result<usize, Error> {
+        broker.apply_bans()
     }
 }

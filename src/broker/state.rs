@@ -1,35 +1,14 @@
-//! A running broker as the library's handle and the admin port both reach it.
+//! The state of a running broker, which the library's handle and the admin port share.
 
-pub mod edits;
-#[cfg(feature = "cluster")]
-mod join;
-mod listeners;
-mod pace;
-#[cfg(any(feature = "admin", feature = "cluster"))]
-pub mod questions;
-mod reload;
-mod review;
-#[cfg(feature = "cluster")]
-pub mod shared;
-mod snapshot;
-mod statistics;
-pub mod token;
-pub mod unused;
-mod watch;
-
-pub use listeners::{Extensions, Listening, build_listeners, listen};
-pub use reload::{Live, Prepared, Reloaded, Source};
-pub use snapshot::{StatsSnapshot, resident_bytes};
-pub use statistics::Statistics;
-pub use watch::Watcher;
-
+use super::rates::Rates;
+use super::reload::Reloadable;
 use crate::client::Embedded;
 use crate::codec::{DisallowedText, QoS};
 use crate::connector::bridge::Bridges;
 use crate::connector::webhook::Webhooks;
 use crate::model::ClientId;
 use crate::reactor::{Clock, ShardHandle};
-use crate::shard::{Command, Reply, SharedState};
+use crate::shard::SharedState;
 use crate::transport::ServerTls;
 use crate::wal::WriteQueue;
 use crate::{Error, Message};
@@ -41,7 +20,7 @@ use std::sync::{Arc, OnceLock};
 /// A shard whose turn takes longer than this is stuck.
 const STUCK_MS: u64 = 3000;
 
-pub struct Control {
+pub struct BrokerState {
     pub node: String,
     pub data_dir: PathBuf,
     /// One for each bound address.
@@ -52,24 +31,24 @@ pub struct Control {
     /// Wall time.
     pub started_at_ms: u64,
     pub shared: Arc<SharedState>,
-    pub mailboxes: Arc<[ShardHandle]>,
+    pub shards: Arc<[ShardHandle]>,
     pub write_queue: Option<Arc<WriteQueue>>,
     pub bridges: OnceLock<Bridges>,
     pub webhooks: OnceLock<Webhooks>,
     #[cfg(feature = "cluster")]
     pub cluster: OnceLock<Arc<crate::cluster::Cluster>>,
     pub publisher: Mutex<Option<Embedded>>,
-    pub pace: Mutex<pace::Pace>,
+    pub rates: Mutex<Rates>,
     #[cfg(feature = "cluster")]
-    pub access_sync: shared::Shared,
+    pub access_sync: super::access_sync::AccessSync,
     /// Held for the whole of a reload. It is gone after a shutdown.
-    pub live: Mutex<Option<Live>>,
-    pub current: RwLock<Current>,
+    pub live: Mutex<Option<Reloadable>>,
+    pub current: RwLock<CurrentSettings>,
 }
 
 /// What a reload replaces, for those who must not wait for one.
 #[derive(Default)]
-pub struct Current {
+pub struct CurrentSettings {
     /// By the number of the listener.
     pub listeners: Vec<(String, Option<Arc<ServerTls>>)>,
     pub admin_tls: Option<Arc<ServerTls>>,
@@ -80,7 +59,7 @@ pub struct Current {
     pub allow_control_characters: bool,
 }
 
-impl Control {
+impl BrokerState {
     pub fn is_clustered(&self) -> bool {
         #[cfg(feature = "cluster")]
         return self.cluster.get().is_some();
@@ -95,17 +74,9 @@ impl Control {
         self.cluster.get().inspect(|cluster| cluster.draining.store(is_on, SeqCst));
     }
 
-    pub fn owner(&self, client_id: &ClientId) -> usize {
-        self.shared.owner(client_id).into()
-    }
-
-    /// Sends a shard a command, and waits for the answer.
-    pub fn ask<T: Send + 'static>(
-        &self,
-        shard: usize,
-        with_reply: impl FnOnce(Reply<T>) -> Command,
-    ) -> Result<T, Error> {
-        self.mailboxes[shard].ask(with_reply).recv().map_err(|_| Error::Stopped)
+    /// Returns the shard that owns a client id.
+    pub fn shard_of(&self, client_id: &ClientId) -> &ShardHandle {
+        &self.shards[usize::from(self.shared.owner(client_id))]
     }
 
     /// Returns when a client would have its acknowledgement. Messages keep the order of the calls.
@@ -119,8 +90,7 @@ impl Control {
             }
         }
         let mut publisher = self.publisher.lock();
-        let mut client =
-            publisher.take().map_or_else(|| Embedded::connect(&self.mailboxes[0]), Ok)?;
+        let mut client = publisher.take().map_or_else(|| Embedded::connect(&self.shards[0]), Ok)?;
         // After an error the connection may be closed, so the next call makes a new one.
         client.publish(message).map(|()| *publisher = Some(client))
     }
@@ -149,8 +119,8 @@ impl Control {
         let mut problems = Vec::new();
         for (shard, counters) in self.shared.counters.iter().enumerate() {
             let since_ms = Some(counters.busy_since_ms.get()).filter(|&since| since > 0);
-            let busy_ms =
-                since_ms.map_or(0, |since| { self.clock }.read().ms.saturating_sub(since));
+            let mut clock = self.clock;
+            let busy_ms = since_ms.map_or(0, |since| clock.read().ms.saturating_sub(since));
             if busy_ms > STUCK_MS {
                 problems.push(format!("shard {shard} has been stuck for {} s", busy_ms / 1000));
             }

@@ -1,6 +1,5 @@
-use super::Site;
-use crate::control::pace::Rates;
-use crate::control::{StatsSnapshot, resident_bytes};
+use super::NodeHandle;
+use crate::broker::{StatsSnapshot, resident_bytes};
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -33,15 +32,22 @@ pub struct Counts {
     pub takeovers: u64,
 }
 
-impl Site {
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+pub struct Rates {
+    pub admitted: f32,
+    pub received: f32,
+    pub sent: f32,
+}
+
+impl NodeHandle {
     pub fn summary(&self) -> Summary {
-        let (control, snapshot) =
-            (&self.control, StatsSnapshot::of(&self.shared, self.control.started_at_ms));
+        let (broker, snapshot) =
+            (&self.broker, StatsSnapshot::of(&self.shared, self.broker.started_at_ms));
         let summary = Summary {
             version: env!("CARGO_PKG_VERSION").into(),
-            started_at: control.started_at_ms,
+            started_at: broker.started_at_ms,
             memory_bytes: resident_bytes(),
-            has_presence_events: control.current.read().presence_events,
+            has_presence_events: broker.current.read().presence_events,
             counts: Counts {
                 connections: snapshot.stats.connections,
                 sessions: snapshot.stats.sessions,
@@ -54,14 +60,17 @@ impl Site {
             },
             ..Summary::default()
         };
-        if self.name != control.node {
+        if self.name != broker.node {
             return summary;
         }
         Summary {
-            listeners: control.urls.clone(),
-            problems: control.problems(),
+            listeners: broker.urls.clone(),
+            problems: broker.problems(),
             is_draining: self.shared.draining.load(Relaxed),
-            rates: control.pace.lock().rates,
+            rates: {
+                let rates = broker.rates.lock();
+                Rates { admitted: rates.admitted, received: rates.received, sent: rates.sent }
+            },
             ..summary
         }
     }

@@ -71,6 +71,18 @@ pub fn listen(config: &Config) -> Result<Listening, Error> {
     Ok(listening)
 }
 
+/// Binds the admin port, if the settings have one.
+pub fn listen_admin(config: &Config) -> Result<Option<TcpListener>, Error> {
+    let Some(address) = config.admin.socket_address() else { return Ok(None) };
+    if !address.ip().is_loopback() && config.admin.tls.is_none() {
+        log::warn!(
+            "the admin port is not on loopback and has no admin.tls, so its token travels in the clear"
+        );
+    }
+    let url = format!("the admin address {address} (--admin changes it)");
+    TcpListener::bind(address).map(Some).map_err(|source| Error::Listen { url, source })
+}
+
 /// What listeners share unless they have their own.
 struct Common<'a> {
     config: &'a Config,

@@ -1,7 +1,7 @@
 //! The asking side: which nodes there are, and the way to each.
 
-use super::{Answer, Question};
-use crate::control::Control;
+use super::{Answer, Query};
+use crate::broker::BrokerState;
 use futures_util::future::join_all;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -25,7 +25,7 @@ pub struct Node {
 
 /// A node that gave no answer.
 #[derive(Serialize)]
-pub struct Missing {
+pub struct MissingNode {
     pub node: String,
     pub error: String,
 }
@@ -36,7 +36,7 @@ pub enum Answers {
     Called(Box<crate::cluster::calls::Call>),
 }
 
-impl Control {
+impl BrokerState {
     /// By name. A broker that stands alone is its only node.
     pub fn nodes(&self) -> Vec<Node> {
         let mut nodes = Vec::<Node>::new();
@@ -56,20 +56,16 @@ impl Control {
         nodes
     }
 
-    pub async fn open(
-        self: &Arc<Self>,
-        node: &Node,
-        question: Question,
-    ) -> Result<Answers, String> {
+    pub async fn open(self: &Arc<Self>, node: &Node, query: Query) -> Result<Answers, String> {
         let host = node.host.as_ref().or(Some(&node.name).filter(|name| **name == self.node));
         match host {
             Some(host) if *host == self.node => {
-                Ok(Answers::Here(self.clone().answer(node.name.clone(), question)))
+                Ok(Answers::Here(self.clone().answer(node.name.clone(), query)))
             }
             #[cfg(feature = "cluster")]
             Some(host) => {
                 let nats = &self.cluster.get().ok_or("there is no cluster")?.nats;
-                let request = serde_json::to_vec(&(&node.name, question));
+                let request = serde_json::to_vec(&(&node.name, query));
                 let request = request.map_err(|error| error.to_string())?;
                 let call = crate::cluster::calls::Call::open(nats, host, &request).await?;
                 Ok(Answers::Called(Box::new(call)))
@@ -81,10 +77,10 @@ impl Control {
     pub async fn ask_node<T: DeserializeOwned>(
         self: &Arc<Self>,
         node: &Node,
-        question: Question,
-    ) -> Result<T, Missing> {
+        query: Query,
+    ) -> Result<T, MissingNode> {
         let answer = async {
-            let mut answers = self.open(node, question).await?;
+            let mut answers = self.open(node, query).await?;
             let answer = match answers {
                 Answers::Here(_) => answers.next().await,
                 #[cfg(feature = "cluster")]
@@ -93,18 +89,17 @@ impl Control {
             };
             answer?.ok_or_else(|| String::from("it has shut down"))
         };
-        answer.await.map_err(|error| Missing { node: node.name.clone(), error })
+        answer.await.map_err(|error| MissingNode { node: node.name.clone(), error })
     }
 
     /// Asks them all at once.
     pub async fn ask_nodes<T: DeserializeOwned>(
         self: &Arc<Self>,
         nodes: &[Node],
-        question: Question,
-    ) -> (Vec<T>, Vec<Missing>) {
+        query: Query,
+    ) -> (Vec<T>, Vec<MissingNode>) {
         let (mut answers, mut missing) = (Vec::new(), Vec::new());
-        for answer in join_all(nodes.iter().map(|node| self.ask_node(node, question.clone()))).await
-        {
+        for answer in join_all(nodes.iter().map(|node| self.ask_node(node, query.clone()))).await {
             match answer {
                 Ok(answer) => answers.push(answer),
                 Err(node) => missing.push(node),
@@ -134,13 +129,13 @@ impl Answers {
     }
 }
 
-impl Missing {
+impl MissingNode {
     pub fn sentence(all: &[Self]) -> String {
         all.iter().map(Self::to_string).collect::<Vec<_>>().join("; ")
     }
 }
 
-impl fmt::Display for Missing {
+impl fmt::Display for MissingNode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "node {}: {}", self.node, self.error)
     }

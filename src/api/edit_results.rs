@@ -17,7 +17,7 @@ const OUTCOMES_MAX: usize = 256;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize, Serialize)]
-pub struct Outcome {
+pub struct EditResult {
     pub key: String,
     /// Wall time.
     pub at_ms: u64,
@@ -25,7 +25,7 @@ pub struct Outcome {
 }
 
 #[derive(PartialEq, Eq)]
-pub enum Fate {
+pub enum EditStatus {
     NoCluster,
     /// The folder is that of a node which is not running.
     Waiting,
@@ -48,8 +48,8 @@ pub fn lock(data_dir: &Path) -> Result<File, String> {
     locked.map_err(|error| format!("{folder:?} cannot be created and locked: {error}"))
 }
 
-pub fn record(data_dir: &Path, new: Vec<Outcome>) -> Result<(), String> {
-    let mut all = outcomes(data_dir);
+pub fn record(data_dir: &Path, new: Vec<EditResult>) -> Result<(), String> {
+    let mut all = results(data_dir);
     all.extend(new);
     let recent = serde_json::to_vec(&all[all.len().saturating_sub(OUTCOMES_MAX)..]);
     let recent = recent.map_err(|error| error.to_string())?;
@@ -57,18 +57,18 @@ pub fn record(data_dir: &Path, new: Vec<Outcome>) -> Result<(), String> {
 }
 
 /// Waits for the node to take up an edit of `key`, which began at the wall time `since_ms`.
-pub fn await_fate(data_dir: &Path, key: &str, since_ms: u64) -> Result<Fate, String> {
+pub fn await_status(data_dir: &Path, key: &str, since_ms: u64) -> Result<EditStatus, String> {
     let (folder, deadline) = (data_dir.join(FOLDER), Instant::now() + PATIENCE);
     if !folder.exists() {
-        return Ok(Fate::NoCluster);
+        return Ok(EditStatus::NoCluster);
     }
     while Instant::now() < deadline {
-        let mut known = outcomes(data_dir).into_iter();
-        if let Some(found) = known.find(|outcome| outcome.key == key && outcome.at_ms >= since_ms) {
-            return found.problem.map_or(Ok(Fate::InForce), Err);
+        let mut known = results(data_dir).into_iter();
+        if let Some(found) = known.find(|result| result.key == key && result.at_ms >= since_ms) {
+            return found.problem.map_or(Ok(EditStatus::InForce), Err);
         }
         match File::open(&folder).map_err(TryLockError::Error).and_then(|f| f.try_lock_shared()) {
-            Ok(()) => return Ok(Fate::Waiting),
+            Ok(()) => return Ok(EditStatus::Waiting),
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(25)),
             Err(error) => return Err(format!("{folder:?} cannot be opened: {error}")),
         }
@@ -79,7 +79,7 @@ pub fn await_fate(data_dir: &Path, key: &str, since_ms: u64) -> Result<Fate, Str
     ))
 }
 
-fn outcomes(data_dir: &Path) -> Vec<Outcome> {
+fn results(data_dir: &Path) -> Vec<EditResult> {
     let bytes = fs::read(data_dir.join(FOLDER).join(OUTCOMES)).unwrap_or_default();
     serde_json::from_slice(&bytes).unwrap_or_default()
 }

@@ -33,7 +33,7 @@ const MARK_MS: u64 = 30 * DAY_MS;
 /// Keys, each with its JSON, or with `None` to delete it.
 pub type Writes = Vec<(String, Option<String>)>;
 
-pub struct Ledger {
+pub struct Replica {
     bucket: Bucket,
     items: BTreeMap<String, Item>,
     /// Where `Bucket::changes` goes on from.
@@ -59,7 +59,7 @@ struct Stored<T> {
     value: T,
 }
 
-impl Ledger {
+impl Replica {
     pub fn new(bucket: Bucket) -> Self {
         Self {
             bucket,

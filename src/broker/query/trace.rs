@@ -1,6 +1,6 @@
 //! One client id's packets on one node.
 
-use super::{Out, Site, packets};
+use super::{NodeHandle, Out, packets};
 use crate::model::{ClientId, wall_us};
 use crate::shard::{Command, Traced};
 use serde_json::json;
@@ -14,7 +14,7 @@ const TRACED_MAX: usize = 4096;
 
 static LAST_ID: AtomicU64 = AtomicU64::new(0);
 
-impl Site {
+impl NodeHandle {
     /// The first event is `ready`.
     pub async fn trace(&self, id: &str, ms: u64, payloads: bool, out: &Out) -> Result<(), String> {
         let ((sender, mut source), missed) =
@@ -38,7 +38,7 @@ impl Site {
         let owner = usize::from(self.shared.owner(&client_id));
         let relay = async {
             let sink = Box::new(sink);
-            self.mailboxes[owner].tell(Command::BeginTrace { id: number, client_id, sink });
+            self.shards[owner].tell(Command::BeginTrace { id: number, client_id, sink });
             self.ask(owner, Command::Ping).await?;
             out.send(("ready", ())).await?;
             while out.0.reserve().await.is_ok() {
@@ -55,7 +55,7 @@ impl Site {
             relayed = timeout(Duration::from_millis(ms), relay) => relayed.unwrap_or(Ok(())),
             () = out.0.closed() => Ok(()),
         };
-        self.mailboxes[owner].tell(Command::EndTrace(number));
+        self.shards[owner].tell(Command::EndTrace(number));
         missed.fetch_add(source.len() as u64, Relaxed);
         report_missed().await.and(relayed)
     }

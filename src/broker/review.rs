@@ -1,23 +1,25 @@
 //! Decides anew on the clients, a page at a time, after something that admitted them has
 //! changed.
 
-use super::{Control, Live};
+use super::BrokerState;
+use super::reload::Reloadable;
 use crate::Error;
 use crate::access::{Admission, ClientIdentity, presume};
 use crate::model::EndReason;
-use crate::reactor::{Listener, Listeners, ReactorInput};
+use crate::reactor::{Listener, Listeners, ReactorInput, ShardHandle};
 use crate::shard::{Command, ConnectedClient, ConnectionKey, Cursor, Paged, Reply};
 use crate::transport::{Digest, Presented};
+use oneshot::RecvError;
 
 /// Stands for the state of all that can change between reloads.
 #[derive(Default, PartialEq)]
-pub struct Editions {
+pub struct AccessVersions {
     links: Vec<u64>,
     /// By listener: of the authorities of client certificates, and their revocation lists.
     authorities: Vec<Option<Digest>>,
 }
 
-impl Editions {
+impl AccessVersions {
     /// It reads the stored credentials again if they have changed.
     pub fn of(listeners: &Listeners) -> Self {
         let links = listeners.listeners.iter().flat_map(|listener| &listener.auth_chain.revocable);
@@ -29,38 +31,38 @@ impl Editions {
     }
 }
 
-impl Control {
+impl BrokerState {
     /// Gives the shards the settings, and decides anew on each client. Counts those that had to go.
-    pub(super) fn review(&self, live: &mut Live) -> Result<usize, Error> {
-        let editions = Editions::of(&live.listeners);
+    pub(super) fn review(&self, live: &mut Reloadable) -> Result<usize, Error> {
+        let versions = AccessVersions::of(&live.listeners);
         let listeners = &live.listeners.listeners;
         self.shared.hooks.users.follow(listeners.iter().map(|listener| &listener.auth_chain));
-        for mailbox in self.mailboxes.iter() {
+        for mailbox in self.shards.iter() {
             let settings = live.config.shard_settings();
             mailbox.send(ReactorInput::Listeners(live.listeners.clone()));
             mailbox.tell(Command::ChangeRules(Box::new(settings)));
         }
         // A chain costs a signature check or more, and its expiry has a timer.
         let needs_verifying = |listener: usize| {
-            live.reviewed.authorities.get(listener) != editions.authorities.get(listener)
+            live.reviewed.authorities.get(listener) != versions.authorities.get(listener)
         };
         let ended = self.each_page(|shard, from| {
             let Paged { value: clients, next } =
-                self.ask(shard, |reply| Command::ListConnected(from, reply))?;
+                shard.ask(|reply| Command::ListConnected(from, reply)).recv()?;
             let keys = clients.iter().map(|client| client.key).collect();
             let mut verdicts = Vec::new();
-            for (client, presented) in clients.into_iter().zip(self.presented(shard, keys)?) {
+            for (client, presented) in clients.into_iter().zip(presented(shard, keys)?) {
                 let ConnectedClient { key, listener, identity } = client;
                 let Some(presented) = presented else { continue };
                 let listener = usize::from(listener);
                 let verify = needs_verifying(listener);
                 verdicts.push((key, decide(&listeners[listener], identity, &presented, verify)));
             }
-            let ended = self.ask(shard, |reply| Command::ReviewConnected(verdicts, reply))?;
+            let ended = shard.ask(|reply| Command::ReviewConnected(verdicts, reply)).recv()?;
             Ok(Paged { value: ended, next })
         })?;
         self.review_absent(listeners)?;
-        live.reviewed = editions;
+        live.reviewed = versions;
         Ok(ended)
     }
 
@@ -69,47 +71,48 @@ impl Control {
             listeners.iter().map(|listener| listener.auth_chain.clone()).collect();
         self.each_page(|shard, from| {
             let Paged { value: absent, next } =
-                self.ask(shard, |reply| Command::ListAbsent(from, reply))?;
+                shard.ask(|reply| Command::ListAbsent(from, reply)).recv()?;
             let mut rights = Vec::new();
             for client in absent {
                 let presumed = presume(&auth_chains, &client);
                 rights.push((client.client_id, presumed));
             }
-            self.ask(shard, |reply| Command::ReviewAbsent(rights, reply))?;
+            shard.ask(|reply| Command::ReviewAbsent(rights, reply)).recv()?;
             Ok(Paged { value: 0, next })
         })
     }
 
-    fn presented(
-        &self,
-        shard: usize,
-        keys: Vec<ConnectionKey>,
-    ) -> Result<Vec<Option<Presented>>, Error> {
-        let (answer, answered) = Reply::channel();
-        self.mailboxes[shard].send(ReactorInput::ListPresented(keys, answer));
-        answered.recv().map_err(|_| Error::Stopped)
-    }
-
     /// Ends the connections that are banned, and counts them.
     pub fn enforce_bans(&self) -> Result<usize, Error> {
-        self.each_page(|shard, from| self.ask(shard, |reply| Command::EnforceBans(from, reply)))
+        self.each_page(|shard, from| shard.ask(|reply| Command::EnforceBans(from, reply)).recv())
     }
 
+    /// Calls `step` for each page of each shard's sessions, and sums what it returns.
     fn each_page(
         &self,
-        step: impl Fn(usize, Cursor) -> Result<Paged<usize>, Error>,
+        step: impl Fn(&ShardHandle, Cursor) -> Result<Paged<usize>, RecvError>,
     ) -> Result<usize, Error> {
         let mut total = 0;
-        for shard in 0..self.mailboxes.len() {
+        for shard in self.shards.iter() {
             let mut next = Some(Cursor::default());
             while let Some(from) = next {
-                let page = step(shard, from)?;
+                let page = step(shard, from).map_err(|_| Error::Stopped)?;
                 total += page.value;
                 next = page.next;
             }
         }
         Ok(total)
     }
+}
+
+/// Asks a reactor what its connections presented in their TLS and WebSocket handshakes.
+fn presented(
+    shard: &ShardHandle,
+    keys: Vec<ConnectionKey>,
+) -> Result<Vec<Option<Presented>>, RecvError> {
+    let (reply, answer) = Reply::channel();
+    shard.send(ReactorInput::ListPresented(keys, reply));
+    answer.recv()
 }
 
 fn decide(

@@ -1,4 +1,4 @@
-use super::Control;
+use super::BrokerState;
 use crate::model::{Counter, Counters, Stats, wall_us};
 use crate::shard::SharedState;
 
@@ -11,7 +11,7 @@ pub struct StatsSnapshot<'a> {
     pub uptime_s: u64,
 }
 
-impl Control {
+impl BrokerState {
     pub fn snapshot(&self) -> StatsSnapshot<'_> {
         StatsSnapshot::of(&self.shared, self.started_at_ms)
     }

@@ -1,15 +1,26 @@
-//! Brings the bucket, the files and the connected clients into step. All of it blocks.
+//! Keeps a node's credentials and bans the same as those of the other nodes. All of it blocks.
+//!
+//! They are stored in a NATS bucket (`replica`). The data folder's files are copies (`mirror`), which
+//! logins read as on a single broker, and whose edits go into the bucket (`merge`).
 
-use super::ledger::{ABOUT, Ledger, Writes, bytes_of};
-use super::merge::entries;
-use super::mirror::{About, Mirror};
-use super::{Kept, Unmade};
+mod merge;
+mod mirror;
+mod replica;
+mod synced;
+#[cfg(test)]
+mod tests;
+
+pub use synced::Synced;
+
+use crate::Error;
 use crate::access::bans::Ban;
 use crate::access::credentials::{Credential, file};
 use crate::access::password::random;
+use crate::api::edit_results::{self, EditResult};
 use crate::cluster::nats::Nats;
-use crate::control::Control;
-use crate::control::edits::{self, Outcome};
+use merge::entries;
+use mirror::{About, Mirror};
+use replica::{ABOUT, Replica, Writes, bytes_of};
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::mem;
@@ -17,6 +28,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use tokio::runtime::{Builder, Runtime};
 
+/// How often the files are checked for edits.
+pub const TICK: Duration = Duration::from_millis(250);
 /// How soon a node finds a change that it was not told of.
 const POLL: Duration = Duration::from_secs(1);
 const SWEEP: Duration = Duration::from_secs(60);
@@ -26,10 +39,30 @@ const GRACE: Duration = Duration::from_secs(10);
 const HEAD_BYTES: usize = 128;
 const PASSES_MAX: usize = 64;
 
-pub struct Keeper {
+/// The broker whose files are synchronized.
+pub trait SyncedBroker {
+    fn data_dir(&self) -> &Path;
+    /// Applies the credentials file to connected clients, and returns how many it disconnected.
+    fn apply_credentials(&self) -> Result<usize, Error>;
+    /// Applies the bans file to connected clients, and returns how many it disconnected.
+    fn apply_bans(&self) -> Result<usize, Error>;
+    /// Sets or clears the reason why the health check fails.
+    fn set_problem(&self, problem: Option<String>);
+}
+
+/// Why a change was not made, or not on all nodes.
+pub enum ChangeError<E> {
+    Refused(E),
+    TooLarge(String),
+    /// It may still take effect.
+    Unavailable(String),
+}
+
+/// Synchronizes the bucket, the files and the connected clients.
+pub struct Synchronizer {
     runtime: Runtime,
     nats: Nats,
-    ledger: Ledger,
+    replica: Replica,
     credentials: Mirror<Credential>,
     bans: Mirror<Ban>,
     /// The digests of the two files that connected clients have met.
@@ -37,7 +70,7 @@ pub struct Keeper {
     /// Each revision that was put in force lately, and how many connections the bans ended then.
     passes: VecDeque<(u64, usize)>,
     /// Of edits to the files, not yet reported.
-    outcomes: Vec<Outcome>,
+    results: Vec<EditResult>,
     polled_at: Instant,
     swept_at: Instant,
     behind_since: Option<Instant>,
@@ -45,9 +78,9 @@ pub struct Keeper {
     _lock: File,
 }
 
-impl Keeper {
+impl Synchronizer {
     pub fn open(nats: &Nats, data_dir: &Path, deadline: Instant) -> Result<Self, String> {
-        let _lock = edits::lock(data_dir)?;
+        let _lock = edit_results::lock(data_dir)?;
         let runtime = Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| error.to_string())?;
         let bucket = loop {
@@ -56,18 +89,18 @@ impl Keeper {
                 Err(error) if Instant::now() > deadline => {
                     return Err(format!("the bucket of credentials and bans: {error}"));
                 }
-                Err(_) => std::thread::sleep(super::TICK),
+                Err(_) => std::thread::sleep(TICK),
             }
         };
         Ok(Self {
             runtime,
             nats: nats.clone(),
-            ledger: Ledger::new(bucket),
+            replica: Replica::new(bucket),
             credentials: Mirror::open(data_dir)?,
             bans: Mirror::open(data_dir)?,
             enforced: Default::default(),
             passes: VecDeque::new(),
-            outcomes: Vec::new(),
+            results: Vec::new(),
             polled_at: Instant::now(),
             swept_at: Instant::now(),
             behind_since: None,
@@ -77,11 +110,11 @@ impl Keeper {
     }
 
     /// Returns what has come of edits to the files, and a revision that has them.
-    pub fn tick(&mut self, control: &Control) -> (u64, Vec<Outcome>) {
+    pub fn tick(&mut self, broker: &dyn SyncedBroker) -> (u64, Vec<EditResult>) {
         let is_settled =
-            self.credentials.is_settled(&self.ledger) && self.bans.is_settled(&self.ledger);
+            self.credentials.is_settled(&self.replica) && self.bans.is_settled(&self.replica);
         if !is_settled || self.polled_at.elapsed() >= POLL {
-            let complaint = self.sync(control).err();
+            let complaint = self.sync(broker).err();
             match (&self.complaint, &complaint) {
                 (None, Some(why)) => log::warn!("credentials and bans may be out of date: {why}"),
                 (Some(_), None) => log::info!("credentials and bans are up to date again"),
@@ -92,36 +125,37 @@ impl Keeper {
         if self.complaint.is_none() && self.swept_at.elapsed() >= SWEEP {
             self.swept_at = Instant::now();
             // What is left stays for the next time.
-            let _ = self.runtime.block_on(self.ledger.sweep());
+            let _ = self.runtime.block_on(self.replica.sweep());
         }
-        (self.ledger.revision(), mem::take(&mut self.outcomes))
+        (self.replica.revision(), mem::take(&mut self.results))
     }
 
-    pub fn sync(&mut self, control: &Control) -> Result<(), String> {
+    pub fn sync(&mut self, broker: &dyn SyncedBroker) -> Result<(), String> {
         self.polled_at = Instant::now();
-        self.runtime.block_on(self.ledger.catch_up())?;
+        self.runtime.block_on(self.replica.catch_up())?;
         // The cluster reports an outage of NATS itself, so only what follows counts against health.
-        let applied = self.apply(control);
+        let applied = self.apply(broker);
         let since = applied.is_err().then(|| self.behind_since.unwrap_or_else(Instant::now));
         self.behind_since = since;
         let problem =
             applied.as_ref().err().filter(|_| since.is_some_and(|at| at.elapsed() > GRACE));
-        *control.access_sync.problem.lock() =
-            problem.map(|why| format!("its credentials and bans are out of date: {why}"));
+        broker.set_problem(
+            problem.map(|why| format!("its credentials and bans are out of date: {why}")),
+        );
         applied
     }
 
-    fn apply(&mut self, control: &Control) -> Result<(), String> {
-        let (about, room) = (self.about(&control.data_dir)?, self.room());
-        let Self { runtime, ledger, outcomes, .. } = self;
-        let revision = ledger.revision();
+    fn apply(&mut self, broker: &dyn SyncedBroker) -> Result<(), String> {
+        let (about, room) = (self.about(broker.data_dir())?, self.room());
+        let Self { runtime, replica, results, .. } = self;
+        let revision = replica.revision();
         // Trouble with one file must not keep the other from being in force.
         let credentials =
-            runtime.block_on(self.credentials.reconcile(ledger, (&about, room), outcomes));
-        let bans = runtime.block_on(self.bans.reconcile(ledger, (&about, room), outcomes));
+            runtime.block_on(self.credentials.reconcile(replica, (&about, room), results));
+        let bans = runtime.block_on(self.bans.reconcile(replica, (&about, room), results));
         let [met_credentials, met_bans] = &mut self.enforced;
-        let reviewed = enforce(control, &self.credentials, met_credentials);
-        let ended = enforce(control, &self.bans, met_bans)?;
+        let reviewed = enforce(broker, &self.credentials, met_credentials);
+        let ended = enforce(broker, &self.bans, met_bans)?;
         credentials.and(bans).and(reviewed)?;
         if self.passes.back().is_none_or(|&(last, _)| last != revision) {
             self.passes.retain(|&(earlier, _)| earlier < revision);
@@ -133,37 +167,37 @@ impl Keeper {
 
     /// Made by the first node.
     fn about(&mut self, data_dir: &Path) -> Result<About, String> {
-        if self.ledger.value(ABOUT).is_none() {
+        if self.replica.value(ABOUT).is_none() {
             let (id, decoy_key) = (hex::encode(random::<16>()?), hex::encode(random::<32>()?));
             let decoy_key = file::decoy_key(data_dir).unwrap_or(decoy_key);
             let text = serde_json::to_string(&About { id, decoy_key }).ok();
-            self.runtime.block_on(self.ledger.commit(|ledger| match ledger.value(ABOUT) {
+            self.runtime.block_on(self.replica.commit(|replica| match replica.value(ABOUT) {
                 None => (vec![(ABOUT.into(), text.clone())], ()),
                 Some(_) => Default::default(),
             }))?;
         }
-        serde_json::from_str(self.ledger.value(ABOUT).unwrap_or_default())
+        serde_json::from_str(self.replica.value(ABOUT).unwrap_or_default())
             .map_err(|_| format!("the key `{ABOUT}` of their bucket is not understood"))
     }
 
     /// Returns how many connections the bans ended when `revision` came into force.
-    pub fn catch_up(&mut self, control: &Control, revision: u64) -> Result<usize, String> {
+    pub fn catch_up(&mut self, broker: &dyn SyncedBroker, revision: u64) -> Result<usize, String> {
         // A second try gets past a file that was edited just then.
-        self.sync(control).or_else(|_| self.sync(control))?;
+        self.sync(broker).or_else(|_| self.sync(broker))?;
         let pass = self.passes.iter().find(|&&(in_force, _)| in_force >= revision);
         pass.map(|&(_, ended)| ended).ok_or_else(|| "its bucket does not have the change".into())
     }
 
-    pub fn change<T: Kept, R, E>(
+    pub fn change<T: Synced, R, E>(
         &mut self,
-        control: &Control,
+        broker: &dyn SyncedBroker,
         change: impl Fn(&mut Vec<T>) -> Result<R, E>,
-    ) -> Result<(R, u64), Unmade<E>> {
+    ) -> Result<(R, u64), ChangeError<E>> {
         // An edit of the file came first. If this fails, so does the change or its confirmation.
-        let _ = self.sync(control);
+        let _ = self.sync(broker);
         let room = self.room();
-        let plan = |ledger: &Ledger| {
-            let mut all: Vec<T> = entries(ledger).map(|(_, item)| item).collect();
+        let plan = |replica: &Replica| {
+            let mut all: Vec<T> = entries(replica).map(|(_, item)| item).collect();
             let mut before: BTreeMap<_, _> = all.iter().map(|t| (t.key(), t.text())).collect();
             let result = change(&mut all);
             let after = all.iter().map(|item| (item.key(), Some(item.text())));
@@ -174,12 +208,16 @@ impl Keeper {
             writes.retain(|_| fits && result.is_ok());
             (writes, (fits || result.is_err()).then_some(result))
         };
-        match self.runtime.block_on(self.ledger.commit(plan)) {
-            Ok(Some(result)) => Ok((result.map_err(Unmade::Refused)?, self.ledger.revision())),
-            Ok(None) => Err(Unmade::TooLarge(format!(
+        match self.runtime.block_on(self.replica.commit(plan)) {
+            Ok(Some(result)) => {
+                Ok((result.map_err(ChangeError::Refused)?, self.replica.revision()))
+            }
+            Ok(None) => Err(ChangeError::TooLarge(format!(
                 "it does not fit the {room} bytes that one NATS message has room for; see max_payload"
             ))),
-            Err(why) => Err(Unmade::Unavailable(format!("it may have been stored or not: {why}"))),
+            Err(why) => {
+                Err(ChangeError::Unavailable(format!("it may have been stored or not: {why}")))
+            }
         }
     }
 
@@ -188,8 +226,8 @@ impl Keeper {
     }
 }
 
-fn enforce<T: Kept>(
-    control: &Control,
+fn enforce<T: Synced>(
+    broker: &dyn SyncedBroker,
     mirror: &Mirror<T>,
     met: &mut Option<String>,
 ) -> Result<usize, String> {
@@ -197,5 +235,5 @@ fn enforce<T: Kept>(
     if edition.is_none() || edition == *met {
         return Ok(0);
     }
-    T::enforce(control).inspect(|_| *met = edition)
+    T::enforce(broker).inspect(|_| *met = edition).map_err(|error| error.to_string())
 }

@@ -1,6 +1,6 @@
 //! What one node knows of a client id.
 
-use super::{Site, timeline};
+use super::{NodeHandle, timeline};
 use crate::history::Flap;
 use crate::model::{ClientId, wall_us};
 use crate::shard::{ClientReport, Command};
@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 type Object = Map<String, Value>;
 
 #[derive(Deserialize, Serialize)]
-pub struct Story<T = Object> {
+pub struct ClientSummary<T = Object> {
     pub session: Option<T>,
     pub subscriptions: Vec<Value>,
     pub history: Vec<Value>,
@@ -18,14 +18,14 @@ pub struct Story<T = Object> {
     pub flapping: Option<T>,
 }
 
-impl Site {
-    pub async fn story(&self, id: &str) -> Result<Story<Value>, String> {
+impl NodeHandle {
+    pub async fn story(&self, id: &str) -> Result<ClientSummary<Value>, String> {
         let ClientReport { session, subscriptions, present, entries, flap } =
             self.ask_owner(id, Command::Report).await?;
         let (id, port) = (ClientId::new(id), session.as_ref().and_then(|view| view.port));
         let labelled = |items: Vec<_>| items.into_iter().map(|item| self.labelled(item)).collect();
         let subscriptions = subscriptions.iter();
-        Ok(Story {
+        Ok(ClientSummary {
             session: session.map(|view| self.labelled(json!(self.client(view)))),
             subscriptions: subscriptions
                 .map(|(f, qos)| json!({"filter": **f, "qos": qos}))
@@ -41,7 +41,7 @@ impl Site {
         if found {
             log::info!("the session of client {id:?} was deleted on request");
             let owner = usize::from(self.shared.owner(&ClientId::new(id)));
-            self.wait_for("the store", self.mailboxes[owner].ask(Command::Sync)).await?;
+            self.wait_for("the store", self.shards[owner].ask(Command::Sync)).await?;
         }
         Ok(found)
     }
