@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Draws what the yardstick's compare.py prints as an SVG: batonmq against each other broker.
+"""Draws the output of the yardstick's compare.py as an SVG: batonmq against each other broker.
 
-A bar to the right of 1x is a win and one to the left a loss, on one logarithmic scale.
+The scale is logarithmic. A bar to the right of 1x means that batonmq does better.
 """
 
 import argparse
@@ -11,7 +11,7 @@ import sys
 from dataclasses import dataclass, field
 from html import escape
 
-from loadkit.table import short
+from testkit.figures.output import short
 
 OURS = "batonmq"
 # For each figure: its unit, and whether more is better.
@@ -25,26 +25,34 @@ NAMES = {"flashmq": "FlashMQ", "mosquitto": "Mosquitto", "relay": "relay, no MQT
 HEADING = re.compile(r"(\S+) \((\w+)\), threads=(\d+)")
 RESULT = re.compile(r"(\S+)\s+(?:FAILED:.*|(\d[\d,]*\.\d+)\s+first/this.*)")
 
-# Middle tones, which stand out from white and from near black. There is no background.
-INK, WIN, LOSS = "#747b85", "#2f81d6", "#d9541e"
-WIDTH, PLOT_LEFT, PLOT_RIGHT, TOP, ROW, GAP = 860, 410, 800, 66, 17, 12
+# The image has no background, so these colours suit both light and dark pages.
+TEXT_COLOUR = "#747b85"
+WIN = "#2f81d6"
+LOSS = "#d9541e"
+WIDTH = 860
+PLOT_LEFT = 410
+PLOT_RIGHT = 800
+TOP = 66
+ROW = 17
+GAP = 12
 TICKS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
 
 
 class InputError(Exception):
-    pass
+    """The input is not the output of compare.py."""
 
 
 @dataclass
-class Scenario:
+class ScenarioResult:
     title: str
     figure: str
     # None for a broker that failed.
     values: dict[str, float | None] = field(default_factory=dict)
 
     def advantages(self) -> dict[str, float | None]:
-        """How many times better batonmq is than each other broker."""
-        ours, sign = self.values[OURS], 1 if FIGURES[self.figure][1] else -1
+        """Returns how many times better batonmq does than each other broker."""
+        ours = self.values[OURS]
+        sign = 1 if FIGURES[self.figure][1] else -1
         others = {name: value for name, value in self.values.items() if name != OURS}
         return {
             name: (ours / value) ** sign if ours and value else None
@@ -64,13 +72,13 @@ def main() -> int:
     return 0
 
 
-def parse(text: str) -> list[Scenario]:
-    scenarios: list[Scenario] = []
+def parse(text: str) -> list[ScenarioResult]:
+    scenarios: list[ScenarioResult] = []
     is_in_failure = False
     for number, line in enumerate((" ".join(line.split()) for line in text.splitlines()), 1):
         if (heading := HEADING.fullmatch(line)) and heading[2] in FIGURES:
             threads = "" if heading[3] == "1" else f", {heading[3]} threads"
-            scenarios.append(Scenario(heading[1] + threads, heading[2]))
+            scenarios.append(ScenarioResult(heading[1] + threads, heading[2]))
             is_in_failure = False
         elif (result := RESULT.fullmatch(line)) and scenarios:
             is_in_failure = result[2] is None
@@ -87,17 +95,21 @@ def parse(text: str) -> list[Scenario]:
     return scenarios
 
 
-def draw(scenarios: list[Scenario]) -> str:
+def draw(scenarios: list[ScenarioResult]) -> str:
     known = [times for scenario in scenarios for times in scenario.advantages().values() if times]
     # Room on the left for a loss and its label, even where there is none.
-    low, high = min([0.5, *known]) / 1.8, max([2, *known])
+    low = min([0.5, *known]) / 1.8
+    high = max([2, *known])
 
     def x_of(times: float) -> float:
         return PLOT_LEFT + (PLOT_RIGHT - PLOT_LEFT) * math.log(times / low, high / low)
 
-    parts, y, even = [], TOP, x_of(1)
+    parts = []
+    y = TOP
+    even = x_of(1)
     for scenario in scenarios:
-        ours, unit = scenario.values[OURS], FIGURES[scenario.figure][0]
+        ours = scenario.values[OURS]
+        unit = FIGURES[scenario.figure][0]
         parts.append(line(0, y, WIDTH, y, 0.25))
         y += GAP // 2
         parts.append(text(8, y + 12, scenario.title, bold=True))
@@ -109,7 +121,8 @@ def draw(scenarios: list[Scenario]) -> str:
             )
         )
         for row, (name, times) in enumerate(scenario.advantages().items()):
-            top, value = y + row * ROW, scenario.values[name]
+            top = y + row * ROW
+            value = scenario.values[name]
             parts.append(text(240, top + 12, NAMES.get(name, name)))
             parts.append(
                 text(PLOT_LEFT - 16, top + 12, "failed" if value is None else short(value), "end")
@@ -144,7 +157,7 @@ def bar(even: float, end: float, top: float, times: float) -> list[str]:
 
 
 def line(x1: float, y1: float, x2: float, y2: float, opacity: float) -> str:
-    return f'<path d="M{x1:.1f} {y1}L{x2:.1f} {y2}" stroke="{INK}" opacity="{opacity}"/>'
+    return f'<path d="M{x1:.1f} {y1}L{x2:.1f} {y2}" stroke="{TEXT_COLOUR}" opacity="{opacity}"/>'
 
 
 def text(
@@ -152,7 +165,7 @@ def text(
     y: float,
     words: str,
     anchor: str = "start",
-    colour: str = INK,
+    colour: str = TEXT_COLOUR,
     *,
     bold: bool = False,
     size: int = 12,

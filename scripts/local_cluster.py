@@ -14,9 +14,9 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from stormkit import flags
-from stormkit.cluster import Cluster, Ports, nats_server
-from stormkit.report import EXIT_ERROR, EXIT_PASSED, RunError
+from testkit import flags
+from testkit.report import EXIT_ERROR, EXIT_PASSED, RunError
+from testkit.servers.cluster import Cluster, Ports, find_nats_server
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -27,7 +27,7 @@ def main() -> int:
     for number in STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
     try:
-        nats_server()  # Its absence should not come out only after a long build.
+        find_nats_server()  # Fails now, and not after a long build.
         run(options, options.broker or build())
     except (RunError, OSError) as error:
         print(f"local-cluster: {error}", file=sys.stderr)
@@ -44,16 +44,15 @@ def run(options: argparse.Namespace, program: Path) -> None:
         )
         folder.mkdir(parents=True, exist_ok=True)
         ports = Ports(options.mqtt_port, options.admin_port, options.nats_port)
-        arguments = ["--config", str(options.config)] if options.config else []
         cluster = Cluster(
-            program, folder, ports=None if options.free_ports else ports, arguments=arguments
+            program, folder, ports=None if options.free_ports else ports, config=options.config
         )
         stack.enter_context(cluster)
         stack.callback(cluster.stop)
         print(f"Starting. Data and logs are in {folder}", flush=True)
         cluster.start()
         describe(cluster)
-        outlive(cluster)
+        supervise(cluster)
 
 
 def describe(cluster: Cluster) -> None:
@@ -61,22 +60,22 @@ def describe(cluster: Cluster) -> None:
         print(f"{server.name}  pid {server.pid}  nats://127.0.0.1:{server.port}")
     for node in cluster.nodes:
         console = f"console http://127.0.0.1:{node.admin_port}"
-        print(f"{node.name}  pid {node.pid}  {node.url}  {console}  token {node.data}/admin-token")
+        print(
+            f"{node.name}  pid {node.pid}  {node.url}  {console}  token {node.data_dir}/admin-token"
+        )
     print("Ready. Ctrl-C stops them all.", flush=True)
 
 
-def outlive(cluster: Cluster) -> None:
-    """The rest go on when one ends, since killing one is what a user will want to try."""
+def supervise(cluster: Cluster) -> None:
+    """Reports each process that exits. The others keep running, so a user can try a failover."""
     while any(process.is_running for process in cluster.processes):
         for process in cluster.processes:
-            if process.status is not None:
-                print(
-                    f"{process.name} ended with status {process.status}; see {process.log}",
-                    flush=True,
-                )
+            if process.exit_status is not None:
+                exit_text = f"{process.name} exited with status {process.exit_status}"
+                print(f"{exit_text}; see {process.log_file}", flush=True)
                 process.kill()
         time.sleep(0.2)
-    raise RunError("all the nodes and servers have ended")
+    raise RunError("all the nodes and servers have exited")
 
 
 def build() -> Path:
@@ -95,14 +94,14 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="local-cluster", description=__doc__)
     add = parser.add_argument
     add("--broker", type=Path, help="the batonmq program; default: a release build, made now")
-    add("--folder", type=Path, help="for data and logs, and kept; default: a temporary one")
+    add("--folder", type=Path, help="keep data and logs here; default: a temporary folder")
     add("--config", type=Path, help="a settings file for every node")
-    three = "the first of three; default: %(default)s"
-    add("--mqtt-port", type=flags.port, default=1883, help=three)
-    add("--admin-port", type=flags.port, default=18083, help=three)
+    first_of_three = "the first of three consecutive ports; default: %(default)s"
+    add("--mqtt-port", type=flags.port, default=1883, help=first_of_three)
+    add("--admin-port", type=flags.port, default=18083, help=first_of_three)
     # Debian's package starts a server of its own on 4222.
-    add("--nats-port", type=flags.port, default=14222, help=three)
-    add("--free-ports", action="store_true", help="take any free ports instead")
+    add("--nats-port", type=flags.port, default=14222, help=first_of_three)
+    add("--free-ports", action="store_true", help="use any free ports instead")
     return parser.parse_args()
 
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Aims duplicate-client-id storms at an MQTT broker and checks what its subscribers see.
+"""Runs takeover storms against an MQTT broker, and checks what its subscribers receive.
 
-Exits 0 if all is well, 1 on a violation, 2 if the storm could not be run. See docs/storms.md.
+Exits 0 if all checks pass, 1 on a violation, 2 if the storm could not be run. See docs/storms.md.
 """
 
 import argparse
@@ -11,13 +11,15 @@ import sys
 from threading import Event
 from typing import NamedTuple
 
-from stormkit import flags, rivalry, sessions, tls
-from stormkit.devices import Style
-from stormkit.link import Loop
-from stormkit.plan import Plan
-from stormkit.process import raise_file_limit
-from stormkit.report import EXIT_ERROR, EXIT_PASSED, EXIT_VIOLATION, Report, RunError
-from stormkit.wire import Dialect
+from testkit import flags
+from testkit.mqtt import tls
+from testkit.mqtt.codec import ConnectOptions
+from testkit.mqtt.connection import EventLoop
+from testkit.report import EXIT_ERROR, EXIT_PASSED, EXIT_VIOLATION, Report, RunError
+from testkit.servers.process import raise_file_limit
+from testkit.storm import sessions, takeovers
+from testkit.storm.devices import ReconnectStyle
+from testkit.storm.plan import Plan
 
 SECONDS_DEFAULT = 2
 SECONDS_DEFAULT_WITH_COUNT = 900
@@ -25,19 +27,19 @@ TAKEOVERS_DEFAULT = 10_000_000
 
 
 class Scenario(NamedTuple):
-    style: Style | None  # None for the storm on persistent sessions.
+    style: ReconnectStyle | None  # None for the storm on persistent sessions.
     ids: int
     rivals: int = 1
 
 
 SCENARIOS = {
-    "one-id": Scenario(Style.RIVALS, ids=1, rivals=4),
-    "many-ids": Scenario(Style.RIVALS, ids=40, rivals=2),
-    "reset": Scenario(Style.RESET, ids=40),
-    "half-open": Scenario(Style.HALF_OPEN, ids=40),
-    "graceful": Scenario(Style.GRACEFUL, ids=40),
-    "vanish": Scenario(Style.VANISH, ids=20, rivals=2),
-    "mass-reconnect": Scenario(Style.MASS, ids=400),
+    "one-id": Scenario(ReconnectStyle.RIVALS, ids=1, rivals=4),
+    "many-ids": Scenario(ReconnectStyle.RIVALS, ids=40, rivals=2),
+    "reset": Scenario(ReconnectStyle.RESET, ids=40),
+    "half-open": Scenario(ReconnectStyle.HALF_OPEN, ids=40),
+    "graceful": Scenario(ReconnectStyle.GRACEFUL, ids=40),
+    "vanish": Scenario(ReconnectStyle.VANISH, ids=20, rivals=2),
+    "mass-reconnect": Scenario(ReconnectStyle.MASS, ids=400),
     "sessions": Scenario(None, ids=8),
 }
 
@@ -61,14 +63,15 @@ def main() -> int:
 
 
 def run(name: str, options: argparse.Namespace, interrupted: Event) -> Report:
-    scenario, report = SCENARIOS[name], Report(name)
+    scenario = SCENARIOS[name]
+    report = Report(name)
     ids = 1 if name == "one-id" else options.ids or scenario.ids
-    trust = tls.context(options.cafile) if options.tls else None
-    with Loop(options.host, options.port, options.patience, trust) as loop:
+    tls_context = tls.context(options.cafile) if options.tls else None
+    with EventLoop(options.host, options.port, options.patience, tls_context) as loop:
         plan = Plan(
             loop,
             report,
-            Dialect(options.mqtt == "5", options.user, options.password),
+            ConnectOptions(options.mqtt == "5", options.user, options.password),
             seconds_max=options.seconds,
             takeovers_max=options.takeovers,
             observer_qos=options.observer_qos,
@@ -78,7 +81,7 @@ def run(name: str, options: argparse.Namespace, interrupted: Event) -> Report:
         if scenario.style is None:
             sessions.run(plan, ids)
         else:
-            rivalry.run(plan, scenario.style, ids, options.rivals or scenario.rivals)
+            takeovers.run(plan, scenario.style, ids, options.rivals or scenario.rivals)
     report.require("takeovers")
     return report
 
@@ -91,7 +94,7 @@ def parse_options() -> argparse.Namespace:
     add("--port", type=flags.port, help="default: 1883, or 8883 with --tls")
     add("--tls", action="store_true", help="connect with TLS, and verify the broker's certificate")
     add("--cafile", help="the authorities to trust, in PEM form; default: the system's")
-    add("--user")
+    add("--user", help="the MQTT user name; default: none")
     add("--password", help="default: $MQTT_PASSWORD, which stays out of the process list")
     add("--mqtt", choices=["3.1.1", "5"], default="3.1.1", help="default: %(default)s")
     add(
@@ -100,21 +103,21 @@ def parse_options() -> argparse.Namespace:
         help=f"time limit of each scenario; default: {SECONDS_DEFAULT}, "
         f"or {SECONDS_DEFAULT_WITH_COUNT} with --takeovers",
     )
-    add("--takeovers", type=flags.count, help="count at which each scenario stops")
-    add("--ids", type=flags.count, help="number of client ids; the default suits the scenario")
-    add("--rivals", type=flags.count, help="connections that fight over each id")
+    add("--takeovers", type=flags.count, help="stop each scenario after this many takeovers")
+    add("--ids", type=flags.count, help="number of client ids; default: depends on the scenario")
+    add("--rivals", type=flags.count, help="connections that compete for each client id")
     add(
         "--patience",
         type=flags.seconds,
         default=5,
-        help="seconds of silence after which what is still due counts as lost; default: 5",
+        help="seconds of silence after which a missing message counts as lost; default: 5",
     )
     add(
         "--observer-qos",
         type=int,
         choices=[0, 1],
         default=1,
-        help="0 spares a broker that orders messages only within a QoS level; default: 1",
+        help="use 0 for a broker that orders messages only within a QoS level; default: 1",
     )
     add("--presence", action="store_true", help="also check batonmq's presence events")
     add("--json", action="store_true", help="print one JSON object for each scenario")
@@ -139,7 +142,10 @@ def parse_options() -> argparse.Namespace:
 
 
 def catch_first_interrupt() -> Event:
-    """The first Ctrl-C or SIGTERM ends the storm but lets it clean up; the second is final."""
+    """Returns an event that the first Ctrl-C or SIGTERM sets, so that the storm can clean up.
+
+    A second signal ends the script at once.
+    """
     interrupted = Event()
 
     def handle(number: int, _: object) -> None:

@@ -32,11 +32,15 @@ fn chart(comparison: &str) -> Output {
 }
 
 #[test]
-fn beyond_prints_a_row_for_each_scenario() {
+fn load_figures_have_a_row_for_each_scenario() {
     let scenarios = ["sockets", "filters", "tls", "tail-retained", "grow-retained"];
     let small = "--brokers batonmq --rounds 1 --seconds 0.2 --size 500 --sockets 50 --rate 500";
-    let output =
-        script("scripts/beyond.py").args(scenarios).args(small.split(' ')).output().unwrap();
+    let output = script("scripts/figures.py")
+        .arg("load")
+        .args(scenarios)
+        .args(small.split(' '))
+        .output()
+        .unwrap();
     let tables = text(&output);
     assert!(output.status.success(), "{tables}");
     assert!(tables.contains("each of 50 idle clients"), "{tables}");
@@ -44,8 +48,12 @@ fn beyond_prints_a_row_for_each_scenario() {
 }
 
 #[test]
-fn beyond_names_a_missing_program() {
-    let output = script("scripts/beyond.py").env("FLASHMQ", "/no/such/program").output().unwrap();
+fn load_figures_name_a_missing_program() {
+    let output = script("scripts/figures.py")
+        .arg("load")
+        .env("FLASHMQ", "/no/such/program")
+        .output()
+        .unwrap();
     assert_eq!(output.status.code(), Some(2));
     assert!(text(&output).contains("set FLASHMQ"));
 }
@@ -59,9 +67,9 @@ fn a_short_soak_checks_its_flow_and_reports_its_bursts() {
 
 #[test]
 fn a_soak_tells_a_leak_from_a_plateau() {
-    let code = "from soak import Cycle, judge
-assert judge([Cycle(n % 3 == 2, 200, min(90, 30 + 10 * n)) for n in range(30)])
-assert not judge([Cycle(n % 3 == 2, 200, 30 + n) for n in range(30)])";
+    let code = "from soak import Cycle, report_memory
+assert report_memory([Cycle(n % 3 == 2, 200, min(90, 30 + 10 * n)) for n in range(30)])
+assert not report_memory([Cycle(n % 3 == 2, 200, 30 + n) for n in range(30)])";
     let output = python().current_dir(repository("scripts")).args(["-c", code]).output().unwrap();
     assert!(output.status.success(), "{}", text(&output));
 }

@@ -10,16 +10,21 @@ from paho.mqtt import client as mqtt
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-PATIENCE_S = 50
-SCENARIO, VERSION, SCHEME = sys.argv[1], int(sys.argv[2]), sys.argv[3]
-PORT, CA_FILE = int(sys.argv[4]), sys.argv[5]
+TIMEOUT_SECONDS = 50
+SCENARIO = sys.argv[1]
+VERSION = int(sys.argv[2])
+SCHEME = sys.argv[3]
+PORT = int(sys.argv[4])
+CA_FILE = sys.argv[5]
 
 
 class Client:
-    """A connected client whose calls wait for the broker's answer."""
+    """A connected client whose calls wait for the broker's reply."""
 
     def __init__(self, client_id: str, *, persistent: bool = False, will: str = "") -> None:
-        self.answers, self.messages, self.ends = Queue(), Queue(), Queue()
+        self.replies = Queue()
+        self.messages = Queue()
+        self.disconnects = Queue()
         self.paho = mqtt.Client(
             mqtt.CallbackAPIVersion.VERSION2,
             client_id,
@@ -30,9 +35,10 @@ class Client:
         )
         if SCHEME in ("mqtts", "wss"):
             self.paho.tls_set(CA_FILE)
-        self.paho.on_connect = self.paho.on_subscribe = lambda *a: self.answers.put(a[2:4])
+        self.paho.on_connect = lambda *a: self.replies.put(a[2:4])
+        self.paho.on_subscribe = lambda *a: self.replies.put(a[2:4])
         self.paho.on_message = lambda *a: self.messages.put(a[2])
-        self.paho.on_disconnect = lambda *a: self.ends.put(a[3])
+        self.paho.on_disconnect = lambda *a: self.disconnects.put(a[3])
         if will:
             self.paho.will_set("wills", will, qos=1)
         options = {}
@@ -42,21 +48,22 @@ class Client:
             options = {"clean_start": False, "properties": properties}
         self.paho.connect("127.0.0.1", PORT, **options)
         self.paho.loop_start()
-        flags, code = self.answers.get(timeout=PATIENCE_S)
+        flags, code = self.replies.get(timeout=TIMEOUT_SECONDS)
         assert not code.is_failure, code
         self.session_present = flags.session_present
 
     def subscribe(self, topic_filter: str, qos: int) -> None:
         self.paho.subscribe(topic_filter, qos)
-        _, codes = self.answers.get(timeout=PATIENCE_S)
+        _, codes = self.replies.get(timeout=TIMEOUT_SECONDS)
         assert [code.value for code in codes] == [qos], codes
 
     def receive(self) -> mqtt.MQTTMessage:
-        return self.messages.get(timeout=PATIENCE_S)
+        return self.messages.get(timeout=TIMEOUT_SECONDS)
 
 
 def order() -> None:
-    subscriber, publisher = Client("subscriber"), Client("publisher")
+    subscriber = Client("subscriber")
+    publisher = Client("publisher")
     subscriber.subscribe("counts/+", 2)
     for qos in range(3):
         for number in range(100):
@@ -71,21 +78,23 @@ def session() -> None:
     assert not device.session_present
     device.subscribe("commands", 2)
     device.paho.disconnect()
-    device.ends.get(timeout=PATIENCE_S)
+    device.disconnects.get(timeout=TIMEOUT_SECONDS)
     publisher = Client("publisher")
     for qos in (1, 2):
-        publisher.paho.publish("commands", qos, qos).wait_for_publish(PATIENCE_S)
+        publisher.paho.publish("commands", qos, qos).wait_for_publish(TIMEOUT_SECONDS)
     device = Client("device", persistent=True)
     assert device.session_present == (VERSION != 3)
     assert [device.receive().payload for _ in range(2)] == [b"1", b"2"]
 
 
 def request() -> None:
-    service, caller = Client("service"), Client("caller")
+    service = Client("service")
+    caller = Client("caller")
     service.subscribe("$share/workers/ask", 1)
     caller.subscribe("answers", 1)
     properties = Properties(PacketTypes.PUBLISH)
-    properties.ResponseTopic, properties.CorrelationData = "answers", b"\x00\xff"
+    properties.ResponseTopic = "answers"
+    properties.CorrelationData = b"\x00\xff"
     properties.UserProperty = [("via", "b"), ("via", "a")]
     caller.paho.publish("ask", "ping", 1, properties=properties)
     asked = service.receive().properties
@@ -100,7 +109,7 @@ def takeover() -> None:
     observer.subscribe("wills", 1)
     old = Client("device", will="old")
     Client("device", will="new")
-    code = old.ends.get(timeout=PATIENCE_S)
+    code = old.disconnects.get(timeout=TIMEOUT_SECONDS)
     assert code == "Session taken over" if VERSION == 5 else code.is_failure, code
     assert observer.receive().payload == b"old"
 

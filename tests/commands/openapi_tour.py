@@ -1,7 +1,7 @@
-"""Calls every operation of a broker's OpenAPI document, and holds each answer against it.
+"""Calls every operation in a broker's OpenAPI document, and validates each response against it.
 
-Arguments: the admin URL and the MQTT port. The client id `twin` is connected, and flaps. In a
-cluster, another node has stopped and is stood in for.
+Arguments: the admin URL and the MQTT port. The client id `twin` must be connected and flapping. In
+a cluster, another node must have stopped and failed over.
 """
 
 import faulthandler
@@ -19,7 +19,7 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 from paho.mqtt import client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion
 
-# Whatever waits for ever ends here, with its place.
+# A wait that never ends fails the test with a traceback.
 faulthandler.dump_traceback_later(55, exit=True)
 
 ADMIN = urlsplit(sys.argv[1]).netloc
@@ -34,20 +34,20 @@ def send(method: str, target: str, headers: dict[str, str], body: object = None)
     return connection.getresponse()
 
 
-def close_objects(node: object) -> None:
-    """The document lets answers gain fields. Here a field that it lacks is an error."""
+def forbid_unknown_fields(node: object) -> None:
+    """Makes undocumented fields an error. The document itself allows additional fields."""
     if isinstance(node, dict):
         if "properties" in node:
             node.setdefault("additionalProperties", False)
         node = list(node.values())
     if isinstance(node, list):
         for child in node:
-            close_objects(child)
+            forbid_unknown_fields(child)
 
 
 DOCUMENT = json.load(send("get", "/openapi.json", {}))
 OpenAPIV31SpecValidator(DOCUMENT).validate()
-close_objects(DOCUMENT)
+forbid_unknown_fields(DOCUMENT)
 
 
 def resolve(node: dict[str, Any]) -> dict[str, Any]:
@@ -73,7 +73,7 @@ def events(response: HTTPResponse, schemas: dict[str, Any]) -> Iterator[str]:
 
 
 def call(route: str, status: int = 200, body: object = None, **values: object) -> Any:  # noqa: ANN401
-    """`values` are the parameters. A stream gives the names of its events."""
+    """Makes a request with the parameters `values`. Returns the body, or a stream's event names."""
     method, path = route.lower().split()
     path = path if path in DOCUMENT["paths"] else f"/api/v1{path}"
     operation = DOCUMENT["paths"][path][method]
