@@ -24,6 +24,10 @@
 )]
 
 // Each module uses only those above it, which the test in `layers` checks.
+mod bom;
+
+mod atomic_file;
+
 mod topic;
 
 mod codec;

@@ -9,10 +9,10 @@ use std::sync::Arc;
 /// It counts client ids, so that a device at the limit can still replace its own dead connection.
 pub struct Addresses {
     limit: usize,
-    seats: Arc<Mutex<HashMap<IpAddr, HashMap<ClientId, usize>>>>,
+    counts: Arc<Mutex<HashMap<IpAddr, HashMap<ClientId, usize>>>>,
 }
 
-/// Counts for as long as it lives.
+/// Counts one connection against the limit until it is dropped.
 pub struct AddressSeat {
     addresses: Arc<Addresses>,
     address: IpAddr,
@@ -21,22 +21,22 @@ pub struct AddressSeat {
 
 impl Addresses {
     pub fn new(limit: usize) -> Self {
-        Self { limit, seats: Arc::default() }
+        Self { limit, counts: Arc::default() }
     }
 
-    /// Another limit for the same connections.
+    /// Returns another limit that counts the same connections.
     pub fn with_limit(&self, limit: usize) -> Self {
-        Self { limit, seats: self.seats.clone() }
+        Self { limit, counts: self.counts.clone() }
     }
 
-    /// The error is the limit.
-    pub fn seat(
+    /// Counts a connection. If the address is at the limit, returns the limit as the error.
+    pub fn acquire(
         self: &Arc<Self>,
         address: IpAddr,
         client_id: &ClientId,
     ) -> Result<AddressSeat, usize> {
-        let mut seats = self.seats.lock();
-        let ids = seats.entry(address).or_default();
+        let mut counts = self.counts.lock();
+        let ids = counts.entry(address).or_default();
         if ids.len() >= self.limit && !ids.contains_key(client_id) {
             return Err(self.limit);
         }
@@ -47,14 +47,16 @@ impl Addresses {
 
 impl Drop for AddressSeat {
     fn drop(&mut self) {
-        let mut seats = self.addresses.seats.lock();
-        let Some(ids) = seats.get_mut(&self.address) else { return };
+        let mut counts = self.addresses.counts.lock();
+        let Some(ids) = counts.get_mut(&self.address) else { return };
         match ids.get_mut(&self.client_id) {
             Some(count) if *count > 1 => *count -= 1,
-            _ => _ = ids.remove(&self.client_id),
+            _ => {
+                ids.remove(&self.client_id);
+            }
         }
         if ids.is_empty() {
-            seats.remove(&self.address);
+            counts.remove(&self.address);
         }
     }
 }

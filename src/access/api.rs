@@ -1,7 +1,7 @@
-//! What an embedding program implements to decide who enters and what they may do.
+//! The traits that an embedding program implements to decide who may connect and what they may do.
 
 use super::ClientLimits;
-use super::review::{Basis, Proof};
+use super::review::{Fingerprint, GrantOrigin};
 use crate::codec::{ReasonCode, Version};
 use crate::model::Class;
 use std::net::SocketAddr;
@@ -10,33 +10,36 @@ use std::time::SystemTime;
 
 /// One link of a listener's authentication chain. If it panics, the client is refused.
 pub trait Authenticator: Send + Sync + 'static {
+    /// Allows or denies the login, or leaves it to the other links.
     fn authenticate(&self, login: &Login<'_>) -> Verdict;
 
-    /// Whether it hashes a password, reads a file or asks a service. A chain with such a link runs
-    /// on the login pool, under a timeout. Any other runs on a reactor, and must take microseconds.
+    /// Returns whether it may block, as it does if it hashes a password, reads a file or calls a
+    /// service. A chain with such a link runs on the hook pool, under a timeout. Any other chain runs
+    /// on a reactor, and must take microseconds.
     fn may_block(&self) -> bool {
         true
     }
 
-    /// Starts an MQTT 5 enhanced authentication, if this link knows `method`. The exchange then
-    /// speaks for the link in place of `authenticate`, at CONNECT and at each re-authentication.
+    /// Starts an MQTT 5 enhanced authentication, if this link supports `method`. The exchange then
+    /// replaces `authenticate` for this link, at CONNECT and at each re-authentication.
     fn begin_exchange(&self, method: &str) -> Option<Box<dyn Exchange>> {
         let _ = method;
         None
     }
 }
 
-/// A challenge and response over AUTH packets. Its steps run on the login pool.
+/// A challenge and response over AUTH packets. Its steps run on the hook pool.
 pub trait Exchange: Send {
-    /// `data` is the client's Authentication Data, from CONNECT at first and then from each AUTH.
+    /// Handles the client's Authentication Data, which comes from CONNECT first and then from each AUTH.
     fn step(&mut self, login: &Login<'_>, data: &[u8]) -> Step;
 }
 
+/// The result of one step of an [`Exchange`].
 #[non_exhaustive]
 pub enum Step {
     /// Send this to the client, and wait for its answer.
     Challenge(Vec<u8>),
-    /// The data, unless empty, goes to the client if it is admitted.
+    /// Ends the exchange. The data, unless it is empty, goes to the client if it is admitted.
     Done(Verdict, Vec<u8>),
 }
 
@@ -44,16 +47,16 @@ pub enum Step {
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct Login<'a> {
-    /// The assigned one, if the client gave none.
+    /// The id that the broker assigned, if the client gave none.
     pub client_id: &'a str,
     pub username: Option<&'a str>,
     pub password: Option<&'a [u8]>,
-    /// The client's own, also behind a PROXY header.
+    /// The client's address. Behind a PROXY header, it is the one that the header names.
     pub address: SocketAddr,
     /// The listener's URL.
     pub listener: &'a str,
     pub version: Version,
-    /// Verified against the listener's certificate authorities.
+    /// It has been verified against the listener's certificate authorities.
     pub certificate: Option<&'a Certificate>,
 }
 
@@ -62,16 +65,17 @@ pub struct Login<'a> {
 #[non_exhaustive]
 pub struct Certificate {
     pub der: Vec<u8>,
-    /// Of its subject.
+    /// The common name of its subject.
     pub common_name: Option<String>,
 }
 
+/// An authenticator's decision on a login.
 #[non_exhaustive]
 pub enum Verdict {
     Allow(Grant),
-    /// Ends the chain at once.
+    /// Refuses the client, and ends the chain at once.
     Deny(Denial),
-    /// Leaves it to the other links.
+    /// Leaves the decision to the other links.
     Abstain,
 }
 
@@ -92,24 +96,24 @@ pub enum Denial {
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Grant {
-    /// Who the client has proved to be. Its session belongs to this user, and rules and events go
-    /// by this name, whatever name its CONNECT gave. `None` is anonymous.
+    /// The authenticated user, or `None` for an anonymous client. The session belongs to this user,
+    /// and rules and events use this name, whatever name the CONNECT gave.
     pub user: Option<String>,
-    /// These hold on top of the broker's authorizers: every one of them has to agree.
+    /// These apply in addition to the broker's authorizers: all of them must allow an action.
     pub permissions: Option<Arc<dyn Permissions>>,
-    /// Each that is set replaces the listener's.
+    /// Each limit that is set replaces the listener's.
     pub limits: ClientLimits,
     /// Replaces the class that its client id would give it.
     pub class: Option<Class>,
-    /// The connection ends then, unless it has authenticated again.
+    /// The connection is closed at this time, unless it has authenticated again.
     pub expires_at: Option<SystemTime>,
-    /// Its permissions say nothing about reading, and so do not open `$SYS`.
+    /// Its permissions do not restrict reading, and so do not give access to `$SYS`.
     pub(crate) only_limits_writes: bool,
-    /// Set by a link that can make the grant again without the client.
-    pub(crate) proof: Option<Proof>,
-    /// Set by the other built-in links.
-    pub(crate) basis: Option<Basis>,
-    /// The login is for this client id alone, and so gets it from any other user.
+    /// The fingerprint of the stored secret, if the link can repeat the grant without the client.
+    pub(crate) proof: Option<Fingerprint>,
+    /// Where the grant came from, for the other built-in links.
+    pub(crate) origin: Option<GrantOrigin>,
+    /// The login is valid for this client id alone, so it may take the id from any other user.
     pub(crate) is_bound: bool,
 }
 
@@ -117,7 +121,7 @@ pub struct Grant {
 pub trait Authorizer: Send + Sync + 'static {
     fn permissions(&self, client: &Identity<'_>) -> Arc<dyn Permissions>;
 
-    /// As for [`Authenticator::may_block`].
+    /// Returns whether it may block. See [`Authenticator::may_block`].
     fn may_block(&self) -> bool {
         true
     }
@@ -133,23 +137,24 @@ pub struct Identity<'a> {
     pub address: SocketAddr,
 }
 
-/// What one client may do. These run on a reactor and must not block. The broker may remember an
-/// answer for as long as the connection lasts. A panic counts as no.
+/// What one client may do. These methods run on a reactor and must not block. The broker may cache
+/// a result for as long as the connection lasts. A panic counts as a denial.
 pub trait Permissions: Send + Sync + 'static {
-    /// Also asked of the will, at CONNECT.
+    /// Returns whether the client may publish to `topic`. It is also called for the will, at CONNECT.
     fn may_publish(&self, topic: &str) -> bool;
 
-    /// `filter` comes without `$share/NAME/`.
+    /// Returns whether the client may subscribe to `filter`, which has no `$share/NAME/` prefix.
     fn may_subscribe(&self, filter: &str) -> bool;
 
-    /// Asked in place of `may_subscribe` for `$share/{name}/{filter}`.
+    /// Returns whether the client may subscribe to `$share/{name}/{filter}`. For such a filter it
+    /// is called in place of `may_subscribe`.
     fn may_share(&self, name: &str, filter: &str) -> bool {
         let _ = name;
         self.may_subscribe(filter)
     }
 
-    /// Asked before each delivery: of live, queued and retained messages, and through shared
-    /// subscriptions.
+    /// Returns whether the client may receive a message on `topic`. It is called before each delivery:
+    /// of live, queued and retained messages, and through shared subscriptions.
     fn may_receive(&self, topic: &str) -> bool;
 }
 

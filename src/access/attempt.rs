@@ -1,4 +1,4 @@
-//! A login as it travels between a shard and whichever thread decides on it.
+//! A login attempt and its result, which pass between a shard and the thread that decides.
 
 use super::api::{Certificate, Exchange, Grant, Permissions};
 use super::{AddressSeat, ClientLimits, Grants, SessionOwner};
@@ -14,9 +14,9 @@ pub struct Attempt {
     pub password: Option<Box<[u8]>>,
     pub version: Version,
     pub address: SocketAddr,
-    /// It comes from this machine, also by any PROXY header's word.
+    /// The client is on this machine, and any PROXY header says so too.
     pub is_local: bool,
-    /// It is a page in a browser, from an origin that is neither on loopback nor listed.
+    /// The client is a browser page whose origin is neither on loopback nor listed.
     pub is_foreign_page: bool,
     pub certificate: Option<Certificate>,
     /// The wall time at which the first certificate of its chain expires.
@@ -25,16 +25,16 @@ pub struct Attempt {
     pub method: Option<Box<str>>,
     /// The client's latest Authentication Data.
     pub data: Vec<u8>,
-    pub(super) progress: Progress,
+    pub(super) progress: ChainProgress,
 }
 
 /// How far the chain has got.
 #[derive(Default)]
-pub(super) struct Progress {
+pub(super) struct ChainProgress {
     pub link: usize,
     pub exchange: Option<Box<dyn Exchange>>,
     pub challenges: u32,
-    /// For CONNACK, once a link has been through an exchange.
+    /// The Authentication Data for CONNACK, once a link has finished an exchange.
     pub final_data: Option<Vec<u8>>,
     pub grants: Vec<Grant>,
     pub seat: Option<AddressSeat>,
@@ -42,36 +42,36 @@ pub(super) struct Progress {
 
 pub enum Outcome {
     Admit(Box<Admission>),
-    /// Send the data, and try again with the client's answer.
+    /// The data goes to the client, and the attempt continues with its response.
     Challenge(Vec<u8>, Box<Attempt>),
     Refuse(EndReason),
 }
 
-/// All that a login yields.
+/// The identity, rights and limits that a successful login yields.
 #[derive(Default)]
 pub struct Admission {
-    /// Only if it has been proved.
+    /// It is set only if the user has authenticated.
     pub user: Option<Box<str>>,
     pub permissions: Option<Arc<dyn Permissions>>,
     pub grants: Grants,
     pub reads_system: bool,
     pub limits: ClientLimits,
     pub class: Option<Class>,
-    /// Wall time.
+    /// The wall time at which the credentials expire.
     pub expires_at_ms: Option<u64>,
-    /// Wall time. A review that has not verified the certificate again leaves it out.
+    /// A wall time. A review that has not verified the certificate again leaves it unset.
     pub certificate_expires_at_ms: Option<u64>,
     pub auth_data: Vec<u8>,
     pub other_user: SessionOwner,
-    /// It is refused if its client id is connected.
+    /// The client is refused if its client id is already connected.
     pub yields: bool,
-    /// Its rules forbid its will, and it comes in without one.
+    /// The client's rules forbid its will, so it is admitted without one.
     pub drops_will: bool,
     pub seat: Option<AddressSeat>,
 }
 
 impl Attempt {
-    /// With nothing but who it is and where it comes from.
+    /// Returns an attempt with no credentials.
     pub fn new(client_id: ClientId, version: Version, address: SocketAddr, is_local: bool) -> Self {
         Self {
             client_id,
@@ -86,10 +86,11 @@ impl Attempt {
             will_topic: None,
             method: None,
             data: Vec::new(),
-            progress: Progress::default(),
+            progress: ChainProgress::default(),
         }
     }
 
+    /// Adds the credentials and the will's topic from a CONNECT.
     pub fn presenting(self, connect: &Connect) -> Self {
         Self {
             username: connect.username.map(Box::from),

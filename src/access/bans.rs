@@ -1,13 +1,14 @@
 //! Bans by client id, user or address, which the data folder keeps in `bans.json`.
 
-use super::password::rewrite::{NewOwner, rewrite};
+use crate::atomic_file::{self, NewOwner, UpdateError, WriteError};
+use crate::bom;
 use crate::model::EndReason;
 use ahash::HashMap;
 use ipnet::IpNet;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,7 +22,7 @@ const BANS_MAX: usize = 100_000;
 pub struct Bans {
     path: PathBuf,
     current: RwLock<Arc<BanList>>,
-    /// Held over a write and its swap, so that memory ends on what the file has.
+    /// Held during a write and the swap that follows, so that memory always matches the file.
     changing: Mutex<()>,
 }
 
@@ -46,22 +47,48 @@ pub struct Ban {
 
 #[derive(Default)]
 pub struct BanList {
-    /// By kind, and then by value.
+    /// The bans by kind, and then by value.
     bans: [BTreeMap<String, Ban>; 3],
-    /// With the time until which each is banned.
+    /// The banned networks, each with the time at which its ban ends.
     networks: HashMap<IpNet, u64>,
     prefix_lengths: BTreeSet<u8>,
 }
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-struct Document {
+struct BansDocument {
     version: u64,
     bans: Vec<Ban>,
 }
 
+/// Why the bans cannot be loaded or changed.
+#[derive(Debug, thiserror::Error)]
+pub enum BansError {
+    #[error("{path:?} cannot be read: {source}")]
+    Read { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Write(#[from] WriteError),
+    #[error("{path:?}: {source}")]
+    Json { path: PathBuf, source: serde_json::Error },
+    #[error("{path:?}: it has version {version}, and we read {VERSION}")]
+    Version { path: PathBuf, version: u64 },
+    #[error("{path:?}: {source}")]
+    Value { path: PathBuf, source: BanValueError },
+    #[error("there are {BANS_MAX} bans, which is the limit")]
+    Full,
+}
+
+/// Why a text cannot be banned.
+#[derive(Debug, thiserror::Error)]
+pub enum BanValueError {
+    #[error("the value of a ban needs 1 to 65,535 bytes")]
+    Length,
+    #[error("{0:?} is no address such as 10.0.0.7, nor a network such as 10.0.0.0/24")]
+    NotAnAddress(String),
+}
+
 impl Bans {
-    pub fn open(data_dir: &Path) -> Result<Self, String> {
+    pub fn open(data_dir: &Path) -> Result<Self, BansError> {
         let bans = Self { path: data_dir.join(NAME), ..Self::default() };
         bans.refresh().map(|()| bans)
     }
@@ -70,7 +97,7 @@ impl Bans {
         self.current.read().clone()
     }
 
-    /// `now_ms` is a wall time.
+    /// Returns an error if the client is banned at the wall time `now_ms`.
     pub fn check(
         &self,
         client_id: &str,
@@ -86,14 +113,14 @@ impl Bans {
             return Err(EndReason::Banned("user"));
         }
         let mut networks = list.prefix_lengths.iter().filter_map(|&n| IpNet::new(address, n).ok());
-        match networks.any(|net| list.networks.get(&net.trunc()).is_some_and(|&end| now_ms < end)) {
-            true => Err(EndReason::Banned("address")),
-            false => Ok(()),
+        if networks.any(|net| list.networks.get(&net.trunc()).is_some_and(|&end| now_ms < end)) {
+            return Err(EndReason::Banned("address"));
         }
+        Ok(())
     }
 
-    /// Takes what the file has now. After an error nothing has changed.
-    pub fn refresh(&self) -> Result<(), String> {
+    /// Reloads the file. After an error the list is unchanged.
+    pub fn refresh(&self) -> Result<(), BansError> {
         let _changing = self.changing.lock();
         let bytes = match fs::read(&self.path) {
             Err(error)
@@ -101,7 +128,9 @@ impl Bans {
             {
                 None
             }
-            read => Some(read.map_err(|error| format!("{:?} cannot be read: {error}", self.path))?),
+            read => {
+                Some(read.map_err(|source| BansError::Read { path: self.path.clone(), source })?)
+            }
         };
         self.parse(bytes.as_deref()).map(|bans| self.swap(bans))
     }
@@ -110,23 +139,27 @@ impl Bans {
     pub fn change<T>(
         &self,
         now_ms: u64,
-        change: impl Fn(&mut Vec<Ban>) -> Result<T, String>,
-    ) -> Result<T, String> {
+        change: impl Fn(&mut Vec<Ban>) -> Result<T, BansError>,
+    ) -> Result<T, BansError> {
         let _changing = self.changing.lock();
         let mut changed = None;
-        rewrite(&self.path, NewOwner::Folder, |old| {
+        atomic_file::update(&self.path, NewOwner::Folder, |old| {
             let mut all = self.parse(old)?;
             all.retain(|ban| ban.holds_at(now_ms));
             let result = change(&mut all)?;
             changed = Some((all.clone(), result));
-            render(all)
+            Ok(render(all))
+        })
+        .map_err(|error| match error {
+            UpdateError::Rejected(error) => error,
+            UpdateError::File(error) => BansError::Write(error),
         })?;
         let (all, result) = changed.expect("the file has been written");
         self.swap(all);
         Ok(result)
     }
 
-    fn parse(&self, bytes: Option<&[u8]>) -> Result<Vec<Ban>, String> {
+    fn parse(&self, bytes: Option<&[u8]>) -> Result<Vec<Ban>, BansError> {
         bytes.map_or(Ok(Vec::new()), |bytes| parse(bytes, &self.path))
     }
 
@@ -144,47 +177,47 @@ impl Bans {
     }
 }
 
-/// Returns the ban that is in force afterwards: an earlier one stays if it lasts longer. The value of
-/// `new` has been through [`Kind::normalize`].
-pub fn add(all: &mut Vec<Ban>, new: &Ban) -> Result<Ban, String> {
+/// Adds a ban, and returns the one that is in force afterwards: an earlier ban stays if it lasts
+/// longer. The value of `new` must come from [`Kind::normalize`].
+pub fn add(all: &mut Vec<Ban>, new: &Ban) -> Result<Ban, BansError> {
     let ban = match lift(all, new.kind, &new.value, new.created_at) {
         Some(old) if old.outlasts(new) => old,
         Some(old) => Ban { reason: new.reason.clone().or(old.reason), ..new.clone() },
-        None if all.len() >= BANS_MAX => {
-            return Err(format!("there are {BANS_MAX} bans, which is the limit"));
-        }
+        None if all.len() >= BANS_MAX => return Err(BansError::Full),
         None => new.clone(),
     };
     all.push(ban.clone());
     Ok(ban)
 }
 
-/// Takes a ban out of a list, and with it a few that have run out.
+/// Removes a ban from a list, and returns it if it was in force. Also removes a few expired bans.
 pub fn lift(all: &mut Vec<Ban>, kind: Kind, value: &str, now_ms: u64) -> Option<Ban> {
     let found = all.extract_if(.., |ban| ban.kind == kind && ban.value == value).last();
     all.extract_if(.., |ban| !ban.holds_at(now_ms)).take(8).for_each(drop);
     found.filter(|ban| ban.holds_at(now_ms))
 }
 
-/// `path` is for the error.
-pub fn parse(bytes: &[u8], path: &Path) -> Result<Vec<Ban>, String> {
-    let bad = |why: String| format!("{path:?}: {why}");
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    let Document { version, bans } =
-        serde_json::from_slice(bytes).map_err(|e| bad(e.to_string()))?;
+/// Parses the content of a bans file. `path` only names the file in an error.
+pub fn parse(bytes: &[u8], path: &Path) -> Result<Vec<Ban>, BansError> {
+    let BansDocument { version, mut bans } = serde_json::from_slice(bom::strip(bytes))
+        .map_err(|source| BansError::Json { path: path.into(), source })?;
     if version != VERSION {
-        return Err(bad(format!("it has version {version}, and we read {VERSION}")));
+        return Err(BansError::Version { path: path.into(), version });
     }
-    let normal = |ban: Ban| Ok(Ban { value: ban.kind.normalize(&ban.value).map_err(bad)?, ..ban });
-    let mut bans = bans.into_iter().map(normal).collect::<Result<Vec<_>, String>>()?;
-    // Of those that name the same, the one that lasts longest counts.
+    for ban in &mut bans {
+        let normalized = ban.kind.normalize(&ban.value);
+        ban.value = normalized.map_err(|source| BansError::Value { path: path.into(), source })?;
+    }
+    // Of several bans on one value, the one that lasts longest is kept.
     bans.sort_by(|a, b| (a.kind, &a.value, b.end_ms()).cmp(&(b.kind, &b.value, a.end_ms())));
     bans.dedup_by(|a, b| a.kind == b.kind && a.value == b.value);
     Ok(bans)
 }
 
-pub fn render(bans: Vec<Ban>) -> Result<Vec<u8>, String> {
-    serde_json::to_vec_pretty(&Document { version: VERSION, bans }).map_err(|e| e.to_string())
+/// Returns the content of a bans file.
+pub fn render(bans: Vec<Ban>) -> Vec<u8> {
+    serde_json::to_vec_pretty(&BansDocument { version: VERSION, bans })
+        .expect("bans serialize to JSON")
 }
 
 impl BanList {
@@ -192,7 +225,7 @@ impl BanList {
         self.bans[kind as usize].get(value).filter(|ban| ban.holds_at(now_ms))
     }
 
-    /// By kind, and then by value.
+    /// Returns the bans in force, ordered by kind and then by value.
     pub fn iter(&self, now_ms: u64) -> impl Iterator<Item = &Ban> {
         self.bans.iter().flat_map(BTreeMap::values).filter(move |ban| ban.holds_at(now_ms))
     }
@@ -213,10 +246,10 @@ impl Ban {
 }
 
 impl Kind {
-    /// The one way in which a value is written.
-    pub fn normalize(self, value: &str) -> Result<String, String> {
+    /// Returns the canonical form of a value.
+    pub fn normalize(self, value: &str) -> Result<String, BanValueError> {
         if !(1..=65_535).contains(&value.len()) {
-            return Err("the value of a ban needs 1 to 65,535 bytes".into());
+            return Err(BanValueError::Length);
         }
         match (self, network(value)) {
             (Self::ClientId | Self::User, _) => Ok(value.into()),
@@ -224,9 +257,7 @@ impl Kind {
                 Ok(net.addr().to_string())
             }
             (Self::Address, Some(net)) => Ok(net.to_string()),
-            (Self::Address, None) => Err(format!(
-                "{value:?} is no address such as 10.0.0.7, nor a network such as 10.0.0.0/24"
-            )),
+            (Self::Address, None) => Err(BanValueError::NotAnAddress(value.into())),
         }
     }
 }

@@ -1,12 +1,12 @@
 use super::api::{Authenticator, Denial, Grant, Login, Verdict};
-use super::review::{Basis, Revocable};
+use super::review::{GrantOrigin, Revocable};
 use serde::Deserialize;
 
 /// Admits a client as the user that its verified certificate names.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CertificateName {
-    /// So that one device's certificate cannot take over another's client id.
+    /// It keeps one device's certificate from taking over another device's client id.
     #[serde(default)]
     client_id_must_match: bool,
 }
@@ -19,7 +19,7 @@ impl Authenticator for CertificateName {
                 Verdict::Deny(Denial::ClientIdNotValid)
             }
             Some(name) => Verdict::Allow(Grant {
-                basis: Some(Basis::Certificate),
+                origin: Some(GrantOrigin::Certificate),
                 is_bound: self.binds(login.client_id, name),
                 ..Grant::for_user(name)
             }),
@@ -32,9 +32,10 @@ impl Authenticator for CertificateName {
 }
 
 impl Revocable for CertificateName {
-    fn upholds(&self, client_id: &str, grant: &Grant) -> bool {
+    fn still_accepts(&self, client_id: &str, grant: &Grant) -> bool {
         let is_refused = |user| self.lists(client_id, user) == Some(false);
-        grant.basis == Some(Basis::Certificate) && !grant.user.as_deref().is_some_and(is_refused)
+        grant.origin == Some(GrantOrigin::Certificate)
+            && !grant.user.as_deref().is_some_and(is_refused)
     }
 
     fn lists(&self, client_id: &str, user: &str) -> Option<bool> {

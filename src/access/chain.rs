@@ -1,4 +1,4 @@
-//! One listener's way in: its chain of authenticators, then the authorizers.
+//! A listener's login procedure: its chain of authenticators, and then the authorizers.
 
 use super::acl::Acl;
 use super::api::{
@@ -13,27 +13,27 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 const CHALLENGES_MAX: u32 = 8;
-/// A link that takes longer than this is reported.
-const SLOW: Duration = Duration::from_secs(1);
+/// A link that takes longer than this is logged.
+const SLOW_LINK: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct AuthChain {
     /// The listener's URL.
     pub name: String,
-    /// With none, everyone is let in.
+    /// With no links, every client is admitted.
     pub links: Vec<Arc<dyn Authenticator>>,
-    /// The built-in ones, which are the first of them.
+    /// The built-in links, which are also the first items of `links`.
     pub revocable: Vec<Arc<dyn Revocable>>,
     pub mode: Mode,
     pub timeout: Duration,
     pub allow_anonymous: bool,
     /// The listener is on loopback.
     pub is_loopback: bool,
-    /// Without links, whether rules go by the name in CONNECT, as in Mosquitto. Not where another
-    /// listener checks names: anyone could claim the rights of its users here.
+    /// Whether rules use the unverified name in CONNECT, as Mosquitto's do without authentication.
+    /// It is false if any listener has a link: anyone could claim the rights of its users here.
     pub trusts_names: bool,
     pub acl: Option<Arc<Acl>>,
-    /// The embedding program's.
+    /// The embedding program's authorizers.
     pub authorizers: Vec<Arc<dyn Authorizer>>,
     pub limits: ClientLimits,
     pub other_user: SessionOwner,
@@ -42,13 +42,13 @@ pub struct AuthChain {
     pub addresses: Option<Arc<Addresses>>,
 }
 
-enum Chain {
+enum ChainResult {
     Decided,
     Challenge(Vec<u8>),
 }
 
 impl AuthChain {
-    /// Whether `decide` has to run on the pool.
+    /// Returns whether `decide` has to run on the hook pool.
     pub fn may_block(&self, attempt: &Attempt) -> bool {
         let may_block = || {
             self.links.iter().any(|link| link.may_block() || attempt.method.is_some())
@@ -57,23 +57,27 @@ impl AuthChain {
         guarded(may_block).unwrap_or(true)
     }
 
+    /// Runs the chain until it decides, or has to wait for the client's response to a challenge.
     pub fn decide(&self, mut attempt: Box<Attempt>) -> Outcome {
-        let decided = guarded(|| match self.run_chain(&mut attempt)? {
-            Chain::Challenge(data) => Ok(Err(data)),
-            Chain::Decided => self.admit(&mut attempt).map(Ok),
+        let outcome = guarded(move || {
+            let admitted = match self.run_chain(&mut attempt) {
+                Ok(ChainResult::Challenge(data)) => return Outcome::Challenge(data, attempt),
+                Ok(ChainResult::Decided) => self.admit(&mut attempt),
+                Err(reason) => Err(reason),
+            };
+            match admitted {
+                Ok(admission) => Outcome::Admit(Box::new(admission)),
+                Err(reason) => Outcome::Refuse(reason),
+            }
         });
-        match decided.unwrap_or(Err(EndReason::HookFailed("a login hook panicked"))) {
-            Ok(Ok(admission)) => Outcome::Admit(Box::new(admission)),
-            Ok(Err(data)) => Outcome::Challenge(data, attempt),
-            Err(reason) => Outcome::Refuse(reason),
-        }
+        outcome.unwrap_or(Outcome::Refuse(EndReason::HookFailed("a login hook panicked")))
     }
 
-    fn run_chain(&self, attempt: &mut Attempt) -> Result<Chain, EndReason> {
+    fn run_chain(&self, attempt: &mut Attempt) -> Result<ChainResult, EndReason> {
         let Attempt { client_id, address, progress, method, .. } = attempt;
         if let (Some(addresses), None) = (&self.addresses, &progress.seat) {
             progress.seat =
-                Some(addresses.seat(address.ip(), client_id).map_err(EndReason::AddressFull)?);
+                Some(addresses.acquire(address.ip(), client_id).map_err(EndReason::AddressFull)?);
         }
         let login = Login {
             client_id: client_id.as_str(),
@@ -98,15 +102,16 @@ impl AuthChain {
                     verdict
                 }
                 Some(Step::Challenge(data)) if progress.challenges < CHALLENGES_MAX => {
-                    (progress.exchange, progress.challenges) = (exchange, progress.challenges + 1);
-                    return Ok(Chain::Challenge(data));
+                    progress.exchange = exchange;
+                    progress.challenges += 1;
+                    return Ok(ChainResult::Challenge(data));
                 }
                 Some(Step::Challenge(_)) => {
                     return Err(EndReason::HookFailed("an exchange has too many steps"));
                 }
             };
             progress.link += 1;
-            if started.elapsed() > SLOW {
+            if started.elapsed() > SLOW_LINK {
                 log::warn!(
                     "link {} of {} took {:.1?}",
                     progress.link,
@@ -114,7 +119,7 @@ impl AuthChain {
                     started.elapsed()
                 );
             }
-            // A client that asked for an exchange is not let in by something else alone.
+            // In mode `any`, a client that asked for an exchange is admitted only by that exchange.
             let counts = self.mode == Mode::All || method.is_none() || exchange.is_some();
             match verdict {
                 Verdict::Deny(denial) => return Err(EndReason::Denied(denial.code())),
@@ -125,35 +130,40 @@ impl AuthChain {
                 break;
             }
         }
-        Ok(Chain::Decided)
+        Ok(ChainResult::Decided)
     }
 
     pub(super) fn grants_needed(&self) -> usize {
         if self.mode == Mode::All { self.links.len() } else { self.links.len().min(1) }
     }
 
-    /// Any site could otherwise reach a loopback listener through the browser of someone who visits it.
+    /// Returns whether an anonymous client may connect. A foreign page may not on a loopback listener,
+    /// or any web site could reach that listener through a visitor's browser.
     pub(super) fn admits_anonymous(&self, is_foreign_page: bool) -> bool {
         self.allow_anonymous && !(self.is_loopback && is_foreign_page)
     }
 
-    /// Checks that the chain has allowed enough, and returns its grants.
+    /// Checks that enough links have allowed the client, and returns their grants.
     fn conclude(&self, attempt: &mut Attempt) -> Result<Vec<Grant>, EndReason> {
         if attempt.method.is_some() && attempt.progress.final_data.is_none() {
             return Err(EndReason::BadAuthMethod); // [MQTT-4.12.0-1]
         }
         let grants = mem::take(&mut attempt.progress.grants);
-
+        if grants.len() >= self.grants_needed() {
+            return Ok(grants);
+        }
         let is_anonymous =
             attempt.username.is_none() && attempt.password.is_none() && attempt.method.is_none();
-        match is_anonymous {
-            _ if grants.len() >= self.grants_needed() => Ok(grants),
-            true if self.admits_anonymous(attempt.is_foreign_page) => Ok(Vec::new()),
-            true if self.allow_anonymous => Err(EndReason::NotAuthorized(
+        if !is_anonymous {
+            Err(EndReason::Denied(Denial::BadCredentials.code()))
+        } else if self.admits_anonymous(attempt.is_foreign_page) {
+            Ok(Vec::new())
+        } else if self.allow_anonymous {
+            Err(EndReason::NotAuthorized(
                 "it is anonymous, and its page's origin is neither on loopback nor in `origins`",
-            )),
-            true => Err(EndReason::NotAuthorized("anonymous clients are not allowed")),
-            false => Err(EndReason::Denied(Denial::BadCredentials.code())),
+            ))
+        } else {
+            Err(EndReason::NotAuthorized("anonymous clients are not allowed"))
         }
     }
 
@@ -171,7 +181,7 @@ impl AuthChain {
         };
         let permitted: Vec<_> = self.authorizers.iter().map(|a| a.permissions(&identity)).collect();
         let is_local = attempt.is_local && !attempt.is_foreign_page;
-        let admission = self.entitle(&identity, is_local, &grants, &permitted);
+        let admission = self.compute_rights(&identity, is_local, &grants, &permitted);
         let is_forbidden = |topic: &TopicName| {
             let rules = admission.permissions.as_ref();
             is_reserved(*topic) || rules.is_some_and(|rules| !rules.may_publish(topic.as_str()))
@@ -192,13 +202,13 @@ impl AuthChain {
             SessionOwner::Refuse if is_bound => SessionOwner::Replace,
             policy => policy,
         };
-        let has_grounds = !grants.is_empty() || !permitted.is_empty();
+        let has_grants = !grants.is_empty() || !permitted.is_empty();
         let grants = grants
             .iter()
             .map(GrantRecord::from)
             .chain(permitted.into_iter().map(GrantRecord::Permitted));
         Ok(Admission {
-            grants: has_grounds.then(|| grants.collect()),
+            grants: has_grants.then(|| grants.collect()),
             certificate_expires_at_ms: attempt.certificate_expires_at_ms,
             auth_data: attempt.progress.final_data.take().unwrap_or_default(),
             drops_will: forbidden_will.is_some(),
@@ -209,8 +219,8 @@ impl AuthChain {
         })
     }
 
-    /// The part of an admission that a review makes anew.
-    pub(super) fn entitle(
+    /// Computes the part of an admission that a review computes again: user, permissions and limits.
+    pub(super) fn compute_rights(
         &self,
         identity: &Identity,
         is_local: bool,

@@ -1,4 +1,4 @@
-//! What an embedding program implements to change messages and to follow what happens.
+//! The traits that an embedding program implements to change messages and to observe events.
 
 use crate::codec::{QoS, Version};
 use crate::model::{self, DropReason, EndReason, Message, Presence};
@@ -11,36 +11,38 @@ use std::sync::Arc;
 /// If it panics or runs out of time, the message is not acknowledged and that one client is
 /// disconnected.
 pub trait Interceptor: Send + Sync + 'static {
-    /// A client's messages come one at a time and in order. Wills do not come here.
+    /// Decides what happens to a message. A client's messages come one at a time and in order. Wills
+    /// are not intercepted.
     fn intercept(&self, client: &Connection, message: &Message) -> Action;
 
-    /// Whether it may wait for something. It then runs on the hook pool while only its client waits.
+    /// Returns whether it may block. If so, it runs on the hook pool, and only its client waits.
     /// Otherwise it runs on a reactor, and must take microseconds.
     fn may_block(&self) -> bool {
         true
     }
 }
 
-/// What an [`Interceptor`] makes of a message.
+/// What an [`Interceptor`] does with a message.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Action {
-    /// Leaves it as it is.
+    /// Publishes the message unchanged.
     Pass,
     /// Publishes this instead, without authorizing it again.
     Change(Message),
-    /// The message is acknowledged, counted, and goes nowhere.
+    /// Acknowledges and counts the message, and does not deliver it.
     Drop,
 }
 
-/// Is told what happens, on a thread of its own: calls never overlap, and those for one client id
+/// Receives the broker's events on a thread of its own: calls never overlap, and those for one client id
 /// come in the order in which things happened. A call that panics is logged and skipped.
 ///
-/// The first five are never left out. An observer that is half of `hooks.observer_bytes` behind
-/// misses the calls about messages; at all of it, new connections and subscriptions wait for it.
+/// Calls of the first five methods are never skipped. An observer whose backlog reaches half of
+/// `hooks.observer_bytes` misses the calls about messages. At the full limit, new connections and
+/// subscriptions wait for it.
 #[allow(unused_variables)]
 pub trait Observer: Send + 'static {
-    /// A client was admitted. The end of its id's previous connection has been told before.
+    /// A client was admitted. The end of its id's previous connection has already been reported.
     fn connected(&mut self, client: &Connection) {}
 
     /// The client sent DISCONNECT.
@@ -52,10 +54,10 @@ pub trait Observer: Send + 'static {
     /// A filter was granted, at `qos`.
     fn subscribed(&mut self, client_id: &str, filter: &str, qos: QoS) {}
 
-    /// The client gave up a filter. The end of a session ends its filters without this call.
+    /// The client unsubscribed. The end of a session removes its subscriptions without this call.
     fn unsubscribed(&mut self, client_id: &str, filter: &str) {}
 
-    /// A client's message or its will was taken.
+    /// A client's message or its will was accepted.
     fn published(&mut self, client_id: &str, message: &Message) {}
 
     /// A subscriber answered with PUBACK or PUBREC.
@@ -65,7 +67,8 @@ pub trait Observer: Send + 'static {
     /// its filter.
     fn dropped(&mut self, client_id: &str, reason: DropReason, count: u64) {}
 
-    /// Asked once. False spares the broker the last three calls, and a copy of each message.
+    /// Returns whether the observer wants the last three calls. It is called once. Returning false
+    /// saves the broker a copy of each message.
     fn wants_messages(&self) -> bool {
         true
     }
@@ -82,17 +85,17 @@ pub struct Ending {
 }
 
 impl Connection {
-    /// The assigned one, if the client gave none.
+    /// Returns the client id, which the broker assigned if the client gave none.
     pub fn client_id(&self) -> &str {
         self.0.client_id.as_str()
     }
 
-    /// The user that it authenticated as, or else the name that it gave.
+    /// Returns the user that the client authenticated as, or else the name that it gave.
     pub fn username(&self) -> Option<&str> {
         self.0.username.as_deref()
     }
 
-    /// The client's own, also behind a PROXY header.
+    /// Returns the client's address. Behind a PROXY header, it is the one that the header names.
     pub fn address(&self) -> IpAddr {
         self.0.address
     }
@@ -101,14 +104,16 @@ impl Connection {
         self.0.version
     }
 
-    /// Names the connection. It only grows for a client id, also across restarts.
+    /// Returns a number that identifies the connection. For one client id it only grows, also across
+    /// restarts.
     pub fn epoch(&self) -> u64 {
         self.0.epoch.0
     }
 }
 
 impl Ending {
-    /// As in the `disconnected` event, such as `takenover` or `keepalive_timeout`.
+    /// Returns the reason as the `disconnected` event names it, such as `takenover` or
+    /// `keepalive_timeout`.
     pub fn reason(&self) -> &'static str {
         self.reason.name()
     }
@@ -120,7 +125,7 @@ impl fmt::Display for Ending {
     }
 }
 
-/// Runs interceptors in turn, each on what the one before left. `None` if one panics.
+/// Runs the interceptors in order, each on the result of the one before. Returns `None` if one panics.
 pub(crate) fn intercept(
     chain: &[Arc<dyn Interceptor>],
     client: &Connection,

@@ -8,9 +8,9 @@ use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ClientLimits {
-    /// PUBLISH packets from the client. It may send one second's worth at once.
+    /// The rate of PUBLISH packets from the client. It may send one second's worth at once.
     pub messages_per_second: Option<NonZeroU32>,
-    /// Bytes of PUBLISH packets from the client, likewise.
+    /// The rate of bytes in PUBLISH packets from the client, with the same burst.
     #[serde(deserialize_with = "size")]
     pub bytes_per_second: Option<NonZeroUsize>,
     pub over_rate: Option<OverRate>,
@@ -24,20 +24,20 @@ pub struct ClientLimits {
     pub queue_bytes: Option<NonZeroUsize>,
 }
 
-/// What becomes of a client that publishes faster than its limits allow.
+/// What happens to a client that publishes faster than its limits allow.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum OverRate {
-    /// It is not read until it is within them again.
+    /// The broker stops reading from it until it is within its limits again.
     #[default]
     Slow,
-    /// With reason code 0x96.
+    /// The broker disconnects it with reason code 0x96.
     Disconnect,
 }
 
 impl ClientLimits {
-    /// These, and `fallback` where these say nothing.
+    /// Returns these limits, with each unset one taken from `fallback`.
     pub(crate) fn or(self, fallback: Self) -> Self {
         Self {
             messages_per_second: self.messages_per_second.or(fallback.messages_per_second),

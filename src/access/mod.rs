@@ -1,4 +1,4 @@
-//! Who may connect, what they may then do, and the hooks that watch or change it.
+//! Who may connect, what they may then do, and the hooks that observe or change messages.
 
 pub mod acl;
 mod addresses;
@@ -7,6 +7,7 @@ mod attempt;
 pub mod bans;
 mod certificate;
 mod chain;
+mod covers;
 pub mod credentials;
 pub mod hooks;
 pub mod http;
@@ -30,6 +31,6 @@ pub use pool::Pool;
 pub use presume::{AbsentClient, Presumed, presume};
 pub use review::{ClientIdentity, Grants, Revocable};
 pub use settings::{
-    AclSettings, AuthSettings, HookSettings, Link, LinkSettings, Mode, SessionOwner,
+    AclSettings, AuthSettings, HookSettings, Link, LinkError, LinkSettings, Mode, SessionOwner,
 };
 pub use users::Users;

@@ -1,4 +1,4 @@
-//! Carries what shards have to tell to each observer's thread, one batch a turn.
+//! Passes the shards' events to each observer's thread, in one batch for each turn.
 
 use super::hooks::{Connection, Ending, Observer};
 use crate::codec::QoS;
@@ -24,29 +24,29 @@ pub enum Event {
     Dropped(ClientId, DropReason, u64),
 }
 
-/// The shards' end.
+/// The sending side of the observers' queues, which the shards share.
 #[derive(Default)]
 pub struct Observers {
-    queues: Vec<Queue>,
+    queues: Vec<ObserverQueue>,
     limit_bytes: usize,
     missed: AtomicU64,
     pub calls: Arc<Histogram>,
 }
 
-/// `None` ends the thread.
+/// Sending `None` stops the thread.
 type Batches = Sender<Option<Vec<Event>>>;
 
 #[derive(Clone)]
-struct Queue {
+struct ObserverQueue {
     batches: Batches,
     pending_bytes: Arc<AtomicUsize>,
     wants_messages: bool,
 }
 
-/// One turn's events, which count against the observers' queues from now on.
-pub struct Prepared(Vec<(Queue, Vec<Event>)>);
+/// One turn's events. They count against the observers' queues even before they are sent.
+pub struct Prepared(Vec<(ObserverQueue, Vec<Event>)>);
 
-/// Dropping it finishes them.
+/// The observers' threads. Dropping it calls [`Self::finish`].
 #[derive(Default)]
 pub struct ObserverThreads {
     queues: Vec<(Batches, ThreadId)>,
@@ -58,21 +58,21 @@ impl Observers {
         observers: Vec<Box<dyn Observer>>,
         limit_bytes: usize,
     ) -> io::Result<(Self, ObserverThreads)> {
-        let (mut hub, mut threads) =
-            (Self { limit_bytes, ..Self::default() }, ObserverThreads::default());
+        let mut queues = Self { limit_bytes, ..Self::default() };
+        let mut threads = ObserverThreads::default();
         for mut observer in observers {
             let (batches, queued) = crossbeam_channel::unbounded::<Option<Vec<Event>>>();
-            let (pending, wants_messages) =
-                (Arc::<AtomicUsize>::default(), observer.wants_messages());
-            hub.queues.push(Queue {
+            let pending = Arc::<AtomicUsize>::default();
+            let wants_messages = observer.wants_messages();
+            queues.queues.push(ObserverQueue {
                 batches: batches.clone(),
                 pending_bytes: pending.clone(),
                 wants_messages,
             });
-            let calls = hub.calls.clone();
+            let calls = queues.calls.clone();
             let thread = thread::Builder::new().name("observer".into()).spawn(move || {
                 for event in queued.into_iter().map_while(|batch| batch).flatten() {
-                    if calls.time(|| guarded(|| event.tell(&mut *observer))).is_none() {
+                    if calls.time(|| guarded(|| event.dispatch(&mut *observer))).is_none() {
                         log::error!("an observer panicked, and goes on with the next event");
                     }
                     pending.fetch_sub(event.bytes(), Relaxed);
@@ -81,7 +81,7 @@ impl Observers {
             threads.queues.push((batches, thread.thread().id()));
             threads.running.get_mut().push(thread);
         }
-        Ok((hub, threads))
+        Ok((queues, threads))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -92,12 +92,12 @@ impl Observers {
         self.queues.iter().any(|queue| queue.wants_messages)
     }
 
-    /// Whether what would cause a lifecycle event has to wait.
+    /// Returns whether a queue is full, so that anything that causes a lifecycle event has to wait.
     pub fn is_behind(&self) -> bool {
         self.queues.iter().any(|queue| self.is_full(queue))
     }
 
-    /// Calls about messages that were left out, because an observer was behind.
+    /// Returns how many calls about messages were skipped because an observer was behind.
     pub fn missed(&self) -> u64 {
         self.missed.load(Relaxed)
     }
@@ -105,7 +105,7 @@ impl Observers {
     pub fn prepare(&self, events: &[Event]) -> Prepared {
         let mut prepared = Prepared(Vec::new());
         for queue in &self.queues {
-            // Messages get half of the queue, so that they alone do not hold up a CONNECT.
+            // Messages may use only half of the queue, so that they alone cannot delay a CONNECT.
             let mut room = (self.limit_bytes / 2).saturating_sub(queue.pending_bytes.load(Relaxed));
             let mut batch = Vec::new();
             for event in
@@ -133,7 +133,7 @@ impl Observers {
         }
     }
 
-    fn is_full(&self, queue: &Queue) -> bool {
+    fn is_full(&self, queue: &ObserverQueue) -> bool {
         queue.pending_bytes.load(Relaxed) > self.limit_bytes
     }
 }
@@ -155,12 +155,16 @@ impl Drop for Prepared {
 }
 
 impl ObserverThreads {
-    /// Ends each thread after the events that it has been sent, and waits for that. An observer
-    /// that calls this does not wait: it would be for itself, or for one that waits for it.
+    /// Stops each thread after the events that it has been sent, and waits for that. An observer that
+    /// calls this does not wait, since it would deadlock on itself or on another observer.
     pub fn finish(&self) {
-        self.queues.iter().for_each(|(batches, _)| drop(batches.send(None)));
+        for (batches, _) in &self.queues {
+            let _ = batches.send(None);
+        }
         if self.queues.iter().all(|(_, id)| *id != thread::current().id()) {
-            self.running.lock().drain(..).for_each(|thread| drop(thread.join()));
+            for thread in self.running.lock().drain(..) {
+                let _ = thread.join();
+            }
         }
     }
 }
@@ -190,7 +194,7 @@ impl Event {
             }
     }
 
-    fn tell(&self, observer: &mut dyn Observer) {
+    fn dispatch(&self, observer: &mut dyn Observer) {
         match self {
             Self::Connected(client) => observer.connected(client),
             Self::Ended(client, ending) if ending.reason.is_graceful() => {

@@ -7,8 +7,8 @@ const NICENESS: i32 = 10;
 
 type Job = (Instant, Box<dyn FnOnce() + Send>);
 
-/// The threads that run hooks which may block. They end after the pool is dropped; nobody waits for
-/// them, since a hook may never return.
+/// The threads that run hooks which may block. They stop after the pool is dropped. They are not
+/// joined, since a hook may never return.
 pub struct Pool {
     jobs: Sender<Job>,
     queued: Receiver<Job>,
@@ -22,26 +22,29 @@ impl Pool {
         for number in 0..workers {
             let queued = queued.clone();
             thread::Builder::new().name(format!("hook-{number}")).spawn(move || {
-                // On Linux this holds for the one thread.
+                // On Linux this applies only to the calling thread.
                 let _ = rustix::process::nice(NICENESS);
-                let wanted = queued.into_iter().filter(|(deadline, _)| Instant::now() < *deadline);
-                wanted.for_each(|(_, job)| job());
+                for (deadline, job) in queued {
+                    if Instant::now() < deadline {
+                        job();
+                    }
+                }
             })?;
         }
         Ok(Self { jobs, queued, queue })
     }
 
-    /// False if the queue is full. A job that has waited for `timeout` is dropped, since whoever
-    /// asked has given up by then.
+    /// Queues a job, and returns false if the queue is full. A job that has waited for `timeout` is
+    /// dropped, since its caller has given up by then.
     pub fn submit(&self, timeout: Duration, job: impl FnOnce() + Send + 'static) -> bool {
         self.jobs.len() < self.queue
             && self.jobs.send((Instant::now() + timeout, Box::new(job))).is_ok()
     }
 }
 
-/// Nobody is left to take the answers, so hooks are not called for jobs that still wait.
+/// Discards the queued jobs, since nothing is left to receive their results.
 impl Drop for Pool {
     fn drop(&mut self) {
-        self.queued.try_iter().for_each(drop);
+        while self.queued.try_recv().is_ok() {}
     }
 }

@@ -1,5 +1,6 @@
-//! The rights of a session whose client is away. Without them, all that its rules forbid would fill
-//! its queue. They err towards allowing, since each message is checked again when it is sent.
+//! Presumes the rights of a session whose client is offline. Without them, messages that its rules
+//! forbid would fill its queue. They err towards allowing, since each message is checked again when it
+//! is sent.
 
 use super::api::{Identity, Permissions};
 use super::{Admission, AuthChain, ClientIdentity, Grants};
@@ -12,11 +13,11 @@ const NO_ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::UNSPEC
 /// What is known of a session without a connection.
 pub struct AbsentClient {
     pub client_id: ClientId,
-    /// The user that it proved to be.
+    /// The user that it authenticated as.
     pub owner: Option<Box<str>>,
     /// An imported session has none, nor has one from a log of format 1.
     pub last_login: Option<LastLogin>,
-    /// These two are known until a restart.
+    /// This field and `grants` are not stored, so a restart loses them.
     pub listener: Option<u16>,
     pub grants: Grants,
 }
@@ -26,7 +27,7 @@ pub struct Presumed {
     pub reads_system: bool,
 }
 
-/// `gates` are those of all listeners, in their order.
+/// Returns the rights to apply to an offline session. `auth_chains` are those of all listeners, in order.
 pub fn presume(auth_chains: &[Arc<AuthChain>], client: &AbsentClient) -> Presumed {
     let own = client.listener.and_then(|listener| auth_chains.get(usize::from(listener)));
     let each = match own.and_then(|auth_chain| review(auth_chain, client)) {
@@ -53,13 +54,13 @@ impl AbsentClient {
         self.owner.as_deref().or_else(|| self.last_login.as_ref()?.claimed_name.as_deref())
     }
 
-    /// It stands in for whether the client is local, which is not stored.
+    /// Returns whether it could read `$SYS`. This substitutes for being local, which is not stored.
     fn read_system(&self) -> bool {
         self.last_login.as_ref().is_none_or(|login| login.reads_system)
     }
 }
 
-/// What its last login would get now, if it would still be let in.
+/// Returns what its last login would get now, if that would still be admitted.
 fn review(auth_chain: &AuthChain, client: &AbsentClient) -> Option<Admission> {
     let identity = ClientIdentity {
         client_id: client.client_id.clone(),
@@ -72,28 +73,28 @@ fn review(auth_chain: &AuthChain, client: &AbsentClient) -> Option<Admission> {
     auth_chain.review(identity).ok()
 }
 
-/// What a new login through this gate could get, or `None` if there is no telling.
+/// Returns what a new login through this chain could get, or `None` if that is unknown.
 fn admissions(auth_chain: &AuthChain, client: &AbsentClient) -> Option<Vec<Admission>> {
     let client_id = client.client_id.as_str();
-    let entitle = |user, grants: &[_]| {
+    let compute_rights = |user, grants: &[_]| {
         let identity = Identity { client_id, user, address: NO_ADDRESS };
-        auth_chain.entitle(&identity, client.read_system(), grants, &[])
+        auth_chain.compute_rights(&identity, client.read_system(), grants, &[])
     };
     let Some(user) = client.owner.as_deref() else {
         let name = client.last_login.as_ref()?.claimed_name.as_deref();
-        let mut each = vec![entitle(name, &[])];
+        let mut each = vec![compute_rights(name, &[])];
         if name.is_some() && !auth_chain.trusts_names {
-            each.push(entitle(None, &[]));
+            each.push(compute_rights(None, &[]));
         }
         return Some(each);
     };
-    // Only a proved name is stored, and not which of several links has proved it.
+    // The authenticated name is stored, but not which of several links authenticated it.
     let links = auth_chain.revocable.iter();
     let with_list = links.clone().filter(|link| link.lists(client_id, user).is_some());
     let mut listing = links.filter(|link| link.lists(client_id, user) == Some(true));
     let link = listing.next().filter(|_| with_list.count() == auth_chain.links.len());
     let grant = link.and_then(|link| link.grant(client_id, user));
-    (!auth_chain.trusts_names).then(|| vec![entitle(Some(user), grant.as_slice())])
+    (!auth_chain.trusts_names).then(|| vec![compute_rights(Some(user), grant.as_slice())])
 }
 
 struct AnyOf(Vec<Arc<dyn Permissions>>);

@@ -1,8 +1,8 @@
-//! Decides anew on a client that is connected, after the settings or the credentials have changed.
+//! Reviews a connected client's login after the settings or the credentials have changed.
 //!
-//! No password is kept for this. A grant from a password file or a stored credential names the
-//! secret that was proved, and holds for as long as that is still the user's. Any other grant names
-//! the link or the key that it came from, and holds for as long as the listener has that.
+//! No password is kept for this. A grant from a password file or a stored credential has a fingerprint
+//! of the stored secret, and is valid while that is still the user's. Any other grant names the link or
+//! the key that it came from, and is valid while the listener has that.
 
 use super::api::{Authenticator, Grant, Identity, Permissions};
 use super::{Admission, AuthChain};
@@ -11,57 +11,58 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-/// Stands for a stored secret.
+/// A hash that identifies a stored secret, a key or a group of settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Proof(u64);
+pub struct Fingerprint(u64);
 
-/// Where a grant came from that cannot be made again without the client.
+/// The origin of a grant that cannot be repeated without the client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Basis {
+pub enum GrantOrigin {
     Certificate,
     Http,
-    /// What its claims were checked against, and the key that signed it.
+    /// The settings that its claims were checked against, and the key that signed it.
     Token {
-        expected: Proof,
-        key: Proof,
+        expected: Fingerprint,
+        key: Fingerprint,
     },
 }
 
-/// A built-in link, whose grants can be taken back.
+/// A built-in link, whose grants can be revoked.
 #[allow(unused_variables)]
 pub trait Revocable: Authenticator {
-    /// What it grants now, without asking for the secret.
+    /// Returns what it would grant this user now, without checking a secret.
     fn grant(&self, client_id: &str, user: &str) -> Option<Grant> {
         None
     }
 
-    /// Whether it still stands by an earlier grant that has a [`Basis`].
-    fn upholds(&self, client_id: &str, grant: &Grant) -> bool {
+    /// Returns whether an earlier grant that has a [`GrantOrigin`] is still valid.
+    fn still_accepts(&self, client_id: &str, grant: &Grant) -> bool {
         false
     }
 
-    /// Whether it has this user for this client id, or `None` if it cannot tell. It does no I/O.
+    /// Returns whether it has this user for this client id, or `None` if it cannot tell. It does no I/O.
     fn lists(&self, client_id: &str, user: &str) -> Option<bool> {
         None
     }
 
-    /// Whether its grants to this user for this client id are bound to the id. It does no I/O.
+    /// Returns whether its grants to this user are bound to this client id. It does no I/O.
     fn binds(&self, client_id: &str, user: &str) -> bool {
         false
     }
 
-    /// Changes with a source that it follows between reloads. It may read a file.
+    /// Returns a number that changes when its file or key set changes between reloads. It may read a file.
     fn edition(&self) -> u64 {
         0
     }
 }
 
-/// One thing that an admission rests on.
+/// One grant behind an admission, in the form that a review needs.
 pub enum GrantRecord {
-    Proved(Proof),
-    /// It cannot be asked for again without the client.
+    /// The client proved that it knows the stored secret with this fingerprint.
+    Proved(Fingerprint),
+    /// The grant cannot be repeated without the client.
     Granted(Box<Grant>),
-    /// From one of the embedding program's authorizers, which no reload changes.
+    /// The permissions come from one of the embedding program's authorizers, which no reload changes.
     Permitted(Arc<dyn Permissions>),
 }
 
@@ -70,16 +71,16 @@ pub type Grants = Option<Arc<[GrantRecord]>>;
 /// A connected client, as a review needs it.
 pub struct ClientIdentity {
     pub client_id: ClientId,
-    /// The user that it proved to be, or else the name that it gave.
+    /// The user that it authenticated as, or else the name that it gave.
     pub username: Option<Box<str>>,
     pub address: SocketAddr,
     pub is_local: bool,
-    /// As for an [`super::Attempt`].
+    /// See [`super::Attempt::is_foreign_page`].
     pub is_foreign_page: bool,
     pub grants: Grants,
 }
 
-impl Proof {
+impl Fingerprint {
     pub fn of(secret: impl Hash) -> Self {
         let mut hasher = DefaultHasher::new();
         secret.hash(&mut hasher);
@@ -100,11 +101,14 @@ impl From<&Grant> for GrantRecord {
 }
 
 impl AuthChain {
+    /// Returns the client's rights under this chain, or an error if its login is no longer valid.
     pub fn review(&self, client: ClientIdentity) -> Result<Admission, EndReason> {
-        let (client_id, name) = (client.client_id.as_str(), client.username.as_deref());
-        let (mut grants, mut permitted) = (Vec::new(), Vec::new());
-        for ground in client.grants.iter().flat_map(|all| all.iter()) {
-            match ground {
+        let client_id = client.client_id.as_str();
+        let name = client.username.as_deref();
+        let mut grants = Vec::new();
+        let mut permitted = Vec::new();
+        for record in client.grants.iter().flat_map(|all| all.iter()) {
+            match record {
                 GrantRecord::Proved(proof) => {
                     let mut now =
                         self.revocable.iter().filter_map(|link| link.grant(client_id, name?));
@@ -114,8 +118,9 @@ impl AuthChain {
                     grants.push(now.find(same).ok_or(EndReason::Revoked)?);
                 }
                 GrantRecord::Granted(grant) => {
-                    let is_upheld = self.revocable.iter().any(|l| l.upholds(client_id, grant));
-                    if grant.basis.is_some() && !is_upheld {
+                    let is_valid =
+                        self.revocable.iter().any(|link| link.still_accepts(client_id, grant));
+                    if grant.origin.is_some() && !is_valid {
                         return Err(EndReason::Revoked);
                     }
                     grants.push((**grant).clone());
@@ -128,10 +133,10 @@ impl AuthChain {
             return Err(EndReason::Revoked);
         }
         let user = grants.iter().find_map(|grant| grant.user.as_deref());
-        let ruled = if self.trusts_names { name } else { user };
-        let identity = Identity { client_id, user: ruled, address: client.address };
+        let user = if self.trusts_names { name } else { user };
+        let identity = Identity { client_id, user, address: client.address };
         let is_local = client.is_local && !client.is_foreign_page;
-        let admission = self.entitle(&identity, is_local, &grants, &permitted);
+        let admission = self.compute_rights(&identity, is_local, &grants, &permitted);
         Ok(Admission { grants: client.grants.clone(), ..admission })
     }
 }

@@ -1,9 +1,9 @@
 use super::acl::Dialect;
 use super::certificate::CertificateName;
 use super::credentials::{Credentials, FileWithRules};
-use super::http::HttpSettings;
-use super::jwt::JwtSettings;
-use super::password::PasswordFile;
+use super::http::{HttpSettings, HttpSettingsError};
+use super::jwt::{JwtSettings, JwtSettingsError};
+use super::password::{PasswordFile, PasswordFileError};
 use super::review::Revocable;
 use crate::model::{Size, Span};
 use serde::Deserialize;
@@ -35,7 +35,7 @@ pub enum Mode {
 pub enum SessionOwner {
     #[default]
     Refuse,
-    /// The session is discarded, as if the newcomer had asked for a clean start.
+    /// The session is discarded, as if the new client had asked for a clean start.
     Replace,
     HandOver,
 }
@@ -92,20 +92,31 @@ impl Default for HookSettings {
 
 pub type Link = Arc<dyn Revocable>;
 
+/// Why a link of a chain cannot be built.
+#[derive(Debug, thiserror::Error)]
+pub enum LinkError {
+    #[error(transparent)]
+    PasswordFile(#[from] PasswordFileError),
+    #[error("jwt link: {0}")]
+    Jwt(#[from] JwtSettingsError),
+    #[error("http link: {0}")]
+    Http(#[from] HttpSettingsError),
+}
+
 impl AuthSettings {
     pub fn lists_credentials(&self) -> bool {
         self.links.iter().any(|link| matches!(link, LinkSettings::Credentials {}))
     }
 
-    /// Whether, as the broker's chain, it may get a link for the stored credentials unasked. Other
-    /// links could be bypassed with a password, and in mode `all` every client would need one.
+    /// Returns whether, as the broker's chain, it may get an implicit link for the stored credentials.
+    /// With other links a password could bypass them, and in mode `all` every client would need one.
     pub fn implies_credentials(&self) -> bool {
         let is_file = |link: &LinkSettings| matches!(link, LinkSettings::PasswordFile { .. });
         self.links.is_empty() || (self.mode == Mode::Any && self.links.iter().all(is_file))
     }
 
-    /// `stored` has the credentials if the chain lists them, or is to end with them.
-    pub fn build(&self, stored: Option<&Credentials>) -> Result<Vec<Link>, String> {
+    /// Builds the links. `stored` has the credentials if the chain lists them, or is to end with them.
+    pub fn build(&self, stored: Option<&Credentials>) -> Result<Vec<Link>, LinkError> {
         let mut files = Vec::new();
         let mut links = Vec::new();
         for settings in &self.links {
@@ -130,7 +141,8 @@ impl AuthSettings {
         if !self.lists_credentials() {
             links.push(None);
         }
-        let stored = stored.map(|stored| Arc::new(stored.clone().beside(files)) as Link);
+        let stored =
+            stored.map(|stored| Arc::new(stored.clone().with_password_files(files)) as Link);
         Ok(links.into_iter().filter_map(|link| link.or_else(|| stored.clone())).collect())
     }
 }

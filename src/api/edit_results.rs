@@ -1,8 +1,7 @@
 //! How a command that has edited a file of a cluster's node learns what the cluster made of that. It
 //! goes through the data folder, so it needs no admin port.
 
-use crate::access::credentials::file::create_folder;
-use crate::access::password::rewrite::{NewOwner, rewrite};
+use crate::atomic_file::{self, NewOwner, create_folder};
 use aws_lc_rs::digest::SHA256;
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File, TryLockError};
@@ -53,7 +52,8 @@ pub fn record(data_dir: &Path, new: Vec<EditResult>) -> Result<(), String> {
     all.extend(new);
     let recent = serde_json::to_vec(&all[all.len().saturating_sub(OUTCOMES_MAX)..]);
     let recent = recent.map_err(|error| error.to_string())?;
-    rewrite(&data_dir.join(FOLDER).join(OUTCOMES), NewOwner::Folder, |_| Ok(recent.clone()))
+    atomic_file::write(&data_dir.join(FOLDER).join(OUTCOMES), NewOwner::Folder, &recent)
+        .map_err(|error| error.to_string())
 }
 
 /// Waits for the node to take up an edit of `key`, which began at the wall time `since_ms`.

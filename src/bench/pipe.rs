@@ -27,7 +27,7 @@ pub enum Level {
 
 impl Pipe {
     pub fn open(target: &Target) -> Outcome<Self> {
-        let layers = target.dialer.open().map_err(|fault| fault.0)?;
+        let layers = target.dialer.open().map_err(|fault| fault.to_string())?;
         Ok(Self { socket: target.dial()?, layers, out: Vec::new(), write_error: None })
     }
 
@@ -77,7 +77,7 @@ impl Pipe {
         match layers.receive(&raw[..count], plain) {
             Ok(false) => (plain, level),
             Ok(true) => (plain, Level::Ended("the broker closed the connection".into())),
-            Err(fault) => (plain, Level::Ended(fault.0)),
+            Err(fault) => (plain, Level::Ended(fault.to_string())),
         }
     }
 }

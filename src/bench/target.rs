@@ -41,7 +41,7 @@ pub struct Hello {
 
 impl Target {
     pub fn new(url: &str, access: Access) -> Outcome<Self> {
-        let dialer = Dialer::new(url, &access.tls)?;
+        let dialer = Dialer::new(url, &access.tls).map_err(|error| error.to_string())?;
         let addresses = dialer.resolve().map_err(|error| format!("{dialer}: {error}"))?;
         let fits = |address: &SocketAddr| {
             access.sources.iter().all(|source| source.is_ipv4() == address.is_ipv4())

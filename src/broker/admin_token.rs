@@ -1,5 +1,6 @@
 use crate::access::password::random;
-use crate::access::password::rewrite::{NewOwner, rewrite};
+use crate::atomic_file::{self, NewOwner};
+use crate::bom;
 use std::fs;
 use std::path::Path;
 
@@ -14,7 +15,7 @@ pub fn read(data_dir: &Path) -> Result<Option<String>, String> {
     }
     let text =
         fs::read_to_string(&path).map_err(|error| format!("{path:?} cannot be read: {error}"))?;
-    let token = text.trim_start_matches('\u{feff}').trim();
+    let token = bom::trim(&text);
     if token.len() < CHARS_MIN || !token.chars().all(|c| c.is_ascii_graphic()) {
         return Err(format!(
             "{path:?} must hold one word of at least {CHARS_MIN} ASCII characters; remove it to have one made"
@@ -24,9 +25,10 @@ pub fn read(data_dir: &Path) -> Result<Option<String>, String> {
 }
 
 pub fn create(data_dir: &Path) -> Result<String, String> {
-    let token = hex::encode(random::<32>()?);
-    crate::access::credentials::file::create_folder(data_dir)
+    let token = hex::encode(random::<32>().map_err(|error| error.to_string())?);
+    atomic_file::create_folder(data_dir)
         .map_err(|error| format!("{data_dir:?} cannot be created: {error}"))?;
-    rewrite(&data_dir.join(NAME), NewOwner::Folder, |_| Ok(format!("{token}\n").into()))?;
+    atomic_file::write(&data_dir.join(NAME), NewOwner::Folder, format!("{token}\n").as_bytes())
+        .map_err(|error| error.to_string())?;
     Ok(token)
 }

@@ -129,7 +129,9 @@ impl ConfigSource for Overridden {
             (self.0.read()?, self.1.clone());
         if !listen.is_empty() {
             let listeners = listen.iter().map(|url| url.parse::<ListenUrl>().map(Into::into));
-            config.listeners = listeners.collect::<Result<_, _>>().map_err(Error::Config)?;
+            config.listeners = listeners
+                .collect::<Result<_, _>>()
+                .map_err(|error| Error::Config(error.to_string()))?;
         }
         if let Some(address) = admin {
             config.admin.address = Some(address.parse()?);

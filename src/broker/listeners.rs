@@ -105,8 +105,13 @@ impl<'a> Common<'a> {
         };
         let has_stored = auth.lists_credentials() || is_implied;
         let is_needed = has_stored || is_listed_elsewhere;
-        let credentials = is_needed.then(|| Credentials::open(&config.data_dir)).transpose()?;
-        let links = auth.build(credentials.as_ref().filter(|_| has_stored))?;
+        let credentials = is_needed
+            .then(|| Credentials::open(&config.data_dir))
+            .transpose()
+            .map_err(|error| error.to_string())?;
+        let links = auth
+            .build(credentials.as_ref().filter(|_| has_stored))
+            .map_err(|error| error.to_string())?;
         Ok(Self { config, plugins, links, credentials, acl: load_acl(&config.acl)? })
     }
 
@@ -126,10 +131,10 @@ impl<'a> Common<'a> {
     ) -> Result<Listener, String> {
         let (config, url) = (self.config, &settings.url);
         let tls = url.is_tls.then(|| settings.tls.as_ref().unwrap_or(&config.tls));
-        let own_links = settings
-            .auth
-            .as_ref()
-            .map(|auth| auth.build(self.credentials.as_ref().filter(|_| auth.lists_credentials())));
+        let own_links = settings.auth.as_ref().map(|auth| {
+            auth.build(self.credentials.as_ref().filter(|_| auth.lists_credentials()))
+                .map_err(|error| error.to_string())
+        });
         let drops_chain = settings.auth.as_ref().is_some_and(|auth| auth.links.is_empty());
         if drops_chain && !self.links.is_empty() && settings.allow_anonymous != Some(true) {
             return Err(format!(
@@ -202,5 +207,9 @@ fn load_acl(acl: &AclSettings) -> Result<Option<Arc<Acl>>, String> {
     if acl.file.is_none() && acl.dialect != Dialect::default() {
         return Err("an ACL dialect is set and no ACL file; set acl.file or --acl-file".into());
     }
-    acl.file.as_deref().map(|file| Acl::load(file, acl.dialect).map(Arc::new)).transpose()
+    acl.file
+        .as_deref()
+        .map(|file| Acl::load(file, acl.dialect).map(Arc::new))
+        .transpose()
+        .map_err(|error| error.to_string())
 }

@@ -166,7 +166,7 @@ impl BrokerState {
         let needs_restart = config.keep_fixed(&live.config);
         let prepared = Prepared::new(&config, &live.extensions, &live.listeners.listeners)?;
         let (listeners, current) = prepared.start(&config, live.listeners.pool.clone())?;
-        self.shared.hooks.bans.refresh().map_err(Error::Config)?;
+        self.shared.hooks.bans.refresh().map_err(|error| Error::Config(error.to_string()))?;
 
         source.applied(&config);
         (live.config, live.source, live.listeners) = (config, source, listeners);

@@ -39,7 +39,7 @@ pub struct AdminPort {
 pub fn check(config: &Config, plugins: &Plugins) -> Result<(Prepared, Bans), Error> {
     Webhooks::check(&config.webhooks).map_err(|error| Error::Config(error.to_string()))?;
     let prepared = Prepared::new(config, &plugins.extensions, &[])?;
-    Ok((prepared, Bans::open(&config.data_dir).map_err(Error::Config)?))
+    Ok((prepared, Bans::open(&config.data_dir).map_err(|error| Error::Config(error.to_string()))?))
 }
 
 pub fn start(

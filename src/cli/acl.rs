@@ -35,7 +35,7 @@ pub fn run(configured: Option<(&Path, Dialect)>, command: Command) -> Result<Exi
         _ => TopicName::new(topic.as_bytes()).map(drop),
     };
     checked.map_err(|error| format!("the topic {topic:?} {error}"))?;
-    let acl = Acl::load(path, dialect)?;
+    let acl = Acl::load(path, dialect).map_err(|error| error.to_string())?;
     let decision = acl.explain(&client_id, user.as_deref(), action, &topic);
     println!("{}", describe(decision, &acl, path));
     Ok(if decision.allows() { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -70,12 +70,13 @@ fn update(
 ) -> Result<(), String> {
     let find = |all: &[Credential]| json!(all.iter().find(|credential| credential.name == name));
     let mut changed_at_ms = None;
-    file::update(data_dir, |all| {
+    file::update::<String>(data_dir, |all| {
         let before = find(all);
         change(all)?;
         changed_at_ms = (find(all) != before).then(|| wall_us() / 1000);
         Ok(())
-    })?;
+    })
+    .map_err(|error| error.to_string())?;
     let Some(since_ms) = changed_at_ms else { return Ok(()) };
     let fate = edit_results::await_status(data_dir, &edit_results::credential_key(name), since_ms);
     if fate.map_err(|why| format!("credential {name:?}: {why}"))? == EditStatus::Waiting {
@@ -122,12 +123,12 @@ fn execute(data_dir: &Path, command: Command) -> Result<String, String> {
             update(data_dir, &name, |all| place(all, &name).map(|at| drop(all.remove(at))))?;
         }
         Command::List { json } => {
-            let mut all = file::read(data_dir)?;
+            let mut all = file::read(data_dir).map_err(|error| error.to_string())?;
             all.sort_by(|a, b| a.name.cmp(&b.name));
             output = print::many(&all, json);
         }
         Command::Show { name, json } => {
-            let all = file::read(data_dir)?;
+            let all = file::read(data_dir).map_err(|error| error.to_string())?;
             output = print::one(&all[place(&all, &name)?], json);
         }
     }

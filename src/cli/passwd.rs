@@ -1,7 +1,7 @@
 //! `batonmq passwd`, which takes the arguments of `mosquitto_passwd`.
 
-use crate::access::password::rewrite::{NewOwner, rewrite};
 use crate::access::password::{Hash, ITERATIONS_MAX, PasswordFile, Scheme, edit};
+use crate::atomic_file::{self, NewOwner};
 use clap::{Args, ValueEnum};
 use std::ffi::OsString;
 use std::io::{self, BufRead, IsTerminal, Read};
@@ -67,19 +67,23 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, String> {
         return Err(missing());
     }
     let apply = |change: Edit| {
-        rewrite(&file, NewOwner::Caller, |old| {
+        atomic_file::update(&file, NewOwner::Caller, |old| {
             let old = if create { &[] } else { old.ok_or_else(missing)? };
             change(old).map_err(|why| format!("password file {file:?}, {why}"))
         })
+        .map_err(|error| error.to_string())
     };
     match user {
-        None => apply(&|text| edit::hash_plain_text(text, scheme))?,
+        None => {
+            apply(&|text| edit::hash_plain_text(text, scheme).map_err(|error| error.to_string()))?
+        }
         Some(user) if delete => {
             apply(&|text| edit::remove(text, &user).ok_or(format!("user {user:?}: not found")))?;
         }
         Some(user) => {
-            edit::check_user(&user)?;
-            let hash = Hash::new(scheme, &obtain_password(password)?)?;
+            edit::check_user(&user).map_err(|error| error.to_string())?;
+            let hash = Hash::new(scheme, &obtain_password(password)?)
+                .map_err(|error| error.to_string())?;
             apply(&|text| Ok(edit::set(text, &user, &hash)))?;
         }
     }

@@ -4,12 +4,12 @@ use crate::model::{ClientId, ConnectOptions, DropReason, EndReason, Epoch, Prese
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
-/// A longer topic or user name is cut.
+/// A longer topic or user name is truncated.
 const TEXT_CHARS_MAX: usize = 256;
 
 #[derive(Clone)]
 pub struct HistoryEntry {
-    /// Wall time, of the last if there were several.
+    /// The wall time of the last occurrence.
     pub at_ms: u64,
     pub count: u64,
     pub event: HistoryEvent,
@@ -19,7 +19,7 @@ pub struct HistoryEntry {
 pub enum HistoryEvent {
     Ended(Box<ConnectionRecord>),
     Refused(Box<(ClientOrigin, EndReason)>),
-    /// With the topic or the filter, and why.
+    /// The action, its topic or filter, and the reason.
     Denied(DeniedAction, Box<str>, &'static str),
     Dropped(DropReason),
     SessionExpired,
@@ -41,17 +41,17 @@ pub struct ConnectionRecord {
     pub version: Version,
     pub epoch: Epoch,
     pub connected_at_ms: u64,
-    /// Not known of one that ended in a crash.
+    /// It is unknown for a connection that ended in a crash.
     pub opening: Option<ConnectOptions>,
     pub reason: EndReason,
-    /// Since its last packet.
+    /// The time between its last packet and its end.
     pub silent_ms: u64,
     pub successor: Option<ClientOrigin>,
     /// It does not count towards flapping.
     pub is_pardoned: bool,
 }
 
-/// Who was at the other end.
+/// A client's address and user name.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct ClientOrigin {
     pub address: IpAddr,
@@ -61,16 +61,17 @@ pub struct ClientOrigin {
 
 impl HistoryEntry {
     pub fn visit(&self) -> Option<&ConnectionRecord> {
-        if let HistoryEvent::Ended(visit) = &self.event { Some(visit) } else { None }
+        if let HistoryEvent::Ended(connection) = &self.event { Some(connection) } else { None }
     }
 
-    /// What it points to.
+    /// Returns the heap memory that the entry owns.
     pub fn held_bytes(&self) -> usize {
         let name =
             |source: &ClientOrigin| source.username.as_ref().map_or(0, |n| block_bytes(n.len()));
         match &self.event {
-            HistoryEvent::Ended(visit) => {
-                let names = name(&visit.source) + visit.successor.as_ref().map_or(0, name);
+            HistoryEvent::Ended(connection) => {
+                let names =
+                    name(&connection.source) + connection.successor.as_ref().map_or(0, name);
                 block_bytes(size_of::<ConnectionRecord>()) + names
             }
             HistoryEvent::Refused(refusal) => {
@@ -86,12 +87,12 @@ impl HistoryEntry {
 
 impl HistoryEvent {
     pub fn denied(access: DeniedAction, topic: &str, why: &'static str) -> Self {
-        Self::Denied(access, cut(topic), why)
+        Self::Denied(access, truncate(topic), why)
     }
 
     pub(super) fn repeats(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Refused(a), Self::Refused(b)) => a.0.is_like(&b.0) && a.1 == b.1,
+            (Self::Refused(a), Self::Refused(b)) => a.0.is_same_client(&b.0) && a.1 == b.1,
             (Self::Denied(a, topic, _), Self::Denied(b, other, _)) => a == b && topic == other,
             (Self::Dropped(a), Self::Dropped(b)) => a == b,
             _ => false,
@@ -115,31 +116,34 @@ impl ConnectionRecord {
 
 impl ClientOrigin {
     pub fn new(from: SocketAddr, username: Option<&str>) -> Self {
-        Self { address: from.ip(), port: from.port(), username: username.map(cut) }
+        Self { address: from.ip(), port: from.port(), username: username.map(truncate) }
     }
 
     pub fn socket_address(&self) -> SocketAddr {
         (self.address, self.port).into()
     }
 
-    /// The port changes with each connection.
-    pub(super) fn is_like(&self, other: &Self) -> bool {
+    /// Returns whether address and user are the same. The port changes with each connection.
+    pub(super) fn is_same_client(&self, other: &Self) -> bool {
         self.address == other.address && self.username == other.username
     }
 }
 
-/// Safe in a log line.
+/// The user name is escaped, so the text is safe in a log line.
 impl fmt::Display for ClientOrigin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.port {
             0 => self.address.fmt(f)?,
             _ => self.socket_address().fmt(f)?,
         }
-        self.username.iter().try_for_each(|name| write!(f, " as {name:?}"))
+        if let Some(name) = &self.username {
+            write!(f, " as {name:?}")?;
+        }
+        Ok(())
     }
 }
 
-fn cut(text: &str) -> Box<str> {
+fn truncate(text: &str) -> Box<str> {
     match text.char_indices().nth(TEXT_CHARS_MAX) {
         Some((at, _)) => [&text[..at], "…"].concat().into(),
         None => text.into(),

@@ -1,4 +1,4 @@
-//! Client ids whose connections keep ending, and whether one device is behind that or several.
+//! Detects client ids whose connections keep ending, and whether one device or several use each.
 //!
 //! Devices that share an id evict each other, and each comes back. One device may change its
 //! address too, and evict its own dead connection, but it does not keep returning to an earlier one.
@@ -11,9 +11,9 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-/// For each shard. Further ids are noticed when these calm down.
+/// The limit for each shard. Further ids are detected once some of these stop flapping.
 const IDS_MAX: usize = 10_000;
-/// So many are named. Of those before them only a hash is kept, to know them when they return.
+/// How many devices are listed. Of earlier ones only a hash is kept, to recognize them if they return.
 const DEVICES_MAX: usize = 4;
 const EARLIER_DEVICES_MAX: usize = 256;
 /// How many returns among the last 16 connections show that an id is shared.
@@ -22,7 +22,7 @@ const RETURNS_MIN: u32 = 2;
 #[derive(Default)]
 pub struct Flapping(HashMap<ClientId, Flap>);
 
-/// All times are wall times.
+/// The record of one flapping client id. All times are wall times.
 #[derive(Clone)]
 pub struct Flap {
     pub since_ms: u64,
@@ -30,18 +30,19 @@ pub struct Flap {
     pub connections: u64,
     pub takeovers: u64,
     pub held_until_ms: Option<u64>,
-    /// The one seen last is last.
+    /// The most recently seen device is last.
     pub devices: Vec<Device>,
     /// The fingerprints of evicted devices that have left `devices`, oldest first.
     earlier: VecDeque<u32>,
     last_reason: EndReason,
     /// A bit for each recent connection: its device had been evicted, and evicted another in turn.
     returns: u16,
-    /// When the present window began, and how many connections have ended in it.
-    window: (u64, usize),
+    window_start_ms: u64,
+    /// How many connections have ended in the current window.
+    window_connections: usize,
 }
 
-/// What tells devices apart, as far as a broker can see.
+/// The properties by which a broker can tell devices apart.
 #[derive(Clone)]
 pub struct Device {
     pub source: ClientOrigin,
@@ -53,7 +54,7 @@ pub struct Device {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum FlappingVerdict {
     DuplicateId,
     Unstable,
 }
@@ -71,25 +72,27 @@ impl Flapping {
         self.0.iter()
     }
 
-    /// Only connections that end from now on count towards its next time.
+    /// Removes the id, and returns whether it was flapping. Its earlier connections no longer count.
     pub fn forget(&mut self, client_id: &ClientId, history: &mut History) -> bool {
-        history.pardon(client_id);
+        history.reset_flapping(client_id);
         self.0.remove(client_id).is_some()
     }
 
-    /// Takes in the end of a connection that `history` does not have yet. Returns the id's entry if
-    /// it flaps, and whether that is new.
+    /// Counts the end of a connection that `history` does not have yet. If the id is flapping, returns
+    /// its record, and whether that is new.
     pub fn note(
         &mut self,
-        (client_id, visit, now_ms): (&ClientId, &ConnectionRecord, u64),
+        client_id: &ClientId,
+        connection: &ConnectionRecord,
+        now_ms: u64,
         history: &History,
         settings: &FlappingSettings,
     ) -> Option<(&Flap, bool)> {
         let is_new = !self.0.contains_key(client_id);
         let recent = || {
             let since_ms = now_ms.saturating_sub(settings.window.ms());
-            let visits = history.entries(client_id).filter_map(|e| Some((e.at_ms, e.visit()?)));
-            visits.filter(move |&(at_ms, visit)| at_ms > since_ms && !visit.is_pardoned)
+            let ended = history.entries(client_id).filter_map(|e| Some((e.at_ms, e.visit()?)));
+            ended.filter(move |&(at_ms, connection)| at_ms > since_ms && !connection.is_pardoned)
         };
         let is_too_often = || recent().count() + 1 >= settings.connections;
         if is_new {
@@ -97,15 +100,17 @@ impl Flapping {
                 return None;
             }
             let mut flap = Flap::new(recent().next().map_or(now_ms, |(at_ms, _)| at_ms), now_ms);
-            recent().for_each(|(at_ms, visit)| flap.add(visit, at_ms));
+            for (at_ms, connection) in recent() {
+                flap.add(connection, at_ms);
+            }
             self.0.insert(client_id.clone(), flap);
         }
         let flap = self.0.get_mut(client_id)?;
-        flap.add(visit, now_ms);
+        flap.add(connection, now_ms);
         let holds = match settings.policy {
             Policy::Report => false,
             // One device would be locked out by its own dead connection.
-            Policy::KeepIncumbent => flap.verdict() == Verdict::DuplicateId,
+            Policy::KeepIncumbent => flap.verdict() == FlappingVerdict::DuplicateId,
             // An id stays listed for a while after its ban, and one more end must not renew that.
             Policy::Ban => is_too_often(),
         };
@@ -115,7 +120,8 @@ impl Flapping {
         Some((flap, is_new))
     }
 
-    /// Why the policy refuses a CONNECT, which would evict another if `evicts`.
+    /// Returns why the policy refuses a CONNECT, if it does. `evicts` says whether the CONNECT would
+    /// evict another connection.
     pub fn refusal(
         &self,
         client_id: &ClientId,
@@ -131,14 +137,15 @@ impl Flapping {
         self.0.get(client_id)?.is_held(now_ms).then_some(reason)
     }
 
-    /// Forgets the ids that have been through a window at under half the rate of flapping.
+    /// Removes the ids that have had a whole window at under half the flapping rate.
     pub fn sweep(&mut self, now_ms: u64, settings: &FlappingSettings) {
         self.0.retain(|_, flap| {
             flap.held_until_ms.take_if(|&mut until_ms| until_ms <= now_ms);
-            if now_ms < flap.window.0 + settings.window.ms() {
+            if now_ms < flap.window_start_ms + settings.window.ms() {
                 return true;
             }
-            let (_, ended) = std::mem::replace(&mut flap.window, (now_ms, 0));
+            flap.window_start_ms = now_ms;
+            let ended = std::mem::take(&mut flap.window_connections);
             2 * ended >= settings.connections || flap.is_held(now_ms)
         });
     }
@@ -156,20 +163,23 @@ impl Flap {
             earlier: VecDeque::new(),
             last_reason: EndReason::Normal,
             returns: 0,
-            window: (now_ms, 0),
+            window_start_ms: now_ms,
+            window_connections: 0,
         }
     }
 
-    fn add(&mut self, visit: &ConnectionRecord, at_ms: u64) {
-        let (version, keep_alive_s) = (visit.version, visit.opening.map(|o| o.keep_alive_s));
+    fn add(&mut self, connection: &ConnectionRecord, at_ms: u64) {
+        let version = connection.version;
+        let keep_alive_s = connection.opening.map(|options| options.keep_alive_s);
         let known = self.devices.iter().position(|device| {
-            device.source.is_like(&visit.source)
-                && (device.version, device.keep_alive_s) == (version, keep_alive_s)
+            device.source.is_same_client(&connection.source)
+                && device.version == version
+                && device.keep_alive_s == keep_alive_s
         });
         let evicted_another =
             known.is_none_or(|at| at + 1 < self.devices.len()) && self.last_reason.is_takeover();
         let mut device = known.map(|at| self.devices.remove(at)).unwrap_or_else(|| {
-            let source = visit.source.clone();
+            let source = connection.source.clone();
             Device { source, connections: 0, version, keep_alive_s, was_evicted: false }
         });
         let fingerprint = device.fingerprint();
@@ -177,28 +187,31 @@ impl Flap {
             device.was_evicted = self.earlier.remove(at).is_some();
         }
         self.returns = self.returns << 1 | u16::from(device.was_evicted && evicted_another);
-        (device.source.port, device.was_evicted) = (visit.source.port, visit.reason.is_takeover());
+        device.source.port = connection.source.port;
+        device.was_evicted = connection.reason.is_takeover();
         device.connections += 1;
         let gone = self.devices.drain(..(self.devices.len() + 1).saturating_sub(DEVICES_MAX));
         self.earlier.drain(..(self.earlier.len() + 1).saturating_sub(EARLIER_DEVICES_MAX));
         self.earlier.extend(gone.filter(|gone| gone.was_evicted).map(|gone| gone.fingerprint()));
         self.devices.push(device);
 
-        (self.last_ms, self.last_reason) = (at_ms, visit.reason);
+        self.last_ms = at_ms;
+        self.last_reason = connection.reason;
         self.connections += 1;
-        self.takeovers += u64::from(visit.reason.is_takeover());
-        self.window.1 += 1;
+        self.takeovers += u64::from(connection.reason.is_takeover());
+        self.window_connections += 1;
     }
 
-    pub fn verdict(&self) -> Verdict {
+    pub fn verdict(&self) -> FlappingVerdict {
         if self.returns.count_ones() >= RETURNS_MIN {
-            Verdict::DuplicateId
+            FlappingVerdict::DuplicateId
         } else {
-            Verdict::Unstable
+            FlappingVerdict::Unstable
         }
     }
 
-    /// A burst counts as a minute's worth, so that it does not outrank what goes on and on.
+    /// Returns the rate of connections. A burst is spread over a minute, so that it does not outrank
+    /// steady flapping.
     pub fn per_minute(&self) -> u64 {
         self.connections * 60_000 / self.last_ms.saturating_sub(self.since_ms).max(60_000)
     }
@@ -210,14 +223,14 @@ impl Flap {
 
 impl Device {
     fn fingerprint(&self) -> u32 {
-        let (ClientOrigin { address, username, .. }, mut hasher) =
-            (&self.source, DefaultHasher::new());
+        let ClientOrigin { address, username, .. } = &self.source;
+        let mut hasher = DefaultHasher::new();
         (address, username, self.version as u8, self.keep_alive_s).hash(&mut hasher);
         hasher.finish() as u32
     }
 }
 
-/// Safe in a log line.
+/// User names are escaped, so the text is safe in a log line.
 impl fmt::Display for Flap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { connections, takeovers, last_reason, .. } = self;
@@ -225,7 +238,7 @@ impl fmt::Display for Flap {
             let seen = self.devices.iter().filter(|device| device.connections >= least);
             seen.map(|device| device.source.to_string()).collect::<Vec<_>>()
         };
-        if self.verdict() == Verdict::DuplicateId {
+        if self.verdict() == FlappingVerdict::DuplicateId {
             let sources =
                 Some(sources(2)).filter(|seen| seen.len() > 1).unwrap_or_else(|| sources(1));
             let count = ["Several", "Two", "Three"].get(sources.len() - 1).unwrap_or(&"Several");

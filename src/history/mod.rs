@@ -16,19 +16,19 @@ use hashlink::LinkedHashMap;
 use hashlink::linked_hash_map::RawEntryMut;
 use std::collections::VecDeque;
 
-/// An id's node with its two links, and its share of the table. A bucket has 9 bytes, and a table
-/// that is never still may double until there are 32 buckets for 7 ids.
-const PLACE_BYTES: usize = block_bytes(size_of::<(ClientId, ClientHistory, [usize; 2])>()) + 42;
-/// After a budget has been lowered, each new entry turns out at most this many ids.
+/// The memory for an id's list node with its two pointers, and its share of the hash table. A bucket
+/// has 9 bytes, and under constant churn a table may grow to 32 buckets for 7 ids.
+const SLOT_BYTES: usize = block_bytes(size_of::<(ClientId, ClientHistory, [usize; 2])>()) + 42;
+/// After the budget has been lowered, each new entry evicts at most this many ids.
 const EVICTIONS_MAX: usize = 1024;
 
-/// The id that has been quiet for longest is the first to be forgotten.
+/// The recent events of each client id. Over the budget, the id that has been quiet longest is evicted.
 #[derive(Default)]
 pub struct History {
     by_client_id: LinkedHashMap<ClientId, ClientHistory, RandomState>,
-    /// The map keeps the node and the bucket of an id that has gone, so this is its peak length.
-    places: usize,
-    dossier_bytes: usize,
+    /// The map's peak length, since it keeps the node and the bucket of a removed id.
+    slots: usize,
+    client_bytes: usize,
     budget_bytes: usize,
     entries_max: usize,
 }
@@ -36,55 +36,57 @@ pub struct History {
 #[derive(Default)]
 struct ClientHistory {
     entries: VecDeque<HistoryEntry>,
-    /// What the entries point to.
+    /// The heap memory that the entries own.
     held_bytes: usize,
 }
 
 impl History {
     pub fn set_limits(&mut self, settings: &HistorySettings, shards: usize) {
-        (self.budget_bytes, self.entries_max) = (settings.bytes.0 / shards, settings.entries);
+        self.budget_bytes = settings.bytes.0 / shards;
+        self.entries_max = settings.entries;
     }
 
     pub fn bytes(&self) -> usize {
-        self.places * PLACE_BYTES + self.dossier_bytes
+        self.slots * SLOT_BYTES + self.client_bytes
     }
 
-    /// Oldest first.
+    /// Returns the id's entries, oldest first.
     pub fn entries(&self, client_id: &ClientId) -> impl DoubleEndedIterator<Item = &HistoryEntry> {
-        self.by_client_id.get(client_id).into_iter().flat_map(|dossier| &dossier.entries)
+        self.by_client_id.get(client_id).into_iter().flat_map(|client| &client.entries)
     }
 
-    fn pardon(&mut self, client_id: &ClientId) {
-        for entry in self.by_client_id.get_mut(client_id).into_iter().flat_map(|d| &mut d.entries) {
-            if let HistoryEvent::Ended(visit) = &mut entry.event {
-                visit.is_pardoned = true;
+    fn reset_flapping(&mut self, client_id: &ClientId) {
+        let Some(client) = self.by_client_id.get_mut(client_id) else { return };
+        for entry in &mut client.entries {
+            if let HistoryEvent::Ended(connection) = &mut entry.event {
+                connection.is_pardoned = true;
             }
         }
     }
 
     pub fn add(&mut self, client_id: &ClientId, entry: HistoryEntry) {
-        let dossier = match self.by_client_id.raw_entry_mut().from_key(client_id) {
+        let client = match self.by_client_id.raw_entry_mut().from_key(client_id) {
             RawEntryMut::Occupied(mut found) => {
                 found.to_back();
-                self.dossier_bytes -= found.get().bytes(client_id);
+                self.client_bytes -= found.get().bytes(client_id);
                 found.into_mut()
             }
-            RawEntryMut::Vacant(place) => {
-                place.insert(client_id.clone(), ClientHistory::default()).1
+            RawEntryMut::Vacant(vacant) => {
+                vacant.insert(client_id.clone(), ClientHistory::default()).1
             }
         };
-        dossier.add(entry, self.entries_max);
-        self.dossier_bytes += dossier.bytes(client_id);
-        self.places = self.places.max(self.by_client_id.len());
+        client.add(entry, self.entries_max);
+        self.client_bytes += client.bytes(client_id);
+        self.slots = self.slots.max(self.by_client_id.len());
         for _ in 0..EVICTIONS_MAX {
             if self.bytes() <= self.budget_bytes {
                 break;
             }
-            let Some((client_id, dossier)) = self.by_client_id.pop_front() else { break };
-            self.dossier_bytes -= dossier.bytes(&client_id);
-            if 2 * self.by_client_id.len() < self.places {
+            let Some((client_id, client)) = self.by_client_id.pop_front() else { break };
+            self.client_bytes -= client.bytes(&client_id);
+            if 2 * self.by_client_id.len() < self.slots {
                 self.by_client_id.shrink_to_fit();
-                self.places = self.by_client_id.len();
+                self.slots = self.by_client_id.len();
             }
         }
     }
@@ -92,15 +94,17 @@ impl History {
 
 impl ClientHistory {
     fn add(&mut self, entry: HistoryEntry, most: usize) {
-        let mut since_last_visit =
+        let mut since_last_connection =
             self.entries.iter_mut().rev().take_while(|e| e.visit().is_none());
-        if let Some(earlier) = since_last_visit.find(|earlier| earlier.event.repeats(&entry.event))
+        if let Some(earlier) =
+            since_last_connection.find(|earlier| earlier.event.repeats(&entry.event))
         {
-            (earlier.at_ms, earlier.count) = (entry.at_ms, earlier.count + entry.count);
+            earlier.at_ms = entry.at_ms;
+            earlier.count += entry.count;
             return;
         }
         while self.entries.len() >= most {
-            // A flood of denied topics must not push out how its connections ended.
+            // A flood of denied topics must not evict the records of ended connections.
             let mut others =
                 (0..self.entries.len()).filter(|&at| self.entries[at].visit().is_none());
             let first_other = entry.visit().is_none().then(|| others.next()).flatten();
@@ -115,14 +119,14 @@ impl ClientHistory {
     }
 
     fn bytes(&self, client_id: &ClientId) -> usize {
-        // A short id lies in its node.
+        // A short id is stored inline.
         let id = Some(client_id.as_str().len()).filter(|&length| length > size_of::<ClientId>());
         let list = self.entries.capacity() * size_of::<HistoryEntry>();
         id.map_or(0, block_bytes) + block_bytes(list) + self.held_bytes
     }
 }
 
-/// What glibc's allocator takes for a block of `size`.
+/// Returns how much memory glibc's allocator uses for a block of `size` bytes.
 const fn block_bytes(size: usize) -> usize {
     if size <= 24 { 32 } else { (size + 8).next_multiple_of(16) }
 }

@@ -5,9 +5,9 @@ use serde::Deserialize;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct HistorySettings {
-    /// Over all shards.
+    /// The memory budget, for all shards together.
     pub bytes: Size,
-    /// For one client id.
+    /// The most entries for one client id.
     pub entries: usize,
 }
 
@@ -38,7 +38,11 @@ impl Default for HistorySettings {
 
 impl Default for FlappingSettings {
     fn default() -> Self {
-        let (window, hold) = (Span::seconds(60), Span::seconds(300));
-        Self { connections: 5, window, policy: Policy::Report, hold }
+        Self {
+            connections: 5,
+            window: Span::seconds(60),
+            policy: Policy::Report,
+            hold: Span::seconds(300),
+        }
     }
 }

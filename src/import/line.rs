@@ -45,7 +45,7 @@ pub fn read(path: &Path) -> Result<Vec<Rc<Line>>, String> {
     }
     let mut lines = Vec::new();
     for (text, number) in bytes.split(|&byte| byte == b'\n').zip(1..) {
-        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii();
+        let text = crate::bom::strip(text).trim_ascii();
         let bad = |what| format!("{file}:{number} {what}; save the file as UTF-8 with LF or CRLF");
         // Comments too: where lines end in a bare CR, the first would swallow the rest.
         if text.iter().any(|&byte| byte.is_ascii_control() && byte != b'\t') {

@@ -116,15 +116,17 @@ pub fn write(listeners: &[Listener], document: &mut Document) {
 
 /// A file that cannot be used refuses its line, and still counts as a login.
 pub fn password_file(line: &Line, paths: &Paths) -> Login {
-    let path =
-        paths.of(line).filter(|path| line.accept(PasswordFile::load(Path::new(path))).is_some());
+    let path = paths.of(line).filter(|path| {
+        line.accept(PasswordFile::load(Path::new(path)).map_err(|error| error.to_string()))
+            .is_some()
+    });
     line.carried("the file is used where it is");
     Login::Passwords(path.unwrap_or_default())
 }
 
 pub fn acl_file(line: &Line, paths: &Paths, dialect: Dialect) -> Option<(String, &'static str)> {
     let path = paths.of(line)?;
-    line.accept(Acl::load(Path::new(&path), dialect))?;
+    line.accept(Acl::load(Path::new(&path), dialect).map_err(|error| error.to_string()))?;
     line.carried("the file is used where it is");
     Some((path, if dialect == Dialect::Moquette { "moquette" } else { "mosquitto" }))
 }

@@ -178,7 +178,10 @@ fn listeners(all: &Section, access: Access, plan: &mut Plan) -> Vec<Listener> {
         };
         let url = |host: &&str| format!("{scheme}://{}{path}", authority(host, port));
         let urls: Vec<_> = hosts.iter().map(url).collect();
-        plan.faults.extend(urls.iter().find_map(|url| url.parse::<ListenUrl>().err()));
+        plan.faults.extend(
+            urls.iter()
+                .find_map(|url| url.parse::<ListenUrl>().map_err(|error| error.to_string()).err()),
+        );
         line.inspect(|line| line.carried(urls.join(" and ")));
         let origin = line.map_or("moquette's default port.".into(), Line::label);
         let (table, access) = (Table::default(), access.clone());

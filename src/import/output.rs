@@ -6,13 +6,14 @@ use super::paths::absolute;
 use crate::Config;
 use crate::access::acl::Acl;
 use crate::access::credentials::{self, Credentials};
+use crate::atomic_file::{self, NewOwner};
 use crate::connector::bridge::Bridges;
 use crate::store::{Disk, Folder, Seed};
 use crate::transport::ServerTls;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::convert::Infallible;
+use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use tempfile::NamedTempFile;
 
 /// Where an import goes. Both paths are absolute.
 pub struct Target {
@@ -65,12 +66,13 @@ impl Target {
         }
         if !plan.credentials.is_empty() {
             made.0.push(data_dir.join(credentials::file::NAME));
-            credentials::file::update(data_dir, |all| {
+            credentials::file::update::<Infallible>(data_dir, |all| {
                 all.clone_from(&plan.credentials);
                 Ok(())
-            })?;
+            })
+            .map_err(|error| error.to_string())?;
         }
-        load_files(&config).map_err(unusable)?;
+        load_files(&config).map_err(|error| unusable(error.to_string()))?;
         if plan.state.is_some() {
             made.0.push(data_dir.join(Seed::name()));
             seed.finish().map_err(|error| in_folder(&error))?;
@@ -100,7 +102,7 @@ impl Target {
 }
 
 /// Reads every file that a start would.
-fn load_files(config: &Config) -> Result<(), String> {
+fn load_files(config: &Config) -> Result<(), Box<dyn std::error::Error>> {
     let listeners = || config.listeners.iter();
     for auth in listeners().filter_map(|listener| listener.auth.as_ref()).chain([&config.auth]) {
         let stored = auth.lists_credentials().then(|| Credentials::open(&config.data_dir));
@@ -112,22 +114,16 @@ fn load_files(config: &Config) -> Result<(), String> {
     for tls in listeners().filter_map(|listener| listener.tls.as_ref()) {
         ServerTls::load(tls)?;
     }
-    Bridges::check(&config.bridges).map_err(|error| error.to_string())
+    Ok(Bridges::check(&config.bridges)?)
 }
 
 impl Made {
     /// For its owner alone, since it may hold a bridge's password or hashes.
     fn create(&mut self, path: &str, bytes: &[u8]) -> Result<(), String> {
-        let folder = Path::new(path).parent().unwrap_or(Path::new("/"));
-        let mut attempt = || -> io::Result<()> {
-            let mut draft = NamedTempFile::new_in(folder)?;
-            draft.write_all(bytes)?;
-            draft.as_file().sync_all()?;
-            draft.persist_noclobber(path)?;
-            self.0.push(path.into());
-            File::open(folder)?.sync_all()
-        };
-        attempt().map_err(|error| format!("nothing was imported: cannot create {path}: {error}"))
+        atomic_file::create_new(Path::new(path), NewOwner::Caller, bytes)
+            .map_err(|error| format!("nothing was imported: cannot create {path}: {error}"))?;
+        self.0.push(path.into());
+        Ok(())
     }
 }
 

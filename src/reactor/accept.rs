@@ -107,7 +107,7 @@ impl Acceptor {
                 let layers = listener
                     .stack
                     .open()
-                    .map_err(|fault| self.warn(now_ms, format_args!("{}", fault.0)));
+                    .map_err(|fault| self.warn(now_ms, format_args!("{fault}")));
                 let address = from.ip().to_canonical();
                 let peer = Peer {
                     address,

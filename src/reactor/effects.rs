@@ -39,7 +39,7 @@ impl Reactor {
             Some(End::Closed) => self.shard.handle_closed(key, EndReason::Closed),
             Some(End::Lost(kind)) => self.shard.handle_closed(key, EndReason::Lost(kind)),
             Some(End::Fault(fault)) => {
-                self.shard.handle_fault(key, &fault.0);
+                self.shard.handle_fault(key, &fault.to_string());
                 return false;
             }
         }

@@ -1,9 +1,10 @@
 use super::reserve::Reserve;
 use super::{Disk, DiskSpace, StoreError};
+use crate::atomic_file;
 use parking_lot::Mutex;
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -23,12 +24,7 @@ pub struct Folder {
 impl Folder {
     /// Creates the folder if it is missing.
     pub fn create(path: &Path) -> Result<Self, StoreError> {
-        let absolute = std::path::absolute(path)?;
-        let missing: Vec<_> = absolute.ancestors().take_while(|folder| !folder.exists()).collect();
-        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-        for parent in missing.into_iter().filter_map(Path::parent) {
-            File::open(parent)?.sync_all()?;
-        }
+        atomic_file::create_folder(path)?;
         Self::open(path)
     }
 

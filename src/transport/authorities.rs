@@ -1,8 +1,8 @@
 //! Verifies client certificates: in a handshake, and again for as long as their connections last.
 //!
-//! rustls's own verifier takes an authority as valid for ever, and does not say when a chain expires.
+//! rustls's own verifier ignores a trust anchor's validity period, and does not say when a chain expires.
 
-use super::x509::{self, Summary};
+use super::x509::{self, CertificateSummary};
 use aws_lc_rs::digest::{Context, SHA256};
 use hashlink::LruCache;
 use parking_lot::Mutex;
@@ -22,26 +22,26 @@ use std::{fmt, ptr};
 use webpki::{CertRevocationList, EndEntityCert, KeyUsage, OwnedCertRevocationList};
 use webpki::{RevocationOptionsBuilder, VerifiedPath};
 
-/// Enough to carry each handshake's result to its CONNECT.
-const REMEMBERED_CHAINS: usize = 4096;
-/// Of authorities that are above one another in the file.
+/// The size of the cache, which is enough to keep each handshake's result until its CONNECT.
+const CACHED_CHAINS: usize = 4096;
+/// The longest chain of authorities within the file that is followed.
 const DEPTH_MAX: usize = 8;
 
 pub type Digest = [u8; 32];
 
-/// One reading of `client_ca` and `crl`.
+/// The content of `client_ca` and `crl` at one time.
 pub struct Authorities {
-    /// The longest lived first, so that a renewed authority counts before its old self.
+    /// The latest expiry comes first, so that a renewed authority is tried before its old certificate.
     anchors: Vec<TrustAnchor<'static>>,
-    /// One for each anchor.
+    /// The state of each anchor, in the same order.
     states: Vec<AnchorState>,
     subjects: Vec<DistinguishedName>,
     lists: Vec<CertRevocationList<'static>>,
     is_optional: bool,
     algorithms: WebPkiSupportedAlgorithms,
-    /// Of all that a verdict depends on, other than the time.
+    /// A digest of everything that verification depends on, other than the time.
     pub digest: Digest,
-    /// Chains that were found good, each with its last valid second.
+    /// The chains that have been verified, each with its last valid second.
     verified: Mutex<LruCache<Digest, u64>>,
 }
 
@@ -50,10 +50,15 @@ struct AnchorState {
     is_revoked: bool,
 }
 
-/// Which of the two files is unusable, and why.
-pub enum BadFile {
-    Authorities(String),
-    Lists(String),
+/// Why the certificate authorities or their revocation lists cannot be used.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum AuthoritiesError {
+    #[error(transparent)]
+    Certificate(Error),
+    #[error("a certificate is not X.509")]
+    NotX509,
+    #[error("a revocation list is not usable: {0}")]
+    RevocationList(webpki::Error),
 }
 
 impl Authorities {
@@ -61,23 +66,21 @@ impl Authorities {
         certificates: &[CertificateDer],
         mut lists: Vec<CertificateRevocationListDer>,
         is_optional: bool,
-    ) -> Result<Self, BadFile> {
+    ) -> Result<Self, AuthoritiesError> {
         let files = certificates.iter().map(|der| &der[..]).chain(lists.iter().map(|der| &der[..]));
         let digest = digest(files.chain([&[is_optional.into()][..]]));
         // webpki reads only the first list of an authority, so that has to be its newest.
         lists.reverse();
         lists.sort_by_cached_key(|der| Reverse(x509::list_issued_at(der)));
         let lists = lists.iter().map(|der| OwnedCertRevocationList::from_der(der).map(Into::into));
-        let lists: Vec<_> = lists
-            .collect::<Result<_, _>>()
-            .map_err(|error| BadFile::Lists(format!("a revocation list is not usable: {error}")))?;
+        let lists: Vec<_> =
+            lists.collect::<Result<_, _>>().map_err(AuthoritiesError::RevocationList)?;
 
         let mut roots = RootCertStore::empty();
         let mut summaries = Vec::new();
         for der in certificates {
-            roots.add(der.clone()).map_err(|error| BadFile::Authorities(error.to_string()))?;
-            let unreadable = || BadFile::Authorities("a certificate is not X.509".into());
-            summaries.push(Summary::of(der).ok_or_else(unreadable)?);
+            roots.add(der.clone()).map_err(AuthoritiesError::Certificate)?;
+            summaries.push(CertificateSummary::of(der).ok_or(AuthoritiesError::NotX509)?);
         }
         let subjects = roots.subjects();
         let states = summaries.iter().map(|one| AnchorState::of(one, &summaries, &lists, 0));
@@ -92,7 +95,7 @@ impl Authorities {
             is_optional,
             algorithms: default_provider().signature_verification_algorithms,
             digest,
-            verified: Mutex::new(LruCache::new(REMEMBERED_CHAINS)),
+            verified: Mutex::new(LruCache::new(CACHED_CHAINS)),
         })
     }
 
@@ -100,7 +103,7 @@ impl Authorities {
         self.states.iter().filter(|state| *state.validity.end() < now.as_secs()).count()
     }
 
-    /// Returns the last second in which all of the chain is valid, its authority included.
+    /// Verifies a chain, and returns the last second in which all of it is valid, its authority included.
     pub fn verify(
         &self,
         own: &CertificateDer,
@@ -145,16 +148,22 @@ impl Authorities {
         )?;
         let mut end_s = anchor_end_s.get();
         for der in path.intermediate_certificates().map(|one| one.der()).chain([own.clone()]) {
-            end_s = end_s.min(*Summary::of(&der).ok_or(webpki::Error::BadDer)?.validity.end());
+            end_s = end_s
+                .min(*CertificateSummary::of(&der).ok_or(webpki::Error::BadDer)?.validity.end());
         }
         Ok(end_s)
     }
 }
 
 impl AnchorState {
-    /// An intermediate authority in the file lasts no longer than the one that issued it, if that
-    /// is in the file too. Names are enough to tell, since both files are the operator's.
-    fn of(own: &Summary, all: &[Summary], lists: &[CertRevocationList], depth: usize) -> Self {
+    /// Computes an anchor's state. An intermediate authority expires no later than its issuer, if that
+    /// is in the file too. Matching by name is enough, since the operator supplies both files.
+    fn of(
+        own: &CertificateSummary,
+        all: &[CertificateSummary],
+        lists: &[CertRevocationList],
+        depth: usize,
+    ) -> Self {
         let list = lists.iter().find(|list| list.issuer() == own.issuer);
         let is_revoked =
             list.is_some_and(|list| matches!(list.find_serial(own.serial), Ok(Some(_))));
@@ -234,7 +243,7 @@ impl fmt::Debug for Authorities {
     }
 }
 
-/// The kind of error settles the alert that the client gets.
+/// Converts the error to rustls's, whose variant determines the alert that the client gets.
 fn translate(error: webpki::Error) -> CertificateError {
     use webpki::Error::*;
     match error {

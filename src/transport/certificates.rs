@@ -1,26 +1,25 @@
-//! A listener's certificate, key, client authorities and revocation lists, kept up with their files.
+//! A listener's certificate, key, client authorities and revocation lists, reloaded when their files change.
 
-use super::authorities::{Authorities, BadFile, Digest};
+use super::TlsError;
+use super::authorities::{Authorities, AuthoritiesError, Digest};
+use super::pem::PemFile;
 use crate::model::EndReason;
 use parking_lot::{Mutex, RwLock};
-use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::ClientCertVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{CertificateError, ServerConfig};
 use serde::Deserialize;
-use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, mem, thread};
+use std::{mem, thread};
 use x509_cert::der::{Decode, Encode};
 
-/// Changed files are taken once they have stayed the same for this long. Half of a file that is
-/// being written could end the connections of the authorities in its other half.
-const SETTLING: Duration = Duration::from_millis(100);
+/// Changed files are loaded once they have stayed the same for this long. A half-written file could
+/// otherwise disconnect the clients of the authorities in its missing half.
+const SETTLE_TIME: Duration = Duration::from_millis(100);
 
 /// The `[tls]` table, or a listener's own.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -35,41 +34,35 @@ pub struct TlsSettings {
 
 pub struct ServerTls {
     settings: TlsSettings,
-    current: RwLock<Loaded>,
-    /// What the files held when they were last looked at, whether or not that was usable.
-    seen: Mutex<Files>,
+    current: RwLock<LoadedTls>,
+    /// What the files held when they were last read, whether or not that was usable.
+    seen: Mutex<TlsFiles>,
 }
 
-struct Loaded {
+struct LoadedTls {
     identity: Arc<CertifiedKey>,
     authorities: Option<Arc<Authorities>>,
     config: Arc<ServerConfig>,
 }
 
-/// The two parts are renewed separately, so that a bad key does not hold up a revocation.
+/// The two parts are renewed separately, so that a bad key does not delay a revocation.
 #[derive(PartialEq)]
-struct Files {
-    identity: Result<IdentityFiles, String>,
-    authorities: Result<Option<AuthorityFiles>, String>,
+struct TlsFiles {
+    identity: Result<IdentityFiles, TlsError>,
+    authorities: Result<Option<AuthorityFiles>, TlsError>,
 }
 
 #[derive(PartialEq)]
 struct IdentityFiles {
-    cert: File,
-    key: File,
+    cert: PemFile,
+    key: PemFile,
 }
 
 #[derive(PartialEq)]
 struct AuthorityFiles {
-    client_ca: File,
-    crl: Option<File>,
+    client_ca: PemFile,
+    crl: Option<PemFile>,
     is_optional: bool,
-}
-
-#[derive(PartialEq)]
-struct File {
-    path: PathBuf,
-    bytes: Vec<u8>,
 }
 
 impl TlsSettings {
@@ -77,132 +70,116 @@ impl TlsSettings {
         self.client_ca.is_some() && !self.client_cert_optional
     }
 
-    fn read(&self) -> Files {
-        Files { identity: self.read_identity(), authorities: self.read_authorities() }
+    fn read(&self) -> TlsFiles {
+        TlsFiles { identity: self.read_identity(), authorities: self.read_authorities() }
     }
 
-    fn read_identity(&self) -> Result<IdentityFiles, String> {
+    fn read_identity(&self) -> Result<IdentityFiles, TlsError> {
         let (Some(cert), Some(key)) = (&self.cert, &self.key) else {
-            return Err("TLS needs a certificate and a key; pass --tls-cert and --tls-key".into());
+            return Err(TlsError::NoServerIdentity);
         };
-        Ok(IdentityFiles { cert: File::read(cert)?, key: File::read(key)? })
+        Ok(IdentityFiles { cert: PemFile::read(cert)?, key: PemFile::read(key)? })
     }
 
-    fn read_authorities(&self) -> Result<Option<AuthorityFiles>, String> {
+    fn read_authorities(&self) -> Result<Option<AuthorityFiles>, TlsError> {
         match &self.client_ca {
-            None if self.crl.is_some() || self.client_cert_optional => {
-                Err("tls.crl and tls.client_cert_optional need tls.client_ca".into())
-            }
+            None if self.crl.is_some() || self.client_cert_optional => Err(TlsError::NoClientCa),
             None => Ok(None),
             Some(client_ca) => Ok(Some(AuthorityFiles {
-                client_ca: File::read(client_ca)?,
-                crl: self.crl.as_ref().map(File::read).transpose()?,
+                client_ca: PemFile::read(client_ca)?,
+                crl: self.crl.as_deref().map(PemFile::read).transpose()?,
                 is_optional: self.client_cert_optional,
             })),
         }
     }
 }
 
-impl File {
-    fn read(path: &PathBuf) -> Result<Self, String> {
-        match fs::read(path) {
-            Ok(bytes) => Ok(Self { path: path.clone(), bytes }),
-            Err(error) => Err(format!("{}: {error}", path.display())),
-        }
+impl TlsFiles {
+    fn identity(&self) -> Result<Arc<CertifiedKey>, TlsError> {
+        self.identity.as_ref().map_err(TlsError::clone)?.parse().map(Arc::new)
     }
 
-    fn error(&self, error: impl Display) -> String {
-        format!("{}: {error}", self.path.display())
-    }
-
-    /// An error from the parser could quote the file, and a key is a secret.
-    fn all<T: PemObject>(&self, what: &str) -> Result<Vec<T>, String> {
-        let text = self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes);
-        let found = T::pem_slice_iter(text).collect::<Result<Vec<_>, _>>().ok();
-        found
-            .filter(|found| !found.is_empty())
-            .ok_or_else(|| self.error(format!("it holds no {what} in PEM form")))
-    }
-}
-
-impl Files {
-    fn identity(&self) -> Result<Arc<CertifiedKey>, String> {
-        self.identity.as_ref()?.parse().map(Arc::new)
-    }
-
-    fn authorities(&self) -> Result<Option<Arc<Authorities>>, String> {
-        self.authorities.as_ref()?.as_ref().map(|files| files.parse().map(Arc::new)).transpose()
+    fn authorities(&self) -> Result<Option<Arc<Authorities>>, TlsError> {
+        let files = self.authorities.as_ref().map_err(TlsError::clone)?;
+        files.as_ref().map(|files| files.parse().map(Arc::new)).transpose()
     }
 }
 
 impl AuthorityFiles {
-    fn parse(&self) -> Result<Authorities, String> {
+    fn parse(&self) -> Result<Authorities, TlsError> {
         let Self { client_ca, crl, is_optional } = self;
-        let certificates = client_ca.all("certificate")?;
-        let lists = crl.as_ref().map(|crl| crl.all("revocation list")).transpose()?;
+        let certificates = client_ca.certificates()?;
+        let lists = crl.as_ref().map(PemFile::revocation_lists).transpose()?;
         let authorities = Authorities::new(&certificates, lists.unwrap_or_default(), *is_optional);
-        let authorities = authorities.map_err(|bad| match bad {
-            BadFile::Authorities(why) => client_ca.error(why),
-            BadFile::Lists(why) => crl.as_ref().unwrap_or(client_ca).error(why),
+        let authorities = authorities.map_err(|source| {
+            let file = match (&source, crl) {
+                (AuthoritiesError::RevocationList(_), Some(crl)) => crl,
+                _ => client_ca,
+            };
+            TlsError::Authorities { path: file.path.clone(), source }
         })?;
-        if let count @ 1.. = authorities.count_expired(UnixTime::now()) {
-            let warning = format!("{count} of its authorities have expired, and admit nobody");
-            log::warn!("{}", client_ca.error(warning));
+        let expired = authorities.count_expired(UnixTime::now());
+        if expired > 0 {
+            let path = client_ca.path.display();
+            log::warn!("{path}: {expired} of its authorities have expired, and admit nobody");
         }
         Ok(authorities)
     }
 }
 
 impl IdentityFiles {
-    fn parse(&self) -> Result<CertifiedKey, String> {
-        let key = self.key.all::<PrivateKeyDer>("unencrypted private key")?.swap_remove(0);
-        let key = any_supported_type(&key).map_err(|error| self.key.error(error))?;
-        let identity = CertifiedKey::new(self.cert.all("certificate")?, key);
-        let fits = match identity.keys_match() {
+    fn parse(&self) -> Result<CertifiedKey, TlsError> {
+        let key = self.key.signing_key()?;
+        let identity = CertifiedKey::new(self.cert.certificates()?, key);
+        let keys_match = match identity.keys_match() {
             // rustls reads only X.509 version 3. Older OpenSSL makes version 1 unless told not to,
             // and many clients accept that.
             Err(rustls::Error::InvalidCertificate(_)) => {
                 let certified = x509_cert::Certificate::from_der(&identity.cert[0])
                     .and_then(|cert| cert.tbs_certificate().subject_public_key_info().to_der())
-                    .map_err(|error| self.cert.error(format!("it is not X.509: {error}")))?;
+                    .map_err(|source| TlsError::NotX509 { path: self.cert.path.clone(), source })?;
                 identity.key.public_key().is_some_and(|key| *key == *certified)
             }
             other => other.is_ok(),
         };
-        let unfit = || self.key.error(format!("it does not go with {}", self.cert.path.display()));
-        fits.then_some(identity).ok_or_else(unfit)
+        if !keys_match {
+            return Err(TlsError::KeyMismatch {
+                key: self.key.path.clone(),
+                cert: self.cert.path.clone(),
+            });
+        }
+        Ok(identity)
     }
 }
 
-impl Loaded {
-    /// Each has its own resumption state.
+impl LoadedTls {
+    /// Builds a configuration with its own session resumption state.
     fn new(
         identity: Arc<CertifiedKey>,
         authorities: Option<Arc<Authorities>>,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, TlsError> {
         let builder = ServerConfig::builder_with_provider(default_provider().into());
-        let builder =
-            builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
+        let builder = builder.with_safe_default_protocol_versions()?;
         let builder = match authorities.clone() {
             None => builder.with_no_client_auth(),
             Some(authorities) => builder.with_client_cert_verifier(authorities),
         };
         let mut config =
             builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.clone())));
-        config.ticketer = Ticketer::new().map_err(|error| error.to_string())?;
+        config.ticketer = Ticketer::new()?;
         config.send_tls13_tickets = 1;
         Ok(Self { identity, authorities, config: Arc::new(config) })
     }
 }
 
 impl ServerTls {
-    pub fn load(settings: &TlsSettings) -> Result<Self, String> {
+    pub fn load(settings: &TlsSettings) -> Result<Self, TlsError> {
         let files = settings.read();
-        let current = RwLock::new(Loaded::new(files.identity()?, files.authorities()?)?);
+        let current = RwLock::new(LoadedTls::new(files.identity()?, files.authorities()?)?);
         Ok(Self { settings: settings.clone(), current, seen: Mutex::new(files) })
     }
 
-    /// When the certificate in use expires, since 1970.
+    /// Returns when the certificate in use expires, as the time since 1970.
     pub fn expiry(&self) -> Option<Duration> {
         let parsed = x509_cert::Certificate::from_der(&self.current.read().identity.cert[0]).ok();
         parsed.map(|cert| cert.tbs_certificate().validity().not_after.to_unix_duration())
@@ -216,13 +193,14 @@ impl ServerTls {
         self.current.read().authorities.clone()
     }
 
-    /// While it stays the same, only the time changes what `check_client` says.
+    /// Returns a digest of the authorities. While it stays the same, only the time can change the
+    /// result of `check_client`.
     pub fn authorities_digest(&self) -> Option<Digest> {
         self.authorities().map(|authorities| authorities.digest)
     }
 
-    /// Checks the chain that a client showed in its handshake, perhaps none, against the files as
-    /// they are now. Returns the wall time at which it expires.
+    /// Checks the chain from a client's handshake, which may be empty, against the current files.
+    /// Returns the wall time at which it expires.
     pub fn check_client(&self, chain: &[CertificateDer]) -> Result<Option<u64>, EndReason> {
         let why = match (self.authorities(), chain.split_first()) {
             (Some(authorities), None) if authorities.client_auth_mandatory() => "it showed none",
@@ -246,14 +224,15 @@ impl ServerTls {
         Err(EndReason::CertificateRevoked(why))
     }
 
-    /// Files are compared by content, which also notices a link that now points elsewhere.
+    /// Reloads the files that have changed. They are compared by content, which also detects a
+    /// symbolic link with a new target.
     pub fn renew(&self) {
         let mut seen = self.seen.lock();
         let files = self.settings.read();
         if files == *seen {
             return;
         }
-        thread::sleep(SETTLING);
+        thread::sleep(SETTLE_TIME);
         if files != self.settings.read() {
             return;
         }
@@ -267,7 +246,7 @@ impl ServerTls {
         }
         let identity = identity.unwrap_or_else(|| self.current.read().identity.clone());
         let authorities = authorities.unwrap_or_else(|| self.authorities());
-        if let Some(loaded) = warn_if_bad(Loaded::new(identity, authorities)) {
+        if let Some(loaded) = warn_if_bad(LoadedTls::new(identity, authorities)) {
             // The old one is freed outside the lock, which reactors take.
             let _old = mem::replace(&mut *self.current.write(), loaded);
             let path = self.settings.cert.clone().unwrap_or_default();
@@ -276,8 +255,9 @@ impl ServerTls {
     }
 }
 
-fn warn_if_bad<T>(renewed: Result<T, String>) -> Option<T> {
-    let warn =
-        |why: &String| log::warn!("the TLS files changed, and the old ones stay in use: {why}");
-    renewed.inspect_err(warn).ok()
+fn warn_if_bad<T>(renewed: Result<T, TlsError>) -> Option<T> {
+    if let Err(error) = &renewed {
+        log::warn!("the TLS files changed, and the old ones stay in use: {error}");
+    }
+    renewed.ok()
 }

@@ -1,8 +1,9 @@
-//! A client's way to a broker: its URL, and TLS and WebSocket as layers over bytes, with no I/O.
+//! The client's side of a connection: a broker's URL, and the TLS and WebSocket layers. It does no I/O.
 
 use super::tls::Tls;
+use super::url::UrlProblem;
 use super::websocket::WebSocket;
-use super::{ClientTls, Fault, Layers, ListenUrl, Progress};
+use super::{ClientTls, Fault, Layers, ListenUrl, Progress, TlsError};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use std::net::SocketAddr;
@@ -13,7 +14,7 @@ use std::{fmt, io, mem};
 #[derive(Clone)]
 pub struct Dialer {
     url: ListenUrl,
-    /// With its `?`, or empty. It may hold a token, so it is never shown.
+    /// The query with its `?`, or empty. It may hold a token, so it is never shown.
     query: String,
     tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
 }
@@ -27,41 +28,59 @@ pub struct ClientLayers {
     scratch: Vec<u8>,
 }
 
+/// Why a broker's URL, or the TLS settings for it, cannot be used. No variant holds the query.
+#[derive(Debug, thiserror::Error)]
+pub enum DialerError {
+    #[error("a URL cannot hold a user name or password; give them separately")]
+    UserInfo,
+    #[error("URL {url:?} {problem}; write it like mqtt://127.0.0.1:1883")]
+    Url { url: String, problem: UrlProblem },
+    #[error("URL {0:?}: a query needs ws or wss, and percent-encoding")]
+    Query(String),
+    #[error("URL {0:?} has a host that TLS cannot name")]
+    ServerName(String),
+    #[error("there are TLS settings, and {0} has no TLS; use mqtts or wss")]
+    UnusedTlsSettings(ListenUrl),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+}
+
 impl Dialer {
-    /// It reads the TLS files, if the URL needs them.
-    pub fn new(text: &str, tls: &ClientTls) -> Result<Self, String> {
+    /// Parses the URL, and reads the TLS files if it needs them.
+    pub fn new(text: &str, tls: &ClientTls) -> Result<Self, DialerError> {
         let (plain, query) = text.split_at(text.find('?').unwrap_or(text.len()));
         if plain.contains('@') {
-            return Err("a URL cannot hold a user name or password; give them separately".into());
+            return Err(DialerError::UserInfo);
         }
-        let url: ListenUrl =
-            plain.parse().map_err(|error: String| error.replacen("listener", "URL", 1))?;
+        let url = ListenUrl::parse(plain)
+            .map_err(|problem| DialerError::Url { url: plain.into(), problem })?;
         let is_printable = query.bytes().all(|byte| byte.is_ascii_graphic());
         if !query.is_empty() && (url.websocket_path.is_none() || !is_printable) {
-            return Err(format!("URL {plain:?}: a query needs ws or wss, and percent-encoding"));
+            return Err(DialerError::Query(plain.into()));
         }
         let name = || {
             let name = ServerName::try_from(url.bare_host().to_owned());
-            name.map_err(|_| format!("URL {plain:?} has a host that TLS cannot name"))
+            name.map_err(|_| DialerError::ServerName(plain.into()))
         };
         let tls = if url.is_tls { Some((tls.load()?, name()?)) } else { None };
         Ok(Self { url, query: query.into(), tls })
     }
 
-    /// Whoever gives TLS settings does not expect a password to travel in the clear.
-    pub fn check_use_of(&self, tls: &ClientTls) -> Result<(), String> {
+    /// Refuses TLS settings for a URL without TLS: a user who gives them does not expect a password
+    /// to be sent in the clear.
+    pub fn check_use_of(&self, tls: &ClientTls) -> Result<(), DialerError> {
         if self.tls.is_none() && *tls != ClientTls::default() {
-            return Err(format!("there are TLS settings, and {self} has no TLS; use mqtts or wss"));
+            return Err(DialerError::UnusedTlsSettings(self.url.clone()));
         }
         Ok(())
     }
 
-    /// It may block on DNS.
+    /// Returns the host's addresses. It may block on DNS.
     pub fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
         self.url.resolve()
     }
 
-    /// `None` for plain TCP.
+    /// Returns the layers for a new connection, or `None` for plain TCP.
     pub fn open(&self) -> Result<Option<Box<ClientLayers>>, Fault> {
         if self.tls.is_none() && self.url.websocket_path.is_none() {
             return Ok(None);
@@ -85,7 +104,7 @@ impl fmt::Display for Dialer {
 }
 
 impl ClientLayers {
-    /// Takes MQTT bytes, also before the handshakes have ended. The caller bounds them.
+    /// Queues MQTT bytes, also before the handshakes have ended. The caller limits their amount.
     pub fn send(&mut self, plain: &[u8]) {
         match &self.layers.websocket {
             _ if plain.is_empty() => {}
@@ -108,12 +127,12 @@ impl ClientLayers {
         Ok(progress.ended)
     }
 
-    /// Ready for the socket. The caller drains what it has written.
+    /// Returns the bytes that are ready for the socket. The caller drains what it has written.
     pub fn unsent(&mut self) -> &mut Vec<u8> {
         &mut self.layers.unsent
     }
 
-    /// Adds each layer's goodbye to [`Self::unsent`].
+    /// Adds the WebSocket Close frame and TLS `close_notify` to [`Self::unsent`].
     pub fn close(&mut self) {
         self.layers.close();
     }

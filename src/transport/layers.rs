@@ -1,9 +1,10 @@
 //! PROXY, TLS and WebSocket stacked over a socket's bytes. It does no I/O itself.
 
-use super::origin::Page;
-use super::tls::Tls;
-use super::websocket::WebSocket;
-use super::{ServerTls, WebSocketRules, proxy};
+use super::origin::OriginTrust;
+use super::proxy::{self, ProxyError};
+use super::tls::{Tls, TlsStreamError};
+use super::websocket::{WebSocket, WebSocketError};
+use super::{ServerTls, WebSocketRules};
 use crate::access::api::Certificate;
 use crate::model::EndReason;
 use crate::session::Output;
@@ -16,9 +17,19 @@ const SEND_BYTES: usize = 64 << 10;
 /// Only a client that sends pings and reads no pongs gets this far.
 const UNSENT_BYTES_MAX: usize = 1 << 20;
 
-/// Why a connection's bytes are not what its listener speaks.
-#[derive(Debug)]
-pub struct Fault(pub String);
+/// Why a connection failed in a layer below MQTT. The causes are boxed, because the result of every
+/// read has room for one.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("PROXY header: {0}")]
+    Proxy(Box<ProxyError>),
+    #[error("TLS: {0}")]
+    Tls(Box<TlsStreamError>),
+    #[error("WebSocket: {0}")]
+    WebSocket(Box<WebSocketError>),
+    #[error("it sends pings and does not read the answers")]
+    UnreadPongs,
+}
 
 /// The layers that a listener's connections have.
 #[derive(Clone, Default)]
@@ -29,25 +40,25 @@ pub struct Stack {
 }
 
 pub struct Layers {
-    /// What has come of the PROXY header, until all of it has.
+    /// The part of the PROXY header that has arrived, until it is complete.
     proxy: Option<Vec<u8>>,
     tls: Option<Box<Tls>>,
     pub(super) websocket: Option<WebSocket>,
-    /// Ready for the socket.
+    /// The bytes that are ready for the socket.
     pub unsent: Vec<u8>,
     closed: bool,
 }
 
-/// What some input came to, beside MQTT bytes.
+/// What some input yielded, other than MQTT bytes.
 #[derive(Default)]
 pub struct Progress {
     /// The client's address, from a PROXY header.
     pub source: Option<SocketAddr>,
-    /// The client has said, in TLS or WebSocket, that it sends no more.
+    /// The peer has closed its side, with TLS `close_notify` or a WebSocket Close frame.
     pub ended: bool,
 }
 
-/// What a client showed in its handshakes. The layers hold it for as long as the connection lasts.
+/// The certificate chain and the origin from a client's handshakes, which are kept for the whole connection.
 #[derive(Default)]
 pub struct Presented {
     chain: Vec<CertificateDer<'static>>,
@@ -65,14 +76,14 @@ impl Stack {
         let Some((rules, origin)) = self.websocket.as_ref().zip(client.origin.as_ref()) else {
             return Ok(false);
         };
-        match rules.origins.judge(origin) {
-            Page::Trusted => Ok(false),
-            Page::Foreign => Ok(true),
-            Page::Refused => Err(EndReason::Revoked),
+        match rules.origins.classify(origin) {
+            OriginTrust::Trusted => Ok(false),
+            OriginTrust::Foreign => Ok(true),
+            OriginTrust::Refused => Err(EndReason::Revoked),
         }
     }
 
-    /// `None` for plain TCP.
+    /// Returns the layers for a new connection, or `None` for plain TCP.
     pub fn open(&self) -> Result<Option<Box<Layers>>, Fault> {
         if !self.proxy && self.tls.is_none() && self.websocket.is_none() {
             return Ok(None);
@@ -84,19 +95,25 @@ impl Stack {
 
 impl Layers {
     pub(super) fn new(proxy: bool, tls: Option<Tls>, websocket: Option<WebSocket>) -> Self {
-        let (proxy, tls) = (proxy.then(Vec::new), tls.map(Box::new));
-        Self { proxy, tls, websocket, unsent: Vec::new(), closed: false }
+        Self {
+            proxy: proxy.then(Vec::new),
+            tls: tls.map(Box::new),
+            websocket,
+            unsent: Vec::new(),
+            closed: false,
+        }
     }
 
-    /// Whether the next input may cost a signature or a key exchange.
+    /// Returns whether the next input may cost a signature or a key exchange.
     pub fn is_handshaking(&self) -> bool {
         !self.closed && self.tls.as_ref().is_some_and(|tls| tls.is_handshaking())
     }
 
-    /// What is wrong with the socket ending now. Some clients reject a certificate with no alert.
+    /// Returns the error to report if the socket closes now. Some clients reject a certificate without
+    /// sending an alert.
     pub fn hang_up_fault(&self) -> Option<Fault> {
         let is_early = !self.closed && self.tls.as_ref()?.is_mid_handshake();
-        is_early.then(|| Fault("TLS: it hung up during the handshake".into()))
+        is_early.then(|| TlsStreamError::ClosedInHandshake.into())
     }
 
     pub fn presented(&self) -> Presented {
@@ -110,7 +127,7 @@ impl Layers {
         self.tls.as_ref()?.client_certificate()
     }
 
-    /// Adds the MQTT bytes in `input` to `plain`, also those before a fault.
+    /// Appends the MQTT bytes in `input` to `plain`, including those that precede an error.
     pub fn receive(
         &mut self,
         input: &[u8],
@@ -124,7 +141,8 @@ impl Layers {
         let before = header.len();
         header.extend_from_slice(input);
         let Some((length, source)) = proxy::parse(header)? else { return Ok(()) };
-        (self.proxy, progress.source) = (None, source);
+        self.proxy = None;
+        progress.source = source;
         self.decode(&input[length - before..], plain, progress)
     }
 
@@ -149,7 +167,7 @@ impl Layers {
         self.wrap(&reply);
         progress.ended = result? || self.websocket.as_ref().is_some_and(WebSocket::is_closed);
         if self.unsent.len() > UNSENT_BYTES_MAX {
-            return Err(Fault("it sends pings and does not read the answers".into()));
+            return Err(Fault::UnreadPongs);
         }
         Ok(())
     }
@@ -174,15 +192,19 @@ impl Layers {
         count
     }
 
-    /// Adds each layer's goodbye to `unsent`. Input is discarded from here on.
+    /// Adds the WebSocket Close frame and TLS `close_notify` to `unsent`. Later input is discarded.
     pub fn close(&mut self) {
         if std::mem::replace(&mut self.closed, true) || self.proxy.is_some() {
             return;
         }
         let mut frame = Vec::new();
-        self.websocket.iter_mut().for_each(|websocket| websocket.close(&mut frame));
+        if let Some(websocket) = &mut self.websocket {
+            websocket.close(&mut frame);
+        }
         self.wrap(&frame);
-        self.tls.iter_mut().for_each(|tls| tls.close(&mut self.unsent));
+        if let Some(tls) = &mut self.tls {
+            tls.close(&mut self.unsent);
+        }
     }
 
     pub(super) fn wrap(&mut self, bytes: &[u8]) {
@@ -190,5 +212,23 @@ impl Layers {
             Some(tls) => tls.send(bytes, &mut self.unsent),
             None => self.unsent.extend_from_slice(bytes),
         }
+    }
+}
+
+impl From<ProxyError> for Fault {
+    fn from(error: ProxyError) -> Self {
+        Self::Proxy(Box::new(error))
+    }
+}
+
+impl From<TlsStreamError> for Fault {
+    fn from(error: TlsStreamError) -> Self {
+        Self::Tls(Box::new(error))
+    }
+}
+
+impl From<WebSocketError> for Fault {
+    fn from(error: WebSocketError) -> Self {
+        Self::WebSocket(Box::new(error))
     }
 }

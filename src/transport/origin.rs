@@ -3,37 +3,38 @@
 
 use std::net::IpAddr;
 
-/// In a list, it stands for every origin.
+/// In a list of origins, this matches every origin.
 const ALL: &str = "*";
 
 pub enum Origins {
-    /// Any page, but only one from loopback counts as a client on this machine.
+    /// Any page may connect, but only one from loopback counts as a client on this machine.
     Any,
     Loopback,
     Listed(Vec<String>),
 }
 
-/// What a listener makes of a page.
+/// How far a listener trusts a page's origin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Page {
+pub enum OriginTrust {
     Trusted,
     Foreign,
     Refused,
 }
 
 impl Origins {
-    pub fn judge(&self, origin: &[u8]) -> Page {
+    pub fn classify(&self, origin: &[u8]) -> OriginTrust {
         let is_listed = |one: &String| one == ALL || one.as_bytes().eq_ignore_ascii_case(origin);
         match self {
-            Self::Listed(all) if all.iter().any(is_listed) => Page::Trusted,
-            Self::Any | Self::Loopback if is_loopback(origin) => Page::Trusted,
-            Self::Any => Page::Foreign,
-            Self::Loopback | Self::Listed(_) => Page::Refused,
+            Self::Listed(all) if all.iter().any(is_listed) => OriginTrust::Trusted,
+            Self::Any | Self::Loopback if is_loopback(origin) => OriginTrust::Trusted,
+            Self::Any => OriginTrust::Foreign,
+            Self::Loopback | Self::Listed(_) => OriginTrust::Refused,
         }
     }
 }
 
-/// No name is resolved: a site's owner can point any of theirs at 127.0.0.1.
+/// Returns whether the origin is on loopback. No name is resolved: a site's owner can point any of
+/// their names at 127.0.0.1.
 fn is_loopback(origin: &[u8]) -> bool {
     let origin = String::from_utf8_lossy(origin).to_ascii_lowercase();
     let Some(("http" | "https" | "ws" | "wss", authority)) = origin.split_once("://") else {

@@ -1,4 +1,4 @@
-//! How TCP finds out that a peer has vanished.
+//! Socket options with which TCP detects a dead peer.
 
 use socket2::{SockRef, TcpKeepalive};
 use std::io;
@@ -8,9 +8,9 @@ use std::time::Duration;
 pub const TCP_TIMEOUT: Duration = Duration::from_secs(120);
 
 const PROBES: u32 = 4;
-/// The most that Linux takes as the time before a probe, or between two.
+/// The maximum that Linux accepts as the time before a probe, or between two.
 const PROBE_TIME_MAX: Duration = Duration::from_secs(32_767);
-/// The most that Linux takes as TCP_USER_TIMEOUT.
+/// The maximum that Linux accepts as TCP_USER_TIMEOUT.
 const TIMEOUT_MAX: Duration = Duration::from_millis(i32::MAX as u64);
 
 /// Has the kernel end the connection once its peer has answered nothing, or has taken none of the
@@ -20,7 +20,8 @@ pub fn set_tcp_timeout(socket: &impl AsFd, timeout: Duration) -> io::Result<()> 
     if timeout.is_zero() {
         return Ok(());
     }
-    let (socket, timeout) = (SockRef::from(socket), timeout.min(TIMEOUT_MAX));
+    let socket = SockRef::from(socket);
+    let timeout = timeout.min(TIMEOUT_MAX);
     let settable = |time: Duration| time.clamp(Duration::from_secs(1), PROBE_TIME_MAX);
     let probing = TcpKeepalive::new()
         .with_time(settable(timeout * 2 / 3))
@@ -32,7 +33,7 @@ pub fn set_tcp_timeout(socket: &impl AsFd, timeout: Duration) -> io::Result<()> 
     Ok(())
 }
 
-/// Whether a socket holds bytes that have not been read.
+/// Returns whether a socket holds bytes that have not been read.
 pub fn has_input(socket: &impl AsFd) -> bool {
     rustix::io::ioctl_fionread(socket).is_ok_and(|bytes| bytes > 0)
 }

@@ -6,28 +6,48 @@ use crate::access::api::Certificate;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{CertificateError, ClientConfig, ClientConnection, Connection};
 use rustls::{HandshakeKind, ServerConnection};
-use std::io::{BufRead, ErrorKind, Write};
+use std::io::{self, BufRead, ErrorKind, Write};
 use std::sync::Arc;
 use x509_cert::der::Decode;
 
 pub struct Tls {
     connection: Connection,
-    /// A server's, until the handshake ends.
+    /// The authorities for client certificates. A server keeps them until the handshake ends.
     authorities: Option<Arc<Authorities>>,
 }
 
+/// Why a TLS connection failed.
+#[derive(Debug, thiserror::Error)]
+pub enum TlsStreamError {
+    #[error(transparent)]
+    Protocol(#[from] rustls::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it hung up during the handshake")]
+    ClosedInHandshake,
+    #[error("it resumes a session: {0}")]
+    Resumption(CertificateError),
+    #[error("its certificate is not X.509 version 3; issue it again with an extension")]
+    CertificateVersion,
+    #[error("its certificate is an authority's; issue one with CA:FALSE")]
+    CaAsEndEntity,
+}
+
 impl Tls {
-    pub fn new(server: &ServerTls) -> Result<Self, Fault> {
-        let connection = ServerConnection::new(server.current()).map_err(fault)?;
+    pub fn new(server: &ServerTls) -> Result<Self, TlsStreamError> {
+        let connection = ServerConnection::new(server.current())?;
         Ok(Self { authorities: server.authorities(), ..Self::over(connection.into()) })
     }
 
-    pub fn client(config: Arc<ClientConfig>, name: ServerName<'static>) -> Result<Self, Fault> {
-        Ok(Self::over(ClientConnection::new(config, name).map_err(fault)?.into()))
+    pub fn client(
+        config: Arc<ClientConfig>,
+        name: ServerName<'static>,
+    ) -> Result<Self, TlsStreamError> {
+        Ok(Self::over(ClientConnection::new(config, name)?.into()))
     }
 
     fn over(mut connection: Connection) -> Self {
-        // The caller bounds what it gives at once.
+        // The caller limits how much it sends at once.
         connection.set_buffer_limit(None);
         Self { connection, authorities: None }
     }
@@ -36,12 +56,12 @@ impl Tls {
         self.connection.is_handshaking()
     }
 
-    /// Whether the client's hello has been answered, and the handshake has not ended.
+    /// Returns whether the ClientHello has been answered, and the handshake has not ended.
     pub fn is_mid_handshake(&self) -> bool {
         self.is_handshaking() && self.connection.protocol_version().is_some()
     }
 
-    /// Hands what `input` decrypts to on to `plain`. Returns whether the peer has closed.
+    /// Decrypts `input`, and passes the result to `plain`. Returns whether the peer has closed.
     pub fn receive(
         &mut self,
         mut input: &[u8],
@@ -49,7 +69,7 @@ impl Tls {
     ) -> Result<bool, Fault> {
         while !input.is_empty() {
             let was_handshaking = self.is_handshaking();
-            self.connection.read_tls(&mut input).map_err(fault)?;
+            self.connection.read_tls(&mut input).map_err(TlsStreamError::Io)?;
             self.connection.process_new_packets().map_err(explain)?;
             if was_handshaking && !self.is_handshaking() {
                 self.verify_resumed()?;
@@ -60,7 +80,7 @@ impl Tls {
                     Ok([]) => return Ok(true),
                     Ok(chunk) => plain(chunk).map(|()| chunk.len())?,
                     Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                    Err(error) => return Err(fault(error)),
+                    Err(error) => return Err(TlsStreamError::Io(error).into()),
                 };
                 reader.consume(count);
             }
@@ -68,18 +88,20 @@ impl Tls {
         Ok(false)
     }
 
-    /// rustls verifies no certificate at resumption, and each resumption earns a new ticket.
-    fn verify_resumed(&mut self) -> Result<(), Fault> {
+    /// Verifies the certificate of a resumed session. rustls does not, and it issues a new session
+    /// ticket at each resumption, so an expired certificate would otherwise work for ever.
+    fn verify_resumed(&mut self) -> Result<(), TlsStreamError> {
         let is_resumed = self.connection.handshake_kind() == Some(HandshakeKind::Resumed);
         let authorities = self.authorities.take().filter(|_| is_resumed);
         if let (Some(authorities), [own, intermediates @ ..]) = (authorities, self.peer_chain()) {
-            let verdict = authorities.verify(own, intermediates, UnixTime::now());
-            verdict.map_err(|error| fault(format!("it resumes a session: {error}")))?;
+            authorities
+                .verify(own, intermediates, UnixTime::now())
+                .map_err(TlsStreamError::Resumption)?;
         }
         Ok(())
     }
 
-    /// Encrypts `plain` into `wire`, behind any handshake message or alert that is due.
+    /// Encrypts `plain` into `wire`, after any handshake message or alert that is due.
     pub fn send(&mut self, plain: &[u8], wire: &mut Vec<u8>) {
         // Neither can fail: both write to memory without a limit.
         let _ = self.connection.writer().write_all(plain);
@@ -104,22 +126,15 @@ impl Tls {
     }
 }
 
-fn explain(error: rustls::Error) -> Fault {
+/// Picks out the two common mistakes in a certificate, whose messages say how to fix them.
+fn explain(error: rustls::Error) -> TlsStreamError {
     let cause = match &error {
         rustls::Error::InvalidCertificate(CertificateError::Other(cause)) => cause.0.downcast_ref(),
         _ => None,
     };
     match cause {
-        Some(webpki::Error::UnsupportedCertVersion) => {
-            fault("its certificate is not X.509 version 3; issue it again with an extension")
-        }
-        Some(webpki::Error::CaUsedAsEndEntity) => {
-            fault("its certificate is an authority's; issue one with CA:FALSE")
-        }
-        _ => fault(error),
+        Some(webpki::Error::UnsupportedCertVersion) => TlsStreamError::CertificateVersion,
+        Some(webpki::Error::CaUsedAsEndEntity) => TlsStreamError::CaAsEndEntity,
+        _ => TlsStreamError::Protocol(error),
     }
-}
-
-fn fault(error: impl std::fmt::Display) -> Fault {
-    Fault(format!("TLS: {error}"))
 }

@@ -1,17 +1,16 @@
-//! Whom a client trusts, and how it proves who it is.
+//! A client's TLS settings: the authorities that it trusts, and its own certificate.
 
+use super::TlsError;
+use super::pem::PemFile;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
-use rustls::crypto::aws_lc_rs::{default_provider, sign::any_supported_type};
+use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use serde::Deserialize;
-use std::fmt::Display;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,7 +18,7 @@ use std::sync::Arc;
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClientTls {
-    /// A file or a folder; without it, the system's authorities.
+    /// A file or a folder of certificate authorities. Without it, the system's are used.
     pub ca: Option<PathBuf>,
     pub cert: Option<PathBuf>,
     pub key: Option<PathBuf>,
@@ -29,13 +28,12 @@ pub struct ClientTls {
 }
 
 impl ClientTls {
-    /// Reads the files.
-    pub fn load(&self) -> Result<Arc<ClientConfig>, String> {
+    /// Reads the files, and builds the rustls configuration.
+    pub fn load(&self) -> Result<Arc<ClientConfig>, TlsError> {
         let provider = default_provider();
         let algorithms = provider.signature_verification_algorithms;
         let builder = ClientConfig::builder_with_provider(provider.into());
-        let builder =
-            builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
+        let builder = builder.with_safe_default_protocol_versions()?;
         let roots = self.roots()?;
         let builder = if self.any_host_name {
             let verifier = Arc::new(AnyHostName { roots, algorithms });
@@ -46,58 +44,45 @@ impl ClientTls {
         let mut config = match (&self.cert, &self.key) {
             (Some(cert), Some(key)) => builder.with_client_cert_resolver(identity(cert, key)?),
             (None, None) => builder.with_no_client_auth(),
-            _ => return Err("a client certificate and its key go together; give both".into()),
+            _ => return Err(TlsError::PartialClientIdentity),
         };
         if let Some(alpn) = &self.alpn {
             if !(1..=255).contains(&alpn.len()) {
-                return Err("an ALPN protocol name has 1 to 255 bytes".into());
+                return Err(TlsError::AlpnLength);
             }
             config.alpn_protocols = vec![alpn.clone().into_bytes()];
         }
         Ok(Arc::new(config))
     }
 
-    fn roots(&self) -> Result<RootCertStore, String> {
+    fn roots(&self) -> Result<RootCertStore, TlsError> {
         let found = match &self.ca {
             None => rustls_native_certs::load_native_certs().certs,
             Some(ca) if ca.is_dir() => {
                 rustls_native_certs::load_certs_from_paths(None, Some(ca)).certs
             }
-            Some(ca) => read_pem(ca, "certificate")?,
+            Some(ca) => PemFile::read(ca)?.certificates()?,
         };
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(found);
         match &self.ca {
             _ if !roots.is_empty() => Ok(roots),
-            Some(ca) => Err(blame(ca, "it holds no usable certificate in PEM form")),
-            None => Err("the system has no certificate authorities; name a CA file".into()),
+            Some(ca) => {
+                Err(TlsError::NoPemSection { path: ca.clone(), what: "usable certificate" })
+            }
+            None => Err(TlsError::NoSystemRoots),
         }
     }
 }
 
-fn identity(cert: &Path, key: &Path) -> Result<Arc<SingleCertAndKey>, String> {
-    let secret = read_pem::<PrivateKeyDer>(key, "unencrypted private key")?.swap_remove(0);
-    let secret = any_supported_type(&secret).map_err(|error| blame(key, error))?;
-    let identity = CertifiedKey::new(read_pem(cert, "certificate")?, secret);
+fn identity(cert: &Path, key: &Path) -> Result<Arc<SingleCertAndKey>, TlsError> {
+    let secret = PemFile::read(key)?.signing_key()?;
+    let identity = CertifiedKey::new(PemFile::read(cert)?.certificates()?, secret);
     // rustls cannot read an X.509 version 1 certificate, but can present one, and Mosquitto takes it.
     if let Err(Error::InconsistentKeys(_)) = identity.keys_match() {
-        return Err(blame(key, format!("it does not go with {}", cert.display())));
+        return Err(TlsError::KeyMismatch { key: key.into(), cert: cert.into() });
     }
     Ok(Arc::new(identity.into()))
-}
-
-/// At least one. An error from the parser could quote the file, and a key is a secret.
-fn read_pem<T: PemObject>(path: &Path, what: &str) -> Result<Vec<T>, String> {
-    let bytes = fs::read(path).map_err(|error| blame(path, error))?;
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    let found = T::pem_slice_iter(text).collect::<Result<Vec<_>, _>>().ok();
-    found
-        .filter(|found| !found.is_empty())
-        .ok_or_else(|| blame(path, format!("it holds no {what} in PEM form")))
-}
-
-fn blame(path: &Path, error: impl Display) -> String {
-    format!("{}: {error}", path.display())
 }
 
 #[derive(Debug)]
@@ -115,7 +100,8 @@ impl ServerCertVerifier for AnyHostName {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let (parsed, algorithms) = (ParsedCertificate::try_from(certificate)?, self.algorithms.all);
+        let parsed = ParsedCertificate::try_from(certificate)?;
+        let algorithms = self.algorithms.all;
         verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, algorithms)?;
         Ok(ServerCertVerified::assertion())
     }

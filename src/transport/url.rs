@@ -3,7 +3,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 use std::{fmt, io};
 
-/// Each with its usual port, and whether it means TLS and WebSocket.
+/// Each scheme with its default port, whether it uses TLS, and whether it uses WebSocket.
 const SCHEMES: [(&str, u16, bool, bool); 4] = [
     ("mqtt", 1883, false, false),
     ("mqtts", 8883, true, false),
@@ -22,8 +22,53 @@ pub struct ListenUrl {
     pub websocket_path: Option<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("listener {url:?} {problem}; write it like mqtt://127.0.0.1:1883")]
+pub struct ListenUrlError {
+    url: String,
+    problem: UrlProblem,
+}
+
+/// What is wrong with a URL. The message follows the URL.
+#[derive(Debug, thiserror::Error)]
+pub enum UrlProblem {
+    #[error("has no scheme")]
+    NoScheme,
+    #[error("has a scheme other than mqtt, mqtts, ws or wss")]
+    UnknownScheme,
+    #[error("is no URL ({0})")]
+    Syntax(#[from] ::url::ParseError),
+    #[error("has no host")]
+    NoHost,
+    #[error("has more than a host and a port")]
+    ExtraParts,
+}
+
 impl ListenUrl {
-    /// Every address that the host has.
+    pub(super) fn parse(text: &str) -> Result<Self, UrlProblem> {
+        let (scheme, rest) = text.split_once("://").ok_or(UrlProblem::NoScheme)?;
+        let known = SCHEMES.into_iter().find(|known| known.0.eq_ignore_ascii_case(scheme));
+        let (scheme, default_port, is_tls, is_websocket) =
+            known.ok_or(UrlProblem::UnknownScheme)?;
+        // Under its own scheme a WebSocket URL without a path would be given the path `/`.
+        let url = ::url::Url::parse(&format!("mqtt://{rest}"))?;
+        let host = url.host_str().ok_or(UrlProblem::NoHost)?;
+        let has_user = !url.username().is_empty() || url.password().is_some();
+        let has_path = !is_websocket && url.path().len() > 1;
+        if has_user || has_path || url.query().is_some() || url.fragment().is_some() {
+            return Err(UrlProblem::ExtraParts);
+        }
+        let path = if url.path().is_empty() { "/mqtt" } else { url.path() };
+        Ok(Self {
+            scheme: scheme.into(),
+            host: host.into(),
+            port: url.port().unwrap_or(default_port),
+            is_tls,
+            websocket_path: is_websocket.then(|| path.into()),
+        })
+    }
+
+    /// Returns every address that the host has.
     pub fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
         let mut addresses: Vec<_> = (self.bare_host(), self.port).to_socket_addrs()?.collect();
         addresses.sort();
@@ -31,7 +76,7 @@ impl ListenUrl {
         Ok(addresses)
     }
 
-    /// Without the brackets of an IPv6 address.
+    /// Returns the host without the brackets of an IPv6 address.
     pub(super) fn bare_host(&self) -> &str {
         self.host.trim_start_matches('[').trim_end_matches(']')
     }
@@ -40,47 +85,24 @@ impl ListenUrl {
         format!("{}:{}", self.host, self.port)
     }
 
-    /// This URL with the address that was bound for it.
+    /// Returns this URL with the address that was bound for it.
     pub fn at(&self, address: SocketAddr) -> String {
         format!("{}://{address}{}", self.scheme, self.websocket_path.as_deref().unwrap_or(""))
     }
 }
 
 impl FromStr for ListenUrl {
-    type Err = String;
+    type Err = ListenUrlError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let wrong =
-            |what: &str| format!("listener {text:?} {what}; write it like mqtt://127.0.0.1:1883");
-        let (scheme, rest) = text.split_once("://").ok_or_else(|| wrong("has no scheme"))?;
-        let known = SCHEMES.into_iter().find(|known| known.0.eq_ignore_ascii_case(scheme));
-        let (scheme, usual_port, is_tls, is_websocket) =
-            known.ok_or_else(|| wrong("has a scheme other than mqtt, mqtts, ws or wss"))?;
-        // Under its own scheme a WebSocket URL without a path would be given the path `/`.
-        let url = ::url::Url::parse(&format!("mqtt://{rest}"));
-        let url = url.map_err(|error| wrong(&format!("is no URL ({error})")))?;
-        let host = url.host_str().ok_or_else(|| wrong("has no host"))?;
-        let has_user = !url.username().is_empty() || url.password().is_some();
-        let has_path = !is_websocket && url.path().len() > 1;
-        if has_user || has_path || url.query().is_some() || url.fragment().is_some() {
-            return Err(wrong("has more than a host and a port"));
-        }
-        let path = if url.path().is_empty() { "/mqtt" } else { url.path() };
-        let (host, port) = (host.into(), url.port().unwrap_or(usual_port));
-        Ok(Self {
-            scheme: scheme.into(),
-            host,
-            port,
-            is_tls,
-            websocket_path: is_websocket.then(|| path.into()),
-        })
+    fn from_str(text: &str) -> Result<Self, ListenUrlError> {
+        Self::parse(text).map_err(|problem| ListenUrlError { url: text.into(), problem })
     }
 }
 
 impl TryFrom<String> for ListenUrl {
-    type Error = String;
+    type Error = ListenUrlError;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, ListenUrlError> {
         text.parse()
     }
 }

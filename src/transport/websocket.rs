@@ -4,7 +4,8 @@
 //! Payloads pass through as they come. tungstenite's own reader gathers whole frames, so a declared
 //! length would allocate, and an idle connection would keep the largest buffer that it ever needed.
 
-use super::{Fault, WebSocketRules, upgrade};
+use super::upgrade::{self, UpgradeError};
+use super::{Fault, WebSocketRules};
 use std::io::Cursor;
 use std::sync::Arc;
 use tungstenite::protocol::frame::FrameHeader;
@@ -25,14 +26,14 @@ pub struct WebSocket {
     close_code: u16,
     /// A client masks what it sends, and a server does not.
     is_client: bool,
-    /// Of the page that opened it, to be checked again at a reload.
+    /// The origin of the page that opened the connection. A reload checks it again.
     pub origin: Option<Box<[u8]>>,
 }
 
 enum State {
     Request(Arc<WebSocketRules>),
-    /// A client waits to be accepted with this key.
-    Answer(Box<str>),
+    /// A client waits for a response with this Sec-WebSocket-Accept key.
+    Response(Box<str>),
     Header,
     Payload {
         opcode: OpCode,
@@ -43,14 +44,39 @@ enum State {
     Closed,
 }
 
+/// How a peer broke the WebSocket protocol.
+#[derive(Debug, thiserror::Error)]
+pub enum WebSocketError {
+    #[error(transparent)]
+    Upgrade(UpgradeError),
+    #[error(transparent)]
+    Header(Box<tungstenite::Error>),
+    #[error("a text frame")]
+    TextFrame,
+    #[error("a reserved bit is set")]
+    ReservedBit,
+    #[error("a frame is not masked")]
+    Unmasked,
+    #[error("a server's frame is masked")]
+    Masked,
+    #[error("a control frame is fragmented or too long")]
+    ControlFrame,
+    #[error("a Close has half a status code")]
+    CloseStatus,
+    #[error("the top bit of a length is set")]
+    Length,
+    #[error("a fragment is out of place")]
+    Fragment,
+}
+
 impl WebSocket {
     pub fn new(rules: Arc<WebSocketRules>) -> Self {
         Self::starting(State::Request(rules), false)
     }
 
-    /// Writes the request that opens it to `out`.
+    /// Starts a client's connection, and writes its upgrade request to `out`.
     pub fn client(host: &str, target: &str, out: &mut Vec<u8>) -> Self {
-        Self::starting(State::Answer(upgrade::request(host, target, out).into()), true)
+        Self::starting(State::Response(upgrade::request(host, target, out).into()), true)
     }
 
     fn starting(state: State, is_client: bool) -> Self {
@@ -65,14 +91,14 @@ impl WebSocket {
     }
 
     pub fn is_upgraded(&self) -> bool {
-        !matches!(self.state, State::Request(_) | State::Answer(_))
+        !matches!(self.state, State::Request(_) | State::Response(_))
     }
 
     pub fn is_closed(&self) -> bool {
         matches!(self.state, State::Closed)
     }
 
-    /// Adds MQTT bytes to `plain`, and what WebSocket itself has to answer to `reply`.
+    /// Appends MQTT bytes to `plain`, and WebSocket's own responses to `reply`.
     pub fn receive(
         &mut self,
         mut input: &[u8],
@@ -89,13 +115,15 @@ impl WebSocket {
                 State::Closed => return Ok(()),
                 State::Request(rules) => {
                     self.partial.extend_from_slice(input);
-                    let accepted = upgrade::answer(&self.partial, rules, reply)?;
+                    let accepted = upgrade::respond(&self.partial, rules, reply)
+                        .map_err(WebSocketError::Upgrade)?;
                     self.end_upgrade(accepted.as_ref().map(|request| request.length), &mut input);
                     self.origin = accepted.and_then(|request| request.origin);
                 }
-                State::Answer(accept) => {
+                State::Response(accept) => {
                     self.partial.extend_from_slice(input);
-                    let length = upgrade::check_answer(&self.partial, accept)?;
+                    let length = upgrade::check_response(&self.partial, accept)
+                        .map_err(WebSocketError::Upgrade)?;
                     self.end_upgrade(length, &mut input);
                 }
                 State::Header => self.read_header(&mut input)?,
@@ -107,18 +135,20 @@ impl WebSocket {
                         &mut self.partial
                     };
                     unmask(&input[..count], mask, into);
-                    (input, *left) = (&input[count..], *left - count as u64);
+                    input = &input[count..];
+                    *left -= count as u64;
                 }
             }
         }
     }
 
-    /// Leaves in `input` what follows the HTTP head, if that is whole and so has a `length`.
+    /// Consumes the HTTP head from `input`. `length` is the head's length, if it is complete.
     fn end_upgrade(&mut self, length: Option<usize>, input: &mut &[u8]) {
         let beyond = length.map_or(0, |length| self.partial.len() - length);
         *input = &input[input.len() - beyond..];
         if length.is_some() {
-            (self.partial, self.state) = (Vec::new(), State::Header);
+            self.partial = Vec::new();
+            self.state = State::Header;
         }
     }
 
@@ -126,8 +156,9 @@ impl WebSocket {
         let before = self.partial.len();
         self.partial.extend_from_slice(&input[..input.len().min(HEADER_BYTES_MAX)]);
         let mut cursor = Cursor::new(&self.partial);
-        let (parsed, used) = (FrameHeader::parse(&mut cursor), cursor.position() as usize);
-        let parsed = parsed.map_err(|error| self.fail(CLOSE_PROTOCOL_ERROR, &error.to_string()))?;
+        let parsed = FrameHeader::parse(&mut cursor);
+        let used = cursor.position() as usize;
+        let parsed = parsed.map_err(|error| self.fail(WebSocketError::Header(Box::new(error))))?;
         let Some((header, left)) = parsed else {
             *input = &[];
             return Ok(());
@@ -135,33 +166,29 @@ impl WebSocket {
         *input = &input[used - before..];
         self.partial.clear();
 
-        let fault = match (header.opcode, header.mask) {
+        let error = match (header.opcode, header.mask) {
             // [MQTT-6.0.0-1]
-            (OpCode::Data(Data::Text), _) => {
-                return Err(self.fail(CLOSE_UNSUPPORTED_DATA, "a text frame"));
-            }
-            _ if header.rsv1 || header.rsv2 || header.rsv3 => "a reserved bit is set",
-            (_, None) if !self.is_client => "a frame is not masked",
-            (_, Some(_)) if self.is_client => "a server's frame is masked",
+            (OpCode::Data(Data::Text), _) => WebSocketError::TextFrame,
+            _ if header.rsv1 || header.rsv2 || header.rsv3 => WebSocketError::ReservedBit,
+            (_, None) if !self.is_client => WebSocketError::Unmasked,
+            (_, Some(_)) if self.is_client => WebSocketError::Masked,
             (OpCode::Control(_), _) if !header.is_final || left > CONTROL_BYTES_MAX => {
-                "a control frame is fragmented or too long"
+                WebSocketError::ControlFrame
             }
-            (OpCode::Control(Control::Close), _) if left == 1 => "a Close has half a status code",
-            _ if left >> 63 != 0 => "the top bit of a length is set",
+            (OpCode::Control(Control::Close), _) if left == 1 => WebSocketError::CloseStatus,
+            _ if left >> 63 != 0 => WebSocketError::Length,
             (OpCode::Data(data), _) if (data == Data::Continue) != self.fragmented => {
-                "a fragment is out of place"
+                WebSocketError::Fragment
             }
             (opcode, mask) => {
-                self.fragmented = if matches!(opcode, OpCode::Data(_)) {
-                    !header.is_final
-                } else {
-                    self.fragmented
-                };
+                if matches!(opcode, OpCode::Data(_)) {
+                    self.fragmented = !header.is_final;
+                }
                 self.state = State::Payload { opcode, left, mask: mask.unwrap_or_default() };
                 return Ok(());
             }
         };
-        Err(self.fail(CLOSE_PROTOCOL_ERROR, fault))
+        Err(self.fail(error))
     }
 
     fn finish_frame(&mut self, opcode: OpCode, reply: &mut Vec<u8>) {
@@ -173,9 +200,13 @@ impl WebSocket {
             if opcode == OpCode::Control(Control::Close) { State::Closed } else { State::Header };
     }
 
-    fn fail(&mut self, code: u16, why: &str) -> Fault {
-        self.close_code = code;
-        Fault(format!("WebSocket: {why}"))
+    /// Sets the status code of the Close frame that follows a bad frame.
+    fn fail(&mut self, error: WebSocketError) -> Fault {
+        self.close_code = match error {
+            WebSocketError::TextFrame => CLOSE_UNSUPPORTED_DATA,
+            _ => CLOSE_PROTOCOL_ERROR,
+        };
+        error.into()
     }
 
     /// Begins a frame for `length` bytes of MQTT.
@@ -183,7 +214,7 @@ impl WebSocket {
         put_header(OpCode::Data(Data::Binary), length, None, out);
     }
 
-    /// A client's frame of MQTT bytes.
+    /// Writes a client's frame of MQTT bytes to `out`.
     pub fn masked_frame(payload: &[u8], out: &mut Vec<u8>) {
         put_frame(OpCode::Data(Data::Binary), payload, true, out);
     }
@@ -212,13 +243,17 @@ fn put_header(opcode: OpCode, length: usize, mask: Option<[u8; 4]>, out: &mut Ve
     let _ = FrameHeader { opcode, mask, ..FrameHeader::default() }.format(length as u64, out);
 }
 
-/// Leaves `mask` turned to where the next byte needs it.
+/// Appends `bytes` to `out`, XORed with `mask`, and rotates `mask` to where the next byte needs it.
 fn unmask(bytes: &[u8], mask: &mut [u8; 4], out: &mut Vec<u8>) {
     let start = out.len();
     out.extend_from_slice(bytes);
     let (words, rest) = out[start..].as_chunks_mut::<4>();
     let key = u32::from_ne_bytes(*mask);
-    words.iter_mut().for_each(|word| *word = (u32::from_ne_bytes(*word) ^ key).to_ne_bytes());
-    rest.iter_mut().zip(*mask).for_each(|(byte, key)| *byte ^= key);
+    for word in words {
+        *word = (u32::from_ne_bytes(*word) ^ key).to_ne_bytes();
+    }
+    for (byte, key) in rest.iter_mut().zip(*mask) {
+        *byte ^= key;
+    }
     mask.rotate_left(bytes.len() % 4);
 }

@@ -1,4 +1,4 @@
-//! The few fields of certificates and revocation lists that webpki does not show. Nothing else is
+//! The few fields of certificates and revocation lists that webpki does not expose. Nothing else is
 //! decoded, so what webpki accepts is not refused here for an odd serial number or name.
 
 use std::ops::RangeInclusive;
@@ -6,16 +6,16 @@ use x509_cert::der::asn1::AnyRef;
 use x509_cert::der::{Decode, Encode, Reader, SliceReader, Tag, Tagged};
 use x509_cert::time::Time;
 
-/// Of a certificate (RFC 5280, 4.1).
-pub struct Summary<'a> {
+/// The fields of a certificate (RFC 5280, 4.1) that verification needs.
+pub struct CertificateSummary<'a> {
     pub serial: &'a [u8],
     pub issuer: &'a [u8],
     pub subject: &'a [u8],
-    /// In seconds since 1970.
+    /// The validity period, in seconds since 1970.
     pub validity: RangeInclusive<u64>,
 }
 
-impl<'a> Summary<'a> {
+impl<'a> CertificateSummary<'a> {
     pub fn of(der: &'a [u8]) -> Option<Self> {
         let fields = signed_fields(der)?;
         let has_version = fields.first()?.tag() != Tag::Integer;
@@ -33,7 +33,7 @@ impl<'a> Summary<'a> {
     }
 }
 
-/// When a version 2 revocation list was issued (RFC 5280, 5.1).
+/// Returns when a version 2 revocation list was issued (RFC 5280, 5.1).
 pub fn list_issued_at(der: &[u8]) -> Option<u64> {
     seconds(*signed_fields(der)?.get(3)?)
 }

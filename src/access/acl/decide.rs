@@ -1,8 +1,8 @@
-//! The order in which each dialect asks its sections.
+//! Decides on a topic by searching a file's sections, in the order that its dialect defines.
 
 use super::Dialect;
-use super::rules::Rules;
-use super::tree::{NodeId, Query};
+use super::rules::AclRules;
+use super::tree::{NodeId, TreeQuery};
 use crate::access::api::Permissions;
 use crate::topic::TopicName;
 use compact_str::CompactString;
@@ -18,27 +18,27 @@ pub enum Action {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decision {
-    /// By the line with this number.
+    /// The line with this number allows it.
     Allowed(u32),
-    /// Likewise.
+    /// The line with this number denies it.
     Denied(u32),
-    /// Mosquitto grants every SUBSCRIBE.
+    /// Mosquitto grants every SUBSCRIBE, and checks each delivery instead.
     LeftToDelivery,
-    /// No line can open this topic.
+    /// No line can allow this topic.
     Reserved,
-    /// No `topic` line matched, and patterns are not for a client with `+` or `#` in a name.
+    /// No `topic` line matched, and patterns do not apply to a client with `+` or `#` in a name.
     WildcardInName,
     Unmatched,
-    /// By the role with this number, or else by the file's default.
+    /// The role with this index decided, or else the file's default did.
     ByRole {
         allowed: bool,
         role: Option<u32>,
     },
 }
 
-/// A file's rules as they bear on one client.
+/// A file's rules, applied to one client.
 pub struct ClientRules {
-    rules: Arc<Rules>,
+    rules: Arc<AclRules>,
     /// The root of its user's section.
     own: Option<NodeId>,
     client_id: CompactString,
@@ -53,7 +53,7 @@ impl Decision {
 }
 
 impl ClientRules {
-    pub fn new(rules: Arc<Rules>, client_id: &str, user: Option<&str>) -> Self {
+    pub fn new(rules: Arc<AclRules>, client_id: &str, user: Option<&str>) -> Self {
         Self {
             own: user.and_then(|user| rules.users.get(user).copied()),
             rules,
@@ -72,15 +72,16 @@ impl ClientRules {
             return Decision::Reserved;
         }
         let patterns = rules.patterns.filter(|_| !self.wildcard_in_name);
-        let (client_id, user) = (self.client_id.as_str(), self.user.as_deref());
+        let client_id = self.client_id.as_str();
+        let user = self.user.as_deref();
         let (sections, query) = match rules.dialect {
             Dialect::Mosquitto | Dialect::DynamicSecurity => (
                 [user.is_none().then_some(rules.leading), self.own, patterns],
-                Query { topic, client_id, user, hidden: topic.starts_with('$') },
+                TreeQuery { topic, client_id, user, hidden: topic.starts_with('$') },
             ),
             Dialect::Moquette => (
                 [Some(rules.leading), patterns, self.own],
-                Query { topic, client_id, user: user.or(Some("")), hidden: false },
+                TreeQuery { topic, client_id, user: user.or(Some("")), hidden: false },
             ),
         };
         for root in sections.into_iter().flatten() {
@@ -88,7 +89,8 @@ impl ClientRules {
             if let Some(number) = lines.deny {
                 return Decision::Denied(number.get());
             }
-            if let Some(number) = if action == Action::Publish { lines.write } else { lines.read } {
+            let allowing = if action == Action::Publish { lines.write } else { lines.read };
+            if let Some(number) = allowing {
                 return Decision::Allowed(number.get());
             }
         }
@@ -118,8 +120,8 @@ impl Permissions for ClientRules {
         self.decide(Action::Subscribe, filter).allows()
     }
 
-    /// moquette does not ask this, and as it grants the filter `a/#` under the rule `a/+`, its
-    /// clients can read more than their rules say. Asking closes that.
+    /// moquette does not check deliveries. It grants the filter `a/#` under the rule `a/+`, so its
+    /// clients can read more than their rules say. This check prevents that.
     fn may_receive(&self, topic: &str) -> bool {
         self.decide(Action::Receive, topic).allows()
     }

@@ -1,6 +1,7 @@
-//! The grammar of one line.
+//! Parses one line of an ACL file.
 
 use super::Dialect;
+use crate::bom;
 use std::iter;
 use std::num::NonZeroU32;
 
@@ -8,94 +9,125 @@ use std::num::NonZeroU32;
 const LEVELS_MAX: usize = 256;
 const BLANKS: [char; 2] = [' ', '\t'];
 
-pub enum Line<'a> {
+/// Why a line of an ACL file is not valid.
+#[derive(Debug, thiserror::Error)]
+pub enum AclLineError {
+    #[error("holds the control character {0:?}; save the file as UTF-8 with LF or CRLF line ends")]
+    ControlCharacter(char),
+    #[error("is not UTF-8; save the file as UTF-8")]
+    NotUtf8,
+    /// The word is not quoted: if this were a password file, it would be a name and its hash.
+    #[error("does not start with user, topic, pattern or #")]
+    UnknownKeyword,
+    #[error("moquette reads the user {written:?} as {read:?}; write one word")]
+    UserHasSpaces { written: String, read: String },
+    #[error("no name follows \"user\"")]
+    NoUser,
+    #[error("names no topic")]
+    NoTopic,
+    #[error("unknown access {0:?}; use read, write, readwrite or deny")]
+    UnknownAccess(String),
+    #[error("unknown access {0:?}; moquette has read, write and readwrite")]
+    UnknownMoquetteAccess(String),
+    #[error(transparent)]
+    Filter(#[from] AclFilterError),
+}
+
+/// Why the topic filter of a rule is not valid.
+#[derive(Debug, thiserror::Error)]
+pub enum AclFilterError {
+    #[error("the topic has more than {LEVELS_MAX} levels")]
+    TooDeep,
+    #[error(
+        "in {0:?}, + and # must be whole levels and # the last; put a comment on a line of its own"
+    )]
+    MisplacedWildcard(String),
+}
+
+pub enum AclLine<'a> {
     User(&'a str),
-    Topic(Access, &'a str),
-    Pattern(Access, &'a str),
+    Topic(AclAccess, &'a str),
+    Pattern(AclAccess, &'a str),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
+pub enum AclAccess {
     Read,
     Write,
     ReadWrite,
     Deny,
 }
 
-/// A file's lines, less the blanks around them. Any may start with a byte order mark, because
-/// files get joined with `cat`.
+/// Returns a file's lines with their numbers, trimmed. Any line may start with a byte order mark,
+/// because files get concatenated.
 pub fn numbered(source: &[u8]) -> impl Iterator<Item = (NonZeroU32, &[u8])> {
     let numbers = iter::successors(Some(NonZeroU32::MIN), |last| Some(last.saturating_add(1)));
     let lines = source.split(|&byte| byte == b'\n');
-    numbers.zip(lines.map(|line| line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line).trim_ascii()))
+    numbers.zip(lines.map(|line| bom::strip(line).trim_ascii()))
 }
 
-/// `None` for a blank line or a comment.
-pub fn parse(line: &[u8], dialect: Dialect) -> Result<Option<Line<'_>>, String> {
-    // Comments too: in a file whose lines end in a bare CR, the first would swallow every rule.
+/// Parses a trimmed line. Returns `None` for a blank line or a comment.
+pub fn parse(line: &[u8], dialect: Dialect) -> Result<Option<AclLine<'_>>, AclLineError> {
+    // Comments are checked too: if lines end in a bare CR, the first comment would hide every rule.
     if let Some(byte) = line.iter().find(|&&byte| byte.is_ascii_control() && byte != b'\t') {
-        return Err(format!(
-            "holds the control character {:?}; save the file as UTF-8 with LF or CRLF line ends",
-            char::from(*byte)
-        ));
+        return Err(AclLineError::ControlCharacter(char::from(*byte)));
     }
     if line.is_empty() || line.starts_with(b"#") {
         return Ok(None);
     }
-    let line = str::from_utf8(line).map_err(|_| "is not UTF-8; save the file as UTF-8")?;
+    let line = str::from_utf8(line).map_err(|_| AclLineError::NotUtf8)?;
     let (keyword, rest) = first_word(line);
     Ok(Some(if is_word(keyword, "user", dialect) {
-        Line::User(user(rest, dialect)?)
+        AclLine::User(user(rest, dialect)?)
     } else if is_word(keyword, "topic", dialect) {
-        rule(rest, dialect).map(|(access, filter)| Line::Topic(access, filter))?
+        rule(rest, dialect).map(|(access, filter)| AclLine::Topic(access, filter))?
     } else if is_word(keyword, "pattern", dialect) {
-        rule(rest, dialect).map(|(access, filter)| Line::Pattern(access, filter))?
+        rule(rest, dialect).map(|(access, filter)| AclLine::Pattern(access, filter))?
     } else {
-        // The word is not quoted: were this a password file, it would be a name and its hash.
-        return Err("does not start with user, topic, pattern or #".into());
+        return Err(AclLineError::UnknownKeyword);
     }))
 }
 
-fn user(rest: &str, dialect: Dialect) -> Result<&str, String> {
+fn user(rest: &str, dialect: Dialect) -> Result<&str, AclLineError> {
     let name = match (dialect, first_word(rest)) {
         (Dialect::Mosquitto | Dialect::DynamicSecurity, _) => rest,
         (Dialect::Moquette, (name, after)) if after.is_empty() || after.starts_with('#') => name,
         (Dialect::Moquette, (name, _)) => {
-            return Err(format!("moquette reads the user {rest:?} as {name:?}; write one word"));
+            return Err(AclLineError::UserHasSpaces { written: rest.into(), read: name.into() });
         }
     };
-    if name.is_empty() { Err("no name follows \"user\"".into()) } else { Ok(name) }
+    if name.is_empty() { Err(AclLineError::NoUser) } else { Ok(name) }
 }
 
-fn rule(rest: &str, dialect: Dialect) -> Result<(Access, &str), String> {
+fn rule(rest: &str, dialect: Dialect) -> Result<(AclAccess, &str), AclLineError> {
     let rest = if dialect == Dialect::Moquette { without_comment(rest) } else { rest };
     let (access, filter) = match first_word(rest) {
-        ("", _) => return Err("names no topic".into()),
-        (filter, "") => (Access::ReadWrite, filter),
+        ("", _) => return Err(AclLineError::NoTopic),
+        (filter, "") => (AclAccess::ReadWrite, filter),
         (word, filter) => (access(word, dialect)?, filter),
     };
     check_filter(filter)?;
     Ok((access, filter))
 }
 
-fn access(word: &str, dialect: Dialect) -> Result<Access, String> {
+fn access(word: &str, dialect: Dialect) -> Result<AclAccess, AclLineError> {
     let words = [
-        ("read", Access::Read),
-        ("write", Access::Write),
-        ("readwrite", Access::ReadWrite),
-        ("deny", Access::Deny),
+        ("read", AclAccess::Read),
+        ("write", AclAccess::Write),
+        ("readwrite", AclAccess::ReadWrite),
+        ("deny", AclAccess::Deny),
     ];
     let found = words.into_iter().find(|(known, _)| is_word(word, known, dialect));
     match (found, dialect) {
-        (Some((_, Access::Deny)) | None, Dialect::Moquette) => {
-            Err(format!("unknown access {word:?}; moquette has read, write and readwrite"))
+        (Some((_, AclAccess::Deny)) | None, Dialect::Moquette) => {
+            Err(AclLineError::UnknownMoquetteAccess(word.into()))
         }
-        (None, _) => Err(format!("unknown access {word:?}; use read, write, readwrite or deny")),
+        (None, _) => Err(AclLineError::UnknownAccess(word.into())),
         (Some((_, access)), _) => Ok(access),
     }
 }
 
-/// In moquette's files a `#` starts a comment, unless it stands where a wildcard can.
+/// Removes a trailing comment. In moquette's files a `#` starts one, unless it is in a wildcard's position.
 fn without_comment(rule: &str) -> &str {
     let is_wildcard = |before: &str| {
         let word = before.strip_suffix(BLANKS).map(str::trim_ascii_end);
@@ -107,19 +139,16 @@ fn without_comment(rule: &str) -> &str {
     marks.find(|before| !is_wildcard(before)).map_or(rule, str::trim_ascii_end)
 }
 
-/// Not `TopicFilter::new`: to a rule, `$share` is a level like any other.
-pub fn check_filter(filter: &str) -> Result<(), String> {
+/// Checks a rule's filter. Unlike in `TopicFilter::new`, `$share` is an ordinary level here.
+pub fn check_filter(filter: &str) -> Result<(), AclFilterError> {
     let depth = filter.split('/').count();
     if depth > LEVELS_MAX {
-        return Err(format!("the topic has more than {LEVELS_MAX} levels"));
+        return Err(AclFilterError::TooDeep);
     }
     for (at, level) in filter.split('/').enumerate() {
         let whole = level == "+" || (level == "#" && at + 1 == depth);
         if !whole && level.contains(['+', '#']) {
-            return Err(format!(
-                "in {filter:?}, + and # must be whole levels and # the last; \
-                 put a comment on a line of its own"
-            ));
+            return Err(AclFilterError::MisplacedWildcard(filter.into()));
         }
     }
     Ok(())

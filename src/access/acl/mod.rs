@@ -1,7 +1,7 @@
 //! Access control lists, in Mosquitto's file format or in moquette's, and Mosquitto's roles.
 //!
-//! A file becomes one tree of filters with a root for each section. A client holds the number of
-//! its section's root and its own names, and a check walks only as deep as the topic is.
+//! A file becomes one tree of filters with a root for each section. A client holds its section's
+//! root and its own names, and a check walks only as deep as the topic is.
 
 mod decide;
 mod line;
@@ -16,14 +16,17 @@ pub use decide::{Action, Decision};
 use super::api::{Authorizer, Identity, Permissions};
 use crate::topic::TopicFilter;
 use decide::ClientRules;
-use roles::{ClientRoles, Roles};
-use rules::Rules;
+use line::AclLineError;
+use roles::{ClientRoles, Roles, RolesError};
+use rules::AclRules;
 use serde::Deserialize;
-use std::fs;
-use std::path::Path;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
-/// Whose meaning a file has. The first two look alike and grant different things, so it is never guessed.
+/// How an ACL file is interpreted. The first two look alike and grant different things, so the
+/// dialect is never guessed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "snake_case")]
@@ -39,31 +42,44 @@ pub enum Dialect {
 }
 
 /// The rules of one file. What they do not allow is denied.
-pub struct Acl(Form);
+pub struct Acl(Content);
 
-enum Form {
+enum Content {
     /// The source is kept to quote the deciding line.
-    Lines(Arc<Rules>, Box<[u8]>),
+    Lines(Arc<AclRules>, Box<[u8]>),
     Roles(Arc<Roles>),
 }
 
+/// Why an ACL file cannot be loaded.
+#[derive(Debug, thiserror::Error)]
+pub enum AclError {
+    #[error("cannot read the ACL file {}: {source}", path.display())]
+    Read { path: PathBuf, source: io::Error },
+    #[error("{file} line {number}: {source}")]
+    Line { file: String, number: NonZeroU32, source: AclLineError },
+    #[error("{file}: {source}")]
+    Roles { file: String, source: RolesError },
+}
+
 impl Acl {
-    pub fn load(path: &Path, dialect: Dialect) -> Result<Self, String> {
-        let source = fs::read(path)
-            .map_err(|error| format!("cannot read the ACL file {}: {error}", path.display()))?;
+    pub fn load(path: &Path, dialect: Dialect) -> Result<Self, AclError> {
+        let source =
+            fs::read(path).map_err(|source| AclError::Read { path: path.into(), source })?;
         Self::parse(source, dialect, &path.display().to_string())
     }
 
-    fn parse(source: Vec<u8>, dialect: Dialect, file: &str) -> Result<Self, String> {
+    fn parse(source: Vec<u8>, dialect: Dialect, file: &str) -> Result<Self, AclError> {
         Ok(Self(if dialect == Dialect::DynamicSecurity {
             let roles = roles::File::parse(&source).and_then(|file| Roles::new(&file));
-            Form::Roles(Arc::new(roles.map_err(|problem| format!("{file}: {problem}"))?))
+            let roles = roles.map_err(|source| AclError::Roles { file: file.into(), source })?;
+            Content::Roles(Arc::new(roles))
         } else {
-            Form::Lines(Arc::new(Rules::parse(&source, dialect, file)?), source.into())
+            Content::Lines(Arc::new(AclRules::parse(&source, dialect, file)?), source.into())
         }))
     }
 
-    /// What that client's [`Permissions`] answer, and why. A filter comes with its `$share/NAME/`.
+    /// Returns the decision that this client's [`Permissions`] would make, with its reason. A filter
+    /// includes its `$share/NAME/` prefix.
     pub fn explain(
         &self,
         client_id: &str,
@@ -72,25 +88,25 @@ impl Acl {
         topic: &str,
     ) -> Decision {
         match &self.0 {
-            Form::Lines(rules, _) => {
+            Content::Lines(rules, _) => {
                 let filter = TopicFilter::new(topic).ok().filter(|_| action == Action::Subscribe);
                 let topic = filter.map_or(topic, TopicFilter::pattern);
                 ClientRules::new(rules.clone(), client_id, user).decide(action, topic)
             }
-            Form::Roles(roles) => {
+            Content::Roles(roles) => {
                 ClientRoles::new(roles.clone(), client_id, user).decide(action, topic)
             }
         }
     }
 
-    /// The text of a line, or the name of a role, that a [`Decision`] names.
+    /// Returns the text of the line, or the name of the role, that a [`Decision`] refers to.
     pub fn line(&self, number: u32) -> Option<&str> {
         match &self.0 {
-            Form::Lines(_, source) => {
+            Content::Lines(_, source) => {
                 let (_, text) = line::numbered(source).find(|(at, _)| at.get() == number)?;
                 str::from_utf8(text).ok()
             }
-            Form::Roles(roles) => roles.name(number),
+            Content::Roles(roles) => roles.name(number),
         }
     }
 }
@@ -99,8 +115,8 @@ impl Authorizer for Acl {
     fn permissions(&self, client: &Identity<'_>) -> Arc<dyn Permissions> {
         let Identity { client_id, user, .. } = *client;
         match &self.0 {
-            Form::Lines(rules, _) => Arc::new(ClientRules::new(rules.clone(), client_id, user)),
-            Form::Roles(roles) => Arc::new(ClientRoles::new(roles.clone(), client_id, user)),
+            Content::Lines(rules, _) => Arc::new(ClientRules::new(rules.clone(), client_id, user)),
+            Content::Roles(roles) => Arc::new(ClientRoles::new(roles.clone(), client_id, user)),
         }
     }
 

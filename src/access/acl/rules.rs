@@ -1,12 +1,12 @@
-//! Which section each line of a file belongs to.
+//! Sorts the lines of an ACL file into its sections.
 
-use super::Dialect;
-use super::line::{self, Line};
+use super::line::{self, AclLine};
 use super::tree::{NodeId, Tree};
+use super::{AclError, Dialect};
 use ahash::AHashMap;
 use compact_str::CompactString;
 
-pub struct Rules {
+pub struct AclRules {
     pub dialect: Dialect,
     pub tree: Tree,
     /// The root of the `topic` lines that come before any section.
@@ -16,29 +16,30 @@ pub struct Rules {
     pub users: AHashMap<CompactString, NodeId>,
 }
 
-impl Rules {
-    pub fn parse(source: &[u8], dialect: Dialect, file: &str) -> Result<Self, String> {
+impl AclRules {
+    pub fn parse(source: &[u8], dialect: Dialect, file: &str) -> Result<Self, AclError> {
         let mut tree = Tree::default();
-        let (leading, patterns) = (tree.add_node(), tree.add_node());
+        let leading = tree.add_node();
+        let patterns = tree.add_node();
         let mut rules = Self { dialect, tree, leading, patterns: None, users: AHashMap::new() };
         let mut section = leading;
         let mut warned = false;
         for (number, text) in line::numbered(source) {
             let line = line::parse(text, dialect);
-            match line.map_err(|problem| format!("{file} line {number}: {problem}"))? {
+            match line.map_err(|source| AclError::Line { file: file.into(), number, source })? {
                 None => {}
-                Some(Line::User(name)) => {
+                Some(AclLine::User(name)) => {
                     let root = rules.users.entry(name.into());
                     section = *root.or_insert_with(|| rules.tree.add_node());
                 }
-                Some(Line::Pattern(access, filter)) => {
+                Some(AclLine::Pattern(access, filter)) => {
                     rules.tree.insert(patterns, filter, true, access, number);
                     rules.patterns = Some(patterns);
                     if dialect == Dialect::Moquette {
                         section = patterns;
                     }
                 }
-                Some(Line::Topic(access, filter)) => {
+                Some(AclLine::Topic(access, filter)) => {
                     let is_pattern = section == patterns;
                     if is_pattern && !rules.users.is_empty() && !warned {
                         warned = true;

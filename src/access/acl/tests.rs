@@ -115,6 +115,7 @@ fn a_bad_line_is_an_error_with_its_number() {
         ("user a b", Dialect::Moquette),
     ]) {
         let error = Acl::parse(format!("\n{line}").into(), dialect, "acl").err().expect(line);
+        let error = error.to_string();
         assert!(error.starts_with("acl line 2: ") && !error.contains("$7$"), "{error}");
     }
     assert!(Acl::parse(b"topic \xe9".into(), Dialect::Mosquitto, "acl").is_err());

@@ -1,9 +1,9 @@
 //! The filters of a whole file, searched by topic.
 //!
-//! `FilterMap` will not do here: a level may hold `%c` or `%u`, moquette's wildcards match `$`
+//! `FilterMap` does not fit here: a level may hold `%c` or `%u`, moquette's wildcards match `$`
 //! topics, and 10,000 sections should share one table.
 
-use super::line::Access;
+use super::line::AclAccess;
 use ahash::RandomState;
 use compact_str::CompactString;
 use hashbrown::HashTable;
@@ -14,17 +14,17 @@ pub type NodeId = usize;
 #[derive(Default)]
 pub struct Tree {
     nodes: Vec<Node>,
-    /// Parent, level and child, for the levels that stand for themselves.
+    /// The parent, the level and the child, for each literal level.
     edges: HashTable<(NodeId, CompactString, NodeId)>,
     hasher: RandomState,
 }
 
 #[derive(Default)]
 struct Node {
-    /// Of the filters that end here.
-    exact: Lines,
-    /// Of those that go on with `#`.
-    below: Lines,
+    /// The rules whose filters end here.
+    exact: FirstLines,
+    /// The rules whose filters continue with `#`.
+    below: FirstLines,
     plus: Option<NodeId>,
     /// The children whose level holds `%c` or `%u`.
     templates: Vec<(CompactString, NodeId)>,
@@ -32,14 +32,14 @@ struct Node {
 
 /// The number of the first line that gives each kind of access.
 #[derive(Clone, Copy, Default)]
-pub struct Lines {
+pub struct FirstLines {
     pub read: Option<NonZeroU32>,
     pub write: Option<NonZeroU32>,
     pub deny: Option<NonZeroU32>,
 }
 
-pub struct Query<'a> {
-    /// A filter will do too: its wildcards match only the rules' wildcards.
+pub struct TreeQuery<'a> {
+    /// A topic or a filter. A filter's wildcards match only the rules' wildcards.
     pub topic: &'a str,
     pub client_id: &'a str,
     /// `None` matches no `%u`.
@@ -54,34 +54,40 @@ impl Tree {
         self.nodes.len() - 1
     }
 
-    /// `filter` is valid.
+    /// Adds a rule under `root`. `filter` must be valid.
     pub fn insert(
         &mut self,
         root: NodeId,
         filter: &str,
         is_pattern: bool,
-        access: Access,
+        access: AclAccess,
         number: NonZeroU32,
     ) {
         let levels = filter.split('/').filter(|&level| level != "#");
         let at = levels.fold(root, |parent, level| self.child_or_new(parent, level, is_pattern));
         let node = &mut self.nodes[at];
         let lines = if filter.ends_with('#') { &mut node.below } else { &mut node.exact };
-        lines.merge(Lines {
-            read: matches!(access, Access::Read | Access::ReadWrite).then_some(number),
-            write: matches!(access, Access::Write | Access::ReadWrite).then_some(number),
-            deny: (access == Access::Deny).then_some(number),
+        lines.merge(FirstLines {
+            read: matches!(access, AclAccess::Read | AclAccess::ReadWrite).then_some(number),
+            write: matches!(access, AclAccess::Write | AclAccess::ReadWrite).then_some(number),
+            deny: (access == AclAccess::Deny).then_some(number),
         });
     }
 
-    /// What the rules under `root` say of a topic.
-    pub fn find(&self, root: NodeId, query: &Query) -> Lines {
+    /// Returns the lines under `root` that match the query's topic.
+    pub fn find(&self, root: NodeId, query: &TreeQuery) -> FirstLines {
         self.descend(root, Some(query.topic), query.hidden, query)
     }
 
-    fn descend(&self, at: NodeId, rest: Option<&str>, hidden: bool, query: &Query) -> Lines {
+    fn descend(
+        &self,
+        at: NodeId,
+        rest: Option<&str>,
+        hidden: bool,
+        query: &TreeQuery,
+    ) -> FirstLines {
         let node = &self.nodes[at];
-        let mut found = if hidden { Lines::default() } else { node.below };
+        let mut found = if hidden { FirstLines::default() } else { node.below };
         let Some(rest) = rest else {
             found.merge(node.exact);
             return found;
@@ -96,12 +102,12 @@ impl Tree {
                 continue;
             }
             let lines = self.descend(*child, tail.strip_prefix('/'), false, query);
-            // A name that brings its own `/` or leading `$` reaches into what is not the client's,
-            // so it earns nothing. It does not escape a denial that way either.
+            // A name that contains `/` or starts with `$` would reach topics that are not the client's,
+            // so such a match allows nothing. A denial still applies.
             let widened =
                 rest.len() - tail.len() > level.len() || (hidden && !template.starts_with('$'));
             found.merge(if widened {
-                Lines { deny: lines.deny, ..Lines::default() }
+                FirstLines { deny: lines.deny, ..FirstLines::default() }
             } else {
                 lines
             });
@@ -137,8 +143,8 @@ impl Tree {
     }
 }
 
-/// What is left of `text` behind `template`, read with the client's names in it.
-fn strip_template<'a>(mut text: &'a str, template: &str, query: &Query) -> Option<&'a str> {
+/// Strips `template` from the start of `text`, with the client's names substituted for `%c` and `%u`.
+fn strip_template<'a>(mut text: &'a str, template: &str, query: &TreeQuery) -> Option<&'a str> {
     let mut pieces = template.split('%');
     text = text.strip_prefix(pieces.next()?)?;
     for piece in pieces {
@@ -152,7 +158,7 @@ fn strip_template<'a>(mut text: &'a str, template: &str, query: &Query) -> Optio
     Some(text)
 }
 
-impl Lines {
+impl FirstLines {
     fn merge(&mut self, other: Self) {
         let first = |a: Option<NonZeroU32>, b| a.into_iter().chain(b).min();
         self.read = first(self.read, other.read);

@@ -1,11 +1,11 @@
-use super::Rules;
+use super::{RuleError, Rules};
 use crate::access::ClientLimits;
 use crate::access::scram::Verifier;
 use crate::model::Class;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-/// One way to log in, as the file holds it. A client has to present each part that is set.
+/// One way to log in, as the file stores it. A client must present each part that is set.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Credential {
@@ -25,13 +25,24 @@ pub struct Credential {
     pub class: Option<Class>,
 }
 
+/// Why a credential is not valid.
+#[derive(Debug, thiserror::Error)]
+pub enum CredentialError {
+    #[error("its {0} needs 1 to 65,535 bytes and no control character")]
+    BadText(&'static str),
+    #[error("it needs a client id, a user name or both")]
+    NoIdentity,
+    #[error(transparent)]
+    Rule(#[from] RuleError),
+}
+
 impl Credential {
-    /// Who a client that logs in with it is.
+    /// Returns the user that a client becomes by logging in with this credential.
     pub fn user(&self) -> &str {
         self.username.as_deref().unwrap_or(&self.name)
     }
 
-    /// As it is shown: of a password, this only says whether there is one.
+    /// Returns the credential for display. It says only whether there is a password.
     pub fn describe(&self) -> Value {
         json!({
             "name": self.name,
@@ -44,8 +55,8 @@ impl Credential {
         })
     }
 
-    /// Changes whenever the credential does. Each new password has a new salt, which stands for it
-    /// here, so that this tells nothing about the password.
+    /// Returns a digest that changes whenever the credential does. It covers the password's salt,
+    /// which is new for each password, so it reveals nothing about the password.
     #[cfg(feature = "admin")]
     pub fn revision(&self) -> String {
         use aws_lc_rs::digest::{SHA256, digest};
@@ -54,13 +65,14 @@ impl Credential {
         hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..16])
     }
 
+    /// Returns the limits that are set, by name.
     pub fn set_limits(&self) -> Map<String, Value> {
         let Value::Object(mut limits) = json!(self.limits) else { return Map::new() };
         limits.retain(|_, limit| !limit.is_null());
         limits
     }
 
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), CredentialError> {
         let texts = [
             ("name", Some(&self.name)),
             ("client id", self.client_id.as_ref()),
@@ -69,13 +81,16 @@ impl Credential {
         for (what, text) in texts {
             let Some(text) = text else { continue };
             if text.is_empty() || text.len() > 65_535 || text.contains(char::is_control) {
-                return Err(format!("its {what} needs 1 to 65,535 bytes and no control character"));
+                return Err(CredentialError::BadText(what));
             }
         }
         if self.client_id.is_none() && self.username.is_none() {
-            return Err("it needs a client id, a user name or both".into());
+            return Err(CredentialError::NoIdentity);
         }
-        self.rules.as_ref().map_or(Ok(()), Rules::check)
+        if let Some(rules) = &self.rules {
+            rules.check()?;
+        }
+        Ok(())
     }
 }
 

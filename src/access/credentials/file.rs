@@ -1,13 +1,13 @@
-//! `credentials.json`: its format, and changes to it.
+//! Reads, validates and writes `credentials.json`.
 
-use super::Credential;
-use crate::access::password::random;
-use crate::access::password::rewrite::{NewOwner, rewrite};
+use super::{Credential, CredentialError};
+use crate::access::password::{RandomError, random};
+use crate::atomic_file::{self, NewOwner, UpdateError, WriteError};
+use crate::bom;
 use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, DirBuilder, File};
+use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 const VERSION: u64 = 1;
@@ -23,46 +23,90 @@ pub(super) struct Document {
 
 pub const NAME: &str = "credentials.json";
 
+/// Why the credentials file cannot be read or written.
+#[derive(Debug, thiserror::Error)]
+pub enum CredentialsFileError {
+    #[error("{path:?} cannot be read: {source}")]
+    Read { path: PathBuf, source: io::Error },
+    #[error("{path:?} cannot be created: {source}")]
+    CreateFolder { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Write(#[from] WriteError),
+    #[error("{path:?}: {source}")]
+    Parse { path: PathBuf, source: DocumentError },
+    /// The credentials that were to be written are not valid.
+    #[error(transparent)]
+    Invalid(#[from] DocumentError),
+    #[error(transparent)]
+    Random(#[from] RandomError),
+}
+
+/// Why the content of a credentials file is not valid.
+#[derive(Debug, thiserror::Error)]
+pub enum DocumentError {
+    #[error("{redacted}")]
+    Json { redacted: String },
+    #[error("it has version {0}, and we read {VERSION}")]
+    OlderVersion(u64),
+    #[error("it has version {0}, and we read {VERSION}; use a newer batonmq")]
+    NewerVersion(u64),
+    #[error("credential {name:?}: {source}")]
+    Credential { name: String, source: CredentialError },
+    #[error(transparent)]
+    Duplicate(#[from] DuplicateError),
+}
+
+/// How two credentials conflict.
+#[derive(Debug, thiserror::Error)]
+pub enum DuplicateError {
+    #[error("two credentials are named {0:?}")]
+    Name(String),
+    #[error("credentials {0:?} and {1:?} have the same client id and user name")]
+    Login(String, String),
+}
+
 pub(super) fn path(data_dir: &Path) -> PathBuf {
     data_dir.join(NAME)
 }
 
-/// None, if there is no file.
-pub fn read(data_dir: &Path) -> Result<Vec<Credential>, String> {
+/// Returns the stored credentials, which are none if there is no file.
+pub fn read(data_dir: &Path) -> Result<Vec<Credential>, CredentialsFileError> {
     let path = path(data_dir);
     match fs::read(&path) {
-        Ok(bytes) => Ok(Document::parse(&bytes, &path)?.credentials),
+        Ok(bytes) => parse(&bytes, &path),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-        Err(error) => Err(format!("{path:?} cannot be read: {error}")),
+        Err(source) => Err(CredentialsFileError::Read { path, source }),
     }
 }
 
-/// Creates the folder and the file if need be. `change` may be called more than once.
-pub fn update(
+/// Changes the stored credentials, and creates the folder and the file if they are missing. `change`
+/// may be called more than once.
+pub fn update<E>(
     data_dir: &Path,
-    mut change: impl FnMut(&mut Vec<Credential>) -> Result<(), String>,
-) -> Result<(), String> {
-    create_folder(data_dir).map_err(|error| format!("{data_dir:?} cannot be created: {error}"))?;
+    mut change: impl FnMut(&mut Vec<Credential>) -> Result<(), E>,
+) -> Result<(), UpdateError<E, CredentialsFileError>> {
+    atomic_file::create_folder(data_dir).map_err(|source| {
+        UpdateError::File(CredentialsFileError::CreateFolder { path: data_dir.into(), source })
+    })?;
     let path = path(data_dir);
-    rewrite(&path, NewOwner::Folder, |old| {
-        let mut document = match old {
-            Some(bytes) => Document::parse(bytes, &path)?,
-            None => Document::empty(),
-        };
-        if document.decoy_key.is_none() {
-            document.decoy_key = Some(hex::encode(random::<32>()?));
-        }
-        change(&mut document.credentials)?;
-        document.render()
+    let updated = atomic_file::update(&path, NewOwner::Folder, |old| {
+        let mut document = Document::for_update(old, &path).map_err(UpdateError::File)?;
+        change(&mut document.credentials).map_err(UpdateError::Rejected)?;
+        document.render().map_err(|error| UpdateError::File(error.into()))
+    });
+    updated.map_err(|error| match error {
+        UpdateError::Rejected(error) => error,
+        UpdateError::File(error) => UpdateError::File(error.into()),
     })
 }
 
-/// `path` is for the error.
-pub fn parse(bytes: &[u8], path: &Path) -> Result<Vec<Credential>, String> {
+/// Parses the content of a credentials file. `path` only names the file in an error.
+pub fn parse(bytes: &[u8], path: &Path) -> Result<Vec<Credential>, CredentialsFileError> {
     Ok(Document::parse(bytes, path)?.credentials)
 }
 
-pub fn render(credentials: Vec<Credential>, decoy_key: &str) -> Result<Vec<u8>, String> {
+/// Checks the credentials, and returns the content of a file that holds them.
+pub fn render(credentials: Vec<Credential>, decoy_key: &str) -> Result<Vec<u8>, DocumentError> {
     Document { version: VERSION, decoy_key: Some(decoy_key.into()), credentials }.render()
 }
 
@@ -71,82 +115,94 @@ pub fn decoy_key(data_dir: &Path) -> Option<String> {
     Document::parse(&fs::read(&path).ok()?, &path).ok()?.decoy_key
 }
 
-pub fn create_folder(path: &Path) -> io::Result<()> {
-    let absolute = std::path::absolute(path)?;
-    let missing: Vec<_> = absolute.ancestors().take_while(|folder| !folder.exists()).collect();
-    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-    missing
-        .into_iter()
-        .filter_map(Path::parent)
-        .try_for_each(|parent| File::open(parent)?.sync_all())
-}
-
 impl Document {
     pub fn empty() -> Self {
         Self { version: VERSION, decoy_key: None, credentials: Vec::new() }
     }
 
-    pub fn parse(bytes: &[u8], path: &Path) -> Result<Self, String> {
+    pub fn parse(bytes: &[u8], path: &Path) -> Result<Self, CredentialsFileError> {
+        Self::from_json(bom::strip(bytes))
+            .map_err(|source| CredentialsFileError::Parse { path: path.into(), source })
+    }
+
+    /// Parses the file's content, if there is any, and adds a decoy key if it has none.
+    fn for_update(bytes: Option<&[u8]>, path: &Path) -> Result<Self, CredentialsFileError> {
+        let mut document = match bytes {
+            Some(bytes) => Self::parse(bytes, path)?,
+            None => Self::empty(),
+        };
+        if document.decoy_key.is_none() {
+            document.decoy_key = Some(hex::encode(random::<32>()?));
+        }
+        Ok(document)
+    }
+
+    fn from_json(bytes: &[u8]) -> Result<Self, DocumentError> {
         #[derive(Deserialize)]
         struct Head {
             version: u64,
         }
-        let bad = |why: String| format!("{path:?}: {why}");
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        // The version first, since nothing else of a newer file needs to make sense to us.
-        let Head { version } = serde_json::from_slice(bytes).map_err(describe).map_err(bad)?;
-        if version != VERSION {
-            let advice = if version > VERSION { "; use a newer batonmq" } else { "" };
-            return Err(bad(format!("it has version {version}, and we read {VERSION}{advice}")));
+        // The version is read first, since the rest of a newer file may not parse.
+        let Head { version } = serde_json::from_slice(bytes).map_err(redact)?;
+        if version > VERSION {
+            return Err(DocumentError::NewerVersion(version));
         }
-        let document: Self = serde_json::from_slice(bytes).map_err(describe).map_err(bad)?;
-        document.check().map_err(bad)?;
+        if version != VERSION {
+            return Err(DocumentError::OlderVersion(version));
+        }
+        let document: Self = serde_json::from_slice(bytes).map_err(redact)?;
+        document.check()?;
         Ok(document)
     }
 
-    /// A file that another program wrote may have no key. Its first verifier is as secret.
+    /// Returns the secret for decoys. A file that another program wrote may have no key, and then its
+    /// first verifier serves, which is equally secret.
     pub fn decoy_secret(&self) -> String {
         let first = || self.credentials.iter().find_map(|one| one.password.clone()).map(Into::into);
         self.decoy_key.clone().or_else(first).unwrap_or_default()
     }
 
-    fn render(&self) -> Result<Vec<u8>, String> {
+    fn render(&self) -> Result<Vec<u8>, DocumentError> {
         self.check()?;
-        let mut bytes = serde_json::to_vec_pretty(self).map_err(|error| error.to_string())?;
+        let mut bytes = serde_json::to_vec_pretty(self).map_err(redact)?;
         bytes.push(b'\n');
         Ok(bytes)
     }
 
-    fn check(&self) -> Result<(), String> {
+    fn check(&self) -> Result<(), DocumentError> {
         for credential in &self.credentials {
-            credential.check().map_err(|why| format!("credential {:?}: {why}", credential.name))?;
+            credential.check().map_err(|source| DocumentError::Credential {
+                name: credential.name.clone(),
+                source,
+            })?;
         }
-        check_distinct(&self.credentials)
+        Ok(check_distinct(&self.credentials)?)
     }
 }
 
-pub fn check_distinct(all: &[Credential]) -> Result<(), String> {
-    let (mut names, mut logins) = (HashSet::new(), HashMap::new());
+/// Checks that no two credentials have the same name, or the same client id and user name.
+pub fn check_distinct(all: &[Credential]) -> Result<(), DuplicateError> {
+    let mut names = HashSet::new();
+    let mut logins = HashMap::new();
     for Credential { name, client_id, username, .. } in all {
         if !names.insert(name) {
-            return Err(format!("two credentials are named {name:?}"));
+            return Err(DuplicateError::Name(name.clone()));
         }
         if let Some(other) = logins.insert((client_id, username), name) {
-            return Err(format!(
-                "credentials {other:?} and {name:?} have the same client id and user name"
-            ));
+            return Err(DuplicateError::Login(other.clone(), name.clone()));
         }
     }
     Ok(())
 }
 
-/// serde quotes a value of the wrong type, and that may be a password.
-fn describe(error: serde_json::Error) -> String {
+/// Removes the value that serde quotes when it has the wrong type, since it may be a password.
+fn redact(error: serde_json::Error) -> DocumentError {
     let text = error.to_string();
-    match text.rsplit_once(", expected ") {
+    let redacted = match text.rsplit_once(", expected ") {
         Some((found, wanted)) if !found.starts_with("unknown field") => {
             format!("expected {wanted}")
         }
         _ => text.replace(char::is_control, " "),
-    }
+    };
+    DocumentError::Json { redacted }
 }

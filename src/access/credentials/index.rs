@@ -1,32 +1,32 @@
-//! Finds the credential for a login, in a time that does not grow with their number.
+//! Finds the credential for a login in constant time.
 
 use super::file::Document;
 use super::{Credential, Rules};
 use crate::access::api::{Grant, Permissions};
 use crate::access::password::DecoyKey;
-use crate::access::review::Proof;
+use crate::access::review::Fingerprint;
 use crate::access::scram::Verifier;
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-pub struct Index {
-    entries: Vec<Entry>,
-    /// Places in `entries`, by `key`.
-    places: HashMap<String, usize>,
+pub struct CredentialIndex {
+    entries: Vec<IndexedCredential>,
+    /// Indexes into `entries`, by `key`.
+    by_key: HashMap<String, usize>,
     any_without_user: bool,
-    /// Places of those with a password, in order of its cost.
+    /// The indexes of the entries that have a password, in order of its hashing cost.
     with_password: Vec<usize>,
     decoy_key: DecoyKey,
 }
 
-pub struct Entry {
+pub struct IndexedCredential {
     pub credential: Credential,
-    /// Compiled at the first login: doing it for all would hold up each reload for seconds.
+    /// The rules are compiled at the first login: compiling all would delay each reload by seconds.
     permissions: OnceLock<Option<Arc<dyn Permissions>>>,
 }
 
-impl Index {
-    /// `document` has been checked, so no two of its credentials have the same key.
+impl CredentialIndex {
+    /// Builds the index. `document` must have been checked, so that no two keys are equal.
     pub fn new(document: Document) -> Self {
         let decoy_key = DecoyKey::new(document.decoy_secret().as_bytes());
         let all = document.credentials;
@@ -35,12 +35,12 @@ impl Index {
             (0..all.len()).filter(|&at| all[at].password.is_some()).collect();
         with_password.sort_by_key(|&at| all[at].password.as_ref().map(Verifier::iterations));
         Self {
-            places: keys.zip(0..).collect(),
+            by_key: keys.zip(0..).collect(),
             any_without_user: all.iter().any(|one| one.username.is_none()),
             with_password,
             decoy_key,
             entries: (all.into_iter())
-                .map(|credential| Entry { credential, permissions: OnceLock::new() })
+                .map(|credential| IndexedCredential { credential, permissions: OnceLock::new() })
                 .collect(),
         }
     }
@@ -53,27 +53,33 @@ impl Index {
         self.any_without_user
     }
 
-    /// The most specific one. It alone decides: a wrong password does not fall back on a laxer one.
-    pub fn find(&self, client_id: &str, user: Option<&str>) -> Option<&Entry> {
+    /// Returns the most specific credential for a login. It alone decides: after a wrong password, no
+    /// less specific one is tried.
+    pub fn find(&self, client_id: &str, user: Option<&str>) -> Option<&IndexedCredential> {
         let id = Some(client_id);
-        let places = [(id, user), (id, None), (None, user)]
-            .map(|(id, user)| self.places.get(&key(id, user)).copied());
-        self.entries.get(places.into_iter().flatten().next()?)
+        let by_key = [(id, user), (id, None), (None, user)]
+            .map(|(id, user)| self.by_key.get(&key(id, user)).copied());
+        self.entries.get(by_key.into_iter().flatten().next()?)
     }
 
-    /// The one that decides on this login, if it makes the client `user`.
-    pub fn find_user(&self, client_id: &str, user: &str) -> Option<&Entry> {
+    /// Returns the credential that decides this login, if it makes the client `user`.
+    pub fn find_user(&self, client_id: &str, user: &str) -> Option<&IndexedCredential> {
         self.find(client_id, Some(user)).filter(|entry| entry.credential.user() == user)
     }
 
-    /// The most specific one that is about `user`, who has proved to be that in another way.
-    pub fn find_rules(&self, client_id: &str, user: &str) -> Option<&Entry> {
-        let of_any_id = || self.entries.get(*self.places.get(&key(None, Some(user)))?);
+    /// Returns the most specific credential for `user`, who has authenticated in another way.
+    pub fn find_rules(&self, client_id: &str, user: &str) -> Option<&IndexedCredential> {
+        let of_any_id = || self.entries.get(*self.by_key.get(&key(None, Some(user)))?);
         self.find_user(client_id, user).or_else(of_any_id)
     }
 
-    /// SCRAM always names a user, so a credential with no user name goes by its own name there.
-    pub fn find_for_scram(&self, client_id: &str, user: &str) -> Option<(&Entry, &Verifier)> {
+    /// Returns the credential and its verifier. SCRAM always names a user, so a credential without a
+    /// user name is found by its own name.
+    pub fn find_for_scram(
+        &self,
+        client_id: &str,
+        user: &str,
+    ) -> Option<(&IndexedCredential, &Verifier)> {
         let entry = self.find_user(client_id, user)?;
         Some((entry, entry.credential.password.as_ref()?))
     }
@@ -85,8 +91,8 @@ impl Index {
     }
 }
 
-impl Entry {
-    /// `None` if its rules do not compile.
+impl IndexedCredential {
+    /// Returns the credential's grant, or `None` if its rules do not compile.
     pub fn grant(&self) -> Option<Grant> {
         let Credential { name, password, rules, limits, class, .. } = &self.credential;
         let permissions = match rules {
@@ -94,19 +100,23 @@ impl Entry {
             None => None,
         };
         let grant = Grant::for_user(self.credential.user());
-        let proof = Some(Proof::of((name, password.clone().map(Into::<String>::into))));
+        let proof = Some(Fingerprint::of((name, password.clone().map(Into::<String>::into))));
         let is_bound = self.credential.client_id.is_some();
         Some(Grant { permissions, limits: *limits, class: *class, proof, is_bound, ..grant })
     }
 
     fn compile(&self, rules: &Rules) -> Option<Arc<dyn Permissions>> {
-        let name = &self.credential.name;
-        let refuse = |why: &String| log::error!("credential {name:?} admits nobody: {why}");
-        Some(Arc::new(rules.compile().inspect_err(refuse).ok()?))
+        match rules.compile() {
+            Ok(compiled) => Some(Arc::new(compiled)),
+            Err(error) => {
+                log::error!("credential {:?} admits nobody: {error}", self.credential.name);
+                None
+            }
+        }
     }
 }
 
-/// A stored part is never empty and holds no U+0000, so a login's key can equal only the right one.
+/// Returns the look-up key. A stored part is never empty and holds no U+0000, so keys cannot collide.
 fn key(client_id: Option<&str>, user: Option<&str>) -> String {
     [client_id.unwrap_or(""), user.unwrap_or("")].join("\0")
 }

@@ -1,14 +1,15 @@
-//! What a credential lets its clients publish and subscribe to.
+//! The topics that a credential's clients may publish and subscribe to.
 
 use crate::access::api::Permissions;
-use crate::topic::{TopicFilter, TopicName};
+use crate::access::covers::covers;
+use crate::topic::{TopicError, TopicFilter, TopicName};
 use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 /// Matching runs on a reactor, and its time grows with the size of the compiled expression.
 const REGEX_BYTES_MAX: usize = 1 << 20;
 
-/// All that these do not allow is forbidden.
+/// Whatever these rules do not allow is denied.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rules {
@@ -20,11 +21,11 @@ pub struct Rules {
 #[serde(rename_all = "snake_case")]
 pub enum Rule {
     Filter(String),
-    /// It has to match all of the text.
+    /// It must match the whole topic or filter.
     Regex(String),
 }
 
-pub struct Compiled {
+pub struct CompiledRules {
     publish: Vec<Matcher>,
     subscribe: Vec<Matcher>,
 }
@@ -34,39 +35,61 @@ enum Matcher {
     Regex(Regex),
 }
 
+/// Why a rule is not valid.
+#[derive(Debug, thiserror::Error)]
+pub enum RuleError {
+    #[error("the filter {filter:?} {source}")]
+    Filter { filter: String, source: TopicError },
+    #[error("the filter {0:?} must come without $share/NAME/")]
+    SharedFilter(String),
+    #[error("the regular expression {regex:?}: {}", syntax_cause(source))]
+    RegexSyntax { regex: String, source: Box<regex_syntax::Error> },
+    #[error("the regular expression {0:?} is too large; repeat less")]
+    RegexTooLarge(String),
+    #[error("the regular expression {0:?} cannot end in a comment")]
+    RegexEndsInComment(String),
+}
+
+/// Returns the cause alone, since the error's own text spans several lines.
+fn syntax_cause(error: &regex_syntax::Error) -> String {
+    match error {
+        regex_syntax::Error::Parse(error) => error.kind().to_string(),
+        regex_syntax::Error::Translate(error) => error.kind().to_string(),
+        _ => "it is not valid".into(),
+    }
+}
+
 impl Rules {
-    /// Cheap enough to do for a whole file, which compiling is not.
-    pub(super) fn check(&self) -> Result<(), String> {
+    /// Checks the syntax. Unlike compiling, this is cheap enough to do for a whole file.
+    pub(super) fn check(&self) -> Result<(), RuleError> {
         self.publish.iter().chain(&self.subscribe).try_for_each(Rule::check)
     }
 
-    pub fn compile(&self) -> Result<Compiled, String> {
+    pub fn compile(&self) -> Result<CompiledRules, RuleError> {
         let all = |rules: &[Rule]| rules.iter().map(Rule::compile).collect::<Result<_, _>>();
-        Ok(Compiled { publish: all(&self.publish)?, subscribe: all(&self.subscribe)? })
+        Ok(CompiledRules { publish: all(&self.publish)?, subscribe: all(&self.subscribe)? })
     }
 }
 
 impl Rule {
-    fn check(&self) -> Result<(), String> {
+    fn check(&self) -> Result<(), RuleError> {
         match self {
             Self::Filter(text) => match TopicFilter::new(text).map(TopicFilter::group) {
                 Ok(None) => Ok(()),
-                Ok(Some(_)) => Err(format!("the filter {text:?} must come without $share/NAME/")),
-                Err(error) => Err(format!("the filter {text:?} {error}")),
+                Ok(Some(_)) => Err(RuleError::SharedFilter(text.clone())),
+                Err(source) => Err(RuleError::Filter { filter: text.clone(), source }),
             },
-            // Alone, since `a)|(b` would be valid between the anchors, and escape them.
-            Self::Regex(text) => regex_syntax::parse(text).map(drop).map_err(|error| {
-                let why = match error {
-                    regex_syntax::Error::Parse(error) => error.kind().to_string(),
-                    regex_syntax::Error::Translate(error) => error.kind().to_string(),
-                    _ => "it is not valid".into(),
-                };
-                format!("the regular expression {text:?}: {why}")
-            }),
+            // It is parsed without the anchors: `a)|(b` would be valid between them, and escape them.
+            Self::Regex(text) => match regex_syntax::parse(text) {
+                Ok(_) => Ok(()),
+                Err(error) => {
+                    Err(RuleError::RegexSyntax { regex: text.clone(), source: Box::new(error) })
+                }
+            },
         }
     }
 
-    fn compile(&self) -> Result<Matcher, String> {
+    fn compile(&self) -> Result<Matcher, RuleError> {
         self.check()?;
         match self {
             Self::Filter(text) => Ok(Matcher::Filter(text.clone())),
@@ -75,16 +98,14 @@ impl Rule {
                 .build()
                 .map(Matcher::Regex)
                 .map_err(|error| match error {
-                    regex::Error::CompiledTooBig(_) => {
-                        format!("the regular expression {text:?} is too large; repeat less")
-                    }
-                    _ => format!("the regular expression {text:?} cannot end in a comment"),
+                    regex::Error::CompiledTooBig(_) => RuleError::RegexTooLarge(text.clone()),
+                    _ => RuleError::RegexEndsInComment(text.clone()),
                 }),
         }
     }
 }
 
-impl Permissions for Compiled {
+impl Permissions for CompiledRules {
     fn may_publish(&self, topic: &str) -> bool {
         self.publish.iter().any(|rule| rule.matches(topic))
     }
@@ -96,7 +117,7 @@ impl Permissions for Compiled {
         })
     }
 
-    /// `a/[^/]+` matches the text `a/#`, so a subscription alone would give more than the rule.
+    /// The expression `a/[^/]+` matches the text `a/#`, so each delivery has to be checked as well.
     fn may_receive(&self, topic: &str) -> bool {
         self.subscribe.iter().any(|rule| rule.matches(topic))
     }
@@ -111,21 +132,4 @@ impl Matcher {
             Self::Regex(regex) => regex.is_match(topic),
         }
     }
-}
-
-/// Whether `allowed` matches every topic that `wanted` does.
-fn covers(allowed: &str, wanted: &str) -> bool {
-    if wanted.starts_with('$') && allowed.starts_with(['+', '#']) {
-        return false; // [MQTT-4.7.2-1]
-    }
-    let mut wanted = wanted.split('/');
-    for level in allowed.split('/') {
-        match (level, wanted.next()) {
-            ("#", _) => return true,
-            (_, None | Some("#")) => return false,
-            (_, Some(asked)) if level == "+" || level == asked => {}
-            _ => return false,
-        }
-    }
-    wanted.next().is_none()
 }

@@ -2,12 +2,14 @@ use super::*;
 use crate::access::api::Permissions;
 use crate::access::password::tests::{granted, login};
 use crate::access::scram::tests::{answer, challenge, outcome};
+use crate::atomic_file::UpdateError;
 use crate::model::Class;
+use std::convert::Infallible;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use tempfile::TempDir;
 
-/// An empty part is one that is not set.
+/// Returns a credential in which each empty part is unset.
 fn credential(name: &str, client_id: &str, user: &str, password: &str) -> Credential {
     Credential {
         name: name.into(),
@@ -22,7 +24,10 @@ fn part(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
-fn store(folder: &TempDir, credentials: &[Credential]) -> Result<(), String> {
+fn store(
+    folder: &TempDir,
+    credentials: &[Credential],
+) -> Result<(), UpdateError<Infallible, CredentialsFileError>> {
     file::update(folder.path(), |all| {
         *all = credentials.into();
         Ok(())
@@ -40,21 +45,22 @@ fn user(link: &Credentials, client_id: &str, user: &str, password: &str) -> Opti
     granted(link.authenticate(&login(client_id, part(user), part(password))))?.user
 }
 
-/// The challenge, and who is admitted. `between` happens ahead of the proof.
+/// Runs an exchange, and returns the challenge and the admitted user. `between` runs before the proof.
 fn scram(
     link: &Credentials,
     [client_id, user, password]: [&str; 3],
     between: impl FnOnce(),
 ) -> (String, Option<String>) {
     let mut exchange = link.begin_exchange("SCRAM-SHA-256").unwrap();
-    let (login, first) = (login(client_id, None, None), format!("n,,n={user},r=abc"));
+    let login = login(client_id, None, None);
+    let first = format!("n,,n={user},r=abc");
     let challenge = challenge(exchange.step(&login, first.as_bytes())).unwrap();
     between();
     let done = outcome(exchange.step(&login, answer(&first, &challenge, password).as_bytes()));
     (challenge, done.map(|(user, _)| user))
 }
 
-fn subscribing(rule: Rule) -> Result<impl Permissions, String> {
+fn subscribing(rule: Rule) -> Result<impl Permissions, RuleError> {
     Rules { publish: Vec::new(), subscribe: vec![rule] }.compile()
 }
 
@@ -144,7 +150,8 @@ fn rules_that_do_not_compile_admit_nobody() {
 #[test]
 fn next_login_sees_a_change_unless_the_file_is_bad() {
     let folder = TempDir::new().unwrap();
-    let (link, path) = (Credentials::open(folder.path()).unwrap(), file::path(folder.path()));
+    let link = Credentials::open(folder.path()).unwrap();
+    let path = file::path(folder.path());
     let admitted = |name| user(&link, "id", name, "").is_some();
     assert!(!Credentials::exist_in(folder.path()) && !admitted("ann"));
     for (now, before) in [("ann", "bob"), ("bob", "ann")].repeat(5) {
@@ -179,26 +186,26 @@ fn bad_file_is_refused_without_showing_a_secret() {
     let folder = TempDir::new().unwrap();
     for (text, wanted) in cases {
         fs::write(file::path(folder.path()), text).unwrap();
-        let error = Credentials::open(folder.path()).err().unwrap();
+        let error = Credentials::open(folder.path()).err().unwrap().to_string();
         assert!(error.contains("credentials.json") && error.contains(wanted), "{error}");
         assert!(!error.contains("hunter2") && !error.contains("271828"), "{error}");
     }
 }
 
 #[test]
-fn rival_commands_lose_nothing_while_a_broker_holds_the_folder() {
+fn concurrent_commands_lose_nothing_while_a_broker_holds_the_folder() {
     let folder = TempDir::new().unwrap();
     let broker = File::open(&folder).unwrap();
     broker.lock().unwrap();
     let add = |name: String| {
-        file::update(folder.path(), |all| {
+        file::update::<Infallible>(folder.path(), |all| {
             all.push(credential(&name, &name, "", ""));
             Ok(())
         })
     };
     std::thread::scope(|scope| {
-        for rival in 0..8 {
-            scope.spawn(move || (0..4).try_for_each(|n| add(format!("{rival}-{n}"))).unwrap());
+        for writer in 0..8 {
+            scope.spawn(move || (0..4).try_for_each(|n| add(format!("{writer}-{n}"))).unwrap());
         }
     });
     assert_eq!(file::read(folder.path()).unwrap().len(), 32);
@@ -223,7 +230,7 @@ fn one_password_serves_scram_too() {
 }
 
 #[test]
-fn stranger_gets_a_lasting_salt_and_fails_only_at_the_proof() {
+fn unknown_user_gets_a_stable_salt_and_fails_only_at_the_proof() {
     let (folder, link) = opened(&[credential("a", "", "ann", "one")]);
     let recipe = |link: &Credentials, user| {
         let (challenge, admitted) = scram(link, ["id", user, "one"], || {});

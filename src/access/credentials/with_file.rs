@@ -14,9 +14,9 @@ pub struct FileWithRules {
 }
 
 impl FileWithRules {
-    /// `None` if the credential's rules do not compile.
+    /// Applies the user's credential to the grant. Returns `None` if its rules do not compile.
     fn restrict(&self, client_id: &str, grant: Grant) -> Option<Grant> {
-        let index = self.credentials.watch.current();
+        let index = self.credentials.watcher.current();
         match index.find_rules(client_id, grant.user.as_deref()?) {
             Some(entry) => Some(Grant { proof: grant.proof, ..entry.grant()? }),
             None => Some(grant),

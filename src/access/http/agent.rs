@@ -1,21 +1,54 @@
 //! The HTTP client of everything in the broker that calls a service.
 
+use crate::bom;
 use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use std::path::Path;
+use rustls::pki_types::pem::{self, PemObject};
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
-/// `timeout` covers a whole call, from the name's look-up to the body's end. `ca_file` replaces the
-/// system's certificate authorities. Statuses are not errors.
+/// Why an HTTP client cannot be set up. Each message starts with the setting's name.
+#[derive(Debug, thiserror::Error)]
+pub enum AgentError {
+    #[error("timeout cannot be 0")]
+    ZeroTimeout,
+    #[error("ca_file {}: {source}", path.display())]
+    CaFile { path: PathBuf, source: pem::Error },
+    #[error("ca_file {}: holds no PEM certificate", .0.display())]
+    NoCertificate(PathBuf),
+}
+
+/// Why a service's URL is not valid. The message follows the setting's name.
+#[derive(Debug, thiserror::Error)]
+pub enum ServiceUrlError {
+    #[error("is no URL: {0}")]
+    Url(#[from] url::ParseError),
+    #[error("is no URL: {0}")]
+    Uri(#[from] ureq::http::uri::InvalidUri),
+    #[error("must start with http:// or https://")]
+    Scheme,
+}
+
+/// Why a request yielded no body.
+#[derive(Debug, thiserror::Error)]
+pub enum FetchError {
+    #[error(transparent)]
+    Http(#[from] ureq::Error),
+    #[error("it answered with status {0}, not 200")]
+    Status(u16),
+}
+
+/// Builds an HTTP client. `timeout` covers a whole call, from the DNS look-up to the end of the body.
+/// `ca_file` replaces the system's certificate authorities. No HTTP status counts as an error.
 ///
-/// Requests carry secrets, so they go only where they are sent: no redirect is followed, and no
+/// Requests carry secrets, so they go only to their own URL: no redirect is followed, and no
 /// proxy is taken from the environment.
-pub fn agent(timeout: Duration, ca_file: Option<&Path>) -> Result<ureq::Agent, String> {
+pub fn agent(timeout: Duration, ca_file: Option<&Path>) -> Result<ureq::Agent, AgentError> {
     if timeout.is_zero() {
-        return Err("timeout cannot be 0".into());
+        return Err(AgentError::ZeroTimeout);
     }
     let roots = match ca_file {
         Some(path) => read_roots(path)?,
@@ -40,34 +73,34 @@ pub fn agent(timeout: Duration, ca_file: Option<&Path>) -> Result<ureq::Agent, S
     Ok(config.build().new_agent())
 }
 
-/// Checks a service's URL, and returns the part of it that may be logged: passwords and tokens
-/// turn up in all the rest.
-pub fn origin(url: &str) -> Result<String, String> {
-    let parsed = url::Url::parse(url).map_err(|error| format!("is no URL: {error}"))?;
+/// Checks a service's URL, and returns its origin. Only the origin may be logged, since any other
+/// part may hold a password or a token.
+pub fn origin(url: &str) -> Result<String, ServiceUrlError> {
+    let parsed = url::Url::parse(url)?;
     if !matches!(parsed.scheme(), "http" | "https") {
-        return Err("must start with http:// or https://".into());
+        return Err(ServiceUrlError::Scheme);
     }
-    ureq::http::Uri::try_from(url).map_err(|error| format!("is no URL: {error}"))?;
+    ureq::http::Uri::try_from(url)?;
     Ok(parsed.origin().ascii_serialization())
 }
 
-/// The body of an answer with status 200.
+/// Returns the body of a response, whose status must be 200.
 pub fn body(
     response: Result<ureq::http::Response<ureq::Body>, ureq::Error>,
     bytes_max: u64,
-) -> Result<Vec<u8>, String> {
-    let mut response = response.map_err(|error| error.to_string())?;
+) -> Result<Vec<u8>, FetchError> {
+    let mut response = response?;
     if response.status() != 200 {
-        return Err(format!("it answered with status {}, not 200", response.status().as_u16()));
+        return Err(FetchError::Status(response.status().as_u16()));
     }
-    response.body_mut().with_config().limit(bytes_max).read_to_vec().map_err(|e| e.to_string())
+    Ok(response.body_mut().with_config().limit(bytes_max).read_to_vec()?)
 }
 
-fn read_roots(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let problem = |what: &dyn std::fmt::Display| format!("ca_file {}: {what}", path.display());
-    let roots =
-        CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let roots = roots.map_err(|error| problem(&error))?;
+fn read_roots(path: &Path) -> Result<Vec<CertificateDer<'static>>, AgentError> {
+    let bad_file = |source| AgentError::CaFile { path: path.into(), source };
+    let bytes = fs::read(path).map_err(|error| bad_file(pem::Error::Io(error)))?;
+    let roots = CertificateDer::pem_slice_iter(bom::strip(&bytes));
+    let roots = roots.collect::<Result<Vec<_>, _>>().map_err(bad_file)?;
     let (usable, _) = RootCertStore::empty().add_parsable_certificates(roots.iter().cloned());
-    if usable == 0 { Err(problem(&"holds no PEM certificate")) } else { Ok(roots) }
+    if usable == 0 { Err(AgentError::NoCertificate(path.into())) } else { Ok(roots) }
 }

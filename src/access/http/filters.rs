@@ -1,22 +1,36 @@
 use crate::access::api::Permissions;
-use crate::topic::{TopicFilter, TopicName};
+use crate::access::covers::covers;
+use crate::topic::{TopicError, TopicFilter, TopicName};
 
-/// The lists of a service's answer. One that it left out restricts nothing.
+/// The topic filters in a service's response. A list that it omits restricts nothing.
 pub struct FilterLists {
     publish: Option<Vec<String>>,
     subscribe: Option<Vec<String>>,
+}
+
+/// Why a filter in one of the lists is not valid.
+#[derive(Debug, thiserror::Error)]
+pub enum FilterListError {
+    #[error("{list}[{index}] {source}")]
+    Invalid { list: &'static str, index: usize, source: TopicError },
+    #[error("{list}[{index}] must come without $share/NAME/")]
+    Shared { list: &'static str, index: usize },
 }
 
 impl FilterLists {
     pub fn new(
         publish: Option<Vec<String>>,
         subscribe: Option<Vec<String>>,
-    ) -> Result<Self, String> {
-        for (name, list) in [("publish", &publish), ("subscribe", &subscribe)] {
-            for (at, text) in list.iter().flatten().enumerate() {
-                let filter = TopicFilter::new(text).map_err(|why| format!("{name}[{at}] {why}"))?;
+    ) -> Result<Self, FilterListError> {
+        for (list, filters) in [("publish", &publish), ("subscribe", &subscribe)] {
+            for (index, text) in filters.iter().flatten().enumerate() {
+                let filter = TopicFilter::new(text).map_err(|source| FilterListError::Invalid {
+                    list,
+                    index,
+                    source,
+                })?;
                 if filter.group().is_some() {
-                    return Err(format!("{name}[{at}] must come without $share/NAME/"));
+                    return Err(FilterListError::Shared { list, index });
                 }
             }
         }
@@ -40,20 +54,4 @@ impl Permissions for FilterLists {
 
 fn allows(list: &Option<Vec<String>>, test: impl Fn(TopicFilter) -> bool) -> bool {
     list.as_ref().is_none_or(|list| list.iter().any(|rule| test(TopicFilter::trusted(rule))))
-}
-
-/// Whether `rule` matches every topic that `filter` does.
-fn covers(rule: &str, filter: &str) -> bool {
-    if filter.starts_with('$') && rule.starts_with(['+', '#']) {
-        return false;
-    }
-    let mut asked = filter.split('/');
-    for allowed in rule.split('/') {
-        match (allowed, asked.next()) {
-            ("#", _) => return true,
-            (_, Some(level)) if level == allowed || (allowed == "+" && level != "#") => {}
-            _ => return false,
-        }
-    }
-    asked.next().is_none()
 }

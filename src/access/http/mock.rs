@@ -1,4 +1,4 @@
-//! A web server on loopback, and a login to ask it about.
+//! A mock HTTP server on loopback, and a login for tests.
 
 use crate::access::api::{Denial, Grant, Login, Verdict};
 use crate::codec::Version;
@@ -43,7 +43,7 @@ impl Mock {
         mock
     }
 
-    /// Header lines may follow the status.
+    /// Sets the response. Header lines may follow the status.
     pub fn answer(&self, status: &str, body: &str) {
         let length = body.len();
         self.state.lock().response = format!(
@@ -51,14 +51,15 @@ impl Mock {
         );
     }
 
-    /// The head, in lower case, and the body of each.
+    /// Returns each request's head, in lower case, and its body.
     pub fn requests(&self) -> Vec<(String, Vec<u8>)> {
         self.state.lock().requests.clone()
     }
 }
 
 fn serve(stream: impl Read + Write, state: &Mutex<State>) -> io::Result<()> {
-    let (mut stream, mut head) = (BufReader::new(stream), String::new());
+    let mut stream = BufReader::new(stream);
+    let mut head = String::new();
     while stream.read_line(&mut head)? > "\r\n".len() {}
     head.make_ascii_lowercase();
     let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());

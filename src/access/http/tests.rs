@@ -50,7 +50,8 @@ fn it_may_deny_abstain_or_admit_anonymously() {
 
 #[test]
 fn a_doubtful_answer_refuses() {
-    let (mock, elsewhere) = (Mock::start(""), Mock::start(ALLOW));
+    let mock = Mock::start("");
+    let elsewhere = Mock::start(ALLOW);
     let link = link(&mock.url, "");
     for (status, body) in [
         ("500 Oops", ALLOW),
@@ -103,6 +104,14 @@ fn https_trusts_the_ca_file_and_installs_no_provider() {
     let untrusted = link(&mock.url, "").authenticate(&login("pw"));
     assert_eq!(denial(untrusted), Some(Denial::ServerUnavailable));
     assert!(rustls::crypto::CryptoProvider::get_default().is_none());
+}
+
+#[test]
+fn a_ca_file_may_start_with_a_byte_order_mark() {
+    let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("\u{feff}{}", own.cert.pem())).unwrap();
+    agent::agent(Span::seconds(1).0, Some(file.path())).unwrap();
 }
 
 #[test]

@@ -1,9 +1,9 @@
-//! The JSON that goes to the service, and the JSON that comes back.
+//! The JSON request to the service, and its JSON response.
 
-use super::filters::FilterLists;
+use super::filters::{FilterListError, FilterLists};
 use crate::access::ClientLimits;
 use crate::access::api::{Denial, Grant, Login, Verdict};
-use crate::access::review::Basis;
+use crate::access::review::GrantOrigin;
 use crate::model::Class;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -14,7 +14,8 @@ use std::time::{Duration, SystemTime};
 /// The end of the year 9999.
 const EXPIRY_MAX_S: u64 = 253_402_300_799;
 
-/// The client's port is left out: the cache goes by these bytes, and it differs each time.
+/// Returns the request's body. The client's port is omitted: the body is the cache key, and the port
+/// differs for each connection.
 pub fn request(login: &Login) -> Vec<u8> {
     let text = login.password.and_then(|bytes| str::from_utf8(bytes).ok());
     let binary = login.password.filter(|_| text.is_none());
@@ -33,10 +34,10 @@ pub fn request(login: &Login) -> Vec<u8> {
 /// Unknown fields are errors, because a misspelt `publish` would otherwise allow every topic.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Answer {
-    result: Outcome,
-    reason: Option<Reason>,
-    /// Left out, it is the name that the client gave. `null` is anonymous.
+struct ServiceResponse {
+    result: ServiceResult,
+    reason: Option<DenyReason>,
+    /// If it is omitted, the user is the name that the client gave. `null` means anonymous.
     #[serde(default, deserialize_with = "present")]
     user: Option<Option<String>>,
     class: Option<Class>,
@@ -50,7 +51,7 @@ struct Answer {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Outcome {
+enum ServiceResult {
     Allow,
     Deny,
     Abstain,
@@ -58,7 +59,7 @@ enum Outcome {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Reason {
+enum DenyReason {
     BadCredentials,
     NotAuthorized,
     Banned,
@@ -68,25 +69,44 @@ enum Reason {
     QuotaExceeded,
 }
 
-pub fn verdict(body: &[u8], login: &Login) -> Result<Verdict, String> {
-    // serde's own message quotes the text, and a service may echo the password.
-    let answer: Answer = serde_json::from_slice(body).map_err(|error| {
-        let what = if error.is_data() { "a missing, unknown or bad field" } else { "bad JSON" };
-        format!("its answer has {what} at line {}, column {}", error.line(), error.column())
+/// Why the service's response is not valid. No variant holds serde's message, which quotes the
+/// response: a service may echo the password.
+#[derive(Debug, thiserror::Error)]
+pub enum ResponseError {
+    #[error("its answer has bad JSON at line {line}, column {column}")]
+    Syntax { line: usize, column: usize },
+    #[error("its answer has a missing, unknown or bad field at line {line}, column {column}")]
+    Field { line: usize, column: usize },
+    #[error("in its answer, {0}")]
+    Filter(#[from] FilterListError),
+}
+
+/// Parses the service's response.
+pub fn verdict(body: &[u8], login: &Login) -> Result<Verdict, ResponseError> {
+    let answer: ServiceResponse = serde_json::from_slice(body).map_err(|error| {
+        let line = error.line();
+        let column = error.column();
+        if error.is_data() {
+            ResponseError::Field { line, column }
+        } else {
+            ResponseError::Syntax { line, column }
+        }
     })?;
     match answer.result {
-        Outcome::Allow => allow(answer, login),
-        Outcome::Deny => Ok(Verdict::Deny(answer.reason.unwrap_or(Reason::BadCredentials).into())),
-        Outcome::Abstain => Ok(Verdict::Abstain),
+        ServiceResult::Allow => allow(answer, login),
+        ServiceResult::Deny => {
+            Ok(Verdict::Deny(answer.reason.unwrap_or(DenyReason::BadCredentials).into()))
+        }
+        ServiceResult::Abstain => Ok(Verdict::Abstain),
     }
 }
 
-fn allow(answer: Answer, login: &Login) -> Result<Verdict, String> {
+fn allow(answer: ServiceResponse, login: &Login) -> Result<Verdict, ResponseError> {
     let time =
         |seconds: u64| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.min(EXPIRY_MAX_S));
     let mut grant = Grant {
         proof: None,
-        basis: Some(Basis::Http),
+        origin: Some(GrantOrigin::Http),
         is_bound: false,
         user: answer.user.unwrap_or_else(|| login.username.map(String::from)),
         permissions: None,
@@ -99,27 +119,26 @@ fn allow(answer: Answer, login: &Login) -> Result<Verdict, String> {
         return Ok(Verdict::Deny(Denial::NotAuthorized));
     }
     if answer.publish.is_some() || answer.subscribe.is_some() {
-        let lists = FilterLists::new(answer.publish, answer.subscribe);
-        grant.permissions = Some(Arc::new(lists.map_err(|why| format!("in its answer, {why}"))?));
+        grant.permissions = Some(Arc::new(FilterLists::new(answer.publish, answer.subscribe)?));
     }
     Ok(Verdict::Allow(grant))
 }
 
-/// Keeps `null` from passing for a field that was left out. Some languages write an empty list so.
+/// Keeps `null` from counting as an omitted field. Some languages serialize an empty list as `null`.
 fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
     T::deserialize(from).map(Some)
 }
 
-impl From<Reason> for Denial {
-    fn from(reason: Reason) -> Self {
+impl From<DenyReason> for Denial {
+    fn from(reason: DenyReason) -> Self {
         match reason {
-            Reason::BadCredentials => Self::BadCredentials,
-            Reason::NotAuthorized => Self::NotAuthorized,
-            Reason::Banned => Self::Banned,
-            Reason::ClientIdNotValid => Self::ClientIdNotValid,
-            Reason::ServerUnavailable => Self::ServerUnavailable,
-            Reason::ServerBusy => Self::ServerBusy,
-            Reason::QuotaExceeded => Self::QuotaExceeded,
+            DenyReason::BadCredentials => Self::BadCredentials,
+            DenyReason::NotAuthorized => Self::NotAuthorized,
+            DenyReason::Banned => Self::Banned,
+            DenyReason::ClientIdNotValid => Self::ClientIdNotValid,
+            DenyReason::ServerUnavailable => Self::ServerUnavailable,
+            DenyReason::ServerBusy => Self::ServerBusy,
+            DenyReason::QuotaExceeded => Self::QuotaExceeded,
         }
     }
 }

@@ -1,10 +1,11 @@
-//! A key set (RFC 7517) that follows its source.
+//! A key set (RFC 7517) that is refreshed from a file or a URL.
 
-use super::Refusal;
-use super::key::{self, Key};
+use super::key::{self, VerifyingKey};
 use super::token::Signed;
-use crate::access::http::agent;
-use crate::access::review::Proof;
+use super::{JwtSettingsError, TokenError};
+use crate::access::http::agent::{self, FetchError};
+use crate::access::review::Fingerprint;
+use crate::bom;
 use crossbeam_channel::{RecvTimeoutError, Sender};
 use jsonwebtoken::AlgorithmFamily;
 use parking_lot::{Mutex, RwLock};
@@ -14,49 +15,71 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
-use std::{fmt, fs, thread};
+use std::{fmt, fs, io, thread};
 
 const SET_BYTES_MAX: u64 = 1 << 20;
 
-pub enum Source {
+pub enum JwksSource {
     File(PathBuf),
     Url { url: String, origin: String, agent: ureq::Agent },
 }
 
 pub struct Jwks {
-    shared: Arc<Shared>,
-    /// Dropping it ends the thread that refreshes.
+    shared: Arc<JwksState>,
+    /// Dropping it stops the refresh thread.
     _stop: Sender<()>,
 }
 
-struct Shared {
-    source: Source,
+struct JwksState {
+    source: JwksSource,
     cooldown: Duration,
     /// `None` until the source has been read.
-    keys: RwLock<Option<Arc<[Key]>>>,
-    /// Counts the reads that may have withdrawn a key.
+    keys: RwLock<Option<Arc<[VerifyingKey]>>>,
+    /// Counts the reads that may have removed a key.
     withdrawals: AtomicU64,
-    /// Held for the length of a read, so that all who want one share it. A token with a known key
-    /// never takes it.
-    last_read: Mutex<Option<Read>>,
+    /// Held during a read, so that concurrent callers share one read. A token with a known key never
+    /// takes this lock.
+    last_read: Mutex<Option<LastRead>>,
 }
 
 #[derive(Clone, Copy)]
-struct Read {
+struct LastRead {
     ended_at: Instant,
     succeeded: bool,
 }
 
+/// Why a key set cannot be loaded from its source.
+#[derive(Debug, thiserror::Error)]
+pub enum JwksError {
+    #[error(transparent)]
+    Read(#[from] io::Error),
+    #[error(transparent)]
+    Fetch(#[from] FetchError),
+    #[error("bad JSON: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error("it has no \"keys\" list")]
+    NoKeyList,
+}
+
 impl Jwks {
-    /// A file must be good now. A URL is first read in the background.
-    pub fn start(source: Source, interval: Duration, cooldown: Duration) -> Result<Self, String> {
-        let keys = match &source {
-            Source::File(_) => {
-                Some(source.read().map_err(|problem| format!("{source}: {problem}"))?)
-            }
-            Source::Url { .. } => None,
-        };
-        let shared = Arc::new(Shared {
+    /// Starts the refresh thread. A file must be valid now. A URL is first read in the background.
+    pub fn start(
+        source: JwksSource,
+        interval: Duration,
+        cooldown: Duration,
+    ) -> Result<Self, JwtSettingsError> {
+        let keys =
+            match &source {
+                JwksSource::File(path) => {
+                    let keys = source.read();
+                    Some(keys.map_err(|source| JwtSettingsError::JwksFile {
+                        path: path.clone(),
+                        source,
+                    })?)
+                }
+                JwksSource::Url { .. } => None,
+            };
+        let shared = Arc::new(JwksState {
             source,
             cooldown: cooldown.min(interval),
             keys: RwLock::new(keys.map(Arc::from)),
@@ -70,12 +93,13 @@ impl Jwks {
             while stopped.recv_timeout(pause()) == Err(RecvTimeoutError::Timeout) {}
         };
         let started = thread::Builder::new().name("jwks".into()).spawn(follow);
-        started.map_err(|error| format!("cannot start a thread: {error}"))?;
+        started.map_err(JwtSettingsError::Thread)?;
         Ok(Self { shared, _stop: stop })
     }
 
-    /// Also true while the source has not been read, so that its outage ends no connection.
-    pub fn may_have(&self, fingerprint: Proof) -> bool {
+    /// Returns whether the set has this key. It also returns true until the source has been read, so
+    /// that an outage closes no connection.
+    pub fn may_have(&self, fingerprint: Fingerprint) -> bool {
         self.shared.keys.read().as_deref().is_none_or(|keys| key::has(keys, fingerprint))
     }
 
@@ -83,23 +107,23 @@ impl Jwks {
         self.shared.withdrawals.load(SeqCst)
     }
 
-    pub fn verify(&self, signed: &Signed) -> Result<Proof, Refusal> {
+    pub fn verify(&self, signed: &Signed) -> Result<Fingerprint, TokenError> {
         let check = || {
             let keys = self.shared.keys.read().clone().unwrap_or_default();
             key::verify(&keys, signed)
         };
         match check() {
-            // No read can bring a secret.
-            Err(Refusal::NoKey) if signed.algorithm.family() != AlgorithmFamily::Hmac => {
-                if self.shared.refresh() { check() } else { Err(Refusal::KeysUnavailable) }
+            // A key set never holds an HMAC secret, so a refresh cannot help such a token.
+            Err(TokenError::NoKey) if signed.algorithm.family() != AlgorithmFamily::Hmac => {
+                if self.shared.refresh() { check() } else { Err(TokenError::KeysUnavailable) }
             }
             outcome => outcome,
         }
     }
 }
 
-impl Shared {
-    /// Reads the source unless that was done within the cooldown, which so bounds the log too.
+impl JwksState {
+    /// Reads the source, unless that was done within the cooldown, which also limits the log lines.
     /// Returns whether the last read succeeded.
     fn refresh(&self) -> bool {
         let mut last = self.last_read.lock();
@@ -110,11 +134,11 @@ impl Shared {
         if let Err(problem) = &outcome {
             log::warn!("{}: {problem}; the keys stay as they were", self.source);
         }
-        *last = Some(Read { ended_at: Instant::now(), succeeded: outcome.is_ok() });
+        *last = Some(LastRead { ended_at: Instant::now(), succeeded: outcome.is_ok() });
         outcome.is_ok()
     }
 
-    fn replace(&self, keys: Arc<[Key]>) {
+    fn replace(&self, keys: Arc<[VerifyingKey]>) {
         let old = self.keys.write().replace(keys.clone());
         if old.is_none_or(|old| !old.iter().all(|key| key::has(&keys, key.fingerprint))) {
             self.withdrawals.fetch_add(1, SeqCst);
@@ -122,17 +146,16 @@ impl Shared {
     }
 }
 
-impl Source {
-    fn read(&self) -> Result<Vec<Key>, String> {
+impl JwksSource {
+    fn read(&self) -> Result<Vec<VerifyingKey>, JwksError> {
         let bytes = match self {
-            Self::File(path) => fs::read(path).map_err(|error| error.to_string())?,
+            Self::File(path) => fs::read(path)?,
             Self::Url { url, agent, .. } => agent::body(agent.get(url).call(), SET_BYTES_MAX)?,
         };
-        let json = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
-        let set: Value = serde_json::from_slice(json).map_err(|why| format!("bad JSON: {why}"))?;
-        let listed = set.get("keys").and_then(Value::as_array).ok_or("it has no \"keys\" list")?;
-        // An empty set is taken as it is: that is how an issuer withdraws its last key.
-        let keys: Vec<_> = listed.iter().filter_map(Key::from_jwk).collect();
+        let set: Value = serde_json::from_slice(bom::strip(&bytes))?;
+        let listed = set.get("keys").and_then(Value::as_array).ok_or(JwksError::NoKeyList)?;
+        // An empty set is accepted: that is how an issuer withdraws its last key.
+        let keys: Vec<_> = listed.iter().filter_map(VerifyingKey::from_jwk).collect();
         if keys.is_empty() {
             log::warn!("{self} has no RSA, P-256, P-384 or Ed25519 key for signatures");
         }
@@ -140,7 +163,7 @@ impl Source {
     }
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for JwksSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(path) => write!(f, "the key set {}", path.display()),

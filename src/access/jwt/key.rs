@@ -1,8 +1,8 @@
-//! Keys, and the check of a signature against them.
+//! Verification keys, and the check of a token's signature.
 
-use super::Refusal;
 use super::token::Signed;
-use crate::access::review::Proof;
+use super::{JwtSettingsError, TokenError};
+use crate::access::review::Fingerprint;
 use jsonwebtoken::crypto::aws_lc::DEFAULT_PROVIDER;
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
@@ -17,54 +17,64 @@ const P256: Oid = Oid::new_unwrap("1.2.840.10045.3.1.7");
 const P384: Oid = Oid::new_unwrap("1.3.132.0.34");
 const ED25519: Oid = Oid::new_unwrap("1.3.101.112");
 
-pub struct Key {
+pub struct VerifyingKey {
     /// Without one, the key is tried whatever id a token names.
     id: Option<String>,
-    /// The key's kind settles these, so no token can have a public key used as an HMAC secret.
+    /// The key's type determines these, so no token can have a public key used as an HMAC secret.
     algorithms: Vec<Algorithm>,
     material: DecodingKey,
-    /// Stands for the material.
-    pub fingerprint: Proof,
+    /// The fingerprint of `material`.
+    pub fingerprint: Fingerprint,
+}
+
+/// Why a PEM file yields no public keys. The message follows the file's name.
+#[derive(Debug, thiserror::Error)]
+pub enum PublicKeyError {
+    #[error("has a key that is damaged, or not RSA, P-256, P-384 or Ed25519")]
+    Unsupported,
+    #[error("has no BEGIN PUBLIC KEY block; `openssl pkey -pubout` writes one")]
+    Missing,
 }
 
 /// Returns the fingerprint of the key that signed it.
-pub fn verify(keys: &[Key], signed: &Signed) -> Result<Proof, Refusal> {
-    let mut outcome = Err(Refusal::NoKey);
+pub fn verify(keys: &[VerifyingKey], signed: &Signed) -> Result<Fingerprint, TokenError> {
+    let mut outcome = Err(TokenError::NoKey);
     for key in keys.iter().filter(|key| key.is_for(signed)) {
-        // Not `jsonwebtoken::decode`, which would settle the provider for the whole process.
+        // `jsonwebtoken::decode` would install a crypto provider for the whole process.
         let verifier = (DEFAULT_PROVIDER.verifier_factory)(&signed.algorithm, &key.material);
         if verifier.is_ok_and(|it| it.verify(signed.message, &signed.signature).is_ok()) {
             return Ok(key.fingerprint);
         }
-        outcome = Err(Refusal::Signature);
+        outcome = Err(TokenError::Signature);
     }
     outcome
 }
 
-pub fn has(keys: &[Key], fingerprint: Proof) -> bool {
+pub fn has(keys: &[VerifyingKey], fingerprint: Fingerprint) -> bool {
     keys.iter().any(|key| key.fingerprint == fingerprint)
 }
 
-impl Key {
-    pub fn from_secret(secret: &[u8]) -> Result<Self, String> {
+impl VerifyingKey {
+    pub fn from_secret(secret: &[u8]) -> Result<Self, JwtSettingsError> {
         if secret.trim_ascii_start().starts_with(b"-----BEGIN") {
-            return Err("the secret is a PEM file; a public key goes in public_key_file".into());
+            return Err(JwtSettingsError::SecretIsPem);
         }
-        let material = DecodingKey::from_secret(secret).map_err(|_| "the secret is empty")?;
+        let material =
+            DecodingKey::from_secret(secret).map_err(|_| JwtSettingsError::EmptySecret)?;
         if secret.len() < 32 {
             log::warn!("a JWT secret of under 32 bytes may be guessed from any one token");
         }
         let algorithms = AlgorithmFamily::Hmac.algorithms().into();
-        Ok(Self { id: None, algorithms, material, fingerprint: Proof::of(secret) })
+        Ok(Self { id: None, algorithms, material, fingerprint: Fingerprint::of(secret) })
     }
 
-    /// Each `PUBLIC KEY` block of a PEM file.
-    pub fn from_pem(pem: &[u8]) -> Result<Vec<Self>, &'static str> {
+    /// Returns a key for each `PUBLIC KEY` block of a PEM file.
+    pub fn from_pem(pem: &[u8]) -> Result<Vec<Self>, PublicKeyError> {
         let blocks = SubjectPublicKeyInfoDer::pem_slice_iter(pem);
         let keys: Option<Vec<_>> = blocks.map(|der| Self::from_der(&der.ok()?)).collect();
-        let keys = keys.ok_or("has a key that is damaged, or not RSA, P-256, P-384 or Ed25519")?;
+        let keys = keys.ok_or(PublicKeyError::Unsupported)?;
         if keys.is_empty() {
-            return Err("has no BEGIN PUBLIC KEY block; `openssl pkey -pubout` writes one");
+            return Err(PublicKeyError::Missing);
         }
         Ok(keys)
     }
@@ -81,10 +91,10 @@ impl Key {
             (ED25519, _) => (vec![Algorithm::EdDSA], DecodingKey::from_ed_der(bytes)),
             _ => return None,
         };
-        Some(Self { id: None, algorithms, material, fingerprint: Proof::of(bytes) })
+        Some(Self { id: None, algorithms, material, fingerprint: Fingerprint::of(bytes) })
     }
 
-    /// `None` for all but a public key for signatures. A secret in a published set is no secret.
+    /// Returns `None` for anything but a public signature key. A published HMAC secret is not secret.
     pub fn from_jwk(jwk: &Value) -> Option<Self> {
         let text = |name: &str| jwk.get(name).and_then(Value::as_str);
         let operations = jwk.get("key_ops").and_then(Value::as_array);
@@ -106,7 +116,7 @@ impl Key {
         }
         let material = DecodingKey::from_jwk(&serde_json::from_value::<Jwk>(jwk.clone()).ok()?);
         let id = text("kid").map(String::from);
-        let fingerprint = Proof::of(["n", "e", "x", "y"].map(text));
+        let fingerprint = Fingerprint::of(["n", "e", "x", "y"].map(text));
         let key = Self { id, algorithms, material: material.ok()?, fingerprint };
         (!key.algorithms.is_empty()).then_some(key)
     }

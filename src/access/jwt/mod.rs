@@ -8,30 +8,30 @@ mod settings;
 mod tests;
 mod token;
 
-pub use settings::JwtSettings;
+pub use settings::{JwtSettings, JwtSettingsError};
 
 use super::api::{Authenticator, Denial, Grant, Login, Verdict};
-use super::review::{Basis, Revocable};
-use claims::Expected;
+use super::review::{GrantOrigin, Revocable};
+use claims::ExpectedClaims;
 use jwks::Jwks;
-use key::Key;
+use key::VerifyingKey;
 use std::time::SystemTime;
 use token::Token;
 
 struct Jwt {
     keys: Keys,
-    expected: Expected,
+    expected: ExpectedClaims,
 }
 
 enum Keys {
-    Secret(Key),
-    Public(Vec<Key>),
+    Secret(VerifyingKey),
+    Public(Vec<VerifyingKey>),
     Set(Jwks),
 }
 
-/// Why a token was refused. None of them quotes it.
+/// Why a token was refused. No variant quotes the token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-enum Refusal {
+enum TokenError {
     #[error("it is malformed, or has a critical header")]
     Malformed,
     #[error("no key is for its algorithm and key id")]
@@ -43,7 +43,7 @@ enum Refusal {
     #[error("it has expired")]
     Expired,
     #[error("it is not valid yet")]
-    Early,
+    NotYetValid,
     #[error("its {0} claim is missing or wrong")]
     Claim(&'static str),
 }
@@ -53,16 +53,16 @@ impl Authenticator for Jwt {
         let Some(token) = login.password.and_then(Token::recognize) else {
             return Verdict::Abstain;
         };
-        self.check(&token, login.client_id).map_or_else(
-            |refusal| {
-                log::debug!("the token of {:?} is refused: {refusal}", login.client_id);
-                Verdict::Deny(match refusal {
-                    Refusal::KeysUnavailable => Denial::ServerUnavailable,
+        match self.check(&token, login.client_id) {
+            Ok(grant) => Verdict::Allow(grant),
+            Err(error) => {
+                log::debug!("the token of {:?} is refused: {error}", login.client_id);
+                Verdict::Deny(match error {
+                    TokenError::KeysUnavailable => Denial::ServerUnavailable,
                     _ => Denial::BadCredentials,
                 })
-            },
-            Verdict::Allow,
-        )
+            }
+        }
     }
 
     /// An HMAC takes microseconds. A public key takes a hundred times that.
@@ -72,8 +72,8 @@ impl Authenticator for Jwt {
 }
 
 impl Revocable for Jwt {
-    fn upholds(&self, _client_id: &str, grant: &Grant) -> bool {
-        let Some(Basis::Token { expected, key }) = grant.basis else { return false };
+    fn still_accepts(&self, _client_id: &str, grant: &Grant) -> bool {
+        let Some(GrantOrigin::Token { expected, key }) = grant.origin else { return false };
         let has_key = match &self.keys {
             Keys::Secret(secret) => secret.fingerprint == key,
             Keys::Public(keys) => key::has(keys, key),
@@ -95,7 +95,7 @@ impl Revocable for Jwt {
 }
 
 impl Jwt {
-    fn check(&self, token: &Token, client_id: &str) -> Result<Grant, Refusal> {
+    fn check(&self, token: &Token, client_id: &str) -> Result<Grant, TokenError> {
         let signed = token.signed()?;
         let key = match &self.keys {
             Keys::Secret(key) => key::verify(std::slice::from_ref(key), &signed),
@@ -103,7 +103,7 @@ impl Jwt {
             Keys::Set(set) => set.verify(&signed),
         }?;
         Ok(Grant {
-            basis: Some(Basis::Token { expected: self.expected.fingerprint(), key }),
+            origin: Some(GrantOrigin::Token { expected: self.expected.fingerprint(), key }),
             is_bound: self.expected.client_id_claim.is_some(),
             ..self.expected.grant(&token.claims()?, client_id, SystemTime::now())?
         })

@@ -22,7 +22,7 @@ fn token(header: Value, claims: &Value, sign: impl Fn(&[u8]) -> Vec<u8>) -> Stri
 }
 
 fn hs256(secret: &str, claims: &Value) -> String {
-    let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
+    let key = hmac::VerifyingKey::new(hmac::HMAC_SHA256, secret.as_bytes());
     token(json!({"alg": "HS256"}), claims, |message| hmac::sign(&key, message).as_ref().into())
 }
 
@@ -30,7 +30,7 @@ fn ann() -> Value {
     json!({"sub": "ann", "exp": LATER})
 }
 
-/// A key set of one new key, and a token that it signed.
+/// Returns a key set with one new key, and a token that the key signed.
 fn issue(id: &str) -> (String, String) {
     let pair = KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
     let x = BASE64.encode(pair.public_key_raw());
@@ -58,7 +58,7 @@ fn a_password_is_left_to_other_links_and_a_bad_token_is_not() {
         assert!(matches!(link.authenticate(&login(password)), Verdict::Abstain));
     }
     let unsigned = token(json!({"alg": "none"}), &ann(), |_| Vec::new());
-    let for_others = hs256(SECRET, &json!({"sub": "ann", "exp": LATER, "aud": "mail"}));
+    let for_others = hs256(SECRET, &json!({"sub": "ann", "exp": LATER, "aud": "other"}));
     for token in [hs256("other", &ann()), unsigned, for_others, hs256(SECRET, &json!([]))] {
         assert_eq!(denial(link.authenticate(&login(&token))), BAD);
     }
@@ -120,7 +120,8 @@ fn a_public_key_checks_its_own_kind_and_is_never_a_secret() {
 
 #[test]
 fn an_unknown_key_id_reads_the_set_again() {
-    let ((old_set, old), (new_set, new)) = (issue("old"), issue("new"));
+    let (old_set, old) = issue("old");
+    let (new_set, new) = issue("new");
     let mock = Mock::start(&old_set);
     let link = link(&format!("jwks_url = {:?}\njwks_cooldown = '1ns'\ntimeout = '60s'", mock.url));
     granted(link.authenticate(&login(&old)));

@@ -1,6 +1,6 @@
 //! The compact form of a signed token (RFC 7515).
 
-use super::Refusal;
+use super::TokenError;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use jsonwebtoken::Algorithm;
@@ -18,7 +18,7 @@ pub struct Token<'a> {
     signature: &'a str,
 }
 
-/// `jwk`, `jku` and `x5u` are not read: a token does not get to bring its own key.
+/// `jwk`, `jku` and `x5u` are not read: a token must not supply its own key.
 #[derive(Deserialize)]
 struct Header {
     alg: String,
@@ -26,7 +26,7 @@ struct Header {
     crit: Option<IgnoredAny>,
 }
 
-/// What it takes to check the signature.
+/// The parts of a token that the signature check needs.
 pub struct Signed<'a> {
     pub algorithm: Algorithm,
     pub key_id: Option<&'a str>,
@@ -35,7 +35,7 @@ pub struct Signed<'a> {
 }
 
 impl<'a> Token<'a> {
-    /// `None` for an ordinary password, even one with two dots in it.
+    /// Splits a token into its parts. Returns `None` for an ordinary password, even one with two dots.
     pub fn recognize(password: &'a [u8]) -> Option<Self> {
         // A token that was read from a file tends to keep its line end.
         let (message, signature) = str::from_utf8(password.trim_ascii()).ok()?.rsplit_once('.')?;
@@ -43,21 +43,21 @@ impl<'a> Token<'a> {
         Some(Self { header: decode(header)?, message, payload, signature })
     }
 
-    pub fn signed(&self) -> Result<Signed<'_>, Refusal> {
+    pub fn signed(&self) -> Result<Signed<'_>, TokenError> {
         if self.header.crit.is_some() {
-            return Err(Refusal::Malformed); // RFC 7515, 4.1.11: no extension is known here.
+            return Err(TokenError::Malformed); // RFC 7515, 4.1.11: no extension is known here.
         }
         Ok(Signed {
-            // `none` is not among them.
-            algorithm: self.header.alg.parse().map_err(|_| Refusal::NoKey)?,
+            // The algorithm `none` does not parse.
+            algorithm: self.header.alg.parse().map_err(|_| TokenError::NoKey)?,
             key_id: self.header.kid.as_deref(),
             message: self.message.as_bytes(),
-            signature: URL_SAFE_NO_PAD.decode(self.signature).map_err(|_| Refusal::Malformed)?,
+            signature: URL_SAFE_NO_PAD.decode(self.signature).map_err(|_| TokenError::Malformed)?,
         })
     }
 
-    pub fn claims(&self) -> Result<Claims, Refusal> {
-        decode(self.payload).ok_or(Refusal::Malformed)
+    pub fn claims(&self) -> Result<Claims, TokenError> {
+        decode(self.payload).ok_or(TokenError::Malformed)
     }
 }
 

@@ -1,31 +1,51 @@
-//! Changes to the text of a password file. Lines that they are not about stay byte for byte.
+//! Edits the text of a password file. Other users' lines stay the same, byte for byte.
 
-use super::lines::{BOM, Line};
-use super::{Hash, Scheme};
+use super::lines::PasswordLine;
+use super::{Hash, HashError, PasswordLineError, Scheme};
+use crate::bom::{self, BOM};
 
-/// Refuses a name that would not be read back as it is.
-pub fn check_user(user: &str) -> Result<(), String> {
-    let why = if user.is_empty() || user.len() > 65_535 {
-        "must have 1 to 65,535 bytes"
-    } else if user.contains(':') || user.contains(char::is_control) {
-        "cannot hold a colon or a control character"
-    } else if user.trim() != user || user.starts_with(['#', '\u{feff}']) {
-        "cannot start with #, or start or end with a space"
-    } else {
-        return Ok(());
-    };
-    Err(format!("a user name in a password file {why}"))
+/// Why a password file cannot hold a user name.
+#[derive(Debug, thiserror::Error)]
+pub enum UserNameError {
+    #[error("a user name in a password file must have 1 to 65,535 bytes")]
+    Length,
+    #[error("a user name in a password file cannot hold a colon or a control character")]
+    Character,
+    #[error("a user name in a password file cannot start with #, or start or end with a space")]
+    StartOrEnd,
 }
 
-/// Replaces the user's hash where it stands, or adds a line.
+/// Why the plain-text passwords of a file cannot be hashed.
+#[derive(Debug, thiserror::Error)]
+pub enum HashFileError {
+    #[error(transparent)]
+    Line(#[from] PasswordLineError),
+    #[error(transparent)]
+    Hash(#[from] HashError),
+}
+
+/// Refuses a name that would not be read back as it is.
+pub fn check_user(user: &str) -> Result<(), UserNameError> {
+    if user.is_empty() || user.len() > 65_535 {
+        Err(UserNameError::Length)
+    } else if user.contains(':') || user.contains(char::is_control) {
+        Err(UserNameError::Character)
+    } else if bom::trim(user) != user || user.starts_with('#') {
+        Err(UserNameError::StartOrEnd)
+    } else {
+        Ok(())
+    }
+}
+
+/// Replaces the user's hash in place, or adds a line.
 pub fn set(text: &[u8], user: &str, hash: &Hash) -> Vec<u8> {
-    let mut edited = start_like(text);
+    let mut edited = bom_of(text);
     let mut found = false;
-    for line in Line::all(text) {
+    for line in PasswordLine::all(text) {
         match line.entry() {
             Ok(Some(entry)) if entry.user == user => {
                 if !std::mem::replace(&mut found, true) {
-                    // What looks like a comment behind a plain password may be a part of it.
+                    // What looks like a comment after a plain-text password may be a part of it.
                     let plain = Hash::is_plain_text(entry.hash());
                     let comment = entry.secret.strip_prefix(entry.hash()).filter(|_| !plain);
                     edited.extend(entry_line(text, user, hash, comment.unwrap_or("")));
@@ -35,7 +55,7 @@ pub fn set(text: &[u8], user: &str, hash: &Hash) -> Vec<u8> {
         }
     }
     if !found {
-        if !matches!(edited.strip_prefix(BOM).unwrap_or(&edited), [] | [.., b'\n']) {
+        if !matches!(bom::strip(&edited), [] | [.., b'\n']) {
             edited.extend(line_ending(text).as_bytes());
         }
         edited.extend(entry_line(text, user, hash, ""));
@@ -43,20 +63,22 @@ pub fn set(text: &[u8], user: &str, hash: &Hash) -> Vec<u8> {
     edited
 }
 
-/// `None` if the user is not there.
+/// Removes the user's lines. Returns `None` if the user is not there.
 pub fn remove(text: &[u8], user: &str) -> Option<Vec<u8>> {
-    let is_users = |line: &Line| matches!(line.entry(), Ok(Some(entry)) if entry.user == user);
-    Line::all(text).find(is_users)?;
-    let mut edited = start_like(text);
-    edited.extend(Line::all(text).filter(|line| !is_users(line)).flat_map(|line| line.bytes));
+    let is_users =
+        |line: &PasswordLine| matches!(line.entry(), Ok(Some(entry)) if entry.user == user);
+    PasswordLine::all(text).find(is_users)?;
+    let mut edited = bom_of(text);
+    edited
+        .extend(PasswordLine::all(text).filter(|line| !is_users(line)).flat_map(|line| line.bytes));
     Some(edited)
 }
 
-/// Hashes the passwords that are in plain text. Doing it twice does no harm.
-pub fn hash_plain_text(text: &[u8], scheme: Scheme) -> Result<Vec<u8>, String> {
-    let mut edited = start_like(text);
-    for line in Line::all(text) {
-        match line.entry().map_err(|bad| bad.to_string())? {
+/// Hashes the passwords that are in plain text, and leaves hashes as they are.
+pub fn hash_plain_text(text: &[u8], scheme: Scheme) -> Result<Vec<u8>, HashFileError> {
+    let mut edited = bom_of(text);
+    for line in PasswordLine::all(text) {
+        match line.entry()? {
             Some(entry) if Hash::is_plain_text(entry.hash()) => {
                 let hash = Hash::new(scheme, entry.secret.as_bytes())?;
                 edited.extend(entry_line(text, entry.user, &hash, ""));
@@ -67,12 +89,12 @@ pub fn hash_plain_text(text: &[u8], scheme: Scheme) -> Result<Vec<u8>, String> {
     Ok(edited)
 }
 
-fn start_like(text: &[u8]) -> Vec<u8> {
-    if text.starts_with(BOM) { BOM.into() } else { Vec::new() }
+fn bom_of(text: &[u8]) -> Vec<u8> {
+    if text.starts_with(BOM.as_bytes()) { BOM.into() } else { Vec::new() }
 }
 
 fn line_ending(text: &[u8]) -> &'static str {
-    let first = Line::all(text).next();
+    let first = PasswordLine::all(text).next();
     if first.is_some_and(|line| line.bytes.ends_with(b"\r\n")) { "\r\n" } else { "\n" }
 }
 

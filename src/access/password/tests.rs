@@ -1,9 +1,7 @@
-use super::gate::Gate;
-use super::rewrite::{NewOwner, rewrite};
+use super::semaphore::Semaphore;
 use super::*;
 use crate::codec::Version;
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
+use std::fs;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 /// Written by `mosquitto_passwd` 2.0 (alice, bob), by that of 2.1.2 built with Argon2 (carol, dave,
@@ -42,7 +40,7 @@ pub fn login<'a>(
     }
 }
 
-/// `None` for an abstention, which is the only way in which these links refuse.
+/// Returns `None` for an abstention, which is the only way in which these links refuse.
 pub fn granted(verdict: Verdict) -> Option<Grant> {
     match verdict {
         Verdict::Allow(grant) => Some(grant),
@@ -92,12 +90,12 @@ fn login_that_lacks_a_part_abstains() {
 }
 
 #[test]
-fn stranger_is_refused_even_with_his_decoys_password() {
+fn unknown_user_is_refused_even_with_the_decoys_password() {
     assert!(!admits(&parse(FILE.lines().next().unwrap()), "stranger", "wonder"));
 }
 
 #[test]
-fn strangers_cost_what_users_do_and_each_always_the_same() {
+fn unknown_users_cost_what_known_ones_do_and_each_always_the_same() {
     let costs = |file: PasswordFile| -> Vec<_> {
         (0..600).map(|n| file.hash_for(&format!("stranger{n}")).unwrap().0.cost()).collect()
     };
@@ -149,7 +147,7 @@ fn bad_line_is_named_and_not_quoted() {
     let file = tempfile::NamedTempFile::new().unwrap();
     for (line, wanted) in cases {
         fs::write(&file, format!("{FILE}{line}\n")).unwrap();
-        let error = PasswordFile::load(file.path()).err().unwrap();
+        let error = PasswordFile::load(file.path()).err().unwrap().to_string();
         assert!(error.contains(&format!("{:?}, line 7: ", file.path())), "{error}");
         assert!(error.contains(wanted) && !error.contains("hunter2"), "{error}");
     }
@@ -176,31 +174,13 @@ fn only_plain_text_is_hashed() {
 }
 
 #[test]
-fn rewrite_keeps_mode_owner_and_links() {
-    let folder = tempfile::tempdir().unwrap();
-    let (path, link) = (folder.path().join("file"), folder.path().join("link"));
-    symlink(&path, &link).unwrap();
-    assert!(rewrite(&link, NewOwner::Caller, |_| Ok(vec![])).is_err(), "the link dangles");
-    rewrite(&path, NewOwner::Caller, |_| Ok(b"a".into())).unwrap();
-    assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, 0o600);
-
-    fs::set_permissions(&path, Permissions::from_mode(0o640)).unwrap();
-    let _only_root_can = chown(&path, Some(1883), Some(1883));
-    let access = || fs::metadata(&path).map(|file| (file.mode(), file.uid(), file.gid())).unwrap();
-    let before = access();
-    rewrite(&link, NewOwner::Caller, |old| Ok([old.unwrap(), b"b"].concat())).unwrap();
-    assert!(rewrite(&link, NewOwner::Caller, |_| Err("no".into())).is_err());
-    assert_eq!((fs::read(&path).unwrap(), access()), (b"ab".into(), before));
-    assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
-}
-
-#[test]
-fn gate_lets_no_more_in_than_it_has_places() {
-    let (gate, inside) = (Gate::new(2), AtomicUsize::new(0));
+fn semaphore_admits_no_more_threads_than_it_has_permits() {
+    let semaphore = Semaphore::new(2);
+    let inside = AtomicUsize::new(0);
     std::thread::scope(|scope| {
         for _ in 0..8 {
             scope.spawn(|| {
-                let _pass = gate.enter();
+                let _permit = semaphore.acquire();
                 assert!(inside.fetch_add(1, SeqCst) < 2);
                 std::thread::sleep(std::time::Duration::from_millis(5));
                 inside.fetch_sub(1, SeqCst);

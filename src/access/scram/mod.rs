@@ -12,15 +12,15 @@ use super::password::random;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use messages::{ClientFinal, ClientFirst};
 
-/// The Authentication Method that names it.
+/// The name of the Authentication Method.
 pub const METHOD: &str = "SCRAM-SHA-256";
 
 /// Where an exchange finds its users.
 pub trait Accounts: Send {
-    /// For an unknown user a decoy, the same each time.
+    /// Returns the user's verifier. An unknown user gets a decoy, which is the same each time.
     fn verifier(&self, client_id: &str, user: &str) -> Verifier;
 
-    /// `None` unless `proved` is still this user's: it may have been revoked since the challenge.
+    /// Returns the user's grant, or `None` if `proved` has been revoked since the challenge.
     fn grant(&self, client_id: &str, user: &str, proved: &Verifier) -> Option<Grant>;
 }
 
@@ -39,14 +39,34 @@ struct Challenge {
     user: String,
     verifier: Verifier,
     header: String,
-    /// The client's and then the server's.
+    /// The client's nonce, followed by the server's.
     nonce: String,
     /// The first two messages, as the proof covers them.
     transcript: String,
 }
 
 /// Why an exchange failed. It is for the log; the client is never told.
-type Failure = &'static str;
+#[derive(Debug, thiserror::Error)]
+enum ScramError {
+    #[error("its message is malformed")]
+    Malformed,
+    #[error("its message is too long")]
+    TooLong,
+    #[error("it demands channel binding")]
+    ChannelBinding,
+    #[error("it asks to act as another user")]
+    OtherAuthorizationId,
+    #[error("SASLprep forbids its user name")]
+    ForbiddenUserName,
+    #[error("the user name in its CONNECT is another")]
+    UserNameMismatch,
+    #[error("its second message does not repeat the header and the nonce")]
+    HeaderOrNonceMismatch,
+    #[error("the user is unknown or the password wrong")]
+    BadCredentials,
+    #[error("the exchange is over")]
+    Finished,
+}
 
 impl<A: Accounts> Scram<A> {
     pub fn new(accounts: A) -> Self {
@@ -56,11 +76,16 @@ impl<A: Accounts> Scram<A> {
         Self { accounts, state }
     }
 
-    fn challenge(&mut self, login: &Login, data: &[u8], our_nonce: &str) -> Result<Step, Failure> {
+    fn challenge(
+        &mut self,
+        login: &Login,
+        data: &[u8],
+        our_nonce: &str,
+    ) -> Result<Step, ScramError> {
         let first = ClientFirst::parse(data)?;
         let same = |name| stringprep::saslprep(name).is_ok_and(|name| name == first.user);
         if !login.username.is_none_or(same) {
-            return Err("the user name in its CONNECT is another");
+            return Err(ScramError::UserNameMismatch);
         }
         let verifier = self.accounts.verifier(login.client_id, &first.user);
         let nonce = format!("{}{our_nonce}", first.nonce);
@@ -76,16 +101,20 @@ impl<A: Accounts> Scram<A> {
         Ok(Step::Challenge(reply.into()))
     }
 
-    fn conclude(&self, login: &Login, data: &[u8], sent: &Challenge) -> Result<Step, Failure> {
-        const WRONG: Failure = "the user is unknown or the password wrong";
+    fn conclude(&self, login: &Login, data: &[u8], sent: &Challenge) -> Result<Step, ScramError> {
         let last = ClientFinal::parse(data)?;
         if last.header != sent.header.as_bytes() || last.nonce != sent.nonce {
-            return Err("its second message does not repeat the header and the nonce");
+            return Err(ScramError::HeaderOrNonceMismatch);
         }
         let transcript = format!("{},{}", sent.transcript, last.without_proof);
-        let signature = sent.verifier.check_proof(&transcript, &last.proof).ok_or(WRONG)?;
-        let grant =
-            self.accounts.grant(login.client_id, &sent.user, &sent.verifier).ok_or(WRONG)?;
+        let signature = sent
+            .verifier
+            .check_proof(&transcript, &last.proof)
+            .ok_or(ScramError::BadCredentials)?;
+        let grant = self
+            .accounts
+            .grant(login.client_id, &sent.user, &sent.verifier)
+            .ok_or(ScramError::BadCredentials)?;
         let reply = format!("v={}", BASE64_STANDARD.encode(signature));
         Ok(Step::Done(Verdict::Allow(grant), reply.into()))
     }
@@ -96,7 +125,7 @@ impl<A: Accounts> Exchange for Scram<A> {
         let step = match std::mem::replace(&mut self.state, State::Over) {
             State::New { server_nonce } => self.challenge(login, data, &server_nonce),
             State::Challenged(challenge) => self.conclude(login, data, &challenge),
-            State::Over => Err("the exchange is over"),
+            State::Over => Err(ScramError::Finished),
         };
         step.unwrap_or_else(|why| {
             log::debug!("SCRAM failed for client {:?}: {why}", login.client_id);

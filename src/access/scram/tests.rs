@@ -37,7 +37,7 @@ pub fn challenge(step: Step) -> Option<String> {
     }
 }
 
-/// The user, and the server's last message.
+/// Returns the admitted user, and the server's last message.
 pub fn outcome(step: Step) -> Option<(String, String)> {
     let Step::Done(verdict, data) = step else { panic!("challenged again") };
     let grant = granted(verdict);
@@ -45,29 +45,32 @@ pub fn outcome(step: Step) -> Option<(String, String)> {
     Some((grant?.user.unwrap(), String::from_utf8(data).unwrap()))
 }
 
-/// The client's second message.
+/// Returns the client's second message.
 pub fn answer(first: &str, challenge: &str, password: &str) -> String {
     let bare = first.splitn(3, ',').last().unwrap();
     let header = BASE64_STANDARD.encode(first.strip_suffix(bare).unwrap());
     let fields: Vec<_> = challenge.split(',').map(|field| &field[2..]).collect();
-    let (salt, iterations) =
-        (BASE64_STANDARD.decode(fields[1]).unwrap(), fields[2].parse().unwrap());
+    let salt = BASE64_STANDARD.decode(fields[1]).unwrap();
+    let iterations = fields[2].parse().unwrap();
     let mut salted = [0; 32];
     pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, iterations, &salt, password.as_bytes(), &mut salted);
-    let (key, start) = (sign(&salted, "Client Key"), format!("c={header},r={}", fields[0]));
+    let key = sign(&salted, "Client Key");
+    let start = format!("c={header},r={}", fields[0]);
     let proof = xor(&key, &sign(&sha256(&key), &format!("{bare},{challenge},{start}")));
     format!("{start},p={}", BASE64_STANDARD.encode(proof))
 }
 
 fn user_after(connect_user: Option<&str>, first: &str) -> Option<String> {
-    let (mut server, login) = (server(), login("id", connect_user, None));
+    let mut server = server();
+    let login = login("id", connect_user, None);
     let challenge = challenge(server.step(&login, first.as_bytes()))?;
     Some(outcome(server.step(&login, answer(first, &challenge, "pencil").as_bytes()))?.0)
 }
 
 #[test]
 fn rfc_example_is_answered_byte_for_byte_and_only_once() {
-    let (mut server, login) = (server(), login("id", None, None));
+    let mut server = server();
+    let login = login("id", None, None);
     assert_eq!(challenge(server.step(&login, CLIENT_FIRST.as_bytes())).unwrap(), SERVER_FIRST);
     let done = outcome(server.step(&login, CLIENT_FINAL.as_bytes()));
     assert_eq!(done, Some(("user".into(), SERVER_FINAL.into())));
@@ -76,7 +79,8 @@ fn rfc_example_is_answered_byte_for_byte_and_only_once() {
 
 #[test]
 fn recorded_exchange_cannot_be_replayed() {
-    let (mut server, login) = (Scram::new(Everyone), login("id", None, None));
+    let mut server = Scram::new(Everyone);
+    let login = login("id", None, None);
     challenge(server.step(&login, CLIENT_FIRST.as_bytes())).unwrap();
     assert_eq!(outcome(server.step(&login, CLIENT_FINAL.as_bytes())), None);
 }
@@ -90,7 +94,8 @@ fn wrong_second_messages_fail() {
     ];
     wrong.extend((0..CLIENT_FINAL.len()).step_by(7).map(|end| CLIENT_FINAL[..end].into()));
     for last in wrong {
-        let (mut server, login) = (server(), login("id", None, None));
+        let mut server = server();
+        let login = login("id", None, None);
         server.step(&login, CLIENT_FIRST.as_bytes());
         assert_eq!(outcome(server.step(&login, last.as_bytes())), None, "{last}");
     }

@@ -1,19 +1,20 @@
-//! What a server keeps of a password. It checks a SCRAM proof and a plain password alike.
+//! The stored form of a password. It can check both a SCRAM proof and a plain password.
 
-use crate::access::password::{DecoyKey, ITERATIONS_MAX, random};
+use crate::access::password::{DecoyKey, ITERATIONS_MAX, RandomError, random};
 use aws_lc_rs::{digest, hmac, pbkdf2};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use std::num::NonZeroU32;
 use subtle::ConstantTimeEq;
 
-/// The least that RFC 7677 recommends. A small device pays it at each login.
+/// The minimum that RFC 7677 recommends. A small device computes this many at each login.
 const ITERATIONS: NonZeroU32 = NonZeroU32::new(4096).unwrap();
 const SALT_BYTES: usize = 16;
 
 type Key = [u8; 32];
 
-/// As text, `SCRAM-SHA-256$ITERATIONS:SALT$STORED_KEY:SERVER_KEY`. It is secret, so not `Debug`.
+/// Its text form is `SCRAM-SHA-256$ITERATIONS:SALT$STORED_KEY:SERVER_KEY`. It is secret, so it is not
+/// `Debug`.
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Verifier {
@@ -23,8 +24,12 @@ pub struct Verifier {
     server_key: Key,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("a password is no SCRAM-SHA-256 verifier of at most {ITERATIONS_MAX} iterations")]
+pub struct ParseVerifierError;
+
 impl Verifier {
-    pub fn new(password: &[u8]) -> Result<Self, String> {
+    pub fn new(password: &[u8]) -> Result<Self, RandomError> {
         Ok(Self::derive(password, random::<SALT_BYTES>()?.into(), ITERATIONS))
     }
 
@@ -40,7 +45,8 @@ impl Verifier {
         Self { iterations, salt, stored_key, server_key: sign(&salted, "Server Key") }
     }
 
-    /// One that no password fits, and that looks and costs like `model`, or else like a new one.
+    /// Returns a verifier that no password matches. Its cost and salt length are those of `model`, or
+    /// else those of a new verifier.
     pub fn decoy(key: &DecoyKey, user: &str, model: Option<&Self>) -> Self {
         Self {
             iterations: model.map_or(ITERATIONS, Self::iterations),
@@ -66,7 +72,8 @@ impl Verifier {
         self.stored_key.ct_eq(&other.stored_key).into()
     }
 
-    /// If the proof is right, the signature by which the client can tell that we knew its password.
+    /// Checks the client's proof. If it is right, returns the server signature, which authenticates
+    /// the server to the client.
     pub(super) fn check_proof(&self, transcript: &str, proof: &Key) -> Option<Key> {
         let client_key = xor(proof, &sign(&self.stored_key, transcript));
         let right: bool = sha256(&client_key).ct_eq(&self.stored_key).into();
@@ -75,8 +82,8 @@ impl Verifier {
 
     fn parse(text: &str) -> Option<Self> {
         let decode = |text| BASE64_STANDARD.decode(text).ok();
-        let (recipe, keys) = text.strip_prefix("SCRAM-SHA-256$")?.split_once('$')?;
-        let (iterations, salt) = recipe.split_once(':')?;
+        let (parameters, keys) = text.strip_prefix("SCRAM-SHA-256$")?.split_once('$')?;
+        let (iterations, salt) = parameters.split_once(':')?;
         let (stored_key, server_key) = keys.split_once(':')?;
         Some(Self {
             iterations: iterations
@@ -91,14 +98,10 @@ impl Verifier {
 }
 
 impl TryFrom<String> for Verifier {
-    type Error = String;
+    type Error = ParseVerifierError;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        Self::parse(&text).ok_or_else(|| {
-            format!(
-                "a password is no SCRAM-SHA-256 verifier of at most {ITERATIONS_MAX} iterations"
-            )
-        })
+    fn try_from(text: String) -> Result<Self, ParseVerifierError> {
+        Self::parse(&text).ok_or(ParseVerifierError)
     }
 }
 

@@ -81,7 +81,12 @@ impl Fields {
             return Err("a credential needs --client-id, --username or both".into());
         }
         let wanted = self.password.is_some() || self.ask_password || (is_new && !self.no_password);
-        wanted.then(|| Verifier::new(&obtain_password(self.password.clone())?)).transpose()
+        wanted
+            .then(|| {
+                Verifier::new(&obtain_password(self.password.clone())?)
+                    .map_err(|error| error.to_string())
+            })
+            .transpose()
     }
 
     pub fn apply(&self, to: &mut Credential, password: Option<&Verifier>) -> Result<(), String> {
@@ -98,7 +103,7 @@ impl Fields {
             to.rules.get_or_insert_default().subscribe = rules;
         }
         if let Some(rules) = &to.rules {
-            rules.compile()?;
+            rules.compile().map_err(|error| error.to_string())?;
         }
         for setting in &self.limit {
             to.limits = with_limit(to.limits, setting)

@@ -51,7 +51,10 @@ impl Route {
 
 impl Api {
     pub fn new(broker: Located) -> Result<Self, String> {
-        Ok(Self { agent: agent(TIMEOUT, broker.ca_file.as_deref())?, broker })
+        Ok(Self {
+            agent: agent(TIMEOUT, broker.ca_file.as_deref()).map_err(|error| error.to_string())?,
+            broker,
+        })
     }
 
     pub fn get(&self, route: &Route) -> Result<Value, String> {

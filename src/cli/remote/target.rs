@@ -114,7 +114,7 @@ fn read_line(path: &Path) -> io::Result<String> {
     if text.len() as u64 > FILE_BYTES_MAX {
         return Err(io::Error::other(format!("it has more than {FILE_BYTES_MAX} bytes")));
     }
-    Ok(text.trim_start_matches('\u{feff}').trim().into())
+    Ok(crate::bom::trim(&text).into())
 }
 
 fn unreadable(path: &Path, error: &io::Error) -> String {

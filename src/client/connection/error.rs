@@ -18,7 +18,7 @@ pub enum ConnectionError {
     #[error("{0}")]
     Io(io::Error),
     /// TLS or WebSocket failed.
-    #[error("{}", .0.0)]
+    #[error("{0}")]
     Transport(Fault),
     #[error("it sent what is not MQTT: {0}")]
     Decode(#[from] DecodeError),

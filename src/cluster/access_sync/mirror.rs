@@ -3,8 +3,8 @@
 use super::Synced;
 use super::merge::{Base, digest_of, entries, text_of};
 use super::replica::Replica;
-use crate::access::password::rewrite::{NewOwner, rewrite};
 use crate::api::edit_results::{self, EditResult, digest};
+use crate::atomic_file::{self, NewOwner};
 use crate::model::wall_us;
 use std::collections::HashSet;
 use std::fs;
@@ -157,7 +157,7 @@ impl<T: Synced> Mirror<T> {
     /// The name comes from the content, so that trying again makes no further copy.
     fn set_aside(&self, bytes: &[u8], why: &str) -> Result<(), String> {
         let copy = self.path.with_file_name(format!("{}.refused-{}", T::FILE, &digest(bytes)[..8]));
-        rewrite(&copy, NewOwner::Folder, |_| Ok(bytes.into()))?;
+        atomic_file::write(&copy, NewOwner::Folder, bytes).map_err(|error| error.to_string())?;
         log::error!("{why}; the file is kept as {copy:?}, and replaced with what the cluster has");
         Ok(())
     }
@@ -181,14 +181,16 @@ impl<T: Synced> Mirror<T> {
         let bytes = T::render(all.into_iter().map(|(_, item)| item).collect(), &about.decoy_key)?;
         if found != Some(&bytes) {
             self.rewrites += 1;
-            rewrite(&self.path, NewOwner::Folder, |now| match now == found {
+            atomic_file::update(&self.path, NewOwner::Folder, |now| match now == found {
                 true => Ok(bytes.clone()),
                 false => Err(format!("{:?} is being edited", self.path)),
-            })?;
+            })
+            .map_err(|error| error.to_string())?;
         }
         let text = serde_json::to_vec(&base).map_err(|error| error.to_string())?;
         (self.base, self.digest) = (base, None);
-        rewrite(&self.base_path, NewOwner::Folder, |_| Ok(text.clone()))?;
+        atomic_file::write(&self.base_path, NewOwner::Folder, &text)
+            .map_err(|error| error.to_string())?;
         self.digest = Some(digest(&bytes));
         Ok(())
     }

@@ -168,7 +168,8 @@ impl Synchronizer {
     /// Made by the first node.
     fn about(&mut self, data_dir: &Path) -> Result<About, String> {
         if self.replica.value(ABOUT).is_none() {
-            let (id, decoy_key) = (hex::encode(random::<16>()?), hex::encode(random::<32>()?));
+            let id = hex::encode(random::<16>().map_err(|error| error.to_string())?);
+            let decoy_key = hex::encode(random::<32>().map_err(|error| error.to_string())?);
             let decoy_key = file::decoy_key(data_dir).unwrap_or(decoy_key);
             let text = serde_json::to_string(&About { id, decoy_key }).ok();
             self.runtime.block_on(self.replica.commit(|replica| match replica.value(ABOUT) {

@@ -62,12 +62,12 @@ impl Synced for Credential {
     }
 
     fn parse(bytes: &[u8], path: &Path) -> Result<Vec<Self>, String> {
-        file::parse(bytes, path)
+        file::parse(bytes, path).map_err(|error| error.to_string())
     }
 
     fn render(mut all: Vec<Self>, decoy_key: &str) -> Result<Vec<u8>, String> {
         all.sort_by(|a, b| a.name.cmp(&b.name));
-        file::render(all, decoy_key)
+        file::render(all, decoy_key).map_err(|error| error.to_string())
     }
 
     fn enforce(broker: &dyn SyncedBroker) -> Result<usize, Error> {
@@ -94,12 +94,12 @@ impl Synced for Ban {
     }
 
     fn parse(bytes: &[u8], path: &Path) -> Result<Vec<Self>, String> {
-        bans::parse(bytes, path)
+        bans::parse(bytes, path).map_err(|error| error.to_string())
     }
 
     fn render(mut all: Vec<Self>, _: &str) -> Result<Vec<u8>, String> {
         all.sort_by(|a, b| (a.kind, &a.value).cmp(&(b.kind, &b.value)));
-        bans::render(all)
+        Ok(bans::render(all))
     }
 
     fn enforce(broker: &dyn SyncedBroker) -> Result<usize, Error> {

@@ -125,7 +125,7 @@ fn with_tls(
 
 fn read(key: &str, path: &Path) -> Result<String, NatsError> {
     let text = fs::read_to_string(path).map_err(|error| unusable(key, path, error))?;
-    Ok(text.trim_start_matches('\u{feff}').trim().into())
+    Ok(crate::bom::trim(&text).into())
 }
 
 fn unusable(key: &str, path: &Path, why: impl std::fmt::Display) -> NatsError {

@@ -49,7 +49,7 @@ impl BridgeConfig {
             dialer.check_use_of(&settings.tls).map(|()| dialer)
         };
         let dialers = settings.urls.iter().map(dial).collect::<Result<_, _>>();
-        let dialers = dialers.map_err(|error| SetupError::Url(error.into()))?;
+        let dialers = dialers.map_err(SetupError::Url)?;
         let mut connect = connect_settings(settings, node)?;
         let local_id = super::session_id(name).as_str().to_owned();
         let state_topic = state_topic(settings, &connect.client_id)?;

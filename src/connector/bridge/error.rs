@@ -25,7 +25,7 @@ pub enum SetupError {
     #[error("urls is empty; give one such as \"mqtt://host:1883\"")]
     NoUrls,
     #[error("{0}")]
-    Url(Box<dyn std::error::Error + Send + Sync>),
+    Url(crate::transport::DialerError),
     #[error("it needs 1 to {max} [[bridge.topic]] tables")]
     TopicCount { max: usize },
     #[error("topic {filter:?}: {cause}")]

@@ -1,7 +1,7 @@
 //! The HTTP side of a webhook.
 
 use super::WebhookSettings;
-use crate::access::http::agent::{agent, origin};
+use crate::access::http::agent::{AgentError, ServiceUrlError, agent, origin};
 use crate::model::Span;
 use ureq::http::header::CONTENT_TYPE;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri};
@@ -32,20 +32,20 @@ pub enum PostError {
 #[derive(Debug, thiserror::Error)]
 pub enum WebhookError {
     #[error("webhook.url {0}")]
-    Origin(Box<dyn std::error::Error + Send + Sync>),
+    Origin(ServiceUrlError),
     #[error("webhook.url is no URL")]
     Url,
     #[error("webhook.headers: {0:?} is no valid header")]
     Header(String),
     #[error("webhook.{0}")]
-    Agent(Box<dyn std::error::Error + Send + Sync>),
+    Agent(AgentError),
     #[error("webhook: {0}")]
     System(#[from] std::io::Error),
 }
 
 impl Endpoint {
     pub fn new(settings: &WebhookSettings) -> Result<Self, WebhookError> {
-        let origin = origin(&settings.url).map_err(|error| WebhookError::Origin(error.into()))?;
+        let origin = origin(&settings.url).map_err(WebhookError::Origin)?;
         let uri = settings.url.parse().map_err(|_| WebhookError::Url)?;
         let mut headers =
             HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
@@ -56,7 +56,7 @@ impl Endpoint {
         }
         let timeout = settings.timeout.unwrap_or(Span::seconds(5)).0;
         let agent = agent(timeout, settings.ca_file.as_deref());
-        let agent = agent.map_err(|error| WebhookError::Agent(error.into()))?;
+        let agent = agent.map_err(WebhookError::Agent)?;
         Ok(Self { agent, uri, origin, headers })
     }
 

@@ -27,8 +27,9 @@ impl Work<'_> {
         if self.plan.files.iter().any(|(path, _)| *path == roles_path) {
             return Err("the plugin can be loaded only once".into());
         }
-        let mut file = File::parse(&fs::read(path).map_err(|error| error.to_string())?)?;
-        Roles::new(&file)?;
+        let mut file = File::parse(&fs::read(path).map_err(|error| error.to_string())?)
+            .map_err(|error| error.to_string())?;
+        Roles::new(&file).map_err(|error| error.to_string())?;
         let version = self.version.or(file.is_from_2_1().then_some(Version::V2_1));
         self.check_rules(&file, version)?;
         file.wildcards_cover_dollar = version.map(|version| version != Version::V2_1);

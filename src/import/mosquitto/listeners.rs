@@ -89,7 +89,10 @@ impl Work<'_> {
         let url = |host: &String| Some(format!("{scheme}://{}{path}", authority(host, port?)));
         let urls: Vec<_> = hosts(section, local_only).iter().filter_map(url).collect();
         opener.inspect(|line| line.carried(urls.join(" and ")));
-        self.plan.faults.extend(urls.iter().find_map(|url| url.parse::<ListenUrl>().err()));
+        self.plan.faults.extend(
+            urls.iter()
+                .find_map(|url| url.parse::<ListenUrl>().map_err(|error| error.to_string()).err()),
+        );
         let origin = opener.map_or("Mosquitto's default listener.".into(), Line::label);
         Some(Listener { urls, origin, table: further_keys(section, is_websocket), tls, access })
     }

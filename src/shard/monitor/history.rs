@@ -48,10 +48,14 @@ impl Monitor {
 
     /// Records the end of a connection, and notes whether its client id flaps.
     pub fn record_end(&mut self, client_id: &ClientId, connection: ConnectionRecord) {
-        let ended = (client_id, &connection, self.now.wall_ms());
-        if let Some((flap, is_new)) =
-            self.flapping.note(ended, &self.history, &self.flapping_settings)
-        {
+        let now_ms = self.now.wall_ms();
+        if let Some((flap, is_new)) = self.flapping.note(
+            client_id,
+            &connection,
+            now_ms,
+            &self.history,
+            &self.flapping_settings,
+        ) {
             self.log_throttle.note_flap(client_id, flap, is_new);
             self.counters.flapping.set(self.flapping.count() as u64);
             self.wants_summary = true;

@@ -1,8 +1,10 @@
-//! The JSON that Mosquitto's dynamic-security plugin keeps.
+//! The JSON file of Mosquitto's dynamic-security plugin.
 //!
-//! An unknown key is an error: Mosquitto reads keys in any case, and one that is passed over here
-//! could be a restriction.
+//! An unknown key is an error: Mosquitto reads keys in any letter case, so a key that was ignored
+//! here could be a restriction.
 
+use super::RolesError;
+use crate::bom;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
@@ -36,7 +38,7 @@ pub struct Defaults {
     pub unsubscribe: bool,
 }
 
-/// What concerns logging in is read for an import, and never written again.
+/// The login fields are read for an import, and are never serialized.
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Client {
@@ -47,7 +49,7 @@ pub struct Client {
     textname: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     textdescription: Option<String>,
-    /// Mosquitto goes by the groups' own lists.
+    /// It is ignored, since Mosquitto uses the groups' own member lists.
     #[serde(skip_serializing, rename = "groups")]
     _groups: Option<IgnoredAny>,
     #[serde(skip_serializing)]
@@ -99,7 +101,7 @@ pub struct RoleName {
 pub struct Role {
     pub rolename: String,
     #[serde(default)]
-    pub acls: Vec<Rule>,
+    pub acls: Vec<RoleRule>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allowwildcardsubs: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -110,7 +112,7 @@ pub struct Role {
 
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub struct Rule {
+pub struct RoleRule {
     pub acltype: Kind,
     pub topic: String,
     #[serde(default)]
@@ -131,29 +133,29 @@ pub enum Kind {
 }
 
 impl File {
-    /// Whether it has a key that no older Mosquitto writes.
+    /// Returns whether the file has a key that only Mosquitto 2.1 and later write.
     pub fn is_from_2_1(&self) -> bool {
         self.change_index.is_some()
             || self.clients.iter().any(|each| each.encoded_password.is_some())
     }
 
-    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        serde_json::from_slice(bytes).map_err(|error| {
+    pub fn parse(bytes: &[u8]) -> Result<Self, RolesError> {
+        serde_json::from_slice(bom::strip(bytes)).map_err(|error| {
             let text = error.to_string();
-            match text.rsplit_once(", expected ") {
+            let redacted = match text.rsplit_once(", expected ") {
                 // serde quotes a value of the wrong type, and that may be a password.
                 Some((found, wanted)) if found.starts_with("invalid") => {
                     format!("expected {wanted}")
                 }
                 _ => text.replace(char::is_control, " "),
-            }
+            };
+            RolesError::Json { redacted }
         })
     }
 }
 
 impl Client {
-    /// As a password file has it. Without one the client cannot log in.
+    /// Returns the password hash in the format of a password file. Without one the client cannot log in.
     pub fn hash(&self) -> Option<String> {
         self.encoded_password.clone().or_else(|| {
             let (salt, digest) = (self.salt.as_ref()?, self.password.as_ref()?);

@@ -6,19 +6,20 @@ mod file;
 pub use file::{File, Kind};
 
 use super::decide::is_reserved;
-use super::{Action, Decision, Dialect, line};
+use super::line::{self, AclFilterError};
+use super::{Action, Decision, Dialect};
 use crate::access::api::Permissions;
 use ahash::{AHashMap, AHashSet};
 use compact_str::CompactString;
-use file::{Defaults, Role, RoleName, Rule};
+use file::{Defaults, Role, RoleName, RoleRule};
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-/// Places in `Roles::roles`, in the order in which they are asked.
+/// Indexes into `Roles::roles`, in the order in which the roles are checked.
 type Order = Arc<[u32]>;
 
 pub struct Roles {
-    /// Each with its rules in the order in which they are asked.
+    /// Each role's rules are in the order in which they are checked.
     roles: Vec<Role>,
     users: AHashMap<CompactString, Order>,
     anonymous: Order,
@@ -26,7 +27,7 @@ pub struct Roles {
     wildcards_cover_dollar: Option<bool>,
 }
 
-/// The roles as they bear on one client.
+/// The roles, applied to one client.
 pub struct ClientRoles {
     roles: Arc<Roles>,
     /// `None` for a user that the file does not list, who may do nothing.
@@ -35,15 +36,29 @@ pub struct ClientRoles {
     user: Option<CompactString>,
 }
 
+/// Why a dynamic-security file is not valid.
+#[derive(Debug, thiserror::Error)]
+pub enum RolesError {
+    #[error("{redacted}")]
+    Json { redacted: String },
+    #[error("the {what} {name:?} is there twice; remove one")]
+    Duplicate { what: &'static str, name: String },
+    #[error("the role {role:?}: {source}")]
+    Filter { role: String, source: AclFilterError },
+}
+
 impl Roles {
-    pub fn new(file: &File) -> Result<Self, String> {
-        let places = unique("role", file.roles.iter().map(|role| &*role.rolename))?;
+    pub fn new(file: &File) -> Result<Self, RolesError> {
+        let indexes = unique("role", file.roles.iter().map(|role| &*role.rolename))?;
         let groups = unique("group", file.groups.iter().map(|group| &*group.groupname))?;
         unique("client", file.clients.iter().map(|client| &*client.username))?;
         let ranked = |names: &[RoleName]| {
             let mut names: Vec<_> = names.iter().collect();
             names.sort_by_key(|&name| (Reverse(name.priority), &name.rolename));
-            names.iter().filter_map(|name| places.get(&*name.rolename).copied()).collect::<Vec<_>>()
+            names
+                .iter()
+                .filter_map(|name| indexes.get(&*name.rolename).copied())
+                .collect::<Vec<_>>()
         };
         let of_groups: Vec<_> = file.groups.iter().map(|group| ranked(&group.roles)).collect();
         let mut memberships: AHashMap<&str, Vec<_>> = AHashMap::new();
@@ -78,22 +93,22 @@ impl Roles {
 }
 
 fn unique<'a>(
-    what: &str,
+    what: &'static str,
     names: impl Iterator<Item = &'a str>,
-) -> Result<AHashMap<&'a str, u32>, String> {
-    let mut places = AHashMap::new();
-    for (name, place) in names.zip(0..) {
-        if places.insert(name, place).is_some() {
-            return Err(format!("the {what} {name:?} is there twice; remove one"));
+) -> Result<AHashMap<&'a str, u32>, RolesError> {
+    let mut indexes = AHashMap::new();
+    for (name, index) in names.zip(0..) {
+        if indexes.insert(name, index).is_some() {
+            return Err(RolesError::Duplicate { what, name: name.into() });
         }
     }
-    Ok(places)
+    Ok(indexes)
 }
 
-fn in_order(mut role: Role) -> Result<Role, String> {
+fn in_order(mut role: Role) -> Result<Role, RolesError> {
     for rule in &role.acls {
         line::check_filter(&rule.topic)
-            .map_err(|problem| format!("the role {:?}: {problem}", role.rolename))?;
+            .map_err(|source| RolesError::Filter { role: role.rolename.clone(), source })?;
     }
     let mut seen = AHashSet::new();
     role.acls.retain(|rule| seen.insert((rule.acltype, rule.topic.clone())));
@@ -108,18 +123,21 @@ impl ClientRoles {
         Self { roles, order, client_id: client_id.into(), user: user.map(CompactString::from) }
     }
 
-    /// A filter is taken with its `$share/NAME/`.
+    /// Decides on a topic or a filter. A filter includes its `$share/NAME/` prefix.
     pub fn decide(&self, action: Action, topic: &str) -> Decision {
         if action != Action::Subscribe && is_reserved(Dialect::DynamicSecurity, action, topic) {
             return Decision::Reserved;
         }
         let Some(order) = &self.order else { return Decision::Unmatched };
-        for &place in order.iter() {
-            let role = &self.roles.roles[place as usize];
-            let barred = role.allowwildcardsubs == Some(false) && topic.contains(['+', '#']);
-            let rule = || role.acls.iter().find(|rule| self.applies(rule, action, topic));
-            if let Some(allowed) = if barred { Some(false) } else { rule().map(|r| r.allow) } {
-                return Decision::ByRole { allowed, role: Some(place) };
+        for &index in order.iter() {
+            let role = &self.roles.roles[index as usize];
+            let is_barred = role.allowwildcardsubs == Some(false) && topic.contains(['+', '#']);
+            if is_barred {
+                return Decision::ByRole { allowed: false, role: Some(index) };
+            }
+            if let Some(rule) = role.acls.iter().find(|rule| self.applies(rule, action, topic)) {
+                let allowed = rule.allow;
+                return Decision::ByRole { allowed, role: Some(index) };
             }
         }
         let allowed = match action {
@@ -131,7 +149,7 @@ impl ClientRoles {
         Decision::ByRole { allowed, role: None }
     }
 
-    fn applies(&self, rule: &Rule, action: Action, topic: &str) -> bool {
+    fn applies(&self, rule: &RoleRule, action: Action, topic: &str) -> bool {
         let hidden = topic.starts_with('$') && !rule.topic.starts_with('$');
         match (rule.acltype, action) {
             (Kind::SubscribeLiteral, Action::Subscribe) => rule.topic == topic,
@@ -147,7 +165,7 @@ impl ClientRoles {
         }
     }
 
-    /// Whether the rule matches all that `topic`, which may be a filter, does.
+    /// Returns whether the rule matches everything that `topic`, which may be a filter, matches.
     fn covers(&self, rule: &str, topic: &str) -> bool {
         let mut levels = topic.split('/');
         let names = |name: Option<&str>, level| name == Some(level) && !matches!(level, "" | "+");
