@@ -2,7 +2,8 @@
 """Runs a takeover storm and QoS 1 and 2 traffic on a cluster, while it injects faults.
 
 It starts three NATS servers and three nodes on loopback, and kills, pauses and partitions them.
-Exits 0 if all checks pass, 1 on a violation, 2 if the storm could not be run. See docs/storms.md.
+Exits 0 if all checks pass, 1 on a violation, 2 if the storm could not be run.
+See docs/internals/storms.md.
 """
 
 import argparse

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Repeatedly kills a broker with SIGKILL under load, and checks that it loses nothing.
 
-Exits 0 if all checks pass, 1 on a violation, 2 if the loop could not be run. See docs/storms.md.
+Exits 0 if all checks pass, 1 on a violation, 2 if the loop could not be run.
+See docs/internals/storms.md.
 """
 
 import argparse

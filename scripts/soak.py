@@ -4,7 +4,7 @@
 A checked flow with subscription churn and takeovers runs throughout. Each cycle adds clients that
 connect and disconnect, a storm, and a durable backlog that fills and drains. Every third cycle adds
 a temporary burst of connections, subscriptions and retained topics. The variable BATONMQ names the
-program. See docs/bench.md.
+program. See docs/internals/measuring.md.
 """
 
 import argparse

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Runs takeover storms against an MQTT broker, and checks what its subscribers receive.
 
-Exits 0 if all checks pass, 1 on a violation, 2 if the storm could not be run. See docs/storms.md.
+Exits 0 if all checks pass, 1 on a violation, 2 if the storm could not be run.
+See docs/internals/storms.md.
 """
 
 import argparse

@@ -1,4 +1,5 @@
-//! The admin port: the API that docs/api.md describes, the console, the metrics and the health check.
+//! The admin port: the API that docs/reference/api.md describes, the console, the metrics and the
+//! health check.
 //!
 //! It has one thread, with an async runtime. Shards are reached by mail, a page at a time, and other
 //! nodes through [`crate::broker::query`].

@@ -26,8 +26,8 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use validate::ConfigError;
 
-/// A broker's settings, as docs/configuration.md lists them. The default is that of the daemon
-/// without arguments, except that it has no admin port.
+/// A broker's settings, as docs/reference/configuration.md lists them. The default is that of the
+/// daemon without arguments, except that it has no admin port.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {

@@ -1,4 +1,5 @@
-//! Turns the settings and the state of another broker into ours. docs/migrating.md is the manual.
+//! Turns the settings and the state of another broker into ours. docs/reference/import.md is the
+//! manual.
 //!
 //! Each line of the other broker's configuration ends with a verdict, and one that nothing here
 //! recognises stops the import: the result is never more open than the original.

@@ -25,7 +25,7 @@ const REST: &[(Verdict, &str, &[&str])] = &[
     (
         Verdict::Refused,
         "Java code cannot run here; put a password_file or an acl_file in its place, or see \
-         docs/jwt-and-http.md",
+         docs/reference/jwt-and-http.md",
         &["authenticator_class", "authorizator_class"],
     ),
     (Verdict::NotNeeded, "it belongs to authenticator_class", &["authenticator.db."]),
@@ -64,7 +64,7 @@ const REST: &[(Verdict, &str, &[&str])] = &[
     (Verdict::NotNeeded, "the admin port has the metrics", &["metrics"]),
     (
         Verdict::Unsupported,
-        "Java code cannot run here; docs/library.md has hooks",
+        "Java code cannot run here; docs/reference/library.md has hooks",
         &["intercept.handler"],
     ),
 ];
@@ -161,7 +161,7 @@ fn listeners(all: &Section, access: Access, plan: &mut Plan) -> Vec<Listener> {
             Some(line) if !matches!(key, "port" | "websocket_port") => {
                 line.refuse(
                     "a Java key store cannot be read; import without this line, and add the \
-                     listener as docs/migrating.md shows",
+                     listener as docs/guides/migrating.md shows",
                 );
                 None
             }

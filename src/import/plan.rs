@@ -65,7 +65,7 @@ impl Plan {
     pub(super) fn text(&self) -> String {
         let mut text = comment(
             "Written by `batonmq import`. The comment above a setting names the line that it \
-             comes from. docs/configuration.md lists all settings.",
+             comes from. docs/reference/configuration.md lists all settings.",
         );
         let unsupported = self.lines.0.iter().filter_map(|line| match line.verdict()? {
             (Verdict::Unsupported, effect) => {

@@ -1,4 +1,5 @@
-//! The log: its format, its writer, its compaction and its recovery. docs/storage.md is the manual.
+//! The log: its format, its writer, its compaction and its recovery. docs/reference/storage.md is
+//! the manual.
 //!
 //! [`Writer`], [`Compaction`] and [`load`] are plain steps over a [`Disk`]. `service` runs them on
 //! threads; the simulator runs them one at a time.

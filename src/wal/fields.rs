@@ -1,4 +1,4 @@
-//! The field types of the log. docs/storage.md describes them.
+//! The field types of the log. docs/internals/log-format.md describes them.
 
 use crate::codec::{PacketId, put_varint};
 use crate::model::StoredId;

@@ -9,7 +9,8 @@ use std::num::{NonZeroU32, NonZeroUsize};
 
 /// One change to durable state. An `owner` is a session or a shared group.
 ///
-/// This is the stored format, which docs/storage.md sets out: a tag or a field never changes.
+/// This is the stored format, which docs/internals/log-format.md sets out: a tag or a field never
+/// changes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record<'a> {
     /// With `routing`, it is unsettled. With `retained`, it replaces its topic's retained message.

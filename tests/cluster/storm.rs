@@ -1,5 +1,5 @@
-//! A short run of the cluster storm that docs/storms.md describes. It needs Python 3.11 and
-//! nats-server.
+//! A short run of the cluster storm that docs/internals/storms.md describes. It needs Python 3.11
+//! and nats-server.
 
 use std::process::Command;
 

@@ -1,4 +1,4 @@
-//! A few rounds of the loop that docs/storms.md describes. It needs Python 3.11.
+//! A few rounds of the loop that docs/internals/storms.md describes. It needs Python 3.11.
 
 use std::process::Command;
 

@@ -1,4 +1,4 @@
-//! A data folder from the outside, read as docs/storage.md describes it.
+//! A data folder from the outside, read as docs/internals/log-format.md describes it.
 
 use crate::support::{Daemon, batonmq};
 use std::collections::BTreeMap;

@@ -1,4 +1,4 @@
-//! What a number of connections needs of each limit. docs/operations.md gives the reasons.
+//! What a number of connections needs of each limit. docs/guides/install.md gives the reasons.
 
 use super::machine::Machine;
 use serde::Serialize;
@@ -9,7 +9,7 @@ const OTHER_PROGRAMS_FILES: u64 = 8192;
 /// What the listeners ask for.
 const BACKLOG_MAX: u64 = 65_535;
 const BASE_BYTES: u64 = 128 << 20;
-/// The figures of docs/benchmarks.md for an idle client, rounded up.
+/// The figures of docs/reference/benchmarks.md for an idle client, rounded up.
 const CLIENT_BYTES: u64 = 1 << 10;
 const TLS_CLIENT_BYTES: u64 = 9 << 10;
 /// In /proc/slabinfo: the socket with its inode, dentry and file, and epoll's two entries.

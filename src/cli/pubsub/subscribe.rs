@@ -41,7 +41,7 @@ pub struct Arguments {
     /// Print the topic before the payload
     #[arg(short, long)]
     verbose: bool,
-    /// Print like this: %t topic, %p payload, %j JSON; docs/client.md has the rest
+    /// Print like this: %t topic, %p payload, %j JSON; docs/reference/client.md has the rest
     #[arg(short = 'F', allow_hyphen_values = true)]
     format: Option<String>,
     /// Print no line feed after a message

@@ -1,4 +1,4 @@
-//! Requests to the admin API, which docs/api.md describes.
+//! Requests to the admin API, which docs/reference/api.md describes.
 
 use super::Outcome;
 use super::target::Located;

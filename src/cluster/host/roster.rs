@@ -1,7 +1,8 @@
 //! The list of a cluster's nodes: one key, changed by compare-and-set.
 //!
-//! A replica can lack changes, or have one that nobody was told of (docs/nats.md). So the roster counts
-//! its own revisions, and a process that knows better than what it reads writes that back.
+//! A replica can lack changes, or have one that nobody was told of
+//! (docs/internals/nats-streams.md). So the roster counts its own revisions, and a process that
+//! knows better than what it reads writes that back.
 
 use crate::cluster::nats::{Bucket, NatsError};
 use serde::{Deserialize, Serialize};

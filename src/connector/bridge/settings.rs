@@ -6,7 +6,7 @@ use crate::transport::ClientTls;
 use serde::Deserialize;
 use serde::de::{Deserializer, Error};
 
-/// A `[[bridge]]` table. docs/bridges.md has the defaults.
+/// A `[[bridge]]` table. docs/reference/bridges.md has the defaults.
 #[derive(Clone, Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]
 pub struct BridgeSettings {

@@ -81,11 +81,11 @@ impl<'a> Work<'a> {
             }
             "go-auth" => line.refuse(
                 "Mosquitto's plugins cannot run here. This one, which Home Assistant uses, checks \
-                 logins: put a password_file in its place, or see docs/jwt-and-http.md",
+                 logins: put a password_file in its place, or see docs/reference/jwt-and-http.md",
             ),
             _ => line.refuse(
                 "Mosquitto's plugins cannot run here, and this one may restrict access; put a \
-                 password_file or an acl_file in its place, or see docs/jwt-and-http.md",
+                 password_file or an acl_file in its place, or see docs/reference/jwt-and-http.md",
             ),
         }
         Some(unknown_login())

@@ -2,7 +2,7 @@
 
 It runs `batonmq bench`, and prints Markdown tables of medians. The variables BATONMQ and FLASHMQ
 name the programs. Each run has a new broker with one thread, and the broker and the load have a
-core each. See docs/bench.md.
+core each. See docs/internals/measuring.md.
 """
 
 import argparse

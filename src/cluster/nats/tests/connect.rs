@@ -136,7 +136,7 @@ fn tls_checks_both_sides() {
 
 #[test]
 fn the_documented_permissions_are_enough() {
-    let manual = include_str!("../../../../docs/nats.md");
+    let manual = include_str!("../../../../docs/guides/nats.md");
     let (_, block) = manual.split_once("\nauthorization {").unwrap();
     let block = block.split_once("```").unwrap().0.replace("$BATONMQ_PASSWORD", "p");
     let (servers, side) =
