@@ -1,22 +1,22 @@
-//! What a connection tells the load that drives it.
+//! The events that a connection reports to the load that drives it.
 
-use super::Outcome;
+use super::{BenchError, BenchResult};
 use crate::codec::QoS;
 
 #[derive(Clone, Copy)]
-pub enum Event<'a> {
-    Admitted,
-    Delivery(Delivery<'a>),
-    /// A publish's flow is complete.
+pub enum PoolEvent<'a> {
+    Connected,
+    Delivery(ReceivedMessage<'a>),
+    /// The PUBACK or PUBCOMP of a publish has arrived.
     Acknowledged,
-    /// A SUBSCRIBE, UNSUBSCRIBE or PINGREQ has its answer.
+    /// A SUBSCRIBE, UNSUBSCRIBE or PINGREQ was answered.
     Answered,
-    /// As was expected. Any other end fails the run.
+    /// The connection closed as expected. Any other close fails the run.
     Closed,
 }
 
 #[derive(Clone, Copy)]
-pub struct Delivery<'a> {
+pub struct ReceivedMessage<'a> {
     pub topic: &'a [u8],
     pub payload: &'a [u8],
     pub qos: QoS,
@@ -25,23 +25,39 @@ pub struct Delivery<'a> {
     pub at_ns: u64,
 }
 
-impl Event<'_> {
-    /// The handler for connections that are owed no message.
-    pub fn nothing_delivered(_slot: usize, event: Event) -> Outcome {
-        let Event::Delivery(delivery) = event else { return Ok(()) };
-        let topic = delivery.quoted_topic();
-        Err(format!("stray: a message on {topic} reached a client that was owed none"))
+/// A received message that fails a check.
+#[derive(Debug, thiserror::Error)]
+pub enum DeliveryError {
+    #[error("stray: a message on {topic:?} reached a client that expected none")]
+    Stray { topic: String },
+    #[error("corrupt: the {part} of a message of {bytes} bytes on {topic:?} is not what was sent")]
+    Corrupt { part: &'static str, bytes: usize, topic: String },
+    #[error("repeated: {what} {topic:?}")]
+    Repeated { what: &'static str, topic: String },
+}
+
+impl PoolEvent<'_> {
+    /// Handles the events of connections that expect no message.
+    pub fn reject_delivery(_slot: usize, event: PoolEvent) -> BenchResult {
+        let PoolEvent::Delivery(delivery) = event else { return Ok(()) };
+        Err(DeliveryError::Stray { topic: delivery.topic_text() }.into())
     }
 }
 
-impl Delivery<'_> {
+impl ReceivedMessage<'_> {
+    /// Returns the error for a message whose `part` differs from what was sent.
     #[cold]
-    pub fn corrupt(&self, part: &str) -> String {
-        let (bytes, topic) = (self.payload.len(), self.quoted_topic());
-        format!("corrupt: the {part} of a message of {bytes} bytes on {topic} is not what was sent")
+    pub fn corrupt(&self, part: &'static str) -> BenchError {
+        DeliveryError::Corrupt { part, bytes: self.payload.len(), topic: self.topic_text() }.into()
     }
 
-    pub fn quoted_topic(&self) -> String {
-        format!("{:?}", String::from_utf8_lossy(self.topic))
+    /// Returns the error for a message that came twice. `what` precedes the topic in its text.
+    #[cold]
+    pub fn repeated(&self, what: &'static str) -> BenchError {
+        DeliveryError::Repeated { what, topic: self.topic_text() }.into()
+    }
+
+    fn topic_text(&self) -> String {
+        String::from_utf8_lossy(self.topic).into_owned()
     }
 }

@@ -1,8 +1,8 @@
-//! Subscriptions beside a flow, which must be sent none of its messages.
+//! Background subscriptions, which must receive none of the flow's messages.
 
-use super::event::Event;
-use super::fleet::Fleet;
-use super::{Outcome, Report, Run, Side, due};
+use super::event::PoolEvent;
+use super::pool::ClientPool;
+use super::{BackgroundLoad, BenchReport, BenchResult, BenchRun, due};
 use crate::codec::QoS;
 use std::time::{Duration, Instant};
 
@@ -16,92 +16,105 @@ const CHURNERS: u64 = 10;
 const CHURN_HELD: u64 = 1000;
 const CHURN_FILTERS: u64 = 100_000;
 
-/// Filters that stay.
-pub struct Standing<'a> {
-    fleet: Fleet<'a>,
+/// Filters that are held for the whole run.
+pub struct StaticFilters<'a> {
+    pool: ClientPool<'a>,
     clients: usize,
-    waits_to_leave: bool,
+    disconnects_at_end: bool,
 }
 
-/// Filters that come and go, one in each packet.
+/// Filters that are added and removed at a fixed rate, one in each packet.
 pub struct Churn<'a, F> {
-    fleet: Fleet<'a>,
+    pool: ClientPool<'a>,
     filter: F,
     per_s: u32,
-    began: Instant,
-    stepped: Duration,
+    started_at: Instant,
+    last_step: Duration,
     added: u64,
     removed: u64,
 }
 
-impl<'a> Standing<'a> {
+impl<'a> StaticFilters<'a> {
     pub fn subscribe(
-        run: &'a Run,
+        run: &'a BenchRun,
         count: u32,
         filter: impl Fn(u32) -> String,
-        report: &mut Report,
-    ) -> Outcome<Self> {
-        let (mut fleet, clients) = (Fleet::new(run)?, count.div_ceil(FILTERS_PER_CLIENT) as usize);
-        fleet.open_all(0..clients, "hold")?;
+        report: &mut BenchReport,
+    ) -> BenchResult<Self> {
+        let mut pool = ClientPool::new(run)?;
+        let clients = count.div_ceil(FILTERS_PER_CLIENT) as usize;
+        pool.open_all(0..clients, "hold")?;
         let before = run.meter.read()?;
         for first in (0..count).step_by(FILTERS_PER_PACKET as usize) {
             let filters: Vec<_> =
                 (first..count.min(first + FILTERS_PER_PACKET)).map(&filter).collect();
-            fleet.subscribe((first / FILTERS_PER_CLIENT) as usize, &filters, QoS::AtMostOnce)?;
-            fleet.settle_to(PACKETS_UNANSWERED_MAX, "SUBACK", Event::nothing_delivered)?;
+            pool.subscribe((first / FILTERS_PER_CLIENT) as usize, &filters, QoS::AtMostOnce)?;
+            pool.await_replies_until(PACKETS_UNANSWERED_MAX, "SUBACK", PoolEvent::reject_delivery)?;
         }
-        fleet.settle("SUBACK", Event::nothing_delivered)?;
+        pool.await_replies("SUBACK", PoolEvent::reject_delivery)?;
         let after = run.meter.read()?;
         report.add_rates("filters", count.into(), before, after);
         report.add_bytes_each("bytes_per_filter", count.into(), before, after);
-        Ok(Self { fleet, clients, waits_to_leave: !run.keep })
+        Ok(Self { pool, clients, disconnects_at_end: !run.keep })
     }
 }
 
-impl Side for Standing<'_> {
-    fn step(&mut self) -> Outcome {
-        self.fleet.turn(Duration::ZERO, Event::nothing_delivered)
+impl BackgroundLoad for StaticFilters<'_> {
+    fn step(&mut self) -> BenchResult {
+        self.pool.turn(Duration::ZERO, PoolEvent::reject_delivery)
     }
 
-    /// One at a time, since a broker may be silent until it has dropped all that it was asked to.
-    fn finish(mut self: Box<Self>, _: &mut Report) -> Outcome {
-        let slots = if self.waits_to_leave { 0..self.clients } else { 0..0 };
-        slots.into_iter().try_for_each(|slot| self.fleet.disconnect(slot..slot + 1))
+    /// Disconnects one client at a time, since a broker may be silent until it has removed the
+    /// filters of all that left.
+    fn finish(mut self: Box<Self>, _: &mut BenchReport) -> BenchResult {
+        if self.disconnects_at_end {
+            for slot in 0..self.clients {
+                self.pool.disconnect(slot..slot + 1)?;
+            }
+        }
+        Ok(())
     }
 }
 
 impl<'a, F: Fn(u32) -> String> Churn<'a, F> {
-    pub fn start(run: &'a Run, per_s: u32, filter: F) -> Outcome<Self> {
-        let mut fleet = Fleet::new(run)?;
-        fleet.open_all(0..CHURNERS as usize, "churn")?;
-        let (began, stepped) = (Instant::now(), Duration::ZERO);
-        Ok(Self { fleet, filter, per_s, began, stepped, added: 0, removed: 0 })
+    pub fn start(run: &'a BenchRun, per_s: u32, filter: F) -> BenchResult<Self> {
+        let mut pool = ClientPool::new(run)?;
+        pool.open_all(0..CHURNERS as usize, "churn")?;
+        Ok(Self {
+            pool,
+            filter,
+            per_s,
+            started_at: Instant::now(),
+            last_step: Duration::ZERO,
+            added: 0,
+            removed: 0,
+        })
     }
 }
 
-impl<F: Fn(u32) -> String> Side for Churn<'_, F> {
-    fn step(&mut self) -> Outcome {
-        self.stepped = self.began.elapsed();
-        let due = due(self.per_s, self.stepped);
-        while self.added + self.removed < due && self.fleet.unanswered() < CHANGES_UNANSWERED_MAX {
+impl<F: Fn(u32) -> String> BackgroundLoad for Churn<'_, F> {
+    fn step(&mut self) -> BenchResult {
+        self.last_step = self.started_at.elapsed();
+        let due = due(self.per_s, self.last_step);
+        while self.added + self.removed < due && self.pool.unanswered() < CHANGES_UNANSWERED_MAX {
             let adds = self.added - self.removed < CHURN_HELD;
             let count = if adds { &mut self.added } else { &mut self.removed };
             let filter = (self.filter)((*count % CHURN_FILTERS) as u32);
             let slot = (*count % CHURNERS) as usize;
             *count += 1;
             if adds {
-                self.fleet.subscribe(slot, &[filter], QoS::AtMostOnce)?;
+                self.pool.subscribe(slot, &[filter], QoS::AtMostOnce)?;
             } else {
-                self.fleet.unsubscribe(slot, &filter)?;
+                self.pool.unsubscribe(slot, &filter)?;
             }
         }
-        self.fleet.turn(Duration::ZERO, Event::nothing_delivered)
+        self.pool.turn(Duration::ZERO, PoolEvent::reject_delivery)
     }
 
-    fn finish(mut self: Box<Self>, report: &mut Report) -> Outcome {
-        self.fleet.settle("SUBACK or UNSUBACK", Event::nothing_delivered)?;
+    fn finish(mut self: Box<Self>, report: &mut BenchReport) -> BenchResult {
+        self.pool.await_replies("SUBACK or UNSUBACK", PoolEvent::reject_delivery)?;
         let changes = (self.added + self.removed) as f64;
-        report.add("filter_changes_per_s", changes / self.stepped.as_secs_f64());
-        self.fleet.disconnect(0..CHURNERS as usize)
+        report.add("filter_changes_per_s", changes / self.last_step.as_secs_f64());
+        self.pool.disconnect(0..CHURNERS as usize)
     }
 }

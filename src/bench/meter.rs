@@ -1,49 +1,45 @@
-//! What the broker's process costs, from `/proc`.
+//! Reads the CPU time and memory of the broker's process from `/proc`.
 
-use super::Outcome;
+use super::{BenchError, BenchResult};
 use std::fs;
 use std::time::Instant;
 
-/// Without a process it measures the clock alone.
-pub struct Meter {
+/// Samples the broker's process. Without a `pid`, a sample has only the time.
+pub struct ProcessMeter {
     pid: Option<u32>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Reading {
+pub struct ProcessSample {
     pub at: Instant,
-    pub broker: Option<Usage>,
+    pub broker: Option<ProcessUsage>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Usage {
+pub struct ProcessUsage {
     pub cpu_s: f64,
     pub resident_bytes: f64,
 }
 
-/// The whole machine's, so over loopback both ends of a connection count.
+/// Kernel memory of the whole machine, so over loopback both ends of a connection count.
 #[derive(Clone, Copy)]
 pub struct KernelMemory {
     pub slab_bytes: f64,
     pub tcp_buffer_bytes: f64,
 }
 
-impl Meter {
-    pub fn new(pid: Option<u32>) -> Outcome<Self> {
+impl ProcessMeter {
+    pub fn new(pid: Option<u32>) -> BenchResult<Self> {
         let meter = Self { pid };
         meter.read().map(|_| meter)
     }
 
-    pub fn read(&self) -> Outcome<Reading> {
-        let usage = |pid| {
-            usage(pid).ok_or_else(|| {
-                format!("/proc/{pid} cannot be read; --pid names a running process on this machine")
-            })
-        };
-        Ok(Reading { at: Instant::now(), broker: self.pid.map(usage).transpose()? })
+    pub fn read(&self) -> BenchResult<ProcessSample> {
+        let usage = |pid| usage(pid).ok_or(BenchError::UnreadableProcess { pid });
+        Ok(ProcessSample { at: Instant::now(), broker: self.pid.map(usage).transpose()? })
     }
 
-    /// `None` unless the broker is on this machine.
+    /// Returns the kernel's memory use, or `None` unless the broker is on this machine.
     pub fn kernel_memory(&self) -> Option<KernelMemory> {
         self.pid?;
         let sockets = fs::read_to_string("/proc/net/sockstat").ok()?;
@@ -55,23 +51,24 @@ impl Meter {
     }
 }
 
-impl Reading {
+impl ProcessSample {
     pub fn seconds_since(self, earlier: Self) -> f64 {
         (self.at - earlier.at).as_secs_f64()
     }
 
-    pub fn usage_since(self, earlier: Self) -> Option<Usage> {
-        let (now, then) = (self.broker?, earlier.broker?);
-        Some(Usage {
+    pub fn usage_since(self, earlier: Self) -> Option<ProcessUsage> {
+        let now = self.broker?;
+        let then = earlier.broker?;
+        Some(ProcessUsage {
             cpu_s: now.cpu_s - then.cpu_s,
             resident_bytes: now.resident_bytes - then.resident_bytes,
         })
     }
 }
 
-/// `schedstat` counts nanoseconds, where `stat` counts hundredths of a second. It has a file for
-/// each thread, so the time of a thread that has ended is missed.
-fn usage(pid: u32) -> Option<Usage> {
+/// Reads a process's usage. `schedstat` counts nanoseconds, where `stat` counts hundredths of a
+/// second. It has a file for each thread, so the time of a thread that has ended is missed.
+fn usage(pid: u32) -> Option<ProcessUsage> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
     let times = threads.filter_map(|thread| {
         let text = fs::read_to_string(thread.path().join("schedstat")).ok()?;
@@ -79,7 +76,7 @@ fn usage(pid: u32) -> Option<Usage> {
     });
     let cpu_s = times.reduce(|sum, time| sum + time)? as f64 / 1e9;
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    Some(Usage { cpu_s, resident_bytes: 1024.0 * number_after(&status, "VmRSS:")? })
+    Some(ProcessUsage { cpu_s, resident_bytes: 1024.0 * number_after(&status, "VmRSS:")? })
 }
 
 fn number_after(text: &str, label: &str) -> Option<f64> {

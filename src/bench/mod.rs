@@ -1,75 +1,77 @@
-//! Load for any MQTT broker, from one thread, with every delivery checked.
+//! A load generator for any MQTT broker. It runs on one thread, and checks every delivery.
 //!
-//! Each kind of load has a file, and drives a `Fleet` of connections. What disturbs a flow is a
-//! `Side` that takes a short step in each of the flow's turns: as a thread or a process it would
-//! hold the flow's core for a whole time slice, and that would be measured as the broker's latency.
+//! Each kind of load has a file, and drives a `ClientPool`. Load that runs beside a flow is a
+//! `BackgroundLoad`, which takes a short step in each of the flow's turns. As a thread or a process
+//! it would hold the flow's core for a whole time slice, and that would be measured as the broker's
+//! latency.
 
+mod client;
+mod error;
 mod event;
 mod filters;
-mod fleet;
 mod flow;
 mod idle;
-mod link;
 mod meter;
-mod pipe;
+mod payload;
+mod pool;
 mod report;
 mod retained;
-mod stamp;
+mod socket;
 mod storm;
 mod target;
 
+pub use error::BenchError;
 pub use flow::{Backlog, Flow, Messages, Shape};
 pub use idle::Idle;
-pub use meter::Meter;
-pub use report::Report;
+pub use meter::ProcessMeter;
+pub use payload::PAYLOAD_BYTES_MIN;
+pub use report::BenchReport;
 pub use retained::Retained;
-pub use stamp::PAYLOAD_BYTES_MIN;
 pub use storm::Storm;
-pub use target::{Access, Target};
+pub use target::{BenchTarget, DialOptions};
 
+use error::BenchResult;
 use std::time::{Duration, Instant};
 
-/// The error is the cause, for the user.
-pub type Outcome<T = ()> = Result<T, String>;
-
-/// Numbers in topics have six hexadecimal digits.
+/// The most clients or topics of a run, since numbers in topics have six hexadecimal digits.
 pub const COUNT_MAX: u32 = 1 << 24;
 
-/// What all kinds of load have in common.
-pub struct Run {
-    pub target: Target,
-    pub meter: Meter,
+/// The settings and the clock that all kinds of load share.
+pub struct BenchRun {
+    pub target: BenchTarget,
+    pub meter: ProcessMeter,
     /// The first levels of every topic.
     pub prefix: String,
     /// Sets this run's client ids and payloads apart from those of any other.
     pub nonce: u32,
-    /// How long the broker may be silent while it owes something.
+    /// How long the broker may be silent while a reply or a delivery is outstanding.
     pub timeout: Duration,
-    /// Whether tidying up is skipped, which leaves retained messages and sessions at the broker.
+    /// Whether cleanup is skipped, which leaves retained messages and sessions at the broker.
     pub keep: bool,
-    pub began: Instant,
+    pub started_at: Instant,
 }
 
-impl Run {
+impl BenchRun {
     fn now_ns(&self) -> u64 {
-        self.began.elapsed().as_nanos() as u64
+        self.started_at.elapsed().as_nanos() as u64
     }
 
-    /// Letters and digits only, and under 24 of them, which every broker takes. [MQTT-3.1.3-5]
+    /// Returns an id of at most 23 letters and digits, which every broker must accept. [MQTT-3.1.3-5]
     fn client_id(&self, role: &str, number: usize) -> String {
         format!("b{:08x}{role}{number}", self.nonce)
     }
 }
 
-trait Side {
+/// Load that runs beside a flow, on the same thread.
+trait BackgroundLoad {
     /// Does a little work, and does not wait.
-    fn step(&mut self) -> Outcome;
+    fn step(&mut self) -> BenchResult;
 
-    /// Waits for what the broker still owes, and adds its figures.
-    fn finish(self: Box<Self>, report: &mut Report) -> Outcome;
+    /// Waits for outstanding replies and deliveries, and adds its results to `report`.
+    fn finish(self: Box<Self>, report: &mut BenchReport) -> BenchResult;
 }
 
-/// How many events, at `per_s`, are due once `elapsed` has passed.
+/// Returns how many events, at `per_s`, are due once `elapsed` has passed.
 fn due(per_s: u32, elapsed: Duration) -> u64 {
     (elapsed.as_nanos() * u128::from(per_s) / 1_000_000_000) as u64
 }

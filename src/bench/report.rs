@@ -1,17 +1,17 @@
 //! A run's figures, as text or JSON.
 
-use super::meter::Reading;
+use super::meter::ProcessSample;
 use hdrhistogram::Histogram;
 use serde_json::{Map, Value};
 use std::fmt;
 
 #[derive(Default)]
-pub struct Report {
+pub struct BenchReport {
     figures: Vec<(String, f64)>,
     warnings: Vec<String>,
 }
 
-impl Report {
+impl BenchReport {
     pub fn json(&self) -> Value {
         let number = |value: f64| match rounded(value) {
             whole if whole.fract() == 0.0 => Value::from(whole as i64),
@@ -23,7 +23,7 @@ impl Report {
         object.into()
     }
 
-    /// A ratio to nothing is left out.
+    /// Adds a figure, unless it is the result of a division by zero.
     pub(super) fn add(&mut self, name: impl Into<String>, value: f64) {
         if value.is_finite() {
             self.figures.push((name.into(), value));
@@ -39,8 +39,14 @@ impl Report {
         self.warnings.push(warning);
     }
 
-    /// A count, and its rate by the clock and by the broker's CPU time.
-    pub(super) fn add_rates(&mut self, name: &str, count: u64, from: Reading, to: Reading) {
+    /// Adds a count, and its rate by the clock and by the broker's CPU time.
+    pub(super) fn add_rates(
+        &mut self,
+        name: &str,
+        count: u64,
+        from: ProcessSample,
+        to: ProcessSample,
+    ) {
         self.add(name, count as f64);
         self.add(format!("{name}_per_s"), count as f64 / to.seconds_since(from));
         if let Some(usage) = to.usage_since(from) {
@@ -48,14 +54,20 @@ impl Report {
         }
     }
 
-    /// How much the broker's resident memory grew for each of `count`.
-    pub(super) fn add_bytes_each(&mut self, name: &str, count: u64, from: Reading, to: Reading) {
+    /// Adds how much the broker's resident memory grew for each of `count`.
+    pub(super) fn add_bytes_each(
+        &mut self,
+        name: &str,
+        count: u64,
+        from: ProcessSample,
+        to: ProcessSample,
+    ) {
         if let Some(usage) = to.usage_since(from) {
             self.add(name, usage.resident_bytes / count as f64);
         }
     }
 
-    pub(super) fn add_broker(&mut self, from: Reading, to: Reading) {
+    pub(super) fn add_broker_usage(&mut self, from: ProcessSample, to: ProcessSample) {
         if let (Some(used), Some(last)) = (to.usage_since(from), to.broker) {
             self.add("broker_cores", used.cpu_s / to.seconds_since(from));
             self.add("broker_resident_bytes", last.resident_bytes);
@@ -75,16 +87,19 @@ impl Report {
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for BenchReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (name, value) in &self.figures {
             writeln!(f, "{name:28} {:>12}", rounded(*value))?;
         }
-        self.warnings.iter().try_for_each(|warning| writeln!(f, "warning: {warning}"))
+        for warning in &self.warnings {
+            writeln!(f, "warning: {warning}")?;
+        }
+        Ok(())
     }
 }
 
-/// For nanoseconds up to a day, to three digits.
+/// Returns a histogram for nanoseconds up to a day, with three significant digits.
 pub fn histogram() -> Histogram<u64> {
     Histogram::new_with_max(86_400_000_000_000, 3).expect("the bounds are valid")
 }

@@ -1,6 +1,6 @@
 //! A broker, and how to connect to it.
 
-use super::Outcome;
+use super::BenchResult;
 use crate::codec::{Connect, LastWill, QoS, Version};
 use crate::topic::TopicName;
 use crate::transport::{ClientTls, Dialer};
@@ -11,62 +11,77 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 pub const KEEP_ALIVE_S: u16 = 600;
-/// So that the sessions of a run that failed do not stay for ever. MQTT 3.x has no such limit.
+/// The sessions of a failed run expire after this. MQTT 3.x has no such limit.
 const SESSION_EXPIRY_S: u32 = 86_400;
 
 #[derive(Clone)]
-pub struct Access {
+pub struct DialOptions {
     pub version: Version,
     pub username: Option<String>,
     pub password: Option<String>,
     pub tls: ClientTls,
-    /// Used in turn. With none, the kernel picks.
+    /// The local addresses, used round-robin. If there are none, the kernel picks one.
     pub sources: Vec<IpAddr>,
 }
 
-pub struct Target {
+pub struct BenchTarget {
     pub(super) dialer: Dialer,
-    pub(super) access: Access,
+    pub(super) options: DialOptions,
     address: SocketAddr,
     dialed: Cell<usize>,
 }
 
-/// What differs between the CONNECTs of a run.
-pub struct Hello {
+/// The fields that differ between the CONNECTs of a run.
+pub struct ConnectParams {
     pub client_id: String,
     pub persistent: bool,
     /// A topic and a payload.
     pub will: Option<(String, Vec<u8>)>,
 }
 
-impl Target {
-    pub fn new(url: &str, access: Access) -> Outcome<Self> {
-        let dialer = Dialer::new(url, &access.tls).map_err(|error| error.to_string())?;
-        let addresses = dialer.resolve().map_err(|error| format!("{dialer}: {error}"))?;
+/// Why the broker cannot be reached.
+#[derive(Debug, thiserror::Error)]
+pub enum TargetError {
+    /// The URL or the TLS settings are wrong.
+    #[error(transparent)]
+    Dialer(Box<dyn std::error::Error + Send + Sync>),
+    /// TLS or WebSocket could not be started.
+    #[error(transparent)]
+    Layer(Box<dyn std::error::Error + Send + Sync>),
+    #[error("{url}: {source}")]
+    Resolve { url: String, source: io::Error },
+    #[error("{url} has no address of the same family as every --source")]
+    AddressFamily { url: String },
+    #[error("connection {number} to {url} failed: {source}{}", connect_advice(source, *local))]
+    Connect { number: usize, url: String, local: Option<IpAddr>, source: io::Error },
+}
+
+impl BenchTarget {
+    pub fn new(url: &str, options: DialOptions) -> BenchResult<Self> {
+        let dialer =
+            Dialer::new(url, &options.tls).map_err(|error| TargetError::Dialer(error.into()))?;
+        let addresses = dialer
+            .resolve()
+            .map_err(|source| TargetError::Resolve { url: dialer.to_string(), source })?;
         let fits = |address: &SocketAddr| {
-            access.sources.iter().all(|source| source.is_ipv4() == address.is_ipv4())
+            options.sources.iter().all(|source| source.is_ipv4() == address.is_ipv4())
         };
         let Some(address) = addresses.into_iter().find(fits) else {
-            return Err(format!("{dialer} has no address of the same family as every --source"));
+            return Err(TargetError::AddressFamily { url: dialer.to_string() }.into());
         };
-        Ok(Self { dialer, access, address, dialed: Cell::new(0) })
+        Ok(Self { dialer, options, address, dialed: Cell::new(0) })
     }
 
-    pub(super) fn dial(&self) -> Outcome<mio::net::TcpStream> {
-        let (sources, turn) = (&self.access.sources, self.dialed.replace(self.dialed.get() + 1));
-        let source = turn.checked_rem(sources.len()).map(|at| sources[at]);
-        self.dial_from(source).map_err(|error| {
-            let advice = match (error.raw_os_error(), source) {
-                (Some(libc::EMFILE), _) => "; raise `ulimit -Hn`".into(),
-                (Some(libc::EADDRNOTAVAIL), Some(source)) => {
-                    format!("; --source {source} is not this machine's")
-                }
-                (Some(libc::EADDRNOTAVAIL | libc::EADDRINUSE), _) => {
-                    "; the local ports are used up, so give more addresses with --source".into()
-                }
-                _ => String::new(),
-            };
-            format!("connection {} to {} failed: {error}{advice}", turn + 1, self.dialer)
+    /// Starts to connect, from the next of the local addresses.
+    pub(super) fn dial(&self) -> Result<mio::net::TcpStream, TargetError> {
+        let sources = &self.options.sources;
+        let earlier = self.dialed.replace(self.dialed.get() + 1);
+        let local = earlier.checked_rem(sources.len()).map(|index| sources[index]);
+        self.dial_from(local).map_err(|source| TargetError::Connect {
+            number: earlier + 1,
+            url: self.dialer.to_string(),
+            local,
+            source,
         })
     }
 
@@ -87,12 +102,25 @@ impl Target {
     }
 }
 
-impl Hello {
+fn connect_advice(error: &io::Error, local: Option<IpAddr>) -> String {
+    match (error.raw_os_error(), local) {
+        (Some(libc::EMFILE), _) => "; raise `ulimit -Hn`".into(),
+        (Some(libc::EADDRNOTAVAIL), Some(local)) => {
+            format!("; --source {local} is not this machine's")
+        }
+        (Some(libc::EADDRNOTAVAIL | libc::EADDRINUSE), _) => {
+            "; the local ports are used up, so give more addresses with --source".into()
+        }
+        _ => String::new(),
+    }
+}
+
+impl ConnectParams {
     pub fn new(client_id: String) -> Self {
         Self { client_id, persistent: false, will: None }
     }
 
-    pub fn encode(&self, access: &Access, out: &mut Vec<u8>) {
+    pub fn encode(&self, options: &DialOptions, out: &mut Vec<u8>) {
         let will = self.will.as_ref().map(|(topic, payload)| LastWill {
             topic: TopicName::trusted(topic.as_bytes()),
             payload,
@@ -106,9 +134,9 @@ impl Hello {
             session_expiry_s: if self.persistent { SESSION_EXPIRY_S } else { 0 },
             keep_alive_s: KEEP_ALIVE_S,
             will,
-            username: access.username.as_deref(),
-            password: access.password.as_deref().map(str::as_bytes),
-            ..Connect::new(access.version, &self.client_id)
+            username: options.username.as_deref(),
+            password: options.password.as_deref().map(str::as_bytes),
+            ..Connect::new(options.version, &self.client_id)
         };
         connect.encode(out);
     }

@@ -130,7 +130,9 @@ pub fn main() -> ExitCode {
             import::run(&config.data_dir, command).map_err(Error::Config)
         }
         Some(Command::PubSub(command)) => pubsub::run(command).map_err(Error::Config),
-        Some(Command::Bench(arguments)) => bench::run(arguments).map_err(Error::Config),
+        Some(Command::Bench(arguments)) => {
+            bench::run(arguments).map_err(|error| Error::Config(error.to_string()))
+        }
         Some(Command::Acl(command)) => {
             let configured = config.acl.file.as_deref().map(|file| (file, config.acl.dialect));
             acl::run(configured, command).map_err(Error::Config)

@@ -1,6 +1,6 @@
 //! When each message of a fixed rate is meant to be sent. Publishers take turns.
 
-use crate::bench::Report;
+use crate::bench::BenchReport;
 use crate::bench::report::histogram;
 use hdrhistogram::Histogram;
 use std::ops::Range;
@@ -15,7 +15,7 @@ pub struct Schedule {
     gap_ns: f64,
     publishers: u64,
     total: u64,
-    /// How many, of all publishers, have become due.
+    /// How many messages, of all publishers, have become due.
     pub due: u64,
     spins: bool,
     /// How long after its time we noticed that a message was due. The broker has no part in that.
@@ -63,13 +63,13 @@ impl Schedule {
         self.time_of_turn(number * self.publishers + u64::from(publisher))
     }
 
-    /// How long we may sleep.
-    pub fn slack(&self, now_ns: u64) -> Duration {
-        let slack = Duration::from_nanos(self.time_of_turn(self.due).saturating_sub(now_ns));
-        if self.spins { slack.saturating_sub(SLEEP_ERROR) } else { slack }
+    /// Returns how long the generator may sleep.
+    pub fn max_sleep(&self, now_ns: u64) -> Duration {
+        let max_sleep = Duration::from_nanos(self.time_of_turn(self.due).saturating_sub(now_ns));
+        if self.spins { max_sleep.saturating_sub(SLEEP_ERROR) } else { max_sleep }
     }
 
-    pub fn report(&self, report: &mut Report) {
+    pub fn report(&self, report: &mut BenchReport) {
         report.add_quantiles("late", &self.lateness_ns);
         let late = Duration::from_nanos(self.lateness_ns.value_at_quantile(0.999));
         if late > LATENESS_ALLOWED + if self.spins { Duration::ZERO } else { SLEEP_ERROR } {
@@ -99,7 +99,7 @@ mod tests {
         assert_eq!(schedule.advance(100 * MS, 0).collect::<Vec<_>>(), [2, 0, 1]);
         assert_eq!([0, 1, 2].map(|publisher| schedule.due_from(publisher)), [34, 34, 33]);
         assert_eq!(schedule.time_ns(2, 1), 5 * MS);
-        let mut report = Report::default();
+        let mut report = BenchReport::default();
         schedule.report(&mut report);
         assert!(report.to_string().contains("fell behind by 98."), "{report}");
     }
@@ -108,7 +108,7 @@ mod tests {
     fn a_punctual_generator_gives_no_warning() {
         let mut schedule = Schedule::new(0, 1000, Duration::from_secs(1), 1, true);
         let sent: usize = (0..2000).map(|at| schedule.advance(at * MS + 9, 0).count()).sum();
-        let mut report = Report::default();
+        let mut report = BenchReport::default();
         schedule.report(&mut report);
         assert_eq!((sent, report.to_string().contains("warning")), (1000, false));
     }

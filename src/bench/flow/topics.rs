@@ -1,14 +1,14 @@
 //! The topics of a flow, `PREFIX/f/PUBLISHER/KEY/v`, and filters that come close to them.
 
-use crate::bench::stamp::{digits, scramble};
+use crate::bench::payload::{hex_digits, mix};
 
 pub struct Topics {
     /// `PREFIX/f`.
     root: String,
     publishers: u32,
-    /// Of each publisher.
+    /// How many topics each publisher has.
     keys: u32,
-    /// The last that was asked for.
+    /// The buffer for the topic that `of` returns.
     topic: Vec<u8>,
 }
 
@@ -20,14 +20,14 @@ impl Topics {
         Self { root, publishers, keys: count.div_ceil(publishers).max(1), topic }
     }
 
-    /// A message's topic follows from its number, so a subscriber can check it.
+    /// Returns a message's topic. It follows from the message's number, so a subscriber can check it.
     #[inline]
     pub fn of(&mut self, publisher: u32, number: u64) -> &[u8] {
-        let random = scramble(scramble(number) ^ u64::from(publisher)) >> 32;
+        let random = mix(mix(number) ^ u64::from(publisher)) >> 32;
         let key = ((random * u64::from(self.keys)) >> 32) as u32;
         let levels = &mut self.topic[self.root.len()..][..14];
-        levels[1..7].copy_from_slice(&digits(publisher));
-        levels[8..].copy_from_slice(&digits(key));
+        levels[1..7].copy_from_slice(&hex_digits(publisher));
+        levels[8..].copy_from_slice(&hex_digits(key));
         &self.topic
     }
 
@@ -39,8 +39,8 @@ impl Topics {
         format!("{}/+/+/v", self.root)
     }
 
-    /// Distinct wildcard filters. A broker can only tell at their last levels that they match none
-    /// of the flow's topics.
+    /// Returns a generator of distinct wildcard filters. A broker can only tell at their last levels
+    /// that they match none of the flow's topics.
     pub fn near_misses(&self) -> impl Fn(u32) -> String + use<> {
         let (root, publishers) = (self.root.clone(), self.publishers);
         move |number| {

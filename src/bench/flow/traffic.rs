@@ -1,13 +1,13 @@
-//! The publishers and subscribers of a flow. Publishers have the fleet's first slots.
+//! The publishers and subscribers of a flow. Publishers have the pool's first slots.
 
-use super::books::Books;
-use super::ledger::Shape;
+use super::checker::FlowChecker;
 use super::schedule::Schedule;
-use crate::bench::event::Event;
-use crate::bench::fleet::Fleet;
-use crate::bench::stamp::Stamp;
-use crate::bench::target::Hello;
-use crate::bench::{Outcome, Run, Target};
+use super::sequence::Shape;
+use crate::bench::event::PoolEvent;
+use crate::bench::payload::PayloadHeader;
+use crate::bench::pool::ClientPool;
+use crate::bench::target::ConnectParams;
+use crate::bench::{BenchError, BenchResult, BenchRun, BenchTarget};
 use crate::codec::QoS;
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -17,20 +17,20 @@ pub struct Messages {
     pub shape: Shape,
     pub qos: QoS,
     pub payload_bytes: u32,
-    /// At least one for each publisher.
+    /// The number of topics. Each publisher has at least one.
     pub topics: u32,
-    /// Of the subscribers' sessions.
+    /// Whether the subscribers' sessions are persistent.
     pub persistent: bool,
     /// Where subscribers connect, if not where publishers do.
-    pub subscribe_at: Option<Target>,
+    pub subscribe_at: Option<BenchTarget>,
 }
 
-/// How far a publisher may go.
-pub enum Pace {
-    /// So many messages beyond the first that a recipient lacks.
+/// How many messages a publisher may send.
+pub enum SendLimit {
+    /// This many beyond the first that a recipient lacks.
     Window(u64),
     Rate(Box<Schedule>),
-    /// So many in all, of which `window` may be unacknowledged.
+    /// `each` in all, of which `window` may be unacknowledged.
     Count {
         each: u64,
         window: u64,
@@ -39,24 +39,24 @@ pub enum Pace {
 }
 
 pub struct Traffic<'a> {
-    run: &'a Run,
+    run: &'a BenchRun,
     messages: &'a Messages,
-    fleet: Fleet<'a>,
-    pub pace: Pace,
-    pub books: Books,
+    pool: ClientPool<'a>,
+    pub limit: SendLimit,
+    pub checker: FlowChecker,
 }
 
 impl<'a> Traffic<'a> {
-    /// Connects everyone, and subscribes.
-    pub fn join(run: &'a Run, messages: &'a Messages) -> Outcome<Self> {
+    /// Connects the publishers and the subscribers, and subscribes.
+    pub fn connect(run: &'a BenchRun, messages: &'a Messages) -> BenchResult<Self> {
         let publishers = messages.shape.publishers();
-        let books = Books::new(run, messages);
+        let checker = FlowChecker::new(run, messages);
         let mut traffic =
-            Self { run, messages, fleet: Fleet::new(run)?, pace: Pace::Stopped, books };
-        traffic.fleet.open_all(0..publishers as usize, "pub")?;
+            Self { run, messages, pool: ClientPool::new(run)?, limit: SendLimit::Stopped, checker };
+        traffic.pool.open_all(0..publishers as usize, "pub")?;
         traffic.connect_subscribers(messages.persistent)?;
         for (subscriber, slot) in (0..).zip(traffic.subscriber_slots()) {
-            let topics = &traffic.books.topics;
+            let topics = &traffic.checker.topics;
             let filter = match messages.shape {
                 Shape::Pairs(_) => topics.filter_for(subscriber),
                 Shape::FanOut(_) => topics.filter_for(0),
@@ -65,89 +65,93 @@ impl<'a> Traffic<'a> {
                     format!("$share/g{}/{}", subscriber % groups, topics.filter_for_all())
                 }
             };
-            traffic.fleet.subscribe(slot, &[filter], messages.qos)?;
+            traffic.pool.subscribe(slot, &[filter], messages.qos)?;
         }
-        traffic.fleet.settle("SUBACK", Event::nothing_delivered)?;
+        traffic.pool.await_replies("SUBACK", PoolEvent::reject_delivery)?;
         Ok(traffic)
     }
 
-    pub fn connect_subscribers(&mut self, persistent: bool) -> Outcome {
-        let (run, slots) = (self.run, self.subscriber_slots());
+    pub fn connect_subscribers(&mut self, persistent: bool) -> BenchResult {
+        let run = self.run;
+        let slots = self.subscriber_slots();
         let target = self.messages.subscribe_at.as_ref().unwrap_or(&run.target);
-        let hello =
-            |slot| Hello { persistent, ..Hello::new(run.client_id("sub", slot - slots.start)) };
-        self.fleet
-            .open_each(slots.clone(), target, hello, |slot, event| self.books.note(slot, event))
+        let params = |slot| ConnectParams {
+            persistent,
+            ..ConnectParams::new(run.client_id("sub", slot - slots.start))
+        };
+        self.pool.open_each(slots.clone(), target, params, |slot, event| {
+            self.checker.handle(slot, event)
+        })
     }
 
-    pub fn disconnect_subscribers(&mut self) -> Outcome {
-        self.fleet.disconnect(self.subscriber_slots())
+    pub fn disconnect_subscribers(&mut self) -> BenchResult {
+        self.pool.disconnect(self.subscriber_slots())
     }
 
-    pub fn start(&mut self, pace: Pace) {
-        self.pace = pace;
-        (0..self.messages.shape.publishers()).for_each(|publisher| self.books.stir(publisher));
-    }
-
-    /// Sends what the pace allows, and takes what arrives within `wait`.
-    pub fn turn(&mut self, mut wait: Duration) -> Outcome {
-        let now_ns = self.run.now_ns();
-        if let Pace::Rate(schedule) = &mut self.pace {
-            let due = schedule.advance(now_ns, self.books.measured_from_ns);
-            due.for_each(|publisher| self.books.stir(publisher));
-            wait = wait.min(schedule.slack(now_ns));
+    pub fn start(&mut self, limit: SendLimit) {
+        self.limit = limit;
+        for publisher in 0..self.messages.shape.publishers() {
+            self.checker.mark_ready(publisher);
         }
-        while let Some(publisher) = self.books.stirred.pop() {
+    }
+
+    /// Sends what the limit allows, and handles what arrives within `wait`.
+    pub fn turn(&mut self, mut wait: Duration) -> BenchResult {
+        let now_ns = self.run.now_ns();
+        if let SendLimit::Rate(schedule) = &mut self.limit {
+            for publisher in schedule.advance(now_ns, self.checker.measured_from_ns) {
+                self.checker.mark_ready(publisher);
+            }
+            wait = wait.min(schedule.max_sleep(now_ns));
+        }
+        while let Some(publisher) = self.checker.ready.pop() {
             self.send(publisher, now_ns)?;
         }
-        self.fleet.turn(wait, |slot, event| self.books.note(slot, event))
+        self.pool.turn(wait, |slot, event| self.checker.handle(slot, event))
     }
 
-    /// Goes on until all that the pace calls for is sent and acknowledged.
-    pub fn finish_sending(&mut self) -> Outcome {
+    /// Runs turns until all due messages are sent and acknowledged.
+    pub fn finish_sending(&mut self) -> BenchResult {
         let deadline = Instant::now() + self.run.timeout;
-        self.fleet.renew_patience();
+        self.pool.reset_timeout();
         loop {
             self.turn(Duration::from_millis(1))?;
-            let unsent = match &self.pace {
-                Pace::Rate(schedule) => schedule.due - self.books.sent,
-                Pace::Count { each, .. } => {
-                    each * self.books.publishers.len() as u64 - self.books.sent
+            let unsent = match &self.limit {
+                SendLimit::Rate(schedule) => schedule.due - self.checker.sent,
+                SendLimit::Count { each, .. } => {
+                    each * self.checker.publishers.len() as u64 - self.checker.sent
                 }
-                Pace::Window(_) | Pace::Stopped => 0,
+                SendLimit::Window(_) | SendLimit::Stopped => 0,
             };
-            if unsent == 0 && self.books.unacknowledged == 0 {
+            if unsent == 0 && self.checker.unacknowledged == 0 {
                 return Ok(());
             }
-            if unsent > 0 && matches!(self.pace, Pace::Rate(_)) && Instant::now() > deadline {
-                return Err(format!(
-                    "too slow: {unsent} messages were still unsent {:?} after the end; lower --rate",
-                    self.run.timeout
-                ));
+            if unsent > 0 && matches!(self.limit, SendLimit::Rate(_)) && Instant::now() > deadline {
+                return Err(BenchError::TooSlow { unsent, timeout: self.run.timeout });
             }
-            self.fleet.check_patience("the acknowledgement of a PUBLISH")?;
+            self.pool.check_timeout("the acknowledgement of a PUBLISH")?;
         }
     }
 
-    /// Goes on until all that was sent is delivered.
-    pub fn finish_receiving(&mut self) -> Outcome {
-        let owed = self.books.sent * u64::from(self.messages.shape.copies());
-        self.fleet.renew_patience();
-        while self.books.ledger.deliveries < owed {
+    /// Runs turns until all sent messages are delivered.
+    pub fn finish_receiving(&mut self) -> BenchResult {
+        let expected = self.checker.sent * u64::from(self.messages.shape.copies());
+        self.pool.reset_timeout();
+        while self.checker.sequences.deliveries < expected {
             self.turn(Duration::from_millis(1))?;
-            if let Err(silence) = self.fleet.check_patience("them") {
-                return Err(format!("{}; {silence}", self.books.describe_loss(owed)));
+            if let Err(timeout) = self.pool.check_timeout("them") {
+                return Err(self.checker.loss(expected, timeout));
             }
         }
-        // A repeat of the last message would be ahead of the answer.
+        // A duplicate of the last message would arrive before the PINGRESP.
         for slot in self.subscriber_slots() {
-            self.fleet.ping(slot)?;
+            self.pool.ping(slot)?;
         }
-        self.fleet.settle("PINGRESP", |slot, event| self.books.note(slot, event))
+        self.pool.await_replies("PINGRESP", |slot, event| self.checker.handle(slot, event))
     }
 
-    pub fn leave(mut self) -> Outcome {
-        self.fleet.disconnect(0..self.subscriber_slots().end)?;
+    pub fn disconnect(mut self) -> BenchResult {
+        self.pool.disconnect(0..self.subscriber_slots().end)?;
         if self.messages.persistent && !self.run.keep {
             self.connect_subscribers(false)?;
             self.disconnect_subscribers()?;
@@ -155,33 +159,34 @@ impl<'a> Traffic<'a> {
         Ok(())
     }
 
-    fn send(&mut self, publisher: u32, now_ns: u64) -> Outcome {
-        let Books { ledger, topics, stamper, publishers, sent, unacknowledged, .. } =
-            &mut self.books;
-        let (state, qos) = (&mut publishers[publisher as usize], self.messages.qos);
-        state.is_stirred = false;
-        let link = self.fleet.link(publisher as usize)?;
-        let end = match &self.pace {
+    fn send(&mut self, publisher: u32, now_ns: u64) -> BenchResult {
+        let FlowChecker { sequences, topics, payloads, publishers, sent, unacknowledged, .. } =
+            &mut self.checker;
+        let state = &mut publishers[publisher as usize];
+        let qos = self.messages.qos;
+        state.is_ready = false;
+        let client = self.pool.client(publisher as usize)?;
+        let end = match &self.limit {
             // Refilling message by message would break the batches up.
-            Pace::Window(window) => match ledger.first_missing(publisher) {
-                settled if state.sent - settled <= window / 2 => settled + window,
-                _ => 0,
-            },
-            Pace::Rate(schedule) => schedule.due_from(publisher),
-            Pace::Count { each, window } => {
-                (state.sent - link.unacknowledged() + window).min(*each)
+            SendLimit::Window(window) => {
+                let delivered = sequences.first_missing(publisher);
+                if state.sent - delivered <= window / 2 { delivered + window } else { 0 }
             }
-            Pace::Stopped => 0,
+            SendLimit::Rate(schedule) => schedule.due_from(publisher),
+            SendLimit::Count { each, window } => {
+                (state.sent - client.unacknowledged() + window).min(*each)
+            }
+            SendLimit::Stopped => 0,
         };
-        while state.sent < end && link.has_room() {
+        while state.sent < end && client.has_room() {
             let number = state.sent;
-            let time_ns = match &self.pace {
-                Pace::Rate(schedule) => schedule.time_ns(publisher, number),
+            let time_ns = match &self.limit {
+                SendLimit::Rate(schedule) => schedule.time_ns(publisher, number),
                 _ => now_ns,
             };
             let out =
-                link.publish(topics.of(publisher, number), qos, false, stamper.payload_bytes());
-            stamper.write(out, Stamp { sender: publisher, number, time_ns });
+                client.publish(topics.of(publisher, number), qos, false, payloads.payload_bytes());
+            payloads.write(out, PayloadHeader { sender: publisher, number, time_ns });
             state.sent += 1;
             *sent += 1;
             *unacknowledged += u64::from(qos != QoS::AtMostOnce);

@@ -1,9 +1,9 @@
 //! The flags of every load.
 
-use super::positive_seconds;
-use crate::bench::{Access, Meter, Run, Target};
+use super::{BenchCommandError, positive_seconds};
+use crate::bench::{BenchRun, BenchTarget, DialOptions, ProcessMeter};
 use crate::codec::Version;
-use crate::topic::TopicName;
+use crate::topic::{TopicError, TopicName};
 use crate::transport::ClientTls;
 use clap::Args;
 use ipnet::IpNet;
@@ -14,30 +14,31 @@ use std::time::{Duration, Instant};
 
 const PASSWORD_VARIABLE: &str = "BATONMQ_BENCH_PASSWORD";
 const PREFIX_BYTES_MAX: usize = 1024;
-/// From one network.
+/// How many addresses are taken from one network of `--source`.
 const SOURCES_MAX: usize = 4096;
 
 #[derive(Args)]
 #[command(next_help_heading = "Options of every load")]
 pub struct Flags {
-    /// The broker: mqtt, mqtts, ws or wss
+    /// The broker's URL, with the scheme mqtt, mqtts, ws or wss
     #[arg(long, global = true, default_value = "mqtt://127.0.0.1:1883")]
     url: String,
-    /// 3.1, 3.1.1 or 5
+    /// The MQTT version: 3.1, 3.1.1 or 5
     #[arg(long, global = true, value_name = "VERSION", default_value = "3.1.1", value_parser = version)]
     mqtt: Version,
+    /// The user name to connect with
     #[arg(long, global = true, value_name = "NAME")]
     user: Option<String>,
-    /// Other users of the machine can see it; BATONMQ_BENCH_PASSWORD does the same unseen
+    /// The password. Other users of the machine can see it here, but not in BATONMQ_BENCH_PASSWORD
     #[arg(long, global = true)]
     password: Option<String>,
-    /// The authorities to trust [default: the system's]
+    /// The CA certificates to trust [default: the system's]
     #[arg(long, global = true, value_name = "FILE")]
     cafile: Option<PathBuf>,
     /// A client certificate
     #[arg(long, global = true, value_name = "FILE")]
     cert: Option<PathBuf>,
-    /// Its key
+    /// The client certificate's private key
     #[arg(long, global = true, value_name = "FILE")]
     key: Option<PathBuf>,
     /// Local addresses or networks to connect from, with commas between them
@@ -46,10 +47,10 @@ pub struct Flags {
     /// The first levels of every topic [default: bench- and a random number]
     #[arg(long, global = true, value_name = "TOPIC", value_parser = prefix)]
     prefix: Option<String>,
-    /// The broker's process, to report its CPU time and memory
+    /// The broker's process id, to report its CPU time and memory
     #[arg(long, global = true)]
     pid: Option<u32>,
-    /// How long the broker may be silent while it owes something
+    /// How long the broker may be silent while a reply or a delivery is outstanding
     #[arg(long, global = true, value_name = "SECONDS", default_value = "10", value_parser = positive_seconds)]
     timeout: Duration,
     /// Leave the retained messages and the sessions at the broker
@@ -61,33 +62,38 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub fn run(&self) -> Result<Run, String> {
+    pub fn run(&self) -> Result<BenchRun, BenchCommandError> {
         let nonce = fastrand::u32(..);
-        Ok(Run {
+        Ok(BenchRun {
             target: self.target(&self.url)?,
-            meter: Meter::new(self.pid)?,
+            meter: ProcessMeter::new(self.pid)?,
             prefix: self.prefix.clone().unwrap_or_else(|| format!("bench-{:06x}", nonce >> 8)),
             nonce,
             timeout: self.timeout,
             keep: self.keep,
-            began: Instant::now(),
+            started_at: Instant::now(),
         })
     }
 
-    pub fn target(&self, url: &str) -> Result<Target, String> {
+    pub fn target(&self, url: &str) -> Result<BenchTarget, BenchCommandError> {
         let from_variable = || self.user.as_ref().and_then(|_| env::var(PASSWORD_VARIABLE).ok());
-        let (username, password) =
-            (self.user.clone(), self.password.clone().or_else(from_variable));
+        let username = self.user.clone();
+        let password = self.password.clone().or_else(from_variable);
         if password.is_some() && username.is_none() {
-            return Err("--password needs --user".into());
+            return Err(BenchCommandError::PasswordWithoutUser);
         }
         if username.iter().chain(&password).any(|text| text.len() > u16::MAX.into()) {
-            return Err("a user name or password has at most 65,535 bytes".into());
+            return Err(BenchCommandError::LoginTooLong);
         }
-        let (ca, cert, key) = (self.cafile.clone(), self.cert.clone(), self.key.clone());
-        let tls = ClientTls { ca, cert, key, ..ClientTls::default() };
+        let tls = ClientTls {
+            ca: self.cafile.clone(),
+            cert: self.cert.clone(),
+            key: self.key.clone(),
+            ..ClientTls::default()
+        };
         let sources = self.source.iter().flat_map(|net| net.hosts().take(SOURCES_MAX)).collect();
-        Target::new(url, Access { version: self.mqtt, username, password, tls, sources })
+        let options = DialOptions { version: self.mqtt, username, password, tls, sources };
+        Ok(BenchTarget::new(url, options)?)
     }
 }
 
@@ -105,10 +111,18 @@ fn network(text: &str) -> Result<IpNet, &'static str> {
     network.map_err(|_| "write it like 127.0.0.2 or 127.0.1.0/28")
 }
 
-fn prefix(text: &str) -> Result<String, String> {
-    TopicName::new(text.as_bytes()).map_err(|error| format!("it {error}"))?;
+#[derive(Debug, thiserror::Error)]
+enum PrefixError {
+    #[error("it {0}")]
+    Topic(#[from] TopicError),
+    #[error("it has more than {PREFIX_BYTES_MAX} bytes")]
+    TooLong,
+}
+
+fn prefix(text: &str) -> Result<String, PrefixError> {
+    TopicName::new(text.as_bytes())?;
     if text.len() > PREFIX_BYTES_MAX {
-        return Err(format!("it has more than {PREFIX_BYTES_MAX} bytes"));
+        return Err(PrefixError::TooLong);
     }
     Ok(text.into())
 }

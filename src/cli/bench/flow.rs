@@ -1,6 +1,6 @@
 //! The flags of `bench flow` and `bench backlog`.
 
-use super::{common, count, payload_bytes, positive_seconds, rate, seconds};
+use super::{BenchCommandError, common, count, payload_bytes, positive_seconds, rate, seconds};
 use crate::bench::{Backlog, COUNT_MAX, Flow, Messages, Shape};
 use crate::codec::QoS;
 use clap::{Args, ValueEnum, value_parser};
@@ -10,18 +10,19 @@ use std::time::Duration;
 pub struct FlowFlags {
     #[command(flatten)]
     messages: MessageFlags,
-    /// Messages a second in all, with latency from the time each was due [default: the top rate]
+    /// Messages a second in all, with latency from the time each was due [default: unlimited]
     #[arg(long, value_name = "N", value_parser = rate(), conflicts_with = "window")]
     rate: Option<u32>,
     /// Sleep between the messages of --rate, which adds up to 2 ms to latencies
     #[arg(long, requires = "rate")]
     no_spin: bool,
+    /// How long to measure
     #[arg(long, default_value = "3", value_parser = positive_seconds)]
     seconds: Duration,
-    /// Traffic before the measurement
+    /// How long to send before measuring
     #[arg(long, value_name = "SECONDS", default_value = "0.5", value_parser = seconds)]
     warmup: Duration,
-    /// The subscribers' sessions are persistent
+    /// Give the subscribers persistent sessions
     #[arg(long)]
     persistent: bool,
     /// Wildcard filters that other clients hold
@@ -33,7 +34,7 @@ pub struct FlowFlags {
     /// Takeovers each second, among other clients
     #[arg(long, value_name = "N", value_parser = rate())]
     storm: Option<u32>,
-    /// Retained topics that another client reads with # again and again
+    /// Retained topics that another client reads with # repeatedly
     #[arg(long, value_name = "N", value_parser = count())]
     retained: Option<u32>,
 }
@@ -42,30 +43,32 @@ pub struct FlowFlags {
 pub struct BacklogFlags {
     #[command(flatten)]
     shape: MessageFlags,
-    /// How many are published in all
+    /// How many messages to publish in all
     #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = rate())]
     messages: u32,
 }
 
 #[derive(Args)]
 struct MessageFlags {
+    /// How publishers and subscribers are arranged
     #[arg(long, value_enum, default_value_t = ShapeName::Pairs)]
     shape: ShapeName,
-    /// Pairs; the subscribers of a fan-out; the publishers of a fan-in or of shared groups
+    /// The number of pairs, of subscribers in a fan-out, or of publishers in a fan-in or to shared groups
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = count())]
     clients: u32,
     /// Shared groups, each of which gets every message [default: 1]
     #[arg(long, value_name = "N", value_parser = count())]
     groups: Option<u32>,
-    /// Of each group [default: 10]
+    /// Members of each shared group [default: 10]
     #[arg(long, value_name = "N", value_parser = count())]
     members: Option<u32>,
-    /// [default: 0, and for a backlog 1]
+    /// The QoS of messages and subscriptions [default: 0, and for a backlog 1]
     #[arg(long, value_parser = value_parser!(u8).range(0..=2))]
     qos: Option<u8>,
+    /// The size of each payload
     #[arg(long, value_name = "BYTES", default_value_t = 64, value_parser = payload_bytes())]
     payload: u32,
-    /// Messages of each publisher that may be under way
+    /// Messages of each publisher that may be in flight
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = count())]
     window: u32,
     /// Distinct topics, drawn at random [default: one for each publisher]
@@ -85,7 +88,7 @@ enum ShapeName {
 }
 
 impl FlowFlags {
-    pub fn flow(self, common: &common::Flags) -> Result<Flow, String> {
+    pub fn flow(self, common: &common::Flags) -> Result<Flow, BenchCommandError> {
         Ok(Flow {
             messages: self.messages.messages(common, QoS::AtMostOnce, self.persistent)?,
             window: self.messages.window,
@@ -93,7 +96,7 @@ impl FlowFlags {
             spins: !self.no_spin,
             warmup: self.warmup,
             length: self.seconds,
-            standing_filters: self.filters,
+            static_filters: self.filters,
             filter_changes_per_s: self.churn,
             takeovers_per_s: self.storm,
             retained_topics: self.retained,
@@ -102,12 +105,10 @@ impl FlowFlags {
 }
 
 impl BacklogFlags {
-    pub fn backlog(self, common: &common::Flags) -> Result<Backlog, String> {
+    pub fn backlog(self, common: &common::Flags) -> Result<Backlog, BenchCommandError> {
         let messages = self.shape.messages(common, QoS::AtLeastOnce, true)?;
         if messages.qos == QoS::AtMostOnce {
-            return Err(
-                "a broker need not queue QoS 0 for a client that is away; use --qos 1 or 2".into(),
-            );
+            return Err(BenchCommandError::BacklogAtQos0);
         }
         Ok(Backlog { messages, count: self.messages, window: self.shape.window })
     }
@@ -117,12 +118,12 @@ impl MessageFlags {
     fn messages(
         &self,
         common: &common::Flags,
-        usual_qos: QoS,
+        default_qos: QoS,
         persistent: bool,
-    ) -> Result<Messages, String> {
+    ) -> Result<Messages, BenchCommandError> {
         Ok(Messages {
             shape: self.shape()?,
-            qos: self.qos.and_then(QoS::from_bits).unwrap_or(usual_qos),
+            qos: self.qos.and_then(QoS::from_bits).unwrap_or(default_qos),
             payload_bytes: self.payload,
             topics: self.topics.unwrap_or(1),
             persistent,
@@ -130,16 +131,15 @@ impl MessageFlags {
         })
     }
 
-    fn shape(&self) -> Result<Shape, String> {
-        let (groups, members) = (self.groups.unwrap_or(1), self.members.unwrap_or(10));
+    fn shape(&self) -> Result<Shape, BenchCommandError> {
+        let groups = self.groups.unwrap_or(1);
+        let members = self.members.unwrap_or(10);
         let paths = self.clients.saturating_mul(groups).saturating_mul(members);
         match self.shape {
-            ShapeName::Shared if paths > COUNT_MAX => {
-                Err(format!("--clients times --groups times --members is above {COUNT_MAX}"))
-            }
+            ShapeName::Shared if paths > COUNT_MAX => Err(BenchCommandError::TooManyMembers),
             ShapeName::Shared => Ok(Shape::Shared { publishers: self.clients, groups, members }),
             _ if self.groups.or(self.members).is_some() => {
-                Err("--groups and --members need --shape shared".into())
+                Err(BenchCommandError::GroupsWithoutSharedShape)
             }
             ShapeName::Pairs => Ok(Shape::Pairs(self.clients)),
             ShapeName::FanOut => Ok(Shape::FanOut(self.clients)),

@@ -3,7 +3,7 @@
 mod common;
 mod flow;
 
-use crate::bench::{COUNT_MAX, Idle, PAYLOAD_BYTES_MIN, Retained, Storm};
+use crate::bench::{BenchError, COUNT_MAX, Idle, PAYLOAD_BYTES_MIN, Retained, Storm};
 use clap::builder::RangedI64ValueParser;
 use clap::{Args, Subcommand, value_parser};
 use std::io::{self, Write};
@@ -23,42 +23,72 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 enum Load {
-    /// Send messages at the top rate, or at a fixed one
+    /// Send messages as fast as possible, or at a fixed rate
     Flow(flow::FlowFlags),
-    /// Queue messages for subscribers that are away, then bring them back
+    /// Queue messages for offline subscribers, then reconnect them
     Backlog(flow::BacklogFlags),
-    /// Hold many silent clients, send each a message, then hang up all at once
+    /// Hold many idle clients, send each a message, then close all at once
     Idle {
+        /// How many clients to connect
         #[arg(long, value_name = "N", default_value_t = 1000, value_parser = count())]
         clients: u32,
-        /// All subscribe to the same filter
+        /// Subscribe all clients to the same filter
         #[arg(long)]
         one_filter: bool,
-        /// How long they are held
+        /// How long to hold the connections
         #[arg(long, default_value = "1", value_parser = seconds)]
         seconds: Duration,
     },
-    /// Take the same client ids over again and again
+    /// Take over the same client ids repeatedly
     Storm {
-        /// Client ids
+        /// How many client ids to take over
         #[arg(long, value_name = "N", default_value_t = 100, value_parser = count())]
         clients: u32,
-        /// Takeovers a second [default: the top rate]
+        /// Takeovers a second [default: unlimited]
         #[arg(long, value_name = "N", value_parser = rate())]
         rate: Option<u32>,
+        /// How long to measure
         #[arg(long, default_value = "3", value_parser = positive_seconds)]
         seconds: Duration,
     },
     /// Fill retained topics, read them with #, and clear them
     Retained {
+        /// How many retained topics to fill
         #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = count())]
         topics: u32,
+        /// The size of each payload
         #[arg(long, value_name = "BYTES", default_value_t = 64, value_parser = payload_bytes())]
         payload: u32,
     },
 }
 
-pub fn run(Arguments { load, common }: Arguments) -> Result<ExitCode, String> {
+#[derive(Debug, thiserror::Error)]
+pub enum BenchCommandError {
+    #[error("--password needs --user")]
+    PasswordWithoutUser,
+    #[error("a user name or password has at most 65,535 bytes")]
+    LoginTooLong,
+    #[error("a broker need not queue QoS 0 for a client that is away; use --qos 1 or 2")]
+    BacklogAtQos0,
+    #[error("--clients times --groups times --members is above {COUNT_MAX}")]
+    TooManyMembers,
+    #[error("--groups and --members need --shape shared")]
+    GroupsWithoutSharedShape,
+    #[error(transparent)]
+    Bench(#[from] BenchError),
+    #[error("stdout: {0}")]
+    Stdout(#[source] io::Error),
+}
+
+#[derive(Debug, thiserror::Error)]
+enum SecondsError {
+    #[error("give seconds from 0 to {SECONDS_MAX}, such as 2.5")]
+    Invalid,
+    #[error("it must be above 0")]
+    Zero,
+}
+
+pub fn run(Arguments { load, common }: Arguments) -> Result<ExitCode, BenchCommandError> {
     let run = common.run()?;
     let report = match load {
         Load::Flow(flags) => flags.flow(&common)?.run(&run),
@@ -72,8 +102,8 @@ pub fn run(Arguments { load, common }: Arguments) -> Result<ExitCode, String> {
         Load::Retained { topics, payload } => Retained { topics, payload_bytes: payload }.run(&run),
     }?;
     let text = if common.json { format!("{}\n", report.json()) } else { report.to_string() };
-    let written = io::stdout().write_all(text.as_bytes());
-    written.map(|()| ExitCode::SUCCESS).map_err(|error| format!("stdout: {error}"))
+    io::stdout().write_all(text.as_bytes()).map_err(BenchCommandError::Stdout)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn count() -> RangedI64ValueParser<u32> {
@@ -88,12 +118,11 @@ fn payload_bytes() -> RangedI64ValueParser<u32> {
     value_parser!(u32).range(i64::from(PAYLOAD_BYTES_MIN)..=PAYLOAD_BYTES_MAX)
 }
 
-fn seconds(text: &str) -> Result<Duration, String> {
+fn seconds(text: &str) -> Result<Duration, SecondsError> {
     let seconds = text.parse().ok().filter(|seconds| (0.0..=SECONDS_MAX).contains(seconds));
-    let wrong = || format!("give seconds from 0 to {SECONDS_MAX}, such as 2.5");
-    seconds.map(Duration::from_secs_f64).ok_or_else(wrong)
+    seconds.map(Duration::from_secs_f64).ok_or(SecondsError::Invalid)
 }
 
-fn positive_seconds(text: &str) -> Result<Duration, String> {
-    Some(seconds(text)?).filter(|time| !time.is_zero()).ok_or_else(|| "it must be above 0".into())
+fn positive_seconds(text: &str) -> Result<Duration, SecondsError> {
+    Some(seconds(text)?).filter(|time| !time.is_zero()).ok_or(SecondsError::Zero)
 }

@@ -16,7 +16,8 @@ pub enum Command {
     Mosquitto {
         #[command(flatten)]
         common: Common,
-        /// Which Mosquitto reads the file [default: where they differ on access, the strictest]
+        /// The Mosquitto version that the file is for [default: the strictest, where they differ on
+        /// access]
         #[arg(long, value_name = "VERSION")]
         mosquitto_version: Option<Version>,
         /// Leave out bridges and retained messages, for a trial that is bridged to the running Mosquitto
@@ -27,11 +28,11 @@ pub enum Command {
     Moquette {
         #[command(flatten)]
         common: Common,
-        /// What relative paths count from, as moquette.path does [default: the folder that holds
+        /// The base folder of relative paths, like moquette.path [default: the folder that holds
         /// config/CONF, or else the working directory]
         #[arg(long, value_name = "DIR")]
         home: Option<PathBuf>,
-        /// Take a rule such as `topic a/#` at its word, though moquette reads its # as a comment
+        /// Import a rule such as `topic a/#` as written, though moquette reads its # as a comment
         #[arg(long)]
         acl_as_written: bool,
     },
