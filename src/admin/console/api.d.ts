@@ -1,4 +1,4 @@
-// What the admin API answers with, as far as the console reads it. For the type checker only.
+// The parts of the admin API's responses that the console reads. For the type checker only.
 
 declare namespace Api {
   type Query = Record<string, string | number | boolean | null | undefined>;
@@ -88,17 +88,17 @@ declare namespace Api {
     lag_s: number | null;
   }
 
-  type ClientId = {
+  type ClientReport = {
     clientid: string;
     connected: boolean;
     subscriptions: { filter: string; qos: number }[];
-    timeline: Moment[];
-    flapping: Flapper | null;
+    timeline: TimelineEvent[];
+    flapping: FlappingClient | null;
     ban: Ban | null;
     missing?: Missing[];
   } & (({ session: true } & Client) | { session: false });
 
-  type Moment = {
+  type TimelineEvent = {
     ts: number;
     kind: string;
     text: string;
@@ -107,7 +107,7 @@ declare namespace Api {
     node?: string;
   };
 
-  interface Flapper {
+  interface FlappingClient {
     clientid: string;
     node?: string;
     verdict: "duplicate_id" | "unstable";
@@ -181,8 +181,8 @@ declare namespace Api {
   type Reload = { needs_restart: string[]; disconnected: number };
 }
 
-/** What an element can be given to hold. A string is always text. */
+/** The children of an element. A string is always text. */
 type Content = Node | string | null | undefined | false | Content[];
 
-/** One visit to a page. `signal` ends its requests and timers when the user leaves. */
-type Visit = { params: URLSearchParams; signal: AbortSignal };
+/** What a page is opened with. `signal` aborts its requests and timers when the user leaves. */
+type PageContext = { params: URLSearchParams; signal: AbortSignal };

@@ -1,4 +1,4 @@
-// Shows the sign-in page, or the page that the address names.
+// Shows the sign-in page, or the page that the URL names.
 
 import { token } from "./lib/api.js";
 import { fill, h } from "./lib/dom.js";
@@ -16,7 +16,7 @@ import { heading } from "./ui/parts.js";
 import { sidebar } from "./ui/sidebar.js";
 import { applyTheme } from "./ui/theme.js";
 
-/** @type {Map<string, (visit: Visit) => Content>} */
+/** @type {Map<string, (context: PageContext) => Content>} */
 const PAGES = new Map([
   ["overview", overviewPage],
   ["clients", clientsPage],
@@ -30,11 +30,11 @@ const PAGES = new Map([
 ]);
 
 const app = /** @type {HTMLElement} */ (document.getElementById("app"));
-let visit = new AbortController();
+let pageLifetime = new AbortController();
 
 function show() {
-  visit.abort();
-  visit = new AbortController();
+  pageLifetime.abort();
+  pageLifetime = new AbortController();
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   if (token.read() === null) {
     document.title = "Sign in · batonmq";
@@ -45,7 +45,7 @@ function show() {
   const [, name, query] = /^#?\/?([^?]*)(.*)$/s.exec(location.hash) ?? [];
   const route = name || "overview";
   const page = PAGES.get(route) ?? (() => heading("No such page", "Pick one from the menu."));
-  const content = page({ params: new URLSearchParams(query), signal: visit.signal });
+  const content = page({ params: new URLSearchParams(query), signal: pageLifetime.signal });
   const main = h("main", { tabindex: -1 }, content);
   fill(app, h("div", { class: "shell" }, sidebar(route === "client" ? "clients" : route), main));
   document.title = `${main.querySelector("h1")?.textContent} · batonmq`;

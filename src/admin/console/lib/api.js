@@ -39,7 +39,7 @@ export async function call(method, path, options) {
 }
 
 /**
- * Resolves once the headers of a successful answer are in.
+ * Sends a request, and resolves once the headers of a successful response have arrived.
  * @param {string} method @param {string} path @param {Options} [options]
  */
 export async function request(method, path, { query, body, signal, bearer } = {}) {
@@ -69,7 +69,7 @@ export async function request(method, path, { query, body, signal, bearer } = {}
 }
 
 /**
- * The path of one client id or name. It goes in the query, where `.` and `..` survive.
+ * Returns the path for a client id or name. The id goes in the query, so `.` and `..` are kept.
  * @param {string} collection @param {string} id
  */
 export function pathOf(collection, id, rest = "") {
@@ -77,7 +77,7 @@ export function pathOf(collection, id, rest = "") {
 }
 
 /**
- * Up to `count` items. A search may answer with short pages, so this asks until it has them.
+ * Fetches up to `count` items. A search may return short pages, so this may take several requests.
  * @template T
  * @param {string} path @param {Api.Query} query @param {number} count @param {AbortSignal} signal
  * @returns {Promise<Api.List<T>>}
@@ -105,6 +105,6 @@ export function orNull(error) {
 }
 
 /** @param {unknown} error */
-export function explain(error) {
+export function errorMessage(error) {
   return error instanceof Error ? error.message : String(error);
 }

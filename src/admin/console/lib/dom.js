@@ -25,24 +25,24 @@ export function fill(parent, ...content) {
 
 /**
  * Like `fill`, but keeps the elements that are there, so that a refresh disturbs neither the focus
- * nor a selection. Of handlers it carries over only `onclick`.
+ * nor a selection. It updates no handler but `onclick`.
  * @param {Element} parent @param {Content[]} content
  */
 export function patch(parent, ...content) {
   const wanted = nodes(content);
   const present = [...parent.childNodes];
-  for (const surplus of present.slice(wanted.length)) surplus.remove();
-  wanted.forEach((node, index) => {
+  for (const extra of present.slice(wanted.length)) extra.remove();
+  for (const [index, node] of wanted.entries()) {
     const old = present[index];
     if (!old) parent.append(node);
     else if (old.nodeName !== node.nodeName) old.replaceWith(node);
-    else if (old instanceof Element && node instanceof Element) adopt(old, node);
+    else if (old instanceof Element && node instanceof Element) patchElement(old, node);
     else if (old.nodeValue !== node.nodeValue) old.nodeValue = node.nodeValue;
-  });
+  }
 }
 
 /** @param {Element} old @param {Element} model */
-function adopt(old, model) {
+function patchElement(old, model) {
   for (const name of old.getAttributeNames()) {
     if (!model.hasAttribute(name)) old.removeAttribute(name);
   }

@@ -1,4 +1,4 @@
-// Numbers, times and names as people read them.
+// Formats numbers, times and names for display.
 
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
@@ -6,7 +6,7 @@ const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignific
 /** @param {number} value */
 export const count = (value) => WHOLE.format(value);
 
-/** Three digits, such as 12.4K. @param {number} value */
+/** Formats with three significant digits, such as 12.4K. @param {number} value */
 export const short = (value) => SHORT.format(Math.round(value * 100) / 100);
 
 /** @param {number} part from 0 to 1 */
@@ -22,7 +22,7 @@ export function bytes(value) {
   return `${Number((value / 1024 ** power).toFixed(1))} ${units[power]}`;
 }
 
-/** Its two largest units, such as `3h 20m`. @param {number} ms */
+/** Formats a duration in its two largest units, such as `3h 20m`. @param {number} ms */
 export function duration(ms) {
   const s = Math.max(0, Math.round(ms / 1000));
   const parts = [s / 86400, (s / 3600) % 24, (s / 60) % 60, s % 60].map(Math.floor);
@@ -41,7 +41,7 @@ export const since = (ts) => duration(Date.now() - ts);
 /** @param {number} value */
 const pad = (value, digits = 2) => String(value).padStart(digits, "0");
 
-/** Local time. @param {number} ts @param {"minutes" | "seconds" | "ms"} [unit] */
+/** Formats the local time. @param {number} ts @param {"minutes" | "seconds" | "ms"} [unit] */
 export function clock(ts, unit = "seconds") {
   const at = new Date(ts);
   const minutes = `${pad(at.getHours())}:${pad(at.getMinutes())}`;
@@ -50,14 +50,14 @@ export function clock(ts, unit = "seconds") {
   return unit === "ms" ? `${seconds}.${pad(at.getMilliseconds(), 3)}` : seconds;
 }
 
-/** Local date. @param {number} ts */
+/** Formats the local date. @param {number} ts */
 export function day(ts) {
   const at = new Date(ts);
   return `${at.getFullYear()}-${pad(at.getMonth() + 1)}-${pad(at.getDate())}`;
 }
 
 /** @param {number} ts */
-export const moment = (ts) => `${day(ts)} ${clock(ts)}`;
+export const dateTime = (ts) => `${day(ts)} ${clock(ts)}`;
 
 /** @param {number | null} level */
 export const protocol = (level) =>
@@ -70,7 +70,7 @@ export function address({ ipaddress, port }) {
 }
 
 /**
- * Spells out the characters by which one name could pass for another, or reorder what follows it.
+ * Escapes control, bidirectional and invisible characters, with which one name could imitate another.
  * @param {string} text
  */
 export function visible(text) {

@@ -1,4 +1,4 @@
-// The points of the charts. After the first request only the newest are asked for.
+// Loads the charts' points. After the first request it fetches only the newest.
 
 import { call } from "./api.js";
 
@@ -18,24 +18,27 @@ export class History {
    */
   async load(span, startedAt, signal) {
     /** @type {(span: string) => Promise<Api.Series>} */
-    const ask = (span) => call("GET", "series", { query: { span }, signal });
+    const fetchSeries = (span) => call("GET", "series", { query: { span }, signal });
     if (startedAt !== this.#startedAt) {
-      [this.seconds, this.#minutes, this.#startedAt] = [[], null, startedAt];
+      this.seconds = [];
+      this.#minutes = null;
+      this.#startedAt = startedAt;
     }
 
     const last = this.seconds.at(-1);
-    const tail = last ? (await ask("10s")).points : [];
+    const tail = last ? (await fetchSeries("10s")).points : [];
     if (last && tail[0] && tail[0].ts <= last.ts) {
-      const [first, newest] = [tail[0].ts, tail[tail.length - 1].ts];
+      const first = tail[0].ts;
+      const newest = tail[tail.length - 1].ts;
       const kept = this.seconds.filter(({ ts }) => ts < first && ts > newest - WINDOW_MS);
       this.seconds = [...kept, ...tail];
     } else {
-      this.seconds = (await ask("10m")).points;
+      this.seconds = (await fetchSeries("10m")).points;
     }
     if (span === "10m") return { step_ms: 1000, points: this.seconds };
 
     if (this.#minutes?.span !== span || Date.now() - this.#minutes.at > MINUTES_REFRESH_MS) {
-      this.#minutes = { span, at: Date.now(), series: await ask(span) };
+      this.#minutes = { span, at: Date.now(), series: await fetchSeries(span) };
     }
     return this.#minutes.series;
   }

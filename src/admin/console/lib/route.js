@@ -1,4 +1,4 @@
-// The console's own addresses, which live in the fragment.
+// The console's routes, which are in the URL's fragment.
 
 /** Parameters without a value are left out. @param {string} page @param {Record<string, string | null>} [params] */
 export function href(page, params = {}) {
@@ -8,9 +8,9 @@ export function href(page, params = {}) {
 }
 
 /**
- * Puts a page's choices in the address, for a reload or a link, without showing the page anew.
+ * Puts a page's parameters in the URL, for a reload or a link, without rendering the page again.
  * @param {string} page @param {Record<string, string | null>} params
  */
-export function remember(page, params) {
+export function replaceParams(page, params) {
   history.replaceState(null, "", href(page, params));
 }

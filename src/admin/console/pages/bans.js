@@ -1,10 +1,10 @@
-// Who may not connect.
+// The list of bans, and the dialogs that add and lift one.
 
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { moment, plural, visible } from "../lib/format.js";
+import { dateTime, plural, visible } from "../lib/format.js";
 import { button, field, input, select } from "../ui/controls.js";
-import { ask } from "../ui/dialog.js";
+import { confirmDialog } from "../ui/dialog.js";
 import { paged } from "../ui/paged.js";
 import { clientLink, empty, heading, name, none } from "../ui/parts.js";
 
@@ -20,15 +20,15 @@ const LENGTHS = [
   ["", "Until it is lifted"],
 ];
 
-/** @param {Visit} visit */
+/** @param {PageContext} context */
 export function bansPage({ signal }) {
   /** @type {import("../ui/parts.js").Column<Api.Ban>[]} */
   const columns = [
     ["Banned", ({ kind, value }) => (kind === "client_id" ? clientLink(value) : name(value))],
     ["Kind", ({ kind }) => KINDS[kind]],
     ["Reason", ({ reason }) => (reason ? h("bdi", {}, visible(reason)) : none())],
-    ["Since", ({ created_at }) => moment(created_at)],
-    ["Until", ({ expires_at }) => (expires_at ? moment(expires_at) : "It is lifted")],
+    ["Since", ({ created_at }) => dateTime(created_at)],
+    ["Until", ({ expires_at }) => (expires_at ? dateTime(expires_at) : "It is lifted")],
     ["Actions", (ban) => button("Lift", () => liftBan(ban, view.refresh), "small"), "actions"],
   ];
   const view = paged(
@@ -45,21 +45,21 @@ export function bansPage({ signal }) {
   ];
 }
 
-/** @param {() => void} done @param {string} [clientId] whom to ban, if that is settled */
+/** @param {() => void} done @param {string} [clientId] the client id to ban, if it is known */
 export function addBan(done, clientId) {
   const kind = select(Object.entries(KINDS));
   const value = input({ required: true });
   const reason = input();
   const seconds = select(LENGTHS, "3600");
-  const whom = clientId
+  const target = clientId
     ? h("p", {}, name(clientId), " is disconnected, and refused for as long as the ban lasts.")
     : [
         field("Kind", kind),
         field("Value", value, "An address may be a network, such as 10.0.9.0/24."),
       ];
-  ask({
+  confirmDialog({
     title: clientId ? "Ban this client id?" : "Add a ban",
-    body: [whom, h("div", { class: "pair" }, field("Reason", reason), field("Length", seconds))],
+    body: [target, h("div", { class: "pair" }, field("Reason", reason), field("Length", seconds))],
     action: "Ban",
     destructive: true,
     async run() {
@@ -81,7 +81,7 @@ export function addBan(done, clientId) {
 
 /** @param {Api.Ban} ban @param {() => void} done */
 export function liftBan({ kind, value }, done) {
-  ask({
+  confirmDialog({
     title: "Lift this ban?",
     body: h("p", {}, name(value), " may then connect again."),
     action: "Lift ban",

@@ -22,7 +22,7 @@ const COLUMNS = [
   ["Connects", ({ connects }) => count(connects), "number"],
 ];
 
-/** @param {Visit} visit */
+/** @param {PageContext} context */
 export function bridgesPage({ signal }) {
   const hint = ["Add a ", h("code", {}, "[[bridge]]"), " table to the configuration file."];
   const view = paged(

@@ -16,14 +16,14 @@ const KINDS = {
 
 const GRACEFUL = ["normal", "disconnect_with_will"];
 
-/** @param {Api.Moment[]} moments oldest first */
-export function timeline(moments) {
-  if (!moments.length)
+/** @param {Api.TimelineEvent[]} events oldest first */
+export function timeline(events) {
+  if (!events.length)
     return empty("Nothing is remembered", "Its history is older than the broker keeps.");
-  return h("ol", { class: "timeline", tabindex: 0 }, moments.toReversed().map(entry));
+  return h("ol", { class: "timeline", tabindex: 0 }, events.toReversed().map(entry));
 }
 
-/** @param {Api.Moment} moment */
+/** @param {Api.TimelineEvent} event */
 function entry({ ts, kind, text, reason, count: times = 1, node }) {
   const [title, tone] = KINDS[kind] ?? [kind, "plain"];
   const today = day(ts) === day(Date.now());

@@ -1,10 +1,10 @@
-// One client's packets as they pass.
+// A live trace of one client's packets.
 
 import { pathOf } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { bytes, clock, visible } from "../lib/format.js";
 import { check, checkbox, select } from "../ui/controls.js";
-import { feed, follow } from "../ui/follow.js";
+import { feed, streamControls } from "../ui/stream-view.js";
 import { card, name, none } from "../ui/parts.js";
 
 const SHOWN = 500;
@@ -19,14 +19,14 @@ export function trace(id, signal) {
   seconds.ariaLabel = "Length of the trace";
   const payloads = checkbox();
   const lines = feed(SHOWN, line);
-  const controls = follow(signal, {
+  const controls = streamControls(signal, {
     action: "Start trace",
     fields: [seconds, check("Show payloads", payloads)],
     source: () => [
       pathOf("clients", id, "/trace"),
       { seconds: seconds.value, payloads: payloads.checked },
     ],
-    take(event, data) {
+    onEvent(event, data) {
       if (event === "ready") lines.clear();
       if (event === "packet" || event === "note")
         lines.add(/** @type {Api.Packet | Api.Note} */ (data));

@@ -7,14 +7,14 @@ import {
   bytes,
   count,
   duration,
-  moment,
+  dateTime,
   plural,
   protocol,
   since,
   visible,
 } from "../lib/format.js";
 import { button } from "../ui/controls.js";
-import { ask } from "../ui/dialog.js";
+import { confirmDialog } from "../ui/dialog.js";
 import { live } from "../ui/live.js";
 import {
   badge,
@@ -22,7 +22,7 @@ import {
   empty,
   facts,
   heading,
-  lacking,
+  missingNodeNotices,
   name,
   notice,
   table,
@@ -36,7 +36,7 @@ import { forgetFlapping, verdictOf } from "./flapping.js";
 const NEVER_EXPIRES = 0xffff_ffff;
 const SUBSCRIPTIONS_SHOWN = 500;
 
-/** @param {Visit} visit */
+/** @param {PageContext} context */
 export function clientPage({ params, signal }) {
   const id = params.get("id");
   if (!id) return heading("No client id", "Pick one from the list of clients.");
@@ -45,9 +45,10 @@ export function clientPage({ params, signal }) {
   const kick = button("Kick", () => askToKick(id, refresh));
   const remove = button("Delete session", () => askToDelete(id, refresh), "danger");
   const ban = button("Ban", () => addBan(refresh, id), "danger");
-  kick.disabled = remove.disabled = true;
+  kick.disabled = true;
+  remove.disabled = true;
 
-  /** @type {(signal: AbortSignal) => Promise<Api.ClientId | null>} */
+  /** @type {(signal: AbortSignal) => Promise<Api.ClientReport | null>} */
   const load = (signal) => call("GET", pathOf("clients", id), { signal }).catch(orNull);
 
   const view = live(signal, load, (client) => {
@@ -64,37 +65,37 @@ export function clientPage({ params, signal }) {
         empty("Nothing is known of this client id", hint, "clients"),
       );
     }
-    const story = card("Timeline", "newest first", timeline(client.timeline));
+    const timelineCard = card("Timeline", "newest first", timeline(client.timeline));
     return [
-      h("div", { class: "trouble" }, lacking(client.missing), warnings(client, refresh)),
+      h("div", { class: "notices" }, missingNodeNotices(client.missing), warnings(client, refresh)),
       client.session
         ? [
             tiles(client),
             h(
               "div",
               { class: "columns uneven" },
-              story,
+              timelineCard,
               h("div", { class: "stack" }, details(client), subscriptions(client)),
             ),
           ]
-        : story,
+        : timelineCard,
     ];
   });
 
   return [heading(name(id), about, kick, remove, ban), view.element, trace(id, signal)];
 }
 
-/** @param {Api.ClientId} client */
+/** @param {Api.ClientReport} client */
 function state(client) {
   if (!client.session) return [badge("plain", "Gone"), "It has no connection and no session."];
   if (!client.connected_at) return [badge("plain", "Away"), "Its session waits for it."];
   return [badge("good", "Connected"), `for ${since(client.connected_at)}`];
 }
 
-/** @param {Api.ClientId} client @param {() => void} refresh */
+/** @param {Api.ClientReport} client @param {() => void} refresh */
 function warnings({ ban, flapping }, refresh) {
-  const until = ban?.expires_at ? `until ${moment(ban.expires_at)}` : "until the ban is lifted";
-  const held = flapping?.held_until && ` Held until ${moment(flapping.held_until)}.`;
+  const until = ban?.expires_at ? `until ${dateTime(ban.expires_at)}` : "until the ban is lifted";
+  const held = flapping?.held_until && ` Held until ${dateTime(flapping.held_until)}.`;
   return [
     ban &&
       notice(
@@ -143,7 +144,7 @@ function details(client) {
       ["Keep-alive", connected && (keepalive ? duration(keepalive * 1000) : "Off")],
       ["Epoch", connected && name(String(client.epoch))],
       ["Session", client.persistent ? kept : "Ends with the connection"],
-      ["Expires", client.expires_at !== null && moment(client.expires_at)],
+      ["Expires", client.expires_at !== null && dateTime(client.expires_at)],
       ["Will", client.has_will ? "Yes" : "No"],
       ["Class", client.class],
       ["Node", client.node && name(client.node)],
@@ -152,7 +153,7 @@ function details(client) {
   );
 }
 
-/** @param {Api.ClientId & Api.Client} client */
+/** @param {Api.ClientReport & Api.Client} client */
 function subscriptions({ subscriptions, subscription_count }) {
   const shown = subscriptions.slice(0, SUBSCRIPTIONS_SHOWN);
   const rows = table(
@@ -172,7 +173,7 @@ function subscriptions({ subscriptions, subscription_count }) {
 
 /** @param {string} id @param {() => void} done */
 function askToKick(id, done) {
-  ask({
+  confirmDialog({
     title: "Kick this client?",
     body: h(
       "p",
@@ -190,7 +191,7 @@ function askToKick(id, done) {
 
 /** @param {string} id @param {() => void} done */
 function askToDelete(id, done) {
-  ask({
+  confirmDialog({
     title: "Delete this session?",
     body: h(
       "p",

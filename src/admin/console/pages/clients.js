@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { address, count, duration, protocol, since } from "../lib/format.js";
-import { href, remember } from "../lib/route.js";
+import { href, replaceParams } from "../lib/route.js";
 import { oneOf, searchBox, segments } from "../ui/controls.js";
 import { paged } from "../ui/paged.js";
 import { badge, clientLink, empty, heading, name, none } from "../ui/parts.js";
@@ -36,17 +36,17 @@ const COLUMNS = [
   ["Lag", (client) => (client.lag_s ? duration(client.lag_s * 1000) : none()), "number"],
 ];
 
-/** @param {Visit} visit */
+/** @param {PageContext} context */
 export function clientsPage({ params, signal }) {
   const choice = { show: oneOf(SHOWN, params.get("show")), search: params.get("search") ?? "" };
 
   /** @param {Partial<typeof choice>} change */
   function choose(change) {
-    remember("clients", Object.assign(choice, change));
+    replaceParams("clients", Object.assign(choice, change));
     view.restart();
   }
 
-  function nothing() {
+  function emptyState() {
     if (!choice.search) {
       const title = choice.show === "connected" ? "No client is connected" : "No such sessions";
       return empty(title, "This list keeps itself up to date.", "clients");
@@ -71,7 +71,7 @@ export function clientsPage({ params, signal }) {
       return [path, { ...query, search: choice.search || null }];
     },
     COLUMNS,
-    nothing,
+    emptyState,
   );
 
   return [

@@ -3,7 +3,7 @@
 import { call, pathOf } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { check, checkbox, field, input, select, textarea } from "../ui/controls.js";
-import { ask } from "../ui/dialog.js";
+import { confirmDialog } from "../ui/dialog.js";
 import { notice } from "../ui/parts.js";
 
 const LIMITS = [
@@ -61,10 +61,10 @@ export function editCredential(old, done) {
     return "The credential was saved.";
   }
 
-  ask({
+  confirmDialog({
     title: old ? "Edit credential" : "Add a credential",
     body: [
-      !old && firstWarning(),
+      !old && firstCredentialWarning(),
       h(
         "div",
         { class: "pair" },
@@ -84,8 +84,8 @@ export function editCredential(old, done) {
   });
 }
 
-/** Shows itself if there is no credential yet. */
-function firstWarning() {
+/** Returns a warning that appears if there is no credential yet. */
+function firstCredentialWarning() {
   const effect =
     "If the broker has no other way to log in, it stops being open: clients without a credential are disconnected and refused.";
   const warning = notice("warn", "This is the first credential", effect);
@@ -121,10 +121,8 @@ function passwordFields(old) {
 
 /** @param {Api.Rules | null} old */
 function ruleFields(old) {
-  const [publish, subscribe] = [
-    ruleList("Publish", old?.publish),
-    ruleList("Subscribe", old?.subscribe),
-  ];
+  const publish = ruleList("Publish", old?.publish);
+  const subscribe = ruleList("Subscribe", old?.subscribe);
   const restricted = checkbox(old !== null);
   const hint = h(
     "small",
@@ -149,7 +147,7 @@ function ruleFields(old) {
 function ruleList(action, old = []) {
   const filters = textarea(old.flatMap(({ filter }) => filter ?? []).join("\n"));
   const regexes = textarea(old.flatMap(({ regex }) => regex ?? []).join("\n"));
-  /** Spaces are part of a topic, so only blank lines go. @param {HTMLTextAreaElement} box */
+  /** Spaces are part of a topic, so only blank lines are dropped. @param {HTMLTextAreaElement} box */
   const lines = (box) => box.value.split("\n").filter((line) => line.trim());
   return {
     content: [field(`${action} filters`, filters), field(`${action} expressions`, regexes)],
@@ -176,7 +174,7 @@ function limitFields(old) {
     String(old.over_rate ?? ""),
   );
   const open = Object.values(old).some((value) => value !== null);
-  /** A size such as 1MiB is the broker's to parse. @param {string} text */
+  /** Leaves a size such as 1MiB for the broker to parse. @param {string} text */
   const parse = (text) => (/^\d+$/.test(text) ? Number(text) : text || null);
   return {
     content: h(

@@ -3,14 +3,14 @@
 import { call, pathOf } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
-import { remember } from "../lib/route.js";
+import { replaceParams } from "../lib/route.js";
 import { button, searchBox } from "../ui/controls.js";
-import { ask } from "../ui/dialog.js";
+import { confirmDialog } from "../ui/dialog.js";
 import { paged } from "../ui/paged.js";
 import { badge, empty, heading, name, none } from "../ui/parts.js";
 import { editCredential } from "./credential-form.js";
 
-/** @param {Visit} visit */
+/** @param {PageContext} context */
 export function credentialsPage({ params, signal }) {
   let search = params.get("search") ?? "";
   /** @type {import("../ui/parts.js").Column<Api.Credential>[]} */
@@ -55,12 +55,12 @@ export function credentialsPage({ params, signal }) {
   );
   const box = searchBox("Search credentials", search, signal, (text) => {
     search = text;
-    remember("credentials", { search });
+    replaceParams("credentials", { search });
     view.restart();
   });
   const add = button("Add credential", () => editCredential(null, view.refresh), "primary");
   return [
-    heading("Credentials", "Connected clients meet a change at once.", add),
+    heading("Credentials", "A change applies to connected clients at once.", add),
     h("div", { class: "row" }, box),
     view.element,
   ];
@@ -74,7 +74,7 @@ function limits({ limits }) {
 
 /** @param {string} id @param {() => void} done */
 function remove(id, done) {
-  ask({
+  confirmDialog({
     title: "Remove this credential?",
     body: h(
       "p",

@@ -1,16 +1,16 @@
-// The client ids that connect again and again.
+// The client ids that reconnect repeatedly.
 
 import { call, pathOf } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { clock, count, since } from "../lib/format.js";
 import { button } from "../ui/controls.js";
-import { ask } from "../ui/dialog.js";
+import { confirmDialog } from "../ui/dialog.js";
 import { paged } from "../ui/paged.js";
 import { badge, clientLink, empty, heading, name, none } from "../ui/parts.js";
 
-/** @param {Visit} visit */
+/** @param {PageContext} context */
 export function flappingPage({ signal }) {
-  /** @type {import("../ui/parts.js").Column<Api.Flapper>[]} */
+  /** @type {import("../ui/parts.js").Column<Api.FlappingClient>[]} */
   const columns = [
     ["Client id", ({ clientid }) => clientLink(clientid)],
     ["Verdict", verdict],
@@ -38,13 +38,13 @@ export function flappingPage({ signal }) {
   return [heading("Flapping", "Client ids that keep reconnecting, worst first."), view.element];
 }
 
-/** @param {Api.Flapper} flapper */
+/** @param {Api.FlappingClient} client */
 export const verdictOf = ({ verdict }) =>
   verdict === "duplicate_id" ? "Duplicate id" : "Unstable device";
 
 /** @param {string} id @param {() => void} done */
 export function forgetFlapping(id, done) {
-  ask({
+  confirmDialog({
     title: "Forget that it flaps?",
     body: h(
       "p",
@@ -58,16 +58,16 @@ export function forgetFlapping(id, done) {
   });
 }
 
-/** @param {Api.Flapper} flapper */
-function verdict(flapper) {
-  const { held_until } = flapper;
+/** @param {Api.FlappingClient} client */
+function verdict(client) {
+  const { held_until } = client;
   return [
-    badge(flapper.verdict === "duplicate_id" ? "bad" : "warn", verdictOf(flapper)),
+    badge(client.verdict === "duplicate_id" ? "bad" : "warn", verdictOf(client)),
     held_until !== null && h("div", { class: "muted" }, `held until ${clock(held_until)}`),
   ];
 }
 
-/** @param {Api.Flapper["sources"][number]} source */
+/** @param {Api.FlappingClient["sources"][number]} source */
 function source({ address, username, connections, node }) {
   return h(
     "div",

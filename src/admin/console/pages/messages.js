@@ -1,17 +1,17 @@
 // A small client, to publish and to subscribe.
 
-import { call, explain } from "../lib/api.js";
+import { call, errorMessage } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { clock, plural } from "../lib/format.js";
 import { check, checkbox, field, form, input, select, textarea } from "../ui/controls.js";
 import { toast } from "../ui/dialog.js";
-import { feed, follow } from "../ui/follow.js";
+import { feed, streamControls } from "../ui/stream-view.js";
 import { card, heading, name } from "../ui/parts.js";
 import { flags, payload } from "../ui/payload.js";
 
 const SHOWN = 200;
 
-/** @param {Visit} visit */
+/** @param {PageContext} context */
 export function messagesPage({ signal }) {
   return [
     heading("Test client", "Publish and subscribe with the rights of the admin token."),
@@ -46,7 +46,7 @@ function publisher() {
     fill(problem);
     await call("POST", "publish", { body }).then(
       () => toast("Published."),
-      (error) => fill(problem, explain(error)),
+      (error) => fill(problem, errorMessage(error)),
     );
   }
 
@@ -76,11 +76,11 @@ function subscriber(signal) {
   const messages = feed(SHOWN, entry);
   const total = h("span");
   let received = 0;
-  const controls = follow(signal, {
+  const controls = streamControls(signal, {
     action: "Subscribe",
     fields: filter,
     source: () => ["subscribe", { filter: filter.value }],
-    take(event, data) {
+    onEvent(event, data) {
       if (event === "ready") {
         messages.clear();
         received = 0;

@@ -29,7 +29,7 @@ export function nodesCard({ nodes }, own) {
   );
 }
 
-/** The rates of all nodes together. @param {Api.Cluster} cluster */
+/** Returns the sum of all nodes' rates. @param {Api.Cluster} cluster */
 export function clusterRates({ nodes }) {
   /** @param {"received" | "sent"} key */
   const sum = (key) => nodes.reduce((total, node) => total + (node.rates?.[key] ?? 0), 0);

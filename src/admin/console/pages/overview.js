@@ -4,14 +4,14 @@ import { call } from "../lib/api.js";
 import { fill, h, patch } from "../lib/dom.js";
 import { bytes, count, percent, plural, short, since } from "../lib/format.js";
 import { History } from "../lib/history.js";
-import { href, remember } from "../lib/route.js";
+import { href, replaceParams } from "../lib/route.js";
 import { button, oneOf, segments } from "../ui/controls.js";
-import { ask } from "../ui/dialog.js";
+import { confirmDialog } from "../ui/dialog.js";
 import { live } from "../ui/live.js";
 import { badge, bar, card, empty, facts, heading, name, notice, table, tile } from "../ui/parts.js";
 import { overviewCharts } from "./overview-charts.js";
 import { clusterRates, nodesCard } from "./overview-nodes.js";
-import { roomNotices } from "./overview-room.js";
+import { capacityNotices } from "./overview-capacity.js";
 
 /** @type {import("../ui/controls.js").Choices} */
 const SPANS = [
@@ -26,18 +26,18 @@ const VIEWS = [
   ["shards", "By shard"],
 ];
 
-/** @param {Visit} visit */
+/** @param {PageContext} context */
 export function overviewPage({ params, signal }) {
   const choice = { span: oneOf(SPANS, params.get("span")), view: oneOf(VIEWS, params.get("view")) };
   const history = new History();
   const charts = overviewCharts(signal);
   const about = h("div", { class: "row" });
-  const reloaded = h("div", { class: "trouble" });
+  const reloaded = h("div", { class: "notices" });
   const details = h("div", { class: "columns" });
 
   /** @param {Partial<typeof choice>} change */
   function choose(change) {
-    remember("overview", Object.assign(choice, change));
+    replaceParams("overview", Object.assign(choice, change));
     view.refresh();
   }
 
@@ -49,7 +49,7 @@ export function overviewPage({ params, signal }) {
   );
   const rest = h(
     "div",
-    { class: "stack follower", hidden: true },
+    { class: "stack dims-when-stale", hidden: true },
     switches,
     charts.element,
     details,
@@ -84,7 +84,7 @@ export function overviewPage({ params, signal }) {
       );
       return [
         status.problems.map((text) => notice("bad", "The health check fails", text)),
-        roomNotices(status),
+        capacityNotices(status),
         ...(status.cluster
           ? [
               tiles({ ...status, ...status.cluster }, clusterRates(status.cluster)),
@@ -126,7 +126,7 @@ function summary({ problems, node, version, started_at }) {
 /** @param {Api.Status} status @param {{received: number, sent: number} | undefined} now */
 function tiles(status, now) {
   const waiting = h("a", { href: href("clients", { show: "queued" }) }, "see for whom");
-  const flappers = h("a", { href: href("flapping") }, plural(status.takeovers, "takeover"));
+  const flappingLink = h("a", { href: href("flapping") }, plural(status.takeovers, "takeover"));
   return h(
     "div",
     { class: "tiles" },
@@ -135,7 +135,7 @@ function tiles(status, now) {
     tile("Sent", `${short(now?.sent ?? 0)}/s`, `${short(status.sent)} in all`),
     tile("Queued", count(status.queued), waiting),
     tile("Retained", count(status.retained), bytes(status.retained_bytes)),
-    tile("Flapping", count(status.flapping), flappers, status.flapping ? "warn" : "plain"),
+    tile("Flapping", count(status.flapping), flappingLink, status.flapping ? "warn" : "plain"),
   );
 }
 
@@ -183,8 +183,8 @@ function totals(status) {
   );
 }
 
-/** @param {string} title @param {Record<string, number>} counts @param {string} nothing */
-function reasons(title, counts, nothing) {
+/** @param {string} title @param {Record<string, number>} counts @param {string} emptyState */
+function reasons(title, counts, emptyState) {
   const rows = Object.entries(counts)
     .filter(([, n]) => n > 0)
     .sort((a, b) => b[1] - a[1]);
@@ -196,12 +196,12 @@ function reasons(title, counts, nothing) {
     ],
     rows,
   );
-  return card(title, "since the start", rows.length ? body : empty(nothing));
+  return card(title, "since the start", rows.length ? body : empty(emptyState));
 }
 
 /** @param {HTMLElement} outcome */
 function reload(outcome) {
-  ask({
+  confirmDialog({
     title: "Reload the settings?",
     body: h(
       "p",

@@ -1,6 +1,6 @@
 // Asks for the admin token.
 
-import { ApiError, call, explain, token } from "../lib/api.js";
+import { ApiError, call, errorMessage, token } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { field, form, input } from "../ui/controls.js";
 import { brand } from "../ui/sidebar.js";
@@ -21,7 +21,10 @@ export function signInPage() {
       await call("GET", "status", { bearer });
       token.write(bearer);
     } catch (error) {
-      fill(problem, error instanceof ApiError && error.status === 401 ? WRONG : explain(error));
+      fill(
+        problem,
+        error instanceof ApiError && error.status === 401 ? WRONG : errorMessage(error),
+      );
       box.select();
     }
   }

@@ -3,7 +3,7 @@
 import { h, patch } from "../lib/dom.js";
 import { clock, count, plural } from "../lib/format.js";
 import { input } from "../ui/controls.js";
-import { follow } from "../ui/follow.js";
+import { streamControls } from "../ui/stream-view.js";
 import { card, empty, name, table } from "../ui/parts.js";
 import { preview } from "../ui/payload.js";
 
@@ -20,7 +20,7 @@ export function liveTopics(signal) {
   const body = h("div", {}, empty("Not watching", hint, "topics"));
 
   /** @param {string} event @param {unknown} data */
-  function take(event, data) {
+  function onEvent(event, data) {
     if (event === "ready") {
       seen.clear();
       unlisted = 0;
@@ -57,11 +57,11 @@ export function liveTopics(signal) {
     );
   }
 
-  const controls = follow(signal, {
+  const controls = streamControls(signal, {
     action: "Watch",
     fields: filter,
     source: () => ["subscribe", { filter: filter.value }],
-    take,
+    onEvent,
     paint,
   });
   return card("Live topics", total, controls, body);

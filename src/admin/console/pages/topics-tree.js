@@ -1,6 +1,6 @@
 // The tree of retained topics. A level is loaded when it is opened.
 
-import { explain, list } from "../lib/api.js";
+import { errorMessage, list } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { visible } from "../lib/format.js";
 import { button } from "../ui/controls.js";
@@ -29,14 +29,14 @@ export function topicTree(signal, open) {
     /** @param {Api.Level} item */
     function add(item) {
       // A level with a message and with children may come as two items.
-      const twin = known.get(item.level);
+      const existing = known.get(item.level);
       const level = {
         ...item,
-        retained: item.retained || !!twin?.level.retained,
-        children: item.children || !!twin?.level.children,
+        retained: item.retained || !!existing?.level.retained,
+        children: item.children || !!existing?.level.children,
       };
       const element = row(prefix + level.level, level);
-      if (twin) twin.element.replaceWith(element);
+      if (existing) existing.element.replaceWith(element);
       else rows.append(element);
       known.set(level.level, { level, element });
     }
@@ -47,18 +47,18 @@ export function topicTree(signal, open) {
         /** @type {Api.List<Api.Level>} */
         const { items, next } = await list("topics", { prefix, after }, PAGE, signal);
         items.forEach(add);
-        const nothing = prefix
+        const emptyState = prefix
           ? none("nothing is left here")
           : empty("Nothing is retained", "Topics with a retained message appear here.", "topics");
         fill(
           tail,
-          !known.size && nothing,
+          !known.size && emptyState,
           next !== null && button("Show more", () => load(next), "small"),
         );
       } catch (error) {
         fill(
           tail,
-          h("p", { class: "problem", role: "alert" }, explain(error)),
+          h("p", { class: "problem", role: "alert" }, errorMessage(error)),
           button("Try again", () => load(after), "small"),
         );
       }

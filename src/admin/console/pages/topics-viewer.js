@@ -1,9 +1,9 @@
 // One retained message.
 
-import { call, explain, orNull } from "../lib/api.js";
+import { call, errorMessage, orNull } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { button } from "../ui/controls.js";
-import { ask } from "../ui/dialog.js";
+import { confirmDialog } from "../ui/dialog.js";
 import { card, empty, loading, name } from "../ui/parts.js";
 import { download, flags, payload } from "../ui/payload.js";
 
@@ -17,15 +17,15 @@ export function viewer(signal) {
 
   /** @param {string} topic @param {() => void} deleted */
   async function open(topic, deleted) {
-    const mine = ++requests;
+    const current = ++requests;
     fill(body, loading());
     /** @type {Promise<Api.Message | null>} */
     const answer = call("GET", "retained/message", { query: { topic }, signal }).catch(orNull);
     const content = await answer.then(
       (message) => (message ? show(message, deleted) : empty("It is no longer retained")),
-      (error) => h("p", { class: "problem", role: "alert" }, explain(error)),
+      (error) => h("p", { class: "problem", role: "alert" }, errorMessage(error)),
     );
-    if (mine !== requests) return;
+    if (current !== requests) return;
     fill(body, content);
     // In a narrow window it is below the list.
     element.scrollIntoView({ block: "nearest" });
@@ -35,7 +35,7 @@ export function viewer(signal) {
   function show(message, deleted) {
     const { topic } = message;
     const remove = () =>
-      ask({
+      confirmDialog({
         title: "Delete this retained message?",
         body: h(
           "p",

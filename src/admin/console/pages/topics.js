@@ -2,7 +2,7 @@
 
 import { fill, h } from "../lib/dom.js";
 import { bytes } from "../lib/format.js";
-import { remember } from "../lib/route.js";
+import { replaceParams } from "../lib/route.js";
 import { form, input, oneOf, segments } from "../ui/controls.js";
 import { paged } from "../ui/paged.js";
 import { empty, heading, name } from "../ui/parts.js";
@@ -21,7 +21,7 @@ const VIEWS = [
 /** @type {Record<string, (signal: AbortSignal) => Content>} */
 const PARTS = { tree, filter: byFilter, live: liveTopics };
 
-/** @param {Visit} visit */
+/** @param {PageContext} context */
 export function topicsPage({ params, signal }) {
   const body = h("div", { class: "contents" });
   let part = new AbortController();
@@ -31,7 +31,7 @@ export function topicsPage({ params, signal }) {
   function show(view) {
     part.abort();
     part = new AbortController();
-    remember("topics", { view });
+    replaceParams("topics", { view });
     fill(body, PARTS[view](part.signal));
   }
 

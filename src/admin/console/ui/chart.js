@@ -8,7 +8,10 @@ import { roundStep, timeTicks } from "./scale.js";
 /** @typedef {{label: string, color: number, dashed?: boolean, value: (point: Api.Point) => number}} Line */
 
 const HEIGHT = 168;
-const [LEFT, RIGHT, TOP, BOTTOM] = [46, 14, 10, 22];
+const LEFT = 46;
+const RIGHT = 14;
+const TOP = 10;
+const BOTTOM = 22;
 const COLORS = 8;
 
 export class Chart {
@@ -22,15 +25,15 @@ export class Chart {
   /** The time under the pointer. @type {number | null} */
   #cursor = null;
   #format;
-  #least;
+  #minimum;
 
   /**
    * @param {string} title @param {(value: number) => string} format
-   * @param {number} least the lowest top of the axis @param {AbortSignal} signal
+   * @param {number} minimum the lowest maximum of the y axis @param {AbortSignal} signal
    */
-  constructor(title, format, least, signal) {
+  constructor(title, format, minimum, signal) {
     this.#format = format;
-    this.#least = least;
+    this.#minimum = minimum;
     this.element = card(title, this.#when, this.#plot, this.#legend);
     this.#plot.ariaLabel = `${title}. The arrow keys move through time.`;
     this.#plot.onpointermove = ({ clientX }) => {
@@ -38,7 +41,8 @@ export class Chart {
       const [from, to] = this.#range();
       this.#point(from + ((clientX - left - LEFT) / (width - LEFT - RIGHT)) * (to - from));
     };
-    this.#plot.onpointerleave = this.#plot.onblur = () => this.#point(null);
+    this.#plot.onpointerleave = () => this.#point(null);
+    this.#plot.onblur = () => this.#point(null);
     this.#plot.onkeydown = ({ key, shiftKey }) => {
       const steps = key === "ArrowLeft" ? -1 : key === "ArrowRight" ? 1 : 0;
       const from = this.#current()?.ts;
@@ -62,7 +66,7 @@ export class Chart {
     this.#draw();
   }
 
-  /** A young broker's few points get the whole width, and not a sliver of the span. */
+  /** Returns the range of the x axis. It fits the points, which may cover less than the span. */
   #range() {
     const { points, step_ms } = this.#series;
     const to = points.at(-1)?.ts ?? Date.now();
@@ -81,7 +85,10 @@ export class Chart {
     const { points, step_ms } = this.#series;
     const lines = this.#lines;
     const [from, to] = this.#range();
-    const peak = Math.max(this.#least, ...lines.map(({ value }) => Math.max(...points.map(value))));
+    const peak = Math.max(
+      this.#minimum,
+      ...lines.map(({ value }) => Math.max(...points.map(value))),
+    );
     const step = roundStep(peak / 4);
     const steps = Math.ceil(peak / step);
     const floor = HEIGHT - BOTTOM;

@@ -53,7 +53,8 @@ export const checkbox = (checked = false) => h("input", { type: "checkbox", chec
 
 /**
  * Radio buttons that look like one switch.
- * @param {string} label @param {Choices} choices @param {string} chosen @param {(value: string) => void} choose
+ * @param {string} label @param {Choices} choices @param {string} chosen @param {(value: string) =>
+ * void} choose
  */
 export function segments(label, choices, chosen, choose) {
   const options = choices.map(([value, text]) => {
@@ -68,7 +69,7 @@ export function segments(label, choices, chosen, choose) {
   return h("div", { class: "segments", role: "radiogroup", "aria-label": label }, options);
 }
 
-/** `value` if it is one of the choices, or else the first. @param {Choices} choices @param {string | null} value */
+/** Returns `value` if it is one of the choices, or else the first. @param {Choices} choices @param {string | null} value */
 export function oneOf(choices, value) {
   return (choices.find(([known]) => known === value) ?? choices[0])[0];
 }
@@ -79,7 +80,9 @@ export function searchBox(label, value, signal, search) {
   let timer = 0;
   box.oninput = () => {
     clearTimeout(timer);
-    timer = setTimeout(() => signal.aborted || search(box.value), 200);
+    timer = setTimeout(() => {
+      if (!signal.aborted) search(box.value);
+    }, 200);
   };
   return box;
 }

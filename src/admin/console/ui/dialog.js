@@ -1,20 +1,20 @@
-// Asks before a change, and says how it went.
+// Dialogs that confirm a change, and toasts that report its result.
 
-import { explain } from "../lib/api.js";
+import { errorMessage } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { button, form } from "./controls.js";
 
 /**
- * Stays open, with what was typed, until `run` succeeds or the user cancels.
+ * Opens a dialog. It stays open, with what was typed, until `run` succeeds or the user cancels.
  * @param {object} question
  * @param {string} question.title
  * @param {Content} question.body
  * @param {string} question.action the label of the button
  * @param {boolean} [question.destructive]
- * @param {() => Promise<string>} question.run resolves to a report
+ * @param {() => Promise<string>} question.run resolves to the text of the toast
  * @param {() => void} [question.done]
  */
-export function ask({ title, body, action, destructive, run, done }) {
+export function confirmDialog({ title, body, action, destructive, run, done }) {
   const problem = h("p", { class: "problem", role: "alert" });
   const cancel = button("Cancel", () => dialog.close());
   const confirm = h(
@@ -31,8 +31,8 @@ export function ask({ title, body, action, destructive, run, done }) {
       done?.();
     } catch (error) {
       // The user may have closed it meanwhile, and still has to learn of the failure.
-      if (!dialog.open) toast(explain(error));
-      fill(problem, explain(error));
+      if (!dialog.open) toast(errorMessage(error));
+      fill(problem, errorMessage(error));
       confirm.disabled = false;
       confirm.focus();
     }

@@ -1,12 +1,12 @@
 // Keeps a part of a page up to date.
 
-import { ApiError, explain } from "../lib/api.js";
+import { ApiError, errorMessage } from "../lib/api.js";
 import { fill, h, patch } from "../lib/dom.js";
 import { button } from "./controls.js";
 import { loading, notice } from "./parts.js";
 
 /**
- * Loads and shows, again and again while the tab is in view. After a failure the last data stays,
+ * Loads and renders repeatedly while the tab is visible. After a failure the last data stays,
  * marked as stale.
  * @template T
  * @param {AbortSignal} signal
@@ -14,7 +14,7 @@ import { loading, notice } from "./parts.js";
  * @param {(data: T) => Content} render
  */
 export function live(signal, load, render, everyMs = 2000) {
-  const problem = h("div", { class: "trouble" });
+  const problem = h("div", { class: "notices" });
   const body = h("div", { class: "live" }, loading());
   let attempt = new AbortController();
   let timer = 0;
@@ -23,28 +23,33 @@ export function live(signal, load, render, everyMs = 2000) {
   async function refresh() {
     stop();
     if (signal.aborted) return;
-    const mine = (attempt = new AbortController());
-    const began = performance.now();
+    const current = new AbortController();
+    attempt = current;
+    const startedAt = performance.now();
     let tookMs = 0;
     try {
-      const data = await load(mine.signal);
-      if (mine.signal.aborted) return;
-      tookMs = performance.now() - began;
+      const data = await load(current.signal);
+      if (current.signal.aborted) return;
+      tookMs = performance.now() - startedAt;
       patch(body, render(data));
       fill(problem);
       body.classList.remove("stale");
       shown = true;
     } catch (error) {
-      if (mine.signal.aborted) return;
+      if (current.signal.aborted) return;
       const title = shown ? "This is out of date" : "This could not be loaded";
-      patch(problem, notice("bad", title, explain(error), button("Try again", refresh)));
+      patch(problem, notice("bad", title, errorMessage(error), button("Try again", refresh)));
       if (!shown) fill(body);
       body.classList.add("stale");
-      // Asking again would not mend a bad request.
+      // A retry would not fix a bad request.
       if (error instanceof ApiError && error.status >= 400 && error.status < 500) return;
     }
-    // A slow answer, such as a search of a million clients, is asked for less often.
-    timer = setTimeout(() => document.hidden || refresh(), Math.max(everyMs, tookMs * 4));
+    // A slow request, such as a search of a million clients, is repeated less often.
+    timer = setTimeout(refreshIfVisible, Math.max(everyMs, tookMs * 4));
+  }
+
+  function refreshIfVisible() {
+    if (!document.hidden) refresh();
   }
 
   function stop() {
@@ -53,7 +58,7 @@ export function live(signal, load, render, everyMs = 2000) {
   }
 
   signal.addEventListener("abort", stop);
-  document.addEventListener("visibilitychange", () => document.hidden || refresh(), { signal });
+  document.addEventListener("visibilitychange", refreshIfVisible, { signal });
   queueMicrotask(refresh);
   return { element: h("div", { class: "contents" }, problem, body), refresh };
 }

@@ -19,7 +19,7 @@ export function card(title, aside, ...content) {
   return h("section", { class: "card", "aria-label": title }, head, content);
 }
 
-/** Text that a client or a user chose. @param {string | null | undefined} text */
+/** Shows text that a client or a user chose, escaped. @param {string | null | undefined} text */
 export function name(text) {
   return text === null || text === undefined ? none() : h("bdi", { class: "name" }, visible(text));
 }
@@ -39,19 +39,19 @@ export function notice(tone, title, detail, action) {
   return h("div", { class: `notice ${tone}`, role }, icon("alert"), words, action);
 }
 
-/** Names the nodes that an answer lacks. @param {Api.Missing[]} [missing] */
-export function lacking(missing = []) {
+/** Returns a warning for each node that did not answer. @param {Api.Missing[]} [missing] */
+export function missingNodeNotices(missing = []) {
   return missing.map(({ node, error }) =>
-    notice("warn", `This lacks what node ${visible(node)} has`, visible(error)),
+    notice("warn", `The data of node ${visible(node)} is missing`, visible(error)),
   );
 }
 
-/** @param {string} title @param {Content} [hint] @param {import("./icons.js").IconName} [picture] */
-export function empty(title, hint, picture) {
+/** @param {string} title @param {Content} [hint] @param {import("./icons.js").IconName} [iconName] */
+export function empty(title, hint, iconName) {
   return h(
     "div",
     { class: "state" },
-    picture && icon(picture),
+    iconName && icon(iconName),
     h("strong", {}, title),
     hint && h("p", {}, hint),
   );

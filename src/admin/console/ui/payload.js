@@ -8,7 +8,7 @@ import { badge, none } from "./parts.js";
 const SHOWN_MAX = 65_536;
 const PREVIEW_MAX = 120;
 
-/** As it was sent, or in hex where it is not text. @param {Api.Message} message */
+/** Shows a payload as text, or in hex if it is binary. @param {Api.Message} message */
 export function payload(message) {
   if (message.bytes === 0) return h("pre", { class: "payload" }, none("no payload"));
   const whole = message.encoding === "text" ? message.payload : hex(message.payload, SHOWN_MAX);
@@ -21,7 +21,7 @@ export function payload(message) {
   );
 }
 
-/** One line, for a table. @param {Api.Message} message */
+/** Shows the start of a payload on one line, for a table. @param {Api.Message} message */
 export function preview(message) {
   const whole = message.encoding === "text" ? message.payload : hex(message.payload, PREVIEW_MAX);
   const line = visible(whole.slice(0, PREVIEW_MAX).replace(/\s+/g, " "));
@@ -40,7 +40,7 @@ export function flags(message) {
   );
 }
 
-/** Saves all of it as a file. @param {Api.Message} message */
+/** Saves the whole payload as a file. @param {Api.Message} message */
 export function download({ payload, encoding }) {
   const content = encoding === "text" ? payload : decode(payload);
   const url = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));

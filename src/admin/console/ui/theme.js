@@ -1,4 +1,4 @@
-// Light or dark: the system's choice, until the user makes another.
+// The light or dark theme. It follows the system's setting until the user switches it.
 
 const KEY = "batonmq-theme";
 

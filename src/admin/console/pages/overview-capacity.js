@@ -1,4 +1,4 @@
-// What is running out of room: the store, and the queues that are near their limits.
+// Warnings for a full store, and for queues that are near their limits.
 
 import { bytes, count } from "../lib/format.js";
 import { badge, bar, card, clientLink, name, notice, table } from "../ui/parts.js";
@@ -14,7 +14,7 @@ const COLUMNS = [
 ];
 
 /** @param {Api.Status} status */
-export function roomNotices({ store, large_queues }) {
+export function capacityNotices({ store, large_queues }) {
   return [
     store?.full &&
       notice(

@@ -1,6 +1,6 @@
-// A form that starts and stops one of the API's streams, and a bounded list of what comes.
+// A form that starts and stops one of the API's streams, and a bounded list of its events.
 
-import { explain } from "../lib/api.js";
+import { errorMessage } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { events } from "../lib/stream.js";
 import { form } from "./controls.js";
@@ -14,10 +14,10 @@ const PAINT_MS = 150;
  * @param {string} stream.action the label of the button that starts it
  * @param {Content} stream.fields
  * @param {() => [path: string, query: Api.Query]} stream.source
- * @param {(name: string, data: unknown) => void} stream.take gets each event, `ready` first
- * @param {() => void} stream.paint is called a few times a second at most, however fast they come
+ * @param {(name: string, data: unknown) => void} stream.onEvent gets each event, `ready` first
+ * @param {() => void} stream.paint is called a few times a second at most, however fast events come
  */
-export function follow(signal, { action, fields, source, take, paint }) {
+export function streamControls(signal, { action, fields, source, onEvent, paint }) {
   const settings = h("fieldset", { class: "contents" }, fields);
   const toggle = h("button", { class: "button primary" }, action);
   const state = h("span", { role: "status" });
@@ -34,7 +34,7 @@ export function follow(signal, { action, fields, source, take, paint }) {
   }
 
   /** @param {AbortController | null} stream */
-  function become(stream) {
+  function setRunning(stream) {
     running = stream;
     fill(toggle, stream ? "Stop" : action);
     toggle.classList.toggle("primary", !stream);
@@ -43,22 +43,22 @@ export function follow(signal, { action, fields, source, take, paint }) {
   }
 
   async function run() {
-    const mine = new AbortController();
-    become(mine);
+    const current = new AbortController();
+    setRunning(current);
     fill(problem);
     fill(state, badge("plain", "Starting"));
     try {
-      for await (const { name, data } of events(...source(), mine.signal)) {
+      for await (const { name, data } of events(...source(), current.signal)) {
         if (name === "ready") fill(state, badge("good", "Live"));
-        take(name, data);
+        onEvent(name, data);
         paintSoon();
       }
       fill(state, badge("plain", "Ended"));
     } catch (error) {
-      fill(state, mine.signal.aborted && badge("plain", "Stopped"));
-      fill(problem, !mine.signal.aborted && explain(error));
+      fill(state, current.signal.aborted && badge("plain", "Stopped"));
+      fill(problem, !current.signal.aborted && errorMessage(error));
     }
-    become(null);
+    setRunning(null);
   }
 
   signal.addEventListener("abort", () => running?.abort());
@@ -69,32 +69,33 @@ export function follow(signal, { action, fields, source, take, paint }) {
 }
 
 /**
- * The newest `limit` items, newest first. Items that are pushed out before a paint cost no element.
+ * Lists the newest `limit` items, newest first. An item that is dropped before a paint is never rendered.
  * @template T
  * @param {number} limit @param {(item: T) => Content} render
  */
 export function feed(limit, render) {
   const element = h("ol", { class: "feed", tabindex: 0, "aria-label": "Newest first" });
   /** @type {T[]} */
-  let fresh = [];
+  let pending = [];
   return {
     element,
     /** @param {T} item */
     add(item) {
-      if (fresh.push(item) >= 2 * limit) fresh = fresh.slice(-limit);
+      pending.push(item);
+      if (pending.length >= 2 * limit) pending = pending.slice(-limit);
     },
     paint() {
       element.prepend(
-        ...fresh
+        ...pending
           .slice(-limit)
           .reverse()
           .map((item) => h("li", {}, render(item))),
       );
-      fresh = [];
+      pending = [];
       while (element.childElementCount > limit) element.lastElementChild?.remove();
     },
     clear() {
-      fresh = [];
+      pending = [];
       fill(element);
     },
   };
