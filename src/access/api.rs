@@ -30,7 +30,8 @@ pub trait Authenticator: Send + Sync + 'static {
 
 /// A challenge and response over AUTH packets. Its steps run on the hook pool.
 pub trait Exchange: Send {
-    /// Handles the client's Authentication Data, which comes from CONNECT first and then from each AUTH.
+    /// Handles the client's Authentication Data, which comes from CONNECT first and then from each
+    /// AUTH.
     fn step(&mut self, login: &Login<'_>, data: &[u8]) -> Step;
 }
 

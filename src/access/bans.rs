@@ -145,7 +145,7 @@ impl Bans {
         let mut changed = None;
         atomic_file::update(&self.path, NewOwner::Folder, |old| {
             let mut all = self.parse(old)?;
-            all.retain(|ban| ban.holds_at(now_ms));
+            all.retain(|ban| ban.is_in_force(now_ms));
             let result = change(&mut all)?;
             changed = Some((all.clone(), result));
             Ok(render(all))
@@ -193,8 +193,8 @@ pub fn add(all: &mut Vec<Ban>, new: &Ban) -> Result<Ban, BansError> {
 /// Removes a ban from a list, and returns it if it was in force. Also removes a few expired bans.
 pub fn lift(all: &mut Vec<Ban>, kind: Kind, value: &str, now_ms: u64) -> Option<Ban> {
     let found = all.extract_if(.., |ban| ban.kind == kind && ban.value == value).last();
-    all.extract_if(.., |ban| !ban.holds_at(now_ms)).take(8).for_each(drop);
-    found.filter(|ban| ban.holds_at(now_ms))
+    let _expired = all.extract_if(.., |ban| !ban.is_in_force(now_ms)).take(8).count();
+    found.filter(|ban| ban.is_in_force(now_ms))
 }
 
 /// Parses the content of a bans file. `path` only names the file in an error.
@@ -222,12 +222,12 @@ pub fn render(bans: Vec<Ban>) -> Vec<u8> {
 
 impl BanList {
     pub fn get(&self, kind: Kind, value: &str, now_ms: u64) -> Option<&Ban> {
-        self.bans[kind as usize].get(value).filter(|ban| ban.holds_at(now_ms))
+        self.bans[kind as usize].get(value).filter(|ban| ban.is_in_force(now_ms))
     }
 
     /// Returns the bans in force, ordered by kind and then by value.
     pub fn iter(&self, now_ms: u64) -> impl Iterator<Item = &Ban> {
-        self.bans.iter().flat_map(BTreeMap::values).filter(move |ban| ban.holds_at(now_ms))
+        self.bans.iter().flat_map(BTreeMap::values).filter(move |ban| ban.is_in_force(now_ms))
     }
 }
 
@@ -240,7 +240,7 @@ impl Ban {
         self.expires_at.unwrap_or(u64::MAX)
     }
 
-    fn holds_at(&self, now_ms: u64) -> bool {
+    fn is_in_force(&self, now_ms: u64) -> bool {
         self.expires_at.is_none_or(|at| now_ms < at)
     }
 }

@@ -34,8 +34,8 @@ pub enum Action {
     Drop,
 }
 
-/// Receives the broker's events on a thread of its own: calls never overlap, and those for one client id
-/// come in the order in which things happened. A call that panics is logged and skipped.
+/// Receives the broker's events on a thread of its own: calls never overlap, and those for one
+/// client id come in the order in which things happened. A call that panics is logged and skipped.
 ///
 /// Calls of the first five methods are never skipped. An observer whose backlog reaches half of
 /// `hooks.observer_bytes` misses the calls about messages. At the full limit, new connections and

@@ -27,7 +27,8 @@ pub struct Presumed {
     pub reads_system: bool,
 }
 
-/// Returns the rights to apply to an offline session. `auth_chains` are those of all listeners, in order.
+/// Returns the rights to apply to an offline session. `auth_chains` are those of all listeners, in
+/// order.
 pub fn presume(auth_chains: &[Arc<AuthChain>], client: &AbsentClient) -> Presumed {
     let own = client.listener.and_then(|listener| auth_chains.get(usize::from(listener)));
     let each = match own.and_then(|auth_chain| review(auth_chain, client)) {

@@ -40,7 +40,8 @@ pub trait Revocable: Authenticator {
         false
     }
 
-    /// Returns whether it has this user for this client id, or `None` if it cannot tell. It does no I/O.
+    /// Returns whether it has this user for this client id, or `None` if it cannot tell. It does no
+    /// I/O.
     fn lists(&self, client_id: &str, user: &str) -> Option<bool> {
         None
     }
@@ -50,7 +51,8 @@ pub trait Revocable: Authenticator {
         false
     }
 
-    /// Returns a number that changes when its file or key set changes between reloads. It may read a file.
+    /// Returns a number that changes when its file or key set changes between reloads. It may read
+    /// a file.
     fn edition(&self) -> u64 {
         0
     }

@@ -1,6 +1,7 @@
 //! Verifies client certificates: in a handshake, and again for as long as their connections last.
 //!
-//! rustls's own verifier ignores a trust anchor's validity period, and does not say when a chain expires.
+//! rustls's own verifier ignores a trust anchor's validity period, and does not say when a chain
+//! expires.
 
 use super::x509::{self, CertificateSummary};
 use aws_lc_rs::digest::{Context, SHA256};
@@ -103,7 +104,8 @@ impl Authorities {
         self.states.iter().filter(|state| *state.validity.end() < now.as_secs()).count()
     }
 
-    /// Verifies a chain, and returns the last second in which all of it is valid, its authority included.
+    /// Verifies a chain, and returns the last second in which all of it is valid, its authority
+    /// included.
     pub fn verify(
         &self,
         own: &CertificateDer,

@@ -1,4 +1,5 @@
-//! A listener's certificate, key, client authorities and revocation lists, reloaded when their files change.
+//! A listener's certificate, key, client authorities and revocation lists, reloaded when their
+//! files change.
 
 use super::TlsError;
 use super::authorities::{Authorities, AuthoritiesError, Digest};

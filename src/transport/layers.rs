@@ -58,7 +58,8 @@ pub struct Progress {
     pub ended: bool,
 }
 
-/// The certificate chain and the origin from a client's handshakes, which are kept for the whole connection.
+/// The certificate chain and the origin from a client's handshakes, which are kept for the whole
+/// connection.
 #[derive(Default)]
 pub struct Presented {
     chain: Vec<CertificateDer<'static>>,

@@ -127,7 +127,8 @@ fn access(word: &str, dialect: Dialect) -> Result<AclAccess, AclLineError> {
     }
 }
 
-/// Removes a trailing comment. In moquette's files a `#` starts one, unless it is in a wildcard's position.
+/// Removes a trailing comment. In moquette's files a `#` starts one, unless it is in a wildcard's
+/// position.
 fn without_comment(rule: &str) -> &str {
     let is_wildcard = |before: &str| {
         let word = before.strip_suffix(BLANKS).map(str::trim_ascii_end);

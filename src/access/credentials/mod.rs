@@ -49,7 +49,8 @@ impl Credentials {
     }
 
     /// Returns whether the folder has a credentials file. A bad or empty file counts, and so does an
-    /// I/O error: neither damage nor removing the last credential may open a broker to anonymous clients.
+    /// I/O error: neither damage nor removing the last credential may open a broker to anonymous
+    /// clients.
     pub fn exist_in(data_dir: &Path) -> bool {
         use std::io::ErrorKind::{NotADirectory, NotFound};
         let found = file::path(data_dir).symlink_metadata();

@@ -86,7 +86,7 @@ fn most_specific_credential_alone_decides() {
         ("lamp", "", "", Some("open-id")),
         ("lamp", "ann", "any", Some("open-id")),
         ("other", "guest", "", Some("guest")),
-        ("other", "stranger", "three", None),
+        ("other", "unknown", "three", None),
         ("other", "", "", None),
         ("guest", "", "", None),
     ];
@@ -131,7 +131,7 @@ fn subscription_has_to_lie_within_a_filter() {
 }
 
 #[test]
-fn regular_expression_matches_whole_and_holds_at_delivery() {
+fn regular_expression_matches_whole_and_is_in_force_delivery() {
     let rules = subscribing(Rule::Regex("a/[^/]+|b".into())).unwrap();
     assert!(rules.may_subscribe("a/#") && rules.may_receive("a/x") && rules.may_receive("b"));
     for topic in ["a/x/y", "xa/x", "xb", "b\n"] {
@@ -237,12 +237,12 @@ fn unknown_user_gets_a_stable_salt_and_fails_only_at_the_proof() {
         assert_eq!(admitted.is_some(), user == "ann");
         challenge.split_once(',').unwrap().1.to_owned()
     };
-    let first = recipe(&link, "stranger");
+    let first = recipe(&link, "unknown");
     assert_eq!(first.len(), recipe(&link, "ann").len());
     assert_ne!(first, recipe(&link, "another"));
-    assert_ne!(first, recipe(&opened(&[]).1, "stranger"));
+    assert_ne!(first, recipe(&opened(&[]).1, "unknown"));
     store(&folder, &[credential("b", "", "bob", "two")]).unwrap();
-    assert_eq!(first, recipe(&Credentials::open(folder.path()).unwrap(), "stranger"));
+    assert_eq!(first, recipe(&Credentials::open(folder.path()).unwrap(), "unknown"));
 }
 
 #[test]

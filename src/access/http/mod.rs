@@ -114,7 +114,8 @@ impl HttpSettings {
     }
 }
 
-/// Deserializes the headers without serde's own message, which would quote a value that is often a token.
+/// Deserializes the headers without serde's own message, which would quote a value that is often a
+/// token.
 fn headers<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String>, D::Error> {
     BTreeMap::deserialize(from)
         .map_err(|_| D::Error::custom("write headers = { Name = \"value\" }"))

@@ -91,13 +91,13 @@ fn login_that_lacks_a_part_abstains() {
 
 #[test]
 fn unknown_user_is_refused_even_with_the_decoys_password() {
-    assert!(!admits(&parse(FILE.lines().next().unwrap()), "stranger", "wonder"));
+    assert!(!admits(&parse(FILE.lines().next().unwrap()), "unknown", "wonder"));
 }
 
 #[test]
 fn unknown_users_cost_what_known_ones_do_and_each_always_the_same() {
     let costs = |file: PasswordFile| -> Vec<_> {
-        (0..600).map(|n| file.hash_for(&format!("stranger{n}")).unwrap().0.cost()).collect()
+        (0..600).map(|n| file.hash_for(&format!("unknown{n}")).unwrap().0.cost()).collect()
     };
     let first = costs(parse(FILE));
     assert_eq!(first, costs(parse(FILE)));
@@ -126,7 +126,8 @@ fn untidy_file_reads_as_the_clean_one() {
 
 #[test]
 fn bad_line_is_named_and_not_quoted() {
-    let (salt, digest) = ("hunter2AAAAAAAAA", format!("hunter2{}", "A".repeat(79)));
+    let salt = "hunter2AAAAAAAAA";
+    let digest = format!("hunter2{}", "A".repeat(79));
     let cases = [
         ("zoe:hunter2".into(), "not hashed"),
         ("zoe hunter2".into(), "no colon"),

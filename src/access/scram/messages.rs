@@ -30,7 +30,8 @@ impl<'a> ClientFirst<'a> {
         let (binding, rest) = text.split_once(',').ok_or(Malformed)?;
         let (acting_as, bare) = rest.split_once(',').ok_or(Malformed)?;
         match binding {
-            // `y` means that the client supports channel binding and assumes that we do not, which is true.
+            // `y` means that the client supports channel binding and assumes that we do not, which
+            // is true.
             "n" | "y" => {}
             _ if binding.starts_with("p=") => return Err(ScramError::ChannelBinding),
             _ => return Err(Malformed),

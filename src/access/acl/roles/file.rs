@@ -155,10 +155,12 @@ impl File {
 }
 
 impl Client {
-    /// Returns the password hash in the format of a password file. Without one the client cannot log in.
+    /// Returns the password hash in the format of a password file. Without one the client cannot
+    /// log in.
     pub fn hash(&self) -> Option<String> {
         self.encoded_password.clone().or_else(|| {
-            let (salt, digest) = (self.salt.as_ref()?, self.password.as_ref()?);
+            let salt = self.salt.as_ref()?;
+            let digest = self.password.as_ref()?;
             Some(format!("$7${}${salt}${digest}", self.iterations?))
         })
     }
