@@ -118,7 +118,7 @@ pub fn run_command_line() -> std::process::ExitCode {
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::access::{Admission, Attempt, AuthChain, Outcome, Presumed};
+    pub use crate::access::{Admission, Attempt, AuthChain, LoginOutcome, Presumed};
     pub use crate::{codec::*, model::*, routing::*, shard::*, store::*, topic::*, wal::*};
 
     pub fn settings(config: &crate::Config) -> (Settings, StoreSettings) {

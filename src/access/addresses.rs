@@ -7,19 +7,19 @@ use std::sync::Arc;
 /// A listener's limit on the connections from one address.
 ///
 /// It counts client ids, so that a device at the limit can still replace its own dead connection.
-pub struct Addresses {
+pub struct AddressLimit {
     limit: usize,
     counts: Arc<Mutex<HashMap<IpAddr, HashMap<ClientId, usize>>>>,
 }
 
 /// Counts one connection against the limit until it is dropped.
-pub struct AddressSeat {
-    addresses: Arc<Addresses>,
+pub struct AddressPermit {
+    addresses: Arc<AddressLimit>,
     address: IpAddr,
     client_id: ClientId,
 }
 
-impl Addresses {
+impl AddressLimit {
     pub fn new(limit: usize) -> Self {
         Self { limit, counts: Arc::default() }
     }
@@ -34,18 +34,18 @@ impl Addresses {
         self: &Arc<Self>,
         address: IpAddr,
         client_id: &ClientId,
-    ) -> Result<AddressSeat, usize> {
+    ) -> Result<AddressPermit, usize> {
         let mut counts = self.counts.lock();
         let ids = counts.entry(address).or_default();
         if ids.len() >= self.limit && !ids.contains_key(client_id) {
             return Err(self.limit);
         }
         *ids.entry(client_id.clone()).or_default() += 1;
-        Ok(AddressSeat { addresses: self.clone(), address, client_id: client_id.clone() })
+        Ok(AddressPermit { addresses: self.clone(), address, client_id: client_id.clone() })
     }
 }
 
-impl Drop for AddressSeat {
+impl Drop for AddressPermit {
     fn drop(&mut self) {
         let mut counts = self.addresses.counts.lock();
         let Some(ids) = counts.get_mut(&self.address) else { return };

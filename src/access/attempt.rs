@@ -1,7 +1,7 @@
 //! A login attempt and its result, which pass between a shard and the thread that decides.
 
 use super::api::{Certificate, Exchange, Grant, Permissions};
-use super::{AddressSeat, ClientLimits, Grants, SessionOwner};
+use super::{AddressPermit, ClientLimits, Grants, SessionOwner};
 use crate::codec::{Connect, Version};
 use crate::model::Class;
 use crate::model::{ClientId, EndReason};
@@ -37,10 +37,10 @@ pub(super) struct ChainProgress {
     /// The Authentication Data for CONNACK, once a link has finished an exchange.
     pub final_data: Option<Vec<u8>>,
     pub grants: Vec<Grant>,
-    pub seat: Option<AddressSeat>,
+    pub address_permit: Option<AddressPermit>,
 }
 
-pub enum Outcome {
+pub enum LoginOutcome {
     Admit(Box<Admission>),
     /// The data goes to the client, and the attempt continues with its response.
     Challenge(Vec<u8>, Box<Attempt>),
@@ -64,10 +64,10 @@ pub struct Admission {
     pub auth_data: Vec<u8>,
     pub other_user: SessionOwner,
     /// The client is refused if its client id is already connected.
-    pub yields: bool,
+    pub refuses_takeover: bool,
     /// The client's rules forbid its will, so it is admitted without one.
     pub drops_will: bool,
-    pub seat: Option<AddressSeat>,
+    pub address_permit: Option<AddressPermit>,
 }
 
 impl Attempt {

@@ -28,7 +28,7 @@ pub struct Bans {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum BanKind {
     ClientId,
     User,
     Address,
@@ -38,7 +38,7 @@ pub enum Kind {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Ban {
-    pub kind: Kind,
+    pub kind: BanKind,
     pub value: String,
     pub reason: Option<String>,
     pub created_at: u64,
@@ -106,10 +106,10 @@ impl Bans {
         now_ms: u64,
     ) -> Result<(), EndReason> {
         let list = self.current.read();
-        if list.get(Kind::ClientId, client_id, now_ms).is_some() {
+        if list.get(BanKind::ClientId, client_id, now_ms).is_some() {
             return Err(EndReason::Banned("client id"));
         }
-        if user.is_some_and(|user| list.get(Kind::User, user, now_ms).is_some()) {
+        if user.is_some_and(|user| list.get(BanKind::User, user, now_ms).is_some()) {
             return Err(EndReason::Banned("user"));
         }
         let mut networks = list.prefix_lengths.iter().filter_map(|&n| IpNet::new(address, n).ok());
@@ -166,7 +166,7 @@ impl Bans {
     fn swap(&self, bans: Vec<Ban>) {
         let mut list = BanList::default();
         for ban in bans {
-            if let Some(network) = network(&ban.value).filter(|_| ban.kind == Kind::Address) {
+            if let Some(network) = network(&ban.value).filter(|_| ban.kind == BanKind::Address) {
                 list.networks.insert(network, ban.end_ms());
                 list.prefix_lengths.insert(network.prefix_len());
             }
@@ -178,7 +178,7 @@ impl Bans {
 }
 
 /// Adds a ban, and returns the one that is in force afterwards: an earlier ban stays if it lasts
-/// longer. The value of `new` must come from [`Kind::normalize`].
+/// longer. The value of `new` must come from [`BanKind::normalize`].
 pub fn add(all: &mut Vec<Ban>, new: &Ban) -> Result<Ban, BansError> {
     let ban = match lift(all, new.kind, &new.value, new.created_at) {
         Some(old) if old.outlasts(new) => old,
@@ -191,7 +191,7 @@ pub fn add(all: &mut Vec<Ban>, new: &Ban) -> Result<Ban, BansError> {
 }
 
 /// Removes a ban from a list, and returns it if it was in force. Also removes a few expired bans.
-pub fn lift(all: &mut Vec<Ban>, kind: Kind, value: &str, now_ms: u64) -> Option<Ban> {
+pub fn lift(all: &mut Vec<Ban>, kind: BanKind, value: &str, now_ms: u64) -> Option<Ban> {
     let found = all.extract_if(.., |ban| ban.kind == kind && ban.value == value).last();
     let _expired = all.extract_if(.., |ban| !ban.is_in_force(now_ms)).take(8).count();
     found.filter(|ban| ban.is_in_force(now_ms))
@@ -221,7 +221,7 @@ pub fn render(bans: Vec<Ban>) -> Vec<u8> {
 }
 
 impl BanList {
-    pub fn get(&self, kind: Kind, value: &str, now_ms: u64) -> Option<&Ban> {
+    pub fn get(&self, kind: BanKind, value: &str, now_ms: u64) -> Option<&Ban> {
         self.bans[kind as usize].get(value).filter(|ban| ban.is_in_force(now_ms))
     }
 
@@ -245,7 +245,7 @@ impl Ban {
     }
 }
 
-impl Kind {
+impl BanKind {
     /// Returns the canonical form of a value.
     pub fn normalize(self, value: &str) -> Result<String, BanValueError> {
         if !(1..=65_535).contains(&value.len()) {

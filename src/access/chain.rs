@@ -5,7 +5,7 @@ use super::api::{
     Authenticator, Authorizer, Denial, Grant, Identity, Login, Permissions, Step, Verdict,
 };
 use super::review::{GrantRecord, Revocable};
-use super::{Addresses, Admission, Attempt, ClientLimits, Mode, Outcome, SessionOwner};
+use super::{AddressLimit, Admission, Attempt, ClientLimits, LoginOutcome, Mode, SessionOwner};
 use crate::model::{EndReason, guarded, is_reserved, wall_us};
 use crate::topic::TopicName;
 use std::mem;
@@ -39,7 +39,7 @@ pub struct AuthChain {
     pub other_user: SessionOwner,
     pub refuse_takeover: bool,
     pub drops_forbidden_wills: bool,
-    pub addresses: Option<Arc<Addresses>>,
+    pub addresses: Option<Arc<AddressLimit>>,
 }
 
 enum ChainResult {
@@ -58,25 +58,25 @@ impl AuthChain {
     }
 
     /// Runs the chain until it decides, or has to wait for the client's response to a challenge.
-    pub fn decide(&self, mut attempt: Box<Attempt>) -> Outcome {
+    pub fn decide(&self, mut attempt: Box<Attempt>) -> LoginOutcome {
         let outcome = guarded(move || {
             let admitted = match self.run_chain(&mut attempt) {
-                Ok(ChainResult::Challenge(data)) => return Outcome::Challenge(data, attempt),
+                Ok(ChainResult::Challenge(data)) => return LoginOutcome::Challenge(data, attempt),
                 Ok(ChainResult::Decided) => self.admit(&mut attempt),
                 Err(reason) => Err(reason),
             };
             match admitted {
-                Ok(admission) => Outcome::Admit(Box::new(admission)),
-                Err(reason) => Outcome::Refuse(reason),
+                Ok(admission) => LoginOutcome::Admit(Box::new(admission)),
+                Err(reason) => LoginOutcome::Refuse(reason),
             }
         });
-        outcome.unwrap_or(Outcome::Refuse(EndReason::HookFailed("a login hook panicked")))
+        outcome.unwrap_or(LoginOutcome::Refuse(EndReason::HookFailed("a login hook panicked")))
     }
 
     fn run_chain(&self, attempt: &mut Attempt) -> Result<ChainResult, EndReason> {
         let Attempt { client_id, address, progress, method, .. } = attempt;
-        if let (Some(addresses), None) = (&self.addresses, &progress.seat) {
-            progress.seat =
+        if let (Some(addresses), None) = (&self.addresses, &progress.address_permit) {
+            progress.address_permit =
                 Some(addresses.acquire(address.ip(), client_id).map_err(EndReason::AddressFull)?);
         }
         let login = Login {
@@ -213,8 +213,8 @@ impl AuthChain {
             auth_data: attempt.progress.final_data.take().unwrap_or_default(),
             drops_will: forbidden_will.is_some(),
             other_user,
-            yields: self.refuse_takeover,
-            seat: attempt.progress.seat.take(),
+            refuses_takeover: self.refuse_takeover,
+            address_permit: attempt.progress.address_permit.take(),
             ..admission
         })
     }

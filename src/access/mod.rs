@@ -22,15 +22,16 @@ pub mod scram;
 mod settings;
 mod users;
 
-pub use addresses::{AddressSeat, Addresses};
-pub use attempt::{Admission, Attempt, Outcome};
+pub use addresses::{AddressLimit, AddressPermit};
+pub use attempt::{Admission, Attempt, LoginOutcome};
 pub use chain::AuthChain;
 pub use limits::{ClientLimits, OverRate};
-pub use observers::{Event, ObserverThreads, Observers, Prepared};
-pub use pool::Pool;
+pub use observers::{ObserverEvent, ObserverThreads, Observers, PreparedEvents};
+pub use pool::HookPool;
 pub use presume::{AbsentClient, Presumed, presume};
 pub use review::{ClientIdentity, Grants, Revocable};
 pub use settings::{
-    AclSettings, AuthSettings, HookSettings, Link, LinkError, LinkSettings, Mode, SessionOwner,
+    AclSettings, AuthSettings, BuiltinLink, HookSettings, LinkError, LinkSettings, Mode,
+    SessionOwner,
 };
 pub use users::Users;

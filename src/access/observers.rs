@@ -14,7 +14,7 @@ use std::thread::{self, JoinHandle, ThreadId};
 const EVENT_BYTES: usize = 192;
 
 #[derive(Clone)]
-pub enum Event {
+pub enum ObserverEvent {
     Connected(Connection),
     Ended(Connection, Ending),
     Subscribed(ClientId, Box<str>, QoS),
@@ -34,7 +34,7 @@ pub struct Observers {
 }
 
 /// Sending `None` stops the thread.
-type Batches = Sender<Option<Vec<Event>>>;
+type Batches = Sender<Option<Vec<ObserverEvent>>>;
 
 #[derive(Clone)]
 struct ObserverQueue {
@@ -44,7 +44,7 @@ struct ObserverQueue {
 }
 
 /// One turn's events. They count against the observers' queues even before they are sent.
-pub struct Prepared(Vec<(ObserverQueue, Vec<Event>)>);
+pub struct PreparedEvents(Vec<(ObserverQueue, Vec<ObserverEvent>)>);
 
 /// The observers' threads. Dropping it calls [`Self::finish`].
 #[derive(Default)]
@@ -61,7 +61,7 @@ impl Observers {
         let mut queues = Self { limit_bytes, ..Self::default() };
         let mut threads = ObserverThreads::default();
         for mut observer in observers {
-            let (batches, queued) = crossbeam_channel::unbounded::<Option<Vec<Event>>>();
+            let (batches, queued) = crossbeam_channel::unbounded::<Option<Vec<ObserverEvent>>>();
             let pending = Arc::<AtomicUsize>::default();
             let wants_messages = observer.wants_messages();
             queues.queues.push(ObserverQueue {
@@ -102,8 +102,8 @@ impl Observers {
         self.missed.load(Relaxed)
     }
 
-    pub fn prepare(&self, events: &[Event]) -> Prepared {
-        let mut prepared = Prepared(Vec::new());
+    pub fn prepare(&self, events: &[ObserverEvent]) -> PreparedEvents {
+        let mut prepared = PreparedEvents(Vec::new());
         for queue in &self.queues {
             // Messages may use only half of the queue, so that they alone cannot delay a CONNECT.
             let mut room = (self.limit_bytes / 2).saturating_sub(queue.pending_bytes.load(Relaxed));
@@ -119,7 +119,9 @@ impl Observers {
                 batch.push(event.clone());
             }
             if !batch.is_empty() {
-                queue.pending_bytes.fetch_add(batch.iter().map(Event::bytes).sum(), Relaxed);
+                queue
+                    .pending_bytes
+                    .fetch_add(batch.iter().map(ObserverEvent::bytes).sum(), Relaxed);
                 prepared.0.push((queue.clone(), batch));
             }
         }
@@ -138,7 +140,7 @@ impl Observers {
     }
 }
 
-impl Prepared {
+impl PreparedEvents {
     pub fn send(mut self) {
         for (queue, batch) in self.0.drain(..) {
             let _ = queue.batches.send(Some(batch));
@@ -146,10 +148,10 @@ impl Prepared {
     }
 }
 
-impl Drop for Prepared {
+impl Drop for PreparedEvents {
     fn drop(&mut self) {
         for (queue, batch) in &self.0 {
-            queue.pending_bytes.fetch_sub(batch.iter().map(Event::bytes).sum(), Relaxed);
+            queue.pending_bytes.fetch_sub(batch.iter().map(ObserverEvent::bytes).sum(), Relaxed);
         }
     }
 }
@@ -175,7 +177,7 @@ impl Drop for ObserverThreads {
     }
 }
 
-impl Event {
+impl ObserverEvent {
     fn is_about_messages(&self) -> bool {
         matches!(self, Self::Published(..) | Self::Acknowledged(..) | Self::Dropped(..))
     }

@@ -9,13 +9,13 @@ type Job = (Instant, Box<dyn FnOnce() + Send>);
 
 /// The threads that run hooks which may block. They stop after the pool is dropped. They are not
 /// joined, since a hook may never return.
-pub struct Pool {
+pub struct HookPool {
     jobs: Sender<Job>,
     queued: Receiver<Job>,
     queue: usize,
 }
 
-impl Pool {
+impl HookPool {
     pub fn start(workers: usize, queue: usize) -> io::Result<Self> {
         // Bounded by `submit`: a bounded channel would take the memory for all its slots at once.
         let (jobs, queued) = crossbeam_channel::unbounded::<Job>();
@@ -43,7 +43,7 @@ impl Pool {
 }
 
 /// Discards the queued jobs, since nothing is left to receive their results.
-impl Drop for Pool {
+impl Drop for HookPool {
     fn drop(&mut self) {
         while self.queued.try_recv().is_ok() {}
     }

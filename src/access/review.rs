@@ -53,7 +53,7 @@ pub trait Revocable: Authenticator {
 
     /// Returns a number that changes when its file or key set changes between reloads. It may read
     /// a file.
-    fn edition(&self) -> u64 {
+    fn generation(&self) -> u64 {
         0
     }
 }

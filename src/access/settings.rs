@@ -90,7 +90,7 @@ impl Default for HookSettings {
     }
 }
 
-pub type Link = Arc<dyn Revocable>;
+pub type BuiltinLink = Arc<dyn Revocable>;
 
 /// Why a link of a chain cannot be built.
 #[derive(Debug, thiserror::Error)]
@@ -116,7 +116,7 @@ impl AuthSettings {
     }
 
     /// Builds the links. `stored` has the credentials if the chain lists them, or is to end with them.
-    pub fn build(&self, stored: Option<&Credentials>) -> Result<Vec<Link>, LinkError> {
+    pub fn build(&self, stored: Option<&Credentials>) -> Result<Vec<BuiltinLink>, LinkError> {
         let mut files = Vec::new();
         let mut links = Vec::new();
         for settings in &self.links {
@@ -126,14 +126,14 @@ impl AuthSettings {
                     match stored.filter(|_| self.mode == Mode::Any).cloned() {
                         Some(credentials) => {
                             files.push(file.clone());
-                            Some(Arc::new(FileWithRules { file, credentials }) as Link)
+                            Some(Arc::new(FileWithRules { file, credentials }) as BuiltinLink)
                         }
-                        None => Some(file as Link),
+                        None => Some(file as BuiltinLink),
                     }
                 }
                 // It is made below, when all the files are known.
                 LinkSettings::Credentials {} => None,
-                LinkSettings::Certificate(link) => Some(Arc::new(link.clone()) as Link),
+                LinkSettings::Certificate(link) => Some(Arc::new(link.clone()) as BuiltinLink),
                 LinkSettings::Jwt(settings) => Some(settings.build()?),
                 LinkSettings::Http(settings) => Some(settings.build()?),
             });
@@ -142,7 +142,7 @@ impl AuthSettings {
             links.push(None);
         }
         let stored =
-            stored.map(|stored| Arc::new(stored.clone().with_password_files(files)) as Link);
+            stored.map(|stored| Arc::new(stored.clone().with_password_files(files)) as BuiltinLink);
         Ok(links.into_iter().filter_map(|link| link.or_else(|| stored.clone())).collect())
     }
 }

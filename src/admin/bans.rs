@@ -1,7 +1,7 @@
 use super::error::{Body, NoParameters, Parameters, done_or};
 use super::paging::{Listing, Page};
 use super::{Failure, Reply, State, now_ms};
-use crate::access::bans::{self, Ban, Kind};
+use crate::access::bans::{self, Ban, BanKind};
 use axum::Json;
 use axum::http::StatusCode;
 use serde::Deserialize;
@@ -13,7 +13,7 @@ const REASON_BYTES: usize = 1024;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NewBan {
-    kind: Kind,
+    kind: BanKind,
     value: String,
     reason: Option<String>,
     seconds: Option<NonZeroU32>,
@@ -22,7 +22,7 @@ pub struct NewBan {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Which {
-    kind: Kind,
+    kind: BanKind,
     value: String,
 }
 

@@ -3,7 +3,7 @@
 use super::error::{Name, NoParameters, Parameters, done_or};
 use super::paging::{Listing, Page};
 use super::{Admin, Failure, Reply, State, merge, now_ms};
-use crate::access::bans::Kind;
+use crate::access::bans::BanKind;
 use crate::broker::query::{ClientSummary, List, MissingNode, Query};
 use axum::Json;
 use axum::http::StatusCode;
@@ -36,7 +36,7 @@ pub async fn one(admin: State, Name(id): Name, _: NoParameters) -> Reply<Json<Va
     let ClientSummary { session, subscriptions, history, timeline, flapping } =
         merge::stories(stories);
     let bans = admin.broker.shared.hooks.bans.current();
-    let ban = bans.get(Kind::ClientId, &id, now_ms());
+    let ban = bans.get(BanKind::ClientId, &id, now_ms());
     if session.is_none() && timeline.is_empty() && flapping.is_none() && ban.is_none() {
         heard_all(&missing, &format!("the nodes that answer know nothing of client {id:?}"))?;
         return Err(Failure::not_found(format!(

@@ -2,11 +2,11 @@
 
 use crate::access::acl::{Acl, Dialect};
 use crate::access::credentials::Credentials;
-use crate::access::{AclSettings, Addresses, AuthChain, AuthSettings, Link};
+use crate::access::{AclSettings, AddressLimit, AuthChain, AuthSettings, BuiltinLink};
 use crate::config::ListenerSettings;
 use crate::model::TokenBucket;
 use crate::reactor::{self, Listener};
-use crate::transport::{Origins, ServerTls, Stack, WebSocketRules};
+use crate::transport::{LayerSettings, Origins, ServerTls, WebSocketRules};
 use crate::{Authenticator, Authorizer, Config, Error};
 use parking_lot::Mutex;
 use std::net::{SocketAddr, TcpListener};
@@ -87,7 +87,7 @@ pub fn listen_admin(config: &Config) -> Result<Option<TcpListener>, Error> {
 struct Common<'a> {
     config: &'a Config,
     plugins: &'a Extensions,
-    links: Vec<Link>,
+    links: Vec<BuiltinLink>,
     credentials: Option<Credentials>,
     acl: Option<Arc<Acl>>,
 }
@@ -169,9 +169,11 @@ impl<'a> Common<'a> {
             None => Origins::Any,
         };
         let auth = settings.auth.as_ref().unwrap_or(&config.auth);
-        let seats = old.and_then(|old| old.auth_chain.addresses.as_ref());
-        let addresses =
-            |most| seats.map_or_else(|| Addresses::new(most), |seats| seats.with_limit(most));
+        let old_limit = old.and_then(|old| old.auth_chain.addresses.as_ref());
+        let addresses = |most| {
+            old_limit
+                .map_or_else(|| AddressLimit::new(most), |old_limit| old_limit.with_limit(most))
+        };
         let auth_chain = AuthChain {
             name: url.to_string(),
             links,
@@ -194,7 +196,11 @@ impl<'a> Common<'a> {
         let rules = |path| Arc::new(WebSocketRules { path, origins });
         let websocket = url.websocket_path.clone().map(rules);
         Ok(Listener {
-            stack: Stack { proxy: settings.proxy_protocol, tls: tls.map(Arc::new), websocket },
+            stack: LayerSettings {
+                proxy: settings.proxy_protocol,
+                tls: tls.map(Arc::new),
+                websocket,
+            },
             auth_chain: Arc::new(auth_chain),
             rate: settings
                 .connections_per_second

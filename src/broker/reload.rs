@@ -5,7 +5,7 @@ use super::review::AccessVersions;
 use super::state::CurrentSettings;
 use super::unused_credentials::{self, Marker, Unused};
 use super::{BrokerState, admin_token};
-use crate::access::Pool;
+use crate::access::HookPool;
 use crate::access::credentials::Credentials;
 use crate::connector::bridge::Bridges;
 use crate::reactor::{Listener, Listeners};
@@ -104,7 +104,7 @@ impl Prepared {
     pub fn start(
         self,
         config: &Config,
-        pool: Option<Arc<Pool>>,
+        pool: Option<Arc<HookPool>>,
     ) -> Result<(Arc<Listeners>, CurrentSettings), Error> {
         let Self { listeners, admin_tls, admin_token } = self;
         let has_hooks = |listener: &Listener| {
@@ -112,7 +112,7 @@ impl Prepared {
         };
         let pool = match pool {
             None if listeners.iter().any(has_hooks) => {
-                Some(Pool::start(config.hooks.workers, config.hooks.queue)?.into())
+                Some(HookPool::start(config.hooks.workers, config.hooks.queue)?.into())
             }
             pool => pool,
         };

@@ -8,7 +8,7 @@ use crate::access::{Admission, ClientIdentity, presume};
 use crate::model::EndReason;
 use crate::reactor::{Listener, Listeners, ReactorInput, ShardHandle};
 use crate::shard::{Command, ConnectedClient, ConnectionKey, Cursor, Paged, Reply};
-use crate::transport::{Digest, Presented};
+use crate::transport::{AuthoritiesDigest, HandshakeInfo};
 use oneshot::RecvError;
 
 /// Stands for the state of all that can change between reloads.
@@ -16,7 +16,7 @@ use oneshot::RecvError;
 pub struct AccessVersions {
     links: Vec<u64>,
     /// By listener: of the authorities of client certificates, and their revocation lists.
-    authorities: Vec<Option<Digest>>,
+    authorities: Vec<Option<AuthoritiesDigest>>,
 }
 
 impl AccessVersions {
@@ -25,7 +25,7 @@ impl AccessVersions {
         let links = listeners.listeners.iter().flat_map(|listener| &listener.auth_chain.revocable);
         let digest = |listener: &Listener| listener.stack.tls.as_ref()?.authorities_digest();
         Self {
-            links: links.map(|link| link.edition()).collect(),
+            links: links.map(|link| link.generation()).collect(),
             authorities: listeners.listeners.iter().map(digest).collect(),
         }
     }
@@ -109,7 +109,7 @@ impl BrokerState {
 fn presented(
     shard: &ShardHandle,
     keys: Vec<ConnectionKey>,
-) -> Result<Vec<Option<Presented>>, RecvError> {
+) -> Result<Vec<Option<HandshakeInfo>>, RecvError> {
     let (reply, answer) = Reply::channel();
     shard.send(ReactorInput::ListPresented(keys, reply));
     answer.recv()
@@ -118,7 +118,7 @@ fn presented(
 fn decide(
     listener: &Listener,
     identity: ClientIdentity,
-    presented: &Presented,
+    presented: &HandshakeInfo,
     verify: bool,
 ) -> Result<Admission, EndReason> {
     let is_foreign_page = listener.stack.check_origin(presented)?;

@@ -8,7 +8,7 @@ use super::watch::Watcher;
 use super::{Broker, IS_REACTOR, Threads};
 use super::{BrokerState, ConfigSource, admin_token};
 use crate::access::bans::Bans;
-use crate::access::{ObserverThreads, Observers, Pool};
+use crate::access::{HookPool, ObserverThreads, Observers};
 use crate::connector::LocalNode;
 use crate::connector::bridge::{self, Bridges};
 use crate::connector::webhook::{WebhookSettings, Webhooks};
@@ -72,8 +72,9 @@ pub fn start(
 
     let extensions = mem::take(&mut plugins.extensions);
     let (hooks, observers) = start_hooks(config, plugins, bans)?;
-    let pool =
-        hooks.intercept_timeout_ms.map(|_| Pool::start(config.hooks.workers, config.hooks.queue));
+    let pool = hooks
+        .intercept_timeout_ms
+        .map(|_| HookPool::start(config.hooks.workers, config.hooks.queue));
     let (listeners, current) = prepared.start(config, pool.transpose()?.map(Arc::new))?;
 
     let key = ahash::RandomState::new();

@@ -1,4 +1,4 @@
-use crate::access::acl::{Acl, Action, Decision, Dialect};
+use crate::access::acl::{Acl, AclAction, Decision, Dialect};
 use crate::topic::{TopicFilter, TopicName};
 use clap::Subcommand;
 use std::path::{Path, PathBuf};
@@ -19,7 +19,7 @@ pub enum Command {
         user: Option<String>,
         #[arg(long, value_name = "ID", default_value = "client")]
         client_id: String,
-        action: Action,
+        action: AclAction,
         /// For subscribe, a filter
         topic: String,
     },
@@ -31,7 +31,7 @@ pub fn run(configured: Option<(&Path, Dialect)>, command: Command) -> Result<Exi
     let path = path.ok_or("no ACL file; give --acl-file, or --config with an [acl] table")?;
     let dialect = acl_dialect.or(configured.map(|(_, dialect)| dialect)).unwrap_or_default();
     let checked = match action {
-        Action::Subscribe => TopicFilter::new(&topic).map(drop),
+        AclAction::Subscribe => TopicFilter::new(&topic).map(drop),
         _ => TopicName::new(topic.as_bytes()).map(drop),
     };
     checked.map_err(|error| format!("the topic {topic:?} {error}"))?;

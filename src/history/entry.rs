@@ -48,7 +48,7 @@ pub struct ConnectionRecord {
     pub silent_ms: u64,
     pub successor: Option<ClientOrigin>,
     /// It does not count towards flapping.
-    pub is_pardoned: bool,
+    pub is_flapping_reset: bool,
 }
 
 /// A client's address and user name.
@@ -60,7 +60,7 @@ pub struct ClientOrigin {
 }
 
 impl HistoryEntry {
-    pub fn visit(&self) -> Option<&ConnectionRecord> {
+    pub fn connection(&self) -> Option<&ConnectionRecord> {
         if let HistoryEvent::Ended(connection) = &self.event { Some(connection) } else { None }
     }
 

@@ -3,7 +3,7 @@
 //! Devices that share an id evict each other, and each comes back. One device may change its
 //! address too, and evict its own dead connection, but it does not keep returning to an earlier one.
 
-use super::{ClientOrigin, ConnectionRecord, FlappingSettings, History, Policy};
+use super::{ClientOrigin, ConnectionRecord, FlappingPolicy, FlappingSettings, History};
 use crate::codec::Version;
 use crate::model::{ClientId, EndReason};
 use ahash::HashMap;
@@ -91,8 +91,10 @@ impl Flapping {
         let is_new = !self.0.contains_key(client_id);
         let recent = || {
             let since_ms = now_ms.saturating_sub(settings.window.ms());
-            let ended = history.entries(client_id).filter_map(|e| Some((e.at_ms, e.visit()?)));
-            ended.filter(move |&(at_ms, connection)| at_ms > since_ms && !connection.is_pardoned)
+            let ended = history.entries(client_id).filter_map(|e| Some((e.at_ms, e.connection()?)));
+            ended.filter(move |&(at_ms, connection)| {
+                at_ms > since_ms && !connection.is_flapping_reset
+            })
         };
         let is_too_often = || recent().count() + 1 >= settings.connections;
         if is_new {
@@ -108,11 +110,11 @@ impl Flapping {
         let flap = self.0.get_mut(client_id)?;
         flap.add(connection, now_ms);
         let holds = match settings.policy {
-            Policy::Report => false,
+            FlappingPolicy::Report => false,
             // One device would be locked out by its own dead connection.
-            Policy::KeepIncumbent => flap.verdict() == FlappingVerdict::DuplicateId,
+            FlappingPolicy::KeepIncumbent => flap.verdict() == FlappingVerdict::DuplicateId,
             // An id stays listed for a while after its ban, and one more end must not renew that.
-            Policy::Ban => is_too_often(),
+            FlappingPolicy::Ban => is_too_often(),
         };
         if holds && !flap.is_held(now_ms) {
             flap.held_until_ms = Some(now_ms + settings.hold.ms());
@@ -127,12 +129,12 @@ impl Flapping {
         client_id: &ClientId,
         evicts: bool,
         now_ms: u64,
-        policy: Policy,
+        policy: FlappingPolicy,
     ) -> Option<EndReason> {
         let reason = match policy {
-            Policy::Ban => EndReason::FlappingBanned,
-            Policy::KeepIncumbent if evicts => EndReason::IncumbentKept,
-            Policy::KeepIncumbent | Policy::Report => return None,
+            FlappingPolicy::Ban => EndReason::FlappingBanned,
+            FlappingPolicy::KeepIncumbent if evicts => EndReason::IncumbentKept,
+            FlappingPolicy::KeepIncumbent | FlappingPolicy::Report => return None,
         };
         self.0.get(client_id)?.is_held(now_ms).then_some(reason)
     }

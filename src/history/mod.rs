@@ -8,7 +8,7 @@ mod settings;
 
 pub use entry::{ClientOrigin, ConnectionRecord, DeniedAction, HistoryEntry, HistoryEvent};
 pub use flapping::{Flap, Flapping};
-pub use settings::{FlappingSettings, HistorySettings, Policy};
+pub use settings::{FlappingPolicy, FlappingSettings, HistorySettings};
 
 use crate::model::ClientId;
 use ahash::RandomState;
@@ -59,7 +59,7 @@ impl History {
         let Some(client) = self.by_client_id.get_mut(client_id) else { return };
         for entry in &mut client.entries {
             if let HistoryEvent::Ended(connection) = &mut entry.event {
-                connection.is_pardoned = true;
+                connection.is_flapping_reset = true;
             }
         }
     }
@@ -95,7 +95,7 @@ impl History {
 impl ClientHistory {
     fn add(&mut self, entry: HistoryEntry, most: usize) {
         let mut since_last_connection =
-            self.entries.iter_mut().rev().take_while(|e| e.visit().is_none());
+            self.entries.iter_mut().rev().take_while(|e| e.connection().is_none());
         if let Some(earlier) =
             since_last_connection.find(|earlier| earlier.event.repeats(&entry.event))
         {
@@ -106,8 +106,8 @@ impl ClientHistory {
         while self.entries.len() >= most {
             // A flood of denied topics must not evict the records of ended connections.
             let mut others =
-                (0..self.entries.len()).filter(|&at| self.entries[at].visit().is_none());
-            let first_other = entry.visit().is_none().then(|| others.next()).flatten();
+                (0..self.entries.len()).filter(|&at| self.entries[at].connection().is_none());
+            let first_other = entry.connection().is_none().then(|| others.next()).flatten();
             let at = first_other.filter(|_| others.count() >= most / 2).unwrap_or(0);
             self.held_bytes -= self.entries.remove(at).map_or(0, |gone| gone.held_bytes());
         }

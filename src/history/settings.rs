@@ -18,13 +18,13 @@ pub struct FlappingSettings {
     /// An id flaps once this many of its connections have ended within `window`.
     pub connections: usize,
     pub window: Span,
-    pub policy: Policy,
+    pub policy: FlappingPolicy,
     pub hold: Span,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Policy {
+pub enum FlappingPolicy {
     Report,
     KeepIncumbent,
     Ban,
@@ -41,7 +41,7 @@ impl Default for FlappingSettings {
         Self {
             connections: 5,
             window: Span::seconds(60),
-            policy: Policy::Report,
+            policy: FlappingPolicy::Report,
             hold: Span::seconds(300),
         }
     }

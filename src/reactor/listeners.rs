@@ -1,17 +1,17 @@
 //! What all reactors share about each listener, and the logins and interceptions that they hand on.
 
 use super::Reactor;
-use crate::access::{Attempt, AuthChain, Outcome, Pool};
+use crate::access::{Attempt, AuthChain, HookPool, LoginOutcome};
 use crate::model::{EndReason, TokenBucket};
 use crate::shard::{ConnectionKey, Interception, ShardInput};
-use crate::transport::{Presented, Stack};
+use crate::transport::{HandshakeInfo, LayerSettings};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// One listener.
 pub struct Listener {
-    pub stack: Stack,
+    pub stack: LayerSettings,
     pub auth_chain: Arc<AuthChain>,
     /// Of new connections, over all reactors.
     pub rate: Option<Mutex<TokenBucket>>,
@@ -20,7 +20,7 @@ pub struct Listener {
 pub struct Listeners {
     pub listeners: Vec<Listener>,
     /// There is one if any hook may block.
-    pub pool: Option<Arc<Pool>>,
+    pub pool: Option<Arc<HookPool>>,
 }
 
 impl Reactor {
@@ -34,7 +34,7 @@ impl Reactor {
         let found = listener.map(|number| &self.listeners.listeners[usize::from(number)]);
         let auth_chain = found.map(|listener| listener.auth_chain.clone()).unwrap_or_default();
         if let Err(reason) = self.check_transport(key, listener, &mut attempt) {
-            return self.shard.handle_login(key, Outcome::Refuse(reason));
+            return self.shard.handle_login(key, LoginOutcome::Refuse(reason));
         }
         let Some(pool) = self.listeners.pool.as_ref().filter(|_| auth_chain.may_block(&attempt))
         else {
@@ -53,7 +53,7 @@ impl Reactor {
         if pool.submit(timeout, answer) {
             self.shard.expect_login(key, timeout.as_millis() as u64);
         } else {
-            self.shard.handle_login(key, Outcome::Refuse(EndReason::LobbyFull));
+            self.shard.handle_login(key, LoginOutcome::Refuse(EndReason::LobbyFull));
         }
     }
 
@@ -77,7 +77,7 @@ impl Reactor {
     }
 
     /// Returns `None` for a connection that has gone.
-    pub(super) fn list_presented(&mut self, keys: &[ConnectionKey]) -> Vec<Option<Presented>> {
+    pub(super) fn list_presented(&mut self, keys: &[ConnectionKey]) -> Vec<Option<HandshakeInfo>> {
         keys.iter().map(|&key| self.sockets.get(key).map(|socket| socket.presented())).collect()
     }
 

@@ -3,7 +3,7 @@ use super::{Listeners, MAILBOX_TOKEN};
 
 use crate::shard::{ConnectionKey, PendingConnect, Reply, Shard, ShardInput};
 use crate::store::Loads;
-use crate::transport::Presented;
+use crate::transport::HandshakeInfo;
 use crossbeam_channel::{Receiver, Sender};
 use mio::{Poll, Waker};
 use std::io;
@@ -23,7 +23,7 @@ pub enum ReactorInput {
     /// The listeners have new settings.
     Listeners(Arc<Listeners>),
     /// Asks what these connections showed in their handshakes.
-    ListPresented(Vec<ConnectionKey>, Reply<Vec<Option<Presented>>>),
+    ListPresented(Vec<ConnectionKey>, Reply<Vec<Option<HandshakeInfo>>>),
     Stop,
 
     /// The node's term is over: close every socket and forget all state, and then reply.

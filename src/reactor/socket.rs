@@ -2,7 +2,7 @@ use super::token;
 use crate::access::api::Certificate;
 use crate::session::Output;
 use crate::shard::ConnectionKey;
-use crate::transport::{self, Fault, Layers, Presented, Progress};
+use crate::transport::{self, HandshakeInfo, Layers, ReceiveInfo, TransportError};
 use mio::net::TcpStream;
 use mio::{Interest, Registry};
 use smallvec::SmallVec;
@@ -49,7 +49,7 @@ pub struct Received<'a> {
 pub enum End {
     Closed,
     Lost(ErrorKind),
-    Fault(Fault),
+    Fault(TransportError),
 }
 
 impl Socket {
@@ -116,7 +116,7 @@ impl Socket {
         self.layers.as_ref().is_some_and(|layers| layers.is_handshaking())
     }
 
-    pub fn presented(&self) -> Presented {
+    pub fn presented(&self) -> HandshakeInfo {
         self.layers.as_ref().map(|layers| layers.presented()).unwrap_or_default()
     }
 
@@ -146,7 +146,7 @@ impl Socket {
         let count = match self.read_wire(&mut buffers.wire) {
             Ok(count) => count,
             Err(end) => {
-                let fault = self.layers.as_ref().and_then(|layers| layers.hang_up_fault());
+                let fault = self.layers.as_ref().and_then(|layers| layers.error_on_close());
                 return Received {
                     end: Some(fault.map_or(end, End::Fault)),
                     ..Received::default()
@@ -157,7 +157,7 @@ impl Socket {
         let Some(layers) = self.layers.as_mut().filter(|_| count > 0) else {
             return Received { bytes: wire, ..Received::default() };
         };
-        let mut progress = Progress::default();
+        let mut progress = ReceiveInfo::default();
         buffers.plain.clear();
         let end = layers.receive(wire, &mut buffers.plain, &mut progress).err().map(End::Fault);
         // Like a FIN, it is reported by a read of its own, which waits while the connection is paused.

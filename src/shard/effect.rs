@@ -7,7 +7,7 @@ use super::keys::ConnectionKey;
 use super::links::Batch;
 use super::pending::PendingConnect;
 use crate::access::hooks::Action;
-use crate::access::{Attempt, Outcome};
+use crate::access::{Attempt, LoginOutcome};
 use crate::model::{Bodies, ShardId, StoredId, SyncPoint};
 use crate::routing::Group;
 use crate::session::SessionKey;
@@ -44,7 +44,7 @@ pub enum ShardInput {
     /// The store has synced up to here.
     Synced(SyncPoint),
     Loaded(LoadFor, Bodies),
-    Login(ConnectionKey, Outcome),
+    Login(ConnectionKey, LoginOutcome),
     /// `None` if the interceptors could not answer.
     Intercepted(ConnectionKey, Option<Action>),
     Command(Box<Command>),

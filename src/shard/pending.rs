@@ -69,7 +69,7 @@ impl PendingConnect {
             source: self.origin(connect),
             user: self.admission.user.clone(),
             other_user: self.admission.other_user,
-            yields: self.admission.yields,
+            yields: self.admission.refuses_takeover,
             clean_start: connect.clean_start,
         }
     }

@@ -28,7 +28,7 @@ const CACHED_CHAINS: usize = 4096;
 /// The longest chain of authorities within the file that is followed.
 const DEPTH_MAX: usize = 8;
 
-pub type Digest = [u8; 32];
+pub type AuthoritiesDigest = [u8; 32];
 
 /// The content of `client_ca` and `crl` at one time.
 pub struct Authorities {
@@ -41,9 +41,9 @@ pub struct Authorities {
     is_optional: bool,
     algorithms: WebPkiSupportedAlgorithms,
     /// A digest of everything that verification depends on, other than the time.
-    pub digest: Digest,
+    pub digest: AuthoritiesDigest,
     /// The chains that have been verified, each with its last valid second.
-    verified: Mutex<LruCache<Digest, u64>>,
+    verified: Mutex<LruCache<AuthoritiesDigest, u64>>,
 }
 
 struct AnchorState {
@@ -263,7 +263,7 @@ fn translate(error: webpki::Error) -> CertificateError {
     }
 }
 
-fn digest<'a>(parts: impl Iterator<Item = &'a [u8]>) -> Digest {
+fn digest<'a>(parts: impl Iterator<Item = &'a [u8]>) -> AuthoritiesDigest {
     let mut context = Context::new(&SHA256);
     for part in parts {
         context.update(&part.len().to_le_bytes());

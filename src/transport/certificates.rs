@@ -2,7 +2,7 @@
 //! files change.
 
 use super::TlsError;
-use super::authorities::{Authorities, AuthoritiesError, Digest};
+use super::authorities::{Authorities, AuthoritiesDigest, AuthoritiesError};
 use super::pem::PemFile;
 use crate::model::EndReason;
 use parking_lot::{Mutex, RwLock};
@@ -196,7 +196,7 @@ impl ServerTls {
 
     /// Returns a digest of the authorities. While it stays the same, only the time can change the
     /// result of `check_client`.
-    pub fn authorities_digest(&self) -> Option<Digest> {
+    pub fn authorities_digest(&self) -> Option<AuthoritiesDigest> {
         self.authorities().map(|authorities| authorities.digest)
     }
 

@@ -3,7 +3,7 @@
 use super::tls::Tls;
 use super::url::UrlProblem;
 use super::websocket::WebSocket;
-use super::{ClientTls, Fault, Layers, ListenUrl, Progress, TlsError};
+use super::{ClientTls, Layers, ListenUrl, ReceiveInfo, TlsError, TransportError};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use std::net::SocketAddr;
@@ -81,7 +81,7 @@ impl Dialer {
     }
 
     /// Returns the layers for a new connection, or `None` for plain TCP.
-    pub fn open(&self) -> Result<Option<Box<ClientLayers>>, Fault> {
+    pub fn open(&self) -> Result<Option<Box<ClientLayers>>, TransportError> {
         if self.tls.is_none() && self.url.websocket_path.is_none() {
             return Ok(None);
         }
@@ -119,8 +119,8 @@ impl ClientLayers {
     }
 
     /// Adds the MQTT bytes in `input` to `plain`. Returns whether the server has closed.
-    pub fn receive(&mut self, input: &[u8], plain: &mut Vec<u8>) -> Result<bool, Fault> {
-        let mut progress = Progress::default();
+    pub fn receive(&mut self, input: &[u8], plain: &mut Vec<u8>) -> Result<bool, TransportError> {
+        let mut progress = ReceiveInfo::default();
         self.layers.receive(input, plain, &mut progress)?;
         let early = mem::take(&mut self.early);
         self.send(&early);

@@ -20,7 +20,7 @@ const UNSENT_BYTES_MAX: usize = 1 << 20;
 /// Why a connection failed in a layer below MQTT. The causes are boxed, because the result of every
 /// read has room for one.
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub enum TransportError {
     #[error("PROXY header: {0}")]
     Proxy(Box<ProxyError>),
     #[error("TLS: {0}")]
@@ -33,7 +33,7 @@ pub enum Fault {
 
 /// The layers that a listener's connections have.
 #[derive(Clone, Default)]
-pub struct Stack {
+pub struct LayerSettings {
     pub proxy: bool,
     pub tls: Option<Arc<ServerTls>>,
     pub websocket: Option<Arc<WebSocketRules>>,
@@ -51,7 +51,7 @@ pub struct Layers {
 
 /// What some input yielded, other than MQTT bytes.
 #[derive(Default)]
-pub struct Progress {
+pub struct ReceiveInfo {
     /// The client's address, from a PROXY header.
     pub source: Option<SocketAddr>,
     /// The peer has closed its side, with TLS `close_notify` or a WebSocket Close frame.
@@ -61,19 +61,19 @@ pub struct Progress {
 /// The certificate chain and the origin from a client's handshakes, which are kept for the whole
 /// connection.
 #[derive(Default)]
-pub struct Presented {
+pub struct HandshakeInfo {
     chain: Vec<CertificateDer<'static>>,
     origin: Option<Box<[u8]>>,
 }
 
-impl Stack {
+impl LayerSettings {
     /// Returns the wall time at which the client's certificate expires, if it has one.
-    pub fn check_certificate(&self, client: &Presented) -> Result<Option<u64>, EndReason> {
+    pub fn check_certificate(&self, client: &HandshakeInfo) -> Result<Option<u64>, EndReason> {
         self.tls.as_ref().map_or(Ok(None), |tls| tls.check_client(&client.chain))
     }
 
     /// Returns whether the client is a page from an origin that is neither on loopback nor listed.
-    pub fn check_origin(&self, client: &Presented) -> Result<bool, EndReason> {
+    pub fn check_origin(&self, client: &HandshakeInfo) -> Result<bool, EndReason> {
         let Some((rules, origin)) = self.websocket.as_ref().zip(client.origin.as_ref()) else {
             return Ok(false);
         };
@@ -85,7 +85,7 @@ impl Stack {
     }
 
     /// Returns the layers for a new connection, or `None` for plain TCP.
-    pub fn open(&self) -> Result<Option<Box<Layers>>, Fault> {
+    pub fn open(&self) -> Result<Option<Box<Layers>>, TransportError> {
         if !self.proxy && self.tls.is_none() && self.websocket.is_none() {
             return Ok(None);
         }
@@ -112,13 +112,13 @@ impl Layers {
 
     /// Returns the error to report if the socket closes now. Some clients reject a certificate without
     /// sending an alert.
-    pub fn hang_up_fault(&self) -> Option<Fault> {
+    pub fn error_on_close(&self) -> Option<TransportError> {
         let is_early = !self.closed && self.tls.as_ref()?.is_mid_handshake();
         is_early.then(|| TlsStreamError::ClosedInHandshake.into())
     }
 
-    pub fn presented(&self) -> Presented {
-        Presented {
+    pub fn presented(&self) -> HandshakeInfo {
+        HandshakeInfo {
             chain: self.tls.as_ref().map(|tls| tls.peer_chain().to_vec()).unwrap_or_default(),
             origin: self.websocket.as_ref().and_then(|websocket| websocket.origin.clone()),
         }
@@ -133,8 +133,8 @@ impl Layers {
         &mut self,
         input: &[u8],
         plain: &mut Vec<u8>,
-        progress: &mut Progress,
-    ) -> Result<(), Fault> {
+        progress: &mut ReceiveInfo,
+    ) -> Result<(), TransportError> {
         if self.closed {
             return Ok(());
         }
@@ -151,8 +151,8 @@ impl Layers {
         &mut self,
         input: &[u8],
         plain: &mut Vec<u8>,
-        progress: &mut Progress,
-    ) -> Result<(), Fault> {
+        progress: &mut ReceiveInfo,
+    ) -> Result<(), TransportError> {
         let mut reply = Vec::new();
         let mut unframe = |bytes: &[u8]| match &mut self.websocket {
             Some(websocket) => websocket.receive(bytes, plain, &mut reply),
@@ -168,7 +168,7 @@ impl Layers {
         self.wrap(&reply);
         progress.ended = result? || self.websocket.as_ref().is_some_and(WebSocket::is_closed);
         if self.unsent.len() > UNSENT_BYTES_MAX {
-            return Err(Fault::UnreadPongs);
+            return Err(TransportError::UnreadPongs);
         }
         Ok(())
     }
@@ -216,19 +216,19 @@ impl Layers {
     }
 }
 
-impl From<ProxyError> for Fault {
+impl From<ProxyError> for TransportError {
     fn from(error: ProxyError) -> Self {
         Self::Proxy(Box::new(error))
     }
 }
 
-impl From<TlsStreamError> for Fault {
+impl From<TlsStreamError> for TransportError {
     fn from(error: TlsStreamError) -> Self {
         Self::Tls(Box::new(error))
     }
 }
 
-impl From<WebSocketError> for Fault {
+impl From<WebSocketError> for TransportError {
     fn from(error: WebSocketError) -> Self {
         Self::WebSocket(Box::new(error))
     }

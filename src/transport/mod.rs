@@ -16,10 +16,10 @@ mod url;
 mod websocket;
 mod x509;
 
-pub use authorities::Digest;
+pub use authorities::AuthoritiesDigest;
 pub use certificates::{ServerTls, TlsSettings};
 pub use dial::{ClientLayers, Dialer, DialerError};
-pub use layers::{Fault, Layers, Presented, Progress, Stack};
+pub use layers::{HandshakeInfo, LayerSettings, Layers, ReceiveInfo, TransportError};
 pub use origin::Origins;
 pub use tcp::{TCP_TIMEOUT, has_input, set_tcp_timeout};
 pub use tls_error::TlsError;

@@ -1,7 +1,7 @@
 //! One connection's TLS, over byte buffers.
 
 use super::authorities::Authorities;
-use super::{Fault, ServerTls};
+use super::{ServerTls, TransportError};
 use crate::access::api::Certificate;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{CertificateError, ClientConfig, ClientConnection, Connection};
@@ -65,8 +65,8 @@ impl Tls {
     pub fn receive(
         &mut self,
         mut input: &[u8],
-        mut plain: impl FnMut(&[u8]) -> Result<(), Fault>,
-    ) -> Result<bool, Fault> {
+        mut plain: impl FnMut(&[u8]) -> Result<(), TransportError>,
+    ) -> Result<bool, TransportError> {
         while !input.is_empty() {
             let was_handshaking = self.is_handshaking();
             self.connection.read_tls(&mut input).map_err(TlsStreamError::Io)?;

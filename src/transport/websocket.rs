@@ -5,7 +5,7 @@
 //! length would allocate, and an idle connection would keep the largest buffer that it ever needed.
 
 use super::upgrade::{self, UpgradeError};
-use super::{Fault, WebSocketRules};
+use super::{TransportError, WebSocketRules};
 use std::io::Cursor;
 use std::sync::Arc;
 use tungstenite::protocol::frame::FrameHeader;
@@ -104,7 +104,7 @@ impl WebSocket {
         mut input: &[u8],
         plain: &mut Vec<u8>,
         reply: &mut Vec<u8>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), TransportError> {
         loop {
             match &mut self.state {
                 State::Payload { opcode, left: 0, .. } => {
@@ -152,7 +152,7 @@ impl WebSocket {
         }
     }
 
-    fn read_header(&mut self, input: &mut &[u8]) -> Result<(), Fault> {
+    fn read_header(&mut self, input: &mut &[u8]) -> Result<(), TransportError> {
         let before = self.partial.len();
         self.partial.extend_from_slice(&input[..input.len().min(HEADER_BYTES_MAX)]);
         let mut cursor = Cursor::new(&self.partial);
@@ -201,7 +201,7 @@ impl WebSocket {
     }
 
     /// Sets the status code of the Close frame that follows a bad frame.
-    fn fail(&mut self, error: WebSocketError) -> Fault {
+    fn fail(&mut self, error: WebSocketError) -> TransportError {
         self.close_code = match error {
             WebSocketError::TextFrame => CLOSE_UNSUPPORTED_DATA,
             _ => CLOSE_PROTOCOL_ERROR,

@@ -309,10 +309,10 @@ impl Node {
         }
         let permissions = role::permissions(attempt.client_id.as_str(), self.has_typo);
         let outcome = match AuthChain::default().decide(attempt) {
-            Outcome::Admit(admission) if !refuse => {
-                Outcome::Admit(Box::new(Admission { permissions, ..*admission }))
+            LoginOutcome::Admit(admission) if !refuse => {
+                LoginOutcome::Admit(Box::new(Admission { permissions, ..*admission }))
             }
-            _ => Outcome::Refuse(EndReason::NotAuthorized("by chance")),
+            _ => LoginOutcome::Refuse(EndReason::NotAuthorized("by chance")),
         };
         self.shards[shard].handle_login(key, outcome);
     }

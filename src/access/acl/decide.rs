@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
-pub enum Action {
+pub enum AclAction {
     Publish,
     Subscribe,
     Receive,
@@ -63,9 +63,9 @@ impl ClientRules {
         }
     }
 
-    pub fn decide(&self, action: Action, topic: &str) -> Decision {
+    pub fn decide(&self, action: AclAction, topic: &str) -> Decision {
         let rules = &*self.rules;
-        if rules.dialect == Dialect::Mosquitto && action == Action::Subscribe {
+        if rules.dialect == Dialect::Mosquitto && action == AclAction::Subscribe {
             return Decision::LeftToDelivery;
         }
         if is_reserved(rules.dialect, action, topic) {
@@ -89,7 +89,7 @@ impl ClientRules {
             if let Some(number) = lines.deny {
                 return Decision::Denied(number.get());
             }
-            let allowing = if action == Action::Publish { lines.write } else { lines.read };
+            let allowing = if action == AclAction::Publish { lines.write } else { lines.read };
             if let Some(number) = allowing {
                 return Decision::Allowed(number.get());
             }
@@ -98,8 +98,8 @@ impl ClientRules {
     }
 }
 
-pub(super) fn is_reserved(dialect: Dialect, action: Action, topic: &str) -> bool {
-    let writes = action == Action::Publish;
+pub(super) fn is_reserved(dialect: Dialect, action: AclAction, topic: &str) -> bool {
+    let writes = action == AclAction::Publish;
     let is_system = TopicName::trusted(topic.as_bytes()).is_system();
     match dialect {
         // Mosquitto compares the first letters, not the first level.
@@ -113,16 +113,16 @@ pub(super) fn is_reserved(dialect: Dialect, action: Action, topic: &str) -> bool
 
 impl Permissions for ClientRules {
     fn may_publish(&self, topic: &str) -> bool {
-        self.decide(Action::Publish, topic).allows()
+        self.decide(AclAction::Publish, topic).allows()
     }
 
     fn may_subscribe(&self, filter: &str) -> bool {
-        self.decide(Action::Subscribe, filter).allows()
+        self.decide(AclAction::Subscribe, filter).allows()
     }
 
     /// moquette does not check deliveries. It grants the filter `a/#` under the rule `a/+`, so its
     /// clients can read more than their rules say. This check prevents that.
     fn may_receive(&self, topic: &str) -> bool {
-        self.decide(Action::Receive, topic).allows()
+        self.decide(AclAction::Receive, topic).allows()
     }
 }

@@ -11,7 +11,7 @@ mod rules;
 mod tests;
 mod tree;
 
-pub use decide::{Action, Decision};
+pub use decide::{AclAction, Decision};
 
 use super::api::{Authorizer, Identity, Permissions};
 use crate::topic::TopicFilter;
@@ -70,7 +70,7 @@ impl Acl {
 
     fn parse(source: Vec<u8>, dialect: Dialect, file: &str) -> Result<Self, AclError> {
         Ok(Self(if dialect == Dialect::DynamicSecurity {
-            let roles = roles::File::parse(&source).and_then(|file| Roles::new(&file));
+            let roles = roles::DynsecFile::parse(&source).and_then(|file| Roles::new(&file));
             let roles = roles.map_err(|source| AclError::Roles { file: file.into(), source })?;
             Content::Roles(Arc::new(roles))
         } else {
@@ -84,12 +84,13 @@ impl Acl {
         &self,
         client_id: &str,
         user: Option<&str>,
-        action: Action,
+        action: AclAction,
         topic: &str,
     ) -> Decision {
         match &self.0 {
             Content::Lines(rules, _) => {
-                let filter = TopicFilter::new(topic).ok().filter(|_| action == Action::Subscribe);
+                let filter =
+                    TopicFilter::new(topic).ok().filter(|_| action == AclAction::Subscribe);
                 let topic = filter.map_or(topic, TopicFilter::pattern);
                 ClientRules::new(rules.clone(), client_id, user).decide(action, topic)
             }

@@ -1,4 +1,4 @@
-use super::Action::{Publish, Receive, Subscribe};
+use super::AclAction::{Publish, Receive, Subscribe};
 use super::Decision::*;
 use super::*;
 

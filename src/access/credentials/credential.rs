@@ -1,4 +1,4 @@
-use super::{RuleError, Rules};
+use super::{RuleError, TopicRules};
 use crate::access::ClientLimits;
 use crate::access::scram::Verifier;
 use crate::model::Class;
@@ -18,7 +18,7 @@ pub struct Credential {
     pub password: Option<Verifier>,
     /// Without them, only the broker's authorizers restrict the client.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub rules: Option<Rules>,
+    pub rules: Option<TopicRules>,
     #[serde(default, skip_serializing_if = "sets_none")]
     pub limits: ClientLimits,
     #[serde(skip_serializing_if = "Option::is_none")]

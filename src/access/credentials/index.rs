@@ -1,7 +1,7 @@
 //! Finds the credential for a login in constant time.
 
 use super::file::Document;
-use super::{Credential, Rules};
+use super::{Credential, TopicRules};
 use crate::access::api::{Grant, Permissions};
 use crate::access::password::DecoyKey;
 use crate::access::review::Fingerprint;
@@ -105,7 +105,7 @@ impl IndexedCredential {
         Some(Grant { permissions, limits: *limits, class: *class, proof, is_bound, ..grant })
     }
 
-    fn compile(&self, rules: &Rules) -> Option<Arc<dyn Permissions>> {
+    fn compile(&self, rules: &TopicRules) -> Option<Arc<dyn Permissions>> {
         match rules.compile() {
             Ok(compiled) => Some(Arc::new(compiled)),
             Err(error) => {

@@ -11,7 +11,7 @@ mod with_file;
 
 pub use credential::{Credential, CredentialError};
 pub use file::CredentialsFileError;
-pub use rules::{Rule, RuleError, Rules};
+pub use rules::{RuleError, TopicRule, TopicRules};
 pub use with_file::FileWithRules;
 
 use super::api::{Authenticator, Exchange, Grant, Login, Verdict};
@@ -102,7 +102,7 @@ impl super::Revocable for Credentials {
         })
     }
 
-    fn edition(&self) -> u64 {
+    fn generation(&self) -> u64 {
         self.watcher.refresh()
     }
 }

@@ -12,14 +12,14 @@ const REGEX_BYTES_MAX: usize = 1 << 20;
 /// Whatever these rules do not allow is denied.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Rules {
-    pub publish: Vec<Rule>,
-    pub subscribe: Vec<Rule>,
+pub struct TopicRules {
+    pub publish: Vec<TopicRule>,
+    pub subscribe: Vec<TopicRule>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Rule {
+pub enum TopicRule {
     Filter(String),
     /// It must match the whole topic or filter.
     Regex(String),
@@ -59,19 +59,20 @@ fn syntax_cause(error: &regex_syntax::Error) -> String {
     }
 }
 
-impl Rules {
+impl TopicRules {
     /// Checks the syntax. Unlike compiling, this is cheap enough to do for a whole file.
     pub(super) fn check(&self) -> Result<(), RuleError> {
-        self.publish.iter().chain(&self.subscribe).try_for_each(Rule::check)
+        self.publish.iter().chain(&self.subscribe).try_for_each(TopicRule::check)
     }
 
     pub fn compile(&self) -> Result<CompiledRules, RuleError> {
-        let all = |rules: &[Rule]| rules.iter().map(Rule::compile).collect::<Result<_, _>>();
+        let all =
+            |rules: &[TopicRule]| rules.iter().map(TopicRule::compile).collect::<Result<_, _>>();
         Ok(CompiledRules { publish: all(&self.publish)?, subscribe: all(&self.subscribe)? })
     }
 }
 
-impl Rule {
+impl TopicRule {
     fn check(&self) -> Result<(), RuleError> {
         match self {
             Self::Filter(text) => match TopicFilter::new(text).map(TopicFilter::group) {

@@ -60,8 +60,8 @@ fn scram(
     (challenge, done.map(|(user, _)| user))
 }
 
-fn subscribing(rule: Rule) -> Result<impl Permissions, RuleError> {
-    Rules { publish: Vec::new(), subscribe: vec![rule] }.compile()
+fn subscribing(rule: TopicRule) -> Result<impl Permissions, RuleError> {
+    TopicRules { publish: Vec::new(), subscribe: vec![rule] }.compile()
 }
 
 #[test]
@@ -98,7 +98,8 @@ fn most_specific_credential_alone_decides() {
 #[test]
 fn grant_carries_rules_limits_and_class() {
     let mut ann = credential("a", "", "ann", "");
-    ann.rules = Some(Rules { publish: vec![Rule::Filter("up/+".into())], subscribe: Vec::new() });
+    ann.rules =
+        Some(TopicRules { publish: vec![TopicRule::Filter("up/+".into())], subscribe: Vec::new() });
     ann.limits.queue_bytes = 4096.try_into().ok();
     ann.class = Some(Class::Application);
     let (_folder, link) = opened(&[ann.clone(), credential("b", "", "bob", "")]);
@@ -125,25 +126,26 @@ fn subscription_has_to_lie_within_a_filter() {
         ("$SYS/#", "$SYS/x", true),
     ];
     for (allowed, wanted, verdict) in cases {
-        let rules = subscribing(Rule::Filter(allowed.into())).unwrap();
+        let rules = subscribing(TopicRule::Filter(allowed.into())).unwrap();
         assert_eq!(rules.may_subscribe(wanted), verdict, "{allowed} {wanted}");
     }
 }
 
 #[test]
 fn regular_expression_matches_whole_and_is_in_force_delivery() {
-    let rules = subscribing(Rule::Regex("a/[^/]+|b".into())).unwrap();
+    let rules = subscribing(TopicRule::Regex("a/[^/]+|b".into())).unwrap();
     assert!(rules.may_subscribe("a/#") && rules.may_receive("a/x") && rules.may_receive("b"));
     for topic in ["a/x/y", "xa/x", "xb", "b\n"] {
         assert!(!rules.may_receive(topic), "{topic:?}");
     }
-    assert!(subscribing(Rule::Regex("a)|(b".into())).is_err());
+    assert!(subscribing(TopicRule::Regex("a)|(b".into())).is_err());
 }
 
 #[test]
 fn rules_that_do_not_compile_admit_nobody() {
     let mut ann = credential("a", "", "ann", "");
-    ann.rules = Some(Rules { publish: vec![Rule::Regex(r"\w{9999}".into())], subscribe: vec![] });
+    ann.rules =
+        Some(TopicRules { publish: vec![TopicRule::Regex(r"\w{9999}".into())], subscribe: vec![] });
     assert_eq!(user(&opened(&[ann]).1, "id", "ann", ""), None);
 }
 

@@ -20,7 +20,7 @@ pub struct CredentialsWatcher {
 #[derive(Default)]
 struct State {
     /// How many times a valid file has been reloaded.
-    edition: u64,
+    generation: u64,
     /// The last file that was read, valid or not. It is held open so that no later file can get its
     /// inode number: file times are too coarse to tell two quick changes apart.
     seen: Option<(FileVersion, File)>,
@@ -61,14 +61,14 @@ impl CredentialsWatcher {
             if_present(fs::metadata(&self.path)).map(|found| found.as_ref().map(FileVersion::of));
         let mut state = self.state.lock();
         if now.is_ok_and(|now| now == state.seen.as_ref().map(|(version, _)| *version)) {
-            return state.edition;
+            return state.generation;
         }
         match state.load(&self.path) {
             Ok(index) => {
                 log::info!("{:?} now gives {} credentials", self.path, index.count());
                 // The old one is freed outside the lock.
                 let _old = mem::replace(&mut *self.index.write(), Arc::new(index));
-                state.edition += 1;
+                state.generation += 1;
                 state.logged_read_error = None;
             }
             Err(error) => {
@@ -82,7 +82,7 @@ impl CredentialsWatcher {
                 state.logged_read_error = read_error;
             }
         }
-        state.edition
+        state.generation
     }
 }
 

@@ -86,7 +86,7 @@ impl Revocable for Jwt {
         self.expected.client_id_claim.is_some()
     }
 
-    fn edition(&self) -> u64 {
+    fn generation(&self) -> u64 {
         match &self.keys {
             Keys::Secret(_) | Keys::Public(_) => 0,
             Keys::Set(set) => set.withdrawals(),

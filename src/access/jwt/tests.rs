@@ -22,7 +22,7 @@ fn token(header: Value, claims: &Value, sign: impl Fn(&[u8]) -> Vec<u8>) -> Stri
 }
 
 fn hs256(secret: &str, claims: &Value) -> String {
-    let key = hmac::VerifyingKey::new(hmac::HMAC_SHA256, secret.as_bytes());
+    let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
     token(json!({"alg": "HS256"}), claims, |message| hmac::sign(&key, message).as_ref().into())
 }
 

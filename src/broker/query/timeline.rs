@@ -12,8 +12,10 @@ pub fn history(
     entries: &[HistoryEntry],
     present: Option<&PresenceEvent>,
 ) -> Vec<Value> {
-    let past = entries.iter().filter_map(|entry| Some((entry.at_ms, entry.visit()?))).flat_map(
-        |(at_ms, visit)| {
+    let past = entries
+        .iter()
+        .filter_map(|entry| Some((entry.at_ms, entry.connection()?)))
+        .flat_map(|(at_ms, visit)| {
             let presence = Cow::Owned(visit.presence(client_id));
             let ended = PresenceEvent {
                 presence,
@@ -21,8 +23,7 @@ pub fn history(
                 change: PresenceChange::Disconnected(visit.reason),
             };
             began(client_id, visit).into_iter().chain([ended])
-        },
-    );
+        });
     let named = |event: PresenceEvent| {
         let mut value = json!(event);
         value["event"] = event.name().into();
@@ -39,11 +40,11 @@ pub fn timeline(
 ) -> Vec<Value> {
     // A connection has its entry from its end, so its start goes before what happened during it.
     let mut items = Vec::new();
-    for run in entries.split_inclusive(|entry| entry.visit().is_some()) {
+    for run in entries.split_inclusive(|entry| entry.connection().is_some()) {
         let mut run: Vec<_> = run.iter().collect();
-        let last = run.pop_if(|entry| entry.visit().is_some());
+        let last = run.pop_if(|entry| entry.connection().is_some());
         run.sort_by_key(|entry| entry.at_ms);
-        let visit = last.and_then(|entry| entry.visit());
+        let visit = last.and_then(|entry| entry.connection());
         let start = match visit {
             Some(visit) => {
                 began(client_id, visit).map(|event| connected(&event, visit.source.port))
@@ -64,7 +65,7 @@ pub fn timeline(
                 .chain(during.into_iter().chain(last).map(item)),
         );
     }
-    if entries.last().is_none_or(|entry| entry.visit().is_some()) {
+    if entries.last().is_none_or(|entry| entry.connection().is_some()) {
         items.extend(present.map(|(event, port)| connected(event, port)));
     }
     items

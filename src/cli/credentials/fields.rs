@@ -1,7 +1,7 @@
 //! The flags of `add` and `set`, and what they do to a credential.
 
 use crate::access::ClientLimits;
-use crate::access::credentials::{Credential, Rule};
+use crate::access::credentials::{Credential, TopicRule};
 use crate::access::scram::Verifier;
 use crate::cli::passwd::obtain_password;
 use crate::model::Class;
@@ -126,9 +126,9 @@ fn replace<T: Clone>(field: &mut Option<T>, new: Option<&T>, clear: bool) {
 }
 
 /// `None` if the flags say nothing.
-fn rules(filters: &[String], regexes: &[String], clear: bool) -> Option<Vec<Rule>> {
-    let filters = filters.iter().cloned().map(Rule::Filter);
-    let rules: Vec<_> = filters.chain(regexes.iter().cloned().map(Rule::Regex)).collect();
+fn rules(filters: &[String], regexes: &[String], clear: bool) -> Option<Vec<TopicRule>> {
+    let filters = filters.iter().cloned().map(TopicRule::Filter);
+    let rules: Vec<_> = filters.chain(regexes.iter().cloned().map(TopicRule::Regex)).collect();
     (clear || !rules.is_empty()).then_some(rules)
 }
 

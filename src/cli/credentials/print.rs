@@ -1,6 +1,6 @@
 //! Credentials as tables and as JSON. Of a password, these only say whether there is one.
 
-use crate::access::credentials::{Credential, Rule, Rules};
+use crate::access::credentials::{Credential, TopicRule, TopicRules};
 use serde_json::{Value, json};
 
 const HEADINGS: [&str; 8] =
@@ -25,7 +25,7 @@ pub fn many(credentials: &[Credential], as_json: bool) -> String {
 
 fn cells(credential: &Credential) -> [String; 8] {
     let or_dash = |text: Option<&str>| text.filter(|text| !text.is_empty()).unwrap_or("-").into();
-    let rules = |side: fn(&Rules) -> &[Rule]| match credential.rules.as_ref().map(side) {
+    let rules = |side: fn(&TopicRules) -> &[TopicRule]| match credential.rules.as_ref().map(side) {
         None => "unrestricted".into(),
         Some([]) => "nothing".into(),
         Some(rules) => rules.iter().map(describe).collect::<Vec<_>>().join(", "),
@@ -45,10 +45,10 @@ fn cells(credential: &Credential) -> [String; 8] {
     ]
 }
 
-fn describe(rule: &Rule) -> String {
+fn describe(rule: &TopicRule) -> String {
     match rule {
-        Rule::Filter(filter) => format!("{filter:?}"),
-        Rule::Regex(regex) => format!("regex {regex:?}"),
+        TopicRule::Filter(filter) => format!("{filter:?}"),
+        TopicRule::Regex(regex) => format!("regex {regex:?}"),
     }
 }
 

@@ -1,5 +1,5 @@
 use crate::codec::{DecodeError, ReasonCode};
-use crate::transport::Fault;
+use crate::transport::TransportError;
 use std::io;
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ pub enum ConnectionError {
     Io(io::Error),
     /// TLS or WebSocket failed.
     #[error("{0}")]
-    Transport(Fault),
+    Transport(TransportError),
     #[error("it sent what is not MQTT: {0}")]
     Decode(#[from] DecodeError),
     #[error("it does not speak MQTT; is the scheme right?")]

@@ -1,7 +1,7 @@
 //! Splits the dynamic-security plugin's file into passwords, client ids and roles.
 
 use super::{Version, Work};
-use crate::access::acl::roles::{File, Kind, Roles};
+use crate::access::acl::roles::{AclType, DynsecFile, Roles};
 use crate::access::credentials::Credential;
 use crate::access::password::Hash;
 use crate::import::line::Line;
@@ -27,7 +27,7 @@ impl Work<'_> {
         if self.plan.files.iter().any(|(path, _)| *path == roles_path) {
             return Err("the plugin can be loaded only once".into());
         }
-        let mut file = File::parse(&fs::read(path).map_err(|error| error.to_string())?)
+        let mut file = DynsecFile::parse(&fs::read(path).map_err(|error| error.to_string())?)
             .map_err(|error| error.to_string())?;
         Roles::new(&file).map_err(|error| error.to_string())?;
         let version = self.version.or(file.is_from_2_1().then_some(Version::V2_1));
@@ -62,7 +62,7 @@ impl Work<'_> {
         Ok(Access { anonymous: false, login, acl: Some((roles_path, "dynamic_security")) })
     }
 
-    fn check_rules(&mut self, file: &File, version: Option<Version>) -> Result<(), String> {
+    fn check_rules(&mut self, file: &DynsecFile, version: Option<Version>) -> Result<(), String> {
         let unsubscribing = "a client can always unsubscribe here";
         if !file.defaults.unsubscribe {
             return Err(format!("{unsubscribing}; set defaultACLAccess.unsubscribe to true"));
@@ -72,8 +72,10 @@ impl Work<'_> {
         for role in &file.roles {
             let name = &role.rolename;
             for rule in &role.acls {
-                let is_unsubscribe =
-                    matches!(rule.acltype, Kind::UnsubscribeLiteral | Kind::UnsubscribePattern);
+                let is_unsubscribe = matches!(
+                    rule.acltype,
+                    AclType::UnsubscribeLiteral | AclType::UnsubscribePattern
+                );
                 if is_unsubscribe && !rule.allow {
                     return Err(format!("{unsubscribing}; remove that rule of the role {name:?}"));
                 }
@@ -84,7 +86,7 @@ impl Work<'_> {
                     ));
                 }
                 in_doubt |=
-                    rule.acltype == Kind::SubscribePattern && rule.topic.starts_with(['#', '+']);
+                    rule.acltype == AclType::SubscribePattern && rule.topic.starts_with(['#', '+']);
             }
         }
         if in_doubt && version.is_none() {

@@ -2,7 +2,7 @@ use super::backpressure::Pause;
 use super::interception::Intercepted;
 use super::rate_limit::RateLimit;
 use super::reauthentication::Reauthentication;
-use crate::access::{AddressSeat, Admission, hooks};
+use crate::access::{AddressPermit, Admission, hooks};
 use crate::codec::{Encoder, Version};
 use crate::model::{ClientId, ConnectOptions, Deadline, Epoch, Presence, SyncPoint};
 use crate::session::{Aliases, NewLogin, SessionKey};
@@ -69,7 +69,7 @@ pub(super) struct Extra {
     /// All nodes know the filters of the SUBSCRIBE that is next in its input.
     pub announcement: Option<Announcement>,
     /// Given up when this is dropped.
-    pub _seat: Option<AddressSeat>,
+    pub _address_permit: Option<AddressPermit>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

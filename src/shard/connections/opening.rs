@@ -34,10 +34,13 @@ impl Connections {
         connection.heard_at_ms = cx.now.ms;
 
         let reauthentication = Reauthentication::of(connect);
-        let seat = admission.seat.take();
-        if reauthentication.is_some() || seat.is_some() {
-            connection.extra =
-                Some(Box::new(Extra { reauthentication, _seat: seat, ..Extra::default() }));
+        let address_permit = admission.address_permit.take();
+        if reauthentication.is_some() || address_permit.is_some() {
+            connection.extra = Some(Box::new(Extra {
+                reauthentication,
+                _address_permit: address_permit,
+                ..Extra::default()
+            }));
         }
         self.set_limits(cx, client.slot, admission);
     }

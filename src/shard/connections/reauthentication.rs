@@ -1,7 +1,7 @@
 //! AUTH on an open connection. Its other packets go on flowing meanwhile.
 
 use super::Connections;
-use crate::access::{Admission, Attempt, Outcome};
+use crate::access::{Admission, Attempt, LoginOutcome};
 use crate::codec::{Auth, Connect, DecodeError, ReasonCode, Version};
 use crate::model::EndReason;
 use crate::session::Session;
@@ -81,23 +81,23 @@ impl Connections {
         cx: &Context,
         slot: ConnectionSlot,
         session: &Session,
-        outcome: Outcome,
+        outcome: LoginOutcome,
     ) -> Result<Option<Box<Admission>>, EndReason> {
         let Some(extra) = &mut self.get_mut(slot).extra else { return Ok(None) };
         let Some(exchange) = &mut extra.reauthentication else { return Ok(None) };
         let method = exchange.method.clone();
         match outcome {
-            Outcome::Challenge(data, attempt) => {
+            LoginOutcome::Challenge(data, attempt) => {
                 exchange.state = State::Challenged(attempt);
                 extra.reauthentication_due_ms =
                     Some(cx.now.ms + cx.settings.mqtt.connect_timeout.ms());
                 self.send_auth(slot, ReasonCode::CONTINUE_AUTHENTICATION, &method, &data)?;
                 Ok(None)
             }
-            Outcome::Admit(_) if exchange.rules_version != cx.rules_version() => {
+            LoginOutcome::Admit(_) if exchange.rules_version != cx.rules_version() => {
                 Err(EndReason::RulesChanged)
             }
-            Outcome::Admit(admission) if admission.user.as_deref() == session.owner() => {
+            LoginOutcome::Admit(admission) if admission.user.as_deref() == session.owner() => {
                 exchange.state = State::Idle;
                 extra.reauthentication_due_ms = None;
                 extra.expires_at_ms = admission.expires_at_ms.map(|at_ms| cx.now.monotonic(at_ms));

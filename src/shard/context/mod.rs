@@ -20,7 +20,7 @@ use super::links::Links;
 use super::monitor::Monitor;
 use super::settings::Settings;
 use super::shared::SharedState;
-use crate::access::Event;
+use crate::access::ObserverEvent;
 use crate::model::{ClientId, Counters, Message, MessageBuf, Now, ShardId};
 use crate::session::{QueueAccounting, Session};
 use crate::wal::{LogWriter, Record};
@@ -199,7 +199,7 @@ impl Context {
         &mut self,
         session: &Session,
         message: MessageBuf,
-        event: fn(ClientId, Message) -> Event,
+        event: fn(ClientId, Message) -> ObserverEvent,
     ) {
         if self.monitor.observes_messages() {
             let message = self.message_for_hooks(message);

@@ -1,7 +1,7 @@
 //! A shard's side of a login: the authenticators' answer, and AUTH exchanges before CONNACK.
 
 use super::{Lobby, Phase};
-use crate::access::{Attempt, Outcome};
+use crate::access::{Attempt, LoginOutcome};
 use crate::codec::{Auth, DecodeError, Encoder, Frame, Packet, ReasonCode, Version};
 use crate::model::EndReason;
 use crate::shard::connections::Connections;
@@ -27,15 +27,15 @@ impl Lobby {
         cx: &mut Context,
         connections: &mut Connections,
         slot: ConnectionSlot,
-        outcome: Outcome,
+        outcome: LoginOutcome,
     ) {
         let Phase::Login(pending) = self.phase_mut(slot) else { return };
         let result = match outcome {
-            Outcome::Refuse(reason) => Err(reason),
-            Outcome::Challenge(data, attempt) => {
+            LoginOutcome::Refuse(reason) => Err(reason),
+            LoginOutcome::Challenge(data, attempt) => {
                 self.challenge(cx, connections, slot, &data, attempt)
             }
-            Outcome::Admit(admission) => {
+            LoginOutcome::Admit(admission) => {
                 pending.admission = *admission;
                 check_connack_size(cx, connections[slot].encoder, pending)
                     .map(|()| self.forward(cx, connections, slot))

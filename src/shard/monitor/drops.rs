@@ -2,7 +2,7 @@
 //! second, in the log and as events.
 
 use super::Monitor;
-use crate::access::Event;
+use crate::access::ObserverEvent;
 use crate::history::HistoryEvent;
 use crate::model::{ClientId, DropReason, Origin};
 use crate::routing::Group;
@@ -80,7 +80,7 @@ impl Monitor {
         self.counters.count_drops(reason, count);
         self.record_drops(session, reason, count);
         if self.observes_messages {
-            self.observe(session, |id| Event::Dropped(id, reason, count));
+            self.observe(session, |id| ObserverEvent::Dropped(id, reason, count));
         }
     }
 
@@ -141,7 +141,7 @@ impl Monitor {
         if self.observes_messages
             && let Subject::Client(name) | Subject::Group(name) = &subject
         {
-            self.events.push(Event::Dropped(ClientId::new(name), reason, count));
+            self.events.push(ObserverEvent::Dropped(ClientId::new(name), reason, count));
         }
         // Reporting what a report pushed out would never end.
         if cause == Origin::Notice {

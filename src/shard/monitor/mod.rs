@@ -12,7 +12,7 @@ pub use trace::{TapStart, TraceSink, Traced, Traces};
 
 use super::settings::Settings;
 use super::shared::SharedState;
-use crate::access::Event;
+use crate::access::ObserverEvent;
 use crate::history::{Flapping, FlappingSettings, History};
 use crate::model::{Counters, Now, ShardId};
 use drops::PendingDrops;
@@ -34,7 +34,7 @@ pub struct Monitor {
     log_throttle: LogThrottle,
     wants_summary: bool,
     /// For the observers, at the end of the turn.
-    events: Vec<Event>,
+    events: Vec<ObserverEvent>,
     has_observers: bool,
     observes_messages: bool,
 }

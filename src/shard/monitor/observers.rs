@@ -1,13 +1,13 @@
 //! Events for the embedding program's observers.
 
 use super::Monitor;
-use crate::access::{Event, Prepared};
+use crate::access::{ObserverEvent, PreparedEvents};
 use crate::model::ClientId;
 use crate::session::Session;
 
 /// The events of one turn.
 pub struct EventBatch {
-    prepared: Prepared,
+    prepared: PreparedEvents,
     /// It has the start or the end of a connection.
     pub has_presence: bool,
 }
@@ -29,7 +29,7 @@ impl Monitor {
     }
 
     /// Queues an event about a session's client, unless that is the embedding program itself.
-    pub fn observe(&mut self, session: &Session, event: impl FnOnce(ClientId) -> Event) {
+    pub fn observe(&mut self, session: &Session, event: impl FnOnce(ClientId) -> ObserverEvent) {
         if self.has_observers && !session.is_embedded() {
             self.events.push(event(session.client_id().clone()));
         }
@@ -40,7 +40,9 @@ impl Monitor {
         if self.events.is_empty() {
             return None;
         }
-        let is_presence = |event: &Event| matches!(event, Event::Connected(_) | Event::Ended(..));
+        let is_presence = |event: &ObserverEvent| {
+            matches!(event, ObserverEvent::Connected(_) | ObserverEvent::Ended(..))
+        };
         let has_presence = self.events.iter().any(is_presence);
         let prepared = self.shared.hooks.observers.prepare(&self.events);
         self.events.clear();

@@ -2,7 +2,7 @@
 
 use super::Router;
 use super::statistics::queue_statistics;
-use crate::access::Event;
+use crate::access::ObserverEvent;
 use crate::codec::{RetainHandling, SubscriptionOptions};
 use crate::session::{Replay, SessionKey, SubscribersKey};
 use crate::shard::connections::Connections;
@@ -85,8 +85,9 @@ impl Router {
     ) -> bool {
         let Some(key) = sessions.find_subscription(cx, session, filter) else { return false };
         self.remove_subscription(cx, connections, sessions, session, key);
-        cx.monitor
-            .observe(&sessions[session], |id| Event::Unsubscribed(id, filter.as_str().into()));
+        cx.monitor.observe(&sessions[session], |id| {
+            ObserverEvent::Unsubscribed(id, filter.as_str().into())
+        });
         true
     }
 

@@ -1,7 +1,7 @@
 //! The QoS 1 and 2 flows, in both directions, past their PUBLISH.
 
 use super::{Flows, Sessions};
-use crate::access::Event;
+use crate::access::ObserverEvent;
 use crate::codec::{Ack, AckKind, DecodeError, PacketId, QoS, ReasonCode};
 use crate::model::EndReason;
 use crate::session::{Awaiting, InflightWindow, Session};
@@ -149,7 +149,7 @@ impl AckPeer<'_> {
         if let Some((entry, body)) = message {
             self.cx.accounting.end_hold(&entry);
             if !code.is_error() {
-                self.cx.observe_message(self.session, body, Event::Acknowledged);
+                self.cx.observe_message(self.session, body, ObserverEvent::Acknowledged);
             }
         }
         Ok(())

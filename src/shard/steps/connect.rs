@@ -3,7 +3,7 @@
 //! Admission is login, claim, install, and a refused CONNECT changes nothing.
 
 use super::Shard;
-use crate::access::{Admission, Outcome, SessionOwner};
+use crate::access::{Admission, LoginOutcome, SessionOwner};
 use crate::codec::{Connect, QoS};
 use crate::model::{ClientId, EndReason, NoRoom};
 use crate::shard::cluster::TakeoverRefusal;
@@ -79,7 +79,7 @@ impl Shard {
     }
 
     /// Takes the authenticators' answer to a CONNECT, or to an AUTH.
-    pub fn handle_login(&mut self, key: ConnectionKey, outcome: Outcome) {
+    pub fn handle_login(&mut self, key: ConnectionKey, outcome: LoginOutcome) {
         let Some(slot) = self.connections.slot(key) else { return };
         match self.connections[slot].stage() {
             Stage::Connecting => {
@@ -90,7 +90,7 @@ impl Shard {
         }
     }
 
-    fn finish_reauthentication(&mut self, client: Client, outcome: Outcome) {
+    fn finish_reauthentication(&mut self, client: Client, outcome: LoginOutcome) {
         let session = &self.sessions[client.session];
         match self.connections.answer_auth(&self.cx, client.slot, session, outcome) {
             Ok(Some(mut admission)) => self.renew_login(client, &mut admission),
@@ -171,7 +171,7 @@ impl Shard {
             user: pending.admission.user.as_deref(),
             name: connect.username,
             other_user: pending.admission.other_user,
-            yields: pending.admission.yields,
+            yields: pending.admission.refuses_takeover,
         };
         let may_resume =
             self.check_takeover(&pending.client_id, contender).map_err(EndReason::from)?;

@@ -1,7 +1,7 @@
 //! The end of a connection, its will, and the end of a session.
 
 use super::Shard;
-use crate::access::{Event, hooks};
+use crate::access::{ObserverEvent, hooks};
 use crate::history::{ClientOrigin, ConnectionRecord, HistoryEvent};
 use crate::model::{EndReason, MessageRef, Presence, PresenceChange};
 use crate::session::SessionKey;
@@ -127,8 +127,12 @@ impl Shard {
         }
         self.sessions[session].log_disconnected(self.cx.steady_ms(), &mut self.cx.accounting.wal);
         self.announce(session, presence, PresenceChange::Disconnected(reason));
-        let ended =
-            |_| Event::Ended(hooks::Connection(presence.clone().into()), hooks::Ending { reason });
+        let ended = |_| {
+            ObserverEvent::Ended(
+                hooks::Connection(presence.clone().into()),
+                hooks::Ending { reason },
+            )
+        };
         self.cx.monitor.observe(&self.sessions[session], ended);
         self.cx.accounting.wal.boundary();
     }
@@ -203,7 +207,7 @@ impl Shard {
             sessions,
             MessageRef { expires_at_ms, ..message.view() },
         );
-        cx.observe_message(&sessions[session], message, Event::Published);
+        cx.observe_message(&sessions[session], message, ObserverEvent::Published);
     }
 }
 
@@ -223,6 +227,6 @@ pub(super) fn connection_record(
         reason,
         silent_ms: 0,
         successor: None,
-        is_pardoned: false,
+        is_flapping_reset: false,
     }
 }

@@ -1,7 +1,7 @@
 //! A PUBLISH: it is checked, intercepted, refused if it cannot be kept, routed, and acknowledged.
 
 use super::Shard;
-use crate::access::Event;
+use crate::access::ObserverEvent;
 use crate::access::hooks::{self, Action};
 use crate::codec::{DisallowedText, Field, Publish, QoS, ReasonCode};
 use crate::model::{BRIDGE_ID_PREFIX, DropReason, EndReason, MessageRef, Origin, is_reserved};
@@ -116,7 +116,7 @@ impl Shard {
             return refusal::refuse_retained(cx, connections, sessions, client, header);
         };
         if cx.monitor.observes_messages() {
-            cx.observe_message(&sessions[client.session], out.shared(), Event::Published);
+            cx.observe_message(&sessions[client.session], out.shared(), ObserverEvent::Published);
         }
         let code = if published.matched {
             ReasonCode::SUCCESS

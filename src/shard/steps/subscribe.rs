@@ -1,7 +1,7 @@
 //! SUBSCRIBE and UNSUBSCRIBE.
 
 use super::Shard;
-use crate::access::Event;
+use crate::access::ObserverEvent;
 use crate::codec::{Frame, Packet, ReasonCode, Subscribe, Unsubscribe, Version};
 use crate::history::DeniedAction;
 use crate::model::EndReason;
@@ -37,7 +37,7 @@ impl Shard {
                 Ok(waits) => {
                     awaits_barrier |= waits;
                     cx.monitor.observe(session, |id| {
-                        Event::Subscribed(id, filter.as_str().into(), options.qos)
+                        ObserverEvent::Subscribed(id, filter.as_str().into(), options.qos)
                     });
                     codes.push(ReasonCode::granted(options.qos));
                 }

@@ -1,7 +1,7 @@
 //! A CONNECT that has been admitted gets its client id, in one step that nothing comes between.
 
 use super::Shard;
-use crate::access::{Admission, Event, hooks};
+use crate::access::{Admission, ObserverEvent, hooks};
 use crate::codec::{ConnAck, Connect};
 use crate::history::ClientOrigin;
 use crate::model::{Claim, ClientId, EndReason, Presence, PresenceChange, PresenceEvent};
@@ -220,7 +220,7 @@ impl Shard {
         self.announce(key, &presence, PresenceChange::Connected(options));
         self.cx.counters.admitted.add(1);
         log::debug!("client {:?} connected from {}", presence.client_id, presence.address);
-        let connected = |_| Event::Connected(hooks::Connection(presence.into()));
+        let connected = |_| ObserverEvent::Connected(hooks::Connection(presence.into()));
         self.cx.monitor.observe(&self.sessions[key], connected);
     }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct File {
+pub struct DynsecFile {
     #[serde(default, rename = "defaultACLAccess")]
     pub defaults: Defaults,
     #[serde(default)]
@@ -113,7 +113,7 @@ pub struct Role {
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct RoleRule {
-    pub acltype: Kind,
+    pub acltype: AclType,
     pub topic: String,
     #[serde(default)]
     pub priority: i32,
@@ -123,7 +123,7 @@ pub struct RoleRule {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Kind {
+pub enum AclType {
     PublishClientSend,
     PublishClientReceive,
     SubscribeLiteral,
@@ -132,7 +132,7 @@ pub enum Kind {
     UnsubscribePattern,
 }
 
-impl File {
+impl DynsecFile {
     /// Returns whether the file has a key that only Mosquitto 2.1 and later write.
     pub fn is_from_2_1(&self) -> bool {
         self.change_index.is_some()

@@ -3,11 +3,11 @@
 
 mod file;
 
-pub use file::{File, Kind};
+pub use file::{AclType, DynsecFile};
 
 use super::decide::is_reserved;
 use super::line::{self, AclFilterError};
-use super::{Action, Decision, Dialect};
+use super::{AclAction, Decision, Dialect};
 use crate::access::api::Permissions;
 use ahash::{AHashMap, AHashSet};
 use compact_str::CompactString;
@@ -48,7 +48,7 @@ pub enum RolesError {
 }
 
 impl Roles {
-    pub fn new(file: &File) -> Result<Self, RolesError> {
+    pub fn new(file: &DynsecFile) -> Result<Self, RolesError> {
         let indexes = unique("role", file.roles.iter().map(|role| &*role.rolename))?;
         let groups = unique("group", file.groups.iter().map(|group| &*group.groupname))?;
         unique("client", file.clients.iter().map(|client| &*client.username))?;
@@ -113,7 +113,8 @@ fn in_order(mut role: Role) -> Result<Role, RolesError> {
     let mut seen = AHashSet::new();
     role.acls.retain(|rule| seen.insert((rule.acltype, rule.topic.clone())));
     // A literal goes before every pattern, whatever its priority.
-    role.acls.sort_by_key(|rule| (rule.acltype != Kind::SubscribeLiteral, Reverse(rule.priority)));
+    role.acls
+        .sort_by_key(|rule| (rule.acltype != AclType::SubscribeLiteral, Reverse(rule.priority)));
     Ok(role)
 }
 
@@ -124,8 +125,8 @@ impl ClientRoles {
     }
 
     /// Decides on a topic or a filter. A filter includes its `$share/NAME/` prefix.
-    pub fn decide(&self, action: Action, topic: &str) -> Decision {
-        if action != Action::Subscribe && is_reserved(Dialect::DynamicSecurity, action, topic) {
+    pub fn decide(&self, action: AclAction, topic: &str) -> Decision {
+        if action != AclAction::Subscribe && is_reserved(Dialect::DynamicSecurity, action, topic) {
             return Decision::Reserved;
         }
         let Some(order) = &self.order else { return Decision::Unmatched };
@@ -142,23 +143,23 @@ impl ClientRoles {
         }
         let allowed = match action {
             _ if topic.starts_with("$CONTROL") => false,
-            Action::Publish => self.roles.defaults.publish_client_send,
-            Action::Receive => self.roles.defaults.publish_client_receive,
-            Action::Subscribe => self.roles.defaults.subscribe,
+            AclAction::Publish => self.roles.defaults.publish_client_send,
+            AclAction::Receive => self.roles.defaults.publish_client_receive,
+            AclAction::Subscribe => self.roles.defaults.subscribe,
         };
         Decision::ByRole { allowed, role: None }
     }
 
-    fn applies(&self, rule: &RoleRule, action: Action, topic: &str) -> bool {
+    fn applies(&self, rule: &RoleRule, action: AclAction, topic: &str) -> bool {
         let hidden = topic.starts_with('$') && !rule.topic.starts_with('$');
         match (rule.acltype, action) {
-            (Kind::SubscribeLiteral, Action::Subscribe) => rule.topic == topic,
-            (Kind::SubscribePattern, Action::Subscribe) => {
+            (AclType::SubscribeLiteral, AclAction::Subscribe) => rule.topic == topic,
+            (AclType::SubscribePattern, AclAction::Subscribe) => {
                 (!hidden || self.roles.wildcards_cover_dollar.unwrap_or(!rule.allow))
                     && self.covers(&rule.topic, topic)
             }
-            (Kind::PublishClientSend, Action::Publish)
-            | (Kind::PublishClientReceive, Action::Receive) => {
+            (AclType::PublishClientSend, AclAction::Publish)
+            | (AclType::PublishClientReceive, AclAction::Receive) => {
                 !hidden && self.covers(&rule.topic, topic)
             }
             _ => false,
@@ -188,11 +189,11 @@ impl ClientRoles {
 
 impl Permissions for ClientRoles {
     fn may_publish(&self, topic: &str) -> bool {
-        self.decide(Action::Publish, topic).allows()
+        self.decide(AclAction::Publish, topic).allows()
     }
 
     fn may_subscribe(&self, filter: &str) -> bool {
-        self.decide(Action::Subscribe, filter).allows()
+        self.decide(AclAction::Subscribe, filter).allows()
     }
 
     fn may_share(&self, name: &str, filter: &str) -> bool {
@@ -200,6 +201,6 @@ impl Permissions for ClientRoles {
     }
 
     fn may_receive(&self, topic: &str) -> bool {
-        self.decide(Action::Receive, topic).allows()
+        self.decide(AclAction::Receive, topic).allows()
     }
 }
