@@ -28,33 +28,33 @@ class Bug(NamedTuple):
 BUGS = [
     Bug(
         "the earlier of two CONNECTs may win",
-        "shard/takeover.rs",
-        "return Err(EndReason::Superseded);",
+        "shard/steps/connect.rs",
+        "return Err(EndReason::Superseded.into());",
         "",
     ),
     Bug(
         "a will waits for a later turn",
-        "shard/will.rs",
-        "_ if delay_ms == 0 => self.publish_will(session),",
-        "",
+        "shard/steps/disconnect.rs",
+        "if self.sessions.schedule_will(&mut self.cx, session, reason) {",
+        "if self.sessions.schedule_will(&mut self.cx, session, reason) && false {",
     ),
     Bug(
         "a message overtakes the queue",
-        "shard/deliver.rs",
-        "(first_in_line && ",
-        "((first_in_line || qos == QoS::AtMostOnce) && ",
+        "shard/sessions/deliver.rs",
+        "(is_first_in_line && ",
+        "((is_first_in_line || qos == QoS::AtMostOnce) && ",
     ),
     Bug(
         "a replay does not wait for retained writes under way",
-        "shard/replay.rs",
-        "self.commons.shards() > 1",
+        "shard/router/barriers.rs",
+        "cx.shared.shards() > 1",
         "false",
     ),
     Bug(
         "a cached route outlives a SUBSCRIBE",
         "routing/cache.rs",
-        "if !interest.is_current(&mut entry.stamp) {",
-        "if !entry.route.is_empty() && !interest.is_current(&mut entry.stamp) {",
+        "if !interest.is_current(&mut entry.version) {",
+        "if !entry.route.is_empty() && !interest.is_current(&mut entry.version) {",
     ),
     Bug(
         "a message is settled before other shards have logged it",
@@ -64,58 +64,58 @@ BUGS = [
     ),
     Bug(
         "recovery routes a message to those who had it",
-        "shard/restore.rs",
-        ".is_none_or(|up_to| up_to < id)",
+        "shard/steps/recovery.rs",
+        ".is_none_or(|&up_to| up_to < id)",
         ".is_none_or(|_| true)",
     ),
     Bug(
         "a QoS 2 packet id is not logged",
-        "shard/publish.rs",
-        "journal.record(Record::Accepted { session, id });",
+        "shard/router/dispatch.rs",
+        "cx.accounting.wal.record(Record::Accepted { session, id });",
         "",
     ),
     Bug(
         "a client is called silent while its bytes wait unread",
-        "shard/silence.rs",
+        "shard/steps/timers.rs",
         "if has_input {",
         "if false && has_input {",
     ),
     Bug(
         "what is read after a stall counts as heard before it",
-        "shard/silence.rs",
+        "shard/connections/deadlines.rs",
         "turns.insert(began_ms, began_ms + length_ms);",
         "",
     ),
     Bug(
         "a full queue drops what has been acknowledged",
         "session/queue/overflow.rs",
-        "limits.overflow != Overflow::Reject && limits.is_exceeded_by",
-        "limits.is_exceeded_by",
+        "limits.overflow != Overflow::Reject\n            && ",
+        "",
     ),
     Bug(
         "a full queue has nobody refused",
-        "shard/refusal.rs",
+        "shard/refusal/mod.rs",
         "return Some(NoRoom::Queue);",
         "",
     ),
     Bug(
         "a refused message is published all the same",
-        "shard/refusal.rs",
-        "why.cause());\n            return Some(Ok(None));",
-        "why.cause());\n            self.publish_own(out.message);\n"
-        "            return Some(Ok(None));",
+        "shard/steps/publish.rs",
+        "return Some(Ok(None));\n        }\n        Some(Ok(waiting_publishers",
+        "self.router.publish_own(cx, connections, sessions, out.message);\n"
+        "return Some(Ok(None));\n}\nSome(Ok(waiting_publishers",
     ),
     Bug(
         "QoS 0 overtakes a message that waits for room",
-        "shard/refusal.rs",
-        "Some(publisher) => publisher.why,",
-        "Some(publisher) if id.is_some() => publisher.why,\n Some(_) => return None,",
+        "shard/steps/publish.rs",
+        "Some(why) => why,",
+        "Some(why) if header.id.is_some() => why,\n Some(_) => return None,",
     ),
     Bug(
         "the log outgrows its disk budget",
-        "shard/quota.rs",
-        "return self.ledger.journal.has_room_for(message.encoded_bytes());",
-        "return message.qos <= QoS::ExactlyOnce;",
+        "shard/context/room.rs",
+        "return self.accounting.wal.has_room_for(message.encoded_bytes());",
+        "return true;",
     ),
     Bug(
         "a clean session past its limit is sent a gap",
@@ -130,57 +130,63 @@ BUGS = [
         "Record::Expired { owner, now_ms: u64::MAX >> 17, count: logged + 8 }",
     ),
     Bug(
-        "a member is dealt what it may not read",
-        "shard/groups.rs",
-        "if is_restricted && !self.can_take(member, key, message) {",
+        "a member is given what it may not read",
+        "shard/router/local_group.rs",
+        "if is_restricted && !self.can_take(connections, sessions, member, message) {",
         "if false && is_restricted {",
     ),
     Bug(
         "a clean member takes a group's messages with it in a crash",
-        "shard/groups.rs",
+        "shard/router/local_group.rs",
         "let held = out.stored.filter(|_| is_held);",
         "let held = None;",
     ),
     Bug(
         "a retained replay ends at a restart",
-        "shard/restore.rs",
+        "shard/steps/recovery.rs",
         "for replay in stored.replays {",
         "for replay in stored.replays.into_iter().take(0) {",
     ),
     Bug(
         "a step of the clock passes for time",
-        "shard/clock.rs",
+        "shard/context/clock.rs",
         "skew_ms.abs_diff(self.skew_ms) > STEP_MS",
         "skew_ms.abs_diff(self.skew_ms) > STEP_MS << 30",
     ),
     Bug(
-        "a subscription stays deaf after its rules are mended",
-        "shard/suspend.rs",
-        "std::mem::replace(&mut member.is_suspended, is_forbidden);",
+        "a subscription stays suspended after its rules are mended",
+        "shard/sessions/permissions.rs",
+        "mem::replace(&mut member.is_suspended, is_forbidden);",
         "member.is_suspended;\n        member.is_suspended |= is_forbidden;",
     ),
     Bug(
         "a forbidden QoS 2 message leaves its id with the client",
-        "shard/pump.rs",
-        "if slip.qos == QoS::ExactlyOnce {",
+        "shard/sessions/send_queued.rs",
+        "if entry.qos == QoS::ExactlyOnce {",
         "if false {",
     ),
     Bug(
         "a clean session hears of a connection before that is synced",
-        "shard/deliver.rs",
-        "Origin::Presence => self.gathered_ticket(),",
-        "Origin::Presence if self.sessions[client.session].is_durable() => self.gathered_ticket(),",
+        "shard/sessions/deliver.rs",
+        "Origin::Presence => cx.gathered_sync_point(),",
+        "Origin::Presence if self[client.session].is_durable() => cx.gathered_sync_point(),",
     ),
     Bug(
         "CONNACK goes out before its will is synced",
-        "shard/open.rs",
-        "if connect.will.is_some() && !durable {",
+        "shard/steps/takeover.rs",
+        "if has_will && !is_durable {",
         "if false {",
+    ),
+    Bug(
+        "a session keeps its timer when its client is back",
+        "shard/sessions/lifecycle.rs",
+        "self.set_timer(cx, key, Deadline::NEVER);\n        self.change(",
+        "self.change(",
     ),
 ]
 
 
-def verdict(copy: Path, bug: Bug) -> tuple[bool, str]:
+def try_bug(copy: Path, bug: Bug) -> tuple[bool, str]:
     path = copy / "src" / bug.file
     source = path.read_text()
     if source.count(bug.right) != 1:
@@ -210,7 +216,7 @@ def simulate(copy: Path) -> tuple[bool, str]:
         start_new_session=True,
     ) as cargo:
         for line in cargo.stdout or ():
-            if found := re.search(r"violation.*", line):
+            if found := re.search(r"violation.*|assertion .* failed.*", line):
                 os.killpg(cargo.pid, signal.SIGKILL)
                 return True, found[0][:100]
             output += line
@@ -228,7 +234,7 @@ def main() -> int:
             return 1
         missed = 0
         for bug in bugs:
-            caught, detail = verdict(copy, bug)
+            caught, detail = try_bug(copy, bug)
             missed += not caught
             print(f"{bug.name}: {detail}", flush=True)
     print(f"{len(bugs) - missed} of {len(bugs)} caught")
