@@ -8,7 +8,7 @@ use std::time::Duration;
 
 pub type BenchResult<T = ()> = Result<T, BenchError>;
 
-/// Why a run failed. docs/bench.md lists the first words of the failed checks.
+/// Why a run failed. docs/reference/bench.md lists the first words of the failed checks.
 #[derive(Debug, thiserror::Error)]
 pub enum BenchError {
     #[error(transparent)]

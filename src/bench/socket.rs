@@ -1,7 +1,7 @@
 //! A socket, and the TLS and WebSocket over it.
 
 use super::target::{BenchTarget, TargetError};
-use crate::transport::ClientLayers;
+use crate::transport::{ClientLayers, Fault};
 use mio::net::TcpStream;
 use std::io::{self, ErrorKind, Read, Write};
 
@@ -33,12 +33,12 @@ pub enum SocketEnd {
     Io(io::Error),
     /// TLS or WebSocket failed.
     #[error(transparent)]
-    Layer(Box<dyn std::error::Error + Send + Sync>),
+    Layer(Fault),
 }
 
 impl LayeredSocket {
     pub fn open(target: &BenchTarget) -> Result<Self, TargetError> {
-        let layers = target.dialer.open().map_err(|fault| TargetError::Layer(fault.0.into()))?;
+        let layers = target.dialer.open().map_err(TargetError::Layer)?;
         Ok(Self { stream: target.dial()?, layers, out: Vec::new(), write_error: None })
     }
 
@@ -94,7 +94,7 @@ impl LayeredSocket {
         match layers.receive(&raw[..count], plain) {
             Ok(false) => (plain, status),
             Ok(true) => (plain, ReadStatus::Ended(SocketEnd::Closed)),
-            Err(fault) => (plain, ReadStatus::Ended(SocketEnd::Layer(fault.0.into()))),
+            Err(fault) => (plain, ReadStatus::Ended(SocketEnd::Layer(fault))),
         }
     }
 }

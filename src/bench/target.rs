@@ -3,7 +3,7 @@
 use super::BenchResult;
 use crate::codec::{Connect, LastWill, QoS, Version};
 use crate::topic::TopicName;
-use crate::transport::{ClientTls, Dialer};
+use crate::transport::{ClientTls, Dialer, DialerError, Fault};
 use socket2::{Domain, Socket, Type};
 use std::cell::Cell;
 use std::io;
@@ -44,10 +44,10 @@ pub struct ConnectParams {
 pub enum TargetError {
     /// The URL or the TLS settings are wrong.
     #[error(transparent)]
-    Dialer(Box<dyn std::error::Error + Send + Sync>),
+    Dialer(DialerError),
     /// TLS or WebSocket could not be started.
     #[error(transparent)]
-    Layer(Box<dyn std::error::Error + Send + Sync>),
+    Layer(Fault),
     #[error("{url}: {source}")]
     Resolve { url: String, source: io::Error },
     #[error("{url} has no address of the same family as every --source")]
@@ -58,8 +58,7 @@ pub enum TargetError {
 
 impl BenchTarget {
     pub fn new(url: &str, options: DialOptions) -> BenchResult<Self> {
-        let dialer =
-            Dialer::new(url, &options.tls).map_err(|error| TargetError::Dialer(error.into()))?;
+        let dialer = Dialer::new(url, &options.tls).map_err(TargetError::Dialer)?;
         let addresses = dialer
             .resolve()
             .map_err(|source| TargetError::Resolve { url: dialer.to_string(), source })?;

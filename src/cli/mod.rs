@@ -127,7 +127,7 @@ pub fn main() -> ExitCode {
         Some(Command::Remote(command)) => remote::run(&config, command).map_err(Error::Config),
         Some(Command::Doctor(arguments)) => doctor::run(&config, arguments).map_err(Error::Config),
         Some(Command::Import(command)) => {
-            import::run(&config.data_dir, command).map_err(Error::Config)
+            import::run(&config.data_dir, command).map_err(|error| Error::Config(error.to_string()))
         }
         Some(Command::PubSub(command)) => pubsub::run(command).map_err(Error::Config),
         Some(Command::Bench(arguments)) => {

@@ -2,6 +2,7 @@
 
 use super::cluster::ClusterSettingsError;
 use super::{Config, ListenerSettings};
+use crate::connector::bridge::BridgeError;
 use crate::model::{SHARDS_MAX, Size, Span};
 use crate::store::Storage;
 use std::ops::RangeInclusive;
@@ -22,7 +23,7 @@ pub(crate) enum ConfigError {
     #[error("mqtt.tcp_timeout must be at least 3s, or \"0s\" to turn it off")]
     TcpTimeoutTooShort,
     #[error(transparent)]
-    Bridge(Box<dyn std::error::Error + Send + Sync>),
+    Bridge(#[from] BridgeError),
     #[error(transparent)]
     Cluster(#[from] ClusterSettingsError),
     #[error("storage is \"memory\", but a node of a cluster keeps its log in JetStream")]
@@ -44,7 +45,7 @@ impl Config {
         self.validate_durations()?;
         if !self.mqtt.allow_control_characters {
             for bridge in &self.bridges {
-                bridge.check_text().map_err(|error| ConfigError::Bridge(error.into()))?;
+                bridge.check_text()?;
             }
         }
         self.cluster.validate()?;

@@ -1,41 +1,41 @@
 //! Writes TOML in which a setting has a comment that says where it comes from.
 
-use super::line::{Line, printable};
+use super::line::{ConfLine, printable};
 use std::fmt;
 use toml::Value;
 
 const COMMENT_COLUMNS: usize = 98;
 
 #[derive(Default)]
-pub struct Document {
-    pub top: Table,
+pub struct TomlDocument {
+    pub top: TomlTable,
     /// Listeners, which come first.
-    pub listeners: Vec<Table>,
-    tables: Vec<Table>,
-    pub bridges: Vec<Table>,
+    pub listeners: Vec<TomlTable>,
+    tables: Vec<TomlTable>,
+    pub bridges: Vec<TomlTable>,
 }
 
 #[derive(Clone, Default)]
-pub struct Table {
-    /// With its brackets.
+pub struct TomlTable {
+    /// The table's header, with its brackets.
     header: String,
     /// Key, value and comment.
     entries: Vec<(&'static str, Value, String)>,
 }
 
-impl Document {
-    pub fn table(&mut self, name: &str) -> &mut Table {
+impl TomlDocument {
+    pub fn table(&mut self, name: &str) -> &mut TomlTable {
         let header = format!("[{name}]");
         let known = self.tables.iter().position(|table| table.header == header);
         let at = known.unwrap_or_else(|| {
-            self.tables.push(Table::new(header));
+            self.tables.push(TomlTable::new(header));
             self.tables.len() - 1
         });
         &mut self.tables[at]
     }
 }
 
-impl Table {
+impl TomlTable {
     pub fn new(header: impl Into<String>) -> Self {
         Self { header: header.into(), entries: Vec::new() }
     }
@@ -49,20 +49,22 @@ impl Table {
         self.entries.extend(other.entries.iter().cloned());
     }
 
-    /// Sets what `line` says, and tells the line so.
-    pub fn carry(&mut self, key: &'static str, value: impl Into<Value>, line: &Line) {
-        let (value, table) = (value.into(), self.header.trim_matches(['[', ']']));
+    /// Sets a key that comes from `line`, and marks the line as carried over.
+    pub fn carry(&mut self, key: &'static str, value: impl Into<Value>, line: &ConfLine) {
+        let value = value.into();
+        let table = self.header.trim_matches(['[', ']']);
         let name = if table.is_empty() { key.into() } else { format!("{table}.{key}") };
         line.carried(if key == "password" { name } else { format!("{name} = {value}") });
         self.set(key, value, line.label());
     }
 
-    /// The same for a line that may be absent, in which case `value` is the other broker's default.
+    /// Does the same as `carry` for a line that may be absent, in which case `value` is the other
+    /// broker's default.
     pub fn carry_or_default(
         &mut self,
         key: &'static str,
         value: impl Into<Value>,
-        line: Option<&Line>,
+        line: Option<&ConfLine>,
     ) {
         match line {
             Some(line) => self.carry(key, value, line),
@@ -71,7 +73,7 @@ impl Table {
     }
 }
 
-/// Wrapped, with a `#` before each line.
+/// Returns `text` as a wrapped TOML comment.
 pub fn comment(text: &str) -> String {
     let mut lines: Vec<String> = Vec::new();
     for word in printable(text).split_whitespace() {
@@ -83,7 +85,7 @@ pub fn comment(text: &str) -> String {
     lines.into_iter().map(|line| line + "\n").collect()
 }
 
-impl fmt::Display for Document {
+impl fmt::Display for TomlDocument {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let all = [&self.top].into_iter().chain(&self.listeners).chain(&self.tables);
         for table in all.chain(&self.bridges) {

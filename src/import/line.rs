@@ -1,8 +1,9 @@
-//! The lines of a `KEY VALUE` configuration file, and what becomes of each.
+//! The lines of a `KEY VALUE` configuration file, and the import's status for each.
 
 use std::cell::RefCell;
+use std::fmt::Display;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::rc::Rc;
@@ -10,20 +11,21 @@ use std::rc::Rc;
 /// Keeps a database or a device that is named by mistake from being read to its end.
 const FILE_BYTES_MAX: u64 = 16 << 20;
 
-/// Its value may be a secret, so nothing shows that.
-pub struct Line {
+/// A line of the configuration. Its value may be a secret, so no message shows it.
+pub struct ConfLine {
     /// `FILE:NUMBER`.
-    pub place: String,
+    pub location: String,
     pub key: String,
     pub value: String,
-    verdict: RefCell<Option<(Verdict, String)>>,
+    status: RefCell<Option<(LineStatus, String)>>,
 }
 
-/// In rising order of weight: a verdict never replaces a heavier one.
+/// What the import does with a line, in rising order of severity. A status never replaces a more
+/// severe one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Verdict {
+pub enum LineStatus {
     NotNeeded,
-    ClusterMessage,
+    CarriedOver,
     Unsupported,
     /// It stops the import.
     Refused,
@@ -31,89 +33,105 @@ pub enum Verdict {
 
 /// The lines that configure one thing, such as a listener.
 #[derive(Clone, Default)]
-pub struct Section(pub Vec<Rc<Line>>);
+pub struct Section(pub Vec<Rc<ConfLine>>);
 
-/// The lines of a file that are neither blank nor comments.
-pub fn read(path: &Path) -> Result<Vec<Rc<Line>>, String> {
+#[derive(Debug, thiserror::Error)]
+pub enum ConfFileError {
+    #[error("cannot read {file}: {source}")]
+    Read { file: String, source: io::Error },
+    #[error("{file} has more than 16 MiB, and so is no configuration file")]
+    TooLarge { file: String },
+    #[error("{location} holds a control character; save the file as UTF-8 with LF or CRLF")]
+    ControlCharacter { location: String },
+    #[error("{location} is not UTF-8; save the file as UTF-8 with LF or CRLF")]
+    NotUtf8 { location: String },
+}
+
+/// Returns the lines of a file that are neither blank nor comments.
+pub fn read(path: &Path) -> Result<Vec<Rc<ConfLine>>, ConfFileError> {
     let file = printable(&path.display().to_string());
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|opened| opened.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
-        .map_err(|error| format!("cannot read {file}: {error}"))?;
+        .map_err(|source| ConfFileError::Read { file: file.clone(), source })?;
     if bytes.len() as u64 > FILE_BYTES_MAX {
-        return Err(format!("{file} has more than 16 MiB, and so is no configuration file"));
+        return Err(ConfFileError::TooLarge { file });
     }
     let mut lines = Vec::new();
     for (text, number) in bytes.split(|&byte| byte == b'\n').zip(1..) {
         let text = crate::bom::strip(text).trim_ascii();
-        let bad = |what| format!("{file}:{number} {what}; save the file as UTF-8 with LF or CRLF");
-        // Comments too: where lines end in a bare CR, the first would swallow the rest.
+        let location = format!("{file}:{number}");
+        // Comments are checked too: if lines end in a bare CR, the first comment would hide the rest.
         if text.iter().any(|&byte| byte.is_ascii_control() && byte != b'\t') {
-            return Err(bad("holds a control character"));
+            return Err(ConfFileError::ControlCharacter { location });
         }
         if text.is_empty() || text.starts_with(b"#") {
             continue;
         }
-        let text = str::from_utf8(text).map_err(|_| bad("is not UTF-8"))?;
+        let Ok(text) = str::from_utf8(text) else {
+            return Err(ConfFileError::NotUtf8 { location });
+        };
         let (key, value) = text.split_once([' ', '\t']).unwrap_or((text, ""));
-        lines.push(Rc::new(Line {
-            place: format!("{file}:{number}"),
+        lines.push(Rc::new(ConfLine {
+            location,
             key: key.into(),
             value: value.trim_ascii().into(),
-            verdict: RefCell::default(),
+            status: RefCell::default(),
         }));
     }
     Ok(lines)
 }
 
-/// Fit for one line of a terminal or of a comment.
+/// Escapes control characters, so that the text stays on one line of a terminal or a comment.
 pub fn printable(text: &str) -> String {
     let escape =
         |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
     text.chars().map(escape).collect()
 }
 
-impl Line {
+impl ConfLine {
     pub fn carried(&self, note: impl Into<String>) {
-        self.judge(Verdict::ClusterMessage, note);
+        self.set_status(LineStatus::CarriedOver, note);
     }
 
     pub fn not_needed(&self, why: impl Into<String>) {
-        self.judge(Verdict::NotNeeded, why);
+        self.set_status(LineStatus::NotNeeded, why);
     }
 
     pub fn unsupported(&self, effect: impl Into<String>) {
-        self.judge(Verdict::Unsupported, effect);
+        self.set_status(LineStatus::Unsupported, effect);
     }
 
     pub fn refuse(&self, why: impl Into<String>) {
-        self.judge(Verdict::Refused, why);
+        self.set_status(LineStatus::Refused, why);
     }
 
-    /// Of two refusals the first stands, since the second may only follow from it.
-    pub fn judge(&self, verdict: Verdict, note: impl Into<String>) {
-        let mut slot = self.verdict.borrow_mut();
-        if slot.as_ref().is_none_or(|(old, _)| *old <= verdict && *old != Verdict::Refused) {
-            *slot = Some((verdict, printable(&note.into())));
+    /// Sets the status, unless the line has a more severe one. The first refusal is kept, since a
+    /// later one may only follow from it.
+    pub fn set_status(&self, status: LineStatus, note: impl Into<String>) {
+        let mut slot = self.status.borrow_mut();
+        if slot.as_ref().is_none_or(|(old, _)| *old <= status && *old != LineStatus::Refused) {
+            *slot = Some((status, printable(&note.into())));
         }
     }
 
-    pub fn verdict(&self) -> Option<(Verdict, String)> {
-        self.verdict.borrow().clone()
+    pub fn status(&self) -> Option<(LineStatus, String)> {
+        self.status.borrow().clone()
     }
 
-    /// Its place and key. A word that is no key may be a password, and is left out.
+    /// Returns the line's location and key. A word that does not look like a key may be a password,
+    /// and is left out.
     pub fn label(&self) -> String {
         let is_key = self.key.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c));
-        format!("{} {}", self.place, if is_key { &self.key } else { "(no option)" })
+        format!("{} {}", self.location, if is_key { &self.key } else { "(no option)" })
     }
 
-    /// An error refuses the line.
-    pub fn accept<T>(&self, result: Result<T, impl Into<String>>) -> Option<T> {
-        result.map_err(|why| self.refuse(why)).ok()
+    /// Returns the value of `result`, or refuses the line with its error.
+    pub fn accept<T>(&self, result: Result<T, impl Display>) -> Option<T> {
+        result.map_err(|error| self.refuse(error.to_string())).ok()
     }
 
-    /// The words of its value, up to a comment.
+    /// Returns the words of the value, up to a comment.
     pub fn words(&self) -> impl Iterator<Item = &str> {
         self.value.split_ascii_whitespace().take_while(|word| !word.starts_with('#'))
     }
@@ -141,7 +159,7 @@ impl Line {
         }))
     }
 
-    /// A number and one letter, as seconds.
+    /// Parses a number with a one-letter unit, and returns seconds.
     pub fn period(&self, units: &[(char, u32)]) -> Option<u32> {
         let seconds = units.iter().find_map(|&(unit, seconds)| {
             self.word().strip_suffix(unit)?.parse::<u32>().ok()?.checked_mul(seconds)
@@ -154,35 +172,36 @@ impl Line {
 }
 
 impl Section {
-    pub fn all<'a>(&'a self, key: &str) -> impl Iterator<Item = &'a Line> {
+    pub fn all<'a>(&'a self, key: &str) -> impl Iterator<Item = &'a ConfLine> {
         self.0.iter().map(|line| &**line).filter(move |line| line.key == key)
     }
 
-    /// The last line with this key, which is the one that counts.
-    pub fn get(&self, key: &str) -> Option<&Line> {
+    /// Returns the last line with this key, and marks the earlier ones as not needed.
+    pub fn get(&self, key: &str) -> Option<&ConfLine> {
         self.any(&[key])
     }
 
-    /// The same, for an option that has several names.
-    pub fn any(&self, keys: &[&str]) -> Option<&Line> {
+    /// Does the same as `get`, for an option that has several names.
+    pub fn any(&self, keys: &[&str]) -> Option<&ConfLine> {
         let lines = self.0.iter().filter(|line| keys.contains(&&*line.key));
         let last = lines.reduce(|earlier, later| {
-            earlier.not_needed(format!("{} replaces it", later.place));
+            earlier.not_needed(format!("{} replaces it", later.location));
             later
         });
         last.map(|line| &**line)
     }
 
-    /// The line, if it says `true`. One that says `false` is not needed.
-    pub fn enabled(&self, key: &str) -> Option<&Line> {
+    /// Returns the line if its value is true. If it is false, marks the line as not needed.
+    pub fn enabled(&self, key: &str) -> Option<&ConfLine> {
         let line = self.get(key)?;
         line.not_needed("it is off");
         line.flag()?.then_some(line)
     }
 
-    /// Judges the lines that have no verdict yet.
-    pub fn judge_rest(&self, verdict: Verdict, note: &str) {
-        let open = self.0.iter().filter(|line| line.verdict().is_none());
-        open.for_each(|line| line.judge(verdict, note));
+    /// Sets the status of the lines that have none yet.
+    pub fn classify_remaining(&self, status: LineStatus, note: &str) {
+        for line in self.0.iter().filter(|line| line.status().is_none()) {
+            line.set_status(status, note);
+        }
     }
 }

@@ -1,7 +1,7 @@
-//! Listeners and who may use them, whichever broker they come from.
+//! Listeners and their access settings, for any source broker.
 
-use super::document::{Document, Table};
-use super::line::Line;
+use super::document::{TomlDocument, TomlTable};
+use super::line::ConfLine;
 use super::paths::Paths;
 use crate::access::acl::{Acl, Dialect};
 use crate::access::password::PasswordFile;
@@ -9,27 +9,27 @@ use std::net::{Ipv6Addr, UdpSocket};
 use std::path::Path;
 use toml::Value;
 
-pub struct Listener {
-    /// One for each address.
+pub struct ImportedListener {
+    /// One URL for each address.
     pub urls: Vec<String>,
     /// Where it comes from, for a comment.
     pub origin: String,
     /// Further keys of its table.
-    pub table: Table,
-    pub tls: Option<Table>,
-    pub access: Access,
+    pub table: TomlTable,
+    pub tls: Option<TomlTable>,
+    pub access: ListenerAccess,
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Access {
+pub struct ListenerAccess {
     pub anonymous: bool,
-    pub login: Login,
+    pub login: LoginMethod,
     /// The file and its dialect.
     pub acl: Option<(String, &'static str)>,
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub enum Login {
+pub enum LoginMethod {
     #[default]
     None,
     Passwords(String),
@@ -40,27 +40,27 @@ pub enum Login {
     },
 }
 
-impl Access {
+impl ListenerAccess {
     pub fn admits_nobody(&self) -> bool {
-        !self.anonymous && self.login == Login::None
+        !self.anonymous && self.login == LoginMethod::None
     }
 
-    fn write_auth(&self, table: &mut Table) {
+    fn write_auth(&self, table: &mut TomlTable) {
         let link = |kind: &str, more: Option<(&str, Value)>| {
             let pairs = [("type", kind.into())].into_iter().chain(more);
             Value::Table(pairs.map(|(key, value)| (key.into(), value)).collect())
         };
         let passwords = |path: &String| link("password_file", Some(("path", path.as_str().into())));
         let links = match &self.login {
-            Login::None => vec![],
-            Login::Passwords(path) => vec![passwords(path)],
-            Login::PasswordsAndIds(path) => {
+            LoginMethod::None => vec![],
+            LoginMethod::Passwords(path) => vec![passwords(path)],
+            LoginMethod::PasswordsAndIds(path) => {
                 let why = "The stored credentials tie users to client ids and have no passwords, \
                            so a user has to pass both links. Never use them alone.";
                 table.set("mode", "all", why);
                 vec![passwords(path), link("credentials", None)]
             }
-            &Login::Certificate { client_id_must_match: must } => {
+            &LoginMethod::Certificate { client_id_must_match: must } => {
                 vec![link("certificate", must.then(|| ("client_id_must_match", true.into())))]
             }
         };
@@ -70,7 +70,7 @@ impl Access {
         table.set("other_user", "hand_over", why);
     }
 
-    fn write_acl(&self, table: &mut Table) {
+    fn write_acl(&self, table: &mut TomlTable) {
         if let Some((file, dialect)) = &self.acl {
             table.set("file", file.as_str(), "");
             table.set("dialect", *dialect, "");
@@ -78,14 +78,15 @@ impl Access {
     }
 }
 
-/// What all listeners have in common goes into the broker's tables.
-pub fn write(listeners: &[Listener], document: &mut Document) {
+/// Adds the listeners to the document. Settings that all of them share go into the broker-wide tables.
+pub fn write(listeners: &[ImportedListener], document: &mut TomlDocument) {
     let all = || listeners.iter().map(|listener| &listener.access);
     let Some(first) = all().next() else { return };
     let same_login = all().all(|access| access.login == first.login);
     let same_acl = all().all(|access| access.acl == first.acl);
-    // Left alone, stored credentials would be the chain of any listener that is added later.
-    let with_ids = all().find(|access| matches!(access.login, Login::PasswordsAndIds(_)));
+    // Without a broker-wide chain, the stored credentials alone would be the auth chain of any
+    // listener that is added later.
+    let with_ids = all().find(|access| matches!(access.login, LoginMethod::PasswordsAndIds(_)));
     if let Some(access) = with_ids.or(same_login.then_some(first)) {
         access.write_auth(document.table("auth"));
     }
@@ -94,19 +95,19 @@ pub fn write(listeners: &[Listener], document: &mut Document) {
     }
     for listener in listeners {
         for url in &listener.urls {
-            let mut table = Table::new("[[listener]]");
+            let mut table = TomlTable::new("[[listener]]");
             table.set("url", url.as_str(), &listener.origin);
             table.set("allow_anonymous", listener.access.anonymous, "");
             table.extend(&listener.table);
             document.listeners.push(table);
             document.listeners.extend(listener.tls.clone());
             if !same_login {
-                let mut auth = Table::new("[listener.auth]");
+                let mut auth = TomlTable::new("[listener.auth]");
                 listener.access.write_auth(&mut auth);
                 document.listeners.push(auth);
             }
             if !same_acl && listener.access.acl.is_some() {
-                let mut acl = Table::new("[listener.acl]");
+                let mut acl = TomlTable::new("[listener.acl]");
                 listener.access.write_acl(&mut acl);
                 document.listeners.push(acl);
             }
@@ -114,30 +115,34 @@ pub fn write(listeners: &[Listener], document: &mut Document) {
     }
 }
 
-/// A file that cannot be used refuses its line, and still counts as a login.
-pub fn password_file(line: &Line, paths: &Paths) -> Login {
-    let path = paths.of(line).filter(|path| {
-        line.accept(PasswordFile::load(Path::new(path)).map_err(|error| error.to_string()))
-            .is_some()
-    });
+/// Checks the password file that a line names. A file that cannot be used refuses the line, and still
+/// counts as a login method.
+pub fn password_file(line: &ConfLine, paths: &Paths) -> LoginMethod {
+    let path =
+        paths.of(line).filter(|path| line.accept(PasswordFile::load(Path::new(path))).is_some());
     line.carried("the file is used where it is");
-    Login::Passwords(path.unwrap_or_default())
+    LoginMethod::Passwords(path.unwrap_or_default())
 }
 
-pub fn acl_file(line: &Line, paths: &Paths, dialect: Dialect) -> Option<(String, &'static str)> {
+pub fn acl_file(
+    line: &ConfLine,
+    paths: &Paths,
+    dialect: Dialect,
+) -> Option<(String, &'static str)> {
     let path = paths.of(line)?;
-    line.accept(Acl::load(Path::new(&path), dialect).map_err(|error| error.to_string()))?;
+    line.accept(Acl::load(Path::new(&path), dialect))?;
     line.carried("the file is used where it is");
     Some((path, if dialect == Dialect::Moquette { "moquette" } else { "mosquitto" }))
 }
 
-/// `HOST:PORT` as a URL has it.
+/// Formats `HOST:PORT` for a URL.
 pub fn authority(host: &str, port: i64) -> String {
     let bare = host.trim_matches(['[', ']']);
     if bare.contains(':') { format!("[{bare}]:{port}") } else { format!("{host}:{port}") }
 }
 
-/// The other brokers go on without IPv6 where a machine lacks it, and batonmq would not start.
+/// Returns whether this machine has IPv6. Without it the other brokers skip their IPv6 sockets, but
+/// batonmq would not start.
 pub fn has_ipv6() -> bool {
     UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).is_ok()
 }

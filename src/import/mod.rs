@@ -1,10 +1,10 @@
-//! Turns the settings and the state of another broker into ours. docs/reference/import.md is the
-//! manual.
+//! Turns the settings and the state of another broker into ours. See docs/reference/import.md.
 //!
-//! Each line of the other broker's configuration ends with a verdict, and one that nothing here
-//! recognises stops the import: the result is never more open than the original.
+//! Each line of the other broker's configuration gets a status. A line that is not recognised stops
+//! the import, so the result never grants more access than the original.
 
 mod document;
+mod error;
 mod line;
 mod listener;
 pub mod moquette;
@@ -13,6 +13,7 @@ mod output;
 mod paths;
 mod plan;
 
-pub use output::Target;
+pub use error::ImportError;
+pub use output::ImportTarget;
 pub use paths::{Mapping, Paths};
-pub use plan::Plan;
+pub use plan::ImportPlan;

@@ -1,9 +1,9 @@
 //! `moquette.conf`, with its password and ACL files. Its stored state is not read.
 
-use super::document::Table;
-use super::line::{self, Line, Section, Verdict};
-use super::listener::{self, Access, Listener, authority};
-use super::{Paths, Plan, Target};
+use super::document::TomlTable;
+use super::line::{self, ConfLine, LineStatus, Section};
+use super::listener::{self, ImportedListener, ListenerAccess, authority};
+use super::{ImportError, ImportPlan, ImportTarget, Paths};
 use crate::access::acl::Dialect;
 use crate::transport::ListenUrl;
 use std::path::Path;
@@ -20,27 +20,27 @@ const UNITS: [(char, u32); 7] = [
 /// moquette's limit leaves out a packet's fixed header, and ours counts it.
 const FIXED_HEADER_BYTES_MAX: i64 = 5;
 
-/// What is left to say of a line that no setting has used. A key is matched by how it starts.
-const REST: &[(Verdict, &str, &[&str])] = &[
+/// The status and note for options that map to no setting. Keys are matched by prefix.
+const UNMAPPED_OPTIONS: &[(LineStatus, &str, &[&str])] = &[
     (
-        Verdict::Refused,
+        LineStatus::Refused,
         "Java code cannot run here; put a password_file or an acl_file in its place, or see \
          docs/reference/jwt-and-http.md",
         &["authenticator_class", "authorizator_class"],
     ),
-    (Verdict::NotNeeded, "it belongs to authenticator_class", &["authenticator.db."]),
+    (LineStatus::NotNeeded, "it belongs to authenticator_class", &["authenticator.db."]),
     (
-        Verdict::NotNeeded,
+        LineStatus::NotNeeded,
         "no listener has TLS",
         &["ssl_provider", "jks_path", "key_store_", "key_manager_password", "need_client_auth"],
     ),
     (
-        Verdict::NotNeeded,
+        LineStatus::NotNeeded,
         "batonmq has a log of its own",
         &["data_path", "persistent_store", "persistent_queue_type", "autosave_interval", "queue_"],
     ),
     (
-        Verdict::NotNeeded,
+        LineStatus::NotNeeded,
         "it tunes moquette's own workings",
         &[
             "netty.so_",
@@ -55,15 +55,15 @@ const REST: &[(Verdict, &str, &[&str])] = &[
         ],
     ),
     (
-        Verdict::NotNeeded,
+        LineStatus::NotNeeded,
         "batonmq sends no telemetry",
         &["telemetry_enabled", "use_bugsnag", "bugsnag."],
     ),
-    (Verdict::NotNeeded, "there is no WebSocket listener", &["websocket_path"]),
-    (Verdict::NotNeeded, "every delivery is checked", &["reauthorize_subscriptions_on_connect"]),
-    (Verdict::NotNeeded, "the admin port has the metrics", &["metrics"]),
+    (LineStatus::NotNeeded, "there is no WebSocket listener", &["websocket_path"]),
+    (LineStatus::NotNeeded, "every delivery is checked", &["reauthorize_subscriptions_on_connect"]),
+    (LineStatus::NotNeeded, "the admin port has the metrics", &["metrics"]),
     (
-        Verdict::Unsupported,
+        LineStatus::Unsupported,
         "Java code cannot run here; docs/reference/library.md has hooks",
         &["intercept.handler"],
     ),
@@ -73,55 +73,60 @@ pub fn plan(
     conf: &Path,
     paths: &Paths,
     acl_as_written: bool,
-    target: &Target,
-) -> Result<Plan, String> {
+    target: &ImportTarget,
+) -> Result<ImportPlan, ImportError> {
     let all = Section(line::read(conf)?);
-    let mut plan = Plan { lines: all.clone(), ..Plan::default() };
+    let mut plan = ImportPlan { lines: all.clone(), ..ImportPlan::default() };
     // To moquette an empty value is the same as none.
     let (empty, set) = all.0.into_iter().partition(|line| line.value.is_empty());
-    Section(empty).judge_rest(Verdict::Refused, "it has no value; remove it");
+    Section(empty).classify_remaining(LineStatus::Refused, "it has no value; remove it");
     let all = Section(set);
 
     plan.document.top.set("data_dir", target.data_dir.as_str(), "");
     let access = access(&all, paths);
-    if let (Some((file, _)), Some(line), false) = (&access.acl, all.get("acl_file"), acl_as_written)
+    if let Some(line) = all.get("acl_file")
+        && let Some((file, _)) = &access.acl
+        && !acl_as_written
         && let Some(rule) =
             line::read(Path::new(file))?.iter().find(|rule| loses_its_wildcard(rule))
     {
         line.refuse(format!(
             "moquette takes the last # of {} for a comment, and so grants less than the rule says; \
              pass --acl-as-written if such rules are meant as they read",
-            rule.place
+            rule.location
         ));
     }
     let listeners = listeners(&all, access, &mut plan);
     listener::write(&listeners, &mut plan.document);
     limits(&all, &mut plan);
-    for line in all.0.iter().filter(|line| line.verdict().is_none()) {
-        match REST.iter().find(|(.., keys)| keys.iter().any(|key| line.key.starts_with(key))) {
-            Some(&(verdict, note, _)) => line.judge(verdict, note),
+    for line in all.0.iter().filter(|line| line.status().is_none()) {
+        match UNMAPPED_OPTIONS
+            .iter()
+            .find(|(.., keys)| keys.iter().any(|key| line.key.starts_with(key)))
+        {
+            Some(&(status, note, _)) => line.set_status(status, note),
             None => line.refuse("moquette has no such option that we know; it may restrict access"),
         }
     }
     Ok(plan)
 }
 
-/// moquette reads `true` in any case, and takes any other word for false.
-fn is_true(line: &Line) -> bool {
+/// Parses a flag as moquette does, which reads `true` in any case and takes any other word for false.
+fn is_true(line: &ConfLine) -> bool {
     line.value.eq_ignore_ascii_case("true")
 }
 
-/// Whether the rule ends in a wildcard that moquette's pattern for comments matches.
-fn loses_its_wildcard(rule: &Line) -> bool {
+/// Returns whether the rule ends in a wildcard that moquette's pattern for comments matches.
+fn loses_its_wildcard(rule: &ConfLine) -> bool {
     let Some(before) = rule.value.strip_suffix('#') else { return false };
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_/+ \t".contains(c);
     let is_alone = ["", "read", "write", "readwrite"].contains(&&*before.trim().to_lowercase());
     before.chars().all(is_plain) && (before.ends_with('/') || is_alone)
 }
 
-fn access(all: &Section, paths: &Paths) -> Access {
+fn access(all: &Section, paths: &Paths) -> ListenerAccess {
     let anonymous = all.get("allow_anonymous");
-    let access = Access {
+    let access = ListenerAccess {
         anonymous: anonymous.is_none_or(is_true),
         login: (all.get("password_file").map(|line| listener::password_file(line, paths)))
             .unwrap_or_default(),
@@ -143,9 +148,13 @@ fn access(all: &Section, paths: &Paths) -> Access {
     access
 }
 
-fn listeners(all: &Section, access: Access, plan: &mut Plan) -> Vec<Listener> {
+fn listeners(
+    all: &Section,
+    access: ListenerAccess,
+    plan: &mut ImportPlan,
+) -> Vec<ImportedListener> {
     let host = all.get("host").inspect(|line| line.carried("the host of each listener"));
-    let hosts = match host.map_or("0.0.0.0", Line::word) {
+    let hosts = match host.map_or("0.0.0.0", ConfLine::word) {
         // Java's wildcard socket takes both kinds of address.
         "0.0.0.0" | "::" if listener::has_ipv6() => vec!["0.0.0.0", "::"],
         host => vec![host],
@@ -173,27 +182,35 @@ fn listeners(all: &Section, access: Access, plan: &mut Plan) -> Vec<Listener> {
             "port" => ("mqtt", ""),
             _ => {
                 let path = all.get("websocket_path").inspect(|line| line.carried("the URL's path"));
-                ("ws", path.map_or("/mqtt", Line::word))
+                ("ws", path.map_or("/mqtt", ConfLine::word))
             }
         };
         let url = |host: &&str| format!("{scheme}://{}{path}", authority(host, port));
         let urls: Vec<_> = hosts.iter().map(url).collect();
-        plan.faults.extend(
+        plan.errors.extend(
             urls.iter()
-                .find_map(|url| url.parse::<ListenUrl>().map_err(|error| error.to_string()).err()),
+                .find_map(|url| url.parse::<ListenUrl>().err())
+                .map(|error| error.to_string()),
         );
-        line.inspect(|line| line.carried(urls.join(" and ")));
-        let origin = line.map_or("moquette's default port.".into(), Line::label);
-        let (table, access) = (Table::default(), access.clone());
-        listeners.push(Listener { urls, origin, table, tls: None, access });
+        if let Some(line) = line {
+            line.carried(urls.join(" and "));
+        }
+        let origin = line.map_or("moquette's default port.".into(), ConfLine::label);
+        listeners.push(ImportedListener {
+            urls,
+            origin,
+            table: TomlTable::default(),
+            tls: None,
+            access: access.clone(),
+        });
     }
     if listeners.is_empty() {
-        plan.faults.push("no listener is left; add a `port` line".into());
+        plan.errors.push("no listener is left; add a `port` line".into());
     }
     listeners
 }
 
-fn limits(all: &Section, plan: &mut Plan) {
+fn limits(all: &Section, plan: &mut ImportPlan) {
     let document = &mut plan.document;
     let persistence = all.get("persistence_enabled");
     let persists = persistence.is_none_or(is_true);

@@ -1,33 +1,43 @@
-//! All that an import is going to write, and its account of each line.
+//! Everything that an import will write, and its report on each line.
 
-use super::document::{Document, comment};
-use super::line::{Section, Verdict, printable};
-use super::mosquitto::State;
+use super::document::{TomlDocument, comment};
+use super::line::{LineStatus, Section, printable};
+use super::mosquitto::SavedState;
 use crate::access::credentials::Credential;
 use std::fmt::Write;
 
 #[derive(Default)]
-pub struct Plan {
+pub struct ImportPlan {
     /// Every line, in the order read.
     pub(super) lines: Section,
-    pub(super) document: Document,
-    /// What differs and belongs to no one line.
+    pub(super) document: TomlDocument,
+    /// Differences in behaviour that belong to no single line.
     pub(super) notes: Vec<String>,
-    /// What stops the import and belongs to no one line.
-    pub(super) faults: Vec<String>,
-    /// Files that the configuration names and the import has to make, by path.
+    /// Reasons to stop the import that belong to no single line.
+    pub(super) errors: Vec<String>,
+    /// Files that the configuration names and the import has to create, by path.
     pub(super) files: Vec<(String, Vec<u8>)>,
     pub(super) credentials: Vec<Credential>,
-    pub(super) state: Option<State>,
+    pub(super) state: Option<SavedState>,
 }
 
-impl Plan {
-    /// A row for each line, and then the notes.
+/// The configuration has lines that cannot be imported safely.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "nothing was imported. Fix this in a copy of the configuration, and import that:\n  {}",
+    reasons.join("\n  ")
+)]
+pub struct RefusedError {
+    reasons: Vec<String>,
+}
+
+impl ImportPlan {
+    /// Returns the report: a row for each line, and then the notes.
     pub fn report(&self) -> String {
         let mut text = String::new();
         for line in &self.lines.0 {
-            let (verdict, note) = line.verdict().unwrap_or((Verdict::Refused, String::new()));
-            let _ = writeln!(text, "{:<13}{}: {note}", name(verdict), line.label());
+            let (status, note) = line.status().unwrap_or((LineStatus::Refused, String::new()));
+            let _ = writeln!(text, "{:<13}{}: {note}", status_text(status), line.label());
         }
         for note in &self.notes {
             let _ = writeln!(text, "{:<13}{}", "note", printable(note));
@@ -35,40 +45,37 @@ impl Plan {
         text
     }
 
-    /// Fails unless the result would be at most as open as the original.
-    pub fn check(&self) -> Result<(), String> {
-        let refused = self.lines.0.iter().filter_map(|line| match line.verdict() {
-            Some((Verdict::Refused, why)) => Some(format!("{}: {why}", line.label())),
+    /// Fails if a line was refused or has no status, or if there is another error.
+    pub fn check(&self) -> Result<(), RefusedError> {
+        let refused = self.lines.0.iter().filter_map(|line| match line.status() {
+            Some((LineStatus::Refused, why)) => Some(format!("{}: {why}", line.label())),
             Some(_) => None,
             None => Some(format!("{}: it was not looked at", line.label())),
         });
-        let faults: Vec<_> = refused.chain(self.faults.iter().map(|f| printable(f))).collect();
-        if faults.is_empty() {
+        let errors: Vec<_> = refused.chain(self.errors.iter().map(|f| printable(f))).collect();
+        if errors.is_empty() {
             return Ok(());
         }
-        Err(format!(
-            "nothing was imported. Settle this in a copy of the configuration, and import that:\n  {}",
-            faults.join("\n  ")
-        ))
+        Err(RefusedError { reasons: errors })
     }
 
-    /// What has been taken from the old state, once the plan is written.
+    /// Returns the counts of what was imported from the old state, once the plan is written.
     pub fn summary(&self) -> String {
-        self.state.as_ref().map(State::summary).unwrap_or_default()
+        self.state.as_ref().map(SavedState::summary).unwrap_or_default()
     }
 
     pub(super) fn is_refused(&self) -> bool {
         self.check().is_err()
     }
 
-    /// The configuration file.
+    /// Returns the text of the configuration file.
     pub(super) fn text(&self) -> String {
         let mut text = comment(
             "Written by `batonmq import`. The comment above a setting names the line that it \
              comes from. docs/reference/configuration.md lists all settings.",
         );
-        let unsupported = self.lines.0.iter().filter_map(|line| match line.verdict()? {
-            (Verdict::Unsupported, effect) => {
+        let unsupported = self.lines.0.iter().filter_map(|line| match line.status()? {
+            (LineStatus::Unsupported, effect) => {
                 Some(format!("Unsupported: {}: {effect}", line.label()))
             }
             _ => None,
@@ -80,11 +87,11 @@ impl Plan {
     }
 }
 
-fn name(verdict: Verdict) -> &'static str {
-    match verdict {
-        Verdict::ClusterMessage => "carried over",
-        Verdict::NotNeeded => "not needed",
-        Verdict::Unsupported => "unsupported",
-        Verdict::Refused => "REFUSED",
+fn status_text(status: LineStatus) -> &'static str {
+    match status {
+        LineStatus::CarriedOver => "carried over",
+        LineStatus::NotNeeded => "not needed",
+        LineStatus::Unsupported => "unsupported",
+        LineStatus::Refused => "REFUSED",
     }
 }

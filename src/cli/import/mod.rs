@@ -2,10 +2,10 @@
 
 mod progress;
 
-use crate::import::mosquitto::{self, Source, Version};
-use crate::import::{Mapping, Paths, Target, moquette};
+use crate::import::mosquitto::{self, MosquittoOptions, MosquittoVersion};
+use crate::import::{ImportError, ImportTarget, Mapping, Paths, moquette};
 use clap::{Args, Subcommand};
-use progress::Meter;
+use progress::ProgressMeter;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -19,7 +19,7 @@ pub enum Command {
         /// The Mosquitto version that the file is for [default: the strictest, where they differ on
         /// access]
         #[arg(long, value_name = "VERSION")]
-        mosquitto_version: Option<Version>,
+        mosquitto_version: Option<MosquittoVersion>,
         /// Leave out bridges and retained messages, for a trial that is bridged to the running Mosquitto
         #[arg(long)]
         trial: bool,
@@ -50,32 +50,35 @@ pub struct Common {
     map: Vec<Mapping>,
 }
 
-pub fn run(data_dir: &Path, command: Command) -> Result<ExitCode, String> {
+pub fn run(data_dir: &Path, command: Command) -> Result<ExitCode, ImportError> {
     let (Command::Mosquitto { common, .. } | Command::Moquette { common, .. }) = &command;
-    let (conf, target) = (&common.conf, Target::new(&common.out, data_dir)?);
+    let conf = &common.conf;
+    let target = ImportTarget::new(&common.out, data_dir)?;
     let paths = |base: PathBuf| Paths { base, mappings: common.map.clone() };
-    let meter = Meter::default();
+    let meter = ProgressMeter::default();
     let progress = |done, total| meter.show(done, total);
     let plan = match &command {
         &Command::Mosquitto { mosquitto_version: version, trial, .. } => {
-            let source = Source { conf, paths: &paths(".".into()), version, is_trial: trial };
+            let source =
+                MosquittoOptions { conf, paths: &paths(".".into()), version, is_trial: trial };
             mosquitto::plan(&source, &target, &progress)?
         }
         Command::Moquette { home, acl_as_written, .. } => {
-            let home = home.clone().or_else(|| usual_home(conf)).unwrap_or_else(|| ".".into());
+            let home = home.clone().or_else(|| default_home(conf)).unwrap_or_else(|| ".".into());
             moquette::plan(conf, &paths(home), *acl_as_written, &target)?
         }
     };
-    // A reader that has gone, such as `head`, is no reason to stop halfway.
+    // A closed pipe, as with `head`, must not stop the import.
     let _ = io::stdout().write_all(plan.report().as_bytes());
     target.write(&plan, &progress)?;
-    let (summary, out) = (plan.summary(), &target.out);
+    let summary = plan.summary();
+    let out = &target.out;
     let _ = writeln!(io::stdout(), "{summary}Imported. Start with: batonmq --config {out}");
     Ok(ExitCode::SUCCESS)
 }
 
 /// moquette's own layout is `HOME/config/moquette.conf`.
-fn usual_home(conf: &Path) -> Option<PathBuf> {
+fn default_home(conf: &Path) -> Option<PathBuf> {
     let conf = std::path::absolute(conf).ok()?;
     Some(conf.parent().filter(|folder| folder.ends_with("config"))?.parent()?.into())
 }

@@ -1,17 +1,17 @@
 use std::cell::Cell;
 use std::io::{self, IsTerminal, Write};
 
-/// The work on a smaller file is over before anyone could read a line about it.
+/// Less work than this takes too little time to show progress.
 const WORK_BYTES_MIN: u64 = 16 << 20;
 
 /// Shows on stderr how far the old state has been read: on a terminal in one line that is
 /// rewritten, and elsewhere in a line for each tenth.
 #[derive(Default)]
-pub struct Meter {
+pub struct ProgressMeter {
     shown: Cell<u64>,
 }
 
-impl Meter {
+impl ProgressMeter {
     pub fn show(&self, done: u64, total: u64) {
         if total < WORK_BYTES_MIN {
             return;

@@ -1,61 +1,71 @@
 //! A `connection` with its lines, as a `[[bridge]]` in which every default of Mosquitto's is spelled out.
 
-use super::Work;
-use super::db::State;
-use super::tls::judge_version;
+use super::Translator;
+use super::db::SavedState;
+use super::tls::classify_tls_version;
 use crate::codec::QoS;
-use crate::import::document::Table;
-use crate::import::line::{Line, Section, Verdict};
+use crate::import::document::TomlTable;
+use crate::import::line::{ConfLine, LineStatus, Section};
 use crate::import::listener::authority;
 use crate::model::BRIDGE_ID_PREFIX;
 use crate::topic::TopicFilter;
 use std::collections::BTreeMap;
 use std::fs;
 
-pub struct Bridge<'a> {
+pub struct ImportedBridge<'a> {
     name: &'a str,
     lines: &'a Section,
     is_wanted: bool,
-    /// At the other broker.
+    /// Its client id at the remote broker.
     client_id: String,
-    table: Table,
-    subtables: Vec<Table>,
-    /// What it subscribes to here.
+    table: TomlTable,
+    subtables: Vec<TomlTable>,
+    /// The filters that it subscribes to locally.
     outbound: BTreeMap<String, QoS>,
 }
 
 const INFLIGHT_MAX: u16 = 16_384;
 const CLIENT_ID: [&str; 2] = ["remote_clientid", "clientid"];
 
-impl<'a> Work<'a> {
-    pub(super) fn bridge(&mut self, lines: &'a Section, is_wanted: bool) -> Option<Bridge<'a>> {
-        let opener = lines.get("connection")?;
-        let name = opener.word();
+impl<'a> Translator<'a> {
+    pub(super) fn bridge(
+        &mut self,
+        lines: &'a Section,
+        is_wanted: bool,
+    ) -> Option<ImportedBridge<'a>> {
+        let first_line = lines.get("connection")?;
+        let name = first_line.word();
         let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
         let client_id = match lines.any(&CLIENT_ID) {
             Some(line) => line.value.clone(),
             None => format!("{}.{name}", host.trim()),
         };
-        let (table, subtables) = (Table::new("[[bridge]]"), Vec::new());
-        let outbound = BTreeMap::new();
-        let mut bridge = Bridge { name, lines, is_wanted, client_id, table, subtables, outbound };
+        let mut bridge = ImportedBridge {
+            name,
+            lines,
+            is_wanted,
+            client_id,
+            table: TomlTable::new("[[bridge]]"),
+            subtables: Vec::new(),
+            outbound: BTreeMap::new(),
+        };
         if !is_wanted {
-            lines.judge_rest(Verdict::NotNeeded, "--trial leaves it out");
+            lines.classify_remaining(LineStatus::NotNeeded, "--trial leaves it out");
             return Some(bridge);
         }
-        opener.text();
-        bridge.table.carry("name", name, opener);
+        first_line.text();
+        bridge.table.carry("name", name, first_line);
         let tls = self.bridge_tls(lines);
         match lines.any(&["address", "addresses"]) {
             Some(line) => bridge.table.carry("urls", urls(line, tls.is_some()), line),
-            None => opener.refuse("it has no `address`"),
+            None => first_line.refuse("it has no `address`"),
         }
         bridge.subtables.extend(tls);
         bridge
             .subtables
             .extend(lines.all("topic").filter_map(|line| topic(line, &mut bridge.outbound)));
         if lines.all("topic").next().is_none() {
-            opener.refuse("it has no `topic`");
+            first_line.refuse("it has no `topic`");
         }
         bridge.session();
         bridge.timing();
@@ -66,7 +76,7 @@ impl<'a> Work<'a> {
         Some(bridge)
     }
 
-    fn bridge_tls(&self, lines: &Section) -> Option<Table> {
+    fn bridge_tls(&self, lines: &Section) -> Option<TomlTable> {
         let [cafile, capath, cert, key, alpn, version] =
             ["cafile", "capath", "certfile", "keyfile", "alpn", "tls_version"]
                 .map(|key| lines.get(&format!("bridge_{key}")));
@@ -79,25 +89,36 @@ impl<'a> Work<'a> {
             }
             return None;
         };
-        authorities.for_each(|line| line.unsupported(format!("only {} is trusted", ca.key)));
-        system.inspect(|line| line.carried("TLS with the system's authorities"));
-        version.inspect(|line| judge_version(line));
-        let mut table = Table::new("[bridge.tls]");
+        for line in authorities {
+            line.unsupported(format!("only {} is trusted", ca.key));
+        }
+        if let Some(line) = system {
+            line.carried("TLS with the system's authorities");
+        }
+        if let Some(line) = version {
+            classify_tls_version(line);
+        }
+        let mut table = TomlTable::new("[bridge.tls]");
         for (name, line) in [("ca", cafile.or(capath)), ("cert", cert), ("key", key)] {
-            if let Some((line, path)) = line.and_then(|line| Some((line, self.paths.of(line)?))) {
+            if let Some(line) = line
+                && let Some(path) = self.paths.of(line)
+            {
                 table.carry(name, path, line);
             }
         }
-        alpn.into_iter()
-            .for_each(|line| table.carry("alpn", line.text().unwrap_or_default(), line));
-        insecure.into_iter().for_each(|line| table.carry("any_host_name", true, line));
+        if let Some(line) = alpn {
+            table.carry("alpn", line.text().unwrap_or_default(), line);
+        }
+        if let Some(line) = insecure {
+            table.carry("any_host_name", true, line);
+        }
         Some(table)
     }
 }
 
-impl Bridge<'_> {
-    /// Gives it what Mosquitto had queued for it.
-    pub fn claim_session(&mut self, state: &mut State) {
+impl ImportedBridge<'_> {
+    /// Assigns the local session of Mosquitto's bridge, with its queue, to this bridge.
+    pub fn adopt_session(&mut self, state: &mut SavedState) {
         let local = self.lines.get("local_clientid").map(|line| line.value.clone());
         if local.is_none() && self.lines.any(&CLIENT_ID).is_none() {
             // The id has the name of Mosquitto's host, which in a container is not ours.
@@ -108,14 +129,14 @@ impl Bridge<'_> {
             }
         }
         let old = local.unwrap_or_else(|| format!("local.{}", self.client_id));
-        state.give_to_bridge(
+        state.assign_to_bridge(
             &old,
             self.is_wanted.then(|| format!("{BRIDGE_ID_PREFIX}{}", self.name)),
             &self.outbound,
         );
     }
 
-    pub fn tables(mut self) -> Vec<Table> {
+    pub fn tables(mut self) -> Vec<TomlTable> {
         if !self.is_wanted {
             return Vec::new();
         }
@@ -130,14 +151,18 @@ impl Bridge<'_> {
     }
 
     fn session(&mut self) {
-        let (lines, state, table) = (self.lines, self.state(), &mut self.table);
+        let lines = self.lines;
+        let state = self.state();
+        let table = &mut self.table;
         let line = lines.get("bridge_protocol_version");
-        let version = match line.map_or("mqttv311", Line::word) {
+        let version = match line.map_or("mqttv311", ConfLine::word) {
             "mqttv31" => "3.1",
             "mqttv311" => "3.1.1",
             "mqttv50" => "5",
             _ => {
-                line.inspect(|line| line.refuse("its value must be mqttv31, mqttv311 or mqttv50"));
+                if let Some(line) = line {
+                    line.refuse("its value must be mqttv31, mqttv311 or mqttv50");
+                }
                 ""
             }
         };
@@ -149,7 +174,8 @@ impl Bridge<'_> {
             ("state_topic", &["notification_topic"]),
         ];
         for (key, names) in texts {
-            if let Some((line, text)) = lines.any(names).and_then(|line| Some((line, line.text()?)))
+            if let Some(line) = lines.any(names)
+                && let Some(text) = line.text()
             {
                 table.carry(key, text, line);
             }
@@ -159,9 +185,13 @@ impl Bridge<'_> {
             ("try_private", "try_private", true),
             ("outgoing_retain", "bridge_outgoing_retain", true),
         ];
-        for (ours, theirs, usual) in flags {
+        for (ours, theirs, default_value) in flags {
             let line = lines.get(theirs);
-            table.carry_or_default(ours, line.and_then(Line::flag).unwrap_or(usual), line);
+            table.carry_or_default(
+                ours,
+                line.and_then(ConfLine::flag).unwrap_or(default_value),
+                line,
+            );
         }
         table.carry_or_default("state", state, None);
         for line in
@@ -175,7 +205,7 @@ impl Bridge<'_> {
     }
 
     fn state(&self) -> &'static str {
-        let flag = |key| self.lines.get(key).and_then(Line::flag);
+        let flag = |key| self.lines.get(key).and_then(ConfLine::flag);
         match (flag("notifications"), flag("notifications_local_only")) {
             (Some(false), _) => "off",
             (_, Some(true)) => "local",
@@ -203,7 +233,7 @@ impl Bridge<'_> {
     }
 }
 
-fn urls(line: &Line, is_tls: bool) -> Vec<String> {
+fn urls(line: &ConfLine, is_tls: bool) -> Vec<String> {
     let scheme = if is_tls { "mqtts" } else { "mqtt" };
     let url = |address: &str| {
         // The port is 1883 also with TLS, and an IPv6 address has one and no brackets.
@@ -216,8 +246,8 @@ fn urls(line: &Line, is_tls: bool) -> Vec<String> {
     line.words().filter_map(url).collect()
 }
 
-/// `topic PATTERN [DIRECTION [QOS [LOCAL_PREFIX [REMOTE_PREFIX]]]]`
-fn topic(line: &Line, outbound: &mut BTreeMap<String, QoS>) -> Option<Table> {
+/// Translates `topic PATTERN [DIRECTION [QOS [LOCAL_PREFIX [REMOTE_PREFIX]]]]`
+fn topic(line: &ConfLine, outbound: &mut BTreeMap<String, QoS>) -> Option<TomlTable> {
     let text = line.text()?;
     let quoted = text.strip_prefix('"').and_then(|rest| rest.split_once('"'));
     let (filter, rest) = quoted.or_else(|| text.split_once([' ', '\t'])).unwrap_or((text, ""));
@@ -238,7 +268,7 @@ fn topic(line: &Line, outbound: &mut BTreeMap<String, QoS>) -> Option<Table> {
         *highest = QoS::from_bits(qos)?.max(*highest);
     }
 
-    let mut table = Table::new("[[bridge.topic]]");
+    let mut table = TomlTable::new("[[bridge.topic]]");
     table.set("filter", filter, line.label());
     table.set("direction", direction, "");
     table.set("qos", i64::from(qos), "");

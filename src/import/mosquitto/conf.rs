@@ -1,16 +1,16 @@
 //! Reads a configuration with its included files, and finds what each line belongs to.
 
-use super::Version;
+use super::MosquittoVersion;
 use super::options::{Scope, scope};
-use crate::import::Paths;
-use crate::import::line::{self, Line, Section};
+use crate::import::line::{self, ConfFileError, ConfLine, Section};
+use crate::import::paths::{PathError, Paths};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 #[derive(Default)]
 pub struct Conf {
-    /// All of them, in the order read.
+    /// All lines, in the order read.
     pub lines: Section,
     pub global: Section,
     /// The first is the default listener, which has no `listener` line and may not be started.
@@ -21,34 +21,38 @@ pub struct Conf {
     pub per_listener: bool,
 }
 
-/// What the next lines belong to. Mosquitto starts each file afresh.
+/// The sections that the next lines belong to. Mosquitto resets them at the start of each file.
 #[derive(Default)]
-struct Current {
+struct OpenSections {
     listener: usize,
-    /// `port` came after `listener`, and the version is not known.
-    in_doubt: bool,
+    /// Whether `port` came after `listener`, and the version is not known.
+    is_ambiguous: bool,
     bridge: Option<usize>,
     plugin: Option<usize>,
 }
 
-struct Reader<'a> {
+struct ConfReader<'a> {
     conf: Conf,
     paths: &'a Paths,
-    version: Option<Version>,
+    version: Option<MosquittoVersion>,
 }
 
 impl Conf {
-    pub fn read(path: &Path, paths: &Paths, version: Option<Version>) -> Result<Self, String> {
+    pub fn read(
+        path: &Path,
+        paths: &Paths,
+        version: Option<MosquittoVersion>,
+    ) -> Result<Self, ConfFileError> {
         let conf = Self { listeners: vec![Section::default()], ..Self::default() };
-        let mut reader = Reader { conf, paths, version };
+        let mut reader = ConfReader { conf, paths, version };
         reader.read(path, true)?;
         Ok(reader.conf)
     }
 }
 
-impl Reader<'_> {
-    fn read(&mut self, path: &Path, is_main: bool) -> Result<(), String> {
-        let mut current = Current::default();
+impl ConfReader<'_> {
+    fn read(&mut self, path: &Path, is_main: bool) -> Result<(), ConfFileError> {
+        let mut current = OpenSections::default();
         for line in line::read(path)? {
             self.conf.lines.0.push(line.clone());
             match &*line.key {
@@ -59,18 +63,20 @@ impl Reader<'_> {
                         "{} of its files end in .conf, and were read",
                         files.len()
                     ));
-                    files.iter().try_for_each(|file| self.read(file, false))?;
+                    for file in &files {
+                        self.read(file, false)?;
+                    }
                 }
                 "include_dir" => line.not_needed("Mosquitto reads it only in the main file"),
                 "per_listener_settings" => self.per_listener_settings(&line),
-                _ => self.place(line, &mut current),
+                _ => self.assign(line, &mut current),
             }
         }
         Ok(())
     }
 
-    fn per_listener_settings(&mut self, line: &Line) {
-        let is_access = |line: &Rc<Line>| scope(&line.key) == Scope::Access;
+    fn per_listener_settings(&mut self, line: &ConfLine) {
+        let is_access = |line: &Rc<ConfLine>| scope(&line.key) == Scope::Access;
         match line.flag() {
             _ if self.conf.per_listener => line.not_needed("once it is on, it stays on"),
             Some(true) if self.conf.global.0.iter().any(is_access) => {
@@ -84,14 +90,17 @@ impl Reader<'_> {
         }
     }
 
-    fn place(&mut self, line: Rc<Line>, current: &mut Current) {
+    fn assign(&mut self, line: Rc<ConfLine>, current: &mut OpenSections) {
         let conf = &mut self.conf;
         let open = |sections: &mut Vec<Section>| {
             sections.push(Section::default());
             sections.len() - 1
         };
         match &*line.key {
-            "listener" => (current.listener, current.in_doubt) = (open(&mut conf.listeners), false),
+            "listener" => {
+                current.listener = open(&mut conf.listeners);
+                current.is_ambiguous = false;
+            }
             "connection" => current.bridge = Some(open(&mut conf.bridges)),
             "plugin" | "auth_plugin" | "global_plugin" | "plugin_load" => {
                 let at = open(&mut conf.plugins);
@@ -103,16 +112,16 @@ impl Reader<'_> {
         let section = match scope(&line.key) {
             Scope::DefaultListener => {
                 match self.version {
-                    Some(Version::V2_1) => current.listener = 0,
+                    Some(MosquittoVersion::V2_1) => current.listener = 0,
                     Some(_) => {}
-                    None => current.in_doubt = current.listener != 0,
+                    None => current.is_ambiguous = current.listener != 0,
                 }
                 &mut conf.listeners[0]
             }
             Scope::Global => &mut conf.global,
             Scope::Access if !conf.per_listener => &mut conf.global,
             Scope::Access | Scope::Listener => {
-                if current.in_doubt {
+                if current.is_ambiguous {
                     line.refuse(
                         "after `port` or `bind_address`, versions differ on which listener this \
                          belongs to; pass --mosquitto-version",
@@ -133,9 +142,10 @@ impl Reader<'_> {
     }
 }
 
-/// In Mosquitto's order: letter by letter, and a capital before its small letter.
-fn included(folder: &str) -> Result<Vec<PathBuf>, String> {
-    let failed = |error| format!("{folder}: {error}");
+/// Returns a folder's `.conf` files in Mosquitto's order: letter by letter, and a capital before its
+/// small letter.
+fn included(folder: &str) -> Result<Vec<PathBuf>, PathError> {
+    let failed = |source| PathError::Unreadable { path: folder.into(), source };
     let mut files = Vec::new();
     for entry in fs::read_dir(folder).map_err(failed)? {
         let path = entry.map_err(failed)?.path();

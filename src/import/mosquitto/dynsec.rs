@@ -1,74 +1,108 @@
 //! Splits the dynamic-security plugin's file into passwords, client ids and roles.
 
-use super::{Version, Work};
-use crate::access::acl::roles::{AclType, DynsecFile, Roles};
+use super::{MosquittoVersion, Translator};
+use crate::access::acl::roles::{AclType, DynsecFile, Roles, RolesError};
 use crate::access::credentials::Credential;
-use crate::access::password::Hash;
-use crate::import::line::Line;
-use crate::import::listener::{Access, Login};
-use std::fs;
+use crate::access::password::{Hash, ParseHashError};
+use crate::import::line::ConfLine;
+use crate::import::listener::{ListenerAccess, LoginMethod};
+use std::{fs, io};
 
-impl Work<'_> {
-    pub(super) fn dynamic_security(&mut self, line: &Line) -> Option<Access> {
+/// Why the plugin's file cannot be imported.
+#[derive(Debug, thiserror::Error)]
+enum DynsecError {
+    #[error("the plugin can be loaded only once")]
+    LoadedTwice,
+    #[error(transparent)]
+    Read(#[from] io::Error),
+    #[error(transparent)]
+    Roles(#[from] RolesError),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error("a password file cannot hold the user name {0:?}")]
+    UserName(String),
+    #[error("the client {user:?}: {source}")]
+    Hash { user: String, source: ParseHashError },
+    #[error("a client can always unsubscribe here; set defaultACLAccess.unsubscribe to true")]
+    UnsubscribeDeniedByDefault,
+    #[error("a client can always unsubscribe here; remove that rule of the role {role:?}")]
+    UnsubscribeDenied { role: String },
+    #[error(
+        "the role {role:?} has %c or %u, which only Mosquitto 2.1 replaces; \
+         pass --mosquitto-version 2.1 if that is meant"
+    )]
+    Placeholder { role: String },
+}
+
+impl Translator<'_> {
+    pub(super) fn dynamic_security(&mut self, line: &ConfLine) -> Option<ListenerAccess> {
         let path = self.paths.of(line)?;
         let access =
             line.accept(self.split(&path).map_err(|problem| format!("{path}: {problem}")))?;
         line.carried(format!(
             "its users are now in {}, and its roles in {}; $CONTROL does not change them",
-            self.target.beside("passwords"),
-            self.target.beside("roles.json"),
+            self.target.sibling_path("passwords"),
+            self.target.sibling_path("roles.json"),
         ));
         Some(access)
     }
 
-    fn split(&mut self, path: &str) -> Result<Access, String> {
-        let [passwords_path, roles_path] =
-            ["passwords", "roles.json"].map(|e| self.target.beside(e));
+    fn split(&mut self, path: &str) -> Result<ListenerAccess, DynsecError> {
+        let passwords_path = self.target.sibling_path("passwords");
+        let roles_path = self.target.sibling_path("roles.json");
         if self.plan.files.iter().any(|(path, _)| *path == roles_path) {
-            return Err("the plugin can be loaded only once".into());
+            return Err(DynsecError::LoadedTwice);
         }
-        let mut file = DynsecFile::parse(&fs::read(path).map_err(|error| error.to_string())?)
-            .map_err(|error| error.to_string())?;
-        Roles::new(&file).map_err(|error| error.to_string())?;
-        let version = self.version.or(file.is_from_2_1().then_some(Version::V2_1));
+        let mut file = DynsecFile::parse(&fs::read(path)?)?;
+        Roles::new(&file)?;
+        let version = self.version.or(file.is_from_2_1().then_some(MosquittoVersion::V2_1));
         self.check_rules(&file, version)?;
-        file.wildcards_cover_dollar = version.map(|version| version != Version::V2_1);
+        file.wildcards_cover_dollar = version.map(|version| version != MosquittoVersion::V2_1);
 
-        let (mut passwords, mut credentials) = (String::new(), Vec::new());
+        let mut passwords = String::new();
+        let mut credentials = Vec::new();
         for client in file.clients.iter().filter(|client| !client.disabled) {
-            let (user, Some(hash)) = (&client.username, client.hash()) else { continue };
-            let is_odd = |c: char| c == ':' || c == '\u{feff}' || c.is_control();
+            let user = &client.username;
+            let Some(hash) = client.hash() else { continue };
+            let is_forbidden = |c: char| c == ':' || c == '\u{feff}' || c.is_control();
             if user.is_empty()
                 || user.trim() != user
                 || user.starts_with('#')
-                || user.contains(is_odd)
+                || user.contains(is_forbidden)
             {
-                return Err(format!("a password file cannot hold the user name {user:?}"));
+                return Err(DynsecError::UserName(user.clone()));
             }
-            let hash = Hash::parse(&hash).map_err(|why| format!("the client {user:?}: {why}"))?;
+            let hash = Hash::parse(&hash)
+                .map_err(|source| DynsecError::Hash { user: user.clone(), source })?;
             passwords.extend([user, ":", &hash.encode(), "\n"]);
-            let (name, username, client_id) =
-                (user.clone(), Some(user.clone()), client.clientid.clone());
-            credentials.push(Credential { name, username, client_id, ..Credential::default() });
+            credentials.push(Credential {
+                name: user.clone(),
+                username: Some(user.clone()),
+                client_id: client.clientid.clone(),
+                ..Credential::default()
+            });
         }
         let login = if credentials.iter().any(|credential| credential.client_id.is_some()) {
             self.plan.credentials = credentials;
-            Login::PasswordsAndIds(passwords_path.clone())
+            LoginMethod::PasswordsAndIds(passwords_path.clone())
         } else {
-            Login::Passwords(passwords_path.clone())
+            LoginMethod::Passwords(passwords_path.clone())
         };
-        let roles = serde_json::to_vec_pretty(&file).map_err(|error| error.to_string())?;
+        let roles = serde_json::to_vec_pretty(&file)?;
         self.plan.files.extend([(passwords_path, passwords.into()), (roles_path.clone(), roles)]);
-        Ok(Access { anonymous: false, login, acl: Some((roles_path, "dynamic_security")) })
+        Ok(ListenerAccess { anonymous: false, login, acl: Some((roles_path, "dynamic_security")) })
     }
 
-    fn check_rules(&mut self, file: &DynsecFile, version: Option<Version>) -> Result<(), String> {
-        let unsubscribing = "a client can always unsubscribe here";
+    fn check_rules(
+        &mut self,
+        file: &DynsecFile,
+        version: Option<MosquittoVersion>,
+    ) -> Result<(), DynsecError> {
         if !file.defaults.unsubscribe {
-            return Err(format!("{unsubscribing}; set defaultACLAccess.unsubscribe to true"));
+            return Err(DynsecError::UnsubscribeDeniedByDefault);
         }
-        let is_2_1 = version == Some(Version::V2_1);
-        let mut in_doubt = false;
+        let is_2_1 = version == Some(MosquittoVersion::V2_1);
+        let mut is_ambiguous = false;
         for role in &file.roles {
             let name = &role.rolename;
             for rule in &role.acls {
@@ -77,19 +111,16 @@ impl Work<'_> {
                     AclType::UnsubscribeLiteral | AclType::UnsubscribePattern
                 );
                 if is_unsubscribe && !rule.allow {
-                    return Err(format!("{unsubscribing}; remove that rule of the role {name:?}"));
+                    return Err(DynsecError::UnsubscribeDenied { role: name.clone() });
                 }
                 if !is_2_1 && rule.topic.split('/').any(|level| level == "%c" || level == "%u") {
-                    return Err(format!(
-                        "the role {name:?} has %c or %u, which only Mosquitto 2.1 replaces; \
-                         pass --mosquitto-version 2.1 if that is meant"
-                    ));
+                    return Err(DynsecError::Placeholder { role: name.clone() });
                 }
-                in_doubt |=
+                is_ambiguous |=
                     rule.acltype == AclType::SubscribePattern && rule.topic.starts_with(['#', '+']);
             }
         }
-        if in_doubt && version.is_none() {
+        if is_ambiguous && version.is_none() {
             let note = "a subscribePattern such as `#` does not allow $SYS or $share filters. \
                         In Mosquitto 2.0 it does: for that, pass --mosquitto-version 2.0";
             self.plan.notes.push(note.into());

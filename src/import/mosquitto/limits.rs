@@ -1,8 +1,8 @@
 //! Queue, in-flight and size limits, expiry and logging.
 
-use super::db::State;
-use super::{Version, Work};
-use crate::import::line::{Line, Section};
+use super::db::SavedState;
+use super::{MosquittoVersion, Translator};
+use crate::import::line::{ConfLine, Section};
 use crate::shard::LimitSettings;
 
 const INT_MAX: i64 = i32::MAX as i64;
@@ -13,23 +13,24 @@ const HEADER_BYTES: i64 = 512;
 const UNITS: [(char, u32); 6] =
     [('s', 1), ('h', 3600), ('d', 86_400), ('w', 604_800), ('m', 2_592_000), ('y', 31_536_000)];
 
-/// A limit's line, and its value unless that stands for no limit.
-fn limit<'a>(section: &'a Section, key: &str) -> (Option<&'a Line>, Option<i64>) {
+/// Returns a limit's line, and its value unless that means no limit.
+fn limit<'a>(section: &'a Section, key: &str) -> (Option<&'a ConfLine>, Option<i64>) {
     let line = section.get(key).inspect(|line| line.not_needed("it sets no limit"));
     (line, line.and_then(|line| line.number(-INT_MAX..=INT_MAX)).filter(|&number| number > 0))
 }
 
-impl Work<'_> {
-    /// Returns the longest that a session lasts, in seconds.
+impl Translator<'_> {
+    /// Translates the global limits, and returns the maximum session expiry in seconds.
     pub(super) fn limits(&mut self) -> Option<u32> {
-        let (global, document) = (&self.conf.global, &mut self.plan.document);
+        let global = &self.conf.global;
+        let document = &mut self.plan.document;
         // Mosquitto's own default limit is not carried over, since it drops what was acknowledged.
-        for (from, to, most) in
+        for (from, to, max) in
             [("max_queued_messages", "messages", COUNT_MAX), ("max_queued_bytes", "bytes", INT_MAX)]
         {
             if let (Some(line), Some(value)) = limit(global, from) {
                 let queue = document.table("queue");
-                queue.carry(to, value.min(most), line);
+                queue.carry(to, value.min(max), line);
                 let why = "As in Mosquitto. Without this line, a full queue refuses messages.";
                 queue.set("overflow", "drop_newest", why);
             }
@@ -65,12 +66,16 @@ impl Work<'_> {
     }
 
     fn packet_size(&mut self) {
-        let (global, limits) = (&self.conf.global, self.plan.document.table("limits"));
+        let global = &self.conf.global;
+        let limits = self.plan.document.table("limits");
         let (line, packet) = limit(global, "max_packet_size");
-        let usual =
-            self.version.map(|v| if v == Version::V2_1 { 2_000_000 } else { PACKET_BYTES_MAX });
-        let packet = packet.or(usual).map(|bytes| bytes.clamp(32, PACKET_BYTES_MAX));
-        packet.into_iter().for_each(|bytes| limits.carry_or_default("packet_bytes", bytes, line));
+        let default_value = self
+            .version
+            .map(|v| if v == MosquittoVersion::V2_1 { 2_000_000 } else { PACKET_BYTES_MAX });
+        let packet = packet.or(default_value).map(|bytes| bytes.clamp(32, PACKET_BYTES_MAX));
+        if let Some(bytes) = packet {
+            limits.carry_or_default("packet_bytes", bytes, line);
+        }
         match limit(global, "message_size_limit") {
             (Some(line), Some(payload)) => {
                 let bytes = (payload + HEADER_BYTES).min(PACKET_BYTES_MAX);
@@ -94,58 +99,53 @@ impl Work<'_> {
         }
     }
 
-    /// What Mosquitto sets for each listener, and batonmq for all of them.
+    /// Translates the limits that Mosquitto sets for each listener, and batonmq for all of them.
     pub(super) fn listener_limits(&mut self, listeners: &[&Section]) {
         let document = &mut self.plan.document;
         let each: Vec<_> = listeners.iter().map(|lines| limit(lines, "max_connections")).collect();
         let sum = each.iter().map(|&(_, count)| count).sum::<Option<i64>>();
         let (line, overall) = limit(&self.conf.global, "global_max_connections");
-        let most = sum.into_iter().chain(overall).min().map(|most| most.min(COUNT_MAX));
+        let max = sum.into_iter().chain(overall).min().map(|max| max.min(COUNT_MAX));
         let limited = each.iter().filter_map(|&(line, count)| count.and(line));
         for line in limited.clone().chain(overall.and(line)) {
-            most.into_iter()
-                .for_each(|most| document.table("limits").carry("connections", most, line));
+            if let Some(max) = max {
+                document.table("limits").carry("connections", max, line);
+            }
         }
         if listeners.len() > 1 {
-            limited.for_each(|line| {
-                line.unsupported("limits.connections is for all listeners together")
-            });
+            for line in limited {
+                line.unsupported("limits.connections is for all listeners together");
+            }
         }
 
         let lines = listeners.iter().filter_map(|lines| lines.get("max_topic_alias"));
         let aliases: Vec<_> =
             lines.filter_map(|line| Some((line, line.number(0..=65_535)?))).collect();
-        let most = aliases.iter().map(|&(_, count)| count).max().unwrap_or_default();
-        aliases
-            .iter()
-            .for_each(|(line, _)| document.table("mqtt").carry("topic_aliases", most, line));
+        let max = aliases.iter().map(|&(_, count)| count).max().unwrap_or_default();
+        for (line, _) in aliases {
+            document.table("mqtt").carry("topic_aliases", max, line);
+        }
     }
 
     /// Raises those of batonmq's own limits that the old state comes near.
-    pub(super) fn make_room(&mut self, state: &State) {
+    pub(super) fn raise_limits(&mut self, state: &SavedState) {
         let limits = LimitSettings::default();
-        let largest = state.largest();
+        let maxima = state.maxima();
         let needs = [
             (
                 "limits",
                 "retained_bytes",
-                largest.retained_bytes,
+                maxima.retained_bytes,
                 limits.retained_bytes.0,
                 usize::MAX,
             ),
-            ("limits", "subscriptions", largest.subscriptions, limits.subscriptions, 10_000_000),
-            ("limits", "topic_levels", largest.topic_levels, limits.topic_levels, 1024),
-            (
-                "limits",
-                "client_id_bytes",
-                largest.client_id_bytes,
-                limits.client_id_bytes.0,
-                16_384,
-            ),
+            ("limits", "subscriptions", maxima.subscriptions, limits.subscriptions, 10_000_000),
+            ("limits", "topic_levels", maxima.topic_levels, limits.topic_levels, 1024),
+            ("limits", "client_id_bytes", maxima.client_id_bytes, limits.client_id_bytes.0, 16_384),
         ];
-        for (table, key, used, usual, most) in needs {
-            let wanted = used.saturating_mul(2).min(most);
-            if wanted > usual {
+        for (table, key, used, default_value, max) in needs {
+            let wanted = used.saturating_mul(2).min(max);
+            if wanted > default_value {
                 let why = format!("Raised, since the old state has {used}.");
                 self.plan.document.table(table).set(key, wanted as i64, why);
             }
@@ -154,7 +154,9 @@ impl Work<'_> {
 
     pub(super) fn logging(&mut self) {
         const LEVELS: [&str; 5] = ["off", "error", "warn", "info", "debug"];
-        let (mut level, mut last, mut is_silent) = (0, None, None);
+        let mut level = 0;
+        let mut last = None;
+        let mut is_silent = None;
         for line in self.conf.global.all("log_type") {
             level = match line.word() {
                 "none" => 0,

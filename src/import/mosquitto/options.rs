@@ -1,13 +1,13 @@
-//! What each of Mosquitto's options belongs to, and the verdict on those that no setting uses.
+//! The scope of each of Mosquitto's options, and the status of those that map to no setting.
 
-use crate::import::line::{Line, Section, Verdict};
+use crate::import::line::{ConfLine, LineStatus, Section};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
     Global,
     DefaultListener,
     Listener,
-    /// A listener's with `per_listener_settings`, and otherwise global.
+    /// A listener's option with `per_listener_settings`, and otherwise global.
     Access,
     Bridge,
     Plugin,
@@ -22,19 +22,19 @@ const LISTENER: &str = "accept_protocol_versions bind_interface cafile capath ce
     proxy_protocol_v2_require_tls psk_hint require_certificate socket_domain tls_engine \
     tls_engine_kpass_sha1 tls_keyform tls_version use_identity_as_username \
     use_subject_as_username use_username_as_clientid websockets_origin";
-/// Besides those that start with `bridge_`.
+/// The bridge options that do not start with `bridge_`.
 const BRIDGE: &str = "address addresses cleansession clientid connection idle_timeout \
     keepalive_interval local_cleansession local_clientid local_password local_username \
     notification_topic notifications notifications_local_only password remote_clientid \
     remote_password remote_username restart_timeout round_robin start_type threshold topic \
     try_private username";
 
-/// The keys, the value at which they ask for nothing that batonmq lacks, and else the verdict.
-type Row = (&'static str, Option<&'static str>, Verdict, &'static str);
+/// The keys, the value at which batonmq behaves the same, and the status and note for any other value.
+type Row = (&'static str, Option<&'static str>, LineStatus, &'static str);
 
 #[rustfmt::skip]
-const REST: &[Row] = {
-    use Verdict::{NotNeeded, Refused, Unsupported};
+const UNMAPPED_OPTIONS: &[Row] = {
+    use LineStatus::{NotNeeded, Refused, Unsupported};
     &[
         ("psk_file psk_hint bridge_psk bridge_identity", None, Refused,
             "there is no TLS with pre-shared keys"),
@@ -106,32 +106,32 @@ const REST: &[Row] = {
 pub fn scope(key: &str) -> Scope {
     match key {
         "port" | "bind_address" => Scope::DefaultListener,
-        _ if lists(ACCESS, key) => Scope::Access,
-        _ if lists(LISTENER, key) => Scope::Listener,
-        _ if lists(BRIDGE, key) || key.starts_with("bridge_") => Scope::Bridge,
+        _ if is_listed(ACCESS, key) => Scope::Access,
+        _ if is_listed(LISTENER, key) => Scope::Listener,
+        _ if is_listed(BRIDGE, key) || key.starts_with("bridge_") => Scope::Bridge,
         "auth_plugin_deny_special_chars" => Scope::Plugin,
         _ if key.starts_with("auth_opt_") || key.starts_with("plugin_opt_") => Scope::Plugin,
         _ => Scope::Global,
     }
 }
 
-pub fn judge_rest(lines: &Section) {
-    for line in lines.0.iter().filter(|line| line.verdict().is_none()) {
-        match REST.iter().find(|row| lists(row.0, &line.key)) {
-            Some(&(_, Some(usual), ..)) if says(line, usual) => {
+pub fn classify_remaining(lines: &Section) {
+    for line in lines.0.iter().filter(|line| line.status().is_none()) {
+        match UNMAPPED_OPTIONS.iter().find(|row| is_listed(row.0, &line.key)) {
+            Some(&(_, Some(default_value), ..)) if has_value(line, default_value) => {
                 line.not_needed("batonmq does the same");
             }
-            Some(&(.., verdict, note)) => line.judge(verdict, note),
+            Some(&(.., status, note)) => line.set_status(status, note),
             None => line.refuse("Mosquitto 1.6 to 2.1 has no such option; it may restrict access"),
         }
     }
 }
 
-pub fn lists(keys: &str, key: &str) -> bool {
+pub fn is_listed(keys: &str, key: &str) -> bool {
     keys.split_ascii_whitespace().any(|listed| listed == key)
 }
 
-/// Mosquitto takes 0 and 1 for false and true.
-pub fn says(line: &Line, value: &str) -> bool {
+/// Returns whether the line has this value. As in Mosquitto, 0 and 1 mean false and true.
+pub fn has_value(line: &ConfLine, value: &str) -> bool {
     line.word() == value || matches!((line.word(), value), ("0", "false") | ("1", "true"))
 }

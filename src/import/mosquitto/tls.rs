@@ -1,8 +1,9 @@
 //! A listener's TLS options.
 
-use super::Work;
-use crate::import::document::Table;
-use crate::import::line::{Line, Section};
+use super::Translator;
+use crate::import::document::TomlTable;
+use crate::import::line::{ConfLine, Section};
+use crate::import::paths::PathError;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -13,9 +14,9 @@ use x509_cert::der::Decode;
 
 const PEM_LINE_BYTES: usize = 48;
 
-impl Work<'_> {
-    /// `None` for a listener without TLS.
-    pub(super) fn tls(&mut self, section: &Section) -> Option<Table> {
+impl Translator<'_> {
+    /// Returns a listener's TLS table, or `None` if it has no TLS.
+    pub(super) fn tls(&mut self, section: &Section) -> Option<TomlTable> {
         let [cafile, capath, crl, version] =
             ["cafile", "capath", "crlfile", "tls_version"].map(|key| section.get(key));
         let required = section.enabled("require_certificate");
@@ -32,11 +33,15 @@ impl Work<'_> {
                 return None;
             }
         };
-        version.inspect(|line| judge_version(line));
-        let mut table = Table::new("[listener.tls]");
+        if let Some(line) = version {
+            classify_tls_version(line);
+        }
+        let mut table = TomlTable::new("[listener.tls]");
         let paths = self.paths;
-        let carry = |table: &mut Table, key, line: &Line| {
-            paths.of(line).into_iter().for_each(|path| table.carry(key, path, line));
+        let carry = |table: &mut TomlTable, key, line: &ConfLine| {
+            if let Some(path) = paths.of(line) {
+                table.carry(key, path, line);
+            }
         };
         carry(&mut table, "cert", cert);
         carry(&mut table, "key", key);
@@ -48,15 +53,20 @@ impl Work<'_> {
         }
         let Some(required) = required else { return Some(table) };
         required.carried("clients need a certificate, and one of X.509 version 1 is refused");
-        crl.inspect(|line| carry(&mut table, "crl", line));
+        if let Some(line) = crl {
+            carry(&mut table, "crl", line);
+        }
         match (cafile, capath) {
             (None, None) => required.refuse("its listener has no cafile or capath"),
             (Some(line), None) => carry(&mut table, "client_ca", line),
             (_, Some(line)) => {
-                let path = self.target.beside(&format!("client-ca-{}.pem", self.plan.files.len()));
+                let path =
+                    self.target.sibling_path(&format!("client-ca-{}.pem", self.plan.files.len()));
                 let bundle = self.bundle(cafile, line).unwrap_or_default();
                 self.plan.files.push((path.clone(), bundle));
-                cafile.inspect(|line| line.carried(format!("it is copied to {path}")));
+                if let Some(cafile) = cafile {
+                    cafile.carried(format!("it is copied to {path}"));
+                }
                 table.carry("client_ca", path, line);
             }
         }
@@ -65,7 +75,7 @@ impl Work<'_> {
 
     /// OpenSSL sends the intermediate authorities that it finds in the `cafile`, and rustls only
     /// what its one file has. Returns such a file, if the `certfile` is not enough.
-    fn complete_chain(&mut self, cert: &Line, cafile: &Line) -> Option<String> {
+    fn complete_chain(&mut self, cert: &ConfLine, cafile: &ConfLine) -> Option<String> {
         let path = self.paths.of(cert)?;
         let own = fs::read(&path).ok()?;
         let authorities = fs::read(self.paths.resolve(&cafile.value).ok()?).ok()?;
@@ -76,7 +86,7 @@ impl Work<'_> {
         if fs::read(&full).is_ok_and(|full| full.len() > own.len() && full.starts_with(&own)) {
             return Some(full.display().to_string());
         }
-        let copy = self.target.beside(&format!("chain-{}.pem", self.plan.files.len()));
+        let copy = self.target.sibling_path(&format!("chain-{}.pem", self.plan.files.len()));
         self.plan.files.push((copy.clone(), [&own[..], b"\n", missing.as_bytes()].concat()));
         self.plan.notes.push(format!(
             "{copy} is {path} with the intermediate authorities of the cafile; renew it too"
@@ -84,10 +94,12 @@ impl Work<'_> {
         Some(copy)
     }
 
-    /// The authorities of both in one file.
-    fn bundle(&self, cafile: Option<&Line>, capath: &Line) -> Option<Vec<u8>> {
+    /// Returns the certificates of `cafile` and `capath` as one PEM bundle.
+    fn bundle(&self, cafile: Option<&ConfLine>, capath: &ConfLine) -> Option<Vec<u8>> {
         let folder = self.paths.of(capath)?;
-        let entries = capath.accept(fs::read_dir(&folder).map_err(|e| format!("{folder}: {e}")))?;
+        let entries = fs::read_dir(&folder)
+            .map_err(|source| PathError::Unreadable { path: folder.into(), source });
+        let entries = capath.accept(entries)?;
         let mut files: Vec<_> =
             entries.flatten().map(|entry| entry.path()).filter(|path| is_rehashed(path)).collect();
         files.sort();
@@ -97,7 +109,8 @@ impl Work<'_> {
         }
         let mut bundle = Vec::new();
         for file in files {
-            let read = fs::read(&file).map_err(|error| format!("{}: {error}", file.display()));
+            let read =
+                fs::read(&file).map_err(|source| PathError::Unreadable { path: file, source });
             bundle.extend(capath.accept(read)?);
             bundle.push(b'\n');
         }
@@ -105,13 +118,14 @@ impl Work<'_> {
     }
 }
 
-/// In PEM form, those that lead from a lone certificate up to a root.
+/// Returns, in PEM form, the intermediate certificates between a single certificate and a root.
 fn intermediates(own: &[u8], authorities: &[u8]) -> Option<String> {
     let parse = |pem| {
         let all = CertificateDer::pem_slice_iter(pem).flatten();
         all.filter_map(|der| Some((Certificate::from_der(&der).ok()?, der))).collect::<Vec<_>>()
     };
-    let (own, mut authorities) = (parse(own), parse(authorities));
+    let own = parse(own);
+    let mut authorities = parse(authorities);
     authorities
         .retain(|(each, _)| each.tbs_certificate().issuer() != each.tbs_certificate().subject());
     let [(mut last, _)] = <[_; 1]>::try_from(own).ok()?;
@@ -121,16 +135,17 @@ fn intermediates(own: &[u8], authorities: &[u8]) -> Option<String> {
     {
         let (next, der) = authorities.swap_remove(at);
         text.push_str("-----BEGIN CERTIFICATE-----\n");
-        der.chunks(PEM_LINE_BYTES)
-            .for_each(|line| text.extend([&*BASE64_STANDARD.encode(line), "\n"]));
+        for line in der.chunks(PEM_LINE_BYTES) {
+            text.extend([&*BASE64_STANDARD.encode(line), "\n"]);
+        }
         text.push_str("-----END CERTIFICATE-----\n");
         last = next;
     }
     Some(text).filter(|text| !text.is_empty())
 }
 
-/// For a listener or a bridge.
-pub fn judge_version(line: &Line) {
+/// Sets the status of a listener's or a bridge's TLS version line.
+pub fn classify_tls_version(line: &ConfLine) {
     match line.word() {
         "tlsv1.2" => line.not_needed("batonmq speaks TLS 1.2 and 1.3"),
         "tlsv1" | "tlsv1.1" => line.unsupported("a peer needs TLS 1.2 or 1.3"),
@@ -139,7 +154,7 @@ pub fn judge_version(line: &Line) {
     }
 }
 
-/// OpenSSL trusts only files that are named like `9d66eef0.0`.
+/// Returns whether a file is named like `9d66eef0.0`. OpenSSL trusts no others.
 fn is_rehashed(path: &Path) -> bool {
     let name = path.file_name().and_then(|name| name.to_str()?.split_once('.'));
     name.is_some_and(|(hash, number)| {

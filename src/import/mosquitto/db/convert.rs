@@ -1,7 +1,8 @@
-//! Writes the surveyed state as the records of a new log.
+//! Writes the scanned state as the records of a new log.
 
-use super::chunk::{Chunk, Claim, Step};
-use super::{Progress, Role, Session, State};
+use super::chunk::{Chunk, ClientMessage, DeliveryState};
+use super::error::{Corruption, DatabaseError};
+use super::{ProgressFn, SavedSession, SavedState, SessionRole};
 use crate::codec::QoS;
 use crate::model::{BRIDGE_ID_PREFIX, MessageBuf, MessageRef, StoredId};
 use crate::store::Seed;
@@ -13,7 +14,7 @@ use std::fmt::Write;
 use std::io;
 
 #[derive(Clone, Copy, Default)]
-pub struct Summary {
+pub struct ImportSummary {
     sessions: usize,
     subscriptions: usize,
     queued: usize,
@@ -21,93 +22,96 @@ pub struct Summary {
     retained: usize,
     ended_sessions: usize,
     expired_messages: usize,
-    bare_messages: usize,
+    messages_without_properties: usize,
     disallowed_messages: usize,
     disallowed_sessions: usize,
 }
 
-/// A session that goes on, with its id here, its expiry, and when its client left.
-struct Living<'a> {
-    session: &'a Session,
+/// A session that has not expired, with its new id, its expiry, and when its client disconnected.
+struct LiveSession<'a> {
+    session: &'a SavedSession,
     id: StoredId,
     expiry_s: u32,
     since_ms: u64,
 }
 
-/// Messages are numbered by their places, and all else follows them in the same lane.
-fn id_at(place: usize) -> StoredId {
-    StoredId::new(0, place as u64 + 1).expect("no file holds 2^52 chunks")
+/// Returns the id for an index. Messages take the first ids of lane 0, and all else follows them.
+fn stored_id(index: usize) -> StoredId {
+    StoredId::new(0, index as u64 + 1).expect("no file holds 2^52 chunks")
 }
 
-impl State {
-    pub fn write(&self, seed: &mut Seed, progress: Progress) -> Result<(), String> {
-        let failed =
-            |error: io::Error| format!("nothing was imported: cannot write the log: {error}");
-        let ids = (self.messages.len()..).map(id_at);
-        let mut living: Vec<_> =
-            self.sessions.iter().zip(ids).filter_map(|(s, id)| self.living(s, id)).collect();
-        let mut summary = Summary { sessions: living.len(), ..Summary::default() };
-        summary.ended_sessions = self.sessions.len() - living.len();
-        living.retain(|living| !living.session.client_id.contains(is_disallowed));
-        summary.disallowed_sessions = summary.sessions - living.len();
-        summary.sessions = living.len();
+impl SavedState {
+    pub fn write(&self, seed: &mut Seed, progress: ProgressFn) -> Result<(), DatabaseError> {
+        let failed = DatabaseError::WriteLog;
+        let ids = (self.messages.len()..).map(stored_id);
+        let mut live: Vec<_> =
+            self.sessions.iter().zip(ids).filter_map(|(s, id)| self.live(s, id)).collect();
+        let mut summary = ImportSummary { sessions: live.len(), ..ImportSummary::default() };
+        summary.ended_sessions = self.sessions.len() - live.len();
+        live.retain(|live| !live.session.client_id.contains(is_disallowed));
+        summary.disallowed_sessions = summary.sessions - live.len();
+        summary.sessions = live.len();
 
-        let mut is_claimed = vec![false; self.messages.len()];
+        let mut is_queued_somewhere = vec![false; self.messages.len()];
         let mut unreleased: HashMap<usize, Option<MessageBuf>> = HashMap::default();
-        for Living { session, .. } in &living {
-            session.outgoing.iter().for_each(|&(_, place)| is_claimed[place] = true);
+        for LiveSession { session, .. } in &live {
+            for &(_, index) in &session.outgoing {
+                is_queued_somewhere[index] = true;
+            }
             unreleased
-                .extend(session.incoming.iter().filter_map(|&(_, place)| Some((place?, None))));
+                .extend(session.incoming.iter().filter_map(|&(_, index)| Some((index?, None))));
         }
         let mut disallowed = HashSet::default();
-        let mut places = self.messages.iter().enumerate();
+        let mut message_indexes = self.messages.iter().enumerate();
         self.file.read(|offset, chunk| {
             progress(self.file.bytes + offset, 2 * self.file.bytes);
-            let Chunk::Message { mut body, is_bare, .. } = chunk else { return Ok(()) };
-            let next =
-                places.next().filter(|(_, stored)| stored.bytes as usize == body.encoded_bytes());
-            let (place, stored) =
-                next.ok_or_else(|| self.file.damage(offset, "it has changed meanwhile"))?;
+            let Chunk::Message { mut body, lost_properties, .. } = chunk else { return Ok(()) };
+            let next = message_indexes
+                .next()
+                .filter(|(_, stored)| stored.bytes as usize == body.encoded_bytes());
+            let (index, stored) = next.ok_or_else(|| {
+                self.file.damaged(offset, Corruption::Malformed("it has changed meanwhile"))
+            })?;
             if stored.expiry.has_passed(self.now_ms) {
                 summary.expired_messages += 1;
                 return Ok(());
             }
             if first_disallowed(body.topic.as_bytes()).is_some() {
                 summary.disallowed_messages += 1;
-                disallowed.insert(place);
+                disallowed.insert(index);
                 return Ok(());
             }
-            summary.bare_messages += usize::from(is_bare);
-            if let Some(slot) = unreleased.get_mut(&place) {
+            summary.messages_without_properties += usize::from(lost_properties);
+            if let Some(slot) = unreleased.get_mut(&index) {
                 *slot = Some(body.to_message());
             }
             let retained = stored.is_retained && self.keeps_retained && !body.payload.is_empty();
             summary.retained += usize::from(retained);
             body.retain |= retained;
-            if retained || is_claimed[place] {
-                let id = id_at(place);
+            if retained || is_queued_somewhere[index] {
+                let id = stored_id(index);
                 seed.put(Record::Message { id, routing: None, retained, body }).map_err(failed)?;
             }
             Ok(())
         })?;
 
-        let mut ids = (self.messages.len() + self.sessions.len()..).map(id_at);
-        for living in &living {
-            self.put_terms(living, seed, &mut summary).map_err(failed)?;
-            self.put_outgoing(living, &disallowed, seed, &mut summary).map_err(failed)?;
-            if living.session.role == Role::Bridge
+        let mut ids = (self.messages.len() + self.sessions.len()..).map(stored_id);
+        for live in &live {
+            self.put_session(live, seed, &mut summary).map_err(failed)?;
+            self.put_outgoing(live, &disallowed, seed, &mut summary).map_err(failed)?;
+            if live.session.role == SessionRole::Bridge
                 && let Some(id) = ids.next()
             {
-                put_memo(id, living.session, seed).map_err(failed)?;
+                put_bridge_state(id, live.session, seed).map_err(failed)?;
             }
-            for (&(packet_id, place), id) in living.session.incoming.iter().zip(&mut ids) {
-                let body = place.and_then(|place| unreleased.get_mut(&place)?.take());
-                body.iter()
-                    .try_for_each(|body| put_unreleased(id, body.view(), living.id, seed))
-                    .map_err(failed)?;
-                // A bridge's packet ids are those of its link, and not of its session here.
-                if living.session.role == Role::Client {
-                    seed.put(Record::Accepted { session: living.id, id: packet_id })
+            for (&(packet_id, index), id) in live.session.incoming.iter().zip(&mut ids) {
+                let body = index.and_then(|index| unreleased.get_mut(&index)?.take());
+                if let Some(body) = body {
+                    put_unreleased(id, body.view(), live.id, seed).map_err(failed)?;
+                }
+                // A bridge's packet ids are those of its remote connection, and not of its session here.
+                if live.session.role == SessionRole::Client {
+                    seed.put(Record::Accepted { session: live.id, id: packet_id })
                         .map_err(failed)?;
                 }
                 summary.in_flight += 1;
@@ -118,7 +122,7 @@ impl State {
         Ok(())
     }
 
-    /// What `write` has written, and what it has left out.
+    /// Returns the counts of what `write` has written, and what it has left out.
     pub fn summary(&self) -> String {
         let summary = self.summary.get();
         let mut text = format!("from {}:\n", crate::import::line::printable(&self.file.path));
@@ -133,7 +137,7 @@ impl State {
                 "left out: sessions that have ended, or are a bridge's",
                 false,
             ),
-            (self.stray_subscriptions, "left out: subscriptions without a session", false),
+            (self.orphan_subscriptions, "left out: subscriptions without a session", false),
             (summary.expired_messages, "left out: messages that have expired", false),
             (
                 summary.disallowed_messages,
@@ -146,7 +150,7 @@ impl State {
                 false,
             ),
             (
-                summary.bare_messages,
+                summary.messages_without_properties,
                 "messages lost their properties, since MQTT forbids one",
                 false,
             ),
@@ -157,11 +161,11 @@ impl State {
         text
     }
 
-    fn living<'a>(&self, session: &'a Session, id: StoredId) -> Option<Living<'a>> {
+    fn live<'a>(&self, session: &'a SavedSession, id: StoredId) -> Option<LiveSession<'a>> {
         let expiry_s = match session.role {
-            Role::Bridge => u32::MAX,
+            SessionRole::Bridge => u32::MAX,
             // No client could connect with such an id.
-            Role::Client if !session.client_id.starts_with(BRIDGE_ID_PREFIX) => {
+            SessionRole::Client if !session.client_id.starts_with(BRIDGE_ID_PREFIX) => {
                 session.expiry_s.min(self.expiry_max_s.unwrap_or(u32::MAX))
             }
             _ => return None,
@@ -171,14 +175,19 @@ impl State {
             _ if expiry_s == u32::MAX => self.now_ms,
             at_s => (at_s.saturating_sub(expiry_s.into()) * 1000).min(self.now_ms),
         };
-        let goes_on = since_ms + u64::from(expiry_s) * 1000 > self.now_ms;
-        goes_on.then_some(Living { session, id, expiry_s, since_ms })
+        let is_unexpired = since_ms + u64::from(expiry_s) * 1000 > self.now_ms;
+        is_unexpired.then_some(LiveSession { session, id, expiry_s, since_ms })
     }
 
-    fn put_terms(&self, living: &Living, seed: &mut Seed, summary: &mut Summary) -> io::Result<()> {
-        let Living { session, id, expiry_s, since_ms } = *living;
-        let application = session.role == Role::Bridge;
-        let owner = session.user.as_deref().filter(|_| self.names_are_proved && !application);
+    fn put_session(
+        &self,
+        live: &LiveSession,
+        seed: &mut Seed,
+        summary: &mut ImportSummary,
+    ) -> io::Result<()> {
+        let LiveSession { session, id, expiry_s, since_ms } = *live;
+        let application = session.role == SessionRole::Bridge;
+        let owner = session.user.as_deref().filter(|_| self.usernames_are_verified && !application);
         seed.put(Record::Session {
             id,
             client_id: &session.client_id,
@@ -191,64 +200,73 @@ impl State {
         // Recovery keeps them sorted, which is quick only if they come so.
         subscriptions.sort_by_key(|&(filter, _)| filter);
         summary.subscriptions += subscriptions.len();
-        subscriptions.into_iter().try_for_each(|&(ref filter, options)| {
+        for &(ref filter, options) in subscriptions {
             let filter = TopicFilter::trusted(filter);
-            seed.put(Record::Subscribe { session: id, filter, options, since: 0 })
-        })
+            seed.put(Record::Subscribe { session: id, filter, options, since: 0 })?;
+        }
+        Ok(())
     }
 
     fn put_outgoing(
         &self,
-        living: &Living,
+        live: &LiveSession,
         disallowed: &HashSet<usize>,
         seed: &mut Seed,
-        summary: &mut Summary,
+        summary: &mut ImportSummary,
     ) -> io::Result<()> {
-        let (session, is_client) = (living.id, living.session.role == Role::Client);
+        let session = live.id;
+        let is_client = live.session.role == SessionRole::Client;
         let mut taken = HashSet::default();
-        for &(claim, place) in &living.session.outgoing {
-            let is_flight = is_client && claim.step != Step::Queued && claim.qos > QoS::AtMostOnce;
-            let entry = || Cow::Owned(self.entry(claim, place));
-            let record =
-                match (claim.packet_id.filter(|&id| is_flight && taken.insert(id)), claim.step) {
-                    (Some(id), Step::Received) => Record::Received { session, id },
-                    (None, Step::Received) => continue,
-                    _ if disallowed.contains(&place) => continue,
-                    _ if self.messages[place].expiry.has_passed(self.now_ms) => continue,
-                    (Some(id), _) => {
-                        Record::Inflight { session, id, routed: false, entry: entry() }
-                    }
-                    (None, _) => Record::PushBack { owner: session, routed: false, entry: entry() },
-                };
-            let is_queued = matches!(record, Record::PushBack { .. });
-            *if is_queued { &mut summary.queued } else { &mut summary.in_flight } += 1;
+        for &(client_message, index) in &live.session.outgoing {
+            let is_inflight = is_client
+                && client_message.delivery != DeliveryState::Queued
+                && client_message.qos > QoS::AtMostOnce;
+            let entry = || Cow::Owned(self.entry(client_message, index));
+            let record = match (
+                client_message.packet_id.filter(|&id| is_inflight && taken.insert(id)),
+                client_message.delivery,
+            ) {
+                (Some(id), DeliveryState::Received) => Record::Received { session, id },
+                (None, DeliveryState::Received) => continue,
+                _ if disallowed.contains(&index) => continue,
+                _ if self.messages[index].expiry.has_passed(self.now_ms) => continue,
+                (Some(id), _) => Record::Inflight { session, id, routed: false, entry: entry() },
+                (None, _) => Record::PushBack { owner: session, routed: false, entry: entry() },
+            };
+            if matches!(record, Record::PushBack { .. }) {
+                summary.queued += 1;
+            } else {
+                summary.in_flight += 1;
+            }
             seed.put(record)?;
         }
         Ok(())
     }
 
-    fn entry(&self, claim: Claim, place: usize) -> QueueEntry {
+    fn entry(&self, client_message: ClientMessage, index: usize) -> QueueEntry {
         QueueEntry {
-            stored: Some(id_at(place)),
-            bytes: self.messages[place].bytes,
+            stored: Some(stored_id(index)),
+            bytes: self.messages[index].bytes,
             queued_at_s: (self.now_ms / 1000) as u32,
-            expiry: self.messages[place].expiry,
-            qos: claim.qos,
-            retain: claim.retain,
-            extras: EntryExtras::boxed(claim.subscription_id.as_slice(), None),
+            expiry: self.messages[index].expiry,
+            qos: client_message.qos,
+            retain: client_message.retain,
+            extras: EntryExtras::boxed(client_message.subscription_id.as_slice(), None),
         }
     }
 }
 
-/// A bridge unsubscribes only from what its memo names, and its settings may be edited before the
-/// first start.
-fn put_memo(id: StoredId, bridge: &Session, seed: &mut Seed) -> io::Result<()> {
+/// Writes a bridge's saved state. A bridge unsubscribes only from the filters in that state, and its
+/// settings may be edited before the first start.
+fn put_bridge_state(id: StoredId, bridge: &SavedSession, seed: &mut Seed) -> io::Result<()> {
     let filters: Vec<_> = bridge.subscriptions.iter().map(|(filter, _)| filter.as_str()).collect();
-    let memo = serde_json::json!({ "local": filters }).to_string();
+    let bridge_state = serde_json::json!({ "local": filters }).to_string();
     // A name that makes no topic fails the check of the settings.
     let Ok(topic) = TopicName::new(bridge.client_id.as_bytes()) else { return Ok(()) };
-    let body =
-        MessageRef { retain: true, ..MessageRef::new(topic, memo.as_bytes(), QoS::AtLeastOnce) };
+    let body = MessageRef {
+        retain: true,
+        ..MessageRef::new(topic, bridge_state.as_bytes(), QoS::AtLeastOnce)
+    };
     seed.put(Record::Message { id, routing: None, retained: true, body })
 }
 

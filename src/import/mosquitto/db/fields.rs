@@ -1,11 +1,13 @@
-pub type Decoded<T> = Result<T, String>;
+use super::error::Corruption::{self, Malformed};
 
-/// What is left of a chunk.
+pub type Decoded<T> = Result<T, Corruption>;
+
+/// The unread part of a chunk.
 pub struct Fields<'a>(pub &'a [u8]);
 
 impl<'a> Fields<'a> {
     pub fn take(&mut self, bytes: usize) -> Decoded<&'a [u8]> {
-        self.0.split_off(..bytes).ok_or_else(|| "a chunk is shorter than its fields".into())
+        self.0.split_off(..bytes).ok_or(Malformed("a chunk is shorter than its fields"))
     }
 
     pub fn array<const N: usize>(&mut self) -> Decoded<[u8; N]> {
@@ -17,18 +19,18 @@ impl<'a> Fields<'a> {
         self.array().map(u32::from_be_bytes)
     }
 
-    /// 16-bit numbers.
+    /// Reads `N` big-endian 16-bit numbers.
     pub fn lengths<const N: usize>(&mut self) -> Decoded<[usize; N]> {
         let bytes = self.take(2 * N)?;
         Ok(std::array::from_fn(|at| u16::from_be_bytes([bytes[2 * at], bytes[2 * at + 1]]).into()))
     }
 
-    /// It is only compared, so its byte order does not matter.
+    /// Reads a message id. It is only compared, so its byte order does not matter.
     pub fn id(&mut self) -> Decoded<u64> {
         self.array().map(u64::from_le_bytes)
     }
 
-    /// Seconds since 1970, which fit 35 bits in only one of the two byte orders.
+    /// Reads seconds since 1970, which fit 35 bits in only one of the two byte orders.
     pub fn time(&mut self) -> Decoded<Option<u64>> {
         let bytes = self.array()?;
         Ok([u64::from_le_bytes(bytes), u64::from_be_bytes(bytes)]
@@ -38,6 +40,6 @@ impl<'a> Fields<'a> {
 
     pub fn text(&mut self, bytes: usize) -> Decoded<&'a str> {
         let text = str::from_utf8(self.take(bytes)?).ok().filter(|text| !text.contains('\0'));
-        text.ok_or_else(|| "a client id, user name or filter is not UTF-8".into())
+        text.ok_or(Malformed("a client id, user name or filter is not UTF-8"))
     }
 }
