@@ -11,14 +11,14 @@ const UNANSWERED_MAX: usize = 256;
 /// How many clients close between two polls of the probe, the client that measures stalls.
 const CLOSES_PER_TURN: usize = 64;
 
-pub struct Idle {
+pub struct IdleBench {
     pub clients: u32,
     /// Whether all subscribe to the same filter. Otherwise each has its own.
     pub one_filter: bool,
     pub length: Duration,
 }
 
-impl Idle {
+impl IdleBench {
     pub fn run(&self, run: &BenchRun) -> BenchResult<BenchReport> {
         let mut report = BenchReport::default();
         let clients = self.clients as usize;

@@ -21,13 +21,13 @@ mod storm;
 mod target;
 
 pub use error::BenchError;
-pub use flow::{Backlog, Flow, Messages, Shape};
-pub use idle::Idle;
+pub use flow::{BacklogBench, FlowBench, Shape, TrafficSpec};
+pub use idle::IdleBench;
 pub use meter::ProcessMeter;
 pub use payload::PAYLOAD_BYTES_MIN;
 pub use report::BenchReport;
-pub use retained::Retained;
-pub use storm::Storm;
+pub use retained::RetainedBench;
+pub use storm::StormBench;
 pub use target::{BenchTarget, DialOptions};
 
 use error::BenchResult;

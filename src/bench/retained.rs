@@ -13,7 +13,7 @@ const WRITER: usize = 0;
 const READER: usize = 1;
 const UNACKNOWLEDGED_MAX: u64 = 4096;
 
-pub struct Retained {
+pub struct RetainedBench {
     pub topics: u32,
     pub payload_bytes: u32,
 }
@@ -35,7 +35,7 @@ struct ReadChecker {
     missing: usize,
 }
 
-impl Retained {
+impl RetainedBench {
     pub fn run(&self, run: &BenchRun) -> BenchResult<BenchReport> {
         let mut report = BenchReport::default();
         let mut load = self.fill(run, &mut report)?;

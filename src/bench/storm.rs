@@ -18,7 +18,7 @@ const OPENS_PER_STEP: usize = 4;
 const ONLINE: u64 = 1;
 const OFFLINE: u64 = 0;
 
-pub struct Storm {
+pub struct StormBench {
     pub client_ids: u32,
     /// Takeovers a second. `None` means as fast as the broker allows.
     pub per_s: Option<u32>,
@@ -57,7 +57,7 @@ struct IdStatus {
     last_will: Option<u64>,
 }
 
-impl Storm {
+impl StormBench {
     pub fn run(&self, run: &BenchRun) -> BenchResult<BenchReport> {
         let mut load = self.start(run)?;
         let mut report = BenchReport::default();

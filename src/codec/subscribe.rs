@@ -57,7 +57,7 @@ impl SubscriptionOptions {
     }
 }
 
-type Request<'a> = (TopicFilter<'a>, SubscriptionOptions, RetainHandling);
+type FilterRequest<'a> = (TopicFilter<'a>, SubscriptionOptions, RetainHandling);
 
 impl<'a> Subscribe<'a> {
     pub(super) fn decode(mut reader: Reader<'a>, version: Version) -> Result<Self, DecodeError> {
@@ -73,12 +73,12 @@ impl<'a> Subscribe<'a> {
         Ok(subscribe)
     }
 
-    pub fn requests(self) -> impl Iterator<Item = Request<'a>> {
+    pub fn requests(self) -> impl Iterator<Item = FilterRequest<'a>> {
         let mut list = self.list;
         iter::from_fn(move || self.read_request(&mut list).ok())
     }
 
-    fn read_request(self, reader: &mut Reader<'a>) -> Result<Request<'a>, DecodeError> {
+    fn read_request(self, reader: &mut Reader<'a>) -> Result<FilterRequest<'a>, DecodeError> {
         let filter = read_filter(reader)?;
         let bits = reader.byte()?;
         let reserved = if self.version == Version::V5 { 0xc0 } else { 0xfc };

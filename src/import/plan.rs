@@ -2,7 +2,7 @@
 
 use super::document::{TomlDocument, comment};
 use super::line::{LineStatus, Section, printable};
-use super::mosquitto::SavedState;
+use super::mosquitto::MosquittoState;
 use crate::access::credentials::Credential;
 use std::fmt::Write;
 
@@ -18,7 +18,7 @@ pub struct ImportPlan {
     /// Files that the configuration names and the import has to create, by path.
     pub(super) files: Vec<(String, Vec<u8>)>,
     pub(super) credentials: Vec<Credential>,
-    pub(super) state: Option<SavedState>,
+    pub(super) state: Option<MosquittoState>,
 }
 
 /// The configuration has lines that cannot be imported safely.
@@ -61,7 +61,7 @@ impl ImportPlan {
 
     /// Returns the counts of what was imported from the old state, once the plan is written.
     pub fn summary(&self) -> String {
-        self.state.as_ref().map(SavedState::summary).unwrap_or_default()
+        self.state.as_ref().map(MosquittoState::summary).unwrap_or_default()
     }
 
     pub(super) fn is_refused(&self) -> bool {

@@ -18,11 +18,11 @@ pub struct FilterMap<V> {
     /// a key.
     exact: HashTable<u32>,
     values: Slab<(Arc<str>, V)>,
-    nodes: Slab<Node<V>>,
+    nodes: Slab<FilterNode<V>>,
     edges: HashTable<u32>,
 }
 
-struct Node<V> {
+struct FilterNode<V> {
     level: Box<[u8]>,
     parent: u32,
     plus: u32,
@@ -31,7 +31,7 @@ struct Node<V> {
     value: Option<V>,
 }
 
-impl<V> Node<V> {
+impl<V> FilterNode<V> {
     fn new(parent: u32, level: &[u8]) -> Self {
         Self {
             level: level.into(),
@@ -54,7 +54,7 @@ impl<V> Node<V> {
 impl<V> Default for FilterMap<V> {
     fn default() -> Self {
         let mut nodes = Slab::new();
-        nodes.insert(Node::new(ROOT, b""));
+        nodes.insert(FilterNode::new(ROOT, b""));
         Self {
             hasher: RandomState::new(),
             exact: HashTable::new(),
@@ -182,7 +182,7 @@ impl<V> FilterMap<V> {
 
         let mut moved = HashMap::default();
         self.nodes.compact(|_, from, to| moved.insert(from as u32, to as u32).is_none());
-        for (_, Node { parent, plus, hash, .. }) in &mut self.nodes {
+        for (_, FilterNode { parent, plus, hash, .. }) in &mut self.nodes {
             for key in [parent, plus, hash] {
                 *key = *moved.get(key).unwrap_or(key);
             }
@@ -239,7 +239,8 @@ impl<V> FilterMap<V> {
 
     fn add_child(&mut self, parent: u32, level: &[u8]) -> u32 {
         let is_wildcard = matches!(level, b"+" | b"#");
-        let child = self.nodes.insert(Node::new(parent, if is_wildcard { b"" } else { level }));
+        let child =
+            self.nodes.insert(FilterNode::new(parent, if is_wildcard { b"" } else { level }));
         let child = child as u32;
         let node = &mut self.nodes[parent as usize];
         match level {

@@ -1,6 +1,6 @@
 //! Counts what a flow has sent, and checks what its subscribers receive.
 
-use super::Messages;
+use super::TrafficSpec;
 use super::sequence::SequenceChecker;
 use super::topics::Topics;
 use crate::bench::event::{PoolEvent, ReceivedMessage};
@@ -20,7 +20,7 @@ pub struct FlowChecker {
     pub payloads: PayloadCodec,
     /// The expected QoS, or `None` if a bridge may lower it.
     qos: Option<QoS>,
-    pub publishers: Vec<Publisher>,
+    pub publishers: Vec<PublisherState>,
     /// The publishers that may be able to send more.
     pub ready: Vec<u32>,
     pub sent: u64,
@@ -28,13 +28,13 @@ pub struct FlowChecker {
 }
 
 #[derive(Clone, Default)]
-pub struct Publisher {
+pub struct PublisherState {
     pub sent: u64,
     pub is_ready: bool,
 }
 
 impl FlowChecker {
-    pub fn new(run: &BenchRun, messages: &Messages) -> Self {
+    pub fn new(run: &BenchRun, messages: &TrafficSpec) -> Self {
         let publishers = messages.shape.publishers();
         Self {
             sequences: SequenceChecker::new(messages.shape),
@@ -43,7 +43,7 @@ impl FlowChecker {
             measured_from_ns: 0,
             payloads: PayloadCodec::new(run.nonce, messages.payload_bytes),
             qos: messages.subscribe_at.is_none().then_some(messages.qos),
-            publishers: vec![Publisher::default(); publishers as usize],
+            publishers: vec![PublisherState::default(); publishers as usize],
             ready: Vec::new(),
             sent: 0,
             unacknowledged: 0,

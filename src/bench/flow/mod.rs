@@ -7,10 +7,10 @@ mod topics;
 mod traffic;
 
 pub use sequence::{SequenceError, Shape};
-pub use traffic::Messages;
+pub use traffic::TrafficSpec;
 
 use super::filters::{Churn, StaticFilters};
-use super::{BackgroundLoad, BenchReport, BenchResult, BenchRun, Retained, Storm};
+use super::{BackgroundLoad, BenchReport, BenchResult, BenchRun, RetainedBench, StormBench};
 use schedule::Schedule;
 use std::time::{Duration, Instant};
 use traffic::{SendLimit, Traffic};
@@ -18,8 +18,8 @@ use traffic::{SendLimit, Traffic};
 const STORM_CLIENT_IDS: u32 = 100;
 
 /// Traffic for a set time.
-pub struct Flow {
-    pub messages: Messages,
+pub struct FlowBench {
+    pub messages: TrafficSpec,
     /// How many messages of each publisher may be in flight, if there is no `rate`.
     pub window: u32,
     /// Messages a second, of all publishers together.
@@ -36,14 +36,14 @@ pub struct Flow {
 }
 
 /// Messages that are queued for offline subscribers, and delivered when those reconnect.
-pub struct Backlog {
-    pub messages: Messages,
+pub struct BacklogBench {
+    pub messages: TrafficSpec,
     /// The number of messages. It is rounded up, so that all publishers send equally many.
     pub count: u32,
     pub window: u32,
 }
 
-impl Flow {
+impl FlowBench {
     pub fn run(&self, run: &BenchRun) -> BenchResult<BenchReport> {
         let mut report = BenchReport::default();
         let mut background_report = BenchReport::default();
@@ -112,12 +112,15 @@ impl Flow {
             )?));
         }
         if let Some(topics) = self.retained_topics {
-            let retained = Retained { topics, payload_bytes: self.messages.payload_bytes };
+            let retained = RetainedBench { topics, payload_bytes: self.messages.payload_bytes };
             background_loads.push(Box::new(retained.fill(run, report)?));
         }
         if let Some(per_s) = self.takeovers_per_s {
-            let storm =
-                Storm { client_ids: STORM_CLIENT_IDS, per_s: Some(per_s), length: self.length };
+            let storm = StormBench {
+                client_ids: STORM_CLIENT_IDS,
+                per_s: Some(per_s),
+                length: self.length,
+            };
             background_loads.push(Box::new(storm.start(run)?));
         }
         if let Some(per_s) = self.filter_changes_per_s {
@@ -127,7 +130,7 @@ impl Flow {
     }
 }
 
-impl Backlog {
+impl BacklogBench {
     pub fn run(&self, run: &BenchRun) -> BenchResult<BenchReport> {
         let mut traffic = Traffic::connect(run, &self.messages)?;
         traffic.disconnect_subscribers()?;

@@ -42,9 +42,11 @@ impl Topics {
     /// Returns a generator of distinct wildcard filters. A broker can only tell at their last levels
     /// that they match none of the flow's topics.
     pub fn near_misses(&self) -> impl Fn(u32) -> String + use<> {
-        let (root, publishers) = (self.root.clone(), self.publishers);
+        let root = self.root.clone();
+        let publishers = self.publishers;
         move |number| {
-            let (publisher, key) = (number % publishers, number / publishers);
+            let publisher = number % publishers;
+            let key = number / publishers;
             match (publisher + key) % 4 {
                 0 => format!("{root}/+/{key:06x}/{publisher:06x}/#"),
                 1 => format!("{root}/{publisher:06x}/{key:06x}/x/#"),

@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 /// Who sends what to whom.
-pub struct Messages {
+pub struct TrafficSpec {
     pub shape: Shape,
     pub qos: QoS,
     pub payload_bytes: u32,
@@ -40,7 +40,7 @@ pub enum SendLimit {
 
 pub struct Traffic<'a> {
     run: &'a BenchRun,
-    messages: &'a Messages,
+    messages: &'a TrafficSpec,
     pool: ClientPool<'a>,
     pub limit: SendLimit,
     pub checker: FlowChecker,
@@ -48,7 +48,7 @@ pub struct Traffic<'a> {
 
 impl<'a> Traffic<'a> {
     /// Connects the publishers and the subscribers, and subscribes.
-    pub fn connect(run: &'a BenchRun, messages: &'a Messages) -> BenchResult<Self> {
+    pub fn connect(run: &'a BenchRun, messages: &'a TrafficSpec) -> BenchResult<Self> {
         let publishers = messages.shape.publishers();
         let checker = FlowChecker::new(run, messages);
         let mut traffic =

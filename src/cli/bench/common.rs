@@ -19,7 +19,7 @@ const SOURCES_MAX: usize = 4096;
 
 #[derive(Args)]
 #[command(next_help_heading = "Options of every load")]
-pub struct Flags {
+pub struct BenchFlags {
     /// The broker's URL, with the scheme mqtt, mqtts, ws or wss
     #[arg(long, global = true, default_value = "mqtt://127.0.0.1:1883")]
     url: String,
@@ -61,7 +61,7 @@ pub struct Flags {
     pub json: bool,
 }
 
-impl Flags {
+impl BenchFlags {
     pub fn run(&self) -> Result<BenchRun, BenchCommandError> {
         let nonce = fastrand::u32(..);
         Ok(BenchRun {

@@ -1,7 +1,7 @@
 //! The flags of `bench flow` and `bench backlog`.
 
 use super::{BenchCommandError, common, count, payload_bytes, positive_seconds, rate, seconds};
-use crate::bench::{Backlog, COUNT_MAX, Flow, Messages, Shape};
+use crate::bench::{BacklogBench, COUNT_MAX, FlowBench, Shape, TrafficSpec};
 use crate::codec::QoS;
 use clap::{Args, ValueEnum, value_parser};
 use std::time::Duration;
@@ -88,8 +88,8 @@ enum ShapeName {
 }
 
 impl FlowFlags {
-    pub fn flow(self, common: &common::Flags) -> Result<Flow, BenchCommandError> {
-        Ok(Flow {
+    pub fn flow(self, common: &common::BenchFlags) -> Result<FlowBench, BenchCommandError> {
+        Ok(FlowBench {
             messages: self.messages.messages(common, QoS::AtMostOnce, self.persistent)?,
             window: self.messages.window,
             rate: self.rate,
@@ -105,23 +105,23 @@ impl FlowFlags {
 }
 
 impl BacklogFlags {
-    pub fn backlog(self, common: &common::Flags) -> Result<Backlog, BenchCommandError> {
+    pub fn backlog(self, common: &common::BenchFlags) -> Result<BacklogBench, BenchCommandError> {
         let messages = self.shape.messages(common, QoS::AtLeastOnce, true)?;
         if messages.qos == QoS::AtMostOnce {
             return Err(BenchCommandError::BacklogAtQos0);
         }
-        Ok(Backlog { messages, count: self.messages, window: self.shape.window })
+        Ok(BacklogBench { messages, count: self.messages, window: self.shape.window })
     }
 }
 
 impl MessageFlags {
     fn messages(
         &self,
-        common: &common::Flags,
+        common: &common::BenchFlags,
         default_qos: QoS,
         persistent: bool,
-    ) -> Result<Messages, BenchCommandError> {
-        Ok(Messages {
+    ) -> Result<TrafficSpec, BenchCommandError> {
+        Ok(TrafficSpec {
             shape: self.shape()?,
             qos: self.qos.and_then(QoS::from_bits).unwrap_or(default_qos),
             payload_bytes: self.payload,

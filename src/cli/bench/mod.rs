@@ -3,7 +3,9 @@
 mod common;
 mod flow;
 
-use crate::bench::{BenchError, COUNT_MAX, Idle, PAYLOAD_BYTES_MIN, Retained, Storm};
+use crate::bench::{
+    BenchError, COUNT_MAX, IdleBench, PAYLOAD_BYTES_MIN, RetainedBench, StormBench,
+};
 use clap::builder::RangedI64ValueParser;
 use clap::{Args, Subcommand, value_parser};
 use std::io::{self, Write};
@@ -16,13 +18,13 @@ const SECONDS_MAX: f64 = 1e6;
 #[derive(Args)]
 pub struct Arguments {
     #[command(subcommand)]
-    load: Load,
+    load: LoadCommand,
     #[command(flatten)]
-    common: common::Flags,
+    common: common::BenchFlags,
 }
 
 #[derive(Subcommand)]
-enum Load {
+enum LoadCommand {
     /// Send messages as fast as possible, or at a fixed rate
     Flow(flow::FlowFlags),
     /// Queue messages for offline subscribers, then reconnect them
@@ -91,15 +93,17 @@ enum SecondsError {
 pub fn run(Arguments { load, common }: Arguments) -> Result<ExitCode, BenchCommandError> {
     let run = common.run()?;
     let report = match load {
-        Load::Flow(flags) => flags.flow(&common)?.run(&run),
-        Load::Backlog(flags) => flags.backlog(&common)?.run(&run),
-        Load::Idle { clients, one_filter, seconds } => {
-            Idle { clients, one_filter, length: seconds }.run(&run)
+        LoadCommand::Flow(flags) => flags.flow(&common)?.run(&run),
+        LoadCommand::Backlog(flags) => flags.backlog(&common)?.run(&run),
+        LoadCommand::Idle { clients, one_filter, seconds } => {
+            IdleBench { clients, one_filter, length: seconds }.run(&run)
         }
-        Load::Storm { clients, rate, seconds } => {
-            Storm { client_ids: clients, per_s: rate, length: seconds }.run(&run)
+        LoadCommand::Storm { clients, rate, seconds } => {
+            StormBench { client_ids: clients, per_s: rate, length: seconds }.run(&run)
         }
-        Load::Retained { topics, payload } => Retained { topics, payload_bytes: payload }.run(&run),
+        LoadCommand::Retained { topics, payload } => {
+            RetainedBench { topics, payload_bytes: payload }.run(&run)
+        }
     }?;
     let text = if common.json { format!("{}\n", report.json()) } else { report.to_string() };
     io::stdout().write_all(text.as_bytes()).map_err(BenchCommandError::Stdout)?;

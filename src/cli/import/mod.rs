@@ -15,7 +15,7 @@ pub enum Command {
     /// Translate a mosquitto.conf, and load its mosquitto.db into --data-dir
     Mosquitto {
         #[command(flatten)]
-        common: Common,
+        common: ImportFlags,
         /// The Mosquitto version that the file is for [default: the strictest, where they differ on
         /// access]
         #[arg(long, value_name = "VERSION")]
@@ -27,7 +27,7 @@ pub enum Command {
     /// Translate a moquette.conf
     Moquette {
         #[command(flatten)]
-        common: Common,
+        common: ImportFlags,
         /// The base folder of relative paths, like moquette.path [default: the folder that holds
         /// config/CONF, or else the working directory]
         #[arg(long, value_name = "DIR")]
@@ -39,7 +39,7 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Common {
+pub struct ImportFlags {
     /// The old broker's configuration file
     conf: PathBuf,
     /// The configuration file to write, which must not exist

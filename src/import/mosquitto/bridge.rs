@@ -1,7 +1,7 @@
 //! A `connection` with its lines, as a `[[bridge]]` in which every default of Mosquitto's is spelled out.
 
 use super::Translator;
-use super::db::SavedState;
+use super::db::MosquittoState;
 use super::tls::classify_tls_version;
 use crate::codec::QoS;
 use crate::import::document::TomlTable;
@@ -118,7 +118,7 @@ impl<'a> Translator<'a> {
 
 impl ImportedBridge<'_> {
     /// Assigns the local session of Mosquitto's bridge, with its queue, to this bridge.
-    pub fn adopt_session(&mut self, state: &mut SavedState) {
+    pub fn adopt_session(&mut self, state: &mut MosquittoState) {
         let local = self.lines.get("local_clientid").map(|line| line.value.clone());
         if local.is_none() && self.lines.any(&CLIENT_ID).is_none() {
             // The id has the name of Mosquitto's host, which in a container is not ours.

@@ -1,6 +1,6 @@
 //! Queue, in-flight and size limits, expiry and logging.
 
-use super::db::SavedState;
+use super::db::MosquittoState;
 use super::{MosquittoVersion, Translator};
 use crate::import::line::{ConfLine, Section};
 use crate::shard::LimitSettings;
@@ -128,7 +128,7 @@ impl Translator<'_> {
     }
 
     /// Raises those of batonmq's own limits that the old state comes near.
-    pub(super) fn raise_limits(&mut self, state: &SavedState) {
+    pub(super) fn raise_limits(&mut self, state: &MosquittoState) {
         let limits = LimitSettings::default();
         let maxima = state.maxima();
         let needs = [

@@ -10,7 +10,7 @@ mod listeners;
 mod options;
 mod tls;
 
-pub use db::{DatabaseError, ProgressFn, SavedState};
+pub use db::{DatabaseError, MosquittoState, ProgressFn};
 
 use super::listener::{self, LoginMethod};
 use super::{ImportError, ImportPlan, ImportTarget, Paths};
@@ -72,7 +72,7 @@ pub fn plan(
 
     // Reading a large file takes a while, and a refused line would make it pointless.
     if let Some(path) = database.filter(|_| !translator.plan.is_refused()) {
-        let mut state = SavedState::scan(&path, progress)?;
+        let mut state = MosquittoState::scan(&path, progress)?;
         state.expiry_max_s = expiry_max_s;
         state.keeps_retained = !source.is_trial;
         state.usernames_are_verified =

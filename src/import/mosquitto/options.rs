@@ -30,10 +30,10 @@ const BRIDGE: &str = "address addresses cleansession clientid connection idle_ti
     try_private username";
 
 /// The keys, the value at which batonmq behaves the same, and the status and note for any other value.
-type Row = (&'static str, Option<&'static str>, LineStatus, &'static str);
+type UnmappedOption = (&'static str, Option<&'static str>, LineStatus, &'static str);
 
 #[rustfmt::skip]
-const UNMAPPED_OPTIONS: &[Row] = {
+const UNMAPPED_OPTIONS: &[UnmappedOption] = {
     use LineStatus::{NotNeeded, Refused, Unsupported};
     &[
         ("psk_file psk_hint bridge_psk bridge_identity", None, Refused,

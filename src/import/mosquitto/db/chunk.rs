@@ -2,7 +2,7 @@
 //! padding and the byte order of its 64-bit fields are those of the machine. The rest is big-endian.
 
 use super::error::Corruption::{self, Malformed};
-use super::fields::{Decoded, Fields};
+use super::fields::{ChunkReader, Decoded};
 use crate::codec::{
     DecodeError, Frame, Packet, PacketId, QoS, SubscriptionOptions, Version, put_varint,
 };
@@ -54,7 +54,7 @@ pub struct ClientChunk<'a> {
 
 /// A message that is queued or in flight in one session.
 #[derive(Clone, Copy)]
-pub struct ClientChunkMessage {
+pub struct ClientMessage {
     pub message: u64,
     pub packet_id: Option<PacketId>,
     pub subscription_id: Option<NonZeroU32>,
@@ -97,7 +97,7 @@ impl<'a> Chunk<'a> {
         bytes: &'a [u8],
         scratch: &'a mut Scratch,
     ) -> Decoded<Self> {
-        let fields = &mut Fields(bytes);
+        let fields = &mut ChunkReader(bytes);
         let chunk = match kind {
             SETTINGS => match std::mem::take(&mut fields.0) {
                 [_, _, _, _, _, _, _, _, _, 8, padding @ ..] if padding.len() <= 6 => {
@@ -125,7 +125,7 @@ impl ClientMessage {
     }
 }
 
-fn message<'a>(fields: &mut Fields<'a>, scratch: &'a mut Scratch) -> Decoded<Chunk<'a>> {
+fn message<'a>(fields: &mut ChunkReader<'a>, scratch: &'a mut Scratch) -> Decoded<Chunk<'a>> {
     let id = fields.id()?;
     let expires_at_s = fields.time()?.ok_or(Malformed("a message's expiry is no time"))?;
     let payload_bytes = fields.u32()? as usize;
@@ -167,7 +167,7 @@ fn properties<'a>(section: &[u8], scratch: &'a mut Scratch) -> Decoded<Option<&'
     }
 }
 
-fn client_message<'a>(fields: &mut Fields<'a>) -> Decoded<Chunk<'a>> {
+fn client_message<'a>(fields: &mut ChunkReader<'a>) -> Decoded<Chunk<'a>> {
     let message = fields.id()?;
     let [packet_id, id_bytes] = fields.lengths()?;
     let [qos, state, retain_and_dup, direction] = fields.array()?;
@@ -203,7 +203,7 @@ fn client_message<'a>(fields: &mut Fields<'a>) -> Decoded<Chunk<'a>> {
     Ok(Chunk::ClientMessage { client_id, client_message })
 }
 
-fn subscription<'a>(fields: &mut Fields<'a>) -> Decoded<Chunk<'a>> {
+fn subscription<'a>(fields: &mut ChunkReader<'a>) -> Decoded<Chunk<'a>> {
     let id = fields.u32()?;
     let [id_bytes, filter_bytes] = fields.lengths()?;
     let [qos, options, _, _] = fields.array()?;
@@ -218,7 +218,7 @@ fn subscription<'a>(fields: &mut Fields<'a>) -> Decoded<Chunk<'a>> {
     Ok(Chunk::Subscription { client_id, filter, options })
 }
 
-fn client<'a>(fields: &mut Fields<'a>, version: u32) -> Decoded<ClientChunk<'a>> {
+fn client<'a>(fields: &mut ChunkReader<'a>, version: u32) -> Decoded<ClientChunk<'a>> {
     // It overflows on a machine with 32-bit times, for a session that never ends.
     let expires_at_s = fields.time()?.unwrap_or(0);
     let expiry_s = fields.u32()?;

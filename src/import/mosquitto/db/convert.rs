@@ -2,7 +2,7 @@
 
 use super::chunk::{Chunk, ClientMessage, DeliveryState};
 use super::error::{Corruption, DatabaseError};
-use super::{ProgressFn, SavedSession, SavedState, SessionRole};
+use super::{MosquittoState, ProgressFn, SavedSession, SessionRole};
 use crate::codec::QoS;
 use crate::model::{BRIDGE_ID_PREFIX, MessageBuf, MessageRef, StoredId};
 use crate::store::Seed;
@@ -40,7 +40,7 @@ fn stored_id(index: usize) -> StoredId {
     StoredId::new(0, index as u64 + 1).expect("no file holds 2^52 chunks")
 }
 
-impl SavedState {
+impl MosquittoState {
     pub fn write(&self, seed: &mut Seed, progress: ProgressFn) -> Result<(), DatabaseError> {
         let failed = DatabaseError::WriteLog;
         let ids = (self.messages.len()..).map(stored_id);

@@ -3,9 +3,9 @@ use super::error::Corruption::{self, Malformed};
 pub type Decoded<T> = Result<T, Corruption>;
 
 /// The unread part of a chunk.
-pub struct Fields<'a>(pub &'a [u8]);
+pub struct ChunkReader<'a>(pub &'a [u8]);
 
-impl<'a> Fields<'a> {
+impl<'a> ChunkReader<'a> {
     pub fn take(&mut self, bytes: usize) -> Decoded<&'a [u8]> {
         self.0.split_off(..bytes).ok_or(Malformed("a chunk is shorter than its fields"))
     }

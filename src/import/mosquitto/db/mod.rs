@@ -27,7 +27,7 @@ pub type ProgressFn<'a> = &'a dyn Fn(u64, u64);
 const RETAINED_OVERHEAD_BYTES: usize = 128;
 
 /// Everything in the file except the bodies of its messages.
-pub struct SavedState {
+pub struct MosquittoState {
     file: DbFile,
     now_ms: u64,
     /// In the order of the file.
@@ -86,7 +86,7 @@ pub struct StateMaxima {
     pub client_id_bytes: usize,
 }
 
-impl SavedState {
+impl MosquittoState {
     /// Reads and checks all of the file.
     pub fn scan(path: &str, progress: ProgressFn) -> Result<Self, DatabaseError> {
         let file = DbFile::open(path)?;
