@@ -1,7 +1,7 @@
 //! A socket, and the TLS and WebSocket over it.
 
 use super::target::{BenchTarget, TargetError};
-use crate::transport::{ClientLayers, Fault};
+use crate::transport::{ClientLayers, TransportError};
 use mio::net::TcpStream;
 use std::io::{self, ErrorKind, Read, Write};
 
@@ -33,7 +33,7 @@ pub enum SocketEnd {
     Io(io::Error),
     /// TLS or WebSocket failed.
     #[error(transparent)]
-    Layer(Fault),
+    Layer(TransportError),
 }
 
 impl LayeredSocket {
@@ -94,7 +94,7 @@ impl LayeredSocket {
         match layers.receive(&raw[..count], plain) {
             Ok(false) => (plain, status),
             Ok(true) => (plain, ReadStatus::Ended(SocketEnd::Closed)),
-            Err(fault) => (plain, ReadStatus::Ended(SocketEnd::Layer(fault))),
+            Err(error) => (plain, ReadStatus::Ended(SocketEnd::Layer(error))),
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::BenchResult;
 use crate::codec::{Connect, LastWill, QoS, Version};
 use crate::topic::TopicName;
-use crate::transport::{ClientTls, Dialer, DialerError, Fault};
+use crate::transport::{ClientTls, Dialer, DialerError, TransportError};
 use socket2::{Domain, Socket, Type};
 use std::cell::Cell;
 use std::io;
@@ -47,7 +47,7 @@ pub enum TargetError {
     Dialer(DialerError),
     /// TLS or WebSocket could not be started.
     #[error(transparent)]
-    Layer(Fault),
+    Layer(TransportError),
     #[error("{url}: {source}")]
     Resolve { url: String, source: io::Error },
     #[error("{url} has no address of the same family as every --source")]
