@@ -166,7 +166,7 @@ impl Readings {
             ("cluster_frames_refused", Total, counters.frames_refused.get(), "Frames of an unknown version or form, or from a node that has been replaced"),
             ("cluster_sessions_moved_here", Total, counters.sessions_moved_here.get(), "Sessions taken over from other nodes"),
             ("cluster_leases_lost", Total, counters.leases_lost.get(), "Times that this node was cut off, and closed its clients"),
-            ("cluster_stand_ins", Total, counters.stand_ins.get(), "Times that this process began to stand in for another node"),
+            ("cluster_stand_ins", Total, counters.failovers.get(), "Times that this process began to stand in for another node"),
         ];
         rows.into_iter().for_each(|(name, kind, count, help)| self.counts(name, kind, help, [(Vec::new(), count)]));
         let state = |node: &crate::cluster::NodeView| node.host.as_ref().map_or("silent", |host| if *host == node.name { "up" } else { "stood_in" });

@@ -99,7 +99,9 @@ impl BrokerState {
         let runtime = runtime.map_err(|error| error.to_string())?;
         let broker = self.clone();
         let start = move |request: Vec<u8>| broker.clone().answer_call(&request);
-        runtime.block_on(calls::serve(cluster.nats.clone(), &self.node, start))?;
+        runtime
+            .block_on(calls::serve(cluster.nats.clone(), &self.node, start))
+            .map_err(|error| error.to_string())?;
         let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
         let thread = thread::Builder::new().name("calls".into()).spawn(move || {
             let _ = runtime.block_on(stopped);

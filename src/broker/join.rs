@@ -1,7 +1,7 @@
 //! Joining a cluster.
 
 use super::BrokerState;
-use crate::cluster::{self, Engine, Joined, Parts, Rules};
+use crate::cluster::{self, Engine, JoinParts, Joined, RecoveryRules};
 use crate::store::Folder;
 use crate::{Config, Error};
 use std::sync::Arc;
@@ -20,14 +20,20 @@ impl BrokerState {
                     .iter()
                     .map(|listener| listener.auth_chain.clone())
                     .collect();
-                Some(Rules { settings: live.as_ref()?.config.shard_settings(), auth_chains })
+                Some(RecoveryRules {
+                    settings: live.as_ref()?.config.shard_settings(),
+                    auth_chains,
+                })
             });
-            in_force.unwrap_or_else(|| Rules { settings: first.clone(), auth_chains: Vec::new() })
+            in_force.unwrap_or_else(|| RecoveryRules {
+                settings: first.clone(),
+                auth_chains: Vec::new(),
+            })
         });
         let (shared, mailboxes) = (self.shared.clone(), self.shards.clone());
         let write_queue = self.write_queue.clone().expect("a node of a cluster has an intake");
         let engine = Engine { shared, mailboxes, write_queue, clock: self.clock };
-        let joined = cluster::join(config, Parts { engine, folder, rules })?;
+        let joined = cluster::join(config, JoinParts { engine, folder, rules })?;
         self.cluster.get_or_init(|| joined.cluster.clone());
         Ok(joined)
     }

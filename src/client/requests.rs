@@ -35,8 +35,8 @@ pub struct Requests {
     queue: VecDeque<QueuedRequest>,
     /// The size of the queued and in-flight requests.
     pub bytes: usize,
-    /// SUBSCRIBE and UNSUBSCRIBE are in it too, so that all requests share the packet ids and the
-    /// order.
+    /// SUBSCRIBE and UNSUBSCRIBE are in the window too, so that all requests share the packet ids
+    /// and the order.
     window: InflightWindow,
     inflight: HashMap<PacketId, QueuedRequest>,
     last_id: PacketId,

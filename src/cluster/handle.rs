@@ -1,7 +1,7 @@
 //! The cluster as the rest of the broker sees it.
 
 use super::nats::Nats;
-use crate::model::{Counter, Histogram};
+use crate::model::{ClientId, Counter, Histogram};
 use crate::reactor::ShardHandle;
 use crate::shard::SharedState;
 use parking_lot::Mutex;
@@ -11,42 +11,63 @@ use tokio::sync::{mpsc, oneshot};
 
 pub struct Cluster {
     pub nats: Nats,
-    /// That of the cluster's thread. Nothing that runs there may block.
+    /// The runtime of the cluster's thread. Nothing that runs on it may block.
     pub runtime: tokio::runtime::Handle,
     pub counters: Arc<ClusterCounters>,
-    /// A node that is being drained is the last to stand in for another.
+    /// A node that is being drained is the last choice for a failover.
     pub draining: AtomicBool,
-    pub(super) view: Mutex<View>,
+    pub(super) view: Mutex<ClusterView>,
     removals: mpsc::UnboundedSender<Removal>,
 }
 
-pub(super) type Removal = (String, oneshot::Sender<Result<usize, String>>);
+pub(super) type Removal = (String, oneshot::Sender<Result<usize, RemoveError>>);
+
+/// Why a node cannot be removed from the cluster.
+#[derive(Debug, thiserror::Error)]
+pub enum RemoveError {
+    #[error("node {0:?} has not failed over to this process; stop that node first")]
+    NotFailedOver(String),
+    #[error("node {0:?} or this one is starting; try again")]
+    Starting(String),
+    #[error("node {0:?} has started again")]
+    Restarted(String),
+    #[error(
+        "its session {id:?} has {count} messages that it has not passed on; start the node to \
+         pass them on, or delete the session"
+    )]
+    BusyConnector { id: ClientId, count: usize },
+    #[error("this node has lost its lease")]
+    LeaseLost,
+    #[error("this node is shutting down")]
+    ShuttingDown,
+}
 
 #[derive(Default)]
-pub(super) struct View {
+pub(super) struct ClusterView {
     pub nodes: Vec<NodeView>,
-    pub hosted: Vec<Hosted>,
+    pub hosted: Vec<HostedNode>,
     pub problems: Vec<String>,
 }
 
 #[derive(Clone)]
 pub struct NodeView {
     pub name: String,
-    /// The node whose process runs it: itself, or one that stands in. `None` if none is heard of.
+    /// The node whose process runs it: itself, or the one that it has failed over to. `None` if
+    /// that process is silent.
     pub host: Option<String>,
     /// How often it has been started or taken over.
     pub term: u64,
 }
 
-/// A node that this process runs: its own, or one that it stands in for.
+/// A node that this process runs: its own, or one that has failed over to it.
 #[derive(Clone)]
-pub struct Hosted {
+pub struct HostedNode {
     pub name: String,
     pub shared: Arc<SharedState>,
     pub mailboxes: Arc<[ShardHandle]>,
 }
 
-/// For all nodes of this process. Only the cluster's thread writes them.
+/// Counters for all nodes of this process. Only the cluster's thread writes them.
 #[derive(Default)]
 pub struct ClusterCounters {
     /// Messages to and from other nodes.
@@ -54,7 +75,7 @@ pub struct ClusterCounters {
     pub messages_received: Counter,
     pub bytes_sent: Counter,
     pub bytes_received: Counter,
-    /// Not yet confirmed by the nodes that they are for.
+    /// Bytes that the receiving nodes have not yet confirmed.
     pub buffered_bytes: Counter,
     /// Times that frames from or to another node were found missing.
     pub gaps: Counter,
@@ -63,44 +84,43 @@ pub struct ClusterCounters {
     pub frames_refused: Counter,
     pub sessions_moved_here: Counter,
     pub leases_lost: Counter,
-    /// Nodes that this process has begun to stand in for.
-    pub stand_ins: Counter,
+    /// How often a node has failed over to this process.
+    pub failovers: Counter,
     pub claims: Histogram,
 }
 
 impl Cluster {
-    /// On the cluster's thread.
+    /// Must be called on the cluster's thread.
     pub(super) fn new(nats: Nats, removals: mpsc::UnboundedSender<Removal>) -> Self {
-        let (counters, draining, view) = Default::default();
         Self {
             nats,
             runtime: tokio::runtime::Handle::current(),
-            counters,
-            draining,
-            view,
+            counters: Arc::default(),
+            draining: AtomicBool::new(false),
+            view: Mutex::default(),
             removals,
         }
     }
 
-    /// Every node that has joined and has not been removed, by name.
+    /// Returns every node that has joined and has not been removed, by name.
     pub fn nodes(&self) -> Vec<NodeView> {
         self.view.lock().nodes.clone()
     }
 
-    pub fn hosted(&self) -> Vec<Hosted> {
+    pub fn hosted(&self) -> Vec<HostedNode> {
         self.view.lock().hosted.clone()
     }
 
-    /// Why this node is not healthy.
+    /// Returns the reasons why this node is not healthy.
     pub fn problems(&self) -> Vec<String> {
         self.view.lock().problems.clone()
     }
 
-    /// Has a node that this process stands in for hand over its sessions and leave for good.
-    /// Returns how many sessions moved.
-    pub async fn remove(&self, name: &str) -> Result<usize, String> {
+    /// Removes a node that has failed over to this process, after moving its sessions here. Returns
+    /// how many sessions moved.
+    pub async fn remove(&self, name: &str) -> Result<usize, RemoveError> {
         let (answer, answered) = oneshot::channel();
         let _ = self.removals.send((name.into(), answer));
-        answered.await.unwrap_or_else(|_| Err("this node is shutting down".into()))
+        answered.await.unwrap_or(Err(RemoveError::ShuttingDown))
     }
 }

@@ -7,7 +7,7 @@ mod restart_only;
 mod validate;
 
 pub(crate) use admin::{AdminAddress, AdminSettings};
-pub(crate) use cluster::ClusterSettings;
+pub(crate) use cluster::{ClusterSettings, ClusterSettingsError};
 pub(crate) use log::{LogFormat, LogSettings};
 
 use crate::Error;

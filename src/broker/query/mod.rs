@@ -115,7 +115,9 @@ async fn answer(node: &NodeHandle, query: Query, out: &Out) -> Result<(), String
         Query::Remove => {
             let cluster = node.broker.cluster.get().ok_or("it is in no cluster")?;
             let (same, name) = (cluster.clone(), node.name.clone());
-            let removal = cluster.runtime.spawn(async move { same.remove(&name).await });
+            let removal = cluster
+                .runtime
+                .spawn(async move { same.remove(&name).await.map_err(|error| error.to_string()) });
             out.send(removal.await.map_err(|_| "its host has shut down")?).await
         }
         #[cfg(feature = "cluster")]

@@ -67,7 +67,8 @@ impl BrokerState {
                 let nats = &self.cluster.get().ok_or("there is no cluster")?.nats;
                 let request = serde_json::to_vec(&(&node.name, query));
                 let request = request.map_err(|error| error.to_string())?;
-                let call = crate::cluster::calls::Call::open(nats, host, &request).await?;
+                let call = crate::cluster::calls::Call::open(nats, host, &request).await;
+                let call = call.map_err(|error| error.to_string())?;
                 Ok(Answers::Called(Box::new(call)))
             }
             _ => Err("it is silent, and no other node stands in for it yet".into()),
@@ -124,7 +125,12 @@ impl Answers {
         match self {
             Self::Here(answers) => answers.recv().await.map(|bytes| parse(&bytes?)).transpose(),
             #[cfg(feature = "cluster")]
-            Self::Called(call) => call.next().await?.map(|bytes| parse(&bytes)).transpose(),
+            Self::Called(call) => call
+                .next()
+                .await
+                .map_err(|error| error.to_string())?
+                .map(|bytes| parse(&bytes))
+                .transpose(),
         }
     }
 }

@@ -5,7 +5,7 @@
 //! missing carries it out, before making a change of its own. A node that dies half way leaves nothing
 //! half done, and holds no lock.
 
-use crate::cluster::nats::{Bucket, Entry, NatsError};
+use crate::cluster::nats::{Bucket, BucketEntry, NatsError};
 use crate::model::wall_us;
 use futures_util::future::try_join_all;
 use serde::de::DeserializeOwned;
@@ -105,7 +105,7 @@ impl Replica {
             if revision < self.revision() && self.is_same_bucket().await? {
                 // If it lasts, the servers have lost something, and what they have now is what counts.
                 if self.stale_since.get_or_insert_with(Instant::now).elapsed() < STALE_TIMEOUT {
-                    self.bucket.distrust().await;
+                    self.bucket.change_leader().await;
                     return Err("NATS: a server has answered with an old entry".into());
                 }
             }
@@ -236,7 +236,7 @@ pub fn bytes_of(write: &(String, Option<String>)) -> usize {
 }
 
 impl Item {
-    fn of(entry: &Entry) -> Result<Self, String> {
+    fn of(entry: &BucketEntry) -> Result<Self, String> {
         Ok(Self { revision: entry.revision, stored: decode(entry)? })
     }
 }
@@ -245,7 +245,7 @@ fn encode(stored: &Stored<impl Serialize>) -> bytes::Bytes {
     serde_json::to_vec(stored).expect("it is plain data").into()
 }
 
-fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<Stored<T>, String> {
+fn decode<T: DeserializeOwned>(entry: &BucketEntry) -> Result<Stored<T>, String> {
     let stored = serde_json::from_slice::<Stored<T>>(&entry.value).ok();
     stored.filter(|stored| stored.version == VERSION).ok_or_else(|| {
         let revision = entry.revision;

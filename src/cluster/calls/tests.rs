@@ -9,6 +9,8 @@ use crate::config::ClusterSettings;
 use servers::NatsServers;
 use tokio::sync::mpsc;
 
+type Answer = Result<Vec<u8>, &'static str>;
+
 /// The node `far` hands each request to the test, with the way back.
 async fn start() -> (NatsServers, Nats, mpsc::UnboundedReceiver<(Vec<u8>, mpsc::Sender<Answer>)>) {
     let servers = NatsServers::with_config(1, "max_payload: 8192");
@@ -34,7 +36,8 @@ async fn requests_and_answers_of_any_size_arrive_whole_and_in_order() {
             }
         }
     });
-    let (room, mut random) = (room(&nats), fastrand::Rng::with_seed(1));
+    let room = room(&nats);
+    let mut random = fastrand::Rng::with_seed(1);
     for size in [1, room - 4, room - 1, room, room + 1, 3 * room, 200_000] {
         let request: Vec<u8> = (0..size).map(|_| random.u8(..)).collect();
         let mut call = Call::open(&nats, "far", &request).await.unwrap();
@@ -61,14 +64,15 @@ async fn each_failure_says_what_it_was() {
     let (_servers, nats, mut requests) = start().await;
     tokio::spawn(async move {
         let (_, answer) = requests.recv().await.unwrap();
-        answer.send(Err("it cannot".into())).await.unwrap();
+        answer.send(Err("it cannot")).await.unwrap();
     });
     let failure = async |host, request: &[u8]| {
         async { Call::open(&nats, host, request).await?.next().await }.await.unwrap_err()
     };
-    assert_eq!(failure("far", b"try").await, "it cannot");
-    assert_eq!(failure("nobody", b"try").await, "it is not connected to NATS");
-    assert!(failure("far", &vec![0; REQUEST_BYTES_MAX + 1]).await.contains("longer than"));
+    assert_eq!(failure("far", b"try").await.to_string(), "it cannot");
+    assert!(matches!(failure("nobody", b"try").await, CallError::NoResponder));
+    let too_long = vec![0; REQUEST_BYTES_MAX + 1];
+    assert!(matches!(failure("far", &too_long).await, CallError::RequestTooLong));
     for message in [&[VERSION + 1; 40][..], &[VERSION, PULL], &[]] {
         let reply = nats.client.request(subject(&nats, "far"), message.to_vec().into()).await;
         assert_eq!(&reply.unwrap().payload[1..], b"\0it takes only calls of version 1");

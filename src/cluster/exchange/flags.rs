@@ -1,28 +1,28 @@
-//! What nodes tell each other about filters, beside that they want them. See [`FilterFlag`].
+//! What nodes tell each other about filters, apart from their interest in them. See [`FilterFlag`].
 
-use super::wire::Control;
-use super::{Event, Exchange};
+use super::wire::ControlMessage;
+use super::{ExchangeEvent, PeerExchange};
 use crate::shard::{FilterFlag, FlagChange};
 use crate::topic::TopicFilter;
 use ahash::{HashMap, HashSet};
 use std::sync::Arc;
 
 #[derive(Default)]
-pub struct Flags {
-    /// This node's, with how many have raised each.
+pub struct FilterFlags {
+    /// This node's flags, with how many have raised each.
     own: HashMap<(FilterFlag, Arc<str>), i32>,
     /// By group: the nodes that have raised [`FilterFlag::Unentitled`].
     unentitled: HashMap<Arc<str>, HashSet<u32>>,
 }
 
-impl Flags {
-    /// What a new link has to be told.
-    pub fn controls(&self) -> impl Iterator<Item = Control> {
+impl FilterFlags {
+    /// Returns the raised flags, for a new link.
+    pub fn controls(&self) -> impl Iterator<Item = ControlMessage> {
         let raised = self.own.iter().filter(|(_, count)| **count > 0);
-        raised.map(|((flag, filter), _)| Control::FilterFlag(*flag, filter.clone(), true))
+        raised.map(|((flag, filter), _)| ControlMessage::FilterFlag(*flag, filter.clone(), true))
     }
 
-    /// Whether some member of the group on that node may read all of its topics.
+    /// Returns whether some member of the group on that node may read all of its topics.
     pub fn is_entitled(&self, group: &str, node: u32) -> bool {
         self.unentitled.get(group).is_none_or(|nodes| !nodes.contains(&node))
     }
@@ -35,7 +35,7 @@ impl Flags {
     }
 }
 
-impl Exchange {
+impl PeerExchange {
     pub(super) fn change_flag(&mut self, FlagChange { flag, filter, change }: FlagChange) {
         let key = (flag, filter.clone());
         let before = self.flags.own.remove(&key).unwrap_or(0);
@@ -44,8 +44,10 @@ impl Exchange {
             self.flags.own.insert(key, after);
         }
         if (before > 0) != (after > 0) {
-            let control = Control::FilterFlag(flag, filter, after > 0);
-            self.peers.values_mut().for_each(|peer| peer.load.add(&control));
+            let control = ControlMessage::FilterFlag(flag, filter, after > 0);
+            for peer in self.peers.values_mut() {
+                peer.output.add(&control);
+            }
         }
     }
 
@@ -62,7 +64,7 @@ impl Exchange {
         match flag {
             FilterFlag::Full if node == self.own => {}
             FilterFlag::Full => {
-                self.events.push_back(Event::Full { node, filter, is_full: is_raised })
+                self.events.push_back(ExchangeEvent::Full { node, filter, is_full: is_raised })
             }
             FilterFlag::Unentitled if is_raised => {
                 self.flags.unentitled.entry(filter).or_default().insert(node);

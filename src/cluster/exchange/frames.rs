@@ -1,91 +1,102 @@
-//! The frames that come from the nodes, and those that go to them.
+//! Receives frames from the nodes, and sends frames to them.
 
-use super::link::Arrival;
-use super::wire::{self, CONTROLS, Control, Header, MESSAGES, VERSION};
-use super::{Event, Exchange};
+use super::link::Received;
+use super::wire::{self, CONTROLS, ControlMessage, FrameError, FrameHeader, MESSAGES, VERSION};
+use super::{ExchangeEvent, PeerExchange};
 use crate::model::DropReason;
 use std::time::{Duration, Instant};
 
-/// A node answers several times a second. Past this, groups prefer others.
-const SILENCE: Duration = Duration::from_millis(1000);
+/// A node sends frames several times a second. After this long without one, groups prefer other
+/// nodes.
+const SILENCE_TIMEOUT: Duration = Duration::from_millis(1000);
 /// With this much waiting for a silent node, its QoS 0 messages are dropped.
-const SHUN_BYTES: usize = 1 << 20;
+const SILENT_NODE_BYTES_MAX: usize = 1 << 20;
 /// What all other nodes together may have in flight to one, which is well below the 64 MiB that
 /// make it a slow consumer to NATS.
 const WINDOWS_BYTES: usize = 8 << 20;
 
-impl Exchange {
-    /// An error says why the frame was refused.
-    pub fn handle_frame(&mut self, frame: &[u8], now: Instant) -> Result<(), String> {
-        let (Header { node, term, stamp, receipt, part }, bytes) = wire::open(frame)?;
+impl PeerExchange {
+    /// Handles a frame from a node.
+    pub fn handle_frame(&mut self, frame: &[u8], now: Instant) -> Result<(), FrameError> {
+        let (FrameHeader { node, term, timestamp, ack, part }, bytes) = wire::open(frame)?;
         let peer = match self.peers.get_mut(&node) {
             Some(peer) if peer.term > term => {
-                return Err(format!("node number {node} has been replaced since term {term}"));
+                return Err(FrameError::Superseded { node, term });
             }
             Some(peer) if peer.term == term => peer,
-            // It is sent again when the roster has been read.
+            // The term is not known here yet. The frame is resent after the membership list has
+            // been read.
             _ => return Ok(()),
         };
-        self.stamps.hear(stamp);
-        peer.link.handle_receipt(receipt, now);
-        (peer.is_silent, peer.is_shunned) = (false, false);
-        let packet = match part.map_or(Arrival::Nothing, |part| peer.link.handle_part(part, bytes))
+        self.hybrid_clock.observe(timestamp);
+        peer.link.handle_ack(ack, now);
+        peer.is_silent = false;
+        peer.drops_unlogged = false;
+        let packet = match part.map_or(Received::Nothing, |part| peer.link.handle_part(part, bytes))
         {
-            Arrival::Nothing => return Ok(()),
-            Arrival::Gap => {
+            Received::Nothing => return Ok(()),
+            Received::Gap => {
                 self.counters.gaps.add(1);
                 return Ok(());
             }
-            Arrival::Packet(packet) => packet,
+            Received::Packet(packet) => packet,
         };
         if packet.first() == Some(&MESSAGES) {
-            self.events.push_back(Event::Messages { node, term, packet });
+            self.events.push_back(ExchangeEvent::Messages { node, term, packet });
             return Ok(());
         }
         peer.link.confirm_newest();
-        let mut rest =
-            packet.strip_prefix(&[CONTROLS]).ok_or("it ends a packet of an unknown kind")?;
+        let mut rest = packet.strip_prefix(&[CONTROLS]).ok_or(FrameError::UnknownPacket)?;
         while !rest.is_empty() {
-            let control;
-            (control, rest) = postcard::take_from_bytes(rest).map_err(|error| error.to_string())?;
+            let (control, tail) = postcard::take_from_bytes(rest)?;
+            rest = tail;
             self.handle_control(node, term, control);
         }
         Ok(())
     }
 
-    fn handle_control(&mut self, node: u32, term: u64, control: Control) {
+    fn handle_control(&mut self, node: u32, term: u64, control: ControlMessage) {
         match control {
-            Control::InterestChange(filter, connected) => {
+            ControlMessage::InterestChange(filter, connected) => {
                 self.table.set(node, term, &filter, connected)
             }
-            Control::FilterFlag(flag, filter, is_raised) => {
+            ControlMessage::FilterFlag(flag, filter, is_raised) => {
                 self.handle_flag(node, flag, filter, is_raised)
             }
-            Control::Greeted => {
+            ControlMessage::SnapshotEnd => {
                 self.table.keep_only(node, Some(term));
-                self.peers.get_mut(&node).into_iter().for_each(|peer| peer.has_greeted = true);
+                if let Some(peer) = self.peers.get_mut(&node) {
+                    peer.has_snapshot = true;
+                }
                 self.end_holding();
             }
-            Control::Request(id, request) => {
-                self.events.push_back(Event::Request { node, term, id, request })
+            ControlMessage::Request(id, request) => {
+                self.events.push_back(ExchangeEvent::Request { node, term, id, request })
             }
-            Control::Reply(id, reply) => self.events.push_back(Event::Reply { id, reply }),
+            ControlMessage::Reply(id, reply) => {
+                self.events.push_back(ExchangeEvent::Reply { id, reply })
+            }
         }
     }
 
-    /// To be called a few times a second. Returns whether any node is silent.
+    /// Resends lost frames and finds silent nodes, and returns whether there is one. It must be
+    /// called a few times a second.
     pub fn handle_timeout(&mut self, now: Instant) -> bool {
         for (_, peer) in self.peers.iter_mut().filter(|(node, _)| **node != self.own) {
             self.counters.gaps.add(peer.link.handle_timeout(now).into());
-            peer.link.owes_receipt = true;
-            peer.is_silent = peer.link.heard_at + SILENCE < now;
-            // Else one dead node would pause every publisher until another stands in for it.
-            if peer.is_silent && !peer.is_shunned && peer.link.message_bytes > SHUN_BYTES {
-                peer.is_shunned = true;
-                *self.drops.entry(DropReason::NodeUnreachable).or_default() += peer.link.shed();
+            peer.link.owes_ack = true;
+            peer.is_silent = peer.link.heard_at + SILENCE_TIMEOUT < now;
+            // Otherwise one dead node would pause every publisher until its failover.
+            if peer.is_silent
+                && !peer.drops_unlogged
+                && peer.link.message_bytes > SILENT_NODE_BYTES_MAX
+            {
+                peer.drops_unlogged = true;
+                *self.drops.entry(DropReason::NodeUnreachable).or_default() +=
+                    peer.link.drop_unlogged();
             }
         }
-        self.table.tidy();
+        self.table.shrink();
         self.peers.values().any(|peer| peer.is_silent)
     }
 
@@ -103,17 +114,18 @@ impl Exchange {
         {
             loop {
                 let next = peer.link.poll_transmit(window_bytes, now);
-                if next.is_none() && !peer.link.owes_receipt {
+                if next.is_none() && !peer.link.owes_ack {
                     break;
                 }
                 let (part, bytes, is_repeat) =
                     next.map_or(Default::default(), |next| (Some(next.0), next.1, next.2));
-                let (stamp, receipt) = (self.stamps.last(), peer.link.take_receipt());
+                let timestamp = self.hybrid_clock.last();
+                let ack = peer.link.take_ack();
                 let mut frame = Vec::with_capacity(64 + bytes.len());
                 frame.push(VERSION);
                 wire::put(
                     &mut frame,
-                    &Header { node: self.own, term: self.term, stamp, receipt, part },
+                    &FrameHeader { node: self.own, term: self.term, timestamp, ack, part },
                 );
                 frame.extend_from_slice(&bytes);
                 self.counters.frames_resent.add(is_repeat.into());

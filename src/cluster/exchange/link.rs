@@ -1,28 +1,29 @@
-//! Packets between two nodes, whole and in order over core NATS, which may lose any frame.
+//! Delivers packets between two nodes whole and in order, over core NATS, which may lose any frame.
 
-use super::wire::Receipt;
+use super::wire::FrameAck;
 use bytes::Bytes;
 use std::collections::VecDeque;
 use std::mem;
 use std::time::{Duration, Instant};
 
 const RESEND_AFTER: Duration = Duration::from_millis(600);
-/// With its window's bytes, this keeps a receiver from being a slow consumer to NATS.
+/// Together with the window's limit in bytes, this keeps a receiver from being a slow consumer to
+/// NATS.
 const WINDOW_FRAMES: u64 = 1024;
 
-/// One node's end, for one term of the other.
-pub struct Link {
-    /// Not yet confirmed.
-    frames: VecDeque<Frame>,
+/// This node's end of the link to one term of another node.
+pub struct PeerLink {
+    /// The outgoing frames that are not yet confirmed.
+    frames: VecDeque<LinkFrame>,
     /// The number of the first of them.
     first: u64,
     received: u64,
     next: u64,
     /// Frames below this have been sent at least once.
     sent: u64,
-    flying_bytes: usize,
+    inflight_bytes: usize,
     progress_at: Instant,
-    /// Of the packets of messages among them.
+    /// The serials of the message packets among the frames.
     serials: VecDeque<u64>,
     pub message_bytes: usize,
 
@@ -33,35 +34,35 @@ pub struct Link {
     unconfirmed: VecDeque<u64>,
     /// The frame that was last found missing.
     missed: Option<u64>,
-    wants_resend: bool,
-    pub owes_receipt: bool,
+    needs_resend: bool,
+    pub owes_ack: bool,
     pub heard_at: Instant,
 }
 
-struct Frame {
+struct LinkFrame {
     bytes: Bytes,
     is_last: bool,
-    cargo: Option<Cargo>,
+    info: Option<PacketInfo>,
 }
 
-/// Marks a packet of messages.
+/// Describes a packet of messages.
 #[derive(Clone, Copy)]
-pub struct Cargo {
-    /// Rises from one to the next.
+pub struct PacketInfo {
+    /// The serial of its batch, which increases from packet to packet.
     pub serial: u64,
     pub messages: u64,
     /// How many of them are not logged.
-    pub loose: u64,
+    pub unlogged: u64,
 }
 
-pub enum Arrival {
+pub enum Received {
     Nothing,
     /// The first sign that frames were lost.
     Gap,
     Packet(Vec<u8>),
 }
 
-impl Link {
+impl PeerLink {
     pub fn new(now: Instant) -> Self {
         Self {
             frames: VecDeque::new(),
@@ -69,7 +70,7 @@ impl Link {
             received: 0,
             next: 0,
             sent: 0,
-            flying_bytes: 0,
+            inflight_bytes: 0,
             progress_at: now,
             serials: VecDeque::new(),
             message_bytes: 0,
@@ -79,147 +80,155 @@ impl Link {
             unconfirmed: VecDeque::new(),
             missed: None,
             // The other end may have begun before this one knew of it.
-            wants_resend: true,
-            owes_receipt: true,
+            needs_resend: true,
+            owes_ack: true,
             heard_at: now,
         }
     }
 
-    pub fn push(&mut self, packet: Vec<u8>, cargo: Option<Cargo>, frame_bytes: usize) {
+    pub fn push(&mut self, packet: Vec<u8>, info: Option<PacketInfo>, frame_bytes: usize) {
         let mut rest = Bytes::from(packet);
         while !rest.is_empty() {
             let bytes = rest.split_to(frame_bytes.min(rest.len()));
-            self.push_frame(Frame { bytes, is_last: rest.is_empty(), cargo });
+            self.push_frame(LinkFrame { bytes, is_last: rest.is_empty(), info });
         }
     }
 
-    fn push_frame(&mut self, frame: Frame) {
-        if let Some(cargo) = frame.cargo {
+    fn push_frame(&mut self, frame: LinkFrame) {
+        if let Some(info) = frame.info {
             self.message_bytes += frame.bytes.len();
-            self.serials.extend(frame.is_last.then_some(cargo.serial));
+            self.serials.extend(frame.is_last.then_some(info.serial));
         }
         self.frames.push_back(frame);
     }
 
-    /// Takes on the messages that the other node's last term has not confirmed.
+    /// Takes over the messages that the other node's previous term has not confirmed.
     pub fn inherit(&mut self, old: Self) {
-        old.frames
-            .into_iter()
-            .filter(|frame| frame.cargo.is_some())
-            .for_each(|frame| self.push_frame(frame));
+        for frame in old.frames.into_iter().filter(|frame| frame.info.is_some()) {
+            self.push_frame(frame);
+        }
     }
 
     /// Drops the unsent packets that have no logged message, and counts their messages.
-    pub fn shed(&mut self) -> u64 {
+    pub fn drop_unlogged(&mut self) -> u64 {
         let sent = (self.sent - self.first) as usize;
         let is_begun = |at: usize| at > 0 && !self.frames[at - 1].is_last;
         let start =
             (sent..self.frames.len()).find(|&at| !is_begun(at)).unwrap_or(self.frames.len());
-        let (unsent, mut dropped) = (self.frames.split_off(start), 0);
-        for frame in unsent.iter().filter(|frame| frame.cargo.is_some()) {
+        let unsent = self.frames.split_off(start);
+        let mut dropped = 0;
+        for frame in unsent.iter().filter(|frame| frame.info.is_some()) {
             self.message_bytes -= frame.bytes.len();
             self.serials.truncate(self.serials.len() - usize::from(frame.is_last));
         }
         for frame in unsent {
-            match frame.cargo.filter(|cargo| cargo.loose == cargo.messages) {
-                Some(cargo) => dropped += if frame.is_last { cargo.loose } else { 0 },
+            match frame.info.filter(|info| info.unlogged == info.messages) {
+                Some(info) => dropped += if frame.is_last { info.unlogged } else { 0 },
                 None => self.push_frame(frame),
             }
         }
         dropped
     }
 
-    pub fn unconfirmed(&self) -> impl Iterator<Item = Cargo> {
-        self.frames.iter().filter(|frame| frame.is_last).filter_map(|frame| frame.cargo)
+    pub fn unconfirmed(&self) -> impl Iterator<Item = PacketInfo> {
+        self.frames.iter().filter(|frame| frame.is_last).filter_map(|frame| frame.info)
     }
 
-    /// That of the oldest packet of messages that is not confirmed.
+    /// Returns the serial of the oldest unconfirmed packet of messages.
     pub fn oldest_serial(&self) -> Option<u64> {
         self.serials.front().copied()
     }
 
-    /// The next frame that the window lets out: its number, whether it ends a packet, its bytes, and
-    /// whether it has been sent before.
+    /// Returns the next frame that the window allows: its number, whether it ends a packet, its
+    /// bytes, and whether it has been sent before.
     pub fn poll_transmit(
         &mut self,
         window_bytes: usize,
         now: Instant,
     ) -> Option<((u64, bool), Bytes, bool)> {
         let frame = self.frames.get((self.next - self.first) as usize)?;
-        (self.flying_bytes < window_bytes && self.next - self.received < WINDOW_FRAMES)
-            .then_some(())?;
+        if self.inflight_bytes >= window_bytes || self.next - self.received >= WINDOW_FRAMES {
+            return None;
+        }
         if self.next == self.received {
             self.progress_at = now;
         }
-        let (number, is_repeat) = (self.next, self.next < self.sent);
-        self.flying_bytes += frame.bytes.len();
-        (self.next, self.sent) = (number + 1, self.sent.max(number + 1));
+        let number = self.next;
+        let is_repeat = self.next < self.sent;
+        self.inflight_bytes += frame.bytes.len();
+        self.next = number + 1;
+        self.sent = self.sent.max(number + 1);
         Some(((number, frame.is_last), frame.bytes.clone(), is_repeat))
     }
 
-    /// Goes back if frames have gone unanswered although the other end is heard, and says whether it has.
+    /// Rewinds to resend if frames are unacknowledged although the other node is alive. Returns
+    /// whether it has.
     pub fn handle_timeout(&mut self, now: Instant) -> bool {
         let is_lost =
             self.next > self.received && self.progress_at + RESEND_AFTER < now.min(self.heard_at);
         if is_lost {
-            (self.next, self.flying_bytes) = (self.received, 0);
+            self.next = self.received;
+            self.inflight_bytes = 0;
         }
         is_lost
     }
 
-    pub fn handle_receipt(&mut self, receipt: Receipt, now: Instant) {
+    pub fn handle_ack(&mut self, ack: FrameAck, now: Instant) {
         self.heard_at = now;
-        while self.received < receipt.received.min(self.sent) {
+        while self.received < ack.received.min(self.sent) {
             if self.received < self.next {
-                self.flying_bytes -= self.frames[(self.received - self.first) as usize].bytes.len();
+                self.inflight_bytes -=
+                    self.frames[(self.received - self.first) as usize].bytes.len();
             }
-            (self.received, self.progress_at) = (self.received + 1, now);
+            self.received += 1;
+            self.progress_at = now;
             self.next = self.next.max(self.received);
         }
-        if receipt.resend && receipt.received == self.received {
-            (self.next, self.flying_bytes) = (self.received, 0);
+        if ack.resend && ack.received == self.received {
+            self.next = self.received;
+            self.inflight_bytes = 0;
         }
-        while self.first < receipt.confirmed.min(self.received) {
+        while self.first < ack.confirmed.min(self.received) {
             let Some(frame) = self.frames.pop_front() else { break };
             self.first += 1;
-            if frame.cargo.is_some() {
+            if frame.info.is_some() {
                 self.message_bytes -= frame.bytes.len();
                 self.serials.drain(..usize::from(frame.is_last));
             }
         }
     }
 
-    pub fn handle_part(&mut self, (number, is_last): (u64, bool), bytes: &[u8]) -> Arrival {
-        self.owes_receipt = true;
+    pub fn handle_part(&mut self, (number, is_last): (u64, bool), bytes: &[u8]) -> Received {
+        self.owes_ack = true;
         if number > self.expected && self.missed.replace(self.expected) != Some(self.expected) {
-            self.wants_resend = true;
-            return Arrival::Gap;
+            self.needs_resend = true;
+            return Received::Gap;
         } else if number != self.expected {
-            return Arrival::Nothing;
+            return Received::Nothing;
         }
         self.expected += 1;
         self.packet.extend_from_slice(bytes);
         if !is_last {
-            return Arrival::Nothing;
+            return Received::Nothing;
         }
         self.unconfirmed.push_back(mem::replace(&mut self.packet_start, self.expected));
-        Arrival::Packet(mem::take(&mut self.packet))
+        Received::Packet(mem::take(&mut self.packet))
     }
 
-    /// For the packet that has just come, if it needs no more.
+    /// Confirms the packet that has just arrived, which needs no logging.
     pub fn confirm_newest(&mut self) {
         self.unconfirmed.pop_back();
     }
 
     pub fn confirm_oldest(&mut self) {
         self.unconfirmed.pop_front();
-        self.owes_receipt = true;
+        self.owes_ack = true;
     }
 
-    pub fn take_receipt(&mut self) -> Receipt {
-        self.owes_receipt = false;
+    pub fn take_ack(&mut self) -> FrameAck {
+        self.owes_ack = false;
         let confirmed = self.unconfirmed.front().copied().unwrap_or(self.packet_start);
-        Receipt { received: self.expected, confirmed, resend: mem::take(&mut self.wants_resend) }
+        FrameAck { received: self.expected, confirmed, resend: mem::take(&mut self.needs_resend) }
     }
 }
 
@@ -234,12 +243,19 @@ mod tests {
     #[test]
     fn packets_come_once_and_in_order_although_frames_are_lost_repeated_and_swapped() {
         for seed in 0..50 {
-            let (mut rng, mut now) = (fastrand::Rng::with_seed(seed), Instant::now());
-            let (mut sender, mut receiver) = (Link::new(now), Link::new(now));
-            (0..200).for_each(|serial| {
-                sender.push(packet(serial), Some(Cargo { serial, messages: 1, loose: 0 }), 16)
-            });
-            let (mut wire, mut got) = (Vec::new(), Vec::new());
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut now = Instant::now();
+            let mut sender = PeerLink::new(now);
+            let mut receiver = PeerLink::new(now);
+            for serial in 0..200 {
+                sender.push(
+                    packet(serial),
+                    Some(PacketInfo { serial, messages: 1, unlogged: 0 }),
+                    16,
+                );
+            }
+            let mut wire = Vec::new();
+            let mut got = Vec::new();
             for _ in 0..100_000 {
                 now += Duration::from_millis(50);
                 sender.handle_timeout(now);
@@ -250,14 +266,14 @@ mod tests {
                     wire.swap(0, 1);
                 }
                 for (part, bytes) in wire.drain(..rng.usize(..=wire.len())) {
-                    if let Arrival::Packet(packet) = receiver.handle_part(part, &bytes) {
+                    if let Received::Packet(packet) = receiver.handle_part(part, &bytes) {
                         got.push(packet);
                         receiver.confirm_oldest();
                     }
                 }
-                let receipt = receiver.take_receipt();
+                let ack = receiver.take_ack();
                 if rng.u8(..4) > 0 {
-                    sender.handle_receipt(receipt, now);
+                    sender.handle_ack(ack, now);
                 }
                 if sender.oldest_serial().is_none() {
                     break;
@@ -271,21 +287,23 @@ mod tests {
     #[test]
     fn a_new_term_gets_what_is_unconfirmed_except_what_was_shed() {
         let now = Instant::now();
-        let (mut old, mut new, mut receiver) = (Link::new(now), Link::new(now), Link::new(now));
-        for (serial, loose) in [(3, 1), (4, 7), (5, 20), (8, 2)] {
+        let mut old = PeerLink::new(now);
+        let mut new = PeerLink::new(now);
+        let mut receiver = PeerLink::new(now);
+        for (serial, unlogged) in [(3, 1), (4, 7), (5, 20), (8, 2)] {
             old.push(
                 packet(serial),
-                Some(Cargo { serial, messages: loose + u64::from(serial == 5), loose }),
+                Some(PacketInfo { serial, messages: unlogged + u64::from(serial == 5), unlogged }),
                 16,
             );
         }
         old.poll_transmit(100, now).unwrap();
-        assert_eq!(old.shed(), 9);
+        assert_eq!(old.drop_unlogged(), 9);
         new.inherit(old);
-        assert_eq!(new.unconfirmed().map(|cargo| cargo.loose).sum::<u64>(), 21);
+        assert_eq!(new.unconfirmed().map(|info| info.unlogged).sum::<u64>(), 21);
         let mut got = Vec::new();
         while let Some((part, bytes, _)) = new.poll_transmit(1000, now) {
-            if let Arrival::Packet(packet) = receiver.handle_part(part, &bytes) {
+            if let Received::Packet(packet) = receiver.handle_part(part, &bytes) {
                 got.push(packet);
             }
         }

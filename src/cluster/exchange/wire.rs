@@ -9,98 +9,115 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
-/// The first byte of every frame and beat. A release that changes either goes on speaking this one.
+/// The first byte of every frame and heartbeat. A release that changes either must still speak this
+/// version.
 pub const VERSION: u8 = 1;
 
-/// A packet's first byte. `ClusterMessage` messages follow it, or `Control`s.
+/// A packet's first byte. `ClusterMessage` messages follow it, or `ControlMessage`s.
 pub const MESSAGES: u8 = 0;
 pub const CONTROLS: u8 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub struct Header {
+pub struct FrameHeader {
     pub node: u32,
     pub term: u64,
-    /// The sender's last stamp.
-    pub stamp: u64,
-    pub receipt: Receipt,
-    /// Its number on the link, and whether it ends a packet. Without it a frame is only a receipt.
+    /// The last timestamp of the sender's hybrid clock.
+    pub timestamp: u64,
+    pub ack: FrameAck,
+    /// Its number on the link, and whether it ends a packet. Without it a frame is only an
+    /// acknowledgement.
     pub part: Option<(u64, bool)>,
 }
 
-/// Counts of the frames that have come the other way.
+/// Acknowledges the frames that have come in the other direction, by their count.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Receipt {
+pub struct FrameAck {
     pub received: u64,
-    /// Handled, and logged as far as they had to be.
+    /// The frames that have been handled, and logged if they had to be.
     pub confirmed: u64,
     /// Later ones have been missed, and are to be sent again.
     pub resend: bool,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Control {
-    /// A group's filter comes with the number of its connected members. `None` if it is no longer wanted.
+pub enum ControlMessage {
+    /// A filter, with the number of connected members if it is a group's. `None` removes the
+    /// filter.
     InterestChange(Arc<str>, Option<u32>),
-    /// A link begins with all that its sender wants, and then this.
-    Greeted,
-    Request(u64, Request),
-    Reply(u64, Reply),
-    /// Raised or lowered.
+    /// Ends the snapshot of the sender's filters, with which a link begins.
+    SnapshotEnd,
+    Request(u64, PeerRequest),
+    Reply(u64, PeerReply),
+    /// A flag, and whether it is raised.
     FilterFlag(FilterFlag, Arc<str>, bool),
 }
 
-/// Each may come twice, and is answered behind all that the node has done for it.
+/// A request to a node. It may arrive twice, and its reply is sent after all output that it has
+/// caused.
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Request {
+pub enum PeerRequest {
     Ping,
     /// A ping that is answered when every node has confirmed all that was sent to it before.
     Flush,
-    /// With `flush`, or if the node had the client id, it is answered as a `Flush` is.
-    GiveWay {
-        newcomer: RemoteConnect,
+    /// Evicts a client id's connection. With `flush`, or if the node had the client id, it is
+    /// answered like a `Flush`.
+    Evict {
+        connect: RemoteConnect,
         epoch: Epoch,
         flush: bool,
     },
-    /// For the claim with this epoch. It is answered with the first page of the queue.
-    Copy(ClientId, Epoch),
+    /// Exports a session for the claim with this epoch. The reply has the first page of the queue.
+    Export(ClientId, Epoch),
     NextPage(ClientId, Epoch),
     Drop {
         client_id: ClientId,
         epoch: Epoch,
-
         flush: bool,
     },
-    /// Whether it has older messages of this group that it cannot serve itself.
+    /// Asks whether the node has older messages of this group that it cannot serve itself.
     Backlog(Arc<str>),
-    /// The retained messages from this topic on.
+    /// Asks for the retained messages from this topic on.
     Retained(Vec<u8>),
     /// Retained messages from a single broker's log.
-    Offer(Bytes),
+    OfferRetained(Bytes),
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Reply {
+pub enum PeerReply {
     Done,
     Backlog(bool),
-    GaveWay(Result<HeldSession, TakeoverRefusal>),
-    Copy(Option<Box<(SessionExport, QueuePage)>>),
-    /// `None` if the node has started again, and so has the copy to.
+    Evicted(Result<HeldSession, TakeoverRefusal>),
+    Export(Option<Box<(SessionExport, QueuePage)>>),
+    /// `None` if the node has restarted, so that the export has to start over.
     Page(Option<QueuePage>),
     /// A page and the topic to go on from, unless the node has yet to get them itself.
     Retained(Option<(Bytes, Option<Vec<u8>>)>),
+}
+
+/// Why a frame or a heartbeat is refused.
+#[derive(Debug, thiserror::Error)]
+pub enum FrameError {
+    #[error("it is empty")]
+    Empty,
+    #[error("it has version {0}, and this node speaks {VERSION}")]
+    Version(u8),
+    #[error(transparent)]
+    Malformed(#[from] postcard::Error),
+    #[error("it ends a packet of an unknown kind")]
+    UnknownPacket,
+    #[error("node number {node} has been replaced since term {term}")]
+    Superseded { node: u32, term: u64 },
 }
 
 pub fn put(out: &mut Vec<u8>, value: &impl Serialize) {
     postcard::to_io(value, out).expect("a vector takes any value");
 }
 
-/// A value behind the version, and the rest.
-pub fn open<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8]), String> {
+/// Checks the version byte, and returns the value that follows it and the remaining bytes.
+pub fn open<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8]), FrameError> {
     match bytes.split_first() {
-        Some((&VERSION, rest)) => {
-            postcard::take_from_bytes(rest).map_err(|error| error.to_string())
-        }
-        Some((other, _)) => Err(format!("it has version {other}, and this node speaks {VERSION}")),
-        None => Err("it is empty".into()),
+        Some((&VERSION, rest)) => Ok(postcard::take_from_bytes(rest)?),
+        Some((&other, _)) => Err(FrameError::Version(other)),
+        None => Err(FrameError::Empty),
     }
 }

@@ -1,8 +1,8 @@
 //! A node's reactors, which outlast its terms, and the store that each term gives them.
 
-use super::Rules;
+use super::RecoveryRules;
 use crate::cluster::nats::Log;
-use crate::cluster::node::{Signal, Signals};
+use crate::cluster::node::{NodeInput, NodeInputs};
 use crate::model::{ShardId, StoredId, spawn_vital};
 use crate::reactor::{
     self, Clock, Listeners, Mailbox, Reactor, ReactorInput, Resumption, ShardHandle,
@@ -28,18 +28,18 @@ pub struct Engine {
 pub struct Booted {
     pub store: Service,
     pub loads: Loads,
-    /// For the cluster's thread.
+    /// The log writer of the cluster's thread.
     pub wal: LogWriter,
-    /// By unsettled message: where it was dealt to groups.
-    pub dealt: HashMap<StoredId, Vec<StoredId>>,
+    /// For each unsettled message, the nodes that were chosen for its groups.
+    pub assigned: HashMap<StoredId, Vec<StoredId>>,
 }
 
 impl Engine {
-    /// One shard without listeners, for standing in for a node. It runs until `stop`.
-    pub(super) fn for_stand_in(
+    /// Starts one shard without listeners, for a failover. It runs until `stop`.
+    pub(super) fn for_failover(
         &self,
         name: &str,
-        rules: &Rules,
+        rules: &RecoveryRules,
         store: &StoreSettings,
     ) -> io::Result<Self> {
         let settings = shard::Settings { node: name.into(), ..rules.settings.clone() };
@@ -49,12 +49,11 @@ impl Engine {
             1,
             ahash::RandomState::new(),
         ));
-        let (poll, mut clock) = (Poll::new()?, self.clock);
+        let poll = Poll::new()?;
+        let mut clock = self.clock;
         let (mailbox, address) = Mailbox::new(&poll)?;
-        let (peers, listeners) = (
-            Arc::<[_]>::from([address]),
-            Arc::new(Listeners { listeners: Vec::new(), pool: None }),
-        );
+        let peers = Arc::<[_]>::from([address]);
+        let listeners = Arc::new(Listeners { listeners: Vec::new(), pool: None });
         let parts = reactor::Parts {
             id: 0,
             poll,
@@ -66,7 +65,7 @@ impl Engine {
             acceptors: Vec::new(),
         };
         let reactor = Reactor::new(shard::halted(0, &shared, clock.read()), parts)?;
-        spawn_vital("stand-in", || reactor.run())?;
+        spawn_vital("failover", || reactor.run())?;
         Ok(Self {
             shared,
             mailboxes: peers,
@@ -80,21 +79,23 @@ impl Engine {
         &self,
         log: Arc<Log>,
         store: &StoreSettings,
-        rules: &Rules,
+        rules: &RecoveryRules,
         uplink: &Arc<Uplink>,
-        signals: Signals,
+        inputs: NodeInputs,
     ) -> Result<Booted, StoreError> {
         let mut clock = self.clock;
         let (recovered, mut writer) = store::recover(log, store)?;
         self.write_queue.reset();
         writer.write_queue = self.write_queue.clone();
-        let dealt = recovered.unsettled.iter().filter(|message| !message.served.is_empty());
-        let dealt = dealt.map(|message| (message.id, message.served.clone())).collect();
+        let assigned = recovered.unsettled.iter().filter(|message| !message.served.is_empty());
+        let assigned = assigned.map(|message| (message.id, message.served.clone())).collect();
 
         let mailboxes = self.mailboxes.clone();
         let synced = move |shard: ShardId, sync_point| match mailboxes.get(usize::from(shard)) {
             Some(mailbox) => mailbox.tell(ShardInput::Synced(sync_point)),
-            None => _ = signals.send(Signal::Synced(sync_point)),
+            None => {
+                let _ = inputs.send(NodeInput::Synced(sync_point));
+            }
         };
         let shards = shard::boot_node(
             &self.shared,
@@ -105,7 +106,8 @@ impl Engine {
             uplink,
         );
         let (sending, all_sent) = crossbeam_channel::bounded(0);
-        // The letters first: a ticket must not reach a shard that is about to be replaced.
+        // The shards are sent before the store starts: a sync point must not reach a shard that is
+        // about to be replaced.
         let (loads, requests) = crossbeam_channel::unbounded();
         for (mailbox, shard) in self.mailboxes.iter().zip(shards) {
             mailbox.send(ReactorInput::Resume(Box::new(Resumption {
@@ -118,7 +120,7 @@ impl Engine {
         let store = Service::start(requests, writer, SyncMode::Always, None, synced)?;
         let wal =
             LogWriter::new(Some(self.write_queue.clone()), self.mailboxes.len() as ShardId, 0);
-        Ok(Booted { store, loads, wal, dealt })
+        Ok(Booted { store, loads, wal, assigned })
     }
 
     /// Closes all sockets and forgets all state.
@@ -132,8 +134,10 @@ impl Engine {
         self.shared.clear();
     }
 
-    /// For one that is halted.
+    /// Stops the reactors, which must be halted.
     pub(super) fn stop(&self) {
-        self.mailboxes.iter().for_each(|mailbox| mailbox.send(ReactorInput::Stop));
+        for mailbox in self.mailboxes.iter() {
+            mailbox.send(ReactorInput::Stop);
+        }
     }
 }

@@ -1,11 +1,12 @@
 //! One term of a node on this host, from fencing its log to the end of its store.
 
 use super::engine::Booted;
-use super::roster::Entry;
-use super::{Engine, Host, blocking, persist};
-use crate::cluster::exchange::{self, Exchange};
+use super::error::HostError;
+use super::membership::NodeRecord;
+use super::{Engine, Host, blocking, retry_forever};
+use crate::cluster::exchange::{self, PeerExchange};
 use crate::cluster::nats::Log;
-use crate::cluster::node::{self, Node, Signal, Signals, wait_for};
+use crate::cluster::node::{self, Node, NodeInput, NodeInputs, wait_for};
 use crate::shard::Uplink;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -13,58 +14,56 @@ use std::time::Duration;
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::{sleep, timeout};
 
-pub const OUTRANKED: &str = "a later term has opened its log";
-
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 /// The log counts as unable to write after this long.
-const STALL: Duration = Duration::from_secs(1);
-/// Between compactions for the sake of a replica, and before the first, which would hold up wills.
-const MENDING_INTERVAL: Duration = Duration::from_secs(3);
-/// At a shutdown, for other nodes to confirm, and again for the log. A stand-in does what is left.
-const PARTING: Duration = Duration::from_secs(1);
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
+/// The time between compactions that repair a replica. The first waits as long, since it would
+/// delay wills.
+const REPAIR_INTERVAL: Duration = Duration::from_secs(3);
+/// How long a shutdown waits for other nodes to confirm, and again for the log. The failover does
+/// what is left.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Host {
-    /// Returns when the node has another term, its log is lost, or this process stops. An error says
-    /// why it could not begin.
+    /// Runs a term until the node has another, its log is lost, or this process stops. It fails if
+    /// the term cannot begin.
     pub(super) async fn run_term(
         self: &Rc<Self>,
         name: &str,
-        entry: &Entry,
+        entry: &NodeRecord,
         engine: &Engine,
-    ) -> Result<(), String> {
-        let (nats, mirror) = (&self.cluster.nats, self.mirrors.join(entry.term.to_string()));
-        let open = persist("a node's log cannot be opened", || async {
+    ) -> Result<(), HostError> {
+        let nats = &self.cluster.nats;
+        let mirror = self.mirrors.join(entry.term.to_string());
+        let open = retry_forever("a node's log cannot be opened", || async {
             match Log::open(nats, name, entry.term, &mirror).await {
-                Err(error) if error.is_lasting() => Ok(Err(error.to_string())),
+                Err(error) if error.is_permanent() => Ok(Err(error)),
                 opened => opened.map(Ok),
             }
         });
         let log = tokio::select! {
-            log = open => log?.ok_or(OUTRANKED)?,
+            log = open => log?.ok_or(HostError::Superseded)?,
             () = self.term_ends(name, entry.term) => return Ok(()),
         };
         let subject = Node::subject(&self.cluster, entry.number, entry.term);
-        let frames = nats.client.subscribe(subject).await.map_err(|error| error.to_string())?;
+        let frames = nats.client.subscribe(subject).await?;
 
-        let (signals, signalled) = unbounded_channel();
-        let up = signals.clone();
+        let (inputs, input_queue) = unbounded_channel();
+        let outputs = inputs.clone();
         let uplink = Arc::new(Uplink::new(
-            move |up_| _ = up.send(Signal::ClusterOutput(up_)),
-            self.stamps.clone(),
+            move |output| _ = outputs.send(NodeInput::ClusterOutput(output)),
+            self.hybrid_clock.clone(),
             self.buffer_bytes,
         ));
-        let parts = (
-            engine.clone(),
-            log.clone(),
-            self.store.clone(),
-            self.rules.clone(),
-            uplink.clone(),
-            signals.clone(),
-        );
-        let boot = blocking(move || {
-            let (engine, log, store, rules, uplink, signals) = parts;
-            engine.boot(log, &store, &rules(), &uplink, signals)
+        let boot = blocking({
+            let engine = engine.clone();
+            let log = log.clone();
+            let store = self.store.clone();
+            let rules = self.rules.clone();
+            let uplink = uplink.clone();
+            let inputs = inputs.clone();
+            move || engine.boot(log, &store, &rules(), &uplink, inputs)
         });
         tokio::pin!(boot);
         let booted = tokio::select! {
@@ -74,36 +73,40 @@ impl Host {
                 boot.await
             }
         };
-        let Booted { store, loads, wal, dealt } = match booted {
+        let Booted { store, loads, wal, assigned } = match booted {
             Ok(booted) => booted,
             Err(error) => {
                 engine.halt().await;
                 return if log.is_lost() || self.has_ended(name, entry.term) {
                     Ok(())
                 } else {
-                    Log::distrust(nats, name).await;
-                    Err(format!("its log: {error}"))
+                    Log::change_leader(nats, name).await;
+                    Err(HostError::Recovery(error))
                 };
             }
         };
 
-        let (id, term, cluster) = (entry.number, entry.term, self.cluster.clone());
-        let (frame_bytes, stamps, counters) =
-            (nats.chunk_bytes(), self.stamps.clone(), cluster.counters.clone());
-        let exchange = Exchange::new(exchange::Parts {
+        let id = entry.number;
+        let term = entry.term;
+        let cluster = self.cluster.clone();
+        let frame_bytes = nats.chunk_bytes();
+        let hybrid_clock = self.hybrid_clock.clone();
+        let counters = cluster.counters.clone();
+        let exchange = PeerExchange::new(exchange::ExchangeParts {
             own: id,
             term,
             frame_bytes,
-            stamps,
+            hybrid_clock,
             counters,
             wal,
-            dealt,
+            assigned,
         });
-        let (engine, owners) = (engine.clone(), self.owners.clone());
-        let node = Node::new(node::Parts {
+        let engine = engine.clone();
+        let owners = self.owners.clone();
+        let node = Node::new(node::NodeParts {
             id,
             term,
-            is_seeded: entry.seeded,
+            has_retained: entry.has_retained,
             cluster,
             engine: engine.clone(),
             uplink,
@@ -113,25 +116,27 @@ impl Host {
         });
         self.running.borrow_mut().insert(name.into(), node.clone());
         self.apply_lease();
-        node.start_chores();
+        node.start_periodic_tasks();
         let serve = async {
             tokio::select! {
                 () = self.term_ends(name, term) => {}
-                () = self.open_up(name, entry, &node) => {}
-                () = self.tell_roster(&signals) => {}
-                () = mend_replicas(&log, &engine) => {}
+                () = self.open_node(name, entry, &node) => {}
+                () = self.forward_membership(&inputs) => {}
+                () = repair_replicas(&log, &engine) => {}
                 () = watch_log(&log, &engine) => log::warn!("node {name:?} has lost its log"),
             }
-            if self.register.roster.borrow().is_at(name, term) && !log.is_lost() {
-                let _ = timeout(PARTING, async { tokio::join!(node.flush(), node.give_up_keys()) })
-                    .await;
+            if self.membership_store.latest.borrow().is_at(name, term) && !log.is_lost() {
+                let _ = timeout(SHUTDOWN_TIMEOUT, async {
+                    tokio::join!(node.flush(), node.release_keys())
+                })
+                .await;
             } else {
                 log.abort();
             }
         };
         tokio::select! {
             () = serve => {}
-            () = node.clone().pump(frames, signals.clone(), signalled) => {}
+            () = node.clone().run_traffic(frames, inputs.clone(), input_queue) => {}
         }
 
         self.running.borrow_mut().remove(name);
@@ -140,7 +145,7 @@ impl Host {
         engine.halt().await;
         let stop = blocking(|| store.stop());
         tokio::pin!(stop);
-        if timeout(PARTING, &mut stop).await.is_err() {
+        if timeout(SHUTDOWN_TIMEOUT, &mut stop).await.is_err() {
             log.abort();
             // What it could not write was never acknowledged.
             let _ = stop.await;
@@ -149,19 +154,19 @@ impl Host {
     }
 
     fn has_ended(&self, name: &str, term: u64) -> bool {
-        *self.is_stopping.borrow() || !self.register.roster.borrow().is_at(name, term)
+        *self.is_stopping.borrow() || !self.membership_store.latest.borrow().is_at(name, term)
     }
 
     pub(super) async fn term_ends(&self, name: &str, term: u64) {
-        let mut roster = self.register.roster.subscribe();
+        let mut membership = self.membership_store.latest.subscribe();
         tokio::select! {
-            _ = roster.wait_for(|roster| !roster.is_at(name, term)) => {}
+            _ = membership.wait_for(|membership| !membership.is_at(name, term)) => {}
             () = wait_for(&self.is_stopping) => {}
         }
     }
 
-    /// It never returns.
-    async fn open_up(&self, name: &str, entry: &Entry, node: &Node) {
+    /// Prepares the node, and opens it to clients. It never returns.
+    async fn open_node(&self, name: &str, entry: &NodeRecord, node: &Node) {
         let prepare = node.prepare();
         tokio::pin!(prepare);
         while timeout(PROGRESS_INTERVAL, &mut prepare).await.is_err() {
@@ -169,54 +174,56 @@ impl Host {
                 "node {name:?} is still joining: it waits for JetStream or another node, or copies state"
             );
         }
-        if !entry.seeded {
+        if !entry.has_retained {
             let edit = || {
-                self.register.change(|roster| {
-                    let entry = roster.nodes.get_mut(name).filter(|entry| entry.term == node.term);
-                    entry.map(|entry| entry.seeded = true).is_some()
+                self.membership_store.change(|membership| {
+                    let entry =
+                        membership.nodes.get_mut(name).filter(|entry| entry.term == node.term);
+                    let Some(entry) = entry else { return false };
+                    entry.has_retained = true;
+                    true
                 })
             };
-            persist("the roster cannot be changed", edit).await;
+            retry_forever("the membership list cannot be changed", edit).await;
         }
         node.is_open.send_replace(true);
         if name == self.lease.host {
             log::info!("node {name:?} has joined the cluster");
             self.update_view();
-            self.has_joined
-                .take()
-                .into_iter()
-                .for_each(|joined| _ = joined.send(Ok(self.cluster.clone())));
+            if let Some(joined) = self.has_joined.take() {
+                let _ = joined.send(Ok(self.cluster.clone()));
+            }
         } else {
-            log::warn!("this process stands in for node {name:?}");
+            log::warn!("node {name:?} has failed over to this process");
         }
         std::future::pending().await
     }
 
-    /// It never returns.
-    async fn tell_roster(&self, signals: &Signals) {
-        let mut roster = self.register.roster.subscribe();
+    /// Passes each change of the membership list to the node. It never returns.
+    async fn forward_membership(&self, inputs: &NodeInputs) {
+        let mut membership = self.membership_store.latest.subscribe();
         loop {
-            let _ = signals.send(Signal::Nodes(roster.borrow_and_update().terms()));
-            let _ = roster.changed().await;
+            let _ = inputs.send(NodeInput::Nodes(membership.borrow_and_update().terms()));
+            let _ = membership.changed().await;
         }
     }
 }
 
-/// It never returns.
-async fn mend_replicas(log: &Log, engine: &Engine) {
+/// Asks for a compaction whenever a replica may have diverged. It never returns.
+async fn repair_replicas(log: &Log, engine: &Engine) {
     loop {
-        sleep(MENDING_INTERVAL).await;
-        if log.take_doubt() {
+        sleep(REPAIR_INTERVAL).await;
+        if log.take_repair_request() {
             engine.write_queue.ask_for_compaction();
         }
     }
 }
 
-/// Returns when it is lost.
+/// Reports stalls of the log, and returns when the log is lost.
 async fn watch_log(log: &Log, engine: &Engine) {
     while !log.is_lost() {
-        // The store's thread takes this back when it has written.
-        if log.waiting() > STALL && !engine.write_queue.is_stalled() {
+        // The store's thread clears this when it has written.
+        if log.waiting() > STALL_TIMEOUT && !engine.write_queue.is_stalled() {
             log::error!(
                 "JetStream does not answer, so nothing durable is acknowledged until it does"
             );

@@ -1,9 +1,9 @@
-//! Keeps up with the roster and the lease, and shows both to the rest of the broker.
+//! Watches the membership list and the lease, and shows both to the rest of the broker.
 
 use super::Host;
-use super::beats::SILENCE;
-use crate::cluster::handle::View;
-use crate::cluster::{Hosted, NodeView};
+use super::heartbeat::FAILOVER_TIMEOUT;
+use crate::cluster::handle::ClusterView;
+use crate::cluster::{HostedNode, NodeView};
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
@@ -11,36 +11,36 @@ const READ_INTERVAL: Duration = Duration::from_secs(1);
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 
 impl Host {
-    pub(super) async fn read_roster(&self) {
+    pub(super) async fn read_membership(&self) {
         loop {
-            let pause = match self.register.read().await {
+            let pause = match self.membership_store.read().await {
                 Ok(_) => READ_INTERVAL,
                 Err(_) => READ_INTERVAL / 5,
             };
             tokio::select! {
                 () = sleep(pause) => {}
-                () = self.roster_is_stale.notified() => {}
+                () = self.membership_is_stale.notified() => {}
             }
         }
     }
 
     pub(super) async fn watch_lease(&self) {
         loop {
-            match (self.lease_doubt(), self.lapse.get()) {
-                (Some(why), None) => {
-                    log::error!("this node has lost its lease and closes its clients: {why}");
+            match (self.check_lease(), self.lease_loss.get()) {
+                (Some(reason), None) => {
+                    log::error!("this node has lost its lease and closes its clients: {reason}");
                     self.cluster.counters.leases_lost.add(1);
-                    self.lapse.set(Some((why, Instant::now())));
+                    self.lease_loss.set(Some((reason, Instant::now())));
                     self.apply_lease();
                 }
-                (Some(why), Some(_)) => self.lapse.set(Some((why, Instant::now()))),
+                (Some(reason), Some(_)) => self.lease_loss.set(Some((reason, Instant::now()))),
                 // If another has taken over meanwhile, that read has ended the term.
-                (None, Some((_, at))) if self.register.read_at.get() > at => {
-                    log::warn!("this node is in touch with its cluster again");
-                    self.lapse.set(None);
+                (None, Some((_, at))) if self.membership_store.read_at.get() > at => {
+                    log::warn!("this node has its lease again");
+                    self.lease_loss.set(None);
                     self.apply_lease();
                 }
-                (None, Some(_)) => self.roster_is_stale.notify_one(),
+                (None, Some(_)) => self.membership_is_stale.notify_one(),
                 (None, None) => {}
             }
             self.update_view();
@@ -49,18 +49,22 @@ impl Host {
     }
 
     pub(super) fn apply_lease(&self) {
-        let cut_off = self.lapse.get().is_some();
+        let cut_off = self.lease_loss.get().is_some();
         for mailbox in self.engine.mailboxes.iter() {
             mailbox.tell(crate::shard::ClusterCommand::SetLeaseLost(cut_off));
         }
     }
 
     pub(super) fn update_view(&self) {
-        let (roster, running, ear) =
-            (self.register.roster.borrow(), self.running.borrow(), &mut *self.ear.borrow_mut());
-        let mut view = View::default();
-        for (name, entry) in &roster.nodes {
-            let lease = entry.lease.as_ref().filter(|lease| ear.silence(lease.process) < SILENCE);
+        let membership = self.membership_store.latest.borrow();
+        let running = self.running.borrow();
+        let detector = &mut *self.detector.borrow_mut();
+        let mut view = ClusterView::default();
+        for (name, entry) in &membership.nodes {
+            let lease = entry
+                .lease
+                .as_ref()
+                .filter(|lease| detector.silence(lease.process) < FAILOVER_TIMEOUT);
             let host = lease.map(|lease| lease.host.clone());
             view.nodes.push(NodeView {
                 name: name.clone(),
@@ -68,27 +72,26 @@ impl Host {
                 term: entry.term & u64::from(u32::MAX),
             });
         }
-        ear.forget_all_but(|process| {
-            roster.nodes.values().any(|entry| {
+        detector.forget_all_but(|process| {
+            membership.nodes.values().any(|entry| {
                 entry.lease.as_ref().map_or(entry.term, |lease| lease.process) == process
             })
         });
         for (name, node) in running.iter() {
-            let (shared, mailboxes) = (node.engine.shared.clone(), node.engine.mailboxes.clone());
-            view.hosted.push(Hosted { name: name.clone(), shared, mailboxes });
+            let shared = node.engine.shared.clone();
+            let mailboxes = node.engine.mailboxes.clone();
+            view.hosted.push(HostedNode { name: name.clone(), shared, mailboxes });
         }
-        match (self.lapse.get(), running.get(&self.lease.host)) {
-            (Some((why, _)), _) => {
-                view.problems.push(format!("this node has lost its lease: {why}"))
+        match (self.lease_loss.get(), running.get(&self.lease.host)) {
+            (Some((reason, _)), _) => {
+                view.problems.push(format!("this node has lost its lease: {reason}"))
             }
             (None, Some(own)) if *own.is_open.borrow() => {}
             (None, _) => view.problems.push("this node is joining its cluster".into()),
         }
         let failed = self.failed.borrow();
         view.problems.extend(
-            failed
-                .iter()
-                .map(|(name, why)| format!("nobody can stand in for node {name:?}: {why}")),
+            failed.iter().map(|(name, reason)| format!("node {name:?} cannot fail over: {reason}")),
         );
         self.cluster
             .counters

@@ -7,9 +7,9 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use std::time::Duration;
 
-pub const PATIENCE: Duration = Duration::from_secs(1);
+pub const API_TIMEOUT: Duration = Duration::from_secs(1);
 /// A new stream first elects its leader.
-const CREATE_PATIENCE: Duration = Duration::from_secs(3);
+const CREATE_TIMEOUT: Duration = Duration::from_secs(3);
 const REPLICAS: usize = 3;
 
 const NO_PEERS: u32 = 10005;
@@ -24,64 +24,67 @@ const SUBJECTS_OVERLAP: u32 = 10065;
 pub const WRONG_SEQUENCE: u32 = 10071;
 const NOT_CLUSTERED: u32 = 10074;
 const NOT_ENABLED: u32 = 10076;
-/// Later servers say this of a rival's write that is not yet committed.
+/// Later servers say this of a concurrent write that is not yet committed.
 pub const WRONG_SEQUENCE_IN_FLIGHT: u32 = 10164;
 
-/// JetStream's own "no".
-#[derive(Deserialize)]
-pub struct Refusal {
+/// An error that JetStream has answered with.
+#[derive(Debug, Deserialize, thiserror::Error)]
+#[error("JetStream says {description:?} (error {err_code}){}", self.advice())]
+pub struct ApiError {
     #[serde(default)]
     pub err_code: u32,
     #[serde(default)]
     description: String,
 }
 
-pub type Answer<T> = Result<T, Refusal>;
+pub type ApiResult<T> = Result<T, ApiError>;
 
 /// The answer to a publish.
 #[derive(Deserialize)]
-pub struct Ack {
+pub struct PubAck {
     pub seq: u64,
     #[serde(default)]
     pub duplicate: bool,
 }
 
 #[derive(Deserialize)]
-pub struct Extent {
+pub struct StreamState {
     pub first_seq: u64,
     pub last_seq: u64,
 }
 
 #[derive(Deserialize)]
-struct Info {
-    state: Extent,
+struct StreamInfo {
+    state: StreamState,
 }
 
-impl From<Refusal> for NatsError {
-    fn from(Refusal { err_code, description }: Refusal) -> Self {
-        let text = format!("JetStream says {description:?} (error {err_code})");
-        match err_code {
-            NOT_ENABLED | NOT_FOR_ACCOUNT => Self::lasting(format!("{text}; enable it")),
-            NOT_CLUSTERED => Self::lasting(format!("{text}; leave out cluster.replicas")),
-            SUBJECTS_OVERLAP => Self::lasting(format!("{text}; choose another cluster.name")),
-            NO_PEERS => Self::new(format!(
-                "{text}; a new stream needs a running server for each of cluster.replicas, \
-                 which is {REPLICAS} by default"
-            )),
-            _ => Self::new(text),
+impl ApiError {
+    pub fn is_permanent(&self) -> bool {
+        matches!(self.err_code, NOT_ENABLED | NOT_FOR_ACCOUNT | NOT_CLUSTERED | SUBJECTS_OVERLAP)
+    }
+
+    fn advice(&self) -> String {
+        match self.err_code {
+            NOT_ENABLED | NOT_FOR_ACCOUNT => "; enable it".into(),
+            NOT_CLUSTERED => "; leave out cluster.replicas".into(),
+            SUBJECTS_OVERLAP => "; choose another cluster.name".into(),
+            NO_PEERS => format!(
+                "; a new stream needs a running server for each of cluster.replicas, which is \
+                 {REPLICAS} by default"
+            ),
+            _ => String::new(),
         }
     }
 }
 
-pub fn parse<T: DeserializeOwned>(payload: &[u8]) -> Result<Answer<T>, NatsError> {
+pub fn parse<T: DeserializeOwned>(payload: &[u8]) -> Result<ApiResult<T>, NatsError> {
     #[derive(Deserialize)]
-    struct Outcome {
-        error: Option<Refusal>,
+    struct Envelope {
+        error: Option<ApiError>,
     }
-    let odd = |error| NatsError::new(format!("JetStream's answer is not understood: {error}"));
-    match serde_json::from_slice::<Outcome>(payload).map_err(odd)?.error {
-        Some(refusal) => Ok(Err(refusal)),
-        None => serde_json::from_slice(payload).map(Ok).map_err(odd),
+    match serde_json::from_slice::<Envelope>(payload)?.error {
+        Some(error) => Ok(Err(error)),
+        None => Ok(Ok(serde_json::from_slice(payload)?)),
     }
 }
 
@@ -91,24 +94,25 @@ impl Nats {
         verb: &str,
         stream: &str,
         body: Value,
-        patience: Duration,
-    ) -> Result<Answer<T>, NatsError> {
+        time_limit: Duration,
+    ) -> Result<ApiResult<T>, NatsError> {
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let subject = format!("$JS.API.{verb}.{stream}");
-        match self.request(subject, HeaderMap::new(), body.into(), patience).await? {
+        match self.request(subject, HeaderMap::new(), body.into(), time_limit).await? {
             Some(answer) => parse(&answer),
-            None if self.client.server_info().jetstream => Err(self.silence()),
-            None => Err(NatsError::lasting("the NATS server has no JetStream; start it with -js")),
+            None if self.client.server_info().jetstream => Err(self.timeout_error()),
+            None => Err(NatsError::NoJetStream),
         }
     }
 
-    /// Leaves one that exists as it is, so that an operator may change its replicas or placement.
+    /// Creates a stream unless it exists. An existing one is not changed, so that an operator may
+    /// change its replicas or placement.
     pub(super) async fn ensure_stream(&self, name: &str, config: Value) -> Result<(), NatsError> {
-        let found = self.call::<IgnoredAny>("STREAM.INFO", name, Value::Null, PATIENCE).await?;
+        let found = self.call::<IgnoredAny>("STREAM.INFO", name, Value::Null, API_TIMEOUT).await?;
         match found {
             Ok(_) => Ok(()),
-            Err(Refusal { err_code: NO_STREAM, .. }) => self.create_stream(name, config).await,
-            Err(refusal) => Err(refusal.into()),
+            Err(ApiError { err_code: NO_STREAM, .. }) => self.create_stream(name, config).await,
+            Err(error) => Err(error.into()),
         }
     }
 
@@ -118,46 +122,48 @@ impl Nats {
         let mut replicas = self.replicas.unwrap_or(REPLICAS);
         loop {
             config["num_replicas"] = replicas.into();
-            let call = self.call("STREAM.CREATE", name, config.clone(), CREATE_PATIENCE);
+            let call = self.call("STREAM.CREATE", name, config.clone(), CREATE_TIMEOUT);
             match call.await? {
-                Ok(IgnoredAny) | Err(Refusal { err_code: NAME_IN_USE, .. }) => return Ok(()),
+                Ok(IgnoredAny) | Err(ApiError { err_code: NAME_IN_USE, .. }) => return Ok(()),
                 // Only the server can tell a lone server from a cluster whose others are down.
-                Err(Refusal { err_code: NOT_CLUSTERED, .. })
+                Err(ApiError { err_code: NOT_CLUSTERED, .. })
                     if self.replicas.is_none() && replicas > 1 =>
                 {
                     replicas = 1;
                 }
-                Err(refusal) => return Err(refusal.into()),
+                Err(error) => return Err(error.into()),
             }
         }
     }
 
     pub(super) async fn delete_stream(&self, name: &str) -> Result<(), NatsError> {
-        match self.call("STREAM.DELETE", name, Value::Null, CREATE_PATIENCE).await? {
-            Ok(IgnoredAny) | Err(Refusal { err_code: NO_STREAM, .. }) => Ok(()),
-            Err(refusal) => Err(refusal.into()),
+        match self.call("STREAM.DELETE", name, Value::Null, CREATE_TIMEOUT).await? {
+            Ok(IgnoredAny) | Err(ApiError { err_code: NO_STREAM, .. }) => Ok(()),
+            Err(error) => Err(error.into()),
         }
     }
 
-    pub(super) async fn extent(&self, stream: &str) -> Result<Extent, NatsError> {
-        Ok(self.call::<Info>("STREAM.INFO", stream, Value::Null, PATIENCE).await??.state)
+    pub(super) async fn stream_state(&self, stream: &str) -> Result<StreamState, NatsError> {
+        Ok(self.call::<StreamInfo>("STREAM.INFO", stream, Value::Null, API_TIMEOUT).await??.state)
     }
 
-    /// `sequence` must have been reached: a 2.9 replica takes a later one for damage, and resets.
+    /// Deletes a message. The stream must have reached `sequence`: a 2.9 replica takes a later one
+    /// for damage, and resets.
     pub(super) async fn delete_message(
         &self,
         stream: &str,
         sequence: u64,
     ) -> Result<(), NatsError> {
         let body = json!({ "seq": sequence, "no_erase": true });
-        match self.call("STREAM.MSG.DELETE", stream, body, PATIENCE).await? {
-            Ok(IgnoredAny) | Err(Refusal { err_code: NO_SEQUENCE, .. }) => Ok(()),
-            Err(Refusal { err_code: DELETE_FAILED, description })
+        match self.call("STREAM.MSG.DELETE", stream, body, API_TIMEOUT).await? {
+            Ok(IgnoredAny) | Err(ApiError { err_code: NO_SEQUENCE, .. }) => Ok(()),
+            // The server has no code for this case, so only its description tells it apart.
+            Err(ApiError { err_code: DELETE_FAILED, description })
                 if description == "no message found" =>
             {
                 Ok(())
             }
-            Err(refusal) => Err(refusal.into()),
+            Err(error) => Err(error.into()),
         }
     }
 }

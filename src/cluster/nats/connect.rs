@@ -18,42 +18,56 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 /// The client leaves a server that has been silent for three of these.
-const PING: Duration = Duration::from_millis(500);
-const HANDSHAKE: Duration = Duration::from_secs(1);
+const PING_INTERVAL: Duration = Duration::from_millis(500);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// Between attempts, once every server has been tried.
-const RECONNECT: Duration = Duration::from_millis(100);
-/// Each kind of trouble is logged once in this time.
-const QUIET: Duration = Duration::from_secs(10);
+const RECONNECT_DELAY: Duration = Duration::from_millis(100);
+/// Each kind of event is logged once in this time.
+const WARN_INTERVAL: Duration = Duration::from_secs(10);
 
 pub async fn connect(settings: &ClusterSettings, node: &str) -> Result<Client, NatsError> {
-    let (urls, _) = settings.urls().map_err(NatsError::lasting)?;
+    let (urls, _) = settings.urls()?;
     let servers: io::Result<Vec<_>> = urls.iter().cloned().map(ServerAddr::from_url).collect();
-    let servers = servers.map_err(NatsError::lasting)?;
+    let servers = servers.map_err(NatsError::ServerUrl)?;
     let first = fastrand::usize(..servers.len().max(1));
-    let (mut failures, mut is_lasting) = (Vec::new(), false);
+    let mut failures = Vec::new();
+
     for turn in first..first + servers.len() {
         let options = with_tls(with_login(settings)?, settings)?.name(format!("batonmq {node:?}"));
         match in_turn(options, turn).connect(&servers).await {
             Ok(client) => return Ok(client),
             Err(error) => {
-                let advice = advice(&error);
-                is_lasting |= advice.is_some();
-                let url = &urls[turn % urls.len()];
-                failures.push(format!("{url}: {error}{}", advice.unwrap_or_default()));
+                let url = urls[turn % urls.len()].to_string();
+                failures.push(ConnectFailure { url, error });
             }
         }
     }
-    Err(NatsError { text: format!("cannot connect to NATS: {}", failures.join("; ")), is_lasting })
+    Err(NatsError::Connect(failures))
+}
+
+/// Why the connection to one server failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{url}: {error}{}", advice(error).unwrap_or_default())]
+pub struct ConnectFailure {
+    url: String,
+    error: ConnectError,
+}
+
+impl ConnectFailure {
+    pub fn is_permanent(&self) -> bool {
+        advice(&self.error).is_some()
+    }
 }
 
 /// Takes the servers in turn. Left to itself, the client may go back to the one that just froze.
 fn in_turn(options: ConnectOptions, turn: usize) -> ConnectOptions {
-    let (turn, diary) = (AtomicUsize::new(turn), Arc::new(Mutex::new(Diary::default())));
-    let chosen = diary.clone();
+    let turn = AtomicUsize::new(turn);
+    let logger = Arc::new(Mutex::new(EventLogger::default()));
+    let chosen = logger.clone();
     options
         .ignore_discovered_servers()
-        .ping_interval(PING)
-        .connection_timeout(HANDSHAKE)
+        .ping_interval(PING_INTERVAL)
+        .connection_timeout(CONNECT_TIMEOUT)
         .max_reconnects(None)
         .reconnect_to_server_callback(move |servers: Vec<Server>, _| {
             let index = turn.fetch_add(1, Relaxed).checked_rem(servers.len());
@@ -62,12 +76,12 @@ fn in_turn(options: ConnectOptions, turn: usize) -> ConnectOptions {
                 let all_failed =
                     failed_attempts > 0 && servers.iter().all(|s| s.failed_attempts > 0);
                 chosen.lock().trying = addr.as_url_str().into();
-                let delay = Some(if all_failed { RECONNECT } else { RECONNECT / 20 });
+                let delay = Some(if all_failed { RECONNECT_DELAY } else { RECONNECT_DELAY / 20 });
                 ReconnectToServer { addr, delay }
             }))
         })
         .event_callback(move |event| {
-            diary.lock().note(&event);
+            logger.lock().note(&event);
             ready(())
         })
 }
@@ -83,15 +97,20 @@ fn with_login(settings: &ClusterSettings) -> Result<ConnectOptions, NatsError> {
     if let Some(path) = &settings.nkey_file {
         let text = read("nkey_file", path)?;
         let seed = text.lines().map(str::trim).find(|line| line.starts_with("SU"));
-        let missing =
-            || unusable("nkey_file", path, "no line has a user's seed, which begins with SU");
+        let missing = || {
+            unusable(
+                "nkey_file",
+                path,
+                io::Error::other("no line has a user's seed, which begins with SU"),
+            )
+        };
         return Ok(options.nkey(seed.ok_or_else(missing)?.into()));
     }
     let password = match &settings.password_file {
         Some(path) => Some(read("password_file", path)?),
         None => settings.password.clone(),
     };
-    let in_url = settings.urls().map_err(NatsError::lasting)?.1;
+    let in_url = settings.urls()?.1;
     let named = settings.username.clone().or(settings.token.clone()).map(|name| (name, password));
     Ok(match named.or(in_url) {
         Some((user, Some(password))) => options.user_and_password(user, password),
@@ -111,7 +130,7 @@ fn with_tls(
         if let Some(path) = path
             && !read(key, path)?.contains("-----BEGIN ")
         {
-            return Err(unusable(key, path, "it is not in PEM form"));
+            return Err(unusable(key, path, io::Error::other("it is not in PEM form")));
         }
     }
     if let Some(ca) = &tls.ca {
@@ -123,16 +142,16 @@ fn with_tls(
     Ok(options)
 }
 
-fn read(key: &str, path: &Path) -> Result<String, NatsError> {
+fn read(key: &'static str, path: &Path) -> Result<String, NatsError> {
     let text = fs::read_to_string(path).map_err(|error| unusable(key, path, error))?;
     Ok(crate::bom::trim(&text).into())
 }
 
-fn unusable(key: &str, path: &Path, why: impl std::fmt::Display) -> NatsError {
-    NatsError::lasting(format!("cluster.{key}: {}: {why}", path.display()))
+fn unusable(key: &'static str, path: &Path, cause: io::Error) -> NatsError {
+    NatsError::File { key, path: path.into(), cause }
 }
 
-/// What to do about an error that will not pass.
+/// Returns what to do about an error that will not pass.
 fn advice(error: &ConnectError) -> Option<&'static str> {
     // A failed handshake is reported as an error of the socket.
     let cause = error.source().and_then(|source| source.downcast_ref::<io::Error>()?.get_ref());
@@ -150,13 +169,13 @@ fn advice(error: &ConnectError) -> Option<&'static str> {
 }
 
 #[derive(Default)]
-struct Diary {
+struct EventLogger {
     trying: String,
     connected: String,
     logged: HashMap<Discriminant<Event>, Instant>,
 }
 
-impl Diary {
+impl EventLogger {
     fn note(&mut self, event: &Event) {
         match event {
             Event::Connected => {
@@ -165,7 +184,10 @@ impl Diary {
             }
             Event::Disconnected => log::warn!("lost the connection to NATS at {}", self.connected),
             Event::Draining | Event::Closed => {}
-            _ if self.logged.get(&discriminant(event)).is_some_and(|at| at.elapsed() < QUIET) => {}
+            _ if self
+                .logged
+                .get(&discriminant(event))
+                .is_some_and(|at| at.elapsed() < WARN_INTERVAL) => {}
             _ => {
                 self.logged.insert(discriminant(event), Instant::now());
                 match event {

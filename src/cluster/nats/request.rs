@@ -16,23 +16,25 @@ use tokio::time::timeout;
 
 type Waiting = Mutex<HashMap<u64, oneshot::Sender<Message>>>;
 
-pub struct Requests {
+pub struct PendingRequests {
     inbox: String,
     count: AtomicU64,
     waiting: Arc<Waiting>,
     task: AbortHandle,
 }
 
-impl Requests {
+impl PendingRequests {
     pub async fn start(client: &Client) -> Result<Arc<Self>, NatsError> {
-        let (inbox, waiting) = (client.new_inbox(), Arc::<Waiting>::default());
-        let mut answers = client.subscribe(format!("{inbox}.*")).await.map_err(NatsError::new)?;
+        let inbox = client.new_inbox();
+        let waiting = Arc::<Waiting>::default();
+        let mut answers =
+            client.subscribe(format!("{inbox}.*")).await.map_err(NatsError::library)?;
         let table = waiting.clone();
         let task = tokio::spawn(async move {
             while let Some(answer) = answers.next().await {
                 let number = answer.subject.rsplit('.').next().and_then(|last| last.parse().ok());
-                if let Some(asker) = number.and_then(|number| table.lock().remove(&number)) {
-                    let _ = asker.send(answer);
+                if let Some(sender) = number.and_then(|number| table.lock().remove(&number)) {
+                    let _ = sender.send(answer);
                 }
             }
         });
@@ -40,51 +42,49 @@ impl Requests {
     }
 }
 
-impl Drop for Requests {
+impl Drop for PendingRequests {
     fn drop(&mut self) {
         self.task.abort();
     }
 }
 
-struct Place<'a>(&'a Waiting, u64);
+/// Removes a request from the table when it is dropped.
+struct PendingGuard<'a>(&'a Waiting, u64);
 
-impl Drop for Place<'_> {
+impl Drop for PendingGuard<'_> {
     fn drop(&mut self) {
         self.0.lock().remove(&self.1);
     }
 }
 
 impl Nats {
-    /// `None` if nobody listens on the subject.
+    /// Sends a request and returns the answer, or `None` if nobody listens on the subject.
     pub(super) async fn request(
         &self,
         subject: String,
         headers: HeaderMap,
         payload: Bytes,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<Option<Bytes>, NatsError> {
-        let Requests { inbox, count, waiting, .. } = &*self.requests;
-        let (place, (asker, answer)) =
-            (Place(waiting, count.fetch_add(1, Relaxed)), oneshot::channel());
-        waiting.lock().insert(place.1, asker);
-        let reply = format!("{inbox}.{}", place.1);
+        let PendingRequests { inbox, count, waiting, .. } = &*self.requests;
+        let guard = PendingGuard(waiting, count.fetch_add(1, Relaxed));
+        let (sender, answer) = oneshot::channel();
+        waiting.lock().insert(guard.1, sender);
+        let reply = format!("{inbox}.{}", guard.1);
         let exchange = async {
             // Else it would be queued, and take effect long after its caller has given up.
             while !self.is_connected() {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
             let sent = self.client.publish_with_reply_and_headers(subject, reply, headers, payload);
-            sent.await.map_err(NatsError::new)?;
-            answer.await.map_err(NatsError::new)
+            sent.await.map_err(NatsError::library)?;
+            answer.await.map_err(NatsError::library)
         };
-        let answer = timeout(patience, exchange).await.map_err(|_| self.silence())??;
+        let answer = timeout(time_limit, exchange).await.map_err(|_| self.timeout_error())??;
         Ok((answer.status != Some(StatusCode::NO_RESPONDERS)).then_some(answer.payload))
     }
 
-    pub(super) fn silence(&self) -> NatsError {
-        NatsError::new(match self.is_connected() {
-            true => "JetStream does not answer; it may be electing a leader, or lack a quorum",
-            false => "there is no connection to NATS",
-        })
+    pub(super) fn timeout_error(&self) -> NatsError {
+        if self.is_connected() { NatsError::NoAnswer } else { NatsError::Disconnected }
     }
 }

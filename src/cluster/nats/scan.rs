@@ -1,6 +1,6 @@
 //! Reads a stream in order, from its leader.
 
-use super::api::PATIENCE;
+use super::api::API_TIMEOUT;
 use super::{Nats, NatsError};
 use async_nats::{Message, Subscriber};
 use bytes::Bytes;
@@ -13,16 +13,16 @@ use tokio::time::timeout;
 /// The server refuses flow control without heartbeats. They are not waited for.
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// How long the server keeps a consumer that nobody reads.
-const LINGER: Duration = Duration::from_secs(2);
+const INACTIVE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Scan<'a> {
+pub struct StreamReader<'a> {
     nats: &'a Nats,
     stream: &'a str,
     from: u64,
     consumer: Option<Consumer>,
 }
 
-pub struct Stored {
+pub struct StoredMessage {
     pub sequence: u64,
     pub message: Message,
 }
@@ -45,13 +45,13 @@ struct Delivered {
     consumer_seq: u64,
 }
 
-impl<'a> Scan<'a> {
+impl<'a> StreamReader<'a> {
     pub fn new(nats: &'a Nats, stream: &'a str, from: u64) -> Self {
         Self { nats, stream, from: from.max(1), consumer: None }
     }
 
-    /// Skips nothing that the stream holds. `None` at its end.
-    pub async fn next(&mut self) -> Result<Option<Stored>, NatsError> {
+    /// Returns the stream's next message, or `None` at its end. It skips none.
+    pub async fn next(&mut self) -> Result<Option<StoredMessage>, NatsError> {
         loop {
             let Some(consumer) = &mut self.consumer else {
                 self.consumer = self.create().await?;
@@ -60,25 +60,25 @@ impl<'a> Scan<'a> {
                 }
                 continue;
             };
-            match timeout(PATIENCE, consumer.next(self.nats)).await {
+            match timeout(API_TIMEOUT, consumer.next(self.nats)).await {
                 Ok(Some((stored, is_last))) => {
                     self.from = stored.sequence.saturating_add(1);
                     // Its count of what is left is an estimate, so a new one says where the end is.
                     self.consumer.take_if(|_| is_last);
                     return Ok(Some(stored));
                 }
-                _ if consumer.delivered == 0 => return Err(self.nats.silence()),
+                _ if consumer.delivered == 0 => return Err(self.nats.timeout_error()),
                 _ => self.consumer = None,
             }
         }
     }
 
-    /// `None` if there is nothing to read.
+    /// Creates a consumer, or returns `None` if there is nothing to read.
     async fn create(&self) -> Result<Option<Consumer>, NatsError> {
         let Self { nats, stream, from, .. } = *self;
         let inbox = nats.client.new_inbox();
-        let messages = timeout(PATIENCE, nats.client.subscribe(inbox.clone())).await;
-        let messages = messages.map_err(|_| nats.silence())?.map_err(NatsError::new)?;
+        let messages = timeout(API_TIMEOUT, nats.client.subscribe(inbox.clone())).await;
+        let messages = messages.map_err(|_| nats.timeout_error())?.map_err(NatsError::library)?;
         let config = json!({
             "deliver_subject": inbox,
             "deliver_policy": "by_start_sequence",
@@ -86,22 +86,22 @@ impl<'a> Scan<'a> {
             "ack_policy": "none",
             "flow_control": true,
             "idle_heartbeat": HEARTBEAT.as_nanos() as u64,
-            "inactive_threshold": LINGER.as_nanos() as u64,
+            "inactive_threshold": INACTIVE_TIMEOUT.as_nanos() as u64,
             "mem_storage": true,
             // As the server's own mirrors do. Any other kind waits for the leader of all JetStream,
             // and is put on a replica at random, which may be frozen or behind.
             "direct": true,
         });
         let body = json!({ "stream_name": stream, "config": config });
-        let created: Created = nats.call("CONSUMER.CREATE", stream, body, PATIENCE).await??;
+        let created: Created = nats.call("CONSUMER.CREATE", stream, body, API_TIMEOUT).await??;
         let has_any = created.num_pending > 0 || created.delivered.consumer_seq > 0;
         Ok(has_any.then_some(Consumer { name: created.name, messages, delivered: 0 }))
     }
 }
 
 impl Consumer {
-    /// With whether it seems to be the last. `None` if one went missing.
-    async fn next(&mut self, nats: &Nats) -> Option<(Stored, bool)> {
+    /// Returns the next message and whether it seems to be the last, or `None` if one went missing.
+    async fn next(&mut self, nats: &Nats) -> Option<(StoredMessage, bool)> {
         loop {
             let message = self.messages.next().await?;
             let Some(reply) = &message.reply else { continue };
@@ -119,12 +119,13 @@ impl Consumer {
                 return None;
             }
             self.delivered = delivered;
-            return Some((Stored { sequence, message }, pending == 0));
+            return Some((StoredMessage { sequence, message }, pending == 0));
         }
     }
 }
 
-/// From `$JS.ACK.[domain.account.]stream.consumer.deliveries.sequence.delivered.time.pending`.
+/// Returns the consumer, sequence, delivered and pending tokens of
+/// `$JS.ACK.[domain.account.]stream.consumer.deliveries.sequence.delivered.time.pending`.
 fn position(reply: &str) -> Option<(&str, u64, u64, u64)> {
     let is_short = reply.bytes().filter(|&byte| byte == b'.').count() == 8;
     let mut tokens = reply.split('.').skip(if is_short { 3 } else { 5 });

@@ -1,10 +1,10 @@
-//! Lets rivals for a key write one after the other, on a 2.9 cluster.
+//! Makes concurrent writers of a key write one after the other, on a 2.9 cluster.
 //!
 //! There, a write that is refused after it was ordered makes a replica that restarts apply later
-//! writes twice, and from then on its revisions differ from the others'. So rivals are refused by a
+//! writes twice, and from then on its revisions differ from the others'. So they are refused by a
 //! stream whose contents do not matter. Compare-and-set is correct without it.
 
-use super::api::{self, Ack};
+use super::api::{self, PubAck};
 use super::{Nats, NatsError};
 use async_nats::{HeaderMap, header};
 use bytes::Bytes;
@@ -14,9 +14,9 @@ use std::time::Duration;
 /// Time for one write. It is also how long a key waits that is deleted and made again at once.
 const TURN: Duration = Duration::from_millis(200);
 /// A silent leader is not waited for: once re-elected, it may drop as many writes as it has refused.
-const SILENCE: Duration = Duration::from_millis(500);
+const TURN_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Makes the stream if this server needs it, and says whether it does.
+/// Creates the stream if this server needs it, and returns whether it does.
 pub async fn prepare(nats: &Nats) -> Result<bool, NatsError> {
     let server = nats.client.server_info();
     if server.cluster.is_none() || !server.version.starts_with("2.9.") {
@@ -30,11 +30,13 @@ pub async fn prepare(nats: &Nats) -> Result<bool, NatsError> {
     nats.ensure_stream(&format!("{}_turns", nats.name), config).await.map(|()| true)
 }
 
-/// False while another has the turn of this name. Trouble with this stream holds up no write.
+/// Takes the turn of this name, and returns false while another writer has it. A failure of this
+/// stream delays no write.
 pub async fn take(nats: &Nats, name: &str) -> bool {
     let mut headers = HeaderMap::new();
     headers.insert(header::NATS_MESSAGE_ID, name);
-    let answer = nats.request(nats.subject("turns").to_string(), headers, Bytes::new(), SILENCE);
+    let answer =
+        nats.request(nats.subject("turns").to_string(), headers, Bytes::new(), TURN_TIMEOUT);
     let Ok(Some(answer)) = answer.await else { return true };
-    !matches!(api::parse(&answer), Ok(Ok(Ack { duplicate: true, .. })))
+    !matches!(api::parse(&answer), Ok(Ok(PubAck { duplicate: true, .. })))
 }

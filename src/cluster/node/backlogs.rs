@@ -1,7 +1,7 @@
-//! The backlogs of shared groups go to the nodes where members are connected.
+//! Forwards the backlogs of shared groups to the nodes where members are connected.
 
 use super::{Node, wait_for};
-use crate::cluster::exchange::wire::{Reply, Request};
+use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
 use crate::model::ShardId;
 use crate::shard::ClusterCommand;
 use futures_util::future::join_all;
@@ -12,9 +12,9 @@ use tokio::time::sleep;
 
 const FORWARD_INTERVAL: Duration = Duration::from_millis(50);
 const FORWARD_PAUSE: Duration = Duration::from_millis(1);
-const GATHER_INTERVAL: Duration = Duration::from_millis(5);
-/// For the client of a member whose session has come.
-const GATHER_PATIENCE: Duration = Duration::from_secs(10);
+const COLLECT_INTERVAL: Duration = Duration::from_millis(5);
+/// How long to wait for the client of a member whose session has moved here.
+const MEMBER_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Node {
     pub(super) async fn forward_backlogs(self: Rc<Self>) {
@@ -37,11 +37,11 @@ impl Node {
         }
     }
 
-    /// Waits until all that this node holds for others is with them.
-    pub async fn empty_out(&self) {
+    /// Waits until other nodes have all the backlogs that this node holds for them.
+    pub async fn flush_backlogs(&self) {
         // Twice: what was on its way to a group here comes, and goes out again.
         for _ in 0..2 {
-            self.request_all(Request::Flush, true).await;
+            self.request_all(PeerRequest::Flush, true).await;
             while !self.orphans.borrow().is_empty() {
                 sleep(FORWARD_INTERVAL).await;
             }
@@ -49,14 +49,14 @@ impl Node {
         self.flush().await;
     }
 
-    /// Keeps a group's new messages in a pen until other nodes have sent their older ones. It has to be
-    /// called before they hear of the member.
-    pub(super) fn gather(self: &Rc<Self>, filter: Arc<str>) {
+    /// Holds a group's new messages back until other nodes have sent their older ones. It has to be
+    /// called before they learn of the member.
+    pub(super) fn collect_backlog(self: &Rc<Self>, filter: Arc<str>) {
         self.engine.mailboxes[0].tell(ClusterCommand::HoldGroup(filter.clone()));
         self.spawn(|node| async move {
             let began = Instant::now();
             while node.awaits_backlog(&filter, began).await {
-                sleep(GATHER_INTERVAL).await;
+                sleep(COLLECT_INTERVAL).await;
             }
             node.in_order(0, ClusterCommand::ReleaseGroup(filter.clone()));
             while node
@@ -72,12 +72,12 @@ impl Node {
         let connected = self.exchange.borrow().connected_members(filter);
         match connected {
             None => false,
-            Some(0) => began.elapsed() < GATHER_PATIENCE,
+            Some(0) => began.elapsed() < MEMBER_TIMEOUT,
             Some(_) => {
-                // After this nothing more is dealt to a node where nobody is connected.
-                self.request_all(Request::Flush, true).await;
-                let replies = self.request_all(Request::Backlog(filter.clone()), false).await;
-                replies.iter().any(|(_, reply)| matches!(reply, Reply::Backlog(true)))
+                // After this, no more messages are assigned to a node without connected members.
+                self.request_all(PeerRequest::Flush, true).await;
+                let replies = self.request_all(PeerRequest::Backlog(filter.clone()), false).await;
+                replies.iter().any(|(_, reply)| matches!(reply, PeerReply::Backlog(true)))
             }
         }
     }

@@ -3,7 +3,7 @@
 //! The runtime's own tasks are aligned to cache lines. glibc cannot use such a block again once small
 //! ones that last lie beside it, so a task for each CONNECT would cost 600 bytes for each filter.
 
-use crate::cluster::host::pass_panic_on;
+use crate::cluster::host::propagate_panic;
 use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
@@ -18,7 +18,8 @@ pub struct Tasks {
 
 impl Tasks {
     pub fn start() -> Self {
-        let ((new, mut added), mut driver) = (unbounded_channel(), JoinSet::new());
+        let (new, mut added) = unbounded_channel();
+        let mut driver = JoinSet::new();
         // The set yields by itself, and a budget would only have it poll in vain.
         driver.spawn_local(unconstrained(async move {
             let mut running = FuturesUnordered::new();
@@ -37,9 +38,9 @@ impl Tasks {
         let _ = self.new.send(Box::pin(task));
     }
 
-    /// Panics if one of them has.
+    /// Panics if one of the tasks has.
     pub fn check(&self) {
-        self.driver.borrow_mut().try_join_next().map(pass_panic_on);
+        self.driver.borrow_mut().try_join_next().map(propagate_panic);
     }
 
     pub async fn stop(&self) {

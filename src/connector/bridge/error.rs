@@ -4,6 +4,7 @@ use crate::InvalidTopic;
 use crate::client::connection::{ConnectionError, InvalidConnect};
 use crate::codec::ReasonCode;
 use crate::connector::LocalError;
+use crate::transport::DialerError;
 use std::{fmt, io};
 
 /// Why a bridge cannot start.
@@ -24,8 +25,8 @@ pub enum SetupError {
     DisallowedText(String),
     #[error("urls is empty; give one such as \"mqtt://host:1883\"")]
     NoUrls,
-    #[error("{0}")]
-    Url(crate::transport::DialerError),
+    #[error(transparent)]
+    Url(DialerError),
     #[error("it needs 1 to {max} [[bridge.topic]] tables")]
     TopicCount { max: usize },
     #[error("topic {filter:?}: {cause}")]

@@ -114,7 +114,7 @@ fn find_spare_id(
     let frame = local.stream.await_frame(local.reply_deadline(), poller)?;
     let first = match ServerPacket::decode(frame, Version::V5)? {
         ServerPacket::Publish(publish) => publish.id,
-        ServerPacket::Ack(handle_pubrel) => Some(handle_pubrel.id),
+        ServerPacket::Ack(pubrel) => Some(pubrel.id),
         _ => None,
     };
     Ok(first.and_then(|id| PacketId::new(id.get() ^ 0x8000)).unwrap_or(PacketId::MAX))

@@ -36,10 +36,18 @@ impl Egress {
     /// Hands this turn's output to the cluster's thread. The log has been committed.
     pub(super) fn end_turn(&mut self, logged: bool) {
         self.turn.logged |= logged;
-        let TurnOutput { messages, wants, flags, then, ended, orphans, shutdown_marker, .. } =
-            &self.turn;
-        let changes = wants.len() + flags.len() + ended.len() + orphans.len();
-        if messages.len() + then.len() + changes > 0 || *shutdown_marker {
+        let TurnOutput {
+            messages,
+            interest_changes,
+            flags,
+            on_sent,
+            ended,
+            orphans,
+            shutdown_marker,
+            ..
+        } = &self.turn;
+        let changes = interest_changes.len() + flags.len() + ended.len() + orphans.len();
+        if messages.len() + on_sent.len() + changes > 0 || *shutdown_marker {
             self.uplink.count_bytes(messages.len() as isize);
             self.uplink.send(ClusterOutput::Turn(mem::take(&mut self.turn)));
         }
@@ -61,7 +69,7 @@ impl Egress {
         let source = publisher.map(|publisher| publisher.session);
         let mut outgoing = ClusterMessage { source, ..ClusterMessage::new(message) };
         if message.retain {
-            outgoing.stamp = self.uplink.stamps.next(now.wall_us);
+            outgoing.stamp = self.uplink.hybrid_clock.next(now.wall_us);
         }
         // A will at QoS 0 is logged too, or a crash could lose it and keep the record that it went out.
         let is_logged = message.qos > QoS::AtMostOnce || message.retain || publisher.is_none();

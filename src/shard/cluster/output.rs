@@ -12,11 +12,11 @@ use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, Ordering::SeqCst};
 /// The way from a node's shards to the cluster's thread, for one term.
 pub struct Uplink {
     send: Box<dyn Fn(ClusterOutput) + Send + Sync>,
-    pub stamps: Arc<HybridClock>,
+    pub hybrid_clock: Arc<HybridClock>,
     /// Handed over by shards, and not yet confirmed by the nodes that it is for.
     bytes: AtomicIsize,
     limit_bytes: isize,
-    wants_system: AtomicBool,
+    system_interest: AtomicBool,
     /// The last groups that have ended here, for messages that were on their way to them.
     pub(super) ended_groups: Mutex<VecDeque<(StoredId, Arc<str>)>>,
 }
@@ -27,7 +27,7 @@ pub enum ClusterOutput {
     Claim {
         shard: ShardId,
         key: ConnectionKey,
-        newcomer: RemoteConnect,
+        connect: RemoteConnect,
         /// That of the session which the shard has for the client id.
         held: Claim,
         decided: Decided,
@@ -48,12 +48,12 @@ pub type Decided = std::sync::Weak<Mutex<Option<Box<dyn Send>>>>;
 pub struct TurnOutput {
     /// Each a `ClusterMessage`.
     pub messages: Vec<u8>,
-    pub wants: Vec<InterestChange>,
+    pub interest_changes: Vec<InterestChange>,
     pub flags: Vec<FlagChange>,
     /// Nothing of it may leave the node before the log is synced.
     pub logged: bool,
-    /// To be called when it has left.
-    pub then: Vec<Box<dyn FnOnce() + Send>>,
+    /// To be called when the output has left the node.
+    pub on_sent: Vec<Box<dyn FnOnce() + Send>>,
     /// Sessions that have ended, whose claims can go.
     pub ended: Vec<(ClientId, Epoch)>,
     /// Groups that have a backlog and no member here any more.
@@ -106,37 +106,40 @@ impl HybridClock {
         self.0.load(SeqCst)
     }
 
-    pub fn hear(&self, stamp: u64) {
+    pub fn observe(&self, timestamp: u64) {
         // An epoch stays below 2^53, whatever a peer says.
-        if stamp < 1 << 52 {
-            self.0.fetch_max(stamp, SeqCst);
+        if timestamp < 1 << 52 {
+            self.0.fetch_max(timestamp, SeqCst);
         }
     }
 }
 
 impl Announcement {
     pub fn new(uplink: Arc<Uplink>, filters: Vec<Arc<str>>) -> Self {
-        let wants = interest_changes(filters.clone(), 1);
-        uplink.send(ClusterOutput::Turn(TurnOutput { wants, ..TurnOutput::default() }));
+        let interest_changes = holder_changes(filters.clone(), 1);
+        uplink.send(ClusterOutput::Turn(TurnOutput { interest_changes, ..TurnOutput::default() }));
         Self { uplink, filters }
     }
 
     /// Returns the changes that end it, and leaves nothing to do when it is dropped.
     pub(super) fn withdraw(&mut self) -> Vec<InterestChange> {
-        interest_changes(std::mem::take(&mut self.filters), -1)
+        holder_changes(std::mem::take(&mut self.filters), -1)
     }
 }
 
 impl Drop for Announcement {
     fn drop(&mut self) {
-        let wants = self.withdraw();
-        if !wants.is_empty() {
-            self.uplink.send(ClusterOutput::Turn(TurnOutput { wants, ..TurnOutput::default() }));
+        let interest_changes = self.withdraw();
+        if !interest_changes.is_empty() {
+            self.uplink.send(ClusterOutput::Turn(TurnOutput {
+                interest_changes,
+                ..TurnOutput::default()
+            }));
         }
     }
 }
 
-fn interest_changes(filters: Vec<Arc<str>>, holders: i32) -> Vec<InterestChange> {
+fn holder_changes(filters: Vec<Arc<str>>, holders: i32) -> Vec<InterestChange> {
     filters.into_iter().map(|filter| InterestChange { filter, holders, connected: 0 }).collect()
 }
 
@@ -144,16 +147,16 @@ impl Uplink {
     /// `send` must not block.
     pub fn new(
         send: impl Fn(ClusterOutput) + Send + Sync + 'static,
-        stamps: Arc<HybridClock>,
+        hybrid_clock: Arc<HybridClock>,
         limit_bytes: usize,
     ) -> Self {
         Self {
             send: Box::new(send),
-            stamps,
+            hybrid_clock,
             bytes: AtomicIsize::new(0),
             limit_bytes: limit_bytes as isize,
-            // Until the other nodes have said what they want.
-            wants_system: AtomicBool::new(true),
+            // This holds until the other nodes have announced their filters.
+            system_interest: AtomicBool::new(true),
             ended_groups: Mutex::default(),
         }
     }
@@ -176,10 +179,10 @@ impl Uplink {
 
     /// Returns whether any node may have a subscriber under `$SYS`.
     pub fn may_want_system(&self) -> bool {
-        self.wants_system.load(SeqCst)
+        self.system_interest.load(SeqCst)
     }
 
-    pub fn set_wants_system(&self, wanted: bool) {
-        self.wants_system.store(wanted, SeqCst);
+    pub fn set_system_interest(&self, wanted: bool) {
+        self.system_interest.store(wanted, SeqCst);
     }
 }

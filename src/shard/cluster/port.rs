@@ -72,7 +72,7 @@ impl ClusterPort {
     /// the node. A halted shard drops the reply.
     pub fn reply<T: Send + 'static>(&mut self, reply: Reply<T>, answer: T) {
         if let Some(egress) = self.egress() {
-            egress.turn.then.push(Box::new(move || reply.send(answer)));
+            egress.turn.on_sent.push(Box::new(move || reply.send(answer)));
         }
     }
 
@@ -107,7 +107,7 @@ impl ClusterPort {
 
     /// Returns the cluster's clock, if epochs come from it.
     pub fn epoch_source(&self) -> Option<impl Fn(Now) -> Epoch> {
-        let clock = &self.node()?.egress.uplink.stamps;
+        let clock = &self.node()?.egress.uplink.hybrid_clock;
         Some(|now: Now| Epoch(clock.next(now.wall_us)))
     }
 }
@@ -143,7 +143,11 @@ impl ClusterPort {
     /// connected.
     pub fn change_interest(&mut self, filter: &Arc<str>, holders: i32, connected: i32) {
         if let Some(egress) = self.egress() {
-            egress.turn.wants.push(InterestChange { filter: filter.clone(), holders, connected });
+            egress.turn.interest_changes.push(InterestChange {
+                filter: filter.clone(),
+                holders,
+                connected,
+            });
         }
     }
 
@@ -168,13 +172,13 @@ impl ClusterPort {
         let uplink = egress.uplink.clone();
         let announcement = Announcement::new(uplink.clone(), filters);
         let send = move || uplink.send(ClusterOutput::Announce { shard, key, announcement });
-        egress.turn.then.push(Box::new(send));
+        egress.turn.on_sent.push(Box::new(send));
     }
 
     /// Ends an announcement behind this turn's subscriptions, so that interest never lapses.
     pub fn end_announcement(&mut self, mut announcement: Announcement) {
         if let Some(egress) = self.egress() {
-            egress.turn.wants.extend(announcement.withdraw());
+            egress.turn.interest_changes.extend(announcement.withdraw());
         }
     }
 
@@ -220,7 +224,7 @@ impl ClusterPort {
         &self,
         shard: ShardId,
         key: ConnectionKey,
-        newcomer: RemoteConnect,
+        connect: RemoteConnect,
         session: Option<SessionKey>,
         now_ms: u64,
     ) -> Option<ClaimRequest> {
@@ -228,7 +232,7 @@ impl ClusterPort {
         let undecided = Arc::default();
         let decided = Arc::downgrade(&undecided);
         let held = self.held_claim(session);
-        uplink.send(ClusterOutput::Claim { shard, key, newcomer, held, decided });
+        uplink.send(ClusterOutput::Claim { shard, key, connect, held, decided });
         Some(ClaimRequest { epoch: None, asked_at_ms: now_ms, _undecided: undecided })
     }
 

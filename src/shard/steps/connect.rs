@@ -311,12 +311,12 @@ impl Shard {
             return;
         }
         let cx = &self.cx;
-        let newcomer = pending.for_other_nodes(&pending.connect().0);
+        let connect = pending.for_other_nodes(&pending.connect().0);
         let session = self.sessions.find(&pending.client_id);
         pending.claim = cx.cluster.request_claim(
             cx.id,
             self.connections.key(slot),
-            newcomer,
+            connect,
             session,
             cx.now.ms,
         );

@@ -59,7 +59,7 @@ pub fn boot_node(
     now: Now,
     uplink: &Arc<Uplink>,
 ) -> Vec<Shard> {
-    uplink.stamps.hear(highest_timestamp(&log));
+    uplink.hybrid_clock.observe(highest_timestamp(&log));
     let port = || ClusterPort::for_node(uplink.clone());
     let mut shards = empty_shards(shared, Some(write_queue), &log, now, port);
     shards[0].cx.cluster.send_unsettled(&mut log);

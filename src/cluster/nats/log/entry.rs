@@ -1,4 +1,5 @@
-//! What a log's stream holds, and the rule by which every reader decides which entries count.
+//! The entries of a log's stream, and the rule by which every reader decides which of them are
+//! valid.
 
 use crate::cluster::nats::NatsError;
 use bytes::{Buf, BufMut, Bytes};
@@ -12,19 +13,19 @@ pub const OP_BYTES_MAX: usize = 3 + 2 * NAME_BYTES_MAX;
 
 /// One opening of the log. A later one is greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Author {
+pub struct WriterId {
     pub term: u64,
     pub attempt: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Header {
-    pub author: Author,
-    /// Counts the author's entries. Its fence is 0.
+pub struct EntryHeader {
+    pub writer: WriterId,
+    /// Numbers the writer's entries. Its fence is 0.
     pub number: u64,
-    /// The last of them that the author knew to count.
+    /// The last of them that the writer knew to be valid.
     pub confirmed: u64,
-    /// The sequence of an entry that counts, before which no living file has anything. 0 if none.
+    /// The sequence of a valid entry before which no existing file has any data, or 0.
     pub floor: u64,
 }
 
@@ -37,19 +38,19 @@ pub enum Op<'a> {
     Remove(&'a str),
 }
 
-impl Author {
-    /// Its first entry. A repeat of it changes nothing.
+impl WriterId {
+    /// Returns its first entry, which fences earlier writers. Repeating it changes nothing.
     pub fn fence(self) -> Bytes {
-        Bytes::copy_from_slice(&Header { author: self, ..Header::default() }.encode())
+        Bytes::copy_from_slice(&EntryHeader { writer: self, ..EntryHeader::default() }.encode())
     }
 }
 
-impl Header {
+impl EntryHeader {
     pub fn encode(&self) -> [u8; HEADER_BYTES] {
         let mut bytes = [VERSION; HEADER_BYTES];
         let mut rest = &mut bytes[1..];
-        let Self { author, number, confirmed, floor } = *self;
-        for field in [author.term, author.attempt, number, confirmed, floor] {
+        let Self { writer, number, confirmed, floor } = *self;
+        for field in [writer.term, writer.attempt, number, confirmed, floor] {
             rest.put_u64_le(field);
         }
         bytes
@@ -61,11 +62,9 @@ impl Header {
                 let mut fields = fields;
                 let [term, attempt, number, confirmed, floor] =
                     [(); 5].map(|()| fields.get_u64_le());
-                Ok(Self { author: Author { term, attempt }, number, confirmed, floor })
+                Ok(Self { writer: WriterId { term, attempt }, number, confirmed, floor })
             }
-            _ => Err(NatsError::lasting(format!(
-                "an entry is not of version {VERSION}; if a later batonmq wrote it, upgrade this one"
-            ))),
+            _ => Err(NatsError::EntryVersion(VERSION)),
         }
     }
 }
@@ -98,7 +97,7 @@ impl<'a> Op<'a> {
         }
     }
 
-    /// Those of a whole entry. `None` stands for one that is malformed.
+    /// Returns the operations of a whole entry, with `None` for one that is malformed.
     pub fn all(entry: &'a [u8]) -> impl Iterator<Item = Option<Self>> {
         let mut rest = entry.get(HEADER_BYTES..).unwrap_or_default();
         std::iter::from_fn(move || (!rest.is_empty()).then(|| Self::decode(&mut rest)))
@@ -109,11 +108,13 @@ impl<'a> Op<'a> {
             let length = rest.try_get_u8().ok()?;
             str::from_utf8(rest.split_off(..length.into())?).ok()
         };
-        let (kind, name) = (rest.try_get_u8().ok()?, take_name(rest)?);
+        let kind = rest.try_get_u8().ok()?;
+        let name = take_name(rest)?;
         Some(match kind {
             1 => Self::Create(name),
             2 => {
-                let (offset, length) = (rest.try_get_u64_le().ok()?, rest.try_get_u32_le().ok()?);
+                let offset = rest.try_get_u64_le().ok()?;
+                let length = rest.try_get_u32_le().ok()?;
                 Self::Append(name, offset, rest.split_off(..length as usize)?)
             }
             3 => Self::Truncate(name, rest.try_get_u64_le().ok()?),
@@ -124,65 +125,65 @@ impl<'a> Op<'a> {
     }
 }
 
-/// Whose entry counts next, and which.
+/// The writer and the number of the next valid entry.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Cursor {
-    pub author: Author,
+pub struct EntryCursor {
+    pub writer: WriterId,
     pub next: u64,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
-    Counts,
-    /// A repeat, one that overtook another, or one from an author that has been fenced.
+pub enum EntryValidity {
+    Valid,
+    /// A duplicate, an entry that overtook another, or one from a writer that has been fenced.
     Ignored,
-    /// Its author had an acknowledgement for an entry that is not there.
+    /// Its writer had an acknowledgement for an entry that is not there.
     FollowsLoss,
 }
 
-impl Cursor {
-    /// Makes this entry the one that counts next.
-    pub fn at(header: &Header) -> Self {
-        Self { author: header.author, next: header.number }
+impl EntryCursor {
+    /// Returns a cursor for which this entry is the next valid one.
+    pub fn at(header: &EntryHeader) -> Self {
+        Self { writer: header.writer, next: header.number }
     }
 
-    pub fn judge(&mut self, header: &Header) -> Verdict {
-        if header.author == self.author {
+    pub fn validate(&mut self, header: &EntryHeader) -> EntryValidity {
+        if header.writer == self.writer {
             if header.number == self.next {
                 self.next = self.next.saturating_add(1);
-                return Verdict::Counts;
+                return EntryValidity::Valid;
             }
             return if header.confirmed < self.next {
-                Verdict::Ignored
+                EntryValidity::Ignored
             } else {
-                Verdict::FollowsLoss
+                EntryValidity::FollowsLoss
             };
         }
         // A term may be opened again for as long as nothing has been written in it.
-        let is_free = header.author.term > self.author.term || self.next <= 1;
+        let is_free = header.writer.term > self.writer.term || self.next <= 1;
         match header.number {
-            _ if header.author < self.author => Verdict::Ignored,
+            _ if header.writer < self.writer => EntryValidity::Ignored,
             0 if is_free => {
-                *self = Self { author: header.author, next: 1 };
-                Verdict::Counts
+                *self = Self { writer: header.writer, next: 1 };
+                EntryValidity::Valid
             }
-            0 => Verdict::Ignored,
-            _ => Verdict::FollowsLoss,
+            0 => EntryValidity::Ignored,
+            _ => EntryValidity::FollowsLoss,
         }
     }
 }
 
-/// The sequence at which each living file was created.
+/// The sequence at which each existing file was created.
 #[derive(Default)]
-pub struct Births(HashMap<String, u64>);
+pub struct CreationSequences(HashMap<String, u64>);
 
-impl Births {
+impl CreationSequences {
     pub fn note(&mut self, op: Op, sequence: u64) {
         match op {
             Op::Create(name) => drop(self.0.insert(name.into(), sequence)),
             Op::Remove(name) => drop(self.0.remove(name)),
             Op::Rename(from, to) => match self.0.remove(from) {
-                Some(birth) => drop(self.0.insert(to.into(), birth)),
+                Some(created) => drop(self.0.insert(to.into(), created)),
                 None => drop(self.0.remove(to)),
             },
             Op::Append(..) | Op::Truncate(..) => {}

@@ -1,9 +1,11 @@
 //! The entries that JetStream has yet to confirm, between the store's threads and the sender.
 
-use super::entry::{Author, HEADER_BYTES, Header, OP_BYTES_MAX, Op};
+use super::entry::{EntryHeader, HEADER_BYTES, OP_BYTES_MAX, Op, WriterId};
+use super::sender::SendError;
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 use std::{io, mem};
@@ -13,31 +15,42 @@ use tokio::sync::Notify;
 const ROOM_BYTES: usize = 4 << 20;
 const ROOM_ENTRIES: usize = 256;
 
-pub struct Outbox {
-    state: Mutex<State>,
+pub struct LogOutbox {
+    state: Mutex<OutboxState>,
     changed: Condvar,
     entry_bytes: usize,
     pub has_entries: Notify,
     pub has_failed: Notify,
-    pub is_in_doubt: AtomicBool,
+    pub needs_repair: AtomicBool,
 }
 
-struct State {
-    /// That of the last entry sealed, but with what has been confirmed since.
-    header: Header,
+struct OutboxState {
+    /// The header of the last sealed entry, with what has been confirmed since.
+    header: EntryHeader,
     /// The entry that is being filled. Empty, or with room for its header.
     open: Vec<u8>,
     /// The first follows `header.confirmed`.
     sealed: VecDeque<Bytes>,
     sealed_bytes: usize,
     waiting_since: Vec<Instant>,
-    failure: Option<String>,
+    failure: Option<Arc<LogFailure>>,
 }
 
-impl Outbox {
-    pub fn new(author: Author, floor: u64, entry_bytes: usize) -> Self {
-        let state = State {
-            header: Header { author, floor, ..Header::default() },
+/// Why a log has failed for good.
+#[derive(Debug, thiserror::Error)]
+pub enum LogFailure {
+    #[error("the log has been closed")]
+    Aborted,
+    #[error("the cluster's thread has ended")]
+    ThreadEnded,
+    #[error("{log} {cause}")]
+    Send { log: String, cause: SendError },
+}
+
+impl LogOutbox {
+    pub fn new(writer: WriterId, floor: u64, entry_bytes: usize) -> Self {
+        let state = OutboxState {
+            header: EntryHeader { writer, floor, ..EntryHeader::default() },
             open: Vec::new(),
             sealed: VecDeque::new(),
             sealed_bytes: 0,
@@ -50,11 +63,11 @@ impl Outbox {
             entry_bytes,
             has_entries: Notify::new(),
             has_failed: Notify::new(),
-            is_in_doubt: AtomicBool::new(false),
+            needs_repair: AtomicBool::new(false),
         }
     }
 
-    /// The most that one append may carry.
+    /// Returns the most that one append may carry.
     pub fn piece_bytes(&self) -> usize {
         self.entry_bytes - HEADER_BYTES - OP_BYTES_MAX
     }
@@ -77,12 +90,12 @@ impl Outbox {
         op.encode(&mut state.open);
     }
 
-    /// Has all that was pushed sent.
+    /// Hands all pushed operations to the sender.
     pub fn flush(&self) {
         self.seal(&mut self.state.lock());
     }
 
-    /// Returns once all that was pushed counts.
+    /// Returns once all pushed operations are in valid entries of the stream.
     pub fn sync(&self) -> io::Result<()> {
         let mut state = self.state.lock();
         self.seal(&mut state);
@@ -96,7 +109,7 @@ impl Outbox {
         state.sealed.get(index as usize).cloned()
     }
 
-    /// Takes out the oldest entry, which counts.
+    /// Removes the oldest entry, which the stream has accepted as valid.
     pub fn confirm(&self) -> Option<Bytes> {
         let mut state = self.state.lock();
         let entry = state.sealed.pop_front()?;
@@ -118,9 +131,9 @@ impl Outbox {
         }
     }
 
-    /// The first reason stays.
-    pub fn fail(&self, reason: &str) {
-        self.state.lock().failure.get_or_insert_with(|| reason.into());
+    /// Fails every current and later call. The first failure is the one that is reported.
+    pub fn fail(&self, failure: LogFailure) {
+        self.state.lock().failure.get_or_insert_with(|| Arc::new(failure));
         self.changed.notify_all();
         self.has_failed.notify_one();
     }
@@ -133,7 +146,7 @@ impl Outbox {
         self.state.lock().waiting_since.first().map_or(Duration::ZERO, Instant::elapsed)
     }
 
-    fn seal(&self, state: &mut State) {
+    fn seal(&self, state: &mut OutboxState) {
         if state.open.is_empty() {
             return;
         }
@@ -147,10 +160,10 @@ impl Outbox {
 
     fn wait(
         &self,
-        mut state: MutexGuard<State>,
-        is_done: impl Fn(&State) -> bool,
+        mut state: MutexGuard<OutboxState>,
+        is_done: impl Fn(&OutboxState) -> bool,
     ) -> io::Result<()> {
-        let must_wait = |state: &mut State| state.failure.is_none() && !is_done(state);
+        let must_wait = |state: &mut OutboxState| state.failure.is_none() && !is_done(state);
         if must_wait(&mut state) {
             let since = Instant::now();
             state.waiting_since.push(since);
@@ -159,6 +172,9 @@ impl Outbox {
                 state.waiting_since.remove(index);
             }
         }
-        state.failure.as_deref().map_or(Ok(()), |reason| Err(io::Error::other(reason)))
+        match &state.failure {
+            Some(failure) => Err(io::Error::other(failure.clone())),
+            None => Ok(()),
+        }
     }
 }

@@ -1,10 +1,10 @@
 //! Reads a log's stream into a mirror, up to the reader's own fence.
 
-use super::Place;
-use super::entry::{Author, Births, Cursor, Header, Op, Verdict};
+use super::LogStream;
+use super::entry::{CreationSequences, EntryCursor, EntryHeader, EntryValidity, Op, WriterId};
 use super::mirror::Mirror;
-use crate::cluster::nats::NatsError;
-use crate::cluster::nats::scan::{Scan, Stored};
+use crate::cluster::nats::error::{LogDamage, NatsError};
+use crate::cluster::nats::scan::{StoredMessage, StreamReader};
 use bytes::Bytes;
 use std::io;
 use std::mem;
@@ -15,28 +15,28 @@ const BATCH_BYTES: usize = 1 << 20;
 
 pub struct Replayed {
     pub mirror: Mirror,
-    pub births: Births,
+    pub created_at: CreationSequences,
     pub floor: u64,
-    /// Of the reader's fence.
+    /// The sequence of the reader's fence.
     pub sequence: u64,
 }
 
 enum Pass {
     Done(Replayed),
     Fenced,
-    /// Begin again there. What lies below is being deleted, and cannot be judged.
+    /// Begin again there. What lies below is being deleted, and cannot be validated.
     Floor(u64),
 }
 
-/// `None` if the author's fence, which is in the stream, does not count.
+/// Replays the log. Returns `None` if the writer's fence, which is in the stream, is not valid.
 pub async fn replay(
-    place: &Place,
-    author: Author,
+    log_stream: &LogStream,
+    writer: WriterId,
     folder: &Path,
 ) -> Result<Option<Replayed>, NatsError> {
     let mut from = 0;
     loop {
-        match pass(place, author, folder, from).await? {
+        match pass(log_stream, writer, folder, from).await? {
             Pass::Done(replayed) => return Ok(Some(replayed)),
             Pass::Fenced => return Ok(None),
             Pass::Floor(floor) => from = floor,
@@ -44,42 +44,51 @@ pub async fn replay(
     }
 }
 
-async fn pass(place: &Place, author: Author, folder: &Path, from: u64) -> Result<Pass, NatsError> {
-    let mut scan = Scan::new(&place.nats, &place.stream, from);
-    let (mut mirror, mut births) = (Mirror::new(folder), Births::default());
-    let (mut batch, mut batch_bytes) = (Vec::new(), 0);
-    let (mut start, mut cursor, mut floor, mut loss) = (None, Cursor::default(), 0, None);
-    while let Some(Stored { sequence, message }) = scan.next().await? {
-        let header = Header::decode(&message.payload)?;
-        if header.author.term > author.term {
+async fn pass(
+    log_stream: &LogStream,
+    writer: WriterId,
+    folder: &Path,
+    from: u64,
+) -> Result<Pass, NatsError> {
+    let mut scan = StreamReader::new(&log_stream.nats, &log_stream.stream, from);
+    let mut mirror = Mirror::new(folder);
+    let mut created_at = CreationSequences::default();
+    let mut batch = Vec::new();
+    let mut batch_bytes = 0;
+    let mut start = None;
+    let mut cursor = EntryCursor::default();
+    let mut floor = 0;
+    let mut loss = None;
+    while let Some(StoredMessage { sequence, message }) = scan.next().await? {
+        let header = EntryHeader::decode(&message.payload)?;
+        if header.writer.term > writer.term {
             return Ok(Pass::Fenced);
         }
         let (first, begins_with_fence) = *start.get_or_insert_with(|| {
-            cursor = Cursor::at(&header);
+            cursor = EntryCursor::at(&header);
             (sequence, header.number == 0)
         });
         floor = floor.max(header.floor);
         if floor > first.max(from) {
             return Ok(Pass::Floor(floor));
         }
-        let verdict = cursor.judge(&header);
-        if header.author == author {
+        let validity = cursor.validate(&header);
+        if header.writer == writer {
             let is_whole = first == floor || floor == 0 && begins_with_fence;
             if let Some(loss) = loss.or_else(|| (!is_whole).then(|| missing(first))) {
-                return explain_loss(scan, author, loss).await;
+                return explain_loss(scan, writer, loss).await;
             }
-            if verdict != Verdict::Counts {
+            if validity != EntryValidity::Valid {
                 return Ok(Pass::Fenced);
             }
             let mirror = write(mirror, batch).await?;
-            return Ok(Pass::Done(Replayed { mirror, births, floor, sequence }));
+            return Ok(Pass::Done(Replayed { mirror, created_at, floor, sequence }));
         }
         // It is no loss if a floor turns up that lies above it.
-        loss = loss.or_else(|| (verdict == Verdict::FollowsLoss).then(|| missing(sequence)));
-        if verdict == Verdict::Counts && loss.is_none() {
+        loss = loss.or_else(|| (validity == EntryValidity::FollowsLoss).then(|| missing(sequence)));
+        if validity == EntryValidity::Valid && loss.is_none() {
             for op in Op::all(&message.payload) {
-                let malformed = || damaged(format_args!("entry {sequence} is malformed"));
-                births.note(op.ok_or_else(malformed)?, sequence);
+                created_at.note(op.ok_or(LogDamage::Malformed { sequence })?, sequence);
             }
             batch_bytes += message.payload.len();
             batch.push(message.payload);
@@ -87,7 +96,7 @@ async fn pass(place: &Place, author: Author, folder: &Path, from: u64) -> Result
         if batch_bytes >= BATCH_BYTES {
             batch_bytes = 0;
             mirror = match write(mirror, mem::take(&mut batch)).await {
-                Err(error) if error.is_lasting() => {
+                Err(error) if error.is_permanent() => {
                     loss = Some(error);
                     Mirror::new(folder)
                 }
@@ -95,17 +104,17 @@ async fn pass(place: &Place, author: Author, folder: &Path, from: u64) -> Result
             };
         }
     }
-    Err(NatsError::new("the stream's leader is behind"))
+    Err(NatsError::LeaderBehind)
 }
 
-/// What is missing may have been swept by a successor, while this reader was held up.
+/// Checks whether the missing entries were trimmed by a later term while this reader was delayed.
 async fn explain_loss(
-    mut rest: Scan<'_>,
-    reader: Author,
+    mut rest: StreamReader<'_>,
+    reader: WriterId,
     loss: NatsError,
 ) -> Result<Pass, NatsError> {
-    while let Some(Stored { message, .. }) = rest.next().await? {
-        if Header::decode(&message.payload)?.author.term > reader.term {
+    while let Some(StoredMessage { message, .. }) = rest.next().await? {
+        if EntryHeader::decode(&message.payload)?.writer.term > reader.term {
             return Ok(Pass::Fenced);
         }
     }
@@ -113,7 +122,7 @@ async fn explain_loss(
 }
 
 fn missing(before: u64) -> NatsError {
-    damaged(format_args!("entries are missing before sequence {before}"))
+    LogDamage::Missing { before }.into()
 }
 
 async fn write(mut mirror: Mirror, entries: Vec<Bytes>) -> Result<Mirror, NatsError> {
@@ -121,14 +130,8 @@ async fn write(mut mirror: Mirror, entries: Vec<Bytes>) -> Result<Mirror, NatsEr
         let mut ops = entries.iter().flat_map(|entry| Op::all(entry)).flatten();
         ops.try_for_each(|op| mirror.apply(op)).map(|()| mirror)
     });
-    written.await.map_err(NatsError::new)?.map_err(|error| match error.kind() {
-        io::ErrorKind::InvalidData => damaged(error),
-        _ => NatsError::new(format!("cannot copy it into the data folder: {error}")),
+    written.await.map_err(NatsError::library)?.map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidData => LogDamage::Inconsistent(error).into(),
+        _ => NatsError::Mirror(error),
     })
-}
-
-fn damaged(what: impl std::fmt::Display) -> NatsError {
-    NatsError::lasting(format!(
-        "{what}; restore the stream from a backup, or delete it to give up what the node held"
-    ))
 }

@@ -1,13 +1,13 @@
-//! Publishes a log's entries, and works out from the acknowledgements which of them count.
+//! Publishes a log's entries, and works out from the acknowledgements which of them are valid.
 
-use super::Place;
-use super::entry::{Births, Cursor, Header, Op, Verdict};
-use super::fill::FILLERS_MAX;
-use super::outbox::Outbox;
+use super::LogStream;
+use super::entry::{CreationSequences, EntryCursor, EntryHeader, EntryValidity, Op};
+use super::outbox::LogOutbox;
+use super::padding::PADDING_MAX;
 use crate::cluster::nats::NatsError;
-use crate::cluster::nats::api::{self, Ack};
+use crate::cluster::nats::api::{self, PubAck};
 use crate::cluster::nats::divergence::STEP_DOWNS_MAX;
-use crate::cluster::nats::scan::{Scan, Stored};
+use crate::cluster::nats::scan::{StoredMessage, StreamReader};
 use async_nats::{Message, Subscriber};
 use futures_util::StreamExt;
 use std::time::Duration;
@@ -19,66 +19,75 @@ pub const RETRY: Duration = Duration::from_millis(250);
 /// A stall is logged once it has lasted so many probes.
 const PROBES_UNLOGGED: u32 = 8;
 
-pub struct Sender<'a> {
-    pub place: &'a Place,
-    pub outbox: &'a Outbox,
+pub struct LogSender<'a> {
+    pub log_stream: &'a LogStream,
+    pub outbox: &'a LogOutbox,
     pub inbox: String,
     /// The floor that readers are sure to learn of.
     pub floor: watch::Sender<u64>,
-    pub births: Births,
-    pub cursor: Cursor,
-    /// The stream has been judged up to this sequence.
-    pub judged: u64,
-    pub flight: Flight,
+    pub created_at: CreationSequences,
+    pub cursor: EntryCursor,
+    /// The stream has been validated up to this sequence.
+    pub validated: u64,
+    pub state: SendState,
 }
 
 #[derive(Default)]
-pub struct Flight {
+pub struct SendState {
     /// The number of the last entry sent.
     sent: u64,
-    /// Counts the times that it went back.
+    /// Counts the times that sending was rewound.
     round: u64,
     probes: u32,
     /// Counts all messages sent, and the last of them that was acknowledged.
     serial: u64,
     acknowledged: u64,
-    /// Since an entry last counted.
+    /// Leader step-downs since the last valid entry.
     step_downs: u32,
     deadline: Option<Instant>,
-    trouble: Option<NatsError>,
+    last_error: Option<NatsError>,
 }
 
-/// Why it cannot go on.
-pub enum Lost {
+/// Why the sender cannot go on. The messages follow the log's name.
+#[derive(Debug, thiserror::Error)]
+pub enum SendError {
+    #[error("was taken in term {term}")]
     Fenced { term: u64 },
-    Damaged(String),
+    #[error("cannot go on: the connection to NATS has ended")]
+    ConnectionEnded,
+    #[error(
+        "cannot go on: its stream went back from sequence {from} to {to}, so JetStream has lost data"
+    )]
+    WentBack { from: u64, to: u64 },
+    #[error("cannot go on: {0}")]
+    BadEntry(NatsError),
 }
 
 /// What a publish's reply subject says of it, so that an answer is of use however late it comes.
-struct Tag {
+struct ReplyTag {
     serial: u64,
     number: u64,
-    judged: u64,
+    validated: u64,
     round: u64,
     /// For a probe, the last entry that was sent before it. Else 0.
     behind: u64,
 }
 
-impl Sender<'_> {
-    pub async fn run(mut self, mut answers: Subscriber) -> Lost {
-        // What earlier authors have left unanswered is not known.
-        if self.judged > 1 && self.place.nats.may_diverge() {
-            self.fill(FILLERS_MAX).await;
-            self.doubt();
+impl LogSender<'_> {
+    pub async fn run(mut self, mut answers: Subscriber) -> SendError {
+        // What earlier writers have left unanswered is not known.
+        if self.validated > 1 && self.log_stream.nats.may_diverge() {
+            self.pad(PADDING_MAX).await;
+            self.request_repair();
         }
         loop {
             self.send_new().await;
-            let deadline = self.flight.deadline;
+            let deadline = self.state.deadline;
             tokio::select! {
                 biased;
                 answer = answers.next() => {
                     let Some(answer) = answer else {
-                        return Lost::Damaged("the connection to NATS has ended".into());
+                        return SendError::ConnectionEnded;
                     };
                     if let Err(lost) = self.handle_answer(&answer).await {
                         return lost;
@@ -93,169 +102,186 @@ impl Sender<'_> {
     }
 
     async fn send_new(&mut self) {
-        while self.flight.probes == 0 && self.send(self.flight.sent + 1, 0).await {
-            self.flight.sent += 1;
-            self.flight.deadline.get_or_insert_with(|| Instant::now() + RETRY);
+        while self.state.probes == 0 && self.send(self.state.sent + 1, 0).await {
+            self.state.sent += 1;
+            self.state.deadline.get_or_insert_with(|| Instant::now() + RETRY);
         }
     }
 
     async fn probe(&mut self) {
-        self.flight.probes = self.flight.probes.saturating_add(1);
-        if self.flight.probes == PROBES_UNLOGGED {
-            let trouble = self.flight.trouble.take().unwrap_or_else(|| self.place.nats.silence());
-            log::warn!("{} waits, and nothing durable is acknowledged: {trouble}", self.place);
+        self.state.probes = self.state.probes.saturating_add(1);
+        if self.state.probes == PROBES_UNLOGGED {
+            let last_error = self
+                .state
+                .last_error
+                .take()
+                .unwrap_or_else(|| self.log_stream.nats.timeout_error());
+            log::warn!(
+                "{} waits, and nothing durable is acknowledged: {last_error}",
+                self.log_stream
+            );
         }
-        self.send(0, self.flight.sent).await;
-        self.flight.deadline = Some(Instant::now() + RETRY);
+        self.send(0, self.state.sent).await;
+        self.state.deadline = Some(Instant::now() + RETRY);
     }
 
-    /// Whether there is such an entry. One that cannot be sent is as one that is lost on the way.
+    /// Sends an entry, and returns whether there is one of that number. A failure to send is
+    /// treated as a loss on the way.
     async fn send(&mut self, number: u64, behind: u64) -> bool {
-        let fence = (number == 0).then(|| self.cursor.author.fence());
+        let fence = (number == 0).then(|| self.cursor.writer.fence());
         let Some(entry) = fence.or_else(|| self.outbox.entry(number)) else { return false };
-        let Place { nats, subject, .. } = self.place;
+        let LogStream { nats, subject, .. } = self.log_stream;
         if nats.is_connected() {
-            self.flight.serial += 1;
-            let Self { inbox, judged, flight: Flight { serial, round, .. }, .. } = &*self;
-            let reply = format!("{inbox}.{serial}.{number}.{judged}.{round}.{behind}");
+            self.state.serial += 1;
+            let Self { inbox, validated, state: SendState { serial, round, .. }, .. } = &*self;
+            let reply = format!("{inbox}.{serial}.{number}.{validated}.{round}.{behind}");
             if let Err(error) = nats.client.publish_with_reply(subject.clone(), reply, entry).await
             {
-                self.flight.trouble = Some(NatsError::new(error));
+                self.state.last_error = Some(NatsError::library(error));
             }
         }
         true
     }
 
-    async fn handle_answer(&mut self, answer: &Message) -> Result<(), Lost> {
-        let (Some(tag), None) = (Tag::parse(&answer.subject), answer.status) else { return Ok(()) };
+    async fn handle_answer(&mut self, answer: &Message) -> Result<(), SendError> {
+        let (Some(tag), None) = (ReplyTag::parse(&answer.subject), answer.status) else {
+            return Ok(());
+        };
         let sequence = match api::parse(&answer.payload).and_then(|ack| Ok(ack?)) {
-            Ok(Ack { seq, .. }) => seq,
+            Ok(PubAck { seq, .. }) => seq,
             Err(error) => {
-                self.flight.trouble = Some(error);
+                self.state.last_error = Some(error);
                 return Ok(());
             }
         };
-        if sequence <= tag.judged {
+        if sequence <= tag.validated {
             return self.leave_leader(&tag, sequence).await;
         }
-        if sequence == self.judged + 1 {
-            self.judged = sequence;
+        if sequence == self.validated + 1 {
+            self.validated = sequence;
             if tag.number == self.cursor.next {
                 self.confirm(sequence);
             }
-        } else if sequence > self.judged {
+        } else if sequence > self.validated {
             match self.read_gap(sequence).await {
                 Ok(outcome) => outcome?,
-                Err(error) => self.flight.trouble = Some(error),
+                Err(error) => self.state.last_error = Some(error),
             }
         }
-        let unanswered = tag.serial.saturating_sub(self.flight.acknowledged + 1);
-        self.flight.acknowledged = self.flight.acknowledged.max(tag.serial);
-        if unanswered > 0 && self.place.nats.may_diverge() {
-            self.fill(unanswered).await;
-            self.doubt();
+        let unanswered = tag.serial.saturating_sub(self.state.acknowledged + 1);
+        self.state.acknowledged = self.state.acknowledged.max(tag.serial);
+        if unanswered > 0 && self.log_stream.nats.may_diverge() {
+            self.pad(unanswered).await;
+            self.request_repair();
         }
         // What was sent before a probe, and did not arrive before it, never will.
-        if sequence <= self.judged
-            && tag.round == self.flight.round
+        if sequence <= self.validated
+            && tag.round == self.state.round
             && self.cursor.next <= tag.behind
         {
-            self.flight.round += 1;
-            self.flight.sent = self.cursor.next - 1;
+            self.state.round += 1;
+            self.state.sent = self.cursor.next - 1;
             self.resume();
         }
         Ok(())
     }
 
-    /// The stream has gone back. It may be only this leader that lacks entries.
-    async fn leave_leader(&mut self, tag: &Tag, sequence: u64) -> Result<(), Lost> {
-        if tag.round != self.flight.round {
+    /// Asks for another leader after the stream has gone back, since only this one may lack
+    /// entries.
+    async fn leave_leader(&mut self, tag: &ReplyTag, sequence: u64) -> Result<(), SendError> {
+        if tag.round != self.state.round {
             return Ok(());
         }
-        let Place { nats, stream, .. } = self.place;
-        if self.flight.step_downs == STEP_DOWNS_MAX
+        let LogStream { nats, stream, .. } = self.log_stream;
+        if self.state.step_downs == STEP_DOWNS_MAX
             || matches!(nats.step_down(stream).await, Ok(false))
         {
-            return Err(Lost::Damaged(format!(
-                "its stream went back from sequence {} to {sequence}, so JetStream has lost data",
-                tag.judged
-            )));
+            return Err(SendError::WentBack { from: tag.validated, to: sequence });
         }
-        log::warn!("{} lacks entries on one NATS server, so another is asked to lead", self.place);
-        self.flight.step_downs += 1;
-        self.flight.round += 1;
-        self.doubt();
+        log::warn!(
+            "{} lacks entries on one NATS server, so another is asked to lead",
+            self.log_stream
+        );
+        self.state.step_downs += 1;
+        self.state.round += 1;
+        self.request_repair();
         Ok(())
     }
 
-    /// Judges what the stream got without this hearing of it: its own entries, or another's fence.
-    async fn read_gap(&mut self, until: u64) -> Result<Result<(), Lost>, NatsError> {
-        let mut scan = Scan::new(&self.place.nats, &self.place.stream, self.judged + 1);
-        let (mut cursor, mut judged, mut counted) = (self.cursor, self.judged, Vec::new());
+    /// Validates the entries that the sender has had no acknowledgement for: its own, or another
+    /// writer's fence.
+    async fn read_gap(&mut self, until: u64) -> Result<Result<(), SendError>, NatsError> {
+        let mut scan =
+            StreamReader::new(&self.log_stream.nats, &self.log_stream.stream, self.validated + 1);
+        let mut cursor = self.cursor;
+        let mut validated = self.validated;
+        let mut valid = Vec::new();
         // A hole may be where a successor has deleted its fence. Its later entries are at the end.
         let mut has_hole = false;
-        while judged < until || has_hole {
-            let Some(Stored { sequence, message }) = scan.next().await? else { break };
-            has_hole |= sequence != judged + 1;
-            judged = sequence;
-            let header = match Header::decode(&message.payload) {
+        while validated < until || has_hole {
+            let Some(StoredMessage { sequence, message }) = scan.next().await? else { break };
+            has_hole |= sequence != validated + 1;
+            validated = sequence;
+            let header = match EntryHeader::decode(&message.payload) {
                 Ok(header) => header,
-                Err(error) => return Ok(Err(Lost::Damaged(error.to_string()))),
+                Err(error) => return Ok(Err(SendError::BadEntry(error))),
             };
-            match cursor.judge(&header) {
-                Verdict::Ignored => {}
-                Verdict::Counts if header.author == self.cursor.author => counted.push(sequence),
-                _ => return Ok(Err(Lost::Fenced { term: header.author.term })),
+            match cursor.validate(&header) {
+                EntryValidity::Ignored => {}
+                EntryValidity::Valid if header.writer == self.cursor.writer => valid.push(sequence),
+                _ => return Ok(Err(SendError::Fenced { term: header.writer.term })),
             }
         }
-        if judged < until {
-            return Err(NatsError::new("the stream's leader is behind"));
+        if validated < until {
+            return Err(NatsError::LeaderBehind);
         }
-        self.judged = judged;
-        counted.into_iter().for_each(|sequence| self.confirm(sequence));
+        self.validated = validated;
+        for sequence in valid {
+            self.confirm(sequence);
+        }
         Ok(Ok(()))
     }
 
-    /// The oldest entry counts, at this sequence.
+    /// Confirms the oldest entry, which is valid at this sequence.
     fn confirm(&mut self, sequence: u64) {
         let Some(entry) = self.outbox.confirm() else { return };
-        self.flight.sent = self.flight.sent.max(self.cursor.next);
+        self.state.sent = self.state.sent.max(self.cursor.next);
         self.cursor.next += 1;
-        self.flight.step_downs = 0;
+        self.state.step_downs = 0;
         self.resume();
 
-        let announced = Header::decode(&entry).map_or(0, |header| header.floor);
+        let announced = EntryHeader::decode(&entry).map_or(0, |header| header.floor);
         if announced > *self.floor.borrow() {
             self.floor.send_replace(announced);
         }
         let mut has_removed = false;
         for op in Op::all(&entry).flatten() {
-            self.births.note(op, sequence);
+            self.created_at.note(op, sequence);
             has_removed |= matches!(op, Op::Remove(_));
         }
         if has_removed {
-            self.outbox.raise_floor(self.births.oldest().unwrap_or(sequence));
+            self.outbox.raise_floor(self.created_at.oldest().unwrap_or(sequence));
         }
     }
 
     fn resume(&mut self) {
-        if self.flight.probes >= PROBES_UNLOGGED {
-            log::warn!("{} is written again", self.place);
+        if self.state.probes >= PROBES_UNLOGGED {
+            log::warn!("{} is written again", self.log_stream);
         }
-        (self.flight.probes, self.flight.trouble) = (0, None);
-        self.flight.deadline =
-            (self.flight.sent >= self.cursor.next).then(|| Instant::now() + RETRY);
+        self.state.probes = 0;
+        self.state.last_error = None;
+        self.state.deadline = (self.state.sent >= self.cursor.next).then(|| Instant::now() + RETRY);
     }
 }
 
-impl Tag {
+impl ReplyTag {
     fn parse(subject: &str) -> Option<Self> {
         let mut tokens = subject.rsplit('.');
         let mut next = || tokens.next()?.parse().ok();
         Some(Self {
             behind: next()?,
             round: next()?,
-            judged: next()?,
+            validated: next()?,
             number: next()?,
             serial: next()?,
         })

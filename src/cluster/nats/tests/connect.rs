@@ -1,4 +1,4 @@
-use super::{NatsServers, Side, wait_until};
+use super::{NatsServers, TestRuntime, wait_until};
 use crate::Config;
 use crate::cluster::nats::{Nats, NatsError};
 use base64::Engine;
@@ -12,7 +12,7 @@ use tempfile::TempDir;
 /// Connects with these keys of `[cluster]`, and writes to a bucket.
 fn join(url: &str, keys: &str) -> Result<(), NatsError> {
     let config = Config::from_toml(&format!("[cluster]\nservers = ['{url}']\n{keys}")).unwrap();
-    Side::new().settle(async || {
+    TestRuntime::new().retry(async || {
         let bucket = Nats::connect(&config.cluster, "test").await?.bucket("b").await?;
         bucket.swap("k", 0, "v".into()).await.map(drop)
     })
@@ -41,10 +41,12 @@ fn jwt(issuer: &KeyPair, subject: &KeyPair, claims: Value) -> String {
 
 #[test]
 fn a_password_or_an_nkey_logs_in() {
-    let (folder, key) = (TempDir::new().unwrap(), KeyPair::new_user());
+    let folder = TempDir::new().unwrap();
+    let key = KeyPair::new_user();
     let users = format!("{{ user: u, password: 'hush@/' }}, {{ nkey: {} }}", key.public_key());
     let servers = NatsServers::with_config(1, &format!("authorization {{ users: [{users}] }}"));
-    let (url, address) = (servers.url(0), servers.address(0));
+    let url = servers.url(0);
+    let address = servers.address(0);
 
     join(&format!("nats://u:hush%40%2F@{address}"), "").unwrap();
     join(&url, "username = 'u'\npassword = 'hush@/'").unwrap();
@@ -72,7 +74,8 @@ fn a_token_logs_in() {
 
 #[test]
 fn a_credentials_file_logs_in_and_its_account_needs_jetstream() {
-    let (folder, operator) = (TempDir::new().unwrap(), KeyPair::new_operator());
+    let folder = TempDir::new().unwrap();
+    let operator = KeyPair::new_operator();
     let accounts = [0, -1, 0].map(|disk_storage| {
         let limits = json!({
             "subs": -1, "data": -1, "payload": -1, "conn": -1, "streams": -1, "consumer": -1,
@@ -115,8 +118,8 @@ fn tls_checks_both_sides() {
     });
     let key = rcgen::KeyPair::generate().unwrap();
     let cert = CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&key, &authority);
-    let (ca, other) =
-        (save(&folder, "ca.pem", &authority.pem()), save(&folder, "other.pem", &stranger.pem()));
+    let ca = save(&folder, "ca.pem", &authority.pem());
+    let other = save(&folder, "other.pem", &stranger.pem());
     let cert = save(&folder, "cert.pem", &cert.unwrap().pem());
     let key = save(&folder, "key.pem", &key.serialize_pem());
     let config =
@@ -139,15 +142,16 @@ fn the_documented_permissions_are_enough() {
     let manual = include_str!("../../../../docs/guides/nats.md");
     let (_, block) = manual.split_once("\nauthorization {").unwrap();
     let block = block.split_once("```").unwrap().0.replace("$BATONMQ_PASSWORD", "p");
-    let (servers, side) =
-        (NatsServers::with_config(1, &format!("authorization {{{block}")), Side::new());
-    let nats = side.connect(vec![format!("nats://batonmq:p@{}", servers.address(0))]);
-    super::rig::use_everything(&side, &nats);
+    let servers = NatsServers::with_config(1, &format!("authorization {{{block}"));
+    let rt = TestRuntime::new();
+    let nats = rt.connect(vec![format!("nats://batonmq:p@{}", servers.address(0))]);
+    super::fixture::use_everything(&rt, &nats);
 }
 
 #[test]
 fn replicas_are_never_fewer_than_asked_for() {
-    let (mut servers, side) = (NatsServers::start(3), Side::new());
+    let mut servers = NatsServers::start(3);
+    let rt = TestRuntime::new();
     let follows = |&number: &usize| {
         let report = servers.monitor(number, "/jsz").unwrap();
         report["meta_cluster"]["leader"] != format!("n{number}")
@@ -155,10 +159,10 @@ fn replicas_are_never_fewer_than_asked_for() {
     let down = (0..3).find(follows).unwrap();
     let up = (down + 1) % 3;
     servers.kill(down);
-    let nats = side.connect(vec![servers.url(down), servers.url(up)]);
-    side.run(nats.bucket("b")).err().inspect(|error| assert!(!error.is_lasting(), "{error}"));
+    let nats = rt.connect(vec![servers.url(down), servers.url(up)]);
+    rt.run(nats.bucket("b")).err().inspect(|error| assert!(!error.is_permanent(), "{error}"));
     servers.restart(down);
-    side.settle(async || nats.bucket("b").await).unwrap();
+    rt.retry(async || nats.bucket("b").await).unwrap();
     wait_until("three replicas", || {
         servers.streams(up).first().is_some_and(|stream| stream["config"]["num_replicas"] == 3)
     });
@@ -168,8 +172,9 @@ fn replicas_are_never_fewer_than_asked_for() {
 
 #[test]
 fn a_frozen_server_is_left_for_another() {
-    let (mut servers, side) = (NatsServers::start(3), Side::new());
-    let nats = side.connect(servers.urls());
+    let mut servers = NatsServers::start(3);
+    let rt = TestRuntime::new();
+    let nats = rt.connect(servers.urls());
     let current = || nats.client.server_info().server_name;
     for _ in 0..2 {
         let frozen = current();

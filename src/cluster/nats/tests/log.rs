@@ -1,4 +1,4 @@
-use super::rig::{NODE, Rig, files, write};
+use super::fixture::{Fixture, NODE, files, write};
 use super::wait_until;
 use crate::cluster::nats::Log;
 use crate::cluster::nats::log::entry::Op;
@@ -15,9 +15,10 @@ use std::time::Duration;
 
 #[test]
 fn the_store_recovers_and_compacts_and_old_entries_go() {
-    let (rig, mut expected) = (Rig::new(3, ""), BTreeMap::new());
+    let fixture = Fixture::new(3, "");
+    let mut expected = BTreeMap::new();
     for term in 1..=4 {
-        let log = rig.open(term);
+        let log = fixture.open(term);
         let (recovered, mut writer) = recover(log.clone(), &StoreSettings::default()).unwrap();
         let retained = recovered.retained.iter().map(|(_, message)| message.view());
         let retained = retained.map(|body| (body.topic.as_bytes().to_vec(), body.payload.to_vec()));
@@ -33,14 +34,14 @@ fn the_store_recovers_and_compacts_and_old_entries_go() {
             wal.commit();
             expected.insert(topic, payload);
 
-            let before = rig.extent().1;
+            let before = fixture.stream_state().1;
             assert!(writer.write().unwrap());
             writer.sync().unwrap();
             writer.mark();
             if number == 80 {
                 let compaction = writer.cut().unwrap();
                 compaction.run(&*log, &writer.catalog, &AtomicBool::new(false), None).unwrap();
-                wait_until("old entries to go", || rig.extent().0 > before);
+                wait_until("old entries to go", || fixture.stream_state().0 > before);
             }
         }
     }
@@ -48,10 +49,11 @@ fn the_store_recovers_and_compacts_and_old_entries_go() {
 
 #[test]
 fn files_survive_any_operations_through_a_small_max_payload() {
-    let (rig, mut random) = (Rig::new(1, "max_payload: 2048"), fastrand::Rng::with_seed(8));
+    let fixture = Fixture::new(1, "max_payload: 2048");
+    let mut random = fastrand::Rng::with_seed(8);
     let mut model = BTreeMap::<String, Vec<u8>>::new();
     for term in 1..=12 {
-        let log = rig.open(term);
+        let log = fixture.open(term);
         assert!(files(&log) == model, "term {term}");
         for _ in 0..60 {
             let [name, other] = [(); 2].map(|()| format!("../file {}", random.u8(..3)));
@@ -83,95 +85,103 @@ fn files_survive_any_operations_through_a_small_max_payload() {
         log.sync("").unwrap();
         assert!(files(&log) == model, "term {term}");
     }
-    wait_until("old entries to go", || rig.extent().0 > 1);
+    wait_until("old entries to go", || fixture.stream_state().0 > 1);
 }
 
 #[test]
 fn a_zombie_is_fenced_and_nothing_of_it_counts() {
-    let rig = Rig::new(3, "");
-    let zombie = rig.open(1);
+    let fixture = Fixture::new(3, "");
+    let zombie = fixture.open(1);
     write(&zombie, "f", b"old");
-    let heir = rig.open(2);
+    let successor = fixture.open(2);
     zombie.append("f", b" zombie").unwrap();
     assert!(zombie.sync("f").unwrap_err().to_string().contains("taken in term 2"));
     assert!(zombie.is_lost() && zombie.list().is_err());
-    write(&heir, "f", b" new");
+    write(&successor, "f", b" new");
 
-    assert!(rig.try_open(1).unwrap().is_none() && rig.try_open(2).unwrap().is_none());
-    write(&heir, "f", b" more");
-    assert!(!heir.is_lost());
+    assert!(fixture.try_open(1).unwrap().is_none() && fixture.try_open(2).unwrap().is_none());
+    write(&successor, "f", b" more");
+    assert!(!successor.is_lost());
 
-    let (unused, again) = (rig.open(3), rig.open(3));
+    let unused = fixture.open(3);
+    let again = fixture.open(3);
     assert!(unused.rename("f", "g").is_err());
     assert_eq!(files(&again)["f"], b"old new more");
 }
 
 #[test]
 fn a_zombie_is_fenced_after_the_fence_has_been_deleted() {
-    let rig = Rig::new(1, "");
-    let zombie = rig.open(1);
+    let fixture = Fixture::new(1, "");
+    let zombie = fixture.open(1);
     write(&zombie, "old", b"x");
-    let heir = rig.open(2);
-    write(&heir, "new", b"y");
-    heir.remove("old").unwrap();
-    wait_until("the fence to go", || rig.extent().0 >= 4);
+    let successor = fixture.open(2);
+    write(&successor, "new", b"y");
+    successor.remove("old").unwrap();
+    wait_until("the fence to go", || fixture.stream_state().0 >= 4);
     zombie.append("old", b"z").unwrap();
     assert!(zombie.sync("old").is_err());
 }
 
 #[test]
-fn readers_skip_repeats_and_strays_also_above_a_half_swept_floor() {
-    let rig = Rig::new(1, "");
-    drop(rig.open(1));
-    let start = rig.extent().1;
-    rig.put(2, [0, 0, 0], &[]);
-    rig.put(2, [1, 0, 0], &[Op::Create("dead")]);
-    rig.put(1, [1, 0, 0], &[Op::Create("zombie")]);
-    rig.put(2, [2, 1, 0], &[Op::Create("f"), Op::Append("f", 0, b"a")]);
-    rig.put(2, [4, 1, 0], &[Op::Append("f", 2, b"c")]);
-    rig.put(2, [2, 1, 0], &[Op::Create("f"), Op::Append("f", 0, b"a")]);
-    rig.put(2, [3, 1, 0], &[Op::Append("f", 1, b"b"), Op::Remove("dead")]);
-    rig.put(2, [4, 1, 0], &[Op::Append("f", 2, b"c")]);
-    rig.put(2, [5, 4, start + 4], &[]);
-    (1..=start + 2).for_each(|sequence| rig.delete(sequence));
-    let log = rig.open(3);
+fn readers_skip_repeats_and_strays_also_above_a_half_trimmed_floor() {
+    let fixture = Fixture::new(1, "");
+    drop(fixture.open(1));
+    let start = fixture.stream_state().1;
+    fixture.put(2, [0, 0, 0], &[]);
+    fixture.put(2, [1, 0, 0], &[Op::Create("dead")]);
+    fixture.put(1, [1, 0, 0], &[Op::Create("zombie")]);
+    fixture.put(2, [2, 1, 0], &[Op::Create("f"), Op::Append("f", 0, b"a")]);
+    fixture.put(2, [4, 1, 0], &[Op::Append("f", 2, b"c")]);
+    fixture.put(2, [2, 1, 0], &[Op::Create("f"), Op::Append("f", 0, b"a")]);
+    fixture.put(2, [3, 1, 0], &[Op::Append("f", 1, b"b"), Op::Remove("dead")]);
+    fixture.put(2, [4, 1, 0], &[Op::Append("f", 2, b"c")]);
+    fixture.put(2, [5, 4, start + 4], &[]);
+    for sequence in 1..=start + 2 {
+        fixture.delete(sequence);
+    }
+    let log = fixture.open(3);
     assert_eq!(files(&log), BTreeMap::from([("f".into(), b"abc".into())]));
-    wait_until("the sweep to be finished", || rig.extent().0 == start + 4);
+    wait_until("the trim to finish", || fixture.stream_state().0 == start + 4);
 }
 
 #[test]
 fn lost_entries_are_reported() {
-    let rig = Rig::new(1, "");
-    let log = rig.open(1);
-    ["a", "b", "c"].into_iter().for_each(|name| write(&log, name, b"x"));
-    rig.delete(rig.extent().1 - 1);
-    let error = rig.try_open(2).err().unwrap().to_string();
-    assert!(error.contains("entries are missing") && error.contains(&rig.stream), "{error}");
+    let fixture = Fixture::new(1, "");
+    let log = fixture.open(1);
+    for name in ["a", "b", "c"] {
+        write(&log, name, b"x");
+    }
+    fixture.delete(fixture.stream_state().1 - 1);
+    let error = fixture.try_open(2).err().unwrap().to_string();
+    assert!(error.contains("entries are missing") && error.contains(&fixture.stream), "{error}");
 
-    (0..2).for_each(|_| rig.side.settle(async || Log::destroy(&rig.nats, NODE).await).unwrap());
-    assert!(files(&rig.open(3)).is_empty());
+    for _ in 0..2 {
+        fixture.rt.retry(async || Log::destroy(&fixture.nats, NODE).await).unwrap();
+    }
+    assert!(files(&fixture.open(3)).is_empty());
     log.append("a", b"y").unwrap();
     assert!(log.sync("a").unwrap_err().to_string().contains("JetStream has lost data"));
 }
 
 #[test]
 fn a_mirror_that_cannot_be_written_fails_the_append_alone() {
-    let rig = Rig::new(1, "");
-    let (log, mirror) = (rig.open(1), rig.folder.path().join("mirror"));
+    let fixture = Fixture::new(1, "");
+    let log = fixture.open(1);
+    let mirror = fixture.folder.path().join("mirror");
     std::fs::write(&mirror, "in the way").unwrap();
     assert!(log.append("f", b"lost").is_err() && !log.is_lost());
     std::fs::remove_file(&mirror).unwrap();
     write(&log, "f", b"kept");
-    assert_eq!(files(&rig.open(2))["f"], b"kept");
+    assert_eq!(files(&fixture.open(2))["f"], b"kept");
     assert_eq!(std::fs::read_dir(&mirror).unwrap().count(), 0);
 }
 
 #[test]
 fn without_jetstream_calls_wait_in_bounded_memory_until_it_is_back_or_an_abort() {
-    let mut rig = Rig::new(1, "");
-    let log = rig.open(1);
+    let mut fixture = Fixture::new(1, "");
+    let log = fixture.open(1);
     for is_aborted in [false, true] {
-        rig.servers.kill(0);
+        fixture.servers.kill(0);
         let writer = log.clone();
         let writer = thread::spawn(move || {
             writer.append("f", &vec![7; 16 << 20]).and_then(|()| writer.sync("f"))
@@ -181,24 +191,27 @@ fn without_jetstream_calls_wait_in_bounded_memory_until_it_is_back_or_an_abort()
         if is_aborted {
             log.abort()
         } else {
-            rig.servers.restart(0)
+            fixture.servers.restart(0)
         }
         assert_eq!(writer.join().unwrap().is_err(), is_aborted);
         assert_eq!(log.waiting(), Duration::ZERO);
     }
-    rig.servers.restart(0);
-    assert!(files(&rig.open(2))["f"] == vec![7; 16 << 20]);
+    fixture.servers.restart(0);
+    assert!(files(&fixture.open(2))["f"] == vec![7; 16 << 20]);
 }
 
 #[test]
 fn nothing_synced_is_lost_when_the_leader_dies_or_freezes() {
-    let mut rig = Rig::new(3, "");
-    let log = rig.open(1);
+    let mut fixture = Fixture::new(3, "");
+    let log = fixture.open(1);
     write(&log, "old", b"x");
     let record =
         |number: u64| number.to_le_bytes().repeat(if number % 64 == 9 { 80_000 } else { 4 });
-    let (synced, stop) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicBool::new(false)));
-    let (writer, count, stopped) = (log.clone(), synced.clone(), stop.clone());
+    let synced = Arc::new(AtomicU64::new(0));
+    let stop = Arc::new(AtomicBool::new(false));
+    let writer = log.clone();
+    let count = synced.clone();
+    let stopped = stop.clone();
     let writer = thread::spawn(move || {
         while !stopped.load(SeqCst) {
             write(&writer, "f", &record(count.load(SeqCst)));
@@ -211,18 +224,18 @@ fn nothing_synced_is_lost_when_the_leader_dies_or_freezes() {
     };
     goes_on();
     log.remove("old").unwrap();
-    wait_until("old entries to go", || rig.extent().0 > 1);
+    wait_until("old entries to go", || fixture.stream_state().0 > 1);
 
-    let leader = rig.servers.leader_of(&rig.stream);
-    rig.servers.kill(leader);
+    let leader = fixture.servers.leader_of(&fixture.stream);
+    fixture.servers.kill(leader);
     goes_on();
-    rig.servers.restart(leader);
-    rig.servers.wait_until_ready();
-    rig.servers.pause(rig.servers.leader_of(&rig.stream));
+    fixture.servers.restart(leader);
+    fixture.servers.wait_until_ready();
+    fixture.servers.pause(fixture.servers.leader_of(&fixture.stream));
     goes_on();
     stop.store(true, SeqCst);
     writer.join().unwrap();
 
     let expected: Vec<u8> = (0..synced.load(SeqCst)).flat_map(record).collect();
-    assert!(files(&rig.open(2)) == BTreeMap::from([("f".into(), expected)]));
+    assert!(files(&fixture.open(2)) == BTreeMap::from([("f".into(), expected)]));
 }

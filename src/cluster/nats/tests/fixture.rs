@@ -1,7 +1,7 @@
 //! Servers, and one node's log on them.
 
-use super::{NatsServers, Side};
-use crate::cluster::nats::log::entry::{Author, Header, Op};
+use super::{NatsServers, TestRuntime};
+use crate::cluster::nats::log::entry::{EntryHeader, Op, WriterId};
 use crate::cluster::nats::{Log, Nats, NatsError, key_of};
 use crate::store::Disk;
 use std::collections::BTreeMap;
@@ -10,24 +10,26 @@ use tempfile::TempDir;
 
 pub const NODE: &str = "a node.*>";
 
-pub struct Rig {
+pub struct Fixture {
     pub servers: NatsServers,
-    pub side: Side,
+    pub rt: TestRuntime,
     pub nats: Nats,
     pub folder: TempDir,
     pub stream: String,
 }
 
-impl Rig {
+impl Fixture {
     pub fn new(count: usize, config: &str) -> Self {
-        let (servers, side) = (NatsServers::with_config(count, config), Side::new());
-        let (nats, folder) = (side.connect(servers.urls()), TempDir::new().unwrap());
-        Self { servers, side, nats, folder, stream: format!("batonmq_log_{}", key_of(NODE)) }
+        let servers = NatsServers::with_config(count, config);
+        let rt = TestRuntime::new();
+        let nats = rt.connect(servers.urls());
+        let folder = TempDir::new().unwrap();
+        Self { servers, rt, nats, folder, stream: format!("batonmq_log_{}", key_of(NODE)) }
     }
 
     pub fn try_open(&self, term: u64) -> Result<Option<Arc<Log>>, NatsError> {
         let mirror = self.folder.path().join("mirror");
-        self.side.settle(async || Log::open(&self.nats, NODE, term, &mirror).await)
+        self.rt.retry(async || Log::open(&self.nats, NODE, term, &mirror).await)
     }
 
     pub fn open(&self, term: u64) -> Arc<Log> {
@@ -35,22 +37,25 @@ impl Rig {
     }
 
     /// The first and the last sequence.
-    pub fn extent(&self) -> (u64, u64) {
-        let extent = self.side.settle(async || self.nats.extent(&self.stream).await).unwrap();
-        (extent.first_seq, extent.last_seq)
+    pub fn stream_state(&self) -> (u64, u64) {
+        let stream_state =
+            self.rt.retry(async || self.nats.stream_state(&self.stream).await).unwrap();
+        (stream_state.first_seq, stream_state.last_seq)
     }
 
     pub fn delete(&self, sequence: u64) {
-        self.side.settle(async || self.nats.delete_message(&self.stream, sequence).await).unwrap();
+        self.rt.retry(async || self.nats.delete_message(&self.stream, sequence).await).unwrap();
     }
 
     /// Writes an entry as a writer of that term would.
     pub fn put(&self, term: u64, [number, confirmed, floor]: [u64; 3], ops: &[Op]) {
-        let author = Author { term, attempt: 1 };
-        let mut entry = Header { author, number, confirmed, floor }.encode().to_vec();
-        ops.iter().for_each(|op| op.encode(&mut entry));
+        let writer = WriterId { term, attempt: 1 };
+        let mut entry = EntryHeader { writer, number, confirmed, floor }.encode().to_vec();
+        for op in ops {
+            op.encode(&mut entry);
+        }
         let subject = self.nats.subject(&format!("log.{}", key_of(NODE)));
-        self.side.run(self.nats.client.request(subject, entry.into())).unwrap();
+        self.rt.run(self.nats.client.request(subject, entry.into())).unwrap();
     }
 }
 
@@ -68,8 +73,9 @@ pub fn write(log: &Log, name: &str, bytes: &[u8]) {
 }
 
 /// Makes each kind of request, in a task, so the futures have to be `Send` too.
-pub fn use_everything(side: &Side, nats: &Nats) {
-    let (nats, folder) = (nats.clone(), TempDir::new().unwrap());
+pub fn use_everything(rt: &TestRuntime, nats: &Nats) {
+    let nats = nats.clone();
+    let folder = TempDir::new().unwrap();
     let once = |nats: Nats, mirror: std::path::PathBuf| async move {
         let bucket = nats.bucket("b").await?;
         bucket.swap("k", 0, "v".into()).await?;
@@ -82,5 +88,5 @@ pub fn use_everything(side: &Side, nats: &Nats) {
         Log::open(&nats, NODE, 2, &mirror).await
     };
     let spawn = async || tokio::spawn(once(nats.clone(), folder.path().into())).await.unwrap();
-    assert_eq!(side.settle(spawn).unwrap().unwrap().list().unwrap(), [("f".into(), 8 << 20)]);
+    assert_eq!(rt.retry(spawn).unwrap().unwrap().list().unwrap(), [("f".into(), 8 << 20)]);
 }

@@ -1,7 +1,8 @@
-//! The requests that move a session, from both sides. `shard/cluster/export.rs` has the why.
+//! The requests that move a session, from both sides. `shard/cluster/export.rs` explains the
+//! design.
 
 use super::Node;
-use crate::cluster::exchange::wire::{Reply, Request};
+use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
 use crate::model::{ClientId, Epoch};
 use crate::shard::{
     Announcement, ClusterCommand, ImportOutcome, LastImport, QueueExport, QueuePage, SessionExport,
@@ -15,50 +16,55 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 /// A node that has not asked for its next page in this time starts over.
-const PATIENCE: Duration = Duration::from_secs(60);
+const EXPORT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The rests of the queues that other nodes are fetching, each with when it was last asked for.
+/// The remaining parts of the queues that other nodes are fetching, each with the time of the last
+/// request.
 #[derive(Default)]
-pub struct Copies(RefCell<HashMap<(ClientId, Epoch), (QueueExport, Instant)>>);
+pub struct QueueExports(RefCell<HashMap<(ClientId, Epoch), (QueueExport, Instant)>>);
 
-impl Copies {
+impl QueueExports {
     pub fn forget_abandoned(&self) {
-        self.0.borrow_mut().retain(|_, (_, asked_at)| asked_at.elapsed() < PATIENCE);
+        self.0.borrow_mut().retain(|_, (_, asked_at)| asked_at.elapsed() < EXPORT_TIMEOUT);
     }
 }
 
-/// Clears up after a session that does not come after all.
-struct Move<'a>(&'a Node, &'a ClientId, Epoch);
+/// Cleans up after an import that does not finish.
+struct ImportGuard<'a> {
+    node: &'a Node,
+    client_id: &'a ClientId,
+    epoch: Epoch,
+}
 
-impl Drop for Move<'_> {
+impl Drop for ImportGuard<'_> {
     fn drop(&mut self) {
-        let (node, client_id, epoch) = (self.0, self.1.clone(), self.2);
+        let Self { node, client_id, epoch } = *self;
         node.in_order(0, ClusterCommand::EndBuffering(epoch));
-        node.in_order(node.shard_of(&client_id), ClusterCommand::CancelImport(client_id));
+        node.in_order(node.shard_of(client_id), ClusterCommand::CancelImport(client_id.clone()));
     }
 }
 
 impl Node {
-    /// Copies a session here, and says whether it was still there. Once `is_copying` is set, it has to be
-    /// seen through.
+    /// Imports a session, and returns whether the other node still had it. Once `is_importing` is
+    /// set, this must not be cancelled.
     pub(super) async fn fetch(
         &self,
         from: u32,
         client_id: &ClientId,
         epoch: Epoch,
         filters: &[Arc<str>],
-        is_copying: &Cell<bool>,
+        is_importing: &Cell<bool>,
     ) -> bool {
-        let _move = Move(self, client_id, epoch);
-        let _wanted = Announcement::new(self.uplink.clone(), filters.to_vec());
+        let _guard = ImportGuard { node: self, client_id, epoch };
+        let _interest = Announcement::new(self.uplink.clone(), filters.to_vec());
         let has_groups = loop {
             self.in_order(0, ClusterCommand::BeginBuffering(epoch, filters.to_vec()));
-            // What any node has not sent here, or has not been caught, is at the old node after this.
-            self.request_all(Request::Flush, true).await;
-            is_copying.set(true);
+            // After this, every message that is not buffered here is at the old node.
+            self.request_all(PeerRequest::Flush, true).await;
+            is_importing.set(true);
             let Some(rest) = self.fetch_pages(from, client_id, epoch).await else { return false };
-            // What is in the copy, and was sent here too, has come after this.
-            self.request_all(Request::Ping, true).await;
+            // After this, every message that is both in the export and sent here has arrived.
+            self.request_all(PeerRequest::Ping, true).await;
             let (session, last_page) = rest;
             let has_groups = session.has_groups();
             let finish = |reply| {
@@ -77,8 +83,9 @@ impl Node {
             log::warn!("too much came for client {client_id:?} during its move, which starts over");
         };
         if has_groups {
-            // When its groups leave the old node, all nodes deal to this one, and have nothing on the way.
-            self.request_all(Request::Flush, true).await;
+            // Before its groups leave the old node, all nodes must know of this one and have
+            // nothing on the way.
+            self.request_all(PeerRequest::Flush, true).await;
         }
         self.cluster.counters.sessions_moved_here.add(1);
         true
@@ -91,27 +98,28 @@ impl Node {
         client_id: &ClientId,
         epoch: Epoch,
     ) -> Option<(SessionExport, QueuePage)> {
-        let (shard, next) = (self.shard_of(client_id), Request::NextPage(client_id.clone(), epoch));
+        let shard = self.shard_of(client_id);
+        let next = PeerRequest::NextPage(client_id.clone(), epoch);
         loop {
-            let Reply::Copy(copy) =
-                self.request(from, &Request::Copy(client_id.clone(), epoch)).await?
+            let PeerReply::Export(export) =
+                self.request(from, &PeerRequest::Export(client_id.clone(), epoch)).await?
             else {
                 return None;
             };
-            let (copy, mut page) = *copy?;
+            let (export, mut page) = *export?;
             loop {
                 if page.is_last {
-                    return Some((copy, page));
+                    return Some((export, page));
                 }
                 let client_id = client_id.clone();
-                let pasted = self.ask(shard, |reply| ClusterCommand::ImportPage {
+                let imported = self.ask(shard, |reply| ClusterCommand::ImportPage {
                     client_id,
                     epoch,
                     page,
                     reply,
                 });
-                let (_, Some(Reply::Page(Some(following)))) =
-                    tokio::join!(pasted, self.request(from, &next))
+                let (_, Some(PeerReply::Page(Some(following)))) =
+                    tokio::join!(imported, self.request(from, &next))
                 else {
                     break;
                 };
@@ -120,22 +128,22 @@ impl Node {
         }
     }
 
-    pub(super) async fn copy_out(
+    pub(super) async fn export_session(
         &self,
         client_id: ClientId,
         epoch: Epoch,
     ) -> Option<(SessionExport, QueuePage)> {
-        let (copy, queue) =
+        let (export, queue) =
             self.ask_in_order(0, |reply| ClusterCommand::Export(client_id.clone(), reply)).await?;
-        self.copies.0.borrow_mut().insert((client_id.clone(), epoch), (queue, Instant::now()));
-        Some((copy, self.next_page(client_id, epoch, true).await?))
+        self.exports.0.borrow_mut().insert((client_id.clone(), epoch), (queue, Instant::now()));
+        Some((export, self.next_page(client_id, epoch, true).await?))
     }
 
     pub(super) async fn later_page(&self, client_id: ClientId, epoch: Epoch) -> Option<QueuePage> {
         let id = client_id.clone();
-        self.ask(self.shard_of(&id), |reply| ClusterCommand::KeepForExport(id, reply))
-            .await
-            .then_some(())?;
+        if !self.ask(self.shard_of(&id), |reply| ClusterCommand::KeepForExport(id, reply)).await {
+            return None;
+        }
         self.next_page(client_id, epoch, false).await
     }
 
@@ -146,19 +154,21 @@ impl Node {
         is_first: bool,
     ) -> Option<QueuePage> {
         let key = (client_id, epoch);
-        let (mut queue, _) = self.copies.0.borrow_mut().remove(&key)?;
+        let (mut queue, _) = self.exports.0.borrow_mut().remove(&key)?;
         let mut page = queue.next_page(is_first);
         if !page.is_last {
-            self.copies.0.borrow_mut().insert(key, (queue, Instant::now()));
+            self.exports.0.borrow_mut().insert(key, (queue, Instant::now()));
         }
-        let (ids, places): (Vec<_>, Vec<_>) = page.unread().unzip();
+        let (ids, slots): (Vec<_>, Vec<_>) = page.unread().unzip();
         if !ids.is_empty() {
             let (answer, answered) = oneshot::channel();
             let _ = self
                 .loads
                 .send(LoadRequest { ids, answer: Box::new(|bodies| _ = answer.send(bodies)) });
             let Ok(bodies) = answered.await else { return pending().await };
-            places.into_iter().zip(bodies).for_each(|(place, (_, body))| *place = body);
+            for (slot, (_, body)) in slots.into_iter().zip(bodies) {
+                *slot = body;
+            }
         }
         Some(page)
     }

@@ -1,9 +1,10 @@
-//! A node's first term and its last: it gets the retained messages and brings in what it had as a
-//! single broker, or it hands over its sessions.
+//! A node's first and last term. When it joins, it fetches the retained messages and brings in its
+//! state as a single broker. When it is removed, it hands over its sessions.
 
 use super::{Node, wait_for};
 use crate::access::SessionOwner;
-use crate::cluster::exchange::wire::{Reply, Request};
+use crate::cluster::RemoveError;
+use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
 use crate::history::ClientOrigin;
 use crate::model::{Claim, ClientId, ShardId};
 use crate::shard::{ClusterCommand, Cursor, RemoteConnect};
@@ -13,29 +14,28 @@ use std::net::Ipv4Addr;
 const SESSIONS_AT_ONCE: usize = 256;
 
 impl Node {
-    /// Their sessions cannot move, so removing the node would lose what they hold.
-    pub async fn check_connectors(&self) -> Result<(), String> {
+    /// Checks that no connector has queued messages. Their sessions cannot move, so removing the
+    /// node would lose those.
+    pub async fn check_connectors(&self) -> Result<(), RemoveError> {
         for shard in 0..self.engine.mailboxes.len() as ShardId {
             if let Some((id, count)) = self.ask(shard, ClusterCommand::FindBusyConnector).await {
-                return Err(format!(
-                    "its session {id:?} has {count} messages that it has not passed on; start the \
-                     node to pass them on, or delete the session"
-                ));
+                return Err(RemoveError::BusyConnector { id, count });
             }
         }
         Ok(())
     }
 
-    /// Returns when it may take clients, once the roster says that it is seeded.
+    /// Prepares the node for clients. It may accept them once the membership list says that it has
+    /// the retained messages.
     pub async fn prepare(&self) {
         wait_for(&self.is_linked).await;
         // From here on every node sends it all retained writes, and all others have the earlier ones.
-        self.request_all(Request::Flush, true).await;
-        if !self.is_seeded.get() {
+        self.request_all(PeerRequest::Flush, true).await;
+        if !self.has_retained.get() {
             self.each_page(|page| self.adopt_sessions(page)).await;
             self.offer_retained().await;
             self.fetch_retained().await;
-            self.is_seeded.set(true);
+            self.has_retained.set(true);
         }
     }
 
@@ -72,17 +72,18 @@ impl Node {
         while let Some(from) = next {
             let page = self.ask(0, |reply| ClusterCommand::ExportRetained(from, reply)).await;
             next = page.next;
-            self.request_all(Request::Offer(page.messages.into()), false).await;
+            self.request_all(PeerRequest::OfferRetained(page.messages.into()), false).await;
         }
     }
 
-    /// If no node has them, no node has had a client.
+    /// Fetches the retained messages from another node. If none has them, no node has had a client
+    /// yet.
     async fn fetch_retained(&self) {
         let nodes = self.exchange.borrow().nodes();
         for node in nodes.into_iter().filter(|&node| node != self.id) {
             let mut from = Vec::new();
-            while let Some(Reply::Retained(Some((page, next)))) =
-                self.request(node, &Request::Retained(from)).await
+            while let Some(PeerReply::Retained(Some((page, next)))) =
+                self.request(node, &PeerRequest::Retained(from)).await
             {
                 self.ask_in_order(0, |reply| ClusterCommand::ImportRetained {
                     page: page.into(),
@@ -96,11 +97,11 @@ impl Node {
         }
     }
 
-    /// Moves all its sessions to `heir`, and counts them. It must have no clients.
-    pub async fn bequeath(&self, heir: &Self) -> usize {
+    /// Moves all its sessions to `successor`, and counts them. It must have no clients.
+    pub async fn hand_over_sessions(&self, successor: &Self) -> usize {
         let pass = |(client_id, _): (ClientId, bool)| async move {
             let source = ClientOrigin::new((Ipv4Addr::LOCALHOST, 0).into(), None);
-            let newcomer = RemoteConnect {
+            let connect = RemoteConnect {
                 client_id,
                 source,
                 user: None,
@@ -108,9 +109,9 @@ impl Node {
                 yields: true,
                 clean_start: false,
             };
-            let has_moved = heir.claim_for_session(&newcomer).await;
+            let has_moved = successor.claim_for_session(&connect).await;
             // One that is still here is outdated: its client is connected to another node.
-            self.drop_session(newcomer.client_id, None).await;
+            self.drop_session(connect.client_id, None).await;
             usize::from(has_moved)
         };
         let pass_all = |page| {
@@ -120,7 +121,7 @@ impl Node {
                 .fold(0, async |sum, one| sum + one)
         };
         let moved = self.each_page(pass_all).await;
-        self.empty_out().await;
+        self.flush_backlogs().await;
         moved
     }
 }

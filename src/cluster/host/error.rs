@@ -1,0 +1,38 @@
+use crate::cluster::nats::NatsError;
+use crate::store::StoreError;
+use std::io;
+use std::path::PathBuf;
+
+/// Why this process cannot join its cluster, or cannot begin a node's term.
+#[derive(Debug, thiserror::Error)]
+pub enum HostError {
+    #[error(transparent)]
+    Nats(#[from] NatsError),
+    #[error(transparent)]
+    Subscribe(#[from] async_nats::SubscribeError),
+    #[error(transparent)]
+    System(#[from] io::Error),
+    #[error("{path:?} cannot be emptied: {cause}")]
+    ClearMirrors { path: PathBuf, cause: io::Error },
+    #[error("another process is running as node {0:?}; give each its own --node")]
+    NameInUse(String),
+    #[error("a later term has opened its log")]
+    Superseded,
+    #[error("its log: {0}")]
+    Recovery(StoreError),
+    #[error("the log in {path:?} cannot be moved into the cluster: {cause}")]
+    Migration { path: PathBuf, cause: MigrationError },
+}
+
+/// Why a single broker's log cannot become a node's.
+#[derive(Debug, thiserror::Error)]
+pub enum MigrationError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("node {0:?} has one there; give a new --node, or another data folder")]
+    NodeExists(String),
+    #[error("another process has opened it")]
+    OpenedElsewhere,
+}

@@ -1,0 +1,249 @@
+//! Failover for a node that has died or stopped: its log is recovered here, without listeners. That
+//! publishes its wills, and keeps its sessions queueing until their clients or the node are back.
+
+use super::heartbeat::FAILOVER_TIMEOUT;
+use super::membership::{Lease, Membership, NodeRecord};
+use super::{Engine, Host, blocking, propagate_panic, retry_forever};
+use crate::cluster::RemoveError;
+use crate::cluster::nats::Log;
+use crate::cluster::node::wait_for;
+use crate::connector::LocalNode;
+use crate::connector::webhook::Webhooks;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// A process waits this much longer for each node that has failed over to it, so that the one with
+/// the fewest comes first.
+const DELAY_PER_FAILOVER: Duration = Duration::from_millis(250);
+const FAILURE_PAUSE: Duration = Duration::from_secs(5);
+
+/// Finds the nodes whose failover to another process keeps failing, as it may on an earlier
+/// release.
+#[derive(Default)]
+struct FailingFailovers {
+    /// By node: the process that it has failed over to, and the term that it was first seen with
+    /// there.
+    first_terms: BTreeMap<String, (u64, u64)>,
+    /// The nodes that this process has tried. It tries each once, so that an unreadable log is not
+    /// passed around for ever.
+    tried: BTreeSet<String>,
+}
+
+impl FailingFailovers {
+    /// Returns whether another process has had to restart the node's failover, and this one has yet
+    /// to try.
+    fn is_due(&mut self, name: &str, entry: &NodeRecord, own: &Lease) -> bool {
+        let Some(lease) = entry.lease.as_ref().filter(|lease| lease.host != name) else {
+            self.first_terms.remove(name);
+            self.tried.remove(name);
+            return false;
+        };
+        if lease == own {
+            self.tried.insert(name.into());
+        }
+        let first = self.first_terms.entry(name.into()).or_insert((lease.process, entry.term));
+        if first.0 != lease.process {
+            *first = (lease.process, entry.term);
+        }
+        first.1 != entry.term && !self.tried.contains(name)
+    }
+}
+
+impl Host {
+    /// Starts and supervises failovers. It returns when the process stops and all of them have
+    /// ended.
+    pub(super) async fn run_failovers(self: &Rc<Self>) {
+        // By node: the last term that was begun here, and whether it is still running.
+        let mut tasks = JoinSet::new();
+        let mut terms = BTreeMap::<String, (u64, bool)>::new();
+        let mut failures = FailingFailovers::default();
+        let mut changes = self.membership_store.latest.subscribe();
+        while !*self.is_stopping.borrow() {
+            let membership = changes.borrow_and_update().clone();
+            for (name, entry) in
+                membership.nodes.iter().filter(|(name, _)| **name != self.lease.host)
+            {
+                let is_mine = entry.lease.as_ref() == Some(&self.lease);
+                let last = terms.get(name).copied();
+                let is_failing = failures.is_due(name, entry, &self.lease);
+                if is_mine
+                    && last.is_none_or(|(term, is_running)| !is_running && term != entry.term)
+                {
+                    terms.insert(name.clone(), (entry.term, true));
+                    tasks.spawn_local(self.clone().run_failover(name.clone(), entry.clone()));
+                } else if (is_mine && last == Some((entry.term, false)))
+                    || (!is_mine && self.needs_failover(entry, &membership, is_failing))
+                {
+                    // A term that has ended and is still this process's has lost its log, or could not read it.
+                    self.take(name, entry.term, is_failing).await;
+                }
+            }
+            let ended = tokio::select! {
+                Some(ended) = tasks.join_next() => propagate_panic(ended),
+                _ = changes.changed() => None,
+                () = sleep(CHECK_INTERVAL) => None,
+            };
+            if let Some(last) = ended.and_then(|name| terms.get_mut(&name)) {
+                last.1 = false;
+            }
+        }
+        tasks.join_all().await;
+    }
+
+    fn needs_failover(
+        &self,
+        entry: &NodeRecord,
+        membership: &Membership,
+        is_failing: bool,
+    ) -> bool {
+        let hosted = membership
+            .nodes
+            .values()
+            .filter(|entry| entry.lease.as_ref() == Some(&self.lease))
+            .count();
+        // One that is being drained is the last resort.
+        let steps = hosted.saturating_sub(1) as u32
+            + if self.cluster.draining.load(Relaxed) { 8 } else { 0 };
+        let detector = &mut *self.detector.borrow_mut();
+        // A process that may yet be refused its own name takes on nothing.
+        let is_member = membership
+            .nodes
+            .get(&self.lease.host)
+            .is_some_and(|own| own.lease.as_ref() == Some(&self.lease));
+        is_member
+            && !detector.lacks_echo()
+            && match &entry.lease {
+                Some(_) if is_failing => true,
+                Some(lease) => {
+                    detector.silence(lease.process) > FAILOVER_TIMEOUT + DELAY_PER_FAILOVER * steps
+                }
+                None => detector.silence(entry.term) >= DELAY_PER_FAILOVER * steps,
+            }
+    }
+
+    /// Begins the term after `term`, unless another has or the node's heartbeats are back.
+    async fn take(&self, name: &str, term: u64, is_failing: bool) {
+        let take = |membership: &mut Membership| {
+            let entry = membership.nodes.get(name).filter(|entry| entry.term == term);
+            let is_due = entry.is_some_and(|entry| {
+                entry.lease.as_ref() == Some(&self.lease)
+                    || self.needs_failover(entry, membership, is_failing)
+            });
+            if !is_due || *self.is_stopping.borrow() {
+                return false;
+            }
+            membership.lease(name, self.lease.clone());
+            true
+        };
+        if let Err(error) = self.membership_store.change(take).await {
+            log::debug!("node {name:?} cannot fail over yet: {error}");
+        }
+    }
+
+    async fn run_failover(self: Rc<Self>, name: String, entry: NodeRecord) -> String {
+        self.cluster.counters.failovers.add(1);
+        let rules = self.rules.clone();
+        let ended =
+            match self.engine.for_failover(&name, &blocking(move || rules()).await, &self.store) {
+                Ok(engine) => {
+                    let webhooks = self.start_webhooks(&name, &engine).await;
+                    let ended = self.run_term(&name, &entry, &engine).await;
+                    drop(webhooks);
+                    engine.stop();
+                    ended
+                }
+                Err(error) => Err(error.into()),
+            };
+        if let Err(reason) = ended {
+            log::error!(
+                "node {name:?} cannot fail over to this process, which holds up the cluster: {reason}"
+            );
+            self.failed.borrow_mut().insert(name.clone(), reason);
+            tokio::select! {
+                () = sleep(FAILURE_PAUSE) => {}
+                () = self.term_ends(&name, entry.term) => {}
+            }
+            self.failed.borrow_mut().remove(&name);
+        }
+        name
+    }
+
+    /// Starts the node's webhooks, which post its queued events and then the ends of its
+    /// connections.
+    async fn start_webhooks(&self, name: &str, engine: &Engine) -> Option<Webhooks> {
+        let settings = self.webhooks.clone();
+        let node = LocalNode { shared: engine.shared.clone(), mailboxes: engine.mailboxes.clone() };
+        let started = blocking(move || Webhooks::start(&settings, &node)).await;
+        started
+            .inspect_err(|reason| log::error!("the events of node {name:?} wait for it: {reason}"))
+            .ok()
+    }
+
+    /// Removes a node that has failed over to this process, and returns how many sessions moved.
+    pub(super) async fn remove(&self, name: &str) -> Result<usize, RemoveError> {
+        let entry = self.membership_store.latest.borrow().nodes.get(name).cloned();
+        let entry = entry
+            .filter(|entry| name != self.lease.host && entry.lease.as_ref() == Some(&self.lease));
+        let term = entry.ok_or_else(|| RemoveError::NotFailedOver(name.into()))?.term;
+        let running = |name: &str| self.running.borrow().get(name).cloned();
+        let moved = match (running(name), running(&self.lease.host)) {
+            (Some(node), Some(successor)) => tokio::select! {
+                moved = async {
+                    wait_for(&node.is_open).await;
+                    node.check_connectors().await?;
+                    Ok::<_, RemoveError>(node.hand_over_sessions(&successor).await)
+                } => moved?,
+                () = self.term_ends(name, term) => return Err(RemoveError::Restarted(name.into())),
+                () = self.term_ends(&self.lease.host, successor.term) => return Err(RemoveError::LeaseLost),
+            },
+            // Its log cannot be read, so it has nothing to hand over.
+            _ if self.failed.borrow().contains_key(name) => 0,
+            _ => return Err(RemoveError::Starting(name.into())),
+        };
+        let edit = || {
+            self.membership_store.change(|membership| {
+                membership.is_at(name, term) && membership.nodes.remove(name).is_some()
+            })
+        };
+        retry_forever("the membership list cannot be changed", edit).await;
+        if self.membership_store.latest.borrow().nodes.contains_key(name) {
+            return Err(RemoveError::Restarted(name.into()));
+        }
+        retry_forever("a node's log cannot be removed", || Log::destroy(&self.cluster.nats, name))
+            .await;
+        log::info!("node {name:?} was removed, and {moved} of its sessions are here now");
+        Ok(moved)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_process_takes_over_once_from_a_failover_that_begins_anew() {
+        let lease = |process, host: &str| Lease { process, host: host.into() };
+        let own = lease(1, "a");
+        let mut failures = FailingFailovers::default();
+        let mut is_due = |term, lease| {
+            failures.is_due(
+                "c",
+                &NodeRecord { number: 0, term, has_retained: true, lease: Some(lease) },
+                &own,
+            )
+        };
+        for round in [0, 10] {
+            assert!(!is_due(round + 1, lease(3, "c")));
+            assert!(!is_due(round + 2, lease(2, "b")));
+            assert!(is_due(round + 3, lease(2, "b")));
+            assert!(!is_due(round + 4, own.clone()));
+            assert!(!is_due(round + 5, lease(2, "b")));
+            assert!(!is_due(round + 6, lease(2, "b")));
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! The list of a cluster's nodes: one key, changed by compare-and-set.
+//!
+//! A replica can lack changes, or have one that was never acknowledged
+//! (docs/internals/nats-streams.md). So the list counts its own revisions, and a process that has
+//! seen a newer list than it reads writes that back.
+
+use crate::cluster::nats::{Bucket, NatsError};
+use serde::{Deserialize, Serialize};
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::time::Instant;
+use tokio::sync::watch;
+
+const KEY: &str = "roster";
+const VERSION: u32 = 1;
+const WRITE_BACKS_MAX: usize = 3;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Membership {
+    /// It only grows. The bucket's own may differ between replicas.
+    #[serde(default)]
+    pub revision: u64,
+    version: u32,
+    /// A number is never given out again.
+    last_number: u32,
+    pub nodes: BTreeMap<String, NodeRecord>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct NodeRecord {
+    pub number: u32,
+    pub term: u64,
+    /// The node has fetched the cluster's retained messages.
+    #[serde(rename = "seeded")]
+    pub has_retained: bool,
+    /// `None` after a shutdown.
+    pub lease: Option<Lease>,
+}
+
+/// The right to run a node, for as long as the process sends heartbeats.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Lease {
+    /// Random, and new at each start.
+    pub process: u64,
+    /// That process's own node.
+    pub host: String,
+}
+
+/// Reads and writes the membership list, and keeps the latest that this process has seen.
+pub struct MembershipStore {
+    bucket: Bucket,
+    pub latest: watch::Sender<Membership>,
+    /// When the last read that was answered began.
+    pub read_at: Cell<Instant>,
+}
+
+impl Membership {
+    pub fn terms(&self) -> BTreeMap<u32, u64> {
+        self.nodes.values().map(|entry| (entry.number, entry.term)).collect()
+    }
+
+    /// Begins a term of that node, which is added if it is new.
+    pub fn lease(&mut self, name: &str, lease: Lease) {
+        let entry = self.nodes.entry(name.into()).or_insert_with(|| {
+            self.last_number += 1;
+            NodeRecord { number: self.last_number, term: 0, has_retained: false, lease: None }
+        });
+        // The term is above any that an earlier node of its name, or a data folder's move, has
+        // opened the log with.
+        entry.term = entry.term.max(u64::from(entry.number) << 32) + 1;
+        entry.lease = Some(lease);
+    }
+
+    pub fn is_at(&self, name: &str, term: u64) -> bool {
+        self.nodes.get(name).is_some_and(|entry| entry.term == term)
+    }
+
+    /// Returns the list with the higher revision, or else this one, plus every term and node that
+    /// only the other has.
+    fn merged(&self, other: &Self) -> Self {
+        let (later, earlier) =
+            if other.revision > self.revision { (other, self) } else { (self, other) };
+        let mut merged = later.clone();
+        for (name, entry) in &earlier.nodes {
+            let is_newer = match later.nodes.get(name) {
+                Some(known) => entry.term > known.term,
+                // Else it has been removed.
+                None => entry.number > later.last_number,
+            };
+            if is_newer {
+                merged.nodes.insert(name.clone(), entry.clone());
+            }
+        }
+        merged.last_number = later.last_number.max(earlier.last_number);
+        merged
+    }
+}
+
+impl MembershipStore {
+    pub fn new(bucket: Bucket) -> Self {
+        Self { bucket, latest: watch::Sender::default(), read_at: Instant::now().into() }
+    }
+
+    pub async fn read(&self) -> Result<Membership, NatsError> {
+        Ok(self.read_repaired().await?.1)
+    }
+
+    /// Applies `edit` to the latest list, and writes that unless `edit` returns false. Returns
+    /// whether it has written.
+    pub async fn change(
+        &self,
+        mut edit: impl FnMut(&mut Membership) -> bool,
+    ) -> Result<bool, NatsError> {
+        loop {
+            let (bucket_revision, mut membership) = self.read_repaired().await?;
+            if !edit(&mut membership) {
+                return Ok(false);
+            }
+            if self.write(bucket_revision, membership).await? {
+                return Ok(true);
+            }
+        }
+    }
+
+    /// Returns the bucket's revision and the list, after writing back any changes that the bucket
+    /// has lost.
+    async fn read_repaired(&self) -> Result<(u64, Membership), NatsError> {
+        for _ in 0..WRITE_BACKS_MAX {
+            let began = Instant::now();
+            let (bucket_revision, stored) = self.fetch().await?;
+            let merged = self.latest.borrow().merged(&stored);
+            if merged == stored {
+                self.read_at.set(began.max(self.read_at.get()));
+                self.publish(&stored);
+                return Ok((bucket_revision, stored));
+            }
+            // If the answer was merely out of date, this is refused.
+            if self.write(bucket_revision, merged).await? {
+                log::warn!(
+                    "a NATS server had lost changes of the membership list, which were written again"
+                );
+            }
+        }
+        Err(NatsError::StaleMembership)
+    }
+
+    async fn fetch(&self) -> Result<(u64, Membership), NatsError> {
+        let Some(entry) = self.bucket.get(KEY).await? else { return Ok(Default::default()) };
+        match serde_json::from_slice::<Membership>(&entry.value) {
+            Ok(membership) if membership.version == VERSION => Ok((entry.revision, membership)),
+            _ => Err(NatsError::MembershipVersion(VERSION)),
+        }
+    }
+
+    /// Writes the list, and returns false if the key is no longer at `bucket_revision`.
+    async fn write(
+        &self,
+        bucket_revision: u64,
+        mut membership: Membership,
+    ) -> Result<bool, NatsError> {
+        membership.version = VERSION;
+        membership.revision = membership.revision.saturating_add(1);
+        let value = serde_json::to_vec(&membership).expect("a membership list is plain data");
+        let is_written = self.bucket.swap(KEY, bucket_revision, value.into()).await?.is_some();
+        if is_written {
+            self.publish(&membership);
+        }
+        Ok(is_written)
+    }
+
+    fn publish(&self, membership: &Membership) {
+        if membership.revision > self.latest.borrow().revision {
+            self.latest.send_replace(membership.clone());
+        }
+    }
+}
+
+#[cfg(test)]
+#[path = "membership_tests.rs"]
+mod tests;

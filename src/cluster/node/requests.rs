@@ -1,0 +1,73 @@
+//! Answers the requests of other nodes.
+
+use super::{Node, wait_for};
+use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
+use crate::model::{Claim, Epoch};
+use crate::shard::{ClusterCommand, HeldSession, RemoteConnect, RetainedPage, TakeoverRefusal};
+
+impl Node {
+    pub(super) async fn answer(&self, request: PeerRequest) -> PeerReply {
+        // The unsent output of its last term goes first, and so do the wills.
+        wait_for(&self.is_linked).await;
+        match request {
+            PeerRequest::Ping => {}
+            PeerRequest::Flush => self.flush().await,
+            PeerRequest::Evict { connect, epoch, flush } => {
+                return PeerReply::Evicted(self.evict(connect, epoch, flush).await);
+            }
+            PeerRequest::Export(client_id, epoch) => {
+                return PeerReply::Export(
+                    self.export_session(client_id, epoch).await.map(Box::new),
+                );
+            }
+            PeerRequest::NextPage(client_id, epoch) => {
+                return PeerReply::Page(self.later_page(client_id, epoch).await);
+            }
+            PeerRequest::Drop { client_id, epoch, flush } => {
+                self.drop_session(client_id, Some(epoch)).await;
+                if flush {
+                    self.flush().await;
+                }
+            }
+            PeerRequest::Backlog(filter) => {
+                return PeerReply::Backlog(self.has_backlog(filter).await);
+            }
+            PeerRequest::Retained(_) if !self.has_retained.get() => {
+                return PeerReply::Retained(None);
+            }
+            PeerRequest::Retained(from) => {
+                let RetainedPage { messages: page, next } =
+                    self.ask_in_order(0, |reply| ClusterCommand::ExportRetained(from, reply)).await;
+                return PeerReply::Retained(Some((page.into(), next)));
+            }
+            PeerRequest::OfferRetained(page) => {
+                self.ask_in_order(0, |reply| ClusterCommand::ImportRetained {
+                    page: page.into(),
+                    replaces: false,
+                    reply,
+                })
+                .await
+            }
+        }
+        PeerReply::Done
+    }
+
+    /// Evicts the client id's connection. It returns when every node has logged that connection's
+    /// will and `disconnected`, so that nothing from the new connection can overtake them.
+    async fn evict(
+        &self,
+        connect: RemoteConnect,
+        epoch: Epoch,
+        flush: bool,
+    ) -> Result<HeldSession, TakeoverRefusal> {
+        self.claims.wait_for_earlier(&connect.client_id, epoch).await;
+        let shard = self.shard_of(&connect.client_id);
+        let held = self
+            .ask(shard, |reply| ClusterCommand::Evict { connect: connect, epoch, reply })
+            .await?;
+        if flush || held.claim != Claim::None {
+            self.flush().await;
+        }
+        Ok(held)
+    }
+}
