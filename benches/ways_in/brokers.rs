@@ -1,15 +1,15 @@
 //! The two brokers as processes, and the files that both read.
 
 use crate::crowd::Layer;
+use crate::support::{Daemon, Mosquitto};
 use aws_lc_rs::pbkdf2;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use rustls::pki_types::CertificateDer;
-use std::fs::{self, File};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::SocketAddr;
 use std::num::NonZeroU32;
-use std::process::{Child, Command};
-use std::time::{Duration, Instant};
-use std::{env, fmt, thread};
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fmt, fs, thread};
 use tempfile::TempDir;
 
 pub const PASSWORD: &str = "correct horse";
@@ -30,7 +30,12 @@ pub struct Files {
 pub struct Running {
     pub plain: SocketAddr,
     pub layered: SocketAddr,
-    process: Child,
+    broker: Broker,
+}
+
+enum Broker {
+    Batonmq(Daemon),
+    Mosquitto(Mosquitto),
 }
 
 impl Kind {
@@ -66,43 +71,27 @@ impl Files {
 
 impl Running {
     pub fn start(kind: Kind, files: &Files, layer: Layer, passwords: bool) -> Self {
-        let free = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let [plain, layered] = free.map(|socket| socket.local_addr().unwrap());
-        let (program, flag, config) = match kind {
-            Kind::Batonmq => (
-                env::var("BATONMQ").unwrap_or(env!("CARGO_BIN_EXE_batonmq").into()),
-                "--config",
-                batonmq_config(plain, layered, layer, passwords),
-            ),
-            Kind::Mosquitto => (
-                env::var("MOSQUITTO").unwrap_or("mosquitto".into()),
-                "-c",
-                mosquitto_config(plain, layered, layer, passwords),
-            ),
-        };
-        let (folder, log) = (files.folder.path(), files.folder.path().join("log"));
-        fs::write(folder.join("config"), config).unwrap();
-        // It runs in another folder.
-        let program = if program.contains('/') {
-            std::path::absolute(program).unwrap()
-        } else {
-            program.into()
-        };
-        let mut command = Command::new("taskset");
-        command.args(["-c", "0"]).arg(program).args([flag, "config"]).current_dir(folder);
-        let process = command.stderr(File::create(&log).unwrap()).spawn().expect("taskset");
-        let mut running = Self { plain, layered, process };
-        let deadline = Instant::now() + Duration::from_secs(20);
-        while [plain, layered].iter().any(|address| TcpStream::connect(address).is_err()) {
-            if running.process.try_wait().unwrap().is_some() || Instant::now() > deadline {
-                panic!("{kind} did not start:\n{}", fs::read_to_string(&log).unwrap());
+        let (addresses, broker) = match kind {
+            Kind::Batonmq => {
+                let mut daemon = Daemon::prepare();
+                for name in ["cert.pem", "key.pem", "passwords"] {
+                    fs::copy(files.folder.path().join(name), daemon.path(name)).unwrap();
+                }
+                let command = on_cpu_0("BATONMQ", env!("CARGO_BIN_EXE_batonmq"));
+                daemon.launch_with(command, &batonmq_config(layer, passwords));
+                (daemon.addresses.clone(), Broker::Batonmq(daemon))
             }
-            thread::sleep(Duration::from_millis(10));
-        }
-        running
+            Kind::Mosquitto => {
+                let mut mosquitto = Mosquitto::prepare(files.folder.path());
+                let command = || on_cpu_0("MOSQUITTO", "mosquitto");
+                mosquitto.launch_with(command, &mosquitto_config(layer, passwords));
+                (mosquitto.addresses.clone(), Broker::Mosquitto(mosquitto))
+            }
+        };
+        Self { plain: addresses[0], layered: addresses[1], broker }
     }
 
-    /// Once it has stayed the same for a moment.
+    /// Returns the resident size once it has stayed the same for a moment.
     pub fn settled_rss_bytes(&self) -> f64 {
         let mut last = self.rss_bytes();
         for _ in 0..10 {
@@ -115,20 +104,28 @@ impl Running {
     }
 
     fn rss_bytes(&self) -> u64 {
-        let text = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.process.id())).unwrap();
+        let pid = match &self.broker {
+            Broker::Batonmq(daemon) => daemon.pid(),
+            Broker::Mosquitto(mosquitto) => mosquitto.pid(),
+        };
+        let text = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
         let line = text.lines().find_map(|line| line.strip_prefix("Rss:")).unwrap();
         line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
     }
 }
 
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
-    }
+/// Returns a command that runs the program in the environment variable, or else `default`, on CPU 0.
+fn on_cpu_0(variable: &str, default: &str) -> Command {
+    let program = env::var(variable).unwrap_or(default.into());
+    // It runs in another folder.
+    let program =
+        if program.contains('/') { std::path::absolute(program).unwrap() } else { program.into() };
+    let mut command = Command::new("taskset");
+    command.args(["-c", "0"]).arg(program).env_remove("RUST_LOG");
+    command
 }
 
-fn batonmq_config(plain: SocketAddr, layered: SocketAddr, layer: Layer, passwords: bool) -> String {
+fn batonmq_config(layer: Layer, passwords: bool) -> String {
     let (scheme, tls) = match layer {
         Layer::Tls => ("mqtts", "[tls]\ncert = 'cert.pem'\nkey = 'key.pem'"),
         Layer::WebSocket => ("ws", ""),
@@ -137,27 +134,20 @@ fn batonmq_config(plain: SocketAddr, layered: SocketAddr, layer: Layer, password
         if passwords { "[[auth.link]]\ntype = 'password_file'\npath = 'passwords'" } else { "" };
     format!(
         "threads = 1\nstorage = 'memory'\n{tls}\n{auth}\n\
-         [[listener]]\nurl = 'mqtt://{plain}'\n\
-         [[listener]]\nurl = '{scheme}://{layered}'\n"
+         [[listener]]\nurl = 'mqtt://127.0.0.1:0'\n\
+         [[listener]]\nurl = '{scheme}://127.0.0.1:0'\n"
     )
 }
 
-fn mosquitto_config(
-    plain: SocketAddr,
-    layered: SocketAddr,
-    layer: Layer,
-    passwords: bool,
-) -> String {
+fn mosquitto_config(layer: Layer, passwords: bool) -> String {
     let layer = match layer {
         Layer::Tls => "certfile cert.pem\nkeyfile key.pem",
         Layer::WebSocket => "protocol websockets",
     };
     let auth = if passwords { "password_file passwords" } else { "allow_anonymous true" };
-    // `user root` keeps it from dropping privileges, and means nothing to anyone else.
+    // The launcher waits for a line of the type `information`.
     format!(
-        "user root\nlog_type error\nconnection_messages false\nset_tcp_nodelay true\n{auth}\n\
-         listener {} 127.0.0.1\nlistener {} 127.0.0.1\n{layer}\n",
-        plain.port(),
-        layered.port()
+        "log_type error\nlog_type information\nconnection_messages false\nset_tcp_nodelay true\n\
+         {auth}\nlistener PORT 127.0.0.1\nlistener PORT 127.0.0.1\n{layer}\n"
     )
 }

@@ -1,7 +1,7 @@
 //! Thousands of non-blocking clients on one thread.
 
 use crate::brokers::Files;
-use crate::wire::Packet;
+use crate::support::{Packet, websocket};
 use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 use rustls::client::Resumption;
@@ -14,9 +14,6 @@ use std::time::{Duration, Instant};
 
 /// A client whose connection fails tries again at once, as a device would, but not for ever.
 const TRIES_MAX: usize = 10;
-const UPGRADE: &[u8] = b"GET /mqtt HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\n\
-    Connection: Upgrade\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n\
-    Sec-WebSocket-Version: 13\r\nSec-WebSocket-Protocol: mqtt\r\n\r\n";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layer {
@@ -33,10 +30,10 @@ pub struct Crowd {
     /// Clients that got through their script.
     pub admitted: usize,
     pub retries: usize,
-    _clients: Vec<Client>,
+    _clients: Vec<Connection>,
 }
 
-struct Client {
+struct Connection {
     stream: TcpStream,
     state: State,
     /// MQTT bytes.
@@ -70,7 +67,7 @@ impl Crowd {
         let start = Instant::now();
         while admitted < scripts.len() && start.elapsed() < patience {
             while clients.len() < scripts.len() && clients.len() - admitted < at_once {
-                clients.push(Client::dial(address, &poll, clients.len(), 1));
+                clients.push(Connection::dial(address, &poll, clients.len(), 1));
             }
             poll.poll(&mut events, Some(Duration::from_millis(100))).unwrap();
             for Token(number) in events.iter().map(|event| event.token()) {
@@ -83,7 +80,7 @@ impl Crowd {
                     Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                     Err(error) => {
                         assert!(client.tries < TRIES_MAX, "a client keeps failing: {error}");
-                        *client = Client::dial(address, &poll, number, client.tries + 1);
+                        *client = Connection::dial(address, &poll, number, client.tries + 1);
                         retries += 1;
                     }
                 }
@@ -106,7 +103,7 @@ fn tls_config(files: &Files) -> Arc<ClientConfig> {
     Arc::new(config)
 }
 
-impl Client {
+impl Connection {
     fn dial(address: SocketAddr, poll: &Poll, number: usize, tries: usize) -> Self {
         let mut stream = TcpStream::connect(address).unwrap();
         stream.set_nodelay(true).unwrap();
@@ -124,7 +121,11 @@ impl Client {
                         ClientConnection::new(config.clone(), "localhost".try_into().unwrap());
                     State::Tls(Box::new(tls.unwrap()))
                 }
-                None => self.stream.write_all(UPGRADE).map(|()| State::Upgrading(Vec::new()))?,
+                None => {
+                    let request = websocket::request("/mqtt", websocket::OFFER_MQTT);
+                    self.stream.write_all(request.as_bytes())?;
+                    State::Upgrading(Vec::new())
+                }
             };
         }
         while self.answered < script.len() {
@@ -138,7 +139,10 @@ impl Client {
                 Some(Packet::ConnAck { code: code @ 1.., .. }) => {
                     return Err(io::Error::other(format!("CONNACK has code {code}")));
                 }
-                Some(_) => (self.input, self.answered) = (rest.to_vec(), self.answered + 1),
+                Some(_) => {
+                    self.input = rest.to_vec();
+                    self.answered += 1;
+                }
                 None => {}
             }
         }
@@ -149,12 +153,7 @@ impl Client {
         if let State::Tls(tls) = &mut self.state {
             return tls.writer().write_all(packet);
         }
-        let length = match packet.len() {
-            short @ ..126 => vec![0x80 | short as u8],
-            long => vec![0x80 | 126, (long >> 8) as u8, long as u8],
-        };
-        // A mask of zeros leaves the bytes as they are.
-        self.stream.write_all(&[&[0x82], &length[..], &[0; 4], packet].concat())
+        self.stream.write_all(&websocket::frame(websocket::FIN | websocket::BINARY, packet))
     }
 
     fn read(&mut self) -> io::Result<()> {

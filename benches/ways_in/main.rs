@@ -6,22 +6,21 @@
 mod brokers;
 mod crowd;
 mod pair;
-#[path = "../../tests/support/wire.rs"]
-mod wire;
+#[allow(dead_code, unused_imports, reason = "this program uses a part")]
+#[path = "../../tests/support/mod.rs"]
+mod support;
 
 use brokers::{Files, Kind, PASSWORD, Running};
 use clap::{Parser, ValueEnum};
 use crowd::{Crowd, Layer};
 use pair::Pair;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use std::fmt::Write;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::thread;
 use std::time::Duration;
-use wire::{Connect, Properties, Publish};
+use support::{Connect, Properties, Publish, raise_file_limit, wire};
 
-const FILE_LIMIT: u64 = 20_000;
 /// Idle clients arrive this many at a time, which fits Mosquitto's listen backlog of 100.
 const IDLE_ARRIVALS: usize = 50;
 
@@ -62,14 +61,11 @@ fn main() {
     if options.part == Some(Part::Acl) {
         return print!("{}", acl());
     }
-    let limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.unwrap_or(u64::MAX).min(FILE_LIMIT);
-    let files_max = limit.current.unwrap_or(u64::MAX).max(wanted);
-    setrlimit(Resource::Nofile, Rlimit { current: Some(files_max), ..limit }).unwrap();
+    let files_max = raise_file_limit();
     assert!(files_max > options.clients.get() as u64 + 100, "the file limit is only {files_max}");
-    let mut cores = CpuSet::new();
-    cores.set(1);
-    sched_setaffinity(None, &cores).expect("there is no CPU 1");
+    let mut cpus = CpuSet::new();
+    cpus.set(1);
+    sched_setaffinity(None, &cpus).expect("there is no CPU 1");
     let files = Files::create(options.clients.get(), options.iterations);
     if options.part != Some(Part::Idle) {
         logins(&options, &files);

@@ -1,14 +1,12 @@
 //! batonmq and a real Mosquitto 2.0 read the same generated ACL files, and must decide alike.
 //! `ACL_SEED=7` replays one file.
 
-use crate::support::{Client, Connect, Daemon, Publish, batonmq, wait_for};
+use crate::support::{Client, Connect, Daemon, Mosquitto, Publish, batonmq, tools};
 use fastrand::Rng;
 use std::collections::BTreeSet;
-use std::fs::{self, File, Permissions};
-use std::net::{SocketAddr, TcpListener};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::path::Path;
 use std::{env, iter};
 use tempfile::TempDir;
 
@@ -22,6 +20,8 @@ const USERS: [&str; 6] = ["ann", "bob", "a b", "+", "b#", "a/b"];
 const CLIENT_IDS: [&str; 10] = ["a", "b", "c1", "c2", "ann", "a b", "é", "+", "#", "b/a"];
 /// Ends a client's deliveries. No generated rule can match it.
 const MARKER: &str = "$marker";
+const MOSQUITTO_CONFIG: &str = "listener PORT 127.0.0.1\nallow_anonymous true\nset_tcp_nodelay true\n\
+    password_file passwords\nacl_file acl\nlog_dest stderr\n";
 
 struct Case {
     acl: String,
@@ -54,7 +54,7 @@ fn decisions_match_mosquittos() {
     for seed in chosen.map_or(0..SEEDS, |seed| seed..seed + 1) {
         let case = Case::generate(&mut Rng::with_seed(seed));
         fs::write(&acl, &case.acl).unwrap();
-        let theirs = case.observe(Mosquitto::start(folder.path()).address);
+        let theirs = case.observe(Mosquitto::start_in(folder.path(), MOSQUITTO_CONFIG).address());
         let ours = observe_batonmq(&case, &acl, &passwords);
         for ((who, ours), theirs) in case.clients.iter().zip(ours).zip(theirs) {
             let context = format!("seed {seed}, {who:?}, with this file:\n{}", case.acl);
@@ -195,60 +195,8 @@ fn pick<T: Copy>(choices: &[T], rng: &mut Rng) -> T {
 fn write_passwords(path: &Path) {
     File::create(path).unwrap();
     for user in USERS.into_iter().chain([FEEDER, STRANGER]) {
-        let mut command = Command::new(program("mosquitto_passwd"));
+        let mut command = tools::program("mosquitto_passwd");
         let output = command.arg("-b").arg(path).args([user, PASSWORD]).output().unwrap();
         assert!(output.status.success(), "{output:?}");
-    }
-}
-
-fn program(name: &str) -> PathBuf {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let mut places = env::split_paths(&path).chain(["/usr/sbin".into()]).map(|dir| dir.join(name));
-    let found = places.find(|place| place.is_file());
-    found.unwrap_or_else(|| panic!("this test needs {name}; install the mosquitto package"))
-}
-
-/// It is killed when this is dropped.
-struct Mosquitto {
-    process: Child,
-    address: SocketAddr,
-}
-
-impl Mosquitto {
-    fn start(folder: &Path) -> Self {
-        // Started as root, it reads its files as another user.
-        for (name, mode) in [(".", 0o755), ("acl", 0o644), ("passwords", 0o644)] {
-            fs::set_permissions(folder.join(name), Permissions::from_mode(mode)).unwrap();
-        }
-        // It cannot pick a port itself, and another test may take the one picked for it.
-        let started = (0..5).find_map(|_| Self::try_start(folder));
-        started.unwrap_or_else(|| panic!("{}", fs::read_to_string(folder.join("log")).unwrap()))
-    }
-
-    fn try_start(folder: &Path) -> Option<Self> {
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-        let config = format!(
-            "listener {} 127.0.0.1\nallow_anonymous true\nset_tcp_nodelay true\n\
-             password_file passwords\nacl_file acl\nlog_dest stderr\n",
-            address.port()
-        );
-        fs::write(folder.join("mosquitto.conf"), config).unwrap();
-        let mut command = Command::new(program("mosquitto"));
-        command.current_dir(folder).args(["-c", "mosquitto.conf"]);
-        command.stderr(File::create(folder.join("log")).unwrap());
-        let mut broker = Self { process: command.spawn().unwrap(), address };
-        let running = wait_for("mosquitto to start", || {
-            let log = fs::read_to_string(folder.join("log")).unwrap();
-            let ended = broker.process.try_wait().unwrap().is_some();
-            (ended || log.contains(" running")).then_some(!ended)
-        });
-        running.then_some(broker)
-    }
-}
-
-impl Drop for Mosquitto {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
     }
 }

@@ -1,6 +1,6 @@
 use super::common::*;
 use super::jwt::now_s;
-use crate::support::{Client, Connect, Daemon, PATIENCE, Publish};
+use crate::support::{Client, Connect, Daemon, Publish, TIMEOUT};
 use crossbeam_channel::{Receiver, unbounded};
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Read, Write};
@@ -54,7 +54,7 @@ fn the_service_is_told_who_asks_and_only_its_allows_are_cached() {
     };
 
     assert_eq!(twice("allow"), [0, 0]);
-    let (head, body) = service.requests.recv_timeout(PATIENCE).unwrap();
+    let (head, body) = service.requests.recv_timeout(TIMEOUT).unwrap();
     assert!(head.contains("x-key: k1"), "{head}");
     assert_eq!(
         [&body["client_id"], &body["username"], &body["address"]],

@@ -1,7 +1,7 @@
 //! The chain, with links of an embedding program.
 
 use super::common::*;
-use crate::support::{Client, Connect, PATIENCE, Packet, Publish};
+use crate::support::{Client, Connect, Packet, Publish, TIMEOUT};
 use batonmq::{Authorizer, Broker, Denial, Grant, Identity, Permissions, Verdict};
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use std::sync::Arc;
@@ -58,7 +58,7 @@ impl Held {
 
     fn park(&self, connect: Connect) -> Client {
         let client = self.begin(&connect.login("slow", ""));
-        self.entered.recv_timeout(PATIENCE).unwrap();
+        self.entered.recv_timeout(TIMEOUT).unwrap();
         client
     }
 }
@@ -181,7 +181,7 @@ fn a_full_pool_refuses_as_busy_and_recovers() {
             let (answer, address) = (&answer, held.broker.address);
             scope.spawn(move || answer.send(verdict(address, &Connect::new(5, &format!("c{n}")))));
         }
-        assert_eq!(answers.recv_timeout(PATIENCE), Ok(BUSY));
+        assert_eq!(answers.recv_timeout(TIMEOUT), Ok(BUSY));
         held.release.send(()).unwrap();
     });
 

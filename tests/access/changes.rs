@@ -1,12 +1,11 @@
 //! What a change of the rules does to subscriptions, wills and the queues of absent sessions.
 
 use super::common::*;
-use crate::support::{Client, Connect, Daemon, Publish, wait_for};
+use crate::support::{Client, Connect, Daemon, Publish, Signal, wait_for};
 use std::fs;
 
 const RIGHT: &str = "user ann\ntopic open/#\ntopic fence\nuser root\ntopic #\ntopic $SYS/#\n";
 const TYPO: &str = "user ann\ntopic opne/#\ntopic fence\nuser root\ntopic #\n";
-const QUOTA_EXCEEDED: u8 = 0x97;
 
 fn start(rules: &str, config: &str) -> Daemon {
     let mut daemon = with_users();
@@ -19,7 +18,7 @@ fn reload(daemon: &Daemon, rules: &str) {
     let reloads = || daemon.log().matches("reloaded; ").count();
     let before = reloads();
     fs::write(daemon.path("acl"), rules).unwrap();
-    daemon.signal("HUP");
+    daemon.signal(Signal::HUP);
     wait_for("the reload", || (reloads() > before).then_some(()));
 }
 

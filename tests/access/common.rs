@@ -1,22 +1,10 @@
-pub use crate::support::run;
+pub use crate::support::codes::*;
+pub use crate::support::{Embedded, run};
 
 use crate::support::{Client, Connect, Daemon, Publish, batonmq};
-use batonmq::{Authenticator, Broker, Builder, Config, Login, Verdict};
+use batonmq::{Authenticator, Login, Verdict};
 use std::fs;
 use std::net::SocketAddr;
-use tempfile::TempDir;
-
-pub const NO_SUBSCRIBERS: u8 = 0x10;
-pub const PROTOCOL_ERROR: u8 = 0x82;
-pub const HOOK_FAILED: u8 = 0x83;
-pub const BAD_ID: u8 = 0x85;
-pub const BAD_LOGIN: u8 = 0x86;
-pub const NOT_AUTHORIZED: u8 = 0x87;
-pub const UNAVAILABLE: u8 = 0x88;
-pub const BUSY: u8 = 0x89;
-pub const BANNED: u8 = 0x8a;
-pub const TAKEN_OVER: u8 = 0x8e;
-pub const EXPIRED: u8 = 0xa0;
 
 pub const LISTENER: &str = "[[listener]]\nurl = 'mqtt://127.0.0.1:0'\n";
 pub const PASSWORDS: &str = "[[auth.link]]\ntype = 'password_file'\npath = 'passwords'\n";
@@ -88,26 +76,5 @@ pub fn link<F: Fn(&Login) -> Verdict>(decide: F) -> Link<F> {
 impl<F: Fn(&Login) -> Verdict + Send + Sync + 'static> Authenticator for Link<F> {
     fn authenticate(&self, login: &Login<'_>) -> Verdict {
         self.0(login)
-    }
-}
-
-/// A broker in this process.
-pub struct Embedded {
-    pub address: SocketAddr,
-    pub handle: Broker,
-    _folder: TempDir,
-}
-
-impl Embedded {
-    pub fn start(builder: Builder, config: &str) -> Self {
-        let (folder, config) = (TempDir::new().unwrap(), Config::from_toml(config).unwrap());
-        let builder = builder.config(config).listen("mqtt://127.0.0.1:0").threads(3);
-        let broker = builder.data_dir(folder.path()).start().unwrap();
-        Self { address: broker.addresses()[0], handle: broker, _folder: folder }
-    }
-
-    #[track_caller]
-    pub fn connect(&self, connect: &Connect) -> Client {
-        Client::connect(self.address, connect)
     }
 }

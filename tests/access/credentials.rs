@@ -1,5 +1,5 @@
 use super::common::*;
-use crate::support::{Connect, Daemon, Publish, batonmq};
+use crate::support::{Connect, Daemon, Publish, Signal, batonmq};
 use std::fs;
 
 #[test]
@@ -211,7 +211,7 @@ fn the_command_refuses_a_credential_that_no_listener_would_ask_for() {
 
     daemon.launch(&super::jwt::jwt_link());
     daemon.configure(&format!("{}[[auth.link]]\ntype = 'credentials'", super::jwt::jwt_link()));
-    daemon.signal("HUP");
+    daemon.signal(Signal::HUP);
     daemon.await_log("reloaded");
     add_credential(&daemon, "pump", "");
     assert_eq!(verdict(daemon.address(), &user("pump", "pump")), 0);

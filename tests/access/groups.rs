@@ -8,7 +8,6 @@ use std::ops::Range;
 const RULES: &str =
     "user ann\ntopic jobs\ntopic jobs/a\nuser bob\ntopic jobs/b\nuser root\ntopic #\n";
 const FILTERS: [&str; 2] = ["$share/g/jobs", "$share/g/jobs/#"];
-const MAXIMUM_PACKET_SIZE: u8 = 0x27;
 
 fn start() -> Daemon {
     let mut daemon = with_users();

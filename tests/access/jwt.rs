@@ -1,5 +1,5 @@
 use super::common::*;
-use crate::support::{Client, Connect, Daemon, Publish};
+use crate::support::{Client, Connect, Daemon, Publish, Signal};
 use aws_lc_rs::hmac;
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
@@ -95,11 +95,11 @@ fn a_reload_ends_the_connections_whose_secret_or_link_is_gone() {
         let token = token(SECRET, &json!({"sub": "eve", "exp": now_s() + 3600}));
         let mut eve = daemon.connect(&bearing("eve", &token));
         let mut ann = daemon.connect(&user("ann", "ann"));
-        daemon.signal("HUP");
+        daemon.signal(Signal::HUP);
         daemon.await_log("reloaded; 0 clients");
 
         daemon.configure(&format!("{link}{PASSWORDS}"));
-        daemon.signal("HUP");
+        daemon.signal(Signal::HUP);
         assert_eq!(eve.await_close(), Some(NOT_AUTHORIZED));
         assert!(ann.ping().is_empty());
     }

@@ -3,10 +3,6 @@ use crate::support::wire::{self, PUBACK};
 use crate::support::{Client, Connect, Daemon, Packet, Publish, wait_for};
 use std::time::{Duration, Instant};
 
-const TOO_LARGE: u8 = 0x95;
-const RATE_TOO_HIGH: u8 = 0x96;
-const QUOTA_EXCEEDED: u8 = 0x97;
-
 /// The first listener has `keys`, and the second no limits.
 fn limited(keys: &str) -> (Daemon, Client) {
     let daemon = Daemon::start(&format!("{LISTENER}{keys}\n{LISTENER}"));

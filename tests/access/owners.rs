@@ -1,7 +1,7 @@
 //! Whose session it is.
 
 use super::common::*;
-use crate::support::{Client, Connect, Daemon, Publish};
+use crate::support::{Client, Connect, Daemon, Publish, Signal};
 
 /// Ann's session `device` holds one message. Each entry is a way for it to get to the test.
 fn anns_sessions(policy: &str) -> [Daemon; 3] {
@@ -117,7 +117,7 @@ fn a_user_who_is_gone_from_the_password_file_does_not_lock_a_client_id() {
             daemon.kill();
             daemon.launch(&config);
         } else {
-            daemon.signal("HUP");
+            daemon.signal(Signal::HUP);
             daemon.await_log("reloaded");
         }
         assert_starts_empty(&daemon, user("bob", "device"));

@@ -6,8 +6,6 @@ use aws_lc_rs::{digest, hmac, pbkdf2};
 use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
 
 const METHOD: &str = "SCRAM-SHA-256";
-const CONTINUE: u8 = 0x18;
-const REAUTHENTICATE: u8 = 0x19;
 
 fn broker() -> Daemon {
     let mut daemon = Daemon::prepare();

@@ -28,7 +28,7 @@ fn each_kind_of_ban_evicts_refuses_outlasts_a_crash_and_can_be_lifted() {
     assert_eq!(api.await_entries("pump", "disconnected", 1)[0]["reason"], "banned");
     daemon.kill();
 
-    let api = launch(&mut daemon, "");
+    let api = daemon.launch_with_admin(batonmq(), "");
     assert_eq!(api.list("/bans?limit=1").len(), 4);
     for ((kind, value), who) in bans.into_iter().zip(clients) {
         assert_eq!(connect(&daemon, who).err(), Some(BANNED));
@@ -106,7 +106,9 @@ fn a_second_ban_lengthens_a_ban_and_never_shortens_it() {
     assert_has(&ban("10.0.0.7", None, None), lasting.clone());
     assert_has(&ban("::ffff:10.0.0.7", Some(3600), None), lasting.clone());
     daemon.kill();
-    let [stored] = &launch(&mut daemon, "").list("/bans")[..] else { panic!("not one ban") };
+    let [stored] = &daemon.launch_with_admin(batonmq(), "").list("/bans")[..] else {
+        panic!("not one ban")
+    };
     assert_has(stored, lasting);
 }
 

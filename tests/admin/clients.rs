@@ -94,7 +94,7 @@ fn a_deleted_session_stays_deleted_after_a_crash() {
     api.expect(204, "DELETE /sessions/away", "");
     daemon.kill();
 
-    launch(&mut daemon, "");
+    daemon.launch_with_admin(batonmq(), "");
     let is_present = |id| daemon.connect(&connect(id)).session_present;
     assert_eq!(["here", "away", "kept"].map(is_present), [false, false, true]);
 }

@@ -62,7 +62,7 @@ fn the_first_credential_closes_each_listener_that_was_open() {
     let mut daemon = Daemon::prepare();
     run(&daemon, "passwd -c -b passwords bob own");
     let listener = "[[listener]]\nurl = 'mqtt://127.0.0.1:0'\n";
-    let api = launch(&mut daemon, &[listener, listener, PASSWORDS].concat());
+    let api = daemon.launch_with_admin(batonmq(), &[listener, listener, PASSWORDS].concat());
     let mut anonymous = daemon.client("anonymous");
     let mut bob = Client::connect(daemon.addresses[1], &Connect::new(5, "bob").login("bob", "own"));
     api.expect(201, "POST /credentials", credential("ann"));
@@ -76,7 +76,7 @@ fn the_first_credential_closes_each_listener_that_was_open() {
 fn a_credential_that_no_listener_would_ask_for_is_refused() {
     let mut daemon = Daemon::prepare();
     run(&daemon, "credentials add old --username old --password word");
-    let api = launch(&mut daemon, "auth.link = [{ type = 'certificate' }]");
+    let api = daemon.launch_with_admin(batonmq(), "auth.link = [{ type = 'certificate' }]");
     daemon.await_log("no listener asks for them");
 
     let changes = [("POST /credentials", credential("ann")), ("PATCH /credentials/old", json!({}))];
@@ -94,7 +94,7 @@ fn a_credential_that_no_listener_would_ask_for_is_refused() {
 fn beside_a_password_file_a_credential_is_in_force_when_it_is_answered() {
     let mut daemon = Daemon::prepare();
     run(&daemon, "passwd -c -b passwords ann sesame");
-    let api = launch(&mut daemon, PASSWORDS);
+    let api = daemon.launch_with_admin(batonmq(), PASSWORDS);
     let mut ann = daemon.connect(&Connect::new(5, "ann").login("ann", "sesame"));
     for name in ["ann", "bob"] {
         let new = json!({"name": name, "username": name, "password": "word", "rules": {}});

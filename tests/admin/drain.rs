@@ -1,8 +1,6 @@
 use super::common::*;
 use std::time::Instant;
 
-const USE_ANOTHER_SERVER: u8 = 0x9c;
-
 #[test]
 fn a_drain_turns_clients_away_and_closes_no_more_than_its_rate_until_it_is_called_off() {
     let (daemon, api) = start("");
@@ -14,7 +12,7 @@ fn a_drain_turns_clients_away_and_closes_no_more_than_its_rate_until_it_is_calle
 
     let began = Instant::now();
     assert_has(&api.expect(200, "POST /drain", json!({"rate": 4})), json!({"draining": true}));
-    let (health, why) = api.open("/healthz");
+    let (health, why) = api.get_public("/healthz");
     assert!(health == 503 && why.contains("drained"), "{why}");
     assert_eq!(api.list("/nodes")[0]["state"], "draining");
     assert_eq!(verdict(&daemon, &Connect::new(5, "new")), USE_ANOTHER_SERVER);
@@ -36,7 +34,7 @@ fn a_drain_turns_clients_away_and_closes_no_more_than_its_rate_until_it_is_calle
     assert_eq!(messages.next().unwrap().1["payload"], "still");
 
     assert_has(&api.expect(200, "DELETE /drain", ""), json!({"draining": false, "closed": 0}));
-    assert_eq!(api.open("/healthz").0, 200);
+    assert_eq!(api.get_public("/healthz").0, 200);
     let mut back = daemon.connect(&connect(1));
     assert!(back.session_present);
     back.ping();

@@ -1,7 +1,5 @@
 use super::common::*;
 
-const RATE_EXCEEDED: u8 = 0x9f;
-
 /// Connects from each of these hosts in turn, and so evicts the one before. Returns the last.
 fn take_turns(daemon: &Daemon, id: &str, hosts: impl IntoIterator<Item = u8>) -> Client {
     let connect = |host| connect_from(daemon, host, &Connect::new(5, id)).unwrap();

@@ -17,21 +17,23 @@ impl Interceptor for Stall {
 }
 
 fn await_health(api: &Api, status: u16) -> String {
-    wait_for("/healthz", || Some(api.open("/healthz")).filter(|answer| answer.0 == status)).1
+    wait_for("/healthz", || Some(api.get_public("/healthz")).filter(|answer| answer.0 == status)).1
 }
 
 #[test]
 fn a_stuck_shard_fails_the_check_and_metrics_still_answer() {
     let (release, released) = crossbeam_channel::bounded(0);
-    let (_folder, broker, api) = embed(Broker::builder().interceptor(Stall(released)), "");
+    let embedded = embed(Broker::builder().interceptor(Stall(released)));
+    let api = embedded.api();
+    let broker = &embedded.handle;
     // Should the test fail, this goes before the broker, which would wait for its shard.
     let release = release;
     let mut client = Client::connect(broker.addresses()[0], &Connect::new(5, "c"));
     let shard = api.get("/clients/c")["shard"].take();
-    assert_eq!(api.open("/healthz"), (200, "ok\n".into()));
+    assert_eq!(api.get_public("/healthz"), (200, "ok\n".into()));
     client.publish(Publish::new("t", "", 0));
     assert!(await_health(&api, 503).starts_with(&format!("shard {shard} has been stuck")));
-    assert!(api.open("/metrics").1.contains("\nbatonmq_healthy 0\n"));
+    assert!(api.get_public("/metrics").1.contains("\nbatonmq_healthy 0\n"));
     assert_says(&api.get("/status")["problems"][0], &["stuck"]);
     drop(release);
     await_health(&api, 200);
@@ -40,7 +42,7 @@ fn a_stuck_shard_fails_the_check_and_metrics_still_answer() {
 #[test]
 fn a_store_that_cannot_write_fails_the_check() {
     let mut daemon = Daemon::prepare();
-    let api = launch_with(&mut daemon, after_shell("ulimit -f 64"), "");
+    let api = daemon.launch_with_admin(after_shell("ulimit -f 64"), "");
     await_health(&api, 200);
     let mut client = daemon.client("c");
     client.publish(Publish::new("t", vec![0; 200_000], 0).retained());

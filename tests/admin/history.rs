@@ -60,7 +60,7 @@ fn a_crash_is_given_as_the_reason_after_the_restart() {
     let _pump = connect_from(&daemon, 4, &Connect::new(5, "pump").persistent()).unwrap();
     let epoch = api.get("/clients/pump")["epoch"].take();
     daemon.kill();
-    let api = launch(&mut daemon, "");
+    let api = daemon.launch_with_admin(batonmq(), "");
     let fields = json!({"reason": "broker_crashed", "epoch": epoch, "ipaddress": "127.0.0.4"});
     assert_has(&api.get("/clients/pump")["history"][0], fields);
 }
@@ -69,7 +69,7 @@ fn a_crash_is_given_as_the_reason_after_the_restart() {
 fn refusals_reach_the_ids_shard_and_are_counted_without_the_password() {
     let mut daemon = Daemon::prepare();
     run(&daemon, "passwd -c -b passwords ann right");
-    let api = launch(&mut daemon, PASSWORDS);
+    let api = daemon.launch_with_admin(batonmq(), PASSWORDS);
     // The kernel spreads these over the shards.
     for _ in 0..30 {
         assert_eq!(verdict(&daemon, &Connect::new(5, "pump").login("ann", "guess")), BAD_LOGIN);
@@ -88,7 +88,7 @@ fn denied_topics_and_drops_are_remembered() {
     daemon.install("acl", "topic readwrite open\ntopic write inbox\n");
     let config = "acl.file = 'acl'\nqueue = { messages = 2, overflow = 'drop_oldest' }\n\
                   limits.refused_filters = ['#']";
-    let api = launch(&mut daemon, config);
+    let api = daemon.launch_with_admin(batonmq(), config);
     let mut pump = daemon.connect(&Connect::new(5, "pump").persistent());
     assert_eq!(["#", "inbox", "open"].map(|filter| pump.subscribe(filter, 1)), [0x80, 1, 1]);
     assert_eq!(["shut", "shut", "inbox"].map(|t| may_publish(&mut pump, t)), [false, false, true]);

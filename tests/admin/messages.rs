@@ -19,7 +19,7 @@ fn a_published_message_reaches_subscribers_and_outlasts_a_crash() {
     assert_has(&api.get("/status"), json!({"connections": 1, "sessions": 1}));
     assert_eq!(api.list("/sessions").len(), 1);
     daemon.kill();
-    assert_has(&launch(&mut daemon, "").get("/retained/message?topic=t"), binary);
+    assert_has(&daemon.launch_with_admin(batonmq(), "").get("/retained/message?topic=t"), binary);
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn metrics_pass_promtool_and_count_what_happened() {
         [[listener]]
         url = 'wss://127.0.0.1:0/a"b\c'"#;
     let queue = "queue = { messages = 1, overflow = 'drop_oldest' }";
-    let api = launch(&mut daemon, &format!("{SERVER_TLS}{queue}{listeners}"));
+    let api = daemon.launch_with_admin(batonmq(), &format!("{SERVER_TLS}{queue}{listeners}"));
     let mut away = daemon.connect(&Connect::new(5, "away").persistent());
     away.subscribe("t", 1);
     away.disconnect();
@@ -39,7 +39,7 @@ fn metrics_pass_promtool_and_count_what_happened() {
         client.receive();
     }
     let metrics = wait_for("three drops", || {
-        let metrics = api.open("/metrics").1;
+        let metrics = api.get_public("/metrics").1;
         (sum(&metrics, "messages_dropped_total{reason=\"queue_full\"}") == 3.0).then_some(metrics)
     });
 
@@ -111,7 +111,7 @@ fn sys_topics_have_the_names_and_formats_of_mosquitto() {
     daemon.install("mosquitto.conf", &format!("{settings}\nlistener 0 {}\n", socket.display()));
     let _mosquitto = Tool::spawn(program("mosquitto").arg("-c").arg(daemon.path("mosquitto.conf")));
     let stream = wait_for("Mosquitto", || UnixStream::connect(&socket).ok());
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     let mut theirs = statistics(Client::over(stream, 5).handshake(&Connect::new(5, "c")).unwrap());
     let ours = statistics(daemon.client("c"));
 

@@ -1,6 +1,7 @@
 //! The token, TLS, errors and bounds of the admin port.
 
 use super::common::*;
+use crate::support::Signal;
 use crate::support::pki::Authority;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -45,9 +46,12 @@ fn the_api_needs_the_token_and_health_and_metrics_do_not() {
             assert!(answer.starts_with("HTTP/1.1 401") && answer.contains(r#""unauthorized""#));
         }
     }
-    assert_eq!(api.open("/api/v1/status").0, 401);
+    assert_eq!(api.get_public("/api/v1/status").0, 401);
     assert_has(&api.get("/status"), json!({"shards": 3, "problems": []}));
-    assert_eq!(["/healthz", "/metrics", "/openapi.json"].map(|path| api.open(path).0), [200; 3]);
+    assert_eq!(
+        ["/healthz", "/metrics", "/openapi.json"].map(|path| api.get_public(path).0),
+        [200; 3]
+    );
     let mode = fs::metadata(daemon.data_dir().join("admin-token")).unwrap().permissions().mode();
     assert_eq!(mode & 0o777, 0o600);
     assert!(!daemon.log().contains(token));
@@ -57,7 +61,7 @@ fn the_api_needs_the_token_and_health_and_metrics_do_not() {
 fn the_token_outlasts_a_restart_and_a_reload_takes_a_new_one() {
     let (mut daemon, first) = start("");
     daemon.kill();
-    let mut api = launch(&mut daemon, "");
+    let mut api = daemon.launch_with_admin(batonmq(), "");
     assert_eq!(api.token, first.token);
 
     daemon.install("batonmq-data/admin-token", "short\n");
@@ -106,7 +110,8 @@ fn replacing_the_token_ends_what_was_begun_with_it() {
 fn tls_serves_the_port_and_a_reload_changes_its_certificate() {
     let mut daemon = Daemon::prepare();
     let old = daemon.install_certificate();
-    let api = launch(&mut daemon, "admin.tls = { cert = 'server.pem', key = 'server.key' }");
+    let api = daemon
+        .launch_with_admin(batonmq(), "admin.tls = { cert = 'server.pem', key = 'server.key' }");
     assert!(api.url.starts_with("https://127.0.0.1:"));
     let header = format!("Authorization: Bearer {}\r\n", api.token);
     let answers = |authority, line| {
@@ -116,7 +121,7 @@ fn tls_serves_the_port_and_a_reload_changes_its_certificate() {
     assert!(!exchange(Client::dial(api.address()), "GET /healthz", "").contains("HTTP"));
 
     let new = daemon.install_certificate();
-    daemon.signal("HUP");
+    daemon.signal(Signal::HUP);
     daemon.await_log("reloaded");
     assert_eq!([answers(&old, "GET /healthz"), answers(&new, "GET /healthz")], [false, true]);
 }
@@ -191,7 +196,7 @@ fn open_streams_do_not_hold_up_a_shutdown() {
     let (mut events, _messages) = (api.stream("/events"), api.stream("/subscribe?filter=t"));
     let _trace = api.stream("/clients/c/trace?seconds=3600");
     api.expect(204, "POST /publish", json!({"topic": "t"}));
-    daemon.signal("TERM");
+    daemon.signal(Signal::TERM);
     assert_eq!(events.next().unwrap().1["reason"], "server_shutting_down");
     drop(client);
     assert!(daemon.await_exit().success());
@@ -201,7 +206,7 @@ fn open_streams_do_not_hold_up_a_shutdown() {
 fn at_the_limit_of_open_files_the_port_answers_and_leaves_the_store_its_share() {
     let mut daemon = Daemon::prepare();
     let config = "mqtt.connect_timeout = '1h'\nstore.segment_bytes = 4096";
-    let api = launch_with(&mut daemon, after_shell("ulimit -n 96"), config);
+    let api = daemon.launch_with_admin(after_shell("ulimit -n 96"), config);
     let mut client = daemon.client("resident");
     let _crowd: Vec<_> = (0..100).map(|_| Client::dial(daemon.address())).collect();
     daemon.await_log("cannot take new connections");

@@ -1,6 +1,7 @@
 //! Logs, systemd, `check` and `completions`.
 
 use super::common::*;
+use crate::support::Signal;
 use std::net::TcpListener;
 use std::os::unix::net::UnixDatagram;
 use std::process::Command;
@@ -40,10 +41,10 @@ fn a_failure_to_start_is_json_too() {
 fn systemd_is_told_of_readiness_reloads_and_the_stop_and_its_watchdog_is_fed() {
     let mut daemon = Daemon::prepare();
     let socket = UnixDatagram::bind(daemon.path("notify")).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     let mut command = after_shell("export WATCHDOG_PID=$$");
     command.env("NOTIFY_SOCKET", daemon.path("notify")).env("WATCHDOG_USEC", "400000");
-    launch_with(&mut daemon, command, "");
+    daemon.launch_with_admin(command, "");
     let next = || {
         let mut buffer = [0; 256];
         let length = socket.recv(&mut buffer).unwrap();
@@ -52,10 +53,10 @@ fn systemd_is_told_of_readiness_reloads_and_the_stop_and_its_watchdog_is_fed() {
     let next_change = || std::iter::repeat_with(next).take(600).find(|state| state != "WATCHDOG=1");
     assert_eq!([next(), next(), next()], ["READY=1", "WATCHDOG=1", "WATCHDOG=1"]);
     daemon.configure("a bad reload ends with READY too");
-    daemon.signal("HUP");
+    daemon.signal(Signal::HUP);
     assert!(next_change().unwrap().starts_with("RELOADING=1\nMONOTONIC_USEC="));
     assert_eq!(next_change().unwrap(), "READY=1");
-    daemon.signal("TERM");
+    daemon.signal(Signal::TERM);
     assert_eq!(next_change().unwrap(), "STOPPING=1");
 }
 

@@ -1,6 +1,7 @@
 use super::common::*;
 use super::port::over_tls;
 use crate::support::pki::SERVER_TLS;
+use crate::support::{Embedded, Signal};
 use batonmq::{Authenticator, Broker, Config, Grant, Login, Verdict};
 use crossbeam_channel::{Receiver, Sender, unbounded};
 
@@ -13,13 +14,13 @@ fn sighup_ends_the_connections_whose_password_has_changed_or_gone() {
     let mut daemon = Daemon::prepare();
     daemon.install("passwords", "ann:old\nbob:old\ncat:old\n");
     run(&daemon, "passwd -U passwords");
-    launch(&mut daemon, PASSWORDS);
+    daemon.launch_with_admin(batonmq(), PASSWORDS);
     let [mut ann, mut bob, mut cat] =
         ["ann", "bob", "cat"].map(|n| daemon.connect(&user(n, "old")));
     for change in ["-b passwords bob new", "-D passwords cat", "-b passwords dan new"] {
         run(&daemon, &format!("passwd {change}"));
     }
-    daemon.signal("HUP");
+    daemon.signal(Signal::HUP);
     daemon.await_log("reloaded; 2 clients were disconnected");
     assert_eq!([bob.await_close(), cat.await_close()], [Some(NOT_AUTHORIZED); 2]);
     ann.ping();
@@ -31,7 +32,7 @@ fn sighup_ends_the_connections_whose_password_has_changed_or_gone() {
 fn new_rules_hold_at_once_for_publishes_deliveries_and_wills() {
     let mut daemon = Daemon::prepare();
     daemon.install("acl", "topic readwrite old\ntopic read will\nuser pump\ntopic write will\n");
-    let api = launch(&mut daemon, "acl.file = 'acl'");
+    let api = daemon.launch_with_admin(batonmq(), "acl.file = 'acl'");
     let mut pump = daemon.connect(&user("pump", "").will(Publish::new("will", "", 0)));
     let mut client = daemon.client("c");
     client.subscribe("#", 0);
@@ -53,7 +54,8 @@ fn new_rules_hold_at_once_for_publishes_deliveries_and_wills() {
 fn a_reload_does_not_fill_an_absent_clients_queue_with_what_it_may_not_read() {
     let mut daemon = Daemon::prepare();
     daemon.install("acl", "topic write #\ntopic read own\ntopic read lost\n");
-    let api = launch(&mut daemon, "acl.file = 'acl'\nqueue.messages = 3\nthreads = 1");
+    let api =
+        daemon.launch_with_admin(batonmq(), "acl.file = 'acl'\nqueue.messages = 3\nthreads = 1");
     let connect = Connect::new(5, "pump").persistent();
     let mut pump = daemon.connect(&connect);
     pump.subscribe("#", 1);
@@ -73,7 +75,7 @@ fn a_reload_gives_new_connections_the_new_certificate_and_leaves_open_ones() {
     let mut daemon = Daemon::prepare();
     let old = daemon.install_certificate();
     let listener = "[[listener]]\nurl = 'mqtts://127.0.0.1:0'";
-    let api = launch(&mut daemon, &format!("{SERVER_TLS}{listener}"));
+    let api = daemon.launch_with_admin(batonmq(), &format!("{SERVER_TLS}{listener}"));
     let connect = |authority, id| {
         Client::over(over_tls(daemon.address(), authority), 5).handshake(&Connect::new(5, id))
     };
@@ -126,7 +128,7 @@ fn a_bad_reload_says_why_and_changes_nothing() {
     daemon.install("acl", "topic readwrite old\n");
     daemon.install("new-acl", "topic readwrite new\n");
     daemon.install("bad-acl", "topic readwrite new\ntopic wrte x\n");
-    let api = launch(&mut daemon, "acl.file = 'acl'");
+    let api = daemon.launch_with_admin(batonmq(), "acl.file = 'acl'");
     let mut client = daemon.client("c");
     for (config, words) in [
         ("acl.file = 'bad-acl'".into(), ["line 2", "wrte"]),
@@ -139,7 +141,7 @@ fn a_bad_reload_says_why_and_changes_nothing() {
         assert!(may_publish(&mut daemon.client("newcomer"), "old"));
     }
     daemon.configure("by_signal = 1");
-    daemon.signal("HUP");
+    daemon.signal(Signal::HUP);
     assert!(daemon.await_log("by_signal").contains("the old settings stay"));
     client.ping();
 }
@@ -173,11 +175,12 @@ impl Authenticator for Slow {
 #[test]
 fn a_login_that_is_under_way_meets_the_new_rules() {
     let ((ask, asked), (release, released)) = (unbounded(), unbounded());
-    let (folder, broker, _) = embed(Broker::builder().authenticator(Slow(ask, released)), "");
+    let Embedded { folder, handle: broker, .. } =
+        embed(Broker::builder().authenticator(Slow(ask, released)));
     let mut clients = [0, 1, 2, 3].map(|n| {
         let mut client = Client::open(broker.addresses()[0], 5);
         client.send(Connect::new(5, &format!("c{n}")).encode());
-        asked.recv_timeout(PATIENCE).unwrap();
+        asked.recv_timeout(TIMEOUT).unwrap();
         client
     });
     let acl = folder.path().join("acl");
@@ -199,7 +202,7 @@ fn after_a_restart_forbidden_topics_do_not_push_out_an_absent_sessions_messages(
     run(&daemon, "passwd -U passwords");
     daemon.install("acl", "user ann\ntopic read own\n");
     let config = format!("acl.file = 'acl'\nqueue.messages = 3\n{PASSWORDS}");
-    let api = launch(&mut daemon, &config);
+    let api = daemon.launch_with_admin(batonmq(), &config);
     let connect = user("ann", "secret").persistent();
     let mut ann = daemon.connect(&connect);
     ann.subscribe("#", 1);
@@ -207,7 +210,7 @@ fn after_a_restart_forbidden_topics_do_not_push_out_an_absent_sessions_messages(
     api.expect(204, "POST /publish", json!({"topic": "own", "qos": 1}));
     daemon.kill();
 
-    let api = launch(&mut daemon, &config);
+    let api = daemon.launch_with_admin(batonmq(), &config);
     for _ in 0..10 {
         api.expect(204, "POST /publish", json!({"topic": "forbidden", "qos": 1}));
     }
@@ -221,7 +224,7 @@ fn a_bridge_whose_state_topic_the_rules_lack_is_admitted_without_its_will() {
         "acl",
         "topic read $SYS/#\nuser listed\ntopic write $SYS/broker/connection/+/state\n",
     );
-    let api = launch(&mut daemon, "acl.file = 'acl'");
+    let api = daemon.launch_with_admin(batonmq(), "acl.file = 'acl'");
     let mut watcher = daemon.client("watcher");
     watcher.subscribe("$SYS/broker/connection/#", 0);
     for name in ["unlisted", "listed"] {
@@ -236,7 +239,8 @@ fn a_bridge_whose_state_topic_the_rules_lack_is_admitted_without_its_will() {
 fn with_drop_forbidden_wills_a_client_comes_in_without_its_will() {
     let mut daemon = Daemon::prepare();
     daemon.install("acl", "topic read #\n");
-    let api = launch(&mut daemon, "acl.file = 'acl'\nmqtt.drop_forbidden_wills = true");
+    let api =
+        daemon.launch_with_admin(batonmq(), "acl.file = 'acl'\nmqtt.drop_forbidden_wills = true");
     let _pump = daemon.connect(&Connect::new(4, "pump").will(Publish::new("will", "off", 1)));
     assert_eq!(api.get("/clients/pump")["has_will"], false);
     assert_says(&api.await_entries("pump", "denied", 1)[0]["text"], &["will was dropped"]);
@@ -256,7 +260,8 @@ fn a_subscription_is_suspended_with_its_rule_also_while_its_client_is_away() {
     };
     let mut daemon = Daemon::prepare();
     daemon.install("roles", &roles("t/#"));
-    let api = launch(&mut daemon, "acl = { file = 'roles', dialect = 'dynamic_security' }");
+    let api = daemon
+        .launch_with_admin(batonmq(), "acl = { file = 'roles', dialect = 'dynamic_security' }");
     let connect = Connect::new(5, "away").persistent();
     let (mut here, mut away) = (daemon.client("here"), daemon.connect(&connect));
     for client in [&mut here, &mut away] {

@@ -21,7 +21,7 @@ fn stored_topic_with_disallowed_text_is_listed_and_deleted_without_reaching_a_su
     );
     daemon.stop();
 
-    let api = launch(&mut daemon, "");
+    let api = daemon.launch_with_admin(batonmq(), "");
     let mut subscriber = daemon.client("c");
     subscriber.subscribe("#", 1);
     assert_eq!(texts(&api.list("/retained"), "topic"), ["a\r"]);
@@ -30,5 +30,5 @@ fn stored_topic_with_disallowed_text_is_listed_and_deleted_without_reaching_a_su
     api.expect(204, "POST /publish", json!({"topic": "next"}));
     assert_eq!(subscriber.receive().topic, "next");
     daemon.kill();
-    assert!(launch(&mut daemon, "").list("/retained").is_empty());
+    assert!(daemon.launch_with_admin(batonmq(), "").list("/retained").is_empty());
 }

@@ -1,8 +1,7 @@
-//! `batonmq bench` against real brokers, and against a proxy that makes one misbehave.
+//! `batonmq bench` against real brokers, and against a relay that makes one misbehave.
 
 mod faults;
 mod loads;
-mod proxy;
 mod refusals;
 mod scripts;
 mod ways_in;

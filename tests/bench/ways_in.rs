@@ -2,10 +2,7 @@
 
 use super::{BRIEF, assert_fails, figures, number, url};
 use crate::support::pki::SERVER_TLS;
-use crate::support::tools::{self, Tool};
-use crate::support::{Daemon, batonmq, wait_for};
-use std::io::Write;
-use std::net::{TcpListener, TcpStream};
+use crate::support::{Daemon, Mosquitto, batonmq, tools};
 use std::process::Stdio;
 
 #[test]
@@ -69,13 +66,8 @@ fn a_password_is_sent() {
 
 #[test]
 fn every_load_runs_against_mosquitto() {
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let mut config = tempfile::NamedTempFile::new().unwrap();
-    let settings = "allow_anonymous true\nlog_dest none\nset_tcp_nodelay true";
-    writeln!(config, "listener {} 127.0.0.1\n{settings}", address.port()).unwrap();
-    let _mosquitto = Tool::spawn(tools::program("mosquitto").arg("-c").arg(config.path()));
-    wait_for("Mosquitto to listen", || TcpStream::connect(address).ok());
-    let url = format!("mqtt://{address}");
+    let mosquitto = Mosquitto::start("");
+    let url = format!("mqtt://{}", mosquitto.address());
     for load in ["--qos 0", "--qos 2 --mqtt 5", "--shape shared --qos 1 --topics 99 --filters 99"] {
         let found = figures(&url, &format!("flow --clients 3 {load} {BRIEF}"));
         assert!(number(&found, "checked") >= 60.0, "{load}");

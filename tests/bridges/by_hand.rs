@@ -1,24 +1,23 @@
 //! Remotes that do what Mosquitto cannot be made to.
 
 use super::common::*;
-use super::peers::Hand;
 use crate::support::wire::{self, PUBACK, PUBCOMP, PUBREC, PUBREL};
-use crate::support::{Daemon, Publish};
+use crate::support::{Daemon, Publish, ScriptedBroker};
 use std::collections::BTreeSet;
 
 #[test]
 fn a_message_refused_for_now_comes_again_without_those_that_were_taken() {
-    let (listener, address) = Hand::listen();
+    let (listener, address) = ScriptedBroker::listen();
     let local = Daemon::start(&bridge(address, "version = '5'\nstate = 'off'", &["t out"]));
     publish_numbers(local.address(), "t", 1, 0..2);
-    let answer = |remote: &mut Hand, text: u8, code: u8| {
+    let answer = |remote: &mut ScriptedBroker, text: u8, code: u8| {
         let (first, body) = remote.next().unwrap();
         assert_eq!((first & 0xf7, body.last()), (0x32, Some(&text)));
         remote.send([PUBACK, 3, body[3], body[4], code]);
     };
     // More often than a message that closes the connection is tried.
     for (round, code) in [0x97, 0x80, 0x83].repeat(3).into_iter().enumerate() {
-        let mut remote = Hand::accept(&listener, round > 0);
+        let mut remote = ScriptedBroker::accept(&listener, round > 0);
         answer(&mut remote, b'0', code);
         if round == 0 {
             answer(&mut remote, b'1', 0);
@@ -26,7 +25,7 @@ fn a_message_refused_for_now_comes_again_without_those_that_were_taken() {
         remote.expect(wire::DISCONNECT[0]);
     }
     local.await_log("refuses a message for now: quota exceeded (0x97)");
-    let mut remote = Hand::accept(&listener, true);
+    let mut remote = ScriptedBroker::accept(&listener, true);
     answer(&mut remote, b'0', 0);
     publish_numbers(local.address(), "t", 1, 2..3);
     answer(&mut remote, b'2', 0);
@@ -35,12 +34,12 @@ fn a_message_refused_for_now_comes_again_without_those_that_were_taken() {
 
 #[test]
 fn a_qos_2_backlog_that_is_sent_without_a_window_gets_through() {
-    let (listener, address) = Hand::listen();
+    let (listener, address) = ScriptedBroker::listen();
     let config = bridge(address, "state = 'off'", &["t in 2"]);
     let local = Daemon::start(&format!("mqtt.receive_maximum = 16\n{config}"));
     let mut unfinished: BTreeSet<u16> = (1..=160).collect();
     for dup in [false, true] {
-        let mut remote = Hand::accept(&listener, dup);
+        let mut remote = ScriptedBroker::accept(&listener, dup);
         if !dup {
             remote.grant();
         }
@@ -64,21 +63,21 @@ fn a_qos_2_backlog_that_is_sent_without_a_window_gets_through() {
 
 #[test]
 fn a_remote_that_sends_and_never_reads_is_left() {
-    let (listener, address) = Hand::listen();
+    let (listener, address) = ScriptedBroker::listen();
     let local = Daemon::start(&bridge(address, "state = 'off'", &["t out"]));
-    Hand::accept(&listener, false).flood(&Publish::new("u", "", 1).encode(4));
+    ScriptedBroker::accept(&listener, false).flood(&Publish::new("u", "", 1).encode(4));
     local.await_log("does not read the answers");
 }
 
 #[test]
 fn a_stale_qos_2_id_at_the_remote_is_cleared_also_after_a_restart() {
-    let (listener, address) = Hand::listen();
+    let (listener, address) = ScriptedBroker::listen();
     let keys = "state = 'off'";
-    let (_silent, elsewhere) = Hand::listen();
+    let (_silent, elsewhere) = ScriptedBroker::listen();
     let mut local = Daemon::start(&bridge(elsewhere, keys, &["t out 2"]));
     local.stop();
     local.launch(&bridge(address, keys, &["t out 2"]));
-    let mut remote = Hand::accept(&listener, true);
+    let mut remote = ScriptedBroker::accept(&listener, true);
     publish(local.address(), Publish::new("t", "new", 2));
     let cleared = remote.expect(PUBREL);
     assert_eq!(remote.expect(0x34)[3..5], cleared);

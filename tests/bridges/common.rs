@@ -1,13 +1,12 @@
+pub use crate::support::codes::*;
+
 use crate::support::wire::{self, PUBACK, PUBCOMP, PUBREC, PUBREL};
-use crate::support::{Client, Connect, Daemon, Packet, Publish, wait_for};
+use crate::support::{Client, Connect, Daemon, Packet, Publish};
 use serde_json::Value;
-use std::fs;
 use std::net::SocketAddr;
 use std::ops::Range;
 
 pub const STATE: &str = "$SYS/broker/connection/batonmq.b/state";
-/// A subscription option.
-pub const AS_PUBLISHED: u8 = 0x08;
 
 /// The bridge `b`. `keys` are lines of its table, and `topics` are as Mosquitto's `topic` lines.
 pub fn bridge(remote: SocketAddr, keys: &str, topics: &[&str]) -> String {
@@ -49,28 +48,10 @@ pub fn listen(broker: SocketAddr, filter: &str, options: u8) -> Client {
 /// Settings for an admin port.
 pub const ADMIN: &str = "[admin]\naddress = '127.0.0.1:0'\n";
 
-/// Calls the admin port, and returns the status and the body.
-pub fn call(daemon: &Daemon, method: &str, path: &str) -> (u16, String) {
-    let [url, token] = ["admin-url", "admin-token"]
-        .map(|name| fs::read_to_string(daemon.data_dir().join(name)).unwrap());
-    let agent = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
-    let request = ureq::http::Request::builder()
-        .method(method)
-        .uri(format!("{}{path}", url.trim()))
-        .header("Authorization", format!("Bearer {}", token.trim()));
-    let mut response = agent.build().new_agent().run(request.body(()).unwrap()).unwrap();
-    (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
-}
-
 /// Returns the first bridge's status once it has these fields.
 #[track_caller]
 pub fn await_status(daemon: &Daemon, wanted: Value) -> Value {
-    wait_for(&wanted.to_string(), || {
-        let (_, text) = call(daemon, "GET", "/api/v1/bridges");
-        let status = serde_json::from_str::<Value>(&text).unwrap()["items"][0].take();
-        let is_met = wanted.as_object().unwrap().iter().all(|(key, value)| status[key] == *value);
-        is_met.then_some(status)
-    })
+    daemon.api().await_first_item("/bridges", &wanted)
 }
 
 pub fn keeper(broker: SocketAddr) -> Client {

@@ -1,8 +1,7 @@
 //! A broker on either side that has no room for a message.
 
 use super::common::*;
-use super::peers::Mosquitto;
-use crate::support::{Daemon, Publish, Relay, wait_for};
+use crate::support::{Daemon, Mosquitto, Publish, Relay, wait_for};
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -30,10 +29,10 @@ fn expect_all(broker: SocketAddr, qos: u8) {
 fn inbound_messages_wait_at_the_remote_while_a_local_queue_is_full() {
     for (version, qos) in [("3.1.1", 1), ("5", 2)] {
         let remote = Mosquitto::start("");
-        let config = bridge(remote.address, &format!("version = '{version}'"), &["t in 2"]);
+        let config = bridge(remote.address(), &format!("version = '{version}'"), &["t in 2"]);
         let local = start_bridged(&format!("threads = 1\nqueue.messages = 5\n{ADMIN}{config}"));
         leave_keeper(local.address(), "t", qos);
-        publish_numbers(remote.address, "t", qos, 0..COUNT);
+        publish_numbers(remote.address(), "t", qos, 0..COUNT);
         local.await_log("on the local broker, it refuses a message for now: quota exceeded");
         expect_all(local.address(), qos);
         await_status(&local, json!({"dropped": 0}));
@@ -58,24 +57,24 @@ fn outbound_messages_wait_here_while_a_remote_queue_is_full() {
 #[test]
 fn a_full_bridge_refuses_publishers_until_its_session_is_deleted() {
     let remote = Mosquitto::start("");
-    let relay = Relay::to(remote.address);
+    let relay = Relay::to(remote.address());
     relay.cut();
     let config = bridge(relay.address, "", &["t out"]);
     let local = Daemon::start(&format!("queue.application.bytes = 1000\n{ADMIN}{config}"));
     let mut client = local.client("c");
     while client.publish(Publish::new("t", [0; 100], 1)) != 0x97 {}
     await_status(&local, json!({"dropped": 0}));
-    assert_eq!(call(&local, "DELETE", "/api/v1/sessions/%24bridge%2Fb").0, 204);
+    local.api().expect(204, "DELETE /sessions/%24bridge%2Fb", "");
     wait_for("room", || (client.publish(Publish::new("t", "later", 1)) == 0).then_some(()));
-    let mut there = listen(remote.address, "t", 1);
-    relay.mend(remote.address);
+    let mut there = listen(remote.address(), "t", 1);
+    relay.restore(remote.address());
     assert_eq!(next_line(&mut there), "t later");
 }
 
 #[test]
 fn its_state_is_published_although_a_queue_that_wants_it_is_full() {
     let remote = Mosquitto::start("");
-    let relay = Relay::to(remote.address);
+    let relay = Relay::to(remote.address());
     let config = bridge(relay.address, "", &["t out"]);
     let local = start_bridged(&format!("queue.messages = 1\n{config}"));
     leave_keeper(local.address(), STATE, 1);

@@ -1,16 +1,15 @@
 //! What the limits and the other clients of its own broker cannot do to a bridge.
 
 use super::common::*;
-use super::peers::Mosquitto;
-use crate::support::{Client, Connect, Daemon, Publish, Relay, wait_for};
+use crate::support::{Client, Connect, Daemon, Mosquitto, Publish, Relay, wait_for};
 use serde_json::json;
 
-const SESSION: &str = "/api/v1/sessions/%24bridge%2Fb";
+const DELETE_SESSION: &str = "DELETE /sessions/%24bridge%2Fb";
 
 /// The link is down.
 fn start(settings: &str) -> (Daemon, Relay, Mosquitto) {
     let remote = Mosquitto::start("");
-    let relay = Relay::to(remote.address);
+    let relay = Relay::to(remote.address());
     relay.cut();
     let local = Daemon::start(&format!("{settings}\n{}", bridge(relay.address, "", &["t out"])));
     (local, relay, remote)
@@ -25,8 +24,8 @@ fn its_queue_outlasts_session_expiry_max() {
     let will = Publish::new("expired", "", 0).with(0x18, 1000);
     drop(local.connect(&Connect::new(5, "clock").persistent().will(will)));
     watcher.receive();
-    let mut there = listen(remote.address, "t", 1);
-    relay.mend(remote.address);
+    let mut there = listen(remote.address(), "t", 1);
+    relay.restore(remote.address());
     assert_eq!(next_line(&mut there), "t kept");
 }
 
@@ -37,8 +36,8 @@ fn it_comes_back_on_a_full_broker() {
     let mut only = wait_for("the one place", connect);
     assert!(connect().is_none());
     only.publish(Publish::new("t", "through", 1));
-    let mut there = listen(remote.address, "t", 1);
-    relay.mend(remote.address);
+    let mut there = listen(remote.address(), "t", 1);
+    relay.restore(remote.address());
     assert_eq!(next_line(&mut there), "t through");
 }
 
@@ -57,13 +56,13 @@ fn deleting_a_down_bridges_session_drops_its_queue_and_no_later_message() {
     let (mut local, relay, remote) = start(ADMIN);
     publish_numbers(local.address(), "t", 1, 0..5);
     await_status(&local, json!({"queued": 5}));
-    assert_eq!(call(&local, "DELETE", SESSION).0, 204);
+    local.api().expect(204, DELETE_SESSION, "");
     publish_numbers(local.address(), "t", 1, 5..10);
     await_status(&local, json!({"queued": 5, "dropped": 5}));
     local.kill();
     local.launch(&bridge(relay.address, "", &["t out"]));
-    let mut there = listen(remote.address, "t", 1);
-    relay.mend(remote.address);
+    let mut there = listen(remote.address(), "t", 1);
+    relay.restore(remote.address());
     assert_complete(&numbers_until(&mut there, 9), 5..10, 1);
 }
 
@@ -71,10 +70,10 @@ fn deleting_a_down_bridges_session_drops_its_queue_and_no_later_message() {
 fn deleting_a_connected_bridges_session_leaves_no_gap() {
     for storage in ["disk", "memory"] {
         let (local, relay, remote) = start(&format!("storage = '{storage}'\n{ADMIN}"));
-        let mut there = listen(remote.address, "t", 1);
-        relay.mend(remote.address);
+        let mut there = listen(remote.address(), "t", 1);
+        relay.restore(remote.address());
         await_retained(local.address(), STATE, "1");
-        assert_eq!(call(&local, "DELETE", SESSION).0, 204);
+        local.api().expect(204, DELETE_SESSION, "");
         publish_numbers(local.address(), "t", 1, 0..300);
         assert_complete(&numbers_until(&mut there, 299), 0..300, 1);
     }
@@ -91,13 +90,13 @@ fn the_last_bridge_stops_queueing_when_it_is_removed_and_keeps_what_was_acknowle
     assert_eq!(local.client("").publish(Publish::new("t", "meanwhile", 1)), 0x10);
     local.stop();
 
-    let mut there = listen(remote.address, "t", 1);
-    relay.mend(remote.address);
+    let mut there = listen(remote.address(), "t", 1);
+    relay.restore(remote.address());
     local.launch(&format!("{ADMIN}{}", bridge(relay.address, "", &["t out"])));
     publish(local.address(), Publish::new("t", "after", 1));
     assert_eq!([next_line(&mut there), next_line(&mut there)], ["t before", "t after"]);
     await_status(&local, json!({"queued": 0}));
     local.stop();
     local.launch(ADMIN);
-    assert!(!call(&local, "GET", "/api/v1/sessions").1.contains("$bridge"));
+    assert!(!local.api().get("/sessions").to_string().contains("$bridge"));
 }

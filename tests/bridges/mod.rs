@@ -7,7 +7,6 @@ mod from_mosquitto;
 mod full_queues;
 mod local;
 mod outages;
-pub mod peers;
 mod refusals;
 mod settings;
 mod status;

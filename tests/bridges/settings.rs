@@ -1,8 +1,7 @@
 //! Settings that are wrong, and settings that change between runs.
 
 use super::common::*;
-use super::peers::Mosquitto;
-use crate::support::{Daemon, Publish, Relay, batonmq};
+use crate::support::{Daemon, Mosquitto, Publish, Relay, batonmq};
 
 #[test]
 fn wrong_settings_stop_the_start_and_are_named() {
@@ -65,12 +64,12 @@ fn filters_and_bridges_that_were_removed_are_no_longer_subscribed_to() {
 #[test]
 fn what_is_published_before_the_remote_was_ever_reached_arrives() {
     let remote = Mosquitto::start("");
-    let relay = Relay::to(remote.address);
+    let relay = Relay::to(remote.address());
     relay.cut();
     let local = Daemon::start(&bridge(relay.address, "state_topic = 'link'", &["# both"]));
     publish(local.address(), Publish::new("early", "x", 1));
-    let mut there = listen(remote.address, "#", 1);
-    relay.mend(remote.address);
+    let mut there = listen(remote.address(), "#", 1);
+    relay.restore(remote.address());
     await_retained(local.address(), "link", "1");
     publish(local.address(), Publish::new("late", "y", 1));
     // The state topic matches the filter, and its stale "0" does not cross.

@@ -1,16 +1,15 @@
 //! Text that a broker may close the connection for stops a bridge in neither direction.
 
 use super::common::*;
-use super::peers::{Hand, Mosquitto};
 use crate::support::wire::{self, PUBACK, PUBCOMP, PUBREC, PUBREL};
-use crate::support::{Daemon, Publish, batonmq};
+use crate::support::{Daemon, Mosquitto, Publish, ScriptedBroker, batonmq};
 
 #[test]
 fn a_remote_message_with_a_bad_topic_is_acknowledged_and_dropped_alone() {
-    let (listener, address) = Hand::listen();
+    let (listener, address) = ScriptedBroker::listen();
     let local = Daemon::start(&bridge(address, "state = 'off'", &["home/# in 2"]));
     let mut here = listen(local.address(), "home/#", 1);
-    let mut remote = Hand::accept(&listener, false);
+    let mut remote = ScriptedBroker::accept(&listener, false);
     remote.grant();
     for topic in ["home/a\r", "home/\u{ffff}", "home/a\0", "home/+"] {
         remote.send(Publish::new(topic, "bad", 0).encode(4));
@@ -29,15 +28,15 @@ fn a_remote_message_with_a_bad_topic_is_acknowledged_and_dropped_alone() {
 #[test]
 fn a_stored_message_with_a_bad_topic_does_not_stop_the_bridge_to_mosquitto() {
     let remote = Mosquitto::start("");
-    let (_silent, nowhere) = Hand::listen();
+    let (_silent, nowhere) = ScriptedBroker::listen();
     let config = |address| bridge(address, "", &["home/# out"]);
     let mut local =
         Daemon::start(&format!("mqtt.allow_control_characters = true\n{}", config(nowhere)));
     publish(local.address(), Publish::new("home/a\r", "bad", 1));
     publish(local.address(), Publish::new("home/b", "good", 1));
     local.stop();
-    let mut there = listen(remote.address, "home/#", 1);
-    local.launch(&config(remote.address));
+    let mut there = listen(remote.address(), "home/#", 1);
+    local.launch(&config(remote.address()));
     assert_eq!(next_line(&mut there), "home/b good");
     local.await_log("disallowed_text");
 }
@@ -45,7 +44,8 @@ fn a_stored_message_with_a_bad_topic_does_not_stop_the_bridge_to_mosquitto() {
 #[test]
 fn a_prefix_with_a_control_character_stops_the_start() {
     let mut local = Daemon::prepare();
-    let config = bridge(Hand::listen().1, "", &["t out"]) + "remote_prefix = \"site\\r\"\n";
+    let config =
+        bridge(ScriptedBroker::listen().1, "", &["t out"]) + "remote_prefix = \"site\\r\"\n";
     assert!(local.try_launch(batonmq(), &config).is_err());
     assert!(local.log().contains(r#""site\r" holds a control character"#));
 }

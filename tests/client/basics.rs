@@ -1,7 +1,6 @@
 use super::common::*;
-use crate::bridges::peers::Mosquitto;
 use crate::support::pki::Authority;
-use crate::support::{Daemon, PATIENCE, Publish};
+use crate::support::{Daemon, Mosquitto, Publish, TIMEOUT};
 use batonmq::client::{Client, Error, Options};
 use batonmq::{QoS, Version};
 use std::io::{Read, Write};
@@ -48,22 +47,22 @@ fn every_version_and_qos_works_over_every_transport() {
 #[test]
 fn and_with_mosquitto_which_asks_for_a_certificate() {
     let mut broker = Mosquitto::start("");
-    round_trips(&options(broker.address), 300_000);
+    round_trips(&options(broker.address()), 300_000);
     broker.kill();
-    let (authority, folder) = (Authority::new("authority"), broker.folder.path().to_owned());
+    let (authority, folder) = (Authority::new("authority"), broker.folder.clone());
     let identity = authority.issue("both");
     for (name, text) in [("ca", authority.pem()), ("cert", identity.cert), ("key", identity.key)] {
         fs::write(folder.join(name), text).unwrap();
     }
     broker.launch("cafile ca\ncertfile cert\nkeyfile key\nrequire_certificate true");
-    let options = Options::new(&format!("mqtts://{}", broker.address)).ca(folder.join("ca"));
+    let options = Options::new(&format!("mqtts://{}", broker.address())).ca(folder.join("ca"));
     assert!(matches!(Client::connect(options.clone()), Err(Error::Connection(_))));
     round_trips(&options.certificate(folder.join("cert"), folder.join("key")), 300_000);
     broker.kill();
     // Version 2.0.11 does not start with a WebSocket listener alone.
     broker.launch("protocol websockets\nsocket_domain ipv4\nlistener 0 socket");
     // And it takes seconds over a long message there.
-    round_trips(&Options::new(&format!("ws://{}/mqtt?token=1", broker.address)), 1000);
+    round_trips(&Options::new(&format!("ws://{}/mqtt?token=1", broker.address())), 1000);
 }
 
 #[test]
@@ -170,7 +169,7 @@ fn nothing_that_a_broker_sends_brings_the_client_down() {
         let mut rng = fastrand::Rng::with_seed(1);
         for round in 0..=300 {
             let mut socket = listener.accept().unwrap().0;
-            socket.set_read_timeout(Some(PATIENCE)).unwrap();
+            socket.set_read_timeout(Some(TIMEOUT)).unwrap();
             assert!(socket.read(&mut [0; 256]).unwrap() > 0);
             let mut bytes = vec![0x20, 3, 0, 0, 0];
             for _ in 0..if round < 300 { 8 } else { 0 } {

@@ -1,9 +1,8 @@
 //! `batonmq pub` and `batonmq sub`, beside mosquitto_pub and mosquitto_sub.
 
 use super::common::*;
-use crate::bridges::peers::signal;
 use crate::support::tools::program;
-use crate::support::{Daemon, Properties, Publish, batonmq};
+use crate::support::{Daemon, Process, Properties, Publish, Signal, batonmq};
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Output, Stdio};
 
@@ -113,11 +112,11 @@ fn sub_prints_at_once_removes_retained_and_leaves_politely_on_a_signal() {
     raw.publish(Publish::new("t", "old", 1).retained());
     raw.subscribe("$SYS/brokers/+/clients/s/disconnected", 1);
     let mut command = ours("sub", &broker, "-i s -t t -v --remove-retained");
-    let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
-    let lines = BufReader::new(process.stdout.as_mut().unwrap()).lines().take(2);
+    let mut process = Process::spawn(command.stdout(Stdio::piped()));
+    let lines = BufReader::new(process.0.stdout.as_mut().unwrap()).lines().take(2);
     let lines: Vec<_> = lines.map(Result::unwrap).collect();
-    signal(process.id(), "INT");
-    assert!(process.wait().unwrap().success());
+    process.signal(Signal::INT);
+    assert!(process.await_exit().success());
     assert_eq!(lines, ["t old", "t (null)"]);
     assert_eq!(raw.receive().json()["reason"], "normal");
 }

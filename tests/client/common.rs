@@ -1,5 +1,5 @@
 use crate::support::pki::{Authority, SERVER_TLS};
-use crate::support::{Daemon, PATIENCE};
+use crate::support::{Daemon, TIMEOUT};
 use batonmq::client::{Client, Options};
 use batonmq::{Message, QoS, Version};
 use std::net::SocketAddr;
@@ -20,7 +20,7 @@ pub fn start_with_tls(config: &str) -> (Daemon, Authority) {
 
 pub fn options(address: SocketAddr) -> Options {
     let (min, max) = (Duration::from_millis(10), Duration::from_millis(40));
-    Options::new(&format!("mqtt://{address}")).reconnect(min, max).timeout(PATIENCE)
+    Options::new(&format!("mqtt://{address}")).reconnect(min, max).timeout(TIMEOUT)
 }
 
 pub fn message(topic: &str, payload: impl AsRef<[u8]>, qos: QoS) -> Message {
@@ -29,7 +29,7 @@ pub fn message(topic: &str, payload: impl AsRef<[u8]>, qos: QoS) -> Message {
 
 #[track_caller]
 pub fn next(client: &Client) -> Message {
-    client.receive_timeout(PATIENCE).unwrap().expect("no message came")
+    client.receive_timeout(TIMEOUT).unwrap().expect("no message came")
 }
 
 #[track_caller]

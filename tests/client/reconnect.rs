@@ -1,6 +1,5 @@
 use super::common::*;
-use crate::bridges::peers::{Hand, Mosquitto};
-use crate::support::{Connect, Daemon, Publish, Relay, wait_for, wire};
+use crate::support::{Connect, Daemon, Mosquitto, Publish, Relay, ScriptedBroker, wait_for, wire};
 use batonmq::client::{Client, Error};
 use batonmq::{QoS, Version};
 use std::thread;
@@ -11,7 +10,7 @@ fn a_kept_session_loses_nothing_and_repeats_no_qos_2_on_a_link_that_keeps_breaki
     const COUNT: u32 = 400;
     let (ours, theirs) = (Daemon::start(""), Mosquitto::start(""));
     let mut seed = 0;
-    for broker in [ours.address(), theirs.address] {
+    for broker in [ours.address(), theirs.address()] {
         for version in VERSIONS {
             for qos in [QoS::AtLeastOnce, QoS::ExactlyOnce] {
                 seed += 1;
@@ -39,7 +38,7 @@ fn a_kept_session_loses_nothing_and_repeats_no_qos_2_on_a_link_that_keeps_breaki
 fn it_subscribes_again_and_sends_what_waited_when_the_broker_has_lost_everything() {
     for version in VERSIONS {
         let mut broker = Mosquitto::start("");
-        let relay = Relay::to(broker.address);
+        let relay = Relay::to(broker.address());
         let options = options(relay.address).version(version).client_id("c");
         let client = Client::connect(options.keep_session(Duration::MAX)).unwrap();
         for filter in ["kept", "given up"] {
@@ -53,7 +52,7 @@ fn it_subscribes_again_and_sends_what_waited_when_the_broker_has_lost_everything
             client.enqueue(&message(topic, topic, QoS::AtLeastOnce)).unwrap();
         }
         broker.launch("");
-        relay.mend(broker.address);
+        relay.restore(broker.address());
         assert_eq!(next_text(&client), "kept");
     }
 }
@@ -87,7 +86,7 @@ fn keep_alive_runs_while_the_program_is_away_and_finds_a_dead_link() {
     broker.connect(&Connect { keep_alive: 2, ..Connect::new(5, "clock") }).await_close();
     assert_eq!(relay.connections(), 1);
 
-    relay.deafen();
+    relay.blackhole();
     broker.client("raw").publish(Publish::new("t", "while it was deaf", 0).retained());
     assert_eq!(next_text(&client), "while it was deaf");
 }
@@ -118,7 +117,7 @@ fn it_does_not_fight_a_client_that_takes_its_id() {
 
 #[test]
 fn an_unsubscribe_in_flight_is_not_undone_when_the_session_is_lost() {
-    let (listener, address) = Hand::listen();
+    let (listener, address) = ScriptedBroker::listen();
     let program = thread::spawn(move || {
         let client = Client::connect(options(address).version(Version::V311)).unwrap();
         ["gone", "kept"].iter().for_each(|f| _ = client.subscribe(f, QoS::AtMostOnce).unwrap());
@@ -126,12 +125,12 @@ fn an_unsubscribe_in_flight_is_not_undone_when_the_session_is_lost() {
         client.publish(&message("done", "", QoS::AtMostOnce)).unwrap();
         client
     });
-    let mut broker = Hand::accept(&listener, false);
+    let mut broker = ScriptedBroker::accept(&listener, false);
     broker.grant();
     broker.grant();
     broker.expect(0xa2);
     drop(broker);
-    let mut broker = Hand::accept(&listener, false);
+    let mut broker = ScriptedBroker::accept(&listener, false);
     let unsubscribe = broker.expect(0xa2);
     assert!(broker.grant().ends_with(b"kept\0"));
     broker.send([0xb0, 2, unsubscribe[0], unsubscribe[1]]);
@@ -142,9 +141,9 @@ fn an_unsubscribe_in_flight_is_not_undone_when_the_session_is_lost() {
 
 #[test]
 fn it_leaves_a_broker_that_sends_and_never_reads() {
-    let (listener, address) = Hand::listen();
+    let (listener, address) = ScriptedBroker::listen();
     let program = thread::spawn(move || Client::connect(options(address)).unwrap());
-    Hand::accept(&listener, false).flood(&wire::ack(wire::PUBREL, 1));
-    drop(Hand::accept(&listener, false));
+    ScriptedBroker::accept(&listener, false).flood(&wire::ack(wire::PUBREL, 1));
+    drop(ScriptedBroker::accept(&listener, false));
     program.join().unwrap();
 }

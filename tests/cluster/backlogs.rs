@@ -11,8 +11,8 @@ const MESSAGE_BYTES: usize = 4000;
 fn fill_queue(home: &Node, shop: &mut Client) {
     home.park(&persistent("app"), "orders", 1);
     publish_numbers(shop, "orders", 0..QUEUED, MESSAGE_BYTES);
-    wait_for("the queue", || (home.metric("queued_messages") == QUEUED as u64).then_some(()));
-    assert!(home.metric("queued_bytes") < 2_000_000, "the queue is not on disk");
+    wait_for("the queue", || (home.api().metric("queued_messages") == QUEUED as u64).then_some(()));
+    assert!(home.api().metric("queued_bytes") < 2_000_000, "the queue is not on disk");
 }
 
 #[test]
@@ -36,7 +36,7 @@ fn backlog_follows_its_session_from_node_to_node_while_it_grows() {
         }
     });
     assert!(consumer.read(&mut resume(a.address(), "app"), sent));
-    assert_eq!([&b, &c].map(|node| node.metric("queued_messages")), [0, 0]);
+    assert_eq!([&b, &c].map(|node| node.api().metric("queued_messages")), [0, 0]);
 }
 
 /// Has the session set out for `target`, and cuts `link` when it has carried a part of the queue.
@@ -74,8 +74,8 @@ fn backlog_is_whole_after_the_node_that_it_was_going_to_has_died() {
     fill_queue(&a, &mut shop);
     let _waiting = interrupt_a_move(&b, &link);
     b.kill();
-    link.mend(cluster.nats.address(0));
+    link.restore(cluster.nats.address(0));
     b.start();
     expect_whole_queue(&b, &mut shop);
-    assert_eq!(a.metric("queued_messages"), 0);
+    assert_eq!(a.api().metric("queued_messages"), 0);
 }

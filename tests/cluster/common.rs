@@ -13,8 +13,6 @@ pub use crate::protocol::common::*;
 use std::io::Write;
 use std::net::SocketAddr;
 
-pub const TAKEN_OVER: u8 = 0x8e;
-
 impl Node {
     /// Follows the topic `status`, and the presence events of the client `device`.
     #[track_caller]

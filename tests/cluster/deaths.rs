@@ -1,6 +1,7 @@
 //! Nodes that are killed or stopped, and that come back.
 
 use super::common::*;
+use crate::support::Signal;
 
 #[test]
 fn others_announce_a_dead_nodes_clients_once_and_count_what_they_drop() {
@@ -15,7 +16,7 @@ fn others_announce_a_dead_nodes_clients_once_and_count_what_they_drop() {
     let mut publisher = b.client("publisher");
 
     a.kill();
-    let dropped = || b.metric("messages_dropped_total{reason=\"node_unreachable\"}");
+    let dropped = || b.api().metric("messages_dropped_total{reason=\"node_unreachable\"}");
     // More than is kept for a node that is silent.
     (0..80).for_each(|_| _ = publisher.say("news", [0; 100_000], 0));
     expect_story(&mut watchers, &["offline"]);
@@ -193,7 +194,7 @@ fn nodes_that_are_all_stopped_at_once_leave_everything_to_the_first_that_is_back
     let (session, _old) = BusySession::build("busy", &nodes[0], &nodes[1]);
     let mut device = nodes[1].connect(&device_with_status());
     device.retain("status", "online");
-    nodes.iter().for_each(|node| node.signal("TERM"));
+    nodes.iter().for_each(|node| node.signal(Signal::TERM));
     nodes.iter_mut().for_each(|node| assert!(node.await_exit().success()));
 
     nodes[2].start();

@@ -1,9 +1,8 @@
 //! Sessions that stay on their node: an embedding program's, and a bridge's.
 
 use super::common::*;
-use crate::support::PATIENCE;
-use batonmq::{Broker, Config, Message, QoS};
-use tempfile::TempDir;
+use crate::support::{Embedded, TIMEOUT};
+use batonmq::{Broker, Message, QoS};
 
 #[test]
 fn embedding_program_publishes_and_subscribes_across_nodes() {
@@ -12,13 +11,12 @@ fn embedding_program_publishes_and_subscribes_across_nodes() {
     let mut client = a.subscriber("client", "down", 2);
     client.retain("up/state", "kept");
     let servers = cluster.nats.urls();
-    let config = Config::from_toml(&format!("node = 'program'\n[cluster]\nservers = {servers:?}"));
-    let folder = TempDir::new().unwrap();
-    let builder = Broker::builder().config(config.unwrap()).listen("mqtt://127.0.0.1:0");
-    let broker = builder.threads(2).data_dir(folder.path()).start().unwrap();
+    let config = format!("node = 'program'\n[cluster]\nservers = {servers:?}");
+    let embedded = Embedded::launch(Embedded::configure(Broker::builder(), &config).threads(2));
+    let broker = embedded.handle;
 
     let mut subscription = broker.subscribe("up/+", QoS::ExactlyOnce).unwrap();
-    let mut next = || subscription.receive_timeout(PATIENCE).unwrap().expect("no message came");
+    let mut next = || subscription.receive_timeout(TIMEOUT).unwrap().expect("no message came");
     assert_eq!(next().payload(), b"kept");
     for qos in [QoS::AtMostOnce, QoS::AtLeastOnce, QoS::ExactlyOnce] {
         client.say("up/live", "question", qos as u8);

@@ -1,6 +1,7 @@
 //! A node that the others take for dead while it lives.
 
 use super::common::*;
+use crate::support::Signal;
 
 /// `a` has a device until `part` sets it apart. The device moves to `b`, and `heal` brings `a` back.
 fn fence(a: &Node, b: &Node, part: impl FnOnce(&mut Client), heal: impl FnOnce()) {
@@ -28,7 +29,7 @@ fn fence(a: &Node, b: &Node, part: impl FnOnce(&mut Client), heal: impl FnOnce()
         assert_eq!(retained_texts(node.address(), "status"), ["online again"]);
     }
     session.expect_on(a, &["meanwhile"]);
-    assert_eq!(a.metric("cluster_leases_lost_total"), 1);
+    assert_eq!(a.api().metric("cluster_leases_lost_total"), 1);
 
     let _newest = a.client("device");
     assert_eq!(new.await_close(), Some(TAKEN_OVER));
@@ -56,7 +57,7 @@ fn frozen_node_is_fenced_and_serves_again_when_it_wakes() {
         a.freeze();
         write_stale_status(device);
     };
-    fence(&a, &b, part, || a.signal("CONT"));
+    fence(&a, &b, part, || a.signal(Signal::CONT));
 }
 
 #[test]
@@ -68,5 +69,5 @@ fn cut_off_node_closes_its_clients_and_serves_again_when_the_link_is_back() {
         write_stale_status(device);
         expect_silent_close(device);
     };
-    fence(&b, &a, part, || link.mend(cluster.nats.address(0)));
+    fence(&b, &a, part, || link.restore(cluster.nats.address(0)));
 }

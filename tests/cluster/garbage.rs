@@ -1,7 +1,7 @@
 //! Others than this release's nodes publish on the cluster's subjects.
 
 use super::common::*;
-use crate::support::PATIENCE;
+use crate::support::TIMEOUT;
 use futures_util::StreamExt;
 use std::collections::BTreeMap;
 
@@ -27,7 +27,7 @@ fn send_spoiled(cluster: &Cluster, mut spoil: impl FnMut(&[u8]) -> Vec<Vec<u8>>)
         nats.request("nobody", "".into()).await.unwrap_err();
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    runtime.block_on(async { tokio::time::timeout(PATIENCE, send).await.unwrap() });
+    runtime.block_on(async { tokio::time::timeout(TIMEOUT, send).await.unwrap() });
 }
 
 /// A takeover, a message and a retained write from each side, on the connections that were there.
@@ -53,7 +53,7 @@ fn frames_and_beats_of_a_newer_version_are_refused_and_counted() {
     let cluster = Cluster::on_one_server();
     let nodes = cluster.nodes(["a", "b"]);
     let mut watchers = nodes.each_ref().map(Node::watcher);
-    let refused = |node: &Node| node.metric("cluster_frames_refused_total");
+    let refused = |node: &Node| node.api().metric("cluster_frames_refused_total");
     let before = nodes.each_ref().map(refused);
     send_spoiled(&cluster, |real| vec![[&[real[0] + 1], &real[1..]].concat()]);
     for (node, before) in nodes.iter().zip(before) {

@@ -33,7 +33,7 @@ fn start_waits_for_a_server_that_cannot_be_reached_and_names_it() {
         let names_it =
             |log: &String| log.contains("NATS") && log.contains(&link.address.to_string());
         wait_for("a complaint", || fs::read_to_string(&log).ok().filter(names_it));
-        link.mend(cluster.nats.address(0));
+        link.restore(cluster.nats.address(0));
         starting.join().unwrap()
     });
     node.assert_serves();

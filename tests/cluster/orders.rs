@@ -1,7 +1,7 @@
 //! A publisher and a subscriber at QoS 2 that come back whenever they are closed, as devices would.
 
 use super::common::*;
-use crate::support::PATIENCE;
+use crate::support::TIMEOUT;
 use std::io::{ErrorKind, Write};
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -72,7 +72,7 @@ impl Shop {
         {
         }
         assert_ne!(first, [PUBREC]);
-        self.client.stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        self.client.stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     }
 }
 

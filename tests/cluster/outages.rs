@@ -1,7 +1,7 @@
 //! NATS fails, or the way to it.
 
 use super::common::*;
-use crate::support::Relay;
+use crate::support::{Relay, Signal};
 use std::io::Write;
 use std::time::Duration;
 
@@ -59,12 +59,12 @@ fn nodes_serve_again_by_themselves_after_their_only_server_was_gone() {
 
 /// Loses 20 messages' worth of bytes on the link, and then has the node connect anew.
 fn lose_frames(cluster: &Cluster, link: &Relay, shop: &mut Shop) {
-    link.deafen();
+    link.blackhole();
     let before = link.bytes();
     shop.send(20);
     wait_for("frames to be lost", || (link.bytes() > before + 1000).then_some(()));
     link.cut();
-    link.mend(cluster.nats.address(0));
+    link.restore(cluster.nats.address(0));
     shop.send(20);
 }
 
@@ -77,8 +77,8 @@ fn frames_that_a_broken_link_lost_are_sent_again() {
         lose_frames(&cluster, link, &mut shop);
         office.expect_all_from(&mut shop);
     }
-    assert!(a.metric("cluster_frames_resent_total") > 0);
-    assert!(a.metric("cluster_gaps_total") + b.metric("cluster_gaps_total") > 0);
+    assert!(a.api().metric("cluster_frames_resent_total") > 0);
+    assert!(a.api().metric("cluster_gaps_total") + b.api().metric("cluster_gaps_total") > 0);
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn node_that_is_cut_off_still_stops_when_it_is_told_to() {
     let mut device = a.connect(&device_with_status());
     device.retain("status", "online");
     link.cut();
-    a.signal("TERM");
+    a.signal(Signal::TERM);
     a.await_exit();
     b.await_retained("status", &["offline"]);
 }

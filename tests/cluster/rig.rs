@@ -1,7 +1,7 @@
 //! NATS servers, and nodes on them.
 
 use crate::support::nats::NatsServers;
-use crate::support::{Daemon, PATIENCE, Relay, batonmq, wait_for};
+use crate::support::{Daemon, Relay, Signal, TIMEOUT, batonmq, wait_for};
 use std::fs;
 use std::ops::{Deref, DerefMut};
 use std::process::{Command, ExitStatus};
@@ -53,7 +53,7 @@ impl Cluster {
         // A CONNECT waits for other nodes, and is not to be refused because the machine is busy.
         let config = format!(
             "threads = {threads}\nmqtt.connect_timeout = '{}s'\n{}\n",
-            PATIENCE.as_secs(),
+            TIMEOUT.as_secs(),
             self.config
         );
         let servers = self.nats.urls().join(",");
@@ -106,23 +106,12 @@ impl Node {
 
     /// Returns once SIGSTOP has reached all its threads.
     pub fn freeze(&self) {
-        self.signal("STOP");
+        self.signal(Signal::STOP);
         wait_for("the node to freeze", || {
             let mut threads = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
             let status = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("status"));
             threads.all(|one| status(one).is_ok_and(|s| s.contains("T (stopped)"))).then_some(())
         });
-    }
-
-    /// `name` is as in `/metrics`, with its labels and without `batonmq_`.
-    #[track_caller]
-    pub fn metric(&self, name: &str) -> u64 {
-        let url = fs::read_to_string(self.data_dir().join("admin-url")).unwrap();
-        let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
-        let mut response = agent.get(format!("{}/metrics", url.trim())).call().unwrap();
-        let (text, start) = (response.body_mut().read_to_string(), format!("batonmq_{name} "));
-        let value = text.unwrap().lines().find_map(|line| line.strip_prefix(&start)?.parse().ok());
-        value.unwrap_or_else(|| panic!("there is no metric {name}"))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::common::*;
 use crate::support::nats::NatsServers;
-use crate::support::{Client, Connect, Daemon, wait_for};
+use crate::support::{Client, Connect, Daemon, Signal, wait_for};
 
 fn settings(nats: &NatsServers, name: &str) -> String {
     format!("node = '{name}'\nmqtt.connect_timeout = '60s'\ncluster.servers = {:?}\n", nats.urls())
@@ -25,7 +25,7 @@ fn commands_show_all_nodes_and_remove_one_that_has_stopped() {
     assert_says(&a.run(&["status"]), &["a (serving), b (serving)", "1 connection, 1 session"]);
     assert_says(&a.refuse(&["nodes", "remove", "b"]), &["node b is running"]);
 
-    b.signal("STOP");
+    b.signal(Signal::STOP);
     // Either it is named, or it has been stood in for by now and nothing is lacking.
     let output = a.command(&["sessions"]).output().unwrap();
     let [listed, complaint] =

@@ -1,6 +1,5 @@
 use crate::support::{Client, Connect, Daemon, batonmq};
 use serde_json::Value;
-use std::fs;
 use std::ops::{Deref, DerefMut};
 use std::process::{Command, Output};
 
@@ -16,15 +15,12 @@ impl Broker {
     }
 
     pub fn launch(mut daemon: Daemon, config: &str) -> Self {
-        let mut command = batonmq();
-        command.args(["--admin", "127.0.0.1:0"]);
-        daemon.launch_with(command, config);
-        let url = fs::read_to_string(daemon.data_dir().join("admin-url")).unwrap().trim().into();
+        let url = daemon.launch_with_admin(batonmq(), config).url;
         Self { daemon, url }
     }
 
     pub fn token(&self) -> String {
-        fs::read_to_string(self.data_dir().join("admin-token")).unwrap().trim().into()
+        self.api().token
     }
 
     /// With this daemon's data folder, and no address.

@@ -1,7 +1,7 @@
 //! `doctor` on prepared copies of /proc and /sys, and on the real ones.
 
 use super::common::{assert_says, fail, succeed};
-use crate::support::batonmq;
+use crate::support::{after_shell, batonmq};
 use serde_json::Value;
 use std::fs;
 use std::process::Command;
@@ -136,9 +136,8 @@ fn unreadable_limit_is_unknown_and_not_called_enough() {
 
 #[test]
 fn real_limit_on_open_files_is_read() {
-    let line = "ulimit -n 500 && exec \"$0\" doctor --connections 1000";
-    let output = Command::new("sh").args(["-c", line, env!("CARGO_BIN_EXE_batonmq")]).output();
-    let output = output.unwrap();
+    let mut doctor = after_shell("ulimit -n 500");
+    let output = doctor.args(["doctor", "--connections", "1000"]).output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     let report = String::from_utf8(output.stdout).unwrap();
     assert_says(&report, &["open files 500 1356 SHORT", "LimitNOFILE=1356"]);

@@ -1,6 +1,6 @@
 use super::common::{Broker, assert_says};
 use crate::support::tools::Tool;
-use crate::support::{Connect, Publish, wait_for};
+use crate::support::{Connect, Publish, Signal, wait_for};
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
@@ -55,7 +55,7 @@ fn events_join_the_snapshot() {
 
 #[test]
 fn stream_that_the_broker_cuts_is_an_error() {
-    for signal in ["TERM", "KILL"] {
+    for signal in [Signal::TERM, Signal::KILL] {
         let broker = Broker::start("");
         let mut command = broker.command(&["events"]);
         let mut events = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();

@@ -59,10 +59,8 @@ fn one_node_shows_the_clients_and_the_state_of_all() {
 }
 
 fn start(config: &str) -> Daemon {
-    let mut command = batonmq();
-    command.args(["--admin", "127.0.0.1:0"]);
     let mut daemon = Daemon::prepare();
-    daemon.launch_with(command, &format!("threads = 2\n{config}"));
+    daemon.launch_with_admin(batonmq(), &format!("threads = 2\n{config}"));
     daemon
 }
 

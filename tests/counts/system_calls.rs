@@ -9,6 +9,7 @@ use crate::support::{Client, Connect, Daemon, Publish, batonmq, wait_for};
 use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 const ROUNDS: usize = 100;
 const TOPIC: &str = "plant/line7/state";
@@ -23,6 +24,8 @@ struct Traced {
 struct Calls {
     by_name: BTreeMap<String, usize>,
     would_block: usize,
+    /// The time in which they were counted, or a little more.
+    elapsed: Duration,
 }
 
 impl Traced {
@@ -39,14 +42,16 @@ impl Traced {
 
     fn count(&mut self, work: impl FnOnce()) -> Calls {
         wait_for("every thread to have started", || self.is_asleep().then_some(()));
+        let start = Instant::now();
         self.marker.unsubscribe(&["mark-start"]);
         work();
         self.marker.unsubscribe(&["mark-end"]);
+        let elapsed = start.elapsed();
         let trace = wait_for("strace to catch up", || {
             let trace = fs::read_to_string(self.daemon.path("trace")).unwrap();
             Some(trace.split_once("mark-start")?.1.split_once("mark-end")?.0.to_owned())
         });
-        let mut calls = Calls::default();
+        let mut calls = Calls { elapsed, ..Calls::default() };
         for line in trace.lines().skip(1) {
             // `PID name(...`, or `PID <... name resumed>` for a call that has been counted.
             let call = line.split_whitespace().nth(1).and_then(|word| word.split_once('('));
@@ -69,6 +74,14 @@ impl Traced {
 impl Calls {
     fn total(&self) -> usize {
         self.by_name.values().sum()
+    }
+
+    /// Returns how many of the calls put a thread to sleep or wake one.
+    fn waits(&self) -> usize {
+        let is_wait = |name: &str| {
+            ["poll", "select", "futex", "sleep"].iter().any(|part| name.contains(part))
+        };
+        self.by_name.iter().filter(|(name, _)| is_wait(name)).map(|(_, count)| count).sum()
     }
 }
 
@@ -149,15 +162,22 @@ fn pipelined_durable_messages() {
     assert_calls_for_each_burst(Load { persistent: true, qos: 1, burst: 128, ..PAIR }, 18.0);
 }
 
-/// It lasts until a silent client's keep-alive has run out. Ending that is all there is to do, beside a
-/// look at the free space and the credentials each second.
+/// Counts until a silent client's keep-alive has run out, which takes three seconds.
+///
+/// The bounds have two parts. Periodic tasks, such as the checks of free space and credentials, wake
+/// five times a second, for however long a busy machine makes the test last. Ending the client
+/// costs a log line, a record and a delayed sync, any of which may come before the count ends.
 #[test]
 fn an_idle_daemon_sleeps() {
     let mut traced = Traced::start(2);
     let mut idle = traced.daemon.connect(&Connect { keep_alive: 600, ..Connect::new(4, "idle") });
     idle.subscribe(TOPIC, 1);
     let mut silent = traced.daemon.connect(&Connect { keep_alive: 2, ..Connect::new(4, "silent") });
-    let calls = traced.count(|| _ = silent.await_close());
-    let what = format!("calls in three idle seconds, of {:?}", calls.by_name);
-    assert_at_most(&what, calls.total() as f64, 45.0);
+    let calls = traced.count(|| {
+        silent.await_close();
+    });
+    let seconds = calls.elapsed.as_secs_f64();
+    let what = format!("in {seconds:.1} idle seconds, of {:?}", calls.by_name);
+    assert_at_most(&format!("waits {what}"), calls.waits() as f64, 12.0 + 5.5 * seconds);
+    assert_at_most(&format!("calls {what}"), calls.total() as f64, 30.0 + 13.0 * seconds);
 }

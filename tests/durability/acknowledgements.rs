@@ -1,13 +1,13 @@
 //! An acknowledgement that rests on durable state waits for its sync, and nothing else does.
 
-use super::mock::Embedded;
+use super::mock::MockDiskBroker;
 use super::scenario::*;
 use crate::support::wire::{self, PUBACK, PUBCOMP, PUBREC, PUBREL};
 use crate::support::{Client, Connect, Packet, Properties, Publish};
 
 /// Sends `request` while syncs are held, expects no answer until they go on, and returns it.
 #[track_caller]
-fn answer_after_sync(broker: &Embedded, client: &mut Client, request: Vec<u8>) -> Packet {
+fn answer_after_sync(broker: &MockDiskBroker, client: &mut Client, request: Vec<u8>) -> Packet {
     broker.disk.hold_syncs();
     client.send(request);
     broker.disk.await_held_sync();
@@ -26,7 +26,7 @@ fn expect_ack(packet: Packet, wanted: u8) {
 
 #[test]
 fn connack_of_a_persistent_session_waits_for_the_sync() {
-    let broker = Embedded::start("");
+    let broker = MockDiskBroker::start("");
     let mut client = Client::open(broker.address, 5);
     let answer = answer_after_sync(&broker, &mut client, persistent("device").encode());
     assert!(matches!(answer, Packet::ConnAck { code: 0, .. }));
@@ -34,7 +34,7 @@ fn connack_of_a_persistent_session_waits_for_the_sync() {
 
 #[test]
 fn connack_that_discards_a_persistent_session_waits_for_the_sync() {
-    let broker = Embedded::start("");
+    let broker = MockDiskBroker::start("");
     subscribe_and_leave(broker.address, "device", "orders", 1);
     let mut client = Client::open(broker.address, 5);
     let answer = answer_after_sync(&broker, &mut client, Connect::new(5, "device").encode());
@@ -43,7 +43,7 @@ fn connack_that_discards_a_persistent_session_waits_for_the_sync() {
 
 #[test]
 fn suback_and_unsuback_of_a_persistent_session_wait_for_the_sync() {
-    let broker = Embedded::start("");
+    let broker = MockDiskBroker::start("");
     let mut client = broker.connect(&persistent("device"));
     let subscribe = wire::subscribe(5, 1, &[("orders", 1)], &Properties::default());
     assert!(matches!(answer_after_sync(&broker, &mut client, subscribe), Packet::SubAck { .. }));
@@ -55,7 +55,7 @@ fn suback_and_unsuback_of_a_persistent_session_wait_for_the_sync() {
 #[test]
 fn puback_waits_for_the_sync_if_a_persistent_session_subscribes() {
     for filter in ["orders", "$share/workers/orders"] {
-        let broker = Embedded::start("");
+        let broker = MockDiskBroker::start("");
         subscribe_and_leave(broker.address, "device", filter, 1);
         let publish = Publish::new("orders", "one", 1).encode(5);
         expect_ack(answer_after_sync(&broker, &mut broker.client("shop"), publish), PUBACK);
@@ -64,7 +64,7 @@ fn puback_waits_for_the_sync_if_a_persistent_session_subscribes() {
 
 #[test]
 fn puback_of_a_retained_message_or_its_removal_waits_for_the_sync() {
-    let broker = Embedded::start("");
+    let broker = MockDiskBroker::start("");
     let mut client = broker.client("sensor");
     for payload in ["21", ""] {
         let publish = Publish::new("temperature", payload, 1).retained().encode(5);
@@ -74,7 +74,7 @@ fn puback_of_a_retained_message_or_its_removal_waits_for_the_sync() {
 
 #[test]
 fn pubrec_and_pubcomp_to_a_persistent_publisher_wait_for_the_sync() {
-    let broker = Embedded::start("");
+    let broker = MockDiskBroker::start("");
     let mut client = broker.connect(&persistent("shop"));
     let publish = Publish::new("orders", "one", 2).encode(5);
     expect_ack(answer_after_sync(&broker, &mut client, publish), PUBREC);
@@ -83,7 +83,7 @@ fn pubrec_and_pubcomp_to_a_persistent_publisher_wait_for_the_sync() {
 
 #[test]
 fn qos_2_publish_and_pubrel_to_a_persistent_subscriber_wait_for_the_sync() {
-    let broker = Embedded::start("");
+    let broker = MockDiskBroker::start("");
     let (mut device, mut shop) = (broker.connect(&persistent("device")), broker.client("shop"));
     device.subscribe("orders", 2);
 
@@ -100,7 +100,7 @@ fn qos_2_publish_and_pubrel_to_a_persistent_subscriber_wait_for_the_sync() {
 
 #[test]
 fn acknowledgement_that_needs_no_sync_stays_behind_one_that_does() {
-    let broker = Embedded::start("");
+    let broker = MockDiskBroker::start("");
     let mut client = broker.client("sensor");
     let durable = Publish::new("temperature", "21", 1).retained().encode(5);
     let transient = Publish { id: 2, ..Publish::new("chatter", "hello", 1) }.encode(5);
@@ -111,7 +111,7 @@ fn acknowledgement_that_needs_no_sync_stays_behind_one_that_does() {
 
 #[test]
 fn messages_that_come_during_one_sync_share_the_next() {
-    let broker = Embedded::start("");
+    let broker = MockDiskBroker::start("");
     subscribe_and_leave(broker.address, "device", "orders", 1);
     let mut shops: Vec<_> = (0..50).map(|_| broker.client("")).collect();
     broker.disk.hold_syncs();
@@ -128,12 +128,12 @@ fn messages_that_come_during_one_sync_share_the_next() {
 
 #[test]
 fn acknowledged_messages_survive_a_power_loss() {
-    let broker = Embedded::start("threads = 3");
+    let broker = MockDiskBroker::start("threads = 3");
     let devices = ["a", "b", "c", "d", "e", "f"];
     devices.iter().for_each(|id| subscribe_and_leave(broker.address, id, "orders", 1));
     publish_numbers(&mut broker.client("shop"), "orders", 0..300, 16);
 
-    let broker = Embedded::on(broker.disk.after_power_loss(), "threads = 2");
+    let broker = MockDiskBroker::on(broker.disk.after_power_loss(), "threads = 2");
     for id in devices {
         let mut device = resume(broker.address, id);
         expect_numbers(&mut device, 0..300);

@@ -1,6 +1,6 @@
 //! Backlogs on disk, the two classes of session, and their limits.
 
-use super::mock::Embedded;
+use super::mock::MockDiskBroker;
 use super::scenario::*;
 use crate::support::{Client, Connect, Daemon, Publish};
 use std::ops::Range;
@@ -119,13 +119,13 @@ fn age_counts_the_time_that_the_broker_was_down() {
 fn backlog_of_an_absent_consumer_costs_disk_and_not_memory() {
     for filter in ["orders", "$share/workers/orders"] {
         let config = format!("threads = 2\n{APPLICATIONS}");
-        let broker = Embedded::start(&config);
+        let broker = MockDiskBroker::start(&config);
         subscribe_and_leave(broker.address, "app-1", filter, 1);
         publish_numbers(&mut broker.client("shop"), "orders", 0..1500, 4000);
         assert!(broker.disk.state().total_bytes() > 6_000_000);
         assert!(broker.stats().queued_bytes < 100_000);
 
-        let broker = Embedded::on(broker.disk.after_power_loss(), &config);
+        let broker = MockDiskBroker::on(broker.disk.after_power_loss(), &config);
         assert!(broker.stats().queued_bytes < 100_000);
         let mut application = resume(broker.address, "app-1");
         for number in 0..1500 {
@@ -138,7 +138,7 @@ fn backlog_of_an_absent_consumer_costs_disk_and_not_memory() {
 
 #[test]
 fn backlog_of_a_stalled_consumer_goes_to_disk_too() {
-    let broker = Embedded::start("");
+    let broker = MockDiskBroker::start("");
     let mut device = broker.connect(&persistent("device").with(RECEIVE_MAXIMUM, 1));
     device.subscribe("orders", 1);
     publish_numbers(&mut broker.client("shop"), "orders", 0..600, 10_000);

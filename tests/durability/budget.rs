@@ -1,14 +1,13 @@
 //! The disk budget and the reserve, on a real file system of 24 MiB.
 
 use super::scenario::*;
-use super::watch::Watch;
 use crate::support::wire::PUBACK;
-use crate::support::{Client, Daemon, Publish, wait_for};
+use crate::support::{Api, Client, Daemon, Process, Publish, batonmq, wait_for};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 
@@ -18,7 +17,7 @@ const SESSIONS: usize = 12;
 /// A tmpfs in a mount namespace of its own, which needs no privileges. It lasts as long as the
 /// process that mounted it, and is reached through that process's root.
 struct SmallDisk {
-    holder: Child,
+    _holder: Process,
     path: PathBuf,
 }
 
@@ -30,13 +29,13 @@ impl SmallDisk {
         let script = r#"mount -t tmpfs -o size=24m tmpfs "$0" && echo mounted && read line"#;
         let mut command = Command::new("unshare");
         command.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(&point);
-        let mut holder = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let said = BufReader::new(holder.stdout.take().unwrap()).lines().next();
+        let mut holder = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
+        let said = BufReader::new(holder.0.stdout.take().unwrap()).lines().next();
         assert!(said.is_some(), "unshare could not mount a tmpfs");
-        let path = PathBuf::from(format!("/proc/{}/root{}", holder.id(), point.display()));
+        let path = PathBuf::from(format!("/proc/{}/root{}", holder.pid(), point.display()));
         fs::create_dir(path.join("data")).unwrap();
         std::os::unix::fs::symlink(path.join("data"), broker.data_dir()).unwrap();
-        Self { holder, path }
+        Self { _holder: holder, path }
     }
 
     /// As another program would.
@@ -49,13 +48,6 @@ impl SmallDisk {
 
     fn make_room(&self) {
         fs::remove_file(self.path.join("filler")).unwrap();
-    }
-}
-
-impl Drop for SmallDisk {
-    fn drop(&mut self) {
-        let _ = self.holder.kill();
-        let _ = self.holder.wait();
     }
 }
 
@@ -77,11 +69,11 @@ fn open_sessions(broker: &Daemon) {
 }
 
 /// Publishes to all sessions until the store is full, and returns the numbers that each was promised.
-fn fill_queues(broker: &Daemon, watch: &Watch, bytes: usize) -> Vec<Vec<usize>> {
+fn fill_queues(broker: &Daemon, api: &Api, bytes: usize) -> Vec<Vec<usize>> {
     let mut shop = broker.client("shop");
     let mut promised = vec![Vec::new(); SESSIONS];
     let mut numbers = 0..;
-    while watch.metric("store_full") == 0 {
+    while api.metric("store_full") == 0 {
         for (session, promised) in promised.iter_mut().enumerate() {
             let batch: Vec<_> = numbers.by_ref().take((20_000 / bytes).clamp(1, 200)).collect();
             promised.extend(offer(&mut shop, &name(session), &batch, bytes));
@@ -119,20 +111,18 @@ fn broker_that_has_filled_its_disk_is_drained_and_has_room_again() {
     for bytes in [8, 60_000] {
         let mut broker = Daemon::prepare();
         let _disk = SmallDisk::under(&broker);
-        let watch = Watch::launch(&mut broker, "");
+        let api = broker.launch_with_admin(batonmq(), "");
         open_sessions(&broker);
-        let promised = fill_queues(&broker, &watch, bytes);
-        assert!(watch.metric("store_used_bytes") > 4 << 20);
+        let promised = fill_queues(&broker, &api, bytes);
+        assert!(api.metric("store_used_bytes") > 4 << 20);
         broker.await_log("the store is full");
-        assert_eq!(watch.get("/healthz").0, 200, "a load balancer must let readers in");
+        assert_eq!(api.get_public("/healthz").0, 200, "a load balancer must let readers in");
 
         broker.kill();
-        let watch = Watch::launch(&mut broker, "");
+        let api = broker.launch_with_admin(batonmq(), "");
         (0..SESSIONS).for_each(|session| expect_drained(&broker, session, &promised[session]));
-        watch.await_metric("store_full", 0);
-        wait_for("the log to shrink", || {
-            (watch.metric("store_used_bytes") < 2 << 20).then_some(())
-        });
+        api.await_metric("store_full", 0);
+        wait_for("the log to shrink", || (api.metric("store_used_bytes") < 2 << 20).then_some(()));
         assert!(!broker.log().contains("cannot write") && !broker.log().contains("failed"));
     }
 }
@@ -142,24 +132,24 @@ fn disk_that_another_program_has_filled_is_drained_also_after_a_restart() {
     for ending in [None, Some(Ending::Term), Some(Ending::Kill)] {
         let mut broker = Daemon::prepare();
         let disk = SmallDisk::under(&broker);
-        let mut watch = Watch::launch(&mut broker, "");
+        let mut api = broker.launch_with_admin(batonmq(), "");
         open_sessions(&broker);
-        let promised = fill_queues(&broker, &watch, 1000);
+        let promised = fill_queues(&broker, &api, 1000);
         disk.fill();
         if let Some(ending) = ending {
             ending.end(&mut broker);
             disk.fill();
-            watch = Watch::launch(&mut broker, "");
+            api = broker.launch_with_admin(batonmq(), "");
         }
-        assert_eq!(watch.metric("store_full"), 1);
+        assert_eq!(api.metric("store_full"), 1);
 
-        let used = watch.metric("store_used_bytes");
+        let used = api.metric("store_used_bytes");
         delete_session(&broker, 0);
         wait_for("the deletion to free space", || {
-            (watch.metric("store_used_bytes") < used - used / 20).then_some(())
+            (api.metric("store_used_bytes") < used - used / 20).then_some(())
         });
         (1..SESSIONS).for_each(|session| expect_drained(&broker, session, &promised[session]));
-        watch.await_metric("store_full", 0);
+        api.await_metric("store_full", 0);
     }
 }
 
@@ -167,7 +157,7 @@ fn disk_that_another_program_has_filled_is_drained_also_after_a_restart() {
 fn store_is_full_while_another_program_leaves_no_free_space() {
     let mut broker = Daemon::prepare();
     let disk = SmallDisk::under(&broker);
-    let watch = Watch::launch(&mut broker, "");
+    let api = broker.launch_with_admin(batonmq(), "");
     subscribe_and_leave(broker.address(), "device", "orders", 1);
     publish_numbers(&mut broker.client("shop"), "orders", 0..10, 100);
 
@@ -180,16 +170,16 @@ fn store_is_full_while_another_program_leaves_no_free_space() {
     expect_numbers(&mut resume(broker.address(), "device"), 0..taken);
     disk.make_room();
     wait_for("room", || is_taken(taken).then_some(()));
-    assert_eq!(watch.metric("store_full"), 0);
+    assert_eq!(api.metric("store_full"), 0);
 }
 
 #[test]
 fn broker_can_be_drained_while_another_program_keeps_taking_all_free_space() {
     let mut broker = Daemon::prepare();
     let disk = SmallDisk::under(&broker);
-    let watch = Watch::launch(&mut broker, "");
+    let api = broker.launch_with_admin(batonmq(), "");
     open_sessions(&broker);
-    let promised = fill_queues(&broker, &watch, 1000);
+    let promised = fill_queues(&broker, &api, 1000);
     for (session, promised) in promised.iter().enumerate() {
         disk.fill();
         expect_drained(&broker, session, promised);
@@ -204,14 +194,14 @@ fn broker_can_be_drained_while_another_program_keeps_taking_all_free_space() {
 fn default_budget_is_most_of_the_disk_whatever_the_log_has_taken() {
     let mut broker = Daemon::prepare();
     let _disk = SmallDisk::under(&broker);
-    let watch = Watch::launch(&mut broker, "");
+    let api = broker.launch_with_admin(batonmq(), "");
     open_sessions(&broker);
-    let budget = watch.metric("store_budget_bytes");
+    let budget = api.metric("store_budget_bytes");
     assert!((16 << 20..20 << 20).contains(&budget), "{budget}");
 
-    fill_queues(&broker, &watch, 10_000);
+    fill_queues(&broker, &api, 10_000);
     broker.stop();
-    let later = Watch::launch(&mut broker, "").metric("store_budget_bytes");
+    let later = broker.launch_with_admin(batonmq(), "").metric("store_budget_bytes");
     assert!(later.abs_diff(budget) < budget / 20, "{budget} became {later}");
 }
 
@@ -219,8 +209,8 @@ fn default_budget_is_most_of_the_disk_whatever_the_log_has_taken() {
 fn folder_stays_within_its_budget_and_deleting_sessions_makes_room() {
     const BUDGET_BYTES: u64 = 8 << 20;
     let mut broker = Daemon::prepare();
-    let watch = Watch::launch(&mut broker, &format!("[store]\ndisk_bytes = {BUDGET_BYTES}"));
-    assert_eq!(watch.metric("store_budget_bytes"), BUDGET_BYTES);
+    let api = broker.launch_with_admin(batonmq(), &format!("[store]\ndisk_bytes = {BUDGET_BYTES}"));
+    assert_eq!(api.metric("store_budget_bytes"), BUDGET_BYTES);
     open_sessions(&broker);
 
     /// Ends the sampling also if the test fails.
@@ -241,12 +231,12 @@ fn folder_stays_within_its_budget_and_deleting_sessions_makes_room() {
                 thread::yield_now();
             }
         });
-        let promised = fill_queues(&broker, &watch, 1000);
+        let promised = fill_queues(&broker, &api, 1000);
         let bytes = 1000 * promised.iter().map(Vec::len).sum::<usize>() as u64;
-        assert!(bytes > watch.metric("store_capacity_bytes") * 9 / 10);
+        assert!(bytes > api.metric("store_capacity_bytes") * 9 / 10);
 
         (0..SESSIONS / 2).for_each(|session| delete_session(&broker, session));
-        watch.await_metric("store_full", 0);
+        api.await_metric("store_full", 0);
         expect_drained(&broker, SESSIONS - 1, &promised[SESSIONS - 1]);
     });
 }
@@ -254,7 +244,7 @@ fn folder_stays_within_its_budget_and_deleting_sessions_makes_room() {
 #[test]
 fn flow_of_many_times_the_budget_is_never_refused_while_its_reader_keeps_up() {
     let mut broker = Daemon::prepare();
-    let watch = Watch::launch(&mut broker, "[store]\ndisk_bytes = \"4MiB\"");
+    let api = broker.launch_with_admin(batonmq(), "[store]\ndisk_bytes = \"4MiB\"");
     open_sessions(&broker);
     let mut shop = broker.client("shop");
     // Three quarters of what fits stay live throughout.
@@ -267,18 +257,18 @@ fn flow_of_many_times_the_budget_is_never_refused_while_its_reader_keeps_up() {
         publish_numbers(&mut shop, "flow", 0..10, 4000);
         expect_numbers(&mut reader, 0..10);
     }
-    assert_eq!(watch.metric("store_full"), 0);
+    assert_eq!(api.metric("store_full"), 0);
     assert!(!broker.log().contains("the store is full"));
 }
 
 #[test]
 fn message_for_many_sessions_counts_once_against_the_budget() {
     let mut broker = Daemon::prepare();
-    let watch = Watch::launch(&mut broker, "[store]\ndisk_bytes = \"32MiB\"");
+    let api = broker.launch_with_admin(batonmq(), "[store]\ndisk_bytes = \"32MiB\"");
     (0..100).for_each(|session| subscribe_and_leave(broker.address(), &name(session), "news", 1));
     let mut shop = broker.client("shop");
     assert_eq!(shop.publish(Publish::new("news", vec![b' '; 1 << 20], 1)), 0);
     await_logged(&mut shop);
-    assert_eq!(watch.metric("store_full"), 0);
-    assert!(watch.metric("store_used_bytes") < 2 << 20);
+    assert_eq!(api.metric("store_full"), 0);
+    assert!(api.metric("store_used_bytes") < 2 << 20);
 }

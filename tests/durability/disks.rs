@@ -1,13 +1,13 @@
 //! Disks that fill up or fail.
 
-use super::mock::Embedded;
+use super::mock::MockDiskBroker;
 use super::scenario::*;
 use crate::support::wire::PUBACK;
 use crate::support::{Client, Packet, Publish};
 
 #[test]
 fn full_disk_holds_durable_acknowledgements_until_there_is_room() {
-    let broker = Embedded::start("");
+    let broker = MockDiskBroker::start("");
     subscribe_and_leave(broker.address, "device", "orders", 1);
     let mut shop = broker.client("shop");
     shop.publish(Publish::new("orders", "before", 1));
@@ -26,13 +26,13 @@ fn full_disk_holds_durable_acknowledgements_until_there_is_room() {
     assert!(matches!(newcomer.next(), Packet::ConnAck { code: 0, .. }));
     shop.publish(Publish::new("orders", "after", 1));
 
-    let broker = Embedded::on(broker.disk.after_power_loss(), "");
+    let broker = MockDiskBroker::on(broker.disk.after_power_loss(), "");
     assert_eq!(drain(&mut resume(broker.address, "device")), ["before", "during", "after"]);
 }
 
 #[test]
 fn full_disk_pauses_a_publisher_once_the_buffer_is_full() {
-    let broker = Embedded::start("[store]\nbuffer_bytes = 4096");
+    let broker = MockDiskBroker::start("[store]\nbuffer_bytes = 4096");
     subscribe_and_leave(broker.address, "device", "orders", 1);
     let mut shop = broker.client("shop");
 
@@ -50,12 +50,12 @@ fn full_disk_pauses_a_publisher_once_the_buffer_is_full() {
 
 #[test]
 fn broker_starts_on_a_full_disk_and_serves_what_needs_no_log() {
-    let first = Embedded::start("");
+    let first = MockDiskBroker::start("");
     first.client("sensor").publish(Publish::new("temperature", "21", 1).retained());
     let disk = first.disk.after_power_loss();
     disk.state().full = true;
 
-    let broker = Embedded::on(disk, "");
+    let broker = MockDiskBroker::on(disk, "");
     broker.expect_other_traffic();
     assert_eq!(retained_texts(broker.address, "temperature"), ["21"]);
     broker.disk.state().full = false;
@@ -64,7 +64,7 @@ fn broker_starts_on_a_full_disk_and_serves_what_needs_no_log() {
 
 #[test]
 fn shutdown_on_a_full_disk_is_an_error() {
-    let mut broker = Embedded::start("");
+    let mut broker = MockDiskBroker::start("");
     broker.disk.state().full = true;
     broker.client("sensor").disconnect();
     assert!(broker.shutdown().is_err());
@@ -72,7 +72,7 @@ fn shutdown_on_a_full_disk_is_an_error() {
 
 #[test]
 fn failed_sync_is_never_retried_or_believed() {
-    let mut broker = Embedded::start("[shutdown]\ndrain_timeout = \"10ms\"");
+    let mut broker = MockDiskBroker::start("[shutdown]\ndrain_timeout = \"10ms\"");
     subscribe_and_leave(broker.address, "device", "orders", 1);
     let mut shop = broker.client("shop");
     shop.publish(Publish::new("orders", "before", 1));
@@ -90,13 +90,13 @@ fn failed_sync_is_never_retried_or_believed() {
         assert!(matches!(packet, Packet::Disconnect { .. }), "{packet:?}");
     }
     // The unsynced bytes are still readable, as they would be from a page cache.
-    let broker = Embedded::on(broker.disk.clone(), "");
+    let broker = MockDiskBroker::on(broker.disk.clone(), "");
     assert_eq!(drain(&mut resume(broker.address, "device")), ["before"]);
 }
 
 #[test]
 fn interval_sync_goes_on_while_the_disk_is_full() {
-    let broker = Embedded::start("sync = \"1s\"");
+    let broker = MockDiskBroker::start("sync = \"1s\"");
     let mut sensor = broker.client("sensor");
     sensor.publish(Publish::new("temperature", "acknowledged", 1).retained());
     broker.disk.state().full = true;
@@ -106,7 +106,7 @@ fn interval_sync_goes_on_while_the_disk_is_full() {
 
 #[test]
 fn failed_compaction_is_tried_again() {
-    let broker = Embedded::start(SMALL_SEGMENTS);
+    let broker = MockDiskBroker::start(SMALL_SEGMENTS);
     subscribe_and_leave(broker.address, "device", "orders", 1);
     broker.client("shop").publish(Publish::new("orders", vec![0; 200_000], 1));
     broker.disk.await_state("the backlog's compaction", |disk| disk.is_compacted());

@@ -4,7 +4,6 @@ use super::scenario::*;
 use crate::support::wire::{self, PUBACK, PUBREC};
 use crate::support::{Client, Connect, Daemon, Packet, Publish, wait_for};
 
-const QUOTA_EXCEEDED: u8 = 0x97;
 const TEN: &str = "queue.messages = 10\n";
 
 /// Publishes numbered messages until one is refused, and returns how many were not.

@@ -1,10 +1,9 @@
 //! A sync that does not return.
 
-use super::mock::{Embedded, MockDisk};
+use super::mock::{MockDisk, MockDiskBroker};
 use super::scenario::*;
-use super::watch::Watch;
 use crate::support::wire::{PINGREQ, PUBACK};
-use crate::support::{Client, Connect, Packet, Publish};
+use crate::support::{Client, Connect, Embedded, Packet, Publish};
 use batonmq::Broker;
 use std::io::Write;
 use std::sync::Arc;
@@ -17,7 +16,7 @@ fn orders(count: u16, bytes: usize) -> Vec<u8> {
 
 #[test]
 fn ping_is_answered_while_acknowledgements_wait_for_a_sync() {
-    let broker = Embedded::start("");
+    let broker = MockDiskBroker::start("");
     subscribe_and_leave(broker.address, "device", "orders", 1);
     let mut shop = broker.client("shop");
     broker.disk.hold_syncs();
@@ -32,7 +31,7 @@ fn ping_is_answered_while_acknowledgements_wait_for_a_sync() {
 
 #[test]
 fn ping_is_answered_while_its_connection_is_paused_for_the_store() {
-    let broker = Embedded::start("[store]\nbuffer_bytes = 4096");
+    let broker = MockDiskBroker::start("[store]\nbuffer_bytes = 4096");
     subscribe_and_leave(broker.address, "device", "orders", 1);
     let mut shop = broker.client("shop");
     broker.disk.hold_syncs();
@@ -52,7 +51,7 @@ fn ping_is_answered_while_its_connection_is_paused_for_the_store() {
 
 #[test]
 fn client_whose_ping_lies_behind_megabytes_is_kept_connected() {
-    let broker = Embedded::start("[store]\nbuffer_bytes = 4096");
+    let broker = MockDiskBroker::start("[store]\nbuffer_bytes = 4096");
     subscribe_and_leave(broker.address, "device", "orders", 1);
     let mut shop = broker.connect(&Connect { keep_alive: 2, ..Connect::new(5, "shop") });
     broker.disk.hold_syncs();
@@ -70,7 +69,7 @@ fn client_whose_ping_lies_behind_megabytes_is_kept_connected() {
 
 #[test]
 fn ping_does_not_overtake_a_connack() {
-    let broker = Embedded::start("");
+    let broker = MockDiskBroker::start("");
     subscribe_and_leave(broker.address, "device", "orders", 1);
     let mut shop = broker.client("shop");
     broker.disk.hold_syncs();
@@ -87,23 +86,22 @@ fn ping_does_not_overtake_a_connack() {
 
 #[test]
 fn health_fails_while_a_sync_hangs_and_while_compaction_fails() {
-    let (disk, folder) = (Arc::<MockDisk>::default(), tempfile::tempdir().unwrap());
-    let builder = Broker::builder().config(batonmq::Config::from_toml(SMALL_SEGMENTS).unwrap());
-    let builder = builder.listen("mqtt://127.0.0.1:0").admin("127.0.0.1:0").threads(1);
-    let broker = Embedded::of(disk.clone(), builder.data_dir(folder.path()));
-    let watch = Watch::of(folder.path());
+    let disk = Arc::<MockDisk>::default();
+    let builder = Embedded::configure(Broker::builder(), SMALL_SEGMENTS).admin("127.0.0.1:0");
+    let broker = MockDiskBroker::launch(disk.clone(), builder.threads(1));
+    let api = broker.api();
     let mut sensor = broker.client("sensor");
 
     disk.hold_syncs();
     sensor.send(Publish { id: 1, ..Publish::new("state", "on", 1).retained() }.encode(5));
-    watch.await_problem("a write or sync of the log has hung");
+    api.await_unhealthy("a write or sync of the log has hung");
     disk.release_syncs();
-    watch.await_health();
+    api.await_healthy();
 
     disk.state().refuses_snapshots = true;
     sensor.publish(Publish::new("state", numbered(0, 20_000), 1).retained());
-    watch.await_problem("the log cannot be compacted");
-    assert!(watch.metric("store_compaction_failures_total") > 0);
+    api.await_unhealthy("the log cannot be compacted");
+    assert!(api.metric("store_compaction_failures_total") > 0);
     disk.state().refuses_snapshots = false;
-    watch.await_health();
+    api.await_healthy();
 }

@@ -1,7 +1,7 @@
 //! A disk in memory that a test can hold up, fill or break, and a broker in this process to use it.
 
-use crate::support::{Client, Connect, Publish, wait_for};
-use batonmq::{Broker, Builder, Config, Disk};
+use crate::support::{Api, Client, Connect, Embedded, Publish, wait_for};
+use batonmq::{Broker, Builder, Disk};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -145,13 +145,13 @@ impl Disk for MockDisk {
     }
 }
 
-pub struct Embedded {
+pub struct MockDiskBroker {
     pub disk: Arc<MockDisk>,
     pub address: SocketAddr,
-    broker: Option<Broker>,
+    broker: Option<Embedded>,
 }
 
-impl Embedded {
+impl MockDiskBroker {
     /// `config` is TOML. Without `threads` in it there is one shard.
     pub fn start(config: &str) -> Self {
         Self::on(Arc::default(), config)
@@ -159,21 +159,24 @@ impl Embedded {
 
     pub fn on(disk: Arc<MockDisk>, config: &str) -> Self {
         let threads = if config.contains("threads =") { "" } else { "threads = 1\n" };
-        let config = Config::from_toml(&[threads, config].concat()).unwrap();
-        Self::of(disk, Broker::builder().config(config).listen("mqtt://127.0.0.1:0"))
+        Self::launch(disk, Embedded::configure(Broker::builder(), &[threads, config].concat()))
     }
 
-    pub fn of(disk: Arc<MockDisk>, builder: Builder) -> Self {
-        let broker = builder.disk(disk.clone()).start().unwrap();
-        Self { disk, address: broker.addresses()[0], broker: Some(broker) }
+    pub fn launch(disk: Arc<MockDisk>, builder: Builder) -> Self {
+        let broker = Embedded::launch(builder.disk(disk.clone()));
+        Self { disk, address: broker.address, broker: Some(broker) }
+    }
+
+    pub fn api(&self) -> Api {
+        self.broker.as_ref().unwrap().api()
     }
 
     pub fn stats(&self) -> batonmq::Stats {
-        self.broker.as_ref().unwrap().stats()
+        self.broker.as_ref().unwrap().handle.stats()
     }
 
     pub fn shutdown(&mut self) -> Result<(), batonmq::Error> {
-        self.broker.take().unwrap().shutdown().map(drop)
+        self.broker.take().unwrap().handle.shutdown().map(drop)
     }
 
     #[track_caller]
@@ -212,7 +215,7 @@ impl Embedded {
     }
 }
 
-impl Drop for Embedded {
+impl Drop for MockDiskBroker {
     /// Else a test that fails would wait for ever for the store's thread.
     fn drop(&mut self) {
         self.disk.release_syncs();

@@ -5,7 +5,6 @@
 mod files;
 mod mock;
 pub mod scenario;
-mod watch;
 
 mod acknowledgements;
 mod backlogs;

@@ -1,7 +1,7 @@
 //! `storage`, `sync`, and the lock on the data folder.
 
 use super::files::store;
-use super::mock::Embedded;
+use super::mock::MockDiskBroker;
 use super::scenario::*;
 use crate::support::{Daemon, Publish, batonmq};
 
@@ -30,12 +30,12 @@ fn interval_sync_loses_nothing_to_a_killed_process() {
 
 #[test]
 fn interval_sync_acknowledges_first_and_syncs_unprompted() {
-    let broker = Embedded::start("sync = \"100ms\"");
+    let broker = MockDiskBroker::start("sync = \"100ms\"");
     let mut sensor = broker.client("sensor");
     sensor.publish(Publish::new("temperature", "first value", 1).retained());
     broker.disk.await_state("the interval's sync", |disk| disk.has_synced("first value"));
 
-    let mut broker = Embedded::start("sync = \"1h\"");
+    let mut broker = MockDiskBroker::start("sync = \"1h\"");
     broker.client("sensor").publish(Publish::new("temperature", "last value", 1).retained());
     assert!(!broker.disk.state().has_synced("last value"));
     broker.shutdown().unwrap();

@@ -1,7 +1,7 @@
 //! Nobody is told of a connection that a crash could erase.
 
-use super::mock::{Embedded, MockDisk};
-use crate::support::{Client, Connect, PATIENCE, Packet, Publish};
+use super::mock::{MockDisk, MockDiskBroker};
+use crate::support::{Client, Connect, Packet, Publish, TIMEOUT};
 use batonmq::{Broker, Connection, Observer};
 use crossbeam_channel::{Sender, unbounded};
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 #[test]
 fn clean_subscriber_hears_of_a_connection_only_once_that_is_synced() {
     for qos in [0, 1] {
-        let broker = Embedded::start("");
+        let broker = MockDiskBroker::start("");
         let mut observer = broker.client("observer");
         observer.subscribe("$SYS/brokers/+/clients/device/+", qos);
         broker.disk.hold_syncs();
@@ -35,18 +35,18 @@ fn observer_hears_of_a_connection_only_once_that_is_synced() {
 
     let (disk, (sender, told)) = (Arc::<MockDisk>::default(), unbounded());
     let builder = Broker::builder().listen("mqtt://127.0.0.1:0").threads(1);
-    let broker = Embedded::of(disk.clone(), builder.observer(Checker(disk, sender)));
+    let broker = MockDiskBroker::launch(disk.clone(), builder.observer(Checker(disk, sender)));
     broker.disk.hold_syncs();
     let mut device = broker.client("device");
     broker.disk.await_held_sync();
     device.ping();
     broker.disk.release_syncs();
-    assert_eq!(told.recv_timeout(PATIENCE), Ok(true));
+    assert_eq!(told.recv_timeout(TIMEOUT), Ok(true));
 }
 
 #[test]
 fn connack_of_a_clean_session_waits_until_its_will_is_synced() {
-    let broker = Embedded::start("");
+    let broker = MockDiskBroker::start("");
     let mut device = Client::open(broker.address, 5);
     broker.disk.hold_syncs();
     device.send(Connect::new(5, "device").will(Publish::new("status", "last words", 1)).encode());

@@ -3,8 +3,7 @@
 use super::compaction::force;
 use super::files::*;
 use super::scenario::*;
-use super::watch::Watch;
-use crate::support::{Daemon, Publish};
+use crate::support::{Api, Daemon, Publish, batonmq};
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -18,11 +17,11 @@ fn damage_in_place(path: &Path, text: &str) {
 }
 
 /// Compacts until one snapshot has all, and stays the only one until more is written.
-fn settled_snapshot(broker: &mut Daemon) -> (Watch, PathBuf) {
+fn settled_snapshot(broker: &mut Daemon) -> (Api, PathBuf) {
     force(broker);
     broker.stop();
-    let watch = Watch::launch(broker, "[store]\nsegment_bytes = \"256KiB\"");
-    (watch, with_extension(&broker.data_dir(), "snap").pop().unwrap())
+    let api = broker.launch_with_admin(batonmq(), "[store]\nsegment_bytes = \"256KiB\"");
+    (api, with_extension(&broker.data_dir(), "snap").pop().unwrap())
 }
 
 /// Writes dead data until the file has been replaced.
@@ -48,12 +47,12 @@ fn compaction_gets_past_damage_and_loses_nothing_that_is_in_memory() {
         subscribe_and_leave(broker.address(), "device", "orders", 1);
         subscribe_and_leave(broker.address(), "worker", "$share/workers/orders", 1);
         broker.client("shop").publish(Publish::new("hours", "9 to 5", 1).retained());
-        let (watch, snapshot) = settled_snapshot(&mut broker);
+        let (api, snapshot) = settled_snapshot(&mut broker);
 
         harm(&snapshot);
         outgrow(&broker, &snapshot);
-        watch.await_problem("lost to damage in the log");
-        assert!(watch.metric("store_damage_total") > 0);
+        api.await_unhealthy("lost to damage in the log");
+        assert!(api.metric("store_damage_total") > 0);
         broker.await_log("compaction has left out a damaged part");
 
         broker.client("shop").publish(Publish::new("orders", "after the damage", 1));
@@ -69,11 +68,11 @@ fn compaction_gets_past_damage_and_loses_nothing_that_is_in_memory() {
 #[test]
 fn removal_of_the_segment_that_is_being_written_is_noticed_and_mended() {
     let mut broker = Daemon::prepare();
-    let watch = Watch::launch(&mut broker, "");
+    let api = broker.launch_with_admin(batonmq(), "");
     subscribe_and_leave(broker.address(), "device", "orders", 1);
     fs::remove_file(last_segment(&broker.data_dir())).unwrap();
     broker.client("shop").publish(Publish::new("hours", "9 to 5", 1).retained());
-    watch.await_problem("lost to damage in the log");
+    api.await_unhealthy("lost to damage in the log");
     Ending::Kill.restart(&mut broker, 2);
     assert_eq!(retained_texts(broker.address(), "hours"), ["9 to 5"]);
     assert!(resume(broker.address(), "device").session_present);
@@ -85,12 +84,12 @@ fn damage_to_the_records_of_a_queue_loses_none_of_its_messages() {
         let mut broker = Daemon::start(SMALL_SEGMENTS);
         subscribe_and_leave(broker.address(), "device", filter, 1);
         publish_numbers(&mut broker.client("shop"), "orders", 0..6000, 8);
-        let (watch, snapshot) = settled_snapshot(&mut broker);
+        let (api, snapshot) = settled_snapshot(&mut broker);
         // A snapshot ends with the queues.
         let file = File::options().write(true).open(&snapshot).unwrap();
         file.write_all_at(b"damage", file.metadata().unwrap().len() - 100).unwrap();
         outgrow(&broker, &snapshot);
-        watch.await_problem("lost to damage in the log");
+        api.await_unhealthy("lost to damage in the log");
         Ending::Kill.restart(&mut broker, 2);
         expect_numbers(&mut resume(broker.address(), "device"), 0..6000);
     }
@@ -101,16 +100,16 @@ fn damage_in_a_backlog_costs_one_frame_and_is_counted_and_cleared_away() {
     let mut broker = Daemon::start(SMALL_SEGMENTS);
     subscribe_and_leave(broker.address(), "device", "orders", 1);
     publish_numbers(&mut broker.client("shop"), "orders", 0..200, 1000);
-    let (watch, snapshot) = settled_snapshot(&mut broker);
+    let (api, snapshot) = settled_snapshot(&mut broker);
     damage_in_place(&snapshot, &numbered(100, 1000));
 
     let messages = drain_messages(&mut resume(broker.address(), "device"));
     let numbers: Vec<_> = messages.iter().map(number_of).collect();
     assert!(numbers.is_sorted() && !numbers.contains(&100) && numbers.len() > 160, "{numbers:?}");
-    let dropped = watch.metric("messages_dropped_total{reason=\"store_failed\"}");
+    let dropped = api.metric("messages_dropped_total{reason=\"store_failed\"}");
     assert_eq!(dropped as usize + numbers.len(), 200);
 
-    watch.await_problem("lost to damage in the log");
+    api.await_unhealthy("lost to damage in the log");
     broker.stop();
     store(&broker, &["check"]).expect(0, "no damage");
 }

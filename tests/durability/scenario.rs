@@ -1,20 +1,12 @@
 //! Steps that many scenarios share.
 
+pub use crate::support::codes::*;
+
 use crate::support::wire::PUBACK;
 use crate::support::{Client, Connect, Daemon, Publish, wait_for};
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
-
-pub const MESSAGE_EXPIRY: u8 = 0x02;
-pub const CONTENT_TYPE: u8 = 0x03;
-pub const SUBSCRIPTION_ID: u8 = 0x0b;
-pub const SESSION_EXPIRY: u8 = 0x11;
-pub const WILL_DELAY: u8 = 0x18;
-pub const RECEIVE_MAXIMUM: u8 = 0x21;
-
-pub const NO_LOCAL: u8 = 0x04;
-pub const RETAIN_AS_PUBLISHED: u8 = 0x08;
 
 /// So small that a few messages fill a segment.
 pub const SMALL_SEGMENTS: &str = "[store]\nsegment_bytes = 4096\n";

@@ -1,10 +1,9 @@
-use crate::support::{Client, Connect, Daemon, Packet, Publish, batonmq, tools, wait_for};
+use crate::support::{Client, Connect, Daemon, Mosquitto, Packet, Publish, batonmq, tools};
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::fs;
+use std::net::SocketAddr;
+use std::ops;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
-use std::{env, ops};
 
 /// A folder with an old broker's files, in which batonmq imports them and then runs.
 pub struct Site(pub Daemon);
@@ -14,13 +13,6 @@ pub struct Outcome {
     pub succeeded: bool,
     pub report: String,
     pub errors: String,
-}
-
-/// It is killed when this is dropped.
-pub struct Mosquitto {
-    process: Child,
-    /// In the order of the `PORT` marks in its configuration.
-    pub addresses: Vec<SocketAddr>,
 }
 
 pub fn fixture(name: &str) -> Vec<u8> {
@@ -59,38 +51,7 @@ impl Site {
 
     /// Each `PORT` in `conf` becomes a free one.
     pub fn start_mosquitto(&self, conf: &str) -> Mosquitto {
-        let program = || env::var_os("MOSQUITTO").map_or(tools::program("mosquitto"), Command::new);
-        // Another test can take a port between our look and Mosquitto's start.
-        for _ in 0..5 {
-            let bind = |_| TcpListener::bind("127.0.0.1:0").unwrap();
-            let sockets: Vec<_> = conf.matches("PORT").map(bind).collect();
-            let addresses: Vec<_> = sockets.into_iter().map(|s| s.local_addr().unwrap()).collect();
-            let fill =
-                |conf: String, at: &SocketAddr| conf.replacen("PORT", &at.port().to_string(), 1);
-            // Under root it would become a user who cannot read this folder.
-            self.write("mosquitto.conf", addresses.iter().fold(format!("user root\n{conf}"), fill));
-            let log = File::create(self.path("mosquitto.log")).unwrap();
-            let mut command = program();
-            command.args(["-c", "mosquitto.conf"]).current_dir(self.folder.path()).stderr(log);
-            let mut mosquitto = Mosquitto { process: command.spawn().unwrap(), addresses };
-            let runs =
-                wait_for("Mosquitto to start", || match mosquitto.process.try_wait().unwrap() {
-                    Some(_) => Some(false),
-                    None => {
-                        // Early 1.6 does not say that it runs.
-                        let log = self.text("mosquitto.log");
-                        let is_up = |at| TcpStream::connect(at).is_ok();
-                        let is_old = log.contains("version 1.6") && log.contains("Opening");
-                        (log.contains(" running")
-                            || (is_old && mosquitto.addresses.iter().all(is_up)))
-                        .then_some(true)
-                    }
-                });
-            if runs {
-                return mosquitto;
-            }
-        }
-        panic!("Mosquitto does not start:\n{}", self.text("mosquitto.log"));
+        Mosquitto::start_in(self.folder.path(), conf)
     }
 
     pub fn text(&self, name: &str) -> String {
@@ -166,26 +127,6 @@ impl ops::Deref for Site {
 
     fn deref(&self) -> &Daemon {
         &self.0
-    }
-}
-
-impl Mosquitto {
-    pub fn address(&self) -> SocketAddr {
-        self.addresses[0]
-    }
-
-    /// It saves its state first.
-    pub fn stop(mut self) {
-        let pid = rustix::process::Pid::from_child(&self.process);
-        rustix::process::kill_process(pid, rustix::process::Signal::TERM).unwrap();
-        assert!(wait_for("Mosquitto to exit", || self.process.try_wait().unwrap()).success());
-    }
-}
-
-impl Drop for Mosquitto {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
     }
 }
 

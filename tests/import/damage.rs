@@ -1,8 +1,7 @@
 use super::common::{Site, assert_has, fixture};
 use super::database::{Database, QUEUED};
-use crate::support::{Connect, batonmq};
+use crate::support::{Connect, after_shell};
 use std::fs;
-use std::process::Command;
 
 #[test]
 fn each_fault_is_refused_with_its_offset_and_cause() {
@@ -105,9 +104,8 @@ fn a_failed_write_leaves_nothing() {
     assert_has(&outcome.errors, "cannot create");
     assert!(site.contents() == before);
 
-    let script = "trap '' XFSZ; ulimit -f 1; exec \"$0\" import mosquitto mosquitto.conf";
-    let mut limited = Command::new("sh");
-    limited.args(["-c", script]).arg(batonmq().get_program()).current_dir(site.folder.path());
+    let mut limited = after_shell("trap '' XFSZ; ulimit -f 1");
+    limited.args(["import", "mosquitto", "mosquitto.conf"]).current_dir(site.folder.path());
     assert_has(&String::from_utf8(limited.output().unwrap().stderr).unwrap(), "File too large");
     assert!(site.contents() == before);
 }

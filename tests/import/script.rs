@@ -1,16 +1,14 @@
 //! Clients that leave every kind of state behind, and then come back for it.
 
+use crate::support::codes::{
+    MESSAGE_EXPIRY, NO_LOCAL, RETAIN_AS_PUBLISHED, SESSION_EXPIRY, SUBSCRIPTION_ID,
+};
 use crate::support::wire::{self, PUBACK, PUBCOMP, PUBREC, PUBREL};
 use crate::support::{Client, Connect, Packet, Properties, Publish};
 use std::net::SocketAddr;
 
-const MESSAGE_EXPIRY: u8 = 0x02;
-const SUBSCRIPTION_ID: u8 = 0x0b;
-const SESSION_EXPIRY: u8 = 0x11;
 /// Long enough for the fixtures to outlive this project.
 const SIXTY_YEARS_S: u32 = 60 * 365 * 86_400;
-const NO_LOCAL: u8 = 0x04;
-const RETAIN_AS_PUBLISHED: u8 = 0x08;
 const UNRELEASED_ID: u16 = 77;
 
 fn sessions() -> [Connect; 4] {

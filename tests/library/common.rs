@@ -1,5 +1,5 @@
-use crate::support::{Client, Connect, PATIENCE};
-use batonmq::{Action, Broker, Builder, Config, Connection, DropReason, Ending, Interceptor};
+use crate::support::{Client, Connect, Embedded, TIMEOUT};
+use batonmq::{Action, Broker, Builder, Connection, DropReason, Ending, Interceptor};
 use batonmq::{Message, Observer, QoS, Subscription};
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use std::sync::{Arc, OnceLock, Weak};
@@ -7,8 +7,7 @@ use std::thread;
 
 /// Three shards, a free port and no disk. `config` is TOML.
 pub fn builder(config: &str) -> Builder {
-    let config = Config::from_toml(&format!("storage = 'memory'\n{config}")).unwrap();
-    Broker::builder().config(config).threads(3).listen("mqtt://127.0.0.1:0")
+    Embedded::configure(Broker::builder(), &format!("storage = 'memory'\n{config}")).threads(3)
 }
 
 #[track_caller]
@@ -22,7 +21,7 @@ pub fn message(topic: &str, payload: &str, qos: QoS) -> Message {
 
 #[track_caller]
 pub fn next(subscription: &mut Subscription) -> Message {
-    subscription.receive_timeout(PATIENCE).unwrap().expect("no message came")
+    subscription.receive_timeout(TIMEOUT).unwrap().expect("no message came")
 }
 
 #[track_caller]
@@ -36,7 +35,7 @@ pub fn text(message: &Message) -> &str {
 
 #[track_caller]
 pub fn take<T>(receiver: &Receiver<T>) -> T {
-    receiver.recv_timeout(PATIENCE).expect("nothing came")
+    receiver.recv_timeout(TIMEOUT).expect("nothing came")
 }
 
 /// Fails where `work` would hang.

@@ -1,7 +1,7 @@
 //! Shutting down: twice, from hooks, and amid other calls.
 
 use super::common::*;
-use crate::support::{PATIENCE, Publish};
+use crate::support::{Publish, TIMEOUT};
 use batonmq::{Action, Error, QoS};
 use crossbeam_channel::unbounded;
 use std::sync::{Arc, Barrier};
@@ -30,7 +30,7 @@ fn calls_after_shutdown_say_that_it_has_stopped() {
         assert!(matches!(broker.publish(&message("t", "", QoS::AtMostOnce)), Err(Error::Stopped)));
         assert!(matches!(broker.subscribe("t", QoS::AtMostOnce), Err(Error::Stopped)));
         assert!(matches!(broker.disconnect("a"), Err(Error::Stopped)));
-        assert!(matches!(subscription.receive_timeout(PATIENCE), Err(Error::Stopped)));
+        assert!(matches!(subscription.receive_timeout(TIMEOUT), Err(Error::Stopped)));
     });
 }
 

@@ -1,9 +1,6 @@
 use super::common::*;
 use wire::{field, packet};
 
-const MALFORMED: u8 = 0x81;
-const PROTOCOL_ERROR: u8 = 0x82;
-
 /// What is wrong, the bytes, and the reason code that MQTT 5 has for it.
 type Case = (&'static str, Vec<u8>, u8);
 

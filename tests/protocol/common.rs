@@ -1,33 +1,10 @@
 //! The words that these scenarios are written in.
 
+pub use crate::support::codes::*;
 pub use crate::support::wire::{self, PUBACK, PUBCOMP, PUBREC, PUBREL};
 pub use crate::support::{Client, Connect, Daemon, Packet, Properties, Publish, batonmq, wait_for};
 
 pub const VERSIONS: [u8; 3] = [3, 4, 5];
-
-pub const PAYLOAD_FORMAT: u8 = 0x01;
-pub const MESSAGE_EXPIRY: u8 = 0x02;
-pub const CONTENT_TYPE: u8 = 0x03;
-pub const RESPONSE_TOPIC: u8 = 0x08;
-pub const CORRELATION_DATA: u8 = 0x09;
-pub const SUBSCRIPTION_ID: u8 = 0x0b;
-pub const SESSION_EXPIRY: u8 = 0x11;
-pub const ASSIGNED_CLIENT_ID: u8 = 0x12;
-pub const SERVER_KEEP_ALIVE: u8 = 0x13;
-pub const AUTH_METHOD: u8 = 0x15;
-pub const REQUEST_PROBLEM_INFO: u8 = 0x17;
-pub const WILL_DELAY: u8 = 0x18;
-pub const REASON_STRING: u8 = 0x1f;
-pub const RECEIVE_MAXIMUM: u8 = 0x21;
-pub const TOPIC_ALIAS_MAXIMUM: u8 = 0x22;
-pub const TOPIC_ALIAS: u8 = 0x23;
-pub const MAXIMUM_PACKET_SIZE: u8 = 0x27;
-
-/// Subscription options, to be joined with a QoS.
-pub const NO_LOCAL: u8 = 0x04;
-pub const RETAIN_AS_PUBLISHED: u8 = 0x08;
-pub const RETAINED_IF_NEW: u8 = 0x10;
-pub const NO_RETAINED: u8 = 0x20;
 
 /// Seconds that no test lasts.
 pub const AN_HOUR: u32 = 3600;
@@ -173,25 +150,4 @@ pub fn let_pass(daemon: &Daemon, seconds: u32) {
     let will = Publish::new("alarm", "", 0).with(WILL_DELAY, seconds + 1);
     drop(daemon.connect(&Connect::new(5, "alarm").persistent().will(will)));
     observer.receive();
-}
-
-/// A process that `Daemon` cannot start. It is killed when this is dropped.
-pub struct Process(pub std::process::Child);
-
-impl Process {
-    pub fn await_exit(&mut self) -> std::process::ExitStatus {
-        wait_for("a process to exit", || self.0.try_wait().unwrap())
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-/// The address in a whole line of the log, if that announces a listener.
-pub fn address_in(line: &str) -> Option<std::net::SocketAddr> {
-    line.split_once("listening on mqtt://")?.1.strip_suffix('\n')?.parse().ok()
 }

@@ -1,6 +1,5 @@
 use super::common::*;
-use std::fs::{self, File};
-use std::process::Stdio;
+use std::fs;
 
 #[test]
 fn mistake_in_the_file_is_named_and_nothing_is_started() {
@@ -46,17 +45,13 @@ fn missing_file_is_named() {
 
 #[test]
 fn file_saved_on_windows_is_read() {
-    let daemon = Daemon::prepare();
+    let mut daemon = Daemon::prepare();
     let config = "\u{feff}threads = 2\r\n\r\n[mqtt] # Café\r\nreceive_maximum = 7\r\n";
     fs::write(daemon.path("windows.toml"), config).unwrap();
     let mut command = batonmq();
-    command.current_dir(daemon.folder.path()).stdin(Stdio::null());
     command.args(["--config", "windows.toml", "--listen", "mqtt://127.0.0.1:0", "--admin", "off"]);
-    let _process =
-        Process(command.stderr(File::create(daemon.path("log")).unwrap()).spawn().unwrap());
-    let address =
-        wait_for("the broker to start", || daemon.log().split_inclusive('\n').find_map(address_in));
-    let client = Client::connect(address, &Connect::new(5, "c"));
+    daemon.spawn(command).unwrap();
+    let client = daemon.client("c");
     assert_eq!(client.properties.number(RECEIVE_MAXIMUM), Some(7));
 }
 

@@ -4,8 +4,6 @@ use super::common::*;
 use std::io::Read;
 use std::net::Shutdown;
 
-const TOO_LARGE: u8 = 0x95;
-
 fn limited(client_id: &str, size: u32) -> Connect {
     Connect::new(5, client_id).with(MAXIMUM_PACKET_SIZE, size)
 }

@@ -1,19 +1,20 @@
 //! Signals, descriptors, stderr and panics.
 
 use super::common::*;
-use crate::support::{is_child_process, rerun_current_test};
+use crate::support::{
+    Process, Signal, after_shell, is_child_process, listener_address, rerun_current_test,
+};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 use std::net::SocketAddr;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 /// A broker that starts under `ulimit` with these arguments.
 fn limited(arguments: &str) -> Daemon {
-    let (mut daemon, mut shell) = (Daemon::prepare(), Command::new("sh"));
-    shell.env_remove("RUST_LOG").args(["-c", &format!("ulimit {arguments}; exec \"$0\" \"$@\"")]);
-    shell.arg(batonmq().get_program());
-    daemon.launch_with(shell, "mqtt.connect_timeout = \"1h\"");
+    let mut daemon = Daemon::prepare();
+    daemon
+        .launch_with(after_shell(&format!("ulimit {arguments}")), "mqtt.connect_timeout = \"1h\"");
     daemon
 }
 
@@ -58,7 +59,7 @@ fn sigterm_sends_wills_and_events_and_then_says_why_it_closes() {
     let mut observer = daemon.observer();
     let mut old = daemon.connect(&device(4, "will"));
     let _silent = Client::open(daemon.address(), 5);
-    daemon.signal("TERM");
+    daemon.signal(Signal::TERM);
     let story = [(); 3].map(|()| observer.next_publish());
     assert_eq!(story[1].text(), "will");
     assert_eq!(story[2].json()["reason"], "server_shutting_down");
@@ -74,7 +75,7 @@ fn drain_delivers_what_was_acknowledged_to_a_session_that_will_not_survive() {
     slow.subscribe("t", 2);
     let mut publisher = daemon.client("publisher");
     publisher.count("t", 0..20, 2);
-    daemon.signal("TERM");
+    daemon.signal(Signal::TERM);
     assert_eq!(publisher.await_close(), Some(0x8b));
     for number in numbers(0..20) {
         assert_eq!(slow.receive().text(), number);
@@ -98,7 +99,7 @@ fn hold_wills_keeps_wills_back_at_a_shutdown() {
     let mut daemon = Daemon::start("shutdown.hold_wills = \"1h\"");
     let mut observer = daemon.subscriber("observer", "status", 0);
     let _device = daemon.connect(&device(5, "will"));
-    daemon.signal("TERM");
+    daemon.signal(Signal::TERM);
     assert!(matches!(observer.next(), Packet::Disconnect { code: 0x8b, .. }));
     assert!(daemon.await_exit().success());
 }
@@ -107,11 +108,11 @@ fn hold_wills_keeps_wills_back_at_a_shutdown() {
 fn sighup_leaves_it_serving_and_sigint_stops_it() {
     let mut daemon = Daemon::start("");
     let mut client = daemon.client("c");
-    daemon.signal("HUP");
+    daemon.signal(Signal::HUP);
     daemon.await_log("reloaded");
     client.assert_served();
     drop(client);
-    daemon.signal("INT");
+    daemon.signal(Signal::INT);
     assert!(daemon.await_exit().success());
 }
 
@@ -129,10 +130,10 @@ fn stderr_that_nobody_reads_stalls_neither_clients_nor_the_exit() {
         command.current_dir(&folder).args(["--threads", "3", "--listen", "mqtt://127.0.0.1:0"]);
         // At any other level, most of the lines below would be summed up.
         command.args(["--admin", "off"]).env("RUST_LOG", "debug");
-        let mut process = Process(command.stderr(Stdio::piped()).spawn().unwrap());
+        let mut process = Process::spawn(command.stderr(Stdio::piped()));
         let mut stderr = BufReader::new(process.0.stderr.take().unwrap());
-        let mut lines = stderr.by_ref().lines().map(|line| line.unwrap() + "\n");
-        let address = lines.find_map(|line| address_in(&line)).unwrap();
+        let mut lines = stderr.by_ref().lines().map(Result::unwrap);
+        let address = lines.find_map(|line| listener_address(&line)).unwrap();
         let _unread = (!is_closed).then_some(stderr);
 
         // More bytes than a pipe holds, and more lines than the logger does.
@@ -141,8 +142,7 @@ fn stderr_that_nobody_reads_stalls_neither_clients_nor_the_exit() {
         (0..6000).for_each(|_| assert_eq!(client.subscribe(&too_deep, 0), 0x8f));
         client.assert_served();
         drop(client);
-        let kill = format!("kill -s TERM {}", process.0.id());
-        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        process.signal(Signal::TERM);
         assert!(process.await_exit().success());
     }
 }
@@ -177,8 +177,7 @@ fn panic_on_a_reactor_ends_the_process() {
     let daemon = Daemon::prepare();
     let mut command = rerun_current_test();
     command.current_dir(daemon.folder.path()).stdout(Stdio::null());
-    let mut child =
-        Process(command.stderr(File::create(daemon.path("log")).unwrap()).spawn().unwrap());
+    let mut child = Process::spawn(command.stderr(File::create(daemon.path("log")).unwrap()));
     assert_eq!(child.await_exit().signal(), Some(SIGABRT));
     let log = daemon.log();
     assert!(log.contains("the logger panics") && log.contains("panicked, so the process ends"));

@@ -1,10 +1,10 @@
 //! Control characters and noncharacters: refused when they come, and held back if they were stored.
 
 use super::common::*;
+use crate::support::Signal;
 use crate::support::tools::{self, Tool};
 
 const ALLOWED: &str = "mqtt.allow_control_characters = true\n";
-const MALFORMED: u8 = 0x81;
 /// The first and the last of each range.
 const DISALLOWED: [char; 12] = [
     '\u{1}',
@@ -132,7 +132,7 @@ fn alias_that_was_bound_before_the_check_was_turned_on_is_refused() {
     let mut client = daemon.client("c");
     client.publish(Publish::new("a\r", "", 1).with(TOPIC_ALIAS, 1));
     daemon.configure("");
-    daemon.signal("HUP");
+    daemon.signal(Signal::HUP);
     daemon.await_log("reloaded");
     client.send(Publish::new("", "", 0).with(TOPIC_ALIAS, 1).encode(5));
     assert_eq!(client.await_close(), Some(MALFORMED));
@@ -180,7 +180,7 @@ fn will_that_was_accepted_before_the_check_was_turned_on_breaks_nobody() {
         .map(|id| daemon.connect(&Connect::new(5, id).will(wills.next().unwrap())));
     let mut observer = daemon.subscriber("observer", "home/#", 1);
     daemon.configure("");
-    daemon.signal("HUP");
+    daemon.signal(Signal::HUP);
     daemon.await_log("reloaded");
     for device in &mut devices {
         device.send([0xe0, 1, 0x04]);

@@ -1,5 +1,5 @@
 use super::wire::{self, PUBACK, PUBCOMP, PUBREC, PUBREL};
-use super::{Connect, PATIENCE, Packet, Properties, Publish};
+use super::{Connect, Packet, Properties, Publish, TIMEOUT};
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -21,8 +21,8 @@ impl Client {
     pub fn dial(address: SocketAddr) -> TcpStream {
         let stream = TcpStream::connect(address).unwrap();
         stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
+        stream.set_write_timeout(Some(TIMEOUT)).unwrap();
         stream
     }
 

@@ -1,15 +1,30 @@
-use super::{Client, Connect, wait_for};
+//! The broker's binary as a child process.
+
+use super::{Api, Client, Connect, Process, Signal, wait_for};
 use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Command, ExitStatus};
 use tempfile::TempDir;
 
-/// The broker's binary.
+/// Returns a command that runs the broker's binary.
 pub fn batonmq() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_batonmq"));
     command.env_remove("RUST_LOG");
     command
+}
+
+/// Returns a command that runs the shell line `prelude`, and then the binary in the same process.
+pub fn after_shell(prelude: &str) -> Command {
+    let mut shell = Command::new("sh");
+    shell.env_remove("RUST_LOG").args(["-c", &format!("{prelude}; exec \"$0\" \"$@\"")]);
+    shell.arg(batonmq().get_program());
+    shell
+}
+
+/// Returns the address in a log line that announces a listener.
+pub fn listener_address(line: &str) -> Option<SocketAddr> {
+    line.split_once("listening on ")?.1.split(['/', '"']).nth(2)?.parse().ok()
 }
 
 /// Runs a command of the binary in the daemon's folder, and expects it to succeed.
@@ -26,7 +41,7 @@ pub struct Daemon {
     pub folder: TempDir,
     /// In the order of its listeners.
     pub addresses: Vec<SocketAddr>,
-    process: Option<Child>,
+    process: Option<Process>,
 }
 
 impl Daemon {
@@ -54,27 +69,40 @@ impl Daemon {
         }
     }
 
+    /// Starts it with an admin port, and returns a client for that port.
+    pub fn launch_with_admin(&mut self, mut command: Command, config: &str) -> Api {
+        command.args(["--admin", "127.0.0.1:0"]);
+        self.launch_with(command, config);
+        self.api()
+    }
+
+    /// Returns the exit status if the broker ends before it is ready.
     pub fn try_launch(&mut self, mut command: Command, config: &str) -> Result<(), ExitStatus> {
-        assert!(self.process.is_none(), "it is still running");
         self.configure(config);
-        let log = File::create(self.path("log")).unwrap();
-        command.current_dir(self.folder.path()).args(["--config", "batonmq.toml"]).stderr(log);
+        command.args(["--config", "batonmq.toml"]);
         if !config.contains("[admin") && command.get_args().all(|argument| argument != "--admin") {
             command.args(["--admin", "off"]);
         }
-        let mut process = command.spawn().unwrap();
-        let started = wait_for("the broker to start", || match process.try_wait().unwrap() {
+        self.spawn(command)
+    }
+
+    /// Runs `command` in the folder with no further arguments, and waits until the broker is ready.
+    pub fn spawn(&mut self, mut command: Command) -> Result<(), ExitStatus> {
+        assert!(self.process.is_none(), "it is still running");
+        let log = File::create(self.path("log")).unwrap();
+        let mut process = Process::spawn(command.current_dir(self.folder.path()).stderr(log));
+        let started = wait_for("the broker to start", || match process.exit_status() {
             Some(status) => Some(Err(status)),
-            None => ["ready\n", "\"ready\""]
-                .iter()
-                .any(|end| self.log().contains(end))
-                .then_some(Ok(())),
+            None => self.is_ready().then_some(Ok(())),
         });
         self.process = started.is_ok().then_some(process);
-        let address =
-            |line: &str| line.split_once("listening on ")?.1.split(['/', '"']).nth(2)?.parse().ok();
-        self.addresses = self.log().lines().filter_map(address).collect();
+        self.addresses = self.log().lines().filter_map(listener_address).collect();
         started
+    }
+
+    fn is_ready(&self) -> bool {
+        let log = self.log();
+        log.contains("ready\n") || log.contains("\"ready\"")
     }
 
     /// Writes the file that it reads at a start and at a reload.
@@ -100,6 +128,11 @@ impl Daemon {
         self.connect(&Connect::new(5, client_id))
     }
 
+    /// Returns a client for its admin port.
+    pub fn api(&self) -> Api {
+        Api::of(&self.data_dir())
+    }
+
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -119,35 +152,27 @@ impl Daemon {
     }
 
     pub fn pid(&self) -> u32 {
-        self.process.as_ref().expect("it is not running").id()
+        self.process.as_ref().expect("it is not running").pid()
     }
 
-    /// `name` is such as `TERM`.
-    pub fn signal(&self, name: &str) {
-        let line = format!("kill -s {name} {}", self.pid());
-        assert!(Command::new("sh").args(["-c", &line]).status().unwrap().success());
+    pub fn signal(&self, signal: Signal) {
+        self.process.as_ref().expect("it is not running").signal(signal);
     }
 
     pub fn await_exit(&mut self) -> ExitStatus {
-        let process = self.process.as_mut().expect("it is not running");
-        let status = wait_for("the broker to exit", || process.try_wait().unwrap());
-        self.process = None;
-        status
+        self.process.take().expect("it is not running").await_exit()
     }
 
     /// Sends SIGTERM, and expects it to exit with 0.
     #[track_caller]
     pub fn stop(&mut self) {
-        self.signal("TERM");
+        self.signal(Signal::TERM);
         assert!(self.await_exit().success(), "{}", self.log());
     }
 
     /// `kill -9`.
     pub fn kill(&mut self) {
-        if let Some(mut process) = self.process.take() {
-            let _ = process.kill();
-            let _ = process.wait();
-        }
+        self.process = None;
     }
 }
 

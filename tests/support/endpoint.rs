@@ -1,6 +1,6 @@
 //! A webhook's endpoint that the test answers for.
 
-use crate::support::{PATIENCE, wait_for};
+use crate::support::{TIMEOUT, wait_for};
 use serde_json::Value;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -35,7 +35,7 @@ impl Endpoint {
     /// `None` also if the broker was killed before it had sent all of it.
     pub fn try_next(&self) -> Option<Post> {
         let (stream, _) = self.listener.accept().ok()?;
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         let (mut reader, mut head) = (BufReader::new(&stream), String::new());
         while reader.read_line(&mut head).ok()? > 2 {}
         let head = head.to_lowercase();

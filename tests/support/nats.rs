@@ -5,14 +5,13 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use socket2::{Domain, Socket, Type};
 use std::fs::{self, File};
-use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// One server, or a cluster. They are numbered from 0, and killed when this is dropped.
 pub struct NatsServers {
@@ -210,13 +209,13 @@ impl Server {
     }
 
     fn get(&self, path: &str) -> Option<Value> {
-        self.is_running().then_some(())?;
-        let (mut socket, mut answer) =
-            (TcpStream::connect(self.monitor.address()).ok()?, String::new());
-        socket.set_read_timeout(Some(Duration::from_secs(5))).ok()?;
-        socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
-        socket.read_to_string(&mut answer).ok()?;
-        serde_json::from_str(answer.split_once("\r\n\r\n")?.1).ok()
+        if !self.is_running() {
+            return None;
+        }
+        let config = ureq::Agent::config_builder().proxy(None);
+        let agent = config.timeout_global(Some(Duration::from_secs(5))).build().new_agent();
+        let response = agent.get(format!("http://{}{path}", self.monitor.address())).call().ok()?;
+        serde_json::from_slice(&response.into_body().read_to_vec().ok()?).ok()
     }
 }
 
@@ -253,7 +252,7 @@ fn program() -> PathBuf {
 
 #[track_caller]
 fn wait<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         if let Some(value) = probe() {
             return value;

@@ -1,9 +1,9 @@
 //! Other people's programs. They are installed at first use, so no test skips for want of one.
 
-use super::wait_for;
+use super::Process;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::Once;
 use tempfile::NamedTempFile;
 
@@ -48,7 +48,7 @@ fn install() {
 
 /// A running tool, with its stdout and stderr in one file. It is killed when this is dropped.
 pub struct Tool {
-    process: Child,
+    process: Process,
     output: NamedTempFile,
 }
 
@@ -56,7 +56,7 @@ impl Tool {
     pub fn spawn(command: &mut Command) -> Self {
         let output = NamedTempFile::new().unwrap();
         let sink = || output.as_file().try_clone().unwrap();
-        let process = command.stdin(Stdio::null()).stdout(sink()).stderr(sink()).spawn().unwrap();
+        let process = Process::spawn(command.stdin(Stdio::null()).stdout(sink()).stderr(sink()));
         Self { process, output }
     }
 
@@ -67,7 +67,7 @@ impl Tool {
     /// Expects it to exit with 0, and returns its output.
     #[track_caller]
     pub fn finish(mut self) -> String {
-        let status = wait_for("a tool to exit", || self.process.try_wait().unwrap());
+        let status = self.process.await_exit();
         assert!(status.success(), "the tool ended with {status}");
         self.output()
     }
@@ -75,8 +75,6 @@ impl Tool {
 
 impl Drop for Tool {
     fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
         if std::thread::panicking() {
             eprintln!("the tool's output:\n{}", self.output());
         }

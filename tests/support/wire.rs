@@ -262,6 +262,20 @@ pub fn ack(kind: u8, id: u16) -> Vec<u8> {
     packet(kind, &id.to_be_bytes())
 }
 
+/// Reads the bytes of one packet whose remaining length is below 128. Returns `None` at the end of
+/// the stream.
+pub fn read_short_packet(stream: &mut impl std::io::Read) -> std::io::Result<Option<Vec<u8>>> {
+    let mut packet = vec![0; 2];
+    if stream.read(&mut packet[..1])? == 0 {
+        return Ok(None);
+    }
+    stream.read_exact(&mut packet[1..])?;
+    assert!(packet[1] < 128, "only short packets are read");
+    packet.resize(2 + usize::from(packet[1]), 0);
+    stream.read_exact(&mut packet[2..])?;
+    Ok(Some(packet))
+}
+
 pub fn packet(first: u8, body: &[u8]) -> Vec<u8> {
     [&[first], &varint(body.len())[..], body].concat()
 }

@@ -1,7 +1,7 @@
 //! A broker with a listener of every kind, and clients for them.
 
-pub use super::frames::*;
 pub use crate::support::pki::{Authority, Identity, SERVER_TLS};
+pub use crate::support::websocket::*;
 pub use crate::support::{Client, Connect, Daemon, Packet, Publish, batonmq, wait_for, wire};
 pub use rustls::HandshakeKind;
 pub use rustls::version::{TLS12, TLS13};
@@ -155,15 +155,6 @@ pub fn secure(socket: TcpStream, config: &Arc<ClientConfig>) -> Tls {
 #[track_caller]
 pub fn join<S: Stream>(stream: S, client_id: &str) -> Client<S> {
     Client::over(stream, 5).handshake(&Connect::new(5, client_id)).unwrap()
-}
-
-/// All that comes before a FIN or a reset.
-#[track_caller]
-pub fn rest_of(mut stream: impl Read) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    let result = stream.read_to_end(&mut bytes).map_err(|error| error.kind());
-    assert_ne!(result, Err(std::io::ErrorKind::WouldBlock), "it was not closed");
-    bytes
 }
 
 impl<S: Stream> Client<S> {

@@ -1,6 +1,7 @@
 //! What holds whichever transport a client comes by.
 
 use super::common::*;
+use crate::support::Signal;
 
 fn noise(bytes: usize) -> Vec<u8> {
     let mut noise = vec![0; bytes];
@@ -83,7 +84,7 @@ fn refusal_reaches_the_client() {
 fn shutdown_reaches_every_client() {
     let mut site = Site::start("");
     let clients = SCHEMES.map(|scheme| site.client(scheme, scheme));
-    site.daemon.signal("TERM");
+    site.daemon.signal(Signal::TERM);
     for mut client in clients {
         assert_eq!(client.await_close(), Some(0x8b));
     }

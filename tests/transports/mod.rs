@@ -1,7 +1,6 @@
 //! TLS, WebSocket and the PROXY protocol, on a broker whose three shards hand connections on.
 
 mod common;
-mod frames;
 
 mod client_certificates;
 mod every_way;

@@ -1,7 +1,7 @@
 //! Pages in a browser, on listeners that list no origins.
 
 use super::common::*;
-use crate::support::run;
+use crate::support::{Signal, run};
 
 const LOOPBACK: &str = "[[listener]]\nurl = 'ws://127.0.0.1:0'\n";
 const PASSWORDS: &str = "auth.link = [{ type = 'password_file', path = 'passwords' }]\n";
@@ -79,7 +79,7 @@ fn a_star_takes_every_origin_and_a_reload_ends_the_pages_that_are_no_longer_take
     let mut own = page(&daemon, "http://localhost", &Connect::new(5, "own")).unwrap();
 
     daemon.configure(LOOPBACK);
-    daemon.signal("HUP");
+    daemon.signal(Signal::HUP);
     assert_eq!(foreign.await_close(), Some(0x87));
     own.assert_echoes();
 }
@@ -103,7 +103,7 @@ fn a_foreign_page_does_not_read_presence_events_as_a_client_on_this_machine() {
         page.subscribe("$SYS/brokers/+/clients/device/connected", 0);
         page.subscribe("done", 0);
     }
-    daemon.signal("HUP");
+    daemon.signal(Signal::HUP);
     daemon.await_log("reloaded");
 
     page(&daemon, FOREIGN, &ann("device")).unwrap().publish(Publish::new("done", "", 1));

@@ -1,10 +1,9 @@
 //! A broker that was stopped for a while calls nobody silent who was not.
 
 use super::common::*;
-use crate::support::{raise_file_limit, run_in_own_process};
+use crate::support::codes::KEEP_ALIVE_TIMEOUT;
+use crate::support::{Signal, raise_file_limit, run_in_own_process};
 use std::time::{Duration, Instant};
-
-const KEEP_ALIVE_TIMEOUT: u8 = 0x8d;
 
 fn device(client_id: &str, keep_alive: u16) -> Connect {
     let will = Publish::new("wills", client_id, 0);
@@ -13,13 +12,13 @@ fn device(client_id: &str, keep_alive: u16) -> Connect {
 
 /// Calls `act` every 200 ms while the broker is stopped.
 fn stall(daemon: &Daemon, length: Duration, mut act: impl FnMut()) {
-    daemon.signal("STOP");
+    daemon.signal(Signal::STOP);
     let stopped_at = Instant::now();
     while stopped_at.elapsed() < length {
         act();
         std::thread::sleep(Duration::from_millis(200));
     }
-    daemon.signal("CONT");
+    daemon.signal(Signal::CONT);
 }
 
 #[test]
@@ -99,7 +98,7 @@ fn connect_and_handshakes_that_waited_through_a_stall_are_taken() {
     let silent = site.dial("mqtt");
     // Connections are accepted in their order.
     SCHEMES.into_iter().for_each(|scheme| site.client(scheme, "later").disconnect());
-    site.daemon.signal("STOP");
+    site.daemon.signal(Signal::STOP);
     std::thread::scope(|scope| {
         for (scheme, socket) in SCHEMES.into_iter().zip(sockets) {
             let site = &site;

@@ -1,14 +1,14 @@
 //! A connection lasts no longer than its client certificate.
 
 use super::common::*;
+use crate::support::Signal;
+use crate::support::codes::{EXPIRED, NOT_AUTHORIZED};
 use rustls::ClientConfig;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 const REQUIRED: &str = "tls.client_ca = 'ca.pem'\n";
 const WITH_LIST: &str = "tls.client_ca = 'ca.pem'\ntls.crl = 'crl.pem'\n";
-const NOT_AUTHORIZED: u8 = 0x87;
-const EXPIRED: u8 = 0xa0;
 
 type Secured = Client<Box<dyn Stream>>;
 
@@ -47,7 +47,7 @@ impl Site {
     fn reload(&self) {
         let reloads = || self.daemon.log().matches("reloaded").count();
         let before = reloads();
-        self.daemon.signal("HUP");
+        self.daemon.signal(Signal::HUP);
         wait_for("the reload", || (reloads() > before).then_some(()));
     }
 
@@ -219,14 +219,12 @@ fn the_admin_port_ends_a_stream_whose_certificate_is_revoked() {
     let ada = site.authority.issue("ada");
     site.daemon.install("crl.pem", &site.authority.revoke(&[]));
     site.daemon.launch(&format!("[admin]\naddress = '127.0.0.1:0'\n{SERVER_TLS}{WITH_LIST}"));
-    let read = |name| std::fs::read_to_string(site.daemon.data_dir().join(name)).unwrap();
-    let address = read("admin-url").trim().rsplit('/').next().unwrap().parse().unwrap();
-    let mut stream = secure(Client::dial(address), &site.presenting(&ada));
-    let token = read("admin-token");
+    let api = site.daemon.api();
+    let mut stream = secure(Client::dial(api.address()), &site.presenting(&ada));
     let request = format!(
         "GET /api/v1/subscribe?filter=t HTTP/1.1\r\nHost: localhost\r\n\
          Authorization: Bearer {}\r\n\r\n",
-        token.trim()
+        api.token
     );
     assert!(ask(&mut stream, request).starts_with("HTTP/1.1 200"));
 

@@ -38,7 +38,7 @@ fn an_event_that_is_refused_for_its_content_is_dropped_counted_and_logged() {
         assert_eq!(by_client(accepted), visits(&["a", "b"]));
         await_status(&api, json!({"sent": 4, "queued": 0, "dropped": 2}));
         let metric = "batonmq_webhook_events_dropped_total{webhook=\"$webhook/1\"} 2\n";
-        assert!(api.open("/metrics").1.contains(metric));
+        assert!(api.get_public("/metrics").1.contains(metric));
     }
 }
 

@@ -13,7 +13,7 @@ fn each_event_is_posted_once_by_the_node_that_it_happened_on() {
     assert_eq!(story(&events), visits(&["x", "y"]));
     assert_eq!(column(&events, "node"), ["a", "a", "b", "b"]);
     for node in [a, b] {
-        await_status(&Api::of(&node.data_dir()), json!({"sent": 2, "queued": 0}));
+        await_status(&node.api(), json!({"sent": 2, "queued": 0}));
     }
 }
 
@@ -29,7 +29,7 @@ fn a_stand_in_posts_a_dead_nodes_queue_and_the_ends_of_its_connections() {
     drop(unanswered);
 
     let under_way = endpoint.next();
-    let api = Api::of(&b.data_dir());
+    let api = b.api();
     wait_for("the removal to be refused for the queue", || {
         api.call("DELETE /nodes/a", "").1.to_string().contains("$webhook/1").then_some(())
     });

@@ -42,9 +42,5 @@ pub fn by_client(mut events: Vec<Value>) -> Vec<String> {
 /// Returns the first webhook's status once it has these fields.
 #[track_caller]
 pub fn await_status(api: &Api, wanted: Value) -> Value {
-    wait_for(&wanted.to_string(), || {
-        let status = api.get("/webhooks")["items"][0].take();
-        let is_met = wanted.as_object().unwrap().iter().all(|(key, value)| status[key] == *value);
-        is_met.then_some(status)
-    })
+    api.await_first_item("/webhooks", &wanted)
 }

@@ -1,4 +1,5 @@
 use super::common::*;
+use crate::support::Signal;
 
 #[test]
 fn every_connection_that_was_posted_gets_its_end_after_kill_9() {
@@ -48,7 +49,7 @@ fn a_shutdown_is_posted_before_the_broker_exits_and_not_again() {
     let mut daemon = Daemon::start(&webhook(&endpoint));
     let device = daemon.client("a");
     endpoint.take_with(1, |_| 200);
-    daemon.signal("TERM");
+    daemon.signal(Signal::TERM);
     assert_eq!(story(&endpoint.next().answer(200)), ["a disconnected server_shutting_down"]);
     drop(device);
     assert!(daemon.await_exit().success());
@@ -76,7 +77,7 @@ fn a_removed_webhook_leaves_no_session_and_the_other_keeps_its_own_queue() {
     wait_for("one empty queue", || (api.get("/webhooks")["items"][1]["queued"] == 0).then_some(()));
     daemon.stop();
 
-    let api = launch(&mut daemon, &webhook(&alive));
+    let api = daemon.launch_with_admin(batonmq(), &webhook(&alive));
     let line = daemon.await_log("\"$webhook/1\"");
     assert!(line.contains("is deleted, with 2 events"), "{line}");
     assert_eq!(
@@ -87,6 +88,6 @@ fn a_removed_webhook_leaves_no_session_and_the_other_keeps_its_own_queue() {
     assert_eq!(story(&alive.take_with(2, |_| 200)), visits(&["b"]));
     daemon.kill();
 
-    let api = launch(&mut daemon, "");
+    let api = daemon.launch_with_admin(batonmq(), "");
     assert_eq!(api.get("/sessions")["items"], json!([]));
 }

@@ -1,6 +1,7 @@
 //! Credentials and bans through the API.
 
 use super::*;
+use crate::support::Signal;
 use std::thread;
 
 #[test]
@@ -77,7 +78,7 @@ fn a_node_that_misses_a_change_is_named_and_catches_up_when_it_wakes() {
     let nats = servers();
     let [(_a, api), (b, other)] = nodes(&nats, ["a", "b"]);
     let events = other.stream("/events");
-    b.signal("STOP");
+    b.signal(Signal::STOP);
     let (status, answer) = api.call("POST /bans", json!({"kind": "client_id", "value": "pump"}));
     match status {
         // The test was slow, and the node has lost its clients by now.
@@ -86,7 +87,7 @@ fn a_node_that_misses_a_change_is_named_and_catches_up_when_it_wakes() {
     }
     await_states(&api, &["serving", "stood_in"]);
     api.expect(201, "POST /bans", json!({"kind": "client_id", "value": "valve"}));
-    b.signal("CONT");
+    b.signal(Signal::CONT);
     // It has missed events too, so its stream must not go on.
     assert_eq!(events.count(), 0);
     wait_for("it to catch up", || (other.list("/bans").len() == 2).then_some(()));
@@ -109,7 +110,7 @@ fn no_node_shortens_a_ban_or_takes_a_stale_change() {
     alone.expect(201, "POST /bans", ban("mallory", None));
     alone.expect(201, "POST /bans", ban("eve", Some(3600)));
     c.stop();
-    launch(&mut c, &settings(&nats, "c"));
+    c.launch_with_admin(batonmq(), &settings(&nats, "c"));
     let ends = || api.list("/bans").iter().map(|ban| ban["expires_at"].clone()).collect::<Vec<_>>();
     wait_for("two lasting bans", || (ends() == [Value::Null, Value::Null]).then_some(()));
 

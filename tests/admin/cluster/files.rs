@@ -25,7 +25,7 @@ fn a_single_brokers_files_move_in_once_and_bring_back_nothing_that_was_deleted()
     let backup = fs::read(a.data_dir().join("credentials.json")).unwrap();
     a.stop();
     let (b, api) = start(&settings(&nats, "b"));
-    launch(&mut a, &settings(&nats, "a"));
+    a.launch_with_admin(batonmq(), &settings(&nats, "a"));
     wait_for("the files to spread", || (login(&b, "eve", "").err() == Some(BANNED)).then_some(()));
     assert_eq!(names(&api), ["ada", "bob"]);
     login(&b, "bob", "word").unwrap();
@@ -35,7 +35,7 @@ fn a_single_brokers_files_move_in_once_and_bring_back_nothing_that_was_deleted()
     api.expect(204, "DELETE /credentials/bob", "");
     api.expect(204, "DELETE /bans?kind=user&value=eve", "");
     api.expect(201, "POST /credentials", credential("eve"));
-    launch(&mut a, &settings(&nats, "a"));
+    a.launch_with_admin(batonmq(), &settings(&nats, "a"));
     assert_eq!(login(&a, "bob", "word").err(), Some(BAD_LOGIN));
     login(&a, "eve", "word").unwrap();
     assert_eq!(refused(&a), [""; 0]);
@@ -43,7 +43,7 @@ fn a_single_brokers_files_move_in_once_and_bring_back_nothing_that_was_deleted()
     let mut c = Daemon::prepare();
     fs::create_dir(c.data_dir()).unwrap();
     fs::write(c.data_dir().join("credentials.json"), &backup).unwrap();
-    assert_eq!(names(&launch(&mut c, &settings(&nats, "c"))), ["ada", "eve"]);
+    assert_eq!(names(&c.launch_with_admin(batonmq(), &settings(&nats, "c"))), ["ada", "eve"]);
     c.await_log("credential \"bob\" in");
     assert_eq!(refused(&c), [String::from_utf8(backup).unwrap()]);
 }
@@ -84,7 +84,7 @@ fn an_edit_of_a_file_goes_to_all_nodes_or_is_set_aside() {
     api.expect(200, "PATCH /credentials/n000", json!({"username": "theirs"}));
     api.expect(201, "POST /credentials", credential("taken"));
     write(vec![open("n000", "mine"), open("new", "new"), open("rival", "taken")]);
-    let own = launch(&mut a, &settings(&nats, "a"));
+    let own = a.launch_with_admin(batonmq(), &settings(&nats, "a"));
     assert_eq!(names(&own), ["n000", "new", "taken"]);
     assert_eq!(own.get("/credentials/n000")["username"], "theirs");
     assert!(refused(&a).iter().any(|text| text.contains("mine") && text.contains("rival")));

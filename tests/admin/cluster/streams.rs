@@ -106,7 +106,7 @@ fn a_trace_follows_its_client_to_any_node_and_names_one_that_drops_out() {
     assert_eq!(next("second"), "b");
     b.kill();
     assert_eq!(next("may be missing from node b"), "b");
-    launch(&mut b, &settings(&nats, "b"));
+    b.launch_with_admin(batonmq(), &settings(&nats, "b"));
     assert_eq!(next("traced again"), "b");
 
     let names: Vec<_> =

@@ -1,8 +1,7 @@
 use super::*;
+use crate::support::codes::WILL_DELAY;
 use crate::support::tools::program;
 use std::fs::File;
-
-const WILL_DELAY: u8 = 0x18;
 
 #[test]
 fn lists_page_over_all_nodes_also_one_without_an_admin_port() {
@@ -104,7 +103,7 @@ fn a_dead_node_is_named_until_its_stand_in_answers_for_it() {
         let end = &api.await_entries("pump", "disconnected", 1)[0];
         assert_has(end, json!({"node": "b", "reason": "broker_crashed"}));
     }
-    let metrics = api.open("/metrics").1;
+    let metrics = api.get_public("/metrics").1;
     assert!(metrics.contains("batonmq_cluster_nodes{state=\"stood_in\"} 1\n"), "{metrics}");
     a.install("metrics", &metrics);
     let mut promtool = program("promtool");
@@ -128,12 +127,12 @@ fn a_node_that_has_lost_nats_is_not_healthy_and_one_that_drains_says_so_to_all()
     assert_eq!(client.await_close(), Some(0x9c));
     assert!(a.connect(&pump).session_present);
     await_states(&api, &["serving", "draining"]);
-    assert_eq!([&api, &other].map(|api| api.open("/healthz").0), [200, 503]);
+    assert_eq!([&api, &other].map(|api| api.get_public("/healthz").0), [200, 503]);
     nats.kill(0);
-    wait_for("the health check to fail", || (api.open("/healthz").0 == 503).then_some(()));
+    wait_for("the health check to fail", || (api.get_public("/healthz").0 == 503).then_some(()));
     assert_eq!(api.get("/status")["cluster"]["nodes"][1]["state"], "unreachable");
     nats.restart(0);
-    wait_for("the health check to pass", || (api.open("/healthz").0 == 200).then_some(()));
+    wait_for("the health check to pass", || (api.get_public("/healthz").0 == 200).then_some(()));
     await_states(&api, &["serving", "draining"]);
 }
 

@@ -40,6 +40,15 @@ pub fn ask(stream: &mut (impl Read + Write), bytes: impl AsRef<[u8]>) -> String 
     head
 }
 
+/// Returns all bytes that come before a FIN or a reset.
+#[track_caller]
+pub fn rest_of(mut stream: impl Read) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let result = stream.read_to_end(&mut bytes).map_err(|error| error.kind());
+    assert_ne!(result, Err(io::ErrorKind::WouldBlock), "it was not closed");
+    bytes
+}
+
 pub fn frame(first: u8, payload: &[u8]) -> Vec<u8> {
     frame_of_length(first, payload.len() as u64, payload)
 }
@@ -96,7 +105,7 @@ impl<S: Read + Write> WebSocket<S> {
     #[track_caller]
     pub fn assert_closed(&mut self, code: u16) {
         assert_eq!(self.next_frame().unwrap(), (FIN | CLOSE, code.to_be_bytes().into()));
-        assert_eq!(super::common::rest_of(&mut self.inner), b"");
+        assert_eq!(rest_of(&mut self.inner), b"");
     }
 }
 
