@@ -34,7 +34,8 @@ fn decode(criterion: &mut Criterion) {
 }
 
 fn encode(criterion: &mut Criterion) {
-    let (topic, id) = (TOPIC.as_bytes(), PacketId::new(7));
+    let topic = TOPIC.as_bytes();
+    let id = PacketId::new(7);
     let publish =
         OutPublish { topic, qos: QoS::AtLeastOnce, id, payload_bytes: 64, ..OutPublish::default() };
     for (name, version) in [("3.1.1", Version::V311), ("5", Version::V5)] {

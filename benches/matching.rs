@@ -1,4 +1,5 @@
-//! Matching a topic against 1,000 to 1,000,000 filters, in random order and without the route cache.
+//! Matching a topic against 1,000 to 1,000,000 filters, in random order and without the route
+//! cache.
 
 use batonmq::internals::{FilterMap, TopicName};
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
@@ -11,14 +12,17 @@ fn matching(criterion: &mut Criterion) {
                 let name =
                     |device: usize, last| format!("site/{}/device{device}/{last}", device % 100);
                 let mut filters = FilterMap::<usize>::default();
-                (0..count).for_each(|device| *filters.entry(&name(device, last_level).into()) = 1);
+                for device in 0..count {
+                    *filters.entry(&name(device, last_level).into()) = 1;
+                }
                 let mut rng = fastrand::Rng::with_seed(1);
                 let topics: Vec<_> =
                     (0..1 << 18).map(|_| name(rng.usize(..count), "state")).collect();
                 move |b| {
                     let mut topics = topics.iter().cycle();
                     b.iter(|| {
-                        let (topic, mut found) = (topics.next().unwrap(), 0);
+                        let topic = topics.next().unwrap();
+                        let mut found = 0;
                         filters.matches(TopicName::trusted(topic.as_bytes()), |n| found += n);
                         assert_eq!(found, 1);
                     });

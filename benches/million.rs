@@ -2,14 +2,14 @@
 //!
 //! `cargo bench --bench million -- [CONNECTIONS] [--shards N]`. All shards run on one thread.
 
-#[path = "../tests/counts/rig/mod.rs"]
-mod rig;
+#[path = "../tests/counts/harness/mod.rs"]
+mod harness;
 #[path = "../tests/support/wire.rs"]
 mod wire;
 
 use batonmq::internals::{Command, Cursor, Reply, Selection};
 use clap::Parser;
-use rig::{Place, Rig, device, device_topic, message};
+use harness::{ConnectionRef, Harness, device, device_topic, message};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 use std::alloc::System;
 use std::mem;
@@ -34,7 +34,7 @@ struct Arguments {
 }
 
 struct Run {
-    rig: Rig,
+    harness: Harness,
     connections: usize,
     memory_at_start: [i64; 2],
 }
@@ -42,12 +42,12 @@ struct Run {
 fn main() {
     let Arguments { connections, shards, bench } = Arguments::parse();
     let connections = connections.unwrap_or(if bench { 1_000_000 } else { 5000 });
-    let mut rig = Rig::new(shards);
-    let publisher = rig.connect(&wire::Connect::new(4, "publisher"), &[]);
-    // The rig's own list is made resident before anything is measured.
-    rig.accepted.resize(connections, publisher);
-    rig.accepted.clear();
-    let mut run = Run { rig, connections, memory_at_start: memory() };
+    let mut harness = Harness::new(shards);
+    let publisher = harness.connect(&wire::Connect::new(4, "publisher"), &[]);
+    // The harness's own list is made resident before anything is measured.
+    harness.accepted.resize(connections, publisher);
+    harness.accepted.clear();
+    let mut run = Run { harness, connections, memory_at_start: memory() };
 
     println!("{connections} connections on {shards} shard(s); time and bytes are for each\n");
     println!("| step | time | total | longest turn or call | heap bytes | resident bytes |");
@@ -64,16 +64,18 @@ fn main() {
 
 impl Run {
     fn connect(&mut self, step: &str, first: usize) {
-        self.in_waves(step, |rig, number| {
-            let (client_id, greeting) = device(first + number);
-            rig.dial(&client_id, &greeting);
+        self.in_waves(step, |harness, number| {
+            let (client_id, opening_packets) = device(first + number);
+            harness.dial(&client_id, &opening_packets);
         });
-        assert_eq!(self.rig.shared.stats().connections, self.connections as u64 + 1);
+        assert_eq!(self.harness.shared.stats().connections, self.connections as u64 + 1);
     }
 
     fn list(&mut self) {
-        let (mut listed, mut total, mut longest) = (0, Duration::ZERO, Duration::ZERO);
-        for shard in self.rig.shards() {
+        let mut listed = 0;
+        let mut total = Duration::ZERO;
+        let mut longest = Duration::ZERO;
+        for shard in self.harness.shards() {
             let mut next = Some(Cursor::default());
             while let Some(from) = next {
                 let (reply, answer) = Reply::channel();
@@ -86,62 +88,69 @@ impl Run {
                 let page = answer.try_recv().unwrap();
                 listed += page.value.len();
                 next = page.next;
-                (total, longest) = (total + took, longest.max(took));
+                total += took;
+                longest = longest.max(took);
             }
         }
         assert_eq!(listed, self.connections + 1);
         self.report("list them all", total, longest);
     }
 
-    fn deliver(&mut self, publisher: Place) {
-        self.in_waves("a QoS 1 message to each", |rig, number| {
+    fn deliver(&mut self, publisher: ConnectionRef) {
+        self.in_waves("a QoS 1 message to each", |harness, number| {
             let id = (number % WAVE + 1) as u16;
-            rig.send(
+            harness.send(
                 publisher,
                 &wire::Publish { id, ..message(&device_topic(number), 1) }.encode(4),
             );
         });
-        assert_eq!(self.rig.tally.deliveries, self.connections as u64);
+        assert_eq!(self.harness.counters.deliveries, self.connections as u64);
     }
 
     /// All timers fire in the same second, and find that their clients have been heard since.
     fn keep_alive(&mut self) {
-        self.rig.pass(60);
-        self.in_waves("a ping from each", |rig, at| rig.send(rig.accepted[at], &wire::PINGREQ));
+        self.harness.pass(60);
+        self.in_waves("a ping from each", |harness, at| {
+            harness.send(harness.accepted[at], &wire::PINGREQ)
+        });
         self.pass("all keep-alive timers fire", 40);
-        assert_eq!(self.rig.shared.stats().connections, self.connections as u64 + 1);
+        assert_eq!(self.harness.shared.stats().connections, self.connections as u64 + 1);
     }
 
     /// Not in the order in which they came.
     fn hang_up(&mut self, step: &str) {
-        fastrand::Rng::with_seed(1).shuffle(&mut self.rig.accepted);
-        self.in_waves(step, |rig, at| rig.hang_up(rig.accepted[at]));
-        self.rig.accepted.clear();
-        assert_eq!(self.rig.shared.stats().sessions, 1);
+        fastrand::Rng::with_seed(1).shuffle(&mut self.harness.accepted);
+        self.in_waves(step, |harness, at| harness.hang_up(harness.accepted[at]));
+        self.harness.accepted.clear();
+        assert_eq!(self.harness.shared.stats().sessions, 1);
     }
 
     fn pass(&mut self, step: &str, seconds: u64) {
         let began = Instant::now();
-        self.rig.pass(seconds);
-        let (total, longest) = (began.elapsed(), mem::take(&mut self.rig.tally.longest_turn));
+        self.harness.pass(seconds);
+        let total = began.elapsed();
+        let longest = mem::take(&mut self.harness.counters.longest_turn);
         self.report(step, total, longest);
     }
 
     /// Times what the shards make of each client's `act`, and not `act` itself.
-    fn in_waves(&mut self, step: &str, mut act: impl FnMut(&mut Rig, usize)) {
+    fn in_waves(&mut self, step: &str, mut act: impl FnMut(&mut Harness, usize)) {
         let mut total = Duration::ZERO;
         for first in (0..self.connections).step_by(WAVE) {
-            (first..self.connections.min(first + WAVE)).for_each(|at| act(&mut self.rig, at));
+            for at in first..self.connections.min(first + WAVE) {
+                act(&mut self.harness, at);
+            }
             let began = Instant::now();
-            self.rig.settle();
+            self.harness.settle();
             total += began.elapsed();
         }
-        let longest = mem::take(&mut self.rig.tally.longest_turn);
+        let longest = mem::take(&mut self.harness.counters.longest_turn);
         self.report(step, total, longest);
     }
 
     fn report(&self, step: &str, total: Duration, longest: Duration) {
-        let (each, memory) = (total / self.connections as u32, memory());
+        let each = total / self.connections as u32;
+        let memory = memory();
         let [heap, resident] =
             [0, 1].map(|at| (memory[at] - self.memory_at_start[at]) / self.connections as i64);
         println!("| {step} | {each:.1?} | {total:.1?} | {longest:.1?} | {heap} | {resident} |");

@@ -1,24 +1,25 @@
 //! The real shard logic, without sockets or a log: fan-out, the hop between shards, and takeover.
 
-#[path = "../tests/counts/rig/mod.rs"]
-mod rig;
+#[path = "../tests/counts/harness/mod.rs"]
+mod harness;
 #[path = "../tests/support/wire.rs"]
 mod wire;
 
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
-use rig::{Rig, Traffic, message};
+use harness::{Harness, Traffic, message};
 use std::iter::repeat_n;
 
 const BURST: usize = 64;
 
 /// Bursts from the first shard to so many subscribers on the last.
 fn bursts(shards: usize, subscribers: u64) -> Traffic {
-    let mut rig = Rig::new(shards);
+    let mut harness = Harness::new(shards);
     for number in 0..subscribers {
-        rig.connect(&rig.client_on(shards - 1, &format!("s{number}")), &["plant/+/state"]);
+        harness.connect(&harness.client_on(shards - 1, &format!("s{number}")), &["plant/+/state"]);
     }
-    let (publisher, publish) = (rig.client_on(0, "publisher"), message("plant/line7/state", 0));
-    let mut traffic = Traffic::new(rig).publisher(&publisher, BURST, repeat_n(publish, BURST));
+    let publisher = harness.client_on(0, "publisher");
+    let publish = message("plant/line7/state", 0);
+    let mut traffic = Traffic::new(harness).publisher(&publisher, BURST, repeat_n(publish, BURST));
     traffic.copies = subscribers;
     traffic
 }
@@ -43,20 +44,20 @@ fn cross_shard_hop(criterion: &mut Criterion) {
 }
 
 fn takeover(criterion: &mut Criterion) {
-    let mut rig = Rig::new(1);
-    rig.connect(&wire::Connect::new(4, "observer"), &["status/+"]);
+    let mut harness = Harness::new(1);
+    harness.connect(&wire::Connect::new(4, "observer"), &["status/+"]);
     let will = wire::Publish::new("status/twin", "offline", 0).retained();
     let twin = wire::Connect::new(4, "twin").will(will);
     let packet = twin.encode();
-    rig.connect(&twin, &[]);
+    harness.connect(&twin, &[]);
     criterion.bench_function("takeover", |b| {
         b.iter(|| {
-            rig.dial(&twin.client_id, &packet);
-            rig.settle();
-            rig.accepted.clear();
+            harness.dial(&twin.client_id, &packet);
+            harness.settle();
+            harness.accepted.clear();
         })
     });
-    assert_eq!(rig.shared.stats().connections, 2);
+    assert_eq!(harness.shared.stats().connections, 2);
 }
 
 criterion_group!(benches, fan_out, cross_shard_hop, takeover);

@@ -3,8 +3,8 @@
 //!
 //! Each time is for one of what its group is named after, so the three should be alike.
 
-#[path = "../../tests/counts/rig/mod.rs"]
-mod rig;
+#[path = "../../tests/counts/harness/mod.rs"]
+mod harness;
 #[path = "../../tests/support/wire.rs"]
 mod wire;
 
@@ -13,7 +13,7 @@ mod messages;
 mod retained;
 
 use criterion::{BenchmarkId, Criterion, SamplingMode};
-use rig::{Rig, device};
+use harness::{Harness, device};
 use std::time::{Duration, Instant};
 
 const USUAL: usize = 10_000;
@@ -50,10 +50,12 @@ fn grow<Step: FnMut() -> (Duration, u64)>(
         group.bench_function(BenchmarkId::from_parameter(size), |bencher| {
             let step = step.get_or_insert_with(|| build(size));
             bencher.iter_custom(|wanted| {
-                let (mut total, mut done) = (Duration::ZERO, 0);
+                let mut total = Duration::ZERO;
+                let mut done = 0;
                 while done < wanted {
                     let (took, things) = step();
-                    (total, done) = (total + took, done + things);
+                    total += took;
+                    done += things;
                 }
                 total.mul_f64(wanted as f64 / done as f64)
             });
@@ -74,25 +76,25 @@ fn shuffled(count: usize) -> Vec<usize> {
 }
 
 /// One shard with so many connected devices.
-fn with_devices(count: usize) -> Rig {
-    let mut rig = Rig::new(1);
-    for (client_id, greeting) in (0..count).map(device) {
-        rig.dial(&client_id, &greeting);
+fn with_devices(count: usize) -> Harness {
+    let mut harness = Harness::new(1);
+    for (client_id, opening_packets) in (0..count).map(device) {
+        harness.dial(&client_id, &opening_packets);
     }
-    rig.settle();
-    rig.accepted.clear();
-    rig
+    harness.settle();
+    harness.accepted.clear();
+    harness
 }
 
 /// One shard with so many filters, a thousand to a client.
-fn with_filters(count: usize, filter: impl Fn(usize) -> String) -> Rig {
-    let mut rig = Rig::new(1);
+fn with_filters(count: usize, filter: impl Fn(usize) -> String) -> Harness {
+    let mut harness = Harness::new(1);
     for first in (0..count).step_by(1000) {
         let filters: Vec<_> = (first..count.min(first + 1000)).map(&filter).collect();
         let filters: Vec<_> = filters.iter().map(String::as_str).collect();
-        rig.connect(&wire::Connect::new(4, &format!("holder-{first}")), &filters);
+        harness.connect(&wire::Connect::new(4, &format!("holder-{first}")), &filters);
     }
-    rig
+    harness
 }
 
 /// Matches `device_topic(number)` and no other device's.

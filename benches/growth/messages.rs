@@ -1,4 +1,4 @@
-use crate::rig::{Rig, Traffic, device_topic, message, subscribe};
+use crate::harness::{Harness, Traffic, device_topic, message, subscribe};
 use crate::wire::{self, Connect};
 use crate::{BURST, USUAL, grow, shuffled, timed, wildcard_filter, with_devices, with_filters};
 use criterion::Criterion;
@@ -13,9 +13,9 @@ pub fn all(criterion: &mut Criterion) {
     });
     for (name, shards) in [("message/topics", 1), ("message/topics-across-shards", 2)] {
         grow(criterion, name, USUAL, |topics| {
-            let mut rig = Rig::new(shards);
-            rig.connect(&rig.client_on(shards - 1, "subscriber"), &["site/+/+/state"]);
-            steps(to_devices(rig, topics, 0))
+            let mut harness = Harness::new(shards);
+            harness.connect(&harness.client_on(shards - 1, "subscriber"), &["site/+/+/state"]);
+            steps(to_devices(harness, topics, 0))
         });
     }
     grow(criterion, "message/exact-filters", USUAL, |filters| {
@@ -41,10 +41,10 @@ pub fn all(criterion: &mut Criterion) {
 }
 
 /// A message for each of so many devices' topics, in random order.
-fn to_devices(rig: Rig, devices: usize, qos: u8) -> Traffic {
-    let publisher = rig.client_on(0, "publisher");
+fn to_devices(harness: Harness, devices: usize, qos: u8) -> Traffic {
+    let publisher = harness.client_on(0, "publisher");
     let messages = shuffled(devices).into_iter().map(|number| message(&device_topic(number), qos));
-    Traffic::new(rig).publisher(&publisher, BURST, messages)
+    Traffic::new(harness).publisher(&publisher, BURST, messages)
 }
 
 fn steps(mut traffic: Traffic) -> impl FnMut() -> (Duration, u64) {
@@ -52,12 +52,12 @@ fn steps(mut traffic: Traffic) -> impl FnMut() -> (Duration, u64) {
 }
 
 /// They take turns with `filters`.
-fn with_subscribers(shards: usize, count: usize, filters: &[&str]) -> Rig {
-    let mut rig = Rig::new(shards);
+fn with_subscribers(shards: usize, count: usize, filters: &[&str]) -> Harness {
+    let mut harness = Harness::new(shards);
     for (number, filter) in filters.iter().cycle().take(count).enumerate() {
-        rig.connect(&Connect::new(4, &format!("subscriber-{number}")), &[filter]);
+        harness.connect(&Connect::new(4, &format!("subscriber-{number}")), &[filter]);
     }
-    rig
+    harness
 }
 
 fn fan_out(clients: usize, filters: &[&str]) -> impl FnMut() -> (Duration, u64) + use<> {
@@ -69,10 +69,10 @@ fn fan_out(clients: usize, filters: &[&str]) -> impl FnMut() -> (Duration, u64) 
 /// Before each burst a client subscribes to `filter` and unsubscribes. That is in the time.
 fn churn(filters: usize, filter: &str) -> impl FnMut() -> (Duration, u64) + use<> {
     let mut traffic = to_devices(with_filters(filters, wildcard_filter), filters.min(BUSY), 0);
-    let fickle = traffic.rig.connect(&Connect::new(4, "fickle"), &[]);
+    let fickle = traffic.harness.connect(&Connect::new(4, "fickle"), &[]);
     let packets = [subscribe(4, &[filter]), wire::unsubscribe(4, 2, &[filter])].concat();
     move || {
-        traffic.rig.send(fickle, &packets);
+        traffic.harness.send(fickle, &packets);
         timed(|| traffic.step())
     }
 }

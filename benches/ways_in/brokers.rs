@@ -60,7 +60,8 @@ impl Files {
         write("key.pem", made.signing_key.serialize_pem());
 
         // One hash serves all users: a broker works it out anew at each login.
-        let (salt, mut digest) = (b"twelve bytes", [0; 64]);
+        let salt = b"twelve bytes";
+        let mut digest = [0; 64];
         let function = pbkdf2::PBKDF2_HMAC_SHA512;
         pbkdf2::derive(function, iterations, salt, PASSWORD.as_bytes(), &mut digest);
         let hash = format!("$7${iterations}${}${}", STANDARD.encode(salt), STANDARD.encode(digest));
@@ -114,7 +115,8 @@ impl Running {
     }
 }
 
-/// Returns a command that runs the program in the environment variable, or else `default`, on CPU 0.
+/// Returns a command that runs the program in the environment variable, or else `default`, on CPU
+/// 0.
 fn on_cpu_0(variable: &str, default: &str) -> Command {
     let program = env::var(variable).unwrap_or(default.into());
     // It runs in another folder.

@@ -62,8 +62,11 @@ impl Crowd {
         patience: Duration,
     ) -> Self {
         let tls = (layer == Layer::Tls).then(|| tls_config(files));
-        let (mut poll, mut events) = (Poll::new().unwrap(), Events::with_capacity(256));
-        let (mut clients, mut admitted, mut retries) = (Vec::new(), 0, 0);
+        let mut poll = Poll::new().unwrap();
+        let mut events = Events::with_capacity(256);
+        let mut clients = Vec::new();
+        let mut admitted = 0;
+        let mut retries = 0;
         let start = Instant::now();
         while admitted < scripts.len() && start.elapsed() < patience {
             while clients.len() < scripts.len() && clients.len() - admitted < at_once {
@@ -71,7 +74,8 @@ impl Crowd {
             }
             poll.poll(&mut events, Some(Duration::from_millis(100))).unwrap();
             for Token(number) in events.iter().map(|event| event.token()) {
-                let (client, script) = (&mut clients[number], &scripts[number]);
+                let client = &mut clients[number];
+                let script = &scripts[number];
                 if client.answered == script.len() {
                     continue;
                 }

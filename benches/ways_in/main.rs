@@ -1,4 +1,5 @@
-//! What the ways in cost, beside Mosquitto: `cargo bench --bench ways_in -- [logins|idle|acl]`.
+//! What logins, TLS and WebSocket cost, beside Mosquitto:
+//! `cargo bench --bench ways_in -- [logins|idle|acl]`.
 //!
 //! A broker has one thread on CPU 0, and the load runs on CPU 1. `$BATONMQ` and `$MOSQUITTO` name
 //! other binaries than this package's and the one on the path.
@@ -119,7 +120,8 @@ fn login_round(kind: Kind, options: &Options, files: &Files) -> [f64; 6] {
 }
 
 fn idle(options: &Options, files: &Files) {
-    let (clients, patience) = (options.clients.get(), Duration::from_secs(options.patience));
+    let clients = options.clients.get();
+    let patience = Duration::from_secs(options.patience);
     println!("growth of RSS for each of {clients} idle clients");
     let script = |number| {
         let topic = format!("devices/{number}/commands");
@@ -141,7 +143,8 @@ fn idle(options: &Options, files: &Files) {
             let before = broker.settled_rss_bytes();
             let crowd = arrive(&scripts);
             let each = (broker.settled_rss_bytes() - before) / crowd.admitted as f64;
-            let (name, admitted) = (format!("{kind} {layer:?}"), crowd.admitted);
+            let name = format!("{kind} {layer:?}");
+            let admitted = crowd.admitted;
             println!("{name:20}{each:10.0} bytes, {admitted} admitted");
             drop(broker);
         }

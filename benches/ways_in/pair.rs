@@ -26,7 +26,8 @@ impl Pair {
         let mut publisher = connect("from");
         let mut subscriber = connect("to");
         subscriber.subscribe(TOPIC, 0);
-        let (start, stop) = (Instant::now(), Arc::<AtomicBool>::default());
+        let start = Instant::now();
+        let stop = Arc::<AtomicBool>::default();
         let due = move |number: u32| start + Duration::from_secs(number.into()) / rate.get();
         let stopped = stop.clone();
         let sender = thread::spawn(move || {

@@ -47,10 +47,12 @@ struct Allowed {
 #[test]
 fn decisions_match_mosquittos() {
     let folder = TempDir::new().unwrap();
-    let (acl, passwords) = (folder.path().join("acl"), folder.path().join("passwords"));
+    let acl = folder.path().join("acl");
+    let passwords = folder.path().join("passwords");
     write_passwords(&passwords);
     let chosen = env::var("ACL_SEED").ok().map(|seed| seed.parse::<u64>().unwrap());
-    let (mut allowed, mut asked) = (0, 0);
+    let mut allowed = 0;
+    let mut asked = 0;
     for seed in chosen.map_or(0..SEEDS, |seed| seed..seed + 1) {
         let case = Case::generate(&mut Rng::with_seed(seed));
         fs::write(&acl, &case.acl).unwrap();
@@ -75,7 +77,8 @@ fn decisions_match_mosquittos() {
 }
 
 fn observe_batonmq(case: &Case, acl: &Path, passwords: &Path) -> Vec<Allowed> {
-    let (mut daemon, mut command) = (Daemon::prepare(), batonmq());
+    let mut daemon = Daemon::prepare();
+    let mut command = batonmq();
     command.arg("--acl-file").arg(acl).arg("--password-file").arg(passwords);
     command.arg("--allow-anonymous");
     daemon.launch_with(command, "");

@@ -24,22 +24,23 @@ fn a_listener_that_nobody_could_enter_does_not_start() {
 fn an_authenticator_shuts_anonymous_clients_out_of_loopback_too() {
     let mut daemon = with_users();
     daemon.launch(PASSWORDS);
-    assert_eq!(verdict(daemon.address(), &nobody()), NOT_AUTHORIZED);
-    assert_eq!(verdict(daemon.address(), &Connect::new(4, "nobody")), 5);
+    assert_eq!(connack_code(daemon.address(), &nobody()), NOT_AUTHORIZED);
+    assert_eq!(connack_code(daemon.address(), &Connect::new(4, "nobody")), 5);
 }
 
 #[test]
 fn allowing_anonymous_clients_does_not_excuse_a_wrong_login() {
-    let (mut daemon, mut command) = (with_users(), batonmq());
+    let mut daemon = with_users();
+    let mut command = batonmq();
     command.args(["--allow-anonymous", "--password-file", "passwords"]);
     daemon.launch_with(command, "");
 
-    assert_eq!(verdict(daemon.address(), &nobody()), 0);
+    assert_eq!(connack_code(daemon.address(), &nobody()), 0);
     let wrong = nobody().login("ann", "wrong");
     let name_only = Connect { password: None, ..wrong.clone() };
     let password_only = Connect { username: None, ..wrong.clone() };
     for connect in [wrong, name_only, password_only, nobody().login("", "")] {
-        assert_eq!(verdict(daemon.address(), &connect), BAD_LOGIN, "{connect:?}");
+        assert_eq!(connack_code(daemon.address(), &connect), BAD_LOGIN, "{connect:?}");
     }
 }
 
@@ -51,7 +52,7 @@ fn a_listeners_own_word_on_anonymous_clients_wins() {
             "allow_anonymous = {general}\n{PASSWORDS}{LISTENER}{LISTENER}allow_anonymous = {}",
             !general
         ));
-        let admits = |at: usize| verdict(daemon.addresses[at], &nobody()) == 0;
+        let admits = |at: usize| connack_code(daemon.addresses[at], &nobody()) == 0;
         assert_eq!((admits(0), admits(1)), (general, !general));
     }
 }
@@ -63,7 +64,8 @@ fn a_listeners_own_chain_replaces_the_brokers() {
     let own = "auth.link = [{ type = 'credentials' }]";
     daemon.launch(&format!("{PASSWORDS}{LISTENER}{LISTENER}{own}"));
 
-    let codes = |at: usize| ["ann", "pump"].map(|n| verdict(daemon.addresses[at], &user(n, n)));
+    let codes =
+        |at: usize| ["ann", "pump"].map(|n| connack_code(daemon.addresses[at], &user(n, n)));
     assert_eq!(codes(0), [0, BAD_LOGIN]);
     assert_eq!(codes(1), [BAD_LOGIN, 0]);
 }
@@ -118,6 +120,6 @@ fn an_empty_password_file_admits_nobody() {
     let mut daemon = Daemon::prepare();
     fs::write(daemon.path("passwords"), "").unwrap();
     daemon.launch(PASSWORDS);
-    assert_eq!(verdict(daemon.address(), &nobody()), NOT_AUTHORIZED);
-    assert_eq!(verdict(daemon.address(), &user("ann", "a")), BAD_LOGIN);
+    assert_eq!(connack_code(daemon.address(), &nobody()), NOT_AUTHORIZED);
+    assert_eq!(connack_code(daemon.address(), &user("ann", "a")), BAD_LOGIN);
 }

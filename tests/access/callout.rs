@@ -16,7 +16,8 @@ pub struct Service {
 
 impl Service {
     pub fn start() -> Self {
-        let (listener, (note, requests)) = (TcpListener::bind("127.0.0.1:0").unwrap(), unbounded());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (note, requests) = unbounded();
         let address = listener.local_addr().unwrap();
         thread::spawn(move || {
             for stream in listener.incoming() {
@@ -50,7 +51,7 @@ fn the_service_is_told_who_asks_and_only_its_allows_are_cached() {
     let service = Service::start();
     let daemon = Daemon::start(&format!("{}headers.X-Key = 'k1'", service.link()));
     let twice = |result| {
-        [0, 1].map(|_| verdict(daemon.address(), &answered("c", json!({ "result": result }))))
+        [0, 1].map(|_| connack_code(daemon.address(), &answered("c", json!({ "result": result }))))
     };
 
     assert_eq!(twice("allow"), [0, 0]);
@@ -77,7 +78,11 @@ fn anything_but_a_clear_allow_refuses() {
         (json!({"result": "allow", "publish": null}), UNAVAILABLE),
         (json!("allow"), UNAVAILABLE),
     ] {
-        assert_eq!(verdict(daemon.address(), &answered("c", answer.clone())), code, "{answer}");
+        assert_eq!(
+            connack_code(daemon.address(), &answered("c", answer.clone())),
+            code,
+            "{answer}"
+        );
     }
 }
 
@@ -89,7 +94,7 @@ fn a_silent_service_refuses_even_where_anonymous_clients_are_allowed() {
          auth.link = [{{ type = 'http', url = 'http://{}/', timeout = '100ms' }}]",
         silent.local_addr().unwrap()
     ));
-    assert_eq!(verdict(daemon.address(), &Connect::new(5, "c")), UNAVAILABLE);
+    assert_eq!(connack_code(daemon.address(), &Connect::new(5, "c")), UNAVAILABLE);
 }
 
 #[test]

@@ -38,7 +38,8 @@ struct Held {
 
 impl Held {
     fn start(config: &str) -> Self {
-        let ((enter, entered), (release, released)) = (unbounded(), unbounded());
+        let (enter, entered) = unbounded();
+        let (release, released) = unbounded();
         let hold = link(move |login| {
             if login.username == Some("slow") {
                 let _ = enter.send(());
@@ -63,7 +64,7 @@ impl Held {
     }
 }
 
-const PATIENT: &str = "auth.timeout = '5m'\n";
+const LONG_TIMEOUT: &str = "auth.timeout = '5m'\n";
 
 #[track_caller]
 fn connack(client: &mut Client) -> u8 {
@@ -83,7 +84,7 @@ fn mode_any_stops_at_the_first_allow_or_denial() {
         ("-n", BANNED),
         ("--", BAD_LOGIN),
     ] {
-        assert_eq!(verdict(broker.address, &script(letters)), code, "{letters}");
+        assert_eq!(connack_code(broker.address, &script(letters)), code, "{letters}");
     }
 }
 
@@ -93,15 +94,15 @@ fn mode_all_needs_every_link_to_allow_the_same_user() {
     for (letters, code) in
         [("yy", 0), ("y-", BAD_LOGIN), ("-y", BAD_LOGIN), ("yn", BANNED), ("yb", NOT_AUTHORIZED)]
     {
-        assert_eq!(verdict(broker.address, &script(letters)), code, "{letters}");
+        assert_eq!(connack_code(broker.address, &script(letters)), code, "{letters}");
     }
 }
 
 #[test]
 fn a_panicking_link_refuses_its_client_and_spares_its_worker() {
     let broker = scripted("hooks.workers = 1");
-    assert_eq!(verdict(broker.address, &script("!y")), HOOK_FAILED);
-    assert_eq!(verdict(broker.address, &script("y-")), 0);
+    assert_eq!(connack_code(broker.address, &script("!y")), HOOK_FAILED);
+    assert_eq!(connack_code(broker.address, &script("y-")), 0);
 }
 
 #[test]
@@ -110,7 +111,7 @@ fn older_versions_are_refused_with_their_own_codes() {
     for version in [3, 4] {
         for (letters, code) in [("--", 4), ("n-", 5), ("!-", 3)] {
             let connect = Connect { version, ..script(letters) };
-            assert_eq!(verdict(broker.address, &connect), code, "{letters}");
+            assert_eq!(connack_code(broker.address, &connect), code, "{letters}");
         }
     }
 }
@@ -124,7 +125,7 @@ fn a_refused_connect_evicts_nobody_and_fires_no_will() {
 
     for letters in ["--", "n-", "!-", "b-", "x-"] {
         let rival = script(letters).will(Publish::new("status", "refused", 1));
-        assert_ne!(verdict(broker.address, &rival), 0, "{letters}");
+        assert_ne!(connack_code(broker.address, &rival), 0, "{letters}");
     }
 
     device.publish(Publish::new("status", "still here", 1));
@@ -148,7 +149,7 @@ fn packets_behind_a_refused_connect_are_not_handled() {
 
 #[test]
 fn a_slow_login_parks_only_its_own_connection() {
-    let held = Held::start(PATIENT);
+    let held = Held::start(LONG_TIMEOUT);
     let mut slow = held.park(Connect::new(5, "slow"));
     slow.send(Publish::new("t", "sent while parked", 0).encode(5));
 
@@ -171,15 +172,18 @@ fn a_login_that_outlasts_the_timeout_is_refused() {
 
 #[test]
 fn a_full_pool_refuses_as_busy_and_recovers() {
-    let held = Held::start(&format!("{PATIENT}hooks = {{ workers = 1, queue = 1 }}"));
+    let held = Held::start(&format!("{LONG_TIMEOUT}hooks = {{ workers = 1, queue = 1 }}"));
     let mut slow = held.park(Connect::new(5, "slow"));
     let (answer, answers) = unbounded();
 
     std::thread::scope(|scope| {
         // Each of the three shards may see the queue empty at the same moment.
         for n in 0..4 {
-            let (answer, address) = (&answer, held.broker.address);
-            scope.spawn(move || answer.send(verdict(address, &Connect::new(5, &format!("c{n}")))));
+            let answer = &answer;
+            let address = held.broker.address;
+            scope.spawn(move || {
+                answer.send(connack_code(address, &Connect::new(5, &format!("c{n}"))))
+            });
         }
         assert_eq!(answers.recv_timeout(TIMEOUT), Ok(BUSY));
         held.release.send(()).unwrap();
@@ -191,7 +195,7 @@ fn a_full_pool_refuses_as_busy_and_recovers() {
 
 #[test]
 fn an_earlier_slow_login_loses_to_a_later_one() {
-    let held = Held::start(PATIENT);
+    let held = Held::start(LONG_TIMEOUT);
     let mut earlier = held.park(Connect::new(5, "device"));
     let mut later = held.broker.connect(&Connect::new(5, "device"));
 
@@ -202,7 +206,7 @@ fn an_earlier_slow_login_loses_to_a_later_one() {
 
 #[test]
 fn an_earlier_slow_login_loses_even_when_the_later_one_has_left() {
-    let held = Held::start(PATIENT);
+    let held = Held::start(LONG_TIMEOUT);
     let mut earlier = held.park(Connect::new(5, "device"));
     held.broker.connect(&Connect::new(5, "device")).disconnect();
 
@@ -252,5 +256,5 @@ fn a_grant_and_every_authorizer_have_to_agree_and_a_panic_is_a_no() {
         assert_eq!(client.subscribe(topic, 0), NOT_AUTHORIZED, "{topic}");
     }
     assert!(may_publish(&mut client, "d"));
-    assert_eq!(verdict(broker.address, &Connect::new(5, "panic")), HOOK_FAILED);
+    assert_eq!(connack_code(broker.address, &Connect::new(5, "panic")), HOOK_FAILED);
 }

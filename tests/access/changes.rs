@@ -115,7 +115,9 @@ fn what_an_absent_session_may_not_read_takes_no_room_in_its_queue() {
             }
             let mut root = daemon.connect(&user("root", "root"));
             say(&mut root, "open/a", "live");
-            (0..5).for_each(|_| _ = say(&mut root, "closed", "noise"));
+            for _ in 0..5 {
+                say(&mut root, "closed", "noise");
+            }
             say(&mut root, "open/a", "fence");
             assert_eq!(daemon.connect(&reader).receive().text(), "live", "{auth} {restarts}");
         }
@@ -136,7 +138,9 @@ fn presence_events_take_no_room_in_the_queue_of_a_session_that_may_not_read_them
     daemon.stop();
     daemon.launch(&config);
     say(&mut far(&daemon, Connect::new(5, "shop")), "t", "live");
-    (0..5).for_each(|_| far(&daemon, Connect::new(5, "device")).disconnect());
+    for _ in 0..5 {
+        far(&daemon, Connect::new(5, "device")).disconnect();
+    }
     say(&mut far(&daemon, Connect::new(5, "shop")), "t", "fence");
     assert_eq!(far(&daemon, Connect::new(5, "reader").persistent()).receive().text(), "live");
 }

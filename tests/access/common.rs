@@ -14,14 +14,14 @@ pub fn password_of(user: &str) -> String {
     format!("{user}-opens-sesame")
 }
 
-/// An MQTT 5 CONNECT with the user's right password.
+/// Returns an MQTT 5 CONNECT with the user's right password.
 pub fn user(name: &str, client_id: &str) -> Connect {
     Connect::new(5, client_id).login(name, &password_of(name))
 }
 
-/// CONNACK's code.
+/// Connects, and returns CONNACK's code.
 #[track_caller]
-pub fn verdict(address: SocketAddr, connect: &Connect) -> u8 {
+pub fn connack_code(address: SocketAddr, connect: &Connect) -> u8 {
     Client::try_connect(address, connect).err().unwrap_or(0)
 }
 
@@ -32,7 +32,7 @@ pub fn add_credential(daemon: &Daemon, name: &str, flags: &str) {
     run(daemon, &format!("credentials add {name} {login} {flags}"));
 }
 
-/// A folder with a password file for ann, bob and root.
+/// Prepares a folder with a password file for ann, bob and root.
 pub fn with_users() -> Daemon {
     let daemon = Daemon::prepare();
     let lines = ["ann", "bob", "root"].map(|name| format!("{name}:{}\n", password_of(name)));
@@ -41,7 +41,7 @@ pub fn with_users() -> Daemon {
     daemon
 }
 
-/// What it logged when it would not start.
+/// Expects the broker not to start, and returns its log.
 #[track_caller]
 pub fn refusal_to_start(daemon: &mut Daemon, config: &str) -> String {
     assert!(daemon.try_launch(batonmq(), config).is_err(), "it started with:\n{config}");
@@ -58,7 +58,7 @@ pub fn may_publish(client: &mut Client, topic: &str) -> bool {
     }
 }
 
-/// A client that a PROXY header places on another machine.
+/// Connects a client that a PROXY header places on another machine.
 #[track_caller]
 pub fn remote(address: SocketAddr, source: &str, connect: &Connect) -> Result<Client, u8> {
     let mut client = Client::open(address, connect.version);
@@ -66,14 +66,14 @@ pub fn remote(address: SocketAddr, source: &str, connect: &Connect) -> Result<Cl
     client.handshake(connect)
 }
 
-/// A link made of a closure.
-pub struct Link<F>(F);
+/// An authenticator that calls a closure.
+pub struct ClosureAuthenticator<F>(F);
 
-pub fn link<F: Fn(&Login) -> Verdict>(decide: F) -> Link<F> {
-    Link(decide)
+pub fn link<F: Fn(&Login) -> Verdict>(decide: F) -> ClosureAuthenticator<F> {
+    ClosureAuthenticator(decide)
 }
 
-impl<F: Fn(&Login) -> Verdict + Send + Sync + 'static> Authenticator for Link<F> {
+impl<F: Fn(&Login) -> Verdict + Send + Sync + 'static> Authenticator for ClosureAuthenticator<F> {
     fn authenticate(&self, login: &Login<'_>) -> Verdict {
         self.0(login)
     }

@@ -8,26 +8,26 @@ fn a_stored_credential_closes_a_broker_that_has_no_configuration() {
     add_credential(&daemon, "pump", "--client-id pump-7");
     daemon.launch("");
 
-    assert_eq!(verdict(daemon.address(), &user("pump", "pump-7")), 0);
-    assert_eq!(verdict(daemon.address(), &user("pump", "pump-8")), BAD_LOGIN);
-    assert_eq!(verdict(daemon.address(), &Connect::new(5, "pump-7")), NOT_AUTHORIZED);
+    assert_eq!(connack_code(daemon.address(), &user("pump", "pump-7")), 0);
+    assert_eq!(connack_code(daemon.address(), &user("pump", "pump-8")), BAD_LOGIN);
+    assert_eq!(connack_code(daemon.address(), &Connect::new(5, "pump-7")), NOT_AUTHORIZED);
 }
 
 #[test]
 fn changes_need_no_reload_and_removing_the_last_opens_nothing() {
     let mut daemon = Daemon::prepare();
     daemon.launch("[[auth.link]]\ntype = 'credentials'");
-    assert_eq!(verdict(daemon.address(), &user("pump", "a")), BAD_LOGIN);
+    assert_eq!(connack_code(daemon.address(), &user("pump", "a")), BAD_LOGIN);
 
     add_credential(&daemon, "pump", "");
     let mut connected = daemon.connect(&user("pump", "a"));
     run(&daemon, "credentials remove pump");
-    assert_eq!(verdict(daemon.address(), &user("pump", "b")), BAD_LOGIN);
+    assert_eq!(connack_code(daemon.address(), &user("pump", "b")), BAD_LOGIN);
     assert_eq!(connected.await_close(), Some(NOT_AUTHORIZED));
 
     daemon.stop();
     daemon.launch("");
-    assert_eq!(verdict(daemon.address(), &Connect::new(5, "c")), NOT_AUTHORIZED);
+    assert_eq!(connack_code(daemon.address(), &Connect::new(5, "c")), NOT_AUTHORIZED);
 }
 
 #[test]
@@ -67,8 +67,8 @@ fn a_wildcard_that_an_expression_lets_through_delivers_no_more_than_it_matches()
     add_credential(&daemon, "pump", "--subscribe-regex a/[^/]+");
     add_credential(&daemon, "root", "");
     daemon.launch("");
-    let (mut pump, mut root) =
-        (daemon.connect(&user("pump", "pump")), daemon.connect(&user("root", "root")));
+    let mut pump = daemon.connect(&user("pump", "pump"));
+    let mut root = daemon.connect(&user("root", "root"));
 
     assert_eq!(pump.subscribe("a/#", 1), 1);
     root.publish(Publish::new("a/b/c", "", 1));
@@ -98,7 +98,8 @@ fn backlog(flags: &str, config: &str) -> Vec<String> {
     daemon.stop();
 
     daemon.launch(config);
-    let (mut pump, mut texts) = (daemon.connect(&user("pump", "pump").persistent()), Vec::new());
+    let mut pump = daemon.connect(&user("pump", "pump").persistent());
+    let mut texts = Vec::new();
     while texts.last().is_none_or(|text| text != "5") {
         texts.push(pump.receive().text().to_owned());
     }
@@ -133,7 +134,8 @@ fn a_credentials_limit_replaces_the_listeners() {
 }
 
 fn with_password_file_flag() -> Daemon {
-    let (mut daemon, mut command) = (with_users(), batonmq());
+    let mut daemon = with_users();
+    let mut command = batonmq();
     command.args(["--password-file", "passwords"]);
     daemon.launch_with(command, "");
     daemon
@@ -147,7 +149,10 @@ fn a_credential_is_in_force_beside_a_password_file() {
     let mut pump = daemon.connect(&user("pump", "pump"));
     assert_eq!(["plant/a", "office"].map(|topic| may_publish(&mut pump, topic)), [true, false]);
     assert!(may_publish(&mut daemon.connect(&user("ann", "ann")), "office"));
-    assert_eq!(verdict(daemon.address(), &user("pump", "x").login("pump", "wrong")), BAD_LOGIN);
+    assert_eq!(
+        connack_code(daemon.address(), &user("pump", "x").login("pump", "wrong")),
+        BAD_LOGIN
+    );
 }
 
 #[test]
@@ -168,11 +173,14 @@ fn a_credential_without_a_password_does_not_open_a_user_of_the_password_file() {
     let daemon = with_password_file_flag();
     run(&daemon, "credentials add ann --username ann --no-password --no-publish");
 
-    assert_eq!(verdict(daemon.address(), &user("ann", "ann").login("ann", "wrong")), BAD_LOGIN);
+    assert_eq!(
+        connack_code(daemon.address(), &user("ann", "ann").login("ann", "wrong")),
+        BAD_LOGIN
+    );
     assert!(!may_publish(&mut daemon.connect(&user("ann", "ann")), "t"));
 
     run(&daemon, "credentials add gone --username gone --no-password --no-publish");
-    assert_eq!(verdict(daemon.address(), &user("gone", "gone")), BAD_LOGIN);
+    assert_eq!(connack_code(daemon.address(), &user("gone", "gone")), BAD_LOGIN);
 }
 
 #[test]
@@ -214,5 +222,5 @@ fn the_command_refuses_a_credential_that_no_listener_would_ask_for() {
     daemon.signal(Signal::HUP);
     daemon.await_log("reloaded");
     add_credential(&daemon, "pump", "");
-    assert_eq!(verdict(daemon.address(), &user("pump", "pump")), 0);
+    assert_eq!(connack_code(daemon.address(), &user("pump", "pump")), 0);
 }

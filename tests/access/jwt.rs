@@ -57,9 +57,9 @@ fn bad_tokens_are_refused_and_plain_passwords_go_on_to_the_next_link() {
         token(SECRET, &json!({"sub": "ann"})),
         token(SECRET, &json!({"exp": later})),
     ] {
-        assert_eq!(verdict(daemon.address(), &bearing("c", &bad)), BAD_LOGIN, "{bad}");
+        assert_eq!(connack_code(daemon.address(), &bearing("c", &bad)), BAD_LOGIN, "{bad}");
     }
-    assert_eq!(verdict(daemon.address(), &user("ann", "c")), 0);
+    assert_eq!(connack_code(daemon.address(), &user("ann", "c")), 0);
 }
 
 #[test]

@@ -24,7 +24,9 @@ fn a_client_over_its_rate_is_slowed_and_loses_nothing() {
         let mut client = daemon.client("hasty");
         client.send(burst());
 
-        (0..40).for_each(|n| assert_eq!(free.receive().payload[0], n));
+        for n in 0..40 {
+            assert_eq!(free.receive().payload[0], n);
+        }
         assert!(started.elapsed() > Duration::from_millis(900), "{rate}");
         assert!(client.ping().is_empty());
     }
@@ -67,7 +69,9 @@ fn no_more_than_the_window_is_in_flight() {
     let (daemon, _) = limited("limits.inflight = 2");
     let mut client = daemon.client("c");
     client.subscribe("t", 1);
-    (0..4).for_each(|n| _ = client.publish(Publish::new("t", [n], 1)));
+    for n in 0..4 {
+        client.publish(Publish::new("t", [n], 1));
+    }
 
     let [first, _] = [0, 1].map(|_| client.next_publish());
     assert!(client.ping().is_empty());
@@ -83,7 +87,9 @@ fn a_queue_over_its_limit_keeps_the_newest() {
         let daemon = Daemon::start(&format!("queue.overflow = 'drop_oldest'\n{LISTENER}{limits}"));
         let mut client = daemon.client("c");
         client.subscribe("t", 1);
-        (0..6).for_each(|n| _ = client.publish(Publish::new("t", [n; 1000], 1)));
+        for n in 0..6 {
+            client.publish(Publish::new("t", [n; 1000], 1));
+        }
         assert_eq!([0, 1, 2].map(|_| client.receive().payload[0]), [0, 4, 5], "{limit}");
     }
 }
@@ -106,8 +112,9 @@ fn connections_over_the_rate_wait_their_turn() {
 #[test]
 fn a_full_address_can_still_replace_its_own_connections() {
     let (daemon, _) = limited("connections_per_address = 2");
-    let (mut old, other) = (daemon.client("a"), daemon.client("b"));
-    let third = || verdict(daemon.address(), &Connect::new(5, "c"));
+    let mut old = daemon.client("a");
+    let other = daemon.client("b");
+    let third = || connack_code(daemon.address(), &Connect::new(5, "c"));
     assert_eq!(third(), QUOTA_EXCEEDED);
 
     let _new = daemon.client("a");
@@ -115,11 +122,11 @@ fn a_full_address_can_still_replace_its_own_connections() {
     assert_eq!(third(), QUOTA_EXCEEDED);
 
     other.disconnect();
-    wait_for("the seat to be free", || (third() == 0).then_some(()));
+    wait_for("the connection slot to be free", || (third() == 0).then_some(()));
 }
 
 #[test]
-fn refused_logins_use_up_no_seats_and_addresses_count_apart() {
+fn refused_logins_take_no_connection_slots_and_addresses_count_apart() {
     let mut daemon = with_users();
     let keys = "connections_per_address = 1\nproxy_protocol = true";
     daemon.launch(&format!("{PASSWORDS}{LISTENER}{keys}"));

@@ -25,8 +25,8 @@ fn anns_sessions(policy: &str) -> [Daemon; 3] {
 fn by_default_nobody_else_resumes_or_discards_a_users_session() {
     for daemon in anns_sessions("") {
         for other in [user("bob", "device"), Connect::new(5, "device")] {
-            assert_eq!(verdict(daemon.address(), &other), NOT_AUTHORIZED);
-            assert_eq!(verdict(daemon.address(), &other.persistent()), NOT_AUTHORIZED);
+            assert_eq!(connack_code(daemon.address(), &other), NOT_AUTHORIZED);
+            assert_eq!(connack_code(daemon.address(), &other.persistent()), NOT_AUTHORIZED);
         }
         let mut ann = daemon.connect(&user("ann", "device").persistent());
         assert_eq!(ann.receive().text(), "for ann");
@@ -51,7 +51,7 @@ fn hand_over_gives_another_user_the_session_for_good() {
         daemon.kill();
 
         daemon.launch(PASSWORDS);
-        assert_eq!(verdict(daemon.address(), &user("ann", "device")), NOT_AUTHORIZED);
+        assert_eq!(connack_code(daemon.address(), &user("ann", "device")), NOT_AUTHORIZED);
         assert!(daemon.connect(&user("bob", "device").persistent()).session_present);
     }
 }
@@ -61,9 +61,9 @@ fn a_client_id_is_free_once_its_session_has_ended() {
     let mut daemon = with_users();
     daemon.launch(PASSWORDS);
     let ann = daemon.connect(&user("ann", "device"));
-    assert_eq!(verdict(daemon.address(), &user("bob", "device")), NOT_AUTHORIZED);
+    assert_eq!(connack_code(daemon.address(), &user("bob", "device")), NOT_AUTHORIZED);
     ann.disconnect();
-    assert_eq!(verdict(daemon.address(), &user("bob", "device")), 0);
+    assert_eq!(connack_code(daemon.address(), &user("bob", "device")), 0);
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn a_name_that_nothing_checked_neither_owns_nor_claims_a_session() {
 
     let _ann = daemon.connect(&user("ann", "device"));
     assert_eq!(unchecked.await_close(), Some(TAKEN_OVER));
-    assert_eq!(verdict(daemon.addresses[1], &user("ann", "device")), NOT_AUTHORIZED);
+    assert_eq!(connack_code(daemon.addresses[1], &user("ann", "device")), NOT_AUTHORIZED);
 }
 
 #[test]
@@ -84,8 +84,8 @@ fn a_listener_can_refuse_the_newcomer_instead_of_taking_over() {
     let connect = Connect::new(5, "device").persistent();
     let mut first = daemon.connect(&connect);
 
-    assert_eq!(verdict(daemon.address(), &connect), BAD_ID);
-    assert_eq!(verdict(daemon.address(), &Connect::new(4, "device")), 2);
+    assert_eq!(connack_code(daemon.address(), &connect), BAD_ID);
+    assert_eq!(connack_code(daemon.address(), &Connect::new(4, "device")), 2);
     assert!(first.ping().is_empty());
 
     first.disconnect();
@@ -127,11 +127,13 @@ fn a_user_who_is_gone_from_the_password_file_does_not_lock_a_client_id() {
 #[test]
 fn a_credential_that_is_removed_or_tied_to_another_id_does_not_lock_a_client_id() {
     let mut daemon = Daemon::prepare();
-    ["ann", "bob", "eve"].iter().for_each(|name| add_credential(&daemon, name, ""));
+    for name in ["ann", "bob", "eve"] {
+        add_credential(&daemon, name, "");
+    }
     daemon.launch("");
     for (name, change) in [("ann", "remove ann"), ("eve", "set eve --client-id elsewhere")] {
         leave_session(&daemon, user(name, name));
-        assert_eq!(verdict(daemon.address(), &user("bob", name)), NOT_AUTHORIZED);
+        assert_eq!(connack_code(daemon.address(), &user("bob", name)), NOT_AUTHORIZED);
         run(&daemon, &format!("credentials {change}"));
         assert_starts_empty(&daemon, user("bob", name));
     }
@@ -143,7 +145,7 @@ fn a_user_always_gets_the_client_id_that_is_its_name() {
     daemon.launch(PASSWORDS);
     leave_session(&daemon, user("bob", "ann"));
     assert_starts_empty(&daemon, user("ann", "ann"));
-    assert_eq!(verdict(daemon.address(), &user("bob", "ann")), NOT_AUTHORIZED);
+    assert_eq!(connack_code(daemon.address(), &user("bob", "ann")), NOT_AUTHORIZED);
 }
 
 #[test]
@@ -153,7 +155,7 @@ fn a_user_of_another_listener_still_has_its_session() {
     let own = "auth.link = [{ type = 'password_file', path = 'passwords' }]";
     daemon.launch(&format!("{LISTENER}{LISTENER}{own}"));
     leave_session(&daemon, user("pump", "device"));
-    assert_eq!(verdict(daemon.addresses[1], &user("bob", "device")), NOT_AUTHORIZED);
+    assert_eq!(connack_code(daemon.addresses[1], &user("bob", "device")), NOT_AUTHORIZED);
 }
 
 #[test]
@@ -182,7 +184,7 @@ fn a_credential_for_a_client_id_always_gets_it_and_inherits_nothing() {
 
         assert_starts_empty(&daemon, user("pump", "pump-7"));
         assert_eq!(reader.await_close(), Some(TAKEN_OVER));
-        assert_eq!(verdict(daemon.address(), &user("reader", "pump-7")), NOT_AUTHORIZED);
+        assert_eq!(connack_code(daemon.address(), &user("reader", "pump-7")), NOT_AUTHORIZED);
     }
 }
 
@@ -192,16 +194,18 @@ fn a_bound_login_does_not_take_over_from_itself_where_takeovers_are_refused() {
     add_credential(&daemon, "pump", "--client-id pump-7");
     daemon.launch(&format!("{LISTENER}refuse_takeover = true"));
     let _first = daemon.connect(&user("pump", "pump-7"));
-    assert_eq!(verdict(daemon.address(), &user("pump", "pump-7")), BAD_ID);
+    assert_eq!(connack_code(daemon.address(), &user("pump", "pump-7")), BAD_ID);
 }
 
 #[test]
 fn in_mode_all_a_user_is_gone_once_one_link_lacks_it() {
     let mut daemon = with_users();
-    ["ann", "bob"].iter().for_each(|name| add_credential(&daemon, name, ""));
+    for name in ["ann", "bob"] {
+        add_credential(&daemon, name, "");
+    }
     daemon.launch(&format!("auth.mode = 'all'\n{PASSWORDS}[[auth.link]]\ntype = 'credentials'"));
     leave_session(&daemon, user("ann", "device"));
-    assert_eq!(verdict(daemon.address(), &user("bob", "device")), NOT_AUTHORIZED);
+    assert_eq!(connack_code(daemon.address(), &user("bob", "device")), NOT_AUTHORIZED);
     run(&daemon, "credentials remove ann");
     assert_starts_empty(&daemon, user("bob", "device"));
 }

@@ -5,14 +5,15 @@ use std::io::{Read, Write};
 
 #[track_caller]
 fn assert_checks(daemon: &Daemon, name: &str) {
-    assert_eq!(verdict(daemon.address(), &user(name, name)), 0, "{name}");
+    assert_eq!(connack_code(daemon.address(), &user(name, name)), 0, "{name}");
     let wrong = Connect::new(5, name).login(name, "wrong");
-    assert_eq!(verdict(daemon.address(), &wrong), BAD_LOGIN, "{name}");
+    assert_eq!(connack_code(daemon.address(), &wrong), BAD_LOGIN, "{name}");
 }
 
 #[test]
 fn a_file_from_mosquitto_passwd_is_read() {
-    let (mut daemon, hashes) = (Daemon::prepare(), ["sha512", "sha512-pbkdf2"]);
+    let mut daemon = Daemon::prepare();
+    let hashes = ["sha512", "sha512-pbkdf2"];
     fs::write(daemon.path("passwords"), "").unwrap();
     for hash in hashes {
         let mut passwd = tools::program("mosquitto_passwd");
@@ -20,20 +21,25 @@ fn a_file_from_mosquitto_passwd_is_read() {
         assert!(passwd.args([hash, &password_of(hash)]).output().unwrap().status.success());
     }
     daemon.launch(PASSWORDS);
-    hashes.iter().for_each(|name| assert_checks(&daemon, name));
+    for name in hashes.iter() {
+        assert_checks(&daemon, name);
+    }
 }
 
 #[test]
 fn every_hash_that_passwd_writes_is_read() {
-    let (mut daemon, hashes) = (with_users(), ["sha512-pbkdf2", "argon2id", "sha512", "sha256"]);
+    let mut daemon = with_users();
+    let hashes = ["sha512-pbkdf2", "argon2id", "sha512", "sha256"];
     for hash in hashes {
         run(&daemon, &format!("passwd -H {hash} -b passwords {hash} {}", password_of(hash)));
     }
     run(&daemon, "passwd -D passwords bob");
     daemon.launch(PASSWORDS);
 
-    hashes.iter().for_each(|name| assert_checks(&daemon, name));
-    assert_eq!(verdict(daemon.address(), &user("bob", "bob")), BAD_LOGIN);
+    for name in hashes.iter() {
+        assert_checks(&daemon, name);
+    }
+    assert_eq!(connack_code(daemon.address(), &user("bob", "bob")), BAD_LOGIN);
 }
 
 #[test]
@@ -44,7 +50,8 @@ fn an_unknown_user_and_a_wrong_password_get_the_same_bytes() {
 
     for version in [3, 4, 5] {
         let [unknown, in_file, stored] = ["eve", "ann", "pump"].map(|name| {
-            let (mut stream, mut answer) = (Client::dial(daemon.address()), Vec::new());
+            let mut stream = Client::dial(daemon.address());
+            let mut answer = Vec::new();
             stream.write_all(&Connect::new(version, "c").login(name, "wrong").encode()).unwrap();
             stream.read_to_end(&mut answer).unwrap();
             answer
@@ -60,6 +67,6 @@ fn another_users_password_opens_nothing() {
     daemon.launch(PASSWORDS);
     for owner in ["ann", "bob", "root"] {
         let connect = Connect::new(5, "c").login("eve", &password_of(owner));
-        assert_eq!(verdict(daemon.address(), &connect), BAD_LOGIN);
+        assert_eq!(connack_code(daemon.address(), &connect), BAD_LOGIN);
     }
 }

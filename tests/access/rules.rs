@@ -62,7 +62,7 @@ fn a_forbidden_publish_does_not_clear_a_retained_message() {
 }
 
 #[test]
-fn a_topic_alias_is_no_way_round() {
+fn a_topic_alias_does_not_bypass_the_rules() {
     let daemon = start(RULES, "mosquitto");
     let mut ann = daemon.connect(&user("ann", "ann"));
     let topics = ["open/news", "", "closed", ""];
@@ -128,7 +128,7 @@ fn a_forbidden_will_refuses_the_connect_and_evicts_nobody() {
     let leaving = |topic| user("ann", "ann").will(Publish::new(topic, "", 0));
     let mut ann = daemon.connect(&leaving("open/status"));
     for topic in ["closed", "open/keys", "$SYS/x"] {
-        assert_eq!(verdict(daemon.address(), &leaving(topic)), NOT_AUTHORIZED, "{topic}");
+        assert_eq!(connack_code(daemon.address(), &leaving(topic)), NOT_AUTHORIZED, "{topic}");
     }
     assert!(ann.ping().is_empty());
 }
@@ -162,7 +162,8 @@ fn the_dialects_differ_on_leading_lines_and_on_subscribe() {
         [("mosquitto", false, 0), ("moquette", true, NOT_AUTHORIZED)]
     {
         let daemon = start("topic readwrite public\n", dialect);
-        let (mut ann, mut nobody) = (daemon.connect(&user("ann", "ann")), daemon.client("nobody"));
+        let mut ann = daemon.connect(&user("ann", "ann"));
+        let mut nobody = daemon.client("nobody");
         assert!(may_publish(&mut nobody, "public"));
         assert_eq!(may_publish(&mut ann, "public"), for_users);
         assert_eq!(["private", "$share/g/private"].map(|f| ann.subscribe(f, 0)), [suback; 2]);

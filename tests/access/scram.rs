@@ -46,7 +46,8 @@ fn challenge(client: &mut Client) -> String {
 /// The client's final message, and the one that the broker has to answer with.
 fn prove(name: &str, password: &str, challenge: &str) -> (String, String) {
     let fields: Vec<_> = challenge.split(',').map(|field| &field[2..]).collect();
-    let (salt, rounds) = (BASE64.decode(fields[1]).unwrap(), fields[2].parse().unwrap());
+    let salt = BASE64.decode(fields[1]).unwrap();
+    let rounds = fields[2].parse().unwrap();
     let mut salted = [0; 32];
     pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, rounds, &salt, password.as_bytes(), &mut salted);
     let mac = |key: &[u8], text: &str| {
@@ -140,7 +141,7 @@ fn a_bad_opening_is_refused() {
     assert_eq!(outcome(&mut begin(&Daemon::start(""), METHOD, &first("ann"))).0, 0x8c);
 
     let as_bob = Connect { properties: carrying(METHOD, &first("ann")), ..user("bob", "c") };
-    assert_eq!(verdict(daemon.address(), &as_bob), BAD_LOGIN);
+    assert_eq!(connack_code(daemon.address(), &as_bob), BAD_LOGIN);
 }
 
 #[test]

@@ -10,7 +10,9 @@ use std::fs;
 
 #[test]
 fn the_most_verbose_log_holds_no_secret() {
-    let (mut daemon, mut command, service) = (with_users(), batonmq(), Service::start());
+    let mut daemon = with_users();
+    let mut command = batonmq();
+    let service = Service::start();
     add_credential(&daemon, "pump", "");
     command.env("RUST_LOG", "trace");
     let config = format!(
@@ -25,10 +27,10 @@ fn the_most_verbose_log_holds_no_secret() {
 
     scram::log_in(&daemon, "pump").disconnect();
     for name in ["ann", "pump", "eve"] {
-        verdict(daemon.address(), &user(name, name));
+        connack_code(daemon.address(), &user(name, name));
     }
     for password in [&tokens[0], &tokens[1], "wrong-sesame", r#"{"result": "sesame"}"#] {
-        verdict(daemon.address(), &Connect::new(5, "c").login("ann", password));
+        connack_code(daemon.address(), &Connect::new(5, "c").login("ann", password));
     }
     daemon.stop();
 

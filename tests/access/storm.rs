@@ -41,7 +41,9 @@ fn presence_keeps_its_order_in_a_storm_of_slow_refused_and_panicking_logins() {
 
     let mut last_epoch = 0;
     for _ in 0..admitted {
-        let (connected, will, ended) = (watcher.receive(), watcher.receive(), watcher.receive());
+        let connected = watcher.receive();
+        let will = watcher.receive();
+        let ended = watcher.receive();
         assert!(connected.topic.ends_with("/connected"), "{connected:?}");
         assert!(["quick", "slow"].contains(&will.text()), "{will:?}");
         assert!(ended.topic.ends_with("/disconnected"), "{ended:?}");

@@ -23,7 +23,7 @@ fn each_kind_of_ban_evicts_refuses_outlasts_a_crash_and_can_be_lifted() {
         assert_eq!(connect(&daemon, who).err(), Some(BANNED));
     }
     bystander.ping();
-    assert_eq!(verdict(&daemon, &Connect::new(4, "pump")), 5);
+    assert_eq!(connack_code(&daemon, &Connect::new(4, "pump")), 5);
     assert_eq!(api.get("/clients/pump")["ban"]["reason"], "why");
     assert_eq!(api.await_entries("pump", "disconnected", 1)[0]["reason"], "banned");
     daemon.kill();
@@ -48,7 +48,7 @@ fn a_ban_on_a_user_holds_for_the_name_that_a_login_gives() {
         json!({"name": "eve", "client_id": "pump", "password": null}),
     );
     api.expect(201, "POST /bans", json!({"kind": "user", "value": "eve"}));
-    assert_eq!(verdict(&daemon, &Connect::new(5, "pump")), BANNED);
+    assert_eq!(connack_code(&daemon, &Connect::new(5, "pump")), BANNED);
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn an_ipv4_network_may_be_written_as_mapped_to_ipv6() {
     let (daemon, api) = start("");
     let ban = json!({"kind": "address", "value": "::ffff:127.0.0.1/120"});
     assert_eq!(api.expect(201, "POST /bans", ban)["value"], "127.0.0.0/24");
-    assert_eq!(verdict(&daemon, &Connect::new(5, "pump")), BANNED);
+    assert_eq!(connack_code(&daemon, &Connect::new(5, "pump")), BANNED);
 }
 
 #[test]
@@ -85,7 +85,7 @@ fn a_reload_reads_the_file_of_bans_and_a_bad_one_changes_nothing() {
 
     daemon.install("batonmq-data/bans.json", "{\n\"version\": 1,\n]");
     assert_says(&api.expect(422, "POST /reload", "")["error"]["message"], &["bans.json", "line 3"]);
-    assert_eq!(verdict(&daemon, &Connect::new(5, "pump")), BANNED);
+    assert_eq!(connack_code(&daemon, &Connect::new(5, "pump")), BANNED);
     daemon.kill();
     assert!(daemon.try_launch(batonmq(), "").is_err());
 }
@@ -121,6 +121,6 @@ fn of_two_bans_in_the_file_that_name_the_same_the_longer_counts() {
     daemon.install("batonmq-data/bans.json", &json!({"version": 1, "bans": bans}).to_string());
     api.reload();
     for user in ["a", "b"] {
-        assert_eq!(verdict(&daemon, &Connect::new(5, "c").login(user, "")), BANNED);
+        assert_eq!(connack_code(&daemon, &Connect::new(5, "c").login(user, "")), BANNED);
     }
 }

@@ -35,7 +35,9 @@ fn a_client_is_shown_with_its_terms_subscriptions_and_queue() {
     let mut pump = connect_from(&daemon, 9, &connect).unwrap();
     pump.subscribe("orders/+", 1);
     let _bystander = daemon.client("bystander");
-    (0..3).for_each(|_| assert_eq!(pump.publish(Publish::new("orders/1", "go", 1)), 0));
+    for _ in 0..3 {
+        assert_eq!(pump.publish(Publish::new("orders/1", "go", 1)), 0);
+    }
 
     let shown = api.get("/clients/pump");
     let port = pump.stream.local_addr().unwrap().port();
@@ -86,7 +88,9 @@ fn a_deleted_session_stays_deleted_after_a_crash() {
     let (mut daemon, api) = start("");
     let connect = |id| Connect::new(5, id).persistent();
     let [mut here, away, kept] = ["here", "away", "kept"].map(|id| daemon.connect(&connect(id)));
-    [away, kept].into_iter().for_each(Client::disconnect);
+    for client in [away, kept] {
+        client.disconnect();
+    }
     api.expect(204, "DELETE /sessions/here", "");
     assert_eq!(here.await_close(), Some(KICKED));
     assert_eq!(api.await_entries("here", "session_ended", 1)[0]["reason"], "deleted");

@@ -36,9 +36,9 @@ pub fn connect_from(daemon: &Daemon, host: u8, connect: &Connect) -> Result<Clie
     Client::over(TcpStream::from(socket), connect.version).handshake(connect)
 }
 
-/// CONNACK's code.
+/// Connects, and returns CONNACK's code.
 #[track_caller]
-pub fn verdict(daemon: &Daemon, connect: &Connect) -> u8 {
+pub fn connack_code(daemon: &Daemon, connect: &Connect) -> u8 {
     Client::try_connect(daemon.address(), connect).err().unwrap_or(0)
 }
 
@@ -47,7 +47,7 @@ pub fn may_publish(client: &mut Client, topic: &str) -> bool {
     client.publish(Publish::new(topic, "", 1)) != NOT_AUTHORIZED
 }
 
-/// One text field of each.
+/// Returns one text field of each item.
 #[track_caller]
 pub fn texts<'a>(items: impl IntoIterator<Item = &'a Value>, field: &str) -> Vec<&'a str> {
     items.into_iter().map(|item| item[field].as_str().unwrap()).collect()
@@ -59,7 +59,7 @@ pub fn assert_says(text: &Value, words: &[&str]) {
     assert!(words.iter().all(|word| text.contains(word)), "{text:?} lacks one of {words:?}");
 }
 
-/// It may have more fields.
+/// Asserts that `object` has these fields. It may have more.
 #[track_caller]
 pub fn assert_has(object: &Value, fields: Value) {
     for (name, value) in fields.as_object().unwrap() {

@@ -28,7 +28,7 @@ fn credentials_are_added_listed_and_checked_and_no_secret_is_shown() {
     assert_eq!(api.get("/credentials/a%2Fnn"), all[0]);
     let shown = json!(all).to_string() + &daemon.log();
     assert!(!shown.contains("first-secret") && !shown.contains("SCRAM"));
-    assert_eq!(verdict(&daemon, &Connect::new(5, "c").login("bob", "first-secret")), 0);
+    assert_eq!(connack_code(&daemon, &Connect::new(5, "c").login("bob", "first-secret")), 0);
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn connected_clients_meet_a_change_before_it_is_answered() {
     api.expect(204, "DELETE /credentials/cat", "");
     assert_eq!([bob.await_close(), cat.await_close()], [Some(NOT_AUTHORIZED); 2]);
     assert_eq!(api.await_entries("cat", "disconnected", 1)[0]["reason"], "revoked");
-    assert_eq!(verdict(&daemon, &Connect::new(5, "bob").login("bob", "second-secret")), 0);
+    assert_eq!(connack_code(&daemon, &Connect::new(5, "bob").login("bob", "second-secret")), 0);
     ann.ping();
 }
 
@@ -66,9 +66,9 @@ fn the_first_credential_closes_each_listener_that_was_open() {
     let mut anonymous = daemon.client("anonymous");
     let mut bob = Client::connect(daemon.addresses[1], &Connect::new(5, "bob").login("bob", "own"));
     api.expect(201, "POST /credentials", credential("ann"));
-    assert_eq!(verdict(&daemon, &Connect::new(5, "another")), NOT_AUTHORIZED);
+    assert_eq!(connack_code(&daemon, &Connect::new(5, "another")), NOT_AUTHORIZED);
     assert_eq!(anonymous.await_close(), Some(NOT_AUTHORIZED));
-    assert_eq!(verdict(&daemon, &Connect::new(5, "ann").login("ann", "first-secret")), 0);
+    assert_eq!(connack_code(&daemon, &Connect::new(5, "ann").login("ann", "first-secret")), 0);
     bob.ping();
 }
 

@@ -15,8 +15,8 @@ fn a_drain_turns_clients_away_and_closes_no_more_than_its_rate_until_it_is_calle
     let (health, why) = api.get_public("/healthz");
     assert!(health == 503 && why.contains("drained"), "{why}");
     assert_eq!(api.list("/nodes")[0]["state"], "draining");
-    assert_eq!(verdict(&daemon, &Connect::new(5, "new")), USE_ANOTHER_SERVER);
-    assert_eq!(verdict(&daemon, &Connect::new(4, "new")), 3);
+    assert_eq!(connack_code(&daemon, &Connect::new(5, "new")), USE_ANOTHER_SERVER);
+    assert_eq!(connack_code(&daemon, &Connect::new(4, "new")), 3);
     wait_for("the first to be closed", || {
         let closed = api.get("/drain")["closed"].as_f64().unwrap();
         assert!(closed <= 4.0 * began.elapsed().as_secs_f64(), "{closed} are closed");

@@ -15,7 +15,8 @@ impl Table {
             if is_last(&name, &event) {
                 return;
             }
-            let (id, epoch) = (event["clientid"].as_str().unwrap(), event["epoch"].as_u64());
+            let id = event["clientid"].as_str().unwrap();
+            let epoch = event["epoch"].as_u64();
             match &*name {
                 "disconnected" => assert_eq!(self.0.remove(id), epoch, "a gap before {event}"),
                 _ => assert_eq!(self.0.insert(id.into(), epoch.unwrap()), None, "{name} {event}"),
@@ -48,7 +49,8 @@ fn snapshot_and_events_join_without_gap_or_repeat_in_a_storm_of_takeovers() {
             scope.spawn(|| storm(part));
         }
         let watchers = [(); 12].map(|()| {
-            let (mut table, mut events) = (Table::default(), api.stream("/events?snapshot=true"));
+            let mut table = Table::default();
+            let mut events = api.stream("/events?snapshot=true");
             table.follow(&mut events, |name, _| name == "synced");
             (table, events)
         });
@@ -62,9 +64,13 @@ fn snapshot_and_events_join_without_gap_or_repeat_in_a_storm_of_takeovers() {
     let truth: BTreeMap<String, u64> = api.list("/presence").iter().map(entry).collect();
     assert_eq!(truth.len(), 60);
     // Each id's last event, whichever shard it is on.
-    clients.iter().for_each(|(n, _)| drop(api.expect(204, &format!("DELETE /clients/c{n}"), "")));
+    for (n, _) in clients.iter() {
+        api.expect(204, &format!("DELETE /clients/c{n}"), "");
+    }
     for (table, events) in &mut watchers {
-        (0..60).for_each(|_| table.follow(events, |_, event| event["reason"] == "kicked"));
+        for _ in 0..60 {
+            table.follow(events, |_, event| event["reason"] == "kicked");
+        }
         assert_eq!(table.0, truth);
     }
 }
@@ -74,7 +80,9 @@ fn a_reader_that_falls_behind_gets_all_up_to_overflow_and_holds_up_no_client() {
     let (daemon, api) = start("storage = 'memory'");
     let events = api.stream("/events");
     let connect = Connect::new(5, "pump").login(&"u".repeat(65_000), "");
-    (0..300).for_each(|_| daemon.connect(&connect).disconnect());
+    for _ in 0..300 {
+        daemon.connect(&connect).disconnect();
+    }
     let names: Vec<_> = events.map(|(name, _)| name).collect();
     let (last, before) = names.split_last().unwrap();
     assert_eq!(last, "overflow");

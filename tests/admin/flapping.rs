@@ -60,11 +60,15 @@ fn keep_incumbent_refuses_the_rival_and_never_a_lone_device() {
 #[test]
 fn ban_refuses_the_id_until_it_is_forgotten() {
     let (daemon, api) = start("flapping.policy = 'ban'");
-    (0..5).for_each(|_| daemon.client("pump").disconnect());
-    assert_eq!(verdict(&daemon, &Connect::new(5, "pump")), BANNED);
+    for _ in 0..5 {
+        daemon.client("pump").disconnect();
+    }
+    assert_eq!(connack_code(&daemon, &Connect::new(5, "pump")), BANNED);
     api.expect(204, "DELETE /flapping/pump", "");
     api.expect(404, "DELETE /flapping/pump", "");
-    (0..4).for_each(|_| daemon.client("pump").disconnect());
+    for _ in 0..4 {
+        daemon.client("pump").disconnect();
+    }
 }
 
 #[test]
@@ -83,11 +87,12 @@ fn a_storm_is_summed_up_in_the_log() {
     let started = std::time::Instant::now();
     take_turns(&daemon, "twins", [2, 3].repeat(200));
     for n in 0..600 {
-        assert_eq!(verdict(&daemon, &Connect::new(5, &format!("$bridge/{n}"))), 0x85);
+        assert_eq!(connack_code(&daemon, &Connect::new(5, &format!("$bridge/{n}"))), 0x85);
     }
     assert!(daemon.await_log("left out lines").contains("client_id_not_valid"));
     assert!(daemon.await_log("the worst is").contains("Two devices share this id"));
     daemon.stop();
-    let (lines, intervals) = (daemon.log().lines().count(), started.elapsed().as_secs() / 2 + 1);
+    let lines = daemon.log().lines().count();
+    let intervals = started.elapsed().as_secs() / 2 + 1;
     assert!(lines as u64 <= 10 + 57 * intervals, "{lines} lines in {intervals} intervals");
 }

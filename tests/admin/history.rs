@@ -13,7 +13,8 @@ fn a_takeover_is_remembered_after_the_clean_session_has_gone() {
 
     let shown = api.get("/clients/pump");
     assert_has(&shown, json!({"connected": false, "session": false}));
-    let (history, timeline) = (shown["history"].as_array().unwrap(), &shown["timeline"]);
+    let history = shown["history"].as_array().unwrap();
+    let timeline = &shown["timeline"];
     let story = ["connected", "disconnected", "connected", "disconnected"];
     assert_eq!(texts(history, "event"), story);
     assert_eq!(texts(timeline.as_array().unwrap(), "kind"), story);
@@ -32,7 +33,8 @@ fn a_takeover_is_remembered_after_the_clean_session_has_gone() {
 fn an_end_names_the_offending_value_and_the_limit() {
     let (daemon, api) = start("limits = { packet_bytes = 777, topic_levels = 11 }");
     let large = Publish::new("t", [0; 2000], 0).encode(5);
-    let (size, deep) = (large.len().to_string(), Publish::new(&"a/".repeat(22), "", 0).encode(5));
+    let size = large.len().to_string();
+    let deep = Publish::new(&"a/".repeat(22), "", 0).encode(5);
     let cases = [
         ("large", large, "packet_too_large", [&*size, "777"]),
         ("deep", deep, "topic_name_invalid", ["23 levels", "11"]),
@@ -72,7 +74,10 @@ fn refusals_reach_the_ids_shard_and_are_counted_without_the_password() {
     let api = daemon.launch_with_admin(batonmq(), PASSWORDS);
     // The kernel spreads these over the shards.
     for _ in 0..30 {
-        assert_eq!(verdict(&daemon, &Connect::new(5, "pump").login("ann", "guess")), BAD_LOGIN);
+        assert_eq!(
+            connack_code(&daemon, &Connect::new(5, "pump").login("ann", "guess")),
+            BAD_LOGIN
+        );
     }
     let refusals = wait_for("all refusals", || {
         Some(api.await_entries("pump", "refused", 1)).filter(|all| all[0]["count"] == 30)
@@ -100,7 +105,9 @@ fn denied_topics_and_drops_are_remembered() {
     assert_has(&denials[2], json!({"action": "subscribe", "topic": "#", "count": 1}));
 
     let mut shop = daemon.client("shop");
-    (0..7).for_each(|_| assert!(may_publish(&mut shop, "open")));
+    for _ in 0..7 {
+        assert!(may_publish(&mut shop, "open"));
+    }
     wait_for("five drops", || {
         let drops = api.await_entries("pump", "dropped", 1);
         (drops[0]["reason"] == "queue_full" && drops[0]["count"] == 5).then_some(())
@@ -110,9 +117,13 @@ fn denied_topics_and_drops_are_remembered() {
 #[test]
 fn a_flood_of_denials_leaves_the_ends_of_connections() {
     let (daemon, api) = start("history.entries = 8");
-    (0..3).for_each(|_| daemon.client("pump").disconnect());
+    for _ in 0..3 {
+        daemon.client("pump").disconnect();
+    }
     let mut pump = daemon.client("pump");
-    (0..100).for_each(|n| assert!(!may_publish(&mut pump, &format!("$SYS/{n}"))));
+    for n in 0..100 {
+        assert!(!may_publish(&mut pump, &format!("$SYS/{n}")));
+    }
     assert_eq!(api.await_entries("pump", "disconnected", 1).len(), 3);
     let denials = api.await_entries("pump", "denied", 1);
     assert_eq!((denials.len(), &denials[4]["topic"]), (5, &json!("$SYS/99")));
@@ -142,7 +153,9 @@ fn the_quietest_ids_are_forgotten_to_keep_the_budget() {
 
     daemon.configure("history.bytes = 6000");
     api.reload();
-    (600..700).for_each(|n| daemon.client(&format!("c{n}")).disconnect());
+    for n in 600..700 {
+        daemon.client(&format!("c{n}")).disconnect();
+    }
     assert!(api.get("/status")["history_bytes"].as_u64().unwrap() <= 6000);
     api.get("/clients/c699");
 }

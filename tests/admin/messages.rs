@@ -27,7 +27,9 @@ fn retained_messages_are_paged_filtered_browsed_and_removed() {
     let (daemon, api) = start("");
     let mut client = daemon.client("c");
     let topics = ["$own/x", "/lead", "a", "a/1/x", "a/1/y", "a/2/x", "a/3", "b//c"];
-    topics.iter().for_each(|t| _ = client.publish(Publish::new(t, t, 1).retained()));
+    for t in topics.iter() {
+        client.publish(Publish::new(t, t, 1).retained());
+    }
     assert_eq!(texts(&api.list("/retained?limit=3"), "payload"), topics);
     assert_eq!(texts(&api.list("/retained?limit=2&filter=%23"), "topic"), topics[1..]);
     assert_eq!(texts(&api.list("/retained?limit=1&filter=a/%2B/x"), "topic"), ["a/1/x", "a/2/x"]);
@@ -48,7 +50,8 @@ fn retained_messages_are_paged_filtered_browsed_and_removed() {
 #[test]
 fn lists_and_streams_cut_a_long_payload_between_characters() {
     let (daemon, api) = start("");
-    let (mut stream, text) = (api.stream("/subscribe?filter=t"), "两".repeat(2000));
+    let mut stream = api.stream("/subscribe?filter=t");
+    let text = "两".repeat(2000);
     daemon.client("c").publish(Publish::new("t", &text, 1).retained());
     let cut =
         json!({"payload": text[..4095], "encoding": "text", "bytes": 6000, "truncated": true});

@@ -32,7 +32,8 @@ fn metrics_pass_promtool_and_count_what_happened() {
     let mut away = daemon.connect(&Connect::new(5, "away").persistent());
     away.subscribe("t", 1);
     away.disconnect();
-    let (_evicted, mut client) = (daemon.client("odd\"id"), daemon.client("odd\"id"));
+    let _evicted = daemon.client("odd\"id");
+    let mut client = daemon.client("odd\"id");
     client.subscribe("t", 0);
     for _ in 0..4 {
         client.publish(Publish::new("t", [0; 1000], 1).retained());
@@ -93,7 +94,8 @@ fn statistics(mut client: Client<impl Read + Write>) -> BTreeMap<String, String>
     // Not retained: Mosquitto 2.0 leaves such a message out of its count.
     client.publish(Publish::new("t", "12345", 1));
     client.subscribe("$SYS/broker/#", 0);
-    let (mut values, mut uptimes) = (BTreeMap::new(), 0);
+    let mut values = BTreeMap::new();
+    let mut uptimes = 0;
     while uptimes < 3 {
         let message = client.receive();
         uptimes += usize::from(message.topic.ends_with("/uptime"));

@@ -181,7 +181,8 @@ fn streams_are_limited_and_a_reader_that_goes_frees_its_place() {
     open.drain(..3);
     let header = format!("Authorization: Bearer {}", api.token);
     let take_a_place = || {
-        let (mut stream, mut status) = (Client::dial(api.address()), [0; 12]);
+        let mut stream = Client::dial(api.address());
+        let mut status = [0; 12];
         write!(stream, "GET /api/v1/events HTTP/1.1\r\n{header}\r\n\r\n").unwrap();
         stream.read_exact(&mut status).unwrap();
         status.ends_with(b"200").then_some(stream)
@@ -193,7 +194,8 @@ fn streams_are_limited_and_a_reader_that_goes_frees_its_place() {
 fn open_streams_do_not_hold_up_a_shutdown() {
     let (mut daemon, api) = start("shutdown.drain_timeout = '1h'");
     let client = daemon.client("c");
-    let (mut events, _messages) = (api.stream("/events"), api.stream("/subscribe?filter=t"));
+    let mut events = api.stream("/events");
+    let _messages = api.stream("/subscribe?filter=t");
     let _trace = api.stream("/clients/c/trace?seconds=3600");
     api.expect(204, "POST /publish", json!({"topic": "t"}));
     daemon.signal(Signal::TERM);

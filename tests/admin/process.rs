@@ -62,7 +62,8 @@ fn systemd_is_told_of_readiness_reloads_and_the_stop_and_its_watchdog_is_fed() {
 
 #[test]
 fn check_reads_all_that_a_start_would_and_binds_and_writes_nothing() {
-    let (daemon, taken) = (Daemon::prepare(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let daemon = Daemon::prepare();
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap();
     daemon.install("good.toml", &format!("[[listener]]\nurl = 'mqtt://{address}'"));
     let (code, text) = outcome(&daemon, &format!("--config good.toml check --admin {address}"));

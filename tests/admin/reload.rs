@@ -25,7 +25,10 @@ fn sighup_ends_the_connections_whose_password_has_changed_or_gone() {
     assert_eq!([bob.await_close(), cat.await_close()], [Some(NOT_AUTHORIZED); 2]);
     ann.ping();
     let logins = [("bob", "old"), ("bob", "new"), ("cat", "old"), ("dan", "new")];
-    assert_eq!(logins.map(|(n, p)| verdict(&daemon, &user(n, p))), [BAD_LOGIN, 0, BAD_LOGIN, 0]);
+    assert_eq!(
+        logins.map(|(n, p)| connack_code(&daemon, &user(n, p))),
+        [BAD_LOGIN, 0, BAD_LOGIN, 0]
+    );
 }
 
 #[test]
@@ -93,21 +96,25 @@ fn new_limits_hold_for_connected_clients() {
     let (daemon, api) = start("");
     let [mut large, mut fast, mut slow] = ["large", "fast", "slow"].map(|id| daemon.client(id));
     slow.subscribe("t", 1);
-    (0..3).for_each(|_| assert_eq!(slow.publish(Publish::new("t", "", 1)), 0));
+    for _ in 0..3 {
+        assert_eq!(slow.publish(Publish::new("t", "", 1)), 0);
+    }
     let unacknowledged = [(); 3].map(|()| slow.next_publish().id);
     daemon.configure(
         "limits = { packet_bytes = 100, connections = 3 }\nmqtt.inflight = 1\n[[listener]]\n\
          url = 'mqtt://127.0.0.1:0'\nlimits = { messages_per_second = 5, over_rate = 'disconnect' }",
     );
     api.reload();
-    assert_eq!(verdict(&daemon, &Connect::new(5, "fourth")), 0x97);
+    assert_eq!(connack_code(&daemon, &Connect::new(5, "fourth")), 0x97);
     large.publish(Publish::new("u", [0; 200], 0));
     fast.send(Publish::new("u", "", 0).encode(5).repeat(50));
     assert_eq!([large.await_close(), fast.await_close()], [Some(TOO_LARGE), Some(0x96)]);
 
     slow.publish(Publish::new("t", "held", 1));
     assert!(slow.ping().is_empty());
-    unacknowledged.into_iter().for_each(|id| slow.send(wire::ack(wire::PUBACK, id)));
+    for id in unacknowledged {
+        slow.send(wire::ack(wire::PUBACK, id));
+    }
     assert_eq!(slow.receive().text(), "held");
 }
 
@@ -154,12 +161,14 @@ fn what_needs_a_restart_is_named_each_time_and_the_rest_is_taken() {
          [[listener]]\nurl = 'ws://127.0.0.1:0'",
     );
     let named = json!(["node", "threads", "mqtt.receive_maximum", "listener.url"]);
-    (0..2).for_each(|_| assert_eq!(api.reload()["needs_restart"], named));
+    for _ in 0..2 {
+        assert_eq!(api.reload()["needs_restart"], named);
+    }
     assert!(daemon.await_log("need a restart").contains("node, threads"));
     assert_has(&api.get("/status"), json!({"node": "batonmq", "shards": 3}));
     let client = daemon.client("c");
     assert_eq!(client.properties.number(0x21), Some(1024));
-    assert_eq!(verdict(&daemon, &Connect::new(5, "second")), 0x97);
+    assert_eq!(connack_code(&daemon, &Connect::new(5, "second")), 0x97);
 }
 
 /// It says that it has been asked, and allows the client once the second channel is closed.
@@ -173,8 +182,9 @@ impl Authenticator for Slow {
 }
 
 #[test]
-fn a_login_that_is_under_way_meets_the_new_rules() {
-    let ((ask, asked), (release, released)) = (unbounded(), unbounded());
+fn a_login_in_progress_gets_the_new_rules() {
+    let (ask, asked) = unbounded();
+    let (release, released) = unbounded();
     let Embedded { folder, handle: broker, .. } =
         embed(Broker::builder().authenticator(Slow(ask, released)));
     let mut clients = [0, 1, 2, 3].map(|n| {
@@ -263,14 +273,16 @@ fn a_subscription_is_suspended_with_its_rule_also_while_its_client_is_away() {
     let api = daemon
         .launch_with_admin(batonmq(), "acl = { file = 'roles', dialect = 'dynamic_security' }");
     let connect = Connect::new(5, "away").persistent();
-    let (mut here, mut away) = (daemon.client("here"), daemon.connect(&connect));
+    let mut here = daemon.client("here");
+    let mut away = daemon.connect(&connect);
     for client in [&mut here, &mut away] {
         assert_eq!(["t/lost", "t/kept"].map(|filter| client.subscribe(filter, 1)), [1, 1]);
     }
     away.disconnect();
     daemon.install("roles", &roles("t/kept"));
     api.reload();
-    let (mut away, mut shop) = (daemon.connect(&connect), daemon.client("shop"));
+    let mut away = daemon.connect(&connect);
+    let mut shop = daemon.client("shop");
     assert!(["t/lost", "t/kept"].iter().all(|topic| may_publish(&mut shop, topic)));
     assert_eq!([here.receive().topic, away.receive().topic], ["t/kept"; 2]);
     assert_says(&api.await_entries("away", "denied", 1)[0]["text"], &["is suspended"]);

@@ -48,7 +48,7 @@ fn a_second_connect_and_a_refused_one_show_no_password() {
     let mut pump = daemon.connect(&connect);
     pump.send(connect.encode());
     pump.await_close();
-    assert_eq!(verdict(&daemon, &connect.will(Publish::new("$SYS/x", "", 0))), NOT_AUTHORIZED);
+    assert_eq!(connack_code(&daemon, &connect.will(Publish::new("$SYS/x", "", 0))), NOT_AUTHORIZED);
     let refusal = trace.find(|(_, data)| {
         assert!(!data.to_string().contains("secret"), "{data}");
         data["text"].as_str().is_none_or(|text| text.starts_with("Refused"))

@@ -39,7 +39,8 @@ enum Fault {
     Stall(Duration),
 }
 
-/// Starts a relay that lets `skipped` of the broker's deliveries pass, and applies `fault` to the next.
+/// Starts a relay that lets `skipped` of the broker's deliveries pass, and applies `fault` to the
+/// next.
 fn faulty_relay(daemon: &Daemon, fault: Fault, skipped: u32) -> Relay {
     let relay = Relay::to(daemon.address());
     let seen = Arc::new(AtomicU32::new(0));
@@ -89,8 +90,12 @@ fn a_relay_without_a_fault_passes() {
     let daemon = Daemon::start("");
     let relay = faulty_relay(&daemon, Fault::None, 0);
     let url = relay.url();
-    FLOWS.iter().for_each(|flow| drop(figures(&url, &format!("{flow} {BRIEF}"))));
-    OTHERS.iter().for_each(|load| drop(figures(&url, load)));
+    for flow in FLOWS.iter() {
+        figures(&url, &format!("{flow} {BRIEF}"));
+    }
+    for load in OTHERS.iter() {
+        figures(&url, load);
+    }
 }
 
 #[test]

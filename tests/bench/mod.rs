@@ -1,10 +1,10 @@
 //! `batonmq bench` against real brokers, and against a relay that makes one misbehave.
 
+mod connections;
 mod faults;
 mod loads;
 mod refusals;
 mod scripts;
-mod ways_in;
 
 use crate::support::Daemon;
 use serde_json::Value;

@@ -8,7 +8,8 @@ use std::ops::Range;
 
 pub const STATE: &str = "$SYS/broker/connection/batonmq.b/state";
 
-/// The bridge `b`. `keys` are lines of its table, and `topics` are as Mosquitto's `topic` lines.
+/// Returns the settings of the bridge `b`. `keys` are lines of its table, and `topics` are as
+/// Mosquitto's `topic` lines.
 pub fn bridge(remote: SocketAddr, keys: &str, topics: &[&str]) -> String {
     let mut text = format!(
         "[[bridge]]\nname = 'b'\nurls = ['mqtt://{remote}']\n\
@@ -25,7 +26,7 @@ pub fn bridge(remote: SocketAddr, keys: &str, topics: &[&str]) -> String {
     text
 }
 
-/// Returns when the bridge is up.
+/// Starts a broker, and waits until its bridge is up.
 pub fn start_bridged(config: &str) -> Daemon {
     let daemon = Daemon::start(config);
     await_retained(daemon.address(), STATE, "1");
@@ -80,12 +81,14 @@ pub fn publish_numbers(broker: SocketAddr, topic: &str, qos: u8, numbers: Range<
         }
         if qos == 2 {
             client.send(ids.clone().flat_map(|id| wire::ack(PUBREL, id)).collect::<Vec<_>>());
-            ids.for_each(|id| _ = client.await_ack(PUBCOMP, id));
+            for id in ids {
+                client.await_ack(PUBCOMP, id);
+            }
         }
     }
 }
 
-/// The payloads as they come, up to the first `last`.
+/// Returns the payloads as they come, up to the first `last`.
 #[track_caller]
 pub fn numbers_until(client: &mut Client, last: u32) -> Vec<u32> {
     let mut numbers = Vec::new();
@@ -102,7 +105,7 @@ pub fn numbers_until(client: &mut Client, last: u32) -> Vec<u32> {
     numbers
 }
 
-/// Each number came, for the first time in its turn. Only QoS 1 may repeat one.
+/// Asserts that all numbers came, each first in its turn. Only QoS 1 may repeat one.
 #[track_caller]
 pub fn assert_complete(numbers: &[u32], wanted: Range<u32>, qos: u8) {
     let mut next = wanted.start;
@@ -113,7 +116,7 @@ pub fn assert_complete(numbers: &[u32], wanted: Range<u32>, qos: u8) {
     assert_eq!(next, wanted.end);
 }
 
-/// `topic payload`, with ` retained` if it is.
+/// Returns the next message as `topic payload`, with ` retained` if it is.
 #[track_caller]
 pub fn next_line(client: &mut Client) -> String {
     let message = client.receive();

@@ -15,7 +15,8 @@ fn each_version_forwards_both_ways_with_qos_and_retain_and_no_echo() {
         // An echo would take the place of a later message.
         for (round, qos) in [0, 1, 2, 0, 1, 2, 1].into_iter().enumerate() {
             for broker in brokers {
-                let (text, retain) = (format!("{round} from {broker}"), round < 3);
+                let text = format!("{round} from {broker}");
+                let retain = round < 3;
                 publish(broker, Publish { retain, ..Publish::new("a/b", &text, qos) });
                 for listener in &mut listeners {
                     let got = listener.receive();
@@ -35,8 +36,8 @@ fn prefixes_are_swapped_and_directions_are_kept_to() {
     let remote = Mosquitto::start("");
     let topics = ["# out 1 up/ site/7/", "+/set in 1 down/ orders/7/", " out 0 one other"];
     let local = start_bridged(&bridge(remote.address(), "", &topics));
-    let (mut here, mut there) =
-        (listen(local.address(), "down/#", 1), listen(remote.address(), "#", 1));
+    let mut here = listen(local.address(), "down/#", 1);
+    let mut there = listen(remote.address(), "#", 1);
     for topic in ["down/x/set", "elsewhere", "up/a/b", "up", "one"] {
         publish(local.address(), Publish::new(topic, "out", 1));
     }
@@ -93,7 +94,8 @@ fn a_remote_without_try_private_echoes_once_and_nothing_loops() {
     relay.refuse_bridges();
     let local = start_bridged(&bridge(relay.address, "", &["# both"]));
     local.await_log("does not know try_private");
-    let (mut here, mut there) = (listen(local.address(), "#", 1), listen(remote.address(), "#", 1));
+    let mut here = listen(local.address(), "#", 1);
+    let mut there = listen(remote.address(), "#", 1);
     for text in ["1", "2", "3"] {
         publish(local.address(), Publish::new("t", text, 1));
         assert_eq!(
@@ -124,7 +126,8 @@ fn it_logs_in_over_wss_with_a_certificate_at_the_second_url() {
     assert_eq!(events.receive().json()["username"], "site");
     local.await_log("404 Not Found");
 
-    let (mut there, large) = (listen(remote.address(), "#", 1), "x".repeat(3 << 20));
+    let mut there = listen(remote.address(), "#", 1);
+    let large = "x".repeat(3 << 20);
     publish(local.address(), Publish::new("t", &large, 1));
     assert!(there.receive().text() == large);
     assert!(!local.log().contains("hunter2"));

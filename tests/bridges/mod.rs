@@ -1,6 +1,5 @@
 //! Bridges between batonmq and a real Mosquitto, and between two batonmq.
 
-mod by_hand;
 mod common;
 mod forwarding;
 mod from_mosquitto;
@@ -8,6 +7,7 @@ mod full_queues;
 mod local;
 mod outages;
 mod refusals;
+mod scripted_remote;
 mod settings;
 mod status;
 mod text;

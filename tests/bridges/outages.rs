@@ -12,8 +12,8 @@ fn a_link_that_keeps_breaking_loses_nothing_and_repeats_no_qos_2() {
         relay.cut_at_random(seed, 2500);
         let keys = format!("version = '{version}'\ninflight = 15");
         let local = start_bridged(&bridge(relay.address, &keys, &["# both 2"]));
-        let (mut here, mut there) =
-            (listen(local.address(), "in", 2), listen(remote.address(), "out", 2));
+        let mut here = listen(local.address(), "in", 2);
+        let mut there = listen(remote.address(), "out", 2);
         publish_numbers(local.address(), "out", qos, 0..COUNT);
         publish_numbers(remote.address(), "in", qos, 0..COUNT);
         assert_complete(&numbers_until(&mut there, COUNT - 1), 0..COUNT, qos);
@@ -29,7 +29,8 @@ fn killing_batonmq_loses_nothing_and_repeats_no_qos_2() {
         let remote = Mosquitto::start("");
         let config = bridge(remote.address(), "", &["# both 2"]);
         let mut local = start_bridged(&config);
-        let (mut here, mut there) = (keeper(local.address()), listen(remote.address(), "out", 2));
+        let mut here = keeper(local.address());
+        let mut there = listen(remote.address(), "out", 2);
         here.subscribe("in", 2);
         here.disconnect();
         for round in 0..4 {
@@ -120,13 +121,14 @@ fn retained_messages_are_repeated_only_for_a_remote_that_lost_its_session() {
 fn a_qos_2_id_from_a_lost_remote_session_does_not_swallow_a_new_message() {
     use crate::support::{Client, TIMEOUT, wire};
     use std::io::Read;
-    // A broker by hand, which can stop between PUBREC and PUBREL.
+    // A scripted broker, which can stop between PUBREC and PUBREL.
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let local =
         Daemon::start(&bridge(listener.local_addr().unwrap(), "state = 'off'", &["# in 2"]));
     let mut here = listen(local.address(), "#", 2);
     for text in ["first", "second"] {
-        let (mut socket, mut bytes) = (listener.accept().unwrap().0, [0; 256]);
+        let mut socket = listener.accept().unwrap().0;
+        let mut bytes = [0; 256];
         socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         assert!(socket.read(&mut bytes).unwrap() > 0);
         let mut remote = Client::over(socket, 4);

@@ -93,7 +93,8 @@ fn what_the_remotes_rules_refuse_is_kept_in_order_until_they_allow_it() {
 
 #[test]
 fn a_message_that_the_remote_closes_on_is_kept_and_the_rest_goes_on() {
-    let (strict, lenient) = (Mosquitto::start("max_packet_size 1000"), Mosquitto::start(""));
+    let strict = Mosquitto::start("max_packet_size 1000");
+    let lenient = Mosquitto::start("");
     let relay = Relay::to(strict.address());
     let local = start_bridged(&format!("{ADMIN}{}", bridge(relay.address, "", &["# out"])));
     let mut there = listen(strict.address(), "#", 1);

@@ -49,7 +49,8 @@ fn and_with_mosquitto_which_asks_for_a_certificate() {
     let mut broker = Mosquitto::start("");
     round_trips(&options(broker.address()), 300_000);
     broker.kill();
-    let (authority, folder) = (Authority::new("authority"), broker.folder.clone());
+    let authority = Authority::new("authority");
+    let folder = broker.folder.clone();
     let identity = authority.issue("both");
     for (name, text) in [("ca", authority.pem()), ("cert", identity.cert), ("key", identity.key)] {
         fs::write(folder.join(name), text).unwrap();

@@ -37,7 +37,8 @@ fn run(mut command: Command, stdin: &[u8]) -> Output {
 fn pub_sends_what_mosquitto_pub_sends() {
     let (broker, _) = start_with_tls("");
     broker.install("file", "line\r\n\0");
-    let (plain, tls) = (broker.address(), broker.addresses[1].port());
+    let plain = broker.address();
+    let tls = broker.addresses[1].port();
     let mut watcher = broker.client("watcher");
     watcher.subscribe("#", 2 | 0x08);
     let cases = [
@@ -106,7 +107,7 @@ fn sub_keeps_a_session_and_leaves_in_it_what_it_did_not_print() {
 }
 
 #[test]
-fn sub_prints_at_once_removes_retained_and_leaves_politely_on_a_signal() {
+fn sub_prints_at_once_removes_retained_and_disconnects_cleanly_on_a_signal() {
     let broker = Daemon::start("");
     let mut raw = broker.client("raw");
     raw.publish(Publish::new("t", "old", 1).retained());

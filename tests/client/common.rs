@@ -9,7 +9,7 @@ pub const VERSIONS: [Version; 3] = [Version::V31, Version::V311, Version::V5];
 pub const LEVELS: [QoS; 3] = [QoS::AtMostOnce, QoS::AtLeastOnce, QoS::ExactlyOnce];
 pub const SCHEMES: [&str; 4] = ["mqtt", "mqtts", "ws", "wss"];
 
-/// With a listener for each of `SCHEMES`.
+/// Starts a broker with a listener for each of `SCHEMES`.
 pub fn start_with_tls(config: &str) -> (Daemon, Authority) {
     let mut daemon = Daemon::prepare();
     let authority = daemon.install_certificate();
@@ -19,7 +19,8 @@ pub fn start_with_tls(config: &str) -> (Daemon, Authority) {
 }
 
 pub fn options(address: SocketAddr) -> Options {
-    let (min, max) = (Duration::from_millis(10), Duration::from_millis(40));
+    let min = Duration::from_millis(10);
+    let max = Duration::from_millis(40);
     Options::new(&format!("mqtt://{address}")).reconnect(min, max).timeout(TIMEOUT)
 }
 

@@ -8,18 +8,22 @@ use std::time::Duration;
 #[test]
 fn a_kept_session_loses_nothing_and_repeats_no_qos_2_on_a_link_that_keeps_breaking() {
     const COUNT: u32 = 400;
-    let (ours, theirs) = (Daemon::start(""), Mosquitto::start(""));
+    let ours = Daemon::start("");
+    let theirs = Mosquitto::start("");
     let mut seed = 0;
     for broker in [ours.address(), theirs.address()] {
         for version in VERSIONS {
             for qos in [QoS::AtLeastOnce, QoS::ExactlyOnce] {
                 seed += 1;
-                let (relay, id) = (Relay::to(broker), format!("c{seed}"));
+                let relay = Relay::to(broker);
+                let id = format!("c{seed}");
                 relay.cut_at_random(seed, 3000);
                 let options = options(relay.address).version(version).client_id(&id);
                 let client = Client::connect(options.keep_session(Duration::MAX)).unwrap();
                 client.subscribe(&id, qos).unwrap();
-                (0..COUNT).for_each(|n| client.enqueue(&message(&id, n.to_string(), qos)).unwrap());
+                for n in 0..COUNT {
+                    client.enqueue(&message(&id, n.to_string(), qos)).unwrap();
+                }
                 let mut due = 0;
                 while due < COUNT {
                     let number: u32 = next_text(&client).parse().unwrap();
@@ -65,7 +69,9 @@ fn messages_that_were_never_taken_stay_in_the_session() {
             options(broker.address()).client_id("c").keep_session(Duration::from_secs(600));
         let client = Client::connect(options.clone()).unwrap();
         client.subscribe("t", qos).unwrap();
-        ["1", "2", "3"].iter().for_each(|text| client.publish(&message("t", text, qos)).unwrap());
+        for text in ["1", "2", "3"] {
+            client.publish(&message("t", text, qos)).unwrap();
+        }
         client.disconnect().unwrap();
         for text in ["1", "2", "3"] {
             let client = Client::connect(options.clone()).unwrap();
@@ -120,7 +126,9 @@ fn an_unsubscribe_in_flight_is_not_undone_when_the_session_is_lost() {
     let (listener, address) = ScriptedBroker::listen();
     let program = thread::spawn(move || {
         let client = Client::connect(options(address).version(Version::V311)).unwrap();
-        ["gone", "kept"].iter().for_each(|f| _ = client.subscribe(f, QoS::AtMostOnce).unwrap());
+        for f in ["gone", "kept"] {
+            client.subscribe(f, QoS::AtMostOnce).unwrap();
+        }
         client.unsubscribe("gone").unwrap();
         client.publish(&message("done", "", QoS::AtMostOnce)).unwrap();
         client

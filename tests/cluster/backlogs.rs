@@ -9,7 +9,7 @@ const QUEUED: usize = 2000;
 const MESSAGE_BYTES: usize = 4000;
 
 fn fill_queue(home: &Node, shop: &mut Client) {
-    home.park(&persistent("app"), "orders", 1);
+    home.create_offline_session(&persistent("app"), "orders", 1);
     publish_numbers(shop, "orders", 0..QUEUED, MESSAGE_BYTES);
     wait_for("the queue", || (home.api().metric("queued_messages") == QUEUED as u64).then_some(()));
     assert!(home.api().metric("queued_bytes") < 2_000_000, "the queue is not on disk");
@@ -22,7 +22,8 @@ fn backlog_follows_its_session_from_node_to_node_while_it_grows() {
     let mut shop = c.client("shop");
     fill_queue(&a, &mut shop);
 
-    let (mut consumer, mut sent) = (Consumer::default(), QUEUED);
+    let mut consumer = Consumer::default();
+    let mut sent = QUEUED;
     thread::scope(|scope| {
         let roaming = scope.spawn(|| {
             for (node, count) in [(&b, 100), (&c, QUEUED / 2), (&a, QUEUED)] {
@@ -31,7 +32,7 @@ fn backlog_follows_its_session_from_node_to_node_while_it_grows() {
             }
         });
         while !roaming.is_finished() {
-            shop.count("orders", sent..sent + 1, 1);
+            shop.publish_range("orders", sent..sent + 1, 1);
             sent += 1;
         }
     });
@@ -41,7 +42,8 @@ fn backlog_follows_its_session_from_node_to_node_while_it_grows() {
 
 /// Has the session set out for `target`, and cuts `link` when it has carried a part of the queue.
 fn interrupt_a_move(target: &Node, link: &Relay) -> Client {
-    let (mut app, before) = (Client::open(target.address(), 5), link.bytes());
+    let mut app = Client::open(target.address(), 5);
+    let before = link.bytes();
     app.send(persistent("app").encode());
     let part = before + QUEUED * MESSAGE_BYTES / 3;
     wait_for("the move to be under way", || (link.bytes() > part).then_some(()));
@@ -51,14 +53,15 @@ fn interrupt_a_move(target: &Node, link: &Relay) -> Client {
 
 #[track_caller]
 fn expect_whole_queue(node: &Node, shop: &mut Client) {
-    shop.count("orders", QUEUED..QUEUED + 10, 1);
-    assert!(Consumer::default().read(&mut resume_patiently(node.address(), "app"), QUEUED + 10));
+    shop.publish_range("orders", QUEUED..QUEUED + 10, 1);
+    assert!(Consumer::default().read(&mut resume_with_retry(node.address(), "app"), QUEUED + 10));
 }
 
 #[test]
 fn backlog_is_whole_after_the_node_that_it_was_leaving_has_died() {
     let cluster = Cluster::on_one_server().with(APPLICATIONS);
-    let ((mut a, link), b) = (cluster.node_behind_relay("a"), cluster.node("b"));
+    let (mut a, link) = cluster.node_behind_relay("a");
+    let b = cluster.node("b");
     let mut shop = b.client("shop");
     fill_queue(&a, &mut shop);
     let _waiting = interrupt_a_move(&b, &link);
@@ -69,7 +72,8 @@ fn backlog_is_whole_after_the_node_that_it_was_leaving_has_died() {
 #[test]
 fn backlog_is_whole_after_the_node_that_it_was_going_to_has_died() {
     let cluster = Cluster::on_one_server().with(APPLICATIONS);
-    let (a, (mut b, link)) = (cluster.node("a"), cluster.node_behind_relay("b"));
+    let a = cluster.node("a");
+    let (mut b, link) = cluster.node_behind_relay("b");
     let mut shop = a.client("shop");
     fill_queue(&a, &mut shop);
     let _waiting = interrupt_a_move(&b, &link);

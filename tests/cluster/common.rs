@@ -1,12 +1,12 @@
-//! The words that these scenarios are written in.
+//! Helpers that the tests of this area share.
 
-pub use super::busy::BusySession;
+pub use super::busy_session::BusySession;
 pub use super::consumer::Consumer;
-pub use super::orders::{Office, Shop};
-pub use super::rig::{Cluster, Node};
-pub use crate::durability::scenario::{
-    Ending, await_logged, drain, drain_messages, expect_numbers, number_of, persistent,
-    publish_numbers, resume, retained_texts, retained_under,
+pub use super::nodes::{Cluster, Node};
+pub use super::reconnecting::{ReconnectingPublisher, ReconnectingSubscriber};
+pub use crate::durability::common::{
+    StopMode, await_logged, expect_numbers, number_of, persistent, publish_numbers,
+    receive_backlog, receive_backlog_texts, resume, retained_texts, retained_under,
 };
 pub use crate::protocol::common::*;
 
@@ -23,20 +23,21 @@ impl Node {
         watcher
     }
 
-    /// Returns once a new subscription is sent these retained payloads, in the order of their topics.
+    /// Returns once a new subscription is sent these retained payloads, in the order of their
+    /// topics.
     #[track_caller]
     pub fn await_retained(&self, filter: &str, texts: &[impl AsRef<str>]) {
         let texts: Vec<_> = texts.iter().map(AsRef::as_ref).collect();
         wait_for(&format!("{filter} to hold {:?}", &texts[..texts.len().min(5)]), || {
-            connect_patiently(self.address(), &Connect::new(5, "")).disconnect();
+            connect_with_retry(self.address(), &Connect::new(5, "")).disconnect();
             (retained_texts(self.address(), filter) == texts).then_some(())
         });
     }
 }
 
-/// Tries again for as long as the node turns it away, as a device would.
+/// Connects, and retries for as long as the node refuses, as a device would.
 #[track_caller]
-pub fn connect_patiently(node: SocketAddr, connect: &Connect) -> Client {
+pub fn connect_with_retry(node: SocketAddr, connect: &Connect) -> Client {
     wait_for("a node to admit a client", || {
         let mut client = Client::open(node, connect.version);
         client.stream.write_all(&connect.encode()).ok()?;
@@ -53,23 +54,27 @@ pub fn connect_patiently(node: SocketAddr, connect: &Connect) -> Client {
 }
 
 #[track_caller]
-pub fn resume_patiently(node: SocketAddr, client_id: &str) -> Client {
-    let client = connect_patiently(node, &persistent(client_id));
+pub fn resume_with_retry(node: SocketAddr, client_id: &str) -> Client {
+    let client = connect_with_retry(node, &persistent(client_id));
     assert!(client.session_present, "the session of {client_id} is gone");
     client
 }
 
-/// Each watcher sees this next.
+/// Asserts that each watcher receives these events next.
 #[track_caller]
-pub fn expect_story(watchers: &mut [Client], story: &[&str]) {
+pub fn expect_events(watchers: &mut [Client], events: &[&str]) {
     for (at, watcher) in watchers.iter_mut().enumerate() {
-        for (step, line) in story.iter().enumerate() {
-            assert_eq!(watcher.story(1), [*line], "step {step} of {story:?}, for watcher {at}");
+        for (step, line) in events.iter().enumerate() {
+            assert_eq!(
+                watcher.presence_events(1),
+                [*line],
+                "step {step} of {events:?}, for watcher {at}"
+            );
         }
     }
 }
 
-/// The client `device`, whose will is a retained `offline` on the topic `status`.
+/// Returns the CONNECT of `device`, whose will is a retained `offline` on the topic `status`.
 pub fn device_with_status() -> Connect {
     Connect::new(5, "device").will(Publish::new("status", "offline", 1).retained())
 }

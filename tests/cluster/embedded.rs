@@ -19,7 +19,7 @@ fn embedding_program_publishes_and_subscribes_across_nodes() {
     let mut next = || subscription.receive_timeout(TIMEOUT).unwrap().expect("no message came");
     assert_eq!(next().payload(), b"kept");
     for qos in [QoS::AtMostOnce, QoS::AtLeastOnce, QoS::ExactlyOnce] {
-        client.say("up/live", "question", qos as u8);
+        client.publish_to("up/live", "question", qos as u8);
         assert_eq!(next(), Message::new("up/live", "question").unwrap().with_qos(qos));
         broker.publish(&Message::new("down", "answer").unwrap().with_qos(qos)).unwrap();
         let answer = client.receive();
@@ -30,7 +30,7 @@ fn embedding_program_publishes_and_subscribes_across_nodes() {
     device.subscribe("orders", 1);
     device.disconnect();
     broker.shutdown().unwrap();
-    client.say("orders", "after the shutdown", 1);
+    client.publish_to("orders", "after the shutdown", 1);
     assert_eq!(resume(a.address(), "device").texts(1), ["after the shutdown"]);
 }
 
@@ -43,21 +43,22 @@ fn bridge_on_one_node_serves_all_and_keeps_its_queue_while_that_node_is_away() {
         remote.address()
     );
     let cluster = Cluster::on_one_server();
-    let (mut a, b) = (cluster.prepare("a").with(&bridge).started(), cluster.node("b"));
+    let mut a = cluster.prepare("a").with(&bridge).started();
+    let b = cluster.node("b");
     let mut state = remote.subscriber("state", "$SYS/broker/connection/+/state", 0);
     while state.receive().text() != "1" {}
 
     let mut far = remote.subscriber("far", "t/#", 1 | NO_LOCAL);
     let mut near = b.subscriber("near", "t/#", 1 | NO_LOCAL);
-    near.count("t/out", 0..20, 1);
+    near.publish_range("t/out", 0..20, 1);
     expect_numbers(&mut far, 0..20);
-    far.count("t/in", 20..40, 1);
+    far.publish_range("t/in", 20..40, 1);
     expect_numbers(&mut near, 20..40);
-    near.count("t/out", 40..41, 1);
+    near.publish_range("t/out", 40..41, 1);
     expect_numbers(&mut far, 40..41);
 
     a.stop();
-    near.count("t/out", 41..60, 1);
+    near.publish_range("t/out", 41..60, 1);
     a.start();
     // The bridge may have been stopped before the last PUBACK reached it.
     let news = std::iter::repeat_with(|| number_of(&far.receive())).skip_while(|&n| n == 40);

@@ -3,28 +3,29 @@
 use super::common::*;
 use crate::support::Signal;
 
-/// `a` has a device until `part` sets it apart. The device moves to `b`, and `heal` brings `a` back.
+/// `a` has a device until `part` sets it apart. The device moves to `b`, and `heal` brings `a`
+/// back.
 fn fence(a: &Node, b: &Node, part: impl FnOnce(&mut Client), heal: impl FnOnce()) {
     let mut watchers = [b.watcher()];
     let (session, _busy) = BusySession::build("busy", a, b);
     let mut bystander = a.subscriber("bystander", "status", 0);
     let mut old = a.connect(&device_with_status());
     old.retain("status", "online");
-    expect_story(&mut watchers, &["connected", "online"]);
+    expect_events(&mut watchers, &["connected", "online"]);
 
     part(&mut old);
-    expect_story(&mut watchers, &["offline", "disconnected broker_crashed"]);
+    expect_events(&mut watchers, &["offline", "disconnected broker_crashed"]);
     let mut new = b.connect(&device_with_status());
     new.retain("status", "online again");
-    new.say("busy/orders", "meanwhile", 1);
-    expect_story(&mut watchers, &["connected", "online again"]);
+    new.publish_to("busy/orders", "meanwhile", 1);
+    expect_events(&mut watchers, &["connected", "online again"]);
 
     heal();
     expect_silent_close(&mut old);
     bystander.await_close();
-    let mut probe = connect_patiently(a.address(), &Connect::new(5, "probe"));
-    probe.say("status", "a is back", 1);
-    expect_story(&mut watchers, &["a is back"]);
+    let mut probe = connect_with_retry(a.address(), &Connect::new(5, "probe"));
+    probe.publish_to("status", "a is back", 1);
+    expect_events(&mut watchers, &["a is back"]);
     for node in [a, b] {
         assert_eq!(retained_texts(node.address(), "status"), ["online again"]);
     }
@@ -33,7 +34,7 @@ fn fence(a: &Node, b: &Node, part: impl FnOnce(&mut Client), heal: impl FnOnce()
 
     let _newest = a.client("device");
     assert_eq!(new.await_close(), Some(TAKEN_OVER));
-    expect_story(&mut watchers, &["offline", "disconnected discarded", "connected"]);
+    expect_events(&mut watchers, &["offline", "disconnected discarded", "connected"]);
 }
 
 fn write_stale_status(device: &mut Client) {
@@ -63,7 +64,8 @@ fn frozen_node_is_fenced_and_serves_again_when_it_wakes() {
 #[test]
 fn cut_off_node_closes_its_clients_and_serves_again_when_the_link_is_back() {
     let cluster = Cluster::on_one_server();
-    let (a, (b, link)) = (cluster.node("a"), cluster.node_behind_relay("b"));
+    let a = cluster.node("a");
+    let (b, link) = cluster.node_behind_relay("b");
     let part = |device: &mut Client| {
         link.cut();
         write_stale_status(device);

@@ -9,11 +9,13 @@ fn suback_is_a_promise_to_publishers_on_every_node() {
     let nodes = cluster.nodes(["a", "b", "c"]);
     let mut clients = nodes.each_ref().map(|node| node.client(""));
     for round in 0..90 {
-        let (subscriber, publisher) = (round % 3, (round + 1 + round / 3 % 2) % 3);
-        let (topic, text) = (format!("t/{}/x", round % 7), round.to_string());
+        let subscriber = round % 3;
+        let publisher = (round + 1 + round / 3 % 2) % 3;
+        let topic = format!("t/{}/x", round % 7);
+        let text = round.to_string();
         let filter = [topic.as_str(), "t/+/x", "t/#", "$share/g/t/#", "#"][round % 5];
         clients[subscriber].subscribe(filter, 0);
-        clients[publisher].say(&topic, &text, 0);
+        clients[publisher].publish_to(&topic, &text, 0);
         assert_eq!(clients[subscriber].texts(1), [text]);
         clients[subscriber].unsubscribe(&[filter]);
     }
@@ -30,7 +32,9 @@ fn node_that_joins_learns_what_the_others_want() {
 
     let b = cluster.node("b");
     let mut publisher = b.client("publisher");
-    (0..3000).for_each(|number| _ = publisher.say(&format!("t/{number}/x"), number.to_string(), 0));
+    for number in 0..3000 {
+        publisher.publish_to(&format!("t/{number}/x"), number.to_string(), 0);
+    }
     expect_numbers(&mut subscriber, 0..3000);
 }
 
@@ -46,10 +50,10 @@ fn burst_crosses(
     let mut last = behind.subscriber("", "end", 0);
     let before = link.bytes();
     for _ in 0..20 {
-        publisher.say("t/x", [b'x'; BURST_BYTES / 20], 0);
+        publisher.publish_to("t/x", [b'x'; BURST_BYTES / 20], 0);
         witness.receive();
     }
-    publisher.say("end", "", 0);
+    publisher.publish_to("end", "", 0);
     last.receive();
     link.bytes() - before >= BURST_BYTES / 2
 }
@@ -59,7 +63,8 @@ fn messages_travel_to_a_node_only_while_it_has_a_subscriber() {
     let cluster = Cluster::on_one_server();
     let [a, b] = cluster.nodes(["a", "b"]);
     let (c, link) = cluster.node_behind_relay("c");
-    let (mut publisher, mut witness) = (a.client("publisher"), b.subscriber("witness", "t/x", 0));
+    let mut publisher = a.client("publisher");
+    let mut witness = b.subscriber("witness", "t/x", 0);
     let mut crosses = || burst_crosses(&link, &mut publisher, &mut witness, &c);
 
     let mut subscriber = c.subscriber("subscriber", "t/y", 0);
@@ -73,7 +78,7 @@ fn messages_travel_to_a_node_only_while_it_has_a_subscriber() {
     subscriber.disconnect();
     assert!(!crosses());
 
-    c.park(&persistent("roamer"), "t/x", 1);
+    c.create_offline_session(&persistent("roamer"), "t/x", 1);
     resume(b.address(), "roamer").disconnect();
     assert!(!crosses());
 }

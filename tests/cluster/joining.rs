@@ -17,7 +17,7 @@ fn second_process_under_a_living_nodes_name_is_refused_and_harms_nothing() {
     let first = cluster.node("twin");
     let mut client = first.subscriber("client", "t", 1);
     assert_says(&cluster.prepare("twin").refusal_to_start(), &["twin", "running", "--node"]);
-    client.say("t", "unharmed", 1);
+    client.publish_to("t", "unharmed", 1);
     assert_eq!(client.texts(1), ["unharmed"]);
 }
 
@@ -71,7 +71,9 @@ fn clusters_of_different_names_share_a_server_and_nothing_else() {
         device.subscribe("t/+", 1);
         (text, device, b.client("writer"))
     });
-    sides.iter_mut().for_each(|(text, _, writer)| writer.retain(&format!("t/{text}"), &text));
+    for (text, _, writer) in sides.iter_mut() {
+        writer.retain(&format!("t/{text}"), &text);
+    }
     for (text, device, writer) in &mut sides {
         assert_eq!(device.texts_from(writer), [*text]);
     }

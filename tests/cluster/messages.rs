@@ -8,10 +8,12 @@ fn each_qos_reaches_every_node_in_order() {
     let nodes = cluster.nodes(["a", "b", "c"]);
     let mut subscribers = [0, 1, 2]
         .map(|at| nodes[at].connect(&Connect::new(VERSIONS[at], &format!("subscriber-{at}"))));
-    subscribers.iter_mut().for_each(|subscriber| assert_eq!(subscriber.subscribe("t/+", 2), 2));
+    for subscriber in subscribers.iter_mut() {
+        assert_eq!(subscriber.subscribe("t/+", 2), 2);
+    }
     for (node, qos) in nodes.iter().flat_map(|node| [0, 1, 2].map(|qos| (node, qos))) {
         let mut publisher = node.client("");
-        publisher.count("t/x", 0..20, qos);
+        publisher.publish_range("t/x", 0..20, qos);
         for subscriber in &mut subscribers {
             for number in 0..20 {
                 let message = subscriber.receive();
@@ -26,14 +28,17 @@ fn qos_0_does_not_overtake_what_waits_for_the_log() {
     let cluster = Cluster::on_one_server();
     let nodes = cluster.nodes(["a", "b", "c"]);
     let mut subscribers = nodes.each_ref().map(|node| node.subscriber("", "t/+", 1));
-    let (mut publisher, mut rng) = (nodes[1].client("publisher"), fastrand::Rng::with_seed(1));
+    let mut publisher = nodes[1].client("publisher");
+    let mut rng = fastrand::Rng::with_seed(1);
     let packet = |number: u16| {
         let topic = format!("t/{}", rng.u8(..4));
         let publish = Publish::new(&topic, number.to_string(), rng.u8(..3));
         Publish { id: number + 1, retain: rng.u8(..8) == 0, ..publish }.encode(5)
     };
     publisher.send((0..600).flat_map(packet).collect::<Vec<_>>());
-    subscribers.iter_mut().for_each(|subscriber| expect_numbers(subscriber, 0..600));
+    for subscriber in subscribers.iter_mut() {
+        expect_numbers(subscriber, 0..600);
+    }
 }
 
 #[test]
@@ -87,9 +92,9 @@ fn properties_and_subscription_options_hold_across_nodes() {
     got.properties.0.retain(|(id, _)| ![SUBSCRIPTION_ID, MESSAGE_EXPIRY].contains(id));
     assert_eq!(got.properties, properties);
 
-    far.say("t/x", "because", 1);
+    far.publish_to("t/x", "because", 1);
     assert_eq!(near.texts(1), ["because"]);
-    near.say("t/x", "thanks", 0);
+    near.publish_to("t/x", "thanks", 0);
     assert_eq!(far.texts(1), ["thanks"]);
 }
 
@@ -102,9 +107,11 @@ fn no_local_holds_on_every_shard() {
         let topic = format!("t/{number}");
         let mut client = b.connect(&persistent(&topic));
         client.subscribe(&topic, 2 | NO_LOCAL);
-        (0..3).for_each(|qos| _ = client.say(&topic, "its own", qos));
+        for qos in 0..3 {
+            client.publish_to(&topic, "its own", qos);
+        }
         client.retain(&topic, "its own");
-        other.say(&topic, "another's", 1);
+        other.publish_to(&topic, "another's", 1);
         assert_eq!(client.texts(1), ["another's"]);
         client.assert_served();
     }
@@ -129,7 +136,7 @@ fn any_topic_crosses_and_matches_only_itself() {
         publisher.retain(topic, number.to_string());
     }
     for (number, (topic, subscriber)) in topics.iter().zip(&mut subscribers).enumerate() {
-        publisher.say(topic, "last", 0);
+        publisher.publish_to(topic, "last", 0);
         let message = subscriber.receive();
         assert_eq!((&message.topic, number_of(&message)), (topic, number));
         assert_eq!(subscriber.texts(1), ["last"]);
@@ -152,7 +159,7 @@ fn any_client_id_has_a_session_of_its_own_on_every_node() {
     for (number, (id, old)) in ids.iter().zip(&mut olds).enumerate() {
         let mut new = resume(b.address(), id);
         assert_eq!(old.await_close(), Some(TAKEN_OVER));
-        publisher.say(&format!("to/{number}"), id, 1);
+        publisher.publish_to(&format!("to/{number}"), id, 1);
         assert_eq!(new.receive().text(), id);
     }
 }
@@ -168,7 +175,7 @@ fn payloads_above_the_limit_of_nats_are_delivered_queued_and_retained() {
         rng.fill(&mut payload);
         payload
     });
-    b.park(&persistent("away"), "big", 1);
+    b.create_offline_session(&persistent("away"), "big", 1);
     let mut subscriber = b.subscriber("subscriber", "big", 2);
     let mut publisher = a.client("publisher");
     for (payload, qos) in payloads.iter().zip([1, 2, 1, 2]) {
@@ -177,8 +184,10 @@ fn payloads_above_the_limit_of_nats_are_delivered_queued_and_retained() {
     }
 
     let mut away = resume(a.address(), "away");
-    payloads.iter().for_each(|payload| assert!(away.receive().payload == *payload));
-    publisher.say("big", &payloads[3], 0);
+    for payload in payloads.iter() {
+        assert!(away.receive().payload == *payload);
+    }
+    publisher.publish_to("big", &payloads[3], 0);
     assert!(subscriber.receive().payload == payloads[3]);
     let late = cluster.node("c");
     assert!(late.subscriber("late", "big", 1).receive().payload == payloads[3]);

@@ -16,16 +16,16 @@ fn node_with(cluster: &Cluster, data_dir: &Path) -> Node {
 }
 
 /// A broker that has run alone, and the session `busy` that it held.
-fn single_broker(ending: Ending) -> (Daemon, BusySession) {
+fn single_broker(stop_mode: StopMode) -> (Daemon, BusySession) {
     let mut single = Daemon::start("");
     let (session, _old) = BusySession::build("busy", &single, &single);
-    single.park(&persistent("archive"), "logs", 1);
-    single.park(&persistent("worker"), "$share/workers/jobs", 1);
+    single.create_offline_session(&persistent("archive"), "logs", 1);
+    single.create_offline_session(&persistent("worker"), "$share/workers/jobs", 1);
     let mut device = single.connect(&device_with_status());
     publish_numbers(&mut device, "logs", 0..1500, 2000);
-    device.count("jobs", 0..10, 1);
+    device.publish_range("jobs", 0..10, 1);
     device.retain("state/single", "single");
-    ending.end(&mut single);
+    stop_mode.end(&mut single);
     (single, session)
 }
 
@@ -39,11 +39,11 @@ fn expect_the_single_brokers_state(node: &Node, session: BusySession, since: &[&
 
 #[test]
 fn folder_becomes_the_first_node_and_then_lives_in_jetstream() {
-    let (single, session) = single_broker(Ending::Term);
+    let (single, session) = single_broker(StopMode::Term);
     let cluster = Cluster::on_one_server();
     let mut a = node_with(&cluster, &single.data_dir()).started();
     assert_ne!(fs::read_dir(a.data_dir().join("before-cluster")).unwrap().count(), 0);
-    a.client("shop").say("busy/orders", "in the cluster", 1);
+    a.client("shop").publish_to("busy/orders", "in the cluster", 1);
     a.stop();
     a.start();
     a.stop();
@@ -56,21 +56,23 @@ fn folder_becomes_the_first_node_and_then_lives_in_jetstream() {
 
 #[test]
 fn folder_joins_a_running_cluster() {
-    let (single, session) = single_broker(Ending::Kill);
+    let (single, session) = single_broker(StopMode::Kill);
     let cluster = Cluster::on_one_server();
     let b = cluster.node("b");
     let mut shop = b.client("shop");
     shop.retain("state/cluster", "cluster");
 
     let a = node_with(&cluster, &single.data_dir()).started();
-    shop.say("busy/orders", "in the cluster", 1);
+    shop.publish_to("busy/orders", "in the cluster", 1);
     expect_the_single_brokers_state(&b, session, &["in the cluster"]);
-    [&a, &b].iter().for_each(|node| node.await_retained("state/+", &["cluster", "single"]));
+    for node in [&a, &b] {
+        node.await_retained("state/+", &["cluster", "single"]);
+    }
 }
 
 #[test]
 fn client_id_that_the_cluster_has_keeps_its_session_and_its_connection() {
-    let (single, _session) = single_broker(Ending::Kill);
+    let (single, _session) = single_broker(StopMode::Kill);
     let cluster = Cluster::on_one_server();
     let b = cluster.node("b");
     let mut archive = b.connect(&persistent("archive"));
@@ -78,19 +80,19 @@ fn client_id_that_the_cluster_has_keeps_its_session_and_its_connection() {
 
     let a = node_with(&cluster, &single.data_dir()).started();
     let mut publisher = a.client("publisher");
-    publisher.say("news", "first", 1);
+    publisher.publish_to("news", "first", 1);
     assert_eq!(archive.texts(1), ["first"]);
     archive.disconnect();
-    publisher.say("news", "second", 1);
+    publisher.publish_to("news", "second", 1);
     assert_eq!(resume(a.address(), "archive").texts_from(&mut publisher), ["second"]);
 }
 
 #[test]
 fn folder_is_not_moved_in_over_a_node_that_has_a_log() {
-    let (single, session) = single_broker(Ending::Term);
+    let (single, session) = single_broker(StopMode::Term);
     let cluster = Cluster::on_one_server();
     let mut first = cluster.node("a");
-    first.park(&persistent("resident"), "t", 1);
+    first.create_offline_session(&persistent("resident"), "t", 1);
     first.stop();
 
     let mut second = node_with(&cluster, &single.data_dir());
@@ -114,20 +116,24 @@ fn folder_of_format_1_moves_in() {
         b.await_retained(&format!("{name}/retained/#"), &["kept"]);
         b.await_retained(&format!("{name}/wills/+"), &["gone"]);
 
-        let (mut shop, orders) = (session("shop"), format!("{name}/orders"));
+        let mut shop = session("shop");
+        let orders = format!("{name}/orders");
         shop.send(Publish { id: 700, dup: true, ..Publish::new(&orders, "repeat", 2) }.encode(5));
         shop.await_ack(PUBREC, 700);
-        shop.say(&orders, "today", 2);
+        shop.publish_to(&orders, "today", 2);
         assert_eq!(session("app").texts(3), ["released", "unreleased", "today"]);
 
         let mut device = session("device");
         device.await_ack(PUBREL, 2);
-        let flights = drain_messages(&mut device);
+        let flights = receive_backlog(&mut device);
         let seen: Vec<_> = flights.iter().map(|sent| (sent.text(), sent.id, sent.dup)).collect();
         assert_eq!(seen, [("first", 3, true), ("second", 4, true)]);
 
         expect_numbers(&mut session("worker"), 1..4);
-        assert_eq!(session("observer").story(2), ["connected", "disconnected broker_crashed"]);
+        assert_eq!(
+            session("observer").presence_events(2),
+            ["connected", "disconnected broker_crashed"]
+        );
         assert!(!b.connect(&persistent(&format!("{name}-ended"))).session_present);
     }
     assert_eq!(retained_under(b.address(), "held"), []);

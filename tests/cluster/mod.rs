@@ -1,21 +1,21 @@
 //! A cluster as its clients and operators meet it: broker processes on real NATS servers.
 
-mod busy;
+mod busy_session;
 mod common;
 mod consumer;
-mod orders;
-pub mod rig;
+pub mod nodes;
+mod reconnecting;
 
 mod backlogs;
-mod deaths;
 mod embedded;
 mod fencing;
+mod foreign_messages;
 mod full_queues;
-mod garbage;
 mod interest;
 mod joining;
 mod messages;
 mod migration;
+mod node_failures;
 mod outages;
 mod replicas;
 mod retained;

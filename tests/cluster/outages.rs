@@ -19,13 +19,14 @@ fn one_server_of_three_may_fail_and_without_two_nothing_is_acknowledged_until_on
     let buffers = "store.buffer_bytes = '1MiB'\ncluster.buffer_bytes = '1MiB'";
     let mut cluster = Cluster::on_three_servers().with(buffers);
     let [a, b] = cluster.nodes(["a", "b"]);
-    let (mut shop, mut office) = (Shop::on(a.address()), Office::on(b.address()));
+    let mut shop = ReconnectingPublisher::on(a.address());
+    let mut office = ReconnectingSubscriber::on(b.address());
     shop.send(20);
     cluster.nats.kill(0);
     shop.send(20);
     office.expect_all_from(&mut shop);
 
-    let flooder = connect_patiently(a.address(), &Connect::new(4, "flooder"));
+    let flooder = connect_with_retry(a.address(), &Connect::new(4, "flooder"));
     cluster.nats.kill(1);
     shop.send(20);
     expect_to_be_held_back(flooder);
@@ -42,7 +43,8 @@ fn one_server_of_three_may_fail_and_without_two_nothing_is_acknowledged_until_on
 fn nodes_serve_again_by_themselves_after_their_only_server_was_gone() {
     let mut cluster = Cluster::on_one_server();
     let [a, b] = cluster.nodes(["a", "b"]);
-    let (mut shop, mut office) = (Shop::on(a.address()), Office::on(b.address()));
+    let mut shop = ReconnectingPublisher::on(a.address());
+    let mut office = ReconnectingSubscriber::on(b.address());
     let mut devices = [a.connect(&device_with_status()), b.client("other")];
     devices[0].retain("status", "online");
     shop.send(20);
@@ -50,15 +52,19 @@ fn nodes_serve_again_by_themselves_after_their_only_server_was_gone() {
 
     cluster.nats.kill(0);
     shop.send(20);
-    devices.iter_mut().for_each(|device| _ = device.await_close());
+    for device in devices.iter_mut() {
+        device.await_close();
+    }
     cluster.nats.restart(0);
 
     office.expect_all_from(&mut shop);
-    [&a, &b].iter().for_each(|node| node.await_retained("status", &["offline"]));
+    for node in [&a, &b] {
+        node.await_retained("status", &["offline"]);
+    }
 }
 
 /// Loses 20 messages' worth of bytes on the link, and then has the node connect anew.
-fn lose_frames(cluster: &Cluster, link: &Relay, shop: &mut Shop) {
+fn lose_frames(cluster: &Cluster, link: &Relay, shop: &mut ReconnectingPublisher) {
     link.blackhole();
     let before = link.bytes();
     shop.send(20);
@@ -72,7 +78,8 @@ fn lose_frames(cluster: &Cluster, link: &Relay, shop: &mut Shop) {
 fn frames_that_a_broken_link_lost_are_sent_again() {
     let cluster = Cluster::on_one_server();
     let [(a, a_link), (b, b_link)] = ["a", "b"].map(|name| cluster.node_behind_relay(name));
-    let (mut shop, mut office) = (Shop::on(a.address()), Office::on(b.address()));
+    let mut shop = ReconnectingPublisher::on(a.address());
+    let mut office = ReconnectingSubscriber::on(b.address());
     for link in [&b_link, &a_link, &b_link] {
         lose_frames(&cluster, link, &mut shop);
         office.expect_all_from(&mut shop);
@@ -87,11 +94,11 @@ fn all_is_there_after_every_node_and_server_has_been_killed() {
     let [mut a, mut b] = cluster.nodes(["a", "b"]);
     let (first, _old) = BusySession::build("first", &a, &b);
     let (second, _old) = BusySession::build("second", &b, &a);
-    b.park(&persistent("worker"), "$share/workers/jobs", 1);
-    b.park(&persistent("watcher"), "status", 1);
+    b.create_offline_session(&persistent("worker"), "$share/workers/jobs", 1);
+    b.create_offline_session(&persistent("watcher"), "status", 1);
     let mut device = a.connect(&device_with_status());
     device.retain("status", "online");
-    device.count("jobs", 0..10, 1);
+    device.publish_range("jobs", 0..10, 1);
 
     a.kill();
     b.kill();
@@ -105,16 +112,17 @@ fn all_is_there_after_every_node_and_server_has_been_killed() {
     expect_numbers(&mut resume(a.address(), "worker"), 0..10);
     let mut watcher = resume(a.address(), "watcher");
     assert_eq!(watcher.texts(2), ["online", "offline"]);
-    assert!(drain(&mut watcher).is_empty());
-    [&a, &b]
-        .iter()
-        .for_each(|node| assert_eq!(retained_texts(node.address(), "status"), ["offline"]));
+    assert!(receive_backlog_texts(&mut watcher).is_empty());
+    for node in [&a, &b] {
+        assert_eq!(retained_texts(node.address(), "status"), ["offline"]);
+    }
 }
 
 #[test]
 fn node_that_is_cut_off_still_stops_when_it_is_told_to() {
     let cluster = Cluster::on_one_server().with("shutdown.drain_timeout = '1s'");
-    let ((mut a, link), b) = (cluster.node_behind_relay("a"), cluster.node("b"));
+    let (mut a, link) = cluster.node_behind_relay("a");
+    let b = cluster.node("b");
     let mut device = a.connect(&device_with_status());
     device.retain("status", "online");
     link.cut();

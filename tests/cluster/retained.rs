@@ -9,10 +9,14 @@ fn retained_message_is_set_replaced_and_deleted_from_any_node() {
     for (step, text) in steps.into_iter().enumerate() {
         writers[step % 3].retain("state", text);
         let held: &[&str] = if text.is_empty() { &[] } else { &[text] };
-        nodes.iter().for_each(|node| assert_eq!(retained_texts(node.address(), "state"), held));
+        for node in nodes.iter() {
+            assert_eq!(retained_texts(node.address(), "state"), held);
+        }
     }
     writers[0].publish(Publish::new("state", "at QoS 0", 0).retained());
-    nodes.iter().for_each(|node| node.await_retained("state", &["at QoS 0"]));
+    for node in nodes.iter() {
+        node.await_retained("state", &["at QoS 0"]);
+    }
 }
 
 #[test]
@@ -67,7 +71,9 @@ fn node_that_was_away_catches_up_and_revives_nothing() {
 
     b.start();
     let held = ["old", "replaced", "set"];
-    [&b, &a].iter().for_each(|node| assert_eq!(retained_texts(node.address(), "t/+"), held));
+    for node in [&b, &a] {
+        assert_eq!(retained_texts(node.address(), "t/+"), held);
+    }
     a.stop();
     assert_eq!(retained_texts(b.address(), "t/+"), held);
 }
@@ -85,11 +91,12 @@ fn writers_on_all_nodes_at_once_leave_the_same_messages_everywhere() {
             writer.publish(Publish::new(&format!("t/{topic}"), text, 0).retained());
         }
     }
-    writers
-        .iter_mut()
-        .enumerate()
-        .for_each(|(at, writer)| writer.retain(&format!("end/{at}"), "x"));
-    nodes.iter().for_each(|node| node.await_retained("end/+", &["x"; 3]));
+    for (at, writer) in writers.iter_mut().enumerate() {
+        writer.retain(&format!("end/{at}"), "x");
+    }
+    for node in nodes.iter() {
+        node.await_retained("end/+", &["x"; 3]);
+    }
 
     let [a, b, c] = nodes.each_ref().map(|node| retained_texts(node.address(), "t/+"));
     assert_eq!((&a, &a), (&b, &c));

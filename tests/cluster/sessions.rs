@@ -14,7 +14,7 @@ fn session_resumes_elsewhere_with_subscriptions_queue_and_flights() {
 
     let (session, old) = BusySession::build("left", &b, &a);
     old.disconnect();
-    c.client("shop").say("left/orders", "meanwhile", 1);
+    c.client("shop").publish_to("left/orders", "meanwhile", 1);
     session.expect_on(&a, &["meanwhile"]);
 
     let (session, _old) = BusySession::build("restless", &a, &a);
@@ -33,7 +33,8 @@ fn roam_under_traffic(qos: u8) {
     let mut shop = nodes[2].client("shop");
     let (mut consumer, sent) = thread::scope(|scope| {
         let roaming = scope.spawn(|| {
-            let (mut consumer, mut rng) = (Consumer::default(), fastrand::Rng::with_seed(3));
+            let mut consumer = Consumer::default();
+            let mut rng = fastrand::Rng::with_seed(3);
             for _ in 0..30 {
                 let count = consumer.next + rng.usize(..30);
                 assert!(consumer.read(&mut roamer, count));
@@ -46,12 +47,12 @@ fn roam_under_traffic(qos: u8) {
         });
         let mut sent = 0;
         while !roaming.is_finished() {
-            shop.count("orders", sent..sent + 1, qos);
+            shop.publish_range("orders", sent..sent + 1, qos);
             sent += 1;
         }
         (roaming.join().unwrap(), sent)
     });
-    shop.count("orders", sent..sent + 1, qos);
+    shop.publish_range("orders", sent..sent + 1, qos);
     assert!(consumer.read(&mut roamer, sent + 1));
 }
 
@@ -87,13 +88,13 @@ fn roaming_publisher_repeats_qos_2_on_the_next_node_and_it_is_delivered_once() {
 fn clean_start_elsewhere_ends_the_session() {
     let cluster = Cluster::on_one_server();
     let [a, b] = cluster.nodes(["a", "b"]);
-    a.park(&persistent("device"), "orders", 1);
+    a.create_offline_session(&persistent("device"), "orders", 1);
     let mut shop = a.client("shop");
-    shop.say("orders", "before", 1);
+    shop.publish_to("orders", "before", 1);
 
     let mut device = b.client("device");
     assert!(!device.session_present);
-    shop.say("orders", "after", 1);
+    shop.publish_to("orders", "after", 1);
     assert_eq!(device.all_from(&mut shop), []);
     device.disconnect();
 
@@ -107,16 +108,16 @@ fn session_expires_by_the_interval_of_its_last_connection() {
     let cluster = Cluster::on_one_server();
     let [a, b] = cluster.nodes(["a", "b"]);
     let brief = |id| Connect { clean: false, ..Connect::new(5, id) }.with(SESSION_EXPIRY, 1);
-    a.park(&persistent("shortened"), "orders", 1);
+    a.create_offline_session(&persistent("shortened"), "orders", 1);
     b.connect(&brief("shortened")).disconnect();
     let mut old = a.connect(&brief("lengthened"));
     old.subscribe("orders", 1);
     resume(b.address(), "lengthened").disconnect();
     let mut shop = a.client("shop");
     shop.publish(Publish::new("orders", "brief", 1).with(MESSAGE_EXPIRY, 1));
-    shop.say("orders", "lasting", 1);
+    shop.publish_to("orders", "lasting", 1);
 
-    let_pass(&b, 1);
+    await_broker_seconds(&b, 1);
     assert!(!a.connect(&persistent("shortened")).session_present);
     assert_eq!(resume(a.address(), "lengthened").texts(1), ["lasting"]);
 }
@@ -126,7 +127,9 @@ fn retained_messages_that_a_session_is_still_owed_come_on_its_next_node() {
     let cluster = Cluster::on_one_server();
     let [a, b] = cluster.nodes(["a", "b"]);
     let mut writer = a.client("writer");
-    (0..100).for_each(|number| writer.retain(&format!("t/{number:02}"), number.to_string()));
+    for number in 0..100 {
+        writer.retain(&format!("t/{number:02}"), number.to_string());
+    }
     let mut consumer = Consumer::default();
     let mut slow = a.connect(&persistent("slow").with(RECEIVE_MAXIMUM, 1));
     slow.subscribe("t/+", 1);

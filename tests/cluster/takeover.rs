@@ -12,15 +12,15 @@ fn every_node_sees_the_will_and_disconnected_before_the_successor() {
     for (from, to) in [(0, 1), (1, 2), (2, 0), (1, 0), (1, 1)] {
         for (version, (resumes, end)) in VERSIONS.into_iter().flat_map(|v| ends.map(|e| (v, e))) {
             let mut old = nodes[from].connect(&device(version, "offline").persistent());
-            old.say("status", "last words", 0);
+            old.publish_to("status", "last words", 0);
             let clean = Connect::new(version, "device");
             let mut new = nodes[to].connect(&if resumes { clean.persistent() } else { clean });
-            new.say("status", "online", 0);
-            assert_eq!(old.await_close(), told(version, TAKEN_OVER));
+            new.publish_to("status", "online", 0);
+            assert_eq!(old.await_close(), disconnect_code(version, TAKEN_OVER));
             new.disconnect();
-            let story = ["connected", "last words", "offline", end, "connected", "online"];
-            expect_story(&mut watchers, &story);
-            expect_story(&mut watchers, &["disconnected normal"]);
+            let events = ["connected", "last words", "offline", end, "connected", "online"];
+            expect_events(&mut watchers, &events);
+            expect_events(&mut watchers, &["disconnected normal"]);
         }
     }
 }
@@ -31,12 +31,12 @@ fn disconnect_already_sent_counts_before_the_takeover() {
     let nodes = cluster.nodes(["a", "b", "c"]);
     let mut watchers = nodes.each_ref().map(Node::watcher);
     let mut current = nodes[2].connect(&device(4, "will"));
-    expect_story(&mut watchers, &["connected"]);
+    expect_events(&mut watchers, &["connected"]);
     for node in nodes.iter().cycle().take(45) {
         let next = Client::open(node.address(), 4);
         current.send([&Publish::new("status", "bye", 0).encode(4)[..], &wire::DISCONNECT].concat());
         current = next.handshake(&device(4, "will")).unwrap();
-        expect_story(&mut watchers, &["bye", "disconnected normal", "connected"]);
+        expect_events(&mut watchers, &["bye", "disconnected normal", "connected"]);
     }
 }
 
@@ -46,10 +46,13 @@ fn will_of_a_connection_that_just_broke_precedes_its_return_elsewhere() {
     let nodes = cluster.nodes(["a", "b", "c"]);
     let mut watchers = nodes.each_ref().map(Node::watcher);
     for node in nodes.iter().cycle().take(45) {
-        node.connect(&device(5, "offline")).say("status", "online", 0);
+        node.connect(&device(5, "offline")).publish_to("status", "online", 0);
     }
     for _ in 0..45 {
-        expect_story(&mut watchers, &["connected", "online", "offline", "disconnected tcp_closed"]);
+        expect_events(
+            &mut watchers,
+            &["connected", "online", "offline", "disconnected tcp_closed"],
+        );
     }
 }
 
@@ -64,19 +67,19 @@ fn delayed_will_is_cancelled_by_a_resume_elsewhere_and_not_by_a_clean_start() {
         (false, false, &["connected"]),
         (false, true, &["will", "connected"]),
     ];
-    for (is_connected, clean, story) in cases {
-        let old = a.connect(&patient_device("will", AN_HOUR).with(SESSION_EXPIRY, AN_HOUR));
-        expect_story(&mut watchers, &["connected"]);
+    for (is_connected, clean, events) in cases {
+        let old = a.connect(&device_with_will_delay("will", AN_HOUR).with(SESSION_EXPIRY, AN_HOUR));
+        expect_events(&mut watchers, &["connected"]);
         if !is_connected {
             drop(old);
-            expect_story(&mut watchers, &["disconnected tcp_closed"]);
+            expect_events(&mut watchers, &["disconnected tcp_closed"]);
         }
         let new = b.connect(&Connect { clean, ..Connect::new(5, "device") });
         assert_eq!(new.session_present, !clean);
-        expect_story(&mut watchers, story);
+        expect_events(&mut watchers, events);
         // This ends the session, which would publish a will that had been left waiting.
         new.disconnect();
-        expect_story(&mut watchers, &["disconnected normal"]);
+        expect_events(&mut watchers, &["disconnected normal"]);
     }
 }
 
@@ -89,7 +92,9 @@ fn of_rivals_on_all_nodes_one_stays_and_events_alternate_with_growing_epochs() {
     for _ in 0..5 {
         let open = |node: &Node| Client::open(node.address(), 5);
         let mut rivals: Vec<_> = nodes.iter().cycle().take(9).map(open).collect();
-        rivals.iter_mut().for_each(|rival| rival.send(persistent("device").encode()));
+        for rival in rivals.iter_mut() {
+            rival.send(persistent("device").encode());
+        }
         rivals.retain_mut(|rival| match rival.next() {
             Packet::ConnAck { code: 0, .. } => true,
             Packet::ConnAck { code: 0x89, .. } => false,
@@ -97,13 +102,16 @@ fn of_rivals_on_all_nodes_one_stays_and_events_alternate_with_growing_epochs() {
         });
         assert!(!rivals.is_empty(), "all were refused");
         resume(nodes[0].address(), "device").disconnect();
-        rivals.iter_mut().for_each(|rival| assert_eq!(rival.await_close(), Some(TAKEN_OVER)));
+        for rival in rivals.iter_mut() {
+            assert_eq!(rival.await_close(), Some(TAKEN_OVER));
+        }
         admitted += rivals.len() + 1;
     }
     for mut watcher in watchers {
         let mut previous = 0;
         for _ in 0..admitted {
-            let (began, ended) = (watcher.receive().json(), watcher.receive().json());
+            let began = watcher.receive().json();
+            let ended = watcher.receive().json();
             assert!(began["reason"].is_null() && ended["reason"].is_string(), "{began} {ended}");
             assert_eq!(began["epoch"], ended["epoch"]);
             let epoch = began["epoch"].as_u64().unwrap();
@@ -125,8 +133,10 @@ fn retained_status_ends_true_everywhere_after_a_chain_of_takeovers() {
         client
     };
     let _chain: Vec<_> = nodes.iter().cycle().take(30).map(admit).collect();
-    expect_story(&mut watchers, &["online", "offline"].repeat(30)[..59]);
-    nodes.iter().for_each(|node| assert_eq!(retained_texts(node.address(), "status"), ["online"]));
+    expect_events(&mut watchers, &["online", "offline"].repeat(30)[..59]);
+    for node in nodes.iter() {
+        assert_eq!(retained_texts(node.address(), "status"), ["online"]);
+    }
 }
 
 #[test]
@@ -149,9 +159,9 @@ fn another_user_is_refused_on_any_node_and_evicts_nobody() {
     let mut ann = a.connect(&user("ann").persistent());
     expect_refusals(&b);
     assert_eq!(b.refusal(&user("ann").login("ann", "wrong")), Some(0x86));
-    ann.say("status", "still here", 1);
+    ann.publish_to("status", "still here", 1);
     ann.disconnect();
-    expect_story(&mut watchers, &["connected", "still here", "disconnected normal"]);
+    expect_events(&mut watchers, &["connected", "still here", "disconnected normal"]);
 
     expect_refusals(&b);
     assert!(b.connect(&user("ann").persistent()).session_present);
@@ -163,13 +173,14 @@ fn another_user_is_refused_on_any_node_and_evicts_nobody() {
 fn listener_that_refuses_takeovers_spares_a_connection_on_another_node() {
     let cluster = Cluster::on_one_server();
     let strict = "[[listener]]\nurl = 'mqtt://127.0.0.1:0'\nrefuse_takeover = true";
-    let (a, b) = (cluster.node("a"), cluster.prepare("b").with(strict).started());
+    let a = cluster.node("a");
+    let b = cluster.prepare("b").with(strict).started();
     let mut watchers = [a.watcher(), b.watcher()];
     let mut incumbent = a.connect(&device(5, "will").persistent());
     assert_eq!(b.refusal(&device(5, "rival's will")), Some(0x85));
     assert_eq!(b.refusal(&persistent("device")), Some(0x85));
-    incumbent.say("status", "still here", 1);
+    incumbent.publish_to("status", "still here", 1);
     incumbent.disconnect();
     resume(b.address(), "device").disconnect();
-    expect_story(&mut watchers, &["connected", "still here", "disconnected normal", "connected"]);
+    expect_events(&mut watchers, &["connected", "still here", "disconnected normal", "connected"]);
 }

@@ -11,7 +11,7 @@ fn disallowed_text_from_another_node_reaches_no_subscriber() {
     let mut publisher = lenient.client("publisher");
     let properties = Properties::default().with_bytes(CONTENT_TYPE, "\n");
     publisher.retain("home/a\r", "1");
-    publisher.say("home/a\r", "2", 0);
+    publisher.publish_to("home/a\r", "2", 0);
     publisher.publish(Publish { properties, ..Publish::new("home/b", "3", 1).retained() });
     assert_eq!(subscriber.receive(), Publish::new("home/b", "3", 1));
     strict.await_retained("home/#", &["3"]);

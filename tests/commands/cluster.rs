@@ -26,7 +26,7 @@ fn commands_show_all_nodes_and_remove_one_that_has_stopped() {
     assert_says(&a.refuse(&["nodes", "remove", "b"]), &["node b is running"]);
 
     b.signal(Signal::STOP);
-    // Either it is named, or it has been stood in for by now and nothing is lacking.
+    // Either it is named, or it has failed over by now and nothing is lacking.
     let output = a.command(&["sessions"]).output().unwrap();
     let [listed, complaint] =
         [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());

@@ -23,7 +23,7 @@ impl Broker {
         self.api().token
     }
 
-    /// With this daemon's data folder, and no address.
+    /// Returns a command with this daemon's data folder, and no address.
     pub fn bare_command(&self, words: &[&str]) -> Command {
         let mut command = batonmq();
         command.env_remove("BATONMQ_TOKEN").args(words).arg("--data-dir").arg(self.data_dir());
@@ -46,7 +46,7 @@ impl Broker {
         serde_json::from_str(&succeed(self.command(words).arg("--json"))).unwrap()
     }
 
-    /// One field of each item of a list, sorted.
+    /// Returns one field of each item of a list, sorted.
     #[track_caller]
     pub fn column(&self, words: &[&str], field: &str) -> Vec<String> {
         let list = self.json(words);
@@ -71,7 +71,7 @@ impl Broker {
     }
 }
 
-/// Gives its standard output.
+/// Expects exit code 0, and returns the standard output.
 #[track_caller]
 pub fn succeed(command: &mut Command) -> String {
     let Output { status, stdout, stderr } = command.output().unwrap();
@@ -80,7 +80,7 @@ pub fn succeed(command: &mut Command) -> String {
     stdout
 }
 
-/// Expects exit code 1, and gives its standard error.
+/// Expects exit code 1, and returns the standard error.
 #[track_caller]
 pub fn fail(command: &mut Command) -> String {
     let output = command.output().unwrap();

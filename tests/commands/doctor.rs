@@ -73,7 +73,7 @@ fn ample_machine_passes() {
 }
 
 #[test]
-fn each_kernel_limit_is_found_and_its_printed_fix_mends_it() {
+fn each_kernel_limit_is_found_and_its_printed_fix_raises_it() {
     for (name, value) in [
         ("fs.nr_open", "1048576"),
         ("fs.file-max", "1000000"),

@@ -1,7 +1,7 @@
 //! Allocations for each message in the steady state, acknowledgements included.
 
 use crate::assert_at_most;
-use crate::rig::{Rig, Traffic, device_topic, message};
+use crate::harness::{Harness, Traffic, device_topic, message};
 use crate::wire::{Connect, Publish};
 use std::iter::repeat_n;
 
@@ -20,45 +20,45 @@ fn assert_allocations(mut traffic: Traffic, bound: f64) {
     assert_at_most("allocations for each message", each, bound);
 }
 
-/// Bursts from the first shard to the subscribers that `rig` has.
-fn bursts(rig: Rig, publish: Publish) -> Traffic {
-    let publisher = rig.client_on(0, "publisher");
-    Traffic::new(rig).publisher(&publisher, BURST, repeat_n(publish, BURST))
+/// Bursts from the first shard to the subscribers that `harness` has.
+fn bursts(harness: Harness, publish: Publish) -> Traffic {
+    let publisher = harness.client_on(0, "publisher");
+    Traffic::new(harness).publisher(&publisher, BURST, repeat_n(publish, BURST))
 }
 
 /// Adds a subscriber on the last shard.
-fn subscribed(mut rig: Rig, filter: &str) -> Rig {
-    rig.connect(&rig.client_on(rig.shared.shards() - 1, "subscriber"), &[filter]);
-    rig
+fn subscribed(mut harness: Harness, filter: &str) -> Harness {
+    harness.connect(&harness.client_on(harness.shared.shards() - 1, "subscriber"), &[filter]);
+    harness
 }
 
 fn pair(shards: usize, qos: u8) -> Traffic {
-    bursts(subscribed(Rig::stored(shards), TOPIC), message(TOPIC, qos))
+    bursts(subscribed(Harness::stored(shards), TOPIC), message(TOPIC, qos))
 }
 
 fn durable_pair(shards: usize, qos: u8) -> Traffic {
-    let mut rig = Rig::stored(shards);
-    rig.connect(&rig.client_on(shards - 1, "subscriber").persistent(), &[TOPIC]);
-    let publisher = rig.client_on(0, "publisher").persistent();
-    Traffic::new(rig).publisher(&publisher, BURST, repeat_n(message(TOPIC, qos), BURST))
+    let mut harness = Harness::stored(shards);
+    harness.connect(&harness.client_on(shards - 1, "subscriber").persistent(), &[TOPIC]);
+    let publisher = harness.client_on(0, "publisher").persistent();
+    Traffic::new(harness).publisher(&publisher, BURST, repeat_n(message(TOPIC, qos), BURST))
 }
 
 /// 32 subscribers, which take turns with `filters`.
 fn fan_out(filters: &[&str], qos: u8) -> Traffic {
-    let mut rig = Rig::stored(1);
+    let mut harness = Harness::stored(1);
     for (number, filter) in filters.iter().cycle().take(32).enumerate() {
-        rig.connect(&Connect::new(4, &format!("subscriber-{number}")), &[filter]);
+        harness.connect(&Connect::new(4, &format!("subscriber-{number}")), &[filter]);
     }
-    let mut traffic = bursts(rig, message(TOPIC, qos));
+    let mut traffic = bursts(harness, message(TOPIC, qos));
     traffic.copies = 32;
     traffic
 }
 
 fn distinct_topics(shards: usize, filter: &str) -> Traffic {
-    let rig = subscribed(Rig::stored(shards), filter);
-    let publisher = rig.client_on(0, "publisher");
+    let harness = subscribed(Harness::stored(shards), filter);
+    let publisher = harness.client_on(0, "publisher");
     let messages = (0..2 * MESSAGES as usize).map(|number| message(&device_topic(number), 0));
-    Traffic::new(rig).publisher(&publisher, BURST, messages)
+    Traffic::new(harness).publisher(&publisher, BURST, messages)
 }
 
 #[test]
@@ -78,26 +78,26 @@ fn qos_2() {
 
 #[test]
 fn one_message_at_a_time() {
-    let traffic = Traffic::new(subscribed(Rig::stored(1), TOPIC));
+    let traffic = Traffic::new(subscribed(Harness::stored(1), TOPIC));
     let publisher = Connect::new(4, "publisher");
     assert_allocations(traffic.publisher(&publisher, 1, [message(TOPIC, 1)]), NONE);
 }
 
 #[test]
 fn mqtt_5_with_properties() {
-    let mut rig = Rig::stored(1);
-    rig.connect(&Connect::new(5, "subscriber"), &[TOPIC]);
+    let mut harness = Harness::stored(1);
+    harness.connect(&Connect::new(5, "subscriber"), &[TOPIC]);
     let mut publish = message(TOPIC, 1);
     publish.properties = publish.properties.with_user("unit", "bar").with_number(0x02, 60);
     let publisher = Connect::new(5, "publisher");
-    let traffic = Traffic::new(rig).publisher(&publisher, BURST, repeat_n(publish, BURST));
+    let traffic = Traffic::new(harness).publisher(&publisher, BURST, repeat_n(publish, BURST));
     assert_allocations(traffic, 1.01);
 }
 
 #[test]
 fn large_payloads() {
     let publish = Publish::new(TOPIC, [0; 16 << 10], 0);
-    assert_allocations(bursts(subscribed(Rig::stored(1), TOPIC), publish), 1.1);
+    assert_allocations(bursts(subscribed(Harness::stored(1), TOPIC), publish), 1.1);
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn fan_out_through_two_filters() {
 
 #[test]
 fn fan_in() {
-    let mut traffic = Traffic::new(subscribed(Rig::stored(1), "site/#"));
+    let mut traffic = Traffic::new(subscribed(Harness::stored(1), "site/#"));
     traffic.together = 100;
     for number in 0..traffic.together {
         let publisher = Connect::new(4, &format!("publisher-{number}"));
@@ -169,12 +169,12 @@ fn topics_that_never_repeat_to_a_group() {
 
 #[test]
 fn shared_group_at_qos_1() {
-    let rig = subscribed(Rig::stored(1), "$share/workers/plant/#");
-    assert_allocations(bursts(rig, message(TOPIC, 1)), 2.01);
+    let harness = subscribed(Harness::stored(1), "$share/workers/plant/#");
+    assert_allocations(bursts(harness, message(TOPIC, 1)), 2.01);
 }
 
 #[test]
 fn retained() {
-    let rig = subscribed(Rig::stored(1), TOPIC);
-    assert_allocations(bursts(rig, message(TOPIC, 0).retained()), 1.1);
+    let harness = subscribed(Harness::stored(1), TOPIC);
+    assert_allocations(bursts(harness, message(TOPIC, 0).retained()), 1.1);
 }

@@ -7,8 +7,8 @@
 mod support;
 
 mod allocations;
+mod harness;
 mod memory;
-mod rig;
 mod shards;
 mod system_calls;
 

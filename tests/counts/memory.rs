@@ -1,7 +1,8 @@
-//! Heap bytes that the shards hold for clients. The allocator's overhead and the sockets are not in it.
+//! Heap bytes that the shards hold for clients. The allocator's overhead and the sockets are not in
+//! it.
 
 use crate::assert_at_most;
-use crate::rig::{Rig, Traffic, device, device_topic, message};
+use crate::harness::{Harness, Traffic, device, device_topic, message};
 use crate::wire::Connect;
 use allocation_counter::measure;
 use std::ops::Range;
@@ -11,65 +12,73 @@ const CLIENTS: usize = 7000;
 const WAVE: usize = 100;
 
 /// Returns the bytes that this took.
-fn connect_devices(rig: &mut Rig, numbers: Range<usize>) -> i64 {
+fn connect_devices(harness: &mut Harness, numbers: Range<usize>) -> i64 {
     let devices: Vec<_> = numbers.map(device).collect();
-    rig.accepted.reserve(devices.len());
+    harness.accepted.reserve(devices.len());
     let counted = measure(|| {
         for wave in devices.chunks(WAVE) {
-            wave.iter().for_each(|(client_id, greeting)| rig.dial(client_id, greeting));
-            rig.settle();
+            for (client_id, opening_packets) in wave.iter() {
+                harness.dial(client_id, opening_packets);
+            }
+            harness.settle();
         }
     });
-    assert_eq!(rig.shared.stats().connections, rig.accepted.len() as u64);
+    assert_eq!(harness.shared.stats().connections, harness.accepted.len() as u64);
     counted.bytes_current
 }
 
-fn hang_up_all(rig: &mut Rig) {
-    while !rig.accepted.is_empty() {
+fn hang_up_all(harness: &mut Harness) {
+    while !harness.accepted.is_empty() {
         for _ in 0..WAVE {
-            rig.accepted.pop().into_iter().for_each(|place| rig.hang_up(place));
+            if let Some(place) = harness.accepted.pop() {
+                harness.hang_up(place);
+            }
         }
-        rig.settle();
+        harness.settle();
     }
-    assert_eq!(rig.shared.stats().sessions, 0);
+    assert_eq!(harness.shared.stats().sessions, 0);
 }
 
 #[test]
 fn an_idle_subscribed_client_is_small() {
-    let bytes = connect_devices(&mut Rig::stored(1), 0..CLIENTS);
+    let bytes = connect_devices(&mut Harness::stored(1), 0..CLIENTS);
     assert_at_most("bytes for each client", bytes as f64 / CLIENTS as f64, 600.0);
 }
 
 #[test]
 fn a_client_that_was_busy_keeps_no_buffer() {
-    let mut rig = Rig::stored(1);
-    connect_devices(&mut rig, 0..CLIENTS);
+    let mut harness = Harness::stored(1);
+    connect_devices(&mut harness, 0..CLIENTS);
     let messages = (0..CLIENTS).map(|number| message(&device_topic(number), 1));
-    let mut traffic = Traffic::new(rig).publisher(&Connect::new(4, "publisher"), WAVE, messages);
+    let mut traffic =
+        Traffic::new(harness).publisher(&Connect::new(4, "publisher"), WAVE, messages);
     traffic.step();
-    let kept = measure(|| _ = traffic.run((CLIENTS - WAVE) as u64)).bytes_current;
+    let kept = measure(|| {
+        traffic.run((CLIENTS - WAVE) as u64);
+    })
+    .bytes_current;
     assert_at_most("more bytes for each client", kept as f64 / CLIENTS as f64, 2.0);
 }
 
 #[test]
 fn clients_that_have_gone_leave_only_their_history() {
-    let mut rig = Rig::stored(1);
-    connect_devices(&mut rig, 0..CLIENTS);
-    hang_up_all(&mut rig);
-    let taken = connect_devices(&mut rig, CLIENTS..2 * CLIENTS);
-    let kept = taken + measure(|| hang_up_all(&mut rig)).bytes_current;
+    let mut harness = Harness::stored(1);
+    connect_devices(&mut harness, 0..CLIENTS);
+    hang_up_all(&mut harness);
+    let taken = connect_devices(&mut harness, CLIENTS..2 * CLIENTS);
+    let kept = taken + measure(|| hang_up_all(&mut harness)).bytes_current;
     assert_at_most("bytes for each client", kept as f64 / CLIENTS as f64, 380.0);
 }
 
 #[test]
 fn tables_shrink_after_a_burst_of_clients() {
-    let mut rig = Rig::stored(1);
-    let taken = connect_devices(&mut rig, 0..CLIENTS);
+    let mut harness = Harness::stored(1);
+    let taken = connect_devices(&mut harness, 0..CLIENTS);
     let gone = measure(|| {
-        hang_up_all(&mut rig);
-        rig.pass(30);
+        hang_up_all(&mut harness);
+        harness.pass(30);
     });
-    let history = rig.shared.counters[0].history_bytes.get() as i64;
+    let history = harness.shared.counters[0].history_bytes.get() as i64;
     let kept = taken + gone.bytes_current - history;
     assert_at_most("bytes for each client, beside its history", kept as f64 / CLIENTS as f64, 20.0);
 }

@@ -3,7 +3,7 @@
 //! Messages go one at a time, since batches would hide it.
 
 use crate::assert_at_most;
-use crate::rig::{Rig, Traffic, device_topic, message};
+use crate::harness::{Harness, Traffic, device_topic, message};
 use crate::wire::Publish;
 
 const DELIVERIES: u64 = 512;
@@ -11,32 +11,35 @@ const TOPIC: &str = "plant/line7/state";
 /// The senders to a mailbox share its credit, so with more of them receipts come a little sooner.
 const SLACK: f64 = 1.02;
 
-/// Letters, turns and allocations for each delivery.
+/// Returns the inputs between shards, the turns and the allocations for each delivery.
 fn costs(mut traffic: Traffic) -> [f64; 3] {
     let messages = (DELIVERIES / traffic.copies).max(32);
     traffic.run(messages / 2);
-    let before = traffic.rig.tally;
-    let allocations = allocation_counter::measure(|| _ = traffic.run(messages)).count_total;
-    let after = traffic.rig.tally;
-    [after.letters - before.letters, after.turns - before.turns, allocations]
+    let before = traffic.harness.counters;
+    let allocations = allocation_counter::measure(|| {
+        traffic.run(messages);
+    })
+    .count_total;
+    let after = traffic.harness.counters;
+    [after.shard_inputs - before.shard_inputs, after.turns - before.turns, allocations]
         .map(|count| count as f64 / (after.deliveries - before.deliveries) as f64)
 }
 
-/// `letters` is the bound with two shards. Every shard has a subscriber to something else.
+/// `shard_inputs` is the bound with two shards. Every shard has a subscriber to something else.
 #[track_caller]
-fn assert_flat(letters: f64, traffic: impl Fn(Rig, usize) -> Traffic) {
+fn assert_flat(shard_inputs: f64, traffic: impl Fn(Harness, usize) -> Traffic) {
     let costs = |shards| {
-        let mut rig = Rig::stored(shards);
+        let mut harness = Harness::stored(shards);
         for shard in 0..shards {
-            rig.connect(&rig.client_on(shard, "bystander"), &["other/#"]);
+            harness.connect(&harness.client_on(shard, "bystander"), &["other/#"]);
         }
-        costs(traffic(rig, shards))
+        costs(traffic(harness, shards))
     };
     let with_two = costs(2);
     assert!(with_two[0] > 0.0, "nothing crossed shards");
-    assert_at_most("letters for each delivery with 2 shards", with_two[0], letters);
+    assert_at_most("shard inputs for each delivery with 2 shards", with_two[0], shard_inputs);
     for shards in [4, 8, 16, 32, 64] {
-        let names = ["letters", "turns", "allocations"];
+        let names = ["shard inputs", "turns", "allocations"];
         for ((name, cost), base) in names.into_iter().zip(costs(shards)).zip(with_two) {
             let what = format!("{name} for each delivery with {shards} shards");
             assert_at_most(&what, cost, (base * SLACK).max(0.1));
@@ -44,55 +47,57 @@ fn assert_flat(letters: f64, traffic: impl Fn(Rig, usize) -> Traffic) {
     }
 }
 
-fn from_first_shard(rig: Rig, messages: impl IntoIterator<Item = Publish>) -> Traffic {
-    let publisher = rig.client_on(0, "publisher");
-    Traffic::new(rig).publisher(&publisher, 1, messages)
+fn from_first_shard(harness: Harness, messages: impl IntoIterator<Item = Publish>) -> Traffic {
+    let publisher = harness.client_on(0, "publisher");
+    Traffic::new(harness).publisher(&publisher, 1, messages)
 }
 
-fn to_last_shard(mut rig: Rig, shards: usize, publish: Publish) -> Traffic {
-    rig.connect(&rig.client_on(shards - 1, "subscriber"), &[TOPIC]);
-    from_first_shard(rig, [publish])
+fn to_last_shard(mut harness: Harness, shards: usize, publish: Publish) -> Traffic {
+    harness.connect(&harness.client_on(shards - 1, "subscriber"), &[TOPIC]);
+    from_first_shard(harness, [publish])
 }
 
-fn subscribe_on_other_shards(rig: &mut Rig, filter: &str) {
-    for shard in 1..rig.shared.shards() {
-        rig.connect(&rig.client_on(shard, "subscriber"), &[filter]);
+fn subscribe_on_other_shards(harness: &mut Harness, filter: &str) {
+    for shard in 1..harness.shared.shards() {
+        harness.connect(&harness.client_on(shard, "subscriber"), &[filter]);
     }
 }
 
 #[test]
 fn one_subscriber() {
-    assert_flat(1.01, |rig, shards| to_last_shard(rig, shards, message(TOPIC, 1)));
+    assert_flat(1.01, |harness, shards| to_last_shard(harness, shards, message(TOPIC, 1)));
 }
 
 #[test]
 fn retained() {
-    assert_flat(1.01, |rig, shards| to_last_shard(rig, shards, message(TOPIC, 0).retained()));
+    assert_flat(1.01, |harness, shards| {
+        to_last_shard(harness, shards, message(TOPIC, 0).retained())
+    });
 }
 
 #[test]
 fn durable_subscriber() {
-    assert_flat(2.01, |mut rig, shards| {
-        rig.connect(&rig.client_on(shards - 1, "subscriber").persistent(), &[TOPIC]);
-        from_first_shard(rig, [message(TOPIC, 1)])
+    assert_flat(2.01, |mut harness, shards| {
+        harness.connect(&harness.client_on(shards - 1, "subscriber").persistent(), &[TOPIC]);
+        from_first_shard(harness, [message(TOPIC, 1)])
     });
 }
 
 #[test]
 fn topics_that_never_repeat() {
-    assert_flat(1.01, |mut rig, shards| {
-        rig.connect(&rig.client_on(shards - 1, "subscriber"), &["site/#"]);
+    assert_flat(1.01, |mut harness, shards| {
+        harness.connect(&harness.client_on(shards - 1, "subscriber"), &["site/#"]);
         let topics = (0..2 * DELIVERIES as usize).map(device_topic);
-        from_first_shard(rig, topics.map(|topic| message(&topic, 0)))
+        from_first_shard(harness, topics.map(|topic| message(&topic, 0)))
     });
 }
 
 #[test]
 fn publisher_on_every_shard() {
-    assert_flat(1.01, |mut rig, shards| {
-        rig.connect(&rig.client_on(0, "subscriber"), &[TOPIC]);
-        (1..shards).fold(Traffic::new(rig), |traffic, shard| {
-            let publisher = traffic.rig.client_on(shard, "publisher");
+    assert_flat(1.01, |mut harness, shards| {
+        harness.connect(&harness.client_on(0, "subscriber"), &[TOPIC]);
+        (1..shards).fold(Traffic::new(harness), |traffic, shard| {
+            let publisher = traffic.harness.client_on(shard, "publisher");
             traffic.publisher(&publisher, 1, [message(TOPIC, 1)])
         })
     });
@@ -100,9 +105,9 @@ fn publisher_on_every_shard() {
 
 #[test]
 fn subscriber_on_every_shard() {
-    assert_flat(1.01, |mut rig, shards| {
-        subscribe_on_other_shards(&mut rig, TOPIC);
-        let mut traffic = from_first_shard(rig, [message(TOPIC, 0)]);
+    assert_flat(1.01, |mut harness, shards| {
+        subscribe_on_other_shards(&mut harness, TOPIC);
+        let mut traffic = from_first_shard(harness, [message(TOPIC, 0)]);
         traffic.copies = shards as u64 - 1;
         traffic
     });
@@ -110,8 +115,8 @@ fn subscriber_on_every_shard() {
 
 #[test]
 fn group_member_on_every_shard() {
-    assert_flat(1.01, |mut rig, _| {
-        subscribe_on_other_shards(&mut rig, "$share/workers/plant/#");
-        from_first_shard(rig, [message(TOPIC, 1)])
+    assert_flat(1.01, |mut harness, _| {
+        subscribe_on_other_shards(&mut harness, "$share/workers/plant/#");
+        from_first_shard(harness, [message(TOPIC, 1)])
     });
 }

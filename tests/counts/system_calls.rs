@@ -3,7 +3,7 @@
 //! Each burst is received before the next is sent, so a busy machine can only merge turns.
 
 use crate::assert_at_most;
-use crate::rig::message;
+use crate::harness::message;
 use crate::support::wire::{self, PUBACK};
 use crate::support::{Client, Connect, Daemon, Publish, batonmq, wait_for};
 use std::collections::BTreeMap;
@@ -31,8 +31,8 @@ struct Calls {
 impl Traced {
     fn start(threads: usize) -> Self {
         let mut strace = Command::new("strace");
-        // With -D the daemon is our child, and strace ends when it is killed. Whether the clock takes
-        // a system call is up to the machine.
+        // With -D the daemon is our child, and strace ends when it is killed. Whether the clock
+        // takes a system call is up to the machine.
         strace.args(["-D", "-f", "-o", "trace", "-e", "trace=!clock_gettime"]);
         strace.arg(batonmq().get_program()).args(["--admin", "127.0.0.1:0"]).env_remove("RUST_LOG");
         let mut daemon = Daemon::prepare();
@@ -116,10 +116,16 @@ fn assert_calls_for_each_burst(load: Load, bound: f64) {
             let acks: Vec<u8> = ids.flat_map(|id| wire::ack(PUBACK, id)).collect();
             subscriber.send(acks);
         }
-        ids.clone().filter(|_| load.qos > 0).for_each(|id| _ = publisher.await_ack(PUBACK, id));
+        for id in ids.clone().filter(|_| load.qos > 0) {
+            publisher.await_ack(PUBACK, id);
+        }
     };
     round();
-    let calls = traced.count(|| (0..ROUNDS).for_each(|_| round()));
+    let calls = traced.count(|| {
+        for _ in 0..ROUNDS {
+            round();
+        }
+    });
 
     assert!(calls.total() >= 2 * ROUNDS, "the trace lacks reads and writes: {calls:?}");
     assert!(!calls.by_name.contains_key("epoll_ctl"), "a socket was registered again: {calls:?}");
@@ -164,8 +170,8 @@ fn pipelined_durable_messages() {
 
 /// Counts until a silent client's keep-alive has run out, which takes three seconds.
 ///
-/// The bounds have two parts. Periodic tasks, such as the checks of free space and credentials, wake
-/// five times a second, for however long a busy machine makes the test last. Ending the client
+/// The bounds have two parts. Periodic tasks, such as the checks of free space and credentials,
+/// wake five times a second, for however long a busy machine makes the test last. Ending the client
 /// costs a log line, a record and a delayed sync, any of which may come before the count ends.
 #[test]
 fn an_idle_daemon_sleeps() {

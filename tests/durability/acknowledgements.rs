@@ -1,7 +1,7 @@
 //! An acknowledgement that rests on durable state waits for its sync, and nothing else does.
 
-use super::mock::MockDiskBroker;
-use super::scenario::*;
+use super::common::*;
+use super::mock_disk::MockDiskBroker;
 use crate::support::wire::{self, PUBACK, PUBCOMP, PUBREC, PUBREL};
 use crate::support::{Client, Connect, Packet, Properties, Publish};
 
@@ -84,7 +84,8 @@ fn pubrec_and_pubcomp_to_a_persistent_publisher_wait_for_the_sync() {
 #[test]
 fn qos_2_publish_and_pubrel_to_a_persistent_subscriber_wait_for_the_sync() {
     let broker = MockDiskBroker::start("");
-    let (mut device, mut shop) = (broker.connect(&persistent("device")), broker.client("shop"));
+    let mut device = broker.connect(&persistent("device"));
+    let mut shop = broker.client("shop");
     device.subscribe("orders", 2);
 
     broker.disk.hold_syncs();
@@ -122,7 +123,9 @@ fn messages_that_come_during_one_sync_share_the_next() {
     }
     broker.expect_other_traffic();
     broker.disk.release_syncs();
-    shops.iter_mut().for_each(|shop| assert_eq!(shop.await_ack(PUBACK, 1), 0));
+    for shop in shops.iter_mut() {
+        assert_eq!(shop.await_ack(PUBACK, 1), 0);
+    }
     assert!(broker.disk.state().syncs - before <= 3);
 }
 
@@ -130,13 +133,15 @@ fn messages_that_come_during_one_sync_share_the_next() {
 fn acknowledged_messages_survive_a_power_loss() {
     let broker = MockDiskBroker::start("threads = 3");
     let devices = ["a", "b", "c", "d", "e", "f"];
-    devices.iter().for_each(|id| subscribe_and_leave(broker.address, id, "orders", 1));
+    for id in devices.iter() {
+        subscribe_and_leave(broker.address, id, "orders", 1);
+    }
     publish_numbers(&mut broker.client("shop"), "orders", 0..300, 16);
 
     let broker = MockDiskBroker::on(broker.disk.after_power_loss(), "threads = 2");
     for id in devices {
         let mut device = resume(broker.address, id);
         expect_numbers(&mut device, 0..300);
-        assert!(drain(&mut device).is_empty());
+        assert!(receive_backlog_texts(&mut device).is_empty());
     }
 }

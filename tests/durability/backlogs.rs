@@ -1,7 +1,7 @@
 //! Backlogs on disk, the two classes of session, and their limits.
 
-use super::mock::MockDiskBroker;
-use super::scenario::*;
+use super::common::*;
+use super::mock_disk::MockDiskBroker;
 use crate::support::{Client, Connect, Daemon, Publish};
 use std::ops::Range;
 
@@ -39,11 +39,11 @@ fn expect_overflow(config: &str, id: &str, kept: Range<usize>) {
     publish_numbers(&mut broker.client("shop"), "orders", 0..30, 1000);
     expect_drops(&broker, &mut watcher, id, "queue_full", 30 - kept.len());
     await_logged(&mut watcher);
-    Ending::Kill.restart_with(&mut broker, config);
+    StopMode::Kill.restart_with(&mut broker, config);
 
     let mut client = resume(broker.address(), id);
     expect_numbers(&mut client, kept);
-    assert!(drain(&mut client).is_empty());
+    assert!(receive_backlog_texts(&mut client).is_empty());
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn limit_counts_what_was_queued_before_the_restart() {
     subscribe_and_leave(broker.address(), "device", "orders", 1);
     subscribe_and_leave(broker.address(), "app-1", "orders", 1);
     publish_numbers(&mut broker.client("shop"), "orders", 0..8, 16);
-    Ending::Kill.restart_with(&mut broker, &config);
+    StopMode::Kill.restart_with(&mut broker, &config);
     publish_numbers(&mut broker.client("shop"), "orders", 8..16, 16);
 
     expect_numbers(&mut resume(broker.address(), "device"), 6..16);
@@ -99,7 +99,7 @@ fn application_loses_messages_past_the_age_limit_and_a_device_does_not() {
     publish_numbers(&mut broker.client("shop"), "orders", 0..5, 16);
 
     expect_drops(&broker, &mut watcher, "app-1", "too_old", 5);
-    assert!(drain(&mut resume(broker.address(), "app-1")).is_empty());
+    assert!(receive_backlog_texts(&mut resume(broker.address(), "app-1")).is_empty());
     expect_numbers(&mut resume(broker.address(), "device"), 0..5);
 }
 
@@ -110,9 +110,9 @@ fn age_counts_the_time_that_the_broker_was_down() {
     broker.client("shop").publish(Publish::new("orders", "stale", 1));
     broker.stop();
     // Ages are kept in whole seconds.
-    outlast(2);
+    await_deadline(2);
     broker.launch(&format!("{APPLICATIONS}age = \"1s\""));
-    assert!(drain(&mut resume(broker.address(), "app-1")).is_empty());
+    assert!(receive_backlog_texts(&mut resume(broker.address(), "app-1")).is_empty());
 }
 
 #[test]
@@ -159,7 +159,7 @@ fn backlog_that_was_partly_drained_goes_on_where_it_stopped() {
         let numbers = (0..1000).map(|_| number_of(&device.receive()));
         assert!(numbers.eq(start..start + 1000));
         await_logged(&mut device);
-        Ending::Kill.restart_with(&mut broker, SMALL_SEGMENTS);
+        StopMode::Kill.restart_with(&mut broker, SMALL_SEGMENTS);
     }
 }
 
@@ -173,5 +173,7 @@ fn backlog_with_qos_0_between_its_pages_comes_in_order() {
     for number in 0..800 {
         publisher.publish(Publish::new("mixed", payload(number), (number % 2) as u8));
     }
-    (0..800).for_each(|number| assert_eq!(slow.receive().text(), payload(number)));
+    for number in 0..800 {
+        assert_eq!(slow.receive().text(), payload(number));
+    }
 }

@@ -1,6 +1,6 @@
 //! The disk budget and the reserve, on a real file system of 24 MiB.
 
-use super::scenario::*;
+use super::common::*;
 use crate::support::wire::PUBACK;
 use crate::support::{Api, Client, Daemon, Process, Publish, batonmq, wait_for};
 use std::fs::{self, File};
@@ -68,7 +68,8 @@ fn open_sessions(broker: &Daemon) {
     }
 }
 
-/// Publishes to all sessions until the store is full, and returns the numbers that each was promised.
+/// Publishes to all sessions until the store is full, and returns the numbers that each was
+/// promised.
 fn fill_queues(broker: &Daemon, api: &Api, bytes: usize) -> Vec<Vec<usize>> {
     let mut shop = broker.client("shop");
     let mut promised = vec![Vec::new(); SESSIONS];
@@ -120,7 +121,9 @@ fn broker_that_has_filled_its_disk_is_drained_and_has_room_again() {
 
         broker.kill();
         let api = broker.launch_with_admin(batonmq(), "");
-        (0..SESSIONS).for_each(|session| expect_drained(&broker, session, &promised[session]));
+        for (session, numbers) in promised.iter().enumerate() {
+            expect_drained(&broker, session, numbers);
+        }
         api.await_metric("store_full", 0);
         wait_for("the log to shrink", || (api.metric("store_used_bytes") < 2 << 20).then_some(()));
         assert!(!broker.log().contains("cannot write") && !broker.log().contains("failed"));
@@ -129,15 +132,15 @@ fn broker_that_has_filled_its_disk_is_drained_and_has_room_again() {
 
 #[test]
 fn disk_that_another_program_has_filled_is_drained_also_after_a_restart() {
-    for ending in [None, Some(Ending::Term), Some(Ending::Kill)] {
+    for stop_mode in [None, Some(StopMode::Term), Some(StopMode::Kill)] {
         let mut broker = Daemon::prepare();
         let disk = SmallDisk::under(&broker);
         let mut api = broker.launch_with_admin(batonmq(), "");
         open_sessions(&broker);
         let promised = fill_queues(&broker, &api, 1000);
         disk.fill();
-        if let Some(ending) = ending {
-            ending.end(&mut broker);
+        if let Some(stop_mode) = stop_mode {
+            stop_mode.end(&mut broker);
             disk.fill();
             api = broker.launch_with_admin(batonmq(), "");
         }
@@ -148,7 +151,9 @@ fn disk_that_another_program_has_filled_is_drained_also_after_a_restart() {
         wait_for("the deletion to free space", || {
             (api.metric("store_used_bytes") < used - used / 20).then_some(())
         });
-        (1..SESSIONS).for_each(|session| expect_drained(&broker, session, &promised[session]));
+        for (session, numbers) in promised.iter().enumerate().skip(1) {
+            expect_drained(&broker, session, numbers);
+        }
         api.await_metric("store_full", 0);
     }
 }
@@ -220,7 +225,8 @@ fn folder_stays_within_its_budget_and_deleting_sessions_makes_room() {
             self.0.store(true, SeqCst);
         }
     }
-    let (is_done, folder) = (AtomicBool::new(false), broker.data_dir());
+    let is_done = AtomicBool::new(false);
+    let folder = broker.data_dir();
     thread::scope(|scope| {
         let _done = Done(&is_done);
         scope.spawn(|| {
@@ -235,7 +241,9 @@ fn folder_stays_within_its_budget_and_deleting_sessions_makes_room() {
         let bytes = 1000 * promised.iter().map(Vec::len).sum::<usize>() as u64;
         assert!(bytes > api.metric("store_capacity_bytes") * 9 / 10);
 
-        (0..SESSIONS / 2).for_each(|session| delete_session(&broker, session));
+        for session in 0..SESSIONS / 2 {
+            delete_session(&broker, session);
+        }
         api.await_metric("store_full", 0);
         expect_drained(&broker, SESSIONS - 1, &promised[SESSIONS - 1]);
     });
@@ -265,7 +273,9 @@ fn flow_of_many_times_the_budget_is_never_refused_while_its_reader_keeps_up() {
 fn message_for_many_sessions_counts_once_against_the_budget() {
     let mut broker = Daemon::prepare();
     let api = broker.launch_with_admin(batonmq(), "[store]\ndisk_bytes = \"32MiB\"");
-    (0..100).for_each(|session| subscribe_and_leave(broker.address(), &name(session), "news", 1));
+    for session in 0..100 {
+        subscribe_and_leave(broker.address(), &name(session), "news", 1);
+    }
     let mut shop = broker.client("shop");
     assert_eq!(shop.publish(Publish::new("news", vec![b' '; 1 << 20], 1)), 0);
     await_logged(&mut shop);

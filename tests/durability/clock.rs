@@ -1,6 +1,6 @@
 //! A step of the wall clock expires nothing. libfaketime moves the clock of the broker alone.
 
-use super::scenario::*;
+use super::common::*;
 use crate::support::{Connect, Daemon, Publish, batonmq, wait_for};
 use std::fs;
 use std::process::Command;
@@ -60,7 +60,7 @@ fn stop_right_after_a_correction_expires_nothing() {
 
 #[test]
 fn correcting_a_slow_clock_expires_nothing_then_or_after_a_restart() {
-    for ending in Ending::BOTH {
+    for stop_mode in StopMode::BOTH {
         let mut broker = Daemon::prepare();
         set_clock(&broker, -2);
         launch(&mut broker);
@@ -68,10 +68,10 @@ fn correcting_a_slow_clock_expires_nothing_then_or_after_a_restart() {
         step_clock(&broker, 0);
         assert_eq!(retained_texts(broker.address(), "t"), ["kept"]);
         for _ in 0..2 {
-            ending.end(&mut broker);
+            stop_mode.end(&mut broker);
             launch(&mut broker);
         }
-        let queued = drain_messages(&mut resume(broker.address(), "device"));
+        let queued = receive_backlog(&mut resume(broker.address(), "device"));
         let [message] = &queued[..] else { panic!("{queued:?}") };
         assert!((3000..=3600).contains(&message.properties.number(MESSAGE_EXPIRY).unwrap()));
         assert_eq!(retained_texts(broker.address(), "t"), ["kept"]);

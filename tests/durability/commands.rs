@@ -1,8 +1,8 @@
 //! `batonmq store check`, `repair` and `backup`.
 
+use super::common::*;
 use super::damage::{compacted, three_retained};
 use super::files::*;
-use super::scenario::*;
 use crate::support::{Daemon, Publish, wait_for};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{fs, thread};
@@ -69,7 +69,7 @@ fn repair_leaves_a_gap_in_a_backlog_and_the_rest_in_order() {
     let salvaged = store(&broker, &["repair"]).expect(0, "repaired").count("waiting messages");
     broker.launch("");
 
-    let messages = drain_messages(&mut resume(broker.address(), "device"));
+    let messages = receive_backlog(&mut resume(broker.address(), "device"));
     let numbers: Vec<_> = messages.iter().map(number_of).collect();
     assert!(numbers.is_sorted_by(|a, b| a < b) && !numbers.contains(&50), "{numbers:?}");
     assert_eq!((numbers.len(), numbers[0], numbers[salvaged - 1]), (salvaged, 0, 99));
@@ -96,7 +96,8 @@ fn backup_under_load_and_compaction_has_all_that_was_acknowledged() {
     const ORDERS: usize = 400;
     let broker = Daemon::start(SMALL_SEGMENTS);
     subscribe_and_leave(broker.address(), "device", "orders", 1);
-    let (acknowledged, mut shop) = (AtomicUsize::new(0), broker.client("shop"));
+    let acknowledged = AtomicUsize::new(0);
+    let mut shop = broker.client("shop");
     let mut backups = Vec::new();
     thread::scope(|scope| {
         scope.spawn(|| {
@@ -120,7 +121,7 @@ fn backup_under_load_and_compaction_has_all_that_was_acknowledged() {
     for (mut copy, before) in backups {
         copy.launch("threads = 1");
         assert!(!copy.log().contains("torn tail"));
-        let orders = drain_messages(&mut resume(copy.address(), "device"));
+        let orders = receive_backlog(&mut resume(copy.address(), "device"));
         assert!(orders.len() >= before && orders.iter().map(number_of).eq(0..orders.len()));
     }
 }

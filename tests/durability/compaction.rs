@@ -1,12 +1,13 @@
 //! Disk use follows live data.
 
+use super::common::*;
 use super::files::{self, last_segment, occurrences, total_bytes, with_extension};
-use super::scenario::*;
 use crate::support::{Daemon, Publish, wait_for};
 
 /// Writes dead data until all that the log has now is in a snapshot. It needs `SMALL_SEGMENTS`.
 pub fn force(broker: &Daemon) {
-    let (segment, mut client) = (last_segment(&broker.data_dir()), broker.client("filler"));
+    let segment = last_segment(&broker.data_dir());
+    let mut client = broker.client("filler");
     wait_for("a compaction", || {
         client.publish(Publish::new("filler", numbered(0, 500), 0).retained());
         client.publish(Publish::new("filler", "", 1).retained());
@@ -34,7 +35,7 @@ fn payload_is_stored_once_for_all_who_wait_for_it() {
 
     broker.launch(SMALL_SEGMENTS);
     force(&broker);
-    Ending::Term.restart(&mut broker, 2);
+    StopMode::Term.restart(&mut broker, 2);
     assert_eq!(occurrences(&broker.data_dir(), PAYLOAD), 1);
     for id in ["device-0", "device-11", "worker"] {
         assert_eq!(resume(broker.address(), id).receive().text(), PAYLOAD);
@@ -45,7 +46,8 @@ fn payload_is_stored_once_for_all_who_wait_for_it() {
 fn idle_session_pins_only_its_own_messages() {
     let mut broker = Daemon::start(SMALL_SEGMENTS);
     subscribe_and_leave(broker.address(), "idle", "rare", 1);
-    let (mut shop, mut busy) = (broker.client("shop"), broker.connect(&persistent("busy")));
+    let mut shop = broker.client("shop");
+    let mut busy = broker.connect(&persistent("busy"));
     busy.subscribe("frequent", 1);
     for round in 0..20 {
         publish_numbers(&mut shop, "rare", round..round + 1, 100);
@@ -56,7 +58,7 @@ fn idle_session_pins_only_its_own_messages() {
     // At most twice one round, of the megabyte that has passed.
     await_log_within(&broker, 120_000);
 
-    Ending::Kill.restart(&mut broker, 2);
+    StopMode::Kill.restart(&mut broker, 2);
     expect_numbers(&mut resume(broker.address(), "idle"), 0..20);
 }
 
@@ -88,7 +90,7 @@ fn log_shrinks_after_a_session_with_a_backlog_is_discarded() {
     let mut broker = Daemon::start(SMALL_SEGMENTS);
     subscribe_and_leave(broker.address(), "device", "orders", 1);
     publish_numbers(&mut broker.client("shop"), "orders", 0..1000, 1000);
-    Ending::Kill.restart_with(&mut broker, SMALL_SEGMENTS);
+    StopMode::Kill.restart_with(&mut broker, SMALL_SEGMENTS);
 
     broker.client("device").disconnect();
     await_log_within(&broker, 50_000);
@@ -103,14 +105,15 @@ fn overwritten_retained_messages_and_past_connections_take_no_room() {
         sensor.disconnect();
     }
     await_log_within(&broker, 12_000);
-    Ending::Kill.restart(&mut broker, 1);
+    StopMode::Kill.restart(&mut broker, 1);
     assert_eq!(retained_texts(broker.address(), "#"), [numbered(199, 1000)]);
 }
 
 #[test]
 fn leftovers_of_an_interrupted_compaction_are_removed() {
     let mut broker = Daemon::start("");
-    let (data, early) = (broker.data_dir(), broker.path("early"));
+    let data = broker.data_dir();
+    let early = broker.path("early");
     broker.client("sensor").publish(Publish::new("temperature", "old", 1).retained());
     broker.stop();
     files::copy_log(&data, &early);

@@ -1,7 +1,7 @@
 //! What a broker does at its start with a log that is not as it was written.
 
+use super::common::*;
 use super::files::*;
-use super::scenario::*;
 use crate::support::{Daemon, Publish};
 use std::fs;
 use std::path::PathBuf;
@@ -63,7 +63,7 @@ fn write_that_was_cut_short_is_removed_and_reported() {
     let line = broker.await_log("torn tail");
     assert!(line.contains(&format!("{} at offset {offset}", name_of(&segment))), "{line}");
     broker.client("sensor").publish(Publish::new("4", "fourth", 1).retained());
-    Ending::Term.restart(&mut broker, 2);
+    StopMode::Term.restart(&mut broker, 2);
     assert!(!broker.log().contains("torn tail"));
     assert_eq!(retained_texts(broker.address(), "#"), ["first", "second", "third", "fourth"]);
 }
@@ -164,14 +164,14 @@ fn last_segment_that_is_removed_is_refused_and_the_rest_salvaged() {
 
 #[test]
 fn last_segment_that_is_cut_is_refused_and_the_rest_salvaged() {
-    for ending in Ending::BOTH {
+    for stop_mode in StopMode::BOTH {
         for is_between_frames in [false, true] {
             let (mut broker, segment) = three_retained();
             broker.launch("");
             let mut sensor = broker.client("sensor");
             sensor.publish(Publish::new("4", "fourth", 1).retained());
             await_logged(&mut sensor);
-            ending.end(&mut broker);
+            stop_mode.end(&mut broker);
             edit(&segment, |bytes| {
                 let at = bytes.windows(6).position(|window| window == b"fourth").unwrap();
                 let frame = frames(bytes).into_iter().find(|frame| frame.contains(&at)).unwrap();
@@ -255,9 +255,9 @@ fn snapshot_without_its_segment_is_refused() {
 #[test]
 fn segments_without_their_snapshot_are_refused() {
     let (mut broker, _) = compacted();
-    with_extension(&broker.data_dir(), "snap")
-        .iter()
-        .for_each(|path| fs::remove_file(path).unwrap());
+    for path in with_extension(&broker.data_dir(), "snap").iter() {
+        fs::remove_file(path).unwrap();
+    }
     assert!(refusal(&mut broker).contains("the file is missing"));
 }
 
@@ -265,7 +265,9 @@ fn segments_without_their_snapshot_are_refused() {
 fn other_files_in_the_folder_are_left_alone() {
     let (mut broker, _) = three_retained();
     let others = ["notes.txt", "7.log", "notes.tmp"].map(|name| broker.data_dir().join(name));
-    others.iter().for_each(|path| fs::write(path, "not the broker's").unwrap());
+    for path in others.iter() {
+        fs::write(path, "not the broker's").unwrap();
+    }
     broker.launch("");
     assert!(others.iter().all(|path| path.exists()));
 }

@@ -1,7 +1,7 @@
 //! Disks that fill up or fail.
 
-use super::mock::MockDiskBroker;
-use super::scenario::*;
+use super::common::*;
+use super::mock_disk::MockDiskBroker;
 use crate::support::wire::PUBACK;
 use crate::support::{Client, Packet, Publish};
 
@@ -27,7 +27,10 @@ fn full_disk_holds_durable_acknowledgements_until_there_is_room() {
     shop.publish(Publish::new("orders", "after", 1));
 
     let broker = MockDiskBroker::on(broker.disk.after_power_loss(), "");
-    assert_eq!(drain(&mut resume(broker.address, "device")), ["before", "during", "after"]);
+    assert_eq!(
+        receive_backlog_texts(&mut resume(broker.address, "device")),
+        ["before", "during", "after"]
+    );
 }
 
 #[test]
@@ -44,7 +47,9 @@ fn full_disk_pauses_a_publisher_once_the_buffer_is_full() {
     assert!(broker.stats().received < 8 + 3, "the broker took all, beside the other traffic");
 
     broker.disk.state().full = false;
-    (1..=8).for_each(|id| assert_eq!(shop.await_ack(PUBACK, id), 0));
+    for id in 1..=8 {
+        assert_eq!(shop.await_ack(PUBACK, id), 0);
+    }
     expect_numbers(&mut resume(broker.address, "device"), 1..9);
 }
 
@@ -91,7 +96,7 @@ fn failed_sync_is_never_retried_or_believed() {
     }
     // The unsynced bytes are still readable, as they would be from a page cache.
     let broker = MockDiskBroker::on(broker.disk.clone(), "");
-    assert_eq!(drain(&mut resume(broker.address, "device")), ["before"]);
+    assert_eq!(receive_backlog_texts(&mut resume(broker.address, "device")), ["before"]);
 }
 
 #[test]

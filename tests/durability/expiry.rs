@@ -1,6 +1,6 @@
 //! Deadlines run on while the broker is down.
 
-use super::scenario::*;
+use super::common::*;
 use crate::support::{Connect, Daemon, Publish};
 
 fn expiring(client_id: &str, seconds: u32) -> Connect {
@@ -9,13 +9,13 @@ fn expiring(client_id: &str, seconds: u32) -> Connect {
 
 #[test]
 fn session_expires_while_the_broker_is_down() {
-    for ending in Ending::BOTH {
+    for stop_mode in StopMode::BOTH {
         let mut broker = Daemon::start("");
         broker.connect(&expiring("brief", 1)).disconnect();
         broker.connect(&expiring("patient", 3600)).disconnect();
         await_logged(&mut broker.client("other"));
-        ending.end(&mut broker);
-        outlast(1);
+        stop_mode.end(&mut broker);
+        await_deadline(1);
         broker.launch("threads = 2");
 
         assert!(!broker.connect(&persistent("brief")).session_present);
@@ -25,29 +25,29 @@ fn session_expires_while_the_broker_is_down() {
 
 #[test]
 fn session_that_was_resumed_without_expiry_ends_with_the_broker() {
-    for ending in Ending::BOTH {
+    for stop_mode in StopMode::BOTH {
         let mut broker = Daemon::start("");
         subscribe_and_leave(broker.address(), "device", "orders", 1);
         let device = broker.connect(&expiring("device", 0));
         assert!(device.session_present);
-        ending.restart(&mut broker, 2);
+        stop_mode.restart(&mut broker, 2);
         assert!(!broker.connect(&persistent("device")).session_present);
     }
 }
 
 #[test]
 fn queued_and_retained_messages_age_while_the_broker_is_down() {
-    for ending in Ending::BOTH {
+    for stop_mode in StopMode::BOTH {
         let mut broker = Daemon::start("");
         subscribe_and_leave(broker.address(), "device", "offers/+", 1);
         let mut shop = broker.client("shop");
         shop.publish(Publish::new("offers/1", "brief", 1).retained().with(MESSAGE_EXPIRY, 1));
         shop.publish(Publish::new("offers/2", "lasting", 1).retained().with(MESSAGE_EXPIRY, 3600));
-        ending.end(&mut broker);
-        outlast(1);
+        stop_mode.end(&mut broker);
+        await_deadline(1);
         broker.launch("threads = 2");
 
-        let queued = drain_messages(&mut resume(broker.address(), "device"));
+        let queued = receive_backlog(&mut resume(broker.address(), "device"));
         for found in [queued, retained_under(broker.address(), "offers/+")] {
             let [message] = &found[..] else { panic!("{found:?}") };
             assert_eq!(message.text(), "lasting");
@@ -62,7 +62,7 @@ fn expired_retained_message_does_not_uncover_the_one_before() {
     let mut shop = broker.client("shop");
     shop.publish(Publish::new("offer", "lasting", 1).retained());
     shop.publish(Publish::new("offer", "brief", 1).retained().with(MESSAGE_EXPIRY, 1));
-    outlast(1);
-    Ending::Kill.restart(&mut broker, 1);
+    await_deadline(1);
+    StopMode::Kill.restart(&mut broker, 1);
     assert_eq!(retained_under(broker.address(), "offer"), []);
 }

@@ -44,7 +44,9 @@ pub fn contents(folder: &Path) -> BTreeMap<String, Vec<u8>> {
 
 pub fn copy_log(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
-    contents(from).into_iter().for_each(|(name, bytes)| fs::write(to.join(name), bytes).unwrap());
+    for (name, bytes) in contents(from) {
+        fs::write(to.join(name), bytes).unwrap();
+    }
 }
 
 pub fn occurrences(folder: &Path, text: &str) -> usize {
@@ -62,7 +64,8 @@ pub fn edit<T>(path: &Path, change: impl FnOnce(&mut Vec<u8>) -> T) -> T {
 
 /// Each frame of a sound file, with its header.
 pub fn frames(file: &[u8]) -> Vec<Range<usize>> {
-    let (mut frames, mut at) = (Vec::new(), HEADER_BYTES);
+    let mut frames = Vec::new();
+    let mut at = HEADER_BYTES;
     while at < file.len() {
         let length = u32::from_le_bytes(file[at..at + 4].try_into().unwrap()) as usize;
         frames.push(at..at + FRAME_HEADER_BYTES + length);

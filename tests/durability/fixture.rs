@@ -1,10 +1,10 @@
 //! tests/fixtures/format-N is a data folder that every later version must open. It never changes.
 //!
-//! Each has one scenario twice: under the name `old` in the snapshot, and under `new` in the segment.
-//! Its deadlines lie 130 years after it was written.
+//! Each has one scenario twice: under the name `old` in the snapshot, and under `new` in the
+//! segment. Its deadlines lie 130 years after it was written.
 
+use super::common::*;
 use super::files::{self, FRAME_HEADER_BYTES, store};
-use super::scenario::*;
 use crate::support::wire::{self, PUBCOMP, PUBREC, PUBREL};
 use crate::support::{Client, Connect, Daemon, Properties, Publish};
 use batonmq::internals::Record;
@@ -39,7 +39,7 @@ fn each_format_opens_with_all_that_it_holds() {
         broker.launch(&[CONFIG, SMALL_SEGMENTS].concat());
         if compact_first {
             super::compaction::force(&broker);
-            Ending::Kill.restart_with(&mut broker, CONFIG);
+            StopMode::Kill.restart_with(&mut broker, CONFIG);
         }
         assert_eq!(retained_under(broker.address(), "held"), []);
         for name in ["old", "new"] {
@@ -72,13 +72,13 @@ fn format_1_fixture_has_every_record_but_routed() {
 fn write_a_fixture() {
     let mut broker = Daemon::start(CONFIG);
     let _open = play(&broker, "old");
-    Ending::Kill.restart_with(&mut broker, &[CONFIG, SMALL_SEGMENTS].concat());
+    StopMode::Kill.restart_with(&mut broker, &[CONFIG, SMALL_SEGMENTS].concat());
     super::compaction::force(&broker);
-    Ending::Term
+    StopMode::Term
         .restart_with(&mut broker, &format!("{CONFIG}[shutdown]\nhold_wills = \"130years\""));
     let _held =
         broker.connect(&Connect::new(4, "held").will(Publish::new("held", "gone", 1).retained()));
-    Ending::Term.restart_with(&mut broker, CONFIG);
+    StopMode::Term.restart_with(&mut broker, CONFIG);
     let _open = play(&broker, "new");
     broker.kill();
 
@@ -89,7 +89,8 @@ fn write_a_fixture() {
 
 /// Returns the connection that is to die with the broker.
 fn play(broker: &Daemon, name: &str) -> Client {
-    let (id, topic) = (|role| format!("{name}-{role}"), |leaf| format!("{name}/{leaf}"));
+    let id = |role| format!("{name}-{role}");
+    let topic = |leaf| format!("{name}/{leaf}");
     let mut shop = broker.connect(&persistent(&id("shop")));
 
     let kept = Publish::new(&topic("retained/kept"), "kept", 1).retained();
@@ -163,7 +164,7 @@ fn expect_sessions(broker: &Daemon, name: &str) {
 
     let mut app = resume(broker.address(), &format!("{name}-app"));
     app.publish(Publish::new(&orders, "its own", 1));
-    let found = drain_messages(&mut app);
+    let found = receive_backlog(&mut app);
     let seen: Vec<_> = found.iter().map(|order| (order.text(), order.qos, order.retain)).collect();
     assert_eq!(seen, [("released", 2, false), ("unreleased", 2, false), ("today", 2, true)]);
     assert!(found.iter().all(|order| order.properties.numbers(SUBSCRIPTION_ID) == [300]));
@@ -173,7 +174,7 @@ fn expect_flows(broker: &Daemon, name: &str) {
     let mut device = resume(broker.address(), &format!("{name}-device"));
     device.await_ack(PUBREL, 2);
     device.send(wire::ack(PUBCOMP, 2));
-    let found = drain_messages(&mut device);
+    let found = receive_backlog(&mut device);
     let seen: Vec<_> =
         found.iter().map(|sent| (sent.text(), sent.id, sent.qos, sent.dup)).collect();
     assert_eq!(seen, [("first", 3, 1, true), ("second", 4, 2, true)]);
@@ -182,7 +183,7 @@ fn expect_flows(broker: &Daemon, name: &str) {
 }
 
 fn expect_wills(broker: &Daemon, name: &str) {
-    let events = drain_messages(&mut resume(broker.address(), &format!("{name}-observer")));
+    let events = receive_backlog(&mut resume(broker.address(), &format!("{name}-observer")));
     let [connected, ended] = &events[..] else { panic!("{events:?}") };
     assert_eq!(ended.json()["reason"], "broker_crashed");
     assert_eq!(ended.json()["username"], "ada");

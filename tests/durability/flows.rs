@@ -1,12 +1,14 @@
 //! QoS 1 and 2 flows that a restart interrupts, at each of their steps.
 
-use super::scenario::*;
+use super::common::*;
 use crate::support::wire::{self, PUBACK, PUBCOMP, PUBREC, PUBREL};
 use crate::support::{Daemon, Packet, Publish};
 
 #[test]
 fn unacknowledged_messages_are_sent_again_with_dup_and_their_ids() {
-    for (ending, qos) in Ending::BOTH.into_iter().flat_map(|ending| [(ending, 1), (ending, 2)]) {
+    for (stop_mode, qos) in
+        StopMode::BOTH.into_iter().flat_map(|stop_mode| [(stop_mode, 1), (stop_mode, 2)])
+    {
         let mut broker = Daemon::start("");
         let mut device = broker.connect(&persistent("device").with(RECEIVE_MAXIMUM, 2));
         device.subscribe("orders", qos);
@@ -16,7 +18,7 @@ fn unacknowledged_messages_are_sent_again_with_dup_and_their_ids() {
         }
         let sent = [device.next_publish(), device.next_publish()];
         await_logged(&mut device);
-        ending.restart(&mut broker, 2);
+        stop_mode.restart(&mut broker, 2);
 
         let mut device = resume(broker.address(), "device");
         for publish in sent {
@@ -29,7 +31,7 @@ fn unacknowledged_messages_are_sent_again_with_dup_and_their_ids() {
 
 #[test]
 fn acknowledged_messages_are_not_sent_again() {
-    for ending in Ending::BOTH {
+    for stop_mode in StopMode::BOTH {
         let mut broker = Daemon::start("");
         let mut device = broker.connect(&persistent("device"));
         device.subscribe("orders", 1);
@@ -37,15 +39,15 @@ fn acknowledged_messages_are_not_sent_again() {
         let ids = [(); 3].map(|()| device.next_publish().id);
         device.send([wire::ack(PUBACK, ids[0]), wire::ack(PUBACK, ids[2])].concat());
         await_logged(&mut device);
-        ending.restart(&mut broker, 4);
+        stop_mode.restart(&mut broker, 4);
 
-        assert_eq!(drain(&mut resume(broker.address(), "device")), ["1"]);
+        assert_eq!(receive_backlog_texts(&mut resume(broker.address(), "device")), ["1"]);
     }
 }
 
 #[test]
 fn after_pubrec_only_pubrel_is_sent_again() {
-    for ending in Ending::BOTH {
+    for stop_mode in StopMode::BOTH {
         let mut broker = Daemon::start("");
         let mut device = broker.connect(&persistent("device"));
         device.subscribe("orders", 2);
@@ -53,13 +55,13 @@ fn after_pubrec_only_pubrel_is_sent_again() {
         let id = device.next_publish().id;
         device.send(wire::ack(PUBREC, id));
         device.await_ack(PUBREL, id);
-        ending.restart(&mut broker, 1);
+        stop_mode.restart(&mut broker, 1);
 
         let mut device = resume(broker.address(), "device");
         assert!(matches!(device.next(), Packet::Ack { kind: PUBREL, id: sent, .. } if sent == id));
         device.send(wire::ack(PUBCOMP, id));
         await_logged(&mut device);
-        ending.restart(&mut broker, 4);
+        stop_mode.restart(&mut broker, 4);
 
         assert!(resume(broker.address(), "device").ping().is_empty());
     }
@@ -67,15 +69,17 @@ fn after_pubrec_only_pubrel_is_sent_again() {
 
 #[test]
 fn qos_2_publish_repeated_after_a_restart_is_delivered_once() {
-    for ending in Ending::BOTH {
+    for stop_mode in StopMode::BOTH {
         let mut broker = Daemon::start("");
         let devices = ["a", "b", "c", "d", "e", "f"];
-        devices.iter().for_each(|id| subscribe_and_leave(broker.address(), id, "orders", 2));
+        for id in devices.iter() {
+            subscribe_and_leave(broker.address(), id, "orders", 2);
+        }
         let order = Publish { id: 7, ..Publish::new("orders", "one", 2) };
         let mut shop = broker.connect(&persistent("shop"));
         shop.send(order.encode(5));
         shop.await_ack(PUBREC, 7);
-        ending.restart(&mut broker, 4);
+        stop_mode.restart(&mut broker, 4);
 
         let mut shop = resume(broker.address(), "shop");
         shop.send(Publish { dup: true, ..order }.encode(5));
@@ -83,21 +87,21 @@ fn qos_2_publish_repeated_after_a_restart_is_delivered_once() {
         shop.send(wire::ack(PUBREL, 7));
         assert_eq!(shop.await_ack(PUBCOMP, 7), 0);
         for id in devices {
-            assert_eq!(drain(&mut resume(broker.address(), id)), ["one"]);
+            assert_eq!(receive_backlog_texts(&mut resume(broker.address(), id)), ["one"]);
         }
     }
 }
 
 #[test]
 fn released_packet_id_is_free_after_a_restart() {
-    for ending in Ending::BOTH {
+    for stop_mode in StopMode::BOTH {
         let mut broker = Daemon::start("");
         subscribe_and_leave(broker.address(), "device", "orders", 2);
         // Each connection of the test's client starts with the same packet id.
         broker.connect(&persistent("shop")).publish(Publish::new("orders", "one", 2));
-        ending.restart(&mut broker, 2);
+        stop_mode.restart(&mut broker, 2);
 
         resume(broker.address(), "shop").publish(Publish::new("orders", "two", 2));
-        assert_eq!(drain(&mut resume(broker.address(), "device")), ["one", "two"]);
+        assert_eq!(receive_backlog_texts(&mut resume(broker.address(), "device")), ["one", "two"]);
     }
 }

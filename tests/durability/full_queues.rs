@@ -1,6 +1,6 @@
 //! What has been acknowledged is delivered. What cannot be kept is refused.
 
-use super::scenario::*;
+use super::common::*;
 use crate::support::wire::{self, PUBACK, PUBREC};
 use crate::support::{Client, Connect, Daemon, Packet, Publish, wait_for};
 
@@ -99,7 +99,7 @@ fn one_session_takes_only_a_share_of_the_disk_and_is_named_long_before() {
     let place = |text| log.find(text).unwrap_or_else(|| panic!("no {text:?}"));
     assert!(place("client \"forgotten\" is large") < place("client \"forgotten\" is full"));
 
-    Ending::Kill.restart_with(&mut broker, config);
+    StopMode::Kill.restart_with(&mut broker, config);
     let mut shop = broker.client("shop");
     assert!(!is_taken(&mut shop, "a"));
     publish_numbers(&mut shop, "b", 0..count / 2, 20_000);
@@ -112,7 +112,9 @@ fn many_sessions_together_are_held_to_the_disk_budget_or_to_memory() {
     for config in ["store.disk_bytes = '8MiB'", "storage = 'memory'\nqueue.total_bytes = '2MiB'"] {
         let broker = Daemon::start(config);
         let ids: Vec<_> = (0..12).map(|number| format!("device-{number}")).collect();
-        ids.iter().for_each(|id| subscribe_and_leave(broker.address(), id, id, 1));
+        for id in ids.iter() {
+            subscribe_and_leave(broker.address(), id, id, 1);
+        }
         let mut shop = broker.client("shop");
         let counts: Vec<_> = ids.iter().map(|id| fill(&mut shop, id, 20_000, 1)).collect();
         assert!(counts[0] > 0 && counts[11] == 0, "{counts:?}");
@@ -172,7 +174,7 @@ fn mqtt_3_publisher_is_disconnected_without_an_acknowledgement_if_no_room_comes(
     old.send(Publish::new("t", "one more", 1).encode(4));
     assert_eq!(old.try_next(), None);
     broker.await_log("the queue of a subscriber to this topic is full");
-    assert_eq!(drain(&mut resume(broker.address(), "absent")).len(), count);
+    assert_eq!(receive_backlog_texts(&mut resume(broker.address(), "absent")).len(), count);
 }
 
 #[test]
@@ -190,7 +192,7 @@ fn qos_0_waits_behind_an_mqtt_3_publishers_other_messages_and_goes_out_if_it_lea
         if leaves {
             old.disconnect();
         } else {
-            drain(&mut resume(broker.address(), "absent"));
+            receive_backlog_texts(&mut resume(broker.address(), "absent"));
             while live.receive().text() != "first" {}
         }
         assert_eq!(live.receive().text(), "second");
@@ -249,7 +251,9 @@ fn qos_2_message_that_is_sent_again_while_it_waits_is_delivered_once() {
     let mut old = broker.connect(&Connect::new(4, "old"));
     let message =
         |id: u16| Publish { id, ..Publish::new("t", numbered(count + usize::from(id) - 1, 8), 2) };
-    (1..=20).for_each(|id| old.send(message(id).encode(4)));
+    for id in 1..=20 {
+        old.send(message(id).encode(4));
+    }
     old.send(Publish { dup: true, ..message(1) }.encode(4));
     old.send(message(21).encode(4));
     assert!(old.ping().is_empty());
@@ -268,7 +272,9 @@ fn mqtt_3_publisher_gets_its_turn_beside_one_that_takes_all_room() {
     reader.subscribe("t", 1);
     let [mut flood, mut sensor] =
         ["flood", "sensor"].map(|id| broker.connect(&Connect::new(4, id)));
-    (1..=1000).for_each(|id| flood.send(Publish { id, ..Publish::new("t", "flood", 1) }.encode(4)));
+    for id in 1..=1000 {
+        flood.send(Publish { id, ..Publish::new("t", "flood", 1) }.encode(4));
+    }
     flood.ping();
     sensor.send(Publish::new("t", "sensor", 1).encode(4));
     assert!(sensor.ping().is_empty());
@@ -284,10 +290,14 @@ fn stalled_member_of_a_clean_group_is_disconnected_and_blocks_nobody() {
         member
     });
     let mut shop = broker.client("shop");
-    (0..4).for_each(|_| assert!(is_taken(&mut shop, "t")));
+    for _ in 0..4 {
+        assert!(is_taken(&mut shop, "t"));
+    }
     leaver.next_publish();
     leaver.disconnect();
-    (0..30).for_each(|_| assert!(is_taken(&mut shop, "t")));
+    for _ in 0..30 {
+        assert!(is_taken(&mut shop, "t"));
+    }
     stalled.next_publish();
     assert_eq!(stalled.await_close(), Some(QUOTA_EXCEEDED));
 }
@@ -297,7 +307,9 @@ fn absent_group_that_subscribed_at_qos_0_blocks_nobody() {
     let broker = Daemon::start(TEN);
     subscribe_and_leave(broker.address(), "worker", "$share/g/t", 0);
     let mut shop = broker.client("shop");
-    (0..100).for_each(|_| assert!(is_taken(&mut shop, "t")));
+    for _ in 0..100 {
+        assert!(is_taken(&mut shop, "t"));
+    }
 }
 
 #[test]
@@ -329,11 +341,11 @@ fn expired_messages_make_room_wherever_they_are_in_a_queue() {
             assert_eq!(shop.publish(Publish::new("t", "brief", 1).with(MESSAGE_EXPIRY, 1)), 0);
         }
         if overflow == "reject" {
-            Ending::Kill.restart_with(&mut broker, &config);
+            StopMode::Kill.restart_with(&mut broker, &config);
             shop = broker.client("shop");
         }
         // Twice the lifetime, since a queue is searched only ten times a second.
-        outlast(2);
+        await_deadline(2);
         shop.ping();
         publish_numbers(&mut shop, "t", 5..10, 8);
         broker.kill();

@@ -1,25 +1,27 @@
 //! A persistent shared subscription has one backlog.
 
+use super::common::*;
 use super::files::store;
-use super::scenario::*;
 use crate::support::{Connect, Daemon, Publish};
 
 const FILTER: &str = "$share/workers/orders";
 
 #[test]
 fn backlog_goes_to_whichever_member_returns() {
-    for ending in Ending::BOTH {
+    for stop_mode in StopMode::BOTH {
         let mut broker = Daemon::start("");
         let members = ["a", "b", "c", "d"];
-        members.iter().for_each(|id| subscribe_and_leave(broker.address(), id, FILTER, 1));
+        for id in members.iter() {
+            subscribe_and_leave(broker.address(), id, FILTER, 1);
+        }
         publish_numbers(&mut broker.client("shop"), "orders", 0..50, 16);
-        ending.restart(&mut broker, 4);
+        stop_mode.restart(&mut broker, 4);
         publish_numbers(&mut broker.client("shop"), "orders", 50..100, 16);
 
         let mut member = resume(broker.address(), "c");
         expect_numbers(&mut member, 0..100);
         await_logged(&mut member);
-        ending.end(&mut broker);
+        stop_mode.end(&mut broker);
         assert_eq!(store(&broker, &["check"]).count("waiting messages"), 0);
     }
 }
@@ -29,7 +31,7 @@ fn backlog_goes_to_a_member_that_joins_later() {
     let mut broker = Daemon::start("");
     subscribe_and_leave(broker.address(), "founder", FILTER, 1);
     publish_numbers(&mut broker.client("shop"), "orders", 0..20, 16);
-    Ending::Kill.restart(&mut broker, 2);
+    StopMode::Kill.restart(&mut broker, 2);
 
     let mut newcomer = broker.client("newcomer");
     newcomer.subscribe(FILTER, 1);
@@ -43,13 +45,15 @@ fn messages_queued_for_a_member_at_a_crash_go_to_another() {
     let mut slow = broker.connect(&persistent("slow").with(RECEIVE_MAXIMUM, 1));
     slow.subscribe(FILTER, 2);
     let mut shop = broker.client("shop");
-    (0..10).for_each(|number| _ = shop.publish(Publish::new("orders", numbered(number, 1), 2)));
+    for number in 0..10 {
+        shop.publish(Publish::new("orders", numbered(number, 1), 2));
+    }
     assert_eq!(slow.next_publish().text(), "0");
-    Ending::Kill.restart(&mut broker, 2);
+    StopMode::Kill.restart(&mut broker, 2);
 
     // A QoS 2 message that has been sent stays with its member.
     expect_numbers(&mut resume(broker.address(), "spare"), 1..10);
-    assert_eq!(drain(&mut resume(broker.address(), "slow")), ["0"]);
+    assert_eq!(receive_backlog_texts(&mut resume(broker.address(), "slow")), ["0"]);
 }
 
 #[test]
@@ -60,7 +64,7 @@ fn group_with_an_application_has_an_applications_limits() {
     subscribe_and_leave(broker.address(), "app-1", FILTER, 1);
     subscribe_and_leave(broker.address(), "device", "$share/devices/orders", 1);
     publish_numbers(&mut broker.client("shop"), "orders", 0..10, 16);
-    Ending::Kill.restart_with(&mut broker, config);
+    StopMode::Kill.restart_with(&mut broker, config);
     publish_numbers(&mut broker.client("shop"), "orders", 10..20, 16);
 
     broker.await_log("messages for group \"$share/devices/orders\": queue_full");
@@ -93,8 +97,8 @@ fn clean_member_takes_nothing_unacknowledged_with_it_in_a_crash() {
         publish_numbers(&mut broker.client("shop"), "orders", 100..3000, 16);
         await_logged(&mut clean);
 
-        Ending::Kill.restart_with(&mut broker, config);
-        Ending::Kill.restart_with(&mut broker, config);
+        StopMode::Kill.restart_with(&mut broker, config);
+        StopMode::Kill.restart_with(&mut broker, config);
         let mut worker = resume(broker.address(), "worker");
         expect_numbers(&mut worker, 10..3000);
         await_logged(&mut worker);
@@ -113,7 +117,7 @@ fn what_a_clean_member_has_returned_is_not_returned_again_by_a_crash() {
     clean.next_publish();
     clean.disconnect();
     await_logged(&mut broker.client("shop"));
-    Ending::Kill.restart(&mut broker, 2);
+    StopMode::Kill.restart(&mut broker, 2);
     let numbers: Vec<_> = (0..20).map(|number| number.to_string()).collect();
-    assert_eq!(drain(&mut resume(broker.address(), "worker")), numbers);
+    assert_eq!(receive_backlog_texts(&mut resume(broker.address(), "worker")), numbers);
 }

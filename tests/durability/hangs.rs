@@ -1,7 +1,7 @@
 //! A sync that does not return.
 
-use super::mock::{MockDisk, MockDiskBroker};
-use super::scenario::*;
+use super::common::*;
+use super::mock_disk::{MockDisk, MockDiskBroker};
 use crate::support::wire::{PINGREQ, PUBACK};
 use crate::support::{Client, Connect, Embedded, Packet, Publish};
 use batonmq::Broker;
@@ -9,7 +9,7 @@ use std::io::Write;
 use std::sync::Arc;
 use std::thread;
 
-fn orders(count: u16, bytes: usize) -> Vec<u8> {
+fn encoded_publishes(count: u16, bytes: usize) -> Vec<u8> {
     let order = |id: u16| Publish { id, ..Publish::new("orders", numbered(id.into(), bytes), 1) };
     (1..=count).flat_map(|id| order(id).encode(5)).collect()
 }
@@ -20,7 +20,7 @@ fn ping_is_answered_while_acknowledgements_wait_for_a_sync() {
     subscribe_and_leave(broker.address, "device", "orders", 1);
     let mut shop = broker.client("shop");
     broker.disk.hold_syncs();
-    shop.send(orders(1, 16));
+    shop.send(encoded_publishes(1, 16));
     for _ in 0..3 {
         assert!(shop.ping().is_empty(), "it was acknowledged without a sync");
     }
@@ -37,14 +37,16 @@ fn ping_is_answered_while_its_connection_is_paused_for_the_store() {
     broker.disk.hold_syncs();
     broker.client("first").send(Publish::new("other", "to sync", 1).retained().encode(5));
     broker.disk.await_held_sync();
-    shop.send(orders(24, 8192));
+    shop.send(encoded_publishes(24, 8192));
     for _ in 0..3 {
         assert!(shop.ping().is_empty(), "it was acknowledged without a sync");
     }
     assert!(broker.stats().received < 24, "it was not paused");
 
     broker.disk.release_syncs();
-    (1..=24).for_each(|id| assert_eq!(shop.await_ack(PUBACK, id), 0));
+    for id in 1..=24 {
+        assert_eq!(shop.await_ack(PUBACK, id), 0);
+    }
     assert!(shop.ping().is_empty(), "a PINGREQ was answered twice");
     expect_numbers(&mut resume(broker.address, "device"), 1..25);
 }
@@ -56,14 +58,17 @@ fn client_whose_ping_lies_behind_megabytes_is_kept_connected() {
     let mut shop = broker.connect(&Connect { keep_alive: 2, ..Connect::new(5, "shop") });
     broker.disk.hold_syncs();
     let mut socket = shop.stream.try_clone().unwrap();
-    let flood =
-        thread::spawn(move || socket.write_all(&[orders(100, 50_000), PINGREQ.into()].concat()));
+    let flood = thread::spawn(move || {
+        socket.write_all(&[encoded_publishes(100, 50_000), PINGREQ.into()].concat())
+    });
     // Longer than its keep-alive allows a silence to be.
     for _ in 0..4 {
         assert_eq!(shop.next(), Packet::PingResp);
     }
     broker.disk.release_syncs();
-    (1..=100).for_each(|id| assert_eq!(shop.await_ack(PUBACK, id), 0));
+    for id in 1..=100 {
+        assert_eq!(shop.await_ack(PUBACK, id), 0);
+    }
     flood.join().unwrap().unwrap();
 }
 
@@ -75,7 +80,7 @@ fn ping_does_not_overtake_a_connack() {
     broker.disk.hold_syncs();
     let mut newcomer = Client::open(broker.address, 5);
     newcomer.send([persistent("newcomer").encode(), PINGREQ.into()].concat());
-    shop.send(orders(1, 16));
+    shop.send(encoded_publishes(1, 16));
     // By the second answer, the newcomer's is overdue.
     shop.ping();
     shop.ping();

@@ -2,9 +2,9 @@
 //!
 //! `kill -9` keeps the page cache, so the tests that turn on a sync give the broker their own disk.
 
+pub mod common;
 mod files;
-mod mock;
-pub mod scenario;
+mod mock_disk;
 
 mod acknowledgements;
 mod backlogs;

@@ -1,8 +1,8 @@
 //! `storage`, `sync`, and the lock on the data folder.
 
+use super::common::*;
 use super::files::store;
-use super::mock::MockDiskBroker;
-use super::scenario::*;
+use super::mock_disk::MockDiskBroker;
 use crate::support::{Daemon, Publish, batonmq};
 
 #[test]
@@ -11,8 +11,8 @@ fn memory_storage_keeps_sessions_until_the_restart_and_writes_no_log() {
     let mut broker = Daemon::start(config);
     subscribe_and_leave(broker.address(), "device", "orders", 1);
     broker.client("shop").publish(Publish::new("orders", "one", 1).retained());
-    assert_eq!(drain(&mut resume(broker.address(), "device")), ["one"]);
-    Ending::Term.restart_with(&mut broker, config);
+    assert_eq!(receive_backlog_texts(&mut resume(broker.address(), "device")), ["one"]);
+    StopMode::Term.restart_with(&mut broker, config);
 
     assert!(!broker.connect(&persistent("device")).session_present);
     assert_eq!(retained_under(broker.address(), "#"), []);
@@ -24,7 +24,7 @@ fn interval_sync_loses_nothing_to_a_killed_process() {
     let mut broker = Daemon::start("sync = \"1h\"");
     subscribe_and_leave(broker.address(), "device", "orders", 1);
     publish_numbers(&mut broker.client("shop"), "orders", 0..100, 16);
-    Ending::Kill.restart(&mut broker, 2);
+    StopMode::Kill.restart(&mut broker, 2);
     expect_numbers(&mut resume(broker.address(), "device"), 0..100);
 }
 

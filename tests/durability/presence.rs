@@ -1,6 +1,6 @@
 //! Nobody is told of a connection that a crash could erase.
 
-use super::mock::{MockDisk, MockDiskBroker};
+use super::mock_disk::{MockDisk, MockDiskBroker};
 use crate::support::{Client, Connect, Packet, Publish, TIMEOUT};
 use batonmq::{Broker, Connection, Observer};
 use crossbeam_channel::{Sender, unbounded};
@@ -33,7 +33,8 @@ fn observer_hears_of_a_connection_only_once_that_is_synced() {
         }
     }
 
-    let (disk, (sender, told)) = (Arc::<MockDisk>::default(), unbounded());
+    let disk = Arc::<MockDisk>::default();
+    let (sender, told) = unbounded();
     let builder = Broker::builder().listen("mqtt://127.0.0.1:0").threads(1);
     let broker = MockDiskBroker::launch(disk.clone(), builder.observer(Checker(disk, sender)));
     broker.disk.hold_syncs();

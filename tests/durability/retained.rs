@@ -1,11 +1,11 @@
 //! Retained messages.
 
-use super::scenario::*;
+use super::common::*;
 use crate::support::{Daemon, Properties, Publish};
 
 #[test]
 fn retained_message_lasts_with_its_qos_and_properties() {
-    for ending in Ending::BOTH {
+    for stop_mode in StopMode::BOTH {
         let mut broker = Daemon::start("");
         let properties = Properties::default()
             .with_number(0x01, 1)
@@ -19,7 +19,7 @@ fn retained_message_lasts_with_its_qos_and_properties() {
             let publish = Publish::new(&format!("room/{qos}"), "21", qos).retained();
             sensor.publish(Publish { properties: properties.clone(), ..publish });
         }
-        ending.restart(&mut broker, 2);
+        stop_mode.restart(&mut broker, 2);
 
         let found = retained_under(broker.address(), "room/+");
         assert_eq!(found.iter().map(|publish| publish.qos).collect::<Vec<_>>(), [0, 1, 2]);
@@ -33,24 +33,24 @@ fn retained_message_lasts_with_its_qos_and_properties() {
 #[test]
 fn last_retained_write_wins_whichever_shard_took_it() {
     let mut broker = Daemon::start("threads = 4");
-    for (round, ending) in Ending::BOTH.into_iter().enumerate() {
+    for (round, stop_mode) in StopMode::BOTH.into_iter().enumerate() {
         for writer in 0..8 {
             let text = format!("{round}.{writer}");
             broker.client("").publish(Publish::new("setting", text, 1).retained());
         }
-        ending.restart(&mut broker, 2);
+        stop_mode.restart(&mut broker, 2);
         assert_eq!(retained_texts(broker.address(), "setting"), [format!("{round}.7")]);
     }
 }
 
 #[test]
 fn removed_retained_message_stays_removed() {
-    for ending in Ending::BOTH {
+    for stop_mode in StopMode::BOTH {
         let mut broker = Daemon::start("");
         broker.client("one").publish(Publish::new("setting", "on", 1).retained());
-        ending.restart(&mut broker, 2);
+        stop_mode.restart(&mut broker, 2);
         broker.client("other").publish(Publish::new("setting", "", 1).retained());
-        ending.restart(&mut broker, 1);
+        stop_mode.restart(&mut broker, 1);
         assert_eq!(retained_under(broker.address(), "#"), []);
     }
 }
@@ -59,12 +59,14 @@ fn removed_retained_message_stays_removed() {
 fn subscription_from_before_a_restart_gets_later_retained_writes() {
     let mut broker = Daemon::start("");
     let mut sensor = broker.client("sensor");
-    (0..5).for_each(|_| await_logged(&mut sensor));
+    for _ in 0..5 {
+        await_logged(&mut sensor);
+    }
     subscribe_and_leave(broker.address(), "display", "temperature", 1);
-    Ending::Kill.restart(&mut broker, 2);
+    StopMode::Kill.restart(&mut broker, 2);
 
     broker.client("sensor").publish(Publish::new("temperature", "21", 1).retained());
-    assert_eq!(drain(&mut resume(broker.address(), "display")), ["21"]);
+    assert_eq!(receive_backlog_texts(&mut resume(broker.address(), "display")), ["21"]);
 }
 
 #[test]
@@ -77,22 +79,24 @@ fn retained_message_in_flight_outlasts_its_replacement() {
     display.next_publish();
     display.disconnect();
     sensor.publish(Publish::new("temperature", "new", 1).retained());
-    Ending::Kill.restart_with(&mut broker, SMALL_SEGMENTS);
+    StopMode::Kill.restart_with(&mut broker, SMALL_SEGMENTS);
     super::compaction::force(&broker);
-    Ending::Kill.restart(&mut broker, 2);
+    StopMode::Kill.restart(&mut broker, 2);
 
-    assert_eq!(drain(&mut resume(broker.address(), "display")), ["old", "new"]);
+    assert_eq!(receive_backlog_texts(&mut resume(broker.address(), "display")), ["old", "new"]);
 }
 
 #[test]
 fn replay_to_a_persistent_session_goes_on_after_a_restart() {
-    for (ending, config) in Ending::BOTH.into_iter().zip([SMALL_SEGMENTS, ""]) {
+    for (stop_mode, config) in StopMode::BOTH.into_iter().zip([SMALL_SEGMENTS, ""]) {
         let mut broker = Daemon::start(config);
         let mut shop = broker.client("shop");
         let mut retain = |number: usize| {
             shop.publish(Publish::new(&format!("a/{number:03}"), numbered(number, 8), 1).retained())
         };
-        (0..100).for_each(|number| _ = retain(number));
+        for number in 0..100 {
+            retain(number);
+        }
         let mut device = broker.connect(&persistent("device").with(RECEIVE_MAXIMUM, 5));
         device.subscribe("a/#", 1);
         expect_numbers(&mut device, 0..20);
@@ -101,15 +105,15 @@ fn replay_to_a_persistent_session_goes_on_after_a_restart() {
         for _ in 0..30 {
             shop.publish(Publish::new("b", vec![0; 2000], 1).retained());
         }
-        ending.restart_with(&mut broker, config);
-        ending.restart_with(&mut broker, config);
+        stop_mode.restart_with(&mut broker, config);
+        stop_mode.restart_with(&mut broker, config);
 
         let mut device = resume(broker.address(), "device");
-        let rest = drain_messages(&mut device);
+        let rest = receive_backlog(&mut device);
         assert!(rest.iter().all(|message| message.retain));
         assert_eq!(rest.iter().map(number_of).collect::<Vec<_>>(), (20..100).collect::<Vec<_>>());
         await_logged(&mut device);
-        ending.restart_with(&mut broker, config);
-        assert_eq!(drain(&mut resume(broker.address(), "device")), [""; 0]);
+        stop_mode.restart_with(&mut broker, config);
+        assert_eq!(receive_backlog_texts(&mut resume(broker.address(), "device")), [""; 0]);
     }
 }

@@ -1,8 +1,8 @@
 //! Damage to the log of a running broker.
 
+use super::common::*;
 use super::compaction::force;
 use super::files::*;
-use super::scenario::*;
 use crate::support::{Api, Daemon, Publish, batonmq};
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -25,8 +25,9 @@ fn settled_snapshot(broker: &mut Daemon) -> (Api, PathBuf) {
 }
 
 /// Writes dead data until the file has been replaced.
-fn outgrow(broker: &Daemon, file: &Path) {
-    let (segment, mut filler) = (last_segment(&broker.data_dir()), broker.client("filler"));
+fn compact_away(broker: &Daemon, file: &Path) {
+    let segment = last_segment(&broker.data_dir());
+    let mut filler = broker.client("filler");
     crate::support::wait_for("a compaction", || {
         filler.publish(Publish::new("filler", numbered(0, 20_000), 0).retained());
         filler.publish(Publish::new("filler", "", 1).retained());
@@ -50,14 +51,14 @@ fn compaction_gets_past_damage_and_loses_nothing_that_is_in_memory() {
         let (api, snapshot) = settled_snapshot(&mut broker);
 
         harm(&snapshot);
-        outgrow(&broker, &snapshot);
+        compact_away(&broker, &snapshot);
         api.await_unhealthy("lost to damage in the log");
         assert!(api.metric("store_damage_total") > 0);
         broker.await_log("compaction has left out a damaged part");
 
         broker.client("shop").publish(Publish::new("orders", "after the damage", 1));
-        outgrow(&broker, &snapshot);
-        Ending::Kill.restart(&mut broker, 2);
+        compact_away(&broker, &snapshot);
+        StopMode::Kill.restart(&mut broker, 2);
         assert_eq!(retained_texts(broker.address(), "hours"), ["9 to 5"]);
         for id in ["device", "worker"] {
             assert_eq!(resume(broker.address(), id).receive().text(), "after the damage");
@@ -66,14 +67,14 @@ fn compaction_gets_past_damage_and_loses_nothing_that_is_in_memory() {
 }
 
 #[test]
-fn removal_of_the_segment_that_is_being_written_is_noticed_and_mended() {
+fn removal_of_the_segment_that_is_being_written_is_noticed_and_repaired() {
     let mut broker = Daemon::prepare();
     let api = broker.launch_with_admin(batonmq(), "");
     subscribe_and_leave(broker.address(), "device", "orders", 1);
     fs::remove_file(last_segment(&broker.data_dir())).unwrap();
     broker.client("shop").publish(Publish::new("hours", "9 to 5", 1).retained());
     api.await_unhealthy("lost to damage in the log");
-    Ending::Kill.restart(&mut broker, 2);
+    StopMode::Kill.restart(&mut broker, 2);
     assert_eq!(retained_texts(broker.address(), "hours"), ["9 to 5"]);
     assert!(resume(broker.address(), "device").session_present);
 }
@@ -88,9 +89,9 @@ fn damage_to_the_records_of_a_queue_loses_none_of_its_messages() {
         // A snapshot ends with the queues.
         let file = File::options().write(true).open(&snapshot).unwrap();
         file.write_all_at(b"damage", file.metadata().unwrap().len() - 100).unwrap();
-        outgrow(&broker, &snapshot);
+        compact_away(&broker, &snapshot);
         api.await_unhealthy("lost to damage in the log");
-        Ending::Kill.restart(&mut broker, 2);
+        StopMode::Kill.restart(&mut broker, 2);
         expect_numbers(&mut resume(broker.address(), "device"), 0..6000);
     }
 }
@@ -103,7 +104,7 @@ fn damage_in_a_backlog_costs_one_frame_and_is_counted_and_cleared_away() {
     let (api, snapshot) = settled_snapshot(&mut broker);
     damage_in_place(&snapshot, &numbered(100, 1000));
 
-    let messages = drain_messages(&mut resume(broker.address(), "device"));
+    let messages = receive_backlog(&mut resume(broker.address(), "device"));
     let numbers: Vec<_> = messages.iter().map(number_of).collect();
     assert!(numbers.is_sorted() && !numbers.contains(&100) && numbers.len() > 160, "{numbers:?}");
     let dropped = api.metric("messages_dropped_total{reason=\"store_failed\"}");

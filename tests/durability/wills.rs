@@ -1,6 +1,6 @@
 //! Connections that end with the broker: their wills, their events and their epochs.
 
-use super::scenario::*;
+use super::common::*;
 use crate::support::{Client, Connect, Daemon, Publish};
 
 const EVENTS: &str = "$SYS/brokers/+/clients/device/+";
@@ -22,16 +22,19 @@ fn go_online(broker: &Daemon, connect: &Connect) -> Client {
 
 #[test]
 fn will_is_out_before_anyone_connects_and_only_once() {
-    for ending in Ending::BOTH {
+    for stop_mode in StopMode::BOTH {
         for connect in [Connect::new(4, "device"), persistent("device")] {
             let mut broker = Daemon::start("");
             subscribe_and_leave(broker.address(), "observer", "status", 1);
             let _device = go_online(&broker, &connect.will(will()));
-            ending.restart(&mut broker, 2);
+            stop_mode.restart(&mut broker, 2);
             assert_eq!(retained_texts(broker.address(), "status"), ["offline"]);
 
-            ending.restart(&mut broker, 4);
-            assert_eq!(drain(&mut resume(broker.address(), "observer")), ["online", "offline"]);
+            stop_mode.restart(&mut broker, 4);
+            assert_eq!(
+                receive_backlog_texts(&mut resume(broker.address(), "observer")),
+                ["online", "offline"]
+            );
         }
     }
 }
@@ -41,17 +44,17 @@ fn will_that_disconnect_cancelled_stays_cancelled() {
     let mut broker = Daemon::start("");
     go_online(&broker, &persistent("device").will(will())).disconnect();
     await_logged(&mut broker.client("other"));
-    Ending::Kill.restart(&mut broker, 2);
+    StopMode::Kill.restart(&mut broker, 2);
     assert_eq!(retained_texts(broker.address(), "status"), ["online"]);
 }
 
 #[test]
 fn delayed_will_goes_out_if_its_client_stays_away() {
-    for ending in Ending::BOTH {
+    for stop_mode in StopMode::BOTH {
         let mut broker = Daemon::start("");
         subscribe_and_leave(broker.address(), "observer", "status", 1);
         let _device = go_online(&broker, &persistent("device").will(will().with(WILL_DELAY, 1)));
-        ending.restart(&mut broker, 2);
+        stop_mode.restart(&mut broker, 2);
 
         let mut observer = resume(broker.address(), "observer");
         assert_eq!(observer.receive().text(), "online");
@@ -61,11 +64,11 @@ fn delayed_will_goes_out_if_its_client_stays_away() {
 
 #[test]
 fn delayed_will_waits_through_restarts_until_its_session_ends() {
-    for ending in Ending::BOTH {
+    for stop_mode in StopMode::BOTH {
         let mut broker = Daemon::start("");
         let _device = go_online(&broker, &persistent("device").will(will().with(WILL_DELAY, 3600)));
-        ending.restart(&mut broker, 2);
-        ending.restart(&mut broker, 4);
+        stop_mode.restart(&mut broker, 2);
+        stop_mode.restart(&mut broker, 4);
         assert_eq!(retained_texts(broker.address(), "status"), ["online"]);
 
         let _successor = broker.client("device");
@@ -75,12 +78,12 @@ fn delayed_will_waits_through_restarts_until_its_session_ends() {
 
 #[test]
 fn delayed_will_is_cancelled_by_a_return_after_the_restart() {
-    for ending in Ending::BOTH {
+    for stop_mode in StopMode::BOTH {
         let mut broker = Daemon::start("");
         let _device = go_online(&broker, &persistent("device").will(will().with(WILL_DELAY, 3600)));
-        ending.restart(&mut broker, 2);
+        stop_mode.restart(&mut broker, 2);
         resume(broker.address(), "device").disconnect();
-        ending.restart(&mut broker, 1);
+        stop_mode.restart(&mut broker, 1);
 
         let _successor = broker.client("device");
         assert_eq!(retained_texts(broker.address(), "status"), ["online"]);
@@ -92,7 +95,7 @@ fn will_whose_delay_passed_while_the_broker_was_down_goes_out_at_the_start() {
     let mut broker = Daemon::start("");
     let _device = go_online(&broker, &persistent("device").will(will().with(WILL_DELAY, 1)));
     broker.stop();
-    outlast(1);
+    await_deadline(1);
     broker.launch("");
     assert_eq!(retained_texts(broker.address(), "status"), ["offline"]);
 }
@@ -102,11 +105,11 @@ fn held_will_is_cancelled_when_its_client_returns() {
     for connect in [Connect::new(4, "device"), persistent("device")] {
         let mut broker = Daemon::start(&hold_wills("1h"));
         let _device = go_online(&broker, &connect.clone().will(will()));
-        Ending::Term.restart(&mut broker, 2);
+        StopMode::Term.restart(&mut broker, 2);
         assert_eq!(retained_texts(broker.address(), "status"), ["online"]);
 
         await_logged(&mut broker.connect(&connect));
-        Ending::Kill.restart(&mut broker, 1);
+        StopMode::Kill.restart(&mut broker, 1);
         assert_eq!(retained_texts(broker.address(), "status"), ["online"]);
         broker.stop();
         assert_eq!(super::files::store(&broker, &["check"]).count("wills"), 0);
@@ -131,22 +134,22 @@ fn held_will_goes_out_if_its_client_stays_away() {
 fn crash_holds_no_will() {
     let mut broker = Daemon::start(&hold_wills("1h"));
     let _device = go_online(&broker, &persistent("device").will(will()));
-    Ending::Kill.restart_with(&mut broker, &hold_wills("1h"));
+    StopMode::Kill.restart_with(&mut broker, &hold_wills("1h"));
     assert_eq!(retained_texts(broker.address(), "status"), ["offline"]);
 }
 
 #[test]
 fn disconnected_event_names_the_connection_that_ended_with_the_broker() {
-    for (ending, reason) in
-        [(Ending::Kill, "broker_crashed"), (Ending::Term, "server_shutting_down")]
+    for (stop_mode, reason) in
+        [(StopMode::Kill, "broker_crashed"), (StopMode::Term, "server_shutting_down")]
     {
         let mut broker = Daemon::start("");
         subscribe_and_leave(broker.address(), "observer", EVENTS, 1);
         let _device = go_online(&broker, &Connect::new(4, "device").login("ada", "secret"));
-        ending.restart(&mut broker, 2);
-        ending.restart(&mut broker, 4);
+        stop_mode.restart(&mut broker, 2);
+        stop_mode.restart(&mut broker, 4);
 
-        let events = drain_messages(&mut resume(broker.address(), "observer"));
+        let events = receive_backlog(&mut resume(broker.address(), "observer"));
         let [connected, disconnected] = &events[..] else { panic!("{events:?}") };
         assert!(disconnected.topic.ends_with("/device/disconnected"));
         assert_eq!(disconnected.json()["reason"], reason);
@@ -161,11 +164,13 @@ fn epochs_grow_across_restarts() {
     let mut broker = Daemon::start("");
     subscribe_and_leave(broker.address(), "observer", "$SYS/brokers/+/clients/device/connected", 1);
     // After a restart epochs are ahead of the clock, so the clock alone would not make them grow.
-    for (ending, threads) in [(Ending::Kill, 1), (Ending::Kill, 4), (Ending::Term, 2)].repeat(2) {
+    for (stop_mode, threads) in
+        [(StopMode::Kill, 1), (StopMode::Kill, 4), (StopMode::Term, 2)].repeat(2)
+    {
         await_logged(&mut broker.client("device"));
-        ending.restart(&mut broker, threads);
+        stop_mode.restart(&mut broker, threads);
     }
-    let events = drain_messages(&mut resume(broker.address(), "observer"));
+    let events = receive_backlog(&mut resume(broker.address(), "observer"));
     let epochs: Vec<_> =
         events.iter().map(|event| event.json()["epoch"].as_u64().unwrap()).collect();
     assert!(epochs.len() == 6 && epochs.is_sorted_by(|a, b| a < b), "{epochs:?}");

@@ -1,4 +1,4 @@
-use super::common::{Site, admits, assert_has, login, may_publish};
+use super::common::{ImportDir, admits, assert_has, login, may_publish};
 use crate::support::{Client, Connect};
 use std::net::SocketAddr;
 
@@ -15,12 +15,12 @@ fn observe(addresses: &[SocketAddr]) -> Vec<Option<[bool; 3]>> {
     addresses.iter().flat_map(|&at| logins.iter().map(move |login| attempt(at, login))).collect()
 }
 
-fn site() -> Site {
-    let site = Site::new();
-    site.write_passwords("ann-only", &["ann"]);
-    site.write_passwords("both", &["ann", "bob"]);
-    site.write("acl", "topic public\nuser ann\ntopic ann/#\npattern write devices/%c\n");
-    site
+fn dir() -> ImportDir {
+    let dir = ImportDir::new();
+    dir.write_passwords("ann-only", &["ann"]);
+    dir.write_passwords("both", &["ann", "bob"]);
+    dir.write("acl", "topic public\nuser ann\ntopic ann/#\npattern write devices/%c\n");
+    dir
 }
 
 #[test]
@@ -34,70 +34,71 @@ fn each_listener_admits_and_allows_what_it_did() {
          listener PORT 127.0.0.1\nallow_anonymous true\n",
     ];
     for conf in confs {
-        let mut site = site();
-        let mosquitto = site.start_mosquitto(conf);
+        let mut dir = dir();
+        let mosquitto = dir.start_mosquitto(conf);
         let mut before = mosquitto.addresses.clone();
-        site.import(&[]);
-        site.launch();
-        let ports = site.urls().into_iter().map(|url| url["mqtt://".len()..].parse().unwrap());
+        dir.import(&[]);
+        dir.launch();
+        let ports = dir.urls().into_iter().map(|url| url["mqtt://".len()..].parse().unwrap());
         let ports: Vec<SocketAddr> = ports.collect();
         before.sort_by_key(|address| ports.iter().position(|port| port == address).unwrap());
-        assert_eq!(observe(&site.addresses), observe(&before), "{conf}");
+        assert_eq!(observe(&dir.addresses), observe(&before), "{conf}");
     }
 }
 
 #[test]
 fn included_files_count_in_mosquittos_order_and_include_no_more() {
-    let mut site = site();
-    site.write("conf.d/a.conf", "allow_anonymous true\npassword_file ann-only\n");
-    site.write("conf.d/B.conf", "allow_anonymous false\n");
-    site.write("conf.d/c.conf.disabled", "allow_anonymous true\n");
-    site.write("deeper/d.conf", "allow_anonymous true\n");
-    let mosquitto = site.start_mosquitto("listener PORT 127.0.0.1\ninclude_dir conf.d\n");
+    let mut dir = dir();
+    dir.write("conf.d/a.conf", "allow_anonymous true\npassword_file ann-only\n");
+    dir.write("conf.d/B.conf", "allow_anonymous false\n");
+    dir.write("conf.d/c.conf.disabled", "allow_anonymous true\n");
+    dir.write("deeper/d.conf", "allow_anonymous true\n");
+    let mosquitto = dir.start_mosquitto("listener PORT 127.0.0.1\ninclude_dir conf.d\n");
     // Mosquitto 2.0 ignores this, and 2.1 does not start.
-    site.write("conf.d/z.conf", "include_dir deeper\n");
-    site.import(&[]);
-    site.launch();
-    assert_eq!(observe(&site.addresses), [None, Some([true; 3]), None, None]);
-    assert_eq!(observe(&site.addresses), observe(&mosquitto.addresses));
+    dir.write("conf.d/z.conf", "include_dir deeper\n");
+    dir.import(&[]);
+    dir.launch();
+    assert_eq!(observe(&dir.addresses), [None, Some([true; 3]), None, None]);
+    assert_eq!(observe(&dir.addresses), observe(&mosquitto.addresses));
 }
 
 #[test]
 fn the_plugins_of_2_1_stand_for_their_files() {
-    let mut site = site();
+    let mut dir = dir();
     let conf = "plugin_load users /usr/lib/mosquitto_password_file.so\n\
         plugin_opt_password_file ann-only\n\
         global_plugin /usr/lib/mosquitto_acl_file.so\nplugin_opt_acl_file acl\n\
         listener 1883 127.0.0.1\nplugin_use users\n\
         listener 1884 127.0.0.1\nplugin_use users\nlistener_allow_anonymous true\n\
         listener 1885 127.0.0.1\n";
-    site.write("mosquitto.conf", conf);
-    assert_has(&site.import(&[]), "port 1885: Mosquitto admits nobody there");
-    site.launch();
-    let (ann, anonymous) = (Some([false, true, true]), Some([true, false, true]));
-    assert_eq!(observe(&site.addresses), [None, ann, None, None, anonymous, ann, None, None]);
+    dir.write("mosquitto.conf", conf);
+    assert_has(&dir.import(&[]), "port 1885: Mosquitto admits nobody there");
+    dir.launch();
+    let ann = Some([false, true, true]);
+    let anonymous = Some([true, false, true]);
+    assert_eq!(observe(&dir.addresses), [None, ann, None, None, anonymous, ann, None, None]);
 }
 
 #[test]
 fn two_sources_of_passwords_or_rules_are_refused() {
-    let site = site();
+    let dir = dir();
     let extras = [
         "plugin mosquitto_password_file.so\nplugin_opt_password_file both",
         "plugin mosquitto_acl_file.so\nplugin_opt_acl_file acl",
     ];
     for extra in extras {
-        site.write(
+        dir.write(
             "mosquitto.conf",
             format!("listener 1883\npassword_file ann-only\nacl_file acl\n{extra}"),
         );
-        assert_has(&site.refusal(&[]), "mosquitto.conf:4 plugin: a listener can have one source");
+        assert_has(&dir.refusal(&[]), "mosquitto.conf:4 plugin: a listener can have one source");
     }
 }
 
 #[test]
 fn a_pattern_that_only_older_versions_expand_needs_the_version() {
-    let site = Site::with("acl_file acl\n");
-    site.write("acl", "pattern deny a/x-%u\npattern write devices/dev-%c\n");
-    assert_has(&site.refusal(&[]), "acl:2 has %c or %u within a level");
-    site.import(&["--mosquitto-version", "2.0"]);
+    let dir = ImportDir::with("acl_file acl\n");
+    dir.write("acl", "pattern deny a/x-%u\npattern write devices/dev-%c\n");
+    assert_has(&dir.refusal(&[]), "acl:2 has %c or %u within a level");
+    dir.import(&["--mosquitto-version", "2.0"]);
 }

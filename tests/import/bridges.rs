@@ -1,4 +1,4 @@
-use super::common::{Site, assert_has, fixture, login};
+use super::common::{ImportDir, assert_has, fixture, login};
 use super::database::Database;
 use crate::support::{Client, Daemon, Publish};
 use std::net::TcpListener;
@@ -8,8 +8,8 @@ fn an_imported_bridge_sends_what_mosquitto_had_queued_and_goes_on_both_ways() {
     // A port where the bridge gets no answer, until the import has another.
     let down = TcpListener::bind("127.0.0.1:0").unwrap();
     let down = (down.local_addr().unwrap(), down);
-    let mut site = Site::new();
-    let old = site.start_mosquitto(&format!(
+    let mut dir = ImportDir::new();
+    let old = dir.start_mosquitto(&format!(
         "listener PORT 127.0.0.1\nallow_anonymous true\npersistence true\n\
          connection up\naddress {}\nremote_username site\nremote_password secret\n\
          topic # out 1 sensors/ site/\ntopic commands/# in 1\n",
@@ -21,22 +21,22 @@ fn an_imported_bridge_sends_what_mosquitto_had_queued_and_goes_on_both_ways() {
     }
     old.stop();
 
-    let cloud = Site::new();
+    let cloud = ImportDir::new();
     cloud.write_passwords("passwords", &["site", "app"]);
     let remote = cloud.start_mosquitto("listener PORT 127.0.0.1\npassword_file passwords\n");
     let mut app = Client::connect(remote.address(), &login("app", Some("app")));
     app.subscribe("site/#", 1);
     app.publish(Publish::new("commands/open", "now", 1).retained());
-    let conf = site.text("mosquitto.conf");
-    site.write("mosquitto.conf", conf.replace(&down.0.to_string(), &remote.address().to_string()));
-    assert_has(&site.import(&[]), " 30 queued messages");
-    site.launch();
+    let conf = dir.text("mosquitto.conf");
+    dir.write("mosquitto.conf", conf.replace(&down.0.to_string(), &remote.address().to_string()));
+    assert_has(&dir.import(&[]), " 30 queued messages");
+    dir.launch();
 
     for number in 0..30 {
         let message = app.receive();
         assert_eq!((&*message.topic, message.text()), ("site/t", &*number.to_string()));
     }
-    let mut device = site.client("device");
+    let mut device = dir.client("device");
     device.subscribe("commands/#", 1);
     assert_eq!(device.receive().text(), "now");
     device.publish(Publish::new("sensors/t", "after", 1));
@@ -47,32 +47,35 @@ fn an_imported_bridge_sends_what_mosquitto_had_queued_and_goes_on_both_ways() {
 fn a_bridge_keeps_the_id_that_it_had_under_another_host_name() {
     let mut database = Database::new();
     database.client("local.4f2a9c.up", u32::MAX, 0);
-    let site = Site::with_database(&database.bytes);
+    let dir = ImportDir::with_database(&database.bytes);
     let bridge = "connection up\naddress 127.0.0.1:1\ntopic #\n";
-    site.write("mosquitto.conf", site.text("mosquitto.conf") + bridge);
-    site.import(&[]);
-    assert_eq!(site.settings()["bridge"][0]["client_id"].as_str(), Some("4f2a9c.up"));
+    dir.write("mosquitto.conf", dir.text("mosquitto.conf") + bridge);
+    dir.import(&[]);
+    assert_eq!(dir.settings()["bridge"][0]["client_id"].as_str(), Some("4f2a9c.up"));
 }
 
 #[test]
 fn a_trial_has_the_sessions_and_no_bridge_or_retained_message() {
-    let site = Site::with([&fixture("grown.conf")[..], b"persistence true\n"].concat());
-    site.write("mosquitto.db", fixture("2.0.20.db"));
-    let report = site.import(&["--trial"]);
+    let dir = ImportDir::with([&fixture("grown.conf")[..], b"persistence true\n"].concat());
+    dir.write("mosquitto.db", fixture("2.0.20.db"));
+    let report = dir.import(&["--trial"]);
     for row in ["connection: --trial leaves it out", " 5 sessions", " 0 retained"] {
         assert_has(&report, row);
     }
-    assert!(!site.settings().contains_key("bridge"));
+    assert!(!dir.settings().contains_key("bridge"));
 }
 
 #[test]
 fn an_unreleased_qos_2_message_crosses_the_bridge_and_a_topic_edited_out_is_left() {
     let mut database = Database::new();
     database.message(1, "sensors/t", b"unreleased", 0);
-    ["local.site", "pump"].iter().for_each(|id| database.client(id, u32::MAX, 0));
+    for id in ["local.site", "pump"] {
+        database.client(id, u32::MAX, 0);
+    }
     // From the client, at QoS 2, waiting for PUBREL.
     database.chunk(3, &[&1u64.to_le_bytes(), &[0, 1, 0, 4, 2, 7, 0, 0], b"pump"]);
-    let (mut site, remote) = (Site::with_database(&database.bytes), Daemon::start(""));
+    let mut dir = ImportDir::with_database(&database.bytes);
+    let remote = Daemon::start("");
     let mut app = remote.client("app");
     app.subscribe("site/#", 1);
     let bridge = format!(
@@ -80,11 +83,11 @@ fn an_unreleased_qos_2_message_crosses_the_bridge_and_a_topic_edited_out_is_left
          topic # out 1 sensors/ site/\ntopic old out 1\n",
         remote.address()
     );
-    site.write("mosquitto.conf", site.text("mosquitto.conf") + &bridge);
-    site.import(&[]);
-    site.write("imported.toml", site.text("imported.toml").replace("\"old\"", "\"new\""));
-    site.launch();
+    dir.write("mosquitto.conf", dir.text("mosquitto.conf") + &bridge);
+    dir.import(&[]);
+    dir.write("imported.toml", dir.text("imported.toml").replace("\"old\"", "\"new\""));
+    dir.launch();
     assert_eq!(app.receive().text(), "unreleased");
     let no_subscribers = 0x10;
-    assert_eq!(site.client("c").publish(Publish::new("old", "", 1)), no_subscribers);
+    assert_eq!(dir.client("c").publish(Publish::new("old", "", 1)), no_subscribers);
 }

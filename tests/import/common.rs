@@ -6,7 +6,7 @@ use std::ops;
 use std::path::{Path, PathBuf};
 
 /// A folder with an old broker's files, in which batonmq imports them and then runs.
-pub struct Site(pub Daemon);
+pub struct ImportDir(pub Daemon);
 
 /// What an import printed.
 pub struct Outcome {
@@ -19,22 +19,22 @@ pub fn fixture(name: &str) -> Vec<u8> {
     fs::read(tools::repository("tests/fixtures/import").join(name)).unwrap()
 }
 
-impl Site {
+impl ImportDir {
     pub fn new() -> Self {
         Self(Daemon::prepare())
     }
 
     pub fn with(conf: impl AsRef<[u8]>) -> Self {
-        let site = Self::new();
-        site.write("mosquitto.conf", conf);
-        site
+        let dir = Self::new();
+        dir.write("mosquitto.conf", conf);
+        dir
     }
 
     /// For a `mosquitto.db` that no Mosquitto is going to load.
     pub fn with_database(bytes: impl AsRef<[u8]>) -> Self {
-        let site = Self::with("listener 1883 127.0.0.1\nallow_anonymous true\npersistence true\n");
-        site.write("mosquitto.db", bytes);
-        site
+        let dir = Self::with("listener 1883 127.0.0.1\nallow_anonymous true\npersistence true\n");
+        dir.write("mosquitto.db", bytes);
+        dir
     }
 
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
@@ -93,7 +93,7 @@ impl Site {
         self.text("imported.toml").parse().unwrap()
     }
 
-    /// Those of IPv6 are left out, since a machine may have none.
+    /// Returns the listeners' URLs. It leaves out IPv6, since a machine may have none.
     pub fn urls(&self) -> Vec<String> {
         let settings = self.settings();
         let urls =
@@ -108,11 +108,13 @@ impl Site {
         self.0.launch(&address.replace_all(&config, "${1}127.0.0.1:0"));
     }
 
-    /// Every file and folder.
+    /// Returns every file and folder, with its contents.
     pub fn contents(&self) -> BTreeMap<PathBuf, Vec<u8>> {
         fn walk(folder: &Path, found: &mut BTreeMap<PathBuf, Vec<u8>>) {
             for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
-                path.is_dir().then(|| walk(&path, found));
+                if path.is_dir() {
+                    walk(&path, found);
+                }
                 found.insert(path.clone(), fs::read(path).unwrap_or_default());
             }
         }
@@ -122,7 +124,7 @@ impl Site {
     }
 }
 
-impl ops::Deref for Site {
+impl ops::Deref for ImportDir {
     type Target = Daemon;
 
     fn deref(&self) -> &Daemon {
@@ -132,7 +134,10 @@ impl ops::Deref for Site {
 
 pub fn login(client_id: &str, user: Option<&str>) -> Connect {
     let connect = Connect::new(5, client_id);
-    user.into_iter().fold(connect, |connect, user| connect.login(user, "secret"))
+    match user {
+        Some(user) => connect.login(user, "secret"),
+        None => connect,
+    }
 }
 
 pub fn admits(address: SocketAddr, connect: &Connect) -> bool {

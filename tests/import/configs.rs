@@ -1,4 +1,4 @@
-use super::common::{Site, admits, assert_has, fixture, login};
+use super::common::{ImportDir, admits, assert_has, fixture, login};
 use crate::support::{Client, Connect, Publish};
 use tungstenite::ClientRequestBuilder;
 
@@ -6,47 +6,47 @@ const OPEN: &str = "listener 1883 127.0.0.1\nallow_anonymous true\n";
 
 #[test]
 fn debians_file_serves_only_this_machine_and_finds_its_state() {
-    let mut site = Site::with(fixture("debian.conf"));
-    site.write("etc/conf.d/README", "not a .conf file");
-    site.write("lib/mosquitto.db", fixture("2.0.20.db"));
-    let report = site.import(&["--map", "/etc/mosquitto=etc", "--map", "/var/lib/mosquitto=lib"]);
+    let mut dir = ImportDir::with(fixture("debian.conf"));
+    dir.write("etc/conf.d/README", "not a .conf file");
+    dir.write("lib/mosquitto.db", fixture("2.0.20.db"));
+    let report = dir.import(&["--map", "/etc/mosquitto=etc", "--map", "/var/lib/mosquitto=lib"]);
     assert_has(&report, "not needed   mosquitto.conf:3 pid_file");
     assert_has(&report, "carried over mosquitto.conf:5 persistence");
     assert_has(&report, "unsupported  mosquitto.conf:8 log_dest");
-    assert_eq!(site.urls(), ["mqtt://127.0.0.1:1883"]);
-    assert_eq!(site.settings()["mqtt"]["presence_events"].as_bool(), Some(false));
-    site.launch();
-    assert!(site.connect(&Connect::new(4, "busy").persistent()).session_present);
+    assert_eq!(dir.urls(), ["mqtt://127.0.0.1:1883"]);
+    assert_eq!(dir.settings()["mqtt"]["presence_events"].as_bool(), Some(false));
+    dir.launch();
+    assert!(dir.connect(&Connect::new(4, "busy").persistent()).session_present);
 }
 
 #[test]
 fn the_docker_images_file_loses_its_dashboard_and_says_that_it_found_no_state() {
-    let mut site = Site::with(fixture("docker.conf"));
-    let report = site.import(&["--map", "/mosquitto=volume"]);
+    let mut dir = ImportDir::with(fixture("docker.conf"));
+    let report = dir.import(&["--map", "/mosquitto=volume"]);
     assert_has(&report, "unsupported  mosquitto.conf:5 listener");
     assert_has(&report, "NO SESSIONS OR RETAINED MESSAGES were imported");
-    assert_eq!(site.urls(), ["mqtt://0.0.0.0:1883"]);
-    site.launch();
-    site.client("anyone").ping();
+    assert_eq!(dir.urls(), ["mqtt://0.0.0.0:1883"]);
+    dir.launch();
+    dir.client("anyone").ping();
 }
 
 #[test]
 fn home_assistants_file_is_refused_until_a_password_file_replaces_its_plugin() {
-    let mut site = Site::with(fixture("home-assistant.conf"));
-    let error = site.refusal(&["--map", "/data=data"]);
+    let mut dir = ImportDir::with(fixture("home-assistant.conf"));
+    let error = dir.refusal(&["--map", "/data=data"]);
     assert_has(&error, "mosquitto.conf:13 auth_plugin: Mosquitto's plugins cannot run here");
     assert_eq!(error.lines().count(), 2, "{error}");
 
-    let conf = site.text("mosquitto.conf");
+    let conf = dir.text("mosquitto.conf");
     let kept: Vec<_> = conf.lines().filter(|line| !line.starts_with("auth_")).collect();
-    site.write("mosquitto.conf", kept.join("\n") + "\npassword_file passwords");
-    site.write_passwords("passwords", &["ann"]);
-    site.import(&["--map", "/data=data"]);
-    assert_eq!(site.urls(), ["mqtt://0.0.0.0:1883", "ws://0.0.0.0:1884/*"]);
-    site.launch();
-    assert!(admits(site.address(), &login("a", Some("ann"))));
-    assert!(!admits(site.address(), &login("a", None)));
-    let websocket = *site.addresses.last().unwrap();
+    dir.write("mosquitto.conf", kept.join("\n") + "\npassword_file passwords");
+    dir.write_passwords("passwords", &["ann"]);
+    dir.import(&["--map", "/data=data"]);
+    assert_eq!(dir.urls(), ["mqtt://0.0.0.0:1883", "ws://0.0.0.0:1884/*"]);
+    dir.launch();
+    assert!(admits(dir.address(), &login("a", Some("ann"))));
+    assert!(!admits(dir.address(), &login("a", None)));
+    let websocket = *dir.addresses.last().unwrap();
     for path in ["/", "/mqtt"] {
         let request = ClientRequestBuilder::new(format!("ws://{websocket}{path}").parse().unwrap());
         tungstenite::client(request.with_sub_protocol("mqtt"), Client::dial(websocket)).unwrap();
@@ -55,9 +55,9 @@ fn home_assistants_file_is_refused_until_a_password_file_replaces_its_plugin() {
 
 #[test]
 fn every_line_of_a_grown_file_gets_a_verdict_and_its_setting() {
-    let site = Site::with(fixture("grown.conf"));
-    let report = site.import(&[]);
-    let conf = site.text("mosquitto.conf");
+    let dir = ImportDir::with(fixture("grown.conf"));
+    let report = dir.import(&[]);
+    let conf = dir.text("mosquitto.conf");
     for (line, number) in
         conf.lines().zip(1..).filter(|(l, _)| !l.is_empty() && !l.starts_with('#'))
     {
@@ -68,7 +68,7 @@ fn every_line_of_a_grown_file_gets_a_verdict_and_its_setting() {
     }
     assert!(!report.contains("a secret"), "{report}");
     assert_has(
-        &site.text("imported.toml"),
+        &dir.text("imported.toml"),
         "# mosquitto.conf:10 max_queued_messages\nmessages = 250",
     );
     let expected = toml::toml! {
@@ -107,9 +107,11 @@ fn every_line_of_a_grown_file_gets_a_verdict_and_its_setting() {
             { filter = "hall lights/+", direction = "both", qos = 2, remote_prefix = "site-7/" },
         ]
     };
-    let settings = site.settings();
-    expected.iter().for_each(|(key, value)| assert_eq!(&settings[key], value, "{key}"));
-    assert_eq!(site.urls(), ["mqtt://127.0.0.1:1883", "ws://127.0.0.1:9001/*"]);
+    let settings = dir.settings();
+    for (key, value) in expected.iter() {
+        assert_eq!(&settings[key], value, "{key}");
+    }
+    assert_eq!(dir.urls(), ["mqtt://127.0.0.1:1883", "ws://127.0.0.1:9001/*"]);
 }
 
 #[test]
@@ -118,12 +120,12 @@ fn a_file_as_windows_saves_it_gives_the_same() {
     let untidy = clean.lines().map(|line| format!("  {} \t\r\n", line.replacen(' ', "\t ", 1)));
     let [clean, untidy] =
         [clean.clone(), format!("\u{feff}{}", untidy.collect::<String>())].map(|conf| {
-            let site = Site::with(conf);
-            site.import(&[]);
-            site.settings().into_iter().filter(|(key, _)| key != "data_dir").collect::<Vec<_>>()
+            let dir = ImportDir::with(conf);
+            dir.import(&[]);
+            dir.settings().into_iter().filter(|(key, _)| key != "data_dir").collect::<Vec<_>>()
         });
     assert_eq!(clean, untidy);
-    let error = Site::with("# a comment\rpassword_file passwords\r").refusal(&[]);
+    let error = ImportDir::with("# a comment\rpassword_file passwords\r").refusal(&[]);
     assert_has(&error, "mosquitto.conf:1 holds a control character");
 }
 
@@ -155,24 +157,25 @@ fn what_bears_on_security_and_cannot_be_kept_fails_the_import() {
         "remote_password outside-a-bridge",
     ];
     for line in lines {
-        let error = Site::with(format!("{OPEN}{line}\n")).refusal(&[]);
+        let error = ImportDir::with(format!("{OPEN}{line}\n")).refusal(&[]);
         assert_has(&error, &format!("mosquitto.conf:3 {}: ", line.split(' ').next().unwrap()));
     }
     for line in ["bridge_psk 00ff", "bridge_require_ocsp true", "topic # both site/"] {
         let conf = format!("{OPEN}connection b\naddress 127.0.0.1:1\ntopic #\n{line}\n");
-        assert_has(&Site::with(conf).refusal(&[]), "mosquitto.conf:6 ");
+        assert_has(&ImportDir::with(conf).refusal(&[]), "mosquitto.conf:6 ");
     }
 }
 
 #[test]
 fn a_password_file_given_by_mistake_is_not_shown() {
-    let outcome = Site::with("ann:hunter2\n").try_import(&[]);
+    let outcome = ImportDir::with("ann:hunter2\n").try_import(&[]);
     assert!(!outcome.succeeded && !(outcome.report + &outcome.errors).contains("hunter2"));
 }
 
 #[test]
 fn defaults_are_those_of_the_version_and_without_one_the_strictest() {
-    let (local, all) = ("mqtt://127.0.0.1:1883", "mqtt://0.0.0.0:1883");
+    let local = "mqtt://127.0.0.1:1883";
+    let all = "mqtt://0.0.0.0:1883";
     let cases = [
         ("", None, Some((local, true))),
         ("", Some("1.6"), Some((all, true))),
@@ -184,16 +187,16 @@ fn defaults_are_those_of_the_version_and_without_one_the_strictest() {
         ("password_file passwords", Some("1.6"), Some((all, false))),
     ];
     for (conf, version, expected) in cases {
-        let site = Site::with(conf);
-        site.write("passwords", "");
+        let dir = ImportDir::with(conf);
+        dir.write("passwords", "");
         let flags = version.map_or(vec![], |version| vec!["--mosquitto-version", version]);
         let Some((url, anonymous)) = expected else {
-            assert_has(&site.refusal(&flags), "no listener is left");
+            assert_has(&dir.refusal(&flags), "no listener is left");
             continue;
         };
-        site.import(&flags);
-        assert_eq!(site.urls(), [url], "{conf:?} {version:?}");
-        let allowed = site.settings()["listener"][0]["allow_anonymous"].as_bool();
+        dir.import(&flags);
+        assert_eq!(dir.urls(), [url], "{conf:?} {version:?}");
+        let allowed = dir.settings()["listener"][0]["allow_anonymous"].as_bool();
         assert_eq!(allowed, Some(anonymous), "{conf:?} {version:?}");
     }
 }
@@ -201,20 +204,20 @@ fn defaults_are_those_of_the_version_and_without_one_the_strictest() {
 #[test]
 fn a_line_that_versions_give_to_different_listeners_needs_the_version() {
     let conf = "allow_anonymous true\nlistener 9001\nport 1883\nprotocol websockets\n";
-    assert_has(&Site::with(conf).refusal(&[]), "pass --mosquitto-version");
+    assert_has(&ImportDir::with(conf).refusal(&[]), "pass --mosquitto-version");
     for (version, websocket) in [("2.0", "ws://0.0.0.0:9001/*"), ("2.1", "ws://0.0.0.0:1883/*")] {
-        let site = Site::with(conf);
-        site.import(&["--mosquitto-version", version]);
-        assert!(site.urls().contains(&websocket.into()), "{:?}", site.urls());
+        let dir = ImportDir::with(conf);
+        dir.import(&["--mosquitto-version", version]);
+        assert!(dir.urls().contains(&websocket.into()), "{:?}", dir.urls());
     }
 }
 
 #[test]
 fn a_payload_of_the_old_limit_passes_and_a_far_larger_one_does_not() {
-    let mut site = Site::with(format!("{OPEN}message_size_limit 1000\n"));
-    site.import(&[]);
-    site.launch();
-    let mut client = site.client("a");
+    let mut dir = ImportDir::with(format!("{OPEN}message_size_limit 1000\n"));
+    dir.import(&[]);
+    dir.launch();
+    let mut client = dir.client("a");
     assert!(client.publish(Publish::new("some/topic", [0; 1000], 1)) < 0x80);
     client.send(Publish::new("some/topic", [0; 2000], 1).encode(5));
     assert_eq!(client.await_close(), Some(0x95));
@@ -226,8 +229,8 @@ fn a_line_that_keeps_some_clients_out_is_not_passed_over() {
         ("allow_zero_length_clientid", "false", "true"),
         ("accept_protocol_versions", "5", "3,4,5"),
     ] {
-        let error = Site::with(format!("{OPEN}{key} {strict}\n")).refusal(&[]);
+        let error = ImportDir::with(format!("{OPEN}{key} {strict}\n")).refusal(&[]);
         assert_has(&error, &format!("mosquitto.conf:3 {key}: "));
-        Site::with(format!("{OPEN}{key} {open}\n")).import(&[]);
+        ImportDir::with(format!("{OPEN}{key} {open}\n")).import(&[]);
     }
 }

@@ -1,4 +1,4 @@
-use super::common::{Site, assert_has, fixture};
+use super::common::{ImportDir, assert_has, fixture};
 use super::database::{Database, QUEUED};
 use crate::support::{Connect, after_shell};
 use std::fs;
@@ -26,7 +26,7 @@ fn each_fault_is_refused_with_its_offset_and_cause() {
         let expected =
             format!("mosquitto.db is damaged at offset {}: {cause}", database.bytes.len());
         fault(&mut database);
-        assert_has(&Site::with_database(&database.bytes).refusal(&[]), &expected);
+        assert_has(&ImportDir::with_database(&database.bytes).refusal(&[]), &expected);
     }
 }
 
@@ -37,16 +37,20 @@ fn control_characters_are_left_out_and_counted() {
     database.message(2, "home/b", b"good", 0);
     for client_id in ["pump", "pump\n"] {
         database.client(client_id, u32::MAX, 0);
-        (1..=2).for_each(|message| database.claim(client_id, message, 1, QUEUED));
+        for message in 1..=2 {
+            database.claim(client_id, message, 1, QUEUED);
+        }
     }
-    (1..=2).for_each(|message| database.retain(message));
-    let mut site = Site::with_database(&database.bytes);
-    let report = site.import(&[]);
+    for message in 1..=2 {
+        database.retain(message);
+    }
+    let mut dir = ImportDir::with_database(&database.bytes);
+    let report = dir.import(&[]);
     for line in ["1 sessions", "1 queued", "1 retained", "1 left out: messages with a control"] {
         assert_has(&report, line);
     }
-    site.launch();
-    assert_eq!(site.connect(&Connect::new(4, "pump").persistent()).receive().text(), "good");
+    dir.launch();
+    assert_eq!(dir.connect(&Connect::new(4, "pump").persistent()).receive().text(), "good");
 }
 
 #[test]
@@ -59,27 +63,29 @@ fn a_file_of_another_kind_or_format_is_refused() {
         (Vec::new(), "offset 0: the file ends within its header"),
     ];
     for (bytes, expected) in files {
-        assert_has(&Site::with_database(bytes).refusal(&[]), expected);
+        assert_has(&ImportDir::with_database(bytes).refusal(&[]), expected);
     }
 }
 
 #[test]
 fn random_damage_is_refused_or_gives_a_sound_log() {
-    let (mut rng, mut refused) = (fastrand::Rng::with_seed(6), 0);
+    let mut rng = fastrand::Rng::with_seed(6);
+    let mut refused = 0;
     for round in 0..150 {
         let mut bytes = fixture(["1.6.9.db", "2.1.2.db"][round % 2]);
         match rng.usize(..bytes.len()) {
             at if round % 10 == 0 => bytes.truncate(at),
             at => bytes[at] = rng.u8(..),
         }
-        let site = Site::with_database(bytes);
-        let (before, outcome) = (site.contents(), site.try_import(&[]));
+        let dir = ImportDir::with_database(bytes);
+        let before = dir.contents();
+        let outcome = dir.try_import(&[]);
         if outcome.succeeded {
-            let check = site.run(&["store", "check", "--data-dir", "new/data"]);
+            let check = dir.run(&["store", "check", "--data-dir", "new/data"]);
             assert!(check.succeeded, "round {round}: {}", check.report);
         } else {
             assert_has(&outcome.errors, " at offset ");
-            assert!(site.contents() == before, "round {round} left files behind");
+            assert!(dir.contents() == before, "round {round} left files behind");
             refused += 1;
         }
     }
@@ -88,32 +94,32 @@ fn random_damage_is_refused_or_gives_a_sound_log() {
 
 #[test]
 fn nothing_is_overwritten() {
-    let site = Site::with_database(fixture("2.0.20.db"));
-    site.import(&[]);
-    assert_has(&site.refusal(&[]), "imported.toml is there already");
-    fs::remove_file(site.path("imported.toml")).unwrap();
-    assert_has(&site.refusal(&[]), "choose a --data-dir that is new or empty");
+    let dir = ImportDir::with_database(fixture("2.0.20.db"));
+    dir.import(&[]);
+    assert_has(&dir.refusal(&[]), "imported.toml is there already");
+    fs::remove_file(dir.path("imported.toml")).unwrap();
+    assert_has(&dir.refusal(&[]), "choose a --data-dir that is new or empty");
 }
 
 #[test]
 fn a_failed_write_leaves_nothing() {
-    let site = Site::with_database(fixture("2.0.20.db"));
-    let before = site.contents();
+    let dir = ImportDir::with_database(fixture("2.0.20.db"));
+    let before = dir.contents();
     // The log is in place by the time that this fails.
-    let outcome = site.run(&["import", "mosquitto", "mosquitto.conf", "--out", "no/folder.toml"]);
+    let outcome = dir.run(&["import", "mosquitto", "mosquitto.conf", "--out", "no/folder.toml"]);
     assert_has(&outcome.errors, "cannot create");
-    assert!(site.contents() == before);
+    assert!(dir.contents() == before);
 
     let mut limited = after_shell("trap '' XFSZ; ulimit -f 1");
-    limited.args(["import", "mosquitto", "mosquitto.conf"]).current_dir(site.folder.path());
+    limited.args(["import", "mosquitto", "mosquitto.conf"]).current_dir(dir.folder.path());
     assert_has(&String::from_utf8(limited.output().unwrap().stderr).unwrap(), "File too large");
-    assert!(site.contents() == before);
+    assert!(dir.contents() == before);
 }
 
 #[test]
 fn an_import_that_was_killed_can_be_run_again() {
-    let site = Site::with_database(fixture("2.0.20.db"));
-    site.write("new/data/000000000001.log.tmp", "half of a log");
-    assert_has(&site.import(&[]), " 5 sessions");
-    assert!(site.run(&["store", "check", "--data-dir", "new/data"]).succeeded);
+    let dir = ImportDir::with_database(fixture("2.0.20.db"));
+    dir.write("new/data/000000000001.log.tmp", "half of a log");
+    assert_has(&dir.import(&[]), " 5 sessions");
+    assert!(dir.run(&["store", "check", "--data-dir", "new/data"]).succeeded);
 }

@@ -1,4 +1,5 @@
-//! Writes a `mosquitto.db` of format 6, for states that a real Mosquitto would take too long to reach.
+//! Writes a `mosquitto.db` of format 6, for states that a real Mosquitto would take too long to
+//! reach.
 
 use std::time::UNIX_EPOCH;
 
@@ -45,7 +46,8 @@ impl Database {
     }
 
     pub fn claim(&mut self, client_id: &str, message: u64, qos: u8, state: u8) {
-        let (id, packet_id) = (self.native(message), (message as u16).to_be_bytes());
+        let id = self.native(message);
+        let packet_id = (message as u16).to_be_bytes();
         self.chunk(
             3,
             &[&id, &packet_id, &length(client_id), &[qos, state, 0, 1], client_id.as_bytes()],
@@ -62,7 +64,8 @@ impl Database {
     }
 
     pub fn client(&mut self, client_id: &str, expiry_s: u32, expires_at_s: u64) {
-        let (at, expiry) = (self.native(expires_at_s), expiry_s.to_be_bytes());
+        let at = self.native(expires_at_s);
+        let expiry = expiry_s.to_be_bytes();
         self.chunk(6, &[&at, &expiry, &[0, 1], &length(client_id), &[0; 8], client_id.as_bytes()]);
     }
 }

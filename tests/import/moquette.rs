@@ -1,31 +1,32 @@
-use super::common::{Outcome, Site, admits, assert_has, fixture, login, may_publish};
+use super::common::{ImportDir, Outcome, admits, assert_has, fixture, login, may_publish};
 use crate::support::Publish;
 
 /// The SHA-256 of `secret`.
 const HASH: &str = "2bb80d537b1da3e38bd30361aa855686bde0eacd7162fef6a25fe97bf527a25b";
 
-fn import(more: &str) -> (Site, Outcome) {
-    let site = Site::new();
-    site.write("home/config/moquette.conf", [&fixture("moquette.conf"), more.as_bytes()].concat());
-    site.write("home/config/password_file.conf", format!("# users\nann:{HASH}\n"));
-    site.write("home/config/acl.conf", "topic write public\nuser ann\ntopic ann/+\n");
+fn import(more: &str) -> (ImportDir, Outcome) {
+    let dir = ImportDir::new();
+    dir.write("home/config/moquette.conf", [&fixture("moquette.conf"), more.as_bytes()].concat());
+    dir.write("home/config/password_file.conf", format!("# users\nann:{HASH}\n"));
+    dir.write("home/config/acl.conf", "topic write public\nuser ann\ntopic ann/+\n");
     let outcome =
-        site.run(&["import", "moquette", "home/config/moquette.conf", "--out", "imported.toml"]);
-    assert_eq!(site.path("imported.toml").exists(), outcome.succeeded);
-    (site, outcome)
+        dir.run(&["import", "moquette", "home/config/moquette.conf", "--out", "imported.toml"]);
+    assert_eq!(dir.path("imported.toml").exists(), outcome.succeeded);
+    (dir, outcome)
 }
 
 #[test]
 fn its_listeners_passwords_rules_and_limits_carry_over() {
-    let (mut site, outcome) = import("");
+    let (mut dir, outcome) = import("");
     assert_has(&outcome.report, "not needed   home/config/moquette.conf:9 netty.native");
     assert_has(&outcome.report, "stored sessions and retained messages are not imported");
-    assert_eq!(site.urls(), ["mqtt://127.0.0.1:1883", "ws://127.0.0.1:8080/mqtt"]);
+    assert_eq!(dir.urls(), ["mqtt://127.0.0.1:1883", "ws://127.0.0.1:8080/mqtt"]);
     // To moquette `m` is minutes, and to Mosquitto months.
-    assert_eq!(site.settings()["mqtt"]["session_expiry_max"].as_str(), Some("120s"));
-    site.launch();
-    assert!(!admits(site.address(), &login("a", None).login("ann", "wrong")));
-    let (mut ann, mut anonymous) = (site.connect(&login("a", Some("ann"))), site.client("b"));
+    assert_eq!(dir.settings()["mqtt"]["session_expiry_max"].as_str(), Some("120s"));
+    dir.launch();
+    assert!(!admits(dir.address(), &login("a", None).login("ann", "wrong")));
+    let mut ann = dir.connect(&login("a", Some("ann")));
+    let mut anonymous = dir.client("b");
     assert_eq!(["public", "ann/x", "other"].map(|t| may_publish(&mut ann, t)), [true, true, false]);
     assert_eq!(["public", "ann/x"].map(|t| may_publish(&mut anonymous, t)), [true, false]);
     assert_eq!([ann.subscribe("ann/+", 0), ann.subscribe("#", 0)], [0, 0x87]);
@@ -35,9 +36,9 @@ fn its_listeners_passwords_rules_and_limits_carry_over() {
 
 #[test]
 fn any_word_but_true_keeps_anonymous_clients_out() {
-    let (mut site, _) = import("allow_anonymous yes\n");
-    site.launch();
-    assert!(!admits(site.address(), &login("a", None)));
+    let (mut dir, _) = import("allow_anonymous yes\n");
+    dir.launch();
+    assert!(!admits(dir.address(), &login("a", None)));
 }
 
 #[test]
@@ -67,15 +68,15 @@ fn what_bears_on_security_and_cannot_be_kept_fails_the_import() {
 fn a_wildcard_that_moquette_takes_for_a_comment_needs_consent() {
     for (rule, is_lost) in [("a/#", true), ("read #", true), ("a/# # all", false), ("a-b/#", false)]
     {
-        let site = Site::new();
-        site.write("moquette.conf", "acl_file acl\n");
-        site.write("acl", format!("topic {rule}\n"));
-        let outcome = site.run(&["import", "moquette", "moquette.conf"]);
+        let dir = ImportDir::new();
+        dir.write("moquette.conf", "acl_file acl\n");
+        dir.write("acl", format!("topic {rule}\n"));
+        let outcome = dir.run(&["import", "moquette", "moquette.conf"]);
         assert_eq!(outcome.succeeded, !is_lost, "{rule}");
         if is_lost {
             assert_has(&outcome.errors, "acl:1 for a comment");
             assert!(
-                site.run(&["import", "moquette", "moquette.conf", "--acl-as-written"]).succeeded
+                dir.run(&["import", "moquette", "moquette.conf", "--acl-as-written"]).succeeded
             );
         }
     }

@@ -1,6 +1,6 @@
 //! The dynamic-security plugin's file, against the plugin itself.
 
-use super::common::{Site, admits, assert_has, login, may_publish};
+use super::common::{ImportDir, admits, assert_has, login, may_publish};
 use crate::support::{Client, Publish};
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -28,9 +28,9 @@ fn conf() -> String {
 }
 
 /// The plugin's fields for the password `secret`.
-fn client(site: &Site, user: &str) -> Value {
-    site.write_passwords("hashed", &[user]);
-    let line = site.text("hashed");
+fn client(dir: &ImportDir, user: &str) -> Value {
+    dir.write_passwords("hashed", &[user]);
+    let line = dir.text("hashed");
     let [_, "7", iterations, salt, digest] = line.trim().split('$').collect::<Vec<_>>()[..] else {
         panic!("{line}")
     };
@@ -42,7 +42,7 @@ fn rule(kind: &str, topic: &str, allow: bool, priority: i32) -> Value {
     json!({"acltype": kind, "topic": topic, "allow": allow, "priority": priority})
 }
 
-fn generate(site: &Site, rng: &mut Rng) -> Value {
+fn generate(dir: &ImportDir, rng: &mut Rng) -> Value {
     let kinds =
         ["publishClientSend", "publishClientReceive", "subscribeLiteral", "subscribePattern"];
     let mut roles = vec![];
@@ -68,14 +68,14 @@ fn generate(site: &Site, rng: &mut Rng) -> Value {
     };
     let names = ["r1", "r2", "r3", "r4"];
     let groups = ["g2", "g1"].map(|name| {
-        let (roles, clients) = (some("rolename", &names, 2), some("username", &USERS, 2));
+        let roles = some("rolename", &names, 2);
+        let clients = some("username", &USERS, 2);
         json!({"groupname": name, "roles": roles, "clients": clients})
     });
-    let mut clients = ["ann", "bob", "cy", "feeder"].map(|user| client(site, user));
-    clients
-        .iter_mut()
-        .zip([1, 1, 2])
-        .for_each(|(c, count)| c["roles"] = some("rolename", &names, count));
+    let mut clients = ["ann", "bob", "cy", "feeder"].map(|user| client(dir, user));
+    for (c, count) in clients.iter_mut().zip([1, 1, 2]) {
+        c["roles"] = some("rolename", &names, count);
+    }
     clients[3]["roles"] = json!([{"rolename": "feeding"}]);
     let defaults = json!({
         "publishClientSend": rng.bool(), "publishClientReceive": rng.bool(),
@@ -115,59 +115,59 @@ fn observe(address: SocketAddr) -> Vec<[Vec<String>; 3]> {
 fn roles_decide_as_the_plugin_does() {
     let mut allowed = [0; 3];
     for seed in 0..12 {
-        let mut site = Site::new();
-        let file = generate(&site, &mut Rng::with_seed(seed));
-        site.write("roles.json", file.to_string());
-        let mosquitto = site.start_mosquitto(&conf());
-        let version =
-            if site.text("mosquitto.log").contains("version 2.0") { "2.0" } else { "2.1" };
-        site.import(&["--mosquitto-version", version]);
-        site.launch();
+        let mut dir = ImportDir::new();
+        let file = generate(&dir, &mut Rng::with_seed(seed));
+        dir.write("roles.json", file.to_string());
+        let mosquitto = dir.start_mosquitto(&conf());
+        let version = if dir.text("mosquitto.log").contains("version 2.0") { "2.0" } else { "2.1" };
+        dir.import(&["--mosquitto-version", version]);
+        dir.launch();
         let before = observe(mosquitto.address());
-        assert_eq!(observe(site.address()), before, "seed {seed}: {file:#}");
-        (0..3)
-            .for_each(|at| allowed[at] += before.iter().map(|user| user[at].len()).sum::<usize>());
+        assert_eq!(observe(dir.address()), before, "seed {seed}: {file:#}");
+        for (at, count) in allowed.iter_mut().enumerate() {
+            *count += before.iter().map(|user| user[at].len()).sum::<usize>();
+        }
     }
     assert!(allowed.iter().all(|count| (50..500).contains(count)), "{allowed:?} tests too little");
 }
 
 #[test]
 fn logins_keep_their_client_ids_and_the_disabled_stay_out() {
-    let mut site = Site::new();
-    let [free, mut tied, mut disabled] = USERS.map(|user| client(&site, user));
+    let mut dir = ImportDir::new();
+    let [free, mut tied, mut disabled] = USERS.map(|user| client(&dir, user));
     (tied["clientid"], disabled["disabled"]) = (json!("pump"), json!(true));
     let clients = json!([free, tied, disabled, {"username": "passwordless"}]);
     let file = json!({"defaultACLAccess": {"unsubscribe": true}, "clients": clients});
-    site.write("roles.json", file.to_string());
-    let mosquitto = site.start_mosquitto(&conf());
-    site.import(&[]);
-    site.launch();
+    dir.write("roles.json", file.to_string());
+    let mosquitto = dir.start_mosquitto(&conf());
+    dir.import(&[]);
+    dir.launch();
     let users = ["ann", "bob", "cy", "passwordless", "stranger"];
     let logins =
         users.into_iter().flat_map(|user| ["pump", "other"].map(|id| login(id, Some(user))));
     let logins: Vec<_> = logins.chain([login("pump", None).login("bob", "wrong")]).collect();
     let admitted = |at| logins.iter().map(|login| admits(at, login)).collect::<Vec<_>>();
-    assert_eq!(admitted(site.address()), [&[true; 3][..], &[false; 8]].concat());
-    assert_eq!(admitted(site.address()), admitted(mosquitto.address()));
-    assert!(!site.text("imported.roles.json").contains("salt"));
+    assert_eq!(admitted(dir.address()), [&[true; 3][..], &[false; 8]].concat());
+    assert_eq!(admitted(dir.address()), admitted(mosquitto.address()));
+    assert!(!dir.text("imported.roles.json").contains("salt"));
 }
 
-fn with_role(role: Value) -> Site {
-    let site = Site::with(conf().replace("PORT", "1883"));
+fn with_role(role: Value) -> ImportDir {
+    let dir = ImportDir::with(conf().replace("PORT", "1883"));
     let clients = json!([{"username": "ann", "roles": [{"rolename": "r"}]}]);
     let file =
         json!({"defaultACLAccess": {"unsubscribe": true}, "clients": clients, "roles": [role]});
-    site.write("roles.json", file.to_string());
-    site
+    dir.write("roles.json", file.to_string());
+    dir
 }
 
 #[test]
 fn what_2_1_adds_to_roles_holds() {
     let acls =
         [rule("publishClientSend", "own/%u/%c", true, 0), rule("subscribePattern", "#", true, 0)];
-    let site = with_role(json!({"rolename": "r", "allowwildcardsubs": false, "acls": acls}));
-    assert_has(&site.refusal(&[]), "pass --mosquitto-version 2.1");
-    site.import(&["--mosquitto-version", "2.1"]);
+    let dir = with_role(json!({"rolename": "r", "allowwildcardsubs": false, "acls": acls}));
+    assert_has(&dir.refusal(&[]), "pass --mosquitto-version 2.1");
+    dir.import(&["--mosquitto-version", "2.1"]);
     let cases = [
         ("c publish own/ann/c", "allowed by the role \"r\""),
         ("c publish own/bob/c", "denied by defaultACLAccess"),
@@ -178,7 +178,7 @@ fn what_2_1_adds_to_roles_holds() {
     ];
     for (question, answer) in cases {
         let words = format!("--config imported.toml acl explain --user ann --client-id {question}");
-        assert_has(&site.run(&words.split(' ').collect::<Vec<_>>()).report, answer);
+        assert_has(&dir.run(&words.split(' ').collect::<Vec<_>>()).report, answer);
     }
 }
 
@@ -193,16 +193,16 @@ fn a_restriction_that_cannot_be_kept_fails_the_import() {
 
 #[test]
 fn acl_explain_takes_a_shared_filter_whole_as_the_broker_does() {
-    let site = Site::new();
+    let dir = ImportDir::new();
     let roles = r#"{"clients": [{"username": "ann", "roles": [{"rolename": "r"}]}],
         "roles": [{"rolename": "r", "acls": [
             {"acltype": "subscribeLiteral", "topic": "$share/g/a", "allow": true},
             {"acltype": "subscribeLiteral", "topic": "b", "allow": true}]}]}"#;
-    site.write("roles", roles);
+    dir.write("roles", roles);
     let allows = |filter| {
         let fixed =
             "acl explain --acl-file roles --acl-dialect dynamic_security --user ann subscribe";
-        site.run(&fixed.split(' ').chain([filter]).collect::<Vec<_>>()).succeeded
+        dir.run(&fixed.split(' ').chain([filter]).collect::<Vec<_>>()).succeeded
     };
     assert_eq!(["$share/g/a", "a", "$share/g/b", "b"].map(allows), [true, false, false, true]);
 }

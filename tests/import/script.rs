@@ -51,7 +51,9 @@ pub fn prepare(address: SocketAddr) {
     for client in [&mut three, &mut four, &mut five, &mut busy] {
         client.subscribe("end", 1);
     }
-    [three, four, five].into_iter().for_each(Client::disconnect);
+    for client in [three, four, five] {
+        client.disconnect();
+    }
 
     let mut feeder = Client::connect(address, &Connect::new(5, "feeder"));
     for (topic, qos) in [("busy/received", 2), ("busy/unacknowledged", 1), ("busy/unreceived", 2)] {
@@ -77,7 +79,9 @@ pub fn prepare(address: SocketAddr) {
         Publish::new("kept/cleared", "5", 1).retained(),
         Publish::new("kept/cleared", "", 1).retained(),
     ];
-    messages.into_iter().for_each(|message| _ = feeder.publish(message));
+    for message in messages {
+        feeder.publish(message);
+    }
 
     let mut sender = Client::connect(address, &sender());
     let unreleased = Publish::new("data/unreleased", "once", 2).retained();
@@ -118,7 +122,8 @@ pub fn observe(address: SocketAddr) -> Vec<String> {
 }
 
 fn read_to_end(client: &mut Client) -> Vec<String> {
-    let (mut lines, mut answered) = (Vec::new(), Vec::new());
+    let mut lines = Vec::new();
+    let mut answered = Vec::new();
     loop {
         match client.next() {
             Packet::Publish(publish) if publish.topic == "end" => return lines,

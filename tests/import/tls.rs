@@ -1,32 +1,32 @@
-use super::common::{Site, assert_has};
+use super::common::{ImportDir, assert_has};
 use crate::support::pki::Authority;
 use crate::support::tools;
 use std::net::SocketAddr;
 
 const SERVER: &str = "listener PORT 127.0.0.1\ncertfile server.pem\nkeyfile server.key\n";
 
-fn site() -> Site {
-    let site = Site::new();
-    let authority = site.install_certificate();
+fn dir() -> ImportDir {
+    let dir = ImportDir::new();
+    let authority = dir.install_certificate();
     let revoked = authority.issue("ann");
-    site.write("crl.pem", authority.revoke(&[&revoked]));
-    site.install_identity("revoked", &revoked);
-    site.install_identity("ann", &authority.issue("ann"));
-    site.install_identity("bob", &authority.issue("bob"));
+    dir.write("crl.pem", authority.revoke(&[&revoked]));
+    dir.install_identity("revoked", &revoked);
+    dir.install_identity("ann", &authority.issue("ann"));
+    dir.install_identity("bob", &authority.issue("bob"));
     let other = Authority::new("other");
-    site.install_identity("forged", &other.issue("ann"));
+    dir.install_identity("forged", &other.issue("ann"));
     // OpenSSL trusts only what `rehash` has linked, and it passes over this name.
-    site.write("authorities/other.retired", other.pem());
-    site.write("authorities/ca.pem", authority.pem());
-    let rehash = tools::program("openssl").arg("rehash").arg(site.path("authorities")).status();
+    dir.write("authorities/other.retired", other.pem());
+    dir.write("authorities/ca.pem", authority.pem());
+    let rehash = tools::program("openssl").arg("rehash").arg(dir.path("authorities")).status();
     assert!(rehash.unwrap().success());
-    site.write_passwords("passwords", &["ann"]);
-    site.write("acl", "user ann\ntopic ann/#\n");
-    site
+    dir.write_passwords("passwords", &["ann"]);
+    dir.write("acl", "user ann\ntopic ann/#\n");
+    dir
 }
 
 /// Whether a message gets to `ann/x`.
-fn arrives(site: &Site, address: SocketAddr, identity: &str, login: &str) -> bool {
+fn arrives(dir: &ImportDir, address: SocketAddr, identity: &str, login: &str) -> bool {
     let port = address.port();
     let mut words =
         format!("-h 127.0.0.1 -p {port} --cafile ca.pem -V 5 -q 1 -t ann/x -m x {login}");
@@ -34,19 +34,21 @@ fn arrives(site: &Site, address: SocketAddr, identity: &str, login: &str) -> boo
         words += &format!(" --cert {identity}.pem --key {identity}.key");
     }
     let mut command = tools::program("mosquitto_pub");
-    let output = command.args(words.split_whitespace()).current_dir(site.folder.path()).output();
+    let output = command.args(words.split_whitespace()).current_dir(dir.folder.path()).output();
     output.is_ok_and(|output| output.status.success() && output.stderr.is_empty())
 }
 
 /// For no certificate and for each, without and with a password.
-fn observe(site: &Site, address: SocketAddr) -> Vec<[bool; 2]> {
-    let attempts = |who| ["", "-u ann -P secret"].map(|login| arrives(site, address, who, login));
+fn observe(dir: &ImportDir, address: SocketAddr) -> Vec<[bool; 2]> {
+    let attempts = |who| ["", "-u ann -P secret"].map(|login| arrives(dir, address, who, login));
     ["", "ann", "bob", "revoked", "forged"].map(attempts).into()
 }
 
 #[test]
 fn certificates_admit_and_name_whom_they_did() {
-    let (no, yes, password) = ([false; 2], [true; 2], [false, true]);
+    let no = [false; 2];
+    let yes = [true; 2];
+    let password = [false, true];
     let cases = [
         ("cafile ca.pem", [password; 5]),
         ("capath authorities\nrequire_certificate true", [no, password, password, password, no]),
@@ -56,19 +58,19 @@ fn certificates_admit_and_name_whom_they_did() {
         ),
     ];
     for (more, expected) in cases {
-        let mut site = site();
+        let mut dir = dir();
         let conf = format!("password_file passwords\nacl_file acl\n{SERVER}{more}\n");
-        let mosquitto = site.start_mosquitto(&conf);
-        site.import(&[]);
-        site.launch();
-        assert_eq!(observe(&site, mosquitto.address()), expected, "before: {more}");
-        assert_eq!(observe(&site, site.address()), expected, "after: {more}");
+        let mosquitto = dir.start_mosquitto(&conf);
+        dir.import(&[]);
+        dir.launch();
+        assert_eq!(observe(&dir, mosquitto.address()), expected, "before: {more}");
+        assert_eq!(observe(&dir, dir.address()), expected, "after: {more}");
     }
 }
 
 #[test]
 fn tls_that_cannot_be_kept_or_would_not_start_is_refused() {
-    let site = site();
+    let dir = dir();
     let cases = [
         ("tls_version tlsv1.3", "TLS 1.2 cannot be turned off"),
         ("require_certificate true", "has no cafile or capath"),
@@ -76,11 +78,11 @@ fn tls_that_cannot_be_kept_or_would_not_start_is_refused() {
         ("keyfile ann.key\ncapath authorities\nrequire_certificate true", "it does not go with"),
     ];
     for (more, expected) in cases {
-        site.write(
+        dir.write(
             "mosquitto.conf",
             format!("allow_anonymous true\n{SERVER}{more}").replace("PORT", "1"),
         );
-        assert_has(&site.refusal(&[]), expected);
+        assert_has(&dir.refusal(&[]), expected);
     }
 }
 
@@ -94,20 +96,20 @@ fn an_intermediate_authority_in_the_cafile_is_still_sent() {
          -addext subjectAltName=IP:127.0.0.1",
     ];
     for has_full_chain in [false, true] {
-        let mut site = Site::new();
+        let mut dir = ImportDir::new();
         for words in commands {
             let mut openssl = tools::program("openssl");
-            openssl.args(new.split(' ').chain(words.split(' '))).current_dir(site.folder.path());
+            openssl.args(new.split(' ').chain(words.split(' '))).current_dir(dir.folder.path());
             assert!(openssl.output().unwrap().status.success());
         }
         if has_full_chain {
-            site.write("fullchain.pem", site.text("server.pem") + &site.text("chain.pem"));
+            dir.write("fullchain.pem", dir.text("server.pem") + &dir.text("chain.pem"));
         }
         let conf = format!("allow_anonymous true\n{SERVER}cafile chain.pem\n");
-        let mosquitto = site.start_mosquitto(&conf);
-        site.import(&[]);
-        assert_eq!(site.text("imported.toml").contains("fullchain.pem"), has_full_chain);
-        site.launch();
-        assert!([mosquitto.address(), site.address()].iter().all(|&at| arrives(&site, at, "", "")));
+        let mosquitto = dir.start_mosquitto(&conf);
+        dir.import(&[]);
+        assert_eq!(dir.text("imported.toml").contains("fullchain.pem"), has_full_chain);
+        dir.launch();
+        assert!([mosquitto.address(), dir.address()].iter().all(|&at| arrives(&dir, at, "", "")));
     }
 }

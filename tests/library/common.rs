@@ -5,7 +5,7 @@ use crossbeam_channel::{Receiver, Sender, unbounded};
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread;
 
-/// Three shards, a free port and no disk. `config` is TOML.
+/// Returns a builder with three shards, a free port and no disk. `config` is TOML.
 pub fn builder(config: &str) -> Builder {
     Embedded::configure(Broker::builder(), &format!("storage = 'memory'\n{config}")).threads(3)
 }
@@ -46,11 +46,11 @@ pub fn in_time<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> 
     take(&result)
 }
 
-/// How a hook gets at its own broker.
+/// Gives a hook access to its own broker, once that has started.
 #[derive(Clone, Default)]
-pub struct Own(Arc<OnceLock<Weak<Broker>>>);
+pub struct BrokerSlot(Arc<OnceLock<Weak<Broker>>>);
 
-impl Own {
+impl BrokerSlot {
     pub fn start(&self, builder: Builder) -> Arc<Broker> {
         let broker = Arc::new(builder.start().unwrap());
         self.0.set(Arc::downgrade(&broker)).unwrap();
@@ -88,9 +88,10 @@ pub fn recorder() -> (impl Observer, Receiver<String>) {
     held_recorder().1
 }
 
-/// It is stuck in its first call until the sender is dropped.
+/// Returns an observer that blocks in its first call until the sender is dropped.
 pub fn held_recorder() -> (Sender<()>, (impl Observer, Receiver<String>)) {
-    let ((hold, held), (record, lines)) = (unbounded(), unbounded());
+    let (hold, held) = unbounded();
+    let (record, lines) = unbounded();
     let observer = Lines(move |line: String, _: u64| {
         let _ = held.recv();
         let _ = record.send(line);

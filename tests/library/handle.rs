@@ -56,7 +56,8 @@ fn what_the_program_published_survives_a_restart() {
             let builder = Broker::builder().listen("mqtt://127.0.0.1:0").threads(2);
             builder.data_dir(folder.path()).start().unwrap()
         };
-        let (broker, sleeper) = (start(), Connect::new(5, "sleeper").persistent());
+        let broker = start();
+        let sleeper = Connect::new(5, "sleeper").persistent();
         let mut reader = Client::connect(broker.addresses()[0], &sleeper);
         reader.subscribe("jobs", 2);
         reader.disconnect();
@@ -90,13 +91,18 @@ fn a_subscription_gets_retained_messages_and_then_live_ones() {
 fn a_subscription_that_is_read_late_gets_its_whole_backlog() {
     let broker = builder("[mqtt]\ninflight = 65535\n[queue]\nmessages = 100000").start().unwrap();
     let mut subscription = broker.subscribe("t", QoS::AtLeastOnce).unwrap();
-    let (mut writer, payload) = (client(&broker, "writer"), |number| format!("{number:0200}"));
+    let mut writer = client(&broker, "writer");
+    let payload = |number| format!("{number:0200}");
     for start in (0..8000).step_by(500) {
         let publish = |number| Publish::new("t", payload(number), 1).encode(5);
         writer.send((start..start + 500).flat_map(publish).collect::<Vec<_>>());
         writer.ping();
     }
-    in_time(move || (0..8000).for_each(|n| assert_eq!(next_text(&mut subscription), payload(n))));
+    in_time(move || {
+        for n in 0..8000 {
+            assert_eq!(next_text(&mut subscription), payload(n));
+        }
+    });
 }
 
 #[test]

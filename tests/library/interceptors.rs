@@ -6,7 +6,7 @@ use batonmq::{Action, Broker, DropReason, QoS};
 use crossbeam_channel::{Sender, unbounded};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-const PATIENT: &str = "[hooks]\nintercept_timeout = '60s'";
+const LONG_TIMEOUT: &str = "[hooks]\nintercept_timeout = '60s'";
 
 /// Its interceptor holds messages from `slow` until the sender is dropped.
 fn holding_broker(config: &str) -> (Broker, Sender<()>) {
@@ -35,8 +35,9 @@ fn an_interceptor_passes_changes_and_drops() {
             }
             _ => Action::Pass,
         });
-        let broker = builder(PATIENT).interceptor(hook).start().unwrap();
-        let (mut writer, mut reader) = (client(&broker, "writer"), client(&broker, "reader"));
+        let broker = builder(LONG_TIMEOUT).interceptor(hook).start().unwrap();
+        let mut writer = client(&broker, "writer");
+        let mut reader = client(&broker, "reader");
         reader.subscribe("#", 2);
         for qos in 0..3 {
             for payload in ["drop", "pass", "change"] {
@@ -59,7 +60,8 @@ fn each_interceptor_gets_what_the_one_before_left() {
             Action::Change(old.with_payload(text(old).to_owned() + tail))
         })
     };
-    let hooked = builder(PATIENT).interceptor(append(false, "b")).interceptor(append(true, "c"));
+    let hooked =
+        builder(LONG_TIMEOUT).interceptor(append(false, "b")).interceptor(append(true, "c"));
     let broker = hooked.start().unwrap();
     let mut subscription = broker.subscribe("t", QoS::AtMostOnce).unwrap();
     client(&broker, "writer").publish(Publish::new("t", "a", 1));
@@ -86,11 +88,13 @@ fn a_changed_qos_does_not_change_the_publishers_flow() {
 fn a_burst_keeps_its_order() {
     for may_block in [false, true] {
         let hook = interceptor(may_block, |_, _| Action::Pass);
-        let broker = builder(PATIENT).interceptor(hook).start().unwrap();
+        let broker = builder(LONG_TIMEOUT).interceptor(hook).start().unwrap();
         let mut subscription = broker.subscribe("t", QoS::AtLeastOnce).unwrap();
         let mut writer = client(&broker, "writer");
         writer.send(numbered(120, |id| (id % 3) as u8));
-        (1..=120).for_each(|id| assert_eq!(next_text(&mut subscription), id.to_string()));
+        for id in 1..=120 {
+            assert_eq!(next_text(&mut subscription), id.to_string());
+        }
         for wanted in (1..=120).filter(|id| id % 3 > 0) {
             assert!(matches!(writer.next(), Packet::Ack { id, .. } if id == wanted));
         }
@@ -105,7 +109,8 @@ fn a_panic_ends_only_that_client_and_leaves_its_message_unacknowledged() {
             assert!(!first.swap(false, Relaxed), "this panic is meant");
             Action::Pass
         });
-        let broker = builder(&format!("{PATIENT}\nworkers = 1")).interceptor(hook).start().unwrap();
+        let broker =
+            builder(&format!("{LONG_TIMEOUT}\nworkers = 1")).interceptor(hook).start().unwrap();
         let mut bystander = client(&broker, "bystander");
         bystander.subscribe("t", 0);
         let connect = Connect::new(5, "victim").persistent();
@@ -121,7 +126,7 @@ fn a_panic_ends_only_that_client_and_leaves_its_message_unacknowledged() {
 
 #[test]
 fn only_its_own_client_waits_for_a_slow_interceptor() {
-    let (broker, hold) = holding_broker(PATIENT);
+    let (broker, hold) = holding_broker(LONG_TIMEOUT);
     let mut subscription = broker.subscribe("t", QoS::AtMostOnce).unwrap();
     let mut slow = client(&broker, "slow");
     slow.send(Publish::new("t", "slow", 1).encode(5));
@@ -135,7 +140,8 @@ fn only_its_own_client_waits_for_a_slow_interceptor() {
 #[test]
 fn a_timeout_ends_only_that_client_and_does_not_hold_up_shutdown() {
     let (broker, _hold) = holding_broker("[hooks]\nintercept_timeout = '50ms'");
-    let (mut slow, mut bystander) = (client(&broker, "slow"), client(&broker, "bystander"));
+    let mut slow = client(&broker, "slow");
+    let mut bystander = client(&broker, "bystander");
     bystander.subscribe("t", 0);
     slow.send(Publish::new("t", "", 1).encode(5));
     assert!(matches!(slow.next(), Packet::Disconnect { code: 0x83, .. }));
@@ -145,7 +151,7 @@ fn a_timeout_ends_only_that_client_and_does_not_hold_up_shutdown() {
 }
 
 fn publish_and_close_at_once(qos: u8) {
-    let (broker, hold) = holding_broker(PATIENT);
+    let (broker, hold) = holding_broker(LONG_TIMEOUT);
     let mut subscription = broker.subscribe("t", QoS::AtMostOnce).unwrap();
     let mut ends =
         broker.subscribe("$SYS/brokers/+/clients/slow/disconnected", QoS::AtMostOnce).unwrap();
@@ -155,7 +161,9 @@ fn publish_and_close_at_once(qos: u8) {
     drop(hold);
     assert!(next_text(&mut ends).contains("\"normal\""));
     assert_eq!(broker.stats().drops.get(&DropReason::Intercepted), None);
-    (1..=20).for_each(|id| assert_eq!(next_text(&mut subscription), id.to_string()));
+    for id in 1..=20 {
+        assert_eq!(next_text(&mut subscription), id.to_string());
+    }
 }
 
 #[test]
@@ -170,7 +178,7 @@ fn a_client_that_closes_without_reading_its_acknowledgements_loses_nothing() {
 
 #[test]
 fn a_client_that_publishes_closes_and_comes_back_at_once_loses_nothing() {
-    let (broker, hold) = holding_broker(PATIENT);
+    let (broker, hold) = holding_broker(LONG_TIMEOUT);
     let mut subscription = broker.subscribe("t", QoS::AtMostOnce).unwrap();
     let mut old = client(&broker, "slow");
     old.send([&numbered(20, |_| 0)[..], &wire::DISCONNECT].concat());
@@ -184,18 +192,21 @@ fn a_client_that_publishes_closes_and_comes_back_at_once_loses_nothing() {
     drop(hold);
     assert!(matches!(new.next(), Packet::ConnAck { code: 0, .. }));
     assert_eq!(broker.stats().drops.get(&DropReason::Intercepted), None);
-    (1..=20).for_each(|id| assert_eq!(next_text(&mut subscription), id.to_string()));
+    for id in 1..=20 {
+        assert_eq!(next_text(&mut subscription), id.to_string());
+    }
 }
 
 #[test]
 fn a_blocking_interceptor_can_use_the_handle() {
-    let own = Own::default();
+    let own = BrokerSlot::default();
     let hook = own.clone();
-    let broker = own.start(builder(PATIENT).interceptor(interceptor(true, move |_, message| {
-        hook.broker().publish(&message.with_topic("t/copy").unwrap()).unwrap();
-        hook.broker().disconnect(text(message)).unwrap();
-        Action::Pass
-    })));
+    let broker =
+        own.start(builder(LONG_TIMEOUT).interceptor(interceptor(true, move |_, message| {
+            hook.broker().publish(&message.with_topic("t/copy").unwrap()).unwrap();
+            hook.broker().disconnect(text(message)).unwrap();
+            Action::Pass
+        })));
     let mut subscription = broker.subscribe("t/#", QoS::AtMostOnce).unwrap();
     let mut other = client(&broker, "other");
     client(&broker, "writer").publish(Publish::new("t", "other", 1));

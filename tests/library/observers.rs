@@ -95,7 +95,8 @@ fn connections_that_died_with_the_broker_are_told_at_the_next_start() {
 
 #[test]
 fn a_panicking_observer_goes_on_and_harms_no_other() {
-    let ((record, seen), (other, lines)) = (unbounded(), recorder());
+    let (record, seen) = unbounded();
+    let (other, lines) = recorder();
     let panicking = Lines(move |line: String, _: u64| {
         record.send(line).unwrap();
         panic!("this panic is meant");
@@ -115,7 +116,9 @@ fn a_stuck_observer_misses_calls_about_messages_and_slows_no_publisher() {
     // Dropped before the broker, also if the test fails.
     let hold = hold;
     let mut writer = client(&broker, "writer");
-    (0..100).for_each(|_| _ = writer.publish(Publish::new("t", [0; 1024], 1)));
+    for _ in 0..100 {
+        writer.publish(Publish::new("t", [0; 1024], 1));
+    }
     client(&broker, "late").disconnect();
     writer.disconnect();
     drop(hold);
@@ -137,7 +140,9 @@ fn new_connections_wait_for_a_stuck_observer_until_it_catches_up() {
         let mut newcomer = Client::open(broker.addresses()[0], 5);
         newcomer.send(Connect::new(5, &format!("{number:01000}")).encode());
         // Each takes a turn of the one reactor, so the CONNECT has been read by the last.
-        (0..3).for_each(|_| _ = early.ping());
+        for _ in 0..3 {
+            early.ping();
+        }
         newcomer
     };
     let mut newcomers: Vec<_> = (0..20).map(arrive).collect();
@@ -146,13 +151,17 @@ fn new_connections_wait_for_a_stuck_observer_until_it_catches_up() {
     broker.publish(&message("t", "", QoS::AtLeastOnce)).unwrap();
 
     drop(hold);
-    newcomers.iter_mut().for_each(|newcomer| _ = newcomer.next());
-    (0..21).for_each(|_| assert!(take(&lines).ends_with(" connected")));
+    for newcomer in newcomers.iter_mut() {
+        newcomer.next();
+    }
+    for _ in 0..21 {
+        assert!(take(&lines).ends_with(" connected"));
+    }
 }
 
 #[test]
 fn an_observer_that_is_behind_can_use_the_handle() {
-    let own = Own::default();
+    let own = BrokerSlot::default();
     let hook = own.clone();
     let observer = Lines(move |line: String, _: u64| {
         if let Some(client_id) = line.strip_suffix(" connected") {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 /// Allows all, and reads the counts each time.
 #[derive(Clone)]
-struct Curious(Own);
+struct Curious(BrokerSlot);
 
 impl Curious {
     fn look(&self) -> bool {
@@ -38,7 +38,7 @@ impl Permissions for Curious {
 
 #[test]
 fn rules_can_read_the_counts_during_a_retained_replay_while_others_retain() {
-    let own = Own::default();
+    let own = BrokerSlot::default();
     let broker = own.start(builder("").authorizer(Curious(own.clone())));
     for number in 0..200 {
         let kept = message(&format!("t/{number}"), "kept", QoS::AtLeastOnce);
@@ -47,7 +47,11 @@ fn rules_can_read_the_counts_during_a_retained_replay_while_others_retain() {
     let mut writers: Vec<_> = (0..6).map(|number| client(&broker, &format!("w{number}"))).collect();
     let mut reader = client(&broker, "reader");
     let writes = Publish::new("other", "new", 0).retained().encode(5).repeat(2000);
-    writers.iter_mut().for_each(|writer| writer.send(writes.clone()));
+    for writer in writers.iter_mut() {
+        writer.send(writes.clone());
+    }
     reader.subscribe("t/#", 0);
-    (0..200).for_each(|_| assert_eq!(reader.receive().text(), "kept"));
+    for _ in 0..200 {
+        assert_eq!(reader.receive().text(), "kept");
+    }
 }

@@ -39,7 +39,8 @@ fn calls_that_race_a_shutdown_succeed_or_say_that_it_has_stopped() {
     let broker = Arc::new(builder("[shutdown]\ndrain_timeout = '1h'").start().unwrap());
     let (called, calls) = unbounded();
     let callers = [0, 1, 2, 3].map(|kind| {
-        let (broker, called) = (broker.clone(), called.clone());
+        let broker = broker.clone();
+        let called = called.clone();
         thread::spawn(move || {
             loop {
                 let result = match kind {
@@ -49,13 +50,17 @@ fn calls_that_race_a_shutdown_succeed_or_say_that_it_has_stopped() {
                     _ => broker.disconnect("a").map(drop),
                 };
                 match result {
-                    Ok(()) => _ = called.send(()),
+                    Ok(()) => {
+                        let _ = called.send(());
+                    }
                     Err(error) => return error,
                 }
             }
         })
     });
-    (0..200).for_each(|_| take(&calls));
+    for _ in 0..200 {
+        take(&calls);
+    }
     in_time(move || broker.shutdown()).unwrap();
     for error in in_time(move || callers.map(|caller| caller.join().unwrap())) {
         assert!(matches!(error, Error::Stopped), "{error}");
@@ -64,9 +69,13 @@ fn calls_that_race_a_shutdown_succeed_or_say_that_it_has_stopped() {
 
 #[test]
 fn two_observers_can_shut_down_at_once_and_are_still_told_all() {
-    let (own, both, (record, lines)) = (Own::default(), Arc::new(Barrier::new(2)), unbounded());
+    let own = BrokerSlot::default();
+    let both = Arc::new(Barrier::new(2));
+    let (record, lines) = unbounded();
     let observer = || {
-        let (own, both, record) = (own.clone(), both.clone(), record.clone());
+        let own = own.clone();
+        let both = both.clone();
+        let record = record.clone();
         Lines(move |line: String, _: u64| {
             if line == "a connected" {
                 both.wait();
@@ -84,7 +93,8 @@ fn two_observers_can_shut_down_at_once_and_are_still_told_all() {
 
 #[test]
 fn a_blocking_interceptor_can_shut_down() {
-    let (own, (record, results)) = (Own::default(), unbounded());
+    let own = BrokerSlot::default();
+    let (record, results) = unbounded();
     let hook = own.clone();
     let broker = own.start(builder("").interceptor(interceptor(true, move |_, _| {
         record.send(hook.broker().shutdown()).unwrap();
@@ -98,7 +108,8 @@ fn a_blocking_interceptor_can_shut_down() {
 
 #[test]
 fn a_hook_on_a_reactor_gets_errors_where_it_would_deadlock() {
-    let (own, (record, results)) = (Own::default(), unbounded());
+    let own = BrokerSlot::default();
+    let (record, results) = unbounded();
     let hook = own.clone();
     let broker = own.start(builder("").interceptor(interceptor(false, move |_, message| {
         let broker = hook.broker();
@@ -117,7 +128,8 @@ fn a_hook_on_a_reactor_gets_errors_where_it_would_deadlock() {
 #[test]
 fn a_hook_can_drop_the_last_reference_to_its_broker() {
     for may_block in [false, true] {
-        let ((give, given), (observer, lines)) = (unbounded(), recorder());
+        let (give, given) = unbounded();
+        let (observer, lines) = recorder();
         let dropper = interceptor(may_block, move |_, _| {
             drop(given.try_recv());
             Action::Pass

@@ -5,12 +5,13 @@ use crate::support::endpoint::{Endpoint, column};
 use crate::support::{Client, Connect};
 use std::thread;
 
-const PATIENT: &str = "timeout = '60s'";
+const LONG_TIMEOUT: &str = "timeout = '60s'";
 
 #[test]
 fn a_post_has_the_headers_and_the_fields() {
     let endpoint = Endpoint::start();
-    let config = endpoint.config(&format!("{PATIENT}\nheaders = {{ Authorization = 'Bearer x' }}"));
+    let config =
+        endpoint.config(&format!("{LONG_TIMEOUT}\nheaders = {{ Authorization = 'Bearer x' }}"));
     let broker = builder(&format!("node = 'north'\n{config}")).start().unwrap();
     let a = Client::connect(broker.addresses()[0], &Connect::new(5, "a").login("ann", "secret"));
     let post = endpoint.next();
@@ -30,7 +31,7 @@ fn a_post_has_the_headers_and_the_fields() {
 #[test]
 fn a_failed_post_is_repeated_before_later_events_go_out() {
     let endpoint = Endpoint::start();
-    let broker = builder(&endpoint.config(PATIENT)).start().unwrap();
+    let broker = builder(&endpoint.config(LONG_TIMEOUT)).start().unwrap();
     let _old = client(&broker, "a");
     let first = endpoint.next().answer(500);
     client(&broker, "a").disconnect();
@@ -46,7 +47,8 @@ fn a_failed_post_is_repeated_before_later_events_go_out() {
 fn it_works_without_presence_events_and_with_shallow_topics() {
     let endpoint = Endpoint::start();
     let settings = "mqtt.presence_events = false\nlimits.topic_levels = 1";
-    let broker = builder(&format!("{settings}\n{}", endpoint.config(PATIENT))).start().unwrap();
+    let broker =
+        builder(&format!("{settings}\n{}", endpoint.config(LONG_TIMEOUT))).start().unwrap();
     client(&broker, "a").disconnect();
     let events = endpoint.take_with(2, |_| 200);
     assert_eq!(column(&events, "event"), ["connected", "disconnected"]);
@@ -55,7 +57,7 @@ fn it_works_without_presence_events_and_with_shallow_topics() {
 #[test]
 fn shutdown_posts_the_last_events() {
     let endpoint = Endpoint::start();
-    let broker = builder(&endpoint.config(PATIENT)).start().unwrap();
+    let broker = builder(&endpoint.config(LONG_TIMEOUT)).start().unwrap();
     let mut a = client(&broker, "a");
     let stopping = thread::spawn(move || broker.shutdown());
     a.await_close();

@@ -38,7 +38,9 @@ fn read_everything(bytes: &[u8]) {
     }
     for version in [Version::V31, Version::V311, Version::V5] {
         match Packet::decode(frame, version) {
-            Ok(Packet::Publish(publish)) => _ = publish.properties.forwarded(&mut scratch),
+            Ok(Packet::Publish(publish)) => {
+                publish.properties.forwarded(&mut scratch);
+            }
             Ok(Packet::Subscribe(subscribe)) => assert!(subscribe.requests().count() > 0),
             Ok(Packet::Unsubscribe(unsubscribe)) => assert!(unsubscribe.filters().count() > 0),
             Ok(_) => {}
@@ -171,7 +173,9 @@ proptest! {
         body in vec(prop_oneof![0..4u8, any::<u8>()], 0..24),
     ) {
         read_everything(&raw);
-        (0..=u8::MAX).for_each(|first| read_everything(&wire::packet(first, &body)));
+        for first in 0..=u8::MAX {
+            read_everything(&wire::packet(first, &body));
+        }
     }
 
     #[test]
@@ -180,9 +184,9 @@ proptest! {
         // Again under a length that fits, so that the damage reaches the fields.
         if let Some(at) = bytes.iter().skip(1).position(|&byte| byte < 0x80) {
             let body = &bytes[at + 2..];
-            (0..=body.len().min(150)).chain([body.len()]).for_each(|end| {
+            for end in (0..=body.len().min(150)).chain([body.len()]) {
                 read_everything(&wire::packet(bytes[0], &body[..end]));
-            });
+            }
         }
     }
 }

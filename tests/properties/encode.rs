@@ -61,7 +61,8 @@ proptest! {
 
     #[test]
     fn publish_is_written_as_meant(mut meant in publish(), id in of(1..=LARGEST_VARINT)) {
-        let (properties, (qos, packet_id)) = (forwarded(&meant), qos_and_id(&meant));
+        let properties = forwarded(&meant);
+        let (qos, packet_id) = qos_and_id(&meant);
         meant.properties.subscription_id = id.map(|id| id.try_into().unwrap());
         let id = id.and_then(NonZeroU32::new);
         let publish = OutPublish {
@@ -97,7 +98,9 @@ proptest! {
             session_present, receive_maximum, maximum_packet_size, topic_alias_maximum,
             server_keep_alive_s, session_expiry_s, assigned_client_id: id.as_deref(),
         };
-        let write = |encoder: Encoder, out: &mut Vec<u8>| _ = encoder.connack(out, &connack);
+        let write = |encoder: Encoder, out: &mut Vec<u8>| {
+            let _ = encoder.connack(out, &connack);
+        };
         let code = v3::ConnectReturnCode::Accepted;
         assert_eq!(in_v3(write), v3::Packet::Connack(v3::Connack { session_present, code }));
         let properties = v5::ConnackProperties {
@@ -159,7 +162,8 @@ proptest! {
     fn disconnect_has_its_reason_string_only_if_that_fits(
         (why, most) in ("[a-z]{0,140}", 4..160usize),
     ) {
-        let (mut out, code) = (Vec::new(), ReasonCode::SESSION_TAKEN_OVER);
+        let mut out = Vec::new();
+        let code = ReasonCode::SESSION_TAKEN_OVER;
         limited_to(most).disconnect(&mut out, code, &why);
         let whole = written(Version::V5, |e, out| e.disconnect(out, code, &why));
         let read = v5::Packet::decode(&out).unwrap().unwrap();

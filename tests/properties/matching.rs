@@ -46,7 +46,9 @@ fn naive_match(filter: &str, topic: &str) -> bool {
 
 /// Every topic that could match both, made of the levels that the two name.
 fn witnesses(a: &str, b: &str) -> Vec<String> {
-    let (mut a, mut b, mut levels) = (a.split('/'), b.split('/'), Vec::new());
+    let mut a = a.split('/');
+    let mut b = b.split('/');
+    let mut levels = Vec::new();
     let mut next = || {
         let named = [a.next(), b.next()].into_iter().flatten().find(|l| !["+", "#"].contains(l));
         levels.push(named.unwrap_or("x"));
@@ -72,7 +74,9 @@ fn assert_same(map: &FilterMap<String>, filters: &BTreeSet<String>, topics: &[St
         let expected: Vec<_> = filters.iter().filter(|filter| naive_match(filter, topic)).collect();
         assert_eq!(found, expected, "{topic:?}");
     }
-    filters.iter().for_each(|filter| assert_eq!(map.get(parse(filter)), Some(filter)));
+    for filter in filters.iter() {
+        assert_eq!(map.get(parse(filter)), Some(filter));
+    }
     assert_eq!(map.is_empty(), filters.is_empty());
 }
 
@@ -156,7 +160,8 @@ proptest! {
         steps in vec((filter(), any::<Index>(), 0..5), 1..40),
         topics in vec(topic(), 6),
     ) {
-        let (mut map, mut filters) = (FilterMap::<String>::default(), BTreeSet::<String>::new());
+        let mut map = FilterMap::<String>::default();
+        let mut filters = BTreeSet::<String>::new();
         for (filter, index, action) in steps {
             if action > 1 {
                 let shared = if action == 2 { "$share/g/" } else { "" };
@@ -192,7 +197,8 @@ proptest! {
             retained.put(RetainedMessage { message: message.to_message(), version: 0, stored: None });
         }
         for filter in &filters {
-            let (mut from, mut found) = (Vec::new(), Vec::new());
+            let mut from = Vec::new();
+            let mut found = Vec::new();
             for step in 0.. {
                 assert!(step <= topics.len(), "the scan for {filter:?} looked at a topic twice");
                 match retained.scan(parse(filter), &mut from) {
@@ -204,7 +210,9 @@ proptest! {
             let expected = topics.iter().filter(|topic| naive_match(filter, topic));
             assert_eq!(found, expected.map(|topic| name(topic)).collect::<Vec<_>>(), "{filter:?}");
         }
-        topics.iter().for_each(|topic| retained.remove(name(topic)));
+        for topic in topics.iter() {
+            retained.remove(name(topic));
+        }
         assert!(retained.is_empty() && retained.bytes() == 0);
     }
 }

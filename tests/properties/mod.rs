@@ -36,7 +36,9 @@ fn mutated(original: impl Strategy<Value = Vec<u8>>) -> impl Strategy<Value = Ve
             match kind {
                 _ if at == bytes.len() => bytes.push(byte),
                 0 => bytes.insert(at, byte),
-                1 => _ = bytes.remove(at),
+                1 => {
+                    bytes.remove(at);
+                }
                 _ => bytes[at] = byte,
             }
         }

@@ -114,7 +114,8 @@ prop_compose! {
         (request_response_info, request_problem_info) in any::<(Option<bool>, Option<bool>)>(),
         (user_properties, auth) in (users(), of((text(), of(data())))),
     ) -> v5::Connect {
-        let ((username, password), (auth_method, auth_data)) = (login.unzip(), auth.unzip());
+        let (username, password) = login.unzip();
+        let (auth_method, auth_data) = auth.unzip();
         let properties = v5::ConnectProperties {
             session_expiry_interval, receive_max, max_packet_size, topic_alias_max,
             request_response_info, request_problem_info, user_properties, auth_method,

@@ -22,7 +22,7 @@ fn qos() -> impl Strategy<Value = QoS> {
     select(&OUR_QOS[..])
 }
 
-/// Often equal or next to another, which the packing of slips makes use of.
+/// Often equal or next to another, which the packing of queue entries makes use of.
 fn number(most: u64) -> impl Strategy<Value = u64> {
     prop_oneof![4 => 1..4u64, 1 => 1..=most, 1 => Just(most)]
 }
@@ -40,7 +40,8 @@ prop_compose! {
         expires_at_ms in of(number((1 << 48) - 2)),
     ) -> QueueEntry {
         let share = share.map(|(group, qos, retain)| GroupDelivery { group, qos, retain, held: None });
-        let (bytes, queued_at_s) = (bytes as u32, queued_at_s as u32);
+        let bytes = bytes as u32;
+        let queued_at_s = queued_at_s as u32;
         let extras = EntryExtras::boxed(&ids, share);
         let expiry = Expiry::new(expires_at_ms);
         assert_eq!(expiry.at_ms(), expires_at_ms);
@@ -54,7 +55,8 @@ prop_compose! {
         (retain, expires_at_ms) in any::<(bool, Option<u64>)>(),
         origin in select(vec![Origin::Client, Origin::Presence, Origin::Notice]),
     ) -> MessageBuf {
-        let (topic, properties) = (TopicName::new(topic.as_bytes()).unwrap(), &properties[..]);
+        let topic = TopicName::new(topic.as_bytes()).unwrap();
+        let properties = &properties[..];
         let payload = &payload[..];
         let meant = MessageRef { topic, qos, retain, origin, expires_at_ms, properties, payload };
         let message = meant.to_message();
@@ -68,7 +70,8 @@ prop_compose! {
         (client_id, username, version) in (text(), of(text()), version()),
         (address, port, epoch, connected_at_ms) in any::<(std::net::IpAddr, u16, u64, u64)>(),
     ) -> Presence {
-        let (client_id, username) = (ClientId::new(&client_id), username.as_deref().map(Box::from));
+        let client_id = ClientId::new(&client_id);
+        let username = username.as_deref().map(Box::from);
         let epoch = Epoch(epoch);
         Presence { client_id, username, address, port, version, epoch, connected_at_ms }
     }
@@ -102,11 +105,15 @@ prop_compose! {
 
 impl Parts {
     fn records(&self) -> Vec<Record<'_>> {
-        let ([session, other], [this, that]) = (self.ids, self.flags);
+        let [session, other] = self.ids;
+        let [this, that] = self.flags;
         let (id, expiry_s, [version, wide]) = self.numbers;
-        let (id, body) = (PacketId::new(id).unwrap(), self.will.message.view());
-        let (client_id, filter) = (&*self.name, TopicFilter::new(&self.filter).unwrap());
-        let (owner, entry) = (session, || Borrowed(&self.entry));
+        let id = PacketId::new(id).unwrap();
+        let body = self.will.message.view();
+        let client_id = &*self.name;
+        let filter = TopicFilter::new(&self.filter).unwrap();
+        let owner = session;
+        let entry = || Borrowed(&self.entry);
         let routing =
             (wide % 3 > 0).then_some(RoutingInfo { source: that.then_some(other), version });
         let options = SubscriptionOptions {
@@ -164,7 +171,9 @@ impl Parts {
 
 fn encode(records: &[Record]) -> Vec<u8> {
     let mut out = Vec::new();
-    records.iter().for_each(|record| record.encode(&mut out));
+    for record in records.iter() {
+        record.encode(&mut out);
+    }
     out
 }
 
@@ -193,9 +202,13 @@ proptest! {
 
     #[test]
     fn message_between_nodes_comes_back_whole_or_not_at_all(parts in parts()) {
-        let ([id, source], [this, that], mut groups) = (parts.ids, parts.flags, Vec::new());
+        let [id, source] = parts.ids;
+        let [this, that] = parts.flags;
+        let mut groups = Vec::new();
         let filters = if this { vec![&*parts.filter, &*parts.name] } else { Vec::new() };
-        filters.iter().for_each(|filter| ClusterMessage::put_group(&mut groups, filter));
+        for filter in filters.iter() {
+            ClusterMessage::put_group(&mut groups, filter);
+        }
         let carried = ClusterMessage {
             id: that.then_some(id),
             stamp: parts.numbers.2[0],
@@ -217,7 +230,9 @@ proptest! {
     fn record_that_is_cut_short_is_no_record(parts in parts()) {
         for record in parts.records() {
             let bytes = encode(&[record]);
-            (0..bytes.len()).for_each(|end| assert_eq!(Record::decode(&mut &bytes[..end]), None));
+            for end in 0..bytes.len() {
+                assert_eq!(Record::decode(&mut &bytes[..end]), None);
+            }
         }
     }
 
@@ -237,7 +252,8 @@ proptest! {
 
     #[test]
     fn page_is_a_queue(steps in vec(prop::option::weighted(0.7, entry()), 0..50)) {
-        let (mut page, mut queue) = (Page::default(), VecDeque::new());
+        let mut page = Page::default();
+        let mut queue = VecDeque::new();
         for step in steps {
             match step {
                 Some(entry) => {

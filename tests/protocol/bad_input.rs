@@ -93,7 +93,7 @@ fn assert_ends_connection(version: u8, cases: &[Case]) {
         let connect = Connect { client_id: (*fault).into(), ..device(version, "will") };
         let mut client = daemon.connect(&connect);
         client.send([status("before"), bytes.clone(), status("behind")].concat());
-        assert_eq!(client.await_close(), told(version, *code), "{fault}");
+        assert_eq!(client.await_close(), disconnect_code(version, *code), "{fault}");
         assert_eq!(observer.texts(2), ["before", "will"], "{fault}");
     }
     observer.assert_served();

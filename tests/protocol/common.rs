@@ -1,4 +1,4 @@
-//! The words that these scenarios are written in.
+//! Helpers that the tests of this area share.
 
 pub use crate::support::codes::*;
 pub use crate::support::wire::{self, PUBACK, PUBCOMP, PUBREC, PUBREL};
@@ -11,8 +11,8 @@ pub const AN_HOUR: u32 = 3600;
 
 const MARKER: &str = "marker";
 
-/// `code` where the version has a DISCONNECT to carry it.
-pub fn told(version: u8, code: u8) -> Option<u8> {
+/// Returns `code` if the version has a DISCONNECT to carry it.
+pub fn disconnect_code(version: u8, code: u8) -> Option<u8> {
     (version == 5).then_some(code)
 }
 
@@ -37,7 +37,7 @@ impl Daemon {
 
     /// Leaves a session with one subscription and no connection.
     #[track_caller]
-    pub fn park(&self, connect: &Connect, filter: &str, options: u8) {
+    pub fn create_offline_session(&self, connect: &Connect, filter: &str, options: u8) {
         let mut client = self.connect(connect);
         assert_eq!(client.subscribe(filter, options), options & 3);
         client.disconnect();
@@ -59,15 +59,15 @@ impl Daemon {
 
 impl Client {
     #[track_caller]
-    pub fn say(&mut self, topic: &str, payload: impl AsRef<[u8]>, qos: u8) -> u8 {
+    pub fn publish_to(&mut self, topic: &str, payload: impl AsRef<[u8]>, qos: u8) -> u8 {
         self.publish(Publish::new(topic, payload, qos))
     }
 
     /// Publishes each number of a range.
     #[track_caller]
-    pub fn count(&mut self, topic: &str, range: std::ops::Range<usize>, qos: u8) {
+    pub fn publish_range(&mut self, topic: &str, range: std::ops::Range<usize>, qos: u8) {
         for number in numbers(range) {
-            assert!(self.say(topic, number, qos) < 0x80);
+            assert!(self.publish_to(topic, number, qos) < 0x80);
         }
     }
 
@@ -77,17 +77,17 @@ impl Client {
         assert!(self.publish(Publish::new(topic, payload, 1).retained()) < 0x80);
     }
 
-    /// The payloads of the next messages.
+    /// Returns the payloads of the next messages.
     #[track_caller]
     pub fn texts(&mut self, count: usize) -> Vec<String> {
         (0..count).map(|_| self.receive().text().into()).collect()
     }
 
-    /// Everything up to a marker that `publisher` sends now, behind all that it has sent.
+    /// Returns all messages up to a marker that `publisher` sends now, after its other messages.
     #[track_caller]
     pub fn all_from(&mut self, publisher: &mut Client) -> Vec<Publish> {
         self.subscribe(MARKER, 0);
-        publisher.say(MARKER, "", 0);
+        publisher.publish_to(MARKER, "", 0);
         self.until_marker()
     }
 
@@ -96,11 +96,11 @@ impl Client {
         self.all_from(publisher).iter().map(|message| message.text().into()).collect()
     }
 
-    /// Everything that is in its queue now.
+    /// Returns all messages that are in its queue now.
     #[track_caller]
     pub fn backlog(&mut self) -> Vec<Publish> {
         self.subscribe(MARKER, 0);
-        self.say(MARKER, "", 0);
+        self.publish_to(MARKER, "", 0);
         self.until_marker()
     }
 
@@ -122,9 +122,9 @@ impl Client {
         assert_eq!(self.backlog(), []);
     }
 
-    /// What an observer sees next: a status, `connected`, or `disconnected` with its reason.
+    /// Returns the next events: a status, `connected`, or `disconnected` with its reason.
     #[track_caller]
-    pub fn story(&mut self, count: usize) -> Vec<String> {
+    pub fn presence_events(&mut self, count: usize) -> Vec<String> {
         let tell = |message: Publish| match message.topic.rsplit_once('/') {
             Some((_, "connected")) => "connected".into(),
             Some(_) => format!("disconnected {}", message.json()["reason"].as_str().unwrap()),
@@ -134,18 +134,18 @@ impl Client {
     }
 }
 
-/// The client `device`, whose will is `text` on the topic `status`.
+/// Returns the CONNECT of `device`, whose will is `text` on the topic `status`.
 pub fn device(version: u8, text: &str) -> Connect {
     Connect::new(version, "device").will(Publish::new("status", text, 1))
 }
 
-/// The same, with a Will Delay Interval.
-pub fn patient_device(text: &str, delay_s: u32) -> Connect {
+/// Returns the same CONNECT as [`device`], with a Will Delay Interval.
+pub fn device_with_will_delay(text: &str, delay_s: u32) -> Connect {
     Connect::new(5, "device").will(Publish::new("status", text, 1).with(WILL_DELAY, delay_s))
 }
 
 /// Returns once more than `seconds` have passed on the broker's clock, as a delayed will shows.
-pub fn let_pass(daemon: &Daemon, seconds: u32) {
+pub fn await_broker_seconds(daemon: &Daemon, seconds: u32) {
     let mut observer = daemon.subscriber("alarm-observer", "alarm", 0);
     let will = Publish::new("alarm", "", 0).with(WILL_DELAY, seconds + 1);
     drop(daemon.connect(&Connect::new(5, "alarm").persistent().will(will)));

@@ -57,7 +57,8 @@ fn file_saved_on_windows_is_read() {
 
 #[test]
 fn flags_win_over_the_file() {
-    let (mut daemon, mut command) = (Daemon::prepare(), batonmq());
+    let mut daemon = Daemon::prepare();
+    let mut command = batonmq();
     command.args(["--listen", "mqtt://127.0.0.1:0", "--node", "flag", "--data-dir", "flag"]);
     command.args(["--threads", "2", "--admin", "off"]);
     let file = "node = \"file\"\ndata_dir = \"file\"\n[[listener]]\nurl = \"mqtt://[::1]:0\"";
@@ -72,7 +73,8 @@ fn flags_win_over_the_file() {
 
 #[test]
 fn rust_log_sets_the_level() {
-    let (mut verbose, mut command) = (Daemon::prepare(), batonmq());
+    let mut verbose = Daemon::prepare();
+    let mut command = batonmq();
     command.env("RUST_LOG", "debug");
     verbose.launch_with(command, "");
     for (mut daemon, is_logged) in [(verbose, true), (Daemon::start(""), false)] {

@@ -5,9 +5,11 @@ use std::time::{Duration, Instant};
 fn every_version_talks_to_every_other_on_one_port() {
     let daemon = Daemon::start("");
     let mut clients = VERSIONS.map(|v| daemon.connect(&Connect::new(v, &format!("client{v}"))));
-    clients.iter_mut().for_each(|client| assert_eq!(client.subscribe("all", 2), 2));
+    for client in clients.iter_mut() {
+        assert_eq!(client.subscribe("all", 2), 2);
+    }
     for (sender, qos) in (0..3).flat_map(|sender| (0..3).map(move |qos| (sender, qos))) {
-        clients[sender].say("all", [0, 0xff, qos], qos);
+        clients[sender].publish_to("all", [0, 0xff, qos], qos);
         for client in &mut clients {
             let message = client.receive();
             assert_eq!((message.qos, message.payload), (qos, vec![0, 0xff, qos]));
@@ -39,7 +41,7 @@ fn second_connect_ends_the_connection() {
     for version in VERSIONS {
         let mut client = daemon.connect(&Connect::new(version, "twice"));
         client.send(Connect::new(version, "twice").encode());
-        assert_eq!(client.await_close(), told(version, 0x82));
+        assert_eq!(client.await_close(), disconnect_code(version, 0x82));
     }
 }
 
@@ -67,7 +69,9 @@ fn empty_client_id_follows_the_rule_of_each_version() {
     assert_eq!(daemon.refusal(&Connect::new(3, "")), Some(2));
     assert_eq!(daemon.refusal(&Connect::new(4, "").persistent()), Some(2));
     let mut nameless = [4, 4, 5, 5].map(|version| daemon.connect(&Connect::new(version, "")));
-    nameless.iter_mut().for_each(Client::assert_served);
+    for client in nameless.iter_mut() {
+        client.assert_served();
+    }
 }
 
 #[test]
@@ -83,7 +87,8 @@ fn assigned_client_id_resumes_its_session() {
 
 #[test]
 fn mqtt_31_client_id_is_held_to_23_characters_only_on_request() {
-    let (lenient, strict) = (Daemon::start(""), Daemon::start("mqtt.long_v31_client_ids = false"));
+    let lenient = Daemon::start("");
+    let strict = Daemon::start("mqtt.long_v31_client_ids = false");
     assert_eq!(lenient.refusal(&Connect::new(3, &"x".repeat(24))), None);
     assert_eq!(strict.refusal(&Connect::new(3, &"é".repeat(23))), None);
     assert_eq!(strict.refusal(&Connect::new(4, &"x".repeat(24))), None);
@@ -105,9 +110,12 @@ fn silence_ends_a_connection_no_sooner_than_one_and_a_half_keep_alives() {
     for version in [4, 5] {
         let start = Instant::now();
         let mut client = daemon.connect(&Connect { keep_alive: 1, ..device(version, "will") });
-        assert_eq!(client.await_close(), told(version, 0x8d));
+        assert_eq!(client.await_close(), disconnect_code(version, 0x8d));
         assert!(start.elapsed() >= Duration::from_millis(1490));
-        assert_eq!(observer.story(3), ["connected", "will", "disconnected keepalive_timeout"]);
+        assert_eq!(
+            observer.presence_events(3),
+            ["connected", "will", "disconnected keepalive_timeout"]
+        );
     }
 }
 
@@ -117,7 +125,7 @@ fn packets_keep_a_connection_past_its_keep_alive() {
     let mut without = daemon.client("without");
     let mut client = daemon.connect(&Connect { keep_alive: 3, ..Connect::new(5, "busy") });
     std::thread::scope(|scope| {
-        let alarm = scope.spawn(|| let_pass(&daemon, 4));
+        let alarm = scope.spawn(|| await_broker_seconds(&daemon, 4));
         wait_for("the keep-alive to pass", || {
             client.ping();
             alarm.is_finished().then_some(())

@@ -9,9 +9,9 @@ fn packet_above_packet_bytes_ends_the_connection() {
         let mut client = daemon.connect(&Connect::new(version, "large"));
         assert_eq!(client.properties.number(MAXIMUM_PACKET_SIZE), (version == 5).then_some(100));
         let fits = 100 - Publish::new("t", "", 1).encode(version).len();
-        client.say("t", vec![0; fits], 1);
+        client.publish_to("t", vec![0; fits], 1);
         client.send(Publish::new("t", vec![0; fits + 1], 1).encode(version));
-        assert_eq!(client.await_close(), told(version, 0x95));
+        assert_eq!(client.await_close(), disconnect_code(version, 0x95));
     }
     assert!(daemon.await_log("101 bytes exceeds the limit of 100").contains("\"large\""));
 }
@@ -21,7 +21,7 @@ fn connect_above_connect_bytes_is_refused() {
     let daemon = Daemon::start("limits.connect_bytes = 100");
     assert_eq!(daemon.refusal(&device(5, &"x".repeat(100))), Some(0x95));
     daemon.await_log("exceeds the limit of 100");
-    daemon.client("c").say("t", [0; 1000], 1);
+    daemon.client("c").publish_to("t", [0; 1000], 1);
 }
 
 #[test]
@@ -41,10 +41,10 @@ fn topic_levels_bounds_filters_topics_and_wills() {
         let mut client = daemon.connect(&Connect::new(version, "deep"));
         let filters = [("a/b/c/d", 0), ("a/b/+", 1), ("$share/g/x/y/z", 0)];
         assert_eq!(client.subscribe_all(&filters, &Properties::default()), [refused, 1, 0]);
-        client.say("a/b/c", "fits", 0);
+        client.publish_to("a/b/c", "fits", 0);
         assert_eq!(client.texts(1), ["fits"]);
-        client.say("///", "", 0);
-        assert_eq!(client.await_close(), told(version, 0x90));
+        client.publish_to("///", "", 0);
+        assert_eq!(client.await_close(), disconnect_code(version, 0x90));
     }
     assert_eq!(daemon.refusal(&Connect::new(5, "c").will(Publish::new("///", "", 0))), Some(0x90));
     assert!(daemon.await_log("limits.topic_levels").contains("\"deep\""));
@@ -97,7 +97,8 @@ fn qos_0_message_that_cannot_be_retained_is_delivered_and_leaves_no_stale_value(
 #[test]
 fn connections_limit_admits_only_takeovers_until_someone_leaves() {
     let daemon = Daemon::start("limits.connections = 2");
-    let (first, _second) = (daemon.client("first"), daemon.client("second"));
+    let first = daemon.client("first");
+    let _second = daemon.client("second");
     assert_eq!(daemon.refusal(&Connect::new(5, "third")), Some(0x97));
     assert_eq!(daemon.refusal(&Connect::new(4, "third")), Some(3));
     assert!(daemon.await_log("limit of 2 connections").contains("\"third\""));
@@ -110,8 +111,8 @@ fn connections_limit_admits_only_takeovers_until_someone_leaves() {
 fn sessions_limit_counts_those_without_a_connection() {
     let daemon = Daemon::start("limits.sessions = 2");
     let [first, second] = ["first", "second"].map(|id| Connect::new(5, id).persistent());
-    daemon.park(&first, "t", 1);
-    daemon.park(&second, "t", 1);
+    daemon.create_offline_session(&first, "t", 1);
+    daemon.create_offline_session(&second, "t", 1);
     assert_eq!(daemon.refusal(&Connect::new(5, "third")), Some(0x97));
     assert!(daemon.await_log("limit of 2 sessions").contains("\"third\""));
     assert!(daemon.connect(&first).session_present);
@@ -134,7 +135,9 @@ fn lobby_bytes_bounds_unfinished_connects() {
     let limits = "[limits]\nconnect_bytes = 1000\nlobby_bytes = 2500";
     let daemon = Daemon::start(&format!("threads = 1\nmqtt.connect_timeout = \"1h\"\n{limits}"));
     let mut slow = [(); 3].map(|()| Client::open(daemon.address(), 4));
-    slow.iter_mut().for_each(|client| client.send(&device(4, &"x".repeat(950)).encode()[..900]));
+    for client in slow.iter_mut() {
+        client.send(&device(4, &"x".repeat(950)).encode()[..900]);
+    }
     daemon.await_log("too many connections are waiting");
     daemon.assert_serves();
 }
@@ -148,5 +151,7 @@ fn small_mailboxes_slow_a_publisher_and_lose_nothing() {
     let mut publisher = daemon.client("publisher");
     publisher
         .send(texts.iter().flat_map(|t| Publish::new("t", t, 0).encode(5)).collect::<Vec<_>>());
-    subscribers.iter_mut().for_each(|subscriber| assert!(subscriber.texts(300) == texts));
+    for subscriber in subscribers.iter_mut() {
+        assert!(subscriber.texts(300) == texts);
+    }
 }

@@ -7,7 +7,7 @@ fn listener(url: &str) -> String {
 
 /// What a broker says that cannot start.
 #[track_caller]
-fn complaint(config: &str) -> String {
+fn startup_error(config: &str) -> String {
     let mut daemon = Daemon::prepare();
     assert_eq!(daemon.try_launch(batonmq(), config).unwrap_err().code(), Some(1));
     daemon.log()
@@ -18,7 +18,7 @@ fn second_broker_on_a_port_fails_and_takes_no_clients_from_the_first() {
     for threads in ["threads = 1\n", "threads = 3\n"] {
         let first = Daemon::start(threads);
         let url = format!("mqtt://{}", first.address());
-        let log = complaint(&[threads, &listener(&url)].concat());
+        let log = startup_error(&[threads, &listener(&url)].concat());
         assert!(log.contains(&url) && log.contains("is another broker running"), "{log}");
         first.assert_serves();
     }
@@ -30,7 +30,7 @@ fn clients_on_ipv4_and_ipv6_share_the_broker() {
     let mut observer = daemon.observer();
     let mut client = Client::connect(daemon.addresses[1], &Connect::new(5, "device"));
     assert_eq!(observer.receive().json()["ipaddress"], "::1");
-    client.say("status", "over IPv6", 1);
+    client.publish_to("status", "over IPv6", 1);
     assert_eq!(observer.texts(1), ["over IPv6"]);
 }
 
@@ -40,7 +40,7 @@ fn listener_off_loopback_is_refused_before_it_is_bound() {
     for (loopback, any) in [("127.0.0.1", "0.0.0.0"), ("::1", "[::]")] {
         let taken = TcpListener::bind((loopback, 0)).unwrap();
         let url = format!("mqtt://{any}:{}", taken.local_addr().unwrap().port());
-        let log = complaint(&listener(&url));
+        let log = startup_error(&listener(&url));
         assert!(log.contains(&url) && log.contains("--allow-anonymous"), "{log}");
     }
 }
@@ -50,7 +50,7 @@ fn every_listener_is_checked_before_any_is_bound() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = taken.local_addr().unwrap().port();
     let config = ["127.0.0.1", "0.0.0.0"].map(|host| listener(&format!("mqtt://{host}:{port}")));
-    let log = complaint(&config.concat());
+    let log = startup_error(&config.concat());
     assert!(log.contains("--allow-anonymous"), "{log}");
 }
 
@@ -59,7 +59,8 @@ fn every_listener_is_checked_before_any_is_bound() {
 fn allow_anonymous_lets_a_listener_off_loopback_go_on_to_bind() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("mqtt://0.0.0.0:{}", taken.local_addr().unwrap().port());
-    let (mut daemon, mut command) = (Daemon::prepare(), batonmq());
+    let mut daemon = Daemon::prepare();
+    let mut command = batonmq();
     command.arg("--allow-anonymous");
     daemon.try_launch(command, &listener(&url)).unwrap_err();
     assert!(daemon.log().contains("is another broker running"));

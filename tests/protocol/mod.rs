@@ -5,7 +5,7 @@ pub mod common;
 mod bad_input;
 mod config;
 mod connect;
-mod crowds;
+mod fan_out;
 mod limits;
 mod listeners;
 mod mqtt5;

@@ -18,7 +18,7 @@ fn properties_arrive_unaltered_live_queued_retained_and_in_a_will() {
     let daemon = Daemon::start("");
     let message = Publish { properties: request(), ..Publish::new("t", "x", 1) }.retained();
     let away = Connect::new(5, "away").persistent();
-    daemon.park(&away, "t", 1);
+    daemon.create_offline_session(&away, "t", 1);
     let mut live = daemon.subscriber("live", "t", 1);
     let mut old = daemon.connect(&Connect::new(4, "old"));
     old.subscribe("t", 0);
@@ -38,12 +38,12 @@ fn properties_arrive_unaltered_live_queued_retained_and_in_a_will() {
 fn waiting_messages_expire_and_the_rest_count_down() {
     let daemon = Daemon::start("");
     let away = Connect::new(5, "away").persistent();
-    daemon.park(&away, "t/+", 1);
+    daemon.create_offline_session(&away, "t/+", 1);
     let mut publisher = daemon.client("publisher");
     for (topic, seconds) in [("t/brief", 1), ("t/lasting", AN_HOUR)] {
         publisher.publish(Publish::new(topic, "x", 1).retained().with(MESSAGE_EXPIRY, seconds));
     }
-    let_pass(&daemon, 1);
+    await_broker_seconds(&daemon, 1);
     for mut client in [daemon.connect(&away), daemon.subscriber("late", "t/+", 1)] {
         let [message] = &client.backlog()[..] else { panic!("one message should be left") };
         assert_eq!(message.topic, "t/lasting");
@@ -82,7 +82,7 @@ fn brokers_aliases_stay_within_the_clients_maximum_and_its_connection() {
     let mut client = daemon.connect(&connect.clone().with(TOPIC_ALIAS_MAXIMUM, 1));
     client.subscribe("+", 1);
     for (sent, topic, alias) in [("a", "a", Some(1)), ("b", "b", None), ("a", "", Some(1))] {
-        client.say(sent, "x", 1);
+        client.publish_to(sent, "x", 1);
         let message = client.next_publish();
         assert_eq!((&*message.topic, message.properties.number(TOPIC_ALIAS)), (topic, alias));
     }
@@ -101,8 +101,8 @@ fn message_above_the_clients_maximum_packet_size_is_skipped() {
     small.subscribe("t", 1);
     let fits = 100 - Publish::new("t", "", 1).encode(5).len();
     let mut publisher = daemon.client("publisher");
-    publisher.say("t", "x".repeat(fits + 1), 1);
-    publisher.say("t", "x".repeat(fits), 1);
+    publisher.publish_to("t", "x".repeat(fits + 1), 1);
+    publisher.publish_to("t", "x".repeat(fits), 1);
     assert_eq!(small.receive().payload.len(), fits);
     daemon.await_log("dropped 1 messages for client \"small\": too_large");
 }
@@ -115,7 +115,7 @@ fn alias_does_not_push_a_message_past_the_clients_maximum_packet_size() {
     client.subscribe("t", 0);
     let fits = 100 - Publish::new("t", "", 0).encode(5).len();
     for _ in 0..2 {
-        client.say("t", "x".repeat(fits), 0);
+        client.publish_to("t", "x".repeat(fits), 0);
         assert_eq!(client.receive().encode(5).len(), 100);
     }
 }
@@ -125,7 +125,7 @@ fn client_that_passes_receive_maximum_is_disconnected() {
     let daemon = Daemon::start("mqtt.receive_maximum = 2");
     let mut client = daemon.client("eager");
     assert_eq!(client.properties.number(RECEIVE_MAXIMUM), Some(2));
-    client.count("t", 0..5, 2);
+    client.publish_range("t", 0..5, 2);
     let publish = |id| Publish { id, ..Publish::new("t", "", 2) }.encode(5);
     client.send([publish(1), publish(2)].concat());
     client.await_ack(PUBREC, 2);

@@ -16,7 +16,8 @@ fn answers(daemon: &Daemon, size: u32, bytes: &[Vec<u8>]) -> Vec<Packet> {
     client.stream.shutdown(Shutdown::Write).unwrap();
     let mut input = Vec::new();
     client.stream.read_to_end(&mut input).unwrap();
-    let (mut rest, mut packets) = (&input[..], Vec::new());
+    let mut rest = &input[..];
+    let mut packets = Vec::new();
     while !rest.is_empty() {
         let before = rest.len();
         let packet = Packet::take(&mut rest, 5).unwrap();

@@ -14,11 +14,13 @@ fn events_describe_the_connection() {
     let mut observer = daemon.subscriber("observer", "$SYS/brokers/edge-1/clients/device/+", 2);
     let connect = Connect { keep_alive: 600, ..Connect::new(4, "device").login("ada", "secret") };
     daemon.connect(&connect).disconnect();
-    let (connected, disconnected) = (observer.receive(), observer.receive());
+    let connected = observer.receive();
+    let disconnected = observer.receive();
     assert_eq!(connected.topic, "$SYS/brokers/edge-1/clients/device/connected");
     assert_eq!(disconnected.topic, "$SYS/brokers/edge-1/clients/device/disconnected");
     for message in [&connected, &disconnected] {
-        let (event, port) = (message.json(), daemon.address().port());
+        let event = message.json();
+        let port = daemon.address().port();
         assert_has(&event, json!({"clientid": "device", "username": "ada", "proto_ver": 4}));
         assert_has(&event, json!({"ipaddress": "127.0.0.1", "sockport": port}));
         assert!(event["epoch"].as_u64().is_some_and(|epoch| epoch < 1 << 53));
@@ -55,9 +57,9 @@ fn client_id_stays_one_level_of_the_topic() {
 fn events_wait_for_an_observer_that_is_away() {
     let daemon = Daemon::start("");
     let observer = Connect::new(5, "observer").persistent();
-    daemon.park(&observer, "$SYS/brokers/+/clients/device/+", 1);
+    daemon.create_offline_session(&observer, "$SYS/brokers/+/clients/device/+", 1);
     daemon.client("device").disconnect();
-    assert_eq!(daemon.connect(&observer).story(2), ["connected", "disconnected normal"]);
+    assert_eq!(daemon.connect(&observer).presence_events(2), ["connected", "disconnected normal"]);
 }
 
 #[test]

@@ -60,9 +60,9 @@ fn sigterm_sends_wills_and_events_and_then_says_why_it_closes() {
     let mut old = daemon.connect(&device(4, "will"));
     let _silent = Client::open(daemon.address(), 5);
     daemon.signal(Signal::TERM);
-    let story = [(); 3].map(|()| observer.next_publish());
-    assert_eq!(story[1].text(), "will");
-    assert_eq!(story[2].json()["reason"], "server_shutting_down");
+    let events = [(); 3].map(|()| observer.next_publish());
+    assert_eq!(events[1].text(), "will");
+    assert_eq!(events[2].json()["reason"], "server_shutting_down");
     assert_eq!((observer.await_close(), old.await_close()), (Some(0x8b), None));
     drop((observer, old));
     assert!(daemon.await_exit().success());
@@ -74,7 +74,7 @@ fn drain_delivers_what_was_acknowledged_to_a_session_that_will_not_survive() {
     let mut slow = daemon.connect(&Connect::new(5, "slow").with(RECEIVE_MAXIMUM, 1));
     slow.subscribe("t", 2);
     let mut publisher = daemon.client("publisher");
-    publisher.count("t", 0..20, 2);
+    publisher.publish_range("t", 0..20, 2);
     daemon.signal(Signal::TERM);
     assert_eq!(publisher.await_close(), Some(0x8b));
     for number in numbers(0..20) {
@@ -90,7 +90,7 @@ fn drain_timeout_ends_the_wait_for_a_client_that_never_answers() {
     let mut daemon = Daemon::start("shutdown.drain_timeout = \"200ms\"");
     let mut stuck = daemon.connect(&Connect::new(5, "stuck").with(RECEIVE_MAXIMUM, 1));
     stuck.subscribe("t", 1);
-    stuck.count("t", 0..3, 1);
+    stuck.publish_range("t", 0..3, 1);
     daemon.stop();
 }
 
@@ -126,7 +126,8 @@ fn misbehave(address: SocketAddr, client_id: &str) {
 #[test]
 fn stderr_that_nobody_reads_stalls_neither_clients_nor_the_exit() {
     for is_closed in [false, true] {
-        let (folder, mut command) = (tempfile::tempdir().unwrap(), batonmq());
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = batonmq();
         command.current_dir(&folder).args(["--threads", "3", "--listen", "mqtt://127.0.0.1:0"]);
         // At any other level, most of the lines below would be summed up.
         command.args(["--admin", "off"]).env("RUST_LOG", "debug");
@@ -139,7 +140,9 @@ fn stderr_that_nobody_reads_stalls_neither_clients_nor_the_exit() {
         // More bytes than a pipe holds, and more lines than the logger does.
         let mut client = Client::connect(address, &Connect::new(5, &"x".repeat(200)));
         let too_deep = "/".repeat(200);
-        (0..6000).for_each(|_| assert_eq!(client.subscribe(&too_deep, 0), 0x8f));
+        for _ in 0..6000 {
+            assert_eq!(client.subscribe(&too_deep, 0), 0x8f);
+        }
         client.assert_served();
         drop(client);
         process.signal(Signal::TERM);

@@ -6,7 +6,7 @@ fn message_arrives_at_the_lower_of_the_two_qos() {
     let mut publisher = daemon.client("publisher");
     let mut subscribers = [0, 1, 2].map(|qos| daemon.subscriber(&format!("s{qos}"), "t", qos));
     for sent in 0..3 {
-        publisher.say("t", "x", sent);
+        publisher.publish_to("t", "x", sent);
         assert_eq!(subscribers.each_mut().map(|s| s.receive().qos), [0, sent.min(1), sent]);
     }
 }
@@ -17,7 +17,9 @@ fn order_holds_across_qos_levels_and_shards() {
     let connect = |n: u8| Connect::new(4 + n % 2, &format!("s{n}"));
     let connect = |n| if n < 3 { connect(n) } else { connect(n).persistent() };
     let mut subscribers: Vec<_> = (0..6).map(|n| daemon.connect(&connect(n))).collect();
-    subscribers.iter_mut().for_each(|subscriber| _ = subscriber.subscribe("t", 2));
+    for subscriber in subscribers.iter_mut() {
+        subscriber.subscribe("t", 2);
+    }
     let publish = |n: u16| Publish { id: n + 1, ..Publish::new("t", n.to_string(), n as u8 % 3) };
     let mut publisher = daemon.client("publisher");
     publisher.send((0..200).flat_map(|n| publish(n).encode(5)).collect::<Vec<_>>());
@@ -30,7 +32,7 @@ fn order_holds_across_qos_levels_and_shards() {
 #[test]
 fn acknowledgements_keep_their_order_when_only_some_wait_for_the_disk() {
     let daemon = Daemon::start("");
-    daemon.park(&Connect::new(5, "away").persistent(), "stored", 1);
+    daemon.create_offline_session(&Connect::new(5, "away").persistent(), "stored", 1);
     let topic = |id: u16| if id.is_multiple_of(3) { "stored" } else { "unheard" };
     let publish = |id| Publish { id, ..Publish::new(topic(id), "", 1) }.encode(5);
     let mut publisher = daemon.client("publisher");
@@ -90,7 +92,7 @@ fn window_is_the_smaller_of_the_setting_and_receive_maximum() {
     {
         let mut client = daemon.connect(&connect);
         client.subscribe(&connect.client_id, 1);
-        client.count(&connect.client_id, 0..6, 1);
+        client.publish_range(&connect.client_id, 0..6, 1);
         assert_eq!(client.ping().len(), window);
         let first = client.next_publish();
         client.send(wire::ack(PUBACK, first.id));
@@ -103,7 +105,7 @@ fn refusing_pubrec_ends_the_flow_and_frees_the_window() {
     let daemon = Daemon::start("");
     let mut client = daemon.connect(&Connect::new(5, "c").with(RECEIVE_MAXIMUM, 1));
     client.subscribe("t", 2);
-    client.count("t", 0..2, 2);
+    client.publish_range("t", 0..2, 2);
     let [high, low] = client.next_publish().id.to_be_bytes();
     client.send(wire::packet(PUBREC, &[high, low, 0x80]));
     assert!(matches!(client.next(), Packet::Publish(next) if next.text() == "1"));
@@ -117,7 +119,9 @@ fn reconnect_resends_in_order_with_dup_and_the_same_ids() {
         let connect = Connect::new(version, &format!("s{version}")).persistent();
         let mut old = daemon.connect(&connect);
         old.subscribe("t", 2);
-        [2, 1, 1, 2].into_iter().for_each(|qos| _ = publisher.say("t", [qos], qos));
+        for qos in [2, 1, 1, 2] {
+            publisher.publish_to("t", [qos], qos);
+        }
         let [released, done, third, fourth] = [(); 4].map(|()| old.next_publish());
         old.send([wire::ack(PUBACK, done.id), wire::ack(PUBREC, released.id)].concat());
         old.await_ack(PUBREL, released.id);
@@ -137,10 +141,12 @@ fn timed_resend_is_for_mqtt_3_clients_only() {
     for client in [&mut new, &mut old] {
         client.subscribe("t", 1);
     }
-    daemon.client("publisher").say("t", "x", 1);
+    daemon.client("publisher").publish_to("t", "x", 1);
     new.next_publish();
     let again = Publish { dup: true, ..old.next_publish() };
-    (0..3).for_each(|_| assert_eq!(old.next_publish(), again));
+    for _ in 0..3 {
+        assert_eq!(old.next_publish(), again);
+    }
     new.assert_served();
 }
 
@@ -149,9 +155,9 @@ fn nothing_is_resent_on_an_open_connection_by_default() {
     let daemon = Daemon::start("");
     let mut client = daemon.connect(&Connect::new(4, "c"));
     client.subscribe("t", 1);
-    client.say("t", "x", 1);
+    client.publish_to("t", "x", 1);
     client.next_publish();
-    let_pass(&daemon, 1);
+    await_broker_seconds(&daemon, 1);
     client.assert_served();
 }
 
@@ -161,13 +167,15 @@ fn packet_ids_wrap_around_one_that_is_still_in_flight() {
     let daemon = Daemon::start("");
     let mut subscriber = daemon.subscriber("subscriber", "t", 1);
     let mut publisher = daemon.connect(&Connect::new(4, "publisher"));
-    publisher.say("t", "never acknowledged", 1);
+    publisher.publish_to("t", "never acknowledged", 1);
     let taken = subscriber.next_publish().id;
     let publish = |id| Publish { id, ..Publish::new("t", "", 1) }.encode(4);
     let batch: Vec<u8> = (1..=BATCH).flat_map(publish).collect();
     for _ in 0..=u16::MAX / BATCH {
         publisher.send(&batch);
-        (1..=BATCH).for_each(|id| _ = publisher.await_ack(PUBACK, id));
+        for id in 1..=BATCH {
+            publisher.await_ack(PUBACK, id);
+        }
         let ids: Vec<_> = (0..BATCH).map(|_| subscriber.next_publish().id).collect();
         assert!(!ids.contains(&0) && !ids.contains(&taken));
         subscriber.send(ids.iter().flat_map(|&id| wire::ack(PUBACK, id)).collect::<Vec<_>>());

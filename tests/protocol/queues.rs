@@ -20,9 +20,11 @@ fn survivors(config: &str, client_id: &str, dropped: u64) -> Vec<String> {
     let daemon = Daemon::start(config);
     let mut observer = daemon.subscriber("observer", DROPS, 0);
     let away = Connect::new(5, client_id).persistent();
-    daemon.park(&away, "t", 1);
+    daemon.create_offline_session(&away, "t", 1);
     let mut publisher = daemon.client("publisher");
-    (0..10).for_each(|number| _ = publisher.say("t", format!("{number:1000}"), 1));
+    for number in 0..10 {
+        publisher.publish_to("t", format!("{number:1000}"), 1);
+    }
     await_drops(&mut observer, client_id, "queue_full", dropped);
     if dropped > 0 {
         daemon.await_log(&format!("messages for client {client_id:?}: queue_full"));
@@ -68,9 +70,9 @@ fn applications_queue_drops_what_has_waited_too_long() {
     let daemon = Daemon::start("[queue.application]\nclient_ids = [\"app\"]\nage = \"1s\"");
     let mut observer = daemon.subscriber("observer", DROPS, 0);
     let [app, device] = ["app", "device"].map(|id| Connect::new(5, id).persistent());
-    daemon.park(&app, "t", 1);
-    daemon.park(&device, "t", 1);
-    daemon.client("publisher").count("t", 0..3, 1);
+    daemon.create_offline_session(&app, "t", 1);
+    daemon.create_offline_session(&device, "t", 1);
+    daemon.client("publisher").publish_range("t", 0..3, 1);
     await_drops(&mut observer, "app", "too_old", 3);
     daemon.await_log("client \"app\": too_old");
     daemon.connect(&app).assert_served();
@@ -78,7 +80,7 @@ fn applications_queue_drops_what_has_waited_too_long() {
 }
 
 /// A subscriber that takes one message and then leaves the rest in its queue.
-fn laggard(daemon: &Daemon, client_id: &str) -> Client {
+fn slow_subscriber(daemon: &Daemon, client_id: &str) -> Client {
     let mut client = daemon.connect(&Connect::new(5, client_id).with(RECEIVE_MAXIMUM, 1));
     client.subscribe(client_id, 1);
     client
@@ -87,10 +89,13 @@ fn laggard(daemon: &Daemon, client_id: &str) -> Client {
 #[test]
 fn at_total_bytes_the_furthest_behind_loses_first() {
     let daemon = Daemon::start(&[DROP_OLDEST, "total_bytes = \"1MiB\""].concat());
-    let (mut near, mut far) = (laggard(&daemon, "near"), laggard(&daemon, "far"));
+    let mut near = slow_subscriber(&daemon, "near");
+    let mut far = slow_subscriber(&daemon, "far");
     let mut publisher = daemon.client("publisher");
-    publisher.count("near", 0..10, 1);
-    (0..200).for_each(|number| _ = publisher.say("far", format!("{number:10000}"), 1));
+    publisher.publish_range("near", 0..10, 1);
+    for number in 0..200 {
+        publisher.publish_to("far", format!("{number:10000}"), 1);
+    }
     daemon.await_log("client \"far\": memory_full");
     assert_eq!(near.texts_from(&mut publisher), numbers(0..10));
     let left = far.texts_from(&mut publisher);
@@ -105,7 +110,7 @@ fn subscriber_that_never_reads_hurts_only_itself() {
     let mut healthy = daemon.subscriber("healthy", "t", 0);
     let mut publisher = daemon.client("publisher");
     wait_for("the socket and the queue to fill", || {
-        publisher.say("t", vec![7; 1 << 18], 1);
+        publisher.publish_to("t", vec![7; 1 << 18], 1);
         assert_eq!(healthy.receive().payload.len(), 1 << 18);
         daemon.log().contains("client \"stuck\": queue_full").then_some(())
     });
@@ -116,10 +121,10 @@ fn subscriber_that_never_reads_hurts_only_itself() {
 fn qos_0_never_pushes_a_higher_qos_out_of_a_full_queue() {
     let daemon = Daemon::start(&[DROP_OLDEST, "messages = 3"].concat());
     let mut observer = daemon.subscriber("observer", DROPS, 0);
-    let mut slow = laggard(&daemon, "slow");
+    let mut slow = slow_subscriber(&daemon, "slow");
     let mut publisher = daemon.client("publisher");
-    publisher.count("slow", 0..4, 1);
-    publisher.count("slow", 4..9, 0);
+    publisher.publish_range("slow", 0..4, 1);
+    publisher.publish_range("slow", 4..9, 0);
     await_drops(&mut observer, "slow", "queue_full", 5);
     assert_eq!(slow.texts(4), numbers(0..4));
 }
@@ -129,8 +134,8 @@ fn groups_backlog_has_the_limit_of_a_queue() {
     let daemon = Daemon::start(&[DROP_OLDEST, "messages = 3"].concat());
     let mut observer = daemon.subscriber("observer", DROPS, 0);
     let away = Connect::new(5, "away").persistent();
-    daemon.park(&away, "$share/g/t", 1);
-    daemon.client("publisher").count("t", 0..4, 1);
+    daemon.create_offline_session(&away, "$share/g/t", 1);
+    daemon.client("publisher").publish_range("t", 0..4, 1);
     assert_eq!(observer.receive().json()["group"], "$share/g/t");
     daemon.await_log("group \"$share/g/t\": queue_full");
     assert_eq!(daemon.connect(&away).texts(3), numbers(1..4));

@@ -7,7 +7,7 @@ fn new_subscriber_gets_the_last_retained_value_behind_its_suback() {
     let mut publisher = daemon.client("publisher");
     publisher.retain("t", "old");
     publisher.retain("t", "new");
-    publisher.say("t", "passing", 1);
+    publisher.publish_to("t", "passing", 1);
     for version in VERSIONS {
         let mut client = daemon.connect(&Connect::new(version, "c"));
         client.send(wire::subscribe(version, 1, &[("t", 0)], &Properties::default()));
@@ -100,7 +100,9 @@ fn subscriber_that_races_retained_publishes_never_steps_back_and_ends_on_the_las
 fn replay_goes_on_after_a_reconnect_and_stops_at_unsubscribe() {
     let daemon = Daemon::start("");
     let mut publisher = daemon.client("publisher");
-    numbers(0..9).iter().for_each(|number| publisher.retain(&format!("t/{number}"), number));
+    for number in numbers(0..9).iter() {
+        publisher.retain(&format!("t/{number}"), number);
+    }
     let connect = Connect::new(5, "c").persistent().with(RECEIVE_MAXIMUM, 1);
     let mut old = daemon.connect(&connect);
     old.subscribe("t/+", 1);

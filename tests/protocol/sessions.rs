@@ -6,8 +6,10 @@ fn session_queues_qos_1_and_2_while_its_client_is_away() {
     let mut publisher = daemon.client("publisher");
     for version in VERSIONS {
         let connect = Connect::new(version, &format!("s{version}")).persistent();
-        daemon.park(&connect, "t", 2);
-        [0, 2, 1, 0, 1].into_iter().for_each(|qos| _ = publisher.say("t", qos.to_string(), qos));
+        daemon.create_offline_session(&connect, "t", 2);
+        for qos in [0, 2, 1, 0, 1] {
+            publisher.publish_to("t", qos.to_string(), qos);
+        }
         let mut client = daemon.connect(&connect);
         assert_eq!(client.session_present, version != 3);
         assert_eq!(client.texts_from(&mut publisher), ["2", "1", "1"]);
@@ -20,10 +22,10 @@ fn clean_start_discards_subscriptions_and_queue() {
     let mut publisher = daemon.client("publisher");
     for version in VERSIONS {
         let clean = Connect::new(version, "c");
-        daemon.park(&clean.clone().persistent(), "t", 1);
-        publisher.say("t", "before", 1);
+        daemon.create_offline_session(&clean.clone().persistent(), "t", 1);
+        publisher.publish_to("t", "before", 1);
         let mut client = daemon.connect(&clean);
-        publisher.say("t", "after", 1);
+        publisher.publish_to("t", "after", 1);
         assert!(!client.session_present);
         assert_eq!(client.all_from(&mut publisher), []);
         assert!(!daemon.connect(&clean.persistent()).session_present);
@@ -33,7 +35,7 @@ fn clean_start_discards_subscriptions_and_queue() {
 #[test]
 fn session_is_resumed_under_another_version() {
     let daemon = Daemon::start("");
-    daemon.park(&Connect::new(5, "c").persistent(), "t", 1);
+    daemon.create_offline_session(&Connect::new(5, "c").persistent(), "t", 1);
     daemon.client("publisher").publish(Publish::new("t", "x", 1).with(MESSAGE_EXPIRY, AN_HOUR));
     assert_eq!(daemon.connect(&Connect::new(4, "c").persistent()).texts(1), ["x"]);
 }
@@ -47,9 +49,9 @@ fn session_expires_only_after_its_interval_without_a_connection() {
     let daemon = Daemon::start("");
     let _connected = daemon.connect(&expiring("connected", 1));
     for (id, seconds) in [("none", 0), ("short", 1), ("long", AN_HOUR)] {
-        daemon.park(&expiring(id, seconds), "t", 1);
+        daemon.create_offline_session(&expiring(id, seconds), "t", 1);
     }
-    let_pass(&daemon, 1);
+    await_broker_seconds(&daemon, 1);
     let is_present = |id| daemon.connect(&expiring(id, 1)).session_present;
     assert_eq!(["none", "short", "long"].map(is_present), [false, false, true]);
     assert!(daemon.connect(&expiring("connected", 1)).session_present);
@@ -74,7 +76,7 @@ fn session_expiry_max_shortens_the_sessions_of_every_version() {
     let client = daemon.connect(&new);
     assert_eq!(client.properties.number(SESSION_EXPIRY), Some(1));
     client.disconnect();
-    daemon.park(&old, "t", 1);
-    let_pass(&daemon, 1);
+    daemon.create_offline_session(&old, "t", 1);
+    await_broker_seconds(&daemon, 1);
     assert!(!daemon.connect(&old).session_present && !daemon.connect(&new).session_present);
 }

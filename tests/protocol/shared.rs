@@ -11,7 +11,7 @@ fn members_of_any_version_each_get_a_part_in_order() {
     let daemon = Daemon::start("");
     let mut members = VERSIONS.map(|v| member(&daemon, &Connect::new(v, &format!("m{v}")), 1));
     let mut publisher = daemon.client("publisher");
-    publisher.count("jobs/a", 0..150, 1);
+    publisher.publish_range("jobs/a", 0..150, 1);
     let mut all = Vec::new();
     for member in &mut members {
         let texts = member.texts_from(&mut publisher);
@@ -30,7 +30,7 @@ fn each_group_and_a_plain_subscription_get_a_copy_of_their_own() {
     for filter in ["$share/a/t", "$share/b/t", "$share/a/+/#", "t"] {
         client.subscribe(filter, 0);
     }
-    client.say("t", "x", 0);
+    client.publish_to("t", "x", 0);
     assert_eq!(client.backlog_texts().iter().filter(|text| *text == "x").count(), 4);
 }
 
@@ -48,7 +48,7 @@ fn members_that_are_away_or_have_left_are_passed_over() {
     let mut left = member(&daemon, &Connect::new(5, "left"), 1);
     let mut present = member(&daemon, &Connect::new(5, "present"), 1);
     assert_eq!(left.unsubscribe(&["jobs/+", "$share/workers/jobs/+"]), [0x11, 0]);
-    daemon.client("publisher").count("jobs/a", 0..30, 1);
+    daemon.client("publisher").publish_range("jobs/a", 0..30, 1);
     assert_eq!(present.texts(30), numbers(0..30));
 }
 
@@ -56,8 +56,10 @@ fn members_that_are_away_or_have_left_are_passed_over() {
 fn messages_wait_for_the_first_member_to_return() {
     let daemon = Daemon::start("");
     let connects = ["a", "b", "c"].map(|id| Connect::new(5, id).persistent());
-    connects.iter().for_each(|connect| member(&daemon, connect, 1).disconnect());
-    daemon.client("publisher").count("jobs/a", 0..20, 1);
+    for connect in connects.iter() {
+        member(&daemon, connect, 1).disconnect();
+    }
+    daemon.client("publisher").publish_range("jobs/a", 0..20, 1);
     assert_eq!(daemon.connect(&connects[1]).texts(20), numbers(0..20));
 }
 
@@ -67,7 +69,7 @@ fn ended_sessions_messages_go_to_another_member_except_qos_2_already_sent() {
     let mut failing = member(&daemon, &Connect::new(5, "failing"), 2);
     let mut publisher = daemon.client("publisher");
     for qos in [2, 1] {
-        publisher.say("jobs/a", format!("qos {qos}"), qos);
+        publisher.publish_to("jobs/a", format!("qos {qos}"), qos);
         failing.next_publish();
     }
     let mut heir = member(&daemon, &Connect::new(5, "heir"), 2);
@@ -81,7 +83,7 @@ fn group_ends_with_its_last_member() {
     let daemon = Daemon::start("");
     member(&daemon, &Connect::new(5, "first"), 1).disconnect();
     let mut publisher = daemon.client("publisher");
-    assert_eq!(publisher.say("jobs/a", "x", 1), 0x10);
+    assert_eq!(publisher.publish_to("jobs/a", "x", 1), 0x10);
     assert_eq!(member(&daemon, &Connect::new(5, "second"), 1).all_from(&mut publisher), []);
 }
 
@@ -90,16 +92,17 @@ fn a_member_that_stops_acknowledging_is_passed_over_on_any_shard() {
     let daemon = Daemon::start("threads = 16\n[queue]\nmessages = 600");
     let _stalled = member(&daemon, &Connect::new(5, "stalled").with(0x21, 1), 1);
     let mut worker = member(&daemon, &Connect::new(5, "worker"), 1);
-    let (mut publisher, mut taken) = (daemon.client("publisher"), 0);
+    let mut publisher = daemon.client("publisher");
+    let mut taken = 0;
     for round in 0..20 {
-        publisher.count("jobs/a", round * 100..round * 100 + 100, 1);
+        publisher.publish_range("jobs/a", round * 100..round * 100 + 100, 1);
         taken += worker.texts_from(&mut publisher).len();
     }
     assert!(taken > 1400, "the worker got {taken} of 2000");
 }
 
 #[test]
-fn a_leaving_member_of_many_groups_hands_back_to_each() {
+fn a_leaving_member_of_many_groups_requeues_to_each() {
     let daemon = Daemon::start("");
     let filters: Vec<_> = (0..200).map(|group| format!("$share/g{group}/t")).collect();
     let filters: Vec<_> = filters.iter().map(|filter| (filter.as_str(), 1)).collect();
@@ -109,7 +112,7 @@ fn a_leaving_member_of_many_groups_hands_back_to_each() {
     away.disconnect();
     let mut stalled = daemon.connect(&Connect::new(5, "stalled").with(0x21, 1));
     stalled.subscribe_all(&filters, &Properties::default());
-    daemon.client("publisher").count("t", 0..3, 1);
+    daemon.client("publisher").publish_range("t", 0..3, 1);
     stalled.disconnect();
 
     let mut heir = daemon.connect(&heir);

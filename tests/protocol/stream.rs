@@ -43,8 +43,8 @@ fn packets_may_be_pipelined_behind_connect_and_split_anywhere() {
 #[test]
 fn packets_may_come_a_byte_at_a_time() {
     let daemon = Daemon::start("");
-    let (mut bystander, mut client) =
-        (daemon.client("bystander"), Client::open(daemon.address(), 5));
+    let mut bystander = daemon.client("bystander");
+    let mut client = Client::open(daemon.address(), 5);
     for byte in visit(5) {
         client.send([byte]);
         bystander.ping();
@@ -83,7 +83,7 @@ fn client_that_sends_and_closes_without_reading_is_heard_to_its_disconnect() {
         let publish = Publish::new("status", "reading", 0).encode(4);
         let bytes = [device(4, "will").encode(), publish, wire::DISCONNECT.into()];
         Client::open(daemon.address(), 4).send(bytes.concat());
-        assert_eq!(observer.story(3), ["connected", "reading", "disconnected normal"]);
+        assert_eq!(observer.presence_events(3), ["connected", "reading", "disconnected normal"]);
     }
 }
 
@@ -94,7 +94,7 @@ fn packet_cut_short_by_a_close_is_not_delivered() {
     daemon
         .connect(&device(4, "will"))
         .send(&Publish::new("status", "unfinished", 0).encode(4)[..14]);
-    assert_eq!(observer.story(3), ["connected", "will", "disconnected tcp_closed"]);
+    assert_eq!(observer.presence_events(3), ["connected", "will", "disconnected tcp_closed"]);
 }
 
 #[test]
@@ -104,6 +104,6 @@ fn packet_of_the_largest_size_arrives_whole() {
     let mut payload = b"0123456789abcdefg".repeat(1 << 20);
     payload.truncate((16 << 20) - 11);
     assert_eq!(Publish::new("t", &payload, 1).encode(5).len(), 16 << 20);
-    daemon.client("publisher").say("t", &payload, 1);
+    daemon.client("publisher").publish_to("t", &payload, 1);
     assert!(subscriber.receive().payload == payload);
 }

@@ -10,11 +10,14 @@ fn will_and_disconnected_precede_the_successors_connected() {
             let mut old = daemon.connect(&device(version, "offline").persistent());
             let clean = Connect::new(version, "device");
             let mut new = daemon.connect(&if resumes { clean.persistent() } else { clean });
-            new.say("status", "online", 0);
-            assert_eq!(observer.story(5), ["connected", "offline", end, "connected", "online"]);
-            assert_eq!(old.await_close(), told(version, 0x8e));
+            new.publish_to("status", "online", 0);
+            assert_eq!(
+                observer.presence_events(5),
+                ["connected", "offline", end, "connected", "online"]
+            );
+            assert_eq!(old.await_close(), disconnect_code(version, 0x8e));
             new.disconnect();
-            assert_eq!(observer.story(1), ["disconnected normal"]);
+            assert_eq!(observer.presence_events(1), ["disconnected normal"]);
         }
     }
 }
@@ -29,14 +32,15 @@ fn delayed_will_is_cancelled_only_where_a_lasting_session_is_resumed() {
         (0, false, &["connected", "will", "disconnected takenover", "connected"]),
         (0, true, &["connected", "will", "disconnected discarded", "connected"]),
     ];
-    for (expiry_s, clean, story) in cases {
-        let _old = daemon.connect(&patient_device("will", AN_HOUR).with(SESSION_EXPIRY, expiry_s));
+    for (expiry_s, clean, events) in cases {
+        let _old =
+            daemon.connect(&device_with_will_delay("will", AN_HOUR).with(SESSION_EXPIRY, expiry_s));
         let new = daemon.connect(&Connect { clean, ..Connect::new(5, "device") });
         assert_eq!(new.session_present, expiry_s > 0 && !clean);
-        assert_eq!(observer.story(story.len()), story);
+        assert_eq!(observer.presence_events(events.len()), events);
         // This ends the session, which would publish a will that had been left waiting.
         new.disconnect();
-        assert_eq!(observer.story(1), ["disconnected normal"]);
+        assert_eq!(observer.presence_events(1), ["disconnected normal"]);
     }
 }
 
@@ -45,12 +49,12 @@ fn disconnect_already_sent_counts_before_the_takeover() {
     let daemon = Daemon::start("");
     let mut observer = daemon.observer();
     let mut current = daemon.connect(&device(4, "will"));
-    assert_eq!(observer.story(1), ["connected"]);
+    assert_eq!(observer.presence_events(1), ["connected"]);
     for _ in 0..50 {
         let next = Client::open(daemon.address(), 4);
         current.send([&Publish::new("status", "bye", 0).encode(4)[..], &wire::DISCONNECT].concat());
         current = next.handshake(&device(4, "will")).unwrap();
-        assert_eq!(observer.story(3), ["bye", "disconnected normal", "connected"]);
+        assert_eq!(observer.presence_events(3), ["bye", "disconnected normal", "connected"]);
     }
 }
 
@@ -61,8 +65,8 @@ fn refused_connect_evicts_nobody_and_fires_no_will() {
     let mut incumbent = daemon.connect(&device(5, "incumbent's will"));
     let properties = Properties::default().with_bytes(AUTH_METHOD, "unknown");
     assert_eq!(daemon.refusal(&Connect { properties, ..device(5, "rival's will") }), Some(0x8c));
-    incumbent.say("status", "still here", 0);
-    assert_eq!(observer.story(2), ["connected", "still here"]);
+    incumbent.publish_to("status", "still here", 0);
+    assert_eq!(observer.presence_events(2), ["connected", "still here"]);
 }
 
 #[test]
@@ -89,7 +93,9 @@ fn of_rivals_at_once_one_stays_and_events_alternate_with_growing_epochs() {
     let daemon = Daemon::start("");
     let mut observer = daemon.observer();
     let mut rivals: Vec<_> = (0..40).map(|_| Client::open(daemon.address(), 5)).collect();
-    rivals.iter_mut().for_each(|rival| rival.send(Connect::new(5, "device").encode()));
+    for rival in rivals.iter_mut() {
+        rival.send(Connect::new(5, "device").encode());
+    }
     rivals.retain_mut(|rival| match rival.next() {
         Packet::ConnAck { code: 0, .. } => true,
         Packet::ConnAck { code: 0x89, .. } => false,
@@ -99,11 +105,12 @@ fn of_rivals_at_once_one_stays_and_events_alternate_with_growing_epochs() {
     let mut previous = 0;
     for rival in &mut rivals {
         assert_eq!(rival.await_close(), Some(0x8e));
-        let (began, ended) = (observer.receive().json(), observer.receive().json());
+        let began = observer.receive().json();
+        let ended = observer.receive().json();
         assert!(began["reason"].is_null() && ended["reason"] == "discarded");
         assert_eq!(began["epoch"], ended["epoch"]);
         let epoch = began["epoch"].as_u64().unwrap();
         assert!(epoch > std::mem::replace(&mut previous, epoch));
     }
-    assert_eq!(observer.story(1), ["connected"]);
+    assert_eq!(observer.presence_events(1), ["connected"]);
 }

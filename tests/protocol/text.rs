@@ -151,12 +151,14 @@ fn publish_bad_and_good(daemon: &Daemon) {
 fn stored_text_does_not_keep_mosquitto_sub_from_the_rest() {
     let mut daemon = Daemon::start(ALLOWED);
     let session = |id| Connect::new(5, id).persistent();
-    daemon.park(&session("queued"), "home/#", 1);
-    daemon.park(&session("member"), "$share/g/home/#", 1);
+    daemon.create_offline_session(&session("queued"), "home/#", 1);
+    daemon.create_offline_session(&session("member"), "$share/g/home/#", 1);
     let mut in_flight = daemon.connect(&session("in-flight"));
     in_flight.subscribe("home/#", 1);
     publish_bad_and_good(&daemon);
-    (0..3).for_each(|_| _ = in_flight.next_publish());
+    for _ in 0..3 {
+        in_flight.next_publish();
+    }
     daemon.stop();
 
     daemon.launch("");

@@ -88,7 +88,8 @@ impl Actor {
 
     pub fn connect(&mut self, stage: &mut Stage) {
         let pipe = stage.node.accept(stage.pipes, stage.rng);
-        (self.pipe, self.is_connected) = (Some(pipe), false);
+        self.pipe = Some(pipe);
+        self.is_connected = false;
         let mut connect = Connect::new(self.version, &self.id).with(0x21, stage.rng.u32(1..10));
         if self.role.is_persistent() {
             // Longer than a run, and shorter than a step of the clock.
@@ -146,7 +147,8 @@ impl Actor {
     }
 
     pub fn drop_connection(&mut self, model: &mut Model) {
-        (self.pipe, self.is_connected) = (None, false);
+        self.pipe = None;
+        self.is_connected = false;
         self.is_subscribed &= self.role.is_persistent();
         model.note_disconnect(self.role, &self.id);
     }
@@ -234,7 +236,8 @@ impl Actor {
 
     fn begin(&mut self, session_present: bool, stage: &mut Stage) {
         assert!(session_present || !self.has_session, "violation: {} lost its session", self.id);
-        (self.is_connected, self.has_session) = (true, self.role.is_persistent());
+        self.is_connected = true;
+        self.has_session = self.role.is_persistent();
         for (publish, received) in self.unacknowledged.clone() {
             stage.model.note_resent(&publish);
             let again = Publish { dup: true, ..publish };

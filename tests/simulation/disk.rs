@@ -53,7 +53,9 @@ impl LossyDisk {
     /// With `power_lost`, unsynced sectors survive one by one. Without, only the process died.
     pub fn restart(&self, rng: &mut Rng, power_lost: bool) {
         let state = &mut *self.state();
-        (state.is_dead, state.is_full, state.fails_at) = (false, false, None);
+        state.is_dead = false;
+        state.is_full = false;
+        state.fails_at = None;
         if !power_lost {
             return;
         }
@@ -70,7 +72,9 @@ impl LossyDisk {
             let survival = rng.f32() * 1.5;
             for (old, new) in bytes.chunks_mut(SECTOR_BYTES).zip(new.chunks(SECTOR_BYTES)) {
                 if rng.f32() < survival {
-                    old.iter_mut().zip(new).for_each(|(old, new)| *old = *new);
+                    for (old, new) in old.iter_mut().zip(new) {
+                        *old = *new;
+                    }
                 }
             }
             synced.clone_from(bytes);

@@ -1,4 +1,5 @@
-//! Drives the real shards and the real log through seeded interleavings, and checks what clients see.
+//! Drives the real shards and the real log through seeded interleavings, and checks what clients
+//! see.
 //!
 //! `SEED=n` replays one run; `SEEDS=n` makes that many runs of each kind.
 
@@ -10,7 +11,7 @@ mod role;
 mod status;
 mod world;
 
-use node::Sabotage;
+use node::PlantedBug;
 use std::ops::Range;
 use std::panic;
 use world::{Crashes, Limit, Plan, run};
@@ -20,7 +21,7 @@ fn seeds(usual: u64) -> Range<u64> {
     number("SEED").map_or(0..number("SEEDS").unwrap_or(usual), |seed| seed..seed + 1)
 }
 
-fn check(plan: Plan) -> world::Tally {
+fn check(plan: Plan) -> world::Counters {
     panic::catch_unwind(|| run(plan))
         .unwrap_or_else(|_| panic!("replay with SEED={}: {plan:?}", plan.seed))
 }
@@ -28,22 +29,22 @@ fn check(plan: Plan) -> world::Tally {
 #[test]
 fn invariants_hold_in_memory() {
     let runs = seeds(40).map(|seed| check(Plan { stored: false, ..Plan::new(seed) }));
-    let tally: world::Tally = runs.sum();
-    assert!(tally.takeovers > 0 && tally.deliveries > 0, "{tally:?}");
-    assert!(tally.pauses > 0 && tally.timeouts > 0, "{tally:?}");
+    let counters: world::Counters = runs.sum();
+    assert!(counters.takeovers > 0 && counters.deliveries > 0, "{counters:?}");
+    assert!(counters.pauses > 0 && counters.timeouts > 0, "{counters:?}");
 }
 
 #[test]
 fn invariants_hold_with_a_log() {
-    let tally: world::Tally = seeds(40).map(|seed| check(Plan::new(seed))).sum();
-    assert!(tally.compactions > 0 && tally.loads > 0, "{tally:?}");
+    let counters: world::Counters = seeds(40).map(|seed| check(Plan::new(seed))).sum();
+    assert!(counters.compactions > 0 && counters.loads > 0, "{counters:?}");
 }
 
 #[test]
 fn invariants_hold_through_power_losses_and_full_disks() {
     let runs = seeds(60).map(|seed| check(Plan { crashes: Crashes::Random, ..Plan::new(seed) }));
-    let tally: world::Tally = runs.sum();
-    assert!(tally.crashes > 0 && tally.clock_steps > 0 && tally.typos > 0, "{tally:?}");
+    let counters: world::Counters = runs.sum();
+    assert!(counters.crashes > 0 && counters.clock_steps > 0 && counters.typos > 0, "{counters:?}");
 }
 
 #[test]
@@ -53,9 +54,10 @@ fn invariants_hold_with_short_queues() {
         1 => Plan::new(seed),
         _ => Plan { crashes: Crashes::Random, ..Plan::new(seed) },
     });
-    let tally: world::Tally = plans.map(|plan| check(Plan { limit: Limit::Queue, ..plan })).sum();
-    assert!(tally.refusals > 0, "violation: no queue was held to its limit: {tally:?}");
-    assert!(tally.overflows > 0, "violation: no clean session was ended: {tally:?}");
+    let counters: world::Counters =
+        plans.map(|plan| check(Plan { limit: Limit::Queue, ..plan })).sum();
+    assert!(counters.refusals > 0, "violation: no queue was held to its limit: {counters:?}");
+    assert!(counters.overflows > 0, "violation: no clean session was ended: {counters:?}");
 }
 
 #[test]
@@ -64,8 +66,8 @@ fn invariants_hold_within_a_small_disk_budget() {
         let crashes = if seed % 2 == 0 { Crashes::Never } else { Crashes::Random };
         Plan { limit: Limit::Disk, crashes, ..Plan::new(seed) }
     });
-    let tally: world::Tally = plans.map(check).sum();
-    assert!(tally.refusals > 0, "violation: nothing was refused: {tally:?}");
+    let counters: world::Counters = plans.map(check).sum();
+    assert!(counters.refusals > 0, "violation: nothing was refused: {counters:?}");
 }
 
 #[test]
@@ -83,16 +85,16 @@ fn power_can_fail_at_every_disk_operation() {
 /// The checks have to be able to fail: each of these breaks a rule that the driver must keep.
 #[test]
 fn planted_bugs_are_caught() {
-    for (sabotage, crashes, complaint) in [
-        (Sabotage::ReorderMail, Crashes::Never, "has come out of order"),
-        (Sabotage::SkipLastRead, Crashes::Never, "violation"),
-        (Sabotage::AcknowledgeBeforeSync, Crashes::Random, "violation"),
+    for (planted_bug, crashes, complaint) in [
+        (PlantedBug::ReorderInputs, Crashes::Never, "has come out of order"),
+        (PlantedBug::SkipLastRead, Crashes::Never, "violation"),
+        (PlantedBug::AcknowledgeBeforeSync, Crashes::Random, "violation"),
     ] {
         let plans =
-            (0..60).map(|seed| Plan { sabotage: Some(sabotage), crashes, ..Plan::new(seed) });
+            (0..60).map(|seed| Plan { planted_bug: Some(planted_bug), crashes, ..Plan::new(seed) });
         let mut failures = plans.filter_map(|plan| panic::catch_unwind(|| run(plan)).err());
         let is_caught = failures
             .any(|why| why.downcast_ref::<String>().is_some_and(|why| why.contains(complaint)));
-        assert!(is_caught, "{sabotage:?} went unnoticed");
+        assert!(is_caught, "{planted_bug:?} went unnoticed");
     }
 }

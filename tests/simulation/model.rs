@@ -87,7 +87,10 @@ impl Model {
         if let Some(seconds) = expiry_s {
             publish = publish.with(MESSAGE_EXPIRY, seconds);
         }
-        let (acknowledged, resent, refused, is_brief) = (false, false, false, expiry_s == Some(1));
+        let acknowledged = false;
+        let resent = false;
+        let refused = false;
+        let is_brief = expiry_s == Some(1);
         self.messages.push(Sent { topic, qos, acknowledged, resent, refused, is_brief });
         Publish { retain, ..publish }
     }
@@ -95,7 +98,9 @@ impl Model {
     pub fn note_refused(&mut self, publish: &Publish) {
         assert!(self.may_lack_room, "violation: {publish:?} was refused for no reason");
         self.refusals += 1;
-        index(publish).into_iter().for_each(|at| self.messages[at].refused = true);
+        if let Some(at) = index(publish) {
+            self.messages[at].refused = true;
+        }
     }
 
     pub fn note_overflow(&mut self, id: &str) {
@@ -114,11 +119,15 @@ impl Model {
     }
 
     pub fn note_acknowledged(&mut self, publish: &Publish) {
-        index(publish).into_iter().for_each(|at| self.messages[at].acknowledged = true);
+        if let Some(at) = index(publish) {
+            self.messages[at].acknowledged = true;
+        }
     }
 
     pub fn note_resent(&mut self, publish: &Publish) {
-        index(publish).into_iter().for_each(|at| self.messages[at].resent = true);
+        if let Some(at) = index(publish) {
+            self.messages[at].resent = true;
+        }
     }
 
     pub fn note_subscribed(&mut self, role: Role, id: &str) {
@@ -131,7 +140,9 @@ impl Model {
                 self.viewed.push(BTreeSet::new());
                 self.viewed_from = Some(self.messages.len());
             }
-            Role::Collector => _ = self.shelves.entry(id.into()).or_default(),
+            Role::Collector => {
+                self.shelves.entry(id.into()).or_default();
+            }
             _ => {}
         }
     }
@@ -173,7 +184,8 @@ impl Model {
     }
 
     fn note_data(&mut self, role: Role, id: &str, at: usize, publish: &Publish) {
-        let (sent, recipient) = (&self.messages[at], recipient(role, id));
+        let sent = &self.messages[at];
+        let recipient = recipient(role, id);
         assert!(
             (&sent.topic, sent.qos.min(role.filters().1)) == (&publish.topic, publish.qos),
             "violation: {id} got {publish:?}"
@@ -240,7 +252,9 @@ impl Model {
         for (collector, shelves) in &self.shelves {
             assert!(shelves.len() == SHELVES, "violation: {collector} got only {shelves:?}");
         }
-        self.viewed.iter().for_each(|viewed| self.check_for_gaps(viewed));
+        for viewed in self.viewed.iter() {
+            self.check_for_gaps(viewed);
+        }
         self.status.check_at_rest(self.may_lack_room);
     }
 

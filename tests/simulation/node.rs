@@ -15,8 +15,8 @@ use std::sync::atomic::AtomicBool;
 const SOON_MS: u64 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sabotage {
-    ReorderMail,
+pub enum PlantedBug {
+    ReorderInputs,
     SkipLastRead,
     AcknowledgeBeforeSync,
 }
@@ -42,7 +42,7 @@ pub struct Pipe {
     is_full: bool,
 }
 
-enum Letter {
+enum ReactorInput {
     ShardInput(ShardInput),
     Arrival(Box<PendingConnect>, usize),
 }
@@ -54,7 +54,7 @@ pub struct Node {
     shards: Vec<Shard>,
     /// When each shard last read the clock.
     turn_began_ms: Vec<u64>,
-    mailboxes: Vec<VecDeque<Letter>>,
+    mailboxes: Vec<VecDeque<ReactorInput>>,
     sockets: BTreeMap<(usize, ConnectionKey), usize>,
     logins: Vec<(usize, ConnectionKey, Box<Attempt>)>,
     loads: Vec<(usize, LoadFor, Vec<StoredId>)>,
@@ -140,7 +140,7 @@ impl Node {
                     self.read(pipes, pipe, most, false);
                 }
             }
-            35..50 => self.open_letter(shard, pipes, rng),
+            35..50 => self.handle_next_input(shard, pipes, rng),
             50..57 => self.begin_turn(shard),
             57..65 => self.end_turn(shard, pipes),
             65..82 => {
@@ -177,7 +177,7 @@ impl Node {
         for shard in 0..self.shards.len() {
             self.begin_turn(shard);
             while !self.mailboxes[shard].is_empty() {
-                self.open_letter(shard, pipes, rng);
+                self.handle_next_input(shard, pipes, rng);
             }
             self.end_turn(shard, pipes);
             self.write(shard, pipes, || usize::MAX);
@@ -244,7 +244,9 @@ impl Node {
                 assert_eq!(ended, 0, "violation: nobody is banned");
             }
             _ if self.plan.limit == Limit::Disk => {}
-            _ => _ = ask(shard, |reply| Command::RelogSessions(from, reply)),
+            _ => {
+                ask(shard, |reply| Command::RelogSessions(from, reply));
+            }
         }
     }
 
@@ -287,13 +289,14 @@ impl Node {
         }
     }
 
-    fn open_letter(&mut self, shard: usize, pipes: &mut [Pipe], rng: &mut Rng) {
+    fn handle_next_input(&mut self, shard: usize, pipes: &mut [Pipe], rng: &mut Rng) {
         let mailbox = &mut self.mailboxes[shard];
-        let swaps =
-            self.plan.sabotage == Some(Sabotage::ReorderMail) && mailbox.len() > 1 && rng.bool();
+        let swaps = self.plan.planted_bug == Some(PlantedBug::ReorderInputs)
+            && mailbox.len() > 1
+            && rng.bool();
         match mailbox.remove(swaps.into()) {
-            Some(Letter::ShardInput(mail)) => self.shards[shard].handle_input(mail),
-            Some(Letter::Arrival(candidate, pipe)) => {
+            Some(ReactorInput::ShardInput(input)) => self.shards[shard].handle_input(input),
+            Some(ReactorInput::Arrival(candidate, pipe)) => {
                 let place = (shard, self.shards[shard].adopt(candidate));
                 self.sockets.insert(place, pipe);
                 pipes[pipe].place = Some(place);
@@ -338,13 +341,14 @@ impl Node {
                 Effect::Move(key, to, candidate) => {
                     let pipe = self.sockets.remove(&(shard, key)).unwrap();
                     pipes[pipe].place = None;
-                    self.mailboxes[usize::from(to)].push_back(Letter::Arrival(candidate, pipe));
+                    self.mailboxes[usize::from(to)]
+                        .push_back(ReactorInput::Arrival(candidate, pipe));
                 }
                 Effect::Claim(key) => {
                     if let Some(old) = self.shards[shard].incumbent(key) {
                         let pipe = self.sockets[&(shard, old)];
                         pipes[pipe].left_before_takeover = pipes[pipe].sent_disconnect;
-                        if self.plan.sabotage != Some(Sabotage::SkipLastRead) {
+                        if self.plan.planted_bug != Some(PlantedBug::SkipLastRead) {
                             self.read(pipes, pipe, usize::MAX, true);
                         }
                     }
@@ -361,10 +365,11 @@ impl Node {
                 Effect::Linger(key) => pipes[self.sockets[&(shard, key)]].broker_closed = true,
                 Effect::Close(key) => {
                     let pipe = &mut pipes[self.sockets.remove(&(shard, key)).unwrap()];
-                    (pipe.broker_closed, pipe.place) = (true, None);
+                    pipe.broker_closed = true;
+                    pipe.place = None;
                 }
-                Effect::Send(to, mail) => {
-                    self.mailboxes[usize::from(to)].push_back(Letter::ShardInput(mail))
+                Effect::Send(to, input) => {
+                    self.mailboxes[usize::from(to)].push_back(ReactorInput::ShardInput(input))
                 }
                 Effect::Load(target, ids) => self.loads.push((shard, target, ids)),
             }
@@ -390,7 +395,7 @@ impl Node {
         writer
             .write_queue
             .set_stalled(written.is_err_and(|error| error.kind() == ErrorKind::StorageFull));
-        if self.plan.sabotage == Some(Sabotage::AcknowledgeBeforeSync) {
+        if self.plan.planted_bug == Some(PlantedBug::AcknowledgeBeforeSync) {
             self.give_sync_points();
         }
     }
@@ -398,14 +403,16 @@ impl Node {
     fn sync_log(&mut self) {
         if self.writer.as_mut().is_some_and(|writer| writer.sync().is_ok()) {
             self.give_sync_points();
-            self.writer.iter_mut().for_each(Writer::mark);
+            if let Some(writer) = &mut self.writer {
+                writer.mark();
+            }
         }
     }
 
     fn give_sync_points(&mut self) {
         for (shard, sync_point) in self.writer.iter_mut().flat_map(Writer::take_sync_points) {
             self.mailboxes[usize::from(shard)]
-                .push_back(Letter::ShardInput(ShardInput::Synced(sync_point)));
+                .push_back(ReactorInput::ShardInput(ShardInput::Synced(sync_point)));
         }
     }
 
@@ -416,7 +423,7 @@ impl Node {
                 Some(bodies) => {
                     self.loads_done += 1;
                     self.mailboxes[shard]
-                        .push_back(Letter::ShardInput(ShardInput::Loaded(target, bodies)));
+                        .push_back(ReactorInput::ShardInput(ShardInput::Loaded(target, bodies)));
                 }
                 None => self.loads.push((shard, target, ids)),
             }

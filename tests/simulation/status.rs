@@ -62,15 +62,16 @@ impl Status {
         let is_last = history.last.is_some_and(|(last, ..)| last == pipe);
         let in_order = match word {
             "connected" => {
-                let (epoch, read_as) =
-                    (event["epoch"].as_u64().unwrap(), pipes[pipe].read_as.unwrap());
+                let epoch = event["epoch"].as_u64().unwrap();
+                let read_as = pipes[pipe].read_as.unwrap();
                 let is_later = history.last.is_none_or(|(_, e, r)| e < epoch && r < read_as);
                 assert!(
                     !pipes[pipe].login_refused,
                     "violation: refused connection {pipe} was announced"
                 );
                 is_later && !history.online && {
-                    (history.online, history.last) = (true, Some((pipe, epoch, read_as)));
+                    history.online = true;
+                    history.last = Some((pipe, epoch, read_as));
                     true
                 }
             }

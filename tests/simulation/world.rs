@@ -1,9 +1,10 @@
-//! One run: a broker, its disk and its clients, shaken by one seed and then brought to rest.
+//! One run: a broker, its disk and its clients, driven at random from one seed and then run until
+//! idle.
 
 use super::actor::{Actor, Stage};
 use super::disk::LossyDisk;
 use super::model::Model;
-use super::node::{Node, Pipe, Sabotage};
+use super::node::{Node, Pipe, PlantedBug};
 use super::role::{HOARD_S, Role, SHELVES};
 use crate::support::wire::Publish;
 use batonmq::internals::{EndReason, Now};
@@ -22,7 +23,7 @@ pub struct Plan {
     pub stored: bool,
     pub crashes: Crashes,
     pub limit: Limit,
-    pub sabotage: Option<Sabotage>,
+    pub planted_bug: Option<PlantedBug>,
 }
 
 /// What is so small that the run reaches it.
@@ -44,7 +45,7 @@ pub enum Crashes {
 
 /// How much happened, so that a test can tell that it tested something.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
+pub struct Counters {
     pub takeovers: u64,
     pub pauses: u64,
     /// Of clients that had gone silent.
@@ -58,7 +59,7 @@ pub struct Tally {
     pub crashes: u64,
     pub compactions: u64,
     pub loads: u64,
-    /// Until the shaking stopped.
+    /// Until the random steps ended.
     pub disk_operations: u64,
 }
 
@@ -70,12 +71,12 @@ impl Plan {
             stored: true,
             crashes: Crashes::Never,
             limit: Limit::None,
-            sabotage: None,
+            planted_bug: None,
         }
     }
 }
 
-impl std::iter::Sum for Tally {
+impl std::iter::Sum for Counters {
     fn sum<I: Iterator<Item = Self>>(runs: I) -> Self {
         let add = |a: Self, b: Self| Self {
             takeovers: a.takeovers + b.takeovers,
@@ -109,10 +110,10 @@ struct World {
     model: Model,
     /// The rules are wrong for the tenant.
     has_typo: bool,
-    tally: Tally,
+    counters: Counters,
 }
 
-pub fn run(plan: Plan) -> Tally {
+pub fn run(plan: Plan) -> Counters {
     let mut world = World::new(plan);
     // The observer must not miss anything, so it is there first.
     world.add(Role::Observer, "observer", 1);
@@ -137,8 +138,12 @@ pub fn run(plan: Plan) -> Tally {
         (Role::Rival, "rival", 2),
         (Role::Rival, "rival", 1),
     ];
-    cast.into_iter().for_each(|(role, name, count)| world.add(role, name, count));
-    (0..plan.steps).for_each(|_| world.shake());
+    for (role, name, count) in cast {
+        world.add(role, name, count);
+    }
+    for _ in 0..plan.steps {
+        world.run_random_steps();
+    }
     world.finish()
 }
 
@@ -157,13 +162,14 @@ impl World {
             Limit::Queue => format!("queue.messages = {}", rng.u8(3..20)),
             Limit::Disk => format!("store.disk_bytes = {DISK_BYTES}"),
         };
-        let (config, disk) = (Config::from_toml(&config).unwrap(), Arc::<LossyDisk>::default());
+        let config = Config::from_toml(&config).unwrap();
+        let disk = Arc::<LossyDisk>::default();
         let now = Now { ms: 1, wall_us: 1_800_000_000_000_000 };
-        let mut tally = Tally::default();
+        let mut counters = Counters::default();
         if let Crashes::At(operation) = plan.crashes {
             disk.state().fails_at = Some(operation);
         }
-        let node = start(plan, &config, &disk, now, &mut rng, &mut tally);
+        let node = start(plan, &config, &disk, now, &mut rng, &mut counters);
         let mut model = Model::default();
         model.members_churn = rng.bool();
         model.may_lack_room = plan.limit != Limit::None;
@@ -179,7 +185,7 @@ impl World {
             actors: Vec::new(),
             model,
             has_typo: false,
-            tally,
+            counters,
         }
     }
 
@@ -195,13 +201,13 @@ impl World {
         let librarian = self.actors.len() - 1;
         loop {
             self.come_to_rest();
-            let crashes = self.tally.crashes;
+            let crashes = self.counters.crashes;
             for shelf in 0..SHELVES {
                 let book = Publish::new(&format!("shelf/{shelf}"), "book", 1).retained();
                 self.with_actor(librarian, |actor, stage| actor.publish(book, stage));
             }
             self.come_to_rest();
-            if crashes == self.tally.crashes {
+            if crashes == self.counters.crashes {
                 return;
             }
         }
@@ -212,12 +218,14 @@ impl World {
         act(&mut actors[at], &mut Stage { node, pipes, model, rng })
     }
 
-    fn shake(&mut self) {
+    fn run_random_steps(&mut self) {
         let actor = self.rng.usize(..self.actors.len());
         let faulty = self.plan.crashes == Crashes::Random;
         match self.rng.u32(..10_000) {
             0..900 => self.with_actor(actor, Actor::act),
-            900..3400 => _ = self.with_actor(actor, Actor::react),
+            900..3400 => {
+                self.with_actor(actor, Actor::react);
+            }
             3400..3600 => self.pass_time(25),
             3600..3602 if faulty => self.crash(),
             3602..3605 if faulty => {
@@ -237,7 +245,9 @@ impl World {
         let pings = (self.now.ms + ms) / PING_INTERVAL_MS - self.now.ms / PING_INTERVAL_MS;
         self.now = Now { ms: self.now.ms + ms, wall_us: self.now.wall_us + ms * 1000 };
         for _ in 0..pings {
-            (0..self.actors.len()).for_each(|at| self.with_actor(at, Actor::ping));
+            for at in 0..self.actors.len() {
+                self.with_actor(at, Actor::ping);
+            }
         }
     }
 
@@ -249,7 +259,7 @@ impl World {
         let stopped_at_ms = self.now.ms;
         self.pass_time(length_ms);
         self.node.wake(stopped_at_ms, self.now, &mut self.rng);
-        self.tally.pauses += 1;
+        self.counters.pauses += 1;
     }
 
     /// The wall clock is set two hours back or ahead. A step ahead passes for time unless the
@@ -262,7 +272,7 @@ impl World {
         } else {
             return;
         }
-        self.tally.clock_steps += 1;
+        self.counters.clock_steps += 1;
         for _ in 0..4 {
             self.node.catch_up(&mut self.pipes, self.now, &mut self.rng);
         }
@@ -270,7 +280,7 @@ impl World {
 
     fn set_typo(&mut self, has_typo: bool) {
         self.has_typo = has_typo;
-        self.tally.typos += u64::from(has_typo);
+        self.counters.typos += u64::from(has_typo);
         self.model.note_rules(has_typo);
         self.node.change_rules(&self.config, has_typo);
     }
@@ -292,13 +302,13 @@ impl World {
         for at in 0..self.actors.len() {
             self.with_actor(at, Actor::react);
         }
-        self.tally.compactions += self.node.compactions;
-        self.tally.loads += self.node.loads_done;
+        self.counters.compactions += self.node.compactions;
+        self.counters.loads += self.node.loads_done;
         // The clock may come back wrong.
         self.now.wall_us -= self.rng.u64(..2_000_000);
         self.disk.state().is_dead = true;
         self.node =
-            start(self.plan, &self.config, &self.disk, self.now, &mut self.rng, &mut self.tally);
+            start(self.plan, &self.config, &self.disk, self.now, &mut self.rng, &mut self.counters);
         self.node.change_rules(&self.config, self.has_typo);
     }
 
@@ -326,14 +336,17 @@ impl World {
         panic!("violation: the broker does not come to rest; waiting: {stuck:?}");
     }
 
-    fn finish(mut self) -> Tally {
-        self.tally.disk_operations = self.disk.state().operations;
+    fn finish(mut self) -> Counters {
+        self.counters.disk_operations = self.disk.state().operations;
         {
             let mut disk = self.disk.state();
-            (disk.fails_at, disk.is_full) = (None, false);
+            disk.fails_at = None;
+            disk.is_full = false;
         }
         for rival in self.actors.extract_if(.., |actor| actor.role == Role::Rival) {
-            rival.pipe.into_iter().for_each(|pipe| self.pipes[pipe].is_abandoned = true);
+            if let Some(pipe) = rival.pipe {
+                self.pipes[pipe].is_abandoned = true;
+            }
         }
         self.set_typo(false);
         if let Some(hoarder) = self.actors.iter().position(|actor| actor.role == Role::Hoarder) {
@@ -366,19 +379,21 @@ impl World {
             "violation"
         );
 
-        self.pipes.iter_mut().for_each(|pipe| pipe.client_end = Some(EndReason::Closed));
+        for pipe in self.pipes.iter_mut() {
+            pipe.client_end = Some(EndReason::Closed);
+        }
         self.actors.clear();
         self.come_to_rest();
         assert_eq!(self.node.shared.stats().connections, 0, "violation");
-        Tally {
+        Counters {
             takeovers: self.model.status.takeovers,
             timeouts: self.model.status.timeouts,
             deliveries: self.model.deliveries,
             refusals: self.model.refusals,
             overflows: self.model.overflows,
-            compactions: self.tally.compactions + self.node.compactions,
-            loads: self.tally.loads + self.node.loads_done,
-            ..self.tally
+            compactions: self.counters.compactions + self.node.compactions,
+            loads: self.counters.loads + self.node.loads_done,
+            ..self.counters
         }
     }
 
@@ -404,11 +419,11 @@ fn start(
     disk: &Arc<LossyDisk>,
     now: Now,
     rng: &mut Rng,
-    tally: &mut Tally,
+    counters: &mut Counters,
 ) -> Node {
     loop {
         if disk.state().is_dead {
-            tally.crashes += 1;
+            counters.crashes += 1;
             let power_lost = rng.u8(..4) > 0;
             disk.restart(rng, power_lost);
             let mut disk = disk.state();

@@ -9,10 +9,10 @@ pub struct Client<S = TcpStream> {
     pub stream: S,
     pub version: u8,
     pub session_present: bool,
-    /// Those of its CONNACK.
+    /// The properties of its CONNACK.
     pub properties: Properties,
     input: Vec<u8>,
-    /// Read while it waited for something else.
+    /// Packets that were read while it waited for another.
     skipped: VecDeque<Packet>,
     last_id: u16,
 }
@@ -41,7 +41,7 @@ impl Client {
         Self::open(address, connect.version).handshake(connect)
     }
 
-    /// Ends with a TCP reset.
+    /// Closes the connection with a TCP reset.
     pub fn reset(self) {
         socket2::SockRef::from(&self.stream).set_linger(Some(std::time::Duration::ZERO)).unwrap();
     }
@@ -49,8 +49,15 @@ impl Client {
 
 impl<S: Read + Write> Client<S> {
     pub fn over(stream: S, version: u8) -> Self {
-        let (properties, input, skipped) = Default::default();
-        Self { stream, version, session_present: false, properties, input, skipped, last_id: 0 }
+        Self {
+            stream,
+            version,
+            session_present: false,
+            properties: Properties::default(),
+            input: Vec::new(),
+            skipped: VecDeque::new(),
+            last_id: 0,
+        }
     }
 
     /// Sends CONNECT and reads CONNACK.
@@ -76,7 +83,7 @@ impl<S: Read + Write> Client<S> {
         self.try_next().expect("the broker closed the connection")
     }
 
-    /// `None` once the broker has closed the connection.
+    /// Returns the next packet, or `None` once the broker has closed the connection.
     #[track_caller]
     pub fn try_next(&mut self) -> Option<Packet> {
         self.skipped.pop_front().or_else(|| self.read())
@@ -101,7 +108,7 @@ impl<S: Read + Write> Client<S> {
         }
     }
 
-    /// The first packet that `pick` takes. Those before it are kept for `next`.
+    /// Returns the first packet that `pick` accepts, and keeps those before it for `next`.
     #[track_caller]
     pub fn find<T>(&mut self, pick: impl Fn(&Packet) -> Option<T>) -> T {
         if let Some((at, found)) =
@@ -136,7 +143,8 @@ impl<S: Read + Write> Client<S> {
     /// Goes through the whole flow of its QoS, and returns the reason code of PUBACK or PUBREC.
     #[track_caller]
     pub fn publish(&mut self, publish: Publish) -> u8 {
-        let (qos, id) = (publish.qos, self.next_id());
+        let qos = publish.qos;
+        let id = self.next_id();
         self.send(Publish { id, ..publish }.encode(self.version));
         let code =
             if qos == 0 { 0 } else { self.await_ack(if qos == 1 { PUBACK } else { PUBREC }, id) };
@@ -171,7 +179,7 @@ impl<S: Read + Write> Client<S> {
         })
     }
 
-    /// The next PUBLISH, left unacknowledged.
+    /// Returns the next PUBLISH, and does not acknowledge it.
     #[track_caller]
     pub fn next_publish(&mut self) -> Publish {
         self.find(
@@ -181,7 +189,7 @@ impl<S: Read + Write> Client<S> {
         )
     }
 
-    /// The next PUBLISH, taken through the whole flow of its QoS.
+    /// Returns the next PUBLISH, after completing the flow of its QoS.
     #[track_caller]
     pub fn receive(&mut self) -> Publish {
         let publish = self.next_publish();

@@ -39,18 +39,18 @@ pub fn run(daemon: &Daemon, line: &str) {
 /// configuration says otherwise. It is killed when this is dropped.
 pub struct Daemon {
     pub folder: TempDir,
-    /// In the order of its listeners.
+    /// The addresses of its listeners, in their order.
     pub addresses: Vec<SocketAddr>,
     process: Option<Process>,
 }
 
 impl Daemon {
-    /// An empty folder, for files that the broker needs before it starts.
+    /// Creates an empty folder, for files that the broker needs before it starts.
     pub fn prepare() -> Self {
         Self { folder: TempDir::new().unwrap(), addresses: Vec::new(), process: None }
     }
 
-    /// `config` is TOML.
+    /// Starts a broker in a new folder. `config` is TOML.
     pub fn start(config: &str) -> Self {
         let mut daemon = Self::prepare();
         daemon.launch(config);
@@ -62,7 +62,7 @@ impl Daemon {
         self.launch_with(batonmq(), config);
     }
 
-    /// `command` runs the binary, perhaps with flags or through a wrapper.
+    /// Starts it with `command`, which runs the binary, perhaps with flags or through a wrapper.
     pub fn launch_with(&mut self, command: Command, config: &str) {
         if let Err(status) = self.try_launch(command, config) {
             panic!("the broker ended with {status}:\n{}", self.log());
@@ -122,7 +122,7 @@ impl Daemon {
         Client::connect(self.address(), connect)
     }
 
-    /// A clean MQTT 5 client.
+    /// Connects an MQTT 5 client with a clean session.
     #[track_caller]
     pub fn client(&self, client_id: &str) -> Client {
         self.connect(&Connect::new(5, client_id))
@@ -145,7 +145,7 @@ impl Daemon {
         String::from_utf8_lossy(&fs::read(self.path("log")).unwrap()).into_owned()
     }
 
-    /// The first line that has `text`.
+    /// Waits for a log line that contains `text`, and returns the first.
     #[track_caller]
     pub fn await_log(&self, text: &str) -> String {
         wait_for(text, || self.log().lines().find(|line| line.contains(text)).map(String::from))
@@ -170,7 +170,7 @@ impl Daemon {
         assert!(self.await_exit().success(), "{}", self.log());
     }
 
-    /// `kill -9`.
+    /// Sends SIGKILL, and waits for the process to end.
     pub fn kill(&mut self) {
         self.process = None;
     }

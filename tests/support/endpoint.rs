@@ -32,11 +32,13 @@ impl Endpoint {
         wait_for("a post", || self.try_next())
     }
 
-    /// `None` also if the broker was killed before it had sent all of it.
+    /// Returns a waiting post, or `None`, also if the broker was killed before it had sent all of
+    /// it.
     pub fn try_next(&self) -> Option<Post> {
         let (stream, _) = self.listener.accept().ok()?;
         stream.set_read_timeout(Some(TIMEOUT)).unwrap();
-        let (mut reader, mut head) = (BufReader::new(&stream), String::new());
+        let mut reader = BufReader::new(&stream);
+        let mut head = String::new();
         while reader.read_line(&mut head).ok()? > 2 {}
         let head = head.to_lowercase();
         let length = head.lines().find_map(|line| line.strip_prefix("content-length: "))?;

@@ -42,7 +42,8 @@ impl NatsServers {
         let route = |server: &Server| format!("\"nats://{}\"", server.routes.address());
         let routes = all.servers.iter().map(route).collect::<Vec<_>>().join(", ");
         for (number, server) in all.servers.iter_mut().enumerate() {
-            let (clients, monitor) = (server.clients.address(), server.monitor.address());
+            let clients = server.clients.address();
+            let monitor = server.monitor.address();
             let mut config = format!(
                 "server_name: n{number}\nlisten: \"{clients}\"\nhttp: \"{monitor}\"\n\
                  jetstream {{ store_dir: {:?} }}\n{extra}\n",
@@ -77,7 +78,7 @@ impl NatsServers {
         (0..self.count()).map(|number| self.url(number)).collect()
     }
 
-    /// With SIGKILL.
+    /// Sends SIGKILL.
     pub fn kill(&mut self, number: usize) {
         self.servers[number].kill();
     }
@@ -95,7 +96,7 @@ impl NatsServers {
         fs::remove_dir_all(self.servers[number].folder.path().join("jetstream")).unwrap();
     }
 
-    /// With SIGSTOP.
+    /// Sends SIGSTOP.
     pub fn pause(&mut self, number: usize) {
         self.servers[number].signal(Signal::STOP);
     }
@@ -104,7 +105,7 @@ impl NatsServers {
         self.servers[number].signal(Signal::CONT);
     }
 
-    /// Until every server that runs has a JetStream leader, and is current in all its streams.
+    /// Waits until every running server has a JetStream leader, and is current in all its streams.
     pub fn wait_until_ready(&self) {
         for server in self.running() {
             wait("JetStream to be ready", || {
@@ -139,7 +140,8 @@ impl NatsServers {
         })
     }
 
-    /// What a server reports of each stream that it holds: `name`, `config`, `state`, `cluster`.
+    /// Returns a server's report on each stream that it holds: `name`, `config`, `state`,
+    /// `cluster`.
     pub fn streams(&self, number: usize) -> Vec<Value> {
         let report = self.monitor(number, "/jsz?accounts=true&streams=true&config=true");
         let accounts = report.iter().filter_map(|report| report["account_details"].as_array());
@@ -147,7 +149,7 @@ impl NatsServers {
         streams.flatten().cloned().collect()
     }
 
-    /// A page of its monitoring port, such as `/varz`. `None` if it does not answer.
+    /// Returns a page of its monitoring port, such as `/varz`, or `None` if it does not answer.
     pub fn monitor(&self, number: usize, path: &str) -> Option<Value> {
         self.servers[number].get(path)
     }
@@ -164,7 +166,9 @@ impl NatsServers {
 
 impl Drop for NatsServers {
     fn drop(&mut self) {
-        self.servers.iter_mut().for_each(Server::kill);
+        for server in self.servers.iter_mut() {
+            server.kill();
+        }
         for number in (0..self.count()).filter(|_| std::thread::panicking()) {
             let log = self.log(number);
             let lines: Vec<_> = log.lines().collect();
@@ -176,7 +180,9 @@ impl Drop for NatsServers {
 
 impl Server {
     fn new() -> Self {
-        let (clients, routes, monitor) = (Port::new(), Port::new(), Port::new());
+        let clients = Port::new();
+        let routes = Port::new();
+        let monitor = Port::new();
         let folder = TempDir::new().unwrap();
         Self { process: None, paused: false, folder, clients, routes, monitor }
     }
@@ -232,7 +238,8 @@ impl Port {
     }
 }
 
-/// Installs it at first use. Debian leaves its folder out of a user's PATH.
+/// Returns nats-server's path, and installs it at first use. Debian leaves its folder out of a
+/// user's PATH.
 fn program() -> PathBuf {
     let find = || {
         let path = std::env::var_os("PATH").unwrap_or_default();

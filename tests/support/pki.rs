@@ -60,9 +60,10 @@ impl Authority {
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
     }
 
-    /// An intermediate authority, and its certificate as `revoke` takes it.
+    /// Returns an intermediate authority, and its certificate as `revoke` takes it.
     pub fn delegate(&self, name: &str, end: Option<SystemTime>) -> (Self, Identity) {
-        let (mut params, serial) = (of_authority(name, end), fastrand::u64(1 << 62..1 << 63));
+        let mut params = of_authority(name, end);
+        let serial = fastrand::u64(1 << 62..1 << 63);
         params.serial_number = Some(serial.into());
         let key = KeyPair::generate().unwrap();
         let key_pem = key.serialize_pem();
@@ -75,7 +76,7 @@ impl Authority {
         self.0.pem()
     }
 
-    /// Good for a client, and for a server on loopback.
+    /// Issues a certificate that is valid for a client, and for a server on loopback.
     pub fn issue(&self, name: &str) -> Identity {
         self.sign(named(name, &["localhost", "127.0.0.1"]))
     }
@@ -87,14 +88,15 @@ impl Authority {
     }
 
     fn sign(&self, mut params: CertificateParams) -> Identity {
-        let (key, serial) = (KeyPair::generate().unwrap(), fastrand::u64(1 << 62..1 << 63));
+        let key = KeyPair::generate().unwrap();
+        let serial = fastrand::u64(1 << 62..1 << 63);
         params.serial_number = Some(serial.into());
         params.use_authority_key_identifier_extension = true;
         let cert = params.signed_by(&key, &self.0).unwrap().pem();
         Identity { cert, key: key.serialize_pem(), serial }
     }
 
-    /// A revocation list in PEM form.
+    /// Returns a revocation list in PEM form.
     pub fn revoke(&self, identities: &[&Identity]) -> String {
         let entry = |identity: &&Identity| RevokedCertParams {
             serial_number: identity.serial.into(),

@@ -33,7 +33,7 @@ impl ScriptedBroker {
         self.0.write_all(bytes.as_ref()).unwrap();
     }
 
-    /// A packet's first byte and its body, or `None` at the end.
+    /// Returns the next packet's first byte and body, or `None` at the end.
     pub fn next(&mut self) -> Option<(u8, Vec<u8>)> {
         let packet = wire::read_short_packet(&mut self.0).unwrap()?;
         Some((packet[0], packet[2..].to_vec()))

@@ -1,4 +1,4 @@
-//! Other people's programs. They are installed at first use, so no test skips for want of one.
+//! Third-party programs. They are installed at first use, so no test is ever skipped.
 
 use super::Process;
 use std::fs::{self, File};
@@ -7,19 +7,19 @@ use std::process::{Command, Stdio};
 use std::sync::Once;
 use tempfile::NamedTempFile;
 
-/// A path within the repository.
+/// Returns the absolute form of a path within the repository.
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-/// A program from a system package, such as `mosquitto_pub`.
+/// Returns a command for a program from a system package, such as `mosquitto_pub`.
 pub fn program(name: &str) -> Command {
     install();
     let in_sbin = Path::new("/usr/sbin").join(name);
     if in_sbin.exists() { Command::new(in_sbin) } else { Command::new(name) }
 }
 
-/// A Python that has paho-mqtt.
+/// Returns a command for a Python that has paho-mqtt.
 pub fn python() -> Command {
     install();
     let mut command = Command::new(repository("target/tools/venv/bin/python"));
@@ -27,7 +27,7 @@ pub fn python() -> Command {
     command
 }
 
-/// A Node in which `require("mqtt")` finds MQTT.js.
+/// Returns a command for a Node in which `require("mqtt")` finds MQTT.js.
 pub fn node() -> Command {
     let mut command = program("node");
     command.env("NODE_PATH", repository("target/tools/node_modules"));

@@ -1,4 +1,4 @@
-//! WebSocket from a client's side, written apart from the broker's so that it can judge it.
+//! WebSocket from a client's side, written independently of the broker's in order to check it.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
@@ -21,7 +21,7 @@ pub struct WebSocket<S> {
     unread: VecDeque<u8>,
 }
 
-/// With the key of the example in RFC 6455.
+/// Returns an upgrade request, with the key of the example in RFC 6455.
 pub fn request(path: &str, headers: &str) -> String {
     format!(
         "GET {path} HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\
@@ -31,7 +31,7 @@ pub fn request(path: &str, headers: &str) -> String {
 
 /// Sends `bytes`, and returns the head of the HTTP response.
 #[track_caller]
-pub fn ask(stream: &mut (impl Read + Write), bytes: impl AsRef<[u8]>) -> String {
+pub fn send_request(stream: &mut (impl Read + Write), bytes: impl AsRef<[u8]>) -> String {
     stream.write_all(bytes.as_ref()).unwrap();
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
@@ -53,7 +53,7 @@ pub fn frame(first: u8, payload: &[u8]) -> Vec<u8> {
     frame_of_length(first, payload.len() as u64, payload)
 }
 
-/// A frame that declares `length`, whatever it holds.
+/// Returns a frame that declares `length`, whatever it holds.
 pub fn frame_of_length(first: u8, length: u64, payload: &[u8]) -> Vec<u8> {
     let mut frame = match length {
         0..126 => vec![first, 0x80 | length as u8],
@@ -78,7 +78,7 @@ impl<S: Read + Write> WebSocket<S> {
 
     #[track_caller]
     pub fn open_with(mut inner: S, bytes: &[u8]) -> Self {
-        let head = ask(&mut inner, bytes);
+        let head = send_request(&mut inner, bytes);
         assert!(head.starts_with("HTTP/1.1 101 "), "{head}");
         Self { inner, unread: VecDeque::new() }
     }
@@ -87,7 +87,7 @@ impl<S: Read + Write> WebSocket<S> {
         self.inner.write_all(&frames.concat()).unwrap();
     }
 
-    /// The first byte and the payload.
+    /// Returns the next frame's first byte and payload.
     pub fn next_frame(&mut self) -> io::Result<(u8, Vec<u8>)> {
         let [first, short] = take(&mut self.inner)?;
         let (length, least) = match short {
@@ -101,7 +101,7 @@ impl<S: Read + Write> WebSocket<S> {
         self.inner.read_exact(&mut payload).map(|()| (first, payload))
     }
 
-    /// The next frame is a Close with this code, and nothing follows it.
+    /// Asserts that the next frame is a Close with this code, and that nothing follows it.
     #[track_caller]
     pub fn assert_closed(&mut self, code: u16) {
         assert_eq!(self.next_frame().unwrap(), (FIN | CLOSE, code.to_be_bytes().into()));

@@ -1,4 +1,4 @@
-//! MQTT from a client's side, written apart from the broker's codec so that it can judge it.
+//! MQTT from a client's side, written independently of the broker's codec in order to check it.
 
 #![allow(dead_code, reason = "each test program uses a part")]
 
@@ -130,7 +130,7 @@ impl Properties {
         self.bytes(id).map(|bytes| str::from_utf8(bytes).unwrap())
     }
 
-    /// With their length; nothing before MQTT 5.
+    /// Encodes the properties with their length, or nothing before MQTT 5.
     pub fn encode(&self, version: u8) -> Vec<u8> {
         let all: Vec<u8> =
             self.0.iter().flat_map(|(id, value)| [&[*id], &value[..]].concat()).collect();
@@ -140,13 +140,20 @@ impl Properties {
     fn take(body: &mut &[u8], version: u8) -> Self {
         let present = version == 5 && !body.is_empty();
         let length = if present { take_varint(body).unwrap() } else { 0 };
-        let (mut section, mut list) = (body.split_off(..length).unwrap(), Vec::new());
+        let mut section = body.split_off(..length).unwrap();
+        let mut list = Vec::new();
         while let Some(&id) = section.split_off_first() {
             let start = section;
             match shape(id) {
                 Shape::Fixed(width) => section = &section[width..],
-                Shape::Varint => _ = take_varint(&mut section).unwrap(),
-                Shape::Fields(count) => (0..count).for_each(|_| _ = take_field(&mut section)),
+                Shape::Varint => {
+                    take_varint(&mut section).unwrap();
+                }
+                Shape::Fields(count) => {
+                    for _ in 0..count {
+                        take_field(&mut section);
+                    }
+                }
             }
             list.push((id, start[..start.len() - section.len()].to_vec()));
         }
@@ -155,7 +162,7 @@ impl Properties {
 }
 
 impl Connect {
-    /// A clean session with no keep-alive.
+    /// Returns a CONNECT for a clean session with no keep-alive.
     pub fn new(version: u8, client_id: &str) -> Self {
         Self {
             version,
@@ -246,7 +253,7 @@ impl Publish {
     }
 }
 
-/// Each filter with its options byte.
+/// Encodes a SUBSCRIBE. Each filter comes with its options byte.
 pub fn subscribe(version: u8, id: u16, filters: &[(&str, u8)], properties: &Properties) -> Vec<u8> {
     let list =
         filters.iter().flat_map(|&(filter, options)| [field(filter), vec![options]].concat());
@@ -342,7 +349,8 @@ impl Packet {
                 codes: std::mem::take(body).into(),
             },
             0xb0 => {
-                let (id, _) = (take_u16(body), properties(body));
+                let id = take_u16(body);
+                let _ = properties(body);
                 Self::UnsubAck { id, codes: std::mem::take(body).into() }
             }
             0xd0 => Self::PingResp,

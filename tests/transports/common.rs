@@ -27,22 +27,22 @@ pub const EVENTS: &str = "$SYS/brokers/+/clients/+/connected";
 pub trait Stream: Read + Write {}
 impl<S: Read + Write> Stream for S {}
 
-pub struct Site {
+pub struct TransportBroker {
     pub daemon: Daemon,
     pub authority: Authority,
 }
 
-impl Site {
-    /// With `ca.pem` and the server's files, and not yet started.
+impl TransportBroker {
+    /// Writes `ca.pem` and the server's files, and does not start the broker.
     pub fn prepare() -> Self {
         let daemon = Daemon::prepare();
         Self { authority: daemon.install_certificate(), daemon }
     }
 
     pub fn start(settings: &str) -> Self {
-        let mut site = Self::prepare();
-        site.launch(settings);
-        site
+        let mut broker = Self::prepare();
+        broker.launch(settings);
+        broker
     }
 
     /// Each scheme gets a listener without the PROXY protocol, and one with it.
@@ -105,7 +105,7 @@ impl Site {
         observer
     }
 
-    /// The log's line about this socket has `cause`.
+    /// Waits for a log line about this socket that contains `cause`.
     #[track_caller]
     pub fn assert_logged(&self, socket: &TcpStream, cause: &str) {
         let from = format!("from {} ", socket.local_addr().unwrap());
@@ -114,7 +114,7 @@ impl Site {
         wait_for(cause, || self.daemon.log().lines().any(is_it).then_some(()));
     }
 
-    /// The handshake fails, and the log says why.
+    /// Asserts that the handshake fails, and that the log says why.
     #[track_caller]
     pub fn assert_tls_fails(&self, config: &Arc<ClientConfig>, cause: &str) {
         let mut stream = secure(self.dial("mqtts"), config);
@@ -151,14 +151,14 @@ pub fn secure(socket: TcpStream, config: &Arc<ClientConfig>) -> Tls {
     Tls::new(ClientConnection::new(config.clone(), name).unwrap(), socket)
 }
 
-/// A clean MQTT 5 client.
+/// Connects an MQTT 5 client with a clean session.
 #[track_caller]
 pub fn join<S: Stream>(stream: S, client_id: &str) -> Client<S> {
     Client::over(stream, 5).handshake(&Connect::new(5, client_id)).unwrap()
 }
 
 impl<S: Stream> Client<S> {
-    /// A message goes to the broker and comes back.
+    /// Asserts that a message goes to the broker and comes back.
     #[track_caller]
     pub fn assert_echoes(&mut self) {
         self.subscribe("echo", 0);

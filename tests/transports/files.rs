@@ -6,21 +6,21 @@ use std::fs;
 
 /// What a broker says as it refuses to start.
 #[track_caller]
-fn complaint(daemon: &mut Daemon, settings: &str) -> String {
+fn startup_error(daemon: &mut Daemon, settings: &str) -> String {
     let config = format!("{settings}\n[[listener]]\nurl = 'mqtts://127.0.0.1:0'");
     assert!(!daemon.try_launch(batonmq(), &config).unwrap_err().success());
     daemon.log()
 }
 
-fn await_renewal(site: &Site) {
+fn await_renewal(broker: &TransportBroker) {
     wait_for("all four TLS listeners to renew", || {
-        (site.daemon.log().matches("renewed").count() == 4).then_some(())
+        (broker.daemon.log().matches("renewed").count() == 4).then_some(())
     });
 }
 
 #[test]
 fn bad_file_is_named_at_start() {
-    let Site { mut daemon, authority } = Site::prepare();
+    let TransportBroker { mut daemon, authority } = TransportBroker::prepare();
     let other = authority.issue("other");
     let armoured = |label| format!("-----BEGIN {label}-----\nAAAA\n-----END {label}-----\n");
     daemon.install("crl.pem", &authority.revoke(&[]));
@@ -35,81 +35,86 @@ fn bad_file_is_named_at_start() {
         daemon.install("garbled", &armoured(label));
         daemon.install("cut", &other.key[..other.key.len() - 40]);
         for bad in ["missing", "empty", "garbled", "cut"] {
-            let log = complaint(&mut daemon, &all.replace(name, bad));
+            let log = startup_error(&mut daemon, &all.replace(name, bad));
             assert!(log.contains(&format!(": {bad}: ")), "{bad} as {name}: {log}");
             assert!(!log.contains(other.key.lines().nth(1).unwrap()));
         }
     }
     daemon.install("server.key", &other.key);
-    assert!(complaint(&mut daemon, &all).contains("server.key: it does not go with server.pem"));
+    assert!(
+        startup_error(&mut daemon, &all).contains("server.key: it does not go with server.pem")
+    );
 }
 
 #[test]
 fn incomplete_settings_say_what_is_missing() {
-    let mut daemon = Site::prepare().daemon;
-    assert!(complaint(&mut daemon, "").contains("--tls-cert"));
+    let mut daemon = TransportBroker::prepare().daemon;
+    assert!(startup_error(&mut daemon, "").contains("--tls-cert"));
     let list_alone = format!("{SERVER_TLS}tls.crl = 'crl.pem'");
-    assert!(complaint(&mut daemon, &list_alone).contains("need tls.client_ca"));
+    assert!(startup_error(&mut daemon, &list_alone).contains("need tls.client_ca"));
 }
 
 #[test]
 fn one_file_from_windows_may_hold_certificate_and_key() {
-    let mut site = Site::prepare();
-    let Identity { cert, key, .. } = site.authority.issue("server");
+    let mut broker = TransportBroker::prepare();
+    let Identity { cert, key, .. } = broker.authority.issue("server");
     let both = format!("\u{feff}{cert}a comment\n{key}").replace('\n', "\r\n");
-    site.daemon.install("server.pem", &both);
-    site.daemon.install("server.key", &both);
-    site.launch("");
-    site.client("mqtts", "device").assert_echoes();
+    broker.daemon.install("server.pem", &both);
+    broker.daemon.install("server.key", &both);
+    broker.launch("");
+    broker.client("mqtts", "device").assert_echoes();
 }
 
 /// OpenSSL before 3.2 makes these when it is given no extensions, as in Mosquitto's manual.
 #[test]
 fn server_certificate_of_version_1_is_served() {
-    let mut site = Site::prepare();
+    let mut broker = TransportBroker::prepare();
     let run = |program: &str, arguments: &str, daemon: &Daemon| {
         let mut command = tools::program(program);
         command.current_dir(daemon.folder.path()).env("XDG_CONFIG_HOME", daemon.folder.path());
         Tool::spawn(command.args(arguments.split(' '))).finish()
     };
-    run("openssl", "req -new -key server.key -subj /CN=127.0.0.1 -out request", &site.daemon);
-    run("openssl", "x509 -req -in request -signkey server.key -out server.pem", &site.daemon);
-    site.launch("");
-    let port = site.daemon.addresses[1].port();
+    run("openssl", "req -new -key server.key -subj /CN=127.0.0.1 -out request", &broker.daemon);
+    run("openssl", "x509 -req -in request -signkey server.key -out server.pem", &broker.daemon);
+    broker.launch("");
+    let port = broker.daemon.addresses[1].port();
     let arguments = format!("-h 127.0.0.1 -p {port} --cafile server.pem -q 1 -t t -m hello");
-    run("mosquitto_pub", &arguments, &site.daemon);
+    run("mosquitto_pub", &arguments, &broker.daemon);
 
-    site.daemon.stop();
-    site.daemon.install("server.key", &site.authority.issue("other").key);
-    assert!(complaint(&mut site.daemon, SERVER_TLS).contains("does not go with"));
+    broker.daemon.stop();
+    broker.daemon.install("server.key", &broker.authority.issue("other").key);
+    assert!(startup_error(&mut broker.daemon, SERVER_TLS).contains("does not go with"));
 }
 
 #[test]
 fn renewal_reaches_new_clients_and_drops_nobody() {
-    let mut site = Site::start("");
-    let mut clients = ["mqtts", "wss"].map(|scheme| site.client(scheme, scheme));
-    site.authority = site.daemon.install_certificate();
-    await_renewal(&site);
+    let mut broker = TransportBroker::start("");
+    let mut clients = ["mqtts", "wss"].map(|scheme| broker.client(scheme, scheme));
+    broker.authority = broker.daemon.install_certificate();
+    await_renewal(&broker);
     for scheme in ["mqtts", "wss"] {
-        site.client(scheme, "newcomer").assert_echoes();
+        broker.client(scheme, "newcomer").assert_echoes();
     }
-    clients.iter_mut().for_each(Client::assert_echoes);
+    for client in clients.iter_mut() {
+        client.assert_echoes();
+    }
 }
 
 #[test]
-fn broken_renewal_keeps_the_old_certificate_until_it_is_mended() {
-    let (mut site, successor) = (Site::start(""), Authority::new("successor"));
+fn broken_renewal_keeps_the_old_certificate_until_it_is_fixed() {
+    let mut broker = TransportBroker::start("");
+    let successor = Authority::new("successor");
     let renewed = successor.issue("server");
-    site.daemon.install("server.pem", &renewed.cert);
-    site.daemon.await_log("stay in use: server.key: it does not go with server.pem");
-    site.client("mqtts", "device").assert_echoes();
+    broker.daemon.install("server.pem", &renewed.cert);
+    broker.daemon.await_log("stay in use: server.key: it does not go with server.pem");
+    broker.client("mqtts", "device").assert_echoes();
 
-    fs::remove_file(site.daemon.path("server.key")).unwrap();
-    site.daemon.await_log("stay in use: server.key: No such file");
-    site.client("mqtts", "device").assert_echoes();
+    fs::remove_file(broker.daemon.path("server.key")).unwrap();
+    broker.daemon.await_log("stay in use: server.key: No such file");
+    broker.client("mqtts", "device").assert_echoes();
 
-    site.daemon.install("server.key", &renewed.key);
-    site.authority = successor;
-    await_renewal(&site);
-    site.client("mqtts", "device").assert_echoes();
+    broker.daemon.install("server.key", &renewed.key);
+    broker.authority = successor;
+    await_renewal(&broker);
+    broker.client("mqtts", "device").assert_echoes();
 }

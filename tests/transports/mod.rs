@@ -2,8 +2,9 @@
 
 mod common;
 
+mod all_transports;
+mod certificate_validity;
 mod client_certificates;
-mod every_way;
 mod files;
 mod origins;
 mod proxy;
@@ -11,4 +12,3 @@ mod stalls;
 mod tls;
 mod upgrade;
 mod websocket;
-mod withdrawal;

@@ -9,7 +9,7 @@ const FOREIGN: &str = "https://other.example";
 
 fn status(mut stream: impl Stream, origin: &str) -> u16 {
     let request = request("/mqtt", &format!("{OFFER_MQTT}Origin: {origin}\r\n"));
-    ask(&mut stream, request)[9..12].parse().unwrap()
+    send_request(&mut stream, request)[9..12].parse().unwrap()
 }
 
 fn page(
@@ -31,7 +31,7 @@ fn with_password(config: &str) -> Daemon {
 
 #[test]
 fn a_loopback_listener_without_an_authenticator_takes_only_loopback_origins() {
-    let site = Site::start("allow_anonymous = true");
+    let broker = TransportBroker::start("allow_anonymous = true");
     let accepted = [
         "http://localhost",
         "http://localhost:3000",
@@ -62,14 +62,14 @@ fn a_loopback_listener_without_an_authenticator_takes_only_loopback_origins() {
         "http://[::1:8080]",
         "http://[2001:db8::1]:80",
     ];
-    let tls = trusting(&site.authority, &TLS13, None);
+    let tls = trusting(&broker.authority, &TLS13, None);
     for (origins, expected) in [(&accepted[..], 101), (&refused[..], 403)] {
         for origin in origins {
-            assert_eq!(status(site.dial("ws"), origin), expected, "{origin}");
-            assert_eq!(status(secure(site.dial("wss"), &tls), origin), expected, "{origin}");
+            assert_eq!(status(broker.dial("ws"), origin), expected, "{origin}");
+            assert_eq!(status(secure(broker.dial("wss"), &tls), origin), expected, "{origin}");
         }
     }
-    site.daemon.await_log("list it in `origins`");
+    broker.daemon.await_log("list it in `origins`");
 }
 
 #[test]

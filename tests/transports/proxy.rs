@@ -23,8 +23,8 @@ fn v2_padded(bytes: usize) -> Vec<u8> {
 
 #[test]
 fn header_names_the_client_in_events_under_every_scheme() {
-    let site = Site::start("");
-    let mut observer = site.observer();
+    let broker = TransportBroker::start("");
+    let mut observer = broker.observer();
     for (header, address) in [
         (PROXY_LINE.to_vec(), "192.0.2.7"),
         (b"PROXY TCP6 2001:db8::7 2001:db8::1 4711 1883\r\n".into(), "2001:db8::7"),
@@ -39,7 +39,7 @@ fn header_names_the_client_in_events_under_every_scheme() {
         (v2(LOCAL, 0x11, &IPV4_PAIR), "127.0.0.1"),
     ] {
         for scheme in SCHEMES {
-            site.proxied(scheme, &header, scheme).assert_echoes();
+            broker.proxied(scheme, &header, scheme).assert_echoes();
             assert_eq!(observer.receive().json()["ipaddress"], address, "{scheme} {header:?}");
         }
     }
@@ -47,12 +47,12 @@ fn header_names_the_client_in_events_under_every_scheme() {
 
 #[test]
 fn header_may_be_split_anywhere() {
-    let site = Site::start("threads = 1");
-    let mut observer = site.observer();
+    let broker = TransportBroker::start("threads = 1");
+    let mut observer = broker.observer();
     for header in [PROXY_LINE.to_vec(), v2_padded(2)] {
         let bytes = [&header[..], &Connect::new(5, "device").encode()].concat();
         for at in 0..header.len() + 2 {
-            let mut client = Client::over(site.dial_proxied("mqtt"), 5);
+            let mut client = Client::over(broker.dial_proxied("mqtt"), 5);
             client.send(&bytes[..at]);
             // The one shard has had a whole turn for the first part when it answers again.
             observer.ping();
@@ -66,7 +66,7 @@ fn header_may_be_split_anywhere() {
 
 #[test]
 fn missing_or_bad_header_is_refused_in_silence_and_logged() {
-    let site = Site::start("");
+    let broker = TransportBroker::start("");
     for (bytes, cause) in [
         (Connect::new(4, "device").encode(), "this listener expects one"),
         (b"PROXY TCP4 192.0.2.7 192.0.2.1 4711 1883\n".into(), ""),
@@ -81,41 +81,41 @@ fn missing_or_bad_header_is_refused_in_silence_and_logged() {
         (v2_padded(5000), "it exceeds"),
     ] {
         for scheme in SCHEMES {
-            let mut socket = site.dial_proxied(scheme);
+            let mut socket = broker.dial_proxied(scheme);
             socket.write_all(&bytes).unwrap();
             assert_eq!(rest_of(&socket), b"");
-            site.assert_logged(&socket, &format!("PROXY header: {cause}"));
+            broker.assert_logged(&socket, &format!("PROXY header: {cause}"));
         }
     }
 }
 
 #[test]
 fn header_is_not_believed_by_a_listener_that_does_not_ask_for_it() {
-    let site = Site::start("");
-    let mut client = Client::over(site.dial("mqtt"), 5);
+    let broker = TransportBroker::start("");
+    let mut client = Client::over(broker.dial("mqtt"), 5);
     client.send([PROXY_LINE, &Connect::new(5, "device").encode()].concat());
     assert!(!matches!(client.try_next(), Some(Packet::ConnAck { code: 0, .. })));
 }
 
 #[test]
 fn failed_handshake_behind_a_proxy_is_logged_with_the_clients_address() {
-    let site = Site::start("");
+    let broker = TransportBroker::start("");
     let bytes = [PROXY_LINE, &Connect::new(4, "device").encode()].concat();
-    let mut socket = site.dial_proxied("mqtts");
+    let mut socket = broker.dial_proxied("mqtts");
     socket.write_all(&bytes).unwrap();
-    site.daemon.await_log("from 192.0.2.7:4711 refused: TLS: ");
+    broker.daemon.await_log("from 192.0.2.7:4711 refused: TLS: ");
 }
 
 #[test]
 fn proxied_client_from_afar_reads_no_events() {
-    let site = Site::start("");
-    let mut near = site.proxied("mqtt", b"PROXY TCP4 127.0.0.1 127.0.0.1 4711 1883\r\n", "near");
-    let mut far = site.proxied("mqtt", PROXY_LINE, "far");
+    let broker = TransportBroker::start("");
+    let mut near = broker.proxied("mqtt", b"PROXY TCP4 127.0.0.1 127.0.0.1 4711 1883\r\n", "near");
+    let mut far = broker.proxied("mqtt", PROXY_LINE, "far");
     for client in [&mut near, &mut far] {
         client.subscribe("$SYS/brokers/+/clients/device/connected", 0);
         client.subscribe("marker", 0);
     }
-    site.daemon.client("device").publish(Publish::new("marker", "", 0));
+    broker.daemon.client("device").publish(Publish::new("marker", "", 0));
     assert!(near.receive().topic.ends_with("/connected"));
     assert_eq!(far.receive().topic, "marker");
 }

@@ -46,21 +46,25 @@ fn client_that_came_back_during_a_stall_keeps_its_session_and_has_no_will_publis
 
 #[test]
 fn clients_that_pinged_through_a_stall_stay_and_a_silent_one_times_out() {
-    let site = Site::start("");
-    let mut observer = site.daemon.client("observer");
+    let broker = TransportBroker::start("");
+    let mut observer = broker.daemon.client("observer");
     observer.subscribe("wills", 0);
     let join = |scheme, client_id: &str| {
-        let client = Client::over(site.layer(scheme, site.dial(scheme)), 5);
+        let client = Client::over(broker.layer(scheme, broker.dial(scheme)), 5);
         client.handshake(&device(client_id, 3)).unwrap()
     };
     let mut pinging = SCHEMES.map(|scheme| join(scheme, scheme));
     let mut silent = join("wss", "silent");
-    stall(&site.daemon, Duration::from_secs(6), || {
-        pinging.iter_mut().for_each(|client| client.send(wire::PINGREQ));
+    stall(&broker.daemon, Duration::from_secs(6), || {
+        for client in pinging.iter_mut() {
+            client.send(wire::PINGREQ);
+        }
     });
     // The silent one has its whole keep-alive again if the stall began in the turn of its CONNECT.
     crate::support::wait_for("a will", || {
-        pinging.iter_mut().for_each(|client| client.send(wire::PINGREQ));
+        for client in pinging.iter_mut() {
+            client.send(wire::PINGREQ);
+        }
         (!observer.ping().is_empty()).then_some(())
     });
     assert_eq!(silent.await_close(), Some(KEEP_ALIVE_TIMEOUT));
@@ -85,29 +89,35 @@ fn more_waiting_clients_than_one_poll_reports_all_stay() {
             assert!(matches!(client.next(), Packet::ConnAck { code: 0, .. }));
         }
         stall(&daemon, Duration::from_secs(7), || {
-            clients.iter_mut().for_each(|client| client.send(wire::PINGREQ));
+            for client in clients.iter_mut() {
+                client.send(wire::PINGREQ);
+            }
         });
-        clients.iter_mut().for_each(Client::assert_served_after_pings);
+        for client in clients.iter_mut() {
+            client.assert_served_after_pings();
+        }
     });
 }
 
 #[test]
 fn connect_and_handshakes_that_waited_through_a_stall_are_taken() {
-    let site = Site::start("mqtt.connect_timeout = '2s'");
-    let sockets = SCHEMES.map(|scheme| site.dial(scheme));
-    let silent = site.dial("mqtt");
+    let broker = TransportBroker::start("mqtt.connect_timeout = '2s'");
+    let sockets = SCHEMES.map(|scheme| broker.dial(scheme));
+    let silent = broker.dial("mqtt");
     // Connections are accepted in their order.
-    SCHEMES.into_iter().for_each(|scheme| site.client(scheme, "later").disconnect());
-    site.daemon.signal(Signal::STOP);
+    for scheme in SCHEMES {
+        broker.client(scheme, "later").disconnect();
+    }
+    broker.daemon.signal(Signal::STOP);
     std::thread::scope(|scope| {
         for (scheme, socket) in SCHEMES.into_iter().zip(sockets) {
-            let site = &site;
-            scope.spawn(move || join(site.layer(scheme, socket), scheme).assert_echoes());
+            let broker = &broker;
+            scope.spawn(move || join(broker.layer(scheme, socket), scheme).assert_echoes());
         }
-        stall(&site.daemon, Duration::from_secs(3), || {});
+        stall(&broker.daemon, Duration::from_secs(3), || {});
     });
     assert!(rest_of(silent).is_empty());
-    assert_eq!(site.daemon.log().matches("did not get through CONNECT in time").count(), 1);
+    assert_eq!(broker.daemon.log().matches("did not get through CONNECT in time").count(), 1);
 }
 
 /// The broker stops reading a client that does not read its answers, so its pings wait unread.

@@ -1,8 +1,9 @@
 use super::common::*;
 use std::net::Shutdown;
 
-fn client_hello(site: &Site) -> Vec<u8> {
-    let (config, mut bytes) = (trusting(&site.authority, &TLS13, None), Vec::new());
+fn client_hello(broker: &TransportBroker) -> Vec<u8> {
+    let config = trusting(&broker.authority, &TLS13, None);
+    let mut bytes = Vec::new();
     let name = "localhost".try_into().unwrap();
     rustls::ClientConnection::new(config, name).unwrap().write_tls(&mut bytes).unwrap();
     bytes
@@ -10,11 +11,11 @@ fn client_hello(site: &Site) -> Vec<u8> {
 
 #[test]
 fn both_versions_carry_mqtt_and_resume_on_any_shard() {
-    let site = Site::start("");
+    let broker = TransportBroker::start("");
     for version in TLS_VERSIONS {
-        let config = trusting(&site.authority, version, None);
+        let config = trusting(&broker.authority, version, None);
         for number in 0..10 {
-            let mut client = site.tls_client(&config, &format!("device{number}"));
+            let mut client = broker.tls_client(&config, &format!("device{number}"));
             client.assert_echoes();
             let kind = if number == 0 { HandshakeKind::Full } else { HandshakeKind::Resumed };
             assert_eq!(client.stream.conn.protocol_version(), Some(version.version));
@@ -25,19 +26,19 @@ fn both_versions_carry_mqtt_and_resume_on_any_shard() {
 
 #[test]
 fn keys_can_be_updated_in_mid_connection() {
-    let site = Site::start("");
-    let mut client = site.tls_client(&trusting(&site.authority, &TLS13, None), "device");
+    let broker = TransportBroker::start("");
+    let mut client = broker.tls_client(&trusting(&broker.authority, &TLS13, None), "device");
     client.stream.conn.refresh_traffic_keys().unwrap();
     client.assert_echoes();
 }
 
 #[test]
 fn close_notify_is_answered_and_leaves_the_will() {
-    let site = Site::start("");
-    let mut observer = site.daemon.client("observer");
+    let broker = TransportBroker::start("");
+    let mut observer = broker.daemon.client("observer");
     observer.subscribe("wills", 0);
     for version in TLS_VERSIONS {
-        let stream = secure(site.dial("mqtts"), &trusting(&site.authority, version, None));
+        let stream = secure(broker.dial("mqtts"), &trusting(&broker.authority, version, None));
         let connect = Connect::new(5, "device").will(Publish::new("wills", "gone", 0));
         let mut stream = Client::over(stream, 5).handshake(&connect).unwrap().stream;
         stream.conn.send_close_notify();
@@ -49,51 +50,53 @@ fn close_notify_is_answered_and_leaves_the_will() {
 
 #[test]
 fn plain_mqtt_on_a_tls_port_is_logged() {
-    let site = Site::start("");
-    let mut socket = site.dial("mqtts");
+    let broker = TransportBroker::start("");
+    let mut socket = broker.dial("mqtts");
     socket.write_all(&Connect::new(4, "device").encode()).unwrap();
     rest_of(&socket);
-    site.assert_logged(&socket, "TLS: received corrupt message");
+    broker.assert_logged(&socket, "TLS: received corrupt message");
 }
 
 #[test]
 fn client_that_distrusts_the_certificate_is_logged() {
-    let site = Site::start("");
+    let broker = TransportBroker::start("");
     for version in TLS_VERSIONS {
-        site.assert_tls_fails(&trusting(&Authority::new("other"), version, None), "UnknownCA");
+        broker.assert_tls_fails(&trusting(&Authority::new("other"), version, None), "UnknownCA");
     }
 }
 
 #[test]
 fn client_that_hangs_up_in_mid_handshake_is_logged_and_a_port_probe_is_not() {
-    let site = Site::start("");
-    let [_, quitter] = [Vec::new(), client_hello(&site)].map(|bytes| {
-        let mut socket = site.dial("mqtts");
+    let broker = TransportBroker::start("");
+    let [_, quitter] = [Vec::new(), client_hello(&broker)].map(|bytes| {
+        let mut socket = broker.dial("mqtts");
         socket.write_all(&bytes).unwrap();
         socket.shutdown(Shutdown::Write).unwrap();
         rest_of(&socket);
         socket
     });
-    site.assert_logged(&quitter, "TLS: it hung up during the handshake");
-    assert_eq!(site.daemon.log().matches("refused").count(), 1);
+    broker.assert_logged(&quitter, "TLS: it hung up during the handshake");
+    assert_eq!(broker.daemon.log().matches("refused").count(), 1);
 }
 
 #[test]
 fn pair_is_served_during_stalled_and_flooding_handshakes() {
-    let site = Site::start("mqtt.connect_timeout = '1h'");
-    let (mut publisher, mut subscriber) = (site.client("mqtts", "pub"), site.client("wss", "sub"));
+    let broker = TransportBroker::start("mqtt.connect_timeout = '1h'");
+    let mut publisher = broker.client("mqtts", "pub");
+    let mut subscriber = broker.client("wss", "sub");
     subscriber.subscribe("counts", 1);
-    let (hello, mut flood) = (client_hello(&site), Vec::new());
+    let hello = client_hello(&broker);
+    let mut flood = Vec::new();
     for round in 0..20 {
         for length in [0, 3, hello.len() / 2].into_iter().chain([hello.len(); 12]) {
-            let mut socket = site.dial("mqtts");
+            let mut socket = broker.dial("mqtts");
             socket.write_all(&hello[..length]).unwrap();
             flood.push((socket, length));
         }
         publisher.publish(Publish::new("counts", [round], 1));
         assert_eq!(subscriber.receive().payload, [round]);
     }
-    site.client("mqtts", "newcomer").assert_echoes();
+    broker.client("mqtts", "newcomer").assert_echoes();
     for (mut socket, _) in flood.into_iter().filter(|(_, length)| *length == hello.len()) {
         assert_eq!(socket.read(&mut [0]).unwrap(), 1, "no handshake is starved");
     }

@@ -3,15 +3,15 @@
 use super::common::*;
 
 fn status(daemon: &Daemon, request: &str) -> u16 {
-    ask(&mut Client::dial(daemon.address()), request)[9..12].parse().unwrap()
+    send_request(&mut Client::dial(daemon.address()), request)[9..12].parse().unwrap()
 }
 
 #[test]
 fn either_subprotocol_is_chosen_from_an_offer() {
-    let site = Site::start("");
+    let broker = TransportBroker::start("");
     for (offer, chosen) in [("mqtt", "mqtt"), ("mqttv3.1", "mqttv3.1"), ("chat, mqtt", "mqtt")] {
         let offer = format!("Sec-WebSocket-Protocol: {offer}\r\n");
-        let head = ask(&mut site.dial("ws"), request("/mqtt", &offer));
+        let head = send_request(&mut broker.dial("ws"), request("/mqtt", &offer));
         assert!(head.contains(": s3pPLMBiTxaQ9kYGzzhZRbK+xOo=\r\n"), "{head}");
         assert!(head.to_lowercase().contains(&format!("protocol: {chosen}\r\n")), "{head}");
     }
@@ -19,10 +19,10 @@ fn either_subprotocol_is_chosen_from_an_offer() {
 
 #[test]
 fn request_as_a_browser_writes_it_is_accepted_without_compression() {
-    let site = Site::start("");
+    let broker = TransportBroker::start("");
     let headers = format!("{OFFER_MQTT}Sec-WebSocket-Extensions: permessage-deflate\r\n");
     let request = request("/mqtt", &headers).replace(": Upgrade", ": keep-alive, Upgrade");
-    let head = ask(&mut site.dial("ws"), request);
+    let head = send_request(&mut broker.dial("ws"), request);
     assert!(head.starts_with("HTTP/1.1 101 ") && !head.contains("deflate"), "{head}");
 }
 
@@ -53,7 +53,7 @@ fn origin_must_be_listed_if_one_is_sent() {
 
 #[test]
 fn bad_request_is_answered_closed_and_logged() {
-    let site = Site::start("");
+    let broker = TransportBroker::start("");
     let good = request("/mqtt", OFFER_MQTT);
     let oversized = request("/mqtt", &format!("{OFFER_MQTT}Cookie: {}\r\n", "x".repeat(16 << 10)));
     for (bytes, status, cause) in [
@@ -65,11 +65,11 @@ fn bad_request_is_answered_closed_and_logged() {
         (Connect::new(4, "device").encode(), 400, "WebSocket: "),
         (oversized.into(), 431, "exceeds"),
     ] {
-        let mut socket = site.dial("ws");
-        let head = ask(&mut socket, bytes);
+        let mut socket = broker.dial("ws");
+        let head = send_request(&mut socket, bytes);
         assert!(head.starts_with(&format!("HTTP/1.1 {status} ")), "{cause}: {head}");
         assert_eq!(rest_of(&socket), b"");
-        site.assert_logged(&socket, cause);
+        broker.assert_logged(&socket, cause);
     }
 }
 

@@ -4,9 +4,10 @@ type Framed = Client<WebSocket<Box<dyn Stream>>>;
 
 /// A client over ws and one over wss, each subscribed to its own `t`, one after the other.
 fn each_scheme(scenario: impl Fn(Framed)) {
-    let site = Site::start("");
+    let broker = TransportBroker::start("");
     for (scheme, beneath) in [("ws", "mqtt"), ("wss", "mqtts")] {
-        let mut client = join(WebSocket::open(site.layer(beneath, site.dial(scheme))), "device");
+        let mut client =
+            join(WebSocket::open(broker.layer(beneath, broker.dial(scheme))), "device");
         client.subscribe("t", 0);
         scenario(client);
     }
@@ -24,7 +25,9 @@ fn packets_span_frames_and_share_them() {
         for size in [1, 2, 3, 5, 125, 126, 127, bytes.len()] {
             let frames: Vec<_> = bytes.chunks(size).map(|part| frame(FIN | BINARY, part)).collect();
             client.stream.send(&frames);
-            texts.iter().for_each(|text| assert_eq!(client.receive().text(), text));
+            for text in texts.iter() {
+                assert_eq!(client.receive().text(), text);
+            }
         }
     });
 }
@@ -50,15 +53,18 @@ fn ping_between_fragments_is_answered_and_leaves_them_whole() {
 /// Over TLS each byte has a record of its own, so it is certain to be handled alone.
 #[test]
 fn request_and_frames_may_come_a_byte_at_a_time_or_all_at_once() {
-    let (site, text) = (Site::start(""), "x".repeat(200));
+    let broker = TransportBroker::start("");
+    let text = "x".repeat(200);
     let subscribe = wire::subscribe(5, 1, &[("t", 0)], &Default::default());
     let packets = [Connect::new(5, "device").encode(), subscribe, message(&text)];
     let frames = packets.map(|packet| frame(FIN | BINARY, &packet)).concat();
     let bytes = [request("/mqtt", OFFER_MQTT).into_bytes(), frames].concat();
     for (scheme, beneath) in [("ws", "mqtt"), ("wss", "mqtts")] {
         for size in [1, bytes.len()] {
-            let mut stream = site.layer(beneath, site.dial(scheme));
-            bytes.chunks(size).for_each(|part| stream.write_all(part).unwrap());
+            let mut stream = broker.layer(beneath, broker.dial(scheme));
+            for part in bytes.chunks(size) {
+                stream.write_all(part).unwrap();
+            }
             assert_eq!(Client::over(WebSocket::open_with(stream, b""), 5).receive().text(), text);
         }
     }
@@ -67,7 +73,8 @@ fn request_and_frames_may_come_a_byte_at_a_time_or_all_at_once() {
 #[test]
 fn close_is_answered_after_what_was_owed() {
     each_scheme(|mut client| {
-        let (publish, close) = (Publish::new("elsewhere", "", 1).encode(5), 1000_u16.to_be_bytes());
+        let publish = Publish::new("elsewhere", "", 1).encode(5);
+        let close = 1000_u16.to_be_bytes();
         client.stream.send(&[frame(FIN | BINARY, &publish), frame(FIN | CLOSE, &close)]);
         client.await_ack(wire::PUBACK, 1);
         client.stream.assert_closed(1000);
@@ -84,8 +91,8 @@ fn disconnect_is_followed_by_close() {
 
 #[test]
 fn bad_frame_closes_with_its_code_and_leaves_the_will() {
-    let site = Site::start("");
-    let mut observer = site.daemon.client("observer");
+    let broker = TransportBroker::start("");
+    let mut observer = broker.daemon.client("observer");
     observer.subscribe("wills", 0);
     for (bytes, code, cause) in [
         (frame(FIN | TEXT, b"hello"), 1003, "a text frame"),
@@ -100,11 +107,11 @@ fn bad_frame_closes_with_its_code_and_leaves_the_will() {
         (frame_of_length(FIN | BINARY, 1 << 63, b""), 1002, "top bit"),
     ] {
         let connect = Connect::new(5, "device").will(Publish::new("wills", cause, 0));
-        let client = Client::over(WebSocket::open(site.dial("ws")), 5).handshake(&connect);
+        let client = Client::over(WebSocket::open(broker.dial("ws")), 5).handshake(&connect);
         let mut stream = client.unwrap().stream;
         stream.send(&[bytes]);
         stream.assert_closed(code);
-        site.assert_logged(&stream.inner, cause);
+        broker.assert_logged(&stream.inner, cause);
         assert_eq!(observer.receive().text(), cause);
     }
 }
@@ -119,9 +126,9 @@ fn frame_of_huge_declared_length_is_read_as_it_comes() {
 
 #[test]
 fn client_that_pings_and_never_reads_is_closed() {
-    let site = Site::start("");
-    let mut socket = join(WebSocket::open(site.dial("ws")), "device").stream.inner;
+    let broker = TransportBroker::start("");
+    let mut socket = join(WebSocket::open(broker.dial("ws")), "device").stream.inner;
     let pings = frame(FIN | PING, &[0; 125]).repeat(8192);
     assert!((0..128).any(|_| socket.write_all(&pings).is_err()));
-    site.assert_logged(&socket, "does not read the answers");
+    broker.assert_logged(&socket, "does not read the answers");
 }

@@ -1,5 +1,5 @@
 use super::common::*;
-use crate::cluster::rig::Cluster;
+use crate::cluster::nodes::Cluster;
 
 #[test]
 fn each_event_is_posted_once_by_the_node_that_it_happened_on() {
@@ -10,7 +10,7 @@ fn each_event_is_posted_once_by_the_node_that_it_happened_on() {
     visit(&b, "y");
     let mut events = endpoint.take_with(4, |_| 200);
     events.sort_by_key(|event| event["node"].to_string());
-    assert_eq!(story(&events), visits(&["x", "y"]));
+    assert_eq!(summaries(&events), visits(&["x", "y"]));
     assert_eq!(column(&events, "node"), ["a", "a", "b", "b"]);
     for node in [a, b] {
         await_status(&node.api(), json!({"sent": 2, "queued": 0}));
@@ -18,7 +18,7 @@ fn each_event_is_posted_once_by_the_node_that_it_happened_on() {
 }
 
 #[test]
-fn a_stand_in_posts_a_dead_nodes_queue_and_the_ends_of_its_connections() {
+fn a_failover_node_posts_a_dead_nodes_queue_and_the_ends_of_its_connections() {
     let endpoint = Endpoint::start();
     let cluster = Cluster::on_one_server().with(&webhook(&endpoint));
     let [mut a, b] = cluster.nodes(["a", "b"]);
@@ -42,5 +42,5 @@ fn a_stand_in_posts_a_dead_nodes_queue_and_the_ends_of_its_connections() {
     a.start();
     visit(&a, "z");
     let events = endpoint.take_until(|event| event["clientid"] == "z" && event["graceful"] == true);
-    assert!(story(&events).ends_with(&visits(&["z"])));
+    assert!(summaries(&events).ends_with(&visits(&["z"])));
 }

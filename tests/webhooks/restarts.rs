@@ -21,7 +21,8 @@ fn every_connection_that_was_posted_gets_its_end_after_kill_9() {
 
 #[test]
 fn a_queue_outlasts_a_crash_a_shutdown_and_a_change_of_url() {
-    let (old, new) = (Endpoint::start(), Endpoint::start());
+    let old = Endpoint::start();
+    let new = Endpoint::start();
     let (mut daemon, api) = start(&unanswered(&old));
     visit(&daemon, "a");
     // Its CONNACK waits for a sync.
@@ -50,12 +51,12 @@ fn a_shutdown_is_posted_before_the_broker_exits_and_not_again() {
     let device = daemon.client("a");
     endpoint.take_with(1, |_| 200);
     daemon.signal(Signal::TERM);
-    assert_eq!(story(&endpoint.next().answer(200)), ["a disconnected server_shutting_down"]);
+    assert_eq!(summaries(&endpoint.next().answer(200)), ["a disconnected server_shutting_down"]);
     drop(device);
     assert!(daemon.await_exit().success());
     daemon.launch(&webhook(&endpoint));
     let _b = daemon.client("b");
-    assert_eq!(story(&endpoint.next().answer(200)), ["b connected"]);
+    assert_eq!(summaries(&endpoint.next().answer(200)), ["b connected"]);
 }
 
 #[test]
@@ -65,12 +66,13 @@ fn a_new_webhook_hears_of_the_connections_that_a_crash_ended() {
     let _device = daemon.connect(&Connect::new(5, "a").persistent());
     daemon.kill();
     daemon.launch(&webhook(&endpoint));
-    assert_eq!(story(&endpoint.next().answer(200)), ["a disconnected broker_crashed"]);
+    assert_eq!(summaries(&endpoint.next().answer(200)), ["a disconnected broker_crashed"]);
 }
 
 #[test]
 fn a_removed_webhook_leaves_no_session_and_the_other_keeps_its_own_queue() {
-    let (dead, alive) = (Endpoint::start(), Endpoint::start());
+    let dead = Endpoint::start();
+    let alive = Endpoint::start();
     let (mut daemon, api) = start(&(unanswered(&dead) + &webhook(&alive)));
     visit(&daemon, "a");
     alive.take_with(2, |_| 200);
@@ -85,7 +87,7 @@ fn a_removed_webhook_leaves_no_session_and_the_other_keeps_its_own_queue() {
         ["$webhook/2"]
     );
     visit(&daemon, "b");
-    assert_eq!(story(&alive.take_with(2, |_| 200)), visits(&["b"]));
+    assert_eq!(summaries(&alive.take_with(2, |_| 200)), visits(&["b"]));
     daemon.kill();
 
     let api = daemon.launch_with_admin(batonmq(), "");

@@ -6,9 +6,9 @@ use super::common::*;
 fn no_client_takes_reads_or_writes_it() {
     let endpoint = Endpoint::start();
     let (daemon, api) = start(&unanswered(&endpoint));
-    assert_eq!(verdict(&daemon, &Connect::new(5, "$webhook/1").persistent()), 0x85);
+    assert_eq!(connack_code(&daemon, &Connect::new(5, "$webhook/1").persistent()), 0x85);
     let forged = Publish::new("$webhook/events", r#"{"clientid": "x"}"#, 1);
-    assert_eq!(verdict(&daemon, &Connect::new(5, "w").will(forged.clone())), NOT_AUTHORIZED);
+    assert_eq!(connack_code(&daemon, &Connect::new(5, "w").will(forged.clone())), NOT_AUTHORIZED);
     let mut client = daemon.client("c");
     assert_eq!(client.publish(forged), NOT_AUTHORIZED);
     let filters = ["$webhook/events", "$webhook/#", "$share/g/$webhook/+"];
@@ -30,7 +30,7 @@ fn deleting_it_drops_its_queue_and_no_later_event() {
         assert_eq!(api.call(&format!("DELETE {SESSION}"), "").0, 204);
         visit(&daemon, "after");
         under_way.answer(503);
-        assert_eq!(story(&endpoint.take_with(2, |_| 200)), visits(&["after"]));
+        assert_eq!(summaries(&endpoint.take_with(2, |_| 200)), visits(&["after"]));
         await_status(&api, json!({"queued": 0, "dropped": 2, "sent": 2}));
     }
 }
@@ -41,7 +41,9 @@ fn with_queue_bytes_it_drops_its_oldest_events_and_counts_them() {
     let (daemon, api) = start(&format!("{}queue_bytes = 1024", webhook(&endpoint)));
     let _first = daemon.connect(&Connect::new(5, "00"));
     let stuck = endpoint.next();
-    (1..=50).for_each(|number| visit(&daemon, &format!("{number:02}")));
+    for number in 1..=50 {
+        visit(&daemon, &format!("{number:02}"));
+    }
     await_status(&api, json!({"queued": 101}));
     // Its CONNACK shows that all those events are synced, and so have been sent to the webhook.
     let _last = daemon.connect(&Connect::new(5, "99").persistent());

@@ -65,7 +65,9 @@ fn changes_through_different_nodes_at_once_lose_nothing_and_break_no_rule() {
         ];
         assert_eq!(change(&format!("PATCH {path}"), &|n| fields[n].clone()), [200; 3]);
         for (_, api) in &all {
-            fields.iter().for_each(|field| assert_has(&api.get(&path), field.clone()));
+            for field in fields.iter() {
+                assert_has(&api.get(&path), field.clone());
+            }
         }
     }
     for (_, api) in &all {
@@ -92,7 +94,7 @@ fn a_node_that_misses_a_change_is_named_and_catches_up_when_it_wakes() {
     assert_eq!(events.count(), 0);
     wait_for("it to catch up", || (other.list("/bans").len() == 2).then_some(()));
     await_states(&api, &["serving"; 2]);
-    assert_eq!(verdict(&b, &Connect::new(5, "valve")), BANNED);
+    assert_eq!(connack_code(&b, &Connect::new(5, "valve")), BANNED);
 }
 
 #[test]

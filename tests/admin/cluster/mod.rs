@@ -23,7 +23,9 @@ fn settings(nats: &NatsServers, name: &str) -> String {
 /// Returns when each knows all.
 fn nodes<const N: usize>(nats: &NatsServers, names: [&str; N]) -> [(Daemon, Api); N] {
     let nodes = names.map(|name| start(&settings(nats, name)));
-    nodes.iter().for_each(|(_, api)| await_states(api, &["serving"; N]));
+    for (_, api) in nodes.iter() {
+        await_states(api, &["serving"; N]);
+    }
     nodes
 }
 

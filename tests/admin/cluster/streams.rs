@@ -11,7 +11,8 @@ impl Table {
     fn follow(&mut self, events: &mut Events, is_last: impl Fn(&str, &Value) -> bool) {
         for (name, event) in events {
             if let Some(epoch) = event["epoch"].as_u64() {
-                let (id, is_open) = (texts([&event], "clientid")[0], name != "disconnected");
+                let id = texts([&event], "clientid")[0];
+                let is_open = name != "disconnected";
                 let (last, was_open) =
                     self.0.insert(id.into(), (epoch, is_open)).unwrap_or_default();
                 let follows = if is_open { epoch > last } else { epoch == last };
@@ -29,7 +30,8 @@ impl Table {
 fn snapshot_and_events_join_in_order_in_a_storm_across_nodes_and_through_a_crash() {
     let nats = servers();
     let [(a, api), (mut b, _), (c, _)] = nodes(&nats, ["a", "b", "c"]);
-    let (all, calm) = ([&a, &b, &c], AtomicBool::new(false));
+    let all = [&a, &b, &c];
+    let calm = AtomicBool::new(false);
     let mut clients: Vec<_> = (0..12).map(|n| (n, all[n % 3].client(&format!("c{n}")))).collect();
     let storm = |(seed, part): (usize, &mut [(usize, Client)])| {
         let mut random = fastrand::Rng::with_seed(seed as u64);
@@ -43,7 +45,8 @@ fn snapshot_and_events_join_in_order_in_a_storm_across_nodes_and_through_a_crash
             scope.spawn(|| storm(part));
         }
         let watchers = [(); 6].map(|()| {
-            let (mut table, mut events) = (Table::default(), api.stream("/events?snapshot=true"));
+            let mut table = Table::default();
+            let mut events = api.stream("/events?snapshot=true");
             table.follow(&mut events, |name, _| name == "synced");
             (table, events)
         });
@@ -53,9 +56,13 @@ fn snapshot_and_events_join_in_order_in_a_storm_across_nodes_and_through_a_crash
     let _last = b.connect(&Connect::new(5, "last").persistent());
     let truth = api.list("/presence");
     assert_eq!(truth.len(), 13);
-    (0..12).for_each(|n| drop(api.expect(204, &format!("DELETE /clients/c{n}"), "")));
+    for n in 0..12 {
+        api.expect(204, &format!("DELETE /clients/c{n}"), "");
+    }
     for (table, events) in &mut watchers {
-        (0..12).for_each(|_| table.follow(events, |_, event| event["reason"] == "kicked"));
+        for _ in 0..12 {
+            table.follow(events, |_, event| event["reason"] == "kicked");
+        }
     }
     b.kill();
     for (table, events) in &mut watchers {

@@ -9,7 +9,8 @@ fn lists_page_over_all_nodes_also_one_without_an_admin_port() {
     let (a, api) = start(&settings(&nats, "a"));
     let b = Daemon::start(&settings(&nats, "b"));
     await_states(&api, &["serving"; 2]);
-    let (mut clients, mut expected) = (Vec::new(), Vec::new());
+    let mut clients = Vec::new();
+    let mut expected = Vec::new();
     for n in 0..90 {
         let (daemon, node) = if n < 20 { (&a, "a") } else { (&b, "b") };
         clients.push(daemon.connect(&Connect::new(5, &format!("c{n:02}")).persistent()));
@@ -46,7 +47,7 @@ fn lists_page_over_all_nodes_also_one_without_an_admin_port() {
 }
 
 #[test]
-fn the_story_of_an_id_follows_it_from_node_to_node() {
+fn the_history_of_an_id_follows_it_from_node_to_node() {
     let nats = servers();
     let [(a, _), (b, _), (_c, api)] = nodes(&nats, ["a", "b", "c"]);
     let id = "é. *>".repeat(170);
@@ -83,12 +84,12 @@ fn two_devices_with_one_id_on_two_nodes_are_one_duplicate() {
 }
 
 #[test]
-fn a_dead_node_is_named_until_its_stand_in_answers_for_it() {
+fn a_dead_node_is_named_until_its_failover_node_answers_for_it() {
     let nats = servers();
     let [(a, api), (mut b, _), (_c, other)] = nodes(&nats, ["a", "b", "c"]);
     let _client = b.connect(&Connect::new(5, "pump").persistent());
     b.kill();
-    wait_for("the stand-in", || {
+    wait_for("the failover", || {
         let (status, error) = api.call("GET /clients/pump", "");
         assert!(status == 200 || error["error"]["message"].as_str().unwrap().contains("node b"));
         let page = api.get("/sessions");

@@ -7,7 +7,8 @@ use std::process::Stdio;
 
 #[test]
 fn tls_and_websocket_carry_a_flow_to_a_second_url() {
-    let (mut daemon, schemes) = (Daemon::prepare(), ["mqtts", "ws", "wss"]);
+    let mut daemon = Daemon::prepare();
+    let schemes = ["mqtts", "ws", "wss"];
     daemon.install_certificate();
     let listeners = schemes.map(|scheme| format!("[[listener]]\nurl = '{scheme}://127.0.0.1:0'\n"));
     daemon.launch(&format!("{SERVER_TLS}{}", listeners.concat()));
@@ -26,7 +27,8 @@ fn tls_and_websocket_carry_a_flow_to_a_second_url() {
 
 #[test]
 fn two_brokers_without_a_bridge_lose_everything() {
-    let (near, far) = (Daemon::start(""), Daemon::start(""));
+    let near = Daemon::start("");
+    let far = Daemon::start("");
     let load =
         format!("flow --clients 1 --window 5 {BRIEF} --timeout 4 --subscribe-url {}", url(&far));
     assert_fails(&url(&near), &load, "lost: 5 of 5 deliveries, such as message 0 of publisher 0");

@@ -1,7 +1,7 @@
 //! Real shards on one thread and without sockets, for counting and timing what they do.
 //!
-//! The clients read all that they are sent, and acknowledge it. Once its buffers have grown, the rig
-//! allocates nothing. The program that includes it has `wire` at its root.
+//! The clients read all that they are sent, and acknowledge it. Once its buffers have grown, the
+//! harness allocates nothing. The program that includes it has `wire` at its root.
 
 #![allow(dead_code, unused_imports, reason = "each program uses a part")]
 
@@ -15,41 +15,41 @@ use batonmq::internals::*;
 use std::sync::Arc;
 use std::time::Duration;
 use tempfile::TempDir;
-use turn::{Input, Seat};
+use turn::{Input, ShardDriver};
 
 const START: Now = Now { ms: 1, wall_us: 1_700_000_000_000_000 };
 
-pub struct Rig {
+pub struct Harness {
     pub shared: Arc<SharedState>,
-    pub tally: Tally,
+    pub counters: Counters,
     /// The connections that `dial` has made, in the order in which the shards took them.
-    pub accepted: Vec<Place>,
-    seats: Vec<Seat>,
+    pub accepted: Vec<ConnectionRef>,
+    drivers: Vec<ShardDriver>,
     store: Option<(Writer, TempDir)>,
     now: Now,
 }
 
 /// What has happened so far.
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub struct Counters {
     /// PUBLISH packets that clients have read.
     pub deliveries: u64,
-    /// Mail between shards. Each letter may have to wake a thread.
-    pub letters: u64,
+    /// Inputs that one shard sent to another. Each may have to wake a thread.
+    pub shard_inputs: u64,
     pub turns: u64,
     pub longest_turn: Duration,
 }
 
 /// A shard's number, and a connection there.
-pub type Place = (usize, ConnectionKey);
+pub type ConnectionRef = (usize, ConnectionKey);
 
-impl Rig {
-    /// With the default settings and no log.
+impl Harness {
+    /// Starts shards with the default settings and no log.
     pub fn new(shards: usize) -> Self {
         Self::boot(shards, None)
     }
 
-    /// With a log that is written and never synced.
+    /// Starts shards with a log that is written and never synced.
     pub fn stored(shards: usize) -> Self {
         let folder = TempDir::new().unwrap();
         let disk = Arc::new(Folder::create(folder.path()).unwrap());
@@ -62,15 +62,22 @@ impl Rig {
         let shared = Arc::new(SharedState::new(Settings::default(), Hooks::default(), shards, key));
         let write_queue = store.as_ref().map(|(writer, _)| &writer.write_queue);
         let shards = boot(&shared, write_queue, Recovered::default(), &[], START);
-        let seats = shards.into_iter().map(Seat::new).collect();
-        Self { shared, tally: Tally::default(), accepted: Vec::new(), seats, store, now: START }
+        let drivers = shards.into_iter().map(ShardDriver::new).collect();
+        Self {
+            shared,
+            counters: Counters::default(),
+            accepted: Vec::new(),
+            drivers,
+            store,
+            now: START,
+        }
     }
 
     pub fn shards(&mut self) -> impl Iterator<Item = &mut Shard> {
-        self.seats.iter_mut().map(|seat| &mut seat.shard)
+        self.drivers.iter_mut().map(|driver| &mut driver.shard)
     }
 
-    /// A clean MQTT 3.1.1 client whose id lives on `shard`.
+    /// Returns the CONNECT of a clean MQTT 3.1.1 client whose id lives on `shard`.
     pub fn client_on(&self, shard: usize, stem: &str) -> Connect {
         let mut ids = (0..).map(|number| format!("{stem}-{number}"));
         Connect::new(4, &ids.find(|id| self.owner(id) == shard).unwrap())
@@ -81,8 +88,8 @@ impl Rig {
     }
 
     /// Connects, and subscribes to `filters` at QoS 2.
-    pub fn connect(&mut self, connect: &Connect, filters: &[&str]) -> Place {
-        self.dial(&connect.client_id, &greeting(connect, filters));
+    pub fn connect(&mut self, connect: &Connect, filters: &[&str]) -> ConnectionRef {
+        self.dial(&connect.client_id, &opening_packets(connect, filters));
         self.settle();
         self.accepted.pop().unwrap()
     }
@@ -90,29 +97,29 @@ impl Rig {
     /// Has a connection arrive, with its first packets, at the shard that owns `client_id`.
     pub fn dial(&mut self, client_id: &str, packets: &[u8]) {
         let shard = self.owner(client_id);
-        self.seats[shard].inputs.push(Input::Accept, packets);
+        self.drivers[shard].inputs.push(Input::Accept, packets);
     }
 
-    pub fn send(&mut self, (shard, key): Place, packets: &[u8]) {
-        self.seats[shard].inputs.push(Input::Read(key), packets);
+    pub fn send(&mut self, (shard, key): ConnectionRef, packets: &[u8]) {
+        self.drivers[shard].inputs.push(Input::Read(key), packets);
     }
 
     /// Closes the client's side without a DISCONNECT.
-    pub fn hang_up(&mut self, (shard, key): Place) {
-        self.seats[shard].inputs.push(Input::Close(key), &[]);
+    pub fn hang_up(&mut self, (shard, key): ConnectionRef) {
+        self.drivers[shard].inputs.push(Input::Close(key), &[]);
     }
 
     /// Gives turns to the shards that have something to do, until none has.
     pub fn settle(&mut self) {
         loop {
-            let turns = self.tally.turns;
+            let turns = self.counters.turns;
             self.write_log();
-            for at in 0..self.seats.len() {
-                if self.seats[at].is_due(self.now) {
+            for at in 0..self.drivers.len() {
+                if self.drivers[at].is_due(self.now) {
                     self.turn(at);
                 }
             }
-            if self.tally.turns == turns {
+            if self.counters.turns == turns {
                 return;
             }
         }
@@ -130,13 +137,13 @@ impl Rig {
         let Some((writer, _)) = &mut self.store else { return };
         writer.write().unwrap();
         for (shard, sync_point) in writer.take_sync_points() {
-            self.seats[usize::from(shard)].mailbox.push_back(ShardInput::Synced(sync_point));
+            self.drivers[usize::from(shard)].mailbox.push_back(ShardInput::Synced(sync_point));
         }
     }
 }
 
-/// CONNECT, and SUBSCRIBE at QoS 2 if there are `filters`.
-pub fn greeting(connect: &Connect, filters: &[&str]) -> Vec<u8> {
+/// Returns CONNECT, and SUBSCRIBE at QoS 2 if there are `filters`.
+pub fn opening_packets(connect: &Connect, filters: &[&str]) -> Vec<u8> {
     let subscribe = (!filters.is_empty()).then(|| subscribe(connect.version, filters));
     [connect.encode(), subscribe.unwrap_or_default()].concat()
 }
@@ -146,11 +153,12 @@ pub fn subscribe(version: u8, filters: &[&str]) -> Vec<u8> {
     wire::subscribe(version, 1, &filters, &Properties::default())
 }
 
-/// The id and the greeting of a usual device: it has a keep-alive and a topic of its own.
+/// Returns the id and the opening packets of a usual device: it has a keep-alive and a topic of its
+/// own.
 pub fn device(number: usize) -> (String, Vec<u8>) {
     let connect = Connect { keep_alive: 60, ..Connect::new(4, &format!("device-{number:07}")) };
-    let greeting = greeting(&connect, &[&device_topic(number)]);
-    (connect.client_id, greeting)
+    let opening_packets = opening_packets(&connect, &[&device_topic(number)]);
+    (connect.client_id, opening_packets)
 }
 
 pub fn device_topic(number: usize) -> String {

@@ -58,10 +58,12 @@ impl MockDisk {
         self.released.notify_all();
     }
 
-    /// A disk with only what has been synced.
+    /// Returns a disk with only what has been synced.
     pub fn after_power_loss(&self) -> Arc<Self> {
         let mut files = self.state().files.clone();
-        files.values_mut().for_each(|file| file.bytes.truncate(file.synced_bytes));
+        for file in files.values_mut() {
+            file.bytes.truncate(file.synced_bytes);
+        }
         Arc::new(Self { state: State { files, ..State::default() }.into(), ..Self::default() })
     }
 }
@@ -76,7 +78,7 @@ impl State {
         synced.any(|bytes| bytes.windows(text.len()).any(|window| window == text.as_bytes()))
     }
 
-    /// Whether one snapshot and one segment are all there is, and the snapshot is most of it.
+    /// Returns whether one snapshot and one segment are all there is, and the snapshot is larger.
     pub fn is_compacted(&self) -> bool {
         let is_most = |(name, file): (&String, &File)| {
             name.ends_with(".snap") && 2 * file.bytes.len() > self.total_bytes()
@@ -96,7 +98,8 @@ impl Disk for MockDisk {
     }
 
     fn read(&self, name: &str, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        let (mut state, start) = (self.state(), offset as usize);
+        let mut state = self.state();
+        let start = offset as usize;
         let bytes = state.file(name)?.bytes.get(start..start + buffer.len());
         buffer.copy_from_slice(bytes.ok_or(ErrorKind::UnexpectedEof)?);
         Ok(())
@@ -193,7 +196,8 @@ impl MockDiskBroker {
     /// many turns also flush whatever the broker was free to send to anyone else.
     #[track_caller]
     pub fn expect_other_traffic(&self) {
-        let (mut reader, mut writer) = (self.client(""), self.client(""));
+        let mut reader = self.client("");
+        let mut writer = self.client("");
         reader.subscribe("transient", 2);
         for qos in 0..=2 {
             writer.publish(Publish::new("transient", "flows", qos));

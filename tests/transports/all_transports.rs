@@ -11,9 +11,12 @@ fn noise(bytes: usize) -> Vec<u8> {
 
 #[test]
 fn message_of_megabytes_goes_there_and_back() {
-    let (site, payload) = (Site::start(""), noise(3_000_001));
+    let broker = TransportBroker::start("");
+    let payload = noise(3_000_001);
     for scheme in SCHEMES {
-        for mut client in [site.client(scheme, "direct"), site.proxied(scheme, PROXY_LINE, "far")] {
+        for mut client in
+            [broker.client(scheme, "direct"), broker.proxied(scheme, PROXY_LINE, "far")]
+        {
             client.subscribe("large", 1);
             client.publish(Publish::new("large", &payload, 1));
             assert!(client.receive().payload == payload, "{scheme}");
@@ -24,12 +27,15 @@ fn message_of_megabytes_goes_there_and_back() {
 
 #[test]
 fn slow_reader_gets_everything_in_order_and_holds_up_nobody() {
-    let (site, noise) = (Site::start("queue.bytes = '256MiB'"), noise(200_000));
-    let mut readers = SCHEMES.map(|scheme| site.client(scheme, scheme));
-    readers.iter_mut().for_each(|reader| assert_eq!(reader.subscribe("bulk", 1), 1));
+    let broker = TransportBroker::start("queue.bytes = '256MiB'");
+    let noise = noise(200_000);
+    let mut readers = SCHEMES.map(|scheme| broker.client(scheme, scheme));
+    for reader in readers.iter_mut() {
+        assert_eq!(reader.subscribe("bulk", 1), 1);
+    }
     // Small and large in turn, and together more than a socket's buffers hold.
     let payloads = (0..240).map(|n| &noise[n..if n % 2 == 0 { n + 50 } else { 100_000 + n * 400 }]);
-    let mut publisher = site.client("mqtt", "publisher");
+    let mut publisher = broker.client("mqtt", "publisher");
     for payload in payloads.clone() {
         publisher.publish(Publish::new("bulk", payload, 1));
     }
@@ -41,12 +47,12 @@ fn slow_reader_gets_everything_in_order_and_holds_up_nobody() {
 
 #[test]
 fn takeover_across_transports_tells_the_old_connection_why() {
-    let site = Site::start("");
+    let broker = TransportBroker::start("");
     for old_scheme in SCHEMES {
         for new_scheme in SCHEMES {
             let client_id = format!("{old_scheme}-{new_scheme}");
-            let mut old = site.client(old_scheme, &client_id);
-            let mut new = site.proxied(new_scheme, PROXY_LINE, &client_id);
+            let mut old = broker.client(old_scheme, &client_id);
+            let mut new = broker.proxied(new_scheme, PROXY_LINE, &client_id);
             assert_eq!(old.await_close(), Some(0x8e), "{client_id}");
             new.assert_echoes();
         }
@@ -55,15 +61,16 @@ fn takeover_across_transports_tells_the_old_connection_why() {
 
 #[test]
 fn packets_behind_connect_move_with_the_connection() {
-    let (site, payload) = (Site::start(""), noise(300_000));
-    let mut observer = site.daemon.client("observer");
+    let broker = TransportBroker::start("");
+    let payload = noise(300_000);
+    let mut observer = broker.daemon.client("observer");
     observer.subscribe("t", 0);
     for (number, scheme) in SCHEMES.repeat(5).into_iter().enumerate() {
         let connect =
             Connect::new(5, &format!("device{number}")).will(Publish::new("t", "will", 0));
         let publish =
             Publish::new("t", &payload[..if number < 12 { 10 } else { payload.len() }], 0);
-        let mut client = Client::over(site.layer(scheme, site.dial(scheme)), 5);
+        let mut client = Client::over(broker.layer(scheme, broker.dial(scheme)), 5);
         client.send([connect.encode(), publish.encode(5), wire::DISCONNECT.into()].concat());
         assert!(observer.receive() == publish, "{scheme}");
         assert_eq!(client.await_close(), None);
@@ -72,32 +79,32 @@ fn packets_behind_connect_move_with_the_connection() {
 
 #[test]
 fn refusal_reaches_the_client() {
-    let site = Site::start("");
+    let broker = TransportBroker::start("");
     let forger = Connect::new(5, "forger").will(Publish::new("$SYS/forged", "", 0));
     for scheme in SCHEMES {
-        let client = Client::over(site.layer(scheme, site.dial(scheme)), 5);
+        let client = Client::over(broker.layer(scheme, broker.dial(scheme)), 5);
         assert_eq!(client.handshake(&forger).err(), Some(0x87), "{scheme}");
     }
 }
 
 #[test]
 fn shutdown_reaches_every_client() {
-    let mut site = Site::start("");
-    let clients = SCHEMES.map(|scheme| site.client(scheme, scheme));
-    site.daemon.signal(Signal::TERM);
+    let mut broker = TransportBroker::start("");
+    let clients = SCHEMES.map(|scheme| broker.client(scheme, scheme));
+    broker.daemon.signal(Signal::TERM);
     for mut client in clients {
         assert_eq!(client.await_close(), Some(0x8b));
     }
-    assert!(site.daemon.await_exit().success());
+    assert!(broker.daemon.await_exit().success());
 }
 
 #[test]
 fn stalled_opening_is_closed_at_the_connect_timeout() {
-    let site = Site::start("mqtt.connect_timeout = '1s'");
+    let broker = TransportBroker::start("mqtt.connect_timeout = '1s'");
     let stalled = [
-        (site.dial("mqtts"), &[0x16, 3, 1][..]),
-        (site.dial("ws"), b"GET /mq"),
-        (site.dial_proxied("wss"), b"PROXY TC"),
+        (broker.dial("mqtts"), &[0x16, 3, 1][..]),
+        (broker.dial("ws"), b"GET /mq"),
+        (broker.dial_proxied("wss"), b"PROXY TC"),
     ];
     for (socket, bytes) in &stalled {
         // On a slow machine it may be closed already.
@@ -105,6 +112,6 @@ fn stalled_opening_is_closed_at_the_connect_timeout() {
     }
     for (socket, _) in &stalled {
         rest_of(socket);
-        site.assert_logged(socket, "in time");
+        broker.assert_logged(socket, "in time");
     }
 }

@@ -7,24 +7,24 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 /// It never releases a packet id, so it may repeat any message.
-pub struct Shop {
+pub struct ReconnectingPublisher {
     node: SocketAddr,
     client: Client,
     sent: u16,
     acknowledged: u16,
 }
 
-pub struct Office {
+pub struct ReconnectingSubscriber {
     node: SocketAddr,
     client: Client,
     consumer: Consumer,
 }
 
-impl Shop {
+impl ReconnectingPublisher {
     pub fn on(node: SocketAddr) -> Self {
         Self {
             node,
-            client: connect_patiently(node, &persistent("shop")),
+            client: connect_with_retry(node, &persistent("shop")),
             sent: 0,
             acknowledged: 0,
         }
@@ -57,13 +57,14 @@ impl Shop {
 
     #[track_caller]
     pub fn move_to(&mut self, node: SocketAddr) {
-        (self.node, self.client) = (node, resume_patiently(node, "shop"));
+        self.node = node;
+        self.client = resume_with_retry(node, "shop");
         let open = self.sent - self.acknowledged;
         self.sent = self.acknowledged;
         self.send(open);
     }
 
-    /// Nothing is acknowledged for much longer than that takes. It may be closed.
+    /// Expects no PUBREC for much longer than one takes. The connection may be closed.
     #[track_caller]
     pub fn expect_no_acknowledgement(&mut self) {
         let mut first = [0];
@@ -76,21 +77,22 @@ impl Shop {
     }
 }
 
-impl Office {
+impl ReconnectingSubscriber {
     pub fn on(node: SocketAddr) -> Self {
-        let mut client = connect_patiently(node, &persistent("office"));
+        let mut client = connect_with_retry(node, &persistent("office"));
         client.subscribe("orders", 2);
         Self { node, client, consumer: Consumer::default() }
     }
 
     #[track_caller]
     pub fn move_to(&mut self, node: SocketAddr) {
-        (self.node, self.client) = (node, resume_patiently(node, "office"));
+        self.node = node;
+        self.client = resume_with_retry(node, "office");
     }
 
-    /// Each once, and in order.
+    /// Expects each of the publisher's messages once, and in order.
     #[track_caller]
-    pub fn expect_all_from(&mut self, shop: &mut Shop) {
+    pub fn expect_all_from(&mut self, shop: &mut ReconnectingPublisher) {
         shop.settle();
         while !self.consumer.read(&mut self.client, shop.sent.into()) {
             self.move_to(self.node);

@@ -41,13 +41,13 @@ impl Cluster {
         self.prepare(name).started()
     }
 
-    /// A node that reaches the first server only through the relay.
+    /// Starts a node that reaches the first server only through the relay.
     pub fn node_behind_relay(&self, name: &str) -> (Node, Relay) {
         let relay = Relay::to(self.nats.address(0));
         (self.prepare(name).on(&format!("nats://{}", relay.address)).started(), relay)
     }
 
-    /// Not yet started. The node `b` has two shards, and any other has one.
+    /// Returns a node that is not yet started. The node `b` has two shards, and any other has one.
     pub fn prepare(&self, name: &str) -> Node {
         let threads = if name == "b" { 2 } else { 1 };
         // A CONNECT waits for other nodes, and is not to be refused because the machine is busy.
@@ -82,7 +82,7 @@ impl Node {
         }
     }
 
-    /// What it logged when it would not start.
+    /// Expects the broker not to start, and returns its log.
     #[track_caller]
     pub fn refusal_to_start(&mut self) -> String {
         let status = self.try_start().expect_err("it started");

@@ -1,10 +1,9 @@
 //! One turn of a shard, in the reactor's order, and the clients' answers to what it writes.
 
-use super::{Rig, Tally};
+use super::{Counters, Harness};
 use crate::wire::{PUBACK, PUBCOMP, PUBREC, PUBREL};
 use batonmq::internals::*;
 use std::collections::VecDeque;
-use std::mem;
 use std::net::Ipv4Addr;
 use std::ops::Range;
 use std::time::Instant;
@@ -12,7 +11,7 @@ use std::time::Instant;
 /// As many as a reactor takes from one poll.
 const INPUTS_PER_TURN: usize = 1024;
 
-pub struct Seat {
+pub struct ShardDriver {
     pub shard: Shard,
     pub mailbox: VecDeque<ShardInput>,
     pub inputs: Inputs,
@@ -34,7 +33,7 @@ pub struct Inputs {
     bytes: Vec<u8>,
 }
 
-impl Seat {
+impl ShardDriver {
     pub fn new(shard: Shard) -> Self {
         Self { shard, mailbox: VecDeque::new(), inputs: Inputs::default(), gathered: Vec::new() }
     }
@@ -45,15 +44,18 @@ impl Seat {
             || self.shard.next_turn_ms().is_some_and(|at| at <= now.ms)
     }
 
-    fn write(&mut self, tally: &mut Tally) {
+    fn write(&mut self, counters: &mut Counters) {
         while let Some((key, output)) = self.shard.poll_transmit() {
             let bytes = output.as_contiguous().unwrap_or_else(|| {
                 self.gathered.clear();
-                output.slices().for_each(|slice| self.gathered.extend_from_slice(&slice));
+                for slice in output.slices() {
+                    self.gathered.extend_from_slice(&slice);
+                }
                 &self.gathered
             });
-            let (written, start) = (bytes.len(), self.inputs.bytes.len());
-            tally.deliveries += answer(bytes, &mut self.inputs.bytes);
+            let written = bytes.len();
+            let start = self.inputs.bytes.len();
+            counters.deliveries += answer(bytes, &mut self.inputs.bytes);
             if self.inputs.bytes.len() > start {
                 self.inputs.list.push_back((Input::Read(key), start..self.inputs.bytes.len()));
             }
@@ -70,31 +72,31 @@ impl Inputs {
     }
 }
 
-impl Rig {
+impl Harness {
     pub(super) fn turn(&mut self, at: usize) {
         let began = Instant::now();
-        self.seats[at].shard.begin_turn(self.now);
-        while let Some(mail) = self.seats[at].mailbox.pop_front() {
-            self.seats[at].shard.handle_input(mail);
+        self.drivers[at].shard.begin_turn(self.now);
+        while let Some(input) = self.drivers[at].mailbox.pop_front() {
+            self.drivers[at].shard.handle_input(input);
         }
-        for _ in 0..self.seats[at].inputs.list.len().min(INPUTS_PER_TURN) {
+        for _ in 0..self.drivers[at].inputs.list.len().min(INPUTS_PER_TURN) {
             self.read(at);
-            if self.seats[at].shard.wants_flush() {
+            if self.drivers[at].shard.wants_flush() {
                 self.flush(at);
             }
         }
-        let Seat { shard, inputs, .. } = &mut self.seats[at];
+        let ShardDriver { shard, inputs, .. } = &mut self.drivers[at];
         if inputs.list.is_empty() {
             inputs.bytes.clear();
         }
         shard.handle_due();
         self.flush(at);
-        self.tally.turns += 1;
-        self.tally.longest_turn = self.tally.longest_turn.max(began.elapsed());
+        self.counters.turns += 1;
+        self.counters.longest_turn = self.counters.longest_turn.max(began.elapsed());
     }
 
     fn read(&mut self, at: usize) {
-        let Seat { shard, inputs, .. } = &mut self.seats[at];
+        let ShardDriver { shard, inputs, .. } = &mut self.drivers[at];
         let (input, range) = inputs.list.pop_front().unwrap();
         match input {
             Input::Accept => {
@@ -118,11 +120,11 @@ impl Rig {
     fn flush(&mut self, at: usize) {
         loop {
             self.apply_effects(at);
-            self.seats[at].shard.end_turn();
+            self.drivers[at].shard.end_turn();
             if self.apply_effects(at) {
                 continue;
             }
-            self.seats[at].write(&mut self.tally);
+            self.drivers[at].write(&mut self.counters);
             if !self.apply_effects(at) {
                 return;
             }
@@ -132,22 +134,24 @@ impl Rig {
     /// Returns whether that changed the shard.
     fn apply_effects(&mut self, at: usize) -> bool {
         let mut changed = false;
-        while let Some(effect) = self.seats[at].shard.poll_effect() {
-            let shard = &mut self.seats[at].shard;
+        while let Some(effect) = self.drivers[at].shard.poll_effect() {
+            let shard = &mut self.drivers[at].shard;
             changed |= matches!(effect, Effect::Login(..) | Effect::Claim(_));
             match effect {
                 Effect::Login(key, _, attempt) => {
                     shard.handle_login(key, AuthChain::default().decide(attempt))
                 }
                 Effect::Claim(key) => shard.install(key),
-                Effect::Send(to, mail) => {
-                    self.tally.letters += 1;
-                    self.seats[usize::from(to)].mailbox.push_back(mail);
+                Effect::Send(to, input) => {
+                    self.counters.shard_inputs += 1;
+                    self.drivers[usize::from(to)].mailbox.push_back(input);
                 }
                 Effect::Probe(_) => unreachable!("no client falls silent"),
                 Effect::Read(_) | Effect::TcpTimeout(..) | Effect::Linger(_) | Effect::Close(_) => {
                 }
-                _ => panic!("the rig moves no connection, loads nothing and has no interceptor"),
+                _ => {
+                    panic!("the harness moves no connection, loads nothing and has no interceptor")
+                }
             }
         }
         changed
@@ -158,10 +162,13 @@ impl Rig {
 fn answer(mut packets: &[u8], answers: &mut Vec<u8>) -> u64 {
     let mut deliveries = 0;
     while let Some(&first) = packets.split_off_first() {
-        let (mut length, mut shift, mut more) = (0, 0, true);
-        while mem::take(&mut more) {
+        let mut length = 0;
+        for shift in (0..).step_by(7) {
             let byte = usize::from(*packets.split_off_first().unwrap());
-            (length, shift, more) = (length | (byte & 127) << shift, shift + 7, byte > 127);
+            length |= (byte & 127) << shift;
+            if byte < 128 {
+                break;
+            }
         }
         let body = packets.split_off(..length).unwrap();
         deliveries += u64::from(first >> 4 == 3);

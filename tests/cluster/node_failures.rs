@@ -12,14 +12,16 @@ fn others_announce_a_dead_nodes_clients_once_and_count_what_they_drop() {
     device.subscribe("news", 0);
     device.retain("status", "online");
     let epochs = watchers.each_mut().map(|watcher| watcher.receive().json()["epoch"].clone());
-    expect_story(&mut watchers, &["online"]);
+    expect_events(&mut watchers, &["online"]);
     let mut publisher = b.client("publisher");
 
     a.kill();
     let dropped = || b.api().metric("messages_dropped_total{reason=\"node_unreachable\"}");
     // More than is kept for a node that is silent.
-    (0..80).for_each(|_| _ = publisher.say("news", [0; 100_000], 0));
-    expect_story(&mut watchers, &["offline"]);
+    for _ in 0..80 {
+        publisher.publish_to("news", [0; 100_000], 0);
+    }
+    expect_events(&mut watchers, &["offline"]);
     for (watcher, epoch) in watchers.iter_mut().zip(&epochs) {
         let event = watcher.receive();
         assert_eq!(event.topic, "$SYS/brokers/a/clients/device/disconnected");
@@ -36,8 +38,8 @@ fn others_announce_a_dead_nodes_clients_once_and_count_what_they_drop() {
         assert!(watcher.receive().json()["epoch"].as_u64() > epoch.as_u64());
     }
     a.start();
-    a.client("probe").say("status", "a is back", 1);
-    expect_story(&mut watchers, &["online", "a is back"]);
+    a.client("probe").publish_to("status", "a is back", 1);
+    expect_events(&mut watchers, &["online", "a is back"]);
     for node in [&a, &b, &c] {
         assert_eq!(retained_texts(node.address(), "status"), ["online"]);
     }
@@ -50,29 +52,33 @@ fn device_that_outruns_the_news_of_its_nodes_death_comes_after_its_will() {
     let mut watchers = [b.watcher(), c.watcher()];
     let mut old = a.connect(&device_with_status());
     old.retain("status", "online");
-    expect_story(&mut watchers, &["connected", "online"]);
+    expect_events(&mut watchers, &["connected", "online"]);
 
     a.kill();
-    let mut new = connect_patiently(b.address(), &device_with_status());
+    let mut new = connect_with_retry(b.address(), &device_with_status());
     new.publish(Publish::new("status", "online", 0).retained());
-    expect_story(&mut watchers, &["offline", "disconnected broker_crashed", "connected", "online"]);
-    [&b, &c]
-        .iter()
-        .for_each(|node| assert_eq!(retained_texts(node.address(), "status"), ["online"]));
+    expect_events(
+        &mut watchers,
+        &["offline", "disconnected broker_crashed", "connected", "online"],
+    );
+    for node in [&b, &c] {
+        assert_eq!(retained_texts(node.address(), "status"), ["online"]);
+    }
 }
 
-/// Three sessions lose their node. One resumes elsewhere while it is away, and two after its return.
-fn outlive_the_node(ending: Ending) {
+/// Three sessions lose their node. One resumes elsewhere while it is away, and two after its
+/// return.
+fn outlive_the_node(stop_mode: StopMode) {
     let cluster = Cluster::on_one_server();
     let [mut a, b, c] = cluster.nodes(["a", "b", "c"]);
     let names = ["early", "late", "loyal"];
     let [early, late, loyal] = names.map(|name| BusySession::build(name, &a, &b));
-    a.park(&persistent("moved"), "moved/orders", 1);
+    a.create_offline_session(&persistent("moved"), "moved/orders", 1);
     let mut shop = c.client("shop");
-    shop.say("moved/orders", "taken", 1);
-    let mut order = |text| names.map(|name| shop.say(&format!("{name}/orders"), text, 1));
+    shop.publish_to("moved/orders", "taken", 1);
+    let mut order = |text| names.map(|name| shop.publish_to(&format!("{name}/orders"), text, 1));
 
-    ending.end(&mut a);
+    stop_mode.end(&mut a);
     order("at once");
     early.0.expect_on(&b, &["at once"]);
     order("while away");
@@ -84,18 +90,18 @@ fn outlive_the_node(ending: Ending) {
     order("after");
     late.0.expect_on(&c, &["at once", "while away", "after"]);
     loyal.0.expect_on(&a, &["at once", "while away", "after"]);
-    shop.say("moved/orders", "new", 1);
+    shop.publish_to("moved/orders", "new", 1);
     assert_eq!(resume(a.address(), "moved").texts_from(&mut shop), ["new"]);
 }
 
 #[test]
 fn sessions_outlive_a_node_that_is_killed() {
-    outlive_the_node(Ending::Kill);
+    outlive_the_node(StopMode::Kill);
 }
 
 #[test]
 fn sessions_outlive_a_node_that_is_stopped() {
-    outlive_the_node(Ending::Term);
+    outlive_the_node(StopMode::Term);
 }
 
 #[test]
@@ -107,10 +113,12 @@ fn what_a_node_acknowledged_just_before_its_death_is_delivered_once() {
     let order = |id: u16| Publish { id, ..Publish::new("orders", (id - 1).to_string(), 2) };
     let mut shop = a.connect(&persistent("shop"));
     shop.send((1..=500).flat_map(|id| order(id).encode(5)).collect::<Vec<_>>());
-    (1..=100).for_each(|id| assert_eq!(shop.await_ack(PUBREC, id), 0));
+    for id in 1..=100 {
+        assert_eq!(shop.await_ack(PUBREC, id), 0);
+    }
     a.kill();
 
-    let mut shop = connect_patiently(b.address(), &persistent("shop"));
+    let mut shop = connect_with_retry(b.address(), &persistent("shop"));
     for id in 101..=501 {
         shop.send(Publish { dup: id <= 500, ..order(id) }.encode(5));
     }
@@ -127,7 +135,7 @@ fn node_that_is_back_at_once_on_an_empty_folder_has_its_sessions_and_announces_i
     a.kill();
 
     let a = cluster.node("a");
-    expect_story(&mut watchers, &["connected", "offline", "disconnected broker_crashed"]);
+    expect_events(&mut watchers, &["connected", "offline", "disconnected broker_crashed"]);
     session.expect_on(&a, &[]);
 }
 
@@ -138,7 +146,7 @@ fn sessions_outlive_the_node_that_stood_in_for_theirs() {
     let (session, _old) = BusySession::build("busy", &a, &b);
     a.stop();
     let c = cluster.node("c");
-    b.client("shop").say("busy/orders", "meanwhile", 1);
+    b.client("shop").publish_to("busy/orders", "meanwhile", 1);
     b.kill();
     session.expect_on(&c, &["meanwhile"]);
 }
@@ -175,7 +183,8 @@ fn delayed_wills_and_expiry_run_on_after_their_nodes_death() {
 fn rolling_restart_loses_and_repeats_nothing() {
     let cluster = Cluster::on_one_server().with("shutdown.drain_timeout = '200ms'");
     let mut nodes = cluster.nodes(["a", "b", "c"]);
-    let (mut shop, mut office) = (Shop::on(nodes[0].address()), Office::on(nodes[1].address()));
+    let mut shop = ReconnectingPublisher::on(nodes[0].address());
+    let mut office = ReconnectingSubscriber::on(nodes[1].address());
     for at in [0, 1, 2, 0, 2, 1] {
         shop.send(40);
         nodes[at].stop();
@@ -194,8 +203,12 @@ fn nodes_that_are_all_stopped_at_once_leave_everything_to_the_first_that_is_back
     let (session, _old) = BusySession::build("busy", &nodes[0], &nodes[1]);
     let mut device = nodes[1].connect(&device_with_status());
     device.retain("status", "online");
-    nodes.iter().for_each(|node| node.signal(Signal::TERM));
-    nodes.iter_mut().for_each(|node| assert!(node.await_exit().success()));
+    for node in nodes.iter() {
+        node.signal(Signal::TERM);
+    }
+    for node in nodes.iter_mut() {
+        assert!(node.await_exit().success());
+    }
 
     nodes[2].start();
     assert_eq!(retained_texts(nodes[2].address(), "status"), ["offline"]);

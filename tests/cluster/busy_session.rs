@@ -13,18 +13,19 @@ pub struct BusySession {
 impl BusySession {
     /// Returns it with its connection to `home`. The messages for it come from `other`.
     pub fn build(name: &str, home: &Daemon, other: &Daemon) -> (Self, Client) {
-        let (orders, reports) = (format!("{name}/orders"), format!("{name}/reports"));
-        other.park(&persistent(&format!("{name}-office")), &reports, 2);
+        let orders = format!("{name}/orders");
+        let reports = format!("{name}/reports");
+        other.create_offline_session(&persistent(&format!("{name}-office")), &reports, 2);
         let mut device = home.connect(&persistent(name).with(RECEIVE_MAXIMUM, 3));
         let id = Properties::default().with_number(SUBSCRIPTION_ID, 300);
         device.subscribe_all(&[(&orders, 2 | NO_LOCAL), (&format!("{name}/left"), 1)], &id);
         device.unsubscribe(&[&format!("{name}/left")]);
 
         let mut shop = other.client("");
-        shop.say(&orders, "done", 2);
+        shop.publish_to(&orders, "done", 2);
         assert_eq!(device.texts(1), ["done"]);
         for (text, qos) in [("received", 2), ("first", 1), ("second", 2), ("queued", 1)] {
-            shop.say(&orders, text, qos);
+            shop.publish_to(&orders, text, qos);
         }
         let received = device.next_publish().id;
         let unacknowledged = [device.next_publish(), device.next_publish()];
@@ -41,8 +42,9 @@ impl BusySession {
     /// Resumes it, and expects all that it held, and then the orders that were published `since`.
     #[track_caller]
     pub fn expect_on(self, node: &Node, since: &[&str]) {
-        let (name, orders) = (&self.name, format!("{}/orders", self.name));
-        let mut device = resume_patiently(node.address(), name);
+        let name = &self.name;
+        let orders = format!("{}/orders", self.name);
+        let mut device = resume_with_retry(node.address(), name);
         let first = device.next();
         assert!(
             matches!(first, Packet::Ack { kind: PUBREL, id, .. } if id == self.received),
@@ -58,13 +60,13 @@ impl BusySession {
         assert_eq!(device.await_ack(PUBREC, 700), 0);
         device.send(wire::ack(PUBREL, 700));
         assert_eq!(device.await_ack(PUBCOMP, 700), 0);
-        device.say(&self.unreleased.topic, "next", 2);
+        device.publish_to(&self.unreleased.topic, "next", 2);
         let mut office = resume(node.address(), &format!("{name}-office"));
         assert_eq!(office.texts(2), ["unreleased", "next"]);
 
-        device.say(&orders, "its own", 1);
-        office.say(&format!("{name}/left"), "unsubscribed", 1);
-        office.say(&orders, "new", 2);
+        device.publish_to(&orders, "its own", 1);
+        office.publish_to(&format!("{name}/left"), "unsubscribed", 1);
+        office.publish_to(&orders, "new", 2);
         let new = device.receive();
         assert_eq!((new.text(), new.qos), ("new", 2));
         assert_eq!(new.properties.numbers(SUBSCRIPTION_ID), [300]);

@@ -13,12 +13,12 @@ pub const SMALL_SEGMENTS: &str = "[store]\nsegment_bytes = 4096\n";
 
 /// How a run of the broker ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum StopMode {
     Kill,
     Term,
 }
 
-impl Ending {
+impl StopMode {
     pub const BOTH: [Self; 2] = [Self::Kill, Self::Term];
 
     #[track_caller]
@@ -69,7 +69,7 @@ pub fn await_logged(client: &mut Client) {
     client.publish(Publish::new("nobody/reads/this", "", 1).retained());
 }
 
-/// A payload of `bytes` that starts with its number.
+/// Returns a payload of `bytes` that starts with its number.
 pub fn numbered(number: usize, bytes: usize) -> String {
     format!("{number:<bytes$}")
 }
@@ -88,7 +88,9 @@ pub fn publish_numbers(client: &mut Client, topic: &str, numbers: Range<usize>, 
         };
         let packets: Vec<_> = batch.iter().zip(&ids).map(packet).collect();
         client.send(packets.concat());
-        ids.into_iter().for_each(|id| assert!(client.await_ack(PUBACK, id) < 0x80));
+        for id in ids {
+            assert!(client.await_ack(PUBACK, id) < 0x80);
+        }
     }
 }
 
@@ -99,14 +101,14 @@ pub fn expect_numbers(client: &mut Client, numbers: Range<usize>) {
     }
 }
 
-/// The payloads that wait for `client`: all that come before a message which it sends itself.
+/// Returns the payloads queued for `client`: all before a marker that it publishes itself.
 #[track_caller]
-pub fn drain(client: &mut Client) -> Vec<String> {
-    drain_messages(client).iter().map(|publish| publish.text().trim_end().into()).collect()
+pub fn receive_backlog_texts(client: &mut Client) -> Vec<String> {
+    receive_backlog(client).iter().map(|publish| publish.text().trim_end().into()).collect()
 }
 
 #[track_caller]
-pub fn drain_messages(client: &mut Client) -> Vec<Publish> {
+pub fn receive_backlog(client: &mut Client) -> Vec<Publish> {
     let fence = format!("fence/{}", fastrand::u64(..));
     client.subscribe(&fence, 0);
     client.publish(Publish::new(&fence, "", 0));
@@ -119,12 +121,12 @@ pub fn drain_messages(client: &mut Client) -> Vec<Publish> {
     }
 }
 
-/// What a new subscription is sent, in the order of the topics.
+/// Returns what a new subscription is sent, in the order of the topics.
 #[track_caller]
 pub fn retained_under(address: SocketAddr, filter: &str) -> Vec<Publish> {
     let mut reader = Client::connect(address, &Connect::new(5, ""));
     reader.subscribe(filter, 2);
-    let mut messages = drain_messages(&mut reader);
+    let mut messages = receive_backlog(&mut reader);
     messages.sort_by(|a, b| a.topic.cmp(&b.topic));
     messages
 }
@@ -135,7 +137,7 @@ pub fn retained_texts(address: SocketAddr, filter: &str) -> Vec<String> {
 }
 
 /// Returns once a deadline that the broker set before this call, `seconds` ahead, has passed.
-pub fn outlast(seconds: u64) {
+pub fn await_deadline(seconds: u64) {
     let deadline = SystemTime::now() + Duration::from_secs(seconds) + Duration::from_millis(2);
     wait_for("a deadline to pass", || (SystemTime::now() > deadline).then_some(()));
 }

@@ -58,10 +58,12 @@ fn each_kind_of_subscriber_gets_a_run_whole_and_in_order() {
 fn a_run_reaches_those_who_were_subscribed_when_it_was_sent() {
     let daemon = Daemon::start("threads = 1");
     let mut crowd: Vec<_> = (0..6).map(|n| daemon.client(&format!("c{n}"))).collect();
-    crowd.iter_mut().for_each(|client| _ = client.subscribe("run", 0));
+    for client in crowd.iter_mut() {
+        client.subscribe("run", 0);
+    }
     let say = |text| Publish::new("run", text, 0).encode(5);
-    let (leave, rejoin) =
-        (unsubscribe(5, 8, &["run"]), subscribe(5, 9, &[("run", 0)], &Properties::default()));
+    let leave = unsubscribe(5, 8, &["run"]);
+    let rejoin = subscribe(5, 9, &[("run", 0)], &Properties::default());
     crowd[0].send([say("a"), leave, say("b"), rejoin, say("c")].concat());
     assert_eq!(texts(&mut crowd[0], 2), ["a", "c"]);
 
@@ -78,7 +80,9 @@ fn a_subscriber_that_is_behind_gets_small_and_large_messages_in_order() {
     let text =
         |n: usize| format!("{n:<width$}", width = if n.is_multiple_of(7) { 1000 } else { 10 });
     let mut publisher = daemon.client("p");
-    (0..100).for_each(|n| _ = publisher.publish(Publish::new("t", text(n), 1)));
+    for n in 0..100 {
+        publisher.publish(Publish::new("t", text(n), 1));
+    }
     // The first was in flight, and the oldest of the rest have made room.
     let expected: Vec<_> = [0].into_iter().chain(60..100).map(text).collect();
     assert_eq!(texts(&mut slow, expected.len()), expected);
