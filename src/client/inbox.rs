@@ -13,7 +13,7 @@ use std::collections::{HashSet, VecDeque};
 pub const ENTRY_BYTES: usize = 64;
 
 #[derive(Default)]
-pub struct Inbox {
+pub struct ReceiveQueue {
     messages: VecDeque<(MessageBuf, Option<PacketId>)>,
     pub bytes: usize,
     /// The ids of messages that wait here, and of QoS 2 messages until their PUBREL.
@@ -22,7 +22,7 @@ pub struct Inbox {
     pub acks: Vec<u8>,
 }
 
-impl Inbox {
+impl ReceiveQueue {
     /// Starts a new connection. `may_resume` is for MQTT 3.1, whose CONNACK does not say whether
     /// the session is present.
     pub fn begin(&mut self, negotiated: &Negotiated, may_resume: bool) {

@@ -3,7 +3,7 @@
 
 use super::Error;
 use super::connection::{Backoff, ConnectSettings, ConnectionError, Poller, RemoteConnection};
-use super::inbox::Inbox;
+use super::inbox::ReceiveQueue;
 use super::requests::Requests;
 use crate::codec::{AckKind, Frame, QoS, ReasonCode, ServerPacket, Version};
 use crate::transport::Dialer;
@@ -24,7 +24,7 @@ pub struct ClientShared {
 
 pub struct ClientState {
     pub requests: Requests,
-    pub inbox: Inbox,
+    pub inbox: ReceiveQueue,
     pub is_connected: bool,
     /// Some encoded bytes have not been written to the socket.
     pub is_writing: bool,
@@ -50,7 +50,7 @@ impl ClientShared {
     pub fn new(buffer_bytes: usize) -> Self {
         let state = ClientState {
             requests: Requests::new(),
-            inbox: Inbox::default(),
+            inbox: ReceiveQueue::default(),
             is_connected: true,
             is_writing: false,
             is_asleep: false,

@@ -18,4 +18,4 @@ pub use poison::PoisonDetector;
 pub use poller::{Blocking, Poller, Wait, Waker};
 pub use remote::RemoteConnection;
 pub use settings::{ConnectSettings, InvalidConnect};
-pub use stream::{PacketStream, Socket};
+pub use stream::{PacketStream, StreamSocket};

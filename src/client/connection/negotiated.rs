@@ -1,4 +1,4 @@
-use super::{ConnectionError, PacketStream, Socket, Wait};
+use super::{ConnectionError, PacketStream, StreamSocket, Wait};
 use crate::client::packets;
 use crate::codec::{
     Connect, Encoder, OutPublish, PacketId, QoS, ReasonCode, ServerConnAck, ServerPacket,
@@ -24,7 +24,7 @@ pub struct Negotiated {
 impl Negotiated {
     /// Sends CONNECT and waits for CONNACK.
     pub(super) fn handshake(
-        stream: &mut PacketStream<impl Socket>,
+        stream: &mut PacketStream<impl StreamSocket>,
         connect: &Connect,
         deadline: Option<Instant>,
         waiter: &mut impl Wait,

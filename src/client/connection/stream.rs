@@ -20,9 +20,9 @@ const REPLY_BYTES: usize = 2 << 20;
 /// A buffer that one large packet has grown is cut back to this.
 const CAPACITY_BYTES_MAX: usize = 1 << 20;
 
-pub trait Socket: Read + AsFd + mio::event::Source {}
+pub trait StreamSocket: Read + AsFd + mio::event::Source {}
 
-impl<S: Read + AsFd + mio::event::Source> Socket for S {}
+impl<S: Read + AsFd + mio::event::Source> StreamSocket for S {}
 
 pub struct PacketStream<S> {
     socket: S,
@@ -49,7 +49,7 @@ pub struct InputBuffer {
     handled: usize,
 }
 
-impl<S: Socket> PacketStream<S> {
+impl<S: StreamSocket> PacketStream<S> {
     pub fn new(
         mut socket: S,
         layers: Option<Box<ClientLayers>>,

@@ -1,7 +1,7 @@
 //! Receives frames from the nodes, and sends frames to them.
 
-use super::link::Received;
-use super::wire::{self, CONTROLS, ControlMessage, FrameError, FrameHeader, MESSAGES, VERSION};
+use super::link::FrameOutcome;
+use super::wire::{self, CONTROLS, ControlMessage, FrameError, LinkHeader, MESSAGES, VERSION};
 use super::{ExchangeEvent, PeerExchange};
 use crate::model::DropReason;
 use std::time::{Duration, Instant};
@@ -18,7 +18,7 @@ const WINDOWS_BYTES: usize = 8 << 20;
 impl PeerExchange {
     /// Handles a frame from a node.
     pub fn handle_frame(&mut self, frame: &[u8], now: Instant) -> Result<(), FrameError> {
-        let (FrameHeader { node, term, timestamp, ack, part }, bytes) = wire::open(frame)?;
+        let (LinkHeader { node, term, timestamp, ack, part }, bytes) = wire::open(frame)?;
         let peer = match self.peers.get_mut(&node) {
             Some(peer) if peer.term > term => {
                 return Err(FrameError::Superseded { node, term });
@@ -32,15 +32,15 @@ impl PeerExchange {
         peer.link.handle_ack(ack, now);
         peer.is_silent = false;
         peer.drops_unlogged = false;
-        let packet = match part.map_or(Received::Nothing, |part| peer.link.handle_part(part, bytes))
-        {
-            Received::Nothing => return Ok(()),
-            Received::Gap => {
-                self.counters.gaps.add(1);
-                return Ok(());
-            }
-            Received::Packet(packet) => packet,
-        };
+        let packet =
+            match part.map_or(FrameOutcome::Nothing, |part| peer.link.handle_part(part, bytes)) {
+                FrameOutcome::Nothing => return Ok(()),
+                FrameOutcome::Gap => {
+                    self.counters.gaps.add(1);
+                    return Ok(());
+                }
+                FrameOutcome::Packet(packet) => packet,
+            };
         if packet.first() == Some(&MESSAGES) {
             self.events.push_back(ExchangeEvent::Messages { node, term, packet });
             return Ok(());
@@ -125,7 +125,7 @@ impl PeerExchange {
                 frame.push(VERSION);
                 wire::put(
                     &mut frame,
-                    &FrameHeader { node: self.own, term: self.term, timestamp, ack, part },
+                    &LinkHeader { node: self.own, term: self.term, timestamp, ack, part },
                 );
                 frame.extend_from_slice(&bytes);
                 self.counters.frames_resent.add(is_repeat.into());

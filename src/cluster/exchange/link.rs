@@ -55,7 +55,7 @@ pub struct PacketInfo {
     pub unlogged: u64,
 }
 
-pub enum Received {
+pub enum FrameOutcome {
     Nothing,
     /// The first sign that frames were lost.
     Gap,
@@ -198,21 +198,21 @@ impl PeerLink {
         }
     }
 
-    pub fn handle_part(&mut self, (number, is_last): (u64, bool), bytes: &[u8]) -> Received {
+    pub fn handle_part(&mut self, (number, is_last): (u64, bool), bytes: &[u8]) -> FrameOutcome {
         self.owes_ack = true;
         if number > self.expected && self.missed.replace(self.expected) != Some(self.expected) {
             self.needs_resend = true;
-            return Received::Gap;
+            return FrameOutcome::Gap;
         } else if number != self.expected {
-            return Received::Nothing;
+            return FrameOutcome::Nothing;
         }
         self.expected += 1;
         self.packet.extend_from_slice(bytes);
         if !is_last {
-            return Received::Nothing;
+            return FrameOutcome::Nothing;
         }
         self.unconfirmed.push_back(mem::replace(&mut self.packet_start, self.expected));
-        Received::Packet(mem::take(&mut self.packet))
+        FrameOutcome::Packet(mem::take(&mut self.packet))
     }
 
     /// Confirms the packet that has just arrived, which needs no logging.
@@ -266,7 +266,7 @@ mod tests {
                     wire.swap(0, 1);
                 }
                 for (part, bytes) in wire.drain(..rng.usize(..=wire.len())) {
-                    if let Received::Packet(packet) = receiver.handle_part(part, &bytes) {
+                    if let FrameOutcome::Packet(packet) = receiver.handle_part(part, &bytes) {
                         got.push(packet);
                         receiver.confirm_oldest();
                     }
@@ -303,7 +303,7 @@ mod tests {
         assert_eq!(new.unconfirmed().map(|info| info.unlogged).sum::<u64>(), 21);
         let mut got = Vec::new();
         while let Some((part, bytes, _)) = new.poll_transmit(1000, now) {
-            if let Received::Packet(packet) = receiver.handle_part(part, &bytes) {
+            if let FrameOutcome::Packet(packet) = receiver.handle_part(part, &bytes) {
                 got.push(packet);
             }
         }

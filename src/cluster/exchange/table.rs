@@ -105,7 +105,9 @@ impl InterestTable {
     pub fn shrink(&mut self) {
         if self.by_pattern.is_sparse() {
             self.by_pattern.shrink();
-            self.by_node.values_mut().for_each(HashMap::shrink_to_fit);
+            for filters in self.by_node.values_mut() {
+                filters.shrink_to_fit();
+            }
         }
     }
 }

@@ -18,7 +18,7 @@ pub const MESSAGES: u8 = 0;
 pub const CONTROLS: u8 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub struct FrameHeader {
+pub struct LinkHeader {
     pub node: u32,
     pub term: u64,
     /// The last timestamp of the sender's hybrid clock.

@@ -152,8 +152,9 @@ fn copy(from: &Folder, files: &[(String, u64)], to: &dyn Disk) -> io::Result<()>
 fn put_aside(data_dir: &Path, files: &[(String, u64)]) -> io::Result<()> {
     let aside = data_dir.join(MOVED_FOLDER);
     std::fs::create_dir_all(&aside)?;
-    files
-        .iter()
-        .try_for_each(|(name, _)| std::fs::rename(data_dir.join(name), aside.join(name)))?;
-    [&aside, data_dir].into_iter().try_for_each(|folder| std::fs::File::open(folder)?.sync_all())
+    for (name, _) in files {
+        std::fs::rename(data_dir.join(name), aside.join(name))?;
+    }
+    std::fs::File::open(&aside)?.sync_all()?;
+    std::fs::File::open(data_dir)?.sync_all()
 }

@@ -42,7 +42,7 @@ pub struct BucketEntry {
 }
 
 #[derive(Deserialize)]
-struct Found {
+struct GetResponse {
     message: FoundMessage,
 }
 
@@ -84,7 +84,7 @@ impl Bucket {
         let BucketState { nats, stream, prefix, .. } = &*self.0;
         let body = json!({ "last_by_subj": format!("{prefix}{key}") });
         match nats.call("STREAM.MSG.GET", stream, body, API_TIMEOUT).await? {
-            Ok(Found { message }) => {
+            Ok(GetResponse { message }) => {
                 let value = BASE64_STANDARD.decode(message.data).map_err(NatsError::library)?;
                 Ok(Some(BucketEntry { revision: self.reach(message.seq), value: value.into() }))
             }

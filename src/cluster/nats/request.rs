@@ -14,19 +14,19 @@ use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
-type Waiting = Mutex<HashMap<u64, oneshot::Sender<Message>>>;
+type WaitingRequests = Mutex<HashMap<u64, oneshot::Sender<Message>>>;
 
 pub struct PendingRequests {
     inbox: String,
     count: AtomicU64,
-    waiting: Arc<Waiting>,
+    waiting: Arc<WaitingRequests>,
     task: AbortHandle,
 }
 
 impl PendingRequests {
     pub async fn start(client: &Client) -> Result<Arc<Self>, NatsError> {
         let inbox = client.new_inbox();
-        let waiting = Arc::<Waiting>::default();
+        let waiting = Arc::<WaitingRequests>::default();
         let mut answers =
             client.subscribe(format!("{inbox}.*")).await.map_err(NatsError::library)?;
         let table = waiting.clone();
@@ -49,7 +49,7 @@ impl Drop for PendingRequests {
 }
 
 /// Removes a request from the table when it is dropped.
-struct PendingGuard<'a>(&'a Waiting, u64);
+struct PendingGuard<'a>(&'a WaitingRequests, u64);
 
 impl Drop for PendingGuard<'_> {
     fn drop(&mut self) {

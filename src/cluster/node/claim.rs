@@ -24,7 +24,7 @@ const NONE: Epoch = Epoch(u64::MAX);
 
 /// This node's claims that are under way or wait for their turn.
 #[derive(Default)]
-pub struct Claims(RefCell<HashMap<ClientId, Rc<ClaimQueue>>>);
+pub struct PendingClaims(RefCell<HashMap<ClientId, Rc<ClaimQueue>>>);
 
 struct ClaimQueue {
     turn: Arc<Mutex<()>>,
@@ -33,13 +33,13 @@ struct ClaimQueue {
 
 /// A claim's place in the queue of its client id.
 struct ClaimGuard<'a> {
-    claims: &'a Claims,
+    claims: &'a PendingClaims,
     client_id: ClientId,
     queue: Rc<ClaimQueue>,
     turn: Option<OwnedMutexGuard<()>>,
 }
 
-impl Claims {
+impl PendingClaims {
     async fn enter(&self, client_id: &ClientId) -> ClaimGuard<'_> {
         let new = || Rc::new(ClaimQueue { turn: Arc::default(), epoch: watch::Sender::new(NONE) });
         let queue = self.0.borrow_mut().entry(client_id.clone()).or_insert_with(new).clone();
@@ -140,7 +140,7 @@ impl Node {
         // All nodes are asked even so, since a 2.9 server that was killed may have an older key. The
         // key alone is believed only where the client would have to wait for a node that is silent.
         let (own, replies) = tokio::select! {
-        biased;
+            biased;
             answers = answers => answers,
             () = wait_for(&self.has_silent_node), if is_uncontested => return Ok(epoch),
         };

@@ -40,7 +40,9 @@ impl Tasks {
 
     /// Panics if one of the tasks has.
     pub fn check(&self) {
-        self.driver.borrow_mut().try_join_next().map(propagate_panic);
+        if let Some(ended) = self.driver.borrow_mut().try_join_next() {
+            propagate_panic(ended);
+        }
     }
 
     pub async fn stop(&self) {

@@ -1,7 +1,7 @@
 //! A bridge's settings, checked and with their defaults.
 
 use super::error::SetupError;
-use super::rules::Rules;
+use super::rules::TopicRules;
 use super::settings::{BridgeSettings, Direction, Refused, StateAt};
 use crate::Message;
 use crate::client::connection::ConnectSettings;
@@ -23,8 +23,8 @@ pub struct BridgeConfig {
     pub connect: ConnectSettings,
     /// Whether CONNECT says that it comes from a bridge, as Mosquitto's does. MQTT 3.x only.
     pub try_private: bool,
-    pub outbound: Rules,
-    pub inbound: Rules,
+    pub outbound: TopicRules,
+    pub inbound: TopicRules,
     pub outgoing_retain: bool,
     pub keeps_refused: bool,
     /// `None` if it is off. The remote gets the state message exactly if there is a will.
@@ -68,8 +68,8 @@ impl BridgeConfig {
             dialers,
             try_private: connect.version != Version::V5 && settings.try_private.unwrap_or(true),
             connect,
-            outbound: Rules::new(&settings.topics, Direction::Out, own.clone())?,
-            inbound: Rules::new(&settings.topics, Direction::In, own)?,
+            outbound: TopicRules::new(&settings.topics, Direction::Out, own.clone())?,
+            inbound: TopicRules::new(&settings.topics, Direction::In, own)?,
             outgoing_retain,
             keeps_refused: settings.refused == Refused::Keep,
             state_topic,

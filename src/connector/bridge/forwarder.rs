@@ -3,7 +3,7 @@
 
 use super::counters::ForwardCounters;
 use super::deferred::DeferredMessages;
-use super::rules::{Mapped, Rules};
+use super::rules::{Mapped, TopicRules};
 use crate::client::connection::{ConnectionError, Negotiated, PoisonDetector};
 use crate::codec::{Ack, AckKind, Frame, OutPublish, PacketId, Publish, QoS, ReasonCode};
 use crate::codec::{Encoder, ServerPacket, Version};
@@ -43,7 +43,7 @@ pub struct Forwarder<'a> {
 
 /// What stays the same while the connections last.
 pub struct ForwarderParts<'a> {
-    pub rules: &'a Rules,
+    pub rules: &'a TopicRules,
     pub detector: &'a mut PoisonDetector,
     /// Without it, a message that is not authorized or that closes the connection is dropped.
     pub deferred: Option<&'a mut DeferredMessages>,

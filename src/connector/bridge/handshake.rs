@@ -2,8 +2,8 @@
 //! message.
 
 use super::config::{BridgeConfig, state_message};
-use super::relay::Relay;
-use super::rules::Rule;
+use super::relay::BridgeRelay;
+use super::rules::TopicRule;
 use super::settings::Direction;
 use super::state::BridgeState;
 use crate::codec::{PacketId, QoS, ReasonCode, RetainHandling, Version};
@@ -27,7 +27,7 @@ pub enum RemoteRefusal {
 }
 
 enum PendingRequest<'a> {
-    Subscribe(&'a Rule),
+    Subscribe(&'a TopicRule),
     Unsubscribe(String),
     State,
 }
@@ -37,7 +37,7 @@ impl<'a> Handshake<'a> {
     pub fn begin(
         config: &'a BridgeConfig,
         state: &mut BridgeState,
-        relay: &mut Relay,
+        relay: &mut BridgeRelay,
         mut id: PacketId,
     ) -> Self {
         let local = &mut relay.local;

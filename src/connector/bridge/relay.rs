@@ -3,13 +3,13 @@
 use super::error::{CloseReason, Side};
 use super::forwarder::{Forwarder, Outputs};
 use crate::client::connection::{
-    ConnectionError, LocalConnection, PacketStream, RemoteConnection, Socket,
+    ConnectionError, LocalConnection, PacketStream, RemoteConnection, StreamSocket,
 };
 use crate::codec::{AckKind, Frame, PacketId, Publish, ReasonCode, ServerPacket, Version};
 
 use std::time::Instant;
 
-pub struct Relay<'a> {
+pub struct BridgeRelay<'a> {
     pub local: LocalConnection,
     pub remote: RemoteConnection,
     pub outbound: Forwarder<'a>,
@@ -18,7 +18,7 @@ pub struct Relay<'a> {
     pub answers: Vec<(PacketId, ReasonCode)>,
 }
 
-impl Relay<'_> {
+impl BridgeRelay<'_> {
     /// Reads and writes each socket once. Returns when the next turn is due if nothing happens.
     pub fn turn(&mut self) -> Result<Option<Instant>, CloseReason> {
         let local = &mut self.local.stream;
@@ -80,9 +80,9 @@ impl Relay<'_> {
 
 /// Handles all that has been read from `from`, which is the source of `outgoing` and the target of `returning`.
 fn handle_input(
-    from: &mut PacketStream<impl Socket>,
+    from: &mut PacketStream<impl StreamSocket>,
     version: Version,
-    to: &mut PacketStream<impl Socket>,
+    to: &mut PacketStream<impl StreamSocket>,
     [outgoing, returning]: [&mut Forwarder; 2],
     mut answered: impl FnMut(PacketId, ReasonCode),
 ) -> Result<(), ConnectionError> {

@@ -6,7 +6,7 @@ use super::error::CloseReason;
 use super::forwarder::{Forwarder, ForwarderParts};
 use super::handshake::Handshake;
 use super::local_side::LocalSide;
-use super::relay::Relay;
+use super::relay::BridgeRelay;
 use crate::client::connection::{
     ConnectionError, LocalConnection, Negotiated, PoisonDetector, Poller, RemoteConnection,
 };
@@ -70,7 +70,7 @@ pub fn serve(
             target: local.negotiated,
         },
     );
-    let mut relay = Relay { local, remote, outbound, inbound, answers: Vec::new() };
+    let mut relay = BridgeRelay { local, remote, outbound, inbound, answers: Vec::new() };
     relay.outbound.detector().begin(&mut relay.remote.stream.output);
     relay.inbound.detector().begin(&mut relay.local.stream.output);
     let mut handshake = Some(Handshake::begin(config, &mut local_side.state, &mut relay, spare_id));
@@ -123,7 +123,7 @@ fn find_spare_id(
 fn turn(
     config: &BridgeConfig,
     local_side: &mut LocalSide,
-    relay: &mut Relay,
+    relay: &mut BridgeRelay,
     handshake: &mut Option<Handshake>,
     reconnect_since: &mut Option<Instant>,
 ) -> Result<(), CloseReason> {
@@ -166,7 +166,12 @@ fn turn(
 }
 
 /// Closes what is still open, after its last acknowledgements.
-fn close(config: &BridgeConfig, local_side: &mut LocalSide, mut relay: Relay, end: &CloseReason) {
+fn close(
+    config: &BridgeConfig,
+    local_side: &mut LocalSide,
+    mut relay: BridgeRelay,
+    end: &CloseReason,
+) {
     match end {
         CloseReason::Remote(error) if error.may_be_caused_by_message() => {
             relay.outbound.note_close()
@@ -179,7 +184,7 @@ fn close(config: &BridgeConfig, local_side: &mut LocalSide, mut relay: Relay, en
     relay.outbound.drop_waiting();
     relay.inbound.drop_waiting();
     update_status(local_side, &mut relay);
-    let Relay { local, mut remote, .. } = relay;
+    let BridgeRelay { local, mut remote, .. } = relay;
     if end.leaves_remote_open() {
         // Without DISCONNECT, the will says that the bridge is down.
         if config.connect.will.is_none() {
@@ -190,7 +195,7 @@ fn close(config: &BridgeConfig, local_side: &mut LocalSide, mut relay: Relay, en
     local.stream.close(Instant::now() + CLOSE_TIMEOUT, &mut local_side.poller);
 }
 
-fn update_status(local_side: &LocalSide, relay: &mut Relay) {
+fn update_status(local_side: &LocalSide, relay: &mut BridgeRelay) {
     let mut status = local_side.status.lock();
     status.sent += mem::take(&mut relay.outbound.counters.forwarded);
     status.received += mem::take(&mut relay.inbound.counters.forwarded);

@@ -21,8 +21,8 @@ const LONGEST_RETRY: Duration = Duration::from_secs(10);
 const LONGEST_CONTENT_RETRY: Duration = Duration::from_secs(1);
 const REFUSED_CLIENTS_MAX: usize = 1024;
 
-pub struct Backlog {
-    events: VecDeque<Event>,
+pub struct EventBacklog {
+    events: VecDeque<QueuedEvent>,
     bytes: usize,
     body_bytes_max: usize,
     /// The last failure was a 413, so `body_bytes_max` is near a real limit.
@@ -39,7 +39,7 @@ pub struct Backlog {
     retry_at: Instant,
 }
 
-pub struct Event {
+pub struct QueuedEvent {
     pub id: PacketId,
     pub json: String,
     client_id: ClientId,
@@ -87,20 +87,20 @@ impl Tolerance {
     }
 }
 
-impl Event {
+impl QueuedEvent {
     /// Returns `None` if the payload is not an event.
     pub fn parse(id: PacketId, payload: &[u8]) -> Option<Self> {
         #[derive(Deserialize)]
-        struct Fields {
+        struct EventFields {
             clientid: ClientId,
         }
         let json = str::from_utf8(payload).ok()?;
-        let client_id = serde_json::from_str::<Fields>(json).ok()?.clientid;
+        let client_id = serde_json::from_str::<EventFields>(json).ok()?.clientid;
         Some(Self { id, json: json.into(), client_id, refusals: 0, set_aside: None })
     }
 }
 
-impl Backlog {
+impl EventBacklog {
     pub fn new(now: Instant) -> Self {
         Self {
             events: VecDeque::new(),
@@ -125,12 +125,12 @@ impl Backlog {
         self.bytes
     }
 
-    pub fn push(&mut self, event: Event) {
+    pub fn push(&mut self, event: QueuedEvent) {
         self.bytes += event.json.len();
         self.events.push_back(event);
     }
 
-    pub fn remove(&mut self, index: usize) -> Option<Event> {
+    pub fn remove(&mut self, index: usize) -> Option<QueuedEvent> {
         self.events.remove(index).inspect(|event| self.bytes -= event.json.len())
     }
 
@@ -199,7 +199,7 @@ impl Backlog {
     }
 
     /// Takes out the events of a post that the endpoint has accepted.
-    pub fn accept(&mut self, post: &Post) -> Vec<Event> {
+    pub fn accept(&mut self, post: &Post) -> Vec<QueuedEvent> {
         let taken = post.indexes.iter().enumerate();
         let taken: Vec<_> = taken.filter_map(|(gone, index)| self.remove(index - gone)).collect();
         for event in &taken {
@@ -218,7 +218,7 @@ impl Backlog {
     }
 
     /// Notes a failed post, and returns its event if that is to be dropped.
-    pub fn fail(&mut self, post: &Post, error: &PostError, now: Instant) -> Option<Event> {
+    pub fn fail(&mut self, post: &Post, error: &PostError, now: Instant) -> Option<QueuedEvent> {
         let status = match error {
             PostError::Status(status) => Some(*status),
             PostError::BadUrl | PostError::Http(_) => None,
@@ -246,7 +246,7 @@ impl Backlog {
         status: StatusCode,
         tolerance: Tolerance,
         now: Instant,
-    ) -> Option<Event> {
+    ) -> Option<QueuedEvent> {
         let accepted_posts = self.accepted_posts;
         let event = &mut self.events[index];
         let before = event.set_aside;

@@ -1,6 +1,6 @@
 //! A webhook's thread: it reads events from its session, posts them, and acknowledges them.
 
-use super::backlog::{Backlog, Event, Post};
+use super::backlog::{EventBacklog, Post, QueuedEvent};
 use super::endpoint::Endpoint;
 use super::{WebhookError, WebhookSettings, WebhookStatus};
 use crate::client::connection::{ConnectionError, LocalConnection, Poller, Waker};
@@ -69,7 +69,7 @@ impl WebhookRunner {
     pub fn run(mut self, mut connected: Option<LocalConnection>) {
         loop {
             if let Some(mut local) = connected {
-                let mut backlog = Backlog::new(Instant::now());
+                let mut backlog = EventBacklog::new(Instant::now());
                 let Err(error) = self.serve(&mut local, &mut backlog);
                 log::debug!("{:?}: {error}", self.session);
                 if backlog.count() > 0 && self.poller.stopped_at().is_some() {
@@ -93,7 +93,7 @@ impl WebhookRunner {
     fn serve(
         &mut self,
         local: &mut LocalConnection,
-        backlog: &mut Backlog,
+        backlog: &mut EventBacklog,
     ) -> Result<std::convert::Infallible, LocalError> {
         let mut is_stopping = false;
         loop {
@@ -119,7 +119,7 @@ impl WebhookRunner {
     fn receive(
         &self,
         local: &mut LocalConnection,
-        backlog: &mut Backlog,
+        backlog: &mut EventBacklog,
     ) -> Result<(), ConnectionError> {
         while local.stream.read()? {
             let mut rest = &local.stream.input[..];
@@ -129,7 +129,7 @@ impl WebhookRunner {
                 match ServerPacket::decode(frame, Version::V5)? {
                     ServerPacket::Publish(publish) => {
                         let Some(id) = publish.id else { continue };
-                        match Event::parse(id, publish.payload) {
+                        match QueuedEvent::parse(id, publish.payload) {
                             Some(event) => backlog.push(event),
                             None => invalid.push(id),
                         }
@@ -150,7 +150,7 @@ impl WebhookRunner {
         Ok(())
     }
 
-    fn post(&mut self, post: &Post, local: &mut LocalConnection, backlog: &mut Backlog) {
+    fn post(&mut self, post: &Post, local: &mut LocalConnection, backlog: &mut EventBacklog) {
         let Err(error) = self.endpoint.post(&post.body) else {
             let accepted = backlog.accept(post);
             for event in &accepted {
@@ -180,7 +180,7 @@ impl WebhookRunner {
     fn enforce_queue_bytes(
         &mut self,
         local: &mut LocalConnection,
-        backlog: &mut Backlog,
+        backlog: &mut EventBacklog,
     ) -> Result<(), LocalError> {
         let Some(limit) = self.queue_bytes.filter(|_| backlog.count() > 0) else { return Ok(()) };
         let queue = self.queue()?;

@@ -2,7 +2,7 @@
 
 use super::LogStream;
 use super::entry::{CreationSequences, EntryCursor, EntryHeader, EntryValidity, Op, WriterId};
-use super::mirror::Mirror;
+use super::mirror::LogMirror;
 use crate::cluster::nats::error::{LogDamage, NatsError};
 use crate::cluster::nats::scan::{StoredMessage, StreamReader};
 use bytes::Bytes;
@@ -14,7 +14,7 @@ use std::path::Path;
 const BATCH_BYTES: usize = 1 << 20;
 
 pub struct Replayed {
-    pub mirror: Mirror,
+    pub mirror: LogMirror,
     pub created_at: CreationSequences,
     pub floor: u64,
     /// The sequence of the reader's fence.
@@ -51,7 +51,7 @@ async fn pass(
     from: u64,
 ) -> Result<Pass, NatsError> {
     let mut scan = StreamReader::new(&log_stream.nats, &log_stream.stream, from);
-    let mut mirror = Mirror::new(folder);
+    let mut mirror = LogMirror::new(folder);
     let mut created_at = CreationSequences::default();
     let mut batch = Vec::new();
     let mut batch_bytes = 0;
@@ -98,7 +98,7 @@ async fn pass(
             mirror = match write(mirror, mem::take(&mut batch)).await {
                 Err(error) if error.is_permanent() => {
                     loss = Some(error);
-                    Mirror::new(folder)
+                    LogMirror::new(folder)
                 }
                 written => written?,
             };
@@ -125,7 +125,7 @@ fn missing(before: u64) -> NatsError {
     LogDamage::Missing { before }.into()
 }
 
-async fn write(mut mirror: Mirror, entries: Vec<Bytes>) -> Result<Mirror, NatsError> {
+async fn write(mut mirror: LogMirror, entries: Vec<Bytes>) -> Result<LogMirror, NatsError> {
     let written = tokio::task::spawn_blocking(move || {
         let mut ops = entries.iter().flat_map(|entry| Op::all(entry)).flatten();
         ops.try_for_each(|op| mirror.apply(op)).map(|()| mirror)

@@ -144,9 +144,10 @@ impl LogSender<'_> {
     }
 
     async fn handle_answer(&mut self, answer: &Message) -> Result<(), SendError> {
-        let (Some(tag), None) = (ReplyTag::parse(&answer.subject), answer.status) else {
+        if answer.status.is_some() {
             return Ok(());
-        };
+        }
+        let Some(tag) = ReplyTag::parse(&answer.subject) else { return Ok(()) };
         let sequence = match api::parse(&answer.payload).and_then(|ack| Ok(ack?)) {
             Ok(PubAck { seq, .. }) => seq,
             Err(error) => {

@@ -45,9 +45,12 @@ fn keys_are_swapped_deleted_and_followed() {
         assert_eq!(changes(&rt, &bucket, 0), (vec!["b=@2".into(), "a=y@3".into()], 3));
         assert_eq!(changes(&rt, &bucket, 2), (vec!["a=y@3".into()], 3));
 
-        [0, 1, 1000].into_iter().for_each(delete);
+        for revision in [0, 1, 1000] {
+            delete(revision);
+        }
         assert_eq!(get("a"), Some((3, "y".into())));
-        [3, 3].into_iter().for_each(delete);
+        delete(3);
+        delete(3);
         assert_eq!((get("a"), swap("a", 3, "no")), (None, None));
         assert_eq!(changes(&rt, &bucket, 0), (vec!["b=@2".into()], 3));
         assert_eq!(changes(&rt, &bucket, 2), (vec![], 3));
