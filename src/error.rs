@@ -42,6 +42,13 @@ pub enum Error {
     System(#[from] io::Error),
 }
 
+impl Error {
+    /// Reports a wrong setting, or a file that the settings name and that cannot be used.
+    pub(crate) fn config(cause: impl std::error::Error) -> Self {
+        Self::Config(cause.to_string())
+    }
+}
+
 fn listen_advice(error: &io::Error) -> &'static str {
     match error.kind() {
         io::ErrorKind::AddrInUse => "; is another broker running on that port?",

@@ -1,60 +1,65 @@
-use super::error::{Body, Name, NoParameters, Parameters};
-use super::paging::{Listing, Page};
-use super::{Admin, Failure, Reply, State};
+//! Lists, adds, changes and removes stored credentials.
+
+use super::extract::{Body, Name, NoParameters, Parameters};
+use super::{Admin, ApiError, ApiResult, State};
 use crate::access::credentials::{Credential, file};
 use crate::access::scram::Verifier;
+use crate::api::{self, CredentialChange, ListQuery, NewCredential, Page};
+use crate::atomic_file::UpdateError;
 use crate::broker::BrokerState;
 use axum::Json;
 use axum::http::StatusCode;
-use serde_json::{Map, Value, json};
+use serde::de::DeserializeOwned;
 
-/// The fields that a request gives, with the password hashed.
-struct Changes {
-    fields: Map<String, Value>,
+/// A body that is parsed further only once it is known that credentials are in use. All fields of a
+/// change are optional, so parsing it directly would also accept `[]`.
+type Object = serde_json::Map<String, serde_json::Value>;
+
+/// A change whose password has been hashed.
+struct HashedChange {
+    fields: CredentialChange,
     password: Option<Option<Verifier>>,
-    /// Of the credential as the client saw it.
-    revision: Option<String>,
 }
 
 pub async fn list(
     admin: State,
-    Parameters(listing): Parameters<Listing>,
-) -> Reply<Json<Page<Value>>> {
-    let mut all = admin.work(read).await?;
-    let search = listing.search.as_deref().unwrap_or("");
+    Parameters(query): Parameters<ListQuery>,
+) -> ApiResult<Json<Page<api::Credential>>> {
+    let mut all = admin.blocking(read).await?;
+    let search = query.search.as_deref().unwrap_or("");
     all.retain(|one| {
-        [&one.name]
-            .into_iter()
-            .chain(&one.client_id)
-            .chain(&one.username)
-            .any(|text| text.contains(search))
+        let mut texts = [&one.name].into_iter().chain(&one.client_id).chain(&one.username);
+        texts.any(|text| text.contains(search))
     });
     all.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(listing.page(&["search"], all.iter(), |one| one.name.clone())?.json(describe))
+    Ok(query.page(&["search"], all.iter(), |one| one.name.clone())?.json(api::Credential::new))
 }
 
-pub async fn one(admin: State, Name(name): Name, _: NoParameters) -> Reply<Json<Value>> {
-    let all = admin.work(read).await?;
-    Ok(Json(describe(&all[place(&all, &name)?])))
+pub async fn one(
+    admin: State,
+    Name(name): Name,
+    _: NoParameters,
+) -> ApiResult<Json<api::Credential>> {
+    let all = admin.blocking(read).await?;
+    Ok(Json(api::Credential::new(&all[position(&all, &name)?])))
 }
 
 pub async fn add(
     admin: State,
     _: NoParameters,
-    Body(fields): Body<Map<String, Value>>,
-) -> Reply<(StatusCode, Json<Value>)> {
-    let new = admin.work(|broker| {
-        broker.check_credentials_used().map_err(Failure::conflict)?;
-        let changes = Changes::new(fields)?;
-        if changes.password.is_none() {
-            return Err(Failure::invalid("a new credential needs `password`; give null for none"));
+    Body(body): Body<Object>,
+) -> ApiResult<(StatusCode, Json<api::Credential>)> {
+    let new = admin.blocking(|broker| {
+        let NewCredential(fields) = parse(broker, body)?;
+        if fields.password.is_none() {
+            return Err(ApiError::invalid("a new credential needs `password`; give null for none"));
         }
-        changes.apply(&Credential::default())
+        HashedChange::new(fields)?.apply(&Credential::default())
     });
     let new = new.await?;
     let added = update(&admin, move |all| {
         all.push(new.clone());
-        Ok(describe(&new))
+        Ok(api::Credential::new(&new))
     });
     Ok((StatusCode::CREATED, Json(added.await?)))
 }
@@ -63,117 +68,115 @@ pub async fn change(
     admin: State,
     Name(name): Name,
     _: NoParameters,
-    Body(fields): Body<Map<String, Value>>,
-) -> Reply<Json<Value>> {
-    let changes = admin.work(|broker| {
-        broker.check_credentials_used().map_err(Failure::conflict)?;
-        Changes::new(fields)
-    });
-    let changes = changes.await?;
+    Body(body): Body<Object>,
+) -> ApiResult<Json<api::Credential>> {
+    let change = admin.blocking(|broker| HashedChange::new(parse(broker, body)?)).await?;
     let changed = update(&admin, move |all| {
-        let at = place(all, &name)?;
-        if changes.revision.as_ref().is_some_and(|seen| *seen != all[at].revision()) {
-            return Err(Failure::conflict(format!(
+        let at = position(all, &name)?;
+        if change.fields.revision.as_ref().is_some_and(|seen| *seen != all[at].revision()) {
+            return Err(ApiError::conflict(format!(
                 "credential {name:?} has been changed since it was read, so nothing was saved; \
                  open it again, and make the change anew"
             )));
         }
-        all[at] = changes.apply(&all[at])?;
-        Ok(describe(&all[at]))
+        all[at] = change.apply(&all[at])?;
+        Ok(api::Credential::new(&all[at]))
     });
     changed.await.map(Json)
 }
 
-pub async fn remove(admin: State, Name(name): Name, _: NoParameters) -> Reply<StatusCode> {
-    let removed = update(&admin, move |all| Ok(all.remove(place(all, &name)?).describe()));
-    removed.await.map(|_| StatusCode::NO_CONTENT)
+pub async fn remove(admin: State, Name(name): Name, _: NoParameters) -> ApiResult<StatusCode> {
+    update(&admin, move |all| Ok(api::Credential::new(&all.remove(position(all, &name)?)))).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
-fn describe(credential: &Credential) -> Value {
-    let mut described = credential.describe();
-    described["revision"] = credential.revision().into();
-    described
+fn parse<T: DeserializeOwned>(broker: &BrokerState, body: Object) -> ApiResult<T> {
+    broker.check_credentials_used().map_err(ApiError::conflict)?;
+    serde_json::from_value(body.into()).map_err(ApiError::invalid)
 }
 
-fn read(broker: &BrokerState) -> Reply<Vec<Credential>> {
-    file::read(&broker.data_dir).map_err(Failure::internal)
+fn read(broker: &BrokerState) -> ApiResult<Vec<Credential>> {
+    file::read(&broker.data_dir).map_err(ApiError::internal)
 }
 
-fn place(all: &[Credential], name: &str) -> Reply<usize> {
-    let missing = || Failure::not_found(format!("there is no credential named {name:?}"));
+fn position(all: &[Credential], name: &str) -> ApiResult<usize> {
+    let missing = || ApiError::not_found(format!("there is no credential named {name:?}"));
     all.iter().position(|one| one.name == name).ok_or_else(missing)
 }
 
-/// Stores a change, and then has connected clients meet it. `change` returns what it changed.
+/// Stores a change, and then applies it to connected clients. `change` returns what it changed.
 async fn update(
     admin: &Admin,
-    change: impl Fn(&mut Vec<Credential>) -> Reply<Value> + Send + 'static,
-) -> Reply<Value> {
+    change: impl Fn(&mut Vec<Credential>) -> ApiResult<api::Credential> + Send + 'static,
+) -> ApiResult<api::Credential> {
     let change = move |all: &mut Vec<Credential>| {
         let changed = change(all)?;
-        file::check_distinct(all).map(|()| changed).map_err(Failure::conflict)
+        file::check_distinct(all).map_err(ApiError::conflict)?;
+        Ok(changed)
     };
     #[cfg(feature = "cluster")]
     if admin.broker.is_clustered() {
-        return Ok(admin.change_shared(change, note).await?.0);
+        return Ok(admin.change_in_cluster(change, log_change).await?.0);
     }
-    admin.work(|broker| update_file(broker, change)).await
+    admin.blocking(|broker| update_file(broker, change)).await
 }
 
-fn note(changed: &Value) {
-    log::info!("credential {} was added, changed or removed on request", changed["name"]);
+fn log_change(changed: &api::Credential) {
+    log::info!("credential {:?} was added, changed or removed on request", changed.name);
 }
 
 fn update_file(
     broker: &BrokerState,
-    change: impl Fn(&mut Vec<Credential>) -> Reply<Value>,
-) -> Reply<Value> {
-    let mut outcome = Ok(Value::Null);
-    let written = file::update(&broker.data_dir, |all| {
-        outcome = change(all);
-        outcome.as_ref().map(drop).map_err(|failure| failure.1.clone())
-    });
-    let changed = outcome?;
-    written.map_err(Failure::internal)?;
-    note(&changed);
-    let unmet = |error| {
-        Failure::internal(format!(
+    change: impl Fn(&mut Vec<Credential>) -> ApiResult<api::Credential>,
+) -> ApiResult<api::Credential> {
+    let mut changed = None;
+    file::update(&broker.data_dir, |all| {
+        changed = Some(change(all)?);
+        Ok(())
+    })
+    .map_err(|error| match error {
+        UpdateError::Rejected(error) => error,
+        UpdateError::File(error) => ApiError::internal(error),
+    })?;
+    let changed = changed.expect("an update that succeeds has made the change");
+    log_change(&changed);
+    broker.review_credentials().map_err(|error| {
+        ApiError::internal(format!(
             "it is stored, but not in force until a reload succeeds: {error}"
         ))
-    };
-    broker.review_credentials().map_err(unmet)?;
+    })?;
     Ok(changed)
 }
 
-impl Changes {
-    fn new(mut fields: Map<String, Value>) -> Reply<Self> {
-        let password = match fields.remove("password") {
+impl HashedChange {
+    fn new(mut fields: CredentialChange) -> ApiResult<Self> {
+        let password = match fields.password.take() {
+            Some(Some(text)) => {
+                Some(Some(Verifier::new(text.as_bytes()).map_err(ApiError::invalid)?))
+            }
+            Some(None) => Some(None),
             None => None,
-            Some(Value::Null) => Some(None),
-            Some(Value::String(text)) if !text.is_empty() => {
-                Some(Some(Verifier::new(text.as_bytes()).map_err(Failure::invalid)?))
-            }
-            Some(_) => {
-                return Err(Failure::invalid("`password` must be text that is not empty, or null"));
-            }
         };
-        let revision = serde_json::from_value(fields.remove("revision").unwrap_or_default())
-            .map_err(|_| Failure::invalid("`revision` must be text, as an answer gave it"))?;
-        Ok(Self { fields, password, revision })
+        Ok(Self { fields, password })
     }
 
-    fn apply(&self, old: &Credential) -> Reply<Credential> {
-        let Value::Object(mut fields) = json!(old) else {
-            unreachable!("a credential is a struct")
+    /// Returns `old` with the fields that the change gives, after checking the result.
+    fn apply(&self, old: &Credential) -> ApiResult<Credential> {
+        let fields = &self.fields;
+        let new = Credential {
+            name: fields.name.as_ref().unwrap_or(&old.name).clone(),
+            client_id: fields.client_id.as_ref().unwrap_or(&old.client_id).clone(),
+            username: fields.username.as_ref().unwrap_or(&old.username).clone(),
+            password: self.password.as_ref().unwrap_or(&old.password).clone(),
+            rules: fields.rules.as_ref().unwrap_or(&old.rules).clone(),
+            limits: fields.limits.map_or(old.limits, Option::unwrap_or_default),
+            class: fields.class.unwrap_or(old.class),
         };
-        fields.extend(self.fields.clone());
-        // The other fields take a null as it is, and a misspelt one has to stay to be refused.
-        fields.retain(|name, value| !(name == "limits" && value.is_null()));
-        let mut new: Credential =
-            serde_json::from_value(fields.into()).map_err(Failure::invalid)?;
-        new.password = self.password.clone().unwrap_or(new.password);
-        new.check().map_err(|why| Failure::invalid(format!("credential {:?}: {why}", new.name)))?;
-        new.rules.as_ref().map(|rules| rules.compile()).transpose().map_err(Failure::invalid)?;
+        new.check()
+            .map_err(|why| ApiError::invalid(format!("credential {:?}: {why}", new.name)))?;
+        if let Some(rules) = &new.rules {
+            rules.compile().map_err(ApiError::invalid)?;
+        }
         Ok(new)
     }
 }

@@ -1,14 +1,14 @@
-//! The stream of presence events. A broker that stands alone takes them from its shards.
+//! The stream of presence events. A single broker takes them from its shards.
 
 mod cluster;
 
-use super::error::Parameters;
-use super::streams::{Outlet, open};
-use super::{Admin, Reply, State};
+use super::extract::Parameters;
+use super::streams::{EventSender, open};
+use super::{Admin, ApiResult, State, shard_answer};
+use crate::api::{self, EventsQuery};
 use crate::model::{Presence, PresenceEvent};
 use crate::shard::Command;
 use axum::response::Response;
-use serde::Deserialize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
@@ -23,26 +23,22 @@ struct Waiting {
     live: Option<OwnedSemaphorePermit>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Watch {
-    #[serde(default)]
-    snapshot: bool,
-}
-
 pub async fn events(
     admin: State,
-    Parameters(Watch { snapshot }): Parameters<Watch>,
-) -> Reply<Response> {
+    Parameters(EventsQuery { snapshot }): Parameters<EventsQuery>,
+) -> ApiResult<Response> {
     if admin.broker.is_clustered() {
         return cluster::events(admin.0, snapshot).await;
     }
-    let (outlet, response) = open(&admin)?;
+    let (events, response) = open(&admin)?;
     let (sender, mut source) = mpsc::channel(PRESENCE_EVENTS_MAX);
-    let (id, overflowed) = (outlet.id, Arc::<AtomicBool>::default());
+    let id = events.id;
+    let overflowed = Arc::<AtomicBool>::default();
     let room = Arc::new(Semaphore::new(PRESENCE_TEXT_BYTES));
-    for mailbox in admin.broker.shards.iter() {
-        let (sender, overflowed, room) = (sender.clone(), overflowed.clone(), room.clone());
+    for shard in admin.broker.shards.iter() {
+        let sender = sender.clone();
+        let overflowed = overflowed.clone();
+        let room = room.clone();
         let sink = move |event: PresenceEvent<'static>, listed: bool| {
             let Presence { client_id, username, .. } = &*event.presence;
             let bytes = client_id.as_str().len() + username.as_deref().map_or(0, str::len);
@@ -52,13 +48,15 @@ pub async fn events(
             overflowed.fetch_or(!taken, SeqCst);
             taken
         };
-        mailbox.tell(Command::BeginWatch { id, snapshot, sink: Box::new(sink) });
+        shard.tell(Command::BeginWatch { id, snapshot, sink: Box::new(sink) });
     }
     tokio::spawn(async move {
-        relay_presence(&admin, &outlet, &mut source, &overflowed, snapshot).await;
-        admin.broker.shards.iter().for_each(|mailbox| mailbox.tell(Command::EndWatch(id)));
+        relay_presence(&admin, &events, &mut source, &overflowed, snapshot).await;
+        for shard in admin.broker.shards.iter() {
+            shard.tell(Command::EndWatch(id));
+        }
         if overflowed.load(SeqCst) {
-            outlet.mark("overflow").await;
+            events.send_marker("overflow").await;
         }
     });
     Ok(response)
@@ -66,36 +64,40 @@ pub async fn events(
 
 async fn relay_presence(
     admin: &Admin,
-    outlet: &Outlet,
+    events: &EventSender,
     source: &mut mpsc::Receiver<Waiting>,
     overflowed: &AtomicBool,
     snapshot: bool,
 ) -> Option<()> {
-    let (id, shards) = (outlet.id, 0..admin.broker.shards.len());
+    let shards = &admin.broker.shards;
     let relay = async |Waiting { event, live }| {
-        (!overflowed.load(SeqCst)).then_some(())?;
-        outlet.send(if live.is_none() { "present" } else { event.name() }, &event).await
+        if overflowed.load(SeqCst) {
+            return None;
+        }
+        let name = if live.is_none() { "present" } else { event.name() };
+        events.send(name, api::PresenceEvent::new(&event, None)).await
     };
-    for shard in shards.clone() {
-        super::shard_answer(admin.broker.shards[shard].ask(Command::Ping)).await.ok()?;
+    for shard in shards.iter() {
+        shard_answer(shard.ask(Command::Ping)).await.ok()?;
     }
-    outlet.mark("ready").await?;
+    events.send_marker("ready").await?;
     if snapshot {
         // A page is asked for when the one before has been read, so a snapshot cannot overflow.
-        for shard in shards {
+        for shard in shards.iter() {
             let mut more = true;
             while more {
-                let mailbox = &admin.broker.shards[shard];
-                more = mailbox.ask(|reply| Command::ListForWatcher(id, reply)).await.ok()?;
+                more = shard.ask(|reply| Command::ListForWatcher(events.id, reply)).await.ok()?;
                 for _ in 0..source.len() {
                     relay(source.recv().await?).await?;
                 }
             }
         }
-        (!overflowed.load(SeqCst)).then_some(())?;
-        outlet.mark("synced").await?;
+        if overflowed.load(SeqCst) {
+            return None;
+        }
+        events.send_marker("synced").await?;
     }
     loop {
-        relay(outlet.next(source).await?).await?;
+        relay(events.next(source).await?).await?;
     }
 }

@@ -1,7 +1,7 @@
 //! Prometheus metrics. Labels come from fixed lists and from the settings, never from a client.
 
-use super::connectors::{Bridge, Webhook};
-use super::{Failure, Reply, State, now_ms};
+use super::{ApiError, ApiResult, State, now_ms};
+use crate::api::{Bridge, Webhook};
 use crate::broker::{BrokerState, StatsSnapshot, resident_bytes};
 use crate::model::{Counter, Counters, DropReason, Histogram, Timings};
 use crate::wal::WriteQueue;
@@ -38,23 +38,23 @@ enum Reading {
     Times(Timings),
 }
 
-pub async fn metrics(admin: State) -> Reply<([(HeaderName, &'static str); 1], String)> {
+pub async fn metrics(admin: State) -> ApiResult<([(HeaderName, &'static str); 1], String)> {
     let bridges = tokio::time::timeout(CONNECTORS_TIMEOUT, admin.bridges()).await;
     let webhooks = tokio::time::timeout(CONNECTORS_TIMEOUT, admin.webhooks()).await;
-    let (mut readings, snapshot) = (Readings::default(), admin.broker.snapshot());
+    let snapshot = admin.broker.snapshot();
+    let mut readings = Readings::default();
     readings.read_shards(&snapshot);
     readings.read_broker(&admin.broker, &snapshot);
     #[cfg(feature = "cluster")]
-    admin
-        .broker
-        .cluster
-        .get()
-        .inspect(|cluster| readings.read_cluster(cluster, &admin.broker.node));
+    if let Some(cluster) = admin.broker.cluster.get() {
+        readings.read_cluster(cluster, &admin.broker.node);
+    }
     readings.read_bridges(&bridges.ok().and_then(Result::ok).unwrap_or_default());
     readings.read_webhooks(&webhooks.ok().and_then(Result::ok).unwrap_or_default());
-    let (mut registry, mut text) = (Registry::default(), String::new());
+    let mut registry = Registry::default();
+    let mut text = String::new();
     registry.register_collector(Box::new(readings));
-    prometheus_text::encode(&mut text, &registry).map_err(Failure::internal)?;
+    prometheus_text::encode(&mut text, &registry).map_err(ApiError::internal)?;
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
 
@@ -84,13 +84,14 @@ impl Readings {
         let turns = shards().map(|(labels, shard)| (labels, shard.turns.read()));
         self.times("loop_seconds", "How long a turn of a shard's loop takes", turns);
         let waits = shards().map(|(labels, shard)| (labels, shard.mailbox_waits.read()));
-        self.times("mailbox_wait_seconds", "How long mail waits for its shard", waits);
+        self.times("mailbox_wait_seconds", "How long an input waits for its shard", waits);
     }
 
     #[rustfmt::skip]
     fn read_broker(&mut self, broker: &BrokerState, snapshot: &StatsSnapshot) {
         use MetricType::{Counter as Total, Gauge};
-        let (stats, hooks) = (&snapshot.stats, &broker.shared.hooks);
+        let stats = &snapshot.stats;
+        let hooks = &broker.shared.hooks;
         let large_queues = broker.shared.large_queues.list();
         let rows = [
             ("healthy", Gauge, broker.problems().is_empty().into(), "1 while /healthz succeeds"),
@@ -109,7 +110,7 @@ impl Readings {
             ("takeovers", Total, snapshot.takeovers(), "Connections evicted by another with their client id"),
             ("observer_calls_missed", Total, stats.observer_calls_missed, "Calls that observers were too slow for"),
         ];
-        rows.into_iter().for_each(|(name, kind, count, help)| self.counts(name, kind, help, [(Vec::new(), count)]));
+        self.unlabelled(rows);
         self.counts("build_info", Gauge, "The version", [(label("version", env!("CARGO_PKG_VERSION")), 1)]);
 
         let drops = DropReason::all().map(|r| (label("reason", r.name()), stats.drops.get(&r).copied().unwrap_or(0)));
@@ -123,7 +124,9 @@ impl Readings {
         let calls = [(label("hook", "interceptor"), sum(|s| &s.interceptions)), (label("hook", "observer"), hooks.observers.calls.read())];
         self.times("hook_seconds", "How long a call to a hook takes", calls);
         self.times("store_sync_seconds", "How long a sync of the log takes", broker.write_queue.iter().map(|i| (Vec::new(), i.syncs.read())));
-        broker.write_queue.iter().for_each(|write_queue| self.read_store(write_queue));
+        if let Some(write_queue) = &broker.write_queue {
+            self.read_store(write_queue);
+        }
 
         let current = broker.current.read();
         let listeners = current.listeners.iter().map(|(url, tls)| (url.as_str(), tls)).chain([("admin", &current.admin_tls)]);
@@ -145,14 +148,15 @@ impl Readings {
             ("store_compaction_failures", Total, write_queue.health.compaction_failures(), "Compactions that have failed"),
             ("store_damage", Total, write_queue.health.damage_count(), "Damaged places that compaction has left out of the log"),
         ];
-        rows.into_iter().for_each(|(name, kind, count, help)| self.counts(name, kind, help, [(Vec::new(), count)]));
+        self.unlabelled(rows);
     }
 
     #[cfg(feature = "cluster")]
     #[rustfmt::skip]
     fn read_cluster(&mut self, cluster: &crate::cluster::Cluster, own: &str) {
         use MetricType::{Counter as Total, Gauge};
-        let (counters, nodes) = (&cluster.counters, cluster.nodes());
+        let counters = &cluster.counters;
+        let nodes = cluster.nodes();
         let standing_in = cluster.hosted().iter().filter(|node| node.name != own).count() as u64;
         let rows = [
             ("cluster_standing_in", Gauge, standing_in, "Other nodes that this process runs now"),
@@ -166,9 +170,9 @@ impl Readings {
             ("cluster_frames_refused", Total, counters.frames_refused.get(), "Frames of an unknown version or form, or from a node that has been replaced"),
             ("cluster_sessions_moved_here", Total, counters.sessions_moved_here.get(), "Sessions taken over from other nodes"),
             ("cluster_leases_lost", Total, counters.leases_lost.get(), "Times that this node was cut off, and closed its clients"),
-            ("cluster_stand_ins", Total, counters.failovers.get(), "Times that this process began to stand in for another node"),
+            ("cluster_stand_ins", Total, counters.failovers.get(), "Times that this process took over another node in a failover"),
         ];
-        rows.into_iter().for_each(|(name, kind, count, help)| self.counts(name, kind, help, [(Vec::new(), count)]));
+        self.unlabelled(rows);
         let state = |node: &crate::cluster::NodeView| node.host.as_ref().map_or("silent", |host| if *host == node.name { "up" } else { "stood_in" });
         let states = ["up", "stood_in", "silent"].map(|name| (label("state", name), nodes.iter().filter(|node| state(node) == name).count() as u64));
         self.counts("cluster_nodes", Gauge, "The cluster's nodes, as this one sees them", states);
@@ -180,16 +184,16 @@ impl Readings {
         use MetricType::{Counter as Total, Gauge};
         type Row = (&'static str, MetricType, fn(&Bridge) -> u64, &'static str);
         let rows: [Row; 7] = [
-            ("bridge_connected", Gauge, |b| b.status.connected.into(), "1 while a bridge's link is up"),
+            ("bridge_connected", Gauge, |b| b.connected.into(), "1 while a bridge's link is up"),
             ("bridge_queued_messages", Gauge, |b| b.queued as u64, "Messages that wait to go out over a bridge"),
-            ("bridge_connects", Total, |b| b.status.connects, "How often a bridge has connected"),
-            ("bridge_messages_sent", Total, |b| b.status.sent, "Messages that a bridge has carried out"),
-            ("bridge_messages_received", Total, |b| b.status.received, "Messages that a bridge has carried in"),
-            ("bridge_refused_messages", Gauge, |b| b.status.refused, "Messages that the remote has refused, and that are tried again"),
-            ("bridge_messages_dropped", Total, |b| b.status.dropped, "Messages that a bridge could not carry"),
+            ("bridge_connects", Total, |b| b.connects, "How often a bridge has connected"),
+            ("bridge_messages_sent", Total, |b| b.sent, "Messages that a bridge has carried out"),
+            ("bridge_messages_received", Total, |b| b.received, "Messages that a bridge has carried in"),
+            ("bridge_refused_messages", Gauge, |b| b.refused, "Messages that the remote has refused, and that are tried again"),
+            ("bridge_messages_dropped", Total, |b| b.dropped, "Messages that a bridge could not carry"),
         ];
         for (name, kind, count, help) in rows {
-            self.counts(name, kind, help, bridges.iter().map(|b| (label("bridge", &b.status.name), count(b))));
+            self.counts(name, kind, help, bridges.iter().map(|b| (label("bridge", &b.name), count(b))));
         }
     }
 
@@ -199,12 +203,18 @@ impl Readings {
         type Row = (&'static str, MetricType, fn(&Webhook) -> u64, &'static str);
         let rows: [Row; 4] = [
             ("webhook_queued_events", Gauge, |w| w.queued as u64, "Events that wait to be posted"),
-            ("webhook_events_sent", Total, |w| w.status.sent, "Events that an endpoint has accepted"),
-            ("webhook_events_dropped", Total, |w| w.status.dropped, "Events that will not be posted"),
-            ("webhook_failures", Total, |w| w.status.failures, "Posts that were not accepted"),
+            ("webhook_events_sent", Total, |w| w.sent, "Events that an endpoint has accepted"),
+            ("webhook_events_dropped", Total, |w| w.dropped, "Events that will not be posted"),
+            ("webhook_failures", Total, |w| w.failures, "Posts that were not accepted"),
         ];
         for (name, kind, count, help) in rows {
-            self.counts(name, kind, help, webhooks.iter().map(|w| (label("webhook", w.status.session.as_str()), count(w))));
+            self.counts(name, kind, help, webhooks.iter().map(|w| (label("webhook", &w.session), count(w))));
+        }
+    }
+
+    fn unlabelled<const N: usize>(&mut self, rows: [(&str, MetricType, u64, &'static str); N]) {
+        for (name, kind, count, help) in rows {
+            self.counts(name, kind, help, [(Vec::new(), count)]);
         }
     }
 

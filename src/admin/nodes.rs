@@ -1,12 +1,13 @@
-//! The cluster's nodes.
+//! Lists and removes the cluster's nodes.
 
-use super::error::{Name, NoParameters, Parameters};
-use super::paging::{Listing, Page};
-use super::{Admin, Failure, Reply, State};
-use crate::broker::query::{Counts, MissingNode, Node, Query, Summary};
+use super::extract::{Name, NoParameters, Parameters};
+use super::{Admin, ApiError, ApiResult, State};
+use crate::api::query::{NodeSummary, Query};
+use crate::api::{ClusterStatus, Counts, ListQuery, MissingNode, Node, NodeState};
+use crate::api::{Page, RemovedNode, Time};
+use crate::broker::query::{NodeAddress, QueryError};
 use axum::Json;
 use futures_util::future::join_all;
-use serde_json::{Value, json};
 use std::time::Duration;
 use tokio::time::timeout;
 
@@ -15,81 +16,93 @@ const SUMMARY_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub async fn list(
     admin: State,
-    Parameters(listing): Parameters<Listing>,
-) -> Reply<Json<Page<Value>>> {
-    let all = admin.summaries().await.into_iter();
-    let page = listing.page(&[], all, |(node, _)| node.name.clone())?;
-    Ok(page.json(|(node, summary)| describe(&node, &summary)))
+    Parameters(query): Parameters<ListQuery>,
+) -> ApiResult<Json<Page<Node>>> {
+    let all = admin.node_summaries().await.into_iter();
+    let page = query.page(&[], all, |(node, _)| node.name.clone())?;
+    Ok(page.json(|(node, summary)| describe(node, summary)))
 }
 
-/// The `cluster` of the status.
-pub async fn totals(admin: &Admin) -> Option<Value> {
-    admin.broker.is_clustered().then_some(())?;
-    let (all, mut counts) = (admin.summaries().await, Counts::default());
-    all.iter().flat_map(|(_, summary)| summary).for_each(|summary| counts.add(&summary.counts));
-    let mut totals = json!(counts);
-    totals["nodes"] = all.iter().map(|(node, summary)| describe(node, summary)).collect();
-    Some(totals)
+/// Returns the `cluster` field of the status.
+pub async fn cluster_status(admin: &Admin) -> Option<ClusterStatus> {
+    if !admin.broker.is_clustered() {
+        return None;
+    }
+    let mut status = ClusterStatus { counts: Counts::default(), nodes: Vec::new() };
+    for (node, summary) in admin.node_summaries().await {
+        if let Ok(summary) = &summary {
+            status.counts.add(&summary.counts);
+        }
+        status.nodes.push(describe(node, summary));
+    }
+    Some(status)
 }
 
-pub async fn remove(admin: State, Name(name): Name, _: NoParameters) -> Reply<Json<Value>> {
+pub async fn remove(
+    admin: State,
+    Name(name): Name,
+    _: NoParameters,
+) -> ApiResult<Json<RemovedNode>> {
     let node = admin.broker.nodes().into_iter().find(|node| node.name == name);
     let node =
-        node.ok_or_else(|| Failure::not_found(format!("there is no node named {name:?}")))?;
+        node.ok_or_else(|| ApiError::not_found(format!("there is no node named {name:?}")))?;
     if node.host.as_ref() == Some(&name) {
-        return Err(Failure::conflict(format!(
+        return Err(ApiError::conflict(format!(
             "node {name} is running; drain it and stop it before it is removed"
         )));
     }
-    // It has no time limit: the call lasts for as long as the other process lives.
-    let removal = async {
-        let answer = admin.broker.open(&node, Query::Remove).await?.next().await?;
-        answer.ok_or_else(|| String::from("its host has shut down"))
+    // There is no timeout: the call lasts for as long as the other process lives.
+    let answer = async {
+        let mut answers = admin.broker.send_query(&node, Query::Remove).await?;
+        answers.next::<Result<usize, String>>().await?.ok_or(QueryError::HostShutDown)
     };
-    let removal: Result<Result<usize, String>, _> = removal.await;
-    let moved =
-        removal.map_err(|error| Failure::unavailable(MissingNode { node: name.clone(), error }))?;
-    let moved =
-        moved.map_err(|why| Failure::conflict(format!("node {name} is not removed: {why}")))?;
+    let sessions_moved = answer
+        .await
+        .map_err(|error| ApiError::unavailable(node.missing(error)))?
+        .map_err(|why| ApiError::conflict(format!("node {name} is not removed: {why}")))?;
     log::info!("node {name} was removed on request");
-    Ok(Json(json!({"name": name, "sessions_moved": moved})))
+    Ok(Json(RemovedNode { name, sessions_moved }))
 }
 
-fn describe(node: &Node, summary: &Result<Summary, MissingNode>) -> Value {
-    let state = match summary {
-        Err(_) => "unreachable",
-        Ok(_) if node.is_stood_in_for() => "stood_in",
-        Ok(summary) if summary.is_draining => "draining",
-        Ok(_) => "serving",
+fn describe(node: NodeAddress, summary: Result<NodeSummary, MissingNode>) -> Node {
+    let (state, problems) = match &summary {
+        Err(missing) => (NodeState::Unreachable, vec![missing.error.clone()]),
+        Ok(known) if node.is_failed_over() => (NodeState::StoodIn, known.problems.clone()),
+        Ok(known) if known.is_draining => (NodeState::Draining, known.problems.clone()),
+        Ok(known) => (NodeState::Serving, known.problems.clone()),
     };
-    let mut item = json!(summary.as_ref().map_or_else(|_| Counts::default(), |known| known.counts));
-    if summary.is_err() {
-        item.as_object_mut().into_iter().flatten().for_each(|(_, count)| *count = Value::Null);
-    }
     let known = summary.as_ref().ok();
-    // A stand-in has no process of its own.
-    let own = known.filter(|_| !node.is_stood_in_for());
-    (item["name"], item["state"], item["host"]) =
-        (json!(node.name), json!(state), json!(node.host));
-    item["version"] = json!(known.map(|known| &known.version));
-    item["rates"] = json!(known.map(|known| known.rates));
-    item["started_at"] = json!(own.map(|own| own.started_at));
-    item["memory_bytes"] = json!(own.map(|own| own.memory_bytes));
-    item["listeners"] = json!(own.map_or(&[][..], |own| &own.listeners));
-    item["problems"] = match summary {
-        Ok(known) => json!(known.problems),
-        Err(missing) => json!([missing.error]),
-    };
-    item
+    let counts = known.map(|known| known.counts);
+    // After a failover, a node has no process of its own.
+    let process = known.filter(|_| !node.is_failed_over());
+    Node {
+        name: node.name,
+        state,
+        host: node.host,
+        version: known.map(|known| known.version.clone()),
+        started_at: process.map(|process| Time(process.started_at)),
+        memory_bytes: process.map(|process| process.memory_bytes),
+        listeners: process.map(|process| process.listeners.clone()).unwrap_or_default(),
+        problems,
+        connections: counts.map(|counts| counts.connections),
+        sessions: counts.map(|counts| counts.sessions),
+        subscriptions: counts.map(|counts| counts.subscriptions),
+        queued: counts.map(|counts| counts.queued),
+        flapping: counts.map(|counts| counts.flapping),
+        received: counts.map(|counts| counts.received),
+        sent: counts.map(|counts| counts.sent),
+        takeovers: counts.map(|counts| counts.takeovers),
+        rates: known.map(|known| known.rates),
+    }
 }
 
 impl Admin {
-    pub async fn summaries(&self) -> Vec<(Node, Result<Summary, MissingNode>)> {
-        let summary = async |node: Node| {
-            let asked = timeout(SUMMARY_TIMEOUT, self.broker.ask_node(&node, Query::Summary)).await;
-            let error = format!("it did not answer in {SUMMARY_TIMEOUT:?}");
+    pub async fn node_summaries(&self) -> Vec<(NodeAddress, Result<NodeSummary, MissingNode>)> {
+        let summary = async |node: NodeAddress| {
+            let answer =
+                timeout(SUMMARY_TIMEOUT, self.broker.ask_node(&node, Query::Summary)).await;
             let summary =
-                asked.unwrap_or_else(|_| Err(MissingNode { node: node.name.clone(), error }));
+                answer.unwrap_or_else(|_| Err(node.missing(QueryError::Timeout(SUMMARY_TIMEOUT))));
             (node, summary)
         };
         join_all(self.broker.nodes().into_iter().map(summary)).await

@@ -1,42 +1,20 @@
-use super::{Admin, Failure, Reply};
-use crate::broker::query::{List, ListChunk, ListPosition, MissingNode, Query};
+//! Cuts lists into pages, and encodes their cursors.
+
+use super::{Admin, ApiError, ApiResult};
+use crate::api::query::{List, ListChunk, ListPosition, Query};
+use crate::api::{ListQuery, Page};
 use axum::Json;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-const USUAL_ITEMS: usize = 100;
-const ITEMS_MAX: usize = 1000;
+/// A node, its term, and a position in its list.
+type ClusterCursor = (String, u64, ListPosition);
 
-/// A node, its term, and a place in it.
-type Cursor = (String, u64, ListPosition);
-
-/// The parameters of a list. Each route refuses those that it has no use for.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Listing {
-    limit: Option<usize>,
-    after: Option<String>,
-    pub search: Option<String>,
-    pub connected: Option<bool>,
-    pub queued: Option<bool>,
-    pub filter: Option<String>,
-    pub prefix: Option<String>,
-}
-
-#[derive(Serialize)]
-pub struct Page<T> {
-    pub items: Vec<T>,
-    next: Option<String>,
-    /// Nodes whose items belong on this page, and are not there.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub missing: Vec<MissingNode>,
-}
-
-impl Listing {
-    /// The limit and the cursor. `known` are the route's own parameters.
-    pub fn start<C: DeserializeOwned>(&self, known: &[&str]) -> Reply<(usize, Option<C>)> {
+impl ListQuery {
+    /// Returns the limit and the cursor. `known` are the route's own parameters.
+    pub fn start<C: DeserializeOwned>(&self, known: &[&str]) -> ApiResult<(usize, Option<C>)> {
         let given = [
             ("search", self.search.is_some()),
             ("connected", self.connected.is_some()),
@@ -46,13 +24,12 @@ impl Listing {
         ];
         if let Some((name, _)) = given.iter().find(|(name, given)| *given && !known.contains(name))
         {
-            return Err(Failure::bad_request(format!("this list has no parameter `{name}`")));
+            return Err(ApiError::bad_request(format!("this list has no parameter `{name}`")));
         }
-        let limit = self.limit.unwrap_or(USUAL_ITEMS);
-        if !(1..=ITEMS_MAX).contains(&limit) {
-            return Err(Failure::bad_request(format!(
-                "limit is {limit}; it must be 1 to {ITEMS_MAX}"
-            )));
+        let limit = self.limit.unwrap_or(Self::DEFAULT_LIMIT);
+        let most = Self::LIMIT_MAX;
+        if !(1..=most).contains(&limit) {
+            return Err(ApiError::bad_request(format!("limit is {limit}; it must be 1 to {most}")));
         }
         let decode =
             |text: &String| serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(text).ok()?).ok();
@@ -60,13 +37,13 @@ impl Listing {
         Ok((limit, cursor.transpose()?))
     }
 
-    /// A page of a list that is at hand, and sorted by `key`.
+    /// Returns a page of a list that is in memory, and sorted by `key`.
     pub fn page<T, K: Ord + Serialize + DeserializeOwned>(
         &self,
         known: &[&str],
         sorted: impl Iterator<Item = T>,
         key: impl Fn(&T) -> K,
-    ) -> Reply<Page<T>> {
+    ) -> ApiResult<Page<T>> {
         let (limit, after) = self.start::<K>(known)?;
         let mut rest =
             sorted.skip_while(|item| after.as_ref().is_some_and(|after| key(item) <= *after));
@@ -75,21 +52,22 @@ impl Listing {
         Ok(Page::new(items, next))
     }
 
-    /// A page of what the nodes list, one after another.
-    pub async fn gather(
+    /// Returns a page of what the nodes list, one node after another.
+    pub(super) async fn gather(
         &self,
         admin: &Admin,
         known: &[&str],
         list: List,
-    ) -> Reply<Page<Box<RawValue>>> {
-        let (limit, after) = self.start::<Cursor>(known)?;
-        let (mut items, mut missing) = (Vec::new(), Vec::new());
+    ) -> ApiResult<Page<Box<RawValue>>> {
+        let (limit, after) = self.start::<ClusterCursor>(known)?;
+        let mut items = Vec::new();
+        let mut missing = Vec::new();
         let nodes = admin.broker.nodes().into_iter();
         for node in nodes.filter(|node| after.as_ref().is_none_or(|after| node.name >= after.0)) {
-            // A node that has changed hands has its sessions in other places, so it starts over.
-            let place =
+            // In a new term a node's sessions have other positions, so its list starts over.
+            let position =
                 after.as_ref().filter(|after| (&after.0, after.1) == (&node.name, node.term));
-            let mut next = Some(place.map(|after| after.2).unwrap_or_default());
+            let mut next = Some(position.map(|after| after.2).unwrap_or_default());
             if let (Some(from), most @ 1..) = (next, limit.saturating_sub(items.len())) {
                 let query = Query::List { list: list.clone(), from, most };
                 next = match admin.broker.ask_node::<Option<ListChunk>>(&node, query).await {
@@ -105,10 +83,10 @@ impl Listing {
                     }
                 };
             }
-            if let Some(place) = next {
+            if let Some(position) = next {
                 return Ok(Page {
                     missing,
-                    ..Page::new(items, Some((node.name, node.term, place)))
+                    ..Page::new(items, Some((node.name, node.term, position)))
                 });
             }
         }
@@ -135,6 +113,6 @@ impl<T> Page<T> {
     }
 }
 
-fn bad_cursor() -> Failure {
-    Failure::bad_request("`after` is not the `next` of a page of this list")
+fn bad_cursor() -> ApiError {
+    ApiError::bad_request("`after` is not the `next` of a page of this list")
 }

@@ -1,10 +1,11 @@
-use super::{Admin, Failure};
+use super::{Admin, ApiError};
 use super::{bans, clients, connectors, console, credentials, drain, events, messages, metrics};
-use super::{nodes, series, status, streams, token, trace};
+use super::{nodes, openapi, series, status, streams, token, trace};
+use crate::api::ErrorCode;
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
+use axum::http::HeaderName;
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderName, StatusCode};
 use axum::middleware;
 use axum::routing::{delete, get, post};
 use std::sync::Arc;
@@ -59,13 +60,13 @@ pub fn router(admin: Arc<Admin>) -> Router {
 }
 
 async fn openapi() -> ([(HeaderName, &'static str); 1], &'static str) {
-    ([(CONTENT_TYPE, "application/json")], include_str!("openapi.json"))
+    ([(CONTENT_TYPE, "application/json")], &openapi::DOCUMENT)
 }
 
-async fn no_route() -> Failure {
-    Failure::not_found("there is no such route; /openapi.json lists them")
+async fn no_route() -> ApiError {
+    ApiError::not_found("there is no such route; /openapi.json lists them")
 }
 
-async fn wrong_method() -> Failure {
-    Failure(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method".into())
+async fn wrong_method() -> ApiError {
+    ApiError::new(ErrorCode::MethodNotAllowed, "this route does not take that method")
 }

@@ -1,10 +1,10 @@
 //! The last day's counts, for the console's charts.
 
-use super::error::Parameters;
-use super::{Admin, Failure, Reply, State, now_ms};
-use crate::model::{Counters, Span};
+use super::extract::Parameters;
+use super::{Admin, ApiError, ApiResult, State, now_ms};
+use crate::api::{Point, Series, SeriesQuery, ShardPoint, Time};
+use crate::model::Counters;
 use axum::Json;
-use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 const RINGS: [(u64, u64); 2] = [(1, 600), (60, 24 * 3600)];
 
 #[derive(Default)]
-pub struct Series([VecDeque<Arc<Sample>>; 2]);
+pub struct Samples([VecDeque<Arc<Sample>>; 2]);
 
 struct Sample {
     at: Instant,
@@ -32,41 +32,7 @@ struct Counts {
     busy: Duration,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Wanted {
-    span: Option<Span>,
-}
-
-#[derive(Serialize)]
-pub struct Points {
-    step_ms: u64,
-    points: Vec<Point>,
-}
-
-#[derive(Serialize)]
-struct Point {
-    ts: u64,
-    connections: u64,
-    queued: u64,
-    admitted: f32,
-    received: f32,
-    sent: f32,
-    dropped: f32,
-    shards: Vec<ShardPoint>,
-}
-
-#[derive(Serialize)]
-struct ShardPoint {
-    connections: u64,
-    #[serde(skip)]
-    admitted: f32,
-    received: f32,
-    sent: f32,
-    dropped: f32,
-    load: f32,
-}
-
+/// Takes a sample each second, for ever.
 pub async fn sample(admin: Arc<Admin>) {
     let mut ticks = tokio::time::interval(Duration::from_secs(1));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
@@ -83,13 +49,16 @@ pub async fn sample(admin: Arc<Admin>) {
     }
 }
 
-pub async fn series(admin: State, Parameters(wanted): Parameters<Wanted>) -> Reply<Json<Points>> {
+pub async fn series(
+    admin: State,
+    Parameters(wanted): Parameters<SeriesQuery>,
+) -> ApiResult<Json<Series>> {
     let span_s = wanted.span.map_or(RINGS[0].1, |span| span.0.as_secs());
     let points = admin.series.lock().points(span_s);
-    points.map(Json).ok_or_else(|| Failure::bad_request("span must be at most 24h"))
+    points.map(Json).ok_or_else(|| ApiError::bad_request("span must be at most 24h"))
 }
 
-impl Series {
+impl Samples {
     fn add(&mut self, sample: Sample) {
         let sample = Arc::new(sample);
         for (ring, (step_s, span_s)) in self.0.iter_mut().zip(RINGS) {
@@ -100,12 +69,12 @@ impl Series {
         }
     }
 
-    fn points(&self, span_s: u64) -> Option<Points> {
+    fn points(&self, span_s: u64) -> Option<Series> {
         let (ring, (step_s, _)) =
             self.0.iter().zip(RINGS).find(|(_, (_, most))| span_s <= *most)?;
         let samples = ring.iter().skip(ring.len().saturating_sub((span_s / step_s) as usize + 1));
         let points = samples.clone().zip(samples.skip(1)).map(|(before, now)| now.since(before));
-        Some(Points { step_ms: step_s * 1000, points: points.collect() })
+        Some(Series { step_ms: step_s * 1000, points: points.collect() })
     }
 }
 
@@ -137,7 +106,7 @@ impl Sample {
         let shards: Vec<_> = self.shards.iter().zip(&before.shards).map(shard).collect();
         let total = |rate: fn(&ShardPoint) -> f32| shards.iter().map(rate).sum();
         Point {
-            ts: self.ts,
+            ts: Time(self.ts),
             connections: shards.iter().map(|shard| shard.connections).sum(),
             queued: self.queued,
             admitted: total(|shard| shard.admitted),
@@ -155,10 +124,11 @@ mod tests {
 
     #[test]
     fn two_days_of_samples_leave_a_day_of_minutes_and_ten_minutes_of_seconds() {
-        let (mut series, start) = (Series::default(), Instant::now());
+        let mut series = Samples::default();
+        let start = Instant::now();
         for second in 0..=2 * 24 * 3600 {
-            let (at, busy) =
-                (start + Duration::from_secs(second), Duration::from_millis(250 * second));
+            let at = start + Duration::from_secs(second);
+            let busy = Duration::from_millis(250 * second);
             let shard = Counts {
                 connections: 3,
                 admitted: 0,
@@ -172,9 +142,9 @@ mod tests {
         for (span_s, step_ms, count) in
             [(60, 1000, 60), (600, 1000, 600), (3600, 60_000, 60), (86_400, 60_000, 1440)]
         {
-            let Points { step_ms: step, points } = series.points(span_s).unwrap();
+            let Series { step_ms: step, points } = series.points(span_s).unwrap();
             assert_eq!(
-                (step, points.len(), points[count - 1].ts),
+                (step, points.len(), points[count - 1].ts.0),
                 (step_ms, count, 2 * 86_400_000)
             );
             assert!(

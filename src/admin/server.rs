@@ -31,9 +31,9 @@ const BLOCKING_THREADS: usize = 8;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 /// How long open streams get for their last events at a shutdown.
-const FAREWELL: Duration = Duration::from_millis(500);
+const SHUTDOWN_GRACE: Duration = Duration::from_millis(500);
 
-/// It stops when this is dropped.
+/// Stops the admin thread when it is dropped.
 struct Server(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
 
 /// Starts the admin thread on a bound socket.
@@ -76,7 +76,8 @@ pub fn start(listener: net::TcpListener, broker: Arc<BrokerState>) -> Result<Adm
             tokio::spawn(series::sample(admin.clone()));
             tokio::spawn(accept(listener, admin.clone()));
             let _ = stopped.await;
-            let _ = timeout(FAREWELL, admin.streams.acquire_many(streams::OPEN_MAX as u32)).await;
+            let _ =
+                timeout(SHUTDOWN_GRACE, admin.streams.acquire_many(streams::OPEN_MAX as u32)).await;
         });
         runtime.shutdown_background();
     })?;
@@ -93,10 +94,10 @@ impl Drop for Server {
 }
 
 async fn accept(listener: TcpListener, admin: Arc<Admin>) {
-    let (router, seats) =
-        (routes::router(admin.clone()), Arc::new(Semaphore::new(CONNECTIONS_MAX)));
+    let router = routes::router(admin.clone());
+    let permits = Arc::new(Semaphore::new(CONNECTIONS_MAX));
     let mut quiet_until = Instant::now();
-    while let Ok(seat) = seats.clone().acquire_owned().await {
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(ACCEPT_RETRY).await;
             continue;
@@ -113,7 +114,7 @@ async fn accept(listener: TcpListener, admin: Arc<Admin>) {
         let served = secure(stream, admin.broker.clone(), router.clone());
         tokio::spawn(async move {
             served.await;
-            drop(seat);
+            drop(permit);
         });
     }
 }

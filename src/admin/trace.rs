@@ -1,35 +1,27 @@
 //! The stream of one client id's packets, from whichever node it connects to.
 
-use super::error::{Name, Parameters};
-use super::streams::{Outlet, open};
-use super::{Admin, Failure, Reply, State, now_ms};
-use crate::broker::query::{Answers, MissingNode, Node, Query};
+use super::extract::{Name, Parameters};
+use super::streams::{EventSender, open};
+use super::{Admin, ApiError, ApiResult, State};
+use crate::api::query::Query;
+use crate::api::{Time, TraceEvent, TraceNote, TraceQuery};
+use crate::broker::query::{Answers, NodeAddress, QueryError};
 use axum::response::Response;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::de::IgnoredAny;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until};
 
-const SECONDS_MAX: u64 = 3600;
 /// How soon a node is traced that has joined or come back.
 const RETRY: Duration = Duration::from_secs(1);
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Tracing {
-    seconds: Option<u64>,
-    #[serde(default)]
-    payloads: bool,
-}
-
 struct Trace {
     admin: Arc<Admin>,
-    outlet: Outlet,
+    events: EventSender,
     client_id: String,
     payloads: bool,
     deadline: Instant,
@@ -38,22 +30,21 @@ struct Trace {
 pub async fn trace(
     admin: State,
     Name(client_id): Name,
-    Parameters(Tracing { seconds, payloads }): Parameters<Tracing>,
-) -> Reply<Response> {
-    let seconds = seconds.unwrap_or(60);
-    if !(1..=SECONDS_MAX).contains(&seconds) {
-        return Err(Failure::bad_request(format!(
-            "seconds is {seconds}; it must be 1 to {SECONDS_MAX}"
-        )));
+    Parameters(TraceQuery { seconds, payloads }): Parameters<TraceQuery>,
+) -> ApiResult<Response> {
+    let seconds = seconds.unwrap_or(TraceQuery::DEFAULT_SECONDS);
+    let most = TraceQuery::SECONDS_MAX;
+    if !(1..=most).contains(&seconds) {
+        return Err(ApiError::bad_request(format!("seconds is {seconds}; it must be 1 to {most}")));
     }
-    let (outlet, response) = open(&admin)?;
+    let (events, response) = open(&admin)?;
     log::info!("client {client_id:?} is traced for {seconds} s on request");
     let deadline = Instant::now() + Duration::from_secs(seconds);
-    let trace = Trace { admin: admin.0, outlet, client_id, payloads, deadline };
+    let trace = Trace { admin: admin.0, events, client_id, payloads, deadline };
     tokio::spawn(async move {
         tokio::select! {
-            () = trace.run() => drop(trace.outlet.mark("end").await),
-            () = trace.outlet.closed() => {}
+            () = trace.run() => drop(trace.events.send_marker("end").await),
+            () = trace.events.closed() => {}
         }
     });
     Ok(response)
@@ -61,16 +52,17 @@ pub async fn trace(
 
 impl Trace {
     async fn run(&self) {
-        let (broker, nodes) = (&self.admin.broker, self.admin.broker.nodes());
+        let broker = &self.admin.broker;
+        let nodes = broker.nodes();
         let mut begun = join_all(nodes.iter().map(|node| self.begin(node))).await;
         if !broker.is_clustered() {
             if let Some(Ok(events)) = begun.pop() {
-                self.outlet.mark("ready").await;
+                self.events.send_marker("ready").await;
                 let _ = self.relay(events).await;
             }
             return;
         }
-        self.outlet.mark("ready").await;
+        self.events.send_marker("ready").await;
         let mut known: BTreeSet<_> = nodes.iter().map(|node| node.name.clone()).collect();
         let each = nodes.into_iter().zip(begun);
         let mut running: FuturesUnordered<_> =
@@ -86,11 +78,11 @@ impl Trace {
         running.count().await;
     }
 
-    /// One node, through its outages, until the deadline.
+    /// Traces one node, through its outages, until the deadline.
     async fn follow(
         &self,
-        mut node: Node,
-        mut begun: Option<Result<Answers, String>>,
+        mut node: NodeAddress,
+        mut begun: Option<Result<Answers, QueryError>>,
     ) -> Option<()> {
         let mut is_missing = false;
         loop {
@@ -103,31 +95,34 @@ impl Trace {
             }
             let error = async { self.relay(events?).await }.await.err()?;
             if !std::mem::replace(&mut is_missing, true) {
-                let missing = MissingNode { node: node.name.clone(), error };
+                let missing = node.missing(error);
                 self.note(&node, format!("Packets may be missing from {missing}.")).await?;
             }
             sleep(RETRY).await;
-            (Instant::now() < self.deadline).then_some(())?;
+            if Instant::now() >= self.deadline {
+                return None;
+            }
             node = self.admin.broker.nodes().into_iter().find(|now| now.name == node.name)?;
         }
     }
 
     /// Returns when the node is tracing.
-    async fn begin(&self, node: &Node) -> Result<Answers, String> {
+    async fn begin(&self, node: &NodeAddress) -> Result<Answers, QueryError> {
         let ms = self.deadline.saturating_duration_since(Instant::now()).as_millis() as u64;
         let query = Query::Trace { client_id: self.client_id.clone(), ms, payloads: self.payloads };
-        let mut events = self.admin.broker.open(node, query).await?;
-        events.next::<Value>().await.map(|_ready| events)
+        let mut events = self.admin.broker.send_query(node, query).await?;
+        events.next::<IgnoredAny>().await.map(|_ready| events)
     }
 
-    async fn relay(&self, mut events: Answers) -> Result<(), String> {
-        while let Some((name, data)) = events.next::<(String, Value)>().await? {
-            self.outlet.send(if name == "packet" { "packet" } else { "note" }, data).await;
+    async fn relay(&self, mut events: Answers) -> Result<(), QueryError> {
+        while let Some((_name, event)) = events.next::<(IgnoredAny, TraceEvent)>().await? {
+            self.events.send(event.name(), event).await;
         }
         Ok(())
     }
 
-    async fn note(&self, node: &Node, text: String) -> Option<()> {
-        self.outlet.send("note", json!({"ts": now_ms(), "text": text, "node": node.name})).await
+    async fn note(&self, node: &NodeAddress, text: String) -> Option<()> {
+        let note = TraceNote { ts: Time::now(), text, node: Some(node.name.clone()) };
+        self.events.send("note", note).await
     }
 }

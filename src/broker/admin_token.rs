@@ -1,34 +1,50 @@
-use crate::access::password::random;
-use crate::atomic_file::{self, NewOwner};
+//! The file with the admin port's token.
+
+use crate::access::password::{RandomError, random};
+use crate::atomic_file::{self, NewOwner, WriteError};
 use crate::bom;
-use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 pub const NAME: &str = "admin-token";
 const CHARS_MIN: usize = 16;
 
-/// The admin token, or `None` if there is no file yet.
-pub fn read(data_dir: &Path) -> Result<Option<String>, String> {
+#[derive(Debug, thiserror::Error)]
+pub enum TokenError {
+    #[error("{path:?} cannot be read: {source}")]
+    Read { path: PathBuf, source: io::Error },
+    #[error(
+        "{0:?} must hold one word of at least {CHARS_MIN} ASCII characters; remove it to have one made"
+    )]
+    Malformed(PathBuf),
+    #[error("{path:?} cannot be created: {source}")]
+    CreateFolder { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Write(#[from] WriteError),
+    #[error(transparent)]
+    Random(#[from] RandomError),
+}
+
+/// Returns the token, or `None` if there is no file yet.
+pub fn read(data_dir: &Path) -> Result<Option<String>, TokenError> {
     let path = data_dir.join(NAME);
     if !path.exists() {
         return Ok(None);
     }
-    let text =
-        fs::read_to_string(&path).map_err(|error| format!("{path:?} cannot be read: {error}"))?;
+    let text = fs::read_to_string(&path)
+        .map_err(|source| TokenError::Read { path: path.clone(), source })?;
     let token = bom::trim(&text);
     if token.len() < CHARS_MIN || !token.chars().all(|c| c.is_ascii_graphic()) {
-        return Err(format!(
-            "{path:?} must hold one word of at least {CHARS_MIN} ASCII characters; remove it to have one made"
-        ));
+        return Err(TokenError::Malformed(path));
     }
     Ok(Some(token.into()))
 }
 
-pub fn create(data_dir: &Path) -> Result<String, String> {
-    let token = hex::encode(random::<32>().map_err(|error| error.to_string())?);
+/// Writes a random token, and returns it.
+pub fn create(data_dir: &Path) -> Result<String, TokenError> {
+    let token = hex::encode(random::<32>()?);
     atomic_file::create_folder(data_dir)
-        .map_err(|error| format!("{data_dir:?} cannot be created: {error}"))?;
-    atomic_file::write(&data_dir.join(NAME), NewOwner::Folder, format!("{token}\n").as_bytes())
-        .map_err(|error| error.to_string())?;
+        .map_err(|source| TokenError::CreateFolder { path: data_dir.into(), source })?;
+    atomic_file::write(&data_dir.join(NAME), NewOwner::Folder, format!("{token}\n").as_bytes())?;
     Ok(token)
 }

@@ -40,10 +40,13 @@ pub(super) struct Plugins {
 }
 
 /// Settings from a source, with the overrides.
-pub(super) struct Overridden(pub Arc<dyn ConfigSource>, pub Overrides);
+pub(super) struct Overridden {
+    pub source: Arc<dyn ConfigSource>,
+    pub overrides: Overrides,
+}
 
 impl Builder {
-    /// All settings, as a file would give them.
+    /// Sets all settings, as a file would give them.
     pub fn config(self, config: Config) -> Self {
         Self { config, ..self }
     }
@@ -55,13 +58,13 @@ impl Builder {
         self
     }
 
-    /// The number of shards; 0 is one for each core.
+    /// Sets the number of shards; 0 is one for each core.
     pub fn threads(mut self, threads: usize) -> Self {
         self.overrides.threads = Some(threads);
         self
     }
 
-    /// The folder of the log. One broker at a time can use it.
+    /// Sets the folder for sessions, queued and retained messages. One broker at a time can use it.
     pub fn data_dir(mut self, path: impl Into<PathBuf>) -> Self {
         self.overrides.data_dir = Some(path.into());
         self
@@ -85,13 +88,13 @@ impl Builder {
         self
     }
 
-    /// Adds a link to the end of every listener's chain.
+    /// Adds an authenticator to the end of every listener's auth chain.
     pub fn authenticator(mut self, link: impl Authenticator) -> Self {
         self.plugins.extensions.authenticators.push(Arc::new(link));
         self
     }
 
-    /// Adds to the ACL file and to earlier authorizers: all of them have to agree.
+    /// Adds an authorizer. It, the ACL file and the earlier authorizers all have to allow an action.
     pub fn authorizer(mut self, authorizer: impl Authorizer) -> Self {
         self.plugins.extensions.authorizers.push(Arc::new(authorizer));
         self
@@ -112,26 +115,28 @@ impl Builder {
     /// Implements [`Builder::start`], which the crate's root gives the admin port's server.
     pub(crate) fn start_with(self, serve_admin: Option<ServeAdmin>) -> Result<Broker, Error> {
         let source = self.source.unwrap_or_else(|| Arc::new(self.config));
-        super::start::start(Overridden(source, self.overrides), self.plugins, serve_admin)
+        super::start::start(
+            Overridden { source, overrides: self.overrides },
+            self.plugins,
+            serve_admin,
+        )
     }
 
     /// Does what `start` does up to the point where something would be bound or written.
     pub(crate) fn check(self) -> Result<Config, Error> {
         let source = self.source.unwrap_or_else(|| Arc::new(self.config));
-        let config = Overridden(source, self.overrides).read()?;
+        let config = Overridden { source, overrides: self.overrides }.read()?;
         super::start::check(&config, &self.plugins).map(|_| config)
     }
 }
 
 impl ConfigSource for Overridden {
     fn read(&self) -> Result<Config, Error> {
-        let (mut config, Overrides { listen, threads, data_dir, admin }) =
-            (self.0.read()?, self.1.clone());
+        let mut config = self.source.read()?;
+        let Overrides { listen, threads, data_dir, admin } = self.overrides.clone();
         if !listen.is_empty() {
             let listeners = listen.iter().map(|url| url.parse::<ListenUrl>().map(Into::into));
-            config.listeners = listeners
-                .collect::<Result<_, _>>()
-                .map_err(|error| Error::Config(error.to_string()))?;
+            config.listeners = listeners.collect::<Result<_, _>>().map_err(Error::config)?;
         }
         if let Some(address) = admin {
             config.admin.address = Some(address.parse()?);
@@ -146,6 +151,6 @@ impl ConfigSource for Overridden {
     }
 
     fn applied(&self, config: &Config) {
-        self.0.applied(config);
+        self.source.applied(config);
     }
 }

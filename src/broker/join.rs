@@ -1,4 +1,4 @@
-//! Joining a cluster.
+//! Joins a cluster.
 
 use super::BrokerState;
 use crate::cluster::{self, Engine, JoinParts, Joined, RecoveryRules};
@@ -7,13 +7,14 @@ use crate::{Config, Error};
 use std::sync::Arc;
 
 impl BrokerState {
-    /// For a broker whose shards are halted. Returns when they take clients.
+    /// Joins with shards that are halted, and returns when they accept clients.
     pub fn join(self: &Arc<Self>, config: &Config, folder: Folder) -> Result<Joined, Error> {
-        let (broker, first) = (Arc::downgrade(self), config.shard_settings());
+        let broker = Arc::downgrade(self);
+        let first = config.shard_settings();
         let rules = Arc::new(move || {
             let in_force = broker.upgrade().and_then(|broker| {
-                let live = broker.live.lock();
-                let auth_chains = live
+                let reloadable = broker.reloadable.lock();
+                let auth_chains = reloadable
                     .as_ref()?
                     .listeners
                     .listeners
@@ -21,7 +22,7 @@ impl BrokerState {
                     .map(|listener| listener.auth_chain.clone())
                     .collect();
                 Some(RecoveryRules {
-                    settings: live.as_ref()?.config.shard_settings(),
+                    settings: reloadable.as_ref()?.config.shard_settings(),
                     auth_chains,
                 })
             });
@@ -30,8 +31,9 @@ impl BrokerState {
                 auth_chains: Vec::new(),
             })
         });
-        let (shared, mailboxes) = (self.shared.clone(), self.shards.clone());
-        let write_queue = self.write_queue.clone().expect("a node of a cluster has an intake");
+        let shared = self.shared.clone();
+        let mailboxes = self.shards.clone();
+        let write_queue = self.write_queue.clone().expect("a node of a cluster has a write queue");
         let engine = Engine { shared, mailboxes, write_queue, clock: self.clock };
         let joined = cluster::join(config, JoinParts { engine, folder, rules })?;
         self.cluster.get_or_init(|| joined.cluster.clone());

@@ -31,8 +31,6 @@ pub use state::BrokerState;
 
 use crate::access::ObserverThreads;
 use crate::client::Embedded;
-use crate::connector::bridge::Bridges;
-use crate::connector::webhook::Webhooks;
 use crate::model::{ClientId, Stats};
 use crate::reactor::ReactorInput;
 use crate::shard::Command;
@@ -71,7 +69,7 @@ pub struct Broker {
 struct Threads {
     reactors: Vec<JoinHandle<()>>,
     store: Option<Service>,
-    statistics: Option<SysTopics>,
+    sys_topics: Option<SysTopics>,
     watcher: Option<Watcher>,
     #[cfg(feature = "cluster")]
     cluster: Option<crate::cluster::Joined>,
@@ -84,71 +82,76 @@ impl Broker {
         Builder::default()
     }
 
-    /// The addresses listened on, in the order of the listeners.
+    /// Returns the addresses listened on, in the order of the listeners.
     pub fn addresses(&self) -> &[SocketAddr] {
         &self.addresses
     }
 
-    /// The same, with their schemes and paths.
+    /// Returns the same addresses as URLs, with their schemes and paths.
     pub fn urls(&self) -> &[String] {
         &self.state.urls
     }
 
-    /// That of the admin port, if there is one.
+    /// Returns the URL of the admin port, if there is one.
     pub fn admin_url(&self) -> Option<&str> {
         self.admin_url.as_deref()
     }
 
-    /// The counts so far. It waits for no reactor, and works after a shutdown too.
+    /// Returns the counts so far. It waits for no reactor, and works after a shutdown too.
     pub fn stats(&self) -> Stats {
         self.state.shared.stats()
     }
 
-    /// Publishes past all rules and hooks, and returns when a client would have its acknowledgement.
-    /// Messages keep the order of the calls.
+    /// Publishes a message, bypassing all rules and hooks, and returns when a client would have its
+    /// acknowledgement. Messages keep the order of the calls.
     ///
     /// A message that cannot be kept, because a queue or the disk budget is full, gives
     /// [`Error::Refused`] with 0x97. It has gone to nobody, and may be published again later.
     pub fn publish(&self, message: &Message) -> Result<(), Error> {
-        may_wait()?;
+        check_not_on_reactor()?;
         self.state.publish(message)
     }
 
-    /// Subscribes past all rules. Retained messages come first, and then all that is published from
-    /// now on.
+    /// Subscribes, bypassing all rules. Retained messages come first, and then all that is published
+    /// from now on.
     pub fn subscribe(&self, filter: &str, qos: QoS) -> Result<Subscription, Error> {
-        may_wait()?;
+        check_not_on_reactor()?;
         Embedded::connect(&self.state.shards[0])?.subscribe(filter, qos)
     }
 
-    /// Ends a client's connection with reason code 0x98, and says whether it had one. Its will goes
-    /// out, and a persistent session stays.
+    /// Ends a client's connection with reason code 0x98, and returns whether it had one. Its will is
+    /// published, and a persistent session stays.
     pub fn disconnect(&self, client_id: &str) -> Result<bool, Error> {
-        may_wait()?;
+        check_not_on_reactor()?;
         let client_id = ClientId::new(client_id);
         let shard = self.state.shard_of(&client_id);
         shard.ask(|reply| Command::Kick(client_id, reply)).recv().map_err(|_| Error::Stopped)
     }
 
-    /// Changes to these settings, reads the files that they name again, and returns when connected
-    /// clients have met the new rules. After an error nothing has changed.
+    /// Changes to these settings, reads the files that they name again, and returns when the new
+    /// rules apply to connected clients. After an error nothing has changed.
     pub fn reload(&self, config: Config) -> Result<Reloaded, Error> {
-        may_wait()?;
-        self.state.reload(Some(Arc::new(Overridden(Arc::new(config), self.overrides.clone()))))
+        check_not_on_reactor()?;
+        let source = Overridden { source: Arc::new(config), overrides: self.overrides.clone() };
+        self.state.reload(Some(Arc::new(source)))
     }
 
     /// Stops accepting, sends clients what they are owed, closes them, syncs the log, and waits
-    /// until observers have been told all. Returns the final counts.
+    /// until observers have received all events. Returns the final counts.
     ///
     /// It may be called again, and from several threads: each call waits for the end, and the first
     /// reports a failure of the log. An observer's call does not wait for observers.
     pub fn shutdown(&self) -> Result<Stats, Error> {
-        may_wait()?;
-        self.state.bridges.get().into_iter().for_each(Bridges::stop);
+        check_not_on_reactor()?;
+        if let Some(bridges) = self.state.bridges.get() {
+            bridges.stop();
+        }
         self.begin_shutdown();
         let stopped = self.threads.lock().join();
-        self.state.webhooks.get().into_iter().for_each(Webhooks::stop);
-        drop(self.state.live.lock().take());
+        if let Some(webhooks) = self.state.webhooks.get() {
+            webhooks.stop();
+        }
+        drop(self.state.reloadable.lock().take());
         self.observers.finish();
         stopped.map_err(|error| Error::Store {
             path: self.state.data_dir.clone(),
@@ -158,28 +161,36 @@ impl Broker {
     }
 
     fn begin_shutdown(&self) {
-        // They stay connected for the events of the shutdown itself.
-        self.state.webhooks.get().into_iter().for_each(Webhooks::begin_stop);
-        // The drain would wait for its end to be closed.
-        self.state.publisher.try_lock().map(|mut publisher| publisher.take());
-        self.state.shards.iter().for_each(|mailbox| mailbox.send(ReactorInput::Stop));
+        // Webhooks stay connected for the events of the shutdown itself.
+        if let Some(webhooks) = self.state.webhooks.get() {
+            webhooks.begin_stop();
+        }
+        // Otherwise the shutdown would wait for the publisher to close its connection.
+        if let Some(mut publisher) = self.state.publisher.try_lock() {
+            *publisher = None;
+        }
+        for shard in self.state.shards.iter() {
+            shard.send(ReactorInput::Stop);
+        }
     }
 }
 
 impl Threads {
     fn join(&mut self) -> std::io::Result<()> {
         let mut threads = std::mem::take(self);
-        drop(threads.statistics.take());
+        drop(threads.sys_topics.take());
         drop(threads.watcher.take());
-        threads.reactors.drain(..).for_each(|reactor| drop(reactor.join()));
+        for reactor in threads.reactors.drain(..) {
+            let _ = reactor.join();
+        }
         #[cfg(feature = "cluster")]
         drop(threads.cluster.take());
         threads.store.take().map_or(Ok(()), Service::stop)
     }
 }
 
-/// A reactor that waited for a reactor might be waiting for itself.
-fn may_wait() -> Result<(), Error> {
+/// Fails on a reactor's thread, because a reactor that waited for one might wait for itself.
+fn check_not_on_reactor() -> Result<(), Error> {
     if IS_REACTOR.get() { Err(Error::OnReactor) } else { Ok(()) }
 }
 

@@ -3,7 +3,7 @@
 use super::listeners::{Extensions, build_listeners};
 use super::review::AccessVersions;
 use super::state::CurrentSettings;
-use super::unused_credentials::{self, Marker, Unused};
+use super::unused_credentials::{self, CredentialsUnused, UnusedMarker};
 use super::{BrokerState, admin_token};
 use crate::access::HookPool;
 use crate::access::credentials::Credentials;
@@ -14,7 +14,7 @@ use crate::{Config, Error};
 use std::mem;
 use std::sync::Arc;
 
-/// What came of a reload.
+/// The result of a reload.
 #[derive(Clone, Debug, serde::Serialize)]
 #[non_exhaustive]
 pub struct Reloaded {
@@ -28,7 +28,7 @@ pub struct Reloaded {
 pub trait ConfigSource: Send + Sync {
     fn read(&self) -> Result<Config, Error>;
 
-    /// They are in force now.
+    /// Is called when the settings that were read are in force.
     fn applied(&self, _config: &Config) {}
 }
 
@@ -41,17 +41,17 @@ pub struct Reloadable {
     pub listeners: Arc<Listeners>,
     /// What the connected clients were last checked against.
     pub(super) reviewed: AccessVersions,
-    pub(super) unused: Option<Marker>,
+    pub(super) unused: Option<UnusedMarker>,
 }
 
-/// Everything that settings name, read and found good.
-pub struct Prepared {
+/// The files that the settings name, loaded and validated.
+pub struct PreparedSettings {
     pub listeners: Vec<Listener>,
     admin_tls: Option<Arc<ServerTls>>,
     admin_token: Option<String>,
 }
 
-/// The files that they name are read again.
+/// A reload keeps these settings, and reads the files that they name again.
 impl ConfigSource for Config {
     fn read(&self) -> Result<Config, Error> {
         Ok(self.clone())
@@ -66,8 +66,8 @@ impl Reloadable {
         listeners: Arc<Listeners>,
     ) -> Self {
         let mut unused = None;
-        Marker::update(&mut unused, &config);
-        if let Err(Unused) = unused_credentials::check_settings(&config)
+        UnusedMarker::update(&mut unused, &config);
+        if let Err(CredentialsUnused) = unused_credentials::check_settings(&config)
             && Credentials::exist_in(&config.data_dir)
         {
             log::warn!("the data folder has stored credentials, and no listener asks for them");
@@ -83,10 +83,10 @@ impl Reloadable {
     }
 }
 
-impl Prepared {
-    /// It binds nothing and writes nothing. `old` are the doors that these replace.
+impl PreparedSettings {
+    /// Loads the files, and binds and writes nothing. `old` are the listeners that these replace.
     pub fn new(config: &Config, extensions: &Extensions, old: &[Listener]) -> Result<Self, Error> {
-        Bridges::check(&config.bridges).map_err(|error| Error::Config(error.to_string()))?;
+        Bridges::check(&config.bridges).map_err(Error::config)?;
         let has_admin = config.admin.socket_address().is_some();
         let admin_tls =
             config.admin.tls.as_ref().filter(|_| has_admin).map(ServerTls::load).transpose();
@@ -96,11 +96,11 @@ impl Prepared {
             admin_tls: admin_tls
                 .map_err(|why| Error::Config(format!("admin.tls: {why}")))?
                 .map(Arc::new),
-            admin_token: admin_token.map_err(Error::Config)?.flatten(),
+            admin_token: admin_token.map_err(Error::config)?.flatten(),
         })
     }
 
-    /// Starts the threads that go with it. `pool` is that of the doors before, if they had one.
+    /// Creates the admin token and the hook pool if they are needed. `pool` is the running one.
     pub fn start(
         self,
         config: &Config,
@@ -118,7 +118,7 @@ impl Prepared {
         };
         let admin_token = match admin_token {
             None if config.admin.socket_address().is_some() => {
-                admin_token::create(&config.data_dir).map_err(Error::Config)?
+                admin_token::create(&config.data_dir).map_err(Error::config)?
             }
             token => token.unwrap_or_default(),
         };
@@ -138,12 +138,12 @@ impl Prepared {
 }
 
 impl BrokerState {
-    /// With `source`, later reloads take their settings from there too.
+    /// Reloads the settings. A `source` replaces the current one, also for later reloads.
     pub fn reload(&self, source: Option<Arc<dyn ConfigSource>>) -> Result<Reloaded, Error> {
-        let mut live = self.live.lock();
-        let live = live.as_mut().ok_or(Error::Stopped)?;
-        let source = source.unwrap_or_else(|| live.source.clone());
-        let reloaded = self.replace_settings(live, source);
+        let mut reloadable = self.reloadable.lock();
+        let reloadable = reloadable.as_mut().ok_or(Error::Stopped)?;
+        let source = source.unwrap_or_else(|| reloadable.source.clone());
+        let reloaded = self.replace_settings(reloadable, source);
         match &reloaded {
             Ok(Reloaded { needs_restart, disconnected }) => {
                 if !needs_restart.is_empty() {
@@ -158,53 +158,65 @@ impl BrokerState {
 
     fn replace_settings(
         &self,
-        live: &mut Reloadable,
+        reloadable: &mut Reloadable,
         source: Arc<dyn ConfigSource>,
     ) -> Result<Reloaded, Error> {
         let mut config = source.read()?;
-        Bridges::check(&config.bridges).map_err(|error| Error::Config(error.to_string()))?;
-        let needs_restart = config.keep_fixed(&live.config);
-        let prepared = Prepared::new(&config, &live.extensions, &live.listeners.listeners)?;
-        let (listeners, current) = prepared.start(&config, live.listeners.pool.clone())?;
-        self.shared.hooks.bans.refresh().map_err(|error| Error::Config(error.to_string()))?;
+        Bridges::check(&config.bridges).map_err(Error::config)?;
+        let needs_restart = config.keep_fixed(&reloadable.config);
+        let prepared = PreparedSettings::new(
+            &config,
+            &reloadable.extensions,
+            &reloadable.listeners.listeners,
+        )?;
+        let (listeners, current) = prepared.start(&config, reloadable.listeners.pool.clone())?;
+        self.shared.hooks.bans.refresh().map_err(Error::config)?;
 
         source.applied(&config);
-        (live.config, live.source, live.listeners) = (config, source, listeners);
-        Marker::update(&mut live.unused, &live.config);
+        reloadable.config = config;
+        reloadable.source = source;
+        reloadable.listeners = listeners;
+        UnusedMarker::update(&mut reloadable.unused, &reloadable.config);
         drop(mem::replace(&mut *self.current.write(), current));
-        Ok(Reloaded { needs_restart, disconnected: self.review(live)? + self.enforce_bans()? })
+        Ok(Reloaded {
+            needs_restart,
+            disconnected: self.review(reloadable)? + self.enforce_bans()?,
+        })
     }
 
-    /// Whether a credential that is stored now would be in force.
+    /// Fails if a credential that is stored now would have no effect.
     #[cfg(feature = "admin")]
-    pub fn check_credentials_used(&self) -> Result<(), Unused> {
-        self.live
+    pub fn check_credentials_used(&self) -> Result<(), CredentialsUnused> {
+        self.reloadable
             .lock()
             .as_ref()
-            .map_or(Ok(()), |live| unused_credentials::check_settings(&live.config))
+            .map_or(Ok(()), |reloadable| unused_credentials::check_settings(&reloadable.config))
     }
 
-    /// Has connected clients meet a change of the stored credentials.
+    /// Applies the stored credentials to connected clients, and returns how many it disconnected.
     #[cfg(any(feature = "admin", feature = "cluster"))]
     pub fn review_credentials(&self) -> Result<usize, Error> {
-        let mut live = self.live.lock();
-        let live = live.as_mut().ok_or(Error::Stopped)?;
-        self.ask_for_first_credential(live)?;
-        self.review(live)
+        let mut reloadable = self.reloadable.lock();
+        let reloadable = reloadable.as_mut().ok_or(Error::Stopped)?;
+        self.link_first_credential(reloadable)?;
+        self.review(reloadable)
     }
 
-    /// The first credential adds a link to the broker's chain, if that is empty. A review follows.
-    pub(super) fn ask_for_first_credential(&self, live: &mut Reloadable) -> Result<(), Error> {
-        let mut listeners = live.config.listeners.iter().zip(&live.listeners.listeners);
+    /// Adds the link for stored credentials to an empty auth chain, once there is a credential.
+    pub(super) fn link_first_credential(&self, reloadable: &mut Reloadable) -> Result<(), Error> {
+        let mut listeners = reloadable.config.listeners.iter().zip(&reloadable.listeners.listeners);
         let has_empty_chain = listeners.any(|(settings, listener)| {
             settings.auth.is_none() && listener.auth_chain.revocable.is_empty()
         });
-        if has_empty_chain && Credentials::exist_in(&live.config.data_dir) {
-            let prepared =
-                Prepared::new(&live.config, &live.extensions, &live.listeners.listeners)?;
-            let current;
-            (live.listeners, current) =
-                prepared.start(&live.config, live.listeners.pool.clone())?;
+        if has_empty_chain && Credentials::exist_in(&reloadable.config.data_dir) {
+            let prepared = PreparedSettings::new(
+                &reloadable.config,
+                &reloadable.extensions,
+                &reloadable.listeners.listeners,
+            )?;
+            let (listeners, current) =
+                prepared.start(&reloadable.config, reloadable.listeners.pool.clone())?;
+            reloadable.listeners = listeners;
             drop(mem::replace(&mut *self.current.write(), current));
         }
         Ok(())

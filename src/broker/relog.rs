@@ -1,4 +1,4 @@
-//! Has the shards log their state again when a compaction has met damage.
+//! Makes the shards log their state again when a compaction has found damage.
 
 use crate::reactor::ShardHandle;
 use crate::shard::{Command, Cursor};

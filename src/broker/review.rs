@@ -1,5 +1,4 @@
-//! Decides anew on the clients, a page at a time, after something that admitted them has
-//! changed.
+//! Checks clients against the access rules again, a page at a time, after those have changed.
 
 use super::BrokerState;
 use super::reload::Reloadable;
@@ -11,7 +10,7 @@ use crate::shard::{Command, ConnectedClient, ConnectionKey, Cursor, Paged, Reply
 use crate::transport::{AuthoritiesDigest, HandshakeInfo};
 use oneshot::RecvError;
 
-/// Stands for the state of all that can change between reloads.
+/// The versions of all access data that can change between reloads.
 #[derive(Default, PartialEq)]
 pub struct AccessVersions {
     links: Vec<u64>,
@@ -20,7 +19,7 @@ pub struct AccessVersions {
 }
 
 impl AccessVersions {
-    /// It reads the stored credentials again if they have changed.
+    /// Returns the current versions. It reads the stored credentials again if they have changed.
     pub fn of(listeners: &Listeners) -> Self {
         let links = listeners.listeners.iter().flat_map(|listener| &listener.auth_chain.revocable);
         let digest = |listener: &Listener| listener.stack.tls.as_ref()?.authorities_digest();
@@ -32,37 +31,37 @@ impl AccessVersions {
 }
 
 impl BrokerState {
-    /// Gives the shards the settings, and decides anew on each client. Counts those that had to go.
-    pub(super) fn review(&self, live: &mut Reloadable) -> Result<usize, Error> {
-        let versions = AccessVersions::of(&live.listeners);
-        let listeners = &live.listeners.listeners;
+    /// Sends the shards the settings, checks each client again, and returns how many it disconnected.
+    pub(super) fn review(&self, reloadable: &mut Reloadable) -> Result<usize, Error> {
+        let versions = AccessVersions::of(&reloadable.listeners);
+        let listeners = &reloadable.listeners.listeners;
         self.shared.hooks.users.follow(listeners.iter().map(|listener| &listener.auth_chain));
-        for mailbox in self.shards.iter() {
-            let settings = live.config.shard_settings();
-            mailbox.send(ReactorInput::Listeners(live.listeners.clone()));
-            mailbox.tell(Command::ChangeRules(Box::new(settings)));
+        for shard in self.shards.iter() {
+            let settings = reloadable.config.shard_settings();
+            shard.send(ReactorInput::Listeners(reloadable.listeners.clone()));
+            shard.tell(Command::ChangeRules(Box::new(settings)));
         }
-        // A chain costs a signature check or more, and its expiry has a timer.
+        // A certificate chain costs a signature check or more, and its expiry has a timer.
         let needs_verifying = |listener: usize| {
-            live.reviewed.authorities.get(listener) != versions.authorities.get(listener)
+            reloadable.reviewed.authorities.get(listener) != versions.authorities.get(listener)
         };
         let ended = self.each_page(|shard, from| {
             let Paged { value: clients, next } =
                 shard.ask(|reply| Command::ListConnected(from, reply)).recv()?;
             let keys = clients.iter().map(|client| client.key).collect();
-            let mut verdicts = Vec::new();
+            let mut decisions = Vec::new();
             for (client, presented) in clients.into_iter().zip(presented(shard, keys)?) {
                 let ConnectedClient { key, listener, identity } = client;
                 let Some(presented) = presented else { continue };
                 let listener = usize::from(listener);
                 let verify = needs_verifying(listener);
-                verdicts.push((key, decide(&listeners[listener], identity, &presented, verify)));
+                decisions.push((key, decide(&listeners[listener], identity, &presented, verify)));
             }
-            let ended = shard.ask(|reply| Command::ReviewConnected(verdicts, reply)).recv()?;
+            let ended = shard.ask(|reply| Command::ReviewConnected(decisions, reply)).recv()?;
             Ok(Paged { value: ended, next })
         })?;
         self.review_absent(listeners)?;
-        live.reviewed = versions;
+        reloadable.reviewed = versions;
         Ok(ended)
     }
 
@@ -72,17 +71,17 @@ impl BrokerState {
         self.each_page(|shard, from| {
             let Paged { value: absent, next } =
                 shard.ask(|reply| Command::ListAbsent(from, reply)).recv()?;
-            let mut rights = Vec::new();
+            let mut permissions = Vec::new();
             for client in absent {
                 let presumed = presume(&auth_chains, &client);
-                rights.push((client.client_id, presumed));
+                permissions.push((client.client_id, presumed));
             }
-            shard.ask(|reply| Command::ReviewAbsent(rights, reply)).recv()?;
+            shard.ask(|reply| Command::ReviewAbsent(permissions, reply)).recv()?;
             Ok(Paged { value: 0, next })
         })
     }
 
-    /// Ends the connections that are banned, and counts them.
+    /// Disconnects the clients that are banned, and returns how many.
     pub fn enforce_bans(&self) -> Result<usize, Error> {
         self.each_page(|shard, from| shard.ask(|reply| Command::EnforceBans(from, reply)).recv())
     }

@@ -19,7 +19,8 @@ impl BrokerState {
 
 impl<'a> StatsSnapshot<'a> {
     pub fn of(shared: &'a SharedState, started_at_ms: u64) -> Self {
-        let (shards, retained) = (&shared.counters[..], shared.retained.read().count() as u64);
+        let shards = &shared.counters[..];
+        let retained = shared.retained.read().count() as u64;
         let uptime_s = (wall_us() / 1000).saturating_sub(started_at_ms) / 1000;
         let mut snapshot = Self { shards, stats: shared.stats(), retained, uptime_s };
         snapshot.stats.connections = snapshot.sum(|shard| &shard.connections);
@@ -28,7 +29,7 @@ impl<'a> StatsSnapshot<'a> {
         snapshot
     }
 
-    /// The shards are not read at one instant, so a sum that would be below 0 is 0.
+    /// Sums a counter over the shards. They are not read at one instant, so a negative sum is 0.
     pub fn sum(&self, counter: impl Fn(&Counters) -> &Counter) -> u64 {
         let sum = self.shards.iter().map(|shard| counter(shard).get()).fold(0, u64::wrapping_add);
         (sum as i64).max(0) as u64
@@ -39,7 +40,7 @@ impl<'a> StatsSnapshot<'a> {
     }
 }
 
-/// Of the whole process; 0 where there is no `/proc`.
+/// Returns the resident memory of the process, or 0 where there is no `/proc`.
 pub fn resident_bytes() -> u64 {
     let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
     let pages = statm.split(' ').nth(1).and_then(|pages| pages.parse().ok());

@@ -1,8 +1,8 @@
 //! Wires store, hooks, shards and reactors into a running broker.
 
 use super::builder::{Overridden, Plugins};
-use super::listeners::{Listening, listen, listen_admin};
-use super::reload::{Prepared, Reloadable};
+use super::listeners::{BoundSockets, listen, listen_admin};
+use super::reload::{PreparedSettings, Reloadable};
 use super::sys_topics::SysTopics;
 use super::watch::Watcher;
 use super::{Broker, IS_REACTOR, Threads};
@@ -36,10 +36,10 @@ pub struct AdminPort {
 }
 
 /// Reads every file that the settings name. It binds nothing and writes nothing.
-pub fn check(config: &Config, plugins: &Plugins) -> Result<(Prepared, Bans), Error> {
-    Webhooks::check(&config.webhooks).map_err(|error| Error::Config(error.to_string()))?;
-    let prepared = Prepared::new(config, &plugins.extensions, &[])?;
-    Ok((prepared, Bans::open(&config.data_dir).map_err(|error| Error::Config(error.to_string()))?))
+pub fn check(config: &Config, plugins: &Plugins) -> Result<(PreparedSettings, Bans), Error> {
+    Webhooks::check(&config.webhooks).map_err(Error::config)?;
+    let prepared = PreparedSettings::new(config, &plugins.extensions, &[])?;
+    Ok((prepared, Bans::open(&config.data_dir).map_err(Error::config)?))
 }
 
 pub fn start(
@@ -50,7 +50,7 @@ pub fn start(
     let config = &source.read()?;
     let store_error = |source| Error::Store { path: config.data_dir.clone(), source };
     let (prepared, bans) = check(config, &plugins)?;
-    let Listening { addresses, urls, url_listeners, sockets } = listen(config)?;
+    let BoundSockets { addresses, urls, url_listeners, sockets } = listen(config)?;
     let mut clock = Clock::start();
     if config.cluster.is_on() && plugins.disk.is_some() {
         return Err(Error::Config(
@@ -92,7 +92,7 @@ pub fn start(
             .collect(),
         None => shard::boot(&shared, write_queue.as_ref(), recovered, &auth_chains, clock.read()),
     };
-    // The new epoch ceiling, and the wills of the last run. A full disk is for the service to report.
+    // This logs the new epoch ceiling and the wills of the last run. The store reports a full disk.
     if let Some(writer) = &mut writer
         && writer.write().is_ok()
     {
@@ -103,9 +103,10 @@ pub fn start(
     let polls = (0..config.threads).map(|_| Poll::new()).collect::<Result<Vec<_>, _>>()?;
     let mailboxes = polls.iter().map(Mailbox::new).collect::<Result<Vec<_>, _>>()?;
     let (mailboxes, peers): (Vec<_>, Vec<_>) = mailboxes.into_iter().unzip();
-    let (peers, overrides): (Arc<[ShardHandle]>, _) = (peers.into(), source.1.clone());
+    let peers: Arc<[ShardHandle]> = peers.into();
+    let overrides = source.overrides.clone();
     let source = Arc::new(source);
-    let live = Reloadable::new(config.clone(), extensions, source, listeners.clone());
+    let reloadable = Reloadable::new(config.clone(), extensions, source, listeners.clone());
     let state = Arc::new(BrokerState {
         node: config.node.clone(),
         data_dir: config.data_dir.clone(),
@@ -124,7 +125,7 @@ pub fn start(
         rates: Mutex::default(),
         #[cfg(feature = "cluster")]
         access_sync: Default::default(),
-        live: Mutex::new(Some(live)),
+        reloadable: Mutex::new(Some(reloadable)),
         current: current.into(),
     });
     // From here on, an error drops the broker, which stops what has been started.
@@ -139,12 +140,15 @@ pub fn start(
     let threads = broker.threads.get_mut();
     let (store, loads) =
         writer.map(|writer| start_store(config, writer, peers.clone())).transpose()?.unzip();
-    (threads.store, threads.statistics) = (store, Some(SysTopics::start(state.clone())?));
+    threads.store = store;
+    threads.sys_topics = Some(SysTopics::start(state.clone())?);
 
     let cores = if config.pin_threads { allowed_cores() } else { Vec::new() };
     let parts = polls.into_iter().zip(mailboxes).zip(sockets);
     for ((id, shard), ((poll, mailbox), acceptors)) in (0..).zip(shards).zip(parts) {
-        let (peers, loads, listeners) = (peers.clone(), loads.clone(), listeners.clone());
+        let peers = peers.clone();
+        let loads = loads.clone();
+        let listeners = listeners.clone();
         let reactor = Reactor::new(
             shard,
             Parts { id, poll, clock, mailbox, peers, loads, listeners, acceptors },
@@ -162,18 +166,18 @@ pub fn start(
     #[cfg(feature = "cluster")]
     if let Some(folder) = folder {
         threads.cluster = Some(state.join(config, folder)?);
-        state.share()?;
+        state.start_access_sync()?;
     }
     let node = LocalNode { shared: state.shared.clone(), mailboxes: peers.clone() };
-    let webhooks = Webhooks::start(&config.webhooks, &node)
-        .map_err(|error| Error::Config(error.to_string()))?;
+    let webhooks = Webhooks::start(&config.webhooks, &node).map_err(Error::config)?;
     state.webhooks.get_or_init(|| webhooks);
-    let bridges = Bridges::start(&config.bridges, &config.node, &node)
-        .map_err(|error| Error::Config(error.to_string()))?;
+    let bridges = Bridges::start(&config.bridges, &config.node, &node).map_err(Error::config)?;
     state.bridges.get_or_init(|| bridges);
     threads.watcher = Some(Watcher::start(state.clone())?);
     // Not before the bridges have subscribed, or they would miss what is acknowledged first.
-    peers.iter().for_each(|reactor| reactor.send(ReactorInput::Open));
+    for shard in peers.iter() {
+        shard.send(ReactorInput::Open);
+    }
     if let Some((socket, serve)) = admin_socket.zip(serve_admin) {
         let admin = serve(socket, state)?;
         broker.admin_url = Some(admin.url.clone());

@@ -42,11 +42,11 @@ pub struct BrokerState {
     #[cfg(feature = "cluster")]
     pub access_sync: super::access_sync::AccessSync,
     /// Held for the whole of a reload. It is gone after a shutdown.
-    pub live: Mutex<Option<Reloadable>>,
+    pub reloadable: Mutex<Option<Reloadable>>,
     pub current: RwLock<CurrentSettings>,
 }
 
-/// What a reload replaces, for those who must not wait for one.
+/// The settings that threads read without waiting for a reload to finish.
 #[derive(Default)]
 pub struct CurrentSettings {
     /// By the number of the listener.
@@ -67,11 +67,13 @@ impl BrokerState {
         false
     }
 
-    /// While it is on, new clients are refused, and the node is the last to stand in for another.
+    /// Starts or ends a drain. A draining node refuses clients, and is the last choice in a failover.
     pub fn set_draining(&self, is_on: bool) {
         self.shared.draining.store(is_on, SeqCst);
         #[cfg(feature = "cluster")]
-        self.cluster.get().inspect(|cluster| cluster.draining.store(is_on, SeqCst));
+        if let Some(cluster) = self.cluster.get() {
+            cluster.draining.store(is_on, SeqCst);
+        }
     }
 
     /// Returns the shard that owns a client id.
@@ -95,19 +97,19 @@ impl BrokerState {
         client.publish(message).map(|()| *publisher = Some(client))
     }
 
-    /// Why the broker is not healthy. It waits for no shard.
+    /// Returns the reasons why the broker is not healthy, without waiting for a shard.
     pub fn problems(&self) -> Vec<String> {
         let mut problems = self.stuck_shards();
-        if self.write_queue.as_ref().is_some_and(|write_queue| write_queue.is_stalled()) {
-            problems.push("the store cannot write, so nothing durable is acknowledged".into());
+        if let Some(write_queue) = &self.write_queue {
+            if write_queue.is_stalled() {
+                problems.push("the store cannot write, so nothing durable is acknowledged".into());
+            }
+            problems.extend(write_queue.health.problems());
         }
-        problems
-            .extend(self.write_queue.iter().flat_map(|write_queue| write_queue.health.problems()));
         #[cfg(feature = "cluster")]
         if let Some(cluster) = self.cluster.get() {
-            problems.extend(
-                cluster.problems().into_iter().chain(self.access_sync.problem.lock().clone()),
-            );
+            problems.extend(cluster.problems());
+            problems.extend(self.access_sync.problem.lock().clone());
         }
         if self.shared.draining.load(SeqCst) {
             problems.push("it is being drained, and takes no new clients".into());

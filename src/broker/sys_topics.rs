@@ -16,9 +16,9 @@ const LOAD_MINUTES: [u8; 3] = [1, 5, 15];
 /// The thread ends when this is dropped.
 pub struct SysTopics(Option<(Sender<()>, JoinHandle<()>)>);
 
-/// What one reading needs of those before.
+/// The maximums and moving averages over all readings so far.
 #[derive(Default)]
-struct Trend {
+struct Averages {
     connections_max: u64,
     heap_max: u64,
     /// By topic: the last count, and its moving averages for each minute.
@@ -26,13 +26,16 @@ struct Trend {
 }
 
 impl SysTopics {
-    /// The first values are on their way to the shard when this returns.
+    /// Sends the first values to the shard, and starts the thread.
     pub fn start(broker: Arc<BrokerState>) -> io::Result<Self> {
         let (stop, stopped) = crossbeam_channel::bounded(0);
-        let (mut trend, mut last) = (Trend::default(), None::<Instant>);
+        let mut state = Averages::default();
+        let mut last = None::<Instant>;
         let mut update = move || {
             broker.rates.lock().sample(&broker.shared.counters);
-            broker.write_queue.iter().for_each(|write_queue| write_queue.health.log_hang());
+            if let Some(write_queue) = &broker.write_queue {
+                write_queue.health.log_hang();
+            }
             let interval = broker.current.read().sys_interval;
             if interval.is_zero() {
                 if last.take().is_some() {
@@ -45,7 +48,7 @@ impl SysTopics {
                 return RELOAD_CHECK.min(interval - passed);
             }
             last = Some(Instant::now());
-            let values = trend.values(&broker.snapshot(), passed);
+            let values = state.values(&broker.snapshot(), passed);
             broker.shards[0].tell(Command::PublishStatistics(values));
             RELOAD_CHECK.min(interval)
         };
@@ -68,28 +71,27 @@ impl Drop for SysTopics {
     }
 }
 
-impl Trend {
+impl Averages {
     fn values(&mut self, snapshot: &StatsSnapshot, passed: Duration) -> Vec<(String, String)> {
-        let (stats, heap) = (&snapshot.stats, resident_bytes());
+        let stats = &snapshot.stats;
+        let heap = resident_bytes();
         self.connections_max = self.connections_max.max(stats.connections);
         self.heap_max = self.heap_max.max(heap);
-        let (away, dropped) =
-            (stats.sessions.saturating_sub(stats.connections), stats.drops.values().sum());
-        let (stored, shared) = (
-            snapshot.retained + snapshot.sum(|s| &s.queued),
-            snapshot.sum(|s| &s.shared_subscriptions),
-        );
-        let (packets_in, packets_out) =
-            (snapshot.sum(|s| &s.packets_received), stats.sent + snapshot.sum(|s| &s.replies));
-        let (bytes_in, bytes_out) =
-            (snapshot.sum(|s| &s.bytes_received), snapshot.sum(|s| &s.bytes_sent));
+        let offline = stats.sessions.saturating_sub(stats.connections);
+        let dropped = stats.drops.values().sum();
+        let stored = snapshot.retained + snapshot.sum(|s| &s.queued);
+        let shared = snapshot.sum(|s| &s.shared_subscriptions);
+        let packets_in = snapshot.sum(|s| &s.packets_received);
+        let packets_out = stats.sent + snapshot.sum(|s| &s.replies);
+        let bytes_in = snapshot.sum(|s| &s.bytes_received);
+        let bytes_out = snapshot.sum(|s| &s.bytes_sent);
         let counts = [
             ("clients/total", stats.sessions),
             ("clients/maximum", self.connections_max),
             ("clients/connected", stats.connections),
             ("clients/active", stats.connections),
-            ("clients/disconnected", away),
-            ("clients/inactive", away),
+            ("clients/disconnected", offline),
+            ("clients/inactive", offline),
             ("clients/expired", snapshot.sum(|s| &s.sessions_expired)),
             ("connections/socket/count", snapshot.sum(|s| &s.sockets)),
             ("messages/stored", stored),
@@ -127,7 +129,9 @@ impl Trend {
             |topic: &str, value: String| values.push((format!("$SYS/broker/{topic}"), value));
         put("version", format!("batonmq version {}", env!("CARGO_PKG_VERSION")));
         put("uptime", format!("{} seconds", snapshot.uptime_s));
-        counts.into_iter().for_each(|(topic, count)| put(topic, count.to_string()));
+        for (topic, count) in counts {
+            put(topic, count.to_string());
+        }
         let passed_minutes = passed.as_secs_f64() / 60.0;
         for (topic, count) in loads {
             let (before, averages) = self.loads.entry(topic).or_default();

@@ -3,7 +3,7 @@
 
 use super::BrokerState;
 use super::review::AccessVersions;
-use super::unused_credentials::Marker;
+use super::unused_credentials::UnusedMarker;
 use crate::Error;
 use crate::model::wall_us;
 use crossbeam_channel::{RecvTimeoutError, Sender};
@@ -20,20 +20,20 @@ const CLOCK_STEP_MS: u64 = 2000;
 /// The thread ends when this is dropped.
 pub struct Watcher(Option<(Sender<()>, JoinHandle<()>)>);
 
-struct Watch {
+struct WatchState {
     broker: Arc<BrokerState>,
     started_at: Instant,
     /// The wall time of `started_at`, by the clock as it was when timers were last set.
     started_at_ms: u64,
     /// What was logged last, so that it is not logged each second.
-    complaint: Option<String>,
+    last_error: Option<String>,
 }
 
 impl Watcher {
     pub fn start(broker: Arc<BrokerState>) -> io::Result<Self> {
         let started_at_ms = wall_us() / 1000;
         let mut watch =
-            Watch { broker, started_at: Instant::now(), started_at_ms, complaint: None };
+            WatchState { broker, started_at: Instant::now(), started_at_ms, last_error: None };
         let (stop, stopped) = crossbeam_channel::bounded(0);
         let thread = thread::Builder::new().name("watch".into()).spawn(move || {
             while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
@@ -46,33 +46,35 @@ impl Watcher {
     }
 }
 
-impl Watch {
+impl WatchState {
     fn renew_tls(&self) {
         let current = self.broker.current.read();
         let listeners = current.listeners.iter().filter_map(|(_, tls)| tls.clone());
         let all: Vec<_> = listeners.chain(current.admin_tls.clone()).collect();
         drop(current);
-        all.iter().for_each(|tls| tls.renew());
+        for tls in all {
+            tls.renew();
+        }
     }
 
     fn review_if_changed(&mut self) -> Result<(), Error> {
-        let mut live = self.broker.live.lock();
-        let live = live.as_mut().ok_or(Error::Stopped)?;
-        Marker::update(&mut live.unused, &live.config);
-        let complaint = self.broker.ask_for_first_credential(live).err().map(|e| e.to_string());
-        if let Some(why) = complaint.as_ref().filter(|_| complaint != self.complaint) {
+        let mut reloadable = self.broker.reloadable.lock();
+        let reloadable = reloadable.as_mut().ok_or(Error::Stopped)?;
+        UnusedMarker::update(&mut reloadable.unused, &reloadable.config);
+        let last_error = self.broker.link_first_credential(reloadable).err().map(|e| e.to_string());
+        if let Some(why) = last_error.as_ref().filter(|_| last_error != self.last_error) {
             log::error!("the stored credentials are not in force until a reload succeeds: {why}");
         }
-        self.complaint = complaint;
+        self.last_error = last_error;
 
         let uptime_ms = self.started_at.elapsed().as_millis() as u64;
         let started_at_ms = (wall_us() / 1000).saturating_sub(uptime_ms);
         if started_at_ms.abs_diff(self.started_at_ms) >= CLOCK_STEP_MS {
             self.started_at_ms = started_at_ms;
-            live.reviewed = AccessVersions::default();
+            reloadable.reviewed = AccessVersions::default();
         }
-        if AccessVersions::of(&live.listeners) != live.reviewed
-            && let ended @ 1.. = self.broker.review(live)?
+        if AccessVersions::of(&reloadable.listeners) != reloadable.reviewed
+            && let ended @ 1.. = self.broker.review(reloadable)?
         {
             log::info!(
                 "credentials, keys or authorities changed; {ended} clients were disconnected"

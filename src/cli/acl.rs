@@ -1,5 +1,5 @@
-use crate::access::acl::{Acl, AclAction, Decision, Dialect};
-use crate::topic::{TopicFilter, TopicName};
+use crate::access::acl::{Acl, AclAction, AclError, Decision, Dialect};
+use crate::topic::{TopicError, TopicFilter, TopicName};
 use clap::Subcommand;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -8,34 +8,47 @@ use std::process::ExitCode;
 pub enum Command {
     /// Print the line that decides what a client may do; exits 1 if it may not
     Explain {
-        /// [default: the configured one]
+        /// The ACL file [default: the configured one]
         #[arg(long, value_name = "FILE")]
         acl_file: Option<PathBuf>,
-        /// [default: the configured one, or mosquitto]
+        /// Which broker's semantics the file has [default: the configured one, or mosquitto]
         #[arg(long, value_name = "DIALECT")]
         acl_dialect: Option<Dialect>,
-        /// Without it, the client is anonymous
+        /// The client's user name [default: it is anonymous]
         #[arg(long)]
         user: Option<String>,
         #[arg(long, value_name = "ID", default_value = "client")]
         client_id: String,
         action: AclAction,
-        /// For subscribe, a filter
+        /// The topic, or for subscribe a filter
         topic: String,
     },
 }
 
-pub fn run(configured: Option<(&Path, Dialect)>, command: Command) -> Result<ExitCode, String> {
+#[derive(Debug, thiserror::Error)]
+pub enum ExplainError {
+    #[error("no ACL file; give --acl-file, or --config with an [acl] table")]
+    NoFile,
+    #[error("the topic {topic:?} {source}")]
+    Topic { topic: String, source: TopicError },
+    #[error(transparent)]
+    Acl(#[from] AclError),
+}
+
+pub fn run(
+    configured: Option<(&Path, Dialect)>,
+    command: Command,
+) -> Result<ExitCode, ExplainError> {
     let Command::Explain { acl_file, acl_dialect, user, client_id, action, topic } = command;
     let path = acl_file.as_deref().or(configured.map(|(path, _)| path));
-    let path = path.ok_or("no ACL file; give --acl-file, or --config with an [acl] table")?;
+    let path = path.ok_or(ExplainError::NoFile)?;
     let dialect = acl_dialect.or(configured.map(|(_, dialect)| dialect)).unwrap_or_default();
     let checked = match action {
         AclAction::Subscribe => TopicFilter::new(&topic).map(drop),
         _ => TopicName::new(topic.as_bytes()).map(drop),
     };
-    checked.map_err(|error| format!("the topic {topic:?} {error}"))?;
-    let acl = Acl::load(path, dialect).map_err(|error| error.to_string())?;
+    checked.map_err(|source| ExplainError::Topic { topic: topic.clone(), source })?;
+    let acl = Acl::load(path, dialect)?;
     let decision = acl.explain(&client_id, user.as_deref(), action, &topic);
     println!("{}", describe(decision, &acl, path));
     Ok(if decision.allows() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -85,8 +98,11 @@ mod tests {
             let words = ["acl", "explain"].into_iter().chain(words.split(' '));
             run(Some((file.path(), Dialect::Moquette)), Arguments::parse_from(words).command)
         };
-        assert_eq!(explain("--user ann subscribe $share/g/a/+"), Ok(ExitCode::SUCCESS));
-        assert_eq!(explain("--user ann --acl-dialect mosquitto receive a"), Ok(ExitCode::FAILURE));
-        assert!(explain("publish a/#").unwrap_err().contains("wildcard"));
+        assert_eq!(explain("--user ann subscribe $share/g/a/+").unwrap(), ExitCode::SUCCESS);
+        assert_eq!(
+            explain("--user ann --acl-dialect mosquitto receive a").unwrap(),
+            ExitCode::FAILURE
+        );
+        assert!(matches!(explain("publish a/#"), Err(ExplainError::Topic { .. })));
     }
 }

@@ -20,16 +20,16 @@ pub struct Logger {
     finished: Receiver<()>,
 }
 
-struct Queue {
+struct LineQueue {
     lines: Sender<Option<Vec<u8>>>,
     dropped: Arc<AtomicU64>,
 }
 
 pub fn install() -> Logger {
-    let ((lines, queued), (finish, finished)) =
-        (bounded::<Option<Vec<u8>>>(QUEUED_LINES), bounded(1));
+    let (lines, queued) = bounded::<Option<Vec<u8>>>(QUEUED_LINES);
+    let (finish, finished) = bounded(1);
     let dropped = Arc::<AtomicU64>::default();
-    let queue = Queue { lines: lines.clone(), dropped: dropped.clone() };
+    let queue = LineQueue { lines: lines.clone(), dropped: dropped.clone() };
     env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("trace"))
         // The HTTP client logs URLs and bodies, with their secrets.
         .filter_module("ureq", log::LevelFilter::Off)
@@ -37,10 +37,18 @@ pub fn install() -> Logger {
         // Its lines name no client; ours give the address and the cause.
         .filter_module("rustls", log::LevelFilter::Off)
         .format(|out, record| {
-            let (ts, level, message) = (out.timestamp_millis(), record.level(), shortened(record.args().to_string()));
-            match is_json() {
-                true => writeln!(out, "{}", json!({"ts": ts.to_string(), "level": level.as_str().to_lowercase(), "message": message})),
-                false => writeln!(out, "[{ts} {level:<5}] {message}"),
+            let ts = out.timestamp_millis();
+            let level = record.level();
+            let message = shortened(record.args().to_string());
+            if is_json() {
+                let level = level.as_str().to_lowercase();
+                writeln!(
+                    out,
+                    "{}",
+                    json!({"ts": ts.to_string(), "level": level, "message": message})
+                )
+            } else {
+                writeln!(out, "[{ts} {level:<5}] {message}")
             }
         })
         .target(env_logger::Target::Pipe(Box::new(queue)))
@@ -62,7 +70,7 @@ pub fn install() -> Logger {
     Logger { lines, finished }
 }
 
-/// RUST_LOG wins over the level.
+/// Sets the format and the level. RUST_LOG overrides the level.
 pub fn configure(settings: LogSettings) {
     IS_JSON.store(settings.format == LogFormat::Json, Relaxed);
     if std::env::var_os("RUST_LOG").is_none() {
@@ -74,7 +82,7 @@ pub fn is_json() -> bool {
     IS_JSON.load(Relaxed)
 }
 
-/// The cause is at the end, behind a client's text.
+/// Cuts out the middle of a long line, since the cause is at the end, behind a client's text.
 fn shortened(message: String) -> String {
     let Some(tail) = message.len().checked_sub(LINE_BYTES).map(|over| over + LINE_BYTES * 3 / 4)
     else {
@@ -93,7 +101,7 @@ impl Logger {
     }
 }
 
-impl Write for Queue {
+impl Write for LineQueue {
     /// env_logger writes a whole line in one call.
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         if self.lines.try_send(Some(line.to_vec())).is_err() {

@@ -4,6 +4,7 @@ mod acl;
 mod bench;
 mod credentials;
 mod doctor;
+mod error;
 mod import;
 mod logger;
 mod passwd;
@@ -17,18 +18,19 @@ use crate::model::{abort_soon, is_vital};
 use crate::{Config, Error};
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use error::CommandError;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::io::Write;
 use std::panic;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-/// An MQTT 3.1, 3.1.1 and 5.0 broker. Without a command, it serves.
+/// An MQTT 3.1, 3.1.1 and 5.0 broker. Without a command, it runs the broker.
 #[derive(Parser)]
 #[command(name = "batonmq", version)]
 struct Arguments {
     #[command(flatten)]
-    common: Common,
+    global: GlobalFlags,
     #[command(flatten)]
     serve: serve::Flags,
     #[command(subcommand)]
@@ -36,11 +38,11 @@ struct Arguments {
 }
 
 #[derive(Args, Clone)]
-struct Common {
-    /// A TOML file of settings; flags win over it
+struct GlobalFlags {
+    /// A TOML file of settings; flags override it
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Where the log is kept [default: ./batonmq-data]
+    /// The folder for sessions, queued and retained messages [default: ./batonmq-data]
     #[arg(long, global = true, value_name = "DIR")]
     data_dir: Option<PathBuf>,
 }
@@ -57,14 +59,14 @@ enum Command {
     /// Manage the credentials that are stored in the data folder
     #[command(subcommand)]
     Credentials(credentials::Command),
-    /// Find out what an ACL file decides
+    /// Test an ACL file
     #[command(subcommand)]
     Acl(acl::Command),
     #[command(flatten)]
     Remote(remote::Command),
     /// Compare this machine's limits with what a number of connections needs
     Doctor(doctor::Arguments),
-    /// Turn another broker's settings and state into ours
+    /// Import the settings and state of Mosquitto or moquette
     #[command(subcommand)]
     Import(import::Command),
     #[command(flatten)]
@@ -75,7 +77,7 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-impl Common {
+impl GlobalFlags {
     fn config(&self) -> Result<Config, Error> {
         let mut config =
             self.config.as_ref().map_or_else(|| Ok(Config::default()), Config::from_file)?;
@@ -85,7 +87,7 @@ impl Common {
 }
 
 pub fn main() -> ExitCode {
-    let Arguments { common, serve, command } = Arguments::parse();
+    let Arguments { global, serve, command } = Arguments::parse();
     if command
         .as_ref()
         .is_some_and(|command| serve.are_misplaced(matches!(command, Command::Remote(_))))
@@ -109,35 +111,7 @@ pub fn main() -> ExitCode {
     {
         log::warn!("the limit on open files could not be raised: {error}");
     }
-    let result = common.config().and_then(|config| match command {
-        None => serve::run(config, common, serve).map(|()| ExitCode::SUCCESS),
-        Some(Command::Check(flags)) => serve::check(common, flags).map(|()| ExitCode::SUCCESS),
-        Some(Command::Completions { shell }) => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), "batonmq", &mut script);
-            Ok(std::io::stdout()
-                .write_all(&script)
-                .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
-        }
-        Some(Command::Store(command)) => store::run(&config, command),
-        Some(Command::Passwd(arguments)) => passwd::run(arguments).map_err(Error::Config),
-        Some(Command::Credentials(command)) => {
-            credentials::run(&config, command).map_err(Error::Config)
-        }
-        Some(Command::Remote(command)) => remote::run(&config, command).map_err(Error::Config),
-        Some(Command::Doctor(arguments)) => doctor::run(&config, arguments).map_err(Error::Config),
-        Some(Command::Import(command)) => {
-            import::run(&config.data_dir, command).map_err(|error| Error::Config(error.to_string()))
-        }
-        Some(Command::PubSub(command)) => pubsub::run(command).map_err(Error::Config),
-        Some(Command::Bench(arguments)) => {
-            bench::run(arguments).map_err(|error| Error::Config(error.to_string()))
-        }
-        Some(Command::Acl(command)) => {
-            let configured = config.acl.file.as_deref().map(|file| (file, config.acl.dialect));
-            acl::run(configured, command).map_err(Error::Config)
-        }
-    });
+    let result = run(global, serve, command);
     if let Some(error) = result.as_ref().err().filter(|_| logger::is_json()) {
         log::error!("{error}");
     }
@@ -148,4 +122,41 @@ pub fn main() -> ExitCode {
         }
         ExitCode::FAILURE
     })
+}
+
+fn run(
+    global: GlobalFlags,
+    flags: serve::Flags,
+    command: Option<Command>,
+) -> Result<ExitCode, CommandError> {
+    let config = global.config()?;
+    let Some(command) = command else {
+        serve::run(config, global, flags)?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    Ok(match command {
+        Command::Check(flags) => {
+            serve::check(global, flags)?;
+            ExitCode::SUCCESS
+        }
+        Command::Completions { shell } => print_completions(shell),
+        Command::Store(command) => store::run(&config, command)?,
+        Command::Passwd(arguments) => passwd::run(arguments)?,
+        Command::Credentials(command) => credentials::run(&config, command)?,
+        Command::Remote(command) => remote::run(&config, command)?,
+        Command::Doctor(arguments) => doctor::run(&config, arguments)?,
+        Command::Import(command) => import::run(&config.data_dir, command)?,
+        Command::PubSub(command) => pubsub::run(command)?,
+        Command::Bench(arguments) => bench::run(arguments)?,
+        Command::Acl(command) => {
+            let configured = config.acl.file.as_deref().map(|file| (file, config.acl.dialect));
+            acl::run(configured, command)?
+        }
+    })
+}
+
+fn print_completions(shell: clap_complete::Shell) -> ExitCode {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "batonmq", &mut script);
+    std::io::stdout().write_all(&script).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -1,7 +1,8 @@
 //! `batonmq passwd`, which takes the arguments of `mosquitto_passwd`.
 
-use crate::access::password::{Hash, ITERATIONS_MAX, PasswordFile, Scheme, edit};
-use crate::atomic_file::{self, NewOwner};
+use crate::access::password::edit::{self, HashFileError, UserNameError};
+use crate::access::password::{Hash, HashError, ITERATIONS_MAX, PasswordFile, Scheme};
+use crate::atomic_file::{self, NewOwner, UpdateError, WriteError};
 use clap::{Args, ValueEnum};
 use std::ffi::OsString;
 use std::io::{self, BufRead, IsTerminal, Read};
@@ -17,7 +18,7 @@ const ITERATIONS: NonZeroU32 = NonZeroU32::new(1000).unwrap();
 const PASSWORD_BYTES_MAX: usize = 65_535;
 
 /// From a file's text to its new text.
-type Edit<'a> = &'a dyn Fn(&[u8]) -> Result<Vec<u8>, String>;
+type Edit<'a> = &'a dyn Fn(&[u8]) -> Result<Vec<u8>, PasswdError>;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -35,7 +36,7 @@ pub struct Arguments {
     upgrade: bool,
     /// The hash to write
     #[arg(short = 'H', value_enum, default_value = "sha512-pbkdf2")]
-    hash: Kind,
+    hash: HashKind,
     /// Iterations of sha512-pbkdf2 [default: 1000]
     #[arg(short = 'I', value_parser = clap::value_parser!(u32).range(1..=ITERATIONS_MAX.into()))]
     iterations: Option<u32>,
@@ -48,7 +49,7 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Kind {
+enum HashKind {
     /// $7$, which Mosquitto 2.0 reads too
     Sha512Pbkdf2,
     /// The hardest to crack, at 46 MiB for each login
@@ -59,31 +60,66 @@ enum Kind {
     Sha256,
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode, String> {
+#[derive(Debug, thiserror::Error)]
+pub enum PasswdError {
+    #[error("there is no password file {0:?}; -c creates one")]
+    NoFile(PathBuf),
+    #[error("password file {file:?}, user {user:?}: not found")]
+    NoUser { file: PathBuf, user: String },
+    #[error("password file {file:?}, {source}")]
+    Upgrade { file: PathBuf, source: HashFileError },
+    #[error("-I is only for -H sha512-pbkdf2")]
+    IterationsWithoutPbkdf2,
+    #[error(transparent)]
+    UserName(#[from] UserNameError),
+    #[error(transparent)]
+    Password(#[from] PasswordInputError),
+    #[error(transparent)]
+    Hash(#[from] HashError),
+    #[error(transparent)]
+    Write(#[from] WriteError),
+}
+
+/// Why there is no usable password.
+#[derive(Debug, thiserror::Error)]
+pub enum PasswordInputError {
+    #[error("no password was read: {0}")]
+    Read(#[from] io::Error),
+    #[error("the password is empty")]
+    Empty,
+    #[error("the password is longer than the 65,535 bytes that MQTT can carry")]
+    TooLong,
+}
+
+pub fn run(arguments: Arguments) -> Result<ExitCode, PasswdError> {
     let scheme = arguments.scheme()?;
     let Arguments { create, delete, file, user, password, .. } = arguments;
-    let missing = || format!("there is no password file {file:?}; -c creates one");
+    let missing = || PasswdError::NoFile(file.clone());
     if !create && matches!(file.try_exists(), Ok(false)) {
         return Err(missing());
     }
     let apply = |change: Edit| {
         atomic_file::update(&file, NewOwner::Caller, |old| {
             let old = if create { &[] } else { old.ok_or_else(missing)? };
-            change(old).map_err(|why| format!("password file {file:?}, {why}"))
+            change(old)
         })
-        .map_err(|error| error.to_string())
+        .map_err(|error| match error {
+            UpdateError::Rejected(error) => error,
+            UpdateError::File(error) => error.into(),
+        })
     };
     match user {
         None => {
-            apply(&|text| edit::hash_plain_text(text, scheme).map_err(|error| error.to_string()))?
+            let failed = |source| PasswdError::Upgrade { file: file.clone(), source };
+            apply(&|text| edit::hash_plain_text(text, scheme).map_err(failed))?;
         }
         Some(user) if delete => {
-            apply(&|text| edit::remove(text, &user).ok_or(format!("user {user:?}: not found")))?;
+            let not_found = || PasswdError::NoUser { file: file.clone(), user: user.clone() };
+            apply(&|text| edit::remove(text, &user).ok_or_else(not_found))?;
         }
         Some(user) => {
-            edit::check_user(&user).map_err(|error| error.to_string())?;
-            let hash = Hash::new(scheme, &obtain_password(password)?)
-                .map_err(|error| error.to_string())?;
+            edit::check_user(&user)?;
+            let hash = Hash::new(scheme, &obtain_password(password)?)?;
             apply(&|text| Ok(edit::set(text, &user, &hash)))?;
         }
     }
@@ -95,29 +131,31 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, String> {
 }
 
 impl Arguments {
-    fn scheme(&self) -> Result<Scheme, String> {
+    fn scheme(&self) -> Result<Scheme, PasswdError> {
         match (self.hash, self.iterations.and_then(NonZeroU32::new)) {
-            (Kind::Sha512Pbkdf2, n) => Ok(Scheme::Pbkdf2 { iterations: n.unwrap_or(ITERATIONS) }),
-            (_, Some(_)) => Err("-I is only for -H sha512-pbkdf2".into()),
-            (Kind::Argon2id, None) => Ok(Scheme::ARGON2ID),
-            (Kind::Sha512, None) => Ok(Scheme::Sha512),
-            (Kind::Sha256, None) => Ok(Scheme::Sha256),
+            (HashKind::Sha512Pbkdf2, n) => {
+                Ok(Scheme::Pbkdf2 { iterations: n.unwrap_or(ITERATIONS) })
+            }
+            (_, Some(_)) => Err(PasswdError::IterationsWithoutPbkdf2),
+            (HashKind::Argon2id, None) => Ok(Scheme::ARGON2ID),
+            (HashKind::Sha512, None) => Ok(Scheme::Sha512),
+            (HashKind::Sha256, None) => Ok(Scheme::Sha256),
         }
     }
 }
 
-/// The one given, or else one typed twice at the terminal, or else a line of standard input.
-pub(super) fn obtain_password(given: Option<OsString>) -> Result<Vec<u8>, String> {
+/// Returns the given password, or else one typed twice at the terminal, or else a line of standard
+/// input.
+pub(super) fn obtain_password(given: Option<OsString>) -> Result<Vec<u8>, PasswordInputError> {
     let password = match given {
-        Some(given) => Ok(given.into_vec()),
-        None if io::stdin().is_terminal() => prompt(),
-        None => first_line(io::stdin().lock()),
+        Some(given) => given.into_vec(),
+        None if io::stdin().is_terminal() => prompt()?,
+        None => first_line(io::stdin().lock())?,
     };
-    let password = password.map_err(|error| format!("no password was read: {error}"))?;
     match password.len() {
-        0 => Err("the password is empty".into()),
+        0 => Err(PasswordInputError::Empty),
         1..=PASSWORD_BYTES_MAX => Ok(password),
-        _ => Err("the password is longer than the 65,535 bytes that MQTT can carry".into()),
+        _ => Err(PasswordInputError::TooLong),
     }
 }
 
@@ -149,23 +187,25 @@ mod tests {
         arguments: Arguments,
     }
 
-    fn passwd(file: &Path, line: &str) -> Result<ExitCode, String> {
+    fn passwd(file: &Path, line: &str) -> Result<ExitCode, Box<dyn std::error::Error>> {
         let words = line.split(' ').map(|word| if word == "FILE" { file } else { word.as_ref() });
         let line = Line::try_parse_from([Path::new("passwd")].into_iter().chain(words));
-        run(line.map_err(|error| error.to_string())?.arguments)
+        Ok(run(line?.arguments)?)
     }
 
     #[test]
     fn users_are_created_added_and_deleted() {
         let folder = tempfile::tempdir().unwrap();
         let file = &folder.path().join("passwords");
-        assert!(passwd(file, "-b FILE ann one").unwrap_err().contains("-c creates one"));
+        assert!(
+            passwd(file, "-b FILE ann one").unwrap_err().to_string().contains("-c creates one")
+        );
         passwd(file, "-c -b FILE ann one").unwrap();
         passwd(file, "-H sha512 -b FILE bob -two").unwrap();
         let text = std::fs::read_to_string(file).unwrap();
         assert!(text.starts_with("ann:$7$1000$") && text.contains("\nbob:$6$"));
         passwd(file, "-D FILE ann").unwrap();
-        assert!(passwd(file, "-D FILE ann").unwrap_err().contains("not found"));
+        assert!(passwd(file, "-D FILE ann").unwrap_err().to_string().contains("not found"));
         let text = std::fs::read_to_string(file).unwrap();
         assert!(Hash::parse(text.trim().strip_prefix("bob:").unwrap()).unwrap().verify(b"-two"));
     }

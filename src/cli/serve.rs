@@ -1,6 +1,6 @@
 //! The daemon, and `batonmq check`.
 
-use super::Common;
+use super::GlobalFlags;
 use super::logger;
 use crate::access::LinkSettings;
 use crate::access::acl::Dialect;
@@ -24,7 +24,7 @@ pub struct Flags {
     /// How many shards to run [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     threads: Option<u16>,
-    /// Let clients in without credentials, also on listeners that are not on loopback
+    /// Accept clients without credentials, also on listeners that are not on loopback
     #[arg(long)]
     allow_anonymous: bool,
     /// Check user names and passwords against a Mosquitto or moquette password file
@@ -33,7 +33,7 @@ pub struct Flags {
     /// Rules for who may publish and read what
     #[arg(long, value_name = "FILE")]
     acl_file: Option<PathBuf>,
-    /// Whose meaning the ACL file has [default: mosquitto]
+    /// Which broker's semantics the ACL file has [default: mosquitto]
     #[arg(long, value_name = "DIALECT")]
     acl_dialect: Option<Dialect>,
     /// The certificate chain of mqtts and wss listeners, in PEM form
@@ -57,19 +57,19 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// Whether any is given, before a command. One that `asks_broker` has an `--admin` of its own.
+    /// Returns whether any is given before a command. One that `asks_broker` has its own `--admin`.
     pub fn are_misplaced(&self, asks_broker: bool) -> bool {
         *self != Self { admin: self.admin.clone().filter(|_| asks_broker), ..Self::default() }
     }
 
-    /// Before the file is read, so that a mistake in it is logged in the format asked for.
+    /// Applies the flags before the file is read, so that an error in it has the requested format.
     pub fn configure_logger(&self) {
         logger::configure(with_flags(Config::default(), self.clone()).log);
     }
 }
 
 /// The file and the flags, which a reload puts together anew.
-struct CommandLine(Common, Flags);
+struct CommandLine(GlobalFlags, Flags);
 
 impl ConfigSource for CommandLine {
     fn read(&self) -> Result<Config, Error> {
@@ -81,9 +81,9 @@ impl ConfigSource for CommandLine {
     }
 }
 
-fn builder(common: Common, flags: Flags) -> Builder {
+fn builder(global: GlobalFlags, flags: Flags) -> Builder {
     let builder = flags.listen.iter().fold(Broker::builder(), Builder::listen);
-    flags.admin.iter().fold(builder, Builder::admin).source(Arc::new(CommandLine(common, flags)))
+    flags.admin.iter().fold(builder, Builder::admin).source(Arc::new(CommandLine(global, flags)))
 }
 
 fn with_flags(mut config: Config, flags: Flags) -> Config {
@@ -110,14 +110,15 @@ fn with_flags(mut config: Config, flags: Flags) -> Config {
     if flags.tls_cert.is_some() {
         let own = config.listeners.iter_mut().filter_map(|listener| listener.tls.as_mut());
         for tls in own.chain([&mut config.tls]) {
-            (tls.cert, tls.key) = (flags.tls_cert.clone(), flags.tls_key.clone());
+            tls.cert = flags.tls_cert.clone();
+            tls.key = flags.tls_key.clone();
         }
     }
     config
 }
 
-pub fn check(common: Common, flags: Flags) -> Result<(), Error> {
-    let config = builder(common, flags).check()?;
+pub fn check(global: GlobalFlags, flags: Flags) -> Result<(), Error> {
+    let config = builder(global, flags).check()?;
     let urls: Vec<_> = config.listeners.iter().map(|listener| listener.url.to_string()).collect();
     println!(
         "the settings are valid: {} shards would listen on {}",
@@ -127,17 +128,17 @@ pub fn check(common: Common, flags: Flags) -> Result<(), Error> {
     Ok(())
 }
 
-pub fn run(config: Config, common: Common, flags: Flags) -> Result<(), Error> {
+pub fn run(config: Config, global: GlobalFlags, flags: Flags) -> Result<(), Error> {
     let config = with_flags(config, flags.clone());
     logger::configure(config.log);
-    // SIGXFSZ would end the process at a file size limit, which is to be met like a full disk.
+    // SIGXFSZ would end the process at a file size limit, which is handled like a full disk.
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP, SIGXFSZ])?;
     // Joining can wait for ever, and loses nothing if it is cut short.
     let is_joining = Arc::new(AtomicBool::new(config.cluster.is_on()));
     for signal in [SIGTERM, SIGINT] {
         signal_hook::flag::register_conditional_shutdown(signal, 0, is_joining.clone())?;
     }
-    let broker = builder(common, flags).start()?;
+    let broker = builder(global, flags).start()?;
     is_joining.store(false, SeqCst);
     for url in broker.urls() {
         log::info!("listening on {url}");
@@ -149,23 +150,23 @@ pub fn run(config: Config, common: Common, flags: Flags) -> Result<(), Error> {
         );
     }
     log::info!("ready");
-    tell_systemd(&[NotifyState::Ready]);
-    feed_watchdog(broker.state.clone())?;
+    notify_systemd(&[NotifyState::Ready]);
+    start_watchdog(broker.state.clone())?;
     super::trim::start(broker.state.clone())?;
 
     for signal in &mut signals {
         match signal {
             SIGTERM | SIGINT => break,
             SIGHUP => {
-                tell_systemd(&[NotifyState::Reloading, NotifyState::monotonic_usec_now()?]);
-                // It logs what comes of it.
+                notify_systemd(&[NotifyState::Reloading, NotifyState::monotonic_usec_now()?]);
+                // The reload logs its result.
                 let _ = broker.state.reload(None);
-                tell_systemd(&[NotifyState::Ready]);
+                notify_systemd(&[NotifyState::Ready]);
             }
             _ => {}
         }
     }
-    tell_systemd(&[NotifyState::Stopping]);
+    notify_systemd(&[NotifyState::Stopping]);
     log::info!("shutting down");
     let stats = broker.shutdown()?;
     let drops: Vec<_> = stats
@@ -182,19 +183,20 @@ pub fn run(config: Config, common: Common, flags: Flags) -> Result<(), Error> {
     Ok(())
 }
 
-/// It does nothing outside systemd.
-fn tell_systemd(states: &[NotifyState]) {
+/// Reports states to systemd, and does nothing outside it.
+fn notify_systemd(states: &[NotifyState]) {
     if let Err(error) = sd_notify::notify(states) {
         log::warn!("systemd could not be notified: {error}");
     }
 }
 
-/// A store that cannot write does not starve it: a restart frees no disk, and would drop every client.
-fn feed_watchdog(broker: Arc<BrokerState>) -> std::io::Result<()> {
+/// Pings systemd's watchdog while no shard is stuck. A store that cannot write does not stop the
+/// pings: a restart frees no disk, and would disconnect every client.
+fn start_watchdog(broker: Arc<BrokerState>) -> std::io::Result<()> {
     let Some(timeout) = sd_notify::watchdog_enabled() else { return Ok(()) };
     let feed = move || loop {
         match broker.stuck_shards().first() {
-            None => tell_systemd(&[NotifyState::Watchdog]),
+            None => notify_systemd(&[NotifyState::Watchdog]),
             Some(problem) => log::error!("the watchdog is not fed: {problem}"),
         }
         thread::sleep(timeout / 4);

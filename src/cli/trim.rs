@@ -21,14 +21,19 @@ const SUBSCRIPTION_BYTES: u64 = 200;
 pub fn start(broker: Arc<BrokerState>) -> io::Result<()> {
     let is_much_more = |bytes: u64, than: u64| bytes > than + than / 4 + SLACK_BYTES;
     let watch = move || {
-        let (mut most_held, mut least_spare, mut checks) = (0, resident_bytes(), u32::MAX);
+        let mut most_held = 0;
+        let mut least_spare = resident_bytes();
+        let mut checks = u32::MAX;
         loop {
             thread::sleep(CHECK);
             let held = held_bytes(&broker.snapshot());
             let spare = resident_bytes().saturating_sub(held);
-            (most_held, least_spare) = (most_held.max(held), least_spare.min(spare));
+            most_held = most_held.max(held);
+            least_spare = least_spare.min(spare);
             if is_much_more(most_held, held) || is_much_more(spare, least_spare) {
-                (most_held, least_spare, checks) = (held, spare, 0);
+                most_held = held;
+                least_spare = spare;
+                checks = 0;
             }
             checks = checks.saturating_add(1);
             if checks.is_power_of_two() && checks <= LAST_TRIM {

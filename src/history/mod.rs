@@ -7,7 +7,7 @@ mod flapping;
 mod settings;
 
 pub use entry::{ClientOrigin, ConnectionRecord, DeniedAction, HistoryEntry, HistoryEvent};
-pub use flapping::{Flap, Flapping};
+pub use flapping::{Flap, Flapping, FlappingVerdict};
 pub use settings::{FlappingPolicy, FlappingSettings, HistorySettings};
 
 use crate::model::ClientId;

@@ -4,36 +4,33 @@ use super::keys::ConnectionKey;
 use crate::access::ClientIdentity;
 use crate::history::{Flap, HistoryEntry};
 use crate::model::{Class, PresenceEvent};
-use serde::Serialize;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-/// A session as the admin API shows it.
-#[derive(Serialize)]
+/// A session, as the admin API needs it.
 pub struct ClientView {
     pub clientid: String,
     pub connected: bool,
-    pub(super) shard: u16,
-    pub(super) username: Option<Box<str>>,
-    pub(super) ipaddress: Option<IpAddr>,
+    pub shard: u16,
+    pub username: Option<Box<str>>,
+    pub ipaddress: Option<IpAddr>,
     pub port: Option<u16>,
     /// The number of its listener.
-    #[serde(skip)]
     pub listener: Option<u16>,
-    pub(super) proto_ver: Option<u8>,
-    pub(super) keepalive: Option<u16>,
-    pub(super) epoch: Option<u64>,
-    pub(super) connected_at: Option<u64>,
-    pub(super) persistent: bool,
-    pub(super) expiry_interval: u32,
-    pub(super) expires_at: Option<u64>,
-    pub(super) class: Class,
-    pub(super) has_will: bool,
-    pub(super) subscription_count: usize,
+    pub proto_ver: Option<u8>,
+    pub keepalive: Option<u16>,
+    pub epoch: Option<u64>,
+    pub connected_at: Option<u64>,
+    pub persistent: bool,
+    pub expiry_interval: u32,
+    pub expires_at: Option<u64>,
+    pub class: Class,
+    pub has_will: bool,
+    pub subscription_count: usize,
     pub queued: usize,
-    pub(super) queued_bytes: usize,
+    pub queued_bytes: usize,
     pub inflight: usize,
-    pub(super) lag_s: u32,
+    pub lag_s: u32,
 }
 
 /// Which sessions to list.

@@ -25,4 +25,4 @@ pub use tcp::{TCP_TIMEOUT, has_input, set_tcp_timeout};
 pub use tls_error::TlsError;
 pub use trust::ClientTls;
 pub use upgrade::WebSocketRules;
-pub use url::{ListenUrl, ListenUrlError};
+pub use url::ListenUrl;

@@ -1,16 +1,15 @@
 //! All nodes' presence events, from a subscription to them: the cluster keeps those in order for each
-//! client id, also where a stand-in announces a crash. A snapshot is read from the nodes' lists, and
+//! client id, also when another node reports a crash. A snapshot is read from the nodes' lists, and
 //! joined to the events by epoch.
 
 use super::{PRESENCE_EVENTS_MAX, PRESENCE_TEXT_BYTES};
-use crate::admin::merge::{Object, number, text};
-use crate::admin::streams::{GONE_CHECK, Outlet, is_overflow, open};
-use crate::admin::{Admin, Failure, Reply, now_ms};
-use crate::broker::query::{List, ListChunk, MissingNode, Query};
+use crate::admin::streams::{CLOSED_CHECK, EventSender, is_overflow, open};
+use crate::admin::{Admin, ApiError, ApiResult};
+use crate::api::query::{List, ListChunk, Query};
+use crate::api::{Epoch, PresenceEvent, SnapshotFailure, Time};
 use crate::shard::{PRESENCE_FILTER, SharedState};
 use crate::{Message, QoS, Subscription};
 use axum::response::Response;
-use serde_json::json;
 use std::collections::HashMap;
 use std::collections::hash_map::{Entry, RandomState};
 use std::hash::BuildHasher;
@@ -25,22 +24,25 @@ const FRAME_BYTES: usize = 384;
 type Waiting = (Message, OwnedSemaphorePermit);
 
 struct Relay {
-    outlet: Outlet,
+    events: EventSender,
     source: mpsc::Receiver<Waiting>,
     overflowed: Arc<AtomicBool>,
     /// With a snapshot: the connections that the reader knows to be open.
-    open: Option<Open>,
+    open: Option<OpenConnections>,
 }
 
 /// Epochs by the hash of their client id.
 #[derive(Default)]
-struct Open(HashMap<u64, u64>, RandomState);
+struct OpenConnections {
+    epochs: HashMap<u64, Epoch>,
+    hasher: RandomState,
+}
 
-pub async fn events(admin: Arc<Admin>, snapshot: bool) -> Reply<Response> {
-    let (outlet, response) = open(&admin)?;
-    for (node, summary) in admin.summaries().await {
-        if !summary.map_err(Failure::unavailable)?.has_presence_events {
-            return Err(Failure::conflict(format!(
+pub async fn events(admin: Arc<Admin>, snapshot: bool) -> ApiResult<Response> {
+    let (events, response) = open(&admin)?;
+    for (node, summary) in admin.node_summaries().await {
+        if !summary.map_err(ApiError::unavailable)?.has_presence_events {
+            return Err(ApiError::conflict(format!(
                 "node {} has mqtt.presence_events off, and in a cluster this stream needs them",
                 node.host.unwrap_or(node.name)
             )));
@@ -49,25 +51,26 @@ pub async fn events(admin: Arc<Admin>, snapshot: bool) -> Reply<Response> {
     let shared = admin.broker.shared.clone();
     let gaps = shared.presence_gaps.load(SeqCst);
     let subscription = admin.subscribe(PRESENCE_FILTER.into(), QoS::AtLeastOnce).await?;
-    let ((sender, source), overflowed) = (mpsc::channel(PRESENCE_EVENTS_MAX), Arc::default());
-    let open = snapshot.then(Open::default);
-    let mut relay = Relay { outlet, source, overflowed: Arc::clone(&overflowed), open };
+    let (sender, source) = mpsc::channel(PRESENCE_EVENTS_MAX);
+    let overflowed = Arc::default();
+    let open = snapshot.then(OpenConnections::default);
+    let mut relay = Relay { events, source, overflowed: Arc::clone(&overflowed), open };
     let receive = move || {
         overflowed.store(!receive(subscription, &sender, &shared, gaps), SeqCst);
         drop(sender);
     };
     let thread = std::thread::Builder::new().name("admin-stream".into()).spawn(receive);
-    thread.map_err(Failure::unavailable)?;
+    thread.map_err(ApiError::unavailable)?;
     tokio::spawn(async move {
         relay.run(&admin).await;
         if relay.overflowed.load(SeqCst) {
-            relay.outlet.mark("overflow").await;
+            relay.events.send_marker("overflow").await;
         }
     });
     Ok(response)
 }
 
-/// It never waits for the reader. False if an event was lost.
+/// Passes events to `sender` without waiting for the reader. Returns false if an event was lost.
 fn receive(
     mut subscription: Subscription,
     sender: &mpsc::Sender<Waiting>,
@@ -76,7 +79,7 @@ fn receive(
 ) -> bool {
     let room = Arc::new(Semaphore::new(PRESENCE_TEXT_BYTES));
     while !sender.is_closed() {
-        let message = match subscription.receive_timeout(GONE_CHECK) {
+        let message = match subscription.receive_timeout(CLOSED_CHECK) {
             Ok(message) => message,
             Err(error) => return !is_overflow(&error),
         };
@@ -95,18 +98,18 @@ fn receive(
 
 impl Relay {
     async fn run(&mut self, admin: &Admin) -> Option<()> {
-        self.outlet.mark("ready").await?;
+        self.events.send_marker("ready").await?;
         if self.open.is_some() {
             self.snapshot(admin).await?;
         }
         loop {
-            let (message, _share) = self.outlet.next(&mut self.source).await?;
+            let (message, _share) = self.events.next(&mut self.source).await?;
             self.pass(message).await?;
         }
     }
 
-    /// Each page is newer than the events that have been passed, so it brings back no connection
-    /// whose end has gone by.
+    /// Sends the open connections. Each page is newer than the events that have been relayed, so it
+    /// lists no connection whose end has been reported.
     async fn snapshot(&mut self, admin: &Admin) -> Option<()> {
         for node in admin.broker.nodes() {
             let mut next = Some(Default::default());
@@ -114,15 +117,17 @@ impl Relay {
                 let query = Query::List { list: List::Presence, from, most: PAGE_ITEMS };
                 let page: ListChunk = match admin.broker.ask_node(&node, query).await {
                     Ok(page) => page,
-                    Err(MissingNode { node, error }) => {
-                        let data = json!({"ts": now_ms(), "node": node, "error": error});
-                        return self.outlet.send("missing", data).await.and(None);
+                    Err(missing) => {
+                        self.events
+                            .send("missing", SnapshotFailure { ts: Time::now(), missing })
+                            .await;
+                        return None;
                     }
                 };
                 for item in page.items {
                     let event = serde_json::from_str(item.get()).ok()?;
                     if self.open.as_mut()?.begins(&event, true) {
-                        self.outlet.send("present", event).await?;
+                        self.events.send("present", event).await?;
                     }
                 }
                 for _ in 0..self.source.len() {
@@ -132,37 +137,47 @@ impl Relay {
                 next = page.next;
             }
         }
-        (!self.source.is_closed()).then_some(())?;
-        self.outlet.mark("synced").await
+        if self.source.is_closed() {
+            return None;
+        }
+        self.events.send_marker("synced").await
     }
 
     async fn pass(&mut self, message: Message) -> Option<()> {
-        (!self.overflowed.load(SeqCst)).then_some(())?;
-        let mut event: Object = serde_json::from_slice(message.payload()).ok()?;
-        event.insert("node".into(), message.topic().split('/').nth(2).into());
-        let is_end = message.topic().ends_with("/disconnected");
-        let is_news =
-            |open: &mut Open| if is_end { open.ends(&event) } else { open.begins(&event, false) };
-        if self.open.as_mut().is_none_or(is_news) {
-            self.outlet.send(if is_end { "disconnected" } else { "connected" }, event).await?;
+        if self.overflowed.load(SeqCst) {
+            return None;
+        }
+        let mut event: PresenceEvent = serde_json::from_slice(message.payload()).ok()?;
+        event.common_mut().node = message.topic().split('/').nth(2).map(String::from);
+        let is_new = |open: &mut OpenConnections| match event {
+            PresenceEvent::Connected(_) => open.begins(&event, false),
+            PresenceEvent::Disconnected(_) => open.ends(&event),
+        };
+        if self.open.as_mut().is_none_or(is_new) {
+            self.events.send(event.name(), event).await?;
         }
         Some(())
     }
 }
 
-impl Open {
-    /// Whether the reader is to be told. Of a listed one whose forerunner is open, events will tell.
-    fn begins(&mut self, event: &Object, is_listed: bool) -> bool {
-        let epoch = number(event, "epoch");
-        match self.0.entry(self.1.hash_one(text(event, "clientid"))) {
-            Entry::Occupied(known) if is_listed || *known.get() >= epoch => return false,
-            place => drop(place.insert_entry(epoch)),
+impl OpenConnections {
+    /// Records a connection, and returns whether it is new to the reader. A listed one whose
+    /// predecessor is still open is left to the events that will follow.
+    fn begins(&mut self, event: &PresenceEvent, is_listed: bool) -> bool {
+        let event = event.common();
+        match self.epochs.entry(self.hasher.hash_one(&event.clientid)) {
+            Entry::Occupied(known) if is_listed || *known.get() >= event.epoch => false,
+            entry => {
+                entry.insert_entry(event.epoch);
+                true
+            }
         }
-        true
     }
 
-    fn ends(&mut self, event: &Object) -> bool {
-        let key = self.1.hash_one(text(event, "clientid"));
-        self.0.get(&key) == Some(&number(event, "epoch")) && self.0.remove(&key).is_some()
+    /// Forgets a connection, and returns whether the reader knew it.
+    fn ends(&mut self, event: &PresenceEvent) -> bool {
+        let event = event.common();
+        let key = self.hasher.hash_one(&event.clientid);
+        self.epochs.get(&key) == Some(&event.epoch) && self.epochs.remove(&key).is_some()
     }
 }

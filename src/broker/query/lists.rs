@@ -1,110 +1,79 @@
-//! One node's part of a list.
+//! Answers the queries for one node's part of a list.
 
-use super::{NodeHandle, client};
-use crate::shard::{ClientView, Command, Cursor, Paged, Reply, Selection};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use serde_json::value::{RawValue, to_raw_value};
+use super::{NodeHandle, QueryError};
+use crate::api::query::{List, ListChunk, ListPosition};
+use crate::api::{Flapping, PresenceEvent};
+use crate::shard::{Command, Cursor, Paged, Reply, Selection};
+use serde::Serialize;
+use serde_json::value::to_raw_value;
 
-/// A search gives up its page after this many calls to shards.
-const CALLS_MAX: usize = 256;
-
-#[derive(Clone, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum List {
-    Sessions { search: String, connected: Option<bool>, queued: Option<bool> },
-    Presence,
-}
-
-/// A shard, and a slot in it.
-pub type ListPosition = (usize, Cursor);
-
-#[derive(Deserialize, Serialize)]
-pub struct ListChunk {
-    pub items: Vec<Box<RawValue>>,
-    pub next: Option<ListPosition>,
-}
-
-#[derive(Serialize)]
-pub struct Client {
-    #[serde(flatten)]
-    view: ClientView,
-    listener: Option<String>,
-}
-
-#[derive(Serialize)]
-struct Item<'a, T> {
-    #[serde(flatten)]
-    item: T,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    node: Option<&'a str>,
-}
+/// A search ends its page after this many commands to shards.
+const COMMANDS_MAX: usize = 256;
 
 impl NodeHandle {
+    /// Returns up to `most` items, or `None` if `from` is no position on this node.
     pub async fn list(
         &self,
         list: List,
         from: ListPosition,
         most: usize,
-    ) -> Result<Option<ListChunk>, String> {
+    ) -> Result<Option<ListChunk>, QueryError> {
         if from.0 >= self.shards.len() {
             return Ok(None);
         }
-        Ok(Some(match list {
+        let chunk = match list {
             List::Presence => {
-                let list = |from, most, reply| Command::ListPresent { from, most, reply };
-                self.gather(from, most, list, |event| event).await?
+                let command = |from, most, reply| Command::ListPresent { from, most, reply };
+                let describe = |event| PresenceEvent::new(&event, self.label());
+                self.collect(from, most, command, describe).await?
             }
             List::Sessions { search, connected, queued } => {
                 let selection = Selection { search, connected, queued };
-                let list = |from, most, reply| Command::ListSessions {
+                let command = |from, most, reply| Command::ListSessions {
                     from,
                     most,
                     selection: selection.clone(),
                     reply,
                 };
-                self.gather(from, most, list, |view| self.client(view)).await?
+                self.collect(from, most, command, |view| self.describe_client(view)).await?
             }
-        }))
+        };
+        Ok(Some(chunk))
     }
 
-    /// What the shards list, one after another.
-    async fn gather<T: Send + 'static, U: Serialize>(
+    pub async fn flapping(&self) -> Result<Vec<Flapping>, QueryError> {
+        let mut all = Vec::new();
+        for shard in self.shards.iter() {
+            let found = self.wait_for("a shard", shard.ask(Command::ListFlapping)).await?;
+            all.extend(found.iter().map(|(id, flap)| self.describe_flap(id, flap)));
+        }
+        Ok(all)
+    }
+
+    /// Collects items from one shard after another.
+    async fn collect<T: Send + 'static, U: Serialize>(
         &self,
         from: ListPosition,
         limit: usize,
-        list: impl Fn(Cursor, usize, Reply<Paged<Vec<T>>>) -> Command,
-        show: impl Fn(T) -> U,
-    ) -> Result<ListChunk, String> {
-        let (mut items, mut next, shards) = (Vec::new(), Some(from), self.shards.len());
-        for _ in 0..CALLS_MAX {
+        command: impl Fn(Cursor, usize, Reply<Paged<Vec<T>>>) -> Command,
+        describe: impl Fn(T) -> U,
+    ) -> Result<ListChunk, QueryError> {
+        let mut items = Vec::new();
+        let mut next = Some(from);
+        for _ in 0..COMMANDS_MAX {
             let Some((shard, from)) = next.filter(|_| items.len() < limit) else { break };
             let most = limit - items.len();
-            let Paged { value: found, next: more } =
-                self.ask(shard, |reply| list(from, most, reply)).await?;
-            for item in found {
-                let item = to_raw_value(&Item { item: show(item), node: self.label() });
-                items.push(item.map_err(|error| error.to_string())?);
+            let answer = self.shards[shard].ask(|reply| command(from, most, reply));
+            let page = self.wait_for("a shard", answer).await?;
+            for item in page.value {
+                items.push(to_raw_value(&describe(item))?);
             }
-            next = more
-                .map(|from| (shard, from))
-                .or((shard + 1 < shards).then_some((shard + 1, Cursor::default())));
+            next = match page.next {
+                Some(from) => Some((shard, from)),
+                None if shard + 1 < self.shards.len() => Some((shard + 1, Cursor::default())),
+                None => None,
+            };
         }
         Ok(ListChunk { items, next })
-    }
-
-    pub fn client(&self, view: ClientView) -> Client {
-        let mut urls = self.broker.url_listeners.iter().zip(&self.broker.urls);
-        let listener = urls.find(|&(&number, _)| Some(number) == view.listener);
-        Client { listener: listener.map(|(_, url)| url.clone()), view }
-    }
-
-    pub async fn flapping(&self) -> Result<Vec<Value>, String> {
-        let mut all = Vec::new();
-        for shard in 0..self.shards.len() {
-            let found = self.ask(shard, Command::ListFlapping).await?;
-            all.extend(found.iter().map(|(id, flap)| self.labelled(client::flapping(id, flap))));
-        }
-        Ok(all)
     }
 }

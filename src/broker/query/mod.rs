@@ -1,8 +1,8 @@
-//! What the admin port asks of a node, and how a node answers. The way is the same for the broker's
-//! own node, for one that it stands in for, and for another process. Both are JSON, so that nodes of
-//! different versions understand each other.
+//! Sends queries to nodes, and answers them. A query takes the same path to the broker's own node,
+//! to one that it runs after a failover, and to another process. [`crate::api::query`] has the types.
 
 mod client;
+mod error;
 mod lists;
 mod node_handle;
 mod packets;
@@ -11,100 +11,64 @@ mod summary;
 mod timeline;
 mod trace;
 
-pub use client::ClientSummary;
-pub use lists::{List, ListChunk, ListPosition};
-pub use send::{Answers, MissingNode, Node};
-pub use summary::{Counts, Summary};
+pub use error::QueryError;
+pub use send::{Answers, NodeAddress};
 
 use super::BrokerState;
+use crate::api::query::Query;
 use crate::shard::Command;
 use node_handle::NodeHandle;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use std::sync::Arc;
 use tokio::sync::mpsc;
 
 const ANSWERS_BUFFERED: usize = 64;
 
-/// Each names what it is answered with.
-#[derive(Clone, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Query {
-    /// [`Summary`].
-    Summary,
-    /// [`ListChunk`], or null if there is no such place.
-    List {
-        list: List,
-        from: ListPosition,
-        most: usize,
-    },
-    /// All entries.
-    Flapping,
-    /// [`ClientSummary`].
-    Client(String),
-    /// These three: whether there was one.
-    Kick(String),
-    DeleteSession(String),
-    ForgetFlapping(String),
-    /// Many events, each as its name and its data.
-    Trace {
-        client_id: String,
-        ms: u64,
-        payloads: bool,
-    },
-    /// How many sessions were handed over, or why none were.
-    Remove,
-    /// Once the credentials and bans of this revision are in force: how many clients its bans ended.
-    CatchUp {
-        revision: u64,
-    },
-}
-
+/// JSON, or the message of an error, as it travels between processes.
 type Answer = Result<Vec<u8>, String>;
 
-struct Out(mpsc::Sender<Answer>);
+struct AnswerSender(mpsc::Sender<Answer>);
 
-impl Out {
-    async fn send(&self, answer: impl Serialize) -> Result<(), String> {
-        let bytes = serde_json::to_vec(&answer).map_err(|error| error.to_string())?;
-        self.0.send(Ok(bytes)).await.map_err(|_| "the caller has gone".into())
+impl AnswerSender {
+    async fn send(&self, answer: impl Serialize) -> Result<(), QueryError> {
+        let bytes = serde_json::to_vec(&answer)?;
+        self.0.send(Ok(bytes)).await.map_err(|_| QueryError::CallerGone)
     }
 }
 
 impl BrokerState {
-    /// Answers on the present runtime, for a node that this process runs.
+    /// Answers on the current runtime, for a node that this process runs.
     fn answer(self: Arc<Self>, node: String, query: Query) -> mpsc::Receiver<Answer> {
         let (out, answers) = mpsc::channel(ANSWERS_BUFFERED);
         tokio::spawn(async move {
-            let out = Out(out);
+            let out = AnswerSender(out);
             let answered = async { answer(&NodeHandle::find(self, node)?, query, &out).await };
-            if let Err(why) = answered.await {
-                let _ = out.0.send(Err(why)).await;
+            if let Err(error) = answered.await {
+                let _ = out.0.send(Err(error.to_string())).await;
             }
         });
         answers
     }
 
-    /// The same for a call from another process.
+    /// Answers a call from another process.
     #[cfg(feature = "cluster")]
     pub(super) fn answer_call(self: Arc<Self>, request: &[u8]) -> mpsc::Receiver<Answer> {
-        match serde_json::from_slice(request) {
-            Ok((node, query)) => self.answer(node, query),
-            Err(_) => {
-                let ((out, answers), version) = (mpsc::channel(1), env!("CARGO_PKG_VERSION"));
-                let _ =
-                    out.try_send(Err(format!("its version, {version}, does not know this call")));
-                answers
-            }
+        if let Ok((node, query)) = serde_json::from_slice(request) {
+            return self.answer(node, query);
         }
+        let (out, answers) = mpsc::channel(1);
+        let version = env!("CARGO_PKG_VERSION");
+        let _ = out.try_send(Err(format!("its version, {version}, does not know this call")));
+        answers
     }
 }
 
-async fn answer(node: &NodeHandle, query: Query, out: &Out) -> Result<(), String> {
+async fn answer(node: &NodeHandle, query: Query, out: &AnswerSender) -> Result<(), QueryError> {
     match query {
         Query::Summary => out.send(node.summary()).await,
         Query::List { list, from, most } => out.send(node.list(list, from, most).await?).await,
         Query::Flapping => out.send(node.flapping().await?).await,
-        Query::Client(id) => out.send(node.story(&id).await?).await,
+        Query::Client(id) => out.send(node.client_summary(&id).await?).await,
         Query::Kick(id) => out.send(node.ask_owner(&id, Command::Kick).await?).await,
         Query::DeleteSession(id) => out.send(node.delete_session(&id).await?).await,
         Query::ForgetFlapping(id) => {
@@ -113,20 +77,19 @@ async fn answer(node: &NodeHandle, query: Query, out: &Out) -> Result<(), String
         Query::Trace { client_id, ms, payloads } => node.trace(&client_id, ms, payloads, out).await,
         #[cfg(feature = "cluster")]
         Query::Remove => {
-            let cluster = node.broker.cluster.get().ok_or("it is in no cluster")?;
-            let (same, name) = (cluster.clone(), node.name.clone());
-            let removal = cluster
-                .runtime
-                .spawn(async move { same.remove(&name).await.map_err(|error| error.to_string()) });
-            out.send(removal.await.map_err(|_| "its host has shut down")?).await
+            let cluster = node.broker.cluster.get().ok_or(QueryError::NoCluster)?.clone();
+            let name = node.name.clone();
+            let removal = cluster.runtime.clone().spawn(async move { cluster.remove(&name).await });
+            let removed = removal.await.map_err(|_| QueryError::HostShutDown)?;
+            out.send(removed.map_err(|error| error.to_string())).await
         }
         #[cfg(feature = "cluster")]
         Query::CatchUp { revision } => {
             let broker = node.broker.clone();
-            let ended = tokio::task::spawn_blocking(move || broker.catch_up(revision));
-            out.send(ended.await.map_err(|error| error.to_string())??).await
+            let disconnected = tokio::task::spawn_blocking(move || broker.catch_up(revision));
+            out.send(disconnected.await??).await
         }
         #[cfg(not(feature = "cluster"))]
-        Query::Remove | Query::CatchUp { .. } => Err("it is in no cluster".into()),
+        Query::Remove | Query::CatchUp { .. } => Err(QueryError::NoCluster),
     }
 }

@@ -1,15 +1,15 @@
+use super::QueryError;
 use crate::broker::BrokerState;
 use crate::model::ClientId;
 use crate::reactor::ShardHandle;
 use crate::shard::{Command, Reply, SharedState};
-use serde_json::Value;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// How long a question waits for a shard or for the store.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a query waits for a shard or for the store.
+const SHARD_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A node that this process runs: its own, or one that it stands in for.
+/// A node that this process runs: its own, or another after a failover.
 pub struct NodeHandle {
     pub broker: Arc<BrokerState>,
     pub name: String,
@@ -18,53 +18,52 @@ pub struct NodeHandle {
 }
 
 impl NodeHandle {
-    pub fn find(broker: Arc<BrokerState>, name: String) -> Result<Self, String> {
-        let own = || (broker.shared.clone(), broker.shards.clone());
-        let found = (name == broker.node).then(own);
-        #[cfg(feature = "cluster")]
-        let found = found.or_else(|| {
-            let node = broker.cluster.get()?.hosted().into_iter().find(|node| node.name == name)?;
-            Some((node.shared, node.mailboxes))
-        });
-        let (shared, shards) = found.ok_or("it is moving from one process to another")?;
-        Ok(Self { broker, name, shared, shards })
-    }
-
-    /// The `node` of its items, which they have only in a cluster.
-    pub fn label(&self) -> Option<&str> {
-        self.broker.is_clustered().then_some(&self.name)
-    }
-
-    pub fn labelled(&self, mut item: Value) -> Value {
-        if let Some(name) = self.label() {
-            item["node"] = name.into();
+    pub fn find(broker: Arc<BrokerState>, name: String) -> Result<Self, QueryError> {
+        if name == broker.node {
+            let shared = broker.shared.clone();
+            let shards = broker.shards.clone();
+            return Ok(Self { broker, name, shared, shards });
         }
-        item
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = broker.cluster.get()
+            && let Some(node) = cluster.hosted().into_iter().find(|node| node.name == name)
+        {
+            return Ok(Self { broker, name, shared: node.shared, shards: node.mailboxes });
+        }
+        Err(QueryError::Moving)
     }
 
-    pub async fn ask<T: Send + 'static>(
-        &self,
-        shard: usize,
-        with_reply: impl FnOnce(Reply<T>) -> Command,
-    ) -> Result<T, String> {
-        self.wait_for("a shard", self.shards[shard].ask(with_reply)).await
+    /// Returns the `node` field of its items, which they have only in a cluster.
+    pub fn label(&self) -> Option<String> {
+        self.broker.is_clustered().then(|| self.name.clone())
     }
 
+    /// Returns the shard that owns a client id.
+    pub fn shard_of(&self, client_id: &ClientId) -> &ShardHandle {
+        &self.shards[usize::from(self.shared.owner(client_id))]
+    }
+
+    /// Sends a command about a client id to the shard that owns it, and waits for the answer.
     pub async fn ask_owner<T: Send + 'static>(
         &self,
         id: &str,
-        with_reply: impl FnOnce(ClientId, Reply<T>) -> Command,
-    ) -> Result<T, String> {
+        command: fn(ClientId, Reply<T>) -> Command,
+    ) -> Result<T, QueryError> {
         let id = ClientId::new(id);
-        self.ask(self.shared.owner(&id).into(), |reply| with_reply(id, reply)).await
+        self.wait_for("a shard", self.shard_of(&id).ask(|reply| command(id, reply))).await
     }
 
-    pub async fn wait_for<T>(&self, what: &str, answer: oneshot::Receiver<T>) -> Result<T, String> {
-        match tokio::time::timeout(PATIENCE, answer).await {
+    /// Waits for a shard's answer. `what` names the cause of a timeout.
+    pub async fn wait_for<T>(
+        &self,
+        what: &'static str,
+        answer: oneshot::Receiver<T>,
+    ) -> Result<T, QueryError> {
+        match tokio::time::timeout(SHARD_TIMEOUT, answer).await {
             Ok(Ok(answer)) => Ok(answer),
-            Ok(Err(_)) if self.label().is_some() => Err("its shards have stopped".into()),
-            Ok(Err(_)) => Err(crate::Error::Stopped.to_string()),
-            Err(_) => Err(format!("{what} did not answer in {PATIENCE:?}; see /healthz")),
+            Ok(Err(_)) if self.broker.is_clustered() => Err(QueryError::ShardsStopped),
+            Ok(Err(_)) => Err(crate::Error::Stopped.into()),
+            Err(_) => Err(QueryError::Stuck { what, timeout: SHARD_TIMEOUT }),
         }
     }
 }

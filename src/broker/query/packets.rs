@@ -1,10 +1,10 @@
-//! Traced packets in words. Only their starts were kept, and they may be malformed, so this reads as
-//! far as it can, where the codec would refuse.
+//! Describes traced packets. Only the start of each was kept, and it may be malformed, so this reads
+//! as far as it can where the codec would refuse.
 
 use super::timeline;
+use crate::api::{Direction, Time, TraceEvent, TraceNote, TracePacket};
 use crate::codec::Version;
 use crate::shard::Traced;
-use serde_json::{Value, json};
 use std::fmt::Write;
 
 const PAYLOAD_BYTES: usize = 256;
@@ -14,11 +14,10 @@ const TYPES: [&str; 16] = [
     "SUBSCRIBE", "SUBACK", "UNSUBSCRIBE", "UNSUBACK", "PINGREQ", "PINGRESP", "DISCONNECT", "AUTH",
 ];
 
-/// The name of the event, and its data.
-pub fn describe(ts: u64, traced: &Traced, payloads: bool) -> (&'static str, Value) {
+pub fn describe(ts: Time, traced: &Traced, payloads: bool, node: Option<String>) -> TraceEvent {
     let (is_inbound, kind, bytes, text) = match traced {
         Traced::HistoryEntry(entry) => {
-            return ("note", json!({"ts": ts, "text": timeline::item(entry)["text"]}));
+            return TraceEvent::Note(TraceNote { ts, text: timeline::describe(entry).text, node });
         }
         Traced::Connect(text, size) => (true, TYPES[1], *size, text.clone()),
         Traced::Packet { is_inbound, version, head, size } => {
@@ -33,11 +32,8 @@ pub fn describe(ts: u64, traced: &Traced, payloads: bool) -> (&'static str, Valu
             (*is_inbound, TYPES[usize::from(first >> 4)], *size, head.text.trim_start().into())
         }
     };
-    let direction = if is_inbound { "in" } else { "out" };
-    (
-        "packet",
-        json!({"ts": ts, "direction": direction, "type": kind, "bytes": bytes, "text": text}),
-    )
+    let direction = if is_inbound { Direction::In } else { Direction::Out };
+    TraceEvent::Packet(TracePacket { ts, direction, packet_type: kind.into(), bytes, text, node })
 }
 
 struct Head<'a> {
@@ -49,13 +45,13 @@ struct Head<'a> {
 }
 
 impl<'a> Head<'a> {
-    /// Of CONNECT, CONNACK and AUTH it never reads as far as a secret.
+    /// Describes the packet. In CONNECT, CONNACK and AUTH it never reads as far as a secret.
     fn read(&mut self, first: u8, payloads: bool) -> Option<()> {
         self.varint()?;
         match TYPES[usize::from(first >> 4)] {
             "CONNACK" => {
                 let present = self.byte()? & 1 == 1;
-                self.say(format_args!("session_present={present}"));
+                self.append(format_args!("session_present={present}"));
                 self.code()
             }
             "PUBLISH" => self.publish(first, payloads),
@@ -66,7 +62,7 @@ impl<'a> Head<'a> {
                     self.string("filter")?;
                     if kind == "SUBSCRIBE" {
                         let qos = self.byte()? & 3;
-                        self.say(format_args!("qos={qos}"));
+                        self.append(format_args!("qos={qos}"));
                     }
                 }
             }
@@ -84,33 +80,36 @@ impl<'a> Head<'a> {
     fn publish(&mut self, first: u8, payloads: bool) -> Option<()> {
         let qos = first >> 1 & 3;
         self.string("topic")?;
-        self.say(format_args!("qos={qos} retain={} dup={}", first & 1 == 1, first & 8 == 8));
+        self.append(format_args!("qos={qos} retain={} dup={}", first & 1 == 1, first & 8 == 8));
         if qos > 0 {
             self.id()?;
         }
         self.skip_properties()?;
-        let (bytes, shown) =
-            (self.rest.len() + self.cut, &self.rest[..self.rest.len().min(PAYLOAD_BYTES)]);
-        self.say(format_args!("payload_bytes={bytes}"));
-        payloads.then(|| self.say(format_args!("payload={:?}", String::from_utf8_lossy(shown))))
+        let bytes = self.rest.len() + self.cut;
+        let shown = &self.rest[..self.rest.len().min(PAYLOAD_BYTES)];
+        self.append(format_args!("payload_bytes={bytes}"));
+        if payloads {
+            self.append(format_args!("payload={:?}", String::from_utf8_lossy(shown)));
+        }
+        Some(())
     }
 
-    fn say(&mut self, field: std::fmt::Arguments) {
+    fn append(&mut self, field: std::fmt::Arguments) {
         let _ = write!(self.text, " {field}");
     }
 
     fn id(&mut self) -> Option<()> {
-        self.number().map(|id| self.say(format_args!("id={id}")))
+        self.number().map(|id| self.append(format_args!("id={id}")))
     }
 
     fn code(&mut self) -> Option<()> {
-        self.byte().map(|code| self.say(format_args!("code={code:#04x}")))
+        self.byte().map(|code| self.append(format_args!("code={code:#04x}")))
     }
 
     fn string(&mut self, name: &str) -> Option<()> {
         let length = self.number()?.into();
         let text = String::from_utf8_lossy(&self.rest[..self.rest.len().min(length)]);
-        self.say(format_args!("{name}={text:?}"));
+        self.append(format_args!("{name}={text:?}"));
         self.take(length).map(drop)
     }
 

@@ -1,105 +1,104 @@
-//! The asking side: which nodes there are, and the way to each.
+//! Lists the nodes, and sends queries to them.
 
-use super::{Answer, Query};
+use super::{Answer, QueryError};
+use crate::api::MissingNode;
+use crate::api::query::Query;
 use crate::broker::BrokerState;
 use futures_util::future::join_all;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-/// For another process that lives and has no answer. Its own waits are shorter.
-const PATIENCE: Duration = Duration::from_secs(25);
+/// For another process that is alive and does not answer. Its own timeouts are shorter.
+const REMOTE_TIMEOUT: Duration = Duration::from_secs(25);
 
+/// A node, and where it runs.
 #[derive(Clone)]
-pub struct Node {
+pub struct NodeAddress {
     pub name: String,
     /// The node whose process runs it.
     pub host: Option<String>,
-    /// It changes when the node's shards are new.
+    /// Changes whenever the node's shards are started anew.
     pub term: u64,
 }
 
-/// A node that gave no answer.
-#[derive(Serialize)]
-pub struct MissingNode {
-    pub node: String,
-    pub error: String,
-}
-
+/// The stream of answers to one query.
 pub enum Answers {
-    Here(mpsc::Receiver<Answer>),
+    Local(mpsc::Receiver<Answer>),
     #[cfg(feature = "cluster")]
-    Called(Box<crate::cluster::calls::Call>),
+    Remote(Box<crate::cluster::calls::Call>),
 }
 
 impl BrokerState {
-    /// By name. A broker that stands alone is its only node.
-    pub fn nodes(&self) -> Vec<Node> {
-        let mut nodes = Vec::<Node>::new();
+    /// Returns all nodes, sorted by name. A single broker is its only node.
+    pub fn nodes(&self) -> Vec<NodeAddress> {
+        let mut nodes = Vec::<NodeAddress>::new();
         #[cfg(feature = "cluster")]
         if let Some(cluster) = self.cluster.get() {
-            let views = cluster.nodes().into_iter();
-            nodes.extend(views.map(|view| Node {
-                name: view.name,
-                host: view.host,
-                term: view.term,
-            }));
+            for view in cluster.nodes() {
+                nodes.push(NodeAddress { name: view.name, host: view.host, term: view.term });
+            }
         }
         if !nodes.iter().any(|node| node.name == self.node) {
-            nodes.push(Node { name: self.node.clone(), host: Some(self.node.clone()), term: 0 });
+            let host = Some(self.node.clone());
+            nodes.push(NodeAddress { name: self.node.clone(), host, term: 0 });
         }
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         nodes
     }
 
-    pub async fn open(self: &Arc<Self>, node: &Node, query: Query) -> Result<Answers, String> {
+    /// Sends a query, and returns the stream of its answers.
+    pub async fn send_query(
+        self: &Arc<Self>,
+        node: &NodeAddress,
+        query: Query,
+    ) -> Result<Answers, QueryError> {
         let host = node.host.as_ref().or(Some(&node.name).filter(|name| **name == self.node));
         match host {
             Some(host) if *host == self.node => {
-                Ok(Answers::Here(self.clone().answer(node.name.clone(), query)))
+                Ok(Answers::Local(self.clone().answer(node.name.clone(), query)))
             }
             #[cfg(feature = "cluster")]
             Some(host) => {
-                let nats = &self.cluster.get().ok_or("there is no cluster")?.nats;
-                let request = serde_json::to_vec(&(&node.name, query));
-                let request = request.map_err(|error| error.to_string())?;
+                let nats = &self.cluster.get().ok_or(QueryError::NoCluster)?.nats;
+                let request = serde_json::to_vec(&(&node.name, query))?;
                 let call = crate::cluster::calls::Call::open(nats, host, &request).await;
-                let call = call.map_err(|error| error.to_string())?;
-                Ok(Answers::Called(Box::new(call)))
+                Ok(Answers::Remote(Box::new(call?)))
             }
-            _ => Err("it is silent, and no other node stands in for it yet".into()),
+            _ => Err(QueryError::NoHost),
         }
     }
 
+    /// Sends a query that has one answer, and waits for that.
     pub async fn ask_node<T: DeserializeOwned>(
         self: &Arc<Self>,
-        node: &Node,
+        node: &NodeAddress,
         query: Query,
     ) -> Result<T, MissingNode> {
         let answer = async {
-            let mut answers = self.open(node, query).await?;
+            let mut answers = self.send_query(node, query).await?;
             let answer = match answers {
-                Answers::Here(_) => answers.next().await,
+                Answers::Local(_) => answers.next().await,
                 #[cfg(feature = "cluster")]
-                Answers::Called(_) => (timeout(PATIENCE, answers.next()).await)
-                    .map_err(|_| format!("it did not answer in {PATIENCE:?}"))?,
+                Answers::Remote(_) => timeout(REMOTE_TIMEOUT, answers.next())
+                    .await
+                    .map_err(|_| QueryError::Timeout(REMOTE_TIMEOUT))?,
             };
-            answer?.ok_or_else(|| String::from("it has shut down"))
+            answer?.ok_or(QueryError::ShutDown)
         };
-        answer.await.map_err(|error| MissingNode { node: node.name.clone(), error })
+        answer.await.map_err(|error| node.missing(error))
     }
 
-    /// Asks them all at once.
+    /// Asks nodes concurrently. Returns their answers, and the nodes that gave none.
     pub async fn ask_nodes<T: DeserializeOwned>(
         self: &Arc<Self>,
-        nodes: &[Node],
+        nodes: &[NodeAddress],
         query: Query,
     ) -> (Vec<T>, Vec<MissingNode>) {
-        let (mut answers, mut missing) = (Vec::new(), Vec::new());
+        let mut answers = Vec::new();
+        let mut missing = Vec::new();
         for answer in join_all(nodes.iter().map(|node| self.ask_node(node, query.clone()))).await {
             match answer {
                 Ok(answer) => answers.push(answer),
@@ -110,39 +109,29 @@ impl BrokerState {
     }
 }
 
-impl Node {
-    pub fn is_stood_in_for(&self) -> bool {
+impl NodeAddress {
+    /// Returns whether another node's process runs it.
+    pub fn is_failed_over(&self) -> bool {
         self.host.as_ref().is_some_and(|host| *host != self.name)
+    }
+
+    /// Reports that this node did not answer.
+    pub fn missing(&self, error: QueryError) -> MissingNode {
+        MissingNode { node: self.name.clone(), error: error.to_string() }
     }
 }
 
 impl Answers {
-    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>, String> {
-        let parse = |bytes: &[u8]| {
-            serde_json::from_slice(bytes)
-                .map_err(|error| format!("its answer is not understood: {error}"))
-        };
+    /// Returns the next answer, or `None` after the last.
+    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>, QueryError> {
+        let parse = |bytes: &[u8]| Ok(serde_json::from_slice(bytes)?);
         match self {
-            Self::Here(answers) => answers.recv().await.map(|bytes| parse(&bytes?)).transpose(),
+            Self::Local(answers) => {
+                let answer = answers.recv().await.transpose().map_err(QueryError::Answered)?;
+                answer.as_deref().map(parse).transpose()
+            }
             #[cfg(feature = "cluster")]
-            Self::Called(call) => call
-                .next()
-                .await
-                .map_err(|error| error.to_string())?
-                .map(|bytes| parse(&bytes))
-                .transpose(),
+            Self::Remote(call) => call.next().await?.as_deref().map(parse).transpose(),
         }
-    }
-}
-
-impl MissingNode {
-    pub fn sentence(all: &[Self]) -> String {
-        all.iter().map(Self::to_string).collect::<Vec<_>>().join("; ")
-    }
-}
-
-impl fmt::Display for MissingNode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "node {}: {}", self.node, self.error)
     }
 }

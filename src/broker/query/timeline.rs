@@ -1,124 +1,126 @@
-//! A client id's history, as presence events and in plain words.
+//! Turns a client id's history into presence events and into sentences.
 
+use crate::api::{self, Epoch, Origin, SessionEnd, Time, TimelineEntry, TimelineEvent};
 use crate::codec::Version;
 use crate::history::{ClientOrigin, ConnectionRecord, DeniedAction, HistoryEntry, HistoryEvent};
 use crate::model::{ClientId, ConnectOptions, EndReason, PresenceChange, PresenceEvent};
-use serde_json::{Value, json};
 use std::borrow::Cow;
 use std::time::Duration;
 
+/// Returns the presence events of past connections, and then `present`, that of the open one.
 pub fn history(
     client_id: &ClientId,
     entries: &[HistoryEntry],
     present: Option<&PresenceEvent>,
-) -> Vec<Value> {
-    let past = entries
-        .iter()
-        .filter_map(|entry| Some((entry.at_ms, entry.connection()?)))
-        .flat_map(|(at_ms, visit)| {
-            let presence = Cow::Owned(visit.presence(client_id));
-            let ended = PresenceEvent {
-                presence,
-                at_ms,
-                change: PresenceChange::Disconnected(visit.reason),
-            };
-            began(client_id, visit).into_iter().chain([ended])
+    node: Option<String>,
+) -> Vec<api::PresenceEvent> {
+    let mut events = Vec::new();
+    for entry in entries {
+        let Some(record) = entry.connection() else { continue };
+        events.extend(connected_event(client_id, record));
+        events.push(PresenceEvent {
+            presence: Cow::Owned(record.presence(client_id)),
+            at_ms: entry.at_ms,
+            change: PresenceChange::Disconnected(record.reason),
         });
-    let named = |event: PresenceEvent| {
-        let mut value = json!(event);
-        value["event"] = event.name().into();
-        value
+    }
+    let describe = |event: &PresenceEvent| {
+        let mut described = api::PresenceEvent::new(event, node.clone());
+        described.common_mut().event = Some(event.name().into());
+        described
     };
-    past.chain(present.cloned()).map(named).collect()
+    events.iter().map(describe).chain(present.map(describe)).collect()
 }
 
-/// `present` is the open connection, with its port.
+/// Returns all entries, oldest first. `present` is the open connection, with its port.
 pub fn timeline(
     client_id: &ClientId,
     entries: &[HistoryEntry],
     present: Option<(&PresenceEvent, u16)>,
-) -> Vec<Value> {
-    // A connection has its entry from its end, so its start goes before what happened during it.
-    let mut items = Vec::new();
+) -> Vec<TimelineEntry> {
+    // A connection gets its entry when it ends, so its start is put before what happened during it.
+    let mut timeline = Vec::new();
     for run in entries.split_inclusive(|entry| entry.connection().is_some()) {
         let mut run: Vec<_> = run.iter().collect();
         let last = run.pop_if(|entry| entry.connection().is_some());
         run.sort_by_key(|entry| entry.at_ms);
-        let visit = last.and_then(|entry| entry.connection());
-        let start = match visit {
-            Some(visit) => {
-                began(client_id, visit).map(|event| connected(&event, visit.source.port))
-            }
-            None => present.map(|(event, port)| connected(event, port)),
+        let start = match last.and_then(|entry| entry.connection()) {
+            Some(record) => connected_event(client_id, record)
+                .map(|event| describe_start(&event, record.source.port)),
+            None => present.map(|(event, port)| describe_start(event, port)),
         };
-        let start_ms = start.as_ref().and_then(|start| start["ts"].as_u64()).unwrap_or(0);
+        let start_ms = start.as_ref().map_or(0, |start| start.ts.0);
         let is_before = |entry: &&HistoryEntry| match entry.event {
             HistoryEvent::Denied(..) => entry.at_ms < start_ms,
             _ => entry.at_ms <= start_ms,
         };
         let (before, during): (Vec<_>, Vec<_>) = run.into_iter().partition(is_before);
-        items.extend(
-            before
-                .into_iter()
-                .map(item)
-                .chain(start)
-                .chain(during.into_iter().chain(last).map(item)),
-        );
+        timeline.extend(before.into_iter().map(describe));
+        timeline.extend(start);
+        timeline.extend(during.into_iter().chain(last).map(describe));
     }
     if entries.last().is_none_or(|entry| entry.connection().is_some()) {
-        items.extend(present.map(|(event, port)| connected(event, port)));
+        timeline.extend(present.map(|(event, port)| describe_start(event, port)));
     }
-    items
+    timeline
 }
 
-pub fn source(source: &ClientOrigin) -> Value {
-    json!({"address": source.socket_address(), "username": source.username})
+pub fn origin(origin: &ClientOrigin) -> Origin {
+    Origin { address: origin.socket_address(), username: origin.username.clone() }
 }
 
-pub fn item(entry: &HistoryEntry) -> Value {
-    let count = entry.count;
+pub fn describe(entry: &HistoryEntry) -> TimelineEntry {
+    let count = entry.count.into();
     let times = if count > 1 { format!(" {count} times") } else { String::new() };
-    let (kind, text, mut fields) = match &entry.event {
-        HistoryEvent::Ended(visit) => ended(visit, entry.at_ms),
+    let (text, event) = match &entry.event {
+        HistoryEvent::Ended(record) => describe_end(record, entry.at_ms),
         HistoryEvent::Refused(refusal) => {
             let (from, reason) = &**refusal;
-            let mut fields = source(from);
-            (fields["reason"], fields["count"]) = (reason.name().into(), count.into());
-            ("refused", format!("Refused{times} from {from}: {reason}."), fields)
+            let text = format!("Refused{times} from {from}: {reason}.");
+            (
+                text,
+                TimelineEvent::Refused {
+                    origin: origin(from),
+                    reason: reason.name().into(),
+                    count,
+                },
+            )
         }
-        HistoryEvent::Denied(access, topic, why) => {
-            let (action, verb) = match access {
-                DeniedAction::Publish => ("publish", "publish to"),
-                DeniedAction::Subscribe => ("subscribe", "subscribe to"),
-                DeniedAction::Receive => ("receive", "receive"),
+        HistoryEvent::Denied(action, topic, why) => {
+            let (action, verb) = match action {
+                DeniedAction::Publish => (api::DeniedAction::Publish, "publish to"),
+                DeniedAction::Subscribe => (api::DeniedAction::Subscribe, "subscribe to"),
+                DeniedAction::Receive => (api::DeniedAction::Receive, "receive"),
             };
-            let fields = json!({"action": action, "topic": topic, "count": count});
-            ("denied", format!("Not allowed{times} to {verb} {topic:?}: {why}."), fields)
+            let text = format!("Not allowed{times} to {verb} {topic:?}: {why}.");
+            (text, TimelineEvent::Denied { action, topic: topic.to_string(), count })
         }
         HistoryEvent::Dropped(reason) => {
             let text = format!("Messages were dropped ({count}) because {}.", reason.cause());
-            ("dropped", text, json!({"reason": reason.name(), "count": count}))
+            (text, TimelineEvent::Dropped { reason: reason.name().into(), count })
         }
         HistoryEvent::SessionExpired => {
-            ("session_ended", "Its session expired.".into(), json!({"reason": "expired"}))
+            let event = TimelineEvent::SessionEnded { reason: SessionEnd::Expired };
+            ("Its session expired.".into(), event)
         }
-        HistoryEvent::SessionDeleted => (
-            "session_ended",
-            "Its session was deleted on request.".into(),
-            json!({"reason": "deleted"}),
-        ),
+        HistoryEvent::SessionDeleted => {
+            let event = TimelineEvent::SessionEnded { reason: SessionEnd::Deleted };
+            ("Its session was deleted on request.".into(), event)
+        }
     };
-    (fields["ts"], fields["kind"], fields["text"]) = (entry.at_ms.into(), kind.into(), text.into());
-    fields
+    TimelineEntry { ts: Time(entry.at_ms), text, event, node: None }
 }
 
-fn began(client_id: &ClientId, visit: &ConnectionRecord) -> Option<PresenceEvent<'static>> {
-    let (presence, change) =
-        (Cow::Owned(visit.presence(client_id)), PresenceChange::Connected(visit.opening?));
-    Some(PresenceEvent { presence, at_ms: visit.connected_at_ms, change })
+fn connected_event(
+    client_id: &ClientId,
+    record: &ConnectionRecord,
+) -> Option<PresenceEvent<'static>> {
+    let change = PresenceChange::Connected(record.opening?);
+    let presence = Cow::Owned(record.presence(client_id));
+    Some(PresenceEvent { presence, at_ms: record.connected_at_ms, change })
 }
 
-fn connected(event: &PresenceEvent, port: u16) -> Value {
+fn describe_start(event: &PresenceEvent, port: u16) -> TimelineEntry {
     let presence = &event.presence;
     let from = ClientOrigin::new((presence.address, port).into(), presence.username.as_deref());
     let version = match presence.version {
@@ -133,26 +135,34 @@ fn connected(event: &PresenceEvent, port: u16) -> Value {
         let start = if clean_start { "a clean start" } else { "no clean start" };
         text += &format!(", {start} and a keep-alive of {keep_alive_s} s");
     }
-    let mut fields = source(&from);
-    (fields["ts"], fields["kind"]) = (event.at_ms.into(), "connected".into());
-    (fields["text"], fields["epoch"]) = ((text + ".").into(), presence.epoch.0.into());
-    fields
+    TimelineEntry {
+        ts: Time(event.at_ms),
+        text: text + ".",
+        event: TimelineEvent::Connected { epoch: Epoch(presence.epoch.0), origin: origin(&from) },
+        node: None,
+    }
 }
 
-fn ended(visit: &ConnectionRecord, at_ms: u64) -> (&'static str, String, Value) {
-    let (duration_ms, reason) = (at_ms.saturating_sub(visit.connected_at_ms), visit.reason);
+fn describe_end(record: &ConnectionRecord, at_ms: u64) -> (String, TimelineEvent) {
+    let duration_ms = at_ms.saturating_sub(record.connected_at_ms);
+    let reason = record.reason;
     let mut text = format!("Disconnected after {}: {reason}", span(duration_ms));
-    text.extend(visit.successor.as_ref().map(|successor| format!(", from {successor}")));
+    if let Some(successor) = &record.successor {
+        text += &format!(", from {successor}");
+    }
     let may_have_died =
         matches!(reason, EndReason::KeepAliveTimeout(_) | EndReason::Closed | EndReason::Lost(_));
-    if visit.silent_ms >= 1000 && (may_have_died || reason.is_takeover()) {
-        text += &format!(". Its last packet had come {} before", span(visit.silent_ms));
+    if record.silent_ms >= 1000 && (may_have_died || reason.is_takeover()) {
+        text += &format!(". Its last packet had come {} before", span(record.silent_ms));
     }
-    let mut fields = source(&visit.source);
-    (fields["epoch"], fields["duration_ms"]) = (visit.epoch.0.into(), duration_ms.into());
-    (fields["reason"], fields["taken_over_by"]) =
-        (reason.name().into(), visit.successor.as_ref().map(source).into());
-    ("disconnected", text + ".", fields)
+    let event = TimelineEvent::Disconnected {
+        epoch: Epoch(record.epoch.0),
+        origin: origin(&record.source),
+        reason: reason.name().into(),
+        duration_ms,
+        taken_over_by: record.successor.as_ref().map(origin),
+    };
+    (text + ".", event)
 }
 
 fn span(ms: u64) -> String {

@@ -1,5 +1,6 @@
 //! The flags of `add` and `set`, and what they do to a credential.
 
+use super::CredentialsCommandError;
 use crate::access::ClientLimits;
 use crate::access::credentials::{Credential, TopicRule};
 use crate::access::scram::Verifier;
@@ -75,21 +76,23 @@ enum ClassChoice {
 }
 
 impl Fields {
-    /// The new password, if there is to be one. A new credential has one unless that is declined.
-    pub fn password(&self, is_new: bool) -> Result<Option<Verifier>, String> {
+    /// Returns the new password, if there is to be one. A new credential has one unless that is declined.
+    pub fn password(&self, is_new: bool) -> Result<Option<Verifier>, CredentialsCommandError> {
         if is_new && self.client_id.is_none() && self.username.is_none() {
-            return Err("a credential needs --client-id, --username or both".into());
+            return Err(CredentialsCommandError::NoLogin);
         }
         let wanted = self.password.is_some() || self.ask_password || (is_new && !self.no_password);
-        wanted
-            .then(|| {
-                Verifier::new(&obtain_password(self.password.clone())?)
-                    .map_err(|error| error.to_string())
-            })
-            .transpose()
+        if !wanted {
+            return Ok(None);
+        }
+        Ok(Some(Verifier::new(&obtain_password(self.password.clone())?)?))
     }
 
-    pub fn apply(&self, to: &mut Credential, password: Option<&Verifier>) -> Result<(), String> {
+    pub fn apply(
+        &self,
+        to: &mut Credential,
+        password: Option<&Verifier>,
+    ) -> Result<(), CredentialsCommandError> {
         replace(&mut to.client_id, self.client_id.as_ref(), self.no_client_id);
         replace(&mut to.username, self.username.as_ref(), self.no_username);
         replace(&mut to.password, password, self.no_password);
@@ -103,11 +106,10 @@ impl Fields {
             to.rules.get_or_insert_default().subscribe = rules;
         }
         if let Some(rules) = &to.rules {
-            rules.compile().map_err(|error| error.to_string())?;
+            rules.compile()?;
         }
         for setting in &self.limit {
-            to.limits = with_limit(to.limits, setting)
-                .map_err(|why| format!("--limit {setting:?}: {why}"))?;
+            to.limits = with_limit(to.limits, setting)?;
         }
         to.class = match self.class {
             None => to.class,
@@ -125,20 +127,26 @@ fn replace<T: Clone>(field: &mut Option<T>, new: Option<&T>, clear: bool) {
     }
 }
 
-/// `None` if the flags say nothing.
+/// Returns the rules that the flags give, or `None` if they leave them as they are.
 fn rules(filters: &[String], regexes: &[String], clear: bool) -> Option<Vec<TopicRule>> {
     let filters = filters.iter().cloned().map(TopicRule::Filter);
     let rules: Vec<_> = filters.chain(regexes.iter().cloned().map(TopicRule::Regex)).collect();
     (clear || !rules.is_empty()).then_some(rules)
 }
 
-/// Through serde, so that keys, units and checks are those of the configuration file.
-fn with_limit(limits: ClientLimits, setting: &str) -> Result<ClientLimits, String> {
-    let (key, value) = setting.split_once('=').ok_or("write KEY=VALUE")?;
+/// Sets one limit. It uses serde, so that keys, units and checks are those of the settings.
+fn with_limit(
+    limits: ClientLimits,
+    setting: &str,
+) -> Result<ClientLimits, CredentialsCommandError> {
+    let (key, value) = setting
+        .split_once('=')
+        .ok_or_else(|| CredentialsCommandError::LimitSyntax(setting.into()))?;
     let mut limits = json!(limits);
     limits[key.replace('-', "_")] = match value {
         "none" => Value::Null,
         _ => value.parse::<u64>().map_or_else(|_| value.into(), Value::from),
     };
-    serde_json::from_value(limits).map_err(|error| error.to_string())
+    serde_json::from_value(limits)
+        .map_err(|source| CredentialsCommandError::Limit { setting: setting.into(), source })
 }

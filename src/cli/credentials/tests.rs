@@ -11,6 +11,7 @@ struct Line {
 fn credentials(data_dir: &Path, line: &str) -> Result<String, String> {
     let line = Line::try_parse_from(["credentials"].into_iter().chain(line.split(' ')));
     execute(data_dir, line.map_err(|error| error.to_string())?.command)
+        .map_err(|error| error.to_string())
 }
 
 #[test]

@@ -17,7 +17,7 @@ const SOCKET_BYTES: u64 = 4 << 10;
 /// One message under way on each connection.
 const BUFFER_BYTES: u64 = 4 << 10;
 
-pub struct Fleet {
+pub struct Workload {
     pub connections: u64,
     pub is_tls: bool,
     pub shards: u64,
@@ -42,18 +42,18 @@ pub enum Fix {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum CheckResult {
     Ok,
     Short,
     Unknown,
 }
 
-pub fn run(machine: &Machine, fleet: &Fleet) -> Vec<Check> {
-    let connections = fleet.connections;
+pub fn run(machine: &Machine, workload: &Workload) -> Vec<Check> {
+    let connections = workload.connections;
     // A client that reconnects has two sockets until its CONNECT is read.
     let files = connections + connections / 10 + OWN_FILES;
     // Each shard listens on a socket of its own.
-    let backlog = connections.div_ceil(fleet.shards).min(BACKLOG_MAX);
+    let backlog = connections.div_ceil(workload.shards).min(BACKLOG_MAX);
     let sysctl = |name, needs, purpose| {
         let fix = Fix::Sysctl(format!("{name} = {needs}"));
         Check { name, has: machine.sysctl(name), needs, is_bytes: false, purpose, fix }
@@ -74,10 +74,10 @@ pub fn run(machine: &Machine, fleet: &Fleet) -> Vec<Check> {
     ];
     checks.extend(conntrack.has.is_some_and(|entries| entries > 0).then_some(conntrack));
     checks.push(socket_memory(machine, connections));
-    checks.extend(memory(machine, fleet));
+    checks.extend(memory(machine, workload));
     checks.push(Check {
         name: "limits.connections",
-        has: Some(fleet.connections_max),
+        has: Some(workload.connections_max),
         needs: connections,
         is_bytes: false,
         purpose: "the broker's own setting",
@@ -101,7 +101,7 @@ fn open_files(machine: &Machine, needs: u64) -> Check {
     }
 }
 
-/// Of tcp_mem's three numbers, the second is where the kernel starts to squeeze buffers.
+/// Checks the second of tcp_mem's three numbers, above which the kernel shrinks buffers.
 fn socket_memory(machine: &Machine, connections: u64) -> Check {
     let name = "net.ipv4.tcp_mem";
     // A socket that holds any bytes is charged a whole page.
@@ -119,9 +119,9 @@ fn socket_memory(machine: &Machine, connections: u64) -> Check {
     }
 }
 
-fn memory(machine: &Machine, fleet: &Fleet) -> impl Iterator<Item = Check> {
-    let client_bytes = if fleet.is_tls { TLS_CLIENT_BYTES } else { CLIENT_BYTES };
-    let needs = BASE_BYTES + fleet.connections * (client_bytes + SOCKET_BYTES + BUFFER_BYTES);
+fn memory(machine: &Machine, workload: &Workload) -> impl Iterator<Item = Check> {
+    let client_bytes = if workload.is_tls { TLS_CLIENT_BYTES } else { CLIENT_BYTES };
+    let needs = BASE_BYTES + workload.connections * (client_bytes + SOCKET_BYTES + BUFFER_BYTES);
     let check = |name, has, advice| Check {
         name,
         has,
@@ -142,11 +142,11 @@ fn memory(machine: &Machine, fleet: &Fleet) -> impl Iterator<Item = Check> {
 }
 
 impl Check {
-    pub fn verdict(&self) -> Verdict {
+    pub fn verdict(&self) -> CheckResult {
         match self.has {
-            None => Verdict::Unknown,
-            Some(has) if has < self.needs => Verdict::Short,
-            Some(_) => Verdict::Ok,
+            None => CheckResult::Unknown,
+            Some(has) if has < self.needs => CheckResult::Short,
+            Some(_) => CheckResult::Ok,
         }
     }
 }

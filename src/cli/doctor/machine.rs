@@ -1,5 +1,6 @@
 //! The limits, as `/proc` and `/sys` give them. What cannot be read is `None`.
 
+use super::DoctorError;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -9,11 +10,11 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn open(root: PathBuf, pid: Option<u32>) -> Result<Self, String> {
+    pub fn open(root: PathBuf, pid: Option<u32>) -> Result<Self, DoctorError> {
         let process = root.join("proc").join(pid.map_or("self".into(), |pid| pid.to_string()));
         match fs::metadata(&process) {
             Ok(_) => Ok(Self { root, process }),
-            Err(error) => Err(format!("{}: {error}; check --pid and --root", process.display())),
+            Err(source) => Err(DoctorError::NoProcess { path: process, source }),
         }
     }
 
@@ -21,13 +22,13 @@ impl Machine {
         self.sysctl_field(name, 0)
     }
 
-    /// One of several numbers.
+    /// Returns one number of a sysctl that has several.
     pub fn sysctl_field(&self, name: &str, index: usize) -> Option<u64> {
         let text = read(self.root.join("proc/sys").join(name.replace('.', "/")))?;
         text.split_whitespace().nth(index)?.parse().ok()
     }
 
-    /// The hard limit, since the broker raises its soft limit to that.
+    /// Returns the hard limit, since the broker raises its soft limit to that.
     pub fn open_files(&self) -> Option<u64> {
         field(&read(self.process.join("limits"))?, "Max open files", 1)
     }
@@ -36,7 +37,7 @@ impl Machine {
         field(&read(self.root.join("proc/meminfo"))?, "MemTotal:", 0)?.checked_mul(1024)
     }
 
-    /// The lowest limit on the process's cgroup and on those above it, in either version.
+    /// Returns the lowest limit on the process's cgroup and on those above it, in either version.
     pub fn cgroup_memory_bytes(&self) -> Option<u64> {
         /// Version 1 writes "no limit" as a number near 2^63.
         const UNLIMITED: u64 = 1 << 62;
@@ -62,7 +63,7 @@ fn read(path: PathBuf) -> Option<String> {
     fs::read_to_string(path).ok()
 }
 
-/// A number on the line that starts with `label`.
+/// Returns a number on the line that starts with `label`.
 fn field(text: &str, label: &str, index: usize) -> Option<u64> {
     let rest = text.lines().find_map(|line| line.strip_prefix(label))?;
     rest.split_whitespace().nth(index)?.parse().ok()

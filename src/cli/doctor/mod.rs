@@ -5,7 +5,7 @@ mod machine;
 mod print;
 
 use crate::Config;
-use checks::{Fleet, Verdict};
+use checks::{CheckResult, Workload};
 use machine::Machine;
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
@@ -19,7 +19,7 @@ pub struct Arguments {
     /// They use TLS [default: if a configured listener does]
     #[arg(long)]
     tls: bool,
-    /// Judge the file limit and the cgroup of this running broker [default: of this command]
+    /// Check the file limit and the cgroup of this running broker [default: of this command]
     #[arg(long)]
     pid: Option<u32>,
     /// Read proc and sys under this folder, such as a copy from another machine
@@ -30,21 +30,32 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(config: &Config, arguments: Arguments) -> Result<ExitCode, String> {
+#[derive(Debug, thiserror::Error)]
+pub enum DoctorError {
+    #[error("{}: {source}; check --pid and --root", path.display())]
+    NoProcess { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Stdout(io::Error),
+}
+
+pub fn run(config: &Config, arguments: Arguments) -> Result<ExitCode, DoctorError> {
     let Arguments { connections, tls, pid, root, json } = arguments;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let fleet = Fleet {
+    let workload = Workload {
         connections: connections.into(),
         is_tls: tls || config.listeners.iter().any(|listener| listener.url.is_tls),
         shards: if config.threads == 0 { cores } else { config.threads } as u64,
         connections_max: config.limits.connections as u64,
     };
-    let checks = checks::run(&Machine::open(root, pid)?, &fleet);
-    let is_enough = checks.iter().all(|check| check.verdict() != Verdict::Short);
-    let report =
-        if json { print::json(&fleet, &checks, is_enough) } else { print::text(&fleet, &checks) };
+    let checks = checks::run(&Machine::open(root, pid)?, &workload);
+    let is_enough = checks.iter().all(|check| check.verdict() != CheckResult::Short);
+    let report = if json {
+        print::json(&workload, &checks, is_enough)
+    } else {
+        print::text(&workload, &checks)
+    };
     match writeln!(io::stdout(), "{report}") {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.to_string()),
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(DoctorError::Stdout(error)),
         _ => Ok(if is_enough { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
     }
 }

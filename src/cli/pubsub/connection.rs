@@ -1,7 +1,7 @@
 //! The flags that both commands have.
 
-use super::invalid;
-use crate::client::{Error, Options};
+use super::PubSubError;
+use crate::client::Options;
 use crate::model::MessageRef;
 use crate::topic::TopicName;
 use crate::transport::ClientTls;
@@ -34,7 +34,7 @@ pub struct Flags {
     /// The client id is this and the process id
     #[arg(short = 'I', long, conflicts_with = "id", value_name = "PREFIX")]
     id_prefix: Option<String>,
-    /// Resume the session, and leave it behind
+    /// Use a persistent session
     #[arg(short = 'c', long)]
     disable_clean_session: bool,
     /// MQTT 5: how long the session outlives the connection; -1 is for ever [default: -1 with -c, or 0]
@@ -82,7 +82,7 @@ pub struct Flags {
     /// Has no effect: Nagle's algorithm is always off
     #[arg(long)]
     nodelay: bool,
-    /// Say on stderr when it has connected and subscribed
+    /// Report on stderr when it has connected and subscribed
     #[arg(short, long)]
     pub debug: bool,
     /// Print no error message
@@ -94,9 +94,9 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// Also returns the topic in `-L`.
-    pub fn options(mut self, needs_v5: bool) -> Result<(Options, Option<String>), Error> {
-        let topic = self.url.take().map(|url| self.take_apart(&url)).transpose()?.flatten();
+    /// Returns the client's options, and the topic in `-L`.
+    pub fn options(mut self, needs_v5: bool) -> Result<(Options, Option<String>), PubSubError> {
+        let topic = self.url.take().map(|url| self.parse_url(&url)).transpose()?.flatten();
         let tls = ClientTls {
             ca: self.cafile.take().or(self.capath.take()),
             cert: self.cert.take(),
@@ -114,25 +114,31 @@ impl Flags {
         let version =
             self.protocol_version.unwrap_or(if needs_v5 { Version::V5 } else { Version::V311 });
         if needs_v5 && version != Version::V5 {
-            return Err(invalid("-x, -D and --retain-as-published need -V 5"));
+            return Err(PubSubError::NeedsV5);
         }
         options = options.version(version).keep_alive(Duration::from_secs(self.keepalive.into()));
         options.tls = tls;
-        let (terms, keeps) = (&mut options.connect, self.disable_clean_session);
+        let connect = &mut options.connect;
+        let is_persistent = self.disable_clean_session;
         let by_prefix = self.id_prefix.map(|prefix| format!("{prefix}{}", process::id()));
-        terms.client_id = self.id.or(by_prefix).unwrap_or_default();
-        (terms.username, terms.password) = (self.username, self.pw.map(String::into_bytes));
-        terms.clean_start = !keeps;
-        terms.session_expiry_s = self.session_expiry.unwrap_or(if keeps { u32::MAX } else { 0 });
-        terms.inflight = self.max_inflight.unwrap_or(terms.inflight);
+        connect.client_id = self.id.or(by_prefix).unwrap_or_default();
+        connect.username = self.username;
+        connect.password = self.pw.map(String::into_bytes);
+        connect.clean_start = !is_persistent;
+        connect.session_expiry_s =
+            self.session_expiry.unwrap_or(if is_persistent { u32::MAX } else { 0 });
+        connect.inflight = self.max_inflight.unwrap_or(connect.inflight);
         Ok((options, topic))
     }
 
-    fn broker_url(&self, has_tls_flags: bool) -> Result<String, Error> {
+    fn broker_url(&self, has_tls_flags: bool) -> Result<String, PubSubError> {
         let host = &self.host;
         if host.contains("://") {
-            let twice = || invalid("-h is a URL, so the port goes in it and not in -p");
-            return if self.port.is_some() { Err(twice()) } else { Ok(host.clone()) };
+            return if self.port.is_some() {
+                Err(PubSubError::PortBesideUrl)
+            } else {
+                Ok(host.clone())
+            };
         }
         let is_tls = has_tls_flags || self.tls_use_os_certs || self.port == Some(8883);
         let is_ipv6 = host.parse::<std::net::Ipv6Addr>().is_ok();
@@ -141,19 +147,21 @@ impl Flags {
         Ok(format!("{}://{host}{port}", if is_tls { "mqtts" } else { "mqtt" }))
     }
 
-    /// The topic is taken as it stands, so it can hold `#` and `?`.
-    fn take_apart(&mut self, url: &str) -> Result<Option<String>, Error> {
+    /// Applies `-L`, and returns its topic. That is not decoded, so it can hold `#` and `?`.
+    fn parse_url(&mut self, url: &str) -> Result<Option<String>, PubSubError> {
         let parts = url.split_once("://").filter(|(scheme, _)| ["mqtt", "mqtts"].contains(scheme));
-        let (scheme, rest) =
-            parts.ok_or_else(|| invalid("-L takes mqtt:// or mqtts://; give other URLs to -h"))?;
+        let (scheme, rest) = parts.ok_or(PubSubError::UrlScheme)?;
         let (authority, topic) = rest.split_once('/').unwrap_or((rest, ""));
         let (login, address) = authority.rsplit_once('@').unwrap_or(("", authority));
         let decode = |text| match percent_decode_str(text).decode_utf8() {
             Ok(text) => Ok(text.into_owned()),
-            Err(_) => Err(invalid("the user or password in -L is not UTF-8")),
+            Err(_) => Err(PubSubError::UrlLogin),
         };
         match login.split_once(':') {
-            Some((user, pw)) => (self.username, self.pw) = (Some(decode(user)?), Some(decode(pw)?)),
+            Some((user, pw)) => {
+                self.username = Some(decode(user)?);
+                self.pw = Some(decode(pw)?);
+            }
             None if !login.is_empty() => self.username = Some(decode(login)?),
             None => {}
         }
@@ -163,7 +171,12 @@ impl Flags {
 }
 
 /// Unlike [`Message::new`], it leaves `$SYS` to the broker to refuse.
-pub fn message(topic: &str, payload: &[u8], qos: QoS, retain: bool) -> Result<Message, Error> {
+pub fn message(
+    topic: &str,
+    payload: &[u8],
+    qos: QoS,
+    retain: bool,
+) -> Result<Message, PubSubError> {
     let topic = TopicName::new(topic.as_bytes()).map_err(InvalidTopic)?;
     Ok(Message(MessageRef { retain, ..MessageRef::new(topic, payload, qos) }.to_message()))
 }

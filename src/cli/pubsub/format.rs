@@ -1,12 +1,13 @@
 //! How `batonmq sub` prints a message.
 
+use super::PubSubError;
 use crate::Message;
 use crate::codec::ForwardedProperty;
 use serde_json::json;
 use std::io::{self, Write};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-const FIELDS: &str = "tpqrlxXjUICRDEFP";
+pub const FIELDS: &str = "tpqrlxXjUICRDEFP";
 
 pub enum Format {
     Payload,
@@ -21,8 +22,9 @@ pub enum Piece {
 }
 
 impl Format {
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let (mut chars, mut pieces) = (text.chars(), Vec::new());
+    pub fn parse(text: &str) -> Result<Self, PubSubError> {
+        let mut chars = text.chars();
+        let mut pieces = Vec::new();
         while let Some(first) = chars.next() {
             let second = if "%\\@".contains(first) { chars.next() } else { Some(first) };
             pieces.push(match (first, second) {
@@ -37,17 +39,14 @@ impl Format {
                 ('\\', Some('v')) => Piece::Text('\x0b'),
                 _ => {
                     let found: String = [first].into_iter().chain(second).collect();
-                    return Err(format!(
-                        "-F has {found:?}; it takes % with one of {FIELDS}, \\ with one of 0aenrtv, \
-                         and %%, \\\\ and @@"
-                    ));
+                    return Err(PubSubError::Format(found));
                 }
             });
         }
         Ok(Self::Pieces(pieces))
     }
 
-    /// The first two forms treat an empty payload as mosquitto_sub does.
+    /// Prints a message. `Payload` and `Verbose` treat an empty payload as mosquitto_sub does.
     pub fn print(
         &self,
         message: &Message,
@@ -73,7 +72,8 @@ impl Format {
 }
 
 fn print_field(field: char, message: &Message, out: &mut impl Write) -> io::Result<()> {
-    let (payload, now) = (message.payload(), SystemTime::now());
+    let payload = message.payload();
+    let now = SystemTime::now();
     let text = match field {
         'p' => return out.write_all(payload),
         'D' => return out.write_all(message.correlation_data().unwrap_or_default()),

@@ -1,11 +1,13 @@
 //! `batonmq pub` and `batonmq sub`, with the flags of mosquitto_pub and mosquitto_sub.
 
 mod connection;
+mod error;
 mod format;
 mod publish;
 mod subscribe;
 
-use crate::client::Error;
+pub use error::PubSubError;
+
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
@@ -18,14 +20,10 @@ pub enum Command {
     Sub(Box<subscribe::Arguments>),
 }
 
-pub fn run(command: Command) -> Result<ExitCode, String> {
+pub fn run(command: Command) -> Result<ExitCode, PubSubError> {
     let (is_quiet, result) = match command {
         Command::Pub(arguments) => (arguments.connection.quiet, publish::run(*arguments)),
         Command::Sub(arguments) => (arguments.connection.quiet, subscribe::run(*arguments)),
     };
-    result.or_else(|error| if is_quiet { Ok(ExitCode::FAILURE) } else { Err(error.to_string()) })
-}
-
-fn invalid(why: impl Into<String>) -> Error {
-    Error::Invalid(why.into())
+    result.or_else(|error| if is_quiet { Ok(ExitCode::FAILURE) } else { Err(error) })
 }

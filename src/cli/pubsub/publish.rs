@@ -1,7 +1,7 @@
+use super::PubSubError;
 use super::connection::{Flags, message};
-use super::invalid;
 use crate::Message;
-use crate::client::{Client, Error};
+use crate::client::Client;
 use crate::codec::ForwardedProperty;
 use std::ffi::OsString;
 use std::fs::File;
@@ -48,28 +48,29 @@ pub struct Arguments {
     pub connection: Flags,
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode, Error> {
-    let (qos, is_told) = (arguments.connection.qos, arguments.connection.debug);
+pub fn run(arguments: Arguments) -> Result<ExitCode, PubSubError> {
+    let qos = arguments.connection.qos;
+    let is_debug = arguments.connection.debug;
     let (options, in_url) = arguments.connection.options(!arguments.property.is_empty())?;
-    let topic = arguments.topic.or(in_url).ok_or_else(|| invalid("give a topic, in -L or -t"))?;
+    let topic = arguments.topic.or(in_url).ok_or(PubSubError::NoTopic)?;
     let payload = match (arguments.message, &arguments.file) {
         (Some(text), _) => text.into_vec(),
         (_, Some(path)) => File::open(path)
             .and_then(read_all)
-            .map_err(|error| invalid(format!("{}: {error}", path.display())))?,
-        _ if arguments.stdin_file => read_all(io::stdin()).map_err(stdin_error)?,
+            .map_err(|source| PubSubError::File { path: path.clone(), source })?,
+        _ if arguments.stdin_file => read_all(io::stdin()).map_err(PubSubError::Stdin)?,
         _ => Vec::new(),
     };
     let plain = message(&topic, &payload, qos, arguments.retain)?;
     let (message, lifetime) = with_properties(plain, &arguments.property)?;
 
     let client = Client::connect(options)?;
-    if is_told {
+    if is_debug {
         eprintln!("connected");
     }
     let send = |message: &Message| match lifetime {
-        Some(lifetime) => client.enqueue(&message.with_expiry(lifetime)),
-        None => client.enqueue(message),
+        Some(lifetime) => Ok(client.enqueue(&message.with_expiry(lifetime))?),
+        None => Ok(client.enqueue(message)?),
     };
     let sent = if arguments.stdin_line {
         each_line(|line| send(&message.with_payload(line)))
@@ -79,16 +80,20 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Error> {
             send(&message)
         })
     };
-    sent.and(client.disconnect()).map(|()| ExitCode::SUCCESS)
+    let disconnected = client.disconnect();
+    sent?;
+    disconnected?;
+    Ok(ExitCode::SUCCESS)
 }
 
-/// Only the line feed is taken off, as mosquitto_pub does: a payload is bytes.
-fn each_line(send: impl Fn(&[u8]) -> Result<(), Error>) -> Result<(), Error> {
-    let (mut stdin, mut line) = (io::stdin().lock(), Vec::new());
+/// Sends each line of stdin. It removes only the line feed, as mosquitto_pub does.
+fn each_line(send: impl Fn(&[u8]) -> Result<(), PubSubError>) -> Result<(), PubSubError> {
+    let mut stdin = io::stdin().lock();
+    let mut line = Vec::new();
     loop {
         line.clear();
         let read = stdin.by_ref().take(PAYLOAD_BYTES_MAX + 1).read_until(b'\n', &mut line);
-        if read.and_then(check_size).map_err(stdin_error)? == 0 {
+        if read.and_then(check_size).map_err(PubSubError::Stdin)? == 0 {
             return Ok(());
         }
         send(line.strip_suffix(b"\n").unwrap_or(&line))?;
@@ -107,23 +112,21 @@ fn check_size(bytes: usize) -> io::Result<usize> {
     }
 }
 
-fn stdin_error(error: io::Error) -> Error {
-    invalid(format!("stdin: {error}"))
-}
-
-/// Also returns the lifetime, which has to count from each sending.
+/// Adds the properties of `-D`. Also returns the lifetime, which has to count from each sending.
 fn with_properties(
     mut message: Message,
     words: &[String],
-) -> Result<(Message, Option<Duration>), Error> {
+) -> Result<(Message, Option<Duration>), PubSubError> {
     let words: Vec<_> = words.iter().map(String::as_str).collect();
-    let (mut rest, mut lifetime) = (&words[..], None);
+    let mut rest = &words[..];
+    let mut lifetime = None;
     while let [packet, name, value, after @ ..] = rest {
         if !packet.eq_ignore_ascii_case("publish") {
-            return Err(invalid(format!("-D takes only properties of publish, not of {packet:?}")));
+            return Err(PubSubError::PropertyPacket(packet.to_string()));
         }
         rest = after;
-        let wrong = || invalid(format!("-D publish {name} cannot be {value:?}"));
+        let wrong =
+            || PubSubError::PropertyValue { name: name.to_string(), value: value.to_string() };
         let label = match name.to_ascii_lowercase().as_str() {
             "content-type" => ForwardedProperty::ContentType(value),
             "response-topic" => ForwardedProperty::ResponseTopic(value),
@@ -133,26 +136,21 @@ fn with_properties(
             }
             "payload-format-indicator" => return Err(wrong()),
             "user-property" => {
-                let missing = || invalid("-D publish user-property takes a name and a value");
-                ForwardedProperty::User(value, rest.split_off_first().ok_or_else(missing)?)
+                let second = rest.split_off_first().ok_or(PubSubError::UserPropertyValue)?;
+                ForwardedProperty::User(value, second)
             }
             "message-expiry-interval" => {
                 lifetime =
                     Some(Duration::from_secs(value.parse::<u32>().map_err(|_| wrong())?.into()));
                 continue;
             }
-            _ => {
-                return Err(invalid(format!(
-                    "-D publish {name:?} is unknown; use content-type, response-topic, correlation-data, \
-                     payload-format-indicator, message-expiry-interval or user-property"
-                )));
-            }
+            _ => return Err(PubSubError::PropertyName(name.to_string())),
         };
         message = message.with_forwarded_property(label)?;
     }
     match rest {
         [] => Ok((message, lifetime)),
-        _ => Err(invalid(format!("-D has words left over: {rest:?}"))),
+        _ => Err(PubSubError::PropertyLeftOver(rest.iter().map(|word| word.to_string()).collect())),
     }
 }
 

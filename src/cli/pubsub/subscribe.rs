@@ -1,7 +1,7 @@
+use super::PubSubError;
 use super::connection::{Flags, message};
 use super::format::Format;
-use super::invalid;
-use crate::client::{Client, Error};
+use crate::client::Client;
 use crate::codec::SubscriptionOptions;
 use crate::topic::TopicFilter;
 use crate::{InvalidTopic, Message, QoS};
@@ -63,21 +63,22 @@ pub struct Arguments {
     pub connection: Flags,
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode, Error> {
-    let (qos, is_told) = (arguments.connection.qos, arguments.connection.debug);
+pub fn run(arguments: Arguments) -> Result<ExitCode, PubSubError> {
+    let qos = arguments.connection.qos;
+    let is_debug = arguments.connection.debug;
     let retain_as_published = arguments.retain_as_published;
     let (mut options, in_url) = arguments.connection.clone().options(retain_as_published)?;
     let filters: Vec<_> = in_url.iter().chain(&arguments.topic).map(String::as_str).collect();
     let others = arguments.filter_out.iter().chain(&arguments.unsubscribe).map(String::as_str);
     for filter in others.chain(filters.iter().copied()) {
         let checked = TopicFilter::new(filter).map_err(InvalidTopic);
-        checked.map_err(|error| invalid(format!("{filter:?}: {error}")))?;
+        checked.map_err(|source| PubSubError::Filter { filter: filter.into(), source })?;
     }
     if filters.is_empty() && arguments.unsubscribe.is_empty() {
-        return Err(invalid("give a filter, in -L or -t"));
+        return Err(PubSubError::NoFilter);
     }
-    let usual = if arguments.verbose { Format::Verbose } else { Format::Payload };
-    let format = arguments.format.as_deref().map_or(Ok(usual), Format::parse).map_err(invalid)?;
+    let default = if arguments.verbose { Format::Verbose } else { Format::Payload };
+    let format = arguments.format.as_deref().map_or(Ok(default), Format::parse)?;
     let wait = arguments.wait.filter(|&s| s > 0).map(|s| Duration::from_secs(s.into()));
     let deadline = wait.map(|wait| Instant::now() + wait);
     options.connect.timeout = options.connect.timeout.min(wait.unwrap_or(Duration::MAX));
@@ -92,22 +93,26 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Error> {
             }
         }
     }
-    arguments.unsubscribe.iter().try_for_each(|filter| client.unsubscribe(filter))?;
-    let is_signalled = watch_signals().map_err(|error| invalid(error.to_string()))?;
-    if is_told {
+    for filter in &arguments.unsubscribe {
+        client.unsubscribe(filter)?;
+    }
+    let is_signalled = watch_signals().map_err(PubSubError::Signals)?;
+    if is_debug {
         eprintln!("subscribed");
     }
-    let status = match arguments.exit_when_subscribed {
-        true => ExitCode::SUCCESS,
-        false => print(&client, &arguments, &format, deadline, &is_signalled)?,
+    let status = if arguments.exit_when_subscribed {
+        ExitCode::SUCCESS
+    } else {
+        print(&client, &arguments, &format, deadline, &is_signalled)?
     };
     if client.dropped() > 0 {
         log::warn!("{} QoS 0 messages were dropped, since they came too fast", client.dropped());
     }
-    client.disconnect().map(|()| status)
+    client.disconnect()?;
+    Ok(status)
 }
 
-/// The first signal asks for a DISCONNECT, and the second ends the process.
+/// Returns a flag that the first signal sets, to ask for a DISCONNECT. The second ends the process.
 fn watch_signals() -> io::Result<Arc<AtomicBool>> {
     let is_signalled = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
@@ -123,9 +128,11 @@ fn print(
     format: &Format,
     deadline: Option<Instant>,
     is_signalled: &AtomicBool,
-) -> Result<ExitCode, Error> {
-    let (mut out, mut left) = (BufWriter::new(io::stdout().lock()), arguments.count);
-    let (mut wait, mut status) = (Duration::ZERO, ExitCode::SUCCESS);
+) -> Result<ExitCode, PubSubError> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut left = arguments.count;
+    let mut wait = Duration::ZERO;
+    let mut status = ExitCode::SUCCESS;
     let mut written = Ok(());
     while written.is_ok() && left != Some(0) && !is_signalled.load(Ordering::Relaxed) {
         if deadline.is_some_and(|at| Instant::now() >= at) {
@@ -137,14 +144,15 @@ fn print(
         }
         // Output is flushed whenever no further message is at hand.
         let Some(got) = client.receive_timeout(wait)? else {
-            (written, wait) = (out.flush(), SIGNAL_CHECK);
+            written = out.flush();
+            wait = SIGNAL_CHECK;
             continue;
         };
         wait = Duration::ZERO;
         if arguments.retained_only && !got.retain() {
             break;
         }
-        if is_left_out(&got, arguments) {
+        if is_filtered_out(&got, arguments) {
             continue;
         }
         if arguments.remove_retained && got.retain() && !got.payload().is_empty() {
@@ -156,14 +164,12 @@ fn print(
         }
     }
     match written.and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(invalid(format!("stdout: {error}")))
-        }
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(PubSubError::Stdout(error)),
         _ => Ok(status),
     }
 }
 
-fn is_left_out(message: &Message, arguments: &Arguments) -> bool {
+fn is_filtered_out(message: &Message, arguments: &Arguments) -> bool {
     arguments
         .filter_out
         .iter()

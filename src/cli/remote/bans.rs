@@ -1,28 +1,31 @@
 //! `ban`, `unban` and `bans`.
 
-use super::api::Route;
+use super::Context;
+use super::client::Route;
+use super::error::Result;
 use super::listing::{Column, Limit};
-use super::print::{count, escape, text, time};
-use super::{Context, Outcome};
-use clap::{Args, ValueEnum};
-use serde::Serialize;
-use serde_json::{Value, json};
+use super::print::{Cell, count};
+use crate::api::{self, AddedBan, BanKind, BanQuery, NewBan, variant_name};
+use clap::Args;
+use serde_json::json;
+use std::num::NonZeroU32;
+
+/// Why `--for` is not valid.
+#[derive(Debug, thiserror::Error)]
+enum DurationError {
+    #[error(transparent)]
+    Syntax(#[from] humantime::DurationError),
+    #[error("a ban lasts at least 1s")]
+    TooShort,
+    #[error("that is above 136 years; without --for, a ban lasts until it is lifted")]
+    TooLong,
+}
 
 #[derive(Args)]
 pub struct Subject {
-    kind: Kind,
+    kind: BanKind,
     /// The id, the user name, or an address or a network such as 10.0.9.0/24
     value: String,
-}
-
-#[derive(Clone, Copy, Serialize, ValueEnum)]
-#[serde(rename_all = "snake_case")]
-enum Kind {
-    // The API's spelling, which `bans` prints.
-    #[value(alias = "client_id")]
-    ClientId,
-    User,
-    Address,
 }
 
 #[derive(Args)]
@@ -31,60 +34,58 @@ pub struct Ban {
     subject: Subject,
     /// How long it lasts, such as 15m or 7days [default: until it is lifted]
     #[arg(long = "for", value_name = "DURATION", value_parser = whole_seconds)]
-    seconds: Option<u64>,
+    seconds: Option<NonZeroU32>,
     /// A note for whoever finds the ban later
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
 }
 
-pub fn ban(context: &Context, Ban { subject, seconds, reason }: Ban) -> Outcome {
-    let body =
-        json!({"kind": subject.kind, "value": subject.value, "reason": reason, "seconds": seconds});
-    let ban = context.api.post(&Route::new("/bans"), Some(body))?;
-    let (kind, value) = (text(&ban["kind"]), text(&ban["value"]));
-    let ended = count(&ban["disconnected"], "connection");
-    let said = match ban["kept_longer"] == true {
-        true => {
-            format!("{kind} {value} stays banned {}; to shorten that, unban first", terms(&ban))
-        }
-        false => format!("banned {kind} {value} {}; that ended {ended}", terms(&ban)),
+pub fn ban(context: &Context, Ban { subject, seconds, reason }: Ban) -> Result {
+    let new = NewBan { kind: subject.kind, value: subject.value, reason, seconds };
+    let answer = context.api.post(&Route::new("/bans"), &new)?;
+    let AddedBan { ban, disconnected, kept_longer } = answer.reply;
+    let subject = format!("{} {}", variant_name(ban.kind), ban.value.cell());
+    let terms = duration_and_reason(&ban);
+    let text = if kept_longer {
+        format!("{subject} stays banned {terms}; to shorten that, unban first")
+    } else {
+        format!("banned {subject} {terms}; that ended {}", count(disconnected, "connection"))
     };
-    context.report(&ban, &said)
+    context.report(&answer.json, &text)
 }
 
-pub fn unban(context: &Context, Subject { kind, value }: Subject) -> Outcome {
-    let kind = text(&json!(kind));
-    context.api.delete(&Route::new("/bans").with("kind", &kind).with("value", &value))?;
-    let said = format!("lifted the ban on {kind} {}", escape(&value));
-    context.report(&json!({"lifted": {"kind": kind, "value": value}}), &said)
+pub fn unban(context: &Context, Subject { kind, value }: Subject) -> Result {
+    let text = format!("lifted the ban on {} {}", variant_name(kind), value.cell());
+    let query = BanQuery { kind, value };
+    context.api.delete::<()>(&Route::new("/bans").query(&query))?;
+    context.report(&json!({"lifted": query}), &text)
 }
 
-pub fn list(context: &Context, limit: Limit) -> Outcome {
-    let columns: [Column; 5] = [
-        ("KIND", |ban| text(&ban["kind"])),
-        ("VALUE", |ban| text(&ban["value"])),
-        ("SINCE", |ban| time(&ban["created_at"])),
-        ("UNTIL", |ban| time(&ban["expires_at"])),
-        ("REASON", |ban| text(&ban["reason"])),
+pub fn list(context: &Context, limit: Limit) -> Result {
+    let columns: [Column<api::Ban>; _] = [
+        ("KIND", |ban| variant_name(ban.kind)),
+        ("VALUE", |ban| ban.value.cell()),
+        ("SINCE", |ban| ban.created_at.cell()),
+        ("UNTIL", |ban| ban.expires_at.cell()),
+        ("REASON", |ban| ban.reason.cell()),
     ];
-    context.list(Route::new("/bans"), limit, &columns)
+    context.list("/bans", limit.query(), &columns)
 }
 
-/// For how long and why, to follow the word "banned".
-pub fn terms(ban: &Value) -> String {
-    let until = match &ban["expires_at"] {
-        Value::Null => "until it is lifted".into(),
-        at => format!("until {}", time(at)),
+/// Returns the words that follow "banned".
+pub fn duration_and_reason(ban: &api::Ban) -> String {
+    let until = match ban.expires_at {
+        None => "until it is lifted".into(),
+        Some(at) => format!("until {}", at.cell()),
     };
-    match ban["reason"].as_str() {
+    match ban.reason.as_deref() {
         None | Some("") => until,
-        Some(reason) => format!("{until} ({})", escape(reason)),
+        Some(reason) => format!("{until} ({})", reason.cell()),
     }
 }
 
-fn whole_seconds(text: &str) -> Result<u64, String> {
-    match humantime::parse_duration(text).map_err(|error| error.to_string())?.as_secs() {
-        0 => Err("a ban lasts at least 1s".into()),
-        seconds => Ok(seconds),
-    }
+fn whole_seconds(text: &str) -> std::result::Result<NonZeroU32, DurationError> {
+    let seconds = humantime::parse_duration(text)?.as_secs();
+    let seconds = u32::try_from(seconds).map_err(|_| DurationError::TooLong)?;
+    NonZeroU32::new(seconds).ok_or(DurationError::TooShort)
 }

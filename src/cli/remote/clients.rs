@@ -1,20 +1,19 @@
 //! `clients`, `sessions`, `presence`, `flapping`, `kick` and `delete-session`.
 
-use super::api::Route;
+use super::client::Route;
+use super::error::Result;
 use super::listing::{Column, Limit};
-use super::print::{self, address, bytes, escape, items, protocol, seconds, text, time};
-use super::{ClientId, Context, Outcome};
+use super::print::{Cell, address, bytes, protocol, seconds};
+use super::{ClientId, Context};
+use crate::api::{self, Client, Connected, ListQuery, variant_name};
 use clap::Args;
-use serde_json::{Value, json};
+use serde_json::json;
 
-const ID: Column = ("CLIENT ID", |client| text(&client["clientid"]));
-const USER: Column = ("USER", |client| text(&client["username"]));
-const ADDRESS: Column = ("ADDRESS", address);
-const PROTOCOL: Column = ("MQTT", |client| protocol(&client["proto_ver"]));
-const SINCE: Column = ("SINCE", |client| time(&client["connected_at"]));
-const SUBSCRIPTIONS: Column = ("SUBS", |client| text(&client["subscription_count"]));
-const QUEUED: Column = ("QUEUED", |client| text(&client["queued"]));
-const LAG: Column = ("LAG", |client| seconds(&client["lag_s"]));
+const ID: Column<Client> = ("CLIENT ID", |client| client.clientid.cell());
+const USER: Column<Client> = ("USER", |client| client.session.username.as_deref().cell());
+const SUBSCRIPTIONS: Column<Client> = ("SUBS", |client| client.session.subscription_count.cell());
+const QUEUED: Column<Client> = ("QUEUED", |client| client.session.queued.cell());
+const LAG: Column<Client> = ("LAG", |client| seconds(client.session.lag_s));
 
 #[derive(Args)]
 pub struct Search {
@@ -45,62 +44,80 @@ pub struct Flapping {
     limit: Limit,
 }
 
-pub fn clients(context: &Context, Search { search, limit }: Search) -> Outcome {
-    let columns = [ID, USER, ADDRESS, PROTOCOL, SINCE, SUBSCRIPTIONS, QUEUED, LAG];
-    context.list(Route::new("/clients").with_some("search", search), limit, &columns)
-}
-
-pub fn sessions(context: &Context, Sessions { filter, offline, queued }: Sessions) -> Outcome {
-    let route = Route::new("/sessions")
-        .with_some("search", filter.search)
-        .with_some("connected", offline.then_some(false))
-        .with_some("queued", queued.then_some(true));
-    let columns = [
+pub fn clients(context: &Context, Search { search, limit }: Search) -> Result {
+    let columns: [Column<Client>; _] = [
         ID,
         USER,
-        ("CONNECTED", |session| text(&session["connected"])),
-        ("PERSISTENT", |session| text(&session["persistent"])),
+        ("ADDRESS", |client| address(&client.session)),
+        ("MQTT", |client| client.session.proto_ver.map(protocol).cell()),
+        ("SINCE", |client| client.session.connected_at.cell()),
         SUBSCRIPTIONS,
         QUEUED,
-        ("BYTES", |session| bytes(&session["queued_bytes"])),
         LAG,
-        ("EXPIRES", |session| time(&session["expires_at"])),
     ];
-    context.list(route, filter.limit, &columns)
+    context.list("/clients", ListQuery { search, ..limit.query() }, &columns)
 }
 
-pub fn presence(context: &Context, limit: Limit) -> Outcome {
-    let columns = [ID, USER, ADDRESS, PROTOCOL, SINCE, ("EPOCH", |event| text(&event["epoch"]))];
-    context.list(Route::new("/presence"), limit, &columns)
-}
-
-pub fn flapping(context: &Context, Flapping { clear, limit }: Flapping) -> Outcome {
-    if let Some(id) = clear {
-        context.api.delete(&Route::of_client("/flapping/-", &id))?;
-        return context.report(&json!({"cleared": id}), &format!("cleared {}", escape(&id)));
-    }
-    let columns = [
+pub fn sessions(context: &Context, Sessions { filter, offline, queued }: Sessions) -> Result {
+    let query = ListQuery {
+        search: filter.search,
+        connected: offline.then_some(false),
+        queued: queued.then_some(true),
+        ..filter.limit.query()
+    };
+    let columns: [Column<Client>; _] = [
         ID,
-        ("VERDICT", |entry| text(&entry["verdict"])),
-        ("A MINUTE", |entry| text(&entry["per_minute"])),
-        ("CONNECTS", |entry| text(&entry["connections"])),
-        ("TAKEOVERS", |entry| text(&entry["takeovers"])),
-        ("HELD UNTIL", |entry| time(&entry["held_until"])),
-        ("FROM", sources),
+        USER,
+        ("CONNECTED", |client| client.connected.cell()),
+        ("PERSISTENT", |client| client.session.persistent.cell()),
+        SUBSCRIPTIONS,
+        QUEUED,
+        ("BYTES", |client| bytes(client.session.queued_bytes as u64)),
+        LAG,
+        ("EXPIRES", |client| client.session.expires_at.cell()),
     ];
-    context.list(Route::new("/flapping"), limit, &columns)
+    context.list("/sessions", query, &columns)
 }
 
-fn sources(entry: &Value) -> String {
-    print::text(&items(&entry["sources"]).iter().map(|source| source["address"].clone()).collect())
+pub fn presence(context: &Context, limit: Limit) -> Result {
+    let columns: [Column<Connected>; _] = [
+        ("CLIENT ID", |event| event.common.clientid.cell()),
+        ("USER", |event| event.common.username.as_deref().cell()),
+        ("ADDRESS", |event| event.common.ipaddress.to_string()),
+        ("MQTT", |event| protocol(event.common.proto_ver)),
+        ("SINCE", |event| event.common.connected_at.cell()),
+        ("EPOCH", |event| event.common.epoch.0.cell()),
+    ];
+    context.list("/presence", limit.query(), &columns)
 }
 
-pub fn kick(context: &Context, ClientId { id }: ClientId) -> Outcome {
-    context.api.delete(&Route::of_client("/clients/-", &id))?;
-    context.report(&json!({"kicked": id}), &format!("kicked {}", escape(&id)))
+pub fn flapping(context: &Context, Flapping { clear, limit }: Flapping) -> Result {
+    if let Some(id) = clear {
+        context.api.delete::<()>(&Route::with_id("/flapping/-", &id))?;
+        return context.report(&json!({"cleared": id}), &format!("cleared {}", id.cell()));
+    }
+    let columns: [Column<api::Flapping>; _] = [
+        ("CLIENT ID", |entry| entry.clientid.cell()),
+        ("VERDICT", |entry| variant_name(entry.verdict)),
+        ("A MINUTE", |entry| entry.per_minute.cell()),
+        ("CONNECTS", |entry| entry.connections.cell()),
+        ("TAKEOVERS", |entry| entry.takeovers.cell()),
+        ("HELD UNTIL", |entry| entry.held_until.cell()),
+        ("FROM", addresses),
+    ];
+    context.list("/flapping", limit.query(), &columns)
 }
 
-pub fn delete_session(context: &Context, ClientId { id }: ClientId) -> Outcome {
-    context.api.delete(&Route::of_client("/sessions/-", &id))?;
-    context.report(&json!({"deleted": id}), &format!("deleted the session of {}", escape(&id)))
+fn addresses(entry: &api::Flapping) -> String {
+    entry.sources.iter().map(|source| source.origin.address.to_string()).collect::<Vec<_>>().cell()
+}
+
+pub fn kick(context: &Context, ClientId { id }: ClientId) -> Result {
+    context.api.delete::<()>(&Route::with_id("/clients/-", &id))?;
+    context.report(&json!({"kicked": id}), &format!("kicked {}", id.cell()))
+}
+
+pub fn delete_session(context: &Context, ClientId { id }: ClientId) -> Result {
+    context.api.delete::<()>(&Route::with_id("/sessions/-", &id))?;
+    context.report(&json!({"deleted": id}), &format!("deleted the session of {}", id.cell()))
 }

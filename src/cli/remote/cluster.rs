@@ -1,11 +1,12 @@
 //! `nodes` and `drain`.
 
-use super::api::Route;
+use super::Context;
+use super::client::Route;
+use super::error::{RemoteError, Result};
 use super::listing::{Column, Limit};
-use super::print::{self, count, escape, items, text, time};
-use super::{Context, Outcome, Stop};
+use super::print::{self, Cell, count};
+use crate::api::{self, ClusterStatus, NewDrain, Node, NodeState, RemovedNode, variant_name};
 use clap::{Args, Subcommand};
-use serde_json::{Value, json};
 use std::time::{Duration, Instant};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -21,7 +22,7 @@ pub struct Nodes {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Move a stopped node's sessions to its stand-in, and take it out of the cluster for good
+    /// Move a stopped node's sessions to the node that took over for it, and remove it permanently
     Remove { name: String },
 }
 
@@ -35,76 +36,74 @@ pub struct Drain {
     cancel: bool,
 }
 
-pub fn nodes(context: &Context, Nodes { action, limit }: Nodes) -> Outcome {
+pub fn nodes(context: &Context, Nodes { action, limit }: Nodes) -> Result {
     if let Some(Action::Remove { name }) = action {
-        let answer = context.api.delete_slowly(&Route::of_client("/nodes/-", &name))?;
-        let moved = count(&answer["sessions_moved"], "session");
-        return context.report(&answer, &format!("removed node {}; {moved} moved", escape(&name)));
+        let answer =
+            context.api.delete_slowly::<RemovedNode>(&Route::with_id("/nodes/-", &name))?;
+        let moved = count(answer.reply.sessions_moved, "session");
+        return context
+            .report(&answer.json, &format!("removed node {}; {moved} moved", name.cell()));
     }
-    let columns: [Column; 9] = [
-        ("NAME", |node| text(&node["name"])),
+    let columns: [Column<Node>; _] = [
+        ("NAME", |node| node.name.cell()),
         ("STATE", state),
-        ("VERSION", |node| text(&node["version"])),
-        ("STARTED", |node| time(&node["started_at"])),
-        ("CLIENTS", |node| text(&node["connections"])),
-        ("SESSIONS", |node| text(&node["sessions"])),
-        ("IN/S", |node| rate(&node["rates"]["received"])),
-        ("OUT/S", |node| rate(&node["rates"]["sent"])),
-        ("PROBLEMS", |node| text(&node["problems"])),
+        ("VERSION", |node| node.version.cell()),
+        ("STARTED", |node| node.started_at.cell()),
+        ("CLIENTS", |node| node.connections.cell()),
+        ("SESSIONS", |node| node.sessions.cell()),
+        ("IN/S", |node| node.rates.map(|rates| format!("{:.0}", rates.received)).cell()),
+        ("OUT/S", |node| node.rates.map(|rates| format!("{:.0}", rates.sent)).cell()),
+        ("PROBLEMS", |node| node.problems.cell()),
     ];
-    context.list(Route::new("/nodes"), limit, &columns)
+    context.list("/nodes", limit.query(), &columns)
 }
 
-fn state(node: &Value) -> String {
-    match node["state"].as_str() {
-        Some("stood_in") => format!("stood in for by {}", text(&node["host"])),
-        _ => text(&node["state"]),
+fn state(node: &Node) -> String {
+    match node.state {
+        NodeState::StoodIn => format!("stood in for by {}", node.host.cell()),
+        state => variant_name(state),
     }
 }
 
-fn rate(value: &Value) -> String {
-    value.as_f64().map_or(text(value), |rate| format!("{rate:.0}"))
-}
-
-/// The rows that `status` has in a cluster.
-pub fn totals(cluster: &Value) -> Vec<(&'static str, String)> {
-    if cluster.is_null() {
-        return Vec::new();
-    }
-    let node = |node: &Value| format!("{} ({})", text(&node["name"]), state(node));
-    let [connections, sessions] = [("connections", "connection"), ("sessions", "session")]
-        .map(|(field, noun)| count(&cluster[field], noun));
-    vec![
-        ("all nodes", items(&cluster["nodes"]).iter().map(node).collect::<Vec<_>>().join(", ")),
+/// Returns the rows that `status` adds in a cluster.
+pub fn status_rows(cluster: &ClusterStatus) -> [(&'static str, String); 2] {
+    let nodes = cluster.nodes.iter().map(|node| format!("{} ({})", node.name.cell(), state(node)));
+    let connections = count(cluster.counts.connections, "connection");
+    let sessions = count(cluster.counts.sessions, "session");
+    [
+        ("all nodes", nodes.collect::<Vec<_>>().join(", ")),
         ("cluster", format!("{connections}, {sessions}")),
     ]
 }
 
-pub fn drain(context: &Context, Drain { rate, cancel }: Drain) -> Outcome {
+pub fn drain(context: &Context, Drain { rate, cancel }: Drain) -> Result {
     let route = Route::new("/drain");
     if cancel {
-        let answer = context.api.delete(&route)?;
-        return context.report(&answer, &format!("node {} takes clients", text(&answer["node"])));
+        let answer = context.api.delete::<api::Drain>(&route)?;
+        let text = format!("node {} takes clients", answer.reply.node.cell());
+        return context.report(&answer.json, &text);
     }
-    let mut progress = context.api.post(&route, Some(json!({"rate": rate})))?;
-    let (node, mut shown_at) = (text(&progress["node"]), None::<Instant>);
-    while progress["connections"] != 0 {
+    let mut progress = context.api.post::<api::Drain>(&route, &NewDrain { rate })?;
+    let node = progress.reply.node.cell();
+    let mut shown_at = None::<Instant>;
+    while progress.reply.connections > 0 {
         if !context.json && shown_at.is_none_or(|at| at.elapsed() >= PROGRESS_INTERVAL) {
-            let [left, rate] = ["connections", "rate"].map(|field| text(&progress[field]));
+            let left = progress.reply.connections;
+            let rate = progress.reply.rate.map(u64::from).cell();
             // A script must not take the node for empty because nobody reads this.
             let _ = print::line(&format!("draining node {node} at {rate} a second: {left} to go"));
             shown_at = Some(Instant::now());
         }
         std::thread::sleep(POLL);
         progress = context.api.get(&route)?;
-        if progress["draining"] != true {
-            return Err(Stop::Failed(format!("the drain of node {node} was called off")));
+        if !progress.reply.draining {
+            return Err(RemoteError::DrainCancelled(node));
         }
     }
-    let closed = count(&progress["closed"], "connection");
-    let said = format!(
+    let closed = count(progress.reply.closed, "connection");
+    let text = format!(
         "node {node} is drained; that ended {closed}. \
          It takes no clients until it restarts, or `batonmq drain --cancel`"
     );
-    context.report(&progress, &said)
+    context.report(&progress.json, &text)
 }

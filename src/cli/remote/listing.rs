@@ -1,15 +1,20 @@
 //! Paged lists, printed as they come: a million clients need no more memory than a thousand.
 
-use super::api::Route;
-use super::{Context, Outcome, print};
+use super::client::Route;
+use super::error::{RemoteError, Result};
+use super::print::Cell;
+use super::{Context, print};
+use crate::api::{ListQuery, MissingNode, Page};
 use clap::Args;
 use comfy_table::{ColumnConstraint, Width};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::mem;
 use std::num::NonZeroUsize;
 
-const PAGE_ITEMS: usize = 1000;
+const PAGE_ITEMS: usize = ListQuery::LIMIT_MAX;
 /// One long id would otherwise widen every row.
 const CELL_CHARACTERS: usize = 80;
 
@@ -20,85 +25,116 @@ pub struct Limit {
     limit: Option<NonZeroUsize>,
 }
 
-/// A heading, and how an item gives its cell.
-pub type Column = (&'static str, fn(&Value) -> String);
+impl Limit {
+    /// Returns a query for [`Context::list`], in which `limit` is for all pages together.
+    pub fn query(&self) -> ListQuery {
+        ListQuery { limit: self.limit.map(usize::from), ..ListQuery::default() }
+    }
+}
 
-/// Items have it in a cluster.
-const NODE: Column = ("NODE", |item| print::text(&item["node"]));
+/// A heading, and the function that returns an item's cell.
+pub type Column<T> = (&'static str, fn(&T) -> String);
+
+/// An item of any list, with the node that it has in a cluster.
+#[derive(Deserialize)]
+struct Item<T> {
+    node: Option<String>,
+    #[serde(flatten)]
+    fields: T,
+}
 
 impl Context {
     /// Prints a table, or under `--json` one array.
-    pub fn list(&self, route: Route, limit: Limit, columns: &[Column]) -> Outcome {
-        if self.json {
-            let mut separator = "";
-            let missing = self.pages(route, limit, |items| {
-                let mut text = String::new();
-                for item in items {
-                    let before = if separator.is_empty() { "[" } else { separator };
-                    text.push_str(&format!("{before}\n{item}"));
-                    separator = ",";
-                }
-                print::write(text.as_bytes())
-            })?;
-            print::line(if separator.is_empty() { "[]" } else { "\n]" })?;
-            return heard_all(&missing);
-        }
-        let (mut columns, mut is_first) = (columns.to_vec(), true);
+    pub fn list<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: ListQuery,
+        columns: &[Column<T>],
+    ) -> Result {
+        let missing = if self.json {
+            self.print_array(path, query)?
+        } else {
+            self.print_table(path, query, columns)?
+        };
+        require_all_nodes(&missing)
+    }
+
+    fn print_array(&self, path: &str, query: ListQuery) -> Result<Vec<MissingNode>> {
+        let mut is_first = true;
+        let missing = self.pages(path, query, |items| {
+            let mut text = String::new();
+            for item in items {
+                let separator = if mem::take(&mut is_first) { '[' } else { ',' };
+                text.push_str(&format!("{separator}\n{item}"));
+            }
+            print::write(text.as_bytes())
+        })?;
+        print::line(if is_first { "[]" } else { "\n]" })?;
+        Ok(missing)
+    }
+
+    fn print_table<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: ListQuery,
+        columns: &[Column<T>],
+    ) -> Result<Vec<MissingNode>> {
         let headings = columns.iter().map(|(heading, _)| heading.to_string()).collect();
         let mut rows = Rows { waiting: vec![headings], widths: vec![0; columns.len()] };
-        let missing = self.pages(route, limit, |items| {
-            if items
-                .first()
-                .is_some_and(|item| mem::take(&mut is_first) && item["node"].is_string())
-            {
-                columns.insert(1, NODE);
-                rows.waiting[0].insert(1, NODE.0.into());
-                rows.widths.push(0);
+        let mut is_first = true;
+        let mut has_nodes = false;
+        let missing = self.pages(path, query, |items| {
+            for item in items {
+                let item: Item<T> = self.api.parse(item)?;
+                if mem::take(&mut is_first) && item.node.is_some() {
+                    has_nodes = true;
+                    rows.waiting[0].insert(1, "NODE".into());
+                    rows.widths.push(0);
+                }
+                let mut row: Vec<_> =
+                    columns.iter().map(|(_, cell)| cut(cell(&item.fields))).collect();
+                if has_nodes {
+                    row.insert(1, cut(item.node.cell()));
+                }
+                rows.waiting.push(row);
             }
-            let row = |item| columns.iter().map(|(_, cell)| cut(cell(item))).collect();
-            rows.waiting.extend(items.iter().map(row));
             // A search has short pages, which should line up with each other.
             if rows.waiting.len() >= PAGE_ITEMS { rows.flush() } else { Ok(()) }
         })?;
         rows.flush()?;
-        heard_all(&missing)
+        Ok(missing)
     }
 
-    /// Returns the nodes that the pages lack.
-    pub fn pages(
+    /// Passes the items of each page to `take`, and returns the nodes that did not answer.
+    fn pages(
         &self,
-        route: Route,
-        Limit { limit }: Limit,
-        mut take: impl FnMut(&[Value]) -> Outcome,
-    ) -> Outcome<Vec<Value>> {
+        path: &str,
+        mut query: ListQuery,
+        mut take: impl FnMut(&[Value]) -> Result,
+    ) -> Result<Vec<MissingNode>> {
         let mut missing = Vec::new();
-        let (mut left, mut after) = (limit.map_or(usize::MAX, usize::from), None);
+        let mut left = query.limit.unwrap_or(usize::MAX);
         loop {
-            let route = route.clone().with("limit", left.min(PAGE_ITEMS)).with_some("after", after);
-            let page = self.api.get(&route)?;
-            let items = page["items"].as_array();
-            let items = items.ok_or_else(|| format!("{} answers with no list", self.api))?;
-            take(items)?;
-            missing.extend_from_slice(print::items(&page["missing"]));
-            left = left.saturating_sub(items.len());
-            match page["next"].as_str() {
-                Some(next) if left > 0 => after = Some(next.to_owned()),
-                _ => return Ok(missing),
+            query.limit = Some(left.min(PAGE_ITEMS));
+            let page: Page<Value> = self.api.get(&Route::new(path).query(&query))?.reply;
+            take(&page.items)?;
+            missing.extend(page.missing);
+            left = left.saturating_sub(page.items.len());
+            query.after = page.next;
+            if query.after.is_none() || left == 0 {
+                return Ok(missing);
             }
         }
     }
 }
 
-/// What has been printed is true, but a script must not take it for all.
-pub fn heard_all(missing: &[Value]) -> Outcome {
-    let name = |node: &Value| {
-        format!("node {}: {}", print::text(&node["node"]), print::text(&node["error"]))
-    };
-    let names: BTreeSet<_> = missing.iter().map(name).collect();
-    match Vec::from_iter(names).join("; ") {
-        names if names.is_empty() => Ok(()),
-        names => Err(format!("this lacks what some nodes have; {names}").into()),
+/// Fails if a node did not answer, so that a script does not take the output for complete.
+pub fn require_all_nodes(missing: &[MissingNode]) -> Result {
+    if missing.is_empty() {
+        return Ok(());
     }
+    let distinct: BTreeSet<_> = missing.iter().collect();
+    Err(RemoteError::MissingNodes(MissingNode::describe_all(distinct)))
 }
 
 /// A table that is printed in parts. Its columns never get narrower.
@@ -108,7 +144,7 @@ struct Rows {
 }
 
 impl Rows {
-    fn flush(&mut self) -> Outcome {
+    fn flush(&mut self) -> Result {
         if self.waiting.is_empty() {
             return Ok(());
         }

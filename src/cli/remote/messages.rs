@@ -1,13 +1,15 @@
 //! `retained` and `publish`.
 
-use super::api::Route;
+use super::Context;
+use super::client::Route;
+use super::error::{RemoteError, Result};
 use super::listing::{Column, Limit};
-use super::print::{self, bytes, escape, text};
-use super::{Context, Outcome};
+use super::print::{self, Cell, bytes};
+use crate::api::{Encoding, ListQuery, Message, NewMessage, TopicQuery};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use clap::{Args, Subcommand};
-use serde_json::{Value, json};
+use serde_json::json;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
@@ -60,35 +62,35 @@ pub struct Publish {
     retain: bool,
 }
 
-pub fn retained(context: &Context, Retained { action }: Retained) -> Outcome {
-    let route = |topic: &str| Route::new("/retained/message").with("topic", topic);
-    let columns: [Column; 4] = [
-        ("TOPIC", |message| text(&message["topic"])),
-        ("QOS", |message| text(&message["qos"])),
-        ("BYTES", |message| text(&message["bytes"])),
+pub fn retained(context: &Context, Retained { action }: Retained) -> Result {
+    let route =
+        |topic: &str| Route::new("/retained/message").query(&TopicQuery { topic: topic.into() });
+    let columns: [Column<Message>; _] = [
+        ("TOPIC", |message| message.topic.cell()),
+        ("QOS", |message| message.qos.to_string()),
+        ("BYTES", |message| message.bytes.cell()),
         ("PAYLOAD", payload_text),
     ];
     match action {
         Action::List { filter, limit } => {
-            context.list(Route::new("/retained").with_some("filter", filter), limit, &columns)
+            context.list("/retained", ListQuery { filter, ..limit.query() }, &columns)
         }
-        Action::Get { raw: true, .. } if context.json => {
-            Err("--raw and --json exclude each other".to_string().into())
-        }
+        Action::Get { raw: true, .. } if context.json => Err(RemoteError::RawAndJson),
         Action::Get { topic, raw: true } => {
-            print::write(&payload_bytes(&context.api.get(&route(&topic))?)?)
+            let message: Message = context.api.get(&route(&topic))?.reply;
+            print::write(&message.encoding.decode(message.payload)?)
         }
         Action::Get { topic, raw: false } => {
-            let message = context.api.get(&route(&topic))?;
-            let (qos, size) = (text(&message["qos"]), bytes(&message["bytes"]));
-            let said =
-                format!("{} (QoS {qos}, {size})\n{}", escape(&topic), payload_text(&message));
-            context.report(&message, &said)
+            let answer = context.api.get::<Message>(&route(&topic))?;
+            let message = &answer.reply;
+            let heading =
+                format!("{} (QoS {}, {})", topic.cell(), message.qos, bytes(message.bytes as u64));
+            context.report(&answer.json, &format!("{heading}\n{}", payload_text(message)))
         }
         Action::Delete { topic } => {
-            context.api.delete(&route(&topic))?;
-            let said = format!("deleted the retained message of {}", escape(&topic));
-            context.report(&json!({"deleted": topic}), &said)
+            context.api.delete::<()>(&route(&topic))?;
+            let text = format!("deleted the retained message of {}", topic.cell());
+            context.report(&json!({"deleted": topic}), &text)
         }
     }
 }
@@ -96,22 +98,17 @@ pub fn retained(context: &Context, Retained { action }: Retained) -> Outcome {
 pub fn publish(
     context: &Context,
     Publish { topic, payload, file, qos, retain }: Publish,
-) -> Outcome {
+) -> Result {
     let payload = match file {
-        Some(path) => read(&path).map_err(|error| format!("{}: {error}", path.display()))?,
+        Some(path) => read(&path).map_err(|source| RemoteError::PayloadFile { path, source })?,
         None => payload.unwrap_or_default().into_vec(),
     };
-    let body = json!({
-        "topic": topic,
-        "payload": STANDARD.encode(&payload),
-        "encoding": "base64",
-        "qos": qos,
-        "retain": retain,
-    });
-    context.api.post(&Route::new("/publish"), Some(body))?;
-    let size = json!(payload.len());
-    let said = format!("published {} to {}", bytes(&size), escape(&topic));
-    context.report(&json!({"published": topic, "bytes": size}), &said)
+    let size = payload.len() as u64;
+    let payload = STANDARD.encode(payload);
+    let message = NewMessage { topic, payload, encoding: Encoding::Base64, qos, retain };
+    context.api.post::<()>(&Route::new("/publish"), &message)?;
+    let text = format!("published {} to {}", bytes(size), message.topic.cell());
+    context.report(&json!({"published": message.topic, "bytes": size}), &text)
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {
@@ -126,15 +123,7 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
     Ok(payload)
 }
 
-fn payload_text(message: &Value) -> String {
-    let label = if message["encoding"] == "base64" { "(base64) " } else { "" };
-    format!("{label}{}", text(&message["payload"]))
-}
-
-fn payload_bytes(message: &Value) -> Result<Vec<u8>, String> {
-    let payload = message["payload"].as_str().ok_or("the answer has no payload")?;
-    if message["encoding"] != "base64" {
-        return Ok(payload.into());
-    }
-    STANDARD.decode(payload).map_err(|error| format!("the answer's payload is bad: {error}"))
+fn payload_text(message: &Message) -> String {
+    let label = if message.encoding == Encoding::Base64 { "(base64) " } else { "" };
+    format!("{label}{}", message.payload.cell())
 }

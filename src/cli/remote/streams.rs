@@ -1,8 +1,12 @@
 //! `trace` and `events`: a line for each event, as it comes.
 
-use super::api::Route;
-use super::print::{self, escape, node_column, text, time};
-use super::{Context, Outcome};
+use super::Context;
+use super::client::Route;
+use super::error::Result;
+use super::print::{self, Cell, node_column};
+use crate::api::{
+    EventsQuery, PresenceEvent, SnapshotFailure, TraceEvent, TraceQuery, variant_name,
+};
 use clap::Args;
 use serde_json::Value;
 
@@ -26,52 +30,74 @@ pub struct Events {
     snapshot: bool,
 }
 
-pub fn trace(context: &Context, Trace { id, seconds, payloads }: Trace) -> Outcome {
-    let route = Route::of_client("/clients/-/trace", &id);
-    follow(context, route.with("seconds", seconds).with("payloads", payloads), |name, event| {
-        let (at, said) = (time(&event["ts"]), text(&event["text"]));
-        let node = node_column(event);
-        match name {
-            "ready" => format!("tracing {} for {seconds}s", escape(&id)),
-            "packet" => {
-                format!(
-                    "{at}  {node}{:3}  {:11}  {said}",
-                    text(&event["direction"]),
-                    text(&event["type"])
-                )
-            }
+pub fn trace(context: &Context, Trace { id, seconds, payloads }: Trace) -> Result {
+    let query = TraceQuery { seconds: Some(seconds.into()), payloads };
+    let route = Route::with_id("/clients/-/trace", &id).query(&query);
+    follow(context, route, |name, data| {
+        Ok(match name {
+            "ready" => format!("tracing {} for {seconds}s", id.cell()),
             "end" => "the trace has ended".into(),
-            _ => format!("{at}  {node}{said}"),
-        }
+            _ => describe_traced(context.api.parse(data)?),
+        })
     })
 }
 
-pub fn events(context: &Context, Events { snapshot }: Events) -> Outcome {
-    follow(context, Route::new("/events").with("snapshot", snapshot), |name, event| match name {
-        "ready" => "following connects and disconnects".into(),
-        "synced" => "that is all that were connected".into(),
-        "missing" => format!("node {}: {}", text(&event["node"]), text(&event["error"])),
-        "overflow" => "events were lost".into(),
-        _ => {
-            let [id, address, user, epoch] =
-                ["clientid", "ipaddress", "username", "epoch"].map(|field| text(&event[field]));
-            let reason = event.get("reason").map(|reason| format!("  reason {}", text(reason)));
-            format!(
-                "{}  {}{:12}  {id}  from {address}  user {user}  epoch {epoch}{}",
-                time(&event["ts"]),
-                node_column(event),
-                escape(name),
-                reason.unwrap_or_default()
-            )
+fn describe_traced(event: TraceEvent) -> String {
+    match event {
+        TraceEvent::Packet(packet) => format!(
+            "{}  {}{:3}  {:11}  {}",
+            packet.ts.cell(),
+            node_column(packet.node.as_deref()),
+            variant_name(packet.direction),
+            packet.packet_type.cell(),
+            packet.text.cell()
+        ),
+        TraceEvent::Note(note) => {
+            format!("{}  {}{}", note.ts.cell(), node_column(note.node.as_deref()), note.text.cell())
         }
+    }
+}
+
+pub fn events(context: &Context, Events { snapshot }: Events) -> Result {
+    follow(context, Route::new("/events").query(&EventsQuery { snapshot }), |name, data| {
+        Ok(match name {
+            "ready" => "following connects and disconnects".into(),
+            "synced" => "that is all that were connected".into(),
+            "missing" => context.api.parse::<SnapshotFailure>(data)?.missing.to_string().cell(),
+            "overflow" => "events were lost".into(),
+            _ => describe_presence(name, &context.api.parse(data)?),
+        })
     })
 }
 
-/// Under `--json` a line is the event's object, with its name added as `event`.
-fn follow(context: &Context, route: Route, describe: impl Fn(&str, &Value) -> String) -> Outcome {
+fn describe_presence(name: &str, event: &PresenceEvent) -> String {
+    let reason = match event {
+        PresenceEvent::Connected(_) => String::new(),
+        PresenceEvent::Disconnected(end) => format!("  reason {}", end.reason.cell()),
+    };
+    let event = event.common();
+    format!(
+        "{}  {}{:12}  {}  from {}  user {}  epoch {}{reason}",
+        event.ts.cell(),
+        node_column(event.node.as_deref()),
+        name.cell(),
+        event.clientid.cell(),
+        event.ipaddress,
+        event.username.as_deref().cell(),
+        event.epoch.0,
+    )
+}
+
+/// Prints a line for each event. Under `--json` that is the event's object, with its name added as
+/// `event`.
+fn follow(
+    context: &Context,
+    route: Route,
+    describe: impl Fn(&str, &Value) -> Result<String>,
+) -> Result {
     context.api.follow(&route, |name, event| {
         if !context.json {
-            return print::line(describe(name, &event).trim_end());
+            return print::line(describe(name, &event)?.trim_end());
         }
         let mut fields =
             if let Value::Object(fields) = event { fields } else { Default::default() };

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use url::{Host, Url};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:18083";
+const ADDRESS_FORMS: &str = "write HOST:PORT, http://HOST:PORT or https://HOST:PORT";
 const TOKEN_VARIABLE: &str = "BATONMQ_TOKEN";
 /// Where the Debian package keeps its data.
 const SERVICE_DATA_DIR: &str = "/var/lib/batonmq";
@@ -37,68 +38,103 @@ pub struct Located {
     pub ca_file: Option<PathBuf>,
 }
 
+/// Why the broker's address or its token was not found.
+#[derive(Debug, thiserror::Error)]
+pub enum TargetError {
+    #[error("{origin} {source}")]
+    Address { origin: String, source: AddressError },
+    #[error(
+        "{} cannot be read: {source}; {}, or give --admin with --token-file or {TOKEN_VARIABLE}",
+        path.display(),
+        read_advice(source)
+    )]
+    Unreadable { path: PathBuf, source: io::Error },
+    #[error("{TOKEN_VARIABLE} is not UTF-8")]
+    TokenNotUtf8,
+    #[error("{origin} must hold the token, one word of ASCII, alone")]
+    BadToken { origin: String },
+}
+
+/// What is wrong with an address. No message quotes it, since it may hold a password.
+#[derive(Debug, thiserror::Error)]
+pub enum AddressError {
+    #[error("has no port; {ADDRESS_FORMS}")]
+    NoPort,
+    #[error("is no address ({0}); {ADDRESS_FORMS}")]
+    Syntax(#[from] url::ParseError),
+    #[error("is not the URL of an admin port; {ADDRESS_FORMS}")]
+    NotAdminUrl,
+    #[error("has an http:// URL, and --admin-ca is for https://")]
+    NoTls,
+}
+
 impl Target {
-    pub fn locate(self, config: &Config) -> Result<Located, String> {
+    pub fn locate(self, config: &Config) -> Result<Located, TargetError> {
         let usual = Config::default().data_dir;
         let data_dir = choose_data_dir(&config.data_dir, &usual, Path::new(SERVICE_DATA_DIR));
         let url = self.url(data_dir)?;
         let (token, token_source) = self.token(data_dir)?;
         // Anything else could not go into a header, whose error might quote it.
         if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(format!("{token_source} must hold the token, one word of ASCII, alone"));
+            return Err(TargetError::BadToken { origin: token_source });
         }
         Ok(Located { url, token, token_source, ca_file: self.admin_ca })
     }
 
-    fn url(&self, data_dir: &Path) -> Result<Url, String> {
-        let wants_tls = self.admin_ca.is_some();
-        if let Some(address) = &self.admin {
-            return parse(address, wants_tls).map_err(|why| format!("--admin {why}"));
-        }
+    fn url(&self, data_dir: &Path) -> Result<Url, TargetError> {
         let path = data_dir.join("admin-url");
-        match read_line(&path) {
-            Ok(line) => parse(&line, wants_tls).map_err(|why| format!("{} {why}", path.display())),
-            Err(error) if error.kind() == ErrorKind::NotFound => parse(DEFAULT_ADDRESS, wants_tls),
-            Err(error) => Err(unreadable(&path, &error)),
-        }
+        let (address, origin) = match &self.admin {
+            Some(address) => (address.clone(), "--admin".into()),
+            None => match read_line(&path) {
+                Ok(line) => (line, path.display().to_string()),
+                Err(error) if error.kind() == ErrorKind::NotFound => {
+                    (DEFAULT_ADDRESS.into(), "the default address".into())
+                }
+                Err(source) => return Err(TargetError::Unreadable { path, source }),
+            },
+        };
+        parse(&address, self.admin_ca.is_some())
+            .map_err(|source| TargetError::Address { origin, source })
     }
 
-    fn token(&self, data_dir: &Path) -> Result<(String, String), String> {
+    /// Returns the token, and where it is from.
+    fn token(&self, data_dir: &Path) -> Result<(String, String), TargetError> {
         let path = match (&self.token_file, env::var(TOKEN_VARIABLE)) {
             (Some(path), _) => path.clone(),
             (None, Ok(token)) => return Ok((token.trim().into(), TOKEN_VARIABLE.into())),
             (None, Err(VarError::NotUnicode(_))) => {
-                return Err(format!("{TOKEN_VARIABLE} is not UTF-8"));
+                return Err(TargetError::TokenNotUtf8);
             }
             (None, Err(VarError::NotPresent)) => data_dir.join("admin-token"),
         };
-        let token = read_line(&path).map_err(|error| unreadable(&path, &error))?;
-        Ok((token, path.display().to_string()))
+        match read_line(&path) {
+            Ok(token) => Ok((token, path.display().to_string())),
+            Err(source) => Err(TargetError::Unreadable { path, source }),
+        }
     }
 }
 
-/// With no data folder named and none here, the installed service is the broker that is meant.
+/// Returns the installed service's data folder if no other is named, and there is none here.
 fn choose_data_dir<'a>(configured: &'a Path, usual: &Path, service: &'a Path) -> &'a Path {
     if configured == usual && !usual.exists() && service.exists() { service } else { configured }
 }
 
-/// The error does not quote the text, which may hold a password.
-fn parse(text: &str, wants_tls: bool) -> Result<Url, String> {
-    let form = "write HOST:PORT, http://HOST:PORT or https://HOST:PORT";
+fn parse(text: &str, wants_tls: bool) -> Result<Url, AddressError> {
     let has_port = text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-    let url = match text.contains("://") {
-        true => Url::parse(text),
-        false if !has_port => return Err(format!("has no port; {form}")),
-        false if wants_tls => Url::parse(&format!("https://{text}")),
-        false => Url::parse(&format!("http://{text}")),
+    let mut url = if text.contains("://") {
+        Url::parse(text)?
+    } else if has_port {
+        let scheme = if wants_tls { "https" } else { "http" };
+        Url::parse(&format!("{scheme}://{text}"))?
+    } else {
+        return Err(AddressError::NoPort);
     };
-    let mut url = url.map_err(|error| format!("is no address ({error}); {form}"))?;
     let has_more = !url.username().is_empty() || url.password().is_some() || url.query().is_some();
     if !matches!(url.scheme(), "http" | "https") || has_more || url.fragment().is_some() {
-        return Err(format!("is not the URL of an admin port; {form}"));
+        return Err(AddressError::NotAdminUrl);
     }
     if wants_tls && url.scheme() == "http" {
-        return Err("has an http:// URL, and --admin-ca is for https://".into());
+        return Err(AddressError::NoTls);
     }
     // A broker that listens everywhere writes that, and no certificate names it.
     let _ = match url.host() {
@@ -117,16 +153,11 @@ fn read_line(path: &Path) -> io::Result<String> {
     Ok(crate::bom::trim(&text).into())
 }
 
-fn unreadable(path: &Path, error: &io::Error) -> String {
-    let advice = match error.kind() {
+fn read_advice(error: &io::Error) -> &'static str {
+    match error.kind() {
         ErrorKind::PermissionDenied => "run this with sudo or as the broker's user",
         _ => "name the broker's data folder with --data-dir or --config",
-    };
-    format!(
-        "{} cannot be read: {error}; {advice}, \
-         or give --admin with --token-file or {TOKEN_VARIABLE}",
-        path.display()
-    )
+    }
 }
 
 #[cfg(test)]
@@ -144,9 +175,9 @@ mod tests {
             assert_eq!(parse(text, wants_tls).unwrap().as_str(), url);
         }
         for text in ["off", "", ":1", "mqtt://a:1", "http://u:secret@a:1", "http://a:1?secret"] {
-            assert!(!parse(text, false).unwrap_err().contains("secret"));
+            assert!(!parse(text, false).unwrap_err().to_string().contains("secret"));
         }
-        assert!(parse("http://a:1", true).unwrap_err().contains("--admin-ca"));
+        assert!(parse("http://a:1", true).unwrap_err().to_string().contains("--admin-ca"));
     }
 
     #[test]

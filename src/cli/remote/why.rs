@@ -1,98 +1,92 @@
-//! `why`: one client id's story in plain words.
+//! `why`: the state and the history of one client id, in sentences.
 
-use super::api::Route;
-use super::listing::heard_all;
-use super::print::{address, bytes, count, items, node_column, protocol, seconds, text, time};
-use super::{ClientId, Context, Outcome, bans};
-use serde_json::Value;
+use super::client::Route;
+use super::error::Result;
+use super::listing::require_all_nodes;
+use super::print::{Cell, address, bytes, count, node_column, protocol, seconds};
+use super::{ClientId, Context, bans};
+use crate::api::{ClientDetail, Session, Subscription, TimelineEvent};
 
 const SUBSCRIPTIONS_SHOWN: usize = 10;
 /// The expiry interval of a session that never ends.
 const NEVER: u32 = u32::MAX;
 
-pub fn why(context: &Context, ClientId { id }: ClientId) -> Outcome {
-    let client = context.api.get(&Route::of_client("/clients/-", &id))?;
-    context.report(&client, &tell(&client))?;
-    heard_all(items(&client["missing"]))
+pub fn why(context: &Context, ClientId { id }: ClientId) -> Result {
+    let client = context.api.get::<ClientDetail>(&Route::with_id("/clients/-", &id))?;
+    context.report(&client.json, &describe(&client.reply))?;
+    require_all_nodes(&client.reply.missing)
 }
 
-fn tell(client: &Value) -> String {
-    let timeline = items(&client["timeline"]);
+fn describe(client: &ClientDetail) -> String {
     let mut lines = vec![connection(client)];
-    if let Some(end) = timeline.iter().rfind(|entry| entry["kind"] == "disconnected") {
-        lines.push(format!(
-            "Its last drop was at {}{}: {}",
-            time(&end["ts"]),
-            on_node(end),
-            text(&end["text"])
-        ));
+    let mut timeline = client.timeline.iter();
+    if let Some(end) =
+        timeline.rfind(|entry| matches!(entry.event, TimelineEvent::Disconnected { .. }))
+    {
+        let node = on_node(end.node.as_deref());
+        lines.push(format!("Its last drop was at {}{node}: {}", end.ts.cell(), end.text.cell()));
     }
-    lines.extend(session(client));
-    if let flapping @ Value::Object(_) = &client["flapping"] {
-        lines.push(format!("It is flapping. {}", text(&flapping["text"])));
-        if !flapping["held_until"].is_null() {
-            lines.push(format!(
-                "It is held until {}; `batonmq flapping --clear` lifts that.",
-                time(&flapping["held_until"])
-            ));
+    match &client.session {
+        Some(session) => lines.extend(describe_session(client, session)),
+        None => lines.push("It has no session.".into()),
+    }
+    if let Some(flapping) = &client.flapping {
+        lines.push(format!("It is flapping. {}", flapping.text.cell()));
+        if let Some(until) = flapping.held_until {
+            let until = until.cell();
+            lines.push(format!("It is held until {until}; `batonmq flapping --clear` lifts that."));
         }
     }
-    if let ban @ Value::Object(_) = &client["ban"] {
-        lines.push(format!("It is banned {}.", bans::terms(ban)));
+    if let Some(ban) = &client.ban {
+        lines.push(format!("It is banned {}.", bans::duration_and_reason(ban)));
     }
     lines.push(String::new());
-    if timeline.is_empty() {
+    if client.timeline.is_empty() {
         lines.push("Nothing is remembered of its past.".into());
     }
-    let entry = |entry: &Value| {
-        format!("{}  {}{}", time(&entry["ts"]), node_column(entry), text(&entry["text"]))
-    };
-    lines.extend(timeline.iter().map(entry));
+    for entry in &client.timeline {
+        let node = node_column(entry.node.as_deref());
+        lines.push(format!("{}  {node}{}", entry.ts.cell(), entry.text.cell()));
+    }
     lines.join("\n")
 }
 
-fn on_node(item: &Value) -> String {
-    item.get("node").map(|node| format!(" on node {}", text(node))).unwrap_or_default()
+fn on_node(node: Option<&str>) -> String {
+    node.map(|node| format!(" on node {}", node.cell())).unwrap_or_default()
 }
 
-fn connection(client: &Value) -> String {
-    let id = text(&client["clientid"]);
-    if client["connected"] != true {
+fn connection(client: &ClientDetail) -> String {
+    let id = client.clientid.cell();
+    let Some(session) = client.session.as_ref().filter(|_| client.connected) else {
         return format!("{id} is not connected.");
-    }
-    let user = match &client["username"] {
-        Value::Null => "with no user name".into(),
-        user => format!("as {}", text(user)),
+    };
+    let user = match &session.username {
+        None => "with no user name".into(),
+        Some(user) => format!("as {}", user.cell()),
     };
     format!(
         "{id} is connected{} since {}, from {} {user} (MQTT {}, keep-alive {}).",
-        on_node(client),
-        time(&client["connected_at"]),
-        address(client),
-        protocol(&client["proto_ver"]),
-        seconds(&client["keepalive"]),
+        on_node(client.node.as_deref()),
+        session.connected_at.cell(),
+        address(session),
+        session.proto_ver.map(protocol).cell(),
+        session.keepalive.map(seconds).cell(),
     )
 }
 
-fn session(client: &Value) -> Vec<String> {
-    if client["session"] != true {
-        return vec!["It has no session.".into()];
-    }
-    let mut lines = vec![match (&client["expires_at"], &client["expiry_interval"]) {
-        _ if client["persistent"] != true => "Its session ends with the connection.".into(),
-        (at @ Value::Number(_), _) => format!("Its session ends at {}.", time(at)),
-        (_, interval) if interval.is_null() || interval == NEVER => {
-            "Its session never expires.".into()
-        }
-        (_, interval) => format!("Its session outlasts a connection by {}.", seconds(interval)),
+fn describe_session(client: &ClientDetail, session: &Session) -> Vec<String> {
+    let mut lines = vec![match (session.expires_at, session.expiry_interval) {
+        _ if !session.persistent => "Its session ends with the connection.".into(),
+        (Some(at), _) => format!("Its session ends at {}.", at.cell()),
+        (None, NEVER) => "Its session never expires.".into(),
+        (None, interval) => format!("Its session outlasts a connection by {}.", seconds(interval)),
     }];
-    if client["connected"] != true && client.get("node").is_some() {
-        lines.push(format!("It is kept{}.", on_node(client)));
+    if !client.connected && client.node.is_some() {
+        lines.push(format!("It is kept{}.", on_node(client.node.as_deref())));
     }
-    let subscriptions = items(&client["subscriptions"]);
+    let subscriptions = &client.subscriptions;
     if !subscriptions.is_empty() {
-        let describe =
-            |one: &Value| format!("{} (QoS {})", text(&one["filter"]), text(&one["qos"]));
+        let describe = |one: &Subscription| format!("{} (QoS {})", one.filter.cell(), one.qos);
         let mut shown: Vec<_> =
             subscriptions.iter().take(SUBSCRIPTIONS_SHOWN).map(describe).collect();
         if subscriptions.len() > shown.len() {
@@ -100,16 +94,16 @@ fn session(client: &Value) -> Vec<String> {
         }
         lines.push(format!("It subscribes to {}.", shown.join(", ")));
     }
-    if client["queued"] != 0 {
+    if session.queued > 0 {
         lines.push(format!(
             "Its queue holds {} ({}), of which the oldest has waited {}.",
-            count(&client["queued"], "message"),
-            bytes(&client["queued_bytes"]),
-            seconds(&client["lag_s"]),
+            count(session.queued, "message"),
+            bytes(session.queued_bytes as u64),
+            seconds(session.lag_s),
         ));
     }
-    if client["inflight"] != 0 {
-        lines.push(format!("It has yet to acknowledge {}.", count(&client["inflight"], "message")));
+    if session.inflight > 0 {
+        lines.push(format!("It has yet to acknowledge {}.", count(session.inflight, "message")));
     }
     lines
 }

@@ -34,17 +34,19 @@ impl Base {
         edits
     }
 
-    /// The writes that are still to be made, up to `room` bytes, and the edits that cannot be.
+    /// Returns the writes that are still to be made, up to `room` bytes, and the edits that cannot be.
     pub fn plan<T: Synced>(
         &self,
         edits: &Edits<T>,
         replica: &Replica,
         room: usize,
     ) -> (Writes, Refusals) {
-        let (mut writes, mut refusals) = (Writes::new(), Refusals::new());
+        let mut writes = Writes::new();
+        let mut refusals = Refusals::new();
         for (key, item) in edits {
-            let (write, now) = ((key.clone(), text_of(item)), replica.value(key));
-            let now = now.map(|text| normal::<T>(text).unwrap_or_else(|| text.into()));
+            let write = (key.clone(), text_of(item));
+            let now =
+                replica.value(key).map(|text| normal::<T>(text).unwrap_or_else(|| text.into()));
             let is_untouched = match self.digests.get(key) {
                 Some(base) => *base == digest_of(now.as_deref()),
                 None => now.is_none() && replica.revision_of(key) <= self.revision,
@@ -65,7 +67,7 @@ impl Base {
                 writes.push(write);
             }
         }
-        refuse_rivals(edits, replica, &mut writes, &mut refusals);
+        refuse_duplicate_logins(edits, replica, &mut writes, &mut refusals);
         // Removals go first, as they may free a login.
         writes.sort_by_key(|(_, value)| value.is_some());
         let mut bytes = 0;
@@ -78,7 +80,7 @@ impl Base {
 }
 
 /// Takes out the writes that would give two entries the same login.
-fn refuse_rivals<T: Synced>(
+fn refuse_duplicate_logins<T: Synced>(
     edits: &Edits<T>,
     replica: &Replica,
     writes: &mut Writes,
@@ -90,7 +92,9 @@ fn refuse_rivals<T: Synced>(
             entries::<T>(replica).map(|(key, t)| (key, t.login())).collect();
         logins.extend(writes.iter().map(|(key, _)| (key.as_str(), edited(key))));
         let mut holders = HashMap::new();
-        logins.into_values().flatten().for_each(|login| *holders.entry(login).or_insert(0) += 1);
+        for login in logins.into_values().flatten() {
+            *holders.entry(login).or_insert(0) += 1;
+        }
         let is_taken = |key: &str| edited(key).is_some_and(|login| holders[&login] > 1);
         let refused: Vec<_> = writes.extract_if(.., |(key, _)| is_taken(key)).collect();
         if refused.is_empty() {
@@ -101,14 +105,14 @@ fn refuse_rivals<T: Synced>(
     }
 }
 
-/// The cluster's entries, without those that only a newer version can read.
+/// Returns the cluster's entries, without those that only a newer version can read.
 pub fn entries<T: Synced>(replica: &Replica) -> impl Iterator<Item = (&str, T)> {
     replica
         .values(T::PREFIX)
         .filter_map(|(key, text)| Some((key, serde_json::from_str(text).ok()?)))
 }
 
-/// As this version writes it.
+/// Returns an entry's JSON as this release writes it.
 fn normal<T: Synced>(text: &str) -> Option<String> {
     serde_json::from_str::<T>(text).ok().as_ref().map(T::text)
 }

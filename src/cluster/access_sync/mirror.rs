@@ -1,10 +1,10 @@
 //! One file of the data folder as a copy of the cluster's entries.
 
-use super::Synced;
 use super::merge::{Base, digest_of, entries, text_of};
 use super::replica::Replica;
+use super::{SyncError, Synced};
 use crate::api::edit_results::{self, EditResult, digest};
-use crate::atomic_file::{self, NewOwner};
+use crate::atomic_file::{self, NewOwner, UpdateError};
 use crate::model::wall_us;
 use std::collections::HashSet;
 use std::fs;
@@ -21,12 +21,12 @@ pub struct Mirror<T> {
     path: PathBuf,
     base_path: PathBuf,
     base: Base,
-    /// Of the file as this run last wrote it.
+    /// The digest of the file as this run last wrote it.
     pub digest: Option<String>,
     /// A reload may have read what the file held before each of these.
     rewrites: u64,
-    /// While the file has this stamp and the ledger this revision, there is nothing to do.
-    settled: Option<(Option<Stamp>, u64)>,
+    /// While the file has this signature and the replica this revision, there is nothing to do.
+    settled: Option<(Option<FileSignature>, u64)>,
     kind: PhantomData<T>,
 }
 
@@ -38,14 +38,16 @@ pub struct About {
     pub decoy_key: String,
 }
 
-type Stamp = (u64, u64, i64, i64);
+/// A file's inode, length and change time.
+type FileSignature = (u64, u64, i64, i64);
 
 impl<T: Synced> Mirror<T> {
-    pub fn open(data_dir: &Path) -> Result<Self, String> {
+    pub fn open(data_dir: &Path) -> Result<Self, SyncError> {
         let base_path = data_dir.join(edit_results::FOLDER).join(T::FILE);
-        let bad = |error| format!("{base_path:?}: {error}; remove it, and {} with it", T::FILE);
+        let bad = |source| SyncError::BadBase { path: base_path.clone(), file: T::FILE, source };
         let base = read(&base_path)?.map(|bytes| serde_json::from_slice(&bytes).map_err(bad));
-        let (path, base) = (data_dir.join(T::FILE), base.transpose()?.unwrap_or_default());
+        let base = base.transpose()?.unwrap_or_default();
+        let path = data_dir.join(T::FILE);
         Ok(Self {
             path,
             base_path,
@@ -57,30 +59,32 @@ impl<T: Synced> Mirror<T> {
         })
     }
 
-    /// Changes whenever the broker has to read the file again.
-    pub fn edition(&self) -> Option<String> {
+    /// Returns a value that changes whenever the broker has to read the file again.
+    pub fn version(&self) -> Option<String> {
         self.digest.as_ref().map(|digest| format!("{digest}.{}", self.rewrites))
     }
 
     pub fn is_settled(&self, replica: &Replica) -> bool {
-        self.settled == Some((self.stamp(), replica.revision()))
+        self.settled == Some((self.signature(), replica.revision()))
     }
 
     /// Takes the file's edits into the cluster, and then gives it what the cluster has.
     pub async fn reconcile(
         &mut self,
         replica: &mut Replica,
-        (about, room): (&About, usize),
+        about: &About,
+        room: usize,
         results: &mut Vec<EditResult>,
-    ) -> Result<(), String> {
+    ) -> Result<(), SyncError> {
         if self.is_settled(replica) {
             return Ok(());
         }
         if self.base.cluster != about.id {
-            (self.base, self.digest) =
-                (Base { cluster: about.id.clone(), ..Base::default() }, None);
+            self.base = Base { cluster: about.id.clone(), ..Base::default() };
+            self.digest = None;
         }
-        let (stamp, found) = (self.stamp(), read(&self.path)?);
+        let signature = self.signature();
+        let found = read(&self.path)?;
         let is_ours = found.as_deref().map(digest) == self.digest;
         let marker = format!("has-{}", T::PREFIX);
         if T::EMPTY_FILE_COUNTS && found.is_some() && replica.value(&marker).is_none() {
@@ -99,10 +103,10 @@ impl<T: Synced> Mirror<T> {
         if !is_needed {
             self.digest = None;
         } else if !is_current {
-            // A stamp from after the write might be that of an edit, so the next look settles it.
+            // Metadata from after the write might be that of an edit, so the next tick settles it.
             return self.write(found.as_deref(), replica, about);
         }
-        self.settled = Some((stamp, replica.revision()));
+        self.settled = Some((signature, replica.revision()));
         Ok(())
     }
 
@@ -112,12 +116,12 @@ impl<T: Synced> Mirror<T> {
         replica: &mut Replica,
         room: usize,
         results: &mut Vec<EditResult>,
-    ) -> Result<(), String> {
+    ) -> Result<(), SyncError> {
         let edits = match T::parse(bytes, &self.path) {
             Ok(file) => self.base.edits(file),
             Err(why) if self.age().is_some_and(|age| age < SETTLING) => return Err(why),
             // It has to make way, or this node would miss the cluster's changes.
-            Err(why) => return self.set_aside(bytes, &why),
+            Err(why) => return self.set_aside(bytes, &why.to_string()),
         };
         let refusals = loop {
             let plan = |replica: &Replica| {
@@ -134,7 +138,7 @@ impl<T: Synced> Mirror<T> {
             let problem = refusals.get(key).map(|why| why.to_string());
             match &problem {
                 None => {
-                    _ = self.base.digests.insert(key.clone(), digest_of(text_of(item).as_deref()))
+                    self.base.digests.insert(key.clone(), digest_of(text_of(item).as_deref()));
                 }
                 Some(why) => {
                     let what = item.as_ref().map_or("a removal".into(), T::label);
@@ -154,10 +158,10 @@ impl<T: Synced> Mirror<T> {
         }
     }
 
-    /// The name comes from the content, so that trying again makes no further copy.
-    fn set_aside(&self, bytes: &[u8], why: &str) -> Result<(), String> {
+    /// Keeps a copy of a refused file. Its name comes from the content, so a retry makes no other.
+    fn set_aside(&self, bytes: &[u8], why: &str) -> Result<(), SyncError> {
         let copy = self.path.with_file_name(format!("{}.refused-{}", T::FILE, &digest(bytes)[..8]));
-        atomic_file::write(&copy, NewOwner::Folder, bytes).map_err(|error| error.to_string())?;
+        atomic_file::write(&copy, NewOwner::Folder, bytes)?;
         log::error!("{why}; the file is kept as {copy:?}, and replaced with what the cluster has");
         Ok(())
     }
@@ -167,7 +171,7 @@ impl<T: Synced> Mirror<T> {
         found: Option<&[u8]>,
         replica: &Replica,
         about: &About,
-    ) -> Result<(), String> {
+    ) -> Result<(), SyncError> {
         // A file with two alike would not load. An edit too large for one change may pass that state.
         let mut logins = HashSet::new();
         let all = entries::<T>(replica);
@@ -176,26 +180,33 @@ impl<T: Synced> Mirror<T> {
             log::error!("{:?} lacks {left} entries of the cluster; use a newer batonmq", self.path);
         }
         let digests = all.iter().map(|(key, t)| (key.to_string(), digest_of(Some(&t.text()))));
-        let (cluster, revision) = (about.id.clone(), replica.newest(T::PREFIX));
+        let cluster = about.id.clone();
+        let revision = replica.newest(T::PREFIX);
         let base = Base { cluster, revision, digests: digests.collect() };
         let bytes = T::render(all.into_iter().map(|(_, item)| item).collect(), &about.decoy_key)?;
         if found != Some(&bytes) {
             self.rewrites += 1;
-            atomic_file::update(&self.path, NewOwner::Folder, |now| match now == found {
-                true => Ok(bytes.clone()),
-                false => Err(format!("{:?} is being edited", self.path)),
+            atomic_file::update(&self.path, NewOwner::Folder, |now| {
+                if now == found {
+                    Ok(bytes.clone())
+                } else {
+                    Err(SyncError::BeingEdited(self.path.clone()))
+                }
             })
-            .map_err(|error| error.to_string())?;
+            .map_err(|error| match error {
+                UpdateError::Rejected(error) => error,
+                UpdateError::File(error) => error.into(),
+            })?;
         }
-        let text = serde_json::to_vec(&base).map_err(|error| error.to_string())?;
-        (self.base, self.digest) = (base, None);
-        atomic_file::write(&self.base_path, NewOwner::Folder, &text)
-            .map_err(|error| error.to_string())?;
+        let text = serde_json::to_vec(&base).expect("it is plain data");
+        self.base = base;
+        self.digest = None;
+        atomic_file::write(&self.base_path, NewOwner::Folder, &text)?;
         self.digest = Some(digest(&bytes));
         Ok(())
     }
 
-    fn stamp(&self) -> Option<Stamp> {
+    fn signature(&self) -> Option<FileSignature> {
         let file = fs::metadata(&self.path).ok()?;
         Some((file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
     }
@@ -205,9 +216,9 @@ impl<T: Synced> Mirror<T> {
     }
 }
 
-fn read(path: &Path) -> Result<Option<Vec<u8>>, String> {
+fn read(path: &Path) -> Result<Option<Vec<u8>>, SyncError> {
     match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        read => read.map(Some).map_err(|error| format!("{path:?} cannot be read: {error}")),
+        read => read.map(Some).map_err(|source| SyncError::Read { path: path.into(), source }),
     }
 }

@@ -3,6 +3,7 @@
 //! They are stored in a NATS bucket (`replica`). The data folder's files are copies (`mirror`), which
 //! logins read as on a single broker, and whose edits go into the bucket (`merge`).
 
+mod error;
 mod merge;
 mod mirror;
 mod replica;
@@ -10,6 +11,7 @@ mod synced;
 #[cfg(test)]
 mod tests;
 
+pub use error::{ChangeError, SyncError};
 pub use synced::Synced;
 
 use crate::Error;
@@ -37,7 +39,7 @@ const SWEEP: Duration = Duration::from_secs(60);
 const GRACE: Duration = Duration::from_secs(10);
 /// Left for what a change has beside its writes.
 const HEAD_BYTES: usize = 128;
-const PASSES_MAX: usize = 64;
+const APPLIED_MAX: usize = 64;
 
 /// The broker whose files are synchronized.
 pub trait SyncedBroker {
@@ -50,14 +52,6 @@ pub trait SyncedBroker {
     fn set_problem(&self, problem: Option<String>);
 }
 
-/// Why a change was not made, or not on all nodes.
-pub enum ChangeError<E> {
-    Refused(E),
-    TooLarge(String),
-    /// It may still take effect.
-    Unavailable(String),
-}
-
 /// Synchronizes the bucket, the files and the connected clients.
 pub struct Synchronizer {
     runtime: Runtime,
@@ -65,29 +59,28 @@ pub struct Synchronizer {
     replica: Replica,
     credentials: Mirror<Credential>,
     bans: Mirror<Ban>,
-    /// The digests of the two files that connected clients have met.
+    /// The versions of the two files that have been applied to connected clients.
     enforced: [Option<String>; 2],
     /// Each revision that was put in force lately, and how many connections the bans ended then.
-    passes: VecDeque<(u64, usize)>,
-    /// Of edits to the files, not yet reported.
+    applied: VecDeque<(u64, usize)>,
+    /// The results of edits to the files that have not been reported yet.
     results: Vec<EditResult>,
     polled_at: Instant,
     swept_at: Instant,
     behind_since: Option<Instant>,
-    complaint: Option<String>,
+    last_error: Option<SyncError>,
     _lock: File,
 }
 
 impl Synchronizer {
-    pub fn open(nats: &Nats, data_dir: &Path, deadline: Instant) -> Result<Self, String> {
+    pub fn open(nats: &Nats, data_dir: &Path, deadline: Instant) -> Result<Self, SyncError> {
         let _lock = edit_results::lock(data_dir)?;
-        let runtime = Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|error| error.to_string())?;
+        let runtime = Builder::new_current_thread().enable_all().build()?;
         let bucket = loop {
             match runtime.block_on(nats.bucket("access")) {
                 Ok(bucket) => break bucket,
                 Err(error) if Instant::now() > deadline => {
-                    return Err(format!("the bucket of credentials and bans: {error}"));
+                    return Err(SyncError::OpenBucket(error));
                 }
                 Err(_) => std::thread::sleep(TICK),
             }
@@ -99,30 +92,30 @@ impl Synchronizer {
             credentials: Mirror::open(data_dir)?,
             bans: Mirror::open(data_dir)?,
             enforced: Default::default(),
-            passes: VecDeque::new(),
+            applied: VecDeque::new(),
             results: Vec::new(),
             polled_at: Instant::now(),
             swept_at: Instant::now(),
             behind_since: None,
-            complaint: None,
+            last_error: None,
             _lock,
         })
     }
 
-    /// Returns what has come of edits to the files, and a revision that has them.
+    /// Syncs if that is due. Returns the results of edits to the files, and a revision that has them.
     pub fn tick(&mut self, broker: &dyn SyncedBroker) -> (u64, Vec<EditResult>) {
         let is_settled =
             self.credentials.is_settled(&self.replica) && self.bans.is_settled(&self.replica);
         if !is_settled || self.polled_at.elapsed() >= POLL {
-            let complaint = self.sync(broker).err();
-            match (&self.complaint, &complaint) {
+            let last_error = self.sync(broker).err();
+            match (&self.last_error, &last_error) {
                 (None, Some(why)) => log::warn!("credentials and bans may be out of date: {why}"),
                 (Some(_), None) => log::info!("credentials and bans are up to date again"),
                 _ => {}
             }
-            self.complaint = complaint;
+            self.last_error = last_error;
         }
-        if self.complaint.is_none() && self.swept_at.elapsed() >= SWEEP {
+        if self.last_error.is_none() && self.swept_at.elapsed() >= SWEEP {
             self.swept_at = Instant::now();
             // What is left stays for the next time.
             let _ = self.runtime.block_on(self.replica.sweep());
@@ -130,7 +123,7 @@ impl Synchronizer {
         (self.replica.revision(), mem::take(&mut self.results))
     }
 
-    pub fn sync(&mut self, broker: &dyn SyncedBroker) -> Result<(), String> {
+    pub fn sync(&mut self, broker: &dyn SyncedBroker) -> Result<(), SyncError> {
         self.polled_at = Instant::now();
         self.runtime.block_on(self.replica.catch_up())?;
         // The cluster reports an outage of NATS itself, so only what follows counts against health.
@@ -145,31 +138,32 @@ impl Synchronizer {
         applied
     }
 
-    fn apply(&mut self, broker: &dyn SyncedBroker) -> Result<(), String> {
-        let (about, room) = (self.about(broker.data_dir())?, self.room());
+    fn apply(&mut self, broker: &dyn SyncedBroker) -> Result<(), SyncError> {
+        let about = self.about(broker.data_dir())?;
+        let room = self.room();
         let Self { runtime, replica, results, .. } = self;
         let revision = replica.revision();
         // Trouble with one file must not keep the other from being in force.
         let credentials =
-            runtime.block_on(self.credentials.reconcile(replica, (&about, room), results));
-        let bans = runtime.block_on(self.bans.reconcile(replica, (&about, room), results));
-        let [met_credentials, met_bans] = &mut self.enforced;
-        let reviewed = enforce(broker, &self.credentials, met_credentials);
-        let ended = enforce(broker, &self.bans, met_bans)?;
+            runtime.block_on(self.credentials.reconcile(replica, &about, room, results));
+        let bans = runtime.block_on(self.bans.reconcile(replica, &about, room, results));
+        let [credentials_version, bans_version] = &mut self.enforced;
+        let reviewed = enforce(broker, &self.credentials, credentials_version);
+        let ended = enforce(broker, &self.bans, bans_version)?;
         credentials.and(bans).and(reviewed)?;
-        if self.passes.back().is_none_or(|&(last, _)| last != revision) {
-            self.passes.retain(|&(earlier, _)| earlier < revision);
-            self.passes.drain(..self.passes.len().saturating_sub(PASSES_MAX));
-            self.passes.push_back((revision, ended));
+        if self.applied.back().is_none_or(|&(last, _)| last != revision) {
+            self.applied.retain(|&(earlier, _)| earlier < revision);
+            self.applied.drain(..self.applied.len().saturating_sub(APPLIED_MAX));
+            self.applied.push_back((revision, ended));
         }
         Ok(())
     }
 
-    /// Made by the first node.
-    fn about(&mut self, data_dir: &Path) -> Result<About, String> {
+    /// Returns the bucket's identity, which the first node creates.
+    fn about(&mut self, data_dir: &Path) -> Result<About, SyncError> {
         if self.replica.value(ABOUT).is_none() {
-            let id = hex::encode(random::<16>().map_err(|error| error.to_string())?);
-            let decoy_key = hex::encode(random::<32>().map_err(|error| error.to_string())?);
+            let id = hex::encode(random::<16>()?);
+            let decoy_key = hex::encode(random::<32>()?);
             let decoy_key = file::decoy_key(data_dir).unwrap_or(decoy_key);
             let text = serde_json::to_string(&About { id, decoy_key }).ok();
             self.runtime.block_on(self.replica.commit(|replica| match replica.value(ABOUT) {
@@ -178,15 +172,19 @@ impl Synchronizer {
             }))?;
         }
         serde_json::from_str(self.replica.value(ABOUT).unwrap_or_default())
-            .map_err(|_| format!("the key `{ABOUT}` of their bucket is not understood"))
+            .map_err(|_| SyncError::BadKey(ABOUT))
     }
 
     /// Returns how many connections the bans ended when `revision` came into force.
-    pub fn catch_up(&mut self, broker: &dyn SyncedBroker, revision: u64) -> Result<usize, String> {
+    pub fn catch_up(
+        &mut self,
+        broker: &dyn SyncedBroker,
+        revision: u64,
+    ) -> Result<usize, SyncError> {
         // A second try gets past a file that was edited just then.
         self.sync(broker).or_else(|_| self.sync(broker))?;
-        let pass = self.passes.iter().find(|&&(in_force, _)| in_force >= revision);
-        pass.map(|&(_, ended)| ended).ok_or_else(|| "its bucket does not have the change".into())
+        let pass = self.applied.iter().find(|&&(in_force, _)| in_force >= revision);
+        pass.map(|&(_, ended)| ended).ok_or(SyncError::RevisionMissing)
     }
 
     pub fn change<T: Synced, R, E>(
@@ -213,12 +211,8 @@ impl Synchronizer {
             Ok(Some(result)) => {
                 Ok((result.map_err(ChangeError::Refused)?, self.replica.revision()))
             }
-            Ok(None) => Err(ChangeError::TooLarge(format!(
-                "it does not fit the {room} bytes that one NATS message has room for; see max_payload"
-            ))),
-            Err(why) => {
-                Err(ChangeError::Unavailable(format!("it may have been stored or not: {why}")))
-            }
+            Ok(None) => Err(ChangeError::TooLarge { room }),
+            Err(error) => Err(ChangeError::Uncertain(error)),
         }
     }
 
@@ -230,11 +224,13 @@ impl Synchronizer {
 fn enforce<T: Synced>(
     broker: &dyn SyncedBroker,
     mirror: &Mirror<T>,
-    met: &mut Option<String>,
-) -> Result<usize, String> {
-    let edition = mirror.edition();
-    if edition.is_none() || edition == *met {
+    applied_version: &mut Option<String>,
+) -> Result<usize, SyncError> {
+    let version = mirror.version();
+    if version.is_none() || version == *applied_version {
         return Ok(0);
     }
-    T::enforce(broker).inspect(|_| *met = edition).map_err(|error| error.to_string())
+    let disconnected = T::enforce(broker)?;
+    *applied_version = version;
+    Ok(disconnected)
 }

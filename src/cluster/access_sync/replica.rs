@@ -5,7 +5,8 @@
 //! missing carries it out, before making a change of its own. A node that dies half way leaves nothing
 //! half done, and holds no lock.
 
-use crate::cluster::nats::{Bucket, BucketEntry, NatsError};
+use super::SyncError;
+use crate::cluster::nats::{Bucket, BucketEntry};
 use crate::model::wall_us;
 use futures_util::future::try_join_all;
 use serde::de::DeserializeOwned;
@@ -27,8 +28,8 @@ const WRITES_AT_ONCE: usize = 64;
 /// A rival's write may be under way, and not yet to be seen.
 const SWAPS_MAX: usize = 100;
 const DAY_MS: u64 = 24 * 3600 * 1000;
-/// How long the mark of a deletion stays.
-const MARK_MS: u64 = 30 * DAY_MS;
+/// How long the tombstone of a deleted key stays.
+const TOMBSTONE_MS: u64 = 30 * DAY_MS;
 
 /// Keys, each with its JSON, or with `None` to delete it.
 pub type Writes = Vec<(String, Option<String>)>;
@@ -71,7 +72,7 @@ impl Replica {
         }
     }
 
-    /// That of the last change.
+    /// Returns the revision of the last change.
     pub fn revision(&self) -> u64 {
         self.head.map_or(0, |(revision, _)| revision)
     }
@@ -80,7 +81,7 @@ impl Replica {
         self.items.get(key)?.stored.value.as_deref()
     }
 
-    /// When it was last written or deleted, or 0.
+    /// Returns the revision at which a key was last written or deleted, or 0.
     pub fn revision_of(&self, key: &str) -> u64 {
         self.items.get(key).map_or(0, |item| item.revision)
     }
@@ -97,22 +98,26 @@ impl Replica {
         self.items.range(prefix.to_owned()..).take_while(move |(key, _)| key.starts_with(prefix))
     }
 
-    /// Afterwards it has every change that was made before, and no part of any other.
-    pub async fn catch_up(&mut self) -> Result<(), String> {
+    /// Reads the bucket. Afterwards the replica has every change that was made before, and no part of
+    /// any other.
+    pub async fn catch_up(&mut self) -> Result<(), SyncError> {
         loop {
-            let (entry, now_ms) = (self.bucket.get(HEAD).await.map_err(failed)?, wall_us() / 1000);
+            let entry = self.bucket.get(HEAD).await?;
+            let now_ms = wall_us() / 1000;
             let revision = entry.as_ref().map_or(0, |entry| entry.revision);
             if revision < self.revision() && self.is_same_bucket().await? {
                 // If it lasts, the servers have lost something, and what they have now is what counts.
                 if self.stale_since.get_or_insert_with(Instant::now).elapsed() < STALE_TIMEOUT {
                     self.bucket.change_leader().await;
-                    return Err("NATS: a server has answered with an old entry".into());
+                    return Err(SyncError::StaleRead);
                 }
             }
             self.stale_since = None;
-            // The bucket is a new one, or marks of deletions may have come and gone.
+            // The bucket is a new one, or tombstones may have come and gone.
             if revision < self.revision() || now_ms.abs_diff(self.read_at_ms) > DAY_MS {
-                (self.items, self.cursor, self.head) = Default::default();
+                self.items.clear();
+                self.cursor = 0;
+                self.head = None;
             }
             self.read_at_ms = now_ms;
             if self.head.is_some_and(|(known, _)| known == revision) {
@@ -120,26 +125,30 @@ impl Replica {
             }
             let mut found = Vec::new();
             let note = |key: &str, entry| found.push((key.to_owned(), entry));
-            let cursor = self.bucket.changes(self.cursor, note).await.map_err(failed)?;
+            let cursor = self.bucket.changes(self.cursor, note).await?;
             for (key, entry) in found.into_iter().filter(|(key, _)| key != HEAD) {
                 self.items.insert(key, Item::of(&entry)?);
             }
             self.cursor = cursor;
             let head = entry.map(|entry| decode::<Writes>(&entry)).transpose()?;
             if let Some(head) = &head {
-                self.carry_out(revision, head).await?;
+                self.apply_writes(revision, head).await?;
             }
             self.head = Some((revision, head.map_or(0, |head| head.change)));
         }
     }
 
-    async fn is_same_bucket(&self) -> Result<bool, String> {
-        let about = self.bucket.get(ABOUT).await.map_err(failed)?;
+    async fn is_same_bucket(&self) -> Result<bool, SyncError> {
+        let about = self.bucket.get(ABOUT).await?;
         let about = about.as_ref().map(Item::of).transpose()?;
         Ok(about.is_some_and(|about| about.stored.value.as_deref() == self.value(ABOUT)))
     }
 
-    async fn carry_out(&mut self, revision: u64, head: &Stored<Writes>) -> Result<(), String> {
+    async fn apply_writes(
+        &mut self,
+        revision: u64,
+        head: &Stored<Writes>,
+    ) -> Result<(), SyncError> {
         for writes in head.value.chunks(WRITES_AT_ONCE) {
             let missing = writes.iter().filter(|(key, _)| self.revision_of(key) < revision);
             let written = missing.map(async |(key, value)| {
@@ -148,10 +157,10 @@ impl Replica {
                 let mut known = self.revision_of(key);
                 for _ in 0..SWAPS_MAX {
                     let swapped = self.bucket.swap(key, known, encode(&stored)).await;
-                    if let Some(revision) = swapped.map_err(failed)? {
-                        return Ok::<_, String>((key.clone(), Item { revision, stored }));
+                    if let Some(revision) = swapped? {
+                        return Ok::<_, SyncError>((key.clone(), Item { revision, stored }));
                     }
-                    match self.bucket.get(key).await.map_err(failed)? {
+                    match self.bucket.get(key).await? {
                         Some(entry) if entry.revision > revision => {
                             return Ok((key.clone(), Item::of(&entry)?));
                         }
@@ -159,7 +168,7 @@ impl Replica {
                     }
                     sleep(Duration::from_millis(5)).await;
                 }
-                Err("NATS: a write is neither taken nor found".into())
+                Err(SyncError::WriteLost)
             });
             let written = try_join_all(written).await?;
             self.items.extend(written);
@@ -172,9 +181,11 @@ impl Replica {
     pub async fn commit<R>(
         &mut self,
         mut plan: impl FnMut(&Self) -> (Writes, R),
-    ) -> Result<R, String> {
-        let (change, deadline) = (fastrand::u64(1..), Instant::now() + CHANGE_TIMEOUT);
-        let (mut sent, mut taken) = (None, None::<(u64, Writes)>);
+    ) -> Result<R, SyncError> {
+        let change = fastrand::u64(1..);
+        let deadline = Instant::now() + CHANGE_TIMEOUT;
+        let mut sent = None;
+        let mut taken = None::<(u64, Writes)>;
         loop {
             let attempt = async {
                 self.catch_up().await?;
@@ -193,16 +204,17 @@ impl Replica {
                 }
                 let head = Stored { version: VERSION, change, at: wall_us() / 1000, value: writes };
                 let swapped = self.bucket.swap(HEAD, self.revision(), encode(&head)).await;
-                taken = swapped.map_err(failed)?.map(|revision| (revision, head.value));
+                taken = swapped?.map(|revision| (revision, head.value));
                 if taken.is_none() {
                     sleep(Duration::from_millis(fastrand::u64(..20))).await;
                 }
-                Ok::<_, String>(false)
+                Ok::<_, SyncError>(false)
             };
-            let (attempt, is_late) = (attempt.await, Instant::now() > deadline);
+            let attempt = attempt.await;
+            let is_late = Instant::now() > deadline;
             match attempt {
                 Ok(true) => return Ok(sent.expect("it was planned")),
-                Ok(false) if is_late => return Err("other nodes keep making changes".into()),
+                Ok(false) if is_late => return Err(SyncError::Contention),
                 Ok(false) => {}
                 Err(why) if is_late => return Err(why),
                 Err(_) => sleep(RETRY).await,
@@ -215,28 +227,28 @@ impl Replica {
             || self.items.values().any(|item| item.stored.change == change)
     }
 
-    /// Removes some marks of deletions that are old.
-    pub async fn sweep(&mut self) -> Result<(), String> {
-        let before_ms = (wall_us() / 1000).saturating_sub(MARK_MS);
+    /// Removes some of the tombstones that are old.
+    pub async fn sweep(&mut self) -> Result<(), SyncError> {
+        let before_ms = (wall_us() / 1000).saturating_sub(TOMBSTONE_MS);
         let is_old = |item: &Item| item.stored.value.is_none() && item.stored.at < before_ms;
         let old = self.items.iter().filter(|(_, item)| is_old(item)).take(WRITES_AT_ONCE);
         for (key, revision) in
             old.map(|(key, item)| (key.clone(), item.revision)).collect::<Vec<_>>()
         {
-            self.bucket.delete(revision).await.map_err(failed)?;
+            self.bucket.delete(revision).await?;
             self.items.remove(&key);
         }
         Ok(())
     }
 }
 
-/// How much of a change's room a write takes, at most.
+/// Returns how much of a change's room a write takes, at most.
 pub fn bytes_of(write: &(String, Option<String>)) -> usize {
     serde_json::to_vec(write).map_or(0, |bytes| bytes.len() + 1)
 }
 
 impl Item {
-    fn of(entry: &BucketEntry) -> Result<Self, String> {
+    fn of(entry: &BucketEntry) -> Result<Self, SyncError> {
         Ok(Self { revision: entry.revision, stored: decode(entry)? })
     }
 }
@@ -245,16 +257,9 @@ fn encode(stored: &Stored<impl Serialize>) -> bytes::Bytes {
     serde_json::to_vec(stored).expect("it is plain data").into()
 }
 
-fn decode<T: DeserializeOwned>(entry: &BucketEntry) -> Result<Stored<T>, String> {
+fn decode<T: DeserializeOwned>(entry: &BucketEntry) -> Result<Stored<T>, SyncError> {
     let stored = serde_json::from_slice::<Stored<T>>(&entry.value).ok();
-    stored.filter(|stored| stored.version == VERSION).ok_or_else(|| {
-        let revision = entry.revision;
-        format!(
-            "revision {revision} of their bucket is not of version {VERSION}; use a newer batonmq"
-        )
-    })
-}
-
-fn failed(error: NatsError) -> String {
-    format!("NATS: {error}")
+    stored
+        .filter(|stored| stored.version == VERSION)
+        .ok_or(SyncError::UnknownFormat { revision: entry.revision, version: VERSION })
 }

@@ -1,6 +1,6 @@
 //! What credentials and bans have in common: each kind is a list in a file.
 
-use super::SyncedBroker;
+use super::{SyncError, SyncedBroker};
 use crate::Error;
 use crate::access::bans::{self, Ban};
 use crate::access::credentials::{Credential, file};
@@ -11,32 +11,32 @@ use std::path::Path;
 
 pub trait Synced: Serialize + DeserializeOwned {
     const FILE: &str;
-    /// Begins its keys in the bucket.
+    /// The prefix of its keys in the bucket.
     const PREFIX: &str;
     /// Whether a file that lists nothing means something else than no file.
     const EMPTY_FILE_COUNTS: bool;
 
-    /// No two have the same.
+    /// Returns its key in the bucket, which is unique.
     fn key(&self) -> String;
 
-    /// As a log line names it.
+    /// Returns its name in a log line.
     fn label(&self) -> String;
 
-    /// What else no two may have in common.
+    /// Returns its client id and user name, which together are unique too.
     fn login(&self) -> Option<(Option<String>, Option<String>)> {
         None
     }
 
-    /// Whether, in a file, it replaces a version that the cluster got from elsewhere meanwhile.
+    /// Returns whether, as an edit of a file, it wins over a concurrent change in the cluster.
     fn prevails_over(&self, _other: &Self) -> bool {
         false
     }
 
-    fn parse(bytes: &[u8], path: &Path) -> Result<Vec<Self>, String>;
+    fn parse(bytes: &[u8], path: &Path) -> Result<Vec<Self>, SyncError>;
 
-    fn render(all: Vec<Self>, decoy_key: &str) -> Result<Vec<u8>, String>;
+    fn render(all: Vec<Self>, decoy_key: &str) -> Result<Vec<u8>, SyncError>;
 
-    /// Has connected clients meet the file, and counts those that had to go.
+    /// Applies the file to connected clients, and returns how many it disconnected.
     fn enforce(broker: &dyn SyncedBroker) -> Result<usize, Error>;
 
     fn text(&self) -> String {
@@ -61,13 +61,13 @@ impl Synced for Credential {
         Some((self.client_id.clone(), self.username.clone()))
     }
 
-    fn parse(bytes: &[u8], path: &Path) -> Result<Vec<Self>, String> {
-        file::parse(bytes, path).map_err(|error| error.to_string())
+    fn parse(bytes: &[u8], path: &Path) -> Result<Vec<Self>, SyncError> {
+        Ok(file::parse(bytes, path)?)
     }
 
-    fn render(mut all: Vec<Self>, decoy_key: &str) -> Result<Vec<u8>, String> {
+    fn render(mut all: Vec<Self>, decoy_key: &str) -> Result<Vec<u8>, SyncError> {
         all.sort_by(|a, b| a.name.cmp(&b.name));
-        file::render(all, decoy_key).map_err(|error| error.to_string())
+        Ok(file::render(all, decoy_key)?)
     }
 
     fn enforce(broker: &dyn SyncedBroker) -> Result<usize, Error> {
@@ -93,11 +93,11 @@ impl Synced for Ban {
         self.outlasts(other)
     }
 
-    fn parse(bytes: &[u8], path: &Path) -> Result<Vec<Self>, String> {
-        bans::parse(bytes, path).map_err(|error| error.to_string())
+    fn parse(bytes: &[u8], path: &Path) -> Result<Vec<Self>, SyncError> {
+        Ok(bans::parse(bytes, path)?)
     }
 
-    fn render(mut all: Vec<Self>, _: &str) -> Result<Vec<u8>, String> {
+    fn render(mut all: Vec<Self>, _: &str) -> Result<Vec<u8>, SyncError> {
         all.sort_by(|a, b| (a.kind, &a.value).cmp(&(b.kind, &b.value)));
         Ok(bans::render(all))
     }

@@ -32,7 +32,7 @@ async fn the_next_writer_finishes_a_change_that_was_left_half_done() {
 }
 
 #[tokio::test]
-async fn only_old_marks_of_deletions_are_swept() {
+async fn only_old_tombstones_are_swept() {
     let head = json!({"version": 1, "change": 7, "at": 0, "value": [["old", null], ["kept", "1"]]});
     let (_servers, bucket) = abandoned(head).await;
     let mut replica = Replica::new(bucket.clone());
@@ -47,5 +47,6 @@ async fn only_old_marks_of_deletions_are_swept() {
 async fn a_newer_format_is_an_error_and_not_an_empty_list() {
     let (_servers, bucket) =
         abandoned(json!({"version": 2, "change": 7, "at": 0, "value": []})).await;
-    assert!(Replica::new(bucket).catch_up().await.unwrap_err().contains("use a newer batonmq"));
+    let result = Replica::new(bucket).catch_up().await;
+    assert!(matches!(result, Err(super::SyncError::UnknownFormat { .. })));
 }
