@@ -37,7 +37,7 @@ pub enum Dialect {
     /// Leading lines are for everyone, and SUBSCRIBE is checked
     Moquette,
     /// The JSON file of Mosquitto's dynamic-security plugin
-    #[value(name = "dynamic_security", alias = "dynamic-security")]
+    #[cfg_attr(feature = "cli", value(name = "dynamic_security", alias = "dynamic-security"))]
     DynamicSecurity,
 }
 
