@@ -134,14 +134,14 @@ impl Encoder {
         let body = publish.body_bytes(self.version);
         let [high, low] = (publish.topic.len() as u16).to_be_bytes();
         if body < 0x80 {
-            out.extend_from_slice(&[0x30 | flags, body as u8, high, low]);
+            out.extend([0x30 | flags, body as u8, high, low]);
         } else {
             put_header(out, 0x30 | flags, body);
             out.extend_from_slice(&[high, low]);
         }
         out.extend_from_slice(publish.topic);
         if let Some(id) = publish.id {
-            out.extend_from_slice(&id.get().to_be_bytes());
+            out.extend(id.get().to_be_bytes());
         }
         if self.version == Version::V5 {
             match publish.properties_bytes() {
@@ -155,7 +155,7 @@ impl Encoder {
     pub fn ack(self, out: &mut Vec<u8>, kind: AckKind, id: PacketId, code: ReasonCode) {
         let [high, low] = id.get().to_be_bytes();
         if code == ReasonCode::SUCCESS || self.version != Version::V5 {
-            out.extend_from_slice(&[kind as u8, 2, high, low]);
+            out.extend([kind as u8, 2, high, low]);
         } else {
             out.extend_from_slice(&[kind as u8, 3, high, low, code.0]);
         }

@@ -8,7 +8,6 @@ use super::{Subscribe, Unsubscribe};
 #[derive(Clone, Copy, Debug)]
 pub enum Packet<'a> {
     Publish(Publish<'a>),
-    #[allow(dead_code, reason = "the shard reads acknowledgements with `Ack::decode_frame`")]
     Ack(Ack),
     Subscribe(Subscribe<'a>),
     Unsubscribe(Unsubscribe<'a>),

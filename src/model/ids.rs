@@ -9,7 +9,7 @@ use std::num::NonZeroU64;
 pub const BRIDGE_ID_PREFIX: &str = "$bridge/";
 
 /// Returns whether no client from outside may publish there.
-#[inline]
+#[inline(always)]
 pub fn is_reserved(topic: TopicName) -> bool {
     topic.is_hidden() && (topic.is_system() || ClientId::is_reserved(topic.as_bytes()))
 }

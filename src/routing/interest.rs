@@ -164,7 +164,7 @@ impl Interest {
         RouteVersion { changes, sum: self.sum(&buckets), buckets }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_current(&self, version: &mut RouteVersion) -> bool {
         let changes = self.changes.load(Acquire);
         let current = version.changes == changes || version.sum == self.sum(&version.buckets);

@@ -81,7 +81,7 @@ impl InflightWindow {
         self.free_ids = taken.get(run).copied().unwrap_or(u16::MAX.into()) - run;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, inflight: Inflight) {
         self.message_bytes += inflight.bytes();
         self.list.push_back(inflight);

@@ -18,7 +18,7 @@ impl Unreleased {
         self.search(id).is_ok()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, id: PacketId) {
         match self.search(id) {
             Ok(_) => {}
@@ -27,7 +27,7 @@ impl Unreleased {
         }
     }
 
-    /// Returns whether it was there.
+    /// Removes an id, and returns whether it was there.
     #[inline]
     pub fn remove(&mut self, id: PacketId) -> bool {
         if self.0.front() == Some(&id) {
@@ -45,7 +45,7 @@ impl Unreleased {
         self.0.shrink_to(1024);
     }
 
-    #[inline]
+    #[inline(always)]
     fn search(&self, id: PacketId) -> Result<usize, usize> {
         if self.0.back().is_none_or(|&last| last < id) {
             Err(self.0.len())

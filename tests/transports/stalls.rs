@@ -117,6 +117,7 @@ fn connect_and_handshakes_that_waited_through_a_stall_are_taken() {
         stall(&broker.daemon, Duration::from_secs(3), || {});
     });
     assert!(rest_of(silent).is_empty());
+    broker.daemon.await_log("did not get through CONNECT in time");
     assert_eq!(broker.daemon.log().matches("did not get through CONNECT in time").count(), 1);
 }
 

@@ -70,7 +70,7 @@ pub fn origin(origin: &ClientOrigin) -> Origin {
 }
 
 pub fn describe(entry: &HistoryEntry) -> TimelineEntry {
-    let count = entry.count.into();
+    let count = entry.count;
     let times = if count > 1 { format!(" {count} times") } else { String::new() };
     let (text, event) = match &entry.event {
         HistoryEvent::Ended(record) => describe_end(record, entry.at_ms),

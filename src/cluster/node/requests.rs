@@ -62,9 +62,7 @@ impl Node {
     ) -> Result<HeldSession, TakeoverRefusal> {
         self.claims.wait_for_earlier(&connect.client_id, epoch).await;
         let shard = self.shard_of(&connect.client_id);
-        let held = self
-            .ask(shard, |reply| ClusterCommand::Evict { connect: connect, epoch, reply })
-            .await?;
+        let held = self.ask(shard, |reply| ClusterCommand::Evict { connect, epoch, reply }).await?;
         if flush || held.claim != Claim::None {
             self.flush().await;
         }

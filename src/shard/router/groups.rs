@@ -44,14 +44,15 @@ impl Groups {
         key: SubscribersKey,
         session: SessionKey,
     ) {
-        if !self.ids.contains_key(&key) {
+        let id = *self.ids.entry(key).or_insert_with(|| {
             let filter = &sessions.subscribers(key).filter;
             let create = || Arc::new(Group::new(cx.accounting.wal.new_id(), filter.clone()));
             let group = cx.shared.interest.join_group(cx.id, filter, create);
-            self.ids.insert(key, group.id);
-            self.by_id.insert(group.id, LocalGroup::new(group, key));
-        }
-        let group = &self.by_id[&self.ids[&key]].group;
+            let id = group.id;
+            self.by_id.insert(id, LocalGroup::new(group, key));
+            id
+        });
+        let group = &self.by_id[&id].group;
         // It may get the backlog of a persistent member on another node.
         if sessions[session].is_persistent() || cx.cluster.has_remote_subscribers() {
             group.make_durable(&mut cx.accounting.wal);

@@ -3,12 +3,12 @@
 use super::{Flows, Sessions};
 use crate::access::ObserverEvent;
 use crate::codec::{Ack, AckKind, DecodeError, PacketId, QoS, ReasonCode};
-use crate::model::EndReason;
+use crate::model::{EndReason, MessageBuf};
 use crate::session::{Awaiting, InflightWindow, Session};
 use crate::shard::connections::Connections;
 use crate::shard::context::Context;
 use crate::shard::keys::{Client, ConnectionSlot};
-use crate::wal::Record;
+use crate::wal::{QueueEntry, Record};
 
 impl Sessions {
     /// Checks a QoS 1 or 2 PUBLISH against Receive Maximum. Returns false if it repeats a QoS 2
@@ -52,7 +52,7 @@ impl Sessions {
 
     /// Handles an acknowledgement, and those without a reason code at the start of `rest`. A busy
     /// client's come in such runs, which look the session up once.
-    #[inline(always)]
+    #[inline(never)]
     pub fn handle_acks(
         &mut self,
         cx: &mut Context,
@@ -147,12 +147,17 @@ impl AckPeer<'_> {
             _ => return Err(DecodeError::Protocol("an acknowledgement of the wrong kind").into()),
         };
         if let Some((entry, body)) = message {
-            self.cx.accounting.end_hold(&entry);
-            if !code.is_error() {
-                self.cx.observe_message(self.session, body, ObserverEvent::Acknowledged);
-            }
+            self.finish_message(&entry, body, code);
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn finish_message(&mut self, entry: &QueueEntry, body: MessageBuf, code: ReasonCode) {
+        self.cx.accounting.end_hold(entry);
+        if !code.is_error() {
+            self.cx.observe_message(self.session, body, ObserverEvent::Acknowledged);
+        }
     }
 
     #[inline(always)]
@@ -161,7 +166,7 @@ impl AckPeer<'_> {
         self.connections.send_ack(self.cx, self.slot, Ack { kind, id, code }, is_logged);
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn log(&mut self, record: Record) {
         self.cx.accounting.wal.record(record);
         self.cx.accounting.wal.boundary();

@@ -8,7 +8,7 @@ use crate::shard::connections::Connections;
 use crate::shard::context::Context;
 use crate::shard::keys::Client;
 use crate::shard::outgoing::{DeliveryOptions, Outgoing};
-use crate::wal::{EntryExtras, Expiry, GroupDelivery, QueueEntry, Record};
+use crate::wal::{EntryExtras, Expiry, QueueEntry, Record};
 use std::borrow::Cow;
 
 impl Sessions {
@@ -77,11 +77,9 @@ impl Sessions {
             return;
         }
         // A crash must not take back a QoS 2 message, or a status that a durable subscriber has had.
-        let is_logged = || {
-            let was_stored = |share: GroupDelivery| out.stored.or(share.held).is_some();
-            self[client.session].is_durable() || options.share.is_some_and(was_stored)
-        };
-        let rests_on_log = (options.qos == QoS::ExactlyOnce || out.message.retain) && is_logged();
+        let rests_on_log = (options.qos == QoS::ExactlyOnce || out.message.retain)
+            && (self[client.session].is_durable()
+                || options.share.is_some_and(|share| out.stored.or(share.held).is_some()));
         if options.qos > QoS::AtMostOnce {
             packet.id = Some(self.add_inflight(cx, connections, client, out, options));
         }

@@ -118,11 +118,14 @@ impl Sessions {
     /// Returns a session's flows, which it is lent if it has none.
     #[inline(always)]
     fn lend_flows(&mut self, key: SessionKey) -> Handle {
-        *self.entries[key].flows.get_or_insert_with(|| {
-            let handle = self.flows.lend();
-            self.flows[handle].session = key;
-            handle
-        })
+        let entry = &mut self.entries[key];
+        if let Some(handle) = entry.flows {
+            return handle;
+        }
+        let handle = self.flows.lend();
+        self.flows[handle].session = key;
+        entry.flows = Some(handle);
+        handle
     }
 
     /// Accounts for messages that have left a session's flows, and takes the flows back if nothing is

@@ -199,7 +199,8 @@ impl Shard {
                 &self.sessions[client.session],
                 auth,
             )?,
-            Packet::Ack(_) | Packet::Publish(_) => unreachable!("the caller takes these"),
+            Packet::Ack(ack) => unreachable!("the caller takes {:?}", ack.kind),
+            Packet::Publish(_) => unreachable!("the caller takes PUBLISH"),
         }
         Ok(None)
     }
