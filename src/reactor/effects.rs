@@ -127,11 +127,11 @@ impl Reactor {
                     self.shard.install(key);
                     changed = true;
                 }
-                Effect::Move(key, to, candidate) => {
+                Effect::Move(key, to, arrival) => {
                     let Some(mut socket) = self.sockets.remove(key) else { continue };
                     socket.deregister(self.poll.registry());
                     socket.listed = false;
-                    self.peers[usize::from(to)].send(ReactorInput::Arrival(candidate, socket));
+                    self.peers[usize::from(to)].send(ReactorInput::Arrival(arrival, socket));
                 }
                 Effect::Read(key) => self.read_later(key),
                 Effect::Probe(key) => {

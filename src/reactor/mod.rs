@@ -201,8 +201,8 @@ impl Reactor {
                     self.shard.begin_turn(self.clock.read());
                     self.loads = Some(loads);
                 }
-                ReactorInput::Arrival(candidate, socket) => {
-                    let key = self.shard.adopt(candidate);
+                ReactorInput::Arrival(arrival, socket) => {
+                    let key = self.shard.adopt(arrival);
                     self.sockets.insert(key, socket);
                 }
                 ReactorInput::Embedded(stream) => {

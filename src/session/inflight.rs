@@ -247,7 +247,7 @@ mod tests {
     }
 
     #[test]
-    fn ids_of_unacknowledged_flights_are_skipped_when_the_counter_wraps() {
+    fn ids_of_unacknowledged_messages_are_skipped_when_the_counter_wraps() {
         let mut inflight = InflightWindow::default();
         let mut last = PacketId::MAX;
         let mut stuck = Vec::new();

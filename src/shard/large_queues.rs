@@ -75,7 +75,7 @@ pub fn update(
 /// Replaces the filters that a queue blocks. Other nodes do not have the queue's rules, so they block
 /// only filters that those allow in full.
 pub fn block(cx: &mut Context, entry: &mut LargeQueueEntry, filters: Blockers) {
-    if cx.cluster.has_remote_subscribers() {
+    if cx.cluster.may_have_remote_subscribers() {
         let whole = filters.iter().filter(|(filter, blocker)| blocker.covers(filter));
         let whole = whole.map(|(filter, _)| TopicFilter::trusted(filter).pattern().into());
         let old = mem::replace(&mut entry.announced, whole.collect());

@@ -93,3 +93,20 @@ fn time_for_which_the_broker_is_down_still_counts_after_a_step() {
         assert_eq!(retained_under(broker.address(), "t"), []);
     }
 }
+
+#[test]
+fn session_expires_on_time_after_a_start_with_a_slow_clock() {
+    let mut broker = Daemon::prepare();
+    set_clock(&broker, 0);
+    launch(&mut broker);
+    // The session's end cuts the will's delay short.
+    let will = Publish::new("t", "expired", 1).retained().with(WILL_DELAY, 3600);
+    let device = Connect { clean: false, ..Connect::new(5, "device") }.with(SESSION_EXPIRY, 3);
+    let mut device = broker.connect(&device.will(will));
+    device.send([0xe0, 1, 0x04]);
+    device.await_close();
+    broker.stop();
+    set_clock(&broker, -5);
+    launch(&mut broker);
+    assert_eq!(broker.subscriber("observer", "t", 1).receive().text(), "expired");
+}

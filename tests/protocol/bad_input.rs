@@ -234,3 +234,29 @@ fn declared_length_reserves_no_memory() {
     }
     assert!(address_space_mib() < before + CLIENTS * 128 / 4);
 }
+
+#[test]
+fn mqtt_31_may_set_dup_on_pubrel() {
+    let daemon = Daemon::start("");
+    let mut client = daemon.connect(&Connect::new(3, "c"));
+    client.send(Publish { id: 7, ..Publish::new("t", "x", 2) }.encode(3));
+    client.await_ack(PUBREC, 7);
+    client.send(wire::ack(0x6a, 7));
+    assert_eq!(client.await_ack(PUBCOMP, 7), 0);
+}
+
+#[test]
+fn broker_serves_on_after_every_first_byte_in_every_version() {
+    let daemon = Daemon::start("");
+    let mut observer = daemon.client("observer");
+    for version in 3..=5 {
+        for first in 0..=u8::MAX {
+            for body in [&[][..], &[0, 1], &[0, 1, b't', 0, 1, 0]] {
+                let mut client = daemon.connect(&Connect::new(version, "c"));
+                client.send([&packet(first, body)[..], &wire::DISCONNECT].concat());
+                client.await_close();
+            }
+        }
+        observer.assert_served();
+    }
+}

@@ -85,7 +85,7 @@ impl ClusterPort {
     /// Returns whether a message can have subscribers, or a group members, that this broker's index
     /// does not show. Any of those may be persistent.
     #[inline]
-    pub fn has_remote_subscribers(&self) -> bool {
+    pub fn may_have_remote_subscribers(&self) -> bool {
         self.node().is_some()
     }
 

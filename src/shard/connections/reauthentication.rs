@@ -74,7 +74,7 @@ impl Connections {
         Ok(())
     }
 
-    /// Tells the client what the authenticators have answered. Returns the new admission if the
+    /// Passes a challenge of the authenticators on to the client, or returns the new admission if the
     /// exchange has succeeded. The connection's timer has to be set afterwards.
     pub fn answer_auth(
         &mut self,
@@ -101,11 +101,18 @@ impl Connections {
                 exchange.state = State::Idle;
                 extra.reauthentication_due_ms = None;
                 extra.expires_at_ms = admission.expires_at_ms.map(|at_ms| cx.now.monotonic(at_ms));
-                self.send_auth(slot, ReasonCode::SUCCESS, &method, &admission.auth_data)?;
                 Ok(Some(admission))
             }
             _ => Err(EndReason::NotAuthorized("its re-authentication failed")), // [MQTT-4.12.1-2]
         }
+    }
+
+    /// Tells the client that its exchange has succeeded.
+    pub fn confirm_auth(&mut self, slot: ConnectionSlot, data: &[u8]) -> Result<(), EndReason> {
+        let Some(extra) = &self[slot].extra else { return Ok(()) };
+        let Some(exchange) = &extra.reauthentication else { return Ok(()) };
+        let method = exchange.method.clone();
+        self.send_auth(slot, ReasonCode::SUCCESS, &method, data)
     }
 
     /// Sets when the authenticators must have answered. The connection's timer has to be set afterwards.

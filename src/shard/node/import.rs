@@ -10,7 +10,7 @@ use crate::shard::cluster::{ExportedMessage, QueuePage, SessionExport};
 use crate::shard::connections::Connections;
 use crate::shard::context::Context;
 use crate::shard::outgoing::{DeliveryOptions, Outgoing};
-use crate::shard::router::Router;
+use crate::shard::router::{NewSubscription, Router};
 use crate::shard::sessions::{Sessions, queue_entry};
 use crate::topic::TopicFilter;
 use crate::wal::{GroupDelivery, QueueEntry, Record};
@@ -43,7 +43,8 @@ pub fn finish_import(
             && let Some(options) = SubscriptionOptions::from_bits(*bits, *id)
             && sessions.find_subscription(cx, key, filter).is_none()
         {
-            router.add_subscription(cx, connections, sessions, key, filter, (options, 0));
+            let subscription = NewSubscription::new(filter, options);
+            router.add_subscription(cx, connections, sessions, key, subscription);
         }
     }
     sessions.log_subscriptions(cx, key);

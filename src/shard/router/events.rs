@@ -101,7 +101,7 @@ impl Router {
     }
 
     fn may_have_subscribers(&mut self, cx: &Context, system_topic: &str) -> bool {
-        if cx.cluster.has_remote_subscribers() {
+        if cx.cluster.may_have_remote_subscribers() {
             return may_want_system(cx);
         }
         !self.route(cx, TopicName::trusted(system_topic.as_bytes())).is_empty()

@@ -9,7 +9,7 @@ use crate::shard::connections::Connections;
 use crate::shard::context::Context;
 use crate::shard::links::PeerCommand;
 use crate::shard::outgoing::Outgoing;
-use crate::shard::sessions::Sessions;
+use crate::shard::sessions::{Returning, Sessions};
 use crate::wal::Record;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -54,7 +54,7 @@ impl Groups {
         });
         let group = &self.by_id[&id].group;
         // It may get the backlog of a persistent member on another node.
-        if sessions[session].is_persistent() || cx.cluster.has_remote_subscribers() {
+        if sessions[session].is_persistent() || cx.cluster.may_have_remote_subscribers() {
             group.make_durable(&mut cx.accounting.wal);
         }
         if sessions[session].class() == Class::Application {
@@ -152,7 +152,7 @@ impl Groups {
     ) {
         let Some(local) = self.by_id.get(&group) else { return };
         for member in local.absent(sessions) {
-            self.requeue(cx, sessions, member, false);
+            self.requeue(cx, sessions, member, Returning::Queued);
             sessions.settle_flows(cx, member);
         }
     }

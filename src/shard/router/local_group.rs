@@ -92,8 +92,8 @@ impl LocalGroup {
         let largest_bytes = cx.settings.limits.packet_bytes.0 + ADDED_PROPERTY_BYTES;
         let permissions = sessions[session].permissions();
         // Only other nodes need to know.
-        let reads_all =
-            !cx.cluster.has_remote_subscribers() || allows_all(&permissions, &self.group.filter);
+        let reads_all = !cx.cluster.may_have_remote_subscribers()
+            || allows_all(&permissions, &self.group.filter);
         Some(Recipient {
             permissions,
             is_entitled: reads_all && !member.is_suspended,

@@ -17,6 +17,7 @@ pub use events::{WEBHOOK_EVENTS, presence_topics};
 pub use groups::Groups;
 pub use retained::{RetainedFull, change_retained, put_retained, relog_retained, remove_retained};
 pub use retained::{retain, sweep_retained};
+pub use subscribe::NewSubscription;
 
 use super::connections::Connections;
 use super::context::Context;
@@ -71,7 +72,7 @@ impl Router {
     /// Returns whether a persistent queue may have to keep this message.
     pub fn may_be_queued(&mut self, cx: &Context, message: &MessageRef) -> bool {
         message.qos > QoS::AtMostOnce
-            && (cx.cluster.has_remote_subscribers() || self.route(cx, message.topic).durable)
+            && (cx.cluster.may_have_remote_subscribers() || self.route(cx, message.topic).durable)
     }
 
     /// Publishes a message. It can be refused only if it has a `publisher`, and is at QoS 1 or 2.

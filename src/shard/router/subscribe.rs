@@ -8,11 +8,25 @@ use crate::session::{Replay, SessionKey, SubscribersKey};
 use crate::shard::connections::Connections;
 use crate::shard::context::{Context, FILTER_WORK};
 use crate::shard::keys::Client;
-use crate::shard::sessions::{Refusal, Sessions};
+use crate::shard::sessions::{Refusal, Returning, Sessions};
 use crate::topic::TopicFilter;
 
 /// One filter of a SUBSCRIBE.
 pub type Request<'a> = (TopicFilter<'a>, SubscriptionOptions, RetainHandling);
+
+pub struct NewSubscription<'a> {
+    pub filter: TopicFilter<'a>,
+    pub options: SubscriptionOptions,
+    /// It gets live only the retained writes with a later version.
+    pub since: u64,
+}
+
+impl<'a> NewSubscription<'a> {
+    /// Returns one that gets every retained write that is still to be routed.
+    pub fn new(filter: TopicFilter<'a>, options: SubscriptionOptions) -> Self {
+        Self { filter, options, since: 0 }
+    }
+}
 
 impl Router {
     /// Adds or replaces a subscription. Returns whether its retained messages wait for a barrier.
@@ -29,7 +43,8 @@ impl Router {
         let is_new = existing.is_none();
         sessions.check_subscription(cx, session, filter, is_new)?;
         let key = existing.unwrap_or_else(|| {
-            self.add_subscription(cx, connections, sessions, session, filter, (options, 0))
+            let subscription = NewSubscription::new(filter, options);
+            self.add_subscription(cx, connections, sessions, session, subscription)
         });
         // Interest first and the version second: see `Retained`.
         let index = cx.shared.retained.read();
@@ -56,16 +71,14 @@ impl Router {
         Ok(self.queue_replay(cx, connections, sessions, client, replay, is_new.then_some(key)))
     }
 
-    /// Adds a subscription that the session does not have, with its options and the retained version
-    /// since which it counts. It checks nothing, and does not log it.
+    /// Adds a subscription that the session does not have. It checks nothing, and does not log it.
     pub fn add_subscription(
         &mut self,
         cx: &mut Context,
         connections: &Connections,
         sessions: &mut Sessions,
         session: SessionKey,
-        filter: TopicFilter,
-        (options, since): (SubscriptionOptions, u64),
+        NewSubscription { filter, options, since }: NewSubscription,
     ) -> SubscribersKey {
         let key = sessions.add_subscription(cx, session, filter, options, since);
         if key.is_shared() {
@@ -120,7 +133,7 @@ impl Router {
         sessions.apply_rules_to_subscriptions(cx, session);
         if sessions[session].is_restricted() {
             // Another member may be able to read what this one no longer may.
-            self.groups().requeue(cx, sessions, session, false);
+            self.groups().requeue(cx, sessions, session, Returning::Queued);
         }
         self.groups().update_memberships(cx, connections, sessions, session);
     }

@@ -68,6 +68,8 @@ impl Sessions {
 
     /// Readies a session for time without a connection, which began at a time of the steady clock.
     pub fn park(&mut self, cx: &mut Context, key: SessionKey, since_ms: u64) {
+        // A time from the log is in the future if the broker has started with a slow clock.
+        let since_ms = since_ms.min(cx.steady_ms());
         let entry = &mut self.entries[key];
         entry.session.set_expires_at(match entry.session.expiry_s() {
             NEVER_EXPIRES => Deadline::NEVER,

@@ -26,6 +26,7 @@ pub use drops::PRESENCE_FILTER;
 pub use permissions::Refusal;
 pub use send_queued::Progress;
 pub use subscriptions::Member;
+pub use withdraw::Returning;
 
 use super::context::Context;
 use super::keys::{Client, ConnectionSlot, Cursor};

@@ -19,14 +19,21 @@ pub struct Withdrawn {
     queued: Vec<QueuedMessage>,
 }
 
+/// Which of a member's messages go back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Returning {
+    Queued,
+    /// Its session ends, so those that it has been sent at QoS 1 go back too.
+    QueuedAndUnacknowledged,
+}
+
 impl Sessions {
-    /// Takes out the queued messages that came through groups which still exist. If the session
-    /// `is_ending`, unacknowledged ones at QoS 1 come too.
+    /// Takes out messages that came through groups which still exist.
     pub fn withdraw_shared(
         &mut self,
         cx: &mut Context,
         key: SessionKey,
-        is_ending: bool,
+        returning: Returning,
     ) -> Vec<Withdrawn> {
         let entry = &self.entries[key];
         let Some(handle) = entry.flows else { return Vec::new() };
@@ -36,7 +43,7 @@ impl Sessions {
             |id| groups.entry(id).or_insert_with(|| cx.shared.interest.group(id)).is_some();
         let mut queued = queue.withdraw(&mut exists, &mut cx.accounting);
         let mut sent = BTreeMap::<_, Vec<_>>::new();
-        if is_ending {
+        if returning == Returning::QueuedAndUnacknowledged {
             for message in
                 inflight.extract(|message| message.returnable_to().is_some_and(&mut exists))
             {

@@ -1,6 +1,7 @@
 //! A connection from accept, through its login, to the last check that can refuse it.
 //!
-//! Admission is login, claim, install, and a refused CONNECT changes nothing.
+//! Admission is login, claim, install. A refused CONNECT changes nothing, unless its claim has been
+//! granted on another node.
 
 use super::Shard;
 use crate::access::{Admission, LoginOutcome, SessionOwner};
@@ -91,13 +92,19 @@ impl Shard {
     }
 
     fn finish_reauthentication(&mut self, client: Client, outcome: LoginOutcome) {
-        let session = &self.sessions[client.session];
-        match self.connections.answer_auth(&self.cx, client.slot, session, outcome) {
-            Ok(Some(mut admission)) => self.renew_login(client, &mut admission),
-            Ok(None) => {}
-            Err(reason) => return self.end_connection(client.slot, reason),
+        match self.answer_auth(client, outcome) {
+            Ok(()) => self.rearm(client),
+            Err(reason) => self.end_connection(client.slot, reason),
         }
-        self.rearm(client);
+    }
+
+    /// The new rights apply before AUTH is sent. That can end the connection, and they govern its will.
+    fn answer_auth(&mut self, client: Client, outcome: LoginOutcome) -> Result<(), EndReason> {
+        let session = &self.sessions[client.session];
+        let admission = self.connections.answer_auth(&self.cx, client.slot, session, outcome)?;
+        let Some(mut admission) = admission else { return Ok(()) };
+        self.renew_login(client, &mut admission);
+        self.connections.confirm_auth(client.slot, &admission.auth_data)
     }
 
     /// Gives a connected client the rights of a new admission.

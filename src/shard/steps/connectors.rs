@@ -4,7 +4,7 @@ use super::Shard;
 use crate::codec::{QoS, SubscriptionOptions};
 use crate::model::{BRIDGE_ID_PREFIX, Class, ClientId};
 use crate::session::{Session, SessionKey};
-use crate::shard::router::WEBHOOK_EVENTS;
+use crate::shard::router::{NewSubscription, WEBHOOK_EVENTS};
 use crate::topic::TopicFilter;
 use std::sync::Arc;
 
@@ -105,7 +105,8 @@ impl Shard {
         for filter in wanted.map(TopicFilter::trusted) {
             if sessions.find_subscription(cx, key, filter).is_none() {
                 let options = SubscriptionOptions { qos: QoS::AtLeastOnce, ..Default::default() };
-                router.add_subscription(cx, connections, sessions, key, filter, (options, 0));
+                let subscription = NewSubscription::new(filter, options);
+                router.add_subscription(cx, connections, sessions, key, subscription);
             }
         }
         sessions.log_subscriptions(cx, key);

@@ -7,6 +7,7 @@ use crate::model::{EndReason, MessageRef, Presence, PresenceChange};
 use crate::session::SessionKey;
 use crate::shard::connections::{Goodbye, Stage};
 use crate::shard::keys::{Client, ConnectionKey, ConnectionSlot};
+use crate::shard::sessions::Returning;
 use crate::shard::text::{disallowed_in_message, salvage};
 
 impl Shard {
@@ -139,7 +140,7 @@ impl Shard {
 
     /// Readies a session for time without a connection, which began at a time of the steady clock.
     pub(super) fn park_session(&mut self, session: SessionKey, since_ms: u64) {
-        self.router.groups().requeue(&mut self.cx, &mut self.sessions, session, false);
+        self.router.groups().requeue(&mut self.cx, &mut self.sessions, session, Returning::Queued);
         self.sessions.park(&mut self.cx, session, since_ms);
     }
 
@@ -167,7 +168,7 @@ impl Shard {
     /// Discards a session's subscriptions and messages. Its client id and its will remain.
     pub(super) fn end_session(&mut self, session: SessionKey) {
         let Self { cx, connections, sessions, router, tombstones, .. } = self;
-        router.groups().requeue(cx, sessions, session, true);
+        router.groups().requeue(cx, sessions, session, Returning::QueuedAndUnacknowledged);
         let was_durable = sessions[session].is_durable();
         sessions.end(cx, session);
         if was_durable {

@@ -178,12 +178,14 @@ impl Shard {
         Ok(pause)
     }
 
-    /// Handles a packet that is neither a PUBLISH nor an acknowledgement.
+    /// Handles a packet that is neither a PUBLISH nor a plain acknowledgement.
     #[inline(never)]
     fn handle_control(&mut self, client: Client, frame: Frame, version: Version) -> Handled {
         self.flush_fanout();
         let packet = Packet::decode(frame, version)?;
-        self.cx.counters.replies.add(u64::from(!matches!(packet, Packet::Disconnect(_))));
+        if !matches!(packet, Packet::Disconnect(_) | Packet::Ack(_)) {
+            self.cx.counters.replies.add(1);
+        }
         match packet {
             Packet::Subscribe(subscribe) => return self.handle_subscribe(client, subscribe),
             Packet::Unsubscribe(unsubscribe) => {
@@ -199,7 +201,14 @@ impl Shard {
                 &self.sessions[client.session],
                 auth,
             )?,
-            Packet::Ack(ack) => unreachable!("the caller takes {:?}", ack.kind),
+            // A PUBREL with DUP, as MQTT 3.1 resends it.
+            Packet::Ack(ack) => self.sessions.handle_acks(
+                &mut self.cx,
+                &mut self.connections,
+                client,
+                ack,
+                &mut &[][..],
+            )?,
             Packet::Publish(_) => unreachable!("the caller takes PUBLISH"),
         }
         Ok(None)

@@ -16,7 +16,7 @@ use crate::shard::context::Context;
 use crate::shard::effect::Effect;
 use crate::shard::node::highest_timestamp;
 use crate::shard::outgoing::Outgoing;
-use crate::shard::router::change_retained;
+use crate::shard::router::{NewSubscription, change_retained};
 use crate::shard::shared::SharedState;
 use crate::topic::TopicFilter;
 use crate::wal::{LogWriter, Record, Recovered, StoredGroup, StoredInflight, StoredSession};
@@ -243,14 +243,12 @@ impl Shard {
         }
         for subscription in &stored.subscriptions {
             let filter = TopicFilter::trusted(&subscription.filter);
-            router.add_subscription(
-                cx,
-                connections,
-                sessions,
-                key,
+            let restored = NewSubscription {
                 filter,
-                (subscription.options, subscription.since),
-            );
+                options: subscription.options,
+                since: subscription.since,
+            };
+            router.add_subscription(cx, connections, sessions, key, restored);
         }
         if sessions[key].is_restricted() {
             router.apply_rights(cx, connections, sessions, key);

@@ -210,18 +210,21 @@ impl Shard {
         let options = connection.options;
         let presence = connection.presence(self.sessions[key].client_id());
         self.sessions[key].log_connected(&presence, &mut self.cx.accounting.wal);
-        match &connect.will {
-            Some(will) if admission.drops_will => {
-                self.sessions.count_forbidden_will(&mut self.cx, key, will.topic)
-            }
-            Some(will) => self.sessions.set_will(&mut self.cx, key, will),
-            None => {}
+        if let Some(will) = &connect.will
+            && !admission.drops_will
+        {
+            self.sessions.set_will(&mut self.cx, key, will);
         }
         self.announce(key, &presence, PresenceChange::Connected(options));
         self.cx.counters.admitted.add(1);
         log::debug!("client {:?} connected from {}", presence.client_id, presence.address);
         let connected = |_| ObserverEvent::Connected(hooks::Connection(presence.into()));
         self.cx.monitor.observe(&self.sessions[key], connected);
+        if let Some(will) = &connect.will
+            && admission.drops_will
+        {
+            self.sessions.count_forbidden_will(&mut self.cx, key, will.topic);
+        }
     }
 
     /// Sends a presence event to the watchers, the webhooks and the subscribers.

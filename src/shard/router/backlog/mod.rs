@@ -10,7 +10,7 @@ use crate::routing::{Backlog, Eligible, Group};
 use crate::session::{Placement, QueuedMessage, SessionKey};
 use crate::shard::context::Context;
 use crate::shard::outgoing::{DeliveryOptions, Outgoing};
-use crate::shard::sessions::{Sessions, queue_entry};
+use crate::shard::sessions::{Returning, Sessions, queue_entry};
 use limits::{backlog_limits, drop_expired, watch_backlog};
 use std::mem;
 
@@ -43,7 +43,7 @@ impl Groups {
         away: bool,
     ) {
         let is_at_most_once =
-            !cx.cluster.has_remote_subscribers() && group.members.are_all_at_qos_0();
+            !cx.cluster.may_have_remote_subscribers() && group.members.are_all_at_qos_0();
         let qos = if is_at_most_once { QoS::AtMostOnce } else { out.message.qos };
         if away && qos == QoS::AtMostOnce {
             return cx.counters.count_drops(DropReason::Offline, 1);
@@ -81,16 +81,15 @@ impl Groups {
         }
     }
 
-    /// Returns to their groups the messages that wait in a member's queue. If its session `is_ending`,
-    /// unacknowledged ones at QoS 1 go back too.
+    /// Gives a member's messages back to their groups.
     pub fn requeue(
         &mut self,
         cx: &mut Context,
         sessions: &mut Sessions,
         member: SessionKey,
-        is_ending: bool,
+        returning: Returning,
     ) {
-        for withdrawn in sessions.withdraw_shared(cx, member, is_ending) {
+        for withdrawn in sessions.withdraw_shared(cx, member, returning) {
             let group = withdrawn.group.clone();
             let mut messages = withdrawn.log(&mut cx.accounting.wal);
             self.add_to_backlog(cx, sessions, &group, |cx, backlog| {
