@@ -26,9 +26,18 @@ impl Clock {
     }
 
     pub fn read(&mut self) -> Now {
+        self.read_within(WALL_REFRESH_US)
+    }
+
+    /// Returns the time, with any step that the wall clock has just made.
+    pub fn read_exactly(&mut self) -> Now {
+        self.read_within(0)
+    }
+
+    fn read_within(&mut self, wall_age_us: u64) -> Now {
         self.read_at = self.start.elapsed();
         let us = self.read_at.as_micros() as u64;
-        if us - self.anchor_us.0 >= WALL_REFRESH_US {
+        if us - self.anchor_us.0 >= wall_age_us {
             self.anchor_us = (us, wall_us());
         }
         self.last = Now { ms: us / 1000, wall_us: self.anchor_us.1 + (us - self.anchor_us.0) };

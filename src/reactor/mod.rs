@@ -219,6 +219,8 @@ impl Reactor {
                 ReactorInput::Stop => {
                     self.acceptors.clear();
                     self.is_stopping = true;
+                    // The next start would take a step that is not logged for time that has passed.
+                    self.shard.begin_turn(self.clock.read_exactly());
                     self.shard.handle_input(ShardInput::Shutdown);
                 }
             }
