@@ -1,5 +1,5 @@
 //! Writes whole files atomically: a reader, or a restart after a crash, finds all of the old content
-//! or all of the new. A new file gets mode 0600, since most of these files hold secrets.
+//! or all of the new. A new file gets mode 0600 by default, since most of these files hold secrets.
 
 use std::convert::Infallible;
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
@@ -7,6 +7,8 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
+
+const PRIVATE_MODE: u32 = 0o600;
 
 /// Who owns a file that has to be created.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,13 +43,22 @@ pub enum UpdateError<E, F = WriteError> {
 pub fn update<E>(
     path: &Path,
     owner: NewOwner,
+    change: impl FnMut(Option<&[u8]>) -> Result<Vec<u8>, E>,
+) -> Result<(), UpdateError<E>> {
+    update_with_mode(path, owner, PRIVATE_MODE, change)
+}
+
+fn update_with_mode<E>(
+    path: &Path,
+    owner: NewOwner,
+    new_mode: u32,
     mut change: impl FnMut(Option<&[u8]>) -> Result<Vec<u8>, E>,
 ) -> Result<(), UpdateError<E>> {
     let failed = |source| UpdateError::File(WriteError { path: path.into(), source });
     loop {
         let Some(mut old) = LockedFile::open(path).map_err(failed)? else {
             let content = change(None).map_err(UpdateError::Rejected)?;
-            match create_unsynced(path, owner, &content) {
+            match create_unsynced(path, owner, new_mode, &content) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists && path.exists() => continue,
                 created => return created.and_then(|()| sync_folder_of(path)).map_err(failed),
             }
@@ -61,7 +72,17 @@ pub fn update<E>(
 
 /// Creates the file or replaces its content, as [`update`] does.
 pub fn write(path: &Path, owner: NewOwner, content: &[u8]) -> Result<(), WriteError> {
-    match update(path, owner, |_| Ok::<_, Infallible>(content.into())) {
+    write_with_mode(path, owner, PRIVATE_MODE, content)
+}
+
+/// Like [`write()`], but a new file gets `new_mode`, less the umask.
+pub fn write_with_mode(
+    path: &Path,
+    owner: NewOwner,
+    new_mode: u32,
+    content: &[u8],
+) -> Result<(), WriteError> {
+    match update_with_mode(path, owner, new_mode, |_| Ok::<_, Infallible>(content.into())) {
         Ok(()) => Ok(()),
         Err(UpdateError::File(error)) => Err(error),
     }
@@ -69,7 +90,7 @@ pub fn write(path: &Path, owner: NewOwner, content: &[u8]) -> Result<(), WriteEr
 
 /// Creates the file, and fails if the path exists. After an error no new file remains.
 pub fn create_new(path: &Path, owner: NewOwner, content: &[u8]) -> io::Result<()> {
-    create_unsynced(path, owner, content)?;
+    create_unsynced(path, owner, PRIVATE_MODE, content)?;
     sync_folder_of(path).inspect_err(|_| {
         let _ = fs::remove_file(path);
     })
@@ -116,7 +137,7 @@ impl LockedFile {
     }
 
     fn replace(self, content: &[u8]) -> io::Result<()> {
-        let temporary = temporary_beside(&self.path)?;
+        let temporary = temporary_beside(&self.path, PRIVATE_MODE)?;
         fchown(&temporary, Some(self.metadata.uid()), Some(self.metadata.gid())).map_err(
             |error| io::Error::other(format!("its owner and group cannot be kept: {error}")),
         )?;
@@ -128,8 +149,8 @@ impl LockedFile {
 }
 
 /// Syncs the content, but not the directory entry. Fails if the path exists.
-fn create_unsynced(path: &Path, owner: NewOwner, content: &[u8]) -> io::Result<()> {
-    let temporary = temporary_beside(path)?;
+fn create_unsynced(path: &Path, owner: NewOwner, mode: u32, content: &[u8]) -> io::Result<()> {
+    let temporary = temporary_beside(path, mode)?;
     if owner == NewOwner::Folder {
         let folder = fs::metadata(folder_of(path))?;
         let _ = fchown(&temporary, Some(folder.uid()), Some(folder.gid()));
@@ -139,10 +160,10 @@ fn create_unsynced(path: &Path, owner: NewOwner, content: &[u8]) -> io::Result<(
     Ok(())
 }
 
-fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
+fn temporary_beside(path: &Path, mode: u32) -> io::Result<NamedTempFile> {
     // `tempfile_in` would add the temporary name to its errors.
     tempfile::Builder::new().prefix(".batonmq-").suffix(".tmp").make_in(folder_of(path), |path| {
-        OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
+        OpenOptions::new().write(true).create_new(true).mode(mode).open(path)
     })
 }
 

@@ -6,7 +6,7 @@ use super::api::{
 };
 use super::review::{GrantRecord, Revocable};
 use super::{AddressLimit, Admission, Attempt, ClientLimits, LoginOutcome, Mode, SessionOwner};
-use crate::model::{EndReason, guarded, is_reserved, wall_us};
+use crate::model::{EndReason, guarded, is_reserved, wall_ms};
 use crate::topic::TopicName;
 use std::mem;
 use std::sync::Arc;
@@ -194,7 +194,7 @@ impl AuthChain {
         {
             return Err(EndReason::NotAuthorized("it may not publish to its will's topic"));
         }
-        if admission.expires_at_ms.is_some_and(|at_ms| at_ms <= wall_us() / 1000) {
+        if admission.expires_at_ms.is_some_and(|at_ms| at_ms <= wall_ms()) {
             return Err(EndReason::NotAuthorized("its credentials have expired"));
         }
         let is_bound = user == Some(identity.client_id) || grants.iter().any(|it| it.is_bound);

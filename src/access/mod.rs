@@ -17,6 +17,7 @@ mod observers;
 pub mod password;
 mod pool;
 mod presume;
+mod redact;
 mod review;
 pub mod scram;
 mod settings;

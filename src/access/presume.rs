@@ -22,6 +22,7 @@ pub struct AbsentClient {
     pub grants: Grants,
 }
 
+/// The rights of an offline session, derived from the current rules without a new login.
 pub struct Presumed {
     pub permissions: Option<Arc<dyn Permissions>>,
     pub reads_system: bool,

@@ -2,9 +2,10 @@
 
 use super::error::done_or;
 use super::extract::{Body, NoParameters, Parameters};
-use super::{ApiError, ApiResult, State, now_ms};
+use super::{ApiError, ApiResult, State};
 use crate::access::bans::{self, Ban};
 use crate::api::{self, AddedBan, BanKind, BanQuery, ListQuery, NewBan, Page, variant_name};
+use crate::model::wall_ms;
 use axum::Json;
 use axum::http::StatusCode;
 
@@ -13,7 +14,7 @@ pub async fn list(
     Parameters(query): Parameters<ListQuery>,
 ) -> ApiResult<Json<Page<api::Ban>>> {
     let bans = admin.broker.shared.hooks.bans.current();
-    let page = query.page(&[], bans.iter(now_ms()), |ban| (ban.kind, ban.value.clone()))?;
+    let page = query.page(&[], bans.iter(wall_ms()), |ban| (ban.kind, ban.value.clone()))?;
     Ok(page.json(api::Ban::from))
 }
 
@@ -27,7 +28,7 @@ pub async fn add(
         return Err(ApiError::invalid(format!("the reason is longer than {most} bytes")));
     }
     let kind = bans::BanKind::from(new.kind);
-    let created_at = now_ms();
+    let created_at = wall_ms();
     let ban = Ban {
         kind,
         value: kind.normalize(&new.value).map_err(ApiError::invalid)?,
@@ -74,12 +75,12 @@ pub async fn lift(admin: State, Parameters(query): Parameters<BanQuery>) -> ApiR
     #[cfg(feature = "cluster")]
     if admin.broker.is_clustered() {
         let change =
-            move |all: &mut Vec<Ban>| Ok(bans::lift(all, kind, &value, now_ms()).is_some());
+            move |all: &mut Vec<Ban>| Ok(bans::lift(all, kind, &value, wall_ms()).is_some());
         return done_or(admin.change_in_cluster(change, log_lifted).await?.0, missing);
     }
     let found = admin.blocking(move |broker| {
-        let change = |all: &mut Vec<Ban>| Ok(bans::lift(all, kind, &value, now_ms()).is_some());
-        let found = broker.shared.hooks.bans.change(now_ms(), change);
+        let change = |all: &mut Vec<Ban>| Ok(bans::lift(all, kind, &value, wall_ms()).is_some());
+        let found = broker.shared.hooks.bans.change(wall_ms(), change);
         found.inspect(log_lifted).map_err(ApiError::internal)
     });
     done_or(found.await?, missing)

@@ -2,10 +2,11 @@
 
 use super::error::done_or;
 use super::extract::{Name, NoParameters, Parameters};
-use super::{Admin, ApiError, ApiResult, State, merge, now_ms};
+use super::{Admin, ApiError, ApiResult, State, merge};
 use crate::access::bans::BanKind;
 use crate::api::query::{ClientSummary, List, Query};
 use crate::api::{Ban, ClientDetail, Flapping, ListQuery, MissingNode, Page};
+use crate::model::wall_ms;
 use axum::Json;
 use axum::http::StatusCode;
 use serde_json::value::RawValue;
@@ -36,7 +37,7 @@ pub async fn one(admin: State, Name(id): Name, _: NoParameters) -> ApiResult<Jso
     let ClientSummary { session, subscriptions, history, timeline, flapping } =
         merge::summaries(summaries);
     let bans = admin.broker.shared.hooks.bans.current();
-    let ban = bans.get(BanKind::ClientId, &id, now_ms());
+    let ban = bans.get(BanKind::ClientId, &id, wall_ms());
     if session.is_none() && timeline.is_empty() && flapping.is_none() && ban.is_none() {
         require_all_nodes(
             &missing,

@@ -68,17 +68,24 @@ pub async fn change(
     admin: State,
     Name(name): Name,
     _: NoParameters,
-    Body(body): Body<Object>,
+    Body(mut body): Body<Object>,
 ) -> ApiResult<Json<api::Credential>> {
-    let change = admin.blocking(|broker| HashedChange::new(parse(broker, body)?)).await?;
+    // The other fields are parsed last, so that an unknown name or a stale revision is reported
+    // ahead of a bad field.
+    let first = ["password", "revision"].into_iter().filter_map(|key| body.remove_entry(key));
+    let first: Object = first.collect();
+    let first = admin.blocking(|broker| HashedChange::new(parse(broker, first)?)).await?;
     let changed = update(&admin, move |all| {
         let at = position(all, &name)?;
-        if change.fields.revision.as_ref().is_some_and(|seen| *seen != all[at].revision()) {
+        let revision = api::Credential::new(&all[at]).revision;
+        if first.fields.revision.as_ref().is_some_and(|seen| *seen != revision) {
             return Err(ApiError::conflict(format!(
                 "credential {name:?} has been changed since it was read, so nothing was saved; \
                  open it again, and make the change anew"
             )));
         }
+        let fields = serde_json::from_value(body.clone().into()).map_err(ApiError::invalid)?;
+        let change = HashedChange { fields, password: first.password.clone() };
         all[at] = change.apply(&all[at])?;
         Ok(api::Credential::new(&all[at]))
     });
@@ -122,7 +129,7 @@ async fn update(
 }
 
 fn log_change(changed: &api::Credential) {
-    log::info!("credential {:?} was added, changed or removed on request", changed.name);
+    log::info!("credential {:?} was added, changed or removed on request", changed.view.name);
 }
 
 fn update_file(

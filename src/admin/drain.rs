@@ -39,7 +39,7 @@ pub async fn begin(
             RunningDrain { rate: NewDrain::DEFAULT_RATE, started_at: Time::now(), closed: 0, task }
         });
         drain.rate = wanted.rate.unwrap_or(drain.rate);
-        log::info!("this node is being drained on request, of {} clients a second", drain.rate);
+        log::info!("this node is being drained on request, at {} clients a second", drain.rate);
     }
     Ok(describe(&admin))
 }

@@ -5,7 +5,7 @@ mod cluster;
 use super::extract::Parameters;
 use super::streams::{EventSender, open};
 use super::{Admin, ApiResult, State, shard_answer};
-use crate::api::{self, EventsQuery};
+use crate::api::{self, EventName, EventsQuery};
 use crate::model::{Presence, PresenceEvent};
 use crate::shard::Command;
 use axum::response::Response;
@@ -56,7 +56,7 @@ pub async fn events(
             shard.tell(Command::EndWatch(id));
         }
         if overflowed.load(SeqCst) {
-            events.send_marker("overflow").await;
+            events.send_marker(EventName::Overflow).await;
         }
     });
     Ok(response)
@@ -74,13 +74,14 @@ async fn relay_presence(
         if overflowed.load(SeqCst) {
             return None;
         }
-        let name = if live.is_none() { "present" } else { event.name() };
-        events.send(name, api::PresenceEvent::new(&event, None)).await
+        let event = api::PresenceEvent::new(&event, None);
+        let name = if live.is_none() { EventName::Present } else { event.name() };
+        events.send(name, event).await
     };
     for shard in shards.iter() {
         shard_answer(shard.ask(Command::Ping)).await.ok()?;
     }
-    events.send_marker("ready").await?;
+    events.send_marker(EventName::Ready).await?;
     if snapshot {
         // A page is asked for when the one before has been read, so a snapshot cannot overflow.
         for shard in shards.iter() {
@@ -95,7 +96,7 @@ async fn relay_presence(
         if overflowed.load(SeqCst) {
             return None;
         }
-        events.send_marker("synced").await?;
+        events.send_marker(EventName::Synced).await?;
     }
     loop {
         relay(events.next(source).await?).await?;

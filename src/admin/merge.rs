@@ -82,12 +82,14 @@ fn join(mut parts: Vec<Flapping>) -> Option<Flapping> {
 
     let overlap = starts.max() <= ends.min();
     let evicted = parts.iter().filter(|part| part.takeovers > part.connections / 2);
-    let rivals: Vec<_> = evicted.filter_map(|part| sources(part).last()).collect();
+    let duplicates: Vec<_> = evicted.filter_map(|part| sources(part).last()).collect();
     // The port changes with each connection.
-    let devices: BTreeSet<_> =
-        rivals.iter().map(|rival| (rival.origin.address.ip(), &rival.origin.username)).collect();
+    let devices: BTreeSet<_> = duplicates
+        .iter()
+        .map(|source| (source.origin.address.ip(), &source.origin.username))
+        .collect();
     if overlap && devices.len() > 1 && !is_duplicate(&joined) {
-        let names = rivals.iter().map(name).collect::<Vec<_>>().join(" and ");
+        let names = duplicates.iter().map(name).collect::<Vec<_>>().join(" and ");
         let takeovers = joined.takeovers;
         joined.verdict = FlappingVerdict::DuplicateId;
         joined.text = format!(

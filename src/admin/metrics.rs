@@ -1,9 +1,9 @@
 //! Prometheus metrics. Labels come from fixed lists and from the settings, never from a client.
 
-use super::{ApiError, ApiResult, State, now_ms};
+use super::{ApiError, ApiResult, State};
 use crate::api::{Bridge, Webhook};
 use crate::broker::{BrokerState, StatsSnapshot, resident_bytes};
-use crate::model::{Counter, Counters, DropReason, Histogram, Timings};
+use crate::model::{Counter, Counters, DropReason, Histogram, Timings, wall_ms};
 use crate::wal::WriteQueue;
 use axum::http::HeaderName;
 use axum::http::header::CONTENT_TYPE;
@@ -106,7 +106,7 @@ impl Readings {
             ("messages_refused", Total, stats.refused, "Messages that were not acknowledged for lack of room"),
             ("retained_messages", Gauge, snapshot.retained, "Retained messages"),
             ("retained_bytes", Gauge, stats.retained_bytes, "Memory that retained messages hold"),
-            ("bans", Gauge, hooks.bans.current().iter(now_ms()).count() as u64, "Bans in force"),
+            ("bans", Gauge, hooks.bans.current().iter(wall_ms()).count() as u64, "Bans in force"),
             ("takeovers", Total, snapshot.takeovers(), "Connections evicted by another with their client id"),
             ("observer_calls_missed", Total, stats.observer_calls_missed, "Calls that observers were too slow for"),
         ];

@@ -33,7 +33,6 @@ pub use server::start;
 use crate::api::MissingNode;
 use crate::api::query::Query;
 use crate::broker::BrokerState;
-use crate::model::wall_us;
 use error::{ApiError, ApiResult};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -119,8 +118,4 @@ async fn with_timeout<T>(what: &str, answer: impl Future<Output = T>) -> ApiResu
         ApiError::unavailable(format!("{what} did not answer in {REQUEST_TIMEOUT:?}; see /healthz"))
     };
     tokio::time::timeout(REQUEST_TIMEOUT, answer).await.map_err(late)
-}
-
-fn now_ms() -> u64 {
-    wall_us() / 1000
 }

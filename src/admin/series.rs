@@ -1,9 +1,9 @@
 //! The last day's counts, for the console's charts.
 
 use super::extract::Parameters;
-use super::{Admin, ApiError, ApiResult, State, now_ms};
+use super::{Admin, ApiError, ApiResult, State};
 use crate::api::{Point, Series, SeriesQuery, ShardPoint, Time};
-use crate::model::Counters;
+use crate::model::{Counters, wall_ms};
 use axum::Json;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -42,7 +42,7 @@ pub async fn sample(admin: Arc<Admin>) {
         let shards = snapshot.shards.iter().map(|shard| Counts::of(shard)).collect();
         admin.series.lock().add(Sample {
             at,
-            ts: now_ms(),
+            ts: wall_ms(),
             queued: snapshot.sum(|shard| &shard.queued),
             shards,
         });

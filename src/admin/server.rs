@@ -2,11 +2,13 @@
 
 use super::{Admin, descriptors, routes, series, streams};
 use crate::Error;
+use crate::atomic_file::{self, NewOwner, WriteError};
 use crate::broker::{AdminPort, BrokerState};
 use axum::Router;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -48,8 +50,8 @@ pub fn start(listener: net::TcpListener, broker: Arc<BrokerState>) -> Result<Adm
     let scheme = if broker.current.read().admin_tls.is_some() { "https" } else { "http" };
     let url = format!("{scheme}://{address}");
     // A full disk must not keep the broker from starting.
-    if let Err(error) = fs::write(broker.data_dir.join("admin-url"), format!("{url}\n")) {
-        log::warn!("the file admin-url could not be written: {error}");
+    if let Err(error) = write_url(&broker.data_dir, &url) {
+        log::warn!("the file admin-url could not be written: {}", error.source);
     }
 
     let mut runtime = tokio::runtime::Builder::new_current_thread();
@@ -82,6 +84,18 @@ pub fn start(listener: net::TcpListener, broker: Arc<BrokerState>) -> Result<Adm
         runtime.shutdown_background();
     })?;
     Ok(AdminPort { url, _server: Box::new(Server(Some((stop, thread)))) })
+}
+
+/// Writes the file `admin-url`. It holds no secret, so only the umask restricts its mode.
+fn write_url(data_dir: &Path, url: &str) -> Result<(), WriteError> {
+    let path = data_dir.join("admin-url");
+    let line = format!("{url}\n");
+    let write = || atomic_file::write_with_mode(&path, NewOwner::Caller, 0o666, line.as_bytes());
+    write().or_else(|_| {
+        // Commands must not be sent to an old address. On a full disk this also frees a block.
+        let _ = fs::remove_file(&path);
+        write()
+    })
 }
 
 impl Drop for Server {

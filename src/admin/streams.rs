@@ -2,7 +2,7 @@
 
 use super::extract::Parameters;
 use super::{Admin, ApiError, ApiResult, State, descriptors};
-use crate::api::{Marker, Message, SubscribeQuery, Time};
+use crate::api::{EventName, Marker, Message, SubscribeQuery, Time};
 use crate::client::Embedded;
 use crate::codec::ReasonCode;
 use crate::{Error, QoS, Subscription};
@@ -45,8 +45,8 @@ pub fn open(admin: &Admin) -> ApiResult<(EventSender, Response)> {
     Ok((sender, Sse::new(stream).keep_alive(KeepAlive::default()).into_response()))
 }
 
-fn event(name: &str, data: impl Serialize) -> Event {
-    Event::default().event(name).json_data(data).expect("an event is plain data")
+fn event(name: EventName, data: impl Serialize) -> Event {
+    Event::default().event(name.to_string()).json_data(data).expect("an event is plain data")
 }
 
 /// Returns whether a subscription has ended because its reader fell too far behind.
@@ -70,11 +70,11 @@ impl EventSender {
     }
 
     /// Sends an event. Returns `None` once the reader has gone.
-    pub async fn send(&self, name: &str, data: impl Serialize) -> Option<()> {
+    pub async fn send(&self, name: EventName, data: impl Serialize) -> Option<()> {
         self.events.send(event(name, data)).await.ok()
     }
 
-    pub async fn send_marker(&self, name: &str) -> Option<()> {
+    pub async fn send_marker(&self, name: EventName) -> Option<()> {
         self.send(name, Marker { ts: Time::now() }).await
     }
 
@@ -95,18 +95,19 @@ pub async fn subscribe(
 ) -> ApiResult<Response> {
     let (events, response) = open(&admin)?;
     let mut subscription = admin.subscribe(filter, QoS::ExactlyOnce).await?;
-    events.send_marker("ready").await;
+    events.send_marker(EventName::Ready).await;
     let relay = move || {
         // All of it moves to the thread, so that the stream counts as open until that ends.
         let sender = events;
         while !sender.events.is_closed() {
             let next = match subscription.receive_timeout(CLOSED_CHECK) {
-                Ok(Some(message)) => {
-                    event("message", Message::new(message.0.view(), Message::PREVIEW_BYTES))
-                }
+                Ok(Some(message)) => event(
+                    EventName::Message,
+                    Message::new(message.0.view(), Message::PREVIEW_BYTES),
+                ),
                 Ok(None) => continue,
                 Err(error) if is_overflow(&error) => {
-                    let overflow = event("overflow", Marker { ts: Time::now() });
+                    let overflow = event(EventName::Overflow, Marker { ts: Time::now() });
                     let _ = sender.events.blocking_send(overflow);
                     return;
                 }

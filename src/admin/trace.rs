@@ -4,7 +4,7 @@ use super::extract::{Name, Parameters};
 use super::streams::{EventSender, open};
 use super::{Admin, ApiError, ApiResult, State};
 use crate::api::query::Query;
-use crate::api::{Time, TraceEvent, TraceNote, TraceQuery};
+use crate::api::{EventName, Time, TraceEvent, TraceNote, TraceQuery};
 use crate::broker::query::{Answers, NodeAddress, QueryError};
 use axum::response::Response;
 use futures_util::StreamExt;
@@ -43,7 +43,9 @@ pub async fn trace(
     let trace = Trace { admin: admin.0, events, client_id, payloads, deadline };
     tokio::spawn(async move {
         tokio::select! {
-            () = trace.run() => drop(trace.events.send_marker("end").await),
+            () = trace.run() => {
+                trace.events.send_marker(EventName::End).await;
+            }
             () = trace.events.closed() => {}
         }
     });
@@ -57,12 +59,12 @@ impl Trace {
         let mut begun = join_all(nodes.iter().map(|node| self.begin(node))).await;
         if !broker.is_clustered() {
             if let Some(Ok(events)) = begun.pop() {
-                self.events.send_marker("ready").await;
+                self.events.send_marker(EventName::Ready).await;
                 let _ = self.relay(events).await;
             }
             return;
         }
-        self.events.send_marker("ready").await;
+        self.events.send_marker(EventName::Ready).await;
         let mut known: BTreeSet<_> = nodes.iter().map(|node| node.name.clone()).collect();
         let each = nodes.into_iter().zip(begun);
         let mut running: FuturesUnordered<_> =
@@ -123,6 +125,6 @@ impl Trace {
 
     async fn note(&self, node: &NodeAddress, text: String) -> Option<()> {
         let note = TraceNote { ts: Time::now(), text, node: Some(node.name.clone()) };
-        self.events.send("note", note).await
+        self.events.send(EventName::Note, note).await
     }
 }

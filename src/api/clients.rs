@@ -1,4 +1,6 @@
-use super::{Ban, Epoch, MissingNode, Origin, PresenceEvent, Time, TimelineEntry, schema};
+use super::{
+    Ban, ConnectionOrigin, Epoch, MissingNode, PresenceEvent, Time, TimelineEntry, schema,
+};
 use crate::model::Class;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -108,7 +110,7 @@ pub enum FlappingVerdict {
 #[derive(Clone, Deserialize, Serialize, JsonSchema)]
 pub struct FlappingSource {
     #[serde(flatten)]
-    pub origin: Origin,
+    pub origin: ConnectionOrigin,
     pub connections: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "schema::NodeName")]

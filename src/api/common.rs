@@ -12,7 +12,7 @@ pub struct Time(pub u64);
 
 impl Time {
     pub fn now() -> Self {
-        Self(crate::model::wall_us() / 1000)
+        Self(crate::model::wall_ms())
     }
 }
 
@@ -71,6 +71,7 @@ pub struct Page<T> {
 
 /// A node that did not answer.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
+#[schemars(rename = "Missing")]
 pub struct MissingNode {
     pub node: String,
     pub error: String,

@@ -9,6 +9,16 @@ use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Credential {
+    #[serde(flatten)]
+    pub view: CredentialView,
+    /// Changes whenever the credential does.
+    pub revision: String,
+}
+
+// What the API and `batonmq credentials` show of a credential. Not a doc comment, which would become
+// the description of `Credential`.
+#[derive(Serialize, JsonSchema)]
+pub struct CredentialView {
     pub name: String,
     pub client_id: Option<String>,
     pub username: Option<String>,
@@ -18,8 +28,6 @@ pub struct Credential {
     pub limits: Limits,
     #[schemars(with = "Option<schema::Class>")]
     pub class: Option<Class>,
-    /// Changes whenever the credential does.
-    pub revision: String,
 }
 
 /// A reply has only the limits that are set.
@@ -87,24 +95,50 @@ pub struct CredentialChange {
 impl Credential {
     #[cfg(feature = "admin")]
     pub fn new(stored: &credentials::Credential) -> Self {
-        let limits = stored.limits;
+        use aws_lc_rs::digest::{SHA256, digest};
+        let view = CredentialView::new(stored);
+        // The salt is new for each password, and reveals nothing about it.
+        let salt = stored.password.as_ref().map(|password| password.salt());
+        // A `Value` sorts its keys, so the order of the fields does not affect the revision.
+        let input = serde_json::to_value((&view, salt)).expect("a credential is plain data");
+        let revision = hex::encode(&digest(&SHA256, input.to_string().as_bytes()).as_ref()[..16]);
+        Self { view, revision }
+    }
+}
+
+impl CredentialView {
+    pub fn new(stored: &credentials::Credential) -> Self {
         Self {
             name: stored.name.clone(),
             client_id: stored.client_id.clone(),
             username: stored.username.clone(),
             has_password: stored.password.is_some(),
             rules: stored.rules.clone(),
-            limits: Limits {
-                messages_per_second: limits.messages_per_second,
-                bytes_per_second: limits.bytes_per_second,
-                over_rate: limits.over_rate,
-                packet_bytes: limits.packet_bytes,
-                inflight: limits.inflight,
-                queue_messages: limits.queue_messages,
-                queue_bytes: limits.queue_bytes,
-            },
+            limits: stored.limits.into(),
             class: stored.class,
-            revision: stored.revision(),
+        }
+    }
+}
+
+impl From<ClientLimits> for Limits {
+    fn from(limits: ClientLimits) -> Self {
+        let ClientLimits {
+            messages_per_second,
+            bytes_per_second,
+            over_rate,
+            packet_bytes,
+            inflight,
+            queue_messages,
+            queue_bytes,
+        } = limits;
+        Self {
+            messages_per_second,
+            bytes_per_second,
+            over_rate,
+            packet_bytes,
+            inflight,
+            queue_messages,
+            queue_bytes,
         }
     }
 }
@@ -125,4 +159,18 @@ fn password<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Option<String>
 fn revision<'de, D: Deserializer<'de>>(field: D) -> Result<Option<String>, D::Error> {
     Option::deserialize(field)
         .map_err(|_| D::Error::custom("`revision` must be text, as an answer gave it"))
+}
+
+#[cfg(all(test, feature = "admin"))]
+mod tests {
+    use super::*;
+
+    /// A revision that one node gave out must be accepted by a node of another release.
+    #[test]
+    fn the_revision_of_a_credential_is_fixed() {
+        let stored =
+            r#"{"name": "a", "username": "u", "limits": {"packet_bytes": 1024, "inflight": 5}}"#;
+        let credential = Credential::new(&serde_json::from_str(stored).unwrap());
+        assert_eq!(credential.revision, "9919d769b71e147a243945fa5bc22124");
+    }
 }

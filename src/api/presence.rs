@@ -1,4 +1,4 @@
-use super::{Epoch, MissingNode, Time, schema};
+use super::{Epoch, EventName, MissingNode, Time, schema};
 use crate::model::{self, PresenceChange};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -105,10 +105,10 @@ impl PresenceEvent {
         }
     }
 
-    pub fn name(&self) -> &'static str {
+    pub fn name(&self) -> EventName {
         match self {
-            Self::Connected(_) => "connected",
-            Self::Disconnected(_) => "disconnected",
+            Self::Connected(_) => EventName::Connected,
+            Self::Disconnected(_) => EventName::Disconnected,
         }
     }
 
@@ -151,7 +151,7 @@ mod tests {
                 model::PresenceEvent { presence: Cow::Borrowed(&presence), at_ms: 20, change };
             assert_eq!(json!(PresenceEvent::new(&event, None)), json!(event));
             let parsed: PresenceEvent = serde_json::from_value(json!(event)).unwrap();
-            assert_eq!(parsed.name(), event.name());
+            assert_eq!(parsed.name().to_string(), event.name());
         }
     }
 }

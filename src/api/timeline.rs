@@ -1,6 +1,6 @@
 //! What happened to a client id: its timeline, and the trace of its packets.
 
-use super::{Epoch, Time, schema};
+use super::{Epoch, EventName, Time, schema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
@@ -24,19 +24,19 @@ pub enum TimelineEvent {
     Connected {
         epoch: Epoch,
         #[serde(flatten)]
-        origin: Origin,
+        origin: ConnectionOrigin,
     },
     Disconnected {
         epoch: Epoch,
         #[serde(flatten)]
-        origin: Origin,
+        origin: ConnectionOrigin,
         reason: String,
         duration_ms: u64,
-        taken_over_by: Option<Origin>,
+        taken_over_by: Option<ConnectionOrigin>,
     },
     Refused {
         #[serde(flatten)]
-        origin: Origin,
+        origin: ConnectionOrigin,
         reason: String,
         count: u64,
     },
@@ -60,7 +60,8 @@ pub enum TimelineEvent {
 
 // Not a doc comment, which would become the description of each event that flattens this.
 #[derive(Clone, Deserialize, Serialize, JsonSchema)]
-pub struct Origin {
+#[schemars(rename = "Origin")]
+pub struct ConnectionOrigin {
     /// With the port.
     pub address: SocketAddr,
     pub username: Option<Box<str>>,
@@ -106,10 +107,10 @@ pub enum TraceEvent {
 }
 
 impl TraceEvent {
-    pub fn name(&self) -> &'static str {
+    pub fn name(&self) -> EventName {
         match self {
-            Self::Packet(_) => "packet",
-            Self::Note(_) => "note",
+            Self::Packet(_) => EventName::Packet,
+            Self::Note(_) => EventName::Note,
         }
     }
 }

@@ -57,7 +57,9 @@ impl BrokerState {
         let (ready, readiness) = crossbeam_channel::bounded(1);
         thread::Builder::new().name("access".into()).spawn(move || {
             match broker.open_access_sync(&cluster) {
-                Err(why) => drop(ready.send(Err(why))),
+                Err(why) => {
+                    let _ = ready.send(Err(why));
+                }
                 Ok((calls, _stops_calls)) => {
                     let _ = ready.send(Ok(()));
                     broker.run_access_sync(&calls);

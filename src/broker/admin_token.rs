@@ -10,7 +10,7 @@ pub const NAME: &str = "admin-token";
 const CHARS_MIN: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
-pub enum TokenError {
+pub enum AdminTokenError {
     #[error("{path:?} cannot be read: {source}")]
     Read { path: PathBuf, source: io::Error },
     #[error(
@@ -26,25 +26,25 @@ pub enum TokenError {
 }
 
 /// Returns the token, or `None` if there is no file yet.
-pub fn read(data_dir: &Path) -> Result<Option<String>, TokenError> {
+pub fn read(data_dir: &Path) -> Result<Option<String>, AdminTokenError> {
     let path = data_dir.join(NAME);
     if !path.exists() {
         return Ok(None);
     }
     let text = fs::read_to_string(&path)
-        .map_err(|source| TokenError::Read { path: path.clone(), source })?;
+        .map_err(|source| AdminTokenError::Read { path: path.clone(), source })?;
     let token = bom::trim(&text);
     if token.len() < CHARS_MIN || !token.chars().all(|c| c.is_ascii_graphic()) {
-        return Err(TokenError::Malformed(path));
+        return Err(AdminTokenError::Malformed(path));
     }
     Ok(Some(token.into()))
 }
 
 /// Writes a random token, and returns it.
-pub fn create(data_dir: &Path) -> Result<String, TokenError> {
+pub fn create(data_dir: &Path) -> Result<String, AdminTokenError> {
     let token = hex::encode(random::<32>()?);
     atomic_file::create_folder(data_dir)
-        .map_err(|source| TokenError::CreateFolder { path: data_dir.into(), source })?;
+        .map_err(|source| AdminTokenError::CreateFolder { path: data_dir.into(), source })?;
     atomic_file::write(&data_dir.join(NAME), NewOwner::Folder, format!("{token}\n").as_bytes())?;
     Ok(token)
 }

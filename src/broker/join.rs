@@ -32,9 +32,9 @@ impl BrokerState {
             })
         });
         let shared = self.shared.clone();
-        let mailboxes = self.shards.clone();
+        let shards = self.shards.clone();
         let write_queue = self.write_queue.clone().expect("a node of a cluster has a write queue");
-        let engine = Engine { shared, mailboxes, write_queue, clock: self.clock };
+        let engine = Engine { shared, shards, write_queue, clock: self.clock };
         let joined = cluster::join(config, JoinParts { engine, folder, rules })?;
         self.cluster.get_or_init(|| joined.cluster.clone());
         Ok(joined)

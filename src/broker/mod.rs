@@ -136,7 +136,7 @@ impl Broker {
         self.state.reload(Some(Arc::new(source)))
     }
 
-    /// Stops accepting, sends clients what they are owed, closes them, syncs the log, and waits
+    /// Stops accepting, sends clients their pending output, closes them, syncs the log, and waits
     /// until observers have received all events. Returns the final counts.
     ///
     /// It may be called again, and from several threads: each call waits for the end, and the first

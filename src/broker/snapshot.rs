@@ -1,5 +1,5 @@
 use super::BrokerState;
-use crate::model::{Counter, Counters, Stats, wall_us};
+use crate::model::{Counter, Counters, Stats, wall_ms};
 use crate::shard::SharedState;
 
 /// The broker's counts at one moment, without the connections that the embedding program and the
@@ -21,7 +21,7 @@ impl<'a> StatsSnapshot<'a> {
     pub fn of(shared: &'a SharedState, started_at_ms: u64) -> Self {
         let shards = &shared.counters[..];
         let retained = shared.retained.read().count() as u64;
-        let uptime_s = (wall_us() / 1000).saturating_sub(started_at_ms) / 1000;
+        let uptime_s = wall_ms().saturating_sub(started_at_ms) / 1000;
         let mut snapshot = Self { shards, stats: shared.stats(), retained, uptime_s };
         snapshot.stats.connections = snapshot.sum(|shard| &shard.connections);
         let embedded = snapshot.sum(|shard| &shard.embedded_connections);

@@ -86,7 +86,7 @@ pub fn start(
     let auth_chains: Vec<_> =
         listeners.listeners.iter().map(|listener| listener.auth_chain.clone()).collect();
     shared.hooks.users.follow(auth_chains.iter());
-    let shards = match folder {
+    let booted = match folder {
         Some(_) => (0..config.threads as ShardId)
             .map(|id| shard::halted(id, &shared, clock.read()))
             .collect(),
@@ -102,8 +102,8 @@ pub fn start(
 
     let polls = (0..config.threads).map(|_| Poll::new()).collect::<Result<Vec<_>, _>>()?;
     let mailboxes = polls.iter().map(Mailbox::new).collect::<Result<Vec<_>, _>>()?;
-    let (mailboxes, peers): (Vec<_>, Vec<_>) = mailboxes.into_iter().unzip();
-    let peers: Arc<[ShardHandle]> = peers.into();
+    let (mailboxes, shards): (Vec<_>, Vec<_>) = mailboxes.into_iter().unzip();
+    let shards: Arc<[ShardHandle]> = shards.into();
     let overrides = source.overrides.clone();
     let source = Arc::new(source);
     let reloadable = Reloadable::new(config.clone(), extensions, source, listeners.clone());
@@ -115,7 +115,7 @@ pub fn start(
         clock,
         started_at_ms: clock.last().wall_ms(),
         shared,
-        shards: peers.clone(),
+        shards: shards.clone(),
         write_queue,
         bridges: Default::default(),
         webhooks: Default::default(),
@@ -139,14 +139,14 @@ pub fn start(
     };
     let threads = broker.threads.get_mut();
     let (store, loads) =
-        writer.map(|writer| start_store(config, writer, peers.clone())).transpose()?.unzip();
+        writer.map(|writer| start_store(config, writer, shards.clone())).transpose()?.unzip();
     threads.store = store;
     threads.sys_topics = Some(SysTopics::start(state.clone())?);
 
     let cores = if config.pin_threads { allowed_cores() } else { Vec::new() };
     let parts = polls.into_iter().zip(mailboxes).zip(sockets);
-    for ((id, shard), ((poll, mailbox), acceptors)) in (0..).zip(shards).zip(parts) {
-        let peers = peers.clone();
+    for ((id, shard), ((poll, mailbox), acceptors)) in (0..).zip(booted).zip(parts) {
+        let peers = shards.clone();
         let loads = loads.clone();
         let listeners = listeners.clone();
         let reactor = Reactor::new(
@@ -168,14 +168,14 @@ pub fn start(
         threads.cluster = Some(state.join(config, folder)?);
         state.start_access_sync()?;
     }
-    let node = LocalNode { shared: state.shared.clone(), mailboxes: peers.clone() };
+    let node = LocalNode { shared: state.shared.clone(), shards: shards.clone() };
     let webhooks = Webhooks::start(&config.webhooks, &node).map_err(Error::config)?;
     state.webhooks.get_or_init(|| webhooks);
     let bridges = Bridges::start(&config.bridges, &config.node, &node).map_err(Error::config)?;
     state.bridges.get_or_init(|| bridges);
     threads.watcher = Some(Watcher::start(state.clone())?);
     // Not before the bridges have subscribed, or they would miss what is acknowledged first.
-    for shard in peers.iter() {
+    for shard in shards.iter() {
         shard.send(ReactorInput::Open);
     }
     if let Some((socket, serve)) = admin_socket.zip(serve_admin) {
@@ -254,11 +254,11 @@ fn open_store(
 fn start_store(
     config: &Config,
     writer: Writer,
-    peers: Arc<[ShardHandle]>,
+    shards: Arc<[ShardHandle]>,
 ) -> std::io::Result<(Service, Loads)> {
-    let relog = super::relog::through(peers.clone());
+    let relog = super::relog::through(shards.clone());
     let synced = move |shard: ShardId, sync_point| {
-        peers[usize::from(shard)].tell(ShardInput::Synced(sync_point))
+        shards[usize::from(shard)].tell(ShardInput::Synced(sync_point))
     };
     let (loads, requests) = crossbeam_channel::unbounded();
     Ok((Service::start(requests, writer, config.sync, Some(relog), synced)?, loads))

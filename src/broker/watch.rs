@@ -5,7 +5,7 @@ use super::BrokerState;
 use super::review::AccessVersions;
 use super::unused_credentials::UnusedMarker;
 use crate::Error;
-use crate::model::wall_us;
+use crate::model::wall_ms;
 use crossbeam_channel::{RecvTimeoutError, Sender};
 use std::io;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ struct WatchState {
 
 impl Watcher {
     pub fn start(broker: Arc<BrokerState>) -> io::Result<Self> {
-        let started_at_ms = wall_us() / 1000;
+        let started_at_ms = wall_ms();
         let mut watch =
             WatchState { broker, started_at: Instant::now(), started_at_ms, last_error: None };
         let (stop, stopped) = crossbeam_channel::bounded(0);
@@ -68,7 +68,7 @@ impl WatchState {
         self.last_error = last_error;
 
         let uptime_ms = self.started_at.elapsed().as_millis() as u64;
-        let started_at_ms = (wall_us() / 1000).saturating_sub(uptime_ms);
+        let started_at_ms = wall_ms().saturating_sub(uptime_ms);
         if started_at_ms.abs_diff(self.started_at_ms) >= CLOCK_STEP_MS {
             self.started_at_ms = started_at_ms;
             reloadable.reviewed = AccessVersions::default();

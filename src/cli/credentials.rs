@@ -12,10 +12,9 @@ use crate::access::password::RandomError;
 use crate::api::edit_results::{self, EditError, EditStatus};
 use crate::atomic_file::UpdateError;
 use crate::broker::unused_credentials::{self, CredentialsUnused};
-use crate::model::wall_us;
+use crate::model::wall_ms;
 use clap::Subcommand;
 use fields::Fields;
-use serde_json::json;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -100,12 +99,12 @@ fn update(
     name: &str,
     mut change: impl FnMut(&mut Vec<Credential>) -> Result<(), CredentialsCommandError>,
 ) -> Result<(), CredentialsCommandError> {
-    let find = |all: &[Credential]| json!(all.iter().find(|credential| credential.name == name));
+    let find = |all: &[Credential]| all.iter().find(|credential| credential.name == name).cloned();
     let mut changed_at_ms = None;
     file::update(data_dir, |all| {
         let before = find(all);
         change(all)?;
-        changed_at_ms = (find(all) != before).then(|| wall_us() / 1000);
+        changed_at_ms = (find(all) != before).then(wall_ms);
         Ok(())
     })
     .map_err(|error| match error {
@@ -161,7 +160,10 @@ fn execute(data_dir: &Path, command: Command) -> Result<String, CredentialsComma
             })?;
         }
         Command::Remove { name } => {
-            update(data_dir, &name, |all| position(all, &name).map(|at| drop(all.remove(at))))?;
+            update(data_dir, &name, |all| {
+                all.remove(position(all, &name)?);
+                Ok(())
+            })?;
         }
         Command::List { json } => {
             let mut all = file::read(data_dir)?;

@@ -194,12 +194,12 @@ fn notify_systemd(states: &[NotifyState]) {
 /// pings: a restart frees no disk, and would disconnect every client.
 fn start_watchdog(broker: Arc<BrokerState>) -> std::io::Result<()> {
     let Some(timeout) = sd_notify::watchdog_enabled() else { return Ok(()) };
-    let feed = move || loop {
+    let ping = move || loop {
         match broker.stuck_shards().first() {
             None => notify_systemd(&[NotifyState::Watchdog]),
-            Some(problem) => log::error!("the watchdog is not fed: {problem}"),
+            Some(problem) => log::error!("systemd's watchdog is not notified: {problem}"),
         }
         thread::sleep(timeout / 4);
     };
-    thread::Builder::new().name("watchdog".into()).spawn(feed).map(drop)
+    thread::Builder::new().name("watchdog".into()).spawn(ping).map(drop)
 }

@@ -9,6 +9,7 @@ use crate::reactor::ShardHandle;
 use crate::topic::TopicFilter;
 use crate::{Error, InvalidTopic, Message};
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::{Duration, Instant};
 
 /// A [`LocalConnection`] with a clean session, whose calls block until the broker has answered.
@@ -25,6 +26,17 @@ pub struct Subscription {
     /// The reason code that it was ended with, unless that was a shutdown.
     refusal: Option<u8>,
 }
+
+// The connection's TLS layers and stored I/O error hold trait objects, which rule out the automatic
+// implementations. A local connection has no layers, and the error is only ever returned.
+impl UnwindSafe for Subscription {}
+impl RefUnwindSafe for Subscription {}
+
+// These traits are part of the public API, and a private field can remove one unnoticed.
+const _: () = {
+    const fn assert_auto_traits<T: Send + Sync + Unpin + UnwindSafe + RefUnwindSafe>() {}
+    assert_auto_traits::<Subscription>();
+};
 
 impl Embedded {
     pub fn connect(shard: &ShardHandle) -> Result<Self, Error> {

@@ -3,7 +3,7 @@
 use super::Error;
 use crate::Message;
 use crate::codec::ForwardedProperty;
-use crate::model::{MessageRef, wall_us};
+use crate::model::{MessageRef, wall_ms};
 use std::time::Duration;
 
 /// MQTT 5 properties. Setting one fails if it is longer than 65,535 bytes, or is text with U+0000.
@@ -76,11 +76,11 @@ impl Message {
 }
 
 pub(super) fn deadline_ms(lifetime: Duration) -> u64 {
-    wall_us() / 1000 + lifetime.min(Duration::from_secs(u32::MAX.into())).as_millis() as u64
+    wall_ms() + lifetime.min(Duration::from_secs(u32::MAX.into())).as_millis() as u64
 }
 
 /// Returns what is left of a message's lifetime, to the nearest second.
 pub(super) fn seconds_left(message: &MessageRef) -> Option<u32> {
-    let left_ms = message.expires_at_ms?.saturating_sub(wall_us() / 1000);
+    let left_ms = message.expires_at_ms?.saturating_sub(wall_ms());
     Some(((left_ms + 500) / 1000).try_into().unwrap_or(u32::MAX))
 }

@@ -64,7 +64,7 @@ pub struct NodeView {
 pub struct HostedNode {
     pub name: String,
     pub shared: Arc<SharedState>,
-    pub mailboxes: Arc<[ShardHandle]>,
+    pub shards: Arc<[ShardHandle]>,
 }
 
 /// Counters for all nodes of this process. Only the cluster's thread writes them.

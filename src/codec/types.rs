@@ -131,6 +131,7 @@ impl ReasonCode {
     pub const SESSION_TAKEN_OVER: Self = Self(0x8E);
     pub const TOPIC_FILTER_INVALID: Self = Self(0x8F);
     pub const TOPIC_NAME_INVALID: Self = Self(0x90);
+    pub(crate) const PACKET_ID_IN_USE: Self = Self(0x91);
     pub const PACKET_ID_NOT_FOUND: Self = Self(0x92);
     pub const RECEIVE_MAXIMUM_EXCEEDED: Self = Self(0x93);
     pub const TOPIC_ALIAS_INVALID: Self = Self(0x94);
@@ -154,6 +155,20 @@ impl ReasonCode {
 
     pub(crate) fn is_error(self) -> bool {
         self.0 >= 0x80
+    }
+
+    /// Returns whether the code refuses a message itself: its rights, topic, size, payload, retain
+    /// flag or QoS. Sending the message again cannot succeed.
+    pub(crate) fn refuses_message(self) -> bool {
+        matches!(
+            self,
+            Self::NOT_AUTHORIZED
+                | Self::TOPIC_NAME_INVALID
+                | Self::PACKET_TOO_LARGE
+                | Self::PAYLOAD_FORMAT_INVALID
+                | Self::RETAIN_NOT_SUPPORTED
+                | Self::QOS_NOT_SUPPORTED
+        )
     }
 
     /// Returns the CONNACK return code of MQTT 3.x, or `None` where that version closes without a

@@ -61,7 +61,7 @@ impl<S: Clone> Connectors<S> {
 }
 
 impl<S> Drop for Connectors<S> {
-    /// It does not wait, since it may run on a reactor.
+    /// Tells the connectors to stop. It does not wait for them, since it may run on a reactor.
     fn drop(&mut self) {
         for (waker, _) in &self.running {
             waker.stop();

@@ -2,6 +2,7 @@ use crate::client::connection::{ConnectionError, LocalConnection, Poller};
 use crate::codec::{Connect, Version};
 use crate::model::{ClientId, MessageRef};
 use crate::reactor::ShardHandle;
+use crate::session::NEVER_EXPIRES;
 use crate::shard::{Command, Reply, SharedState};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,7 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct LocalNode {
     pub shared: Arc<SharedState>,
-    pub mailboxes: Arc<[ShardHandle]>,
+    pub shards: Arc<[ShardHandle]>,
 }
 
 /// Why the local broker did not do what a connector asked.
@@ -39,7 +40,7 @@ impl LocalNode {
     ) -> Result<LocalConnection, ConnectionError> {
         let connect = Connect {
             clean_start: false,
-            session_expiry_s: u32::MAX,
+            session_expiry_s: NEVER_EXPIRES,
             receive_maximum: window,
             ..Connect::new(Version::V5, client_id)
         };
@@ -51,7 +52,7 @@ impl LocalNode {
         connect: &Connect,
         poller: &mut Poller,
     ) -> Result<LocalConnection, ConnectionError> {
-        LocalConnection::open(&self.mailboxes[0], connect, Some(REPLY_TIMEOUT), poller)
+        LocalConnection::open(&self.shards[0], connect, Some(REPLY_TIMEOUT), poller)
     }
 
     /// Sends a command to the shard of a session, and waits for the reply.
@@ -74,6 +75,6 @@ impl LocalNode {
     }
 
     fn shard_of(&self, id: &ClientId) -> &ShardHandle {
-        &self.mailboxes[usize::from(self.shared.owner(id))]
+        &self.shards[usize::from(self.shared.owner(id))]
     }
 }

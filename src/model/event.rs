@@ -39,7 +39,7 @@ impl PresenceEvent<'_> {
         }
     }
 
-    /// In the form that webhooks post.
+    /// Returns the event in the form that webhooks post.
     pub fn for_webhook<'a>(&'a self, node: &'a str) -> impl Serialize + 'a {
         WebhookEvent { node, event: self }
     }

@@ -150,7 +150,7 @@ impl MessageBuf {
         TopicName::trusted(&self.0[3..3 + usize::from(length)])
     }
 
-    /// For going from one clock to another.
+    /// Returns the message with its expiry time shifted by `by_ms`, to convert it to another clock.
     pub fn with_deadline_moved(self, by_ms: i64) -> Self {
         let view = self.view();
         let Some(deadline) = view.expires_at_ms.filter(|_| by_ms != 0) else { return self };

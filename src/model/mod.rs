@@ -23,7 +23,7 @@ pub use message::{MessageBuf, MessageRef, Origin};
 pub use presence::Presence;
 pub use session::{Class, LastLogin, QueueCaps, Will};
 pub use threads::{abort_soon, guarded, is_vital, spawn_vital};
-pub use time::{Deadline, Now, wall_us};
+pub use time::{Deadline, Now, wall_ms, wall_us};
 pub use token_bucket::TokenBucket;
 pub use units::{Size, Span};
 pub use user_message::{InvalidTopic, Message};

@@ -69,3 +69,8 @@ impl Now {
 pub fn wall_us() -> u64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64)
 }
+
+/// Returns the system's clock, in milliseconds since 1970.
+pub fn wall_ms() -> u64 {
+    wall_us() / 1000
+}

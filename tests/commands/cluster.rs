@@ -37,7 +37,7 @@ fn commands_show_all_nodes_and_remove_one_that_has_stopped() {
     });
     b.kill();
     await_states(&a, &["serving", "stood_in"]);
-    assert_says(&a.run(&["nodes"]), &["a serving", "b stood in for by a"]);
+    assert_says(&a.run(&["nodes"]), &["a serving", "b failed over to a"]);
     assert_says(&a.run(&["nodes", "remove", "b"]), &["removed node b; 1 session moved"]);
     await_states(&a, &["serving"]);
     assert!(a.connect(&pump).session_present);

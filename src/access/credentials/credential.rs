@@ -3,10 +3,9 @@ use crate::access::ClientLimits;
 use crate::access::scram::Verifier;
 use crate::model::Class;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
 
 /// One way to log in, as the file stores it. A client must present each part that is set.
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Credential {
     pub name: String,
@@ -40,36 +39,6 @@ impl Credential {
     /// Returns the user that a client becomes by logging in with this credential.
     pub fn user(&self) -> &str {
         self.username.as_deref().unwrap_or(&self.name)
-    }
-
-    /// Returns the credential for display. It says only whether there is a password.
-    pub fn describe(&self) -> Value {
-        json!({
-            "name": self.name,
-            "client_id": self.client_id,
-            "username": self.username,
-            "has_password": self.password.is_some(),
-            "class": self.class,
-            "rules": self.rules,
-            "limits": self.set_limits(),
-        })
-    }
-
-    /// Returns a digest that changes whenever the credential does. It covers the password's salt,
-    /// which is new for each password, so it reveals nothing about the password.
-    #[cfg(feature = "admin")]
-    pub fn revision(&self) -> String {
-        use aws_lc_rs::digest::{SHA256, digest};
-        let salt = self.password.as_ref().map(Verifier::salt);
-        let text = json!([self.describe(), salt]).to_string();
-        hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..16])
-    }
-
-    /// Returns the limits that are set, by name.
-    pub fn set_limits(&self) -> Map<String, Value> {
-        let Value::Object(mut limits) = json!(self.limits) else { return Map::new() };
-        limits.retain(|_, limit| !limit.is_null());
-        limits
     }
 
     pub fn check(&self) -> Result<(), CredentialError> {

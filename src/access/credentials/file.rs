@@ -2,6 +2,7 @@
 
 use super::{Credential, CredentialError};
 use crate::access::password::{RandomError, random};
+use crate::access::redact;
 use crate::atomic_file::{self, NewOwner, UpdateError, WriteError};
 use crate::bom;
 use serde::{Deserialize, Serialize};
@@ -143,14 +144,14 @@ impl Document {
             version: u64,
         }
         // The version is read first, since the rest of a newer file may not parse.
-        let Head { version } = serde_json::from_slice(bytes).map_err(redact)?;
+        let Head { version } = serde_json::from_slice(bytes).map_err(redacted)?;
         if version > VERSION {
             return Err(DocumentError::NewerVersion(version));
         }
         if version != VERSION {
             return Err(DocumentError::OlderVersion(version));
         }
-        let document: Self = serde_json::from_slice(bytes).map_err(redact)?;
+        let document: Self = serde_json::from_slice(bytes).map_err(redacted)?;
         document.check()?;
         Ok(document)
     }
@@ -164,7 +165,7 @@ impl Document {
 
     fn render(&self) -> Result<Vec<u8>, DocumentError> {
         self.check()?;
-        let mut bytes = serde_json::to_vec_pretty(self).map_err(redact)?;
+        let mut bytes = serde_json::to_vec_pretty(self).map_err(redacted)?;
         bytes.push(b'\n');
         Ok(bytes)
     }
@@ -195,14 +196,6 @@ pub fn check_distinct(all: &[Credential]) -> Result<(), DuplicateError> {
     Ok(())
 }
 
-/// Removes the value that serde quotes when it has the wrong type, since it may be a password.
-fn redact(error: serde_json::Error) -> DocumentError {
-    let text = error.to_string();
-    let redacted = match text.rsplit_once(", expected ") {
-        Some((found, wanted)) if !found.starts_with("unknown field") => {
-            format!("expected {wanted}")
-        }
-        _ => text.replace(char::is_control, " "),
-    };
-    DocumentError::Json { redacted }
+fn redacted(error: serde_json::Error) -> DocumentError {
+    DocumentError::Json { redacted: redact::json_error(&error) }
 }

@@ -68,7 +68,7 @@ pub fn agent(timeout: Duration, ca_file: Option<&Path>) -> Result<ureq::Agent, A
         .user_agent(concat!("batonmq/", env!("CARGO_PKG_VERSION")))
         .max_idle_connections(32)
         .max_idle_connections_per_host(32)
-        // Short, so that a request seldom meets a server that is just closing an idle connection.
+        // Short, so that a request seldom reuses an idle connection that the server is closing.
         .max_idle_age(Duration::from_secs(1));
     Ok(config.build().new_agent())
 }

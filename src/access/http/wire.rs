@@ -7,7 +7,8 @@ use crate::access::review::GrantOrigin;
 use crate::model::Class;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -19,16 +20,28 @@ const EXPIRY_MAX_S: u64 = 253_402_300_799;
 pub fn request(login: &Login) -> Vec<u8> {
     let text = login.password.and_then(|bytes| str::from_utf8(bytes).ok());
     let binary = login.password.filter(|_| text.is_none());
-    let request = serde_json::json!({
-        "client_id": login.client_id,
-        "username": login.username,
-        "password": text,
-        "password_base64": binary.map(|bytes| STANDARD.encode(bytes)),
-        "address": login.address.ip().to_canonical(),
-        "listener": login.listener,
-        "certificate_name": login.certificate.and_then(|c| c.common_name.as_deref()),
-    });
-    request.to_string().into_bytes()
+    let request = ServiceRequest {
+        address: login.address.ip().to_canonical(),
+        certificate_name: login.certificate.and_then(|c| c.common_name.as_deref()),
+        client_id: login.client_id,
+        listener: login.listener,
+        password: text,
+        password_base64: binary.map(|bytes| STANDARD.encode(bytes)),
+        username: login.username,
+    };
+    serde_json::to_vec(&request).expect("a request is plain data")
+}
+
+#[derive(Serialize)]
+struct ServiceRequest<'a> {
+    address: IpAddr,
+    certificate_name: Option<&'a str>,
+    client_id: &'a str,
+    listener: &'a str,
+    password: Option<&'a str>,
+    /// Holds a password that is not UTF-8.
+    password_base64: Option<String>,
+    username: Option<&'a str>,
 }
 
 /// Unknown fields are errors, because a misspelt `publish` would otherwise allow every topic.

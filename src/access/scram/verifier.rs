@@ -14,8 +14,8 @@ const SALT_BYTES: usize = 16;
 type Key = [u8; 32];
 
 /// Its text form is `SCRAM-SHA-256$ITERATIONS:SALT$STORED_KEY:SERVER_KEY`. It is secret, so it is not
-/// `Debug`.
-#[derive(Clone, Deserialize, Serialize)]
+/// `Debug`. `==` detects edits, and must not check a login: it does not take constant time.
+#[derive(Clone, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Verifier {
     iterations: NonZeroU32,

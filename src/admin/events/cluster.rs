@@ -6,7 +6,7 @@ use super::{PRESENCE_EVENTS_MAX, PRESENCE_TEXT_BYTES};
 use crate::admin::streams::{CLOSED_CHECK, EventSender, is_overflow, open};
 use crate::admin::{Admin, ApiError, ApiResult};
 use crate::api::query::{List, ListChunk, Query};
-use crate::api::{Epoch, PresenceEvent, SnapshotFailure, Time};
+use crate::api::{Epoch, EventName, PresenceEvent, SnapshotFailure, Time};
 use crate::shard::{PRESENCE_FILTER, SharedState};
 use crate::{Message, QoS, Subscription};
 use axum::response::Response;
@@ -64,7 +64,7 @@ pub async fn events(admin: Arc<Admin>, snapshot: bool) -> ApiResult<Response> {
     tokio::spawn(async move {
         relay.run(&admin).await;
         if relay.overflowed.load(SeqCst) {
-            relay.events.send_marker("overflow").await;
+            relay.events.send_marker(EventName::Overflow).await;
         }
     });
     Ok(response)
@@ -98,7 +98,7 @@ fn receive(
 
 impl Relay {
     async fn run(&mut self, admin: &Admin) -> Option<()> {
-        self.events.send_marker("ready").await?;
+        self.events.send_marker(EventName::Ready).await?;
         if self.open.is_some() {
             self.snapshot(admin).await?;
         }
@@ -119,7 +119,7 @@ impl Relay {
                     Ok(page) => page,
                     Err(missing) => {
                         self.events
-                            .send("missing", SnapshotFailure { ts: Time::now(), missing })
+                            .send(EventName::Missing, SnapshotFailure { ts: Time::now(), missing })
                             .await;
                         return None;
                     }
@@ -127,7 +127,7 @@ impl Relay {
                 for item in page.items {
                     let event = serde_json::from_str(item.get()).ok()?;
                     if self.open.as_mut()?.begins(&event, true) {
-                        self.events.send("present", event).await?;
+                        self.events.send(EventName::Present, event).await?;
                     }
                 }
                 for _ in 0..self.source.len() {
@@ -140,7 +140,7 @@ impl Relay {
         if self.source.is_closed() {
             return None;
         }
-        self.events.send_marker("synced").await
+        self.events.send_marker(EventName::Synced).await
     }
 
     async fn pass(&mut self, message: Message) -> Option<()> {

@@ -1,7 +1,7 @@
 //! A builder for the description of one operation.
 
 use crate::admin::error::status_of;
-use crate::api::{ErrorCode, ErrorReply, IdQuery, ListQuery, Page};
+use crate::api::{ErrorCode, ErrorReply, EventName, IdQuery, ListQuery, Page};
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -38,7 +38,7 @@ enum Content {
     None,
     Text(&'static str),
     Json(SchemaOf),
-    Events(Vec<(&'static str, SchemaOf)>),
+    Events(Vec<(EventName, SchemaOf)>),
 }
 
 /// Starts to describe a route such as `get /healthz`. Those under `/api/v1` need the token.
@@ -101,7 +101,7 @@ impl Operation {
         self.response(204, description, Content::None)
     }
 
-    pub fn events(self, events: impl Into<Vec<(&'static str, SchemaOf)>>) -> Self {
+    pub fn events(self, events: impl Into<Vec<(EventName, SchemaOf)>>) -> Self {
         let description = "Server-sent events, each with one line of JSON as its data. `x-events` \
             has the schema for each name.";
         self.response(200, description, Content::Events(events.into()))

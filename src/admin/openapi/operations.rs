@@ -74,10 +74,10 @@ fn clients() -> Vec<Operation> {
             .named("id", CLIENT_ID)
             .query::<TraceQuery>()
             .events([
-                ("ready", schema::<Marker>()),
-                ("packet", schema::<TracePacket>()),
-                ("note", schema::<TraceNote>()),
-                ("end", schema::<Marker>()),
+                (EventName::Ready, schema::<Marker>()),
+                (EventName::Packet, schema::<TracePacket>()),
+                (EventName::Note, schema::<TraceNote>()),
+                (EventName::End, schema::<Marker>()),
             ]),
         operation("get /api/v1/sessions", "listSessions", "List all sessions").list::<Client>(&[
             "search",
@@ -112,13 +112,13 @@ fn presence() -> Vec<Operation> {
             )
             .query::<EventsQuery>()
             .events([
-                ("ready", schema::<Marker>()),
-                ("present", schema::<Connected>()),
-                ("synced", schema::<Marker>()),
-                ("connected", schema::<Connected>()),
-                ("disconnected", schema::<Disconnected>()),
-                ("overflow", schema::<Marker>()),
-                ("missing", schema::<SnapshotFailure>()),
+                (EventName::Ready, schema::<Marker>()),
+                (EventName::Present, schema::<Connected>()),
+                (EventName::Synced, schema::<Marker>()),
+                (EventName::Connected, schema::<Connected>()),
+                (EventName::Disconnected, schema::<Disconnected>()),
+                (EventName::Overflow, schema::<Marker>()),
+                (EventName::Missing, schema::<SnapshotFailure>()),
             ])
             .error(Conflict, "A node of the cluster has `mqtt.presence_events` off."),
     ]
@@ -149,9 +149,9 @@ fn messages() -> Vec<Operation> {
         operation("get /api/v1/subscribe", "subscribe", "Stream messages")
             .query::<SubscribeQuery>()
             .events([
-                ("ready", schema::<Marker>()),
-                ("message", schema::<Message>()),
-                ("overflow", schema::<Marker>()),
+                (EventName::Ready, schema::<Marker>()),
+                (EventName::Message, schema::<Message>()),
+                (EventName::Overflow, schema::<Marker>()),
             ])
             .errors([Invalid]),
     ]

@@ -28,7 +28,7 @@ impl NodeHandle {
         if let Some(cluster) = broker.cluster.get()
             && let Some(node) = cluster.hosted().into_iter().find(|node| node.name == name)
         {
-            return Ok(Self { broker, name, shared: node.shared, shards: node.mailboxes });
+            return Ok(Self { broker, name, shared: node.shared, shards: node.shards });
         }
         Err(QueryError::Moving)
     }

@@ -1,6 +1,6 @@
 //! Turns a client id's history into presence events and into sentences.
 
-use crate::api::{self, Epoch, Origin, SessionEnd, Time, TimelineEntry, TimelineEvent};
+use crate::api::{self, ConnectionOrigin, Epoch, SessionEnd, Time, TimelineEntry, TimelineEvent};
 use crate::codec::Version;
 use crate::history::{ClientOrigin, ConnectionRecord, DeniedAction, HistoryEntry, HistoryEvent};
 use crate::model::{ClientId, ConnectOptions, EndReason, PresenceChange, PresenceEvent};
@@ -26,7 +26,7 @@ pub fn history(
     }
     let describe = |event: &PresenceEvent| {
         let mut described = api::PresenceEvent::new(event, node.clone());
-        described.common_mut().event = Some(event.name().into());
+        described.common_mut().event = Some(event.name().to_string());
         described
     };
     events.iter().map(describe).chain(present.map(describe)).collect()
@@ -65,8 +65,8 @@ pub fn timeline(
     timeline
 }
 
-pub fn origin(origin: &ClientOrigin) -> Origin {
-    Origin { address: origin.socket_address(), username: origin.username.clone() }
+pub fn origin(origin: &ClientOrigin) -> ConnectionOrigin {
+    ConnectionOrigin { address: origin.socket_address(), username: origin.username.clone() }
 }
 
 pub fn describe(entry: &HistoryEntry) -> TimelineEntry {

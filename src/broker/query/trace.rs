@@ -1,7 +1,7 @@
 //! Traces one client id's packets on one node.
 
 use super::{AnswerSender, NodeHandle, QueryError, packets};
-use crate::api::{Time, TraceEvent, TraceNote};
+use crate::api::{EventName, Time, TraceEvent, TraceNote};
 use crate::model::ClientId;
 use crate::shard::{Command, Traced};
 use std::sync::Arc;
@@ -52,7 +52,7 @@ impl NodeHandle {
             let sink = Box::new(sink);
             shard.tell(Command::BeginTrace { id: number, client_id, sink });
             self.wait_for("a shard", shard.ask(Command::Ping)).await?;
-            out.send(("ready", ())).await?;
+            out.send((EventName::Ready, ())).await?;
             while out.0.reserve().await.is_ok() {
                 let (at_ms, traced) = source.recv().await.ok_or(QueryError::ShardsStopped)?;
                 let event = packets::describe(Time(at_ms), &traced, payloads, self.label());

@@ -1,14 +1,16 @@
 //! Credentials as tables and as JSON. Of a password, these only say whether there is one.
 
 use crate::access::credentials::{Credential, TopicRule, TopicRules};
-use serde_json::{Value, json};
+use crate::api::{CredentialView, variant_name};
+use serde::Serialize;
+use serde_json::Value;
 
 const HEADINGS: [&str; 8] =
     ["NAME", "CLIENT ID", "USER NAME", "PASSWORD", "CLASS", "PUBLISH", "SUBSCRIBE", "LIMITS"];
 
 pub fn one(credential: &Credential, as_json: bool) -> String {
     if as_json {
-        return format!("{:#}\n", credential.describe());
+        return format!("{:#}\n", to_json(CredentialView::new(credential)));
     }
     let rows = HEADINGS.iter().zip(cells(credential));
     table(&rows.map(|(heading, cell)| [heading.to_lowercase(), cell]).collect::<Vec<_>>())
@@ -16,11 +18,17 @@ pub fn one(credential: &Credential, as_json: bool) -> String {
 
 pub fn many(credentials: &[Credential], as_json: bool) -> String {
     if as_json {
-        return format!("{:#}\n", credentials.iter().map(Credential::describe).collect::<Value>());
+        let views: Vec<_> = credentials.iter().map(CredentialView::new).collect();
+        return format!("{:#}\n", to_json(views));
     }
     let mut rows = vec![HEADINGS.map(String::from)];
     rows.extend(credentials.iter().map(cells));
     table(&rows)
+}
+
+/// Converts to a `Value`, which sorts the keys.
+fn to_json(view: impl Serialize) -> Value {
+    serde_json::to_value(view).expect("a credential is plain data")
 }
 
 fn cells(credential: &Credential) -> [String; 8] {
@@ -30,7 +38,8 @@ fn cells(credential: &Credential) -> [String; 8] {
         Some([]) => "nothing".into(),
         Some(rules) => rules.iter().map(describe).collect::<Vec<_>>().join(", "),
     };
-    let limits: Vec<_> = (credential.set_limits().iter())
+    let limits = to_json(CredentialView::new(credential).limits);
+    let limits: Vec<_> = (limits.as_object().into_iter().flatten())
         .map(|(key, value)| format!("{key}={}", value.to_string().trim_matches('"')))
         .collect();
     [
@@ -38,7 +47,7 @@ fn cells(credential: &Credential) -> [String; 8] {
         or_dash(credential.client_id.as_deref()),
         or_dash(credential.username.as_deref()),
         if credential.password.is_some() { "yes" } else { "no" }.into(),
-        or_dash(json!(credential.class).as_str()),
+        or_dash(credential.class.map(variant_name).as_deref()),
         rules(|rules| &rules.publish),
         rules(|rules| &rules.subscribe),
         or_dash(Some(&limits.join(" "))),

@@ -3,7 +3,25 @@
 use super::checks::{Check, CheckResult, Fix, Workload};
 use bytesize::ByteSize;
 use comfy_table::{Table, presets};
-use serde_json::{Value, json};
+use serde::Serialize;
+
+#[derive(Serialize)]
+struct JsonReport<'a> {
+    checks: Vec<JsonCheck<'a>>,
+    connections: u64,
+    ok: bool,
+    shards: u64,
+    tls: bool,
+}
+
+#[derive(Serialize)]
+struct JsonCheck<'a> {
+    fix: Option<&'a str>,
+    has: Option<u64>,
+    name: &'a str,
+    needs: u64,
+    verdict: CheckResult,
+}
 
 pub fn text(workload: &Workload, checks: &[Check]) -> String {
     let transport = if workload.is_tls { "with TLS" } else { "without TLS" };
@@ -53,22 +71,19 @@ fn table(checks: &[Check]) -> String {
 }
 
 pub fn json(workload: &Workload, checks: &[Check], is_enough: bool) -> String {
-    let one = |check: &Check| {
-        let (Fix::Sysctl(fix) | Fix::Advice(fix)) = &check.fix;
-        json!({
-            "name": check.name,
-            "has": check.has,
-            "needs": check.needs,
-            "verdict": check.verdict(),
-            "fix": (check.verdict() == CheckResult::Short).then_some(fix),
-        })
+    let report = JsonReport {
+        checks: checks.iter().map(json_check).collect(),
+        connections: workload.connections,
+        ok: is_enough,
+        shards: workload.shards,
+        tls: workload.is_tls,
     };
-    let report = json!({
-        "connections": workload.connections,
-        "tls": workload.is_tls,
-        "shards": workload.shards,
-        "ok": is_enough,
-        "checks": checks.iter().map(one).collect::<Value>(),
-    });
-    format!("{report:#}")
+    serde_json::to_string_pretty(&report).expect("a report is plain data")
+}
+
+fn json_check(check: &Check) -> JsonCheck<'_> {
+    let (Fix::Sysctl(fix) | Fix::Advice(fix)) = &check.fix;
+    let verdict = check.verdict();
+    let fix = (verdict == CheckResult::Short).then_some(fix.as_str());
+    JsonCheck { fix, has: check.has, name: check.name, needs: check.needs, verdict }
 }

@@ -3,6 +3,7 @@
 use super::PubSubError;
 use crate::client::Options;
 use crate::model::MessageRef;
+use crate::session::NEVER_EXPIRES;
 use crate::topic::TopicName;
 use crate::transport::ClientTls;
 use crate::{InvalidTopic, Message, QoS, Version};
@@ -126,7 +127,7 @@ impl Flags {
         connect.password = self.pw.map(String::into_bytes);
         connect.clean_start = !is_persistent;
         connect.session_expiry_s =
-            self.session_expiry.unwrap_or(if is_persistent { u32::MAX } else { 0 });
+            self.session_expiry.unwrap_or(if is_persistent { NEVER_EXPIRES } else { 0 });
         connect.inflight = self.max_inflight.unwrap_or(connect.inflight);
         Ok((options, topic))
     }
@@ -195,5 +196,5 @@ fn version(text: &str) -> Result<Version, &'static str> {
 }
 
 fn expiry(text: &str) -> Result<u32, std::num::ParseIntError> {
-    if ["-1", "∞"].contains(&text) { Ok(u32::MAX) } else { text.parse() }
+    if ["-1", "∞"].contains(&text) { Ok(NEVER_EXPIRES) } else { text.parse() }
 }

@@ -2,12 +2,12 @@
 
 use super::Context;
 use super::client::Route;
+use super::completed::Completed;
 use super::error::Result;
 use super::listing::{Column, Limit};
 use super::print::{Cell, count};
 use crate::api::{self, AddedBan, BanKind, BanQuery, NewBan, variant_name};
 use clap::Args;
-use serde_json::json;
 use std::num::NonZeroU32;
 
 /// Why `--for` is not valid.
@@ -58,7 +58,7 @@ pub fn unban(context: &Context, Subject { kind, value }: Subject) -> Result {
     let text = format!("lifted the ban on {} {}", variant_name(kind), value.cell());
     let query = BanQuery { kind, value };
     context.api.delete::<()>(&Route::new("/bans").query(&query))?;
-    context.report(&json!({"lifted": query}), &text)
+    context.report(&Completed::Lifted(&query), &text)
 }
 
 pub fn list(context: &Context, limit: Limit) -> Result {

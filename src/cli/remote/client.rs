@@ -3,7 +3,7 @@
 use super::error::{RemoteError, Result, StreamEnd};
 use super::target::Located;
 use crate::access::http::agent::agent;
-use crate::api::{ErrorReply, IdQuery};
+use crate::api::{ErrorReply, EventName, IdQuery};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -101,10 +101,10 @@ impl ApiClient {
                     let data =
                         serde_json::from_str(value).map_err(StreamEnd::Json).map_err(ended)?;
                     take(&name, data)?;
-                    match name.as_str() {
-                        "end" => return Ok(()),
-                        "overflow" => return Err(ended(StreamEnd::Overflow)),
-                        "missing" => return Err(ended(StreamEnd::MissingNode)),
+                    match EventName::parse(&name) {
+                        Some(EventName::End) => return Ok(()),
+                        Some(EventName::Overflow) => return Err(ended(StreamEnd::Overflow)),
+                        Some(EventName::Missing) => return Err(ended(StreamEnd::MissingNode)),
                         _ => {}
                     }
                 }

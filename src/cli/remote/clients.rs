@@ -1,13 +1,13 @@
 //! `clients`, `sessions`, `presence`, `flapping`, `kick` and `delete-session`.
 
 use super::client::Route;
+use super::completed::Completed;
 use super::error::Result;
 use super::listing::{Column, Limit};
 use super::print::{Cell, address, bytes, protocol, seconds};
-use super::{ClientId, Context};
+use super::{ClientIdArgument, Context};
 use crate::api::{self, Client, Connected, ListQuery, variant_name};
 use clap::Args;
-use serde_json::json;
 
 const ID: Column<Client> = ("CLIENT ID", |client| client.clientid.cell());
 const USER: Column<Client> = ("USER", |client| client.session.username.as_deref().cell());
@@ -94,7 +94,7 @@ pub fn presence(context: &Context, limit: Limit) -> Result {
 pub fn flapping(context: &Context, Flapping { clear, limit }: Flapping) -> Result {
     if let Some(id) = clear {
         context.api.delete::<()>(&Route::with_id("/flapping/-", &id))?;
-        return context.report(&json!({"cleared": id}), &format!("cleared {}", id.cell()));
+        return context.report(&Completed::Cleared(&id), &format!("cleared {}", id.cell()));
     }
     let columns: [Column<api::Flapping>; _] = [
         ("CLIENT ID", |entry| entry.clientid.cell()),
@@ -112,12 +112,12 @@ fn addresses(entry: &api::Flapping) -> String {
     entry.sources.iter().map(|source| source.origin.address.to_string()).collect::<Vec<_>>().cell()
 }
 
-pub fn kick(context: &Context, ClientId { id }: ClientId) -> Result {
+pub fn kick(context: &Context, ClientIdArgument { id }: ClientIdArgument) -> Result {
     context.api.delete::<()>(&Route::with_id("/clients/-", &id))?;
-    context.report(&json!({"kicked": id}), &format!("kicked {}", id.cell()))
+    context.report(&Completed::Kicked(&id), &format!("kicked {}", id.cell()))
 }
 
-pub fn delete_session(context: &Context, ClientId { id }: ClientId) -> Result {
+pub fn delete_session(context: &Context, ClientIdArgument { id }: ClientIdArgument) -> Result {
     context.api.delete::<()>(&Route::with_id("/sessions/-", &id))?;
-    context.report(&json!({"deleted": id}), &format!("deleted the session of {}", id.cell()))
+    context.report(&Completed::Deleted(&id), &format!("deleted the session of {}", id.cell()))
 }

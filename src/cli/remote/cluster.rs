@@ -29,7 +29,8 @@ enum Action {
 #[derive(Args)]
 pub struct Drain {
     /// How many clients to close each second [default: 1000]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    #[arg(long, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(NewDrain::RATE_MAX)))]
     rate: Option<u32>,
     /// Stop, and take clients again
     #[arg(long, conflicts_with = "rate")]
@@ -60,7 +61,7 @@ pub fn nodes(context: &Context, Nodes { action, limit }: Nodes) -> Result {
 
 fn state(node: &Node) -> String {
     match node.state {
-        NodeState::StoodIn => format!("stood in for by {}", node.host.cell()),
+        NodeState::StoodIn => format!("failed over to {}", node.host.cell()),
         state => variant_name(state),
     }
 }

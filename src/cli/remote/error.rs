@@ -1,4 +1,4 @@
-use super::target::TargetError;
+use super::target::LocateError;
 use crate::access::http::agent::AgentError;
 use std::io;
 use std::path::PathBuf;
@@ -19,7 +19,7 @@ pub enum RemoteError {
     #[error("--raw and --json exclude each other")]
     RawAndJson,
     #[error(transparent)]
-    Target(#[from] TargetError),
+    Target(#[from] LocateError),
     #[error(transparent)]
     Agent(#[from] AgentError),
     #[error("the request cannot be made: {0}")]
@@ -44,11 +44,11 @@ pub enum RemoteError {
     #[error("the stream from {url} ended: {cause}")]
     StreamEnded { url: String, cause: StreamEnd },
     /// Names the nodes, each with its error.
-    #[error("this lacks what some nodes have; {0}")]
+    #[error("the output is incomplete; {0}")]
     MissingNodes(String),
     #[error("the broker is not healthy: {}", .0.join(", "))]
     Unhealthy(Vec<String>),
-    #[error("the drain of node {0} was called off")]
+    #[error("the drain of node {0} was cancelled")]
     DrainCancelled(String),
 }
 

@@ -2,6 +2,7 @@
 
 use super::Context;
 use super::client::Route;
+use super::completed::{Completed, Published};
 use super::error::{RemoteError, Result};
 use super::listing::{Column, Limit};
 use super::print::{self, Cell, bytes};
@@ -9,7 +10,6 @@ use crate::api::{Encoding, ListQuery, Message, NewMessage, TopicQuery};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use clap::{Args, Subcommand};
-use serde_json::json;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
@@ -90,7 +90,7 @@ pub fn retained(context: &Context, Retained { action }: Retained) -> Result {
         Action::Delete { topic } => {
             context.api.delete::<()>(&route(&topic))?;
             let text = format!("deleted the retained message of {}", topic.cell());
-            context.report(&json!({"deleted": topic}), &text)
+            context.report(&Completed::Deleted(&topic), &text)
         }
     }
 }
@@ -108,7 +108,7 @@ pub fn publish(
     let message = NewMessage { topic, payload, encoding: Encoding::Base64, qos, retain };
     context.api.post::<()>(&Route::new("/publish"), &message)?;
     let text = format!("published {} to {}", bytes(size), message.topic.cell());
-    context.report(&json!({"published": message.topic, "bytes": size}), &text)
+    context.report(&Published { bytes: size, topic: &message.topic }, &text)
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {

@@ -5,7 +5,7 @@ use super::error::{RemoteError, Result};
 use crate::api::{Session, Time};
 use bytesize::ByteSize;
 use comfy_table::{Table, presets};
-use serde_json::Value;
+use serde::Serialize;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
@@ -13,8 +13,12 @@ use std::time::{Duration, UNIX_EPOCH};
 
 impl Context {
     /// Prints `json` under `--json`, and else `text`.
-    pub fn report(&self, json: &Value, text: &str) -> Result {
-        if self.json { line(&format!("{json:#}")) } else { line(text) }
+    pub fn report(&self, json: &impl Serialize, text: &str) -> Result {
+        if self.json {
+            line(&serde_json::to_string_pretty(json).expect("a result is plain data"))
+        } else {
+            line(text)
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use super::client::Route;
 use super::error::Result;
 use super::print::{self, Cell, node_column};
 use crate::api::{
-    EventsQuery, PresenceEvent, SnapshotFailure, TraceEvent, TraceQuery, variant_name,
+    EventName, EventsQuery, PresenceEvent, SnapshotFailure, TraceEvent, TraceQuery, variant_name,
 };
 use clap::Args;
 use serde_json::Value;
@@ -15,9 +15,9 @@ pub struct Trace {
     /// The client id, which need not be connected yet
     id: String,
     /// For how long, up to an hour
-    #[arg(long, value_name = "N", default_value_t = 60)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=3600))]
-    seconds: u32,
+    #[arg(long, value_name = "N", default_value_t = TraceQuery::DEFAULT_SECONDS)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=TraceQuery::SECONDS_MAX))]
+    seconds: u64,
     /// Show the first 256 bytes of each payload
     #[arg(long)]
     payloads: bool,
@@ -31,12 +31,12 @@ pub struct Events {
 }
 
 pub fn trace(context: &Context, Trace { id, seconds, payloads }: Trace) -> Result {
-    let query = TraceQuery { seconds: Some(seconds.into()), payloads };
+    let query = TraceQuery { seconds: Some(seconds), payloads };
     let route = Route::with_id("/clients/-/trace", &id).query(&query);
     follow(context, route, |name, data| {
-        Ok(match name {
-            "ready" => format!("tracing {} for {seconds}s", id.cell()),
-            "end" => "the trace has ended".into(),
+        Ok(match EventName::parse(name) {
+            Some(EventName::Ready) => format!("tracing {} for {seconds}s", id.cell()),
+            Some(EventName::End) => "the trace has ended".into(),
             _ => describe_traced(context.api.parse(data)?),
         })
     })
@@ -60,11 +60,13 @@ fn describe_traced(event: TraceEvent) -> String {
 
 pub fn events(context: &Context, Events { snapshot }: Events) -> Result {
     follow(context, Route::new("/events").query(&EventsQuery { snapshot }), |name, data| {
-        Ok(match name {
-            "ready" => "following connects and disconnects".into(),
-            "synced" => "that is all that were connected".into(),
-            "missing" => context.api.parse::<SnapshotFailure>(data)?.missing.to_string().cell(),
-            "overflow" => "events were lost".into(),
+        Ok(match EventName::parse(name) {
+            Some(EventName::Ready) => "following connects and disconnects".into(),
+            Some(EventName::Synced) => "that is all that were connected".into(),
+            Some(EventName::Missing) => {
+                context.api.parse::<SnapshotFailure>(data)?.missing.to_string().cell()
+            }
+            Some(EventName::Overflow) => "events were lost".into(),
             _ => describe_presence(name, &context.api.parse(data)?),
         })
     })

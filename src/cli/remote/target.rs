@@ -40,7 +40,7 @@ pub struct Located {
 
 /// Why the broker's address or its token was not found.
 #[derive(Debug, thiserror::Error)]
-pub enum TargetError {
+pub enum LocateError {
     #[error("{origin} {source}")]
     Address { origin: String, source: AddressError },
     #[error(
@@ -69,19 +69,19 @@ pub enum AddressError {
 }
 
 impl Target {
-    pub fn locate(self, config: &Config) -> Result<Located, TargetError> {
+    pub fn locate(self, config: &Config) -> Result<Located, LocateError> {
         let usual = Config::default().data_dir;
         let data_dir = choose_data_dir(&config.data_dir, &usual, Path::new(SERVICE_DATA_DIR));
         let url = self.url(data_dir)?;
         let (token, token_source) = self.token(data_dir)?;
         // Anything else could not go into a header, whose error might quote it.
         if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(TargetError::BadToken { origin: token_source });
+            return Err(LocateError::BadToken { origin: token_source });
         }
         Ok(Located { url, token, token_source, ca_file: self.admin_ca })
     }
 
-    fn url(&self, data_dir: &Path) -> Result<Url, TargetError> {
+    fn url(&self, data_dir: &Path) -> Result<Url, LocateError> {
         let path = data_dir.join("admin-url");
         let (address, origin) = match &self.admin {
             Some(address) => (address.clone(), "--admin".into()),
@@ -90,26 +90,26 @@ impl Target {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     (DEFAULT_ADDRESS.into(), "the default address".into())
                 }
-                Err(source) => return Err(TargetError::Unreadable { path, source }),
+                Err(source) => return Err(LocateError::Unreadable { path, source }),
             },
         };
         parse(&address, self.admin_ca.is_some())
-            .map_err(|source| TargetError::Address { origin, source })
+            .map_err(|source| LocateError::Address { origin, source })
     }
 
     /// Returns the token, and where it is from.
-    fn token(&self, data_dir: &Path) -> Result<(String, String), TargetError> {
+    fn token(&self, data_dir: &Path) -> Result<(String, String), LocateError> {
         let path = match (&self.token_file, env::var(TOKEN_VARIABLE)) {
             (Some(path), _) => path.clone(),
             (None, Ok(token)) => return Ok((token.trim().into(), TOKEN_VARIABLE.into())),
             (None, Err(VarError::NotUnicode(_))) => {
-                return Err(TargetError::TokenNotUtf8);
+                return Err(LocateError::TokenNotUtf8);
             }
             (None, Err(VarError::NotPresent)) => data_dir.join("admin-token"),
         };
         match read_line(&path) {
             Ok(token) => Ok((token, path.display().to_string())),
-            Err(source) => Err(TargetError::Unreadable { path, source }),
+            Err(source) => Err(LocateError::Unreadable { path, source }),
         }
     }
 }

@@ -4,15 +4,18 @@ use super::client::Route;
 use super::error::Result;
 use super::listing::require_all_nodes;
 use super::print::{Cell, address, bytes, count, node_column, protocol, seconds};
-use super::{ClientId, Context, bans};
+use super::{ClientIdArgument, Context, bans};
 use crate::api::{ClientDetail, Session, Subscription, TimelineEvent};
+use crate::session::NEVER_EXPIRES;
 
 const SUBSCRIPTIONS_SHOWN: usize = 10;
-/// The expiry interval of a session that never ends.
-const NEVER: u32 = u32::MAX;
 
-pub fn why(context: &Context, ClientId { id }: ClientId) -> Result {
-    let client = context.api.get::<ClientDetail>(&Route::with_id("/clients/-", &id))?;
+pub fn why(context: &Context, ClientIdArgument { id }: ClientIdArgument) -> Result {
+    let mut client = context.api.get::<ClientDetail>(&Route::with_id("/clients/-", &id))?;
+    if client.reply.has_session && client.reply.session.is_none() {
+        // A flattened `Option` turns a parse error into `None`. Parsing again reports the error.
+        client.reply.session = Some(context.api.parse(&client.json)?);
+    }
     context.report(&client.json, &describe(&client.reply))?;
     require_all_nodes(&client.reply.missing)
 }
@@ -78,7 +81,7 @@ fn describe_session(client: &ClientDetail, session: &Session) -> Vec<String> {
     let mut lines = vec![match (session.expires_at, session.expiry_interval) {
         _ if !session.persistent => "Its session ends with the connection.".into(),
         (Some(at), _) => format!("Its session ends at {}.", at.cell()),
-        (None, NEVER) => "Its session never expires.".into(),
+        (None, NEVER_EXPIRES) => "Its session never expires.".into(),
         (None, interval) => format!("Its session outlasts a connection by {}.", seconds(interval)),
     }];
     if !client.connected && client.node.is_some() {

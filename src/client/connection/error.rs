@@ -49,7 +49,8 @@ impl ConnectionError {
         match self {
             Self::Closed => true,
             Self::Disconnected(code, _) => {
-                matches!(code.value(), 0x81 | 0x82 | 0x87 | 0x90 | 0x95 | 0x99..=0x9b)
+                code.refuses_message()
+                    || matches!(*code, ReasonCode::MALFORMED_PACKET | ReasonCode::PROTOCOL_ERROR)
             }
             _ => false,
         }

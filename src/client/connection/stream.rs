@@ -15,7 +15,7 @@ use std::time::Instant;
 const READ_BYTES: usize = 128 << 10;
 /// With this much unsent, no more messages should be added.
 const UNSENT_BYTES: usize = 256 << 10;
-/// Four times the replies that all packet ids can be owed at once.
+/// Four times the size of one pending reply for every packet id.
 const REPLY_BYTES: usize = 2 << 20;
 /// A buffer that one large packet has grown is cut back to this.
 const CAPACITY_BYTES_MAX: usize = 1 << 20;

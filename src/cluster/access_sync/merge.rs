@@ -7,9 +7,10 @@ use crate::api::edit_results::digest;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashMap};
 
-/// What a file had when this node last wrote it. One that it never wrote is all edits.
+/// What a file held when this node last wrote it. Local edits are the differences from this, so in
+/// a file that the node never wrote, every entry is an edit.
 #[derive(Default, Deserialize, Serialize)]
-pub struct Base {
+pub struct MergeBase {
     /// Names the bucket that it came from.
     pub cluster: String,
     /// The newest in the file.
@@ -24,7 +25,7 @@ pub type Edits<T> = BTreeMap<String, Option<T>>;
 /// Why, by key.
 pub type Refusals = BTreeMap<String, &'static str>;
 
-impl Base {
+impl MergeBase {
     pub fn edits<T: Synced>(&self, file: Vec<T>) -> Edits<T> {
         let mut edits: Edits<T> = self.digests.keys().map(|key| (key.clone(), None)).collect();
         edits.extend(file.into_iter().map(|item| (item.key(), Some(item))));

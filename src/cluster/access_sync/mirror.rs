@@ -1,11 +1,11 @@
 //! One file of the data folder as a copy of the cluster's entries.
 
-use super::merge::{Base, digest_of, entries, text_of};
+use super::merge::{MergeBase, digest_of, entries, text_of};
 use super::replica::Replica;
 use super::{SyncError, Synced};
 use crate::api::edit_results::{self, EditResult, digest};
 use crate::atomic_file::{self, NewOwner, UpdateError};
-use crate::model::wall_us;
+use crate::model::wall_ms;
 use std::collections::HashSet;
 use std::fs;
 use std::io::ErrorKind;
@@ -20,7 +20,7 @@ const SETTLING: Duration = Duration::from_secs(2);
 pub struct Mirror<T> {
     path: PathBuf,
     base_path: PathBuf,
-    base: Base,
+    base: MergeBase,
     /// The digest of the file as this run last wrote it.
     pub digest: Option<String>,
     /// A reload may have read what the file held before each of these.
@@ -30,9 +30,9 @@ pub struct Mirror<T> {
     kind: PhantomData<T>,
 }
 
-/// What all nodes' files have in common.
+/// The bucket's id and decoy key, which the first node creates and all nodes' files share.
 #[derive(serde::Deserialize, serde::Serialize)]
-pub struct About {
+pub struct BucketIdentity {
     pub id: String,
     /// An unknown user must be shown the same salt on every node.
     pub decoy_key: String,
@@ -72,7 +72,7 @@ impl<T: Synced> Mirror<T> {
     pub async fn reconcile(
         &mut self,
         replica: &mut Replica,
-        about: &About,
+        about: &BucketIdentity,
         room: usize,
         results: &mut Vec<EditResult>,
     ) -> Result<(), SyncError> {
@@ -80,7 +80,7 @@ impl<T: Synced> Mirror<T> {
             return Ok(());
         }
         if self.base.cluster != about.id {
-            self.base = Base { cluster: about.id.clone(), ..Base::default() };
+            self.base = MergeBase { cluster: about.id.clone(), ..MergeBase::default() };
             self.digest = None;
         }
         let signature = self.signature();
@@ -133,7 +133,7 @@ impl<T: Synced> Mirror<T> {
                 break refusals;
             }
         };
-        let at_ms = wall_us() / 1000;
+        let at_ms = wall_ms();
         for (key, item) in &edits {
             let problem = refusals.get(key).map(|why| why.to_string());
             match &problem {
@@ -170,7 +170,7 @@ impl<T: Synced> Mirror<T> {
         &mut self,
         found: Option<&[u8]>,
         replica: &Replica,
-        about: &About,
+        about: &BucketIdentity,
     ) -> Result<(), SyncError> {
         // A file with two alike would not load. An edit too large for one change may pass that state.
         let mut logins = HashSet::new();
@@ -182,7 +182,7 @@ impl<T: Synced> Mirror<T> {
         let digests = all.iter().map(|(key, t)| (key.to_string(), digest_of(Some(&t.text()))));
         let cluster = about.id.clone();
         let revision = replica.newest(T::PREFIX);
-        let base = Base { cluster, revision, digests: digests.collect() };
+        let base = MergeBase { cluster, revision, digests: digests.collect() };
         let bytes = T::render(all.into_iter().map(|(_, item)| item).collect(), &about.decoy_key)?;
         if found != Some(&bytes) {
             self.rewrites += 1;

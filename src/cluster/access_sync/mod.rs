@@ -21,7 +21,7 @@ use crate::access::password::random;
 use crate::api::edit_results::{self, EditResult};
 use crate::cluster::nats::Nats;
 use merge::entries;
-use mirror::{About, Mirror};
+use mirror::{BucketIdentity, Mirror};
 use replica::{ABOUT, Replica, Writes, bytes_of};
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
@@ -160,12 +160,12 @@ impl Synchronizer {
     }
 
     /// Returns the bucket's identity, which the first node creates.
-    fn about(&mut self, data_dir: &Path) -> Result<About, SyncError> {
+    fn about(&mut self, data_dir: &Path) -> Result<BucketIdentity, SyncError> {
         if self.replica.value(ABOUT).is_none() {
             let id = hex::encode(random::<16>()?);
             let decoy_key = hex::encode(random::<32>()?);
             let decoy_key = file::decoy_key(data_dir).unwrap_or(decoy_key);
-            let text = serde_json::to_string(&About { id, decoy_key }).ok();
+            let text = serde_json::to_string(&BucketIdentity { id, decoy_key }).ok();
             self.runtime.block_on(self.replica.commit(|replica| match replica.value(ABOUT) {
                 None => (vec![(ABOUT.into(), text.clone())], ()),
                 Some(_) => Default::default(),

@@ -7,7 +7,7 @@
 
 use super::SyncError;
 use crate::cluster::nats::{Bucket, BucketEntry};
-use crate::model::wall_us;
+use crate::model::wall_ms;
 use futures_util::future::try_join_all;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -25,7 +25,7 @@ const CHANGE_TIMEOUT: Duration = Duration::from_secs(15);
 const STALE_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_millis(200);
 const WRITES_AT_ONCE: usize = 64;
-/// A rival's write may be under way, and not yet to be seen.
+/// How often a key's swap is tried. Another node's write may be in progress and not yet visible.
 const SWAPS_MAX: usize = 100;
 const DAY_MS: u64 = 24 * 3600 * 1000;
 /// How long the tombstone of a deleted key stays.
@@ -103,7 +103,7 @@ impl Replica {
     pub async fn catch_up(&mut self) -> Result<(), SyncError> {
         loop {
             let entry = self.bucket.get(HEAD).await?;
-            let now_ms = wall_us() / 1000;
+            let now_ms = wall_ms();
             let revision = entry.as_ref().map_or(0, |entry| entry.revision);
             if revision < self.revision() && self.is_same_bucket().await? {
                 // If it lasts, the servers have lost something, and what they have now is what counts.
@@ -202,7 +202,7 @@ impl Replica {
                 if writes.is_empty() {
                     return Ok(true);
                 }
-                let head = Stored { version: VERSION, change, at: wall_us() / 1000, value: writes };
+                let head = Stored { version: VERSION, change, at: wall_ms(), value: writes };
                 let swapped = self.bucket.swap(HEAD, self.revision(), encode(&head)).await;
                 taken = swapped?.map(|revision| (revision, head.value));
                 if taken.is_none() {
@@ -229,7 +229,7 @@ impl Replica {
 
     /// Removes some of the tombstones that are old.
     pub async fn sweep(&mut self) -> Result<(), SyncError> {
-        let before_ms = (wall_us() / 1000).saturating_sub(TOMBSTONE_MS);
+        let before_ms = wall_ms().saturating_sub(TOMBSTONE_MS);
         let is_old = |item: &Item| item.stored.value.is_none() && item.stored.at < before_ms;
         let old = self.items.iter().filter(|(_, item)| is_old(item)).take(WRITES_AT_ONCE);
         for (key, revision) in

@@ -4,7 +4,7 @@ use super::{SyncError, SyncedBroker};
 use crate::Error;
 use crate::access::bans::{self, Ban};
 use crate::access::credentials::{Credential, file};
-use crate::api::edit_results;
+use crate::api::{edit_results, variant_name};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::path::Path;
@@ -81,7 +81,7 @@ impl Synced for Ban {
     const EMPTY_FILE_COUNTS: bool = false;
 
     fn label(&self) -> String {
-        format!("the ban on {} {:?}", serde_json::json!(self.kind), self.value)
+        format!("the ban on {:?} {:?}", variant_name(self.kind), self.value)
     }
 
     fn key(&self) -> String {

@@ -16,10 +16,12 @@ use mio::Poll;
 use std::io;
 use std::sync::Arc;
 
+/// The shards that run one node, with their shared state and write queue. They are halted between
+/// terms, and each term recovers the node's log into them.
 #[derive(Clone)]
 pub struct Engine {
     pub shared: Arc<SharedState>,
-    pub mailboxes: Arc<[ShardHandle]>,
+    pub shards: Arc<[ShardHandle]>,
     pub write_queue: Arc<WriteQueue>,
     pub clock: Clock,
 }
@@ -52,14 +54,14 @@ impl Engine {
         let poll = Poll::new()?;
         let mut clock = self.clock;
         let (mailbox, address) = Mailbox::new(&poll)?;
-        let peers = Arc::<[_]>::from([address]);
+        let shards = Arc::<[_]>::from([address]);
         let listeners = Arc::new(Listeners { listeners: Vec::new(), pool: None });
         let parts = reactor::Parts {
             id: 0,
             poll,
             clock,
             mailbox,
-            peers: peers.clone(),
+            peers: shards.clone(),
             loads: None,
             listeners,
             acceptors: Vec::new(),
@@ -68,7 +70,7 @@ impl Engine {
         spawn_vital("failover", || reactor.run())?;
         Ok(Self {
             shared,
-            mailboxes: peers,
+            shards,
             write_queue: Arc::new(WriteQueue::new(store.buffer_bytes.0)),
             clock,
         })
@@ -90,14 +92,14 @@ impl Engine {
         let assigned = recovered.unsettled.iter().filter(|message| !message.served.is_empty());
         let assigned = assigned.map(|message| (message.id, message.served.clone())).collect();
 
-        let mailboxes = self.mailboxes.clone();
-        let synced = move |shard: ShardId, sync_point| match mailboxes.get(usize::from(shard)) {
-            Some(mailbox) => mailbox.tell(ShardInput::Synced(sync_point)),
+        let shards = self.shards.clone();
+        let synced = move |shard: ShardId, sync_point| match shards.get(usize::from(shard)) {
+            Some(handle) => handle.tell(ShardInput::Synced(sync_point)),
             None => {
                 let _ = inputs.send(NodeInput::Synced(sync_point));
             }
         };
-        let shards = shard::boot_node(
+        let booted = shard::boot_node(
             &self.shared,
             &self.write_queue,
             recovered,
@@ -109,8 +111,8 @@ impl Engine {
         // The shards are sent before the store starts: a sync point must not reach a shard that is
         // about to be replaced.
         let (loads, requests) = crossbeam_channel::unbounded();
-        for (mailbox, shard) in self.mailboxes.iter().zip(shards) {
-            mailbox.send(ReactorInput::Resume(Box::new(Resumption {
+        for (handle, shard) in self.shards.iter().zip(booted) {
+            handle.send(ReactorInput::Resume(Box::new(Resumption {
                 shard,
                 loads: loads.clone(),
                 all_sent: all_sent.clone(),
@@ -118,26 +120,25 @@ impl Engine {
         }
         drop(sending);
         let store = Service::start(requests, writer, SyncMode::Always, None, synced)?;
-        let wal =
-            LogWriter::new(Some(self.write_queue.clone()), self.mailboxes.len() as ShardId, 0);
+        let wal = LogWriter::new(Some(self.write_queue.clone()), self.shards.len() as ShardId, 0);
         Ok(Booted { store, loads, wal, assigned })
     }
 
     /// Closes all sockets and forgets all state.
     pub(super) async fn halt(&self) {
-        let halt = |mailbox: &ShardHandle| {
+        let halt = |handle: &ShardHandle| {
             let (reply, is_halted) = Reply::channel();
-            mailbox.send(ReactorInput::Halt(reply));
+            handle.send(ReactorInput::Halt(reply));
             is_halted.into_future()
         };
-        join_all(self.mailboxes.iter().map(halt)).await;
+        join_all(self.shards.iter().map(halt)).await;
         self.shared.clear();
     }
 
     /// Stops the reactors, which must be halted.
     pub(super) fn stop(&self) {
-        for mailbox in self.mailboxes.iter() {
-            mailbox.send(ReactorInput::Stop);
+        for handle in self.shards.iter() {
+            handle.send(ReactorInput::Stop);
         }
     }
 }

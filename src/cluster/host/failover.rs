@@ -177,7 +177,7 @@ impl Host {
     /// connections.
     async fn start_webhooks(&self, name: &str, engine: &Engine) -> Option<Webhooks> {
         let settings = self.webhooks.clone();
-        let node = LocalNode { shared: engine.shared.clone(), mailboxes: engine.mailboxes.clone() };
+        let node = LocalNode { shared: engine.shared.clone(), shards: engine.shards.clone() };
         let started = blocking(move || Webhooks::start(&settings, &node)).await;
         started
             .inspect_err(|reason| log::error!("the events of node {name:?} wait for it: {reason}"))

@@ -52,7 +52,9 @@ impl Host {
         let (inputs, input_queue) = unbounded_channel();
         let outputs = inputs.clone();
         let uplink = Arc::new(Uplink::new(
-            move |output| _ = outputs.send(NodeInput::ClusterOutput(output)),
+            move |output| {
+                let _ = outputs.send(NodeInput::ClusterOutput(output));
+            },
             self.hybrid_clock.clone(),
             self.buffer_bytes,
         ));

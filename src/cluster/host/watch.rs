@@ -50,8 +50,8 @@ impl Host {
 
     pub(super) fn apply_lease(&self) {
         let cut_off = self.lease_loss.get().is_some();
-        for mailbox in self.engine.mailboxes.iter() {
-            mailbox.tell(crate::shard::ClusterCommand::SetLeaseLost(cut_off));
+        for shard in self.engine.shards.iter() {
+            shard.tell(crate::shard::ClusterCommand::SetLeaseLost(cut_off));
         }
     }
 
@@ -79,8 +79,8 @@ impl Host {
         });
         for (name, node) in running.iter() {
             let shared = node.engine.shared.clone();
-            let mailboxes = node.engine.mailboxes.clone();
-            view.hosted.push(HostedNode { name: name.clone(), shared, mailboxes });
+            let shards = node.engine.shards.clone();
+            view.hosted.push(HostedNode { name: name.clone(), shared, shards });
         }
         match (self.lease_loss.get(), running.get(&self.lease.host)) {
             (Some((reason, _)), _) => {

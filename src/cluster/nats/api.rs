@@ -30,14 +30,14 @@ pub const WRONG_SEQUENCE_IN_FLIGHT: u32 = 10164;
 /// An error that JetStream has answered with.
 #[derive(Debug, Deserialize, thiserror::Error)]
 #[error("JetStream says {description:?} (error {err_code}){}", self.advice())]
-pub struct ApiError {
+pub struct JetStreamError {
     #[serde(default)]
     pub err_code: u32,
     #[serde(default)]
     description: String,
 }
 
-pub type ApiResult<T> = Result<T, ApiError>;
+pub type JetStreamResult<T> = Result<T, JetStreamError>;
 
 /// The answer to a publish.
 #[derive(Deserialize)]
@@ -58,7 +58,7 @@ struct StreamInfo {
     state: StreamState,
 }
 
-impl ApiError {
+impl JetStreamError {
     pub fn is_permanent(&self) -> bool {
         matches!(self.err_code, NOT_ENABLED | NOT_FOR_ACCOUNT | NOT_CLUSTERED | SUBJECTS_OVERLAP)
     }
@@ -77,10 +77,10 @@ impl ApiError {
     }
 }
 
-pub fn parse<T: DeserializeOwned>(payload: &[u8]) -> Result<ApiResult<T>, NatsError> {
+pub fn parse<T: DeserializeOwned>(payload: &[u8]) -> Result<JetStreamResult<T>, NatsError> {
     #[derive(Deserialize)]
     struct Envelope {
-        error: Option<ApiError>,
+        error: Option<JetStreamError>,
     }
     match serde_json::from_slice::<Envelope>(payload)?.error {
         Some(error) => Ok(Err(error)),
@@ -95,7 +95,7 @@ impl Nats {
         stream: &str,
         body: Value,
         time_limit: Duration,
-    ) -> Result<ApiResult<T>, NatsError> {
+    ) -> Result<JetStreamResult<T>, NatsError> {
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let subject = format!("$JS.API.{verb}.{stream}");
         match self.request(subject, HeaderMap::new(), body.into(), time_limit).await? {
@@ -111,7 +111,9 @@ impl Nats {
         let found = self.call::<IgnoredAny>("STREAM.INFO", name, Value::Null, API_TIMEOUT).await?;
         match found {
             Ok(_) => Ok(()),
-            Err(ApiError { err_code: NO_STREAM, .. }) => self.create_stream(name, config).await,
+            Err(JetStreamError { err_code: NO_STREAM, .. }) => {
+                self.create_stream(name, config).await
+            }
             Err(error) => Err(error.into()),
         }
     }
@@ -124,9 +126,9 @@ impl Nats {
             config["num_replicas"] = replicas.into();
             let call = self.call("STREAM.CREATE", name, config.clone(), CREATE_TIMEOUT);
             match call.await? {
-                Ok(IgnoredAny) | Err(ApiError { err_code: NAME_IN_USE, .. }) => return Ok(()),
+                Ok(IgnoredAny) | Err(JetStreamError { err_code: NAME_IN_USE, .. }) => return Ok(()),
                 // Only the server can tell a lone server from a cluster whose others are down.
-                Err(ApiError { err_code: NOT_CLUSTERED, .. })
+                Err(JetStreamError { err_code: NOT_CLUSTERED, .. })
                     if self.replicas.is_none() && replicas > 1 =>
                 {
                     replicas = 1;
@@ -138,7 +140,7 @@ impl Nats {
 
     pub(super) async fn delete_stream(&self, name: &str) -> Result<(), NatsError> {
         match self.call("STREAM.DELETE", name, Value::Null, CREATE_TIMEOUT).await? {
-            Ok(IgnoredAny) | Err(ApiError { err_code: NO_STREAM, .. }) => Ok(()),
+            Ok(IgnoredAny) | Err(JetStreamError { err_code: NO_STREAM, .. }) => Ok(()),
             Err(error) => Err(error.into()),
         }
     }
@@ -156,9 +158,9 @@ impl Nats {
     ) -> Result<(), NatsError> {
         let body = json!({ "seq": sequence, "no_erase": true });
         match self.call("STREAM.MSG.DELETE", stream, body, API_TIMEOUT).await? {
-            Ok(IgnoredAny) | Err(ApiError { err_code: NO_SEQUENCE, .. }) => Ok(()),
+            Ok(IgnoredAny) | Err(JetStreamError { err_code: NO_SEQUENCE, .. }) => Ok(()),
             // The server has no code for this case, so only its description tells it apart.
-            Err(ApiError { err_code: DELETE_FAILED, description })
+            Err(JetStreamError { err_code: DELETE_FAILED, description })
                 if description == "no message found" =>
             {
                 Ok(())

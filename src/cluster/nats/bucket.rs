@@ -1,4 +1,4 @@
-use super::api::{self, API_TIMEOUT, ApiError, PubAck};
+use super::api::{self, API_TIMEOUT, JetStreamError, PubAck};
 use super::scan::{StoredMessage, StreamReader};
 use super::{Nats, NatsError, turns};
 use async_nats::{HeaderMap, header};
@@ -88,7 +88,7 @@ impl Bucket {
                 let value = BASE64_STANDARD.decode(message.data).map_err(NatsError::library)?;
                 Ok(Some(BucketEntry { revision: self.reach(message.seq), value: value.into() }))
             }
-            Err(ApiError { err_code: api::NO_MESSAGE, .. }) => Ok(None),
+            Err(JetStreamError { err_code: api::NO_MESSAGE, .. }) => Ok(None),
             Err(error) => Err(error.into()),
         }
     }
@@ -125,7 +125,7 @@ impl Bucket {
                 // on to the same id.
                 Ok(PubAck { seq, duplicate: true }) if seq <= revision => id += &format!(".{seq}"),
                 Ok(PubAck { seq, duplicate }) => return Ok((!duplicate).then(|| self.reach(seq))),
-                Err(ApiError {
+                Err(JetStreamError {
                     err_code: api::WRONG_SEQUENCE | api::WRONG_SEQUENCE_IN_FLIGHT,
                     ..
                 }) => return Ok(None),

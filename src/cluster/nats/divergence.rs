@@ -1,7 +1,7 @@
 //! Replicas that differ. A leader of an older server that is lost with writes outstanding keeps them,
 //! in place of the first that its successor commits. Nothing shows until it leads again.
 
-use super::api::{API_TIMEOUT, ApiError, CLUSTER_REQUIRED};
+use super::api::{API_TIMEOUT, CLUSTER_REQUIRED, JetStreamError};
 use super::{Nats, NatsError};
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -35,7 +35,7 @@ impl Nats {
     pub(super) async fn step_down(&self, stream: &str) -> Result<bool, NatsError> {
         match self.call("STREAM.LEADER.STEPDOWN", stream, Value::Null, 2 * API_TIMEOUT).await? {
             Ok(IgnoredAny) => sleep(ELECTION_DELAY).await,
-            Err(ApiError { err_code: CLUSTER_REQUIRED, .. }) => return Ok(false),
+            Err(JetStreamError { err_code: CLUSTER_REQUIRED, .. }) => return Ok(false),
             Err(error) => return Err(error.into()),
         }
         Ok(true)

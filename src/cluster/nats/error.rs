@@ -1,4 +1,4 @@
-use super::api::ApiError;
+use super::api::JetStreamError;
 use super::connect::ConnectFailure;
 use crate::config::ClusterSettingsError;
 use std::io;
@@ -26,7 +26,7 @@ pub enum NatsError {
     #[error("JetStream does not answer; it may be electing a leader, or lack a quorum")]
     NoAnswer,
     #[error(transparent)]
-    Api(#[from] ApiError),
+    Api(#[from] JetStreamError),
     #[error("JetStream's answer is not understood: {0}")]
     BadAnswer(#[from] serde_json::Error),
     /// The NATS client or another library has failed.

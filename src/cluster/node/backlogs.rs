@@ -52,7 +52,7 @@ impl Node {
     /// Holds a group's new messages back until other nodes have sent their older ones. It has to be
     /// called before they learn of the member.
     pub(super) fn collect_backlog(self: &Rc<Self>, filter: Arc<str>) {
-        self.engine.mailboxes[0].tell(ClusterCommand::HoldGroup(filter.clone()));
+        self.engine.shards[0].tell(ClusterCommand::HoldGroup(filter.clone()));
         self.spawn(|node| async move {
             let began = Instant::now();
             while node.awaits_backlog(&filter, began).await {
@@ -84,7 +84,7 @@ impl Node {
 
     pub(super) async fn has_backlog(&self, filter: Arc<str>) -> bool {
         // What has come is in the backlog once every shard has had it.
-        let shards = 0..self.engine.mailboxes.len() as ShardId;
+        let shards = 0..self.engine.shards.len() as ShardId;
         join_all(shards.map(|shard| self.ask_in_order(shard, ClusterCommand::Ping))).await;
         let has_backlog =
             self.ask(0, |reply| ClusterCommand::HasBacklog(filter.clone(), reply)).await;

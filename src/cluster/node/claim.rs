@@ -92,12 +92,14 @@ impl Node {
             let guard = self.claims.enter(&connect.client_id).await;
             let result = self.claim(&guard, &connect, held, &is_importing).await;
             self.cluster.counters.claims.observe(began.elapsed());
-            self.engine.mailboxes[usize::from(shard)].tell(ClusterCommand::Claimed(key, result));
+            self.engine.shards[usize::from(shard)].tell(ClusterCommand::Claimed(key, result));
             guard
         };
         tokio::pin!(claim);
         tokio::select! {
-            _guard = &mut claim => drop(is_decided.await),
+            _guard = &mut claim => {
+                let _ = is_decided.await;
+            }
             // A large session may take longer than its client waits, and is here when that is back.
             _ = &mut is_decided => if is_importing.get() { claim.await; },
         }

@@ -17,7 +17,7 @@ impl Node {
     /// Checks that no connector has queued messages. Their sessions cannot move, so removing the
     /// node would lose those.
     pub async fn check_connectors(&self) -> Result<(), RemoveError> {
-        for shard in 0..self.engine.mailboxes.len() as ShardId {
+        for shard in 0..self.engine.shards.len() as ShardId {
             if let Some((id, count)) = self.ask(shard, ClusterCommand::FindBusyConnector).await {
                 return Err(RemoveError::BusyConnector { id, count });
             }
@@ -44,7 +44,7 @@ impl Node {
         act: impl Fn(Vec<(ClientId, bool)>) -> F,
     ) -> usize {
         let mut count = 0;
-        for shard in 0..self.engine.mailboxes.len() as ShardId {
+        for shard in 0..self.engine.shards.len() as ShardId {
             let mut next = Some(Cursor::default());
             while let Some(from) = next {
                 let page = self.ask(shard, |reply| ClusterCommand::ListClaims(from, reply)).await;

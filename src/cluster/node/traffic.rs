@@ -127,10 +127,10 @@ impl TrafficTask {
         node.ended.borrow_mut().append(&mut turn.ended);
         node.orphans.borrow_mut().append(&mut turn.orphans);
         self.shutdown_markers += usize::from(turn.shutdown_marker);
-        if turn.shutdown_marker && self.shutdown_markers == node.engine.mailboxes.len() {
+        if turn.shutdown_marker && self.shutdown_markers == node.engine.shards.len() {
             node.spawn(|node| async move {
                 node.request(node.id, &PeerRequest::Ping).await;
-                for shard in 0..node.engine.mailboxes.len() as ShardId {
+                for shard in 0..node.engine.shards.len() as ShardId {
                     node.in_order(shard, ClusterCommand::ShutdownMarker);
                 }
             });
@@ -190,8 +190,8 @@ impl TrafficTask {
         let bytes = node.exchange.borrow().message_bytes();
         let change = bytes as isize - mem::replace(&mut self.counted_bytes, bytes) as isize;
         if node.uplink.count_bytes(change) {
-            for mailbox in node.engine.mailboxes.iter() {
-                mailbox.tell(ClusterCommand::Wake);
+            for shard in node.engine.shards.iter() {
+                shard.tell(ClusterCommand::Wake);
             }
         }
         node.buffered_bytes.set(bytes);
@@ -240,7 +240,7 @@ impl TrafficTask {
             // The term may have ended.
             let _ = inputs.send(NodeInput::Confirm(from, term));
         });
-        self.node.engine.mailboxes[0].tell(ClusterInput::Messages {
+        self.node.engine.shards[0].tell(ClusterInput::Messages {
             from,
             bytes: packet,
             offset: 1,

@@ -80,7 +80,9 @@ impl Node {
             if self.ask_in_order(0, finish).await == ImportOutcome::Done {
                 break has_groups;
             }
-            log::warn!("too much came for client {client_id:?} during its move, which starts over");
+            log::warn!(
+                "the move of client {client_id:?} starts over, as its message buffer overflowed"
+            );
         };
         if has_groups {
             // Before its groups leave the old node, all nodes must know of this one and have
@@ -162,9 +164,10 @@ impl Node {
         let (ids, slots): (Vec<_>, Vec<_>) = page.unread().unzip();
         if !ids.is_empty() {
             let (answer, answered) = oneshot::channel();
-            let _ = self
-                .loads
-                .send(LoadRequest { ids, answer: Box::new(|bodies| _ = answer.send(bodies)) });
+            let answer = Box::new(|bodies| {
+                let _ = answer.send(bodies);
+            });
+            let _ = self.loads.send(LoadRequest { ids, answer });
             let Ok(bodies) = answered.await else { return pending().await };
             for (slot, (_, body)) in slots.into_iter().zip(bodies) {
                 *slot = body;

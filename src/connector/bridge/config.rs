@@ -1,12 +1,13 @@
 //! A bridge's settings, checked and with their defaults.
 
 use super::error::SetupError;
-use super::rules::TopicRules;
+use super::rules::BridgeRules;
 use super::settings::{BridgeSettings, Direction, Refused, StateAt};
 use crate::Message;
 use crate::client::connection::ConnectSettings;
 use crate::codec::{QoS, Version};
 use crate::model::MessageRef;
+use crate::session::NEVER_EXPIRES;
 use crate::topic::TopicName;
 use crate::transport::Dialer;
 
@@ -23,8 +24,8 @@ pub struct BridgeConfig {
     pub connect: ConnectSettings,
     /// Whether CONNECT says that it comes from a bridge, as Mosquitto's does. MQTT 3.x only.
     pub try_private: bool,
-    pub outbound: TopicRules,
-    pub inbound: TopicRules,
+    pub outbound: BridgeRules,
+    pub inbound: BridgeRules,
     pub outgoing_retain: bool,
     pub keeps_refused: bool,
     /// `None` if it is off. The remote gets the state message exactly if there is a will.
@@ -68,8 +69,8 @@ impl BridgeConfig {
             dialers,
             try_private: connect.version != Version::V5 && settings.try_private.unwrap_or(true),
             connect,
-            outbound: TopicRules::new(&settings.topics, Direction::Out, own.clone())?,
-            inbound: TopicRules::new(&settings.topics, Direction::In, own)?,
+            outbound: BridgeRules::new(&settings.topics, Direction::Out, own.clone())?,
+            inbound: BridgeRules::new(&settings.topics, Direction::In, own)?,
             outgoing_retain,
             keeps_refused: settings.refused == Refused::Keep,
             state_topic,
@@ -115,7 +116,7 @@ fn connect_settings(settings: &BridgeSettings, node: &str) -> Result<ConnectSett
         username: settings.username.clone(),
         password: settings.password.clone().map(String::into_bytes),
         clean_start,
-        session_expiry_s: if clean_start { 0 } else { u32::MAX },
+        session_expiry_s: if clean_start { 0 } else { NEVER_EXPIRES },
         keep_alive_s: keep_alive_s.unwrap_or(default.keep_alive_s),
         inflight,
         reconnect_min,

@@ -30,7 +30,7 @@ pub enum SetupError {
     #[error("it needs 1 to {max} [[bridge.topic]] tables")]
     TopicCount { max: usize },
     #[error("topic {filter:?}: {cause}")]
-    Topic { filter: String, cause: TopicRuleError },
+    Topic { filter: String, cause: BridgeRuleError },
     #[error("inflight is 1 to {max}")]
     Inflight { max: u16 },
     #[error("keep_alive is at most \"65535s\"")]
@@ -49,7 +49,7 @@ pub enum SetupError {
 
 /// Why a `[[bridge.topic]]` table is not valid.
 #[derive(Debug, thiserror::Error)]
-pub enum TopicRuleError {
+pub enum BridgeRuleError {
     #[error("the prefix {0:?} holds a wildcard")]
     WildcardInPrefix(String),
     #[error("the filter {filter:?} {cause}")]

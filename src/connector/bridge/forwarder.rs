@@ -3,7 +3,7 @@
 
 use super::counters::ForwardCounters;
 use super::deferred::DeferredMessages;
-use super::rules::{Mapped, TopicRules};
+use super::rules::{BridgeRules, Mapped};
 use crate::client::connection::{ConnectionError, Negotiated, PoisonDetector};
 use crate::codec::{Ack, AckKind, Frame, OutPublish, PacketId, Publish, QoS, ReasonCode};
 use crate::codec::{Encoder, ServerPacket, Version};
@@ -43,7 +43,7 @@ pub struct Forwarder<'a> {
 
 /// What stays the same while the connections last.
 pub struct ForwarderParts<'a> {
-    pub rules: &'a TopicRules,
+    pub rules: &'a BridgeRules,
     pub detector: &'a mut PoisonDetector,
     /// Without it, a message that is not authorized or that closes the connection is dropped.
     pub deferred: Option<&'a mut DeferredMessages>,
@@ -318,9 +318,10 @@ impl<'a> Forwarder<'a> {
                 self.unanswered -= 1;
                 self.clearing -= usize::from(was_cleared);
                 // An id that is in use for a message sent again shows that it had arrived.
-                let is_known = is_resent && kind == AckKind::PubRec && code.value() == 0x91;
+                let is_known =
+                    is_resent && kind == AckKind::PubRec && code == ReasonCode::PACKET_ID_IN_USE;
                 let is_refused = code.is_error() && !is_known;
-                if is_refused && !is_permanent(code) {
+                if is_refused && !code.refuses_message() {
                     *self.flow(id) = FlowState::Deferred;
                     self.open -= 1;
                     self.temporary_refusal = Some(code);
@@ -376,12 +377,6 @@ impl<'a> Forwarder<'a> {
     fn flow(&mut self, id: PacketId) -> &mut FlowState {
         &mut self.flows[usize::from(id.get())]
     }
-}
-
-/// Returns whether a refusal is about the message itself: its rights, topic, size, payload, retain
-/// flag or QoS.
-fn is_permanent(code: ReasonCode) -> bool {
-    matches!(code.value(), 0x87 | 0x90 | 0x95 | 0x99..=0x9b)
 }
 
 /// Encodes a successful acknowledgement, which has the same bytes in every version.

@@ -3,7 +3,7 @@
 
 use super::config::{BridgeConfig, state_message};
 use super::relay::BridgeRelay;
-use super::rules::TopicRule;
+use super::rules::BridgeRule;
 use super::settings::Direction;
 use super::state::BridgeState;
 use crate::codec::{PacketId, QoS, ReasonCode, RetainHandling, Version};
@@ -27,7 +27,7 @@ pub enum RemoteRefusal {
 }
 
 enum PendingRequest<'a> {
-    Subscribe(&'a TopicRule),
+    Subscribe(&'a BridgeRule),
     Unsubscribe(String),
     State,
 }

@@ -8,7 +8,7 @@ use crate::client::connection::{ConnectionError, Poller};
 use crate::codec::{Connect, PacketId, QoS, ReasonCode, RetainHandling, ServerPacket};
 use crate::codec::{SubscriptionOptions, Version};
 use crate::connector::{LocalError, LocalNode};
-use crate::model::{BRIDGE_ID_PREFIX, ClientId, MessageRef, wall_us};
+use crate::model::{BRIDGE_ID_PREFIX, ClientId, MessageRef, wall_ms};
 use crate::topic::{TopicFilter, TopicName};
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
@@ -91,7 +91,7 @@ impl LocalSide {
     pub fn announce(&mut self, config: &BridgeConfig, is_up: bool) -> Result<(), LocalError> {
         let mut status = self.status.lock();
         status.connected = is_up;
-        status.since = wall_us() / 1000;
+        status.since = wall_ms();
         status.connects += u64::from(is_up);
         drop(status);
         let Some(topic) = &config.state_topic else { return Ok(()) };

@@ -1,18 +1,18 @@
 //! Which topics cross a bridge in one direction, and what they are called on the other side.
 
-use super::error::{SetupError, TopicRuleError};
+use super::error::{BridgeRuleError, SetupError};
 use super::settings::{BridgeTopic, Direction};
 use crate::codec::{QoS, SubscriptionOptions};
 use crate::topic::{TopicFilter, TopicName};
 use std::collections::BTreeSet;
 
-pub struct TopicRules {
-    list: Vec<TopicRule>,
+pub struct BridgeRules {
+    list: Vec<BridgeRule>,
     /// The bridge's own topics, which never cross it.
     own: Vec<String>,
 }
 
-pub struct TopicRule {
+pub struct BridgeRule {
     /// The filter, with the prefix of the side that messages come from.
     pub filter: String,
     pub qos: QoS,
@@ -29,15 +29,15 @@ pub enum Mapped<'a> {
     Nowhere,
 }
 
-impl TopicRules {
+impl BridgeRules {
     pub fn new(
         topics: &[BridgeTopic],
         toward: Direction,
         own: Vec<String>,
     ) -> Result<Self, SetupError> {
-        let mut list = Vec::<TopicRule>::new();
+        let mut list = Vec::<BridgeRule>::new();
         for topic in topics.iter().filter(|t| [toward, Direction::Both].contains(&t.direction)) {
-            let rule = TopicRule::new(topic, toward);
+            let rule = BridgeRule::new(topic, toward);
             let rule =
                 rule.map_err(|cause| SetupError::Topic { filter: topic.filter.clone(), cause })?;
             // A session has one subscription to a filter.
@@ -52,7 +52,7 @@ impl TopicRules {
         Ok(Self { list, own })
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &TopicRule> {
+    pub fn iter(&self) -> impl Iterator<Item = &BridgeRule> {
         self.list.iter()
     }
 
@@ -67,7 +67,7 @@ impl TopicRules {
         if is_own(topic.as_bytes()) {
             return Mapped::Own;
         }
-        let matches = |rule: &&TopicRule| TopicFilter::trusted(&rule.filter).matches(topic);
+        let matches = |rule: &&BridgeRule| TopicFilter::trusted(&rule.filter).matches(topic);
         let Some(rule) = self.list.iter().find(matches) else { return Mapped::Nowhere };
         if rule.from_prefix == rule.to_prefix {
             return Mapped::To(topic.as_bytes());
@@ -89,20 +89,20 @@ impl TopicRules {
     }
 }
 
-impl TopicRule {
-    fn new(topic: &BridgeTopic, toward: Direction) -> Result<Self, TopicRuleError> {
+impl BridgeRule {
+    fn new(topic: &BridgeTopic, toward: Direction) -> Result<Self, BridgeRuleError> {
         let local = &topic.local_prefix;
         let remote = &topic.remote_prefix;
         let (from, to) = if toward == Direction::Out { (local, remote) } else { (remote, local) };
         if let Some(prefix) = [from, to].into_iter().find(|prefix| prefix.contains(['+', '#'])) {
-            return Err(TopicRuleError::WildcardInPrefix(prefix.clone()));
+            return Err(BridgeRuleError::WildcardInPrefix(prefix.clone()));
         }
         let filter = format!("{from}{}", topic.filter);
         let target = format!("{to}{}", topic.filter);
         let source = parse_filter(&filter)?;
         parse_filter(&target)?;
         if source.group().is_some() && topic.direction != Direction::In {
-            return Err(TopicRuleError::SharedOutbound);
+            return Err(BridgeRuleError::SharedOutbound);
         }
         let share_bytes = filter.len() - source.pattern().len();
         let from_prefix = from.get(share_bytes..).unwrap_or_default().into();
@@ -120,7 +120,7 @@ impl TopicRule {
     }
 }
 
-fn parse_filter(text: &str) -> Result<TopicFilter<'_>, TopicRuleError> {
+fn parse_filter(text: &str) -> Result<TopicFilter<'_>, BridgeRuleError> {
     TopicFilter::new(text)
-        .map_err(|cause| TopicRuleError::InvalidFilter { filter: text.into(), cause })
+        .map_err(|cause| BridgeRuleError::InvalidFilter { filter: text.into(), cause })
 }

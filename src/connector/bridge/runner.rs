@@ -92,7 +92,14 @@ impl BridgeRunner {
                 end
             }
             Err(error) => {
-                let is_about_will = |code: &ReasonCode| matches!(code.value(), 0x87 | 0x90 | 0x9a);
+                let is_about_will = |code: &ReasonCode| {
+                    matches!(
+                        *code,
+                        ReasonCode::NOT_AUTHORIZED
+                            | ReasonCode::TOPIC_NAME_INVALID
+                            | ReasonCode::RETAIN_NOT_SUPPORTED
+                    )
+                };
                 suspects_state_topic =
                     matches!(&error, ConnectionError::Refused(code, _) if is_about_will(code));
                 CloseReason::Remote(error)

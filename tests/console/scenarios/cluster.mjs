@@ -50,7 +50,7 @@ await scenario(async () => {
 
   process.kill(Number(westPid), "SIGKILL");
   await menu("Overview");
-  await see("stood in for by", node("west"));
+  await see("failed over to", node("west"));
   await tileReads("Connections", "1");
   await screenshot("cluster-down");
   await menu("Clients");

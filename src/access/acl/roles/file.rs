@@ -4,6 +4,7 @@
 //! here could be a restriction.
 
 use super::RolesError;
+use crate::access::redact;
 use crate::bom;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -140,17 +141,8 @@ impl DynsecFile {
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, RolesError> {
-        serde_json::from_slice(bom::strip(bytes)).map_err(|error| {
-            let text = error.to_string();
-            let redacted = match text.rsplit_once(", expected ") {
-                // serde quotes a value of the wrong type, and that may be a password.
-                Some((found, wanted)) if found.starts_with("invalid") => {
-                    format!("expected {wanted}")
-                }
-                _ => text.replace(char::is_control, " "),
-            };
-            RolesError::Json { redacted }
-        })
+        serde_json::from_slice(bom::strip(bytes))
+            .map_err(|error| RolesError::Json { redacted: redact::json_error(&error) })
     }
 }
 

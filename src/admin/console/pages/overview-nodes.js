@@ -41,7 +41,7 @@ function state({ state, host, problems }) {
   const badges = {
     serving: problems.length ? badge("bad", "Unhealthy") : badge("good", "Serving"),
     draining: badge("warn", "Draining"),
-    stood_in: [badge("warn", "Down"), none(" stood in for by "), name(host)],
+    stood_in: [badge("warn", "Down"), none(" failed over to "), name(host)],
     unreachable: badge("bad", "Unreachable"),
   };
   return [badges[state], problems.map((text) => h("div", { class: "muted" }, visible(text)))];

@@ -180,12 +180,19 @@ pub struct CreationSequences(HashMap<String, u64>);
 impl CreationSequences {
     pub fn note(&mut self, op: Op, sequence: u64) {
         match op {
-            Op::Create(name) => drop(self.0.insert(name.into(), sequence)),
-            Op::Remove(name) => drop(self.0.remove(name)),
-            Op::Rename(from, to) => match self.0.remove(from) {
-                Some(created) => drop(self.0.insert(to.into(), created)),
-                None => drop(self.0.remove(to)),
-            },
+            Op::Create(name) => {
+                self.0.insert(name.into(), sequence);
+            }
+            Op::Remove(name) => {
+                self.0.remove(name);
+            }
+            Op::Rename(from, to) => {
+                if let Some(created) = self.0.remove(from) {
+                    self.0.insert(to.into(), created);
+                } else {
+                    self.0.remove(to);
+                }
+            }
             Op::Append(..) | Op::Truncate(..) => {}
         }
     }

@@ -36,7 +36,7 @@ struct OutboxState {
     failure: Option<Arc<LogFailure>>,
 }
 
-/// Why a log has failed for good.
+/// Why a log has failed permanently.
 #[derive(Debug, thiserror::Error)]
 pub enum LogFailure {
     #[error("the log has been closed")]

@@ -5,6 +5,7 @@ use super::error::{Corruption, DatabaseError};
 use super::{MosquittoState, ProgressFn, SavedSession, SessionRole};
 use crate::codec::QoS;
 use crate::model::{BRIDGE_ID_PREFIX, MessageBuf, MessageRef, StoredId};
+use crate::session::NEVER_EXPIRES;
 use crate::store::Seed;
 use crate::topic::{TopicFilter, TopicName, first_disallowed, is_disallowed};
 use crate::wal::{EntryExtras, QueueEntry, Record, RoutingInfo};
@@ -163,16 +164,16 @@ impl MosquittoState {
 
     fn live<'a>(&self, session: &'a SavedSession, id: StoredId) -> Option<LiveSession<'a>> {
         let expiry_s = match session.role {
-            SessionRole::Bridge => u32::MAX,
+            SessionRole::Bridge => NEVER_EXPIRES,
             // No client could connect with such an id.
             SessionRole::Client if !session.client_id.starts_with(BRIDGE_ID_PREFIX) => {
-                session.expiry_s.min(self.expiry_max_s.unwrap_or(u32::MAX))
+                session.expiry_s.min(self.expiry_max_s.unwrap_or(NEVER_EXPIRES))
             }
             _ => return None,
         };
         let since_ms = match session.expires_at_s {
             0 => self.now_ms,
-            _ if expiry_s == u32::MAX => self.now_ms,
+            _ if expiry_s == NEVER_EXPIRES => self.now_ms,
             at_s => (at_s.saturating_sub(expiry_s.into()) * 1000).min(self.now_ms),
         };
         let is_unexpired = since_ms + u64::from(expiry_s) * 1000 > self.now_ms;

@@ -10,7 +10,7 @@ mod file;
 pub use error::DatabaseError;
 
 use crate::codec::{PacketId, QoS, SubscriptionOptions};
-use crate::model::wall_us;
+use crate::model::wall_ms;
 use crate::wal::Expiry;
 use ahash::{HashMap, HashMapExt};
 use chunk::{Chunk, ClientChunk, ClientMessage};
@@ -92,7 +92,7 @@ impl MosquittoState {
         let file = DbFile::open(path)?;
         let mut state = Self {
             file: file.try_clone()?,
-            now_ms: wall_us() / 1000,
+            now_ms: wall_ms(),
             messages: Vec::new(),
             message_indexes: HashMap::new(),
             sessions: Vec::new(),
