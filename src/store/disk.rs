@@ -1,5 +1,16 @@
 use std::io;
 
+/// The error of a [`Disk`] that has been closed on purpose, as when a node's term has ended.
+#[derive(Debug, thiserror::Error)]
+#[error("the log has been closed")]
+pub struct DiskClosed;
+
+impl DiskClosed {
+    pub fn is_cause_of(error: &io::Error) -> bool {
+        error.get_ref().is_some_and(|cause| cause.is::<Self>())
+    }
+}
+
 /// Where the log is kept: a flat set of named files that grow at their end.
 ///
 /// The broker calls it from a few side threads and never from a reactor, so a call may block. After

@@ -28,7 +28,7 @@ mod writer;
 pub use budget::{Budget, Phase, Usage};
 pub use catalog::Catalog;
 pub use compact::{Compaction, Damage};
-pub use disk::{Disk, DiskSpace};
+pub use disk::{Disk, DiskClosed, DiskSpace};
 pub use error::StoreError;
 pub use folder::Folder;
 pub use layout::{log_files, remove_log_metadata};

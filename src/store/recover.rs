@@ -39,7 +39,7 @@ pub fn recover(
         // What is about to be acted on has to stay, also if only the page cache had it.
         Some(&last) => disk.sync(&last.name.to_string()).map(|()| last)?,
         None => {
-            log::info!("there is no log, so a new one is begun");
+            log::info!("the store is empty, so a new log is created");
             create_segment(&*disk, 1, 0)?
         }
     };

@@ -1,6 +1,6 @@
 //! The store's three threads: one writes and syncs, one compacts, one reads backlogs.
 
-use super::{Catalog, Compaction, Damage, Disk, Phase, SyncMode, Writer, load};
+use super::{Catalog, Compaction, Damage, Disk, DiskClosed, Phase, SyncMode, Writer, load};
 use crate::model::{Bodies, ShardId, StoredId, SyncPoint, spawn_vital};
 use crate::wal::{StoreSpace, WriteQueue};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
@@ -140,6 +140,10 @@ impl<F: Fn(ShardId, SyncPoint)> CommitLoop<F> {
             write_queue.health.end_work();
             let open = match stepped {
                 Ok(wrote) => self.wait(wrote),
+                Err(error) if DiskClosed::is_cause_of(&error) => {
+                    write_queue.set_stalled(true);
+                    return Err(error);
+                }
                 Err(error) if self.writer.has_failed() => {
                     log::error!(
                         "a sync failed, so nothing durable is acknowledged until a restart: {error}"
@@ -259,7 +263,7 @@ impl<F: Fn(ShardId, SyncPoint)> CommitLoop<F> {
         let is_spent = write_queue.is_reserve_spent();
         if !std::mem::replace(&mut self.was_spent, is_spent) && is_spent {
             log::error!(
-                "the store has room only to be drained, and refuses new sessions and wills"
+                "the store's room for wills and presence events is used up, so it refuses new sessions and wills"
             );
         }
         if is_full == std::mem::replace(&mut self.was_full, is_full) {

@@ -152,7 +152,9 @@ pub fn backup(path: &Path, to: &Path, beside: &[&str]) -> Result<Report, StoreEr
     }?;
     let target = Folder::create(to)?;
     if !target.list()?.is_empty() {
-        return Err(io::Error::other(format!("{} is not empty", to.display())).into());
+        return Err(
+            io::Error::other(format!("the backup folder {} is not empty", to.display())).into()
+        );
     }
     copy(files, end, &target, to)?;
     for name in beside {

@@ -157,6 +157,18 @@ fn a_session_keeps_its_user_for_those_who_then_choose_to_refuse_others() {
 }
 
 #[test]
+fn stray_bytes_in_place_of_an_anonymous_clients_user_name_are_left_out() {
+    let mut database = Database::new();
+    let stray = [&b"site-7\0\xeb"[..], &[0xcc; 0x600 - 8]].concat();
+    let lengths = [0, 1, 0, 4, 0, 0, 6, 0, 0, 0, 0, 0];
+    database.chunk(6, &[&[0; 8], &u32::MAX.to_be_bytes(), &lengths, b"anon", &stray]);
+    let mut dir = ImportDir::with_database(&database.bytes);
+    dir.import(&[]);
+    dir.launch();
+    assert!(dir.connect(&Connect::new(4, "anon").persistent()).session_present);
+}
+
+#[test]
 fn a_large_file_shows_progress() {
     let mut database = Database::new();
     for id in 1..=20 {

@@ -5,7 +5,7 @@ use std::time::Duration;
 pub enum QueryError {
     #[error("it is silent, and no other node has taken over for it yet")]
     NoHost,
-    #[error("it is moving from one process to another")]
+    #[error("a failover of this node is in progress")]
     Moving,
     #[error("it is in no cluster")]
     NoCluster,

@@ -2,6 +2,7 @@
 
 use super::entry::{EntryHeader, HEADER_BYTES, OP_BYTES_MAX, Op, WriterId};
 use super::sender::SendError;
+use crate::store::DiskClosed;
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::collections::VecDeque;
@@ -173,6 +174,9 @@ impl LogOutbox {
             }
         }
         match &state.failure {
+            Some(failure) if matches!(**failure, LogFailure::Aborted) => {
+                Err(io::Error::other(DiskClosed))
+            }
             Some(failure) => Err(io::Error::other(failure.clone())),
             None => Ok(()),
         }

@@ -2,7 +2,7 @@
 //! padding and the byte order of its 64-bit fields are those of the machine. The rest is big-endian.
 
 use super::error::Corruption::{self, Malformed};
-use super::fields::{ChunkReader, Decoded};
+use super::fields::{ChunkReader, Decoded, as_text};
 use crate::codec::{
     DecodeError, Frame, Packet, PacketId, QoS, SubscriptionOptions, Version, put_varint,
 };
@@ -229,7 +229,9 @@ fn client<'a>(fields: &mut ChunkReader<'a>, version: u32) -> Decoded<ClientChunk
         fields.take(4)?;
     }
     let id = fields.text(id_bytes)?;
-    let user = fields.text(user_bytes)?;
+    // Mosquitto 2.0.11 gives a client without a user name a length that is left over from the client
+    // before it, and writes as many bytes of its memory.
+    let user = as_text(fields.take(user_bytes)?).unwrap_or_default();
     if id.is_empty() {
         return Err(Malformed("a client has no id"));
     }

@@ -39,7 +39,11 @@ impl<'a> ChunkReader<'a> {
     }
 
     pub fn text(&mut self, bytes: usize) -> Decoded<&'a str> {
-        let text = str::from_utf8(self.take(bytes)?).ok().filter(|text| !text.contains('\0'));
-        text.ok_or(Malformed("a client id, user name or filter is not UTF-8"))
+        as_text(self.take(bytes)?).ok_or(Malformed("a client id or filter is not UTF-8"))
     }
+}
+
+/// Returns these bytes as text, if MQTT allows them in a string.
+pub fn as_text(bytes: &[u8]) -> Option<&str> {
+    str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'))
 }
