@@ -27,7 +27,7 @@ pub enum EndReason {
     BadPacket(DecodeError),
     #[error("{0}")]
     DisallowedText(DisallowedText),
-    #[error("its Maximum Packet Size has no room for the {0} that it is owed")]
+    #[error("its Maximum Packet Size is too small for the {0} that answers it")]
     AnswerTooLarge(&'static str),
     #[error("it has more than Receive Maximum ({0}) messages unacknowledged")]
     ReceiveMaximumExceeded(u16),

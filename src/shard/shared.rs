@@ -108,7 +108,7 @@ impl SharedState {
 
     /// Returns the time that messages expire by, for threads other than the shards'.
     pub fn message_time_ms(&self) -> u64 {
-        (crate::model::wall_us() / 1000).saturating_add_signed(-self.message_skew_ms.load(Relaxed))
+        crate::model::wall_ms().saturating_add_signed(-self.message_skew_ms.load(Relaxed))
     }
 
     pub fn shards(&self) -> usize {

@@ -6,7 +6,7 @@ use super::layout::Layout;
 use super::recover::create_segment;
 use super::snapshot::{LogScan, ReadOptions};
 use super::{Disk, Folder, StoreError, folder};
-use crate::model::wall_us;
+use crate::model::wall_ms;
 use crate::wal::{Page, QueueEntry};
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -112,7 +112,7 @@ pub fn repair(path: &Path) -> Result<(Report, Option<PathBuf>), StoreError> {
     if before.damage.is_empty() {
         return Ok((before, None));
     }
-    let kept = path.join(format!("before-repair-{}", wall_us() / 1000));
+    let kept = path.join(format!("before-repair-{}", wall_ms()));
     let needed = 2 * before.bytes;
     let space = disk.space().filter(|space| {
         space.free_bytes < before.bytes || space.free_bytes + space.reserved_bytes < needed

@@ -193,6 +193,9 @@ fn rolling_restart_loses_and_repeats_nothing() {
         nodes[at].start();
         office.move_to(nodes[(at + 2 * (at % 2)) % 3].address());
         office.expect_all_from(&mut shop);
+        for node in &nodes {
+            assert!(!node.log().contains("a sync failed"), "{}", node.log());
+        }
     }
 }
 
