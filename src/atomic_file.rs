@@ -110,20 +110,22 @@ pub fn create_folder(path: &Path) -> io::Result<()> {
 /// The file that is at a path now, locked against other writers.
 struct LockedFile {
     file: File,
-    /// Symbolic links are resolved, so that a replacement leaves them in place.
+    /// A symbolic link is resolved, so that a replacement leaves it in place.
     path: PathBuf,
     metadata: Metadata,
 }
 
 impl LockedFile {
     fn open(path: &Path) -> io::Result<Option<Self>> {
-        let path = match fs::canonicalize(path) {
+        let target = match fs::metadata(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             result => result?,
         };
-        if !fs::metadata(&path)?.is_file() {
+        if !target.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
+        // A folder may have no canonical path, such as a container's under `/proc/PID/root`.
+        let path = if path.is_symlink() { fs::canonicalize(path)? } else { path.into() };
         loop {
             let file = OpenOptions::new().read(true).write(true).open(&path)?;
             file.lock()?;
