@@ -7,8 +7,8 @@ mod attempt;
 pub mod bans;
 mod certificate;
 mod chain;
-mod covers;
 pub mod credentials;
+mod filter_set;
 pub mod hooks;
 pub mod http;
 pub mod jwt;
@@ -21,6 +21,7 @@ mod redact;
 mod review;
 pub mod scram;
 mod settings;
+mod steps;
 mod users;
 
 pub use addresses::{AddressLimit, AddressPermit};

@@ -1,8 +1,9 @@
 //! Decides on a topic by searching a file's sections, in the order that its dialect defines.
 
 use super::Dialect;
-use super::rules::AclRules;
-use super::tree::{NodeId, TreeQuery};
+use super::rules::{AclRules, FirstLines};
+use super::templates::Names;
+use super::tree::{NodeId, Start, TreeQuery};
 use crate::access::api::Permissions;
 use crate::topic::TopicName;
 use compact_str::CompactString;
@@ -72,20 +73,21 @@ impl ClientRules {
             return Decision::Reserved;
         }
         let patterns = rules.patterns.filter(|_| !self.wildcard_in_name);
-        let client_id = self.client_id.as_str();
         let user = self.user.as_deref();
-        let (sections, query) = match rules.dialect {
+        let (sections, user, hidden) = match rules.dialect {
             Dialect::Mosquitto | Dialect::DynamicSecurity => (
                 [user.is_none().then_some(rules.leading), self.own, patterns],
-                TreeQuery { topic, client_id, user, hidden: topic.starts_with('$') },
+                user,
+                topic.starts_with('$'),
             ),
-            Dialect::Moquette => (
-                [Some(rules.leading), patterns, self.own],
-                TreeQuery { topic, client_id, user: user.or(Some("")), hidden: false },
-            ),
+            Dialect::Moquette => {
+                ([Some(rules.leading), patterns, self.own], user.or(Some("")), false)
+            }
         };
+        let names = Names { client_id: Some(self.client_id.as_str()), user };
+        let query = TreeQuery { topic, names, plus_matches_hash: true };
         for root in sections.into_iter().flatten() {
-            let lines = rules.tree.find(root, &query);
+            let lines = self.matching_lines(root, &query, hidden);
             if let Some(number) = lines.deny {
                 return Decision::Denied(number.get());
             }
@@ -95,6 +97,25 @@ impl ClientRules {
             }
         }
         if patterns == rules.patterns { Decision::Unmatched } else { Decision::WildcardInName }
+    }
+
+    /// Returns the lines of a section that match. If the topic is `hidden`, only a rule that itself
+    /// starts with `$` can allow it.
+    fn matching_lines(&self, root: NodeId, query: &TreeQuery, hidden: bool) -> FirstLines {
+        let mut found = FirstLines::default();
+        self.rules.tree.find(root, query, |lines, matched| {
+            if hidden && matched.start == Start::Wildcard {
+                return;
+            }
+            // A name that contains `/` or starts with `$` would reach topics that are not the client's,
+            // so such a match allows nothing. A denial still applies.
+            if matched.name_spans_levels || (hidden && matched.start == Start::Placeholder) {
+                found.merge(FirstLines { deny: lines.deny, ..FirstLines::default() });
+            } else {
+                found.merge(*lines);
+            }
+        });
+        found
     }
 }
 

@@ -5,7 +5,7 @@ use crate::bom;
 use std::iter;
 use std::num::NonZeroU32;
 
-/// Bounds the recursion of a check.
+/// Bounds the depth of a check.
 const LEVELS_MAX: usize = 256;
 const BLANKS: [char; 2] = [' ', '\t'];
 

@@ -1,12 +1,15 @@
 //! Access control lists, in Mosquitto's file format or in moquette's, and Mosquitto's roles.
 //!
 //! A file becomes one tree of filters with a root for each section. A client holds its section's
-//! root and its own names, and a check walks only as deep as the topic is.
+//! root and its own names, and a check follows only the branches that match the topic.
 
 mod decide;
 mod line;
+#[cfg(test)]
+mod properties;
 pub mod roles;
 mod rules;
+mod templates;
 #[cfg(test)]
 mod tests;
 mod tree;

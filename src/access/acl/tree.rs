@@ -3,116 +3,117 @@
 //! `FilterMap` does not fit here: a level may hold `%c` or `%u`, moquette's wildcards match `$`
 //! topics, and 10,000 sections should share one table.
 
-use super::line::AclAccess;
+use super::templates::{Names, Templates};
+use crate::access::steps;
 use ahash::RandomState;
 use compact_str::CompactString;
 use hashbrown::HashTable;
-use std::num::NonZeroU32;
+use smallvec::{SmallVec, smallvec};
 
 pub type NodeId = usize;
 
+/// Holds one `V` for each filter under each root.
 #[derive(Default)]
-pub struct Tree {
-    nodes: Vec<Node>,
+pub struct Tree<V> {
+    nodes: Vec<Node<V>>,
     /// The parent, the level and the child, for each literal level.
     edges: HashTable<(NodeId, CompactString, NodeId)>,
     hasher: RandomState,
 }
 
 #[derive(Default)]
-struct Node {
+struct Node<V> {
     /// The rules whose filters end here.
-    exact: FirstLines,
+    exact: V,
     /// The rules whose filters continue with `#`.
-    below: FirstLines,
+    below: V,
     plus: Option<NodeId>,
     /// The children whose level holds `%c` or `%u`.
-    templates: Vec<(CompactString, NodeId)>,
+    templates: Option<Box<Templates<(NodeId, Start)>>>,
 }
 
-/// The number of the first line that gives each kind of access.
-#[derive(Clone, Copy, Default)]
-pub struct FirstLines {
-    pub read: Option<NonZeroU32>,
-    pub write: Option<NonZeroU32>,
-    pub deny: Option<NonZeroU32>,
+/// Where `%c` and `%u` in a filter stand for the client's names. Elsewhere they are text.
+#[derive(Clone, Copy)]
+pub enum Placeholders {
+    Nowhere,
+    AsWholeLevels,
+    Anywhere,
 }
 
 pub struct TreeQuery<'a> {
     /// A topic or a filter. A filter's wildcards match only the rules' wildcards.
     pub topic: &'a str,
-    pub client_id: &'a str,
-    /// `None` matches no `%u`.
-    pub user: Option<&'a str>,
-    /// Whether only a rule that itself starts with `$` can allow this topic.
-    pub hidden: bool,
+    pub names: Names<'a>,
+    /// Whether a rule's `+` matches a filter's `#`.
+    pub plus_matches_hash: bool,
 }
 
-impl Tree {
+/// How a rule's filter has matched.
+#[derive(Clone, Copy)]
+pub struct Match {
+    pub start: Start,
+    /// Whether a name that contains `/` was substituted.
+    pub name_spans_levels: bool,
+}
+
+/// What a filter or a level starts with. The dialects differ in which may match a `$` topic.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    Text,
+    Wildcard,
+    Placeholder,
+}
+
+impl<V: Default> Tree<V> {
     pub fn add_node(&mut self) -> NodeId {
         self.nodes.push(Node::default());
         self.nodes.len() - 1
     }
 
-    /// Adds a rule under `root`. `filter` must be valid.
-    pub fn insert(
-        &mut self,
-        root: NodeId,
-        filter: &str,
-        is_pattern: bool,
-        access: AclAccess,
-        number: NonZeroU32,
-    ) {
+    /// Returns the value for a filter under `root`, which is added if it is new. `filter` must be valid.
+    pub fn entry(&mut self, root: NodeId, filter: &str, placeholders: Placeholders) -> &mut V {
         let levels = filter.split('/').filter(|&level| level != "#");
-        let at = levels.fold(root, |parent, level| self.child_or_new(parent, level, is_pattern));
+        let at = levels.fold(root, |parent, level| self.child_or_new(parent, level, placeholders));
         let node = &mut self.nodes[at];
-        let lines = if filter.ends_with('#') { &mut node.below } else { &mut node.exact };
-        lines.merge(FirstLines {
-            read: matches!(access, AclAccess::Read | AclAccess::ReadWrite).then_some(number),
-            write: matches!(access, AclAccess::Write | AclAccess::ReadWrite).then_some(number),
-            deny: (access == AclAccess::Deny).then_some(number),
-        });
+        if filter.ends_with('#') { &mut node.below } else { &mut node.exact }
     }
 
-    /// Returns the lines under `root` that match the query's topic.
-    pub fn find(&self, root: NodeId, query: &TreeQuery) -> FirstLines {
-        self.descend(root, Some(query.topic), query.hidden, query)
-    }
-
-    fn descend(
-        &self,
-        at: NodeId,
-        rest: Option<&str>,
-        hidden: bool,
-        query: &TreeQuery,
-    ) -> FirstLines {
-        let node = &self.nodes[at];
-        let mut found = if hidden { FirstLines::default() } else { node.below };
-        let Some(rest) = rest else {
-            found.merge(node.exact);
-            return found;
-        };
-        let (level, after) = rest.split_once('/').map_or((rest, None), |(a, b)| (a, Some(b)));
-        for child in self.named_child(at, level).into_iter().chain(node.plus.filter(|_| !hidden)) {
-            found.merge(self.descend(child, after, false, query));
-        }
-        for (template, child) in &node.templates {
-            let Some(tail) = strip_template(rest, template, query) else { continue };
-            if !tail.is_empty() && !tail.starts_with('/') {
+    /// Calls `found` with the value of each filter under `root` that matches the query's topic, in no
+    /// order. It may also be called with default values.
+    pub fn find(&self, root: NodeId, query: &TreeQuery, mut found: impl FnMut(&V, Match)) {
+        // The start of a filter that has no level before its `#`.
+        let at_root = Match { start: Start::Wildcard, name_spans_levels: false };
+        let mut pending: SmallVec<[_; 8]> = smallvec![(root, Some(query.topic), at_root)];
+        while let Some((at, rest, so_far)) = pending.pop() {
+            steps::count();
+            let node = &self.nodes[at];
+            found(&node.below, so_far);
+            let Some(rest) = rest else {
+                found(&node.exact, so_far);
                 continue;
+            };
+            let level = rest.split_once('/').map_or(rest, |(level, _)| level);
+            let mut follow = |child: NodeId, start: Start, length: usize| {
+                let matched = Match {
+                    start: if at == root { start } else { so_far.start },
+                    name_spans_levels: so_far.name_spans_levels || length > level.len(),
+                };
+                pending.push((child, rest[length..].strip_prefix('/'), matched));
+            };
+            if let Some(child) = self.named_child(at, level) {
+                follow(child, Start::Text, level.len());
             }
-            let lines = self.descend(*child, tail.strip_prefix('/'), false, query);
-            // A name that contains `/` or starts with `$` would reach topics that are not the client's,
-            // so such a match allows nothing. A denial still applies.
-            let widened =
-                rest.len() - tail.len() > level.len() || (hidden && !template.starts_with('$'));
-            found.merge(if widened {
-                FirstLines { deny: lines.deny, ..FirstLines::default() }
-            } else {
-                lines
-            });
+            if let Some(child) = node.plus.filter(|_| query.plus_matches_hash || level != "#") {
+                follow(child, Start::Wildcard, level.len());
+            }
+            if let Some(templates) = &node.templates {
+                templates.find_prefixes(rest, query.names, |&(child, start), length| {
+                    if matches!(rest.as_bytes().get(length), None | Some(b'/')) {
+                        follow(child, start, length);
+                    }
+                });
+            }
         }
-        found
     }
 
     fn named_child(&self, parent: NodeId, level: &str) -> Option<NodeId> {
@@ -120,17 +121,15 @@ impl Tree {
         self.edges.find(hash, |edge| edge.0 == parent && edge.1 == level).map(|edge| edge.2)
     }
 
-    fn child_or_new(&mut self, parent: NodeId, level: &str, is_pattern: bool) -> NodeId {
+    fn child_or_new(&mut self, parent: NodeId, level: &str, placeholders: Placeholders) -> NodeId {
         let new = self.nodes.len();
         let child = if level == "+" {
             *self.nodes[parent].plus.get_or_insert(new)
-        } else if is_pattern && (level.contains("%c") || level.contains("%u")) {
-            let templates = &mut self.nodes[parent].templates;
-            let known = templates.iter().find(|(known, _)| known == level).map(|entry| entry.1);
-            known.unwrap_or_else(|| {
-                templates.push((level.into(), new));
-                new
-            })
+        } else if placeholders.are_in(level) {
+            let is_first = level.starts_with("%c") || level.starts_with("%u");
+            let start = if is_first { Start::Placeholder } else { Start::Text };
+            let templates = self.nodes[parent].templates.get_or_insert_default();
+            templates.entry(level).get_or_insert((new, start)).0
         } else {
             self.named_child(parent, level).unwrap_or_else(|| {
                 let hash = |parent: NodeId, level: &str| self.hasher.hash_one((parent, level));
@@ -143,26 +142,12 @@ impl Tree {
     }
 }
 
-/// Strips `template` from the start of `text`, with the client's names substituted for `%c` and `%u`.
-fn strip_template<'a>(mut text: &'a str, template: &str, query: &TreeQuery) -> Option<&'a str> {
-    let mut pieces = template.split('%');
-    text = text.strip_prefix(pieces.next()?)?;
-    for piece in pieces {
-        let (value, literal) = match piece.split_at_checked(1) {
-            Some(("c", literal)) => (query.client_id, literal),
-            Some(("u", literal)) => (query.user?, literal),
-            _ => ("%", piece),
-        };
-        text = text.strip_prefix(value)?.strip_prefix(literal)?;
-    }
-    Some(text)
-}
-
-impl FirstLines {
-    fn merge(&mut self, other: Self) {
-        let first = |a: Option<NonZeroU32>, b| a.into_iter().chain(b).min();
-        self.read = first(self.read, other.read);
-        self.write = first(self.write, other.write);
-        self.deny = first(self.deny, other.deny);
+impl Placeholders {
+    fn are_in(self, level: &str) -> bool {
+        match self {
+            Self::Nowhere => false,
+            Self::AsWholeLevels => matches!(level, "%c" | "%u"),
+            Self::Anywhere => level.contains("%c") || level.contains("%u"),
+        }
     }
 }

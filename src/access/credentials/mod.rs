@@ -3,6 +3,7 @@
 mod credential;
 pub mod file;
 mod index;
+mod regexes;
 mod rules;
 #[cfg(test)]
 mod tests;

@@ -1,8 +1,9 @@
 //! The topics that a credential's clients may publish and subscribe to.
 
+use super::regexes::Regexes;
 use crate::access::api::Permissions;
-use crate::access::covers::covers;
-use crate::topic::{TopicError, TopicFilter, TopicName};
+use crate::access::filter_set::FilterSet;
+use crate::topic::{TopicError, TopicFilter};
 use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
@@ -26,13 +27,14 @@ pub enum TopicRule {
 }
 
 pub struct CompiledRules {
-    publish: Vec<Matcher>,
-    subscribe: Vec<Matcher>,
+    publish: Matcher,
+    subscribe: Matcher,
 }
 
-enum Matcher {
-    Filter(String),
-    Regex(Regex),
+/// The rules for one action.
+struct Matcher {
+    filters: FilterSet,
+    regexes: Regexes,
 }
 
 /// Why a rule is not valid.
@@ -66,9 +68,10 @@ impl TopicRules {
     }
 
     pub fn compile(&self) -> Result<CompiledRules, RuleError> {
-        let all =
-            |rules: &[TopicRule]| rules.iter().map(TopicRule::compile).collect::<Result<_, _>>();
-        Ok(CompiledRules { publish: all(&self.publish)?, subscribe: all(&self.subscribe)? })
+        Ok(CompiledRules {
+            publish: Matcher::new(&self.publish)?,
+            subscribe: Matcher::new(&self.subscribe)?,
+        })
     }
 }
 
@@ -89,48 +92,47 @@ impl TopicRule {
             },
         }
     }
-
-    fn compile(&self) -> Result<Matcher, RuleError> {
-        self.check()?;
-        match self {
-            Self::Filter(text) => Ok(Matcher::Filter(text.clone())),
-            Self::Regex(text) => RegexBuilder::new(&format!(r"\A(?:{text})\z"))
-                .size_limit(REGEX_BYTES_MAX)
-                .build()
-                .map(Matcher::Regex)
-                .map_err(|error| match error {
-                    regex::Error::CompiledTooBig(_) => RuleError::RegexTooLarge(text.clone()),
-                    _ => RuleError::RegexEndsInComment(text.clone()),
-                }),
-        }
-    }
 }
 
 impl Permissions for CompiledRules {
     fn may_publish(&self, topic: &str) -> bool {
-        self.publish.iter().any(|rule| rule.matches(topic))
+        self.publish.allows(topic)
     }
 
     fn may_subscribe(&self, filter: &str) -> bool {
-        self.subscribe.iter().any(|rule| match rule {
-            Matcher::Filter(allowed) => covers(allowed, filter),
-            Matcher::Regex(regex) => regex.is_match(filter),
-        })
+        self.subscribe.allows(filter)
     }
 
     /// The expression `a/[^/]+` matches the text `a/#`, so each delivery has to be checked as well.
     fn may_receive(&self, topic: &str) -> bool {
-        self.subscribe.iter().any(|rule| rule.matches(topic))
+        self.subscribe.allows(topic)
     }
 }
 
 impl Matcher {
-    fn matches(&self, topic: &str) -> bool {
-        match self {
-            Self::Filter(filter) => {
-                TopicFilter::trusted(filter).matches(TopicName::trusted(topic.as_bytes()))
+    fn new(rules: &[TopicRule]) -> Result<Self, RuleError> {
+        let mut filters = Vec::new();
+        let mut regexes = Vec::new();
+        for rule in rules {
+            rule.check()?;
+            match rule {
+                TopicRule::Filter(text) => filters.push(text.clone()),
+                TopicRule::Regex(text) => regexes.push(compile_anchored(text)?),
             }
-            Self::Regex(regex) => regex.is_match(topic),
         }
+        Ok(Self { filters: FilterSet::new(filters), regexes: Regexes::new(regexes) })
     }
+
+    /// Returns whether a rule allows this topic or filter.
+    fn allows(&self, topic: &str) -> bool {
+        self.filters.covers(topic) || self.regexes.any_matches(topic)
+    }
+}
+
+fn compile_anchored(text: &str) -> Result<Regex, RuleError> {
+    let built = RegexBuilder::new(&format!(r"\A(?:{text})\z")).size_limit(REGEX_BYTES_MAX).build();
+    built.map_err(|error| match error {
+        regex::Error::CompiledTooBig(_) => RuleError::RegexTooLarge(text.into()),
+        _ => RuleError::RegexEndsInComment(text.into()),
+    })
 }

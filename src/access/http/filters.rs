@@ -1,11 +1,11 @@
 use crate::access::api::Permissions;
-use crate::access::covers::covers;
-use crate::topic::{TopicError, TopicFilter, TopicName};
+use crate::access::filter_set::FilterSet;
+use crate::topic::{TopicError, TopicFilter};
 
 /// The topic filters in a service's response. A list that it omits restricts nothing.
 pub struct FilterLists {
-    publish: Option<Vec<String>>,
-    subscribe: Option<Vec<String>>,
+    publish: Option<FilterSet>,
+    subscribe: Option<FilterSet>,
 }
 
 /// Why a filter in one of the lists is not valid.
@@ -34,24 +34,20 @@ impl FilterLists {
                 }
             }
         }
-        Ok(Self { publish, subscribe })
+        Ok(Self { publish: publish.map(FilterSet::new), subscribe: subscribe.map(FilterSet::new) })
     }
 }
 
 impl Permissions for FilterLists {
     fn may_publish(&self, topic: &str) -> bool {
-        allows(&self.publish, |rule| rule.matches(TopicName::trusted(topic.as_bytes())))
+        self.publish.as_ref().is_none_or(|filters| filters.covers(topic))
     }
 
     fn may_subscribe(&self, filter: &str) -> bool {
-        allows(&self.subscribe, |rule| covers(rule.as_str(), filter))
+        self.subscribe.as_ref().is_none_or(|filters| filters.covers(filter))
     }
 
     fn may_receive(&self, topic: &str) -> bool {
-        allows(&self.subscribe, |rule| rule.matches(TopicName::trusted(topic.as_bytes())))
+        self.may_subscribe(topic)
     }
-}
-
-fn allows(list: &Option<Vec<String>>, test: impl Fn(TopicFilter) -> bool) -> bool {
-    list.as_ref().is_none_or(|list| list.iter().any(|rule| test(TopicFilter::trusted(rule))))
 }

@@ -1,37 +1,57 @@
 //! The rules of Mosquitto's dynamic-security plugin: the first rule that matches decides, in the
 //! order of a client's own roles and then those of its groups.
+//!
+//! The rules of all roles are in one tree. A check finds those that match the topic, and takes the
+//! one that is first in the client's order.
 
 mod file;
+mod order;
+#[cfg(test)]
+mod tests;
 
 pub use file::{AclType, DynsecFile};
 
 use super::decide::is_reserved;
 use super::line::{self, AclFilterError};
+use super::templates::Names;
+use super::tree::{NodeId, Placeholders, Start, Tree, TreeQuery};
 use super::{AclAction, Decision, Dialect};
 use crate::access::api::Permissions;
 use ahash::{AHashMap, AHashSet};
 use compact_str::CompactString;
-use file::{Defaults, Role, RoleName, RoleRule};
+use file::{Defaults, Role, RoleName};
+use order::{IndexedRule, RoleOrder};
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-/// Indexes into `Roles::roles`, in the order in which the roles are checked.
-type Order = Arc<[u32]>;
+/// A client's own roles, and those of its groups.
+type Orders = [Arc<RoleOrder>; 2];
 
 pub struct Roles {
-    /// Each role's rules are in the order in which they are checked.
-    roles: Vec<Role>,
-    users: AHashMap<CompactString, Order>,
-    anonymous: Order,
+    /// The name of each role, in the file's order.
+    names: Vec<String>,
+    rules: RuleIndex,
+    users: AHashMap<CompactString, Orders>,
+    anonymous: Orders,
     defaults: Defaults,
     wildcards_cover_dollar: Option<bool>,
+}
+
+/// The rules of all roles, by filter. Those for one filter are sorted by role.
+struct RuleIndex {
+    tree: Tree<Vec<IndexedRule>>,
+    /// The tree's root for each action.
+    publish: NodeId,
+    receive: NodeId,
+    subscribe: NodeId,
+    subscribe_literals: AHashMap<String, Vec<IndexedRule>>,
 }
 
 /// The roles, applied to one client.
 pub struct ClientRoles {
     roles: Arc<Roles>,
     /// `None` for a user that the file does not list, who may do nothing.
-    order: Option<Order>,
+    orders: Option<Orders>,
     client_id: CompactString,
     user: Option<CompactString>,
 }
@@ -62,33 +82,66 @@ impl Roles {
         };
         let of_groups: Vec<_> = file.groups.iter().map(|group| ranked(&group.roles)).collect();
         let mut memberships: AHashMap<&str, Vec<_>> = AHashMap::new();
-        for (group, roles) in file.groups.iter().zip(&of_groups) {
+        for (index, group) in file.groups.iter().enumerate() {
             for member in &group.clients {
-                let rank = (Reverse(member.priority), &group.groupname, roles);
+                let rank = (Reverse(member.priority), &group.groupname, index);
                 memberships.entry(&member.username).or_default().push(rank);
             }
         }
-        let users = file.clients.iter().map(|client| {
+        let mut by_roles = AHashMap::new();
+        let mut by_groups = AHashMap::new();
+        let mut orders = |roles: Vec<u32>, groups: Vec<usize>| -> Orders {
+            let own = by_roles.entry(roles).or_insert_with_key(|roles| {
+                Arc::new(RoleOrder::new(roles.iter().copied(), &file.roles))
+            });
+            let inherited = by_groups.entry(groups).or_insert_with_key(|groups| {
+                let roles = groups.iter().flat_map(|&group| &of_groups[group]);
+                Arc::new(RoleOrder::new(roles.copied(), &file.roles))
+            });
+            [Arc::clone(own), Arc::clone(inherited)]
+        };
+        let mut users = AHashMap::new();
+        for client in &file.clients {
             let mut groups = memberships.remove(&*client.username).unwrap_or_default();
             groups.sort();
-            let inherited = groups.into_iter().flat_map(|(.., roles)| roles).copied();
-            (
-                client.username.as_str().into(),
-                ranked(&client.roles).into_iter().chain(inherited).collect(),
-            )
-        });
+            let groups = groups.into_iter().map(|(.., index)| index).collect();
+            users.insert(client.username.as_str().into(), orders(ranked(&client.roles), groups));
+        }
         let anonymous = file.anonymous_group.as_deref().and_then(|name| groups.get(name));
         Ok(Self {
-            users: users.collect(),
-            anonymous: anonymous.map_or(&[][..], |&at| &of_groups[at as usize]).into(),
-            roles: file.roles.iter().cloned().map(in_order).collect::<Result<_, _>>()?,
+            names: file.roles.iter().map(|role| role.rolename.clone()).collect(),
+            rules: RuleIndex::new(&file.roles)?,
+            users,
+            anonymous: orders(Vec::new(), anonymous.into_iter().map(|&at| at as usize).collect()),
             defaults: file.defaults,
             wildcards_cover_dollar: file.wildcards_cover_dollar,
         })
     }
 
     pub fn name(&self, role: u32) -> Option<&str> {
-        Some(&self.roles.get(role as usize)?.rolename)
+        self.names.get(role as usize).map(String::as_str)
+    }
+}
+
+impl RuleIndex {
+    fn new(roles: &[Role]) -> Result<Self, RolesError> {
+        let mut tree = Tree::<Vec<IndexedRule>>::default();
+        let [publish, receive, subscribe] = [(); 3].map(|()| tree.add_node());
+        let mut subscribe_literals = AHashMap::<_, Vec<_>>::new();
+        for (role, index) in roles.iter().zip(0..) {
+            for (rule, position) in in_order(role.clone())?.acls.into_iter().zip(1..) {
+                let placeholders = Placeholders::AsWholeLevels;
+                let rules = match rule.acltype {
+                    AclType::PublishClientSend => tree.entry(publish, &rule.topic, placeholders),
+                    AclType::PublishClientReceive => tree.entry(receive, &rule.topic, placeholders),
+                    AclType::SubscribePattern => tree.entry(subscribe, &rule.topic, placeholders),
+                    AclType::SubscribeLiteral => subscribe_literals.entry(rule.topic).or_default(),
+                    AclType::UnsubscribeLiteral | AclType::UnsubscribePattern => continue,
+                };
+                rules.push(IndexedRule { role: index, position, allow: rule.allow });
+            }
+        }
+        Ok(Self { tree, publish, receive, subscribe, subscribe_literals })
     }
 }
 
@@ -120,8 +173,8 @@ fn in_order(mut role: Role) -> Result<Role, RolesError> {
 
 impl ClientRoles {
     pub fn new(roles: Arc<Roles>, client_id: &str, user: Option<&str>) -> Self {
-        let order = user.map_or(Some(&roles.anonymous), |user| roles.users.get(user)).cloned();
-        Self { roles, order, client_id: client_id.into(), user: user.map(CompactString::from) }
+        let orders = user.map_or(Some(&roles.anonymous), |user| roles.users.get(user)).cloned();
+        Self { roles, orders, client_id: client_id.into(), user: user.map(CompactString::from) }
     }
 
     /// Decides on a topic or a filter. A filter includes its `$share/NAME/` prefix.
@@ -129,17 +182,9 @@ impl ClientRoles {
         if action != AclAction::Subscribe && is_reserved(Dialect::DynamicSecurity, action, topic) {
             return Decision::Reserved;
         }
-        let Some(order) = &self.order else { return Decision::Unmatched };
-        for &index in order.iter() {
-            let role = &self.roles.roles[index as usize];
-            let is_barred = role.allowwildcardsubs == Some(false) && topic.contains(['+', '#']);
-            if is_barred {
-                return Decision::ByRole { allowed: false, role: Some(index) };
-            }
-            if let Some(rule) = role.acls.iter().find(|rule| self.applies(rule, action, topic)) {
-                let allowed = rule.allow;
-                return Decision::ByRole { allowed, role: Some(index) };
-            }
+        let Some(orders) = &self.orders else { return Decision::Unmatched };
+        if let Some(rule) = orders.iter().find_map(|order| self.first_rule(order, action, topic)) {
+            return Decision::ByRole { allowed: rule.allow, role: Some(rule.role) };
         }
         let allowed = match action {
             _ if topic.starts_with("$CONTROL") => false,
@@ -150,40 +195,40 @@ impl ClientRoles {
         Decision::ByRole { allowed, role: None }
     }
 
-    fn applies(&self, rule: &RoleRule, action: AclAction, topic: &str) -> bool {
-        let hidden = topic.starts_with('$') && !rule.topic.starts_with('$');
-        match (rule.acltype, action) {
-            (AclType::SubscribeLiteral, AclAction::Subscribe) => rule.topic == topic,
-            (AclType::SubscribePattern, AclAction::Subscribe) => {
-                (!hidden || self.roles.wildcards_cover_dollar.unwrap_or(!rule.allow))
-                    && self.covers(&rule.topic, topic)
-            }
-            (AclType::PublishClientSend, AclAction::Publish)
-            | (AclType::PublishClientReceive, AclAction::Receive) => {
-                !hidden && self.covers(&rule.topic, topic)
-            }
-            _ => false,
+    /// Returns the first rule of these roles that matches everything that `topic` matches.
+    fn first_rule(&self, order: &RoleOrder, action: AclAction, topic: &str) -> Option<IndexedRule> {
+        if order.is_empty() {
+            return None;
         }
+        let Roles { rules: index, wildcards_cover_dollar, .. } = &*self.roles;
+        let mut first = order.wildcard_denial.filter(|_| topic.contains(['+', '#']));
+        let mut consider = |found| first = first.into_iter().chain(found).min();
+        let is_filter = action == AclAction::Subscribe;
+        if is_filter && let Some(rules) = index.subscribe_literals.get(topic) {
+            consider(order.first(rules, |_| true));
+        }
+        let root = match action {
+            AclAction::Publish => index.publish,
+            AclAction::Receive => index.receive,
+            AclAction::Subscribe => index.subscribe,
+        };
+        let query = TreeQuery { topic, names: self.names(), plus_matches_hash: false };
+        index.tree.find(root, &query, |rules, matched| {
+            let hidden = topic.starts_with('$') && matched.start != Start::Text;
+            consider(order.first(rules, |rule| {
+                !hidden || (is_filter && wildcards_cover_dollar.unwrap_or(!rule.allow))
+            }));
+        });
+        first.map(|ranked| ranked.rule)
     }
 
-    /// Returns whether the rule matches everything that `topic`, which may be a filter, matches.
-    fn covers(&self, rule: &str, topic: &str) -> bool {
-        let mut levels = topic.split('/');
-        let names = |name: Option<&str>, level| name == Some(level) && !matches!(level, "" | "+");
-        for wanted in rule.split('/') {
-            let matches = match (wanted, levels.next()) {
-                ("#", _) => return true,
-                (_, None | Some("#")) => false,
-                ("+", _) => true,
-                ("%c", Some(level)) => names(Some(&self.client_id), level),
-                ("%u", Some(level)) => names(self.user.as_deref(), level),
-                (_, Some(level)) => wanted == level,
-            };
-            if !matches {
-                return false;
-            }
+    /// Returns those of the client's names that can stand for a level.
+    fn names(&self) -> Names<'_> {
+        let is_level = |name: &&str| !matches!(*name, "" | "+" | "#") && !name.contains('/');
+        Names {
+            client_id: Some(self.client_id.as_str()).filter(is_level),
+            user: self.user.as_deref().filter(is_level),
         }
-        levels.next().is_none()
     }
 }
 
