@@ -62,7 +62,7 @@ impl Config {
 
     fn validate_numbers(&self) -> Result<(), ConfigError> {
         let Self { limits, queue, store, .. } = self;
-        let numbers: [(&str, usize, RangeInclusive<u64>); 21] = [
+        let numbers: [(&str, usize, RangeInclusive<u64>); 23] = [
             ("cluster.buffer_bytes", self.cluster.buffer_bytes.0, 1 << 20..=TEBIBYTE),
             ("history.bytes", self.history.bytes.0, 0..=TEBIBYTE),
             ("history.entries", self.history.entries, 2..=1024),
@@ -77,6 +77,8 @@ impl Config {
             ("limits.client_id_bytes", limits.client_id_bytes.0, 23..=16_384),
             ("limits.topic_levels", limits.topic_levels, 1..=1024),
             ("limits.subscriptions", limits.subscriptions, 1..=10_000_000),
+            ("limits.groups", limits.groups(), 0..=10_000_000),
+            ("limits.filter_bytes", limits.filter_bytes(), 1024..=64 << 30),
             ("limits.connections", limits.connections, 1..=1_000_000_000),
             ("limits.sessions", limits.sessions, 1..=1_000_000_000),
             ("limits.mailbox_bytes", limits.mailbox_bytes.0, 4096..=TEBIBYTE),

@@ -44,16 +44,22 @@ impl RouteCache {
         }
     }
 
+    /// Returns a topic's route. If that has to be worked out, `charge` is told how many nodes it took.
     #[inline(always)]
-    pub fn route(&mut self, interest: &Interest, topic: TopicName) -> &Route {
+    pub fn route(
+        &mut self,
+        interest: &Interest,
+        topic: TopicName,
+        charge: impl Fn(usize),
+    ) -> &Route {
         let is_last = self.entries.get(self.last).is_some_and(|e| *e.topic == *topic.as_bytes());
-        if !is_last && !self.look_up(interest, topic) {
+        if !is_last && !self.look_up(interest, topic, &charge) {
             return &self.uncached;
         }
         let entry = &mut self.entries[self.last];
         if !interest.is_current(&mut entry.version) {
             self.bytes -= entry.bytes();
-            *entry = Cached::new(interest, self.shard, topic);
+            *entry = Cached::new(interest, self.shard, topic, &charge);
             self.bytes += entry.bytes();
         }
         &entry.route
@@ -69,7 +75,7 @@ impl RouteCache {
     }
 
     /// Points `last` at the topic's entry and returns true, or fills `uncached`.
-    fn look_up(&mut self, interest: &Interest, topic: TopicName) -> bool {
+    fn look_up(&mut self, interest: &Interest, topic: TopicName, charge: &impl Fn(usize)) -> bool {
         let hash = self.hasher.hash_one(topic.as_bytes());
         let is_it = |&at: &u32| *self.entries[at as usize].topic == *topic.as_bytes();
         if let Some(&at) = self.table.find(hash, is_it) {
@@ -78,7 +84,7 @@ impl RouteCache {
         }
         let tag = (hash >> 32) as u16;
         if std::mem::replace(&mut self.seen[hash as usize % SEEN_SLOTS], tag) != tag {
-            interest.resolve(self.shard, topic, &mut self.uncached);
+            charge(interest.resolve(self.shard, topic, &mut self.uncached));
             return false;
         }
         if self.bytes > CACHE_BYTES {
@@ -87,7 +93,7 @@ impl RouteCache {
             self.bytes = 0;
         }
         self.last = self.entries.len();
-        self.entries.push(Cached::new(interest, self.shard, topic));
+        self.entries.push(Cached::new(interest, self.shard, topic, charge));
         self.bytes += self.entries[self.last].bytes();
         let rehash = |&at: &u32| self.hasher.hash_one(&*self.entries[at as usize].topic);
         self.table.insert_unique(hash, self.last as u32, rehash);
@@ -97,10 +103,10 @@ impl RouteCache {
 
 impl Cached {
     #[cold]
-    fn new(interest: &Interest, shard: ShardId, topic: TopicName) -> Self {
+    fn new(interest: &Interest, shard: ShardId, topic: TopicName, charge: &impl Fn(usize)) -> Self {
         let version = interest.version(topic);
         let mut route = Route::default();
-        interest.resolve(shard, topic, &mut route);
+        charge(interest.resolve(shard, topic, &mut route));
         Self { topic: topic.as_bytes().into(), version, route }
     }
 

@@ -129,8 +129,8 @@ impl Interest {
         }
     }
 
-    /// Fills `route` for a publisher on `shard`.
-    pub(super) fn resolve(&self, shard: ShardId, topic: TopicName, route: &mut Route) {
+    /// Fills `route` for a publisher on `shard`. Returns how many nodes of the tree it has visited.
+    pub(super) fn resolve(&self, shard: ShardId, topic: TopicName, route: &mut Route) -> usize {
         route.clear();
         let mut add = |index: &Index, holder: &Holder| match *holder {
             Holder::Shard { shard: holder, subscribers, durable } => {
@@ -148,13 +148,14 @@ impl Interest {
                 route.groups.push(GroupRoute { group: group.clone(), shards });
             }
         };
-        self.index.read_as(shard, |index| {
+        let visited = self.index.read_as(shard, |index| {
             index
                 .filters
                 .matches(topic, |holders| holders.iter().for_each(|holder| add(index, holder)))
         });
         route.remote.sort_unstable();
         route.remote.dedup();
+        visited
     }
 
     /// Returns the version of a topic's route. It has to be taken before `resolve`.

@@ -31,6 +31,10 @@ impl Subscriptions {
         self.0.len()
     }
 
+    pub fn count_shared(&self) -> usize {
+        self.0.len() - self.0.partition_point(|(subscribers, _)| !subscribers.is_shared())
+    }
+
     pub fn place(&self, subscribers: SubscribersKey) -> Option<usize> {
         self.search(subscribers).ok().map(|at| self.0[at].1 as usize)
     }

@@ -1,6 +1,5 @@
 //! Batches from other shards that have not been handled. One that fans out widely takes several turns.
 
-use super::context::SHARE_OF_TURN;
 use super::links::Batch;
 use std::collections::VecDeque;
 
@@ -8,14 +7,9 @@ use std::collections::VecDeque;
 pub struct Inbox {
     /// Each with how far its bytes have been read.
     batches: VecDeque<(Box<Batch>, usize)>,
-    work_this_turn: usize,
 }
 
 impl Inbox {
-    pub fn begin_turn(&mut self) {
-        self.work_this_turn = 0;
-    }
-
     pub fn is_empty(&self) -> bool {
         self.batches.is_empty()
     }
@@ -32,14 +26,5 @@ impl Inbox {
     /// Returns a batch that is not finished to the front.
     pub fn put_back(&mut self, batch: Box<Batch>, offset: usize) {
         self.batches.push_front((batch, offset));
-    }
-
-    /// Returns how much work batches may still cause in this turn.
-    pub fn work_left(&self) -> usize {
-        SHARE_OF_TURN.saturating_sub(self.work_this_turn)
-    }
-
-    pub fn charge(&mut self, work: usize) {
-        self.work_this_turn += work;
     }
 }

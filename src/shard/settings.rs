@@ -5,6 +5,8 @@ use crate::transport::TCP_TIMEOUT;
 use serde::Deserialize;
 use std::num::{NonZeroU16, NonZeroUsize};
 
+const DEFAULT_SUBSCRIPTIONS: usize = 10_000;
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// This broker's name in the topics of its events.
@@ -48,6 +50,10 @@ pub struct LimitSettings {
     pub client_id_bytes: Size,
     pub topic_levels: usize,
     pub subscriptions: usize,
+    /// How many of one client's subscriptions may be shared ones.
+    pub groups: Option<usize>,
+    /// How much one client's filters may weigh together.
+    pub filter_bytes: Option<Size>,
     /// Nobody may subscribe to exactly these, such as `#` on a busy broker.
     pub refused_filters: Vec<String>,
     pub retained_bytes: Size,
@@ -70,6 +76,18 @@ impl MqttSettings {
     /// Returns the session expiry that a client gets if it asks for `wanted_s`.
     pub fn allowed_expiry_s(&self, wanted_s: u32) -> u32 {
         self.session_expiry_max.map_or(wanted_s, |most| wanted_s.min(most.0.as_secs() as u32))
+    }
+}
+
+/// The limits whose defaults grow with `subscriptions`.
+impl LimitSettings {
+    pub fn groups(&self) -> usize {
+        self.groups.unwrap_or(self.subscriptions.max(DEFAULT_SUBSCRIPTIONS) / 10)
+    }
+
+    pub fn filter_bytes(&self) -> usize {
+        let by_default = self.subscriptions.max(DEFAULT_SUBSCRIPTIONS) * 1024;
+        self.filter_bytes.map_or(by_default, |size| size.0)
     }
 }
 
@@ -115,7 +133,9 @@ impl Default for LimitSettings {
             connect_bytes: Size::mib(1),
             client_id_bytes: Size(4096),
             topic_levels: 128,
-            subscriptions: 10_000,
+            subscriptions: DEFAULT_SUBSCRIPTIONS,
+            groups: None,
+            filter_bytes: None,
             refused_filters: Vec::new(),
             retained_bytes: Size::mib(2048),
             connections: 10_000_000,

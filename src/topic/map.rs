@@ -66,12 +66,12 @@ impl<V> Default for FilterMap<V> {
 }
 
 impl<V> FilterMap<V> {
-    /// Calls `found` once for each pattern that matches `topic`.
-    pub fn matches<'a>(&'a self, topic: TopicName, mut found: impl FnMut(&'a V)) {
+    /// Calls `found` once for each pattern that matches `topic`. Returns how many nodes it has visited.
+    pub fn matches<'a>(&'a self, topic: TopicName, mut found: impl FnMut(&'a V)) -> usize {
         if let Some(value) = self.exact_value(topic.as_bytes()) {
             found(value);
         }
-        self.descend(ROOT, Some(topic.as_bytes()), !topic.is_hidden(), &mut found);
+        self.descend(ROOT, Some(topic.as_bytes()), !topic.is_hidden(), &mut found)
     }
 
     fn descend<'a>(
@@ -80,7 +80,7 @@ impl<V> FilterMap<V> {
         rest: Option<&[u8]>,
         wildcards: bool,
         found: &mut impl FnMut(&'a V),
-    ) {
+    ) -> usize {
         let node = &self.nodes[at as usize];
         if wildcards
             && node.hash != NO_CHILD
@@ -92,18 +92,20 @@ impl<V> FilterMap<V> {
             if let Some(value) = &node.value {
                 found(value);
             }
-            return;
+            return 1;
         };
         let (level, rest) = match rest.iter().position(|&byte| byte == b'/') {
             Some(slash) => (&rest[..slash], Some(&rest[slash + 1..])),
             None => (rest, None),
         };
+        let mut visited = 1;
         if wildcards && node.plus != NO_CHILD {
-            self.descend(node.plus, rest, true, found);
+            visited += self.descend(node.plus, rest, true, found);
         }
         if let Some(child) = self.named_child(at, level) {
-            self.descend(child, rest, true, found);
+            visited += self.descend(child, rest, true, found);
         }
+        visited
     }
 
     pub fn get(&self, filter: TopicFilter) -> Option<&V> {

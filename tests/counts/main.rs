@@ -11,6 +11,7 @@ mod harness;
 mod memory;
 mod shards;
 mod system_calls;
+mod turns;
 
 use support::wire;
 

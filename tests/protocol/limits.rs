@@ -65,6 +65,44 @@ fn subscriptions_above_the_limit_are_refused_one_by_one() {
 }
 
 #[test]
+fn groups_above_the_limit_are_refused_and_other_filters_are_not() {
+    let daemon = Daemon::start("");
+    let mut client = daemon.client("greedy");
+    let filters: Vec<_> = (0..=1000).map(|n| format!("$share/g{n}/#")).collect();
+    let filters: Vec<_> = filters.iter().map(|filter| (filter.as_str(), 0)).collect();
+    let codes = client.subscribe_all(&filters, &Properties::default());
+    assert_eq!(codes, [&[0; 1000][..], &[0x97]].concat());
+    assert_eq!(client.subscribe("#", 0), 0);
+    assert_eq!(client.subscribe("$share/g0/#", 1), 1);
+    client.unsubscribe(&["$share/g0/#"]);
+    assert_eq!(client.subscribe("$share/g1000/#", 0), 0);
+    assert!(daemon.await_log("limits.groups").contains("\"greedy\""));
+}
+
+#[test]
+fn long_or_deep_filters_are_refused_at_filter_bytes_until_others_go() {
+    let daemon = Daemon::start("limits.filter_bytes = 2048");
+    let mut client = daemon.client("greedy");
+    let long = "x".repeat(1024);
+    let deep = ["+"; 15].join("/");
+    assert_eq!([&long, &deep, "a"].map(|filter| client.subscribe(filter, 0)), [0, 0, 0x97]);
+    assert_eq!(client.subscribe(&long, 1), 1);
+    client.unsubscribe(&[&deep]);
+    assert_eq!(client.subscribe("a", 0), 0);
+    assert!(daemon.await_log("limits.filter_bytes").contains("\"greedy\""));
+}
+
+#[test]
+fn default_limits_take_ten_thousand_ordinary_wildcard_filters() {
+    let daemon = Daemon::start("");
+    let filter = |n| format!("tenant/{0:036}/site/{0:036}/device/{0:036}/+/state/#", n);
+    let filters: Vec<_> = (0..10_000).map(filter).collect();
+    let filters: Vec<_> = filters.iter().map(|filter| (filter.as_str(), 0)).collect();
+    let codes = daemon.client("backend").subscribe_all(&filters, &Properties::default());
+    assert_eq!(codes, [0; 10_000]);
+}
+
+#[test]
 fn retained_message_above_retained_bytes_is_never_acknowledged_as_kept() {
     let daemon = Daemon::start("limits.retained_bytes = 1500");
     let second = Publish::new("b", [0; 1000], 1).retained();

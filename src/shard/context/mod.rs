@@ -12,7 +12,7 @@ mod work;
 
 pub use sweep::SWEEP_MESSAGES;
 pub use timers::{PeriodicTask, Timer};
-pub use work::{FILTER_WORK, SHARE_OF_TURN};
+pub use work::{Activity, FILTER_WORK, QUEUE_WORK, Share};
 
 use super::cluster::ClusterPort;
 use super::effect::{Effect, ShardInput};

@@ -6,7 +6,7 @@ use super::marks::Marks;
 use super::timestamps::Timestamps;
 use crate::model::{Epoch, ShardId, StoredId};
 use crate::shard::cluster::{ClusterCommand, ImportOutcome, LastImport};
-use crate::shard::context::{Context, SHARE_OF_TURN};
+use crate::shard::context::Context;
 use crate::shard::links::PeerCommand;
 use crate::shard::reply::Reply;
 use crate::wal::Recovered;
@@ -22,7 +22,6 @@ pub struct Ingress {
     pub(super) queue: VecDeque<Inbound>,
     /// Another shard is importing a session, which is to get all later messages.
     is_paused: bool,
-    work_this_turn: usize,
     pub(super) bytes_this_turn: usize,
     pub(super) marks: Marks,
     pub(super) timestamps: Timestamps,
@@ -53,7 +52,6 @@ impl Ingress {
     }
 
     pub fn begin_turn(&mut self) {
-        self.work_this_turn = 0;
         self.bytes_this_turn = 0;
     }
 
@@ -85,12 +83,7 @@ impl Ingress {
     /// Returns what is next, if this turn has room for it.
     #[inline]
     pub fn pop(&mut self, cx: &Context) -> Option<Inbound> {
-        let has_room = self.work_this_turn < SHARE_OF_TURN && self.bytes_left() > 0;
-        if has_room && self.is_due(cx) { self.queue.pop_front() } else { None }
-    }
-
-    pub fn charge(&mut self, work: usize) {
-        self.work_this_turn += work;
+        if self.bytes_left() > 0 && self.is_due(cx) { self.queue.pop_front() } else { None }
     }
 
     pub(super) fn bytes_left(&self) -> usize {

@@ -7,7 +7,7 @@ use super::timestamps::rank;
 use crate::codec::QoS;
 use crate::routing::Route;
 use crate::shard::connections::Connections;
-use crate::shard::context::Context;
+use crate::shard::context::{Context, Share};
 use crate::shard::outgoing::{MESSAGE_WORK, Outgoing};
 use crate::shard::router::{Router, log_message, retain};
 use crate::shard::sessions::Sessions;
@@ -25,9 +25,9 @@ impl Ingress {
         sessions: &mut Sessions,
         router: &mut Router,
         mut messages: Messages,
+        share: Share,
     ) {
         let from = messages.from;
-        let share = cx.work.new_share();
         let mut rest = &messages.bytes[messages.offset..];
         let for_later = rest.len().saturating_sub(self.bytes_left());
         while rest.len() > for_later && !cx.work.has_spent(share) && !cx.links.is_congested() {

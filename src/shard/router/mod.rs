@@ -20,7 +20,7 @@ pub use retained::{retain, sweep_retained};
 pub use subscribe::NewSubscription;
 
 use super::connections::Connections;
-use super::context::Context;
+use super::context::{Activity, Context, Share};
 use super::links::{BatchItem, Body};
 use super::outgoing::{MESSAGE_WORK, Outgoing, Published, Publisher};
 use super::sessions::{Progress, Sessions};
@@ -31,8 +31,12 @@ use crate::session::SessionKey;
 use crate::topic::TopicName;
 use barriers::Barriers;
 
-/// After this many steps with its queue, a session waits for the next turn.
-const STEPS_PER_TURN: usize = 2048;
+/// How much of its queue a session is sent at once, before it has to wait in line with the others.
+const SEND_WORK: usize = 128 << 10;
+/// What it counts for to take one step with a queue, beside the messages that it sends.
+const STEP_WORK: usize = 64;
+/// What it counts for to visit one node of the filter tree.
+const NODE_WORK: usize = 128;
 
 pub struct Router {
     routes: RouteCache,
@@ -56,7 +60,7 @@ impl Router {
     /// Returns where a topic's messages go, as far as this broker's index shows.
     #[inline(always)]
     pub fn route(&mut self, cx: &Context, topic: TopicName) -> &Route {
-        self.routes.route(&cx.shared.interest, topic)
+        self.routes.route(&cx.shared.interest, topic, |nodes| cx.work.add(nodes * NODE_WORK))
     }
 
     /// Returns a topic's route, with the dispatcher that can follow it.
@@ -66,7 +70,10 @@ impl Router {
         cx: &Context,
         topic: TopicName,
     ) -> (&Route, &mut Dispatcher) {
-        (self.routes.route(&cx.shared.interest, topic), &mut self.dispatcher)
+        (
+            self.routes.route(&cx.shared.interest, topic, |nodes| cx.work.add(nodes * NODE_WORK)),
+            &mut self.dispatcher,
+        )
     }
 
     /// Returns whether a persistent queue may have to keep this message.
@@ -157,7 +164,7 @@ impl Router {
         self.dispatcher.flush(cx, connections, sessions);
     }
 
-    /// Sends what waits for a session, in its own queue and then in its groups' backlogs.
+    /// Sends the first of what waits for a session. If there is more, it is marked as sendable.
     #[inline]
     pub fn send_queued(
         &mut self,
@@ -166,19 +173,7 @@ impl Router {
         sessions: &mut Sessions,
         key: SessionKey,
     ) {
-        let Some(client) = sessions.client(key).filter(|_| sessions.may_have_queued(key)) else {
-            return;
-        };
-        let has_more =
-            (0..STEPS_PER_TURN).all(|_| match sessions.send_next(cx, connections, client) {
-                Progress::Sent => true,
-                Progress::Blocked => false,
-                Progress::Empty => self.dispatcher.groups.pull(cx, connections, sessions, client),
-            });
-        if has_more {
-            sessions.mark_sendable(key);
-        }
-        sessions.settle_flows(cx, key);
+        self.send_share(cx, connections, sessions, key, cx.work.share_of(SEND_WORK));
     }
 
     /// Sends for the sessions that have been marked as sendable, as far as this turn allows.
@@ -188,15 +183,49 @@ impl Router {
         connections: &mut Connections,
         sessions: &mut Sessions,
     ) {
-        let share = cx.work.new_share();
-        for _ in 0..sessions.count_sendable() {
-            if let Some(key) = sessions.pop_sendable() {
-                self.send_queued(cx, connections, sessions, key);
+        let run = cx.work.begin(Activity::Sending);
+        let count = sessions.count_sendable();
+        for _ in 0..count {
+            if cx.work.has_spent(run.share) {
+                break;
             }
+            if let Some(key) = sessions.pop_sendable() {
+                let part = cx.work.part_of_share(count, SEND_WORK);
+                self.send_share(cx, connections, sessions, key, part);
+            }
+        }
+        cx.work.finish(run);
+    }
+
+    /// Sends from a session's own queue and then from its groups' backlogs, until `share` is spent.
+    #[inline]
+    fn send_share(
+        &mut self,
+        cx: &mut Context,
+        connections: &mut Connections,
+        sessions: &mut Sessions,
+        key: SessionKey,
+        share: Share,
+    ) {
+        let Some(client) = sessions.client(key).filter(|_| sessions.may_have_queued(key)) else {
+            return;
+        };
+        loop {
+            let has_sent = match sessions.send_next(cx, connections, client) {
+                Progress::Sent => true,
+                Progress::Blocked => false,
+                Progress::Empty => self.dispatcher.groups.pull(cx, connections, sessions, client),
+            };
+            if !has_sent {
+                break;
+            }
+            cx.work.add(STEP_WORK);
             if cx.work.has_spent(share) {
+                sessions.mark_sendable(key);
                 break;
             }
         }
+        sessions.settle_flows(cx, key);
     }
 
     pub fn shrink(&mut self) {

@@ -5,7 +5,7 @@ use crate::codec::{OutPublish, PacketId, QoS};
 use crate::model::{DropReason, MessageRef, Origin};
 use crate::session::{Awaiting, Inflight, Overflow, Placement, SessionKey};
 use crate::shard::connections::Connections;
-use crate::shard::context::Context;
+use crate::shard::context::{Context, QUEUE_WORK};
 use crate::shard::keys::Client;
 use crate::shard::outgoing::{DeliveryOptions, Outgoing};
 use crate::wal::{EntryExtras, Expiry, QueueEntry, Record};
@@ -205,6 +205,7 @@ impl Sessions {
         }
         let queue = &mut self.flows[handle].queue;
         if !queue.push_copy(&entry, &out.message, &mut cx.accounting) {
+            cx.work.add(QUEUE_WORK);
             let placement = Placement { routed: out.routed && options.share.is_none(), away };
             queue.push_back(owner, entry, || out.shared(), placement, &mut cx.accounting);
             self.watch_expiry(cx, key);

@@ -1,4 +1,5 @@
 use super::Sessions;
+use super::filter_weight::FilterWeight;
 use crate::model::{Class, Deadline};
 use crate::session::SessionKey;
 use crate::shard::connections::Connections;
@@ -29,6 +30,8 @@ impl Sessions {
                 assert_eq!(self.find_subscription(cx, key, filter), Some(subscription.key));
                 subscriptions += 1;
             }
+            let filters = self.subscriptions(key).map(|it| TopicFilter::trusted(it.filter));
+            assert_eq!(self.entries[key].filter_weight, filters.map(FilterWeight::of).sum());
         }
         assert_eq!(flows_in_use, self.flows.lent(), "flows in use");
         let mut members = 0;

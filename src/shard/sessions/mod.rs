@@ -8,6 +8,7 @@ mod deliver;
 mod drops;
 mod expiry;
 mod export;
+mod filter_weight;
 mod inspect;
 #[cfg(feature = "internals")]
 mod invariants;

@@ -4,6 +4,7 @@
 //! it. MQTT cannot tell a client of either, so it would never ask again.
 
 use super::Sessions;
+use super::filter_weight::FilterWeight;
 use crate::access::Presumed;
 use crate::codec::ReasonCode;
 use crate::history::DeniedAction;
@@ -66,6 +67,9 @@ impl Sessions {
         let is_client = !session.is_embedded();
         let subscriptions = self.count_subscriptions(key);
         let replays = self.flows(key).map_or(0, |flows| flows.queue.replays());
+        let entry = &self.entries[key];
+        let groups = || entry.subscriptions.count_shared();
+        let filter_bytes = || entry.filter_weight.bytes() + FilterWeight::of(filter).bytes();
         if filter.levels().count() > limits.topic_levels {
             Err((ReasonCode::TOPIC_FILTER_INVALID, "it has more levels than limits.topic_levels"))
         } else if is_disallowed_filter(cx, filter) {
@@ -81,6 +85,10 @@ impl Sessions {
             Err((ReasonCode::NOT_AUTHORIZED, why))
         } else if is_new && subscriptions >= limits.subscriptions {
             Err((ReasonCode::QUOTA_EXCEEDED, "the client is at limits.subscriptions"))
+        } else if is_new && filter.group().is_some() && groups() >= limits.groups() {
+            Err((ReasonCode::QUOTA_EXCEEDED, "the client is at limits.groups"))
+        } else if is_new && filter_bytes() > limits.filter_bytes() {
+            Err((ReasonCode::QUOTA_EXCEEDED, "the client is at limits.filter_bytes"))
         } else if replays >= subscriptions + SPARE_REPLAYS {
             Err((ReasonCode::QUOTA_EXCEEDED, "it has not read the retained messages it asked for"))
         } else if is_new && is_client && session.is_durable() && cx.is_reserve_spent() {

@@ -1,5 +1,6 @@
 //! The table of a shard's sessions, by key and by client id.
 
+use super::filter_weight::FilterWeight;
 use crate::model::{ClientId, Deadline};
 use crate::session::{Session, SessionKey, Subscriptions};
 use crate::shard::keys::{ConnectionSlot, Cursor};
@@ -25,6 +26,7 @@ pub(super) struct SessionEntry {
     pub connection: Option<ConnectionSlot>,
     pub flows: Option<Handle>,
     pub subscriptions: Subscriptions,
+    pub filter_weight: FilterWeight,
     pub timer: Deadline,
     /// It is listed to send more.
     pub is_sendable: bool,
@@ -45,6 +47,7 @@ impl Registry {
             connection: None,
             flows: None,
             subscriptions: Subscriptions::default(),
+            filter_weight: FilterWeight::default(),
             timer: Deadline::NEVER,
             is_sendable: false,
             may_pull: false,

@@ -15,8 +15,8 @@ use std::mem;
 
 /// How many topics are looked at for one hold of the lock.
 const TOPICS_PER_STEP: usize = 16;
-/// What it counts for in a turn to look at a topic that is not sent.
-const MISS_WORK: usize = 256;
+/// What it counts for to look up one topic in a large index.
+const SCAN_WORK: usize = 2048;
 
 impl Sessions {
     /// Puts a replay at the end of a session's queue. [`Sessions::log_replay`] has logged it.
@@ -112,11 +112,12 @@ impl Sessions {
             if is_finished {
                 break;
             }
+            cx.work.add(SCAN_WORK);
             match index.scan(filter, from) {
                 Scan::Found(retained) if retained.version <= *up_to_version => {
                     found.push(retained.clone())
                 }
-                Scan::Found(_) | Scan::Missed => cx.work.add(MISS_WORK),
+                Scan::Found(_) | Scan::Missed => {}
                 Scan::Finished => is_finished = true,
             }
         }

@@ -1,6 +1,7 @@
 //! This shard's subscribers by filter, and its entries in the interest index.
 
 use super::Sessions;
+use super::filter_weight::FilterWeight;
 use crate::codec::SubscriptionOptions;
 use crate::session::{SessionKey, SubscribersKey};
 use crate::shard::context::Context;
@@ -142,6 +143,7 @@ impl Sessions {
         let is_first = subscribers.members.is_empty();
         let is_persistent = entry.session.is_persistent();
         entry.subscriptions.set_place(key, subscribers.members.len());
+        entry.filter_weight += FilterWeight::of(filter);
         subscribers.members.push(Member {
             session,
             options,
@@ -198,8 +200,9 @@ impl Sessions {
         let entry = &mut self.entries[session];
         let place = entry.subscriptions.remove(key).expect("it has subscribed");
         let subscribers = &mut self.subscribers.slab[key.slot()];
+        let filter = TopicFilter::trusted(&subscribers.filter);
+        entry.filter_weight -= FilterWeight::of(filter);
         if let Some(session) = entry.session.durable_id() {
-            let filter = TopicFilter::trusted(&subscribers.filter);
             cx.accounting.wal.record(Record::Unsubscribe { session, filter });
         }
         let Member { is_persistent, .. } = subscribers.members.swap_remove(place);

@@ -7,6 +7,7 @@ use crate::model::{Claim, Class, ClientId, EndReason, Epoch, MessageBuf, StoredI
 use crate::session::{Session, SessionKey};
 use crate::shard::cluster::{ClusterCommand, ClusterInput, ExportRequest, HeldSession};
 use crate::shard::cluster::{ImportOutcome, LastImport, QueuePage, RemoteConnect, TakeoverRefusal};
+use crate::shard::context::Activity;
 use crate::shard::effect::{Effect, ShardInput};
 use crate::shard::keys::{ConnectionKey, Cursor};
 use crate::shard::links::PeerCommand;
@@ -38,19 +39,21 @@ impl Shard {
     /// Handles what has come from the cluster in order, as far as this turn allows.
     #[inline]
     pub(super) fn work_ingress(&mut self) {
-        while let Some(inbound) = self.ingress.pop(&self.cx) {
-            let start = self.cx.work.total();
+        let run = self.cx.work.begin(Activity::Ingress);
+        while !self.cx.work.has_spent(run.share)
+            && let Some(inbound) = self.ingress.pop(&self.cx)
+        {
             let Self { cx, connections, sessions, router, ingress, .. } = self;
             match inbound {
                 Inbound::Messages(messages) => {
-                    ingress.receive(cx, connections, sessions, router, messages)
+                    ingress.receive(cx, connections, sessions, router, messages, run.share)
                 }
                 Inbound::Command(shard, command) => {
                     self.send_to_peer(shard, PeerCommand::Cluster(command))
                 }
             }
-            self.ingress.charge(self.cx.work.total() - start);
         }
+        self.cx.work.finish(run);
     }
 
     pub(super) fn handle_cluster_command(&mut self, command: ClusterCommand) {

@@ -20,7 +20,7 @@ pub use recovery::{boot, boot_node, halted};
 
 use super::cluster::ClusterPort;
 use super::connections::Connections;
-use super::context::Context;
+use super::context::{Activity, Context};
 use super::effect::{Effect, LoadFor, ShardInput};
 use super::inbox::Inbox;
 use super::keys::ConnectionKey;
@@ -82,7 +82,6 @@ impl Shard {
 
     pub fn begin_turn(&mut self, now: Now) {
         self.cx.begin_turn(now);
-        self.inbox.begin_turn();
         self.ingress.begin_turn();
     }
 
@@ -134,7 +133,7 @@ impl Shard {
         self.connections.note_turn_length(self.cx.now.ms, length_ms);
     }
 
-    /// Returns whether this turn has been long enough that what can wait for the next one should.
+    /// Returns whether reading has had its share of this turn, so that other sockets wait for the next.
     #[inline]
     pub fn is_turn_spent(&self) -> bool {
         self.cx.work.is_turn_spent()
@@ -190,10 +189,9 @@ impl Shard {
 
     /// Handles batches from other shards, as far as this turn allows.
     fn work_inbox(&mut self) {
+        let run = self.cx.work.begin(Activity::Batches);
         while let Some((mut batch, mut offset)) = self.inbox.pop() {
-            let start = self.cx.work.total();
-            let end = start + self.inbox.work_left();
-            while self.cx.work.total() < end
+            while !self.cx.work.has_spent(run.share)
                 && let Some(item) = batch.items.pop_front()
             {
                 if let Body::Command(command) = item.body {
@@ -208,12 +206,13 @@ impl Shard {
                 self.cx.accounting.wal.boundary();
             }
             self.flush_fanout();
-            self.inbox.charge(self.cx.work.total() - start);
             if !batch.items.is_empty() {
-                return self.inbox.put_back(batch, offset);
+                self.inbox.put_back(batch, offset);
+                break;
             }
             self.finish_batch(*batch);
         }
+        self.cx.work.finish(run);
     }
 
     fn finish_batch(&mut self, batch: Batch) {

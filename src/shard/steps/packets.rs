@@ -4,6 +4,7 @@ use super::Shard;
 use crate::codec::{Ack, DecodeError, Disconnect, Frame, Packet, Publish, ReasonCode, Version};
 use crate::model::EndReason;
 use crate::shard::connections::{Handled, Pause, Stage};
+use crate::shard::context::Activity;
 use crate::shard::effect::Effect;
 use crate::shard::keys::{Client, ConnectionKey, ConnectionSlot};
 
@@ -51,8 +52,10 @@ impl Shard {
         self.read_unhandled(slot, Until::TheEnd);
     }
 
-    /// Resumes the connections whose pauses are over.
+    /// Resumes the connections whose pauses are over, as far as this turn allows. One of each kind
+    /// goes on in any case, so that those that only need time do not starve the others.
     pub(super) fn resume_waiting(&mut self) {
+        let run = self.cx.work.begin(Activity::Resuming);
         for pause in Pause::POLLED {
             for _ in 0..self.connections.count_waiting(pause) {
                 if !pause.is_over(&self.cx) || self.connections.count_waiting(pause) == 0 {
@@ -60,9 +63,13 @@ impl Shard {
                 }
                 if let Some(slot) = self.connections.pop_waiting(pause) {
                     self.resume(slot);
+                    if self.cx.work.has_spent(run.share) {
+                        break;
+                    }
                 }
             }
         }
+        self.cx.work.finish(run);
     }
 
     /// Handles what has been read from a connection meanwhile, and asks for more.

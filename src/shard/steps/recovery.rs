@@ -187,7 +187,7 @@ fn exchange_batches(shards: &mut [Shard]) {
     while mem::take(&mut is_busy) {
         for at in 0..shards.len() {
             let shard = &mut shards[at];
-            shard.inbox.begin_turn();
+            shard.begin_turn(shard.cx.now);
             shard.work_inbox();
             shard.end_turn();
             is_busy |= !shard.inbox.is_empty();

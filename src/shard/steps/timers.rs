@@ -5,7 +5,7 @@ use crate::codec::QoS;
 use crate::model::{EndReason, NoRoom, StoredId};
 use crate::session::SessionKey;
 use crate::shard::connections::Stage;
-use crate::shard::context::{PeriodicTask, SHRINK_DELAY_MS, Timer};
+use crate::shard::context::{Activity, PeriodicTask, SHRINK_DELAY_MS, Timer};
 use crate::shard::effect::Effect;
 use crate::shard::keys::{Client, ConnectionKey, ConnectionSlot};
 use crate::shard::large_queues;
@@ -28,10 +28,10 @@ pub(super) struct Shrinking {
 
 impl Shard {
     pub(super) fn fire_timers(&mut self) {
-        let share = self.cx.work.new_share();
+        let run = self.cx.work.begin(Activity::Timers);
         for _ in 0..TIMERS_PER_TURN {
-            if self.cx.work.has_spent(share) {
-                return;
+            if self.cx.work.has_spent(run.share) {
+                break;
             }
             if self.lobby.handle_next_deadline(&mut self.cx, &mut self.connections) {
                 continue;
@@ -43,9 +43,10 @@ impl Shard {
                     self.sessions.handle_queue_timer(&mut self.cx, session)
                 }
                 Some(Timer::Task(task)) => self.run_task(task),
-                None => return,
+                None => break,
             }
         }
+        self.cx.work.finish(run);
     }
 
     fn handle_connection_timer(&mut self, slot: ConnectionSlot) {

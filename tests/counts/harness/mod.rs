@@ -37,6 +37,7 @@ pub struct Counters {
     /// Inputs that one shard sent to another. Each may have to wake a thread.
     pub shard_inputs: u64,
     pub turns: u64,
+    pub most_deliveries_in_a_turn: u64,
     pub longest_turn: Duration,
 }
 

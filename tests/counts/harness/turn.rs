@@ -75,6 +75,7 @@ impl Inputs {
 impl Harness {
     pub(super) fn turn(&mut self, at: usize) {
         let began = Instant::now();
+        let delivered_before = self.counters.deliveries;
         self.drivers[at].shard.begin_turn(self.now);
         while let Some(input) = self.drivers[at].mailbox.pop_front() {
             self.drivers[at].shard.handle_input(input);
@@ -84,6 +85,9 @@ impl Harness {
             if self.drivers[at].shard.wants_flush() {
                 self.flush(at);
             }
+            if self.drivers[at].shard.is_turn_spent() {
+                break;
+            }
         }
         let ShardDriver { shard, inputs, .. } = &mut self.drivers[at];
         if inputs.list.is_empty() {
@@ -92,6 +96,9 @@ impl Harness {
         shard.handle_due();
         self.flush(at);
         self.counters.turns += 1;
+        let delivered = self.counters.deliveries - delivered_before;
+        self.counters.most_deliveries_in_a_turn =
+            self.counters.most_deliveries_in_a_turn.max(delivered);
         self.counters.longest_turn = self.counters.longest_turn.max(began.elapsed());
     }
 

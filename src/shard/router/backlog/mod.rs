@@ -8,7 +8,7 @@ use crate::codec::QoS;
 use crate::model::{Bodies, DropReason, Origin, StoredId};
 use crate::routing::{Backlog, Eligible, Group};
 use crate::session::{Placement, QueuedMessage, SessionKey};
-use crate::shard::context::Context;
+use crate::shard::context::{Context, QUEUE_WORK};
 use crate::shard::outgoing::{DeliveryOptions, Outgoing};
 use crate::shard::sessions::{Returning, Sessions, queue_entry};
 use limits::{backlog_limits, drop_expired, watch_backlog};
@@ -48,6 +48,8 @@ impl Groups {
         if away && qos == QoS::AtMostOnce {
             return cx.counters.count_drops(DropReason::Offline, 1);
         }
+        // The backlog is under a lock, and has its own limits to look up.
+        cx.work.add(4 * QUEUE_WORK);
         let options =
             DeliveryOptions { qos, retain: out.message.retain, subscription_ids: &[], share: None };
         let is_open = self.add_to_backlog(cx, sessions, group, |cx, backlog| {
