@@ -6,6 +6,7 @@
 
 mod bans;
 mod clients;
+mod connection;
 mod connectors;
 mod console;
 mod credentials;
@@ -13,6 +14,7 @@ mod descriptors;
 mod drain;
 mod error;
 mod events;
+mod eviction;
 mod extract;
 mod merge;
 mod messages;

@@ -1,26 +1,34 @@
 //! The admin thread: its socket, its connections and their bounds.
 
-use super::{Admin, descriptors, routes, series, streams};
+use super::connection::{Connection, Socket};
+use super::eviction::OpenConnections;
+use super::{Admin, routes, series, streams};
 use crate::Error;
 use crate::atomic_file::{self, NewOwner, WriteError};
 use crate::broker::{AdminPort, BrokerState};
 use axum::Router;
+use futures_util::FutureExt;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use std::convert::Infallible;
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{fs, net};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, oneshot};
+use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-/// More wait in the kernel's backlog.
-const CONNECTIONS_MAX: usize = 512;
+/// A connection that finds the backlog full is held up for a second. The kernel lowers this to
+/// `net.core.somaxconn`.
+const BACKLOG: i32 = 4096;
 /// For a TLS handshake, and for the headers of each request, an idle wait for them included.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 /// A peer that has taken no byte for this long is cut off, or it would hold a stream for ever.
@@ -61,6 +69,7 @@ pub fn start(listener: net::TcpListener, broker: Arc<BrokerState>) -> Result<Adm
         .thread_name("admin-work")
         .build()?;
     listener.set_nonblocking(true)?;
+    socket2::SockRef::from(&listener).listen(BACKLOG)?;
     let listener = {
         let _context = runtime.enter();
         TcpListener::from_std(listener)?
@@ -109,37 +118,46 @@ impl Drop for Server {
 
 async fn accept(listener: TcpListener, admin: Arc<Admin>) {
     let router = routes::router(admin.clone());
-    let permits = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+    let mut open = OpenConnections::default();
     let mut quiet_until = Instant::now();
-    while let Ok(permit) = permits.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
+    loop {
+        let accepted = match listener.accept().now_or_never() {
+            Some(accepted) => accepted,
+            None => {
+                open.note_empty_backlog();
+                listener.accept().await
+            }
+        };
+        let Ok((stream, _)) = accepted else {
             sleep(ACCEPT_RETRY).await;
             continue;
         };
-        if !descriptors::may_keep(&stream) {
-            if Instant::now() >= quiet_until {
-                quiet_until = Instant::now() + WARNING_INTERVAL;
-                log::warn!(
-                    "the admin port cannot take new connections: the limit of open files is reached"
-                );
-            }
-            continue;
+        if let Some(stream) = open.make_room(stream).await {
+            let _ = stream.set_nodelay(true);
+            #[cfg(target_os = "linux")]
+            let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(STALL_TIMEOUT));
+            let connection = Connection::new(stream);
+            let watched = Arc::downgrade(&connection);
+            open.add(
+                watched,
+                tokio::spawn(secure(connection, admin.broker.clone(), router.clone())),
+            );
+        } else if Instant::now() >= quiet_until {
+            quiet_until = Instant::now() + WARNING_INTERVAL;
+            log::warn!(
+                "the admin port cannot take new connections: the limit of open files is reached"
+            );
         }
-        let served = secure(stream, admin.broker.clone(), router.clone());
-        tokio::spawn(async move {
-            served.await;
-            drop(permit);
-        });
+        // A flood must not keep the open connections from being served.
+        yield_now().await;
     }
 }
 
-async fn secure(stream: TcpStream, broker: Arc<BrokerState>, router: Router) {
-    let _ = stream.set_nodelay(true);
-    #[cfg(target_os = "linux")]
-    let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(STALL_TIMEOUT));
+async fn secure(connection: Arc<Connection>, broker: Arc<BrokerState>, router: Router) {
+    let stream = Socket(connection.clone());
     let current_tls = || broker.current.read().admin_tls.clone();
     let Some(tls) = current_tls().map(|tls| TlsAcceptor::from(tls.current())) else {
-        return serve(stream, router).await;
+        return serve(stream, connection, router).await;
     };
     let Ok(Ok(stream)) = timeout(HEADER_TIMEOUT, tls.accept(stream)).await else { return };
     let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
@@ -152,12 +170,22 @@ async fn secure(stream: TcpStream, broker: Arc<BrokerState>, router: Router) {
     tokio::select! {
         biased;
         () = withdrawn => {}
-        () = serve(stream, router) => {}
+        () = serve(stream, connection, router) => {}
     }
 }
 
-async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, router: Router) {
+async fn serve(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    connection: Arc<Connection>,
+    router: Router,
+) {
+    let routes = TowerToHyperService::new(router);
+    let service = service_fn(move |request: hyper::Request<Incoming>| {
+        let guard = connection.begin_request();
+        let response = routes.call(request);
+        async move { Ok::<_, Infallible>(response.await?.map(|body| guard.until_end_of(body))) }
+    });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(HEADER_BYTES);
-    let _ = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await;
+    let _ = http.serve_connection(TokioIo::new(stream), service).await;
 }

@@ -6,7 +6,7 @@ use crate::client::Embedded;
 use crate::codec::{DisallowedText, QoS};
 use crate::connector::bridge::Bridges;
 use crate::connector::webhook::Webhooks;
-use crate::model::ClientId;
+use crate::model::{ClientId, Counter};
 use crate::reactor::{Clock, ShardHandle};
 use crate::shard::SharedState;
 use crate::transport::ServerTls;
@@ -19,6 +19,8 @@ use std::sync::{Arc, OnceLock};
 
 /// A shard whose turn takes longer than this is stuck.
 const STUCK_MS: u64 = 3000;
+/// A shard whose ready input waits longer than this is overloaded.
+const OVERLOADED_MS: u64 = 2000;
 
 pub struct BrokerState {
     pub node: String,
@@ -100,6 +102,7 @@ impl BrokerState {
     /// Returns the reasons why the broker is not healthy, without waiting for a shard.
     pub fn problems(&self) -> Vec<String> {
         let mut problems = self.stuck_shards();
+        problems.extend(self.overloaded_shards());
         if let Some(write_queue) = &self.write_queue {
             if write_queue.is_stalled() {
                 problems.push("the store cannot write, so nothing durable is acknowledged".into());
@@ -120,13 +123,32 @@ impl BrokerState {
     pub fn stuck_shards(&self) -> Vec<String> {
         let mut problems = Vec::new();
         for (shard, counters) in self.shared.counters.iter().enumerate() {
-            let since_ms = Some(counters.busy_since_ms.get()).filter(|&since| since > 0);
-            let mut clock = self.clock;
-            let busy_ms = since_ms.map_or(0, |since| clock.read().ms.saturating_sub(since));
+            let busy_ms = self.elapsed_ms(&counters.busy_since_ms);
             if busy_ms > STUCK_MS {
                 problems.push(format!("shard {shard} has been stuck for {} s", busy_ms / 1000));
             }
         }
         problems
+    }
+
+    fn overloaded_shards(&self) -> Vec<String> {
+        let mut problems = Vec::new();
+        for (shard, counters) in self.shared.counters.iter().enumerate() {
+            let waited_ms = self.elapsed_ms(&counters.waiting_since_ms);
+            if waited_ms > OVERLOADED_MS {
+                let seconds = waited_ms / 1000;
+                problems.push(format!("shard {shard} is overloaded: input has waited {seconds} s"));
+            }
+        }
+        problems
+    }
+
+    /// Returns the time since the one that a counter holds, or 0 if it holds none.
+    fn elapsed_ms(&self, since_ms: &Counter) -> u64 {
+        let mut clock = self.clock;
+        match since_ms.get() {
+            0 => 0,
+            since_ms => clock.read().ms.saturating_sub(since_ms),
+        }
     }
 }

@@ -143,6 +143,9 @@ pub struct Counters {
     pub history_bytes: Counter,
     /// One more than the monotonic time at which the present turn began, or 0 between turns.
     pub busy_since_ms: Counter,
+    /// One more than the monotonic time since which the oldest ready input has waited for a turn, or 0
+    /// if the last turn left none.
+    pub waiting_since_ms: Counter,
     pub turns: Histogram,
     pub mailbox_waits: Histogram,
     pub logins: Histogram,

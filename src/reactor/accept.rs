@@ -1,18 +1,21 @@
+use super::descriptors::Descriptors;
+use super::eviction::{Eviction, Shortage};
 use super::socket::Socket;
 use super::{Listener, Reactor, listener_token};
-use crate::shard::Peer;
+use crate::shard::{ConnectionKey, Peer};
 use mio::net::TcpListener;
 use mio::{Interest, Registry};
-use rustix::process::{Resource, getrlimit};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
 
 const ACCEPTS_PER_TURN: u32 = 64;
 const STREAK_PER_DOUBLING: u32 = 3;
 const RETRY_MS: u64 = 100;
 const WARNING_INTERVAL_MS: u64 = 10_000;
-/// Clients do not get the last descriptors, so that the store can always open a file.
-const RESERVED_DESCRIPTORS: u64 = 16;
+/// How soon a backlog that waits for room is looked at again.
+const ROOM_RETRY_MS: u64 = 10;
+/// One eviction may free a descriptor that is too high, or that another thread takes.
+const EVICTIONS_PER_ACCEPT: usize = 4;
 
 pub struct Acceptor {
     socket: TcpListener,
@@ -21,7 +24,9 @@ pub struct Acceptor {
     /// When to accept, if connections may be waiting.
     accept_at_ms: Option<u64>,
     quiet_until_ms: u64,
-    descriptors: u64,
+    descriptors: Descriptors,
+    /// Since when it has had a backlog that did not fit.
+    blocked_since_ms: Option<u64>,
     /// How many turns in a row it has had as many connections as it was asked for.
     streak: u32,
     token: mio::Token,
@@ -39,14 +44,14 @@ impl Acceptor {
         let token = listener_token(number);
         registry.register(&mut socket, token, Interest::READABLE)?;
         let port = socket.local_addr()?.port();
-        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         Ok(Self {
             socket,
             listener,
             port,
             accept_at_ms: None,
             quiet_until_ms: 0,
-            descriptors,
+            descriptors: Descriptors::of_process(),
+            blocked_since_ms: None,
             streak: 0,
             token,
             is_open: false,
@@ -69,6 +74,24 @@ impl Acceptor {
         self.accept_at_ms = Some(0);
     }
 
+    /// Ends a wait for room.
+    pub fn retry(&mut self) {
+        if self.blocked_since_ms.is_some() {
+            self.accept_at_ms = Some(0);
+        }
+    }
+
+    /// Asks the kernel whether a connection waits. If none does, the acceptor is no longer blocked.
+    fn check_backlog(&mut self) -> bool {
+        let mut polled = [PollFd::new(&self.socket, PollFlags::IN)];
+        let is_empty = poll(&mut polled, Some(&Timespec::default())) == Ok(0);
+        if is_empty {
+            self.accept_at_ms = None;
+            self.blocked_since_ms = None;
+        }
+        !is_empty
+    }
+
     fn wanted(&self) -> u32 {
         1 << (self.streak / STREAK_PER_DOUBLING)
     }
@@ -82,21 +105,31 @@ impl Acceptor {
         }
     }
 
-    fn accept(&mut self, listener: &Listener, now_ms: u64) -> Option<(Socket, Peer)> {
-        self.accept_at_ms.filter(|&at| at <= now_ms)?;
+    fn is_due(&mut self, listener: &Listener, now_ms: u64) -> bool {
+        if self.accept_at_ms.is_none_or(|at| at > now_ms) {
+            return false;
+        }
         // Over the rate, connections wait in the kernel's backlog.
         if let Some(wait_ms @ 1..) =
             listener.rate.as_ref().map(|rate| rate.lock().wait_ms(1, now_ms))
         {
             self.accept_at_ms = Some(now_ms + wait_ms);
-            return None;
+            return false;
         }
+        true
+    }
+
+    /// `has_looked` says whether the reactor has made what room it could. If not, the connection is
+    /// kept at any rate: that happens once, if something else has taken the descriptors.
+    fn accept(
+        &mut self,
+        listener: &Listener,
+        has_looked: bool,
+        now_ms: u64,
+    ) -> Option<(Socket, Peer)> {
         let error = match self.socket.accept() {
-            // The kernel gives out the lowest free number, so a high one means that few are left.
-            Ok((stream, _))
-                if stream.as_raw_fd() as u64 + RESERVED_DESCRIPTORS >= self.descriptors =>
-            {
-                let limit = self.descriptors;
+            Ok((stream, _)) if !self.descriptors.note_accepted(&stream) && has_looked => {
+                let limit = self.descriptors.limit;
                 self.warn(now_ms, format_args!("the limit of {limit} open files is reached"));
                 return None;
             }
@@ -121,7 +154,10 @@ impl Acceptor {
             Err(error) => error,
         };
         match error.kind() {
-            ErrorKind::WouldBlock => self.accept_at_ms = None,
+            ErrorKind::WouldBlock => {
+                self.accept_at_ms = None;
+                self.blocked_since_ms = None;
+            }
             ErrorKind::ConnectionAborted | ErrorKind::Interrupted => {}
             _ => {
                 self.accept_at_ms = Some(now_ms + RETRY_MS);
@@ -141,25 +177,81 @@ impl Acceptor {
 
 impl Reactor {
     pub(super) fn accept(&mut self) {
-        let now_ms = self.clock.last().ms;
-        for number in 0..self.acceptors.len() {
+        let first = self.first_acceptor.min(self.acceptors.len());
+        for number in (first..self.acceptors.len()).chain(0..first) {
             let wanted = self.acceptors[number].wanted();
             for taken in 0..=wanted {
-                let acceptor = &mut self.acceptors[number];
                 if taken == wanted {
-                    acceptor.ask_again(self.poll.registry());
+                    self.acceptors[number].ask_again(self.poll.registry());
                     break;
                 }
-                let listener = &self.listeners.listeners[usize::from(acceptor.listener)];
-                let Some((socket, peer)) = acceptor.accept(listener, now_ms) else {
-                    acceptor.streak = STREAK_PER_DOUBLING * taken.max(1).ilog2();
+                let Some(key) = self.accept_one(number) else {
+                    self.acceptors[number].streak = STREAK_PER_DOUBLING * taken.max(1).ilog2();
                     break;
                 };
-                let key = self.shard.accept(peer);
-                self.sockets.insert(key, socket);
+                self.first_acceptor = number + 1;
+                self.charge_transport(key);
                 // CONNECT is often there already, and the socket then moves before it is registered.
                 self.read(key);
             }
         }
+    }
+
+    /// Accepts a connection, after making room for it. While there is none, it stays in the backlog.
+    fn accept_one(&mut self, number: usize) -> Option<ConnectionKey> {
+        let now_ms = self.clock.last().ms;
+        let acceptor = &mut self.acceptors[number];
+        if !acceptor.is_due(&self.listeners.listeners[usize::from(acceptor.listener)], now_ms) {
+            return None;
+        }
+        for _ in 0..EVICTIONS_PER_ACCEPT {
+            let shortage = match self.accept_if_room(number) {
+                Ok(accepted) => return accepted,
+                Err(shortage) => shortage,
+            };
+            let acceptor = &mut self.acceptors[number];
+            if !acceptor.check_backlog() {
+                return None;
+            }
+            let blocked_ms = now_ms - *acceptor.blocked_since_ms.get_or_insert(now_ms);
+            match self.make_room(shortage, blocked_ms) {
+                Eviction::Done => {}
+                Eviction::Spared => break,
+                Eviction::Later => {
+                    self.acceptors[number].accept_at_ms = Some(now_ms + ROOM_RETRY_MS);
+                    break;
+                }
+            }
+        }
+        None
+    }
+
+    fn accept_if_room(&mut self, number: usize) -> Result<Option<ConnectionKey>, Shortage> {
+        let Acceptor { socket, listener, descriptors, .. } = &self.acceptors[number];
+        let listener = usize::from(*listener);
+        if self.listeners.listeners[listener].stack.tls.is_some()
+            && !self.shard.has_room_for_handshake()
+        {
+            return Err(Shortage::LobbyBytes);
+        }
+        let lock = descriptors.lock_if_scarce();
+        let is_short = lock.as_ref().is_some_and(|lock| descriptors.are_short(lock, socket));
+        if is_short && self.has_any_shard_evictable() {
+            return Err(Shortage::Descriptors);
+        }
+        let acceptor = &mut self.acceptors[number];
+        let listener = &self.listeners.listeners[listener];
+        let accepted = acceptor.accept(listener, lock.is_some(), self.clock.last().ms);
+        if acceptor.blocked_since_ms.is_some() {
+            acceptor.check_backlog();
+        }
+        let Some((socket, peer)) = accepted else { return Ok(None) };
+        let key = self.shard.accept(peer);
+        self.sockets.insert(key, socket);
+        if lock.is_some() {
+            // The next holder of the lock must not turn a client away while this socket could go.
+            self.offer_evictable();
+        }
+        Ok(Some(key))
     }
 }

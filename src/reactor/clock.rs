@@ -48,6 +48,11 @@ impl Clock {
         self.start.elapsed().saturating_sub(self.read_at)
     }
 
+    /// Returns the monotonic time of an instant.
+    pub fn ms_at(&self, instant: Instant) -> u64 {
+        instant.saturating_duration_since(self.start).as_millis() as u64
+    }
+
     pub fn last(&self) -> Now {
         self.last
     }

@@ -44,9 +44,21 @@ impl Reactor {
             }
         }
         let is_readable = socket.is_readable();
+        if socket.is_charged {
+            self.charge_transport(key);
+        }
         // Its layers may have answered.
         self.sockets.note_write(key);
         is_readable
+    }
+
+    /// Tells the shard what a socket's layers hold, for as long as its connection is pending.
+    pub(super) fn charge_transport(&mut self, key: ConnectionKey) {
+        if let Some(socket) = self.sockets.get(key)
+            && let Some(usage) = socket.transport_usage()
+        {
+            socket.is_charged = self.shard.charge_transport(key, usage);
+        }
     }
 
     /// Reads what a connection has sent even if it is paused, so that a DISCONNECT is not missed.
@@ -66,18 +78,16 @@ impl Reactor {
             return;
         };
         if !mem::replace(&mut socket.listed, true) {
-            if socket.is_handshaking() {
-                self.handshakes.push_back(key)
-            } else {
-                self.unread.push_back(key)
-            }
+            let list =
+                if socket.is_handshaking() { &mut self.handshakes } else { &mut self.unread };
+            list.push_back((key, self.clock.last().ms));
         }
     }
 
     /// Goes on with the first `count` that were left over: with one at least, and while the turn lasts.
     pub(super) fn read_unread(&mut self, count: usize) {
         for _ in 0..count {
-            let Some(key) = self.unread.pop_front() else { return };
+            let Some((key, _)) = self.unread.pop_front() else { return };
             if let Some(socket) = self.sockets.get(key) {
                 socket.listed = false;
             }
@@ -108,7 +118,7 @@ impl Reactor {
     }
 
     /// Returns whether that changed the shard, so that its turn has to be ended again.
-    fn apply_effects(&mut self) -> bool {
+    pub(super) fn apply_effects(&mut self) -> bool {
         let mut changed = false;
         while let Some(effect) = self.shard.poll_effect() {
             match effect {

@@ -1,7 +1,9 @@
+use super::eviction::Offer;
 use super::socket::Socket;
 use super::{Listeners, MAILBOX_TOKEN};
 
-use crate::shard::{ConnectionKey, PendingConnect, Reply, Shard, ShardInput};
+use crate::model::ShardId;
+use crate::shard::{ConnectionKey, Evictable, PendingConnect, Reply, Shard, ShardInput};
 use crate::store::Loads;
 use crate::transport::HandshakeInfo;
 use crossbeam_channel::{Receiver, Sender};
@@ -20,6 +22,9 @@ pub enum ReactorInput {
     Embedded(UnixStream),
     /// Start accepting.
     Open,
+    /// That shard needs a descriptor: close the connection that was offered, and answer with `Evicted`.
+    Evict(ShardId, Evictable),
+    Evicted,
     /// The listeners have new settings.
     Listeners(Arc<Listeners>),
     /// Asks what these connections showed in their handshakes.
@@ -50,6 +55,7 @@ pub struct Mailbox {
 pub struct ShardHandle {
     inputs: Sender<(Instant, ReactorInput)>,
     wakeup: Arc<Wakeup>,
+    pub(super) offer: Arc<Offer>,
 }
 
 #[repr(align(128))]
@@ -63,12 +69,22 @@ impl Mailbox {
         let waker = Waker::new(poll.registry(), MAILBOX_TOKEN)?;
         let wakeup = Arc::new(Wakeup { asleep: AtomicBool::new(false), waker });
         let (sender, inputs) = crossbeam_channel::unbounded();
-        Ok((Self { inputs, wakeup: wakeup.clone() }, ShardHandle { inputs: sender, wakeup }))
+        let handle = ShardHandle { inputs: sender, wakeup: wakeup.clone(), offer: Arc::default() };
+        Ok((Self { inputs, wakeup }, handle))
     }
 
     /// With the time at which it was sent.
     pub fn take(&self) -> Option<(Instant, ReactorInput)> {
         self.inputs.try_recv().ok()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.inputs.is_empty()
+    }
+
+    /// Has the poll report the mailbox, whether or not it has an input.
+    pub fn wake(&self) {
+        self.wakeup.waker.wake().expect("an eventfd takes a write");
     }
 
     /// Calls `wait` with `timeout`, or with none if there is an input. One that comes later ends it.

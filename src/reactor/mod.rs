@@ -2,7 +2,10 @@
 
 mod accept;
 mod clock;
+mod delay;
+mod descriptors;
 mod effects;
+mod eviction;
 mod listen;
 mod listeners;
 mod mailbox;
@@ -15,9 +18,10 @@ pub use listeners::{Listener, Listeners};
 pub use mailbox::{Mailbox, ReactorInput, Resumption, ShardHandle};
 
 use crate::model::ShardId;
-use crate::shard::{ConnectionKey, Peer, Shard, ShardInput};
+use crate::shard::{ConnectionKey, Evictable, Peer, Shard, ShardInput};
 use crate::store::Loads;
 use accept::Acceptor;
+use delay::Delays;
 use mio::event::Event;
 use mio::{Events, Poll, Token};
 use socket::{Buffers, Socket};
@@ -47,11 +51,16 @@ pub struct Reactor {
     peers: Arc<[ShardHandle]>,
     loads: Option<Loads>,
     acceptors: Vec<Acceptor>,
+    /// The one that accepts first in the next turn, so that a flood on one starves no other.
+    first_acceptor: usize,
+    /// What the other reactors were last told of this one's first evictable connection.
+    offered: Option<Evictable>,
     sockets: Sockets,
-    /// Sockets that had more to read when their share of the turn was up.
-    unread: VecDeque<ConnectionKey>,
+    /// Sockets that had more to read when their share of the turn was up, and since when.
+    unread: VecDeque<(ConnectionKey, u64)>,
     /// Sockets with the next step of a TLS handshake, which get a share of the turn between them.
-    handshakes: VecDeque<ConnectionKey>,
+    handshakes: VecDeque<(ConnectionKey, u64)>,
+    delays: Delays,
     buffers: Buffers,
     listeners: Arc<Listeners>,
 
@@ -98,9 +107,12 @@ impl Reactor {
             peers,
             loads,
             acceptors,
+            first_acceptor: 0,
+            offered: None,
             sockets: Sockets::default(),
             unread: VecDeque::new(),
             handshakes: VecDeque::new(),
+            delays: Delays::default(),
             buffers,
             listeners,
             is_stopping: false,
@@ -118,6 +130,7 @@ impl Reactor {
             self.wait(&mut events);
             self.shard.begin_turn(self.clock.read());
             self.shard.counters().busy_since_ms.set(self.clock.last().ms + 1);
+            self.time_poll(&events);
             // Inputs first: they were sent before whatever their acknowledgement caused a client to send.
             self.read_inputs();
             let unread = self.unread.len();
@@ -135,6 +148,8 @@ impl Reactor {
             if self.shard.take_shrink() {
                 self.sockets.shrink();
             }
+            self.offer_evictable();
+            self.publish_delay();
             let length = self.clock.since_read();
             self.shard.note_turn_length(length.as_millis() as u64);
             self.shard.counters().turns.observe(length);
@@ -146,7 +161,7 @@ impl Reactor {
     /// So a flood of them neither delays connected clients much, nor is starved by them.
     fn advance_handshakes(&mut self) {
         let deadline = Instant::now() + HANDSHAKE_SLICE.max(self.clock.since_read() / 2);
-        while let Some(key) = self.handshakes.pop_front() {
+        while let Some((key, _)) = self.handshakes.pop_front() {
             if let Some(socket) = self.sockets.get(key) {
                 socket.listed = false;
             }
@@ -174,9 +189,14 @@ impl Reactor {
     }
 
     fn read_inputs(&mut self) {
+        let mut last_sent_at = None;
         for _ in 0..INPUTS_PER_TURN {
-            let Some((sent_at, input)) = self.mailbox.take() else { return };
+            let Some((sent_at, input)) = self.mailbox.take() else {
+                self.delays.mailbox_since_ms = None;
+                return;
+            };
             self.shard.counters().mailbox_waits.observe(sent_at.elapsed());
+            last_sent_at = Some(sent_at);
             match input {
                 ReactorInput::Shard(ShardInput::Batch(_) | ShardInput::Loaded(..))
                     if self.shard.is_halted() => {}
@@ -204,6 +224,7 @@ impl Reactor {
                 ReactorInput::Arrival(arrival, socket) => {
                     let key = self.shard.adopt(arrival);
                     self.sockets.insert(key, socket);
+                    self.charge_transport(key);
                 }
                 ReactorInput::Embedded(stream) => {
                     // It is only read, written and shut down, which any stream socket allows.
@@ -212,6 +233,8 @@ impl Reactor {
                     self.sockets.insert(key, Socket::new(stream, None));
                 }
                 ReactorInput::Open => self.acceptors.iter_mut().for_each(Acceptor::open),
+                ReactorInput::Evict(asker, seen) => self.evict_for(asker, seen),
+                ReactorInput::Evicted => self.acceptors.iter_mut().for_each(Acceptor::retry),
                 ReactorInput::Listeners(listeners) => self.listeners = listeners,
                 ReactorInput::ListPresented(keys, answer) => {
                     answer.send(self.list_presented(&keys))
@@ -228,6 +251,9 @@ impl Reactor {
                 self.flush();
             }
         }
+        // The next input was sent no earlier than the last.
+        let waiting = last_sent_at.filter(|_| !self.mailbox.is_empty());
+        self.delays.mailbox_since_ms = waiting.map(|sent_at| self.clock.ms_at(sent_at));
     }
 
     fn forget_sockets(&mut self) {

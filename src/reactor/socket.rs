@@ -2,7 +2,7 @@ use super::token;
 use crate::access::api::Certificate;
 use crate::session::Output;
 use crate::shard::ConnectionKey;
-use crate::transport::{self, HandshakeInfo, Layers, ReceiveInfo, TransportError};
+use crate::transport::{self, HandshakeInfo, Layers, ReceiveInfo, TransportError, TransportUsage};
 use mio::net::TcpStream;
 use mio::{Interest, Registry};
 use smallvec::SmallVec;
@@ -30,6 +30,8 @@ pub struct Socket {
     ended: bool,
     /// It is listed for a later read.
     pub listed: bool,
+    /// Its layers count against `limits.lobby_bytes`.
+    pub is_charged: bool,
 }
 
 /// One reactor's space for reading and for the layers' work.
@@ -64,6 +66,7 @@ impl Socket {
             hung_up: false,
             ended: false,
             listed: false,
+            is_charged: false,
         }
     }
 
@@ -114,6 +117,10 @@ impl Socket {
     #[inline]
     pub fn is_handshaking(&self) -> bool {
         self.layers.as_ref().is_some_and(|layers| layers.is_handshaking())
+    }
+
+    pub fn transport_usage(&self) -> Option<TransportUsage> {
+        self.layers.as_deref().map(Layers::usage)
     }
 
     pub fn presented(&self) -> HandshakeInfo {

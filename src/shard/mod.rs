@@ -65,6 +65,7 @@ pub use effect::LoadFor;
 pub use effect::{Effect, ShardInput};
 pub use hooks::{ConnectorSettings, Hooks, Interception};
 pub use keys::{ConnectionKey, Cursor};
+pub use lobby::Evictable;
 pub use monitor::Traced;
 pub use peer::Peer;
 pub use pending::PendingConnect;

@@ -2,7 +2,7 @@
 
 use super::origin::OriginTrust;
 use super::proxy::{self, ProxyError};
-use super::tls::{Tls, TlsStreamError};
+use super::tls::{self, Tls, TlsStreamError};
 use super::websocket::{WebSocket, WebSocketError};
 use super::{ServerTls, WebSocketRules};
 use crate::access::api::Certificate;
@@ -58,6 +58,16 @@ pub struct ReceiveInfo {
     pub ended: bool,
 }
 
+/// What the layers of a pending connection hold, and how far their handshakes have come.
+#[derive(Clone, Copy, Default)]
+pub struct TransportUsage {
+    /// The memory that they take whatever the client sends.
+    pub state_bytes: usize,
+    pub buffered_bytes: usize,
+    /// How many handshake messages have been answered, each of which costs the client a round trip.
+    pub steps_done: u8,
+}
+
 /// The certificate chain and the origin from a client's handshakes, which are kept for the whole
 /// connection.
 #[derive(Default)]
@@ -108,6 +118,24 @@ impl Layers {
     /// Returns whether the next input may cost a signature or a key exchange.
     pub fn is_handshaking(&self) -> bool {
         !self.closed && self.tls.as_ref().is_some_and(|tls| tls.is_handshaking())
+    }
+
+    pub fn usage(&self) -> TransportUsage {
+        let mut usage = TransportUsage {
+            state_bytes: size_of::<Self>(),
+            buffered_bytes: self.unsent.capacity() + self.proxy.as_ref().map_or(0, Vec::capacity),
+            steps_done: 0,
+        };
+        if let Some(tls) = &self.tls {
+            usage.state_bytes += tls::STATE_BYTES;
+            usage.buffered_bytes += tls.buffered_bytes();
+            usage.steps_done += tls.steps_done();
+        }
+        if let Some(websocket) = &self.websocket {
+            usage.buffered_bytes += websocket.buffered_bytes();
+            usage.steps_done += u8::from(websocket.is_upgraded());
+        }
+        usage
     }
 
     /// Returns the error to report if the socket closes now. Some clients reject a certificate without

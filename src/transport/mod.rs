@@ -19,7 +19,9 @@ mod x509;
 pub use authorities::AuthoritiesDigest;
 pub use certificates::{ServerTls, TlsSettings};
 pub use dial::{ClientLayers, Dialer, DialerError};
-pub use layers::{HandshakeInfo, LayerSettings, Layers, ReceiveInfo, TransportError};
+pub use layers::{
+    HandshakeInfo, LayerSettings, Layers, ReceiveInfo, TransportError, TransportUsage,
+};
 pub use origin::Origins;
 pub use tcp::{TCP_TIMEOUT, has_input, set_tcp_timeout};
 pub use tls_error::TlsError;

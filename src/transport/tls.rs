@@ -10,10 +10,16 @@ use std::io::{self, BufRead, ErrorKind, Write};
 use std::sync::Arc;
 use x509_cert::der::Decode;
 
+/// What a handshake of ordinary size allocates at most: keys, hashes, and the first read buffer.
+pub const STATE_BYTES: usize = 16 << 10;
+/// rustls keeps at most one handshake message of 64 KiB, a certificate chain and a record.
+const KEPT_BYTES_MAX: usize = 160 << 10;
+
 pub struct Tls {
     connection: Connection,
     /// The authorities for client certificates. A server keeps them until the handshake ends.
     authorities: Option<Arc<Authorities>>,
+    received_bytes: usize,
 }
 
 /// Why a TLS connection failed.
@@ -49,7 +55,7 @@ impl Tls {
     fn over(mut connection: Connection) -> Self {
         // The caller limits how much it sends at once.
         connection.set_buffer_limit(None);
-        Self { connection, authorities: None }
+        Self { connection, authorities: None, received_bytes: 0 }
     }
 
     pub fn is_handshaking(&self) -> bool {
@@ -61,12 +67,24 @@ impl Tls {
         self.is_handshaking() && self.connection.protocol_version().is_some()
     }
 
+    /// Returns how many of the handshake's two steps are done: the hello, and the rest.
+    pub fn steps_done(&self) -> u8 {
+        u8::from(self.connection.protocol_version().is_some()) + u8::from(!self.is_handshaking())
+    }
+
+    /// Returns a bound on the memory that the peer's bytes take. rustls does not tell the size of its
+    /// buffers, which grow by doubling.
+    pub fn buffered_bytes(&self) -> usize {
+        2 * self.received_bytes.min(KEPT_BYTES_MAX)
+    }
+
     /// Decrypts `input`, and passes the result to `plain`. Returns whether the peer has closed.
     pub fn receive(
         &mut self,
         mut input: &[u8],
         mut plain: impl FnMut(&[u8]) -> Result<(), TransportError>,
     ) -> Result<bool, TransportError> {
+        self.received_bytes = self.received_bytes.saturating_add(input.len());
         while !input.is_empty() {
             let was_handshaking = self.is_handshaking();
             self.connection.read_tls(&mut input).map_err(TlsStreamError::Io)?;

@@ -94,6 +94,10 @@ impl WebSocket {
         !matches!(self.state, State::Request(_) | State::Response(_))
     }
 
+    pub fn buffered_bytes(&self) -> usize {
+        self.partial.capacity() + self.origin.as_ref().map_or(0, |origin| origin.len())
+    }
+
     pub fn is_closed(&self) -> bool {
         matches!(self.state, State::Closed)
     }

@@ -1,8 +1,8 @@
 //! The token, TLS, errors and bounds of the admin port.
 
 use super::common::*;
-use crate::support::Signal;
 use crate::support::pki::Authority;
+use crate::support::{Signal, raise_file_limit};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
@@ -210,17 +210,79 @@ fn at_the_limit_of_open_files_the_port_answers_and_leaves_the_store_its_share() 
     let config = "mqtt.connect_timeout = '1h'\nstore.segment_bytes = 4096";
     let api = daemon.launch_with_admin(after_shell("ulimit -n 96"), config);
     let mut client = daemon.client("resident");
-    let _crowd: Vec<_> = (0..100).map(|_| Client::dial(daemon.address())).collect();
+    let admit = |number: usize| {
+        let mut client = Client::open(daemon.address(), 5);
+        let _ = client.stream.write_all(&Connect::new(5, &number.to_string()).encode());
+        client.try_next().map(|_| client)
+    };
+    let crowd: Vec<_> = (0..100).map_while(admit).collect();
     daemon.await_log("cannot take new connections");
-    assert_eq!(api.get("/status")["connections"], 1);
+    assert_eq!(api.get("/status")["connections"], 1 + crowd.len());
     let refusal = api.expect(503, "GET /subscribe?filter=t", "");
     assert_says(&refusal["error"]["message"], &["open files"]);
 
     let _idlers: Vec<_> = (0..40).map(|_| Client::dial(api.address())).collect();
+    assert_eq!(api.get_public("/healthz").0, 200);
+    let _streams: Vec<_> = (0..10).map(|_| ask_for_events(&api)).collect();
     daemon.await_log("the admin port cannot take new connections");
     // Each of these needs a new file.
     for _ in 0..10 {
         client.publish(Publish::new("t", [0; 8192], 1).retained());
     }
     assert!(!daemon.log().contains("Too many open files"));
+}
+
+fn ask_for_events(api: &Api) -> TcpStream {
+    let mut stream = Client::dial(api.address());
+    let header = format!("Authorization: Bearer {}", api.token);
+    let _ = stream.write_all(format!("GET /api/v1/events HTTP/1.1\r\n{header}\r\n\r\n").as_bytes());
+    stream
+}
+
+#[test]
+fn silent_mqtt_sockets_leave_descriptors_for_streams_and_the_store() {
+    let mut daemon = Daemon::prepare();
+    let config = "mqtt.connect_timeout = '1h'\nstore.segment_bytes = 4096";
+    let api = daemon.launch_with_admin(after_shell("ulimit -n 96"), config);
+    let _crowd: Vec<_> = (0..200).map(|_| Client::dial(daemon.address())).collect();
+    let mut client = daemon.client("newcomer");
+    let mut messages = api.stream("/subscribe?filter=t");
+    for _ in 0..10 {
+        client.publish(Publish::new("t", [0; 8192], 1).retained());
+        assert_eq!(messages.next().unwrap().0, "message");
+    }
+    assert!(!daemon.log().contains("Too many open files"));
+}
+
+#[test]
+fn idle_connections_make_way_and_streams_and_requests_stay() {
+    raise_file_limit();
+    for sent in ["", "GET /healthz HTT", "GET /healthz HTTP/1.1\r\n\r\n"] {
+        let (_daemon, api) = start("");
+        let mut messages = api.stream("/subscribe?filter=t");
+        let body = r#"{"topic": "t"}"#;
+        let mut slow = Client::dial(api.address());
+        let headers =
+            format!("Authorization: Bearer {}\r\nContent-Length: {}", api.token, body.len());
+        write!(slow, "POST /api/v1/publish HTTP/1.1\r\n{headers}\r\n\r\n").unwrap();
+
+        let open = |_| {
+            let mut stream = Client::dial(api.address());
+            stream.write_all(sent.as_bytes()).unwrap();
+            stream
+        };
+        let mut idle: Vec<_> = (0..600).map(open).collect();
+        assert_eq!(api.get_public("/healthz").0, 200);
+        // Had the first ones timed out, all that were accepted with them would be gone too.
+        let mut latest = idle.swap_remove(450);
+        let rest = "GET /healthz HTTP/1.1\r\n\r\n".strip_prefix(sent).unwrap();
+        latest.write_all(rest.as_bytes()).unwrap();
+        assert!(exchange(latest, "GET /openapi.json", "").contains("getHealth"), "{sent:?}");
+
+        slow.write_all(body.as_bytes()).unwrap();
+        let mut status = [0; 12];
+        slow.read_exact(&mut status).unwrap();
+        assert!(status.ends_with(b"204"));
+        assert_eq!(messages.next().unwrap().0, "message");
+    }
 }

@@ -13,6 +13,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, SupportedProtocolVersion};
 use std::net::SocketAddr;
+use std::process::Command;
 use std::sync::Arc;
 
 pub type Tls = rustls::StreamOwned<ClientConnection, TcpStream>;
@@ -47,6 +48,10 @@ impl TransportBroker {
 
     /// Each scheme gets a listener without the PROXY protocol, and one with it.
     pub fn launch(&mut self, settings: &str) {
+        self.launch_with(batonmq(), settings);
+    }
+
+    pub fn launch_with(&mut self, command: Command, settings: &str) {
         let listeners = [false, true].map(|proxy| {
             let listener = |scheme| {
                 let keys = if proxy { PROXIED } else { "" };
@@ -54,7 +59,8 @@ impl TransportBroker {
             };
             SCHEMES.map(listener).concat()
         });
-        self.daemon.launch(&format!("{SERVER_TLS}{settings}\n{}", listeners.concat()));
+        self.daemon
+            .launch_with(command, &format!("{SERVER_TLS}{settings}\n{}", listeners.concat()));
     }
 
     fn address(&self, scheme: &str, proxy: bool) -> SocketAddr {

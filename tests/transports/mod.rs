@@ -7,6 +7,7 @@ mod certificate_validity;
 mod client_certificates;
 mod files;
 mod origins;
+mod pending;
 mod proxy;
 mod stalls;
 mod tls;

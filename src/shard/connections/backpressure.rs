@@ -37,9 +37,14 @@ pub enum Pause {
     Output,
 }
 
-/// For each of [`Pause::POLLED`], the connections in the order in which they were paused.
 #[derive(Default)]
-pub(super) struct Waiting([VecDeque<ConnectionKey>; Pause::POLLED.len()]);
+pub(super) struct Waiting {
+    /// For each of [`Pause::POLLED`], the connections in the order in which they were paused.
+    lists: [VecDeque<ConnectionKey>; Pause::POLLED.len()],
+    /// How many at the front of the list for [`Pause::Turn`] were on it at `round_began_ms`.
+    left_in_round: usize,
+    round_began_ms: u64,
+}
 
 impl Pause {
     /// Those whose end each turn looks for. Any other ends with [`Connections::release`].
@@ -64,7 +69,7 @@ impl Pause {
 
 impl Waiting {
     pub fn of(&self, pause: Pause) -> &VecDeque<ConnectionKey> {
-        &self.0[pause as usize]
+        &self.lists[pause as usize]
     }
 }
 
@@ -72,7 +77,7 @@ impl Connections {
     pub fn pause(&mut self, slot: ConnectionSlot, pause: Pause) {
         self.get_mut(slot).pause = Some(pause);
         let key = self.key(slot);
-        let Some(list) = self.waiting.0.get_mut(pause as usize) else { return };
+        let Some(list) = self.waiting.lists.get_mut(pause as usize) else { return };
         if list.len() > 2 * self.slab.len() {
             let generation = |key: &ConnectionKey| Some(self.slab.get(key.index())?.generation);
             list.retain(|key| generation(key) == Some(key.generation));
@@ -126,8 +131,27 @@ impl Connections {
 
     /// Takes the first connection off the list of a polled pause, and returns it if it still waits.
     pub fn pop_waiting(&mut self, pause: Pause) -> Option<ConnectionSlot> {
-        let key = self.waiting.0[pause as usize].pop_front()?;
+        let key = self.waiting.lists[pause as usize].pop_front()?;
+        if pause == Pause::Turn {
+            self.waiting.left_in_round = self.waiting.left_in_round.saturating_sub(1);
+        }
         self.slot(key).filter(|&slot| self[slot].pause == Some(pause))
+    }
+
+    /// Starts to time those that wait for a turn, unless some from the last time still do.
+    #[inline]
+    pub fn begin_round(&mut self, now_ms: u64) {
+        if self.waiting_since_ms().is_none() {
+            self.waiting.left_in_round = self.count_waiting(Pause::Turn);
+            self.waiting.round_began_ms = now_ms;
+        }
+    }
+
+    /// Returns a time since which a connection has waited for nothing but a turn.
+    #[inline]
+    pub fn waiting_since_ms(&self) -> Option<u64> {
+        let left = self.waiting.left_in_round.min(self.count_waiting(Pause::Turn));
+        (left > 0).then_some(self.waiting.round_began_ms)
     }
 
     /// Returns whether the next turn has a connection to resume. Hooks are looked at on a timer.

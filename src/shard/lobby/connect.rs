@@ -76,6 +76,7 @@ impl Lobby {
         let is_welcome = check_welcome(cx, &pending, &attempt);
         pending.input = mem::take(input);
         *phase = Phase::Login(pending);
+        self.set_evictable(slot, None);
         is_welcome?;
         cx.emit(Effect::Login(connections.key(slot), peer.listener, attempt));
         Ok(())

@@ -1,6 +1,6 @@
 //! A shard's side of a login: the authenticators' answer, and AUTH exchanges before CONNACK.
 
-use super::{Lobby, Phase};
+use super::{Evictable, Lobby, Phase};
 use crate::access::{Attempt, LoginOutcome};
 use crate::codec::{Auth, DecodeError, Encoder, Frame, Packet, ReasonCode, Version};
 use crate::model::EndReason;
@@ -90,6 +90,7 @@ impl Lobby {
         connections.send_auth(slot, ReasonCode::CONTINUE_AUTHENTICATION, method, data)?;
         let Phase::Login(pending) = self.take_phase(slot) else { unreachable!("it is logging in") };
         *self.phase_mut(slot) = Phase::Challenged(pending, attempt);
+        self.set_evictable(slot, Some(Evictable::after_progress(cx)));
         cx.emit(Effect::Read(connections.key(slot)));
         self.read_auth(cx, connections, slot);
         Ok(())
@@ -115,6 +116,7 @@ impl Lobby {
         {
             cx.emit(Effect::Login(connections.key(slot), pending.peer.listener, attempt));
             *self.phase_mut(slot) = Phase::Login(pending);
+            self.set_evictable(slot, None);
         }
     }
 }

@@ -3,12 +3,15 @@
 
 mod connect;
 mod epoch;
+mod eviction;
+mod limits;
 mod login;
 mod refusal;
 mod tombstones;
 
 pub use connect::check_bans;
 pub use epoch::Epochs;
+pub use eviction::Evictable;
 pub use tombstones::Tombstones;
 
 use super::connections::{Connections, GRACE_MS, LATE_MS};
@@ -20,12 +23,12 @@ use super::pending::PendingConnect;
 use crate::access::Attempt;
 use crate::codec::Encoder;
 use crate::model::{Deadline, EndReason};
+use crate::transport::TransportUsage;
 use ahash::HashMap;
-use std::collections::BTreeSet;
+use limits::Weight;
+use std::collections::{BTreeSet, VecDeque};
 use std::mem;
 
-/// How far the lobby looks for a connection to evict before it refuses the newcomer.
-const EVICTION_SEARCH: usize = 64;
 /// How often the time for a CONNECT is extended, so that a flood cannot hold a place.
 const EXTENSIONS_MAX: u8 = 8;
 
@@ -33,13 +36,24 @@ const EXTENSIONS_MAX: u8 = 8;
 pub struct Lobby {
     waiting: HashMap<ConnectionSlot, Waiting>,
     by_deadline: BTreeSet<(Deadline, ConnectionSlot)>,
+    /// Those that hold any bytes.
+    by_weight: BTreeSet<(Weight, ConnectionSlot)>,
+    /// Those whose client has the next move.
+    silent: BTreeSet<(Evictable, ConnectionSlot)>,
+    /// Those that were refused and may still have their sockets, oldest first.
+    refused: VecDeque<(Evictable, ConnectionKey)>,
     bytes: usize,
+    /// The part of `bytes` that is the transports' fixed state.
+    state_bytes: usize,
 }
 
 struct Waiting {
     phase: Phase,
     deadline: Deadline,
-    bytes: usize,
+    entered_at_ms: u64,
+    input_bytes: usize,
+    transport: TransportUsage,
+    evictable: Option<Evictable>,
     /// How often it has been given more time.
     extensions: u8,
 }
@@ -83,6 +97,9 @@ impl Lobby {
         cx.counters.sockets.add(1);
         let key = connections.insert(peer);
         self.enter(cx, key.slot, Phase::Reading(Vec::new()));
+        if !peer.is_embedded() {
+            self.set_evictable(key.slot, Some(Evictable::without_progress(cx)));
+        }
         self.hold(cx, connections, key.slot, 0);
         key
     }
@@ -198,6 +215,7 @@ impl Lobby {
 
     pub fn shrink(&mut self) {
         self.waiting.shrink_to(2 * self.waiting.len());
+        self.refused.shrink_to(2 * self.refused.len());
     }
 
     /// Panics unless its indexes agree. Returns its connections.
@@ -205,21 +223,44 @@ impl Lobby {
     pub fn check_invariants(&self) -> BTreeSet<ConnectionSlot> {
         let deadlines = self.waiting.iter().map(|(&slot, waiting)| (waiting.deadline, slot));
         assert_eq!(self.by_deadline, deadlines.collect(), "deadlines in the lobby");
-        let bytes: usize = self.waiting.values().map(|waiting| waiting.bytes).sum();
+        let bytes: usize = self.waiting.values().map(Waiting::bytes).sum();
         assert_eq!(self.bytes, bytes, "bytes in the lobby");
+        let states = self.waiting.values().map(|waiting| waiting.transport.state_bytes);
+        assert_eq!(self.state_bytes, states.sum::<usize>(), "transport state in the lobby");
+        let weights = self.waiting.iter().filter_map(|(&slot, it)| Some((it.weight()?, slot)));
+        assert_eq!(self.by_weight, weights.collect(), "weights in the lobby");
+        let silent = self.waiting.iter().filter_map(|(&slot, it)| Some((it.evictable?, slot)));
+        assert_eq!(self.silent, silent.collect(), "silent connections in the lobby");
+        assert!(self.silent.iter().all(|&(_, slot)| self.awaits_client(slot)));
         self.waiting.keys().copied().collect()
     }
 
     fn enter(&mut self, cx: &Context, slot: ConnectionSlot, phase: Phase) {
         let deadline = Deadline::at(cx.now.ms + cx.settings.mqtt.connect_timeout.ms());
-        self.waiting.insert(slot, Waiting { phase, deadline, bytes: 0, extensions: 0 });
+        let waiting = Waiting {
+            phase,
+            deadline,
+            entered_at_ms: cx.now.ms,
+            input_bytes: 0,
+            transport: TransportUsage::default(),
+            evictable: None,
+            extensions: 0,
+        };
+        self.waiting.insert(slot, waiting);
         self.by_deadline.insert((deadline, slot));
     }
 
     fn remove(&mut self, slot: ConnectionSlot) -> Phase {
         let waiting = self.waiting.remove(&slot).expect("the connection is in the lobby");
         self.by_deadline.remove(&(waiting.deadline, slot));
-        self.bytes -= waiting.bytes;
+        if let Some(weight) = waiting.weight() {
+            self.by_weight.remove(&(weight, slot));
+        }
+        if let Some(evictable) = waiting.evictable {
+            self.silent.remove(&(evictable, slot));
+        }
+        self.bytes -= waiting.bytes();
+        self.state_bytes -= waiting.transport.state_bytes;
         waiting.phase
     }
 
@@ -241,36 +282,5 @@ impl Lobby {
         let old = mem::replace(&mut self.get_mut(slot).deadline, deadline);
         self.by_deadline.remove(&(old, slot));
         self.by_deadline.insert((deadline, slot));
-    }
-
-    /// Notes how many bytes a connection holds now. Past a limit, it evicts whoever has taken longest
-    /// over its CONNECT, so that idle sockets cannot lock real clients out. Returns false if the
-    /// connection itself had to go.
-    fn hold(
-        &mut self,
-        cx: &mut Context,
-        connections: &mut Connections,
-        newcomer: ConnectionSlot,
-        bytes: usize,
-    ) -> bool {
-        let old_bytes = mem::replace(&mut self.get_mut(newcomer).bytes, bytes);
-        self.bytes = self.bytes + bytes - old_bytes;
-        if cx.is_shutting_down() {
-            self.refuse(cx, connections, newcomer, EndReason::Shutdown);
-            return false;
-        }
-        let limits = &cx.settings.limits;
-        let shards = cx.shared.shards();
-        let most = limits.lobby.get().div_ceil(shards);
-        let most_bytes = (limits.lobby_bytes.0 / shards).max(2 * limits.connect_bytes.0);
-        while self.waiting.len() > most || self.bytes > most_bytes {
-            let mut oldest = self.by_deadline.iter().take(EVICTION_SEARCH).map(|&(_, slot)| slot);
-            let silent = oldest.find(|&slot| slot != newcomer && self.awaits_client(slot));
-            self.refuse(cx, connections, silent.unwrap_or(newcomer), EndReason::LobbyFull);
-            if silent.is_none() {
-                return false;
-            }
-        }
-        true
     }
 }

@@ -37,6 +37,7 @@ impl Lobby {
         if let Some((client_id, origin)) = identity {
             record_refusal(cx, client_id, origin, reason);
         }
+        self.note_refused(cx, connections, slot);
         connections.begin_close(cx, slot, reason, goodbye);
     }
 

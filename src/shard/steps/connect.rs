@@ -10,11 +10,12 @@ use crate::model::{ClientId, EndReason, NoRoom};
 use crate::shard::cluster::TakeoverRefusal;
 use crate::shard::connections::{Pause, Stage};
 use crate::shard::keys::{Client, ConnectionKey, ConnectionSlot};
-use crate::shard::lobby::check_bans;
+use crate::shard::lobby::{Evictable, check_bans};
 use crate::shard::peer::Peer;
 use crate::shard::pending::PendingConnect;
 use crate::shard::router::presence_topics;
 use crate::topic::TopicName;
+use crate::transport::TransportUsage;
 use std::net::SocketAddr;
 
 /// With this much unhandled, a paused connection is not read again for a rival.
@@ -57,6 +58,26 @@ impl Shard {
     /// Takes in a connection that has logged in on another shard.
     pub fn adopt(&mut self, pending: Box<PendingConnect>) -> ConnectionKey {
         self.lobby.adopt(&mut self.cx, &mut self.connections, pending)
+    }
+
+    /// Charges what a pending connection's transport holds to `limits.lobby_bytes`. Returns false if
+    /// the connection is no longer pending.
+    pub fn charge_transport(&mut self, key: ConnectionKey, usage: TransportUsage) -> bool {
+        let is_pending =
+            |&slot: &ConnectionSlot| self.connections[slot].stage() == Stage::Connecting;
+        let Some(slot) = self.connections.slot(key).filter(is_pending) else { return false };
+        self.lobby.hold_transport(&mut self.cx, &mut self.connections, slot, usage);
+        true
+    }
+
+    /// Returns whether `limits.lobby_bytes` has room for another TLS handshake.
+    pub fn has_room_for_handshake(&self) -> bool {
+        self.lobby.has_room_for_handshake(&self.cx)
+    }
+
+    /// Returns the connection that is the first to make way for a new one. It is never an admitted one.
+    pub fn first_evictable(&mut self) -> Option<(Evictable, ConnectionKey)> {
+        self.lobby.first_evictable(&self.connections)
     }
 
     /// A PROXY header has named the real client.

@@ -22,7 +22,7 @@ use super::cluster::ClusterPort;
 use super::connections::Connections;
 use super::context::{Activity, Context};
 use super::effect::{Effect, LoadFor, ShardInput};
-use super::inbox::Inbox;
+use super::inbox::{Inbox, WaitingBatch};
 use super::keys::ConnectionKey;
 use super::links::{Batch, Body, PeerCommand};
 use super::lobby::{Epochs, Lobby, Tombstones};
@@ -159,6 +159,12 @@ impl Shard {
         self.cx.timers.first().min(self.lobby.first_deadline()).ms()
     }
 
+    /// Returns since when the oldest input has waited that only lacks a share of a turn.
+    pub fn waiting_since_ms(&self) -> Option<u64> {
+        let to_resume_ms = self.connections.waiting_since_ms();
+        self.inbox.waiting_since_ms().into_iter().chain(to_resume_ms).min()
+    }
+
     pub fn counters(&self) -> &Arc<Counters> {
         &self.cx.counters
     }
@@ -166,7 +172,7 @@ impl Shard {
     pub fn handle_input(&mut self, input: ShardInput) {
         match input {
             ShardInput::Batch(batch) => {
-                self.inbox.push(batch);
+                self.inbox.push(batch, self.cx.now.ms);
                 self.work_inbox();
             }
             ShardInput::Synced(sync_point) => {
@@ -190,7 +196,7 @@ impl Shard {
     /// Handles batches from other shards, as far as this turn allows.
     fn work_inbox(&mut self) {
         let run = self.cx.work.begin(Activity::Batches);
-        while let Some((mut batch, mut offset)) = self.inbox.pop() {
+        while let Some(WaitingBatch { mut batch, mut offset, since_ms }) = self.inbox.pop() {
             while !self.cx.work.has_spent(run.share)
                 && let Some(item) = batch.items.pop_front()
             {
@@ -207,7 +213,7 @@ impl Shard {
             }
             self.flush_fanout();
             if !batch.items.is_empty() {
-                self.inbox.put_back(batch, offset);
+                self.inbox.put_back(WaitingBatch { batch, offset, since_ms });
                 break;
             }
             self.finish_batch(*batch);

@@ -56,6 +56,7 @@ impl Shard {
     /// goes on in any case, so that those that only need time do not starve the others.
     pub(super) fn resume_waiting(&mut self) {
         let run = self.cx.work.begin(Activity::Resuming);
+        self.connections.begin_round(self.cx.now.ms);
         for pause in Pause::POLLED {
             for _ in 0..self.connections.count_waiting(pause) {
                 if !pause.is_over(&self.cx) || self.connections.count_waiting(pause) == 0 {

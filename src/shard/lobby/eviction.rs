@@ -1,0 +1,71 @@
+//! The order in which connections that are not admitted make way for new ones.
+
+use super::Lobby;
+use crate::shard::connections::Connections;
+use crate::shard::context::Context;
+use crate::shard::keys::{ConnectionKey, ConnectionSlot};
+use std::mem;
+
+/// How long a real client may take over its first message.
+const FIRST_MESSAGE_MS: u64 = 1000;
+/// How long it may take to respond to the broker's. A small device computes for seconds.
+const RESPONSE_MS: u64 = 5000;
+
+/// A connection's place in the order of eviction. The least goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Evictable {
+    /// When it has been silent for longer than a real client would be.
+    pub overdue_at_ms: u64,
+    /// It has completed a step of a handshake or of a login.
+    pub has_progressed: bool,
+}
+
+impl Evictable {
+    pub(super) fn without_progress(cx: &Context) -> Self {
+        Self { overdue_at_ms: cx.now.ms + FIRST_MESSAGE_MS, has_progressed: false }
+    }
+
+    pub(super) fn after_progress(cx: &Context) -> Self {
+        Self { overdue_at_ms: cx.now.ms + RESPONSE_MS, has_progressed: true }
+    }
+}
+
+impl Lobby {
+    /// Returns the connection that is the first to make way: a silent one, or one that was refused
+    /// and has not closed.
+    pub fn first_evictable(
+        &mut self,
+        connections: &Connections,
+    ) -> Option<(Evictable, ConnectionKey)> {
+        self.forget_closed(connections);
+        let silent = self.silent.first().map(|&(place, slot)| (place, connections.key(slot)));
+        silent.into_iter().chain(self.refused.front().copied()).min_by_key(|&(place, _)| place)
+    }
+
+    pub(super) fn set_evictable(&mut self, slot: ConnectionSlot, evictable: Option<Evictable>) {
+        if let Some(old) = mem::replace(&mut self.get_mut(slot).evictable, evictable) {
+            self.silent.remove(&(old, slot));
+        }
+        if let Some(new) = evictable {
+            self.silent.insert((new, slot));
+        }
+    }
+
+    pub(super) fn note_refused(
+        &mut self,
+        cx: &Context,
+        connections: &Connections,
+        slot: ConnectionSlot,
+    ) {
+        self.forget_closed(connections);
+        if !connections[slot].peer.is_embedded() {
+            self.refused.push_back((Evictable::without_progress(cx), connections.key(slot)));
+        }
+    }
+
+    fn forget_closed(&mut self, connections: &Connections) {
+        while self.refused.front().is_some_and(|&(_, key)| connections.slot(key).is_none()) {
+            self.refused.pop_front();
+        }
+    }
+}
