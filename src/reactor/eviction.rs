@@ -4,7 +4,7 @@
 
 use super::{Reactor, ReactorInput};
 use crate::model::{EndReason, ShardId};
-use crate::shard::Evictable;
+use crate::shard::{ConnectionKey, Evictable};
 use crossbeam_utils::atomic::AtomicCell;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -70,19 +70,26 @@ impl Reactor {
         self.offer_evictable();
         let now_ms = self.clock.last().ms;
         let may_go = |first: &Evictable| {
-            first.overdue_at_ms <= now_ms || blocked_ms >= shortage.backlog_wait_ms(*first)
+            let has_waited = blocked_ms >= shortage.backlog_wait_ms(*first);
+            first.overdue_at_ms <= now_ms || (has_waited && !first.has_just_progressed(now_ms))
         };
+        if shortage == Shortage::LobbyBytes {
+            return match self.first_evictable(shortage) {
+                Some((first, _)) if may_go(&first) => self.evict_first(shortage),
+                _ => Eviction::Later,
+            };
+        }
         let candidates = self.peers.iter().enumerate().filter_map(|(shard, peer)| {
             let first = peer.offer.first.load().filter(may_go)?;
             if shard == usize::from(self.id) {
                 return Some((first.overdue_at_ms, shard, first));
             }
-            let can_help = shortage == Shortage::Descriptors && !peer.offer.is_asked.load(SeqCst);
+            let can_help = !peer.offer.is_asked.load(SeqCst);
             can_help.then_some((first.overdue_at_ms + OWN_PREFERENCE_MS, shard, first))
         });
         let Some((_, shard, first)) = candidates.min() else { return Eviction::Later };
         if shard == usize::from(self.id) {
-            return self.evict_first();
+            return self.evict_first(shortage);
         }
         let peer = &self.peers[shard];
         if !peer.offer.is_asked.swap(true, SeqCst) {
@@ -95,20 +102,27 @@ impl Reactor {
     pub(super) fn evict_for(&mut self, asker: ShardId, seen: Evictable) {
         // If the one that it saw has gone, the next may be too young.
         if self.shard.first_evictable().is_some_and(|(first, _)| first <= seen) {
-            self.evict_first();
+            self.evict_first(Shortage::Descriptors);
         }
         self.offer_evictable();
         self.peers[usize::from(self.id)].offer.is_asked.store(false, SeqCst);
         self.peers[usize::from(asker)].send(ReactorInput::Evicted);
     }
 
+    fn first_evictable(&mut self, shortage: Shortage) -> Option<(Evictable, ConnectionKey)> {
+        match shortage {
+            Shortage::Descriptors => self.shard.first_evictable(),
+            Shortage::LobbyBytes => self.shard.first_evictable_with_tls(),
+        }
+    }
+
     /// Closes the first evictable connection, unless the bytes that wait in its socket take it further.
-    fn evict_first(&mut self) -> Eviction {
-        let Some(first @ (_, key)) = self.shard.first_evictable() else { return Eviction::Later };
+    fn evict_first(&mut self, shortage: Shortage) -> Eviction {
+        let Some(first @ (_, key)) = self.first_evictable(shortage) else { return Eviction::Later };
         if self.sockets.get(key).is_some_and(|socket| socket.probe()) {
             self.read_once(key);
             self.read_later(key);
-            if self.shard.first_evictable() != Some(first) {
+            if self.first_evictable(shortage) != Some(first) {
                 return Eviction::Spared;
             }
         }

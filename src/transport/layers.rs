@@ -66,6 +66,7 @@ pub struct TransportUsage {
     pub buffered_bytes: usize,
     /// How many handshake messages have been answered, each of which costs the client a round trip.
     pub steps_done: u8,
+    pub has_tls: bool,
 }
 
 /// The certificate chain and the origin from a client's handshakes, which are kept for the whole
@@ -125,6 +126,7 @@ impl Layers {
             state_bytes: size_of::<Self>(),
             buffered_bytes: self.unsent.capacity() + self.proxy.as_ref().map_or(0, Vec::capacity),
             steps_done: 0,
+            has_tls: self.tls.is_some(),
         };
         if let Some(tls) = &self.tls {
             usage.state_bytes += tls::STATE_BYTES;

@@ -151,7 +151,9 @@ fn a_storm_of_tls_clients_that_exceeds_lobby_bytes_waits_in_the_backlog() {
 fn silent_tls_sockets_that_fill_lobby_bytes_make_way() {
     let limits = "threads = 1\nlimits = { lobby_bytes = '256KiB', connect_bytes = '64KiB' }";
     let broker = TransportBroker::start(&format!("{NO_TIMEOUT}{limits}"));
+    let plain = broker.dial("mqtt");
     let silent: Vec<_> = (0..100).map(|_| broker.dial("mqtts")).collect();
     broker.client("mqtts", "newcomer").ping();
+    join(plain, "takes-no-room").ping();
     assert!(silent.iter().filter(|socket| is_open(socket)).count() <= 16);
 }

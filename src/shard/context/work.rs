@@ -28,7 +28,8 @@ pub enum Activity {
     /// Handling the input of connections whose pauses are over.
     Resuming,
     Timers,
-    /// Sending what waits in queues.
+    /// Sending what waits in queues. Beside its share it may do as much as all the rest of the turn,
+    /// or queues would fill faster than they can be sent.
     Sending,
 }
 
@@ -73,10 +74,10 @@ impl WorkMeter {
         Share { ends_at: self.total.get() + work }
     }
 
-    /// Returns an equal part of a turn's share for one of `takers`, or `least` if that is more.
+    /// Returns an equal part of what a run began with for one of `takers`, or `least` if that is more.
     #[inline]
-    pub fn part_of_share(&self, takers: usize, least: usize) -> Share {
-        self.share_of(least.max(SHARE_OF_TURN / takers))
+    pub fn part_of(&self, run: &Run, takers: usize, least: usize) -> Share {
+        self.share_of(least.max((run.share.ends_at - run.began_at) / takers))
     }
 
     #[inline(always)]
@@ -86,7 +87,11 @@ impl WorkMeter {
 
     #[inline]
     pub fn begin(&self, activity: Activity) -> Run {
-        let left = SHARE_OF_TURN.saturating_sub(self.this_turn[activity as usize]);
+        let allowed = match activity {
+            Activity::Sending => SHARE_OF_TURN + self.work_besides_sending(),
+            _ => SHARE_OF_TURN,
+        };
+        let left = allowed.saturating_sub(self.this_turn[activity as usize]);
         Run { activity, began_at: self.total.get(), share: self.share_of(left) }
     }
 
@@ -108,6 +113,11 @@ impl WorkMeter {
         self.total.get() - self.at_last_flush > FLUSH_WORK
     }
 
+    fn work_besides_sending(&self) -> usize {
+        let activities: usize = self.this_turn[..Activity::Sending as usize].iter().sum();
+        self.total.get() - self.reading_from + activities
+    }
+
     pub(super) fn begin_turn(&mut self) {
         self.reading_from = self.total.get();
         self.this_turn.fill(0);
@@ -115,5 +125,43 @@ impl WorkMeter {
 
     pub(super) fn note_flush(&mut self) {
         self.at_last_flush = self.total.get();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn left_for(meter: &mut WorkMeter, activity: Activity) -> usize {
+        let run = meter.begin(activity);
+        let left = run.share.ends_at - run.began_at;
+        meter.finish(run);
+        left
+    }
+
+    fn spend(meter: &mut WorkMeter, activity: Activity, work: usize) {
+        let run = meter.begin(activity);
+        meter.add(work);
+        meter.finish(run);
+    }
+
+    #[test]
+    fn an_activity_spends_its_own_share_and_has_it_back_in_the_next_turn() {
+        let mut meter = WorkMeter::default();
+        spend(&mut meter, Activity::Batches, 2 * SHARE_OF_TURN);
+        assert_eq!(left_for(&mut meter, Activity::Batches), 0);
+        assert_eq!(left_for(&mut meter, Activity::Timers), SHARE_OF_TURN);
+        assert!(!meter.is_turn_spent());
+        meter.begin_turn();
+        assert_eq!(left_for(&mut meter, Activity::Batches), SHARE_OF_TURN);
+    }
+
+    #[test]
+    fn sending_can_keep_up_with_all_that_the_turn_has_queued() {
+        let mut meter = WorkMeter::default();
+        meter.add(1000);
+        spend(&mut meter, Activity::Batches, 200);
+        spend(&mut meter, Activity::Sending, 30);
+        assert_eq!(left_for(&mut meter, Activity::Sending), SHARE_OF_TURN + 1170);
     }
 }

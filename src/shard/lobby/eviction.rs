@@ -21,6 +21,11 @@ pub struct Evictable {
 }
 
 impl Evictable {
+    /// Returns whether it has just been sent a response, which it may not even have received.
+    pub fn has_just_progressed(self, now_ms: u64) -> bool {
+        self.has_progressed && now_ms + RESPONSE_MS < self.overdue_at_ms + FIRST_MESSAGE_MS
+    }
+
     pub(super) fn without_progress(cx: &Context) -> Self {
         Self { overdue_at_ms: cx.now.ms + FIRST_MESSAGE_MS, has_progressed: false }
     }
@@ -42,12 +47,24 @@ impl Lobby {
         silent.into_iter().chain(self.refused.front().copied()).min_by_key(|&(place, _)| place)
     }
 
+    /// Returns the first to make way of those whose end makes room for a TLS handshake.
+    pub fn first_evictable_with_tls(
+        &self,
+        connections: &Connections,
+    ) -> Option<(Evictable, ConnectionKey)> {
+        self.silent_with_tls.first().map(|&(place, slot)| (place, connections.key(slot)))
+    }
+
     pub(super) fn set_evictable(&mut self, slot: ConnectionSlot, evictable: Option<Evictable>) {
         if let Some(old) = mem::replace(&mut self.get_mut(slot).evictable, evictable) {
             self.silent.remove(&(old, slot));
+            self.silent_with_tls.remove(&(old, slot));
         }
         if let Some(new) = evictable {
             self.silent.insert((new, slot));
+            if self.waiting[&slot].transport.has_tls {
+                self.silent_with_tls.insert((new, slot));
+            }
         }
     }
 

@@ -50,10 +50,15 @@ impl Lobby {
         let waiting = self.get_mut(slot);
         let input_bytes = waiting.input_bytes;
         let has_progressed = usage.steps_done > waiting.transport.steps_done;
-        if has_progressed && matches!(waiting.phase, Phase::Reading(_)) {
-            self.set_evictable(slot, Some(Evictable::after_progress(cx)));
-        }
+        let is_new_tls = usage.has_tls && !waiting.transport.has_tls;
+        let is_reading = matches!(waiting.phase, Phase::Reading(_));
+        let evictable = waiting.evictable;
         self.charge(slot, input_bytes, usage);
+        if has_progressed && is_reading {
+            self.set_evictable(slot, Some(Evictable::after_progress(cx)));
+        } else if is_new_tls {
+            self.set_evictable(slot, evictable);
+        }
         self.apply_limits(cx, connections, slot);
     }
 

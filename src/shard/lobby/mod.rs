@@ -40,6 +40,8 @@ pub struct Lobby {
     by_weight: BTreeSet<(Weight, ConnectionSlot)>,
     /// Those whose client has the next move.
     silent: BTreeSet<(Evictable, ConnectionSlot)>,
+    /// Those of them that take the room of a TLS handshake.
+    silent_with_tls: BTreeSet<(Evictable, ConnectionSlot)>,
     /// Those that were refused and may still have their sockets, oldest first.
     refused: VecDeque<(Evictable, ConnectionKey)>,
     bytes: usize,
@@ -232,6 +234,8 @@ impl Lobby {
         let silent = self.waiting.iter().filter_map(|(&slot, it)| Some((it.evictable?, slot)));
         assert_eq!(self.silent, silent.collect(), "silent connections in the lobby");
         assert!(self.silent.iter().all(|&(_, slot)| self.awaits_client(slot)));
+        let with_tls = self.silent.iter().filter(|(_, slot)| self.waiting[slot].transport.has_tls);
+        assert!(with_tls.eq(&self.silent_with_tls), "silent TLS connections in the lobby");
         self.waiting.keys().copied().collect()
     }
 
@@ -258,6 +262,7 @@ impl Lobby {
         }
         if let Some(evictable) = waiting.evictable {
             self.silent.remove(&(evictable, slot));
+            self.silent_with_tls.remove(&(evictable, slot));
         }
         self.bytes -= waiting.bytes();
         self.state_bytes -= waiting.transport.state_bytes;

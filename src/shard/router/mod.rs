@@ -190,7 +190,7 @@ impl Router {
                 break;
             }
             if let Some(key) = sessions.pop_sendable() {
-                let part = cx.work.part_of_share(count, SEND_WORK);
+                let part = cx.work.part_of(&run, count, SEND_WORK);
                 self.send_share(cx, connections, sessions, key, part);
             }
         }

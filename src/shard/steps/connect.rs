@@ -80,6 +80,11 @@ impl Shard {
         self.lobby.first_evictable(&self.connections)
     }
 
+    /// Returns the first to make way of those whose end makes room for a TLS handshake.
+    pub fn first_evictable_with_tls(&self) -> Option<(Evictable, ConnectionKey)> {
+        self.lobby.first_evictable_with_tls(&self.connections)
+    }
+
     /// A PROXY header has named the real client.
     pub fn handle_source(&mut self, key: ConnectionKey, source: SocketAddr) {
         if let Some(slot) = self.connections.slot(key) {

@@ -52,19 +52,20 @@ impl Shard {
         self.read_unhandled(slot, Until::TheEnd);
     }
 
-    /// Resumes the connections whose pauses are over, as far as this turn allows. One of each kind
-    /// goes on in any case, so that those that only need time do not starve the others.
+    /// Resumes the connections whose pauses are over, as far as this turn allows. Each kind of pause
+    /// has its own part of that, so that none starves another.
     pub(super) fn resume_waiting(&mut self) {
         let run = self.cx.work.begin(Activity::Resuming);
         self.connections.begin_round(self.cx.now.ms);
         for pause in Pause::POLLED {
+            let part = self.cx.work.part_of(&run, Pause::POLLED.len(), 0);
             for _ in 0..self.connections.count_waiting(pause) {
                 if !pause.is_over(&self.cx) || self.connections.count_waiting(pause) == 0 {
                     break;
                 }
                 if let Some(slot) = self.connections.pop_waiting(pause) {
                     self.resume(slot);
-                    if self.cx.work.has_spent(run.share) {
+                    if self.cx.work.has_spent(part) {
                         break;
                     }
                 }
