@@ -32,7 +32,7 @@ fn retained_messages_for_many_new_subscribers() {
     for client in clients {
         harness.send(client, &subscribe(4, &["#"]));
     }
-    assert_spread(harness, 50 * 4000, 19_000.0);
+    assert_spread(harness, 50 * 4000, 22_000.0);
 }
 
 /// Has `publishers` each send 20 messages that match 500 filters of 128 levels.

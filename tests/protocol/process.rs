@@ -5,7 +5,7 @@ use crate::support::{
     Process, Signal, after_shell, is_child_process, listener_address, rerun_current_test,
 };
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::SocketAddr;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
@@ -33,7 +33,12 @@ fn running_out_of_descriptors_neither_spins_nor_harms_connected_clients() {
     let alarm = Publish::new("alarm", "", 0).with(WILL_DELAY, 2);
     let mut sleeper = daemon.connect(&Connect::new(5, "sleeper").persistent().will(alarm));
     clock.subscribe("alarm", 0);
-    let crowd: Vec<_> = (0..100).map(|_| Client::dial(daemon.address())).collect();
+    let join = |number: usize| {
+        let mut socket = Client::dial(daemon.address());
+        let _ = socket.write_all(&Connect::new(5, &number.to_string()).encode());
+        socket
+    };
+    let crowd: Vec<_> = (0..100).map(join).collect();
     daemon.await_log("cannot take new connections");
     client.retain("t", "stored all the same");
     client.assert_served();
