@@ -6,6 +6,7 @@
 mod acks;
 mod deliver;
 mod drops;
+mod entry;
 mod expiry;
 mod export;
 mod filter_weight;

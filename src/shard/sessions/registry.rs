@@ -1,10 +1,9 @@
 //! The table of a shard's sessions, by key and by client id.
 
-use super::filter_weight::FilterWeight;
-use crate::model::{ClientId, Deadline};
-use crate::session::{Session, SessionKey, Subscriptions};
-use crate::shard::keys::{ConnectionSlot, Cursor};
-use crate::shard::pool::Handle;
+use super::entry::SessionEntry;
+use crate::model::ClientId;
+use crate::session::{Session, SessionKey};
+use crate::shard::keys::Cursor;
 use crate::topic::{is_sparse, shrink_slab};
 use ahash::RandomState;
 use hashbrown::HashTable;
@@ -20,20 +19,6 @@ pub(super) struct Registry {
     hasher: RandomState,
 }
 
-/// A session, with its links to the rest of the shard.
-pub(super) struct SessionEntry {
-    pub session: Session,
-    pub connection: Option<ConnectionSlot>,
-    pub flows: Option<Handle>,
-    pub subscriptions: Subscriptions,
-    pub filter_weight: FilterWeight,
-    pub timer: Deadline,
-    /// It is listed to send more.
-    pub is_sendable: bool,
-    /// One of its groups may have a backlog, or count it as behind.
-    pub may_pull: bool,
-}
-
 impl Registry {
     pub fn find(&self, client_id: &ClientId) -> Option<SessionKey> {
         let is_it = |&key: &SessionKey| self[key].session.client_id() == client_id;
@@ -42,16 +27,7 @@ impl Registry {
 
     pub fn insert(&mut self, session: Session) -> SessionKey {
         debug_assert!(self.find(session.client_id()).is_none(), "a client id has one session");
-        let key = SessionKey::new(self.slab.insert(SessionEntry {
-            session,
-            connection: None,
-            flows: None,
-            subscriptions: Subscriptions::default(),
-            filter_weight: FilterWeight::default(),
-            timer: Deadline::NEVER,
-            is_sendable: false,
-            may_pull: false,
-        }));
+        let key = SessionKey::new(self.slab.insert(SessionEntry::new(session)));
         let hash =
             |key: &SessionKey| self.hasher.hash_one(self.slab[key.index()].session.client_id());
         self.by_client_id.insert_unique(hash(&key), key, hash);
