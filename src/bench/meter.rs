@@ -39,6 +39,12 @@ impl ProcessMeter {
         Ok(ProcessSample { at: Instant::now(), broker: self.pid.map(usage).transpose()? })
     }
 
+    /// Returns the most resident memory that the broker has had since it started.
+    pub fn peak_resident_bytes(&self) -> BenchResult<Option<f64>> {
+        let peak = |pid| status_bytes(pid, "VmHWM:").ok_or(BenchError::UnreadableProcess { pid });
+        self.pid.map(peak).transpose()
+    }
+
     /// Returns the kernel's memory use, or `None` unless the broker is on this machine.
     pub fn kernel_memory(&self) -> Option<KernelMemory> {
         self.pid?;
@@ -75,8 +81,12 @@ fn usage(pid: u32) -> Option<ProcessUsage> {
         text.split(' ').next()?.parse::<u64>().ok()
     });
     let cpu_s = times.reduce(|sum, time| sum + time)? as f64 / 1e9;
+    Some(ProcessUsage { cpu_s, resident_bytes: status_bytes(pid, "VmRSS:")? })
+}
+
+fn status_bytes(pid: u32, label: &str) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    Some(ProcessUsage { cpu_s, resident_bytes: 1024.0 * number_after(&status, "VmRSS:")? })
+    Some(1024.0 * number_after(&status, label)?)
 }
 
 fn number_after(text: &str, label: &str) -> Option<f64> {

@@ -10,6 +10,7 @@ mod error;
 mod event;
 mod filters;
 mod flow;
+mod heavy;
 mod idle;
 mod meter;
 mod payload;
@@ -22,6 +23,7 @@ mod target;
 
 pub use error::BenchError;
 pub use flow::{BacklogBench, FlowBench, Shape, TrafficSpec};
+pub use heavy::{HeavyKind, HeavySpec};
 pub use idle::IdleBench;
 pub use meter::ProcessMeter;
 pub use payload::PAYLOAD_BYTES_MIN;
@@ -66,6 +68,11 @@ impl BenchRun {
 trait BackgroundLoad {
     /// Does a little work, and does not wait.
     fn step(&mut self) -> BenchResult;
+
+    /// Returns whether the next step has work already, so that the flow must not sleep.
+    fn is_busy(&self) -> bool {
+        false
+    }
 
     /// Waits for outstanding replies and deliveries, and adds its results to `report`.
     fn finish(self: Box<Self>, report: &mut BenchReport) -> BenchResult;

@@ -37,6 +37,8 @@ pub struct ConnectParams {
     pub persistent: bool,
     /// A topic and a payload.
     pub will: Option<(String, Vec<u8>)>,
+    /// MQTT 3.x has no such delay.
+    pub will_delay_s: u32,
 }
 
 /// Why the broker cannot be reached.
@@ -116,7 +118,7 @@ fn connect_advice(error: &io::Error, local: Option<IpAddr>) -> String {
 
 impl ConnectParams {
     pub fn new(client_id: String) -> Self {
-        Self { client_id, persistent: false, will: None }
+        Self { client_id, persistent: false, will: None, will_delay_s: 0 }
     }
 
     pub fn encode(&self, options: &DialOptions, out: &mut Vec<u8>) {
@@ -125,7 +127,7 @@ impl ConnectParams {
             payload,
             qos: QoS::AtMostOnce,
             retain: false,
-            delay_s: 0,
+            delay_s: self.will_delay_s,
             properties: Default::default(),
         });
         let connect = Connect {

@@ -2,6 +2,7 @@
 
 mod connections;
 mod faults;
+mod heavy;
 mod loads;
 mod refusals;
 mod scripts;

@@ -21,6 +21,9 @@ fn bad_flags_are_named() {
         ("flow --source ::1", "same family"),
         ("flow --pid 4294967295", "--pid names a running process"),
         ("flow --subscribe-url 127.0.0.1", "has no scheme"),
+        ("heavy --kinds deep,wide", "use partial, unread, absent"),
+        ("heavy --scale 0", "above 0 and up to 100"),
+        ("heavy --scale nan", "above 0 and up to 100"),
         ("backlog --qos 0", "use --qos 1 or 2"),
     ] {
         assert_fails(&url(&daemon), arguments, cause);

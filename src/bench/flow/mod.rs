@@ -10,7 +10,8 @@ pub use sequence::{SequenceError, Shape};
 pub use traffic::TrafficSpec;
 
 use super::filters::{Churn, StaticFilters};
-use super::{BackgroundLoad, BenchReport, BenchResult, BenchRun, RetainedBench, StormBench};
+use super::{BackgroundLoad, BenchReport, BenchResult, BenchRun};
+use super::{HeavySpec, RetainedBench, StormBench};
 use schedule::Schedule;
 use std::time::{Duration, Instant};
 use traffic::{SendLimit, Traffic};
@@ -33,6 +34,7 @@ pub struct FlowBench {
     pub takeovers_per_s: Option<u32>,
     /// How many retained topics a background client reads repeatedly.
     pub retained_topics: Option<u32>,
+    pub heavy_clients: Option<HeavySpec>,
 }
 
 /// Messages that are queued for offline subscribers, and delivered when those reconnect.
@@ -56,7 +58,8 @@ impl FlowBench {
         let mut drive = |length| {
             let end = Instant::now() + length;
             while Instant::now() < end {
-                traffic.turn(Duration::from_millis(1))?;
+                let is_busy = background_loads.iter().any(|load| load.is_busy());
+                traffic.turn(if is_busy { Duration::ZERO } else { Duration::from_millis(1) })?;
                 for load in &mut background_loads {
                     load.step()?;
                 }
@@ -114,6 +117,9 @@ impl FlowBench {
         if let Some(topics) = self.retained_topics {
             let retained = RetainedBench { topics, payload_bytes: self.messages.payload_bytes };
             background_loads.push(Box::new(retained.fill(run, report)?));
+        }
+        if let Some(heavy) = &self.heavy_clients {
+            background_loads.push(Box::new(heavy.start(run, report)?));
         }
         if let Some(per_s) = self.takeovers_per_s {
             let storm = StormBench {

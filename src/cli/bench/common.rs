@@ -23,9 +23,9 @@ pub struct BenchFlags {
     /// The broker's URL, with the scheme mqtt, mqtts, ws or wss
     #[arg(long, global = true, default_value = "mqtt://127.0.0.1:1883")]
     url: String,
-    /// The MQTT version: 3.1, 3.1.1 or 5
-    #[arg(long, global = true, value_name = "VERSION", default_value = "3.1.1", value_parser = version)]
-    mqtt: Version,
+    /// The MQTT version: 3.1, 3.1.1 or 5 [default: 3.1.1, and for heavy 5]
+    #[arg(long, global = true, value_name = "VERSION", value_parser = version)]
+    pub mqtt: Option<Version>,
     /// The user name to connect with
     #[arg(long, global = true, value_name = "NAME")]
     user: Option<String>,
@@ -92,7 +92,8 @@ impl BenchFlags {
             ..ClientTls::default()
         };
         let sources = self.source.iter().flat_map(|net| net.hosts().take(SOURCES_MAX)).collect();
-        let options = DialOptions { version: self.mqtt, username, password, tls, sources };
+        let version = self.mqtt.unwrap_or(Version::V311);
+        let options = DialOptions { version, username, password, tls, sources };
         Ok(BenchTarget::new(url, options)?)
     }
 }

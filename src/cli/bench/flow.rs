@@ -100,6 +100,7 @@ impl FlowFlags {
             filter_changes_per_s: self.churn,
             takeovers_per_s: self.storm,
             retained_topics: self.retained,
+            heavy_clients: None,
         })
     }
 }

@@ -2,10 +2,12 @@
 
 mod common;
 mod flow;
+mod heavy;
 
 use crate::bench::{
     BenchError, COUNT_MAX, IdleBench, PAYLOAD_BYTES_MIN, RetainedBench, StormBench,
 };
+use crate::codec::Version;
 use clap::builder::RangedI64ValueParser;
 use clap::{Args, Subcommand, value_parser};
 use std::io::{self, Write};
@@ -29,6 +31,8 @@ enum LoadCommand {
     Flow(flow::FlowFlags),
     /// Queue messages for offline subscribers, then reconnect them
     Backlog(flow::BacklogFlags),
+    /// Run heavy clients beside one well-behaved pair, and measure that pair
+    Heavy(heavy::HeavyFlags),
     /// Hold many idle clients, send each a message, then close all at once
     Idle {
         /// How many clients to connect
@@ -90,11 +94,15 @@ enum SecondsError {
     Zero,
 }
 
-pub fn run(Arguments { load, common }: Arguments) -> Result<ExitCode, BenchCommandError> {
+pub fn run(Arguments { load, mut common }: Arguments) -> Result<ExitCode, BenchCommandError> {
+    if matches!(load, LoadCommand::Heavy(_)) {
+        common.mqtt.get_or_insert(Version::V5);
+    }
     let run = common.run()?;
     let report = match load {
         LoadCommand::Flow(flags) => flags.flow(&common)?.run(&run),
         LoadCommand::Backlog(flags) => flags.backlog(&common)?.run(&run),
+        LoadCommand::Heavy(flags) => flags.flow().run(&run),
         LoadCommand::Idle { clients, one_filter, seconds } => {
             IdleBench { clients, one_filter, length: seconds }.run(&run)
         }
