@@ -4,7 +4,7 @@
 //! behind the log after a power loss, and never ahead of it.
 
 use super::Disk;
-use super::format::FileName;
+use super::format::{FILE_NUMBER_MAX, FileName};
 use std::io;
 
 pub const NAME: &str = "end";
@@ -22,7 +22,7 @@ impl End {
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let field = |at: usize| Some(u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
         let end = Self { file: FileName::segment(field(0)?), bytes: field(8)? };
-        bytes.starts_with(&end.encode()).then_some(end)
+        (end.file.number <= FILE_NUMBER_MAX && bytes.starts_with(&end.encode())).then_some(end)
     }
 
     /// `length` is that of the file.

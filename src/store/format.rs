@@ -6,6 +6,8 @@ use std::fmt;
 /// What is written. Each format adds records to the one before, so all earlier ones are read too.
 pub const FORMAT: u32 = 2;
 pub const HEADER_BYTES: usize = 28;
+/// The highest number of a file, whose name has twelve digits.
+pub const FILE_NUMBER_MAX: u64 = 999_999_999_999;
 const MAGIC: &[u8; 8] = b"batonmq\n";
 
 /// Sorts in the order of the log: snapshot N stands for all that came before segment N.
@@ -31,7 +33,7 @@ impl FileName {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        let number = text.split('.').next()?.parse().ok()?;
+        let number = text.split('.').next()?.parse().ok().filter(|&it| it <= FILE_NUMBER_MAX)?;
         [Self::segment(number), Self::snapshot(number)].into_iter().find(|n| n.to_string() == text)
     }
 

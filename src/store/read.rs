@@ -171,7 +171,7 @@ pub fn read_file(
         let next = offset + (FRAME_HEADER_BYTES + records.len()) as u64;
         ends_with_mark = records.is_empty();
         while !records.is_empty() {
-            let Some(record) = Record::decode(&mut records) else {
+            let Some(record) = Record::decode(&mut records).filter(Record::is_valid) else {
                 visitor.damage(damaged(file.name, offset, "a record cannot be read"))?;
                 break;
             };

@@ -348,6 +348,9 @@ pub(super) fn draft_segment(
     number: u64,
     previous_bytes: u64,
 ) -> io::Result<LogFile> {
+    if number > format::FILE_NUMBER_MAX {
+        return Err(io::Error::other("the log has used up its file numbers"));
+    }
     let name = FileName::segment(number);
     let header = Header::new(previous_bytes);
     let draft = name.draft();

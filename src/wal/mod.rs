@@ -10,6 +10,7 @@ mod presence;
 mod queue_entry;
 mod record;
 mod recovered;
+mod validate;
 mod write_queue;
 
 pub use cluster_message::ClusterMessage;
