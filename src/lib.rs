@@ -114,11 +114,16 @@ pub fn run_command_line() -> std::process::ExitCode {
     cli::main()
 }
 
-/// For this repository's simulator and benchmarks. Not a stable interface.
+/// For this repository's simulator, fuzzer and benchmarks. Not a stable interface.
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
+    pub use crate::access::acl::{Acl, AclAction, Decision, Dialect};
     pub use crate::access::{Admission, Attempt, AuthChain, LoginOutcome, Presumed};
+    #[cfg(feature = "cli")]
+    pub use crate::import::mosquitto::MosquittoState;
+    pub use crate::transport::{ClientLayers, ClientTls, Dialer, LayerSettings, Layers};
+    pub use crate::transport::{Origins, ReceiveInfo, WebSocketRules};
     pub use crate::{codec::*, model::*, routing::*, shard::*, store::*, topic::*, wal::*};
 
     pub fn settings(config: &crate::Config) -> (Settings, StoreSettings) {

@@ -18,6 +18,7 @@ mod commands;
 #[cfg(feature = "admin")]
 mod console;
 mod durability;
+mod fuzz;
 mod import;
 mod library;
 mod properties;

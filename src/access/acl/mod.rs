@@ -71,7 +71,8 @@ impl Acl {
         Self::parse(source, dialect, &path.display().to_string())
     }
 
-    fn parse(source: Vec<u8>, dialect: Dialect, file: &str) -> Result<Self, AclError> {
+    /// Parses a file's content. `file` names it in errors.
+    pub fn parse(source: Vec<u8>, dialect: Dialect, file: &str) -> Result<Self, AclError> {
         Ok(Self(if dialect == Dialect::DynamicSecurity {
             let roles = roles::DynsecFile::parse(&source).and_then(|file| Roles::new(&file));
             let roles = roles.map_err(|source| AclError::Roles { file: file.into(), source })?;
