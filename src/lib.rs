@@ -28,6 +28,8 @@ mod bom;
 
 mod atomic_file;
 
+mod table;
+
 mod topic;
 
 mod codec;
@@ -122,6 +124,7 @@ pub mod internals {
     pub use crate::access::{Admission, Attempt, AuthChain, LoginOutcome, Presumed};
     #[cfg(feature = "cli")]
     pub use crate::import::mosquitto::MosquittoState;
+    pub use crate::table::*;
     pub use crate::transport::{ClientLayers, ClientTls, Dialer, LayerSettings, Layers};
     pub use crate::transport::{Origins, ReceiveInfo, WebSocketRules};
     pub use crate::{codec::*, model::*, routing::*, shard::*, store::*, topic::*, wal::*};
