@@ -1,4 +1,5 @@
 use crate::model::ClientId;
+use crate::table::SplitMap;
 use ahash::HashMap;
 use parking_lot::Mutex;
 use std::net::IpAddr;
@@ -9,7 +10,7 @@ use std::sync::Arc;
 /// It counts client ids, so that a device at the limit can still replace its own dead connection.
 pub struct AddressLimit {
     limit: usize,
-    counts: Arc<Mutex<HashMap<IpAddr, HashMap<ClientId, usize>>>>,
+    counts: Arc<Mutex<SplitMap<IpAddr, HashMap<ClientId, usize>>>>,
 }
 
 /// Counts one connection against the limit until it is dropped.
@@ -36,7 +37,7 @@ impl AddressLimit {
         client_id: &ClientId,
     ) -> Result<AddressPermit, usize> {
         let mut counts = self.counts.lock();
-        let ids = counts.entry(address).or_default();
+        let ids = counts.get_or_insert_with(address, HashMap::default);
         if ids.len() >= self.limit && !ids.contains_key(client_id) {
             return Err(self.limit);
         }

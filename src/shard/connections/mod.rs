@@ -29,19 +29,18 @@ use super::peer::Peer;
 use super::pool::Pool;
 use crate::codec::Encoder;
 use crate::session::Outbox;
-use crate::topic::{is_sparse, shrink_slab};
+use crate::table::PagedSlab;
 use backpressure::Waiting;
 use connection::Connection;
 use deadlines::LongTurns;
 use ping::SyncWatch;
-use slab::Slab;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::ops::Index;
 
 #[derive(Default)]
 pub struct Connections {
-    slab: Slab<Connection>,
+    slab: PagedSlab<Connection>,
     last_generation: u32,
     outboxes: Pool<Outbox>,
     /// Those with something to write.
@@ -124,12 +123,9 @@ impl Connections {
         self.holding.shrink_to(1024);
     }
 
-    /// Shrinks the table, and returns whether it is still sparse.
+    /// Frees a page of the table, and returns whether there is more to free.
     pub fn shrink_table(&mut self) -> bool {
-        if is_sparse(self.slab.len(), self.slab.capacity()) {
-            shrink_slab(&mut self.slab);
-        }
-        is_sparse(self.slab.len(), self.slab.capacity())
+        self.slab.shrink()
     }
 
     #[inline(always)]

@@ -23,8 +23,8 @@ use super::pending::PendingConnect;
 use crate::access::Attempt;
 use crate::codec::Encoder;
 use crate::model::{Deadline, EndReason};
+use crate::table::SplitMap;
 use crate::transport::TransportUsage;
-use ahash::HashMap;
 use limits::Weight;
 use std::collections::{BTreeSet, VecDeque};
 use std::mem;
@@ -34,7 +34,7 @@ const EXTENSIONS_MAX: u8 = 8;
 
 #[derive(Default)]
 pub struct Lobby {
-    waiting: HashMap<ConnectionSlot, Waiting>,
+    waiting: SplitMap<ConnectionSlot, Waiting>,
     by_deadline: BTreeSet<(Deadline, ConnectionSlot)>,
     /// Those that hold any bytes.
     by_weight: BTreeSet<(Weight, ConnectionSlot)>,
@@ -216,7 +216,7 @@ impl Lobby {
     }
 
     pub fn shrink(&mut self) {
-        self.waiting.shrink_to(2 * self.waiting.len());
+        self.waiting.shrink();
         self.refused.shrink_to(2 * self.refused.len());
     }
 

@@ -35,7 +35,7 @@ impl Sessions {
         }
         assert_eq!(flows_in_use, self.flows.lent(), "flows in use");
         let mut members = 0;
-        for (_, subscribers) in &self.subscribers.slab {
+        for (_, subscribers) in self.subscribers.slab.iter() {
             assert!(!subscribers.members.is_empty(), "{:?} has no subscriber", subscribers.filter);
             let persistent =
                 subscribers.members.iter().filter(|it| self[it.session].is_persistent());

@@ -108,7 +108,7 @@ impl Sessions {
         self.sendable.shrink_to(1024);
     }
 
-    /// Shrinks the tables, and returns whether one is still sparse.
+    /// Frees a page of each table, and returns whether there is more to free.
     pub fn shrink_tables(&mut self) -> bool {
         self.entries.shrink() | self.subscribers.shrink()
     }

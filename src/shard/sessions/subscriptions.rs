@@ -5,10 +5,9 @@ use super::filter_weight::FilterWeight;
 use crate::codec::SubscriptionOptions;
 use crate::session::{SessionKey, SubscribersKey};
 use crate::shard::context::Context;
-use crate::topic::{TopicFilter, is_sparse, shrink_slab};
+use crate::table::{PagedSlab, SplitMap, is_sparse};
+use crate::topic::TopicFilter;
 use crate::wal::Record;
-use ahash::HashMap;
-use slab::Slab;
 use smallvec::SmallVec;
 use std::sync::Arc;
 
@@ -17,9 +16,9 @@ const SUBSCRIPTION_LOG_BYTES: usize = 16;
 
 #[derive(Default)]
 pub(super) struct SubscriberTable {
-    pub(super) slab: Slab<Subscribers>,
+    pub(super) slab: PagedSlab<Subscribers>,
     /// The interest index has the keys of all other filters.
-    by_group_filter: HashMap<Arc<str>, SubscribersKey>,
+    by_group_filter: SplitMap<Arc<str>, SubscribersKey>,
 }
 
 /// This shard's subscribers to one filter.
@@ -48,13 +47,10 @@ pub struct Subscription<'a> {
 }
 
 impl SubscriberTable {
-    /// Shrinks the table, and returns whether it is still sparse.
+    /// Frees a page of the table, and returns whether there is more to free.
     pub fn shrink(&mut self) -> bool {
-        self.by_group_filter.shrink_to(2 * self.by_group_filter.len());
-        if is_sparse(self.slab.len(), self.slab.capacity()) {
-            shrink_slab(&mut self.slab);
-        }
-        is_sparse(self.slab.len(), self.slab.capacity())
+        self.by_group_filter.shrink();
+        self.slab.shrink()
     }
 
     fn find(&self, cx: &Context, filter: TopicFilter) -> Option<SubscribersKey> {
