@@ -23,7 +23,7 @@ pub struct SharedState {
     pub(super) message_skew_ms: AtomicI64,
     pub retained: CachePadded<RwLock<Retained>>,
     pub(super) statistics: RwLock<Vec<MessageBuf>>,
-    pub(super) connect_order: Arc<ConnectOrder>,
+    pub(super) connect_order: ConnectOrder,
     pub counters: Vec<Arc<Counters>>,
     /// New clients are turned away.
     pub draining: AtomicBool,
@@ -74,7 +74,7 @@ impl SharedState {
             message_skew_ms: AtomicI64::new(0),
             retained: CachePadded::default(),
             statistics: RwLock::default(),
-            connect_order: Arc::default(),
+            connect_order: ConnectOrder::new(shards),
             counters: repeat_with(Arc::default).take(shards).collect(),
             draining: AtomicBool::new(false),
             presence_gaps: AtomicUsize::new(0),

@@ -58,7 +58,7 @@ impl Lobby {
         }
         check_contents(cx, &connect)?;
 
-        let number = cx.shared.connect_order.next();
+        let number = cx.shared.connect_order.next(cx.id);
         let client_id = match connect.client_id {
             "" => cx.shared.assign_client_id(number.get()),
             given => ClientId::new(given),
