@@ -11,27 +11,22 @@ pub use flapping::{Flap, Flapping, FlappingVerdict};
 pub use settings::{FlappingPolicy, FlappingSettings, HistorySettings};
 
 use crate::model::ClientId;
-use ahash::RandomState;
-use hashlink::LinkedHashMap;
-use hashlink::linked_hash_map::RawEntryMut;
+use crate::table::LinkedMap;
 use std::collections::VecDeque;
 
-/// The memory for an id's list node with its two pointers, and its share of the hash table. A bucket
-/// has 9 bytes, and under constant churn a table may grow to 32 buckets for 7 ids.
-const SLOT_BYTES: usize = block_bytes(size_of::<(ClientId, ClientHistory, [usize; 2])>()) + 42;
 /// After the budget has been lowered, each new entry evicts at most this many ids.
 const EVICTIONS_MAX: usize = 1024;
 
 /// The recent events of each client id. Over the budget, the id that has been quiet longest is evicted.
 #[derive(Default)]
 pub struct History {
-    by_client_id: LinkedHashMap<ClientId, ClientHistory, RandomState>,
-    /// The map's peak length, since it keeps the node and the bucket of a removed id.
-    slots: usize,
+    by_client_id: Histories,
     client_bytes: usize,
     budget_bytes: usize,
     entries_max: usize,
 }
+
+type Histories = LinkedMap<ClientId, ClientHistory>;
 
 #[derive(Default)]
 struct ClientHistory {
@@ -47,7 +42,7 @@ impl History {
     }
 
     pub fn bytes(&self) -> usize {
-        self.slots * SLOT_BYTES + self.client_bytes
+        self.by_client_id.len() * Histories::ENTRY_BYTES + self.client_bytes
     }
 
     /// Returns the id's entries, oldest first.
@@ -65,29 +60,18 @@ impl History {
     }
 
     pub fn add(&mut self, client_id: &ClientId, entry: HistoryEntry) {
-        let client = match self.by_client_id.raw_entry_mut().from_key(client_id) {
-            RawEntryMut::Occupied(mut found) => {
-                found.to_back();
-                self.client_bytes -= found.get().bytes(client_id);
-                found.into_mut()
-            }
-            RawEntryMut::Vacant(vacant) => {
-                vacant.insert(client_id.clone(), ClientHistory::default()).1
-            }
-        };
+        let (client, is_new) = self.by_client_id.move_to_back(client_id);
+        if !is_new {
+            self.client_bytes -= client.bytes(client_id);
+        }
         client.add(entry, self.entries_max);
         self.client_bytes += client.bytes(client_id);
-        self.slots = self.slots.max(self.by_client_id.len());
         for _ in 0..EVICTIONS_MAX {
             if self.bytes() <= self.budget_bytes {
                 break;
             }
             let Some((client_id, client)) = self.by_client_id.pop_front() else { break };
             self.client_bytes -= client.bytes(&client_id);
-            if 2 * self.by_client_id.len() < self.slots {
-                self.by_client_id.shrink_to_fit();
-                self.slots = self.by_client_id.len();
-            }
         }
     }
 }

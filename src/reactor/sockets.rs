@@ -1,10 +1,11 @@
 use super::socket::Socket;
 use crate::shard::ConnectionKey;
+use crate::table::PagedVec;
 
 /// By the slot of their connection.
 #[derive(Default)]
 pub struct Sockets {
-    slots: Vec<Option<(ConnectionKey, Socket)>>,
+    slots: PagedVec<Option<(ConnectionKey, Socket)>>,
     /// Those whose slot was reused before the shard's effect for them was carried out.
     displaced: Vec<(ConnectionKey, Socket)>,
     /// Those that may have to be registered: new ones, and those that have just been full.
@@ -13,11 +14,7 @@ pub struct Sockets {
 
 impl Sockets {
     pub fn insert(&mut self, key: ConnectionKey, socket: Socket) {
-        let slot = key.index();
-        if self.slots.len() <= slot {
-            self.slots.resize_with(slot + 1, || None);
-        }
-        let old = self.slots[slot].replace((key, socket));
+        let old = self.slots.get_or_extend(key.index()).replace((key, socket));
         self.displaced.extend(old);
         self.new.push(key);
     }
@@ -36,9 +33,9 @@ impl Sockets {
         }
     }
 
+    /// Frees a bounded number of unused slots. It keeps up with the shard's steps of shrinking.
     pub fn shrink(&mut self) {
-        while self.slots.pop_if(|slot| slot.is_none()).is_some() {}
-        self.slots.shrink_to(2 * self.slots.len());
+        self.slots.trim(Option::is_none);
     }
 
     pub fn remove(&mut self, key: ConnectionKey) -> Option<Socket> {

@@ -2,7 +2,6 @@ use super::interest::RouteVersion;
 use super::{Interest, Route};
 use crate::model::ShardId;
 use crate::topic::TopicName;
-use ahash::RandomState;
 use hashbrown::HashTable;
 
 const CACHE_BYTES: usize = 8 << 20;
@@ -14,7 +13,6 @@ const SEEN_SLOTS: usize = 1 << 15;
 /// the cache is full it starts over.
 pub struct RouteCache {
     shard: ShardId,
-    hasher: RandomState,
     table: HashTable<u32>,
     entries: Vec<Cached>,
     bytes: usize,
@@ -34,7 +32,6 @@ impl RouteCache {
     pub fn new(shard: ShardId) -> Self {
         Self {
             shard,
-            hasher: RandomState::new(),
             table: HashTable::new(),
             entries: Vec::new(),
             bytes: 0,
@@ -76,7 +73,7 @@ impl RouteCache {
 
     /// Points `last` at the topic's entry and returns true, or fills `uncached`.
     fn look_up(&mut self, interest: &Interest, topic: TopicName, charge: &impl Fn(usize)) -> bool {
-        let hash = self.hasher.hash_one(topic.as_bytes());
+        let hash = interest.hash(topic.as_bytes());
         let is_it = |&at: &u32| *self.entries[at as usize].topic == *topic.as_bytes();
         if let Some(&at) = self.table.find(hash, is_it) {
             self.last = at as usize;
@@ -84,7 +81,7 @@ impl RouteCache {
         }
         let tag = (hash >> 32) as u16;
         if std::mem::replace(&mut self.seen[hash as usize % SEEN_SLOTS], tag) != tag {
-            charge(interest.resolve(self.shard, topic, &mut self.uncached));
+            charge(interest.resolve(self.shard, topic, hash, &mut self.uncached));
             return false;
         }
         if self.bytes > CACHE_BYTES {
@@ -95,7 +92,7 @@ impl RouteCache {
         self.last = self.entries.len();
         self.entries.push(Cached::new(interest, self.shard, topic, charge));
         self.bytes += self.entries[self.last].bytes();
-        let rehash = |&at: &u32| self.hasher.hash_one(&*self.entries[at as usize].topic);
+        let rehash = |&at: &u32| interest.hash(&self.entries[at as usize].topic);
         self.table.insert_unique(hash, self.last as u32, rehash);
         true
     }
@@ -106,7 +103,7 @@ impl Cached {
     fn new(interest: &Interest, shard: ShardId, topic: TopicName, charge: &impl Fn(usize)) -> Self {
         let version = interest.version(topic);
         let mut route = Route::default();
-        charge(interest.resolve(shard, topic, &mut route));
+        charge(interest.resolve(shard, topic, interest.hash(topic.as_bytes()), &mut route));
         Self { topic: topic.as_bytes().into(), version, route }
     }
 

@@ -2,6 +2,8 @@
 
 mod cache;
 mod group;
+mod holders;
+mod index;
 mod interest;
 mod large_queues;
 mod members;

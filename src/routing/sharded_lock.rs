@@ -1,6 +1,7 @@
 use crate::model::ShardId;
 use crossbeam_utils::CachePadded;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use std::ops::Deref;
 use std::sync::Arc;
 
 /// A read-write lock whose readers write to no memory that they share.
@@ -31,16 +32,25 @@ impl<T> ShardedLock<T> {
     /// Reads for a shard, on that shard's thread alone.
     #[inline]
     pub fn read_as<R>(&self, shard: ShardId, read: impl FnOnce(&T) -> R) -> R {
-        let slot = &self.reader_slots[usize::from(shard)];
-        if let Some(value) = &*slot.lock() {
-            return read(value);
-        }
+        read(&self.lock_as(shard))
+    }
+
+    /// Does the same as [`ShardedLock::read_as`], for as long as the result is kept.
+    #[inline(always)]
+    pub fn lock_as(&self, shard: ShardId) -> impl Deref<Target = Arc<T>> {
+        let slot = self.reader_slots[usize::from(shard)].lock();
+        MutexGuard::try_map(slot, Option::as_mut).unwrap_or_else(|slot| {
+            drop(slot);
+            self.add_reader(shard)
+        })
+    }
+
+    #[cold]
+    fn add_reader(&self, shard: ShardId) -> MappedMutexGuard<'_, Arc<T>> {
         let mut master = self.master.lock();
         master.readers.push(shard);
-        let mut slot = slot.lock();
-        let value = slot.insert(master.value.clone());
-        drop(master);
-        read(value)
+        let slot = self.reader_slots[usize::from(shard)].lock();
+        MutexGuard::map(slot, |slot| slot.insert(master.value.clone()))
     }
 
     /// Reads off the publish path. It keeps other readers of its kind waiting.

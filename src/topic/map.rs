@@ -1,7 +1,6 @@
-use super::{TopicFilter, TopicName, is_sparse, levels};
-use ahash::{HashMap, RandomState};
-use hashbrown::HashTable;
-use slab::Slab;
+use super::{Stem, TopicFilter, TopicName, levels};
+use crate::table::{PagedSlab, SplitTable};
+use ahash::RandomState;
 use std::sync::Arc;
 
 const ROOT: u32 = 0;
@@ -16,10 +15,12 @@ pub struct FilterMap<V> {
     hasher: RandomState,
     /// Keys into `values`. A table has up to twice as many buckets as entries, so a bucket holds only
     /// a key.
-    exact: HashTable<u32>,
-    values: Slab<(Arc<str>, V)>,
-    nodes: Slab<FilterNode<V>>,
-    edges: HashTable<u32>,
+    exact: SplitTable<u32>,
+    values: PagedSlab<(Arc<str>, V)>,
+    nodes: PagedSlab<FilterNode<V>>,
+    edges: SplitTable<u32>,
+    /// How many leading levels of a pattern with wildcards make up its first edge.
+    stem_levels: usize,
 }
 
 struct FilterNode<V> {
@@ -53,25 +54,70 @@ impl<V> FilterNode<V> {
 
 impl<V> Default for FilterMap<V> {
     fn default() -> Self {
-        let mut nodes = Slab::new();
-        nodes.insert(FilterNode::new(ROOT, b""));
-        Self {
-            hasher: RandomState::new(),
-            exact: HashTable::new(),
-            values: Slab::new(),
-            nodes,
-            edges: HashTable::new(),
-        }
+        Self::with_stems(RandomState::new(), 0)
     }
 }
 
+/// Returns the hash by which a map with this hasher finds a stem.
+#[inline]
+pub fn stem_hash(hasher: &RandomState, stem: Stem) -> u64 {
+    if stem.levels() == 0 { 0 } else { edge_hash(hasher, ROOT, stem.text()) }
+}
+
+#[inline]
+fn edge_hash(hasher: &RandomState, parent: u32, level: &[u8]) -> u64 {
+    hasher.hash_one((parent, level))
+}
+
 impl<V> FilterMap<V> {
+    /// Returns a map for patterns that have no wildcard in their first `stem_levels` levels. It keeps
+    /// those levels in one node, and finds them in one step.
+    pub fn with_stems(hasher: RandomState, stem_levels: usize) -> Self {
+        let mut nodes = PagedSlab::default();
+        nodes.insert(FilterNode::new(ROOT, b""));
+        Self {
+            hasher,
+            exact: SplitTable::default(),
+            values: PagedSlab::default(),
+            nodes,
+            edges: SplitTable::default(),
+            stem_levels,
+        }
+    }
+
     /// Calls `found` once for each pattern that matches `topic`. Returns how many nodes it has visited.
     pub fn matches<'a>(&'a self, topic: TopicName, mut found: impl FnMut(&'a V)) -> usize {
-        if let Some(value) = self.exact_value(topic.as_bytes()) {
+        if let Some(value) = self.exact_match(topic, self.hasher.hash_one(topic.as_bytes())) {
             found(value);
         }
-        self.descend(ROOT, Some(topic.as_bytes()), !topic.is_hidden(), &mut found)
+        let Some(stem) = Stem::empty(topic.as_bytes()).extend_to(self.stem_levels) else {
+            return 1;
+        };
+        self.wildcard_matches(topic, stem, stem_hash(&self.hasher, stem), found)
+    }
+
+    /// Returns the value of the pattern that equals `topic`. `hash` is that of the topic's bytes.
+    #[inline]
+    pub fn exact_match(&self, topic: TopicName, hash: u64) -> Option<&V> {
+        Some(&self.values[self.find_exact(topic.as_bytes(), hash)?].1)
+    }
+
+    /// Does the part of [`FilterMap::matches`] for patterns with wildcards. `stem` is the topic's, with
+    /// as many levels as the map's have, and `hash` is its [`stem_hash`].
+    #[inline]
+    pub fn wildcard_matches<'a>(
+        &'a self,
+        topic: TopicName,
+        stem: Stem,
+        hash: u64,
+        mut found: impl FnMut(&'a V),
+    ) -> usize {
+        debug_assert_eq!(stem.levels(), self.stem_levels);
+        if stem.levels() == 0 {
+            return self.descend(ROOT, stem.rest(), !topic.is_hidden(), &mut found);
+        }
+        let child = self.find_edge(ROOT, stem.text(), hash);
+        1 + child.map_or(0, |child| self.descend(child, stem.rest(), true, &mut found))
     }
 
     fn descend<'a>(
@@ -110,7 +156,7 @@ impl<V> FilterMap<V> {
 
     pub fn get(&self, filter: TopicFilter) -> Option<&V> {
         if !filter.has_wildcard() {
-            return self.exact_value(filter.pattern().as_bytes());
+            return Some(&self.values[self.exact_key(filter.pattern().as_bytes())?].1);
         }
         self.nodes[self.find(filter)? as usize].value.as_ref()
     }
@@ -133,15 +179,16 @@ impl<V> FilterMap<V> {
         let filter = TopicFilter::trusted(text);
         let pattern = filter.pattern();
         if !filter.has_wildcard() {
-            let at = self.exact_key(pattern.as_bytes()).unwrap_or_else(|| {
+            let hash = self.hasher.hash_one(pattern.as_bytes());
+            let at = self.find_exact(pattern.as_bytes(), hash).unwrap_or_else(|| {
                 let key = if filter.group().is_some() { pattern.into() } else { text.clone() };
-                let at = self.values.insert((key, V::default())) as u32;
-                let hash = |&at: &u32| self.hasher.hash_one(self.values[at as usize].0.as_bytes());
-                *self.exact.insert_unique(hash(&at), at, hash).get() as usize
+                let at = self.values.insert((key, V::default()));
+                self.exact.insert_unique(hash, at as u32, rehash_exact(&self.hasher, &self.values));
+                at
             });
             return &mut self.values[at].1;
         }
-        let at = levels(pattern.as_bytes()).fold(ROOT, |parent, level| {
+        let at = path(filter, self.stem_levels).fold(ROOT, |parent, level| {
             self.child(parent, level).unwrap_or_else(|| self.add_child(parent, level))
         });
         self.nodes[at as usize].value.get_or_insert_default()
@@ -151,8 +198,9 @@ impl<V> FilterMap<V> {
         if !filter.has_wildcard() {
             let hash = self.hasher.hash_one(filter.pattern().as_bytes());
             let is_match = |&at: &u32| &*self.values[at as usize].0 == filter.pattern();
-            if let Ok(entry) = self.exact.find_entry(hash, is_match) {
-                self.values.remove(entry.remove().0 as usize);
+            let rehash = rehash_exact(&self.hasher, &self.values);
+            if let Some(at) = self.exact.remove(hash, is_match, rehash) {
+                self.values.remove(at as usize);
             }
             return;
         }
@@ -163,60 +211,42 @@ impl<V> FilterMap<V> {
         }
     }
 
-    #[cfg(feature = "internals")]
     pub fn is_empty(&self) -> bool {
         self.exact.is_empty() && self.nodes.len() == 1
     }
 
-    pub fn is_sparse(&self) -> bool {
-        is_sparse(self.values.len(), self.values.capacity())
-            || is_sparse(self.nodes.len(), self.nodes.capacity())
+    /// Returns how many slots it has for patterns and nodes, used or not.
+    pub fn slots(&self) -> usize {
+        self.values.key_limit() + self.nodes.key_limit()
     }
 
-    /// Moves the entries to the lowest slots, and frees the other slots.
-    pub fn shrink(&mut self) {
-        self.values.compact(|_, _, _| true);
-        self.exact = HashTable::new();
-        for (at, _) in &self.values {
-            let hash = |&at: &u32| self.hasher.hash_one(self.values[at as usize].0.as_bytes());
-            self.exact.insert_unique(hash(&(at as u32)), at as u32, hash);
-        }
-
-        let mut moved = HashMap::default();
-        self.nodes.compact(|_, from, to| moved.insert(from as u32, to as u32).is_none());
-        for (_, FilterNode { parent, plus, hash, .. }) in &mut self.nodes {
-            for key in [parent, plus, hash] {
-                *key = *moved.get(key).unwrap_or(key);
-            }
-        }
-        self.edges = HashTable::new();
-        for child in 1..self.nodes.len() as u32 {
-            let parent = &self.nodes[self.nodes[child as usize].parent as usize];
-            if child != parent.plus && child != parent.hash {
-                self.add_edge(child);
-            }
-        }
+    /// Returns whether [`FilterMap::shrink`] has anything to do.
+    pub fn can_shrink(&self) -> bool {
+        self.values.can_shrink()
+            || self.nodes.can_shrink()
+            || self.exact.can_shrink()
+            || self.edges.can_shrink()
     }
 
-    fn add_edge(&mut self, child: u32) {
-        let hash = |&child: &u32| {
-            let node = &self.nodes[child as usize];
-            self.hasher.hash_one((node.parent, &*node.level))
-        };
-        self.edges.insert_unique(hash(&child), child, hash);
-    }
-
-    fn exact_value(&self, pattern: &[u8]) -> Option<&V> {
-        Some(&self.values[self.exact_key(pattern)?].1)
+    /// Frees a bounded part of its unused memory, and returns whether there is more.
+    pub fn shrink(&mut self) -> bool {
+        self.exact.shrink(rehash_exact(&self.hasher, &self.values));
+        self.edges.shrink(rehash_edge(&self.hasher, &self.nodes));
+        self.values.shrink() | self.nodes.shrink()
     }
 
     fn exact_key(&self, pattern: &[u8]) -> Option<usize> {
+        self.find_exact(pattern, self.hasher.hash_one(pattern))
+    }
+
+    #[inline]
+    fn find_exact(&self, pattern: &[u8], hash: u64) -> Option<usize> {
         let is_match = |&at: &u32| self.values[at as usize].0.as_bytes() == pattern;
-        self.exact.find(self.hasher.hash_one(pattern), is_match).map(|&at| at as usize)
+        self.exact.find(hash, is_match).map(|&at| at as usize)
     }
 
     fn find(&self, filter: TopicFilter) -> Option<u32> {
-        filter.levels().try_fold(ROOT, |parent, level| self.child(parent, level))
+        path(filter, self.stem_levels).try_fold(ROOT, |parent, level| self.child(parent, level))
     }
 
     fn child(&self, parent: u32, level: &[u8]) -> Option<u32> {
@@ -232,11 +262,16 @@ impl<V> FilterMap<V> {
         if self.nodes[parent as usize].named_children == 0 {
             return None;
         }
+        self.find_edge(parent, level, edge_hash(&self.hasher, parent, level))
+    }
+
+    #[inline]
+    fn find_edge(&self, parent: u32, level: &[u8], hash: u64) -> Option<u32> {
         let is_match = |&child: &u32| {
             let node = &self.nodes[child as usize];
             node.parent == parent && &*node.level == level
         };
-        self.edges.find(self.hasher.hash_one((parent, level)), is_match).copied()
+        self.edges.find(hash, is_match).copied()
     }
 
     fn add_child(&mut self, parent: u32, level: &[u8]) -> u32 {
@@ -250,7 +285,8 @@ impl<V> FilterMap<V> {
             b"#" => node.hash = child,
             _ => {
                 node.named_children += 1;
-                self.add_edge(child);
+                let hash = edge_hash(&self.hasher, parent, level);
+                self.edges.insert_unique(hash, child, rehash_edge(&self.hasher, &self.nodes));
             }
         }
         child
@@ -266,11 +302,31 @@ impl<V> FilterMap<V> {
             parent.hash = NO_CHILD;
         } else {
             parent.named_children -= 1;
-            let hash = self.hasher.hash_one((node.parent, &*node.level));
-            if let Ok(edge) = self.edges.find_entry(hash, |&child| child == leaf) {
-                edge.remove();
-            }
+            let hash = edge_hash(&self.hasher, node.parent, &node.level);
+            self.edges.remove(hash, |&child| child == leaf, rehash_edge(&self.hasher, &self.nodes));
         }
         node.parent
+    }
+}
+
+/// Returns the edges from the root to a pattern's node: its stem, and then each further level.
+fn path(filter: TopicFilter<'_>, stem_levels: usize) -> impl Iterator<Item = &[u8]> {
+    let stem = Stem::of_pattern(filter.pattern().as_bytes(), stem_levels);
+    debug_assert_eq!(stem.levels(), stem_levels, "{filter:?} belongs in another map");
+    let first = (stem_levels > 0).then(|| stem.text());
+    first.into_iter().chain(stem.rest().into_iter().flat_map(levels))
+}
+
+fn rehash_exact<V>(
+    hasher: &RandomState,
+    values: &PagedSlab<(Arc<str>, V)>,
+) -> impl Fn(&u32) -> u64 {
+    |&at| hasher.hash_one(values[at as usize].0.as_bytes())
+}
+
+fn rehash_edge<V>(hasher: &RandomState, nodes: &PagedSlab<FilterNode<V>>) -> impl Fn(&u32) -> u64 {
+    |&child| {
+        let node = &nodes[child as usize];
+        edge_hash(hasher, node.parent, &node.level)
     }
 }

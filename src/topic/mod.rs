@@ -3,13 +3,13 @@
 mod filter;
 mod map;
 mod name;
-mod shrink;
+mod stem;
 mod text;
 
 pub use filter::TopicFilter;
-pub use map::FilterMap;
+pub use map::{FilterMap, stem_hash};
 pub use name::TopicName;
-pub use shrink::{is_sparse, shrink_slab};
+pub use stem::Stem;
 pub use text::{first_disallowed, is_disallowed};
 
 /// Why a text is not a valid topic name or filter.

@@ -103,8 +103,8 @@ impl InterestTable {
 
     /// Frees the memory of removed filters.
     pub fn shrink(&mut self) {
-        if self.by_pattern.is_sparse() {
-            self.by_pattern.shrink();
+        if self.by_pattern.can_shrink() {
+            while self.by_pattern.shrink() {}
             for filters in self.by_node.values_mut() {
                 filters.shrink_to_fit();
             }

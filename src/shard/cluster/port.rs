@@ -8,6 +8,7 @@ use crate::routing::Group;
 use crate::session::{Session, SessionKey};
 use crate::shard::keys::ConnectionKey;
 use crate::shard::reply::Reply;
+use crate::table::PagedVec;
 use crate::wal::{LogWriter, Record, Recovered};
 use std::mem;
 use std::sync::Arc;
@@ -26,7 +27,7 @@ enum Role {
 struct NodeState {
     egress: Egress,
     /// By session key.
-    claims: Vec<Claim>,
+    claims: PagedVec<Claim>,
     has_lost_lease: bool,
 }
 
@@ -36,7 +37,8 @@ impl ClusterPort {
 
     pub fn for_node(uplink: Arc<Uplink>) -> Self {
         let egress = Egress::new(uplink);
-        Self(Role::Node(Box::new(NodeState { egress, claims: Vec::new(), has_lost_lease: false })))
+        let claims = PagedVec::default();
+        Self(Role::Node(Box::new(NodeState { egress, claims, has_lost_lease: false })))
     }
 
     #[inline(always)]
@@ -249,10 +251,14 @@ impl ClusterPort {
     #[inline]
     pub fn replace_claim(&mut self, session: SessionKey, claim: Claim) -> Claim {
         let Some(NodeState { claims, .. }) = self.node_mut() else { return Claim::None };
-        if claims.len() <= session.index() {
-            claims.resize(session.index() + 1, Claim::None);
+        mem::replace(claims.get_or_extend(session.index()), claim)
+    }
+
+    /// Frees a bounded part of the room of sessions that have gone.
+    pub fn shrink(&mut self) {
+        if let Some(node) = self.node_mut() {
+            node.claims.trim(|claim| *claim == Claim::None);
         }
-        mem::replace(&mut claims[session.index()], claim)
     }
 
     /// Replaces a session's claim, and logs it.

@@ -2,13 +2,14 @@
 
 use crate::model::{ClientId, SyncPoint};
 use crate::shard::context::Context;
-use ahash::HashMap;
-use std::collections::VecDeque;
+use crate::table::LinkedMap;
+
+/// How many one step of shrinking removes.
+const REMOVALS_MAX: usize = 4096;
 
 #[derive(Default)]
 pub struct Tombstones {
-    by_client_id: HashMap<ClientId, Tombstone>,
-    order: VecDeque<ClientId>,
+    by_client_id: LinkedMap<ClientId, Tombstone>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -41,29 +42,45 @@ impl Tombstones {
         self.by_client_id.get(client_id).is_some_and(|it| it.ended > cx.accounting.wal.synced())
     }
 
+    /// Removes some of the oldest that no longer matter, and returns whether there may be more.
+    pub fn shrink(&mut self, cx: &Context) -> bool {
+        let matters = Tombstone::matters(cx);
+        for _ in 0..REMOVALS_MAX {
+            if self.by_client_id.front().is_none_or(&matters) {
+                return false;
+            }
+            self.by_client_id.pop_front();
+        }
+        true
+    }
+
     /// Adds `new` if it can matter, and removes a few that no longer can.
     fn add(&mut self, cx: &Context, client_id: &ClientId, new: Tombstone) {
-        let undecided = cx.shared.connect_order.oldest_undecided();
-        let synced = cx.accounting.wal.synced();
-        let matters = |tombstone: &Tombstone| {
-            undecided.is_some_and(|oldest| oldest < tombstone.connect_number)
-                || synced < tombstone.ended
-        };
+        let matters = Tombstone::matters(cx);
         for _ in 0..2 {
-            let Some(oldest) = self.order.pop_front() else { break };
-            if self.by_client_id.get(&oldest).is_some_and(matters) {
-                self.order.push_back(oldest);
+            let Some(oldest) = self.by_client_id.front() else { break };
+            if matters(oldest) {
+                self.by_client_id.rotate();
             } else {
-                self.by_client_id.remove(&oldest);
+                self.by_client_id.pop_front();
             }
         }
         if matters(&new) {
-            let tombstone = self.by_client_id.entry(client_id.clone()).or_insert_with(|| {
-                self.order.push_back(client_id.clone());
-                Tombstone::default()
-            });
+            let (tombstone, _) = self.by_client_id.move_to_back(client_id);
             tombstone.connect_number = tombstone.connect_number.max(new.connect_number);
             tombstone.ended = tombstone.ended.max(new.ended);
+        }
+    }
+}
+
+impl Tombstone {
+    /// Returns a test of whether a tombstone can still matter.
+    fn matters(cx: &Context) -> impl Fn(&Self) -> bool {
+        let undecided = cx.shared.connect_order.oldest_undecided();
+        let synced = cx.accounting.wal.synced();
+        move |tombstone| {
+            undecided.is_some_and(|oldest| oldest < tombstone.connect_number)
+                || synced < tombstone.ended
         }
     }
 }

@@ -4,18 +4,16 @@ use super::entry::SessionEntry;
 use crate::model::ClientId;
 use crate::session::{Session, SessionKey};
 use crate::shard::keys::Cursor;
-use crate::topic::{is_sparse, shrink_slab};
+use crate::table::{PagedSlab, SplitTable};
 use ahash::RandomState;
-use hashbrown::HashTable;
-use slab::Slab;
 use std::ops::{Index, IndexMut};
 
 const PAGE_SLOTS: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Registry {
-    slab: Slab<SessionEntry>,
-    by_client_id: HashTable<SessionKey>,
+    slab: PagedSlab<SessionEntry>,
+    by_client_id: SplitTable<SessionKey>,
     hasher: RandomState,
 }
 
@@ -28,8 +26,7 @@ impl Registry {
     pub fn insert(&mut self, session: Session) -> SessionKey {
         debug_assert!(self.find(session.client_id()).is_none(), "a client id has one session");
         let key = SessionKey::new(self.slab.insert(SessionEntry::new(session)));
-        let hash =
-            |key: &SessionKey| self.hasher.hash_one(self.slab[key.index()].session.client_id());
+        let hash = rehash(&self.hasher, &self.slab);
         self.by_client_id.insert_unique(hash(&key), key, hash);
         key
     }
@@ -37,8 +34,9 @@ impl Registry {
     pub fn remove(&mut self, key: SessionKey) -> SessionEntry {
         let entry = self.slab.remove(key.index());
         let hash = self.hasher.hash_one(entry.session.client_id());
-        let indexed = self.by_client_id.find_entry(hash, |&other| other == key);
-        indexed.expect("every session is indexed").remove();
+        let rehash = rehash(&self.hasher, &self.slab);
+        let indexed = self.by_client_id.remove(hash, |&other| other == key, rehash);
+        indexed.expect("every session is indexed");
         entry
     }
 
@@ -46,28 +44,27 @@ impl Registry {
         self.slab.get(key.index())
     }
 
-    /// Shrinks the table, and returns whether it is still sparse.
+    /// Frees a bounded part of its unused memory, and returns whether there is more.
     pub fn shrink(&mut self) -> bool {
-        let Self { slab, by_client_id, hasher } = self;
-        if is_sparse(slab.len(), slab.capacity()) {
-            shrink_slab(slab);
-            by_client_id
-                .shrink_to_fit(|key| hasher.hash_one(slab[key.index()].session.client_id()));
-        }
-        is_sparse(slab.len(), slab.capacity())
+        self.by_client_id.shrink(rehash(&self.hasher, &self.slab));
+        self.slab.shrink()
     }
 
     pub fn page(&self, from: Cursor) -> (Vec<SessionKey>, Option<Cursor>) {
         let start = from.session().index();
         let end = start + PAGE_SLOTS;
-        let keys = (start..end).filter(|&index| self.slab.contains(index)).map(SessionKey::new);
-        let next = (end < self.slab.capacity()).then(|| Cursor::at(SessionKey::new(end)));
+        let keys = (start..end).map(SessionKey::new).filter(|&key| self.get(key).is_some());
+        let next = (end < self.slab.key_limit()).then(|| Cursor::at(SessionKey::new(end)));
         (keys.collect(), next)
     }
 
     pub fn keys(&self) -> impl Iterator<Item = SessionKey> {
         self.slab.iter().map(|(index, _)| SessionKey::new(index))
     }
+}
+
+fn rehash(hasher: &RandomState, slab: &PagedSlab<SessionEntry>) -> impl Fn(&SessionKey) -> u64 {
+    |key| hasher.hash_one(slab[key.index()].session.client_id())
 }
 
 impl Index<SessionKey> for Registry {

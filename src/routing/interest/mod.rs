@@ -1,11 +1,13 @@
-use super::sharded_lock::ShardedLock;
+use super::holders::{Holder, Holders};
+use super::index::{Found, Index, Partition, Search};
 use super::{Group, RoundRobin};
 use crate::model::{MessageRef, ShardId, StoredId};
 use crate::session::SubscribersKey;
-use crate::topic::{FilterMap, TopicFilter, TopicName};
-use ahash::{HashMap, RandomState};
-
+use crate::table::SplitMap;
+use crate::topic::{TopicFilter, TopicName};
+use ahash::RandomState;
 use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use std::hash::{BuildHasher, Hasher};
 use std::iter;
@@ -15,6 +17,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Acquire, Ord
 const BUCKETS: usize = 4096;
 /// Filters that agree in this many leading levels share a bucket.
 const BUCKET_LEVELS: usize = 7;
+const GROUP_TABLES: usize = 16;
 
 /// Which shards have subscribers to which filters.
 ///
@@ -22,28 +25,16 @@ const BUCKET_LEVELS: usize = 7;
 /// counts up the bucket of the filter's levels before its first wildcard, so a cached route is
 /// good for as long as the buckets of its topic's prefixes stand still.
 pub struct Interest {
-    index: ShardedLock<Index>,
+    index: Index,
+    /// The groups that have members. An entry changes under the lock of its filter's partition.
+    groups_by_id: [Mutex<GroupsById>; GROUP_TABLES],
     hasher: RandomState,
     buckets: Box<[AtomicU32]>,
     changes: CachePadded<AtomicU64>,
     system_asked_for: AtomicBool,
 }
 
-#[derive(Default)]
-struct Index {
-    filters: FilterMap<Holders>,
-    groups: HashMap<Arc<str>, Arc<Group>>,
-    group_shards: HashMap<StoredId, (Arc<Group>, Vec<ShardMembers>)>,
-}
-
-/// Who holds one pattern: a shard's ordinary subscribers, or a group.
-type Holders = SmallVec<[Holder; 1]>;
-
-#[derive(Clone, Copy)]
-enum Holder {
-    Shard { shard: ShardId, subscribers: SubscribersKey, durable: bool },
-    Group(StoredId),
-}
+type GroupsById = SplitMap<StoredId, Arc<Group>>;
 
 /// A group's members on one shard.
 #[derive(Clone, Copy, Debug)]
@@ -79,6 +70,13 @@ pub(super) struct RouteVersion {
 
 impl Route {
     #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.local.is_empty() && self.remote.is_empty() && self.groups.is_empty()
+    }
+}
+
+impl Found for &mut Route {
+    #[inline]
     fn clear(&mut self) {
         self.local.clear();
         self.remote.clear();
@@ -87,8 +85,25 @@ impl Route {
     }
 
     #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.local.is_empty() && self.remote.is_empty() && self.groups.is_empty()
+    fn add(&mut self, publisher: ShardId, partition: &Partition, holders: &Holders) {
+        for holder in holders.as_slice() {
+            match *holder {
+                Holder::Shard { shard, subscribers, durable } => {
+                    self.durable |= durable;
+                    if shard == publisher {
+                        self.local.push(subscribers);
+                    } else {
+                        self.remote.push(shard);
+                    }
+                }
+                Holder::Group(id) => {
+                    let (group, shards) = &partition.group_shards[&id];
+                    self.durable |= group.is_durable();
+                    let shards = shards.as_slice().into();
+                    self.groups.push(GroupRoute { group: group.clone(), shards });
+                }
+            }
+        }
     }
 }
 
@@ -121,7 +136,8 @@ impl GroupRoute {
 impl Interest {
     pub fn new(shards: usize) -> Self {
         Self {
-            index: ShardedLock::new(Index::default(), shards),
+            index: Index::new(shards),
+            groups_by_id: Default::default(),
             hasher: RandomState::new(),
             buckets: iter::repeat_with(AtomicU32::default).take(BUCKETS).collect(),
             changes: CachePadded::default(),
@@ -129,30 +145,23 @@ impl Interest {
         }
     }
 
+    /// Returns the hash by which a topic is resolved.
+    #[inline]
+    pub(super) fn hash(&self, topic: &[u8]) -> u64 {
+        self.index.hash(topic)
+    }
+
     /// Fills `route` for a publisher on `shard`. Returns how many nodes of the tree it has visited.
-    pub(super) fn resolve(&self, shard: ShardId, topic: TopicName, route: &mut Route) -> usize {
-        route.clear();
-        let mut add = |index: &Index, holder: &Holder| match *holder {
-            Holder::Shard { shard: holder, subscribers, durable } => {
-                route.durable |= durable;
-                if holder == shard {
-                    route.local.push(subscribers);
-                } else {
-                    route.remote.push(holder);
-                }
-            }
-            Holder::Group(id) => {
-                let (group, shards) = &index.group_shards[&id];
-                route.durable |= group.is_durable();
-                let shards = shards.as_slice().into();
-                route.groups.push(GroupRoute { group: group.clone(), shards });
-            }
-        };
-        let visited = self.index.read_as(shard, |index| {
-            index
-                .filters
-                .matches(topic, |holders| holders.iter().for_each(|holder| add(index, holder)))
-        });
+    pub(super) fn resolve(
+        &self,
+        shard: ShardId,
+        topic: TopicName,
+        hash: u64,
+        route: &mut Route,
+    ) -> usize {
+        let mut search = Search { shard, topic, visited: 1, found: &mut *route };
+        self.index.search(&mut search, hash);
+        let visited = search.visited;
         route.remote.sort_unstable();
         route.remote.dedup();
         visited
@@ -181,7 +190,8 @@ impl Interest {
             }
             _ => None,
         };
-        self.index.read(|index| index.filters.get(filter)?.iter().find_map(own))
+        let partition = self.index.partition(filter);
+        partition.read(|partition| partition.filters.get(filter)?.as_slice().iter().find_map(own))
     }
 
     pub fn set_subscribers(
@@ -191,17 +201,15 @@ impl Interest {
         key: SubscribersKey,
         durable: bool,
     ) {
-        let mut index = self.index.write();
-        let holders = index.filters.entry(filter);
-        holders.retain(|holder| !holder.is_shard(shard));
-        holders.push(Holder::Shard { shard, subscribers: key, durable });
-        self.note_change(filter);
+        self.change(filter, |partition| {
+            let holders = partition.filters.entry(filter);
+            holders.remove(|holder| holder.is_shard(shard));
+            holders.push(Holder::Shard { shard, subscribers: key, durable });
+        });
     }
 
     pub fn remove_subscribers(&self, shard: ShardId, filter: &str) {
-        let mut index = self.index.write();
-        index.remove_holder(filter, |holder| holder.is_shard(shard));
-        self.note_change(filter);
+        self.change(filter, |partition| partition.remove_holder(filter, |it| it.is_shard(shard)));
     }
 
     /// Adds `shard` to the group of this filter, which `create` makes if there is none.
@@ -211,93 +219,106 @@ impl Interest {
         filter: &Arc<str>,
         create: impl FnOnce() -> Arc<Group>,
     ) -> Arc<Group> {
-        let index = &mut *self.index.write();
-        let group = index.groups.entry(filter.clone()).or_insert_with(create).clone();
-        let (_, shards) = index.group_shards.entry(group.id).or_insert_with(|| {
-            index.filters.entry(filter).push(Holder::Group(group.id));
-            (group.clone(), Vec::new())
-        });
-        shards.push(ShardMembers { shard, connected: 0, keeping_up: 0 });
-        self.note_change(filter);
-        group
+        self.change(filter, |Partition { filters, groups, group_shards }| {
+            let group = groups.get_or_insert_with(filter.clone(), create).clone();
+            let (_, shards) = group_shards.get_or_insert_with(group.id, || {
+                filters.entry(filter).push(Holder::Group(group.id));
+                self.group_table(group.id).lock().insert(group.id, group.clone());
+                (group.clone(), Vec::new())
+            });
+            shards.push(ShardMembers { shard, connected: 0, keeping_up: 0 });
+            group
+        })
     }
 
     /// Replaces the counts of a group's members on one shard. Cached routes are worked out again, so they
     /// also notice if the group has become durable.
     pub fn update_shard(&self, group: &Group, on_shard: ShardMembers) {
-        let mut index = self.index.write();
-        let shards =
-            index.group_shards.get_mut(&group.id).into_iter().flat_map(|(_, shards)| shards);
-        for other in shards.filter(|other| other.shard == on_shard.shard) {
-            *other = on_shard;
-        }
-        self.note_change(&group.filter);
+        self.change(&group.filter, |partition| {
+            let Some((_, shards)) = partition.group_shards.get_mut(&group.id) else { return };
+            for other in shards.iter_mut().filter(|other| other.shard == on_shard.shard) {
+                *other = on_shard;
+            }
+        });
     }
 
     /// Takes `shard` out of a group. If it was the last, `end` runs before another group can have the filter.
     pub fn leave_group(&self, shard: ShardId, group: &Group, end: impl FnOnce()) {
-        let mut index = self.index.write();
-        let Some((_, shards)) = index.group_shards.get_mut(&group.id) else { return };
-        shards.retain(|on_shard| on_shard.shard != shard);
-        if shards.is_empty() {
-            index.group_shards.remove(&group.id);
-            index.groups.remove(&group.filter);
-            index.remove_holder(
-                &group.filter,
-                |h| matches!(h, Holder::Group(id) if *id == group.id),
-            );
-            end();
-        }
-        self.note_change(&group.filter);
+        self.change(&group.filter, |partition| {
+            let Some((_, shards)) = partition.group_shards.get_mut(&group.id) else { return };
+            shards.retain(|on_shard| on_shard.shard != shard);
+            if shards.is_empty() {
+                partition.group_shards.remove(&group.id);
+                partition.groups.remove(&group.filter);
+                let is_it = |it: &Holder| matches!(it, Holder::Group(id) if *id == group.id);
+                partition.remove_holder(&group.filter, is_it);
+                // Whoever then finds the group gone also finds that it has ended.
+                let mut by_id = self.group_table(group.id).lock();
+                by_id.remove(&group.id);
+                by_id.shrink();
+                end();
+            }
+        });
     }
 
     /// Has the next `join_group` with its filter find a group from the log.
     pub fn offer_group(&self, group: Arc<Group>) {
-        self.index.write().groups.insert(group.filter.clone(), group);
+        let offer = |it: &mut Partition| it.groups.insert(group.filter.clone(), group.clone());
+        self.index.change(&group.filter, offer, || {});
     }
 
     /// Forgets the offered groups that nobody joined.
     pub fn withdraw_offers(&self) {
-        let Index { groups, group_shards, .. } = &mut *self.index.write();
-        groups.retain(|_, group| group_shards.contains_key(&group.id));
+        self.index.change_all(|Partition { groups, group_shards, .. }| {
+            let offers = groups.values().filter(|group| group_shards.get(&group.id).is_none());
+            for filter in offers.map(|group| group.filter.clone()).collect::<Vec<_>>() {
+                groups.remove(&filter);
+            }
+        });
     }
 
     pub fn group(&self, id: StoredId) -> Option<Arc<Group>> {
-        self.index.read(|index| index.group_shards.get(&id).map(|(group, _)| group.clone()))
+        self.group_table(id).lock().get(&id).cloned()
     }
 
     pub fn group_id(&self, filter: TopicFilter) -> Option<StoredId> {
-        self.index.read(|index| index.groups.get(filter.as_str()).map(|group| group.id))
+        let partition = self.index.partition(filter);
+        partition.read(|partition| partition.groups.get(filter.as_str()).map(|group| group.id))
     }
 
     /// Returns the shards where a group has a connected member, for `asker`.
     pub fn connected_shards(&self, asker: ShardId, group: &Group) -> SmallVec<[ShardId; 8]> {
-        self.index.read_as(asker, |index| {
-            let shards =
-                index.group_shards.get(&group.id).into_iter().flat_map(|(_, shards)| shards);
-            shards
-                .filter(|on_shard| on_shard.connected > 0)
-                .map(|on_shard| on_shard.shard)
-                .collect()
-        })
+        let partition = self.index.partition(TopicFilter::trusted(&group.filter)).lock_as(asker);
+        let shards = partition.group_shards.get(&group.id).into_iter().flat_map(|(_, it)| it);
+        shards.filter(|on_shard| on_shard.connected > 0).map(|on_shard| on_shard.shard).collect()
     }
 
     /// Forgets all filters, for shards that start anew.
     pub fn clear(&self) {
-        *self.index.write() = Index::default();
+        self.index.clear();
+        for table in &self.groups_by_id {
+            *table.lock() = GroupsById::default();
+        }
     }
 
-    /// Gives back the room of filters that have gone.
-    pub fn shrink(&self) {
-        if self.index.read(|index| index.filters.is_sparse()) {
-            self.index.write().filters.shrink();
-        }
+    /// Gives back some of the room of filters that have gone, and returns whether there may be more.
+    pub fn shrink(&self) -> bool {
+        self.index.shrink()
     }
 
     /// Returns false until somebody has subscribed under `$SYS`, which no leading wildcard matches.
     #[inline]
     pub fn may_want_system(&self) -> bool {
         self.system_asked_for.load(Acquire)
+    }
+
+    /// Changes the partition of a filter, and outdates the routes that the filter may be part of.
+    fn change<R>(&self, filter: &str, change: impl FnOnce(&mut Partition) -> R) -> R {
+        self.index.change(filter, change, || self.note_change(filter))
+    }
+
+    fn group_table(&self, id: StoredId) -> &Mutex<GroupsById> {
+        &self.groups_by_id[self.hasher.hash_one(id) as usize % GROUP_TABLES]
     }
 
     fn note_change(&self, filter: &str) {
@@ -330,19 +351,5 @@ impl Interest {
     }
 }
 
-impl Index {
-    fn remove_holder(&mut self, filter: &str, is_it: impl Fn(&Holder) -> bool) {
-        let filter = TopicFilter::trusted(filter);
-        let Some(holders) = self.filters.get_mut(filter) else { return };
-        holders.retain(|holder| !is_it(holder));
-        if holders.is_empty() {
-            self.filters.remove(filter);
-        }
-    }
-}
-
-impl Holder {
-    fn is_shard(&self, wanted: ShardId) -> bool {
-        matches!(*self, Self::Shard { shard, .. } if shard == wanted)
-    }
-}
+#[cfg(test)]
+mod tests;
