@@ -11,6 +11,7 @@ mod harness;
 mod memory;
 mod shards;
 mod system_calls;
+mod tables;
 mod turns;
 
 use support::wire;

@@ -138,9 +138,11 @@ impl Context {
         self.timers.schedule(PeriodicTask::Shrink, self.now.ms + SHRINK_DELAY_MS);
     }
 
-    pub fn shrink(&mut self) {
+    /// Does one step of shrinking, and returns whether there may be more to free.
+    pub fn shrink(&mut self) -> bool {
         self.effects.shrink_to(1024);
-        self.shared.interest.shrink();
+        self.cluster.shrink();
+        self.shared.interest.shrink()
     }
 
     /// Returns how often the rules have changed.

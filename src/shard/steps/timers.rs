@@ -5,7 +5,7 @@ use crate::codec::QoS;
 use crate::model::{EndReason, NoRoom, StoredId};
 use crate::session::SessionKey;
 use crate::shard::connections::Stage;
-use crate::shard::context::{Activity, PeriodicTask, SHRINK_DELAY_MS, Timer};
+use crate::shard::context::{Activity, PeriodicTask, Timer};
 use crate::shard::effect::Effect;
 use crate::shard::keys::{Client, ConnectionKey, ConnectionSlot};
 use crate::shard::large_queues;
@@ -15,14 +15,12 @@ use std::mem;
 
 /// Past this many in one turn, the rest wait for the next.
 const TIMERS_PER_TURN: usize = 1024;
-/// A table stays large while an entry at its end lives on. It is then looked at ever more rarely.
-const SHRINK_RETRY_MS_MAX: u64 = 600_000;
+/// The time between two steps of shrinking, each of which frees a page of each table.
+const SHRINK_STEP_MS: u64 = 10;
 
 #[derive(Default)]
 pub(super) struct Shrinking {
-    /// The time between tries, while a table is sparse.
-    retry_ms: Option<u64>,
-    next_retry_ms: u64,
+    has_more_steps: bool,
     is_due_for_driver: bool,
 }
 
@@ -123,20 +121,22 @@ impl Shard {
     /// Gives back the memory that a burst of clients, subscriptions or messages has left in the tables.
     fn shrink(&mut self) {
         let Self { cx, connections, sessions, shrinking, .. } = self;
-        connections.shrink_buffers();
-        sessions.shrink_buffers();
-        self.lobby.shrink();
-        self.router.shrink();
-        cx.shrink();
-        if cx.now.ms >= shrinking.next_retry_ms {
-            let is_sparse = connections.shrink_table() | sessions.shrink_tables();
-            let retry_ms =
-                shrinking.retry_ms.map_or(SHRINK_DELAY_MS, |ms| (2 * ms).min(SHRINK_RETRY_MS_MAX));
-            shrinking.retry_ms = is_sparse.then_some(retry_ms);
-            shrinking.next_retry_ms = cx.now.ms + shrinking.retry_ms.unwrap_or(0);
+        let is_first_step = !shrinking.has_more_steps;
+        if is_first_step {
+            connections.shrink_buffers();
+            sessions.shrink_buffers();
+            self.lobby.shrink();
+            self.router.shrink();
         }
-        if shrinking.retry_ms.is_some() {
-            cx.timers.schedule(PeriodicTask::Shrink, shrinking.next_retry_ms);
+        shrinking.has_more_steps = connections.shrink_table()
+            | sessions.shrink_tables()
+            | self.tombstones.shrink(cx)
+            | cx.shrink();
+        if shrinking.has_more_steps {
+            cx.timers.schedule(PeriodicTask::Shrink, cx.now.ms + SHRINK_STEP_MS);
+        } else if !is_first_step {
+            // The timer of the steps has stood in for that of whatever left meanwhile.
+            cx.shrink_later();
         }
         shrinking.is_due_for_driver = true;
     }
