@@ -41,10 +41,12 @@ enum Reading {
 pub async fn metrics(admin: State) -> ApiResult<([(HeaderName, &'static str); 1], String)> {
     let bridges = tokio::time::timeout(CONNECTORS_TIMEOUT, admin.bridges()).await;
     let webhooks = tokio::time::timeout(CONNECTORS_TIMEOUT, admin.webhooks()).await;
+    let memory = super::memory::describe(&admin.broker).await;
     let snapshot = admin.broker.snapshot();
     let mut readings = Readings::default();
     readings.read_shards(&snapshot);
     readings.read_broker(&admin.broker, &snapshot);
+    readings.read_memory(&memory);
     #[cfg(feature = "cluster")]
     if let Some(cluster) = admin.broker.cluster.get() {
         readings.read_cluster(cluster, &admin.broker.node);
@@ -133,6 +135,17 @@ impl Readings {
         let expiries: std::collections::BTreeMap<_, _> = listeners.filter_map(|(name, tls)| Some((name, tls.as_ref()?.expiry()?.as_secs()))).collect();
         let expiries = expiries.into_iter().map(|(name, at)| (label("listener", name), at));
         self.counts("certificate_expiry_timestamp_seconds", Gauge, "When a listener's certificate expires", expiries);
+    }
+
+    #[rustfmt::skip]
+    fn read_memory(&mut self, memory: &crate::api::Memory) {
+        use MetricType::Gauge;
+        self.unlabelled([("memory_budget_bytes", Gauge, memory.budget_bytes, "The memory budget in force")]);
+        let uses = memory.uses.iter().map(|(name, &bytes)| (label("use", name), bytes));
+        self.counts("memory_used_bytes", Gauge, "Memory that is charged to the budget", uses);
+        // By rank, since a series for each client id would never end.
+        let holders = memory.largest.iter().zip(1..).map(|(holder, rank)| (label("rank", rank), holder.bytes));
+        self.counts("memory_largest_holder_bytes", Gauge, "Memory of the clients and groups that hold the most", holders);
     }
 
     #[rustfmt::skip]

@@ -16,6 +16,7 @@ mod error;
 mod events;
 mod eviction;
 mod extract;
+mod memory;
 mod merge;
 mod messages;
 mod metrics;

@@ -24,6 +24,7 @@ pub async fn health(admin: State) -> (StatusCode, String) {
 pub async fn status(admin: State, _: NoParameters) -> Json<Status> {
     let cluster = nodes::cluster_status(&admin).await;
     let broker = &admin.broker;
+    let memory = super::memory::describe(broker).await;
     let snapshot = broker.snapshot();
     let stats = &snapshot.stats;
     let large_queues = broker.shared.large_queues.list();
@@ -45,6 +46,7 @@ pub async fn status(admin: State, _: NoParameters) -> Json<Status> {
         flapping: snapshot.sum(|shard| &shard.flapping),
         history_bytes: snapshot.sum(|shard| &shard.history_bytes),
         memory_bytes: resident_bytes(),
+        memory,
         received: stats.received,
         sent: stats.sent,
         refused: stats.refused,

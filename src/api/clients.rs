@@ -46,6 +46,12 @@ pub struct Session {
     pub inflight: usize,
     /// How long its oldest queued message has waited.
     pub lag_s: u32,
+    /// The memory of the session and its connection. A message that others share counts in full.
+    #[serde(default)]
+    pub memory_bytes: usize,
+    /// Whether it is not being read, since its large packet waits for room in `limits.memory_bytes`.
+    #[serde(default)]
+    pub waits_for_memory: bool,
 }
 
 /// All that is known of a client id. It has a client's other fields only if there is a session.

@@ -28,7 +28,10 @@ pub struct Status {
     pub large_queues: Vec<LargeQueue>,
     pub flapping: u64,
     pub history_bytes: u64,
+    /// Resident memory.
     pub memory_bytes: u64,
+    #[serde(default)]
+    pub memory: Memory,
     pub received: u64,
     pub sent: u64,
     /// Messages that were not acknowledged for lack of room.
@@ -48,6 +51,29 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "ClusterStatus")]
     pub cluster: Option<ClusterStatus>,
+}
+
+/// What is charged to `limits.memory_bytes`.
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
+pub struct Memory {
+    pub budget_bytes: u64,
+    pub used_bytes: u64,
+    /// The same in bytes for each use.
+    pub uses: BTreeMap<String, u64>,
+    /// Up to 10 of the clients and groups that hold the most, the largest first.
+    pub largest: Vec<MemoryHolder>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub struct MemoryHolder {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String")]
+    pub clientid: Option<String>,
+    /// For a shared subscription: its filter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String")]
+    pub group: Option<String>,
+    pub bytes: u64,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]

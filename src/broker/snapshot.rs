@@ -15,6 +15,14 @@ impl BrokerState {
     pub fn snapshot(&self) -> StatsSnapshot<'_> {
         StatsSnapshot::of(&self.shared, self.started_at_ms)
     }
+
+    /// Returns what is charged to `limits.memory_bytes`, by the name of its use.
+    #[cfg(any(feature = "admin", feature = "cli"))]
+    pub fn memory_by_use(&self) -> Vec<(&'static str, u64)> {
+        let unwritten_bytes = self.write_queue.as_ref().map_or(0, |queue| queue.unwritten_bytes());
+        let uses = crate::model::MemoryUse::ALL.map(|it| (it.name(), self.shared.memory_bytes(it)));
+        uses.into_iter().chain([("store_buffer", unwritten_bytes as u64)]).collect()
+    }
 }
 
 impl<'a> StatsSnapshot<'a> {

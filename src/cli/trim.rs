@@ -1,20 +1,20 @@
 //! Has the allocator give back what a burst has left free. By itself glibc returns only the top of a
 //! heap, so one live block there keeps all below it resident.
 
-use crate::broker::{BrokerState, StatsSnapshot, resident_bytes};
+use crate::broker::{BrokerState, resident_bytes};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
 
-const CHECK: Duration = Duration::from_secs(5);
+/// How often resident memory is compared with the budget, and after how many of these it is checked
+/// for what a burst has left.
+const WATCH: Duration = Duration::from_millis(200);
+const WATCHES_PER_CHECK: u32 = 25;
 /// Tables shrink and the log is compacted some time after a burst, so it is trimmed after 1, 2, 4
 /// and so on up to this many checks.
 const LAST_TRIM: u32 = 16;
 const KEPT_BYTES: i32 = 4 << 20;
 const SLACK_BYTES: u64 = 8 << 20;
-/// About what a session with its connection takes, and a subscription.
-const SESSION_BYTES: u64 = 400;
-const SUBSCRIPTION_BYTES: u64 = 200;
 
 /// A trim holds up allocations, so it is done only after the broker has come to hold much less, or
 /// to have much more memory than what it holds explains.
@@ -25,8 +25,11 @@ pub fn start(broker: Arc<BrokerState>) -> io::Result<()> {
         let mut least_spare = resident_bytes();
         let mut checks = u32::MAX;
         loop {
-            thread::sleep(CHECK);
-            let held = held_bytes(&broker.snapshot());
+            for _ in 0..WATCHES_PER_CHECK {
+                thread::sleep(WATCH);
+                keep_within_budget(&broker);
+            }
+            let held = held_bytes(&broker);
             let spare = resident_bytes().saturating_sub(held);
             most_held = most_held.max(held);
             least_spare = least_spare.min(spare);
@@ -45,12 +48,20 @@ pub fn start(broker: Arc<BrokerState>) -> io::Result<()> {
     thread::Builder::new().name("trim".into()).spawn(watch).map(drop)
 }
 
-fn held_bytes(snapshot: &StatsSnapshot) -> u64 {
-    snapshot.stats.sessions * SESSION_BYTES
-        + snapshot.sum(|shard| &shard.subscriptions) * SUBSCRIPTION_BYTES
-        + snapshot.sum(|shard| &shard.history_bytes)
-        + snapshot.stats.retained_bytes
-        + snapshot.stats.queued_bytes
+/// What one shard has freed is of no use to another, so near the budget it is given back at once.
+fn keep_within_budget(broker: &BrokerState) {
+    let budget = broker.shared.memory_budget_bytes();
+    let resident = resident_bytes();
+    if resident > budget / 2 {
+        tune();
+    }
+    if resident > budget.max(held_bytes(broker) + budget / 8) + SLACK_BYTES {
+        trim();
+    }
+}
+
+fn held_bytes(broker: &BrokerState) -> u64 {
+    broker.memory_by_use().iter().map(|(_, bytes)| bytes).sum()
 }
 
 /// Left alone, both thresholds rise with the largest block ever freed, until each thread may keep

@@ -1,12 +1,11 @@
 //! Holds a client's requests until the broker has acknowledged them. It does no I/O.
 
-use super::Error;
 use super::connection::{ConnectSettings, Negotiated, PoisonDetector};
 use super::inbox::ENTRY_BYTES;
-use super::packets;
+use super::{Error, packets};
 use crate::codec::{Ack, AckKind, OutPublish, PacketId, QoS, ReasonCode, RetainHandling};
 use crate::codec::{SubscriptionOptions, Version};
-use crate::model::MessageBuf;
+use crate::model::{MemoryTally, MessageBuf};
 use crate::session::{Awaiting, Inflight, InflightWindow};
 use crossbeam_channel::Sender;
 use std::collections::{BTreeMap, HashMap, VecDeque};
@@ -38,6 +37,8 @@ pub struct Requests {
     /// SUBSCRIBE and UNSUBSCRIBE are in the window too, so that all requests share the packet ids
     /// and the order.
     window: InflightWindow,
+    /// What the window counts its bodies in. It is given none.
+    memory: MemoryTally,
     inflight: HashMap<PacketId, QueuedRequest>,
     last_id: PacketId,
     /// The granted subscriptions, to be made again if the broker loses the session.
@@ -52,6 +53,7 @@ impl Requests {
             queue: VecDeque::new(),
             bytes: 0,
             window: InflightWindow::default(),
+            memory: MemoryTally::default(),
             inflight: HashMap::new(),
             last_id: PacketId::MAX,
             subscriptions: BTreeMap::new(),
@@ -113,7 +115,8 @@ impl Requests {
         while out.len() < full {
             let window = inflight.min(negotiated.window).min(self.detector.window());
             if !self.window.is_caught_up() {
-                let Some(at) = self.window.take_unsent(window) else { return false };
+                let Some(at) = self.window.next_unsent(window) else { return false };
+                self.window.note_resent(at, 0);
                 self.resend(at, negotiated, out);
             } else if let Some(pending) = self.next_queued(negotiated, window) {
                 self.send_new(pending, negotiated, out);
@@ -141,7 +144,10 @@ impl Requests {
         match (pending.encode(id, negotiated, out), id) {
             (Ok(()), Some(id)) => {
                 let awaiting = if qos == QoS::ExactlyOnce { Awaiting::Rec } else { Awaiting::Ack };
-                self.window.push(Inflight { id, awaiting, sent_at_ms: 0, message: None });
+                self.window.push(
+                    Inflight { id, awaiting, sent_at_ms: 0, message: None },
+                    &mut self.memory,
+                );
                 self.inflight.insert(id, pending);
             }
             (result, _) => self.finish(pending, result.map(|()| Vec::new())),
@@ -179,7 +185,7 @@ impl Requests {
         let at = self.window.position(id);
         if kind == AckKind::PubRec && !code.is_error() {
             if let Some(at) = at {
-                self.window.release(at, 0);
+                self.window.release(at, 0, &mut self.memory);
             }
             return negotiated.encoder.ack(out, AckKind::PubRel, id, ReasonCode::SUCCESS);
         }
@@ -222,7 +228,7 @@ impl Requests {
 
     fn complete(&mut self, id: PacketId, answer: Response) {
         if let Some(at) = self.window.position(id) {
-            self.window.remove(at);
+            self.window.remove(at, &mut self.memory);
         }
         if let Some(pending) = self.inflight.remove(&id) {
             self.finish(pending, answer);

@@ -25,6 +25,13 @@ impl<'a> Frame<'a> {
         Ok(bytes.get(1 + width..size).map(|body| Self { first, body, size }))
     }
 
+    /// Returns the size of the frame at the start of `bytes`, once that is known.
+    #[inline]
+    pub fn announced_size(bytes: &[u8]) -> Option<usize> {
+        let (length, width) = peek_varint(bytes.get(1..)?).ok()??;
+        Some(1 + width + length as usize)
+    }
+
     /// Returns the DUP flag of a PUBLISH: whether it may have been sent before.
     #[inline]
     pub fn is_dup(self) -> bool {

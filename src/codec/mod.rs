@@ -27,6 +27,6 @@ pub use packet::{Ack, Auth, Disconnect, Packet};
 pub use properties::MessageProperties;
 pub use publish::Publish;
 pub use response::{ServerConnAck, ServerPacket};
-pub use subscribe::{RetainHandling, Subscribe, SubscriptionOptions, Unsubscribe};
+pub use subscribe::{ListPosition, RetainHandling, Subscribe, SubscriptionOptions, Unsubscribe};
 pub use text::{DisallowedText, Field, without_disallowed};
 pub use types::{AckKind, PacketId, QoS, ReasonCode, Version};

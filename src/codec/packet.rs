@@ -51,6 +51,17 @@ impl<'a> Packet<'a> {
         }
     }
 
+    /// Decodes a SUBSCRIBE or an UNSUBSCRIBE that has been decoded before, and does not check its list
+    /// again.
+    pub fn decode_again(frame: Frame<'a>, version: Version) -> Result<Self, DecodeError> {
+        let reader = Reader(frame.body);
+        if frame.is_subscribe() {
+            Subscribe::decode_head(reader, version).map(Self::Subscribe)
+        } else {
+            Unsubscribe::decode_head(reader, version).map(Self::Unsubscribe)
+        }
+    }
+
     fn decode_control(
         first: u8,
         reader: Reader<'a>,

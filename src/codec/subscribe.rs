@@ -12,6 +12,8 @@ const RETAIN_AS_PUBLISHED: u8 = 0x08;
 #[derive(Clone, Copy, Debug)]
 pub struct Subscribe<'a> {
     pub id: PacketId,
+    /// How many filters its list has, if that has been checked.
+    pub count: Option<usize>,
     subscription_id: Option<NonZeroU32>,
     version: Version,
     list: Reader<'a>,
@@ -20,8 +22,14 @@ pub struct Subscribe<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Unsubscribe<'a> {
     pub id: PacketId,
+    /// How many filters its list has, if that has been checked.
+    pub count: Option<usize>,
     list: Reader<'a>,
 }
+
+/// A place in a packet's list of filters. The default is the start.
+#[derive(Clone, Copy, Default)]
+pub struct ListPosition(usize);
 
 /// The options of a SUBSCRIBE that stay with the subscription.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,8 +67,30 @@ impl SubscriptionOptions {
 
 type FilterRequest<'a> = (TopicFilter<'a>, SubscriptionOptions, RetainHandling);
 
+impl ListPosition {
+    /// Reads the item here, and moves past it.
+    fn read<'a, T>(
+        &mut self,
+        list: Reader<'a>,
+        read: impl FnOnce(&mut Reader<'a>) -> Result<T, DecodeError>,
+    ) -> Option<T> {
+        let mut rest = Reader(&list.0[self.0..]);
+        let item = read(&mut rest).ok()?;
+        self.0 = list.0.len() - rest.0.len();
+        Some(item)
+    }
+}
+
 impl<'a> Subscribe<'a> {
-    pub(super) fn decode(mut reader: Reader<'a>, version: Version) -> Result<Self, DecodeError> {
+    pub(super) fn decode(reader: Reader<'a>, version: Version) -> Result<Self, DecodeError> {
+        let head = Self::decode_head(reader, version)?;
+        Ok(Self { count: Some(check_list(head.list, |reader| head.read_request(reader))?), ..head })
+    }
+
+    pub(super) fn decode_head(
+        mut reader: Reader<'a>,
+        version: Version,
+    ) -> Result<Self, DecodeError> {
         let id = reader.packet_id()?;
         let mut subscription_id = None;
         if version == Version::V5 {
@@ -68,14 +98,16 @@ impl<'a> Subscribe<'a> {
                 subscription_id = NonZeroU32::new(property.number).or(subscription_id);
             })?;
         }
-        let subscribe = Self { id, subscription_id, version, list: reader };
-        check_list(reader, |reader| subscribe.read_request(reader))?;
-        Ok(subscribe)
+        Ok(Self { id, count: None, subscription_id, version, list: reader })
     }
 
     pub fn requests(self) -> impl Iterator<Item = FilterRequest<'a>> {
-        let mut list = self.list;
-        iter::from_fn(move || self.read_request(&mut list).ok())
+        let mut position = ListPosition::default();
+        iter::from_fn(move || self.next_request(&mut position))
+    }
+
+    pub fn next_request(self, position: &mut ListPosition) -> Option<FilterRequest<'a>> {
+        position.read(self.list, |reader| self.read_request(reader))
     }
 
     fn read_request(self, reader: &mut Reader<'a>) -> Result<FilterRequest<'a>, DecodeError> {
@@ -103,17 +135,30 @@ impl<'a> Subscribe<'a> {
 }
 
 impl<'a> Unsubscribe<'a> {
-    pub(super) fn decode(mut reader: Reader<'a>, version: Version) -> Result<Self, DecodeError> {
+    pub(super) fn decode(reader: Reader<'a>, version: Version) -> Result<Self, DecodeError> {
+        let head = Self::decode_head(reader, version)?;
+        Ok(Self { count: Some(check_list(head.list, read_filter)?), ..head })
+    }
+
+    pub(super) fn decode_head(
+        mut reader: Reader<'a>,
+        version: Version,
+    ) -> Result<Self, DecodeError> {
         let id = reader.packet_id()?;
         if version == Version::V5 {
             properties::read(&mut reader, set(&[USER_PROPERTY]), drop)?;
         }
-        check_list(reader, read_filter)?;
-        Ok(Self { id, list: reader })
+        Ok(Self { id, count: None, list: reader })
     }
 
-    pub fn filters(mut self) -> impl Iterator<Item = TopicFilter<'a>> {
-        iter::from_fn(move || read_filter(&mut self.list).ok())
+    #[cfg(feature = "internals")]
+    pub fn filters(self) -> impl Iterator<Item = TopicFilter<'a>> {
+        let mut position = ListPosition::default();
+        iter::from_fn(move || self.next_filter(&mut position))
+    }
+
+    pub fn next_filter(self, position: &mut ListPosition) -> Option<TopicFilter<'a>> {
+        position.read(self.list, read_filter)
     }
 }
 
@@ -121,15 +166,18 @@ fn read_filter<'a>(reader: &mut Reader<'a>) -> Result<TopicFilter<'a>, DecodeErr
     TopicFilter::new(reader.string()?).map_err(DecodeError::TopicFilter)
 }
 
+/// Reads a whole list, and counts its items.
 fn check_list<'a, T>(
     mut list: Reader<'a>,
     mut read: impl FnMut(&mut Reader<'a>) -> Result<T, DecodeError>,
-) -> Result<(), DecodeError> {
+) -> Result<usize, DecodeError> {
     if list.is_empty() {
         return Err(DecodeError::Protocol("no topic filter")); // [MQTT-3.8.3-2] [MQTT-3.10.3-2]
     }
+    let mut count = 0;
     while !list.is_empty() {
         read(&mut list)?;
+        count += 1;
     }
-    Ok(())
+    Ok(count)
 }

@@ -3,18 +3,21 @@
 mod admin;
 mod cluster;
 mod log;
+mod machine;
 mod restart_only;
 mod validate;
 
 pub(crate) use admin::{AdminAddress, AdminSettings};
 pub(crate) use cluster::{ClusterSettings, ClusterSettingsError};
 pub(crate) use log::{LogFormat, LogSettings};
+pub(crate) use machine::Machine;
 
 use crate::Error;
 use crate::access::{AclSettings, AuthSettings, ClientLimits, HookSettings};
 use crate::connector::bridge::BridgeSettings;
 use crate::connector::webhook::WebhookSettings;
 use crate::history::{FlappingSettings, HistorySettings};
+use crate::model::Size;
 use crate::session::QueueSettings;
 use crate::shard::{self, LimitSettings, MqttSettings, ShutdownSettings};
 use crate::store::{Storage, StoreSettings, SyncMode};
@@ -153,8 +156,15 @@ impl Config {
         Self::from_toml(&text).map_err(|error| with_path(&error))
     }
 
+    /// Returns the shards' settings, with the memory budget worked out and applied to its parts.
     pub(crate) fn shard_settings(&self) -> shard::Settings {
-        let Self { node, mqtt, limits, queue, shutdown, history, flapping, .. } = self.clone();
+        let Self { node, mqtt, mut limits, queue, shutdown, mut history, flapping, .. } =
+            self.clone();
+        let by_machine = || Machine::new("/".into(), None).memory_budget_bytes();
+        limits.memory_bytes = limits.memory_bytes.or_else(|| Some(Size(by_machine()? as usize)));
+        let part = Size(limits.memory_bytes() / 16);
+        limits.lobby_bytes = limits.lobby_bytes.min(part);
+        history.bytes = history.bytes.min(part);
         shard::Settings { node, mqtt, limits, queue, shutdown, history, flapping }
     }
 }

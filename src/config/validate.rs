@@ -9,6 +9,7 @@ use std::ops::RangeInclusive;
 
 const MQTT_PACKET_BYTES_MAX: u64 = 268_435_460;
 const TEBIBYTE: u64 = 1 << 40;
+const MEMORY_BYTES: RangeInclusive<u64> = 1 << 20..=1024 * TEBIBYTE;
 const DISK_BYTES: RangeInclusive<u64> = 64 << 10..=1024 * TEBIBYTE;
 
 /// A setting that is out of range or contradicts another.
@@ -95,6 +96,9 @@ impl Config {
         ];
         for (key, value, range) in numbers {
             check_range(key, value, range)?;
+        }
+        if let Some(Size(bytes)) = limits.memory_bytes {
+            check_range("limits.memory_bytes", bytes, MEMORY_BYTES)?;
         }
         if let Some(Size(bytes)) = store.disk_bytes {
             check_range("store.disk_bytes", bytes, DISK_BYTES)?;

@@ -1,4 +1,4 @@
-use super::{EndReason, Histogram};
+use super::{ByUse, EndReason, Histogram};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub enum DropReason {
     /// A queue was at its limit, and the message was at QoS 0 or the overflow policy drops.
     QueueFull,
-    /// All queues together were at their limit, and this one was the furthest behind.
+    /// All queues together, or the broker's memory, were at their limit, and this one was the largest.
     MemoryFull,
     /// It waited in an application's queue for longer than the limit.
     TooOld,
@@ -63,13 +63,17 @@ impl DropReason {
     pub(crate) fn cause(self) -> &'static str {
         match self {
             Self::QueueFull => "its queue was full",
-            Self::MemoryFull => "all queues were at queue.total_bytes, and its own was the largest",
+            Self::MemoryFull => {
+                "its queue was the largest at queue.total_bytes or limits.memory_bytes"
+            }
             Self::TooOld => "they had waited for longer than queue.application.age",
             Self::Expired => "they expired while they waited",
             Self::Offline => "they were at QoS 0 and it had no connection",
             Self::TooLarge => "they exceeded its Maximum Packet Size",
             Self::NotAuthorized => "its rules do not allow their topics",
-            Self::RetainedFull => "retained messages were at limits.retained_bytes",
+            Self::RetainedFull => {
+                "retained messages were at limits.retained_bytes or limits.memory_bytes"
+            }
             Self::SessionEnded => "its session ended",
             Self::StoreFailed => "the store could not keep them",
             Self::Shutdown => "the broker was shutting down",
@@ -137,8 +141,8 @@ pub struct Counters {
     pub shared_subscriptions: Counter,
     /// Only the wrapping sum over all shards means something: they share the groups' backlogs.
     pub queued: Counter,
-    /// A signed change that the total of all queues does not have yet.
-    pub untold_queued_bytes: Counter,
+    /// Only the wrapping sums over all shards mean something here too.
+    pub memory: ByUse<Counter>,
     pub flapping: Counter,
     pub history_bytes: Counter,
     /// One more than the monotonic time at which the present turn began, or 0 between turns.

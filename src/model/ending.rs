@@ -41,6 +41,10 @@ pub enum EndReason {
     NoRoom(NoRoom),
     #[error("it does not keep up with its messages, and its queue is at {}", .0.limit())]
     TooFarBehind(NoRoom),
+    #[error(
+        "the broker was at limits.memory_bytes, and it was among the heaviest, with {0} bytes of {1}"
+    )]
+    TooHeavy(usize, &'static str),
     #[error("the store cannot write, and its buffer is full")]
     StoreFull,
     #[error("the broker is shutting down")]
@@ -113,6 +117,8 @@ pub enum NoRoom {
     Disk,
     /// In `queue.total_bytes`.
     Memory,
+    /// In `limits.memory_bytes`.
+    Budget,
 }
 
 impl NoRoom {
@@ -124,6 +130,7 @@ impl NoRoom {
             }
             Self::Disk => "the broker's store has no room for it (store.disk_bytes)",
             Self::Memory => "the broker's queues are full (queue.total_bytes)",
+            Self::Budget => "the broker's memory has no room for it (limits.memory_bytes)",
         }
     }
 
@@ -132,6 +139,7 @@ impl NoRoom {
             Self::Queue | Self::Presence => "its limit",
             Self::Disk => "store.disk_bytes",
             Self::Memory => "queue.total_bytes",
+            Self::Budget => "limits.memory_bytes",
         }
     }
 }
@@ -193,9 +201,10 @@ impl EndReason {
             }
             Self::TopicAliasInvalid(..) => ("topic_alias_invalid", C::TOPIC_ALIAS_INVALID, Warn),
             Self::TopicTooDeep(..) => ("topic_name_invalid", C::TOPIC_NAME_INVALID, Warn),
-            Self::RetainedFull(_) | Self::NoRoom(_) | Self::TooFarBehind(_) => {
-                ("quota_exceeded", C::QUOTA_EXCEEDED, Warn)
-            }
+            Self::RetainedFull(_)
+            | Self::NoRoom(_)
+            | Self::TooFarBehind(_)
+            | Self::TooHeavy(..) => ("quota_exceeded", C::QUOTA_EXCEEDED, Warn),
             Self::StoreFull => ("store_unavailable", C::SERVER_BUSY, Warn),
             Self::Shutdown => ("server_shutting_down", C::SERVER_SHUTTING_DOWN, Debug),
             Self::LeaseLost => ("lease_lost", C::SERVER_BUSY, Debug),

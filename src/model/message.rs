@@ -1,8 +1,7 @@
+use super::SharedBytes;
 use crate::codec::QoS;
 use crate::topic::TopicName;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use std::iter;
-use std::sync::Arc;
 
 const RETAIN: u8 = 0x04;
 const EXPIRES: u8 = 0x08;
@@ -34,7 +33,7 @@ pub struct MessageRef<'a> {
 
 /// A message in one shared allocation, in the encoding that batches and the log use too.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct MessageBuf(Arc<[u8]>);
+pub struct MessageBuf(SharedBytes);
 
 impl<'a> MessageRef<'a> {
     pub fn new(topic: TopicName<'a>, payload: &'a [u8], qos: QoS) -> Self {
@@ -109,12 +108,11 @@ impl<'a> MessageRef<'a> {
     }
 
     pub fn to_message(self) -> MessageBuf {
-        let mut bytes: Arc<[u8]> = iter::repeat_n(0, self.encoded_bytes()).collect();
-        let mut rest = Arc::get_mut(&mut bytes).expect("a new allocation is not shared");
-        self.encode(|piece| {
-            rest.split_off_mut(..piece.len()).expect("sized to fit").copy_from_slice(piece);
-        });
-        MessageBuf(bytes)
+        MessageBuf(SharedBytes::filled(self.encoded_bytes(), |mut rest| {
+            self.encode(|piece| {
+                rest.split_off_mut(..piece.len()).expect("sized to fit").copy_from_slice(piece);
+            })
+        }))
     }
 }
 
@@ -132,7 +130,7 @@ impl<'de> Deserialize<'de> for MessageBuf {
     }
 }
 
-impl From<MessageBuf> for Arc<[u8]> {
+impl From<MessageBuf> for SharedBytes {
     fn from(message: MessageBuf) -> Self {
         message.0
     }
@@ -160,7 +158,7 @@ impl MessageBuf {
 
     /// Returns the whole encoding, which ends with the payload.
     #[inline]
-    pub fn bytes(&self) -> &[u8] {
+    pub fn bytes(&self) -> &SharedBytes {
         &self.0
     }
 }

@@ -26,8 +26,12 @@ impl Reactor {
 
     /// Returns whether there may be more.
     pub(super) fn read_once(&mut self, key: ConnectionKey) -> bool {
+        self.read_up_to(key, self.shard.read_limit(key))
+    }
+
+    fn read_up_to(&mut self, key: ConnectionKey, limit: usize) -> bool {
         let Some(socket) = self.sockets.get(key) else { return false };
-        let Received { source, bytes, end } = socket.read(&mut self.buffers);
+        let Received { source, bytes, end } = socket.read(&mut self.buffers, limit);
         if let Some(source) = source {
             self.shard.handle_source(key, source);
         }
@@ -46,6 +50,8 @@ impl Reactor {
         let is_readable = socket.is_readable();
         if socket.is_charged {
             self.charge_transport(key);
+        } else if let Some(bytes) = socket.take_unsent_bytes() {
+            self.shard.charge_unsent(key, bytes);
         }
         // Its layers may have answered.
         self.sockets.note_write(key);
@@ -67,7 +73,7 @@ impl Reactor {
             socket.assume_readable();
         }
         for _ in 0..LAST_READS {
-            if !self.read_once(key) {
+            if !self.read_up_to(key, usize::MAX) {
                 return;
             }
         }
@@ -195,12 +201,17 @@ impl Reactor {
     fn write(&mut self) -> bool {
         while let Some((key, output)) = self.shard.poll_transmit() {
             let bytes = output.len();
-            match self
-                .sockets
-                .get(key)
-                .map_or(Ok((0, false)), |socket| socket.write(output, &mut self.buffers.plain))
-            {
+            let mut unsent_bytes = None;
+            let written = self.sockets.get(key).map_or(Ok((0, false)), |socket| {
+                let written = socket.write(output, &mut self.buffers.plain);
+                unsent_bytes = socket.take_unsent_bytes();
+                written
+            });
+            match written {
                 Ok((count, more)) => {
+                    if let Some(bytes) = unsent_bytes {
+                        self.shard.charge_unsent(key, bytes);
+                    }
                     self.sockets.note_write(key);
                     self.shard.handle_written(key, count);
                     if more {

@@ -32,6 +32,8 @@ pub struct Socket {
     pub listed: bool,
     /// Its layers count against `limits.lobby_bytes`.
     pub is_charged: bool,
+    /// The shard has been told that its layers hold unsent bytes.
+    has_told_unsent: bool,
 }
 
 /// One reactor's space for reading and for the layers' work.
@@ -67,6 +69,7 @@ impl Socket {
             ended: false,
             listed: false,
             is_charged: false,
+            has_told_unsent: false,
         }
     }
 
@@ -123,6 +126,13 @@ impl Socket {
         self.layers.as_deref().map(Layers::usage)
     }
 
+    /// Returns the memory of what its layers have not sent, unless there was none the last time either.
+    #[inline]
+    pub fn take_unsent_bytes(&mut self) -> Option<usize> {
+        let bytes = self.layers.as_ref()?.unsent.capacity();
+        (mem::replace(&mut self.has_told_unsent, bytes > 0) || bytes > 0).then_some(bytes)
+    }
+
     pub fn presented(&self) -> HandshakeInfo {
         self.layers.as_ref().map(|layers| layers.presented()).unwrap_or_default()
     }
@@ -148,9 +158,11 @@ impl Socket {
         let _ = transport::set_tcp_timeout(&self.stream, timeout);
     }
 
+    /// Reads up to `limit` bytes from the wire.
     #[inline]
-    pub fn read<'a>(&mut self, buffers: &'a mut Buffers) -> Received<'a> {
-        let count = match self.read_wire(&mut buffers.wire) {
+    pub fn read<'a>(&mut self, buffers: &'a mut Buffers, limit: usize) -> Received<'a> {
+        let length = buffers.wire.len().min(limit);
+        let count = match self.read_wire(&mut buffers.wire[..length]) {
             Ok(count) => count,
             Err(end) => {
                 let fault = self.layers.as_ref().and_then(|layers| layers.error_on_close());

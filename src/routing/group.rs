@@ -1,6 +1,5 @@
 use super::{LargeQueueEntry, Members};
-use crate::model::Class;
-use crate::model::StoredId;
+use crate::model::{Class, StoredId};
 use crate::session::{Queue, QueueAccounting};
 use crate::topic::TopicFilter;
 use crate::wal::{LogWriter, Record};
@@ -33,6 +32,8 @@ pub struct Backlog {
     pub is_awaited: bool,
     /// Set while the queue is large.
     pub large_entry: Option<Box<LargeQueueEntry>>,
+    /// What the queue was last charged beside its messages.
+    pub index_bytes: usize,
 }
 
 impl Group {

@@ -19,6 +19,7 @@ pub struct Retained {
     by_expiry: BTreeSet<(u64, RetainedMessage)>,
     version: u64,
     bytes: usize,
+    topic_bytes: usize,
 }
 
 #[derive(Clone)]
@@ -42,7 +43,8 @@ impl Retained {
         let by_topic: BTreeSet<_> = messages.into_iter().map(retained).collect();
         let by_expiry = by_topic.iter().filter_map(RetainedMessage::expiry_key).collect();
         let bytes = by_topic.iter().map(RetainedMessage::bytes).sum();
-        Self { by_topic, by_expiry, version, bytes }
+        let topic_bytes = by_topic.iter().map(RetainedMessage::topic_bytes).sum();
+        Self { by_topic, by_expiry, version, bytes, topic_bytes }
     }
 
     pub fn version(&self) -> u64 {
@@ -64,6 +66,13 @@ impl Retained {
 
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// Returns its memory, with that of the list of topics which a compaction makes.
+    pub fn memory_bytes(&self) -> usize {
+        self.bytes
+            + self.topic_bytes
+            + (self.by_topic.len() + self.by_expiry.len()) * OVERHEAD_BYTES
     }
 
     /// Returns whether this is still its topic's message.
@@ -92,6 +101,7 @@ impl Retained {
 
     pub fn put(&mut self, retained: RetainedMessage) {
         self.bytes += retained.bytes();
+        self.topic_bytes += retained.topic_bytes();
         let expiry = retained.expiry_key();
         let old = self.by_topic.replace(retained);
         self.forget(old);
@@ -131,6 +141,7 @@ impl Retained {
     fn forget(&mut self, old: Option<RetainedMessage>) {
         let Some(old) = old else { return };
         self.bytes -= old.bytes();
+        self.topic_bytes -= old.topic_bytes();
         if let Some(key) = old.expiry_key() {
             self.by_expiry.remove(&key);
         }
@@ -172,6 +183,10 @@ fn just_after(topic: &[u8], mut buffer: Vec<u8>) -> Vec<u8> {
 impl RetainedMessage {
     fn bytes(&self) -> usize {
         self.message.bytes().len() + OVERHEAD_BYTES
+    }
+
+    fn topic_bytes(&self) -> usize {
+        self.message.topic().as_bytes().len()
     }
 
     fn expiry_key(&self) -> Option<(u64, Self)> {

@@ -1,20 +1,37 @@
+use super::Queue;
+use crate::model::MemoryTally;
 use crate::wal::{GroupDelivery, LogWriter, QueueEntry, Record};
 use std::borrow::Cow;
+use std::collections::VecDeque;
 
 /// Where a shard's queues report their changes: to the log, and to the count of their memory.
 pub struct QueueAccounting {
     pub wal: LogWriter,
-    /// Since the shard last added it to the broker's total.
-    pub memory_change: isize,
+    pub memory: MemoryTally,
     /// How many more messages this shard has queued than it has taken out.
     pub messages: i64,
-    /// No queue that this shard has added to holds more memory than this.
-    pub largest_queue_bytes: usize,
+    /// Long queues that have been cleared, and are still being taken apart.
+    pub(super) discarded: VecDeque<Queue>,
 }
 
 impl QueueAccounting {
     pub fn new(wal: LogWriter) -> Self {
-        Self { wal, memory_change: 0, messages: 0, largest_queue_bytes: 0 }
+        Self { wal, memory: MemoryTally::default(), messages: 0, discarded: VecDeque::new() }
+    }
+
+    #[inline]
+    pub fn has_discarded(&self) -> bool {
+        !self.discarded.is_empty()
+    }
+
+    /// Frees the next few messages of a long queue that has been cleared, and counts them.
+    pub fn free_discarded(&mut self) -> usize {
+        let Some(mut queue) = self.discarded.pop_front() else { return 0 };
+        let freed = queue.free_some(self);
+        if !queue.is_empty() {
+            self.discarded.push_front(queue);
+        }
+        freed
     }
 
     /// If a member that is not logged has this entry from a group that is, the log keeps the message

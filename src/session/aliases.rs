@@ -4,11 +4,17 @@ use crate::topic::TopicName;
 use ahash::HashMap;
 use std::sync::Arc;
 
+/// What an alias takes beside its topic.
+const ALIAS_BYTES: usize = 64;
+/// A longer topic is sent in full, since a publisher could otherwise make a subscriber heavy.
+const OUTBOUND_TOPIC_BYTES_MAX: usize = 1024;
+
 /// One connection's topic aliases, in both directions. [MQTT-3.3.2-7]
 #[derive(Default)]
 pub struct Aliases {
     inbound: HashMap<u16, Arc<[u8]>>,
     outbound: HashMap<Box<[u8]>, u16>,
+    bytes: usize,
 }
 
 impl Aliases {
@@ -23,7 +29,9 @@ impl Aliases {
             return Err(EndReason::TopicAliasInvalid(alias, maximum)); // [MQTT-3.3.2-8] [MQTT-3.3.2-9]
         }
         if let Some(topic) = topic {
-            self.inbound.insert(alias, topic.as_bytes().into());
+            let old = self.inbound.insert(alias, topic.as_bytes().into());
+            self.bytes += ALIAS_BYTES + topic.as_bytes().len();
+            self.bytes -= old.map_or(0, |old| ALIAS_BYTES + old.len());
         }
         let unbound = DecodeError::Protocol("a topic alias that was never given a topic");
         self.inbound.get(&alias).cloned().ok_or(unbound.into())
@@ -37,7 +45,15 @@ impl Aliases {
     /// Gives `topic` the next alias, if any is left. The first topics keep theirs. [MQTT-3.3.2-11]
     pub fn assign(&mut self, topic: TopicName, maximum: u16) -> Option<u16> {
         let alias = (self.outbound.len() as u16).checked_add(1).filter(|&next| next <= maximum)?;
+        if topic.as_bytes().len() > OUTBOUND_TOPIC_BYTES_MAX {
+            return None;
+        }
         self.outbound.insert(topic.as_bytes().into(), alias);
+        self.bytes += ALIAS_BYTES + topic.as_bytes().len();
         Some(alias)
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.bytes
     }
 }

@@ -1,6 +1,6 @@
 use super::Output;
 use crate::codec::{PINGRESP, remove_packets};
-use crate::model::SyncPoint;
+use crate::model::{MemoryTally, SharedBytes, SyncPoint};
 use std::collections::VecDeque;
 
 /// With this much unsent, further messages wait in the session's queue.
@@ -26,6 +26,8 @@ struct HeldPackets {
     held: VecDeque<Held>,
     /// Of all but the last, which still grows.
     earlier_bytes: usize,
+    /// The memory of their buffers.
+    earlier_capacity_bytes: usize,
     /// The buffer of the last one that was released.
     spare: Vec<u8>,
 }
@@ -48,6 +50,7 @@ impl HeldPackets {
 
     fn open(&mut self, sync_point: SyncPoint) {
         self.earlier_bytes = self.len();
+        self.earlier_capacity_bytes += self.last_capacity_bytes();
         self.held.push_back(Held {
             sync_point,
             output: Output::over(std::mem::take(&mut self.spare)),
@@ -65,12 +68,36 @@ impl HeldPackets {
         self.held.back().map_or(0, |last| self.earlier_bytes + last.output.len())
     }
 
+    #[inline]
+    fn last_capacity_bytes(&self) -> usize {
+        self.held.back().map_or(0, |last| last.output.capacity_bytes())
+    }
+
+    #[inline]
+    fn capacity_bytes(&self) -> usize {
+        let list_bytes = self.held.capacity() * size_of::<Held>();
+        list_bytes
+            + self.spare.capacity()
+            + self.earlier_capacity_bytes
+            + self.last_capacity_bytes()
+    }
+
+    #[inline]
+    fn clear(&mut self, memory: &mut MemoryTally) {
+        while let Some(mut held) = self.held.pop_front() {
+            held.output.clear(memory);
+        }
+        self.earlier_capacity_bytes = 0;
+    }
+
     /// Moves what is synced to `ready`, and returns its quota.
     fn release(&mut self, synced: SyncPoint, ready: &mut Output) -> usize {
         let mut quota = 0;
         while self.held.front().is_some_and(|held| held.sync_point <= synced) {
             let Some(mut held) = self.held.pop_front() else { break };
             self.earlier_bytes = self.earlier_bytes.saturating_sub(held.output.len());
+            self.earlier_capacity_bytes =
+                self.earlier_capacity_bytes.saturating_sub(held.output.capacity_bytes());
             quota += held.quota;
             ready.append(&mut held.output);
             self.spare = held.output.bytes;
@@ -141,16 +168,47 @@ impl Outbox {
         self.ready.is_empty() && !self.is_holding()
     }
 
+    /// Returns the memory of its own buffers.
+    #[inline]
+    pub fn capacity_bytes(&self) -> usize {
+        self.ready.capacity_bytes() + self.acks.capacity_bytes() + self.publishes.capacity_bytes()
+    }
+
+    /// Returns how much memory it holds for a client that has not read it, or cannot be sent it yet.
+    #[inline]
+    pub fn unsent_bytes(&self) -> usize {
+        let ready_bytes = if self.ready.is_empty() { 0 } else { self.ready.capacity_bytes() };
+        ready_bytes + self.ready.body_bytes() + self.publishes.len()
+    }
+
+    /// Returns the memory of its buffers that are empty.
+    #[inline]
+    pub fn spare_bytes(&self) -> usize {
+        let ready_bytes = if self.ready.is_empty() { self.ready.capacity_bytes() } else { 0 };
+        ready_bytes + self.acks.spare.capacity() + self.publishes.spare.capacity()
+    }
+
+    pub fn bodies(&self) -> impl Iterator<Item = &SharedBytes> {
+        self.ready.bodies().chain(self.publishes.held.iter().flat_map(|held| held.output.bodies()))
+    }
+
+    /// Frees its spare room.
+    pub fn shrink(&mut self) {
+        self.ready.shrink();
+        self.acks.spare = Vec::new();
+        self.publishes.spare = Vec::new();
+    }
+
     /// Keeps its buffers for the next user, if they are modest or else within `large_bytes`.
-    pub fn clear(&mut self, large_bytes: usize) {
-        self.ready.clear();
+    pub fn clear(&mut self, large_bytes: usize, memory: &mut MemoryTally) {
+        self.ready.clear(memory);
         for buffer in [&mut self.ready.bytes, &mut self.acks.spare, &mut self.publishes.spare] {
             if buffer.capacity() > large_bytes.max(READY_BYTES / 4) {
                 *buffer = Vec::new();
             }
         }
-        self.acks.held.clear();
-        self.publishes.held.clear();
+        self.acks.clear(memory);
+        self.publishes.clear(memory);
         self.held_quota = 0;
     }
 }

@@ -10,6 +10,9 @@ use std::sync::Arc;
 
 pub const NOT_ALLOWED: &str = "its rules do not allow it";
 
+/// A longer topic is checked against the rules each time.
+const REMEMBERED_TOPIC_BYTES_MAX: usize = 256;
+
 /// A login, or the result of applying new rules to one.
 pub struct NewLogin<'a> {
     /// Its permissions and grants move into the session.
@@ -75,6 +78,14 @@ impl Session {
     /// Returns the user that it belongs to.
     pub fn owner(&self) -> Option<&str> {
         self.rights.as_ref()?.owner.as_deref()
+    }
+
+    /// Returns about how much memory its rights take.
+    pub(super) fn rights_bytes(&self) -> usize {
+        let Some(rights) = &self.rights else { return 0 };
+        let names = [&rights.owner, &rights.claimed_name].into_iter().flatten();
+        let rules_bytes = usize::from(rights.permissions.is_some()) * REMEMBERED_TOPIC_BYTES_MAX;
+        size_of::<Rights>() + rules_bytes + names.map(|name| name.len()).sum::<usize>()
     }
 
     pub(super) fn claimed_name(&self) -> Option<&str> {
@@ -217,7 +228,7 @@ fn check(
         return true;
     }
     let is_allowed = ask(|| rule(&**rules, topic.as_str()));
-    if is_allowed {
+    if is_allowed && topic.as_bytes().len() <= REMEMBERED_TOPIC_BYTES_MAX {
         topic.as_bytes().clone_into(last_allowed);
     }
     is_allowed

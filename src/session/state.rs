@@ -143,6 +143,12 @@ impl Session {
         self.class
     }
 
+    /// Returns about how much memory it owns: its client id, its rights and its will.
+    pub fn owned_bytes(&self) -> usize {
+        let will_bytes = |it: &PendingWill| size_of_val(it) + it.will().message.bytes().len();
+        self.client_id.as_str().len() + self.rights_bytes() + self.will().map_or(0, will_bytes)
+    }
+
     /// Returns the number of the CONNECT that was last admitted.
     pub fn connect_number(&self) -> u64 {
         self.connect_number

@@ -5,7 +5,7 @@ use crate::wal::{Expiry, QueueEntry};
 /// Its size, its QoS and retain flag as the recipient gets them, and when it was queued.
 const HEADER_BYTES: usize = 8;
 /// A larger message is shared between queues, and not copied into each.
-const MESSAGE_BYTES_MAX: usize = 512;
+const MESSAGE_BYTES_MAX: usize = crate::model::SMALL_BODY_BYTES;
 const TAIL_BYTES_MAX: usize = 4 << 20;
 
 /// The newest messages of a queue, while they are small and not logged: one after another in one
@@ -65,6 +65,21 @@ impl Tail {
         let start = self.front + HEADER_BYTES;
         self.front = start + front.bytes as usize;
         MessageRef::decode(&self.bytes[start..self.front]).expect("a tail holds what was encoded")
+    }
+
+    /// Returns the part of its buffer that holds no message.
+    #[inline]
+    pub fn spare_bytes(&self) -> usize {
+        self.bytes.capacity() - self.used_bytes()
+    }
+
+    #[inline]
+    pub fn used_bytes(&self) -> usize {
+        self.bytes.len() - self.front
+    }
+
+    pub fn shrink(&mut self) {
+        self.bytes = self.bytes[std::mem::take(&mut self.front)..].to_vec();
     }
 
     /// It must be empty.

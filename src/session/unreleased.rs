@@ -40,6 +40,10 @@ impl Unreleased {
         self.0.iter().copied()
     }
 
+    pub fn memory_bytes(&self) -> usize {
+        self.0.capacity() * size_of::<PacketId>()
+    }
+
     pub fn clear(&mut self) {
         self.0.clear();
         self.0.shrink_to(1024);

@@ -34,6 +34,8 @@ pub enum Command {
         reply: Reply<Paged<Vec<PresenceEvent<'static>>>>,
     },
     ListFlapping(Reply<Vec<(ClientId, Flap)>>),
+    /// Lists this many of those who hold the most memory, among others and in any order.
+    ListHolders(usize, Reply<Vec<super::report::MemoryHolder>>),
     Report(ClientId, Reply<ClientReport>),
     ReportConnector(ClientId, Reply<ConnectorQueue>),
 

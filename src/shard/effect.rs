@@ -52,10 +52,16 @@ pub enum ShardInput {
     Shutdown,
 }
 
-/// The queue that some bodies are for.
-pub enum LoadFor {
-    /// The id tells whether the key still names the same session.
-    Session(SessionKey, StoredId),
+/// What some bodies are for, and the memory that is set aside for them.
+pub struct LoadFor {
+    pub(super) target: LoadTarget,
+    pub(super) bytes: usize,
+}
+
+/// The id of a session tells whether its key still names it.
+pub(super) enum LoadTarget {
+    Queue(SessionKey, StoredId),
+    Inflight(SessionKey, StoredId),
     Group(Arc<Group>),
 }
 

@@ -26,8 +26,8 @@ pub struct Batch {
     pub(super) woken_groups: Vec<StoredId>,
     /// For the histories of the receiver's client ids.
     pub(super) entries: Vec<(ClientId, HistoryEntry)>,
-    /// Queues are over their total, and the receiver has one of the largest.
-    pub(super) shed: bool,
+    /// Memory is short, and the receiver has the heaviest holder.
+    pub(super) reclaim: bool,
     /// The sender is shutting down, and has announced the end of all its connections.
     pub(super) shutdown_marker: bool,
     /// The link's count at the end of this batch.
@@ -63,6 +63,8 @@ pub(super) enum PeerCommand {
     RecallFromAbsent(StoredId),
     /// Ends the members that hold up a group of clean sessions, whose backlog is past its limit.
     EndSlowMembers(StoredId),
+    /// Makes room for one that waits for memory on the sender.
+    MeetDemand(super::context::Demand),
     Cluster(ClusterCommand),
     /// From the first shard to the session's.
     Export(ExportRequest),

@@ -71,6 +71,8 @@ pub use peer::Peer;
 pub use pending::PendingConnect;
 pub use reply::{Paged, Reply};
 pub use report::{ClientReport, ClientView, ConnectedClient, ConnectorQueue, Selection};
+#[cfg(feature = "admin")]
+pub use report::{HolderName, MemoryHolder};
 pub use sessions::PRESENCE_FILTER;
 pub use settings::{LimitSettings, MqttSettings, Settings, ShutdownSettings};
 pub use shared::SharedState;

@@ -41,6 +41,8 @@ pub struct Publisher {
     pub session: StoredId,
     /// A QoS 2 packet id, which has to be logged in one frame with the message.
     pub accepted: Option<PacketId>,
+    /// How much its connection has published as retained, up to the most that this counts.
+    pub retained_bytes: u16,
 }
 
 /// What came of publishing a message.
@@ -117,6 +119,12 @@ impl<'a> DeliveryOptions<'a> {
             retain |= single.retain;
         }
         Some(Self { qos: qos?, retain, subscription_ids: ids, share: None })
+    }
+
+    /// Replaces its subscription identifiers, if there are `ids`.
+    #[inline]
+    pub fn with_ids(self, ids: Option<&'a [NonZeroU32]>) -> Self {
+        Self { subscription_ids: ids.unwrap_or(self.subscription_ids), ..self }
     }
 
     /// Returns those that a message was queued with.

@@ -15,7 +15,7 @@ pub struct Pool<T> {
     cold: Vec<Handle>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Handle(NonZeroU32);
 
 impl<T> Default for Pool<T> {
@@ -39,23 +39,29 @@ impl<T: Default> Pool<T> {
         if self.warm.len() < LARGE_ITEMS { LARGE_BYTES } else { 0 }
     }
 
-    /// Takes back an item, which the caller has emptied.
+    /// Takes back an item, which the caller has emptied. `on_free` sees it if it is about to be freed.
     #[inline]
-    pub fn take_back(&mut self, handle: Handle) {
+    pub fn take_back(&mut self, handle: Handle, on_free: impl FnOnce(&mut T)) {
         if self.warm.len() < WARM_ITEMS {
             self.warm.push(handle);
         } else {
+            on_free(&mut self[handle]);
             self[handle] = T::default();
             self.cold.push(handle);
         }
     }
 
-    /// Frees what idle items hold, and the idle ones at the end.
-    pub fn shrink(&mut self) {
+    /// Frees what idle items hold. `on_free` sees each of them first.
+    pub fn free_idle(&mut self, mut on_free: impl FnMut(Handle, &mut T)) {
         for handle in std::mem::take(&mut self.warm) {
+            on_free(handle, &mut self[handle]);
             self[handle] = T::default();
             self.cold.push(handle);
         }
+    }
+
+    /// Frees the items at the end that hold nothing.
+    pub fn shrink(&mut self) {
         self.cold.sort_unstable_by_key(|handle| handle.0);
         while self.cold.pop_if(|handle| handle.0.get() as usize == self.items.len()).is_some() {
             self.items.pop();
@@ -72,8 +78,9 @@ impl<T: Default> Pool<T> {
     }
 
     /// Returns every item, lent or not.
-    pub fn iter(&self) -> impl Iterator<Item = &T> {
-        self.items.iter()
+    #[cfg(feature = "internals")]
+    pub fn iter(&self) -> impl Iterator<Item = (Handle, &T)> {
+        (0..).map(|at| Handle(NonZeroU32::MIN.saturating_add(at))).zip(&self.items)
     }
 }
 

@@ -3,7 +3,7 @@
 use super::keys::ConnectionKey;
 use crate::access::ClientIdentity;
 use crate::history::{Flap, HistoryEntry};
-use crate::model::{Class, PresenceEvent};
+use crate::model::{Class, ClientId, PresenceEvent};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -31,6 +31,21 @@ pub struct ClientView {
     pub queued_bytes: usize,
     pub inflight: usize,
     pub lag_s: u32,
+    pub memory_bytes: usize,
+    pub waits_for_memory: bool,
+}
+
+/// A client or a shared group, with the memory that it holds.
+pub struct MemoryHolder {
+    pub name: HolderName,
+    pub bytes: usize,
+}
+
+#[derive(PartialEq, Eq)]
+pub enum HolderName {
+    Client(ClientId),
+    /// By its filter.
+    Group(Arc<str>),
 }
 
 /// Which sessions to list.

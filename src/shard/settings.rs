@@ -6,6 +6,7 @@ use serde::Deserialize;
 use std::num::{NonZeroU16, NonZeroUsize};
 
 const DEFAULT_SUBSCRIPTIONS: usize = 10_000;
+const UNLIMITED_MEMORY_BYTES: usize = 1 << 50;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -45,6 +46,8 @@ pub struct MqttSettings {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct LimitSettings {
+    /// `None` until it has been worked out from the machine's memory.
+    pub memory_bytes: Option<Size>,
     pub packet_bytes: Size,
     pub connect_bytes: Size,
     pub client_id_bytes: Size,
@@ -79,8 +82,11 @@ impl MqttSettings {
     }
 }
 
-/// The limits whose defaults grow with `subscriptions`.
+/// The limits whose defaults depend on something else.
 impl LimitSettings {
+    pub fn memory_bytes(&self) -> usize {
+        self.memory_bytes.map_or(UNLIMITED_MEMORY_BYTES, |size| size.0)
+    }
     pub fn groups(&self) -> usize {
         self.groups.unwrap_or(self.subscriptions.max(DEFAULT_SUBSCRIPTIONS) / 10)
     }
@@ -129,6 +135,7 @@ impl Default for MqttSettings {
 impl Default for LimitSettings {
     fn default() -> Self {
         Self {
+            memory_bytes: None,
             packet_bytes: Size::mib(16),
             connect_bytes: Size::mib(1),
             client_id_bytes: Size(4096),

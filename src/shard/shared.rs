@@ -1,7 +1,8 @@
 use super::connect_order::ConnectOrder;
+use super::context::SharedMemory;
 use super::hooks::Hooks;
 use super::settings::Settings;
-use crate::model::{ClientId, Counters, MessageBuf, ShardId, Stats};
+use crate::model::{ClientId, Counters, MemoryUse, MessageBuf, ShardId, Stats};
 use crate::routing::{Interest, LargeQueues, Retained};
 use ahash::RandomState;
 use crossbeam_utils::CachePadded;
@@ -9,7 +10,7 @@ use parking_lot::{Mutex, RwLock};
 use std::collections::BTreeMap;
 use std::iter::repeat_with;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicIsize, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::Relaxed};
 
 /// All that the shards of one broker share.
 pub struct SharedState {
@@ -31,8 +32,7 @@ pub struct SharedState {
     pub presence_gaps: AtomicUsize,
     pub(super) connections: LimitedCount,
     pub(super) sessions: LimitedCount,
-    pub(super) queued_bytes: CachePadded<AtomicIsize>,
-    pub(super) queue_gauges: Vec<QueueGauge>,
+    pub(super) memory: Arc<SharedMemory>,
     hasher: RandomState,
 }
 
@@ -49,14 +49,6 @@ pub struct ConnectorSessions {
 #[repr(align(128))]
 pub(super) struct LimitedCount(AtomicUsize);
 
-#[derive(Default)]
-#[repr(align(128))]
-pub(super) struct QueueGauge {
-    pub largest_bytes: AtomicUsize,
-    /// A request to shed is on its way to the shard.
-    pub asked: AtomicBool,
-}
-
 impl SharedState {
     /// `key` decides which shard a client id lives on. Outside tests it is secret and random.
     pub fn new(
@@ -66,6 +58,7 @@ impl SharedState {
         key: RandomState,
     ) -> Self {
         Self {
+            memory: SharedMemory::new(&settings, shards).into(),
             settings,
             hooks: hooks.into(),
             connectors: ConnectorSessions::default(),
@@ -80,8 +73,7 @@ impl SharedState {
             presence_gaps: AtomicUsize::new(0),
             connections: LimitedCount::default(),
             sessions: LimitedCount::default(),
-            queued_bytes: CachePadded::default(),
-            queue_gauges: repeat_with(QueueGauge::default).take(shards).collect(),
+
             hasher: key,
         }
     }
@@ -93,11 +85,7 @@ impl SharedState {
         *self.retained.write() = Retained::default();
         self.connections.0.store(0, Relaxed);
         self.sessions.0.store(0, Relaxed);
-        self.queued_bytes.store(0, Relaxed);
-        for gauge in &self.queue_gauges {
-            gauge.largest_bytes.store(0, Relaxed);
-            gauge.asked.store(false, Relaxed);
-        }
+
         for counters in &self.counters {
             counters.connections.set(0);
             counters.embedded_connections.set(0);
@@ -124,6 +112,17 @@ impl SharedState {
         ClientId::new(&format!("baton{:016x}", self.hasher.hash_one(connect_number)))
     }
 
+    /// Returns what all shards use for one purpose. They are not read at one instant.
+    pub fn memory_bytes(&self, usage: MemoryUse) -> u64 {
+        let parts = self.counters.iter().map(|shard| shard.memory[usage].get() as i64);
+        parts.sum::<i64>().max(0) as u64
+    }
+
+    /// Returns `limits.memory_bytes` as it is in force.
+    pub fn memory_budget_bytes(&self) -> u64 {
+        self.memory.budget_bytes()
+    }
+
     pub fn stats(&self) -> Stats {
         let mut stats = Stats::default();
         for counters in &self.counters {
@@ -132,9 +131,7 @@ impl SharedState {
         stats.connections = self.connections.get() as u64;
         stats.observer_calls_missed = self.hooks.observers.missed();
         stats.sessions = self.sessions.get() as u64;
-        let untold = self.counters.iter().map(|shard| shard.untold_queued_bytes.get() as isize);
-        stats.queued_bytes =
-            (self.queued_bytes.load(Relaxed) + untold.sum::<isize>()).max(0) as u64;
+        stats.queued_bytes = self.memory_bytes(MemoryUse::Queues);
         stats.retained_bytes = self.retained.read().bytes() as u64;
         stats
     }

@@ -6,6 +6,50 @@ use crate::wal::{FRAME_HEADER_BYTES, Record};
 use ahash::HashMap;
 use std::io;
 
+/// A body of this size is worth looking up before it is read again.
+const SHARED_BODY_BYTES: usize = 16 << 10;
+const SHARED_BODIES_MAX: usize = 4096;
+
+/// Reads bodies for queues. Those that ask for the same large message share one copy of it.
+#[derive(Default)]
+pub(super) struct Loader {
+    shared: HashMap<StoredId, MessageBuf>,
+}
+
+impl Loader {
+    /// Does what [`load`] does.
+    pub fn load(
+        &mut self,
+        disk: &dyn Disk,
+        catalog: &Catalog,
+        ids: &[StoredId],
+    ) -> io::Result<Option<Bodies>> {
+        let unread: Vec<_> =
+            ids.iter().copied().filter(|id| !self.shared.contains_key(id)).collect();
+        let Some(read) = load(disk, catalog, &unread)? else { return Ok(None) };
+        let mut read = read.into_iter().map(|(_, body)| body);
+        let body_of = |&id: &StoredId| (id, self.shared.get(&id).cloned().or_else(|| read.next()?));
+        let bodies: Bodies = ids.iter().map(body_of).collect();
+        for (id, body) in &bodies {
+            if let Some(body) = body.as_ref().filter(|body| body.bytes().len() >= SHARED_BODY_BYTES)
+                && self.shared.len() < SHARED_BODIES_MAX
+            {
+                self.shared.insert(*id, body.clone());
+            }
+        }
+        Ok(Some(bodies))
+    }
+
+    /// Returns whether [`Loader::forget_unused`] has to be called soon.
+    pub fn keeps_bodies(&self) -> bool {
+        !self.shared.is_empty()
+    }
+
+    pub fn forget_unused(&mut self) {
+        self.shared.retain(|_, body| !body.bytes().is_unique());
+    }
+}
+
 /// Reads message bodies back. `None` until all have been written.
 ///
 /// A body is missing from the answer if compaction has dropped it, which means that its queue has

@@ -1,6 +1,7 @@
 //! The store's three threads: one writes and syncs, one compacts, one reads backlogs.
 
-use super::{Catalog, Compaction, Damage, Disk, DiskClosed, Phase, SyncMode, Writer, load};
+use super::load::Loader;
+use super::{Catalog, Compaction, Damage, Disk, DiskClosed, Phase, SyncMode, Writer};
 use crate::model::{Bodies, ShardId, StoredId, SyncPoint, spawn_vital};
 use crate::wal::{StoreSpace, WriteQueue};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
@@ -342,8 +343,9 @@ fn serve_loads(disk: &dyn Disk, catalog: &Catalog, requests: &Receiver<LoadReque
     let mut waiting = Vec::new();
     let mut retry_at = Instant::now();
     let mut failing = false;
+    let mut loader = Loader::default();
     loop {
-        let request = if waiting.is_empty() {
+        let request = if waiting.is_empty() && !loader.keeps_bodies() {
             requests.recv().map_err(RecvTimeoutError::from)
         } else {
             requests.recv_deadline(retry_at)
@@ -354,11 +356,12 @@ fn serve_loads(disk: &dyn Disk, catalog: &Catalog, requests: &Receiver<LoadReque
             Err(RecvTimeoutError::Disconnected) => return,
         };
         if retry_at <= Instant::now() {
+            loader.forget_unused();
             due.append(&mut waiting);
             retry_at = Instant::now() + if failing { WRITE_RETRY } else { LOAD_RETRY };
         }
         for request in due {
-            let loaded = load(disk, catalog, &request.ids);
+            let loaded = loader.load(disk, catalog, &request.ids);
             if let Some(error) = loaded.as_ref().err().filter(|_| !failing) {
                 log::error!("a backlog cannot be read, and will be tried again: {error}");
             }

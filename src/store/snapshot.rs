@@ -104,12 +104,13 @@ impl<'a> LogScan<'a> {
         Ok(scan)
     }
 
-    /// Returns the messages that the state refers to, with or without those that only queues do.
+    /// Returns the messages that the state refers to, with or without those that only sessions and
+    /// groups do.
     pub fn referenced(&self, queued: bool) -> RoaringTreemap {
         let ReplayedState { owners, retained, lanes, held, .. } = &self.state;
         let mut ids: Vec<u64> = retained.values().map(|id| id.get()).collect();
         ids.extend(lanes.values().flat_map(|lane| &lane.unsettled).map(|(_, u)| u.id.get()));
-        let inflight = owners.values().flat_map(|owner| &owner.inflight);
+        let inflight = owners.values().flat_map(|owner| &owner.inflight).take_while(|_| queued);
         ids.extend(inflight.filter_map(|inflight| Some(inflight.entry.as_ref()?.stored?.get())));
         ids.extend(
             held.values().flat_map(|held| held.keys()).take_while(|_| queued).map(|id| id.get()),

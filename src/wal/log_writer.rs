@@ -145,6 +145,12 @@ impl LogWriter {
         self.synced = self.synced.max(sync_point);
     }
 
+    /// Returns how much all shards have submitted that the store has yet to write.
+    #[inline]
+    pub fn unwritten_bytes(&self) -> usize {
+        self.write_queue.as_ref().map_or(0, |write_queue| write_queue.unwritten_bytes())
+    }
+
     /// Returns whether a client that would add to the log has to wait.
     #[inline]
     pub fn lacks_credit(&self) -> bool {

@@ -12,6 +12,11 @@ const SAME_SIZE: u8 = 0x20;
 const SAME_TIME: u8 = 0x40;
 const EXPIRES: u8 = 0x80;
 
+/// An entry lists at most this many subscription identifiers, so that it stays small.
+const LISTED_IDS_MAX: usize = 16;
+/// Stands for a longer list. No subscription can have it. [MQTT-3.8.2.1.2]
+const UNLISTED_IDS: &[NonZeroU32] = &[NonZeroU32::MAX];
+
 /// One recipient's claim on a message: all that a queue knows of it but its body.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct QueueEntry {
@@ -99,6 +104,13 @@ impl QueueEntry {
         }
     }
 
+    /// Returns whether it matched too many subscriptions to list their identifiers. They are looked up
+    /// again when it is sent.
+    #[inline]
+    pub fn has_unlisted_ids(&self) -> bool {
+        self.subscription_ids() == UNLISTED_IDS
+    }
+
     pub fn subscription_ids(&self) -> &[NonZeroU32] {
         self.extras.as_ref().map_or(&[], |extras| &extras.subscription_ids)
     }
@@ -184,7 +196,9 @@ impl EntryExtras {
         share: Option<GroupDelivery>,
     ) -> Option<Box<Self>> {
         let needed = !subscription_ids.is_empty() || share.is_some();
-        needed.then(|| Box::new(Self { subscription_ids: subscription_ids.into(), share }))
+        let is_listed = subscription_ids.len() <= LISTED_IDS_MAX;
+        let ids = if is_listed { subscription_ids } else { UNLISTED_IDS };
+        needed.then(|| Box::new(Self { subscription_ids: ids.into(), share }))
     }
 
     fn encode(&self, out: &mut Vec<u8>) {

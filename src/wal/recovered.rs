@@ -15,7 +15,7 @@ pub struct Recovered {
     pub unsettled: Vec<Unsettled>,
     /// By lane and session: the last message of that lane that was routed to the session.
     pub routed_up_to: HashMap<(u64, StoredId), StoredId>,
-    /// The bodies of the messages that are in flight or unsettled.
+    /// The bodies of the messages that are retained or unsettled.
     pub bodies: HashMap<StoredId, MessageBuf>,
     /// The highest counter of any id in the log.
     pub last_counter: u64,

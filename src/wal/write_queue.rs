@@ -240,6 +240,11 @@ impl WriteQueue {
     }
 
     #[inline]
+    pub fn unwritten_bytes(&self) -> usize {
+        self.unwritten_bytes.load(Relaxed)
+    }
+
+    #[inline]
     pub(super) fn exceeds_credit(&self) -> bool {
         self.unwritten_bytes.load(Relaxed) > self.state.credit_bytes.load(Relaxed)
     }

@@ -13,6 +13,7 @@ mod shards;
 mod system_calls;
 mod tables;
 mod turns;
+mod unusual;
 
 use support::wire;
 

@@ -3,6 +3,7 @@
 use crate::assert_at_most;
 use crate::harness::{ConnectionRef, Harness, subscribe};
 use crate::wire::{Connect, Publish};
+use batonmq::internals::{ClientId, Command, MemoryUse, Reply, ShardInput};
 
 fn connect_many(harness: &mut Harness, stem: &str, count: usize) -> Vec<ConnectionRef> {
     (0..count).map(|n| harness.connect(&Connect::new(4, &format!("{stem}{n}")), &[])).collect()
@@ -59,4 +60,104 @@ fn messages_that_match_many_deep_filters() {
 #[test]
 fn input_of_many_publishers_that_have_each_had_their_share() {
     assert_spread(publish_to_deep_filters(6), 6 * 20, 6.0);
+}
+
+/// Runs turns on the one shard until nothing is left to do, and returns the most that `count` has
+/// changed in one.
+fn largest_step(harness: &mut Harness, count: impl Fn(&Harness) -> u64) -> f64 {
+    let mut largest = 0;
+    while harness.is_due(0) {
+        let before = count(harness);
+        harness.turn(0);
+        largest = largest.max(count(harness).abs_diff(before));
+    }
+    largest as f64
+}
+
+fn subscriptions(harness: &Harness) -> u64 {
+    harness.shared.counters[0].subscriptions.get()
+}
+
+fn numbered_filters() -> Vec<String> {
+    (0..10_000).map(|n| format!("site/{n}/+/state")).collect()
+}
+
+#[test]
+fn a_subscribe_and_an_unsubscribe_with_many_filters() {
+    let mut harness = Harness::new(1);
+    let client = harness.connect(&Connect::new(4, "dashboard"), &[]);
+    let filters = numbered_filters();
+    let filters: Vec<_> = filters.iter().map(String::as_str).collect();
+
+    harness.send(client, &subscribe(4, &filters));
+    assert_at_most("filters in one turn", largest_step(&mut harness, subscriptions), 2600.0);
+    assert_eq!(subscriptions(&harness), 10_000);
+
+    harness.send(client, &crate::wire::unsubscribe(4, 2, &filters));
+    assert_at_most("filters in one turn", largest_step(&mut harness, subscriptions), 2600.0);
+    assert_eq!(subscriptions(&harness), 0);
+}
+
+#[test]
+fn the_filters_of_a_client_that_leaves() {
+    let mut harness = Harness::new(1);
+    let filters = numbered_filters();
+    let filters: Vec<_> = filters.iter().map(String::as_str).collect();
+    let client = harness.connect(&Connect::new(4, "dashboard"), &filters);
+    let memory = |harness: &Harness| harness.shared.memory_bytes(MemoryUse::Subscriptions);
+    let held = memory(&harness) as f64;
+
+    harness.hang_up(client);
+    assert_at_most("part freed in one turn", largest_step(&mut harness, memory) / held, 0.3);
+    assert_eq!(memory(&harness), 0);
+}
+
+#[test]
+fn a_filter_that_is_wanted_again_before_it_has_left_the_index() {
+    let mut harness = Harness::new(1);
+    let filters = numbered_filters();
+    let filters: Vec<_> = filters.iter().map(String::as_str).collect();
+    let leaver = harness.connect(&Connect::new(4, "leaver"), &filters);
+    let stayer = harness.connect(&Connect::new(4, "stayer"), &[]);
+
+    harness.hang_up(leaver);
+    harness.send(stayer, &subscribe(4, &filters[..1]));
+    harness.settle();
+    harness.send(stayer, &Publish::new("site/0/door/state", "open", 0).encode(4));
+    harness.settle();
+    assert_eq!(harness.counters.deliveries, 1);
+}
+
+#[test]
+fn the_queue_of_a_session_that_is_deleted() {
+    let mut harness = Harness::stored(1);
+    let absent = harness.connect(&Connect::new(4, "absent").persistent(), &["t"]);
+    harness.hang_up(absent);
+    let publisher = harness.connect(&Connect::new(4, "publisher"), &[]);
+    let burst = publishes((1..=1000).map(|id| Publish { id, ..Publish::new("t", "", 1) }));
+    for _ in 0..300 {
+        harness.send(publisher, &burst);
+        harness.settle();
+    }
+    let queued = |harness: &Harness| harness.shared.counters[0].queued.get();
+    assert_eq!(queued(&harness), 300_000);
+
+    let (reply, _answer) = Reply::channel();
+    harness.tell(0, Command::DeleteSession(ClientId::new("absent"), reply).into());
+    assert_at_most("messages in one turn", largest_step(&mut harness, queued), 80_000.0);
+    assert_eq!(queued(&harness), 0);
+}
+
+#[test]
+fn the_connections_of_a_shutdown() {
+    let mut harness = Harness::new(1);
+    connect_many(&mut harness, "device", 3000);
+    harness.connect(&Connect::new(4, "watcher"), &["$SYS/brokers/+/clients/+/disconnected"]);
+
+    harness.tell(0, ShardInput::Shutdown);
+    let ends = |harness: &Harness| harness.shared.stats().connections;
+    assert_at_most("connections in one turn", largest_step(&mut harness, ends), 600.0);
+    assert_at_most("events in one turn", harness.counters.most_deliveries_in_a_turn as f64, 1100.0);
+    assert_eq!(harness.counters.deliveries, 3001);
+    assert_eq!(ends(&harness), 0);
 }

@@ -21,6 +21,8 @@ mod flows;
 mod full_queues;
 mod groups;
 mod hangs;
+#[cfg(feature = "admin")]
+mod memory;
 mod modes;
 mod presence;
 mod retained;

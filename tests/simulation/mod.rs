@@ -71,6 +71,16 @@ fn invariants_hold_within_a_small_disk_budget() {
 }
 
 #[test]
+fn invariants_hold_within_a_small_memory_budget() {
+    let plans = seeds(40).map(|seed| {
+        let crashes = if seed % 2 == 0 { Crashes::Never } else { Crashes::Random };
+        Plan { limit: Limit::Memory, crashes, ..Plan::new(seed) }
+    });
+    let counters: world::Counters = plans.map(check).sum();
+    assert!(counters.tight_steps > 0, "memory was never tight: {counters:?}");
+}
+
+#[test]
 fn power_can_fail_at_every_disk_operation() {
     for seed in seeds(1) {
         let plan = Plan { steps: 3000, ..Plan::new(seed) };

@@ -72,6 +72,15 @@ fn ask<T: Send + 'static>(shard: &mut Shard, with_reply: impl FnOnce(Reply<T>) -
     answer.try_recv().unwrap()
 }
 
+/// A file cannot set a memory budget that is small enough for these few clients.
+fn shard_settings(plan: Plan, config: &batonmq::Config) -> Settings {
+    let mut settings = settings(config).0;
+    if plan.limit == Limit::Memory {
+        settings.limits.memory_bytes = Some(Size((160 + plan.seed as usize % 7 * 16) << 10));
+    }
+    settings
+}
+
 impl Node {
     /// `None` if the power fails during recovery.
     pub fn start(
@@ -81,7 +90,8 @@ impl Node {
         now: Now,
         rng: &mut Rng,
     ) -> Option<Self> {
-        let (settings, store) = settings(config);
+        let store = settings(config).1;
+        let settings = shard_settings(plan, config);
         let (recovered, mut writer) = match plan.stored.then(|| recover(disk.clone(), &store)) {
             None => (Recovered::default(), None),
             Some(Ok((recovered, writer))) => (recovered, Some(writer)),
@@ -208,7 +218,9 @@ impl Node {
         self.has_typo = has_typo;
         let permissions = |id: &ClientId| role::permissions(id.as_str(), has_typo);
         for shard in &mut self.shards {
-            shard.handle_input(Command::ChangeRules(Box::new(settings(config).0)).into());
+            shard.handle_input(
+                Command::ChangeRules(Box::new(shard_settings(self.plan, config))).into(),
+            );
             let mut results = Vec::new();
             for client in ask(shard, |reply| Command::ListConnected(Cursor::default(), reply)).value
             {

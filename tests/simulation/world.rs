@@ -7,7 +7,7 @@ use super::model::Model;
 use super::node::{Node, Pipe, PlantedBug};
 use super::role::{HOARD_S, Role, SHELVES};
 use crate::support::wire::Publish;
-use batonmq::internals::{EndReason, Now};
+use batonmq::internals::{EndReason, MemoryUse, Now};
 use batonmq::{Config, DropReason};
 use fastrand::Rng;
 use std::sync::Arc;
@@ -32,6 +32,8 @@ pub enum Limit {
     None,
     Queue,
     Disk,
+
+    Memory,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +56,8 @@ pub struct Counters {
     pub refusals: u64,
     /// Clean sessions that were ended for falling behind.
     pub overflows: u64,
+    /// Steps after which memory was tight.
+    pub tight_steps: u64,
     pub clock_steps: u64,
     pub typos: u64,
     pub crashes: u64,
@@ -87,6 +91,7 @@ impl std::iter::Sum for Counters {
             overflows: a.overflows + b.overflows,
             clock_steps: a.clock_steps + b.clock_steps,
             typos: a.typos + b.typos,
+            tight_steps: a.tight_steps + b.tight_steps,
             crashes: a.crashes + b.crashes,
             compactions: a.compactions + b.compactions,
             loads: a.loads + b.loads,
@@ -159,6 +164,7 @@ impl World {
         );
         config += &match plan.limit {
             Limit::None => String::new(),
+            Limit::Memory => "limits.packet_bytes = '16KiB'\nhistory.bytes = 0".into(),
             Limit::Queue => format!("queue.messages = {}", rng.u8(3..20)),
             Limit::Disk => format!("store.disk_bytes = {DISK_BYTES}"),
         };
@@ -237,6 +243,11 @@ impl World {
             3630..3632 => self.step_clock(),
             3632..3635 => self.set_typo(!self.has_typo),
             _ => self.node.step(&mut self.pipes, self.now, &mut self.rng),
+        }
+        if self.plan.limit == Limit::Memory {
+            let shared = &self.node.shared;
+            let used: u64 = MemoryUse::ALL.map(|usage| shared.memory_bytes(usage)).iter().sum();
+            self.counters.tight_steps += u64::from(used > shared.memory_budget_bytes() / 4 * 3);
         }
         self.crash_if_dead();
     }
@@ -385,6 +396,9 @@ impl World {
         self.actors.clear();
         self.come_to_rest();
         assert_eq!(self.node.shared.stats().connections, 0, "violation");
+        for usage in [MemoryUse::Connections, MemoryUse::Input, MemoryUse::Loads] {
+            assert_eq!(self.node.shared.memory_bytes(usage), 0, "violation: {usage:?} is charged");
+        }
         Counters {
             takeovers: self.model.status.takeovers,
             timeouts: self.model.status.timeouts,

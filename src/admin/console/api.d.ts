@@ -23,6 +23,7 @@ declare namespace Api {
     store?: { capacity_bytes: number; used_bytes: number; full: boolean };
     flapping: number;
     memory_bytes: number | null;
+    memory: { budget_bytes: number; used_bytes: number };
     received: number;
     sent: number;
     refused: number;

@@ -63,6 +63,8 @@ impl NodeHandle {
             queued: view.queued,
             queued_bytes: view.queued_bytes,
             inflight: view.inflight,
+            memory_bytes: view.memory_bytes,
+            waits_for_memory: view.waits_for_memory,
             lag_s: view.lag_s,
         };
         Client { clientid: view.clientid, connected: view.connected, session, node: self.label() }

@@ -1,6 +1,6 @@
 //! What a number of connections needs of each limit. docs/guides/install.md gives the reasons.
 
-use super::machine::Machine;
+use crate::config::Machine;
 use serde::Serialize;
 
 /// For listeners, the log, hooks and the admin port.

@@ -1,12 +1,12 @@
 //! `batonmq doctor`: whether this machine's limits allow a number of connections. It only reads.
 
 mod checks;
-mod machine;
+
 mod print;
 
 use crate::Config;
+use crate::config::Machine;
 use checks::{CheckResult, Workload};
-use machine::Machine;
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -47,7 +47,10 @@ pub fn run(config: &Config, arguments: Arguments) -> Result<ExitCode, DoctorErro
         shards: if config.threads == 0 { cores } else { config.threads } as u64,
         connections_max: config.limits.connections as u64,
     };
-    let checks = checks::run(&Machine::open(root, pid)?, &workload);
+    let machine = Machine::new(root, pid);
+    let path = machine.process_folder().to_owned();
+    std::fs::metadata(&path).map_err(|source| DoctorError::NoProcess { path, source })?;
+    let checks = checks::run(&machine, &workload);
     let is_enough = checks.iter().all(|check| check.verdict() != CheckResult::Short);
     let report = if json {
         print::json(&workload, &checks, is_enough)

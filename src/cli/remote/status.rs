@@ -5,9 +5,11 @@ use super::error::{RemoteError, Result};
 use super::listing::{Column, Limit};
 use super::print::{Cell, bytes, count, fields};
 use super::{Context, NoArguments, cluster};
-use crate::api::{Bridge, LargeQueue, Reloaded, Status, Store, Webhook};
+use crate::api::{Bridge, LargeQueue, Memory, MemoryHolder, Reloaded, Status, Store, Webhook};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+
+const HOLDERS_SHOWN: usize = 3;
 
 pub fn status(context: &Context, _: NoArguments) -> Result {
     let answer = context.api.get::<Status>(&Route::new("/status"))?;
@@ -23,6 +25,7 @@ pub fn status(context: &Context, _: NoArguments) -> Result {
         ("shards", status.shards.cell()),
         ("listeners", status.listeners.cell()),
         ("memory", bytes(status.memory_bytes)),
+        ("memory budget", budget(&status.memory)),
         ("connections", status.connections.cell()),
         ("sessions", status.sessions.cell()),
         ("subscriptions", status.subscriptions.cell()),
@@ -37,11 +40,26 @@ pub fn status(context: &Context, _: NoArguments) -> Result {
         ("disconnects", by_reason(&status.ends)),
         ("drops", by_reason(&status.drops)),
     ];
+    rows.extend(status.memory.largest.iter().take(HOLDERS_SHOWN).map(holder_row));
     rows.extend(status.store.iter().map(store_row));
     rows.extend(status.large_queues.iter().map(queue_row));
     rows.extend(status.cluster.iter().flat_map(cluster::status_rows));
     let printed = context.report(&answer.json, &fields(rows));
     if is_healthy { printed } else { Err(RemoteError::Unhealthy(status.problems)) }
+}
+
+/// Describes the budget, the largest use first.
+fn budget(memory: &Memory) -> String {
+    let mut uses: Vec<_> = memory.uses.iter().filter(|(_, size)| **size > 0).collect();
+    uses.sort_by_key(|(_, size)| Reverse(**size));
+    let uses: Vec<_> =
+        uses.iter().map(|(name, size)| format!("{} {name}", bytes(**size))).collect();
+    format!("{} of {}: {}", bytes(memory.used_bytes), bytes(memory.budget_bytes), uses.cell())
+}
+
+fn holder_row(holder: &MemoryHolder) -> (&'static str, String) {
+    let name = holder.clientid.as_deref().or(holder.group.as_deref()).cell();
+    ("memory holder", format!("{name}: {}", bytes(holder.bytes)))
 }
 
 fn store_row(store: &Store) -> (&'static str, String) {

@@ -8,6 +8,7 @@ use super::{ClientIdArgument, Context, bans};
 use crate::api::{ClientDetail, Session, Subscription, TimelineEvent};
 use crate::session::NEVER_EXPIRES;
 
+const NOTABLE_MEMORY_BYTES: usize = 64 << 10;
 const SUBSCRIPTIONS_SHOWN: usize = 10;
 
 pub fn why(context: &Context, ClientIdArgument { id }: ClientIdArgument) -> Result {
@@ -107,6 +108,17 @@ fn describe_session(client: &ClientDetail, session: &Session) -> Vec<String> {
     }
     if session.inflight > 0 {
         lines.push(format!("It has yet to acknowledge {}.", count(session.inflight, "message")));
+    }
+    if session.memory_bytes >= NOTABLE_MEMORY_BYTES {
+        lines.push(format!(
+            "It holds {} of the broker's memory.",
+            bytes(session.memory_bytes as u64)
+        ));
+    }
+    if session.waits_for_memory {
+        lines.push(
+            "It is not being read: its large packet waits for room in limits.memory_bytes.".into(),
+        );
     }
     lines
 }

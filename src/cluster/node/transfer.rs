@@ -3,7 +3,7 @@
 
 use super::Node;
 use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
-use crate::model::{ClientId, Epoch};
+use crate::model::{ClientId, Epoch, MessageBuf, StoredId};
 use crate::shard::{
     Announcement, ClusterCommand, ImportOutcome, LastImport, QueueExport, QueuePage, SessionExport,
 };
@@ -135,8 +135,9 @@ impl Node {
         client_id: ClientId,
         epoch: Epoch,
     ) -> Option<(SessionExport, QueuePage)> {
-        let (export, queue) =
+        let (mut export, queue) =
             self.ask_in_order(0, |reply| ClusterCommand::Export(client_id.clone(), reply)).await?;
+        self.read_bodies(export.unread()).await;
         self.exports.0.borrow_mut().insert((client_id.clone(), epoch), (queue, Instant::now()));
         Some((export, self.next_page(client_id, epoch, true).await?))
     }
@@ -161,7 +162,12 @@ impl Node {
         if !page.is_last {
             self.exports.0.borrow_mut().insert(key, (queue, Instant::now()));
         }
-        let (ids, slots): (Vec<_>, Vec<_>) = page.unread().unzip();
+        self.read_bodies(page.unread()).await;
+        Some(page)
+    }
+
+    async fn read_bodies(&self, unread: impl Iterator<Item = (StoredId, &mut Option<MessageBuf>)>) {
+        let (ids, slots): (Vec<_>, Vec<_>) = unread.unzip();
         if !ids.is_empty() {
             let (answer, answered) = oneshot::channel();
             let answer = Box::new(|bodies| {
@@ -173,6 +179,5 @@ impl Node {
                 *slot = body;
             }
         }
-        Some(page)
     }
 }

@@ -1,17 +1,59 @@
 //! Which of a queue's bodies are in memory: reading them back from the log, and letting go of them.
 
-use super::{IN_MEMORY_BYTES, Item, Queue, QueuedMessage};
+use super::{ENTRY_OVERHEAD_BYTES, Item, Place, Queue, QueuedMessage};
 use crate::codec::QoS;
-use crate::model::{Bodies, StoredId};
+use crate::model::{Bodies, SharedBytes, StoredId};
 use crate::session::{Overflow, QueueAccounting};
 use crate::wal::QueueEntry;
 use std::mem;
 
 const LOAD_MESSAGES: usize = 2048;
 
+/// What a page or a replay takes, beside its contents.
+const BOXED_ITEM_BYTES: usize = 160;
+
+/// How many items one call of `shed` looks at.
+const SHED_ITEMS: usize = 32_768;
+
 impl Queue {
-    /// Returns the bodies to ask the store for, unless it has been asked already.
-    pub fn start_load(&mut self) -> Option<Vec<StoredId>> {
+    /// Returns the memory that it takes beside its messages.
+    #[inline]
+    pub fn index_bytes(&self) -> usize {
+        let boxes = self.replays() + usize::from(self.packed_bytes > 0);
+        let items_bytes = self.items.capacity() * size_of::<Item>();
+        items_bytes + self.tail.spare_bytes() + self.packed_bytes + boxes * BOXED_ITEM_BYTES
+    }
+
+    /// Returns the part of its buffers that it is not about to grow into.
+    #[inline]
+    pub fn spare_bytes(&self) -> usize {
+        let items = self.items.capacity().saturating_sub(2 * self.items.len());
+        items * size_of::<Item>()
+            + self.tail.spare_bytes().saturating_sub(3 * self.tail.used_bytes())
+    }
+
+    /// Returns how much of its memory is on disk too.
+    #[inline]
+    pub fn logged_bytes(&self) -> usize {
+        self.logged_bytes
+    }
+
+    /// Returns the bodies in memory that others may share.
+    pub fn bodies(&self) -> impl Iterator<Item = &SharedBytes> {
+        self.items.iter().map_while(|item| match item {
+            Item::InMemory(_, body) => Some(body.bytes()),
+            Item::OnDisk(_) | Item::Replay(_) => None,
+        })
+    }
+
+    pub fn shrink(&mut self) {
+        self.items.shrink_to(2 * self.items.len());
+        self.tail.shrink();
+    }
+
+    /// Returns the bodies to ask the store for, of about `most_bytes`, and the memory that they will take.
+    /// Returns `None` if it has been asked already.
+    pub fn start_load(&mut self, most_bytes: usize) -> Option<(Vec<StoredId>, usize)> {
         if mem::replace(&mut self.loading, true) {
             return None;
         }
@@ -20,14 +62,7 @@ impl Queue {
             Item::OnDisk(page) => Some(page),
             _ => None,
         });
-        let mut bytes = 0;
-        let fits = |entry: &QueueEntry| {
-            let before = bytes;
-            bytes += entry.bytes as usize;
-            before < IN_MEMORY_BYTES
-        };
-        let entries = pages.flat_map(|page| page.iter()).take(LOAD_MESSAGES).take_while(fits);
-        Some(entries.filter_map(|entry| entry.stored).collect())
+        Some(plan_load(pages.flat_map(|page| page.iter()), most_bytes))
     }
 
     /// Takes in what `start_load` asked for, as far as it is still next. Returns how many messages
@@ -63,7 +98,7 @@ impl Queue {
             if page.is_empty() {
                 self.items.pop_front();
             }
-            self.count_memory(&entry, 1, accounting);
+            self.count_memory(&entry, Place::Memory(&body), 1, accounting);
             ahead.push(Item::InMemory(entry, body));
         }
         for item in ahead.into_iter().rev() {
@@ -74,13 +109,13 @@ impl Queue {
 
     /// Lets go of every body that the log has.
     pub fn evict_bodies(&mut self, accounting: &mut QueueAccounting) {
-        if self.logged_in_memory == 0 {
+        if self.logged_bytes == 0 {
             return;
         }
         for item in mem::take(&mut self.items) {
             match item {
-                Item::InMemory(entry, _) if entry.stored.is_some() => {
-                    self.count_memory(&entry, -1, accounting);
+                Item::InMemory(entry, body) if entry.stored.is_some() => {
+                    self.count_memory(&entry, Place::Memory(&body), -1, accounting);
                     self.append(QueuedMessage { entry, body: None });
                 }
                 item => self.items.push_back(item),
@@ -88,15 +123,13 @@ impl Queue {
         }
     }
 
-    /// Comes down to `level` bytes of memory, and counts the messages that had to be dropped. Under
-    /// `Reject` only those at QoS 0 go, so it may stay above.
-    pub fn shed(
-        &mut self,
-        level: usize,
-        overflow: Overflow,
-        accounting: &mut QueueAccounting,
-    ) -> u64 {
-        self.evict_bodies(accounting);
+    /// Drops up to an eighth of its memory, and counts the messages. Under `Reject` only those at QoS 0
+    /// go, so there may be none.
+    pub fn shed(&mut self, overflow: Overflow, accounting: &mut QueueAccounting) -> u64 {
+        if overflow == Overflow::Reject && self.held == self.reliable {
+            return 0;
+        }
+        let level = self.memory_bytes / 8 * 7;
         self.unpack(usize::MAX);
         self.tail.recycle(0);
         let before = self.held.messages;
@@ -104,10 +137,13 @@ impl Queue {
         let oldest_first = overflow != Overflow::DropNewest;
         let may_go =
             |entry: &QueueEntry| overflow != Overflow::Reject || entry.qos == QoS::AtMostOnce;
-        while self.memory_bytes > level {
+        for _ in 0..SHED_ITEMS {
+            if self.memory_bytes <= level {
+                break;
+            }
             match if oldest_first { self.items.pop_front() } else { self.items.pop_back() } {
-                Some(Item::InMemory(entry, _)) if may_go(&entry) => {
-                    self.discard(&entry, true, accounting)
+                Some(Item::InMemory(entry, body)) if entry.stored.is_none() && may_go(&entry) => {
+                    self.discard(&entry, Place::Memory(&body), accounting)
                 }
                 Some(item) => spared.push(item),
                 None => break,
@@ -116,7 +152,25 @@ impl Queue {
         for item in spared.into_iter().rev() {
             if oldest_first { self.items.push_front(item) } else { self.items.push_back(item) }
         }
-        self.items.shrink_to(2 * self.items.len());
         (before - self.held.messages) as u64
     }
+}
+
+/// Returns the first of `entries` to read from the disk, of about `most_bytes` in all, and the memory
+/// that they will take.
+pub fn plan_load(
+    entries: impl Iterator<Item = QueueEntry>,
+    most_bytes: usize,
+) -> (Vec<StoredId>, usize) {
+    let mut ids = Vec::new();
+    let mut bytes = 0;
+    for entry in entries.take(LOAD_MESSAGES) {
+        let entry_bytes = entry.bytes as usize + ENTRY_OVERHEAD_BYTES;
+        if bytes > 0 && bytes + entry_bytes > most_bytes {
+            break;
+        }
+        bytes += entry_bytes;
+        ids.extend(entry.stored);
+    }
+    (ids, bytes)
 }

@@ -1,10 +1,12 @@
 mod memory;
 mod overflow;
 
+pub(super) use memory::plan_load;
+
 use super::tail::Tail;
 use super::{Amount, QueueAccounting};
 use crate::codec::{QoS, SubscriptionOptions};
-use crate::model::{MessageBuf, MessageRef, StoredId};
+use crate::model::{HeldBy, MemoryUse, MessageBuf, MessageRef, StoredId};
 use crate::topic::TopicFilter;
 use crate::wal::{Expiry, Page, QueueEntry, Record};
 use std::borrow::Cow;
@@ -14,8 +16,13 @@ use std::sync::Arc;
 
 /// What a queue costs for each message in memory, beside the message.
 const ENTRY_OVERHEAD_BYTES: usize = 80;
+/// The same for its subscription identifiers and its group, if it has any.
+const EXTRAS_BYTES: usize = 112;
 /// Past this much memory, logged messages wait on disk alone.
 const IN_MEMORY_BYTES: usize = 1 << 20;
+
+/// How many messages of a queue that is cleared are freed at once.
+const FREE_MESSAGES: usize = 4096;
 
 /// The messages that wait for one session or one shared group, at every QoS, in order.
 ///
@@ -29,10 +36,13 @@ pub struct Queue {
     held: Amount,
     /// The part of that at QoS 1 and 2.
     reliable: Amount,
+    /// Of the messages in memory. A body that other queues share counts in full.
     memory_bytes: usize,
+    /// The part of that which is on disk too.
+    logged_bytes: usize,
+    /// About what the entries of logged messages take in pages.
+    packed_bytes: usize,
     next_expiry: Expiry,
-    /// Messages in memory that need not be.
-    logged_in_memory: u32,
     /// Messages that came through a shared group.
     shared: u32,
     replays: u32,
@@ -46,6 +56,15 @@ enum Item {
     Replay(Box<Replay>),
 }
 
+/// Where a queued message's body is.
+#[derive(Clone, Copy)]
+enum Place<'a> {
+    Disk,
+    Tail,
+    Memory(&'a MessageBuf),
+}
+
+#[derive(Clone)]
 pub struct QueuedMessage {
     pub entry: QueueEntry,
     /// `None` where it is on disk alone.
@@ -68,8 +87,14 @@ pub struct Replay {
 pub struct Placement {
     /// It comes from routing, and recovery must not route it to this queue again.
     pub routed: bool,
-    /// Nobody will take it soon.
+    /// Nobody will take it soon, or memory is short.
     pub away: bool,
+}
+
+impl QueuedMessage {
+    fn place(&self) -> Place<'_> {
+        self.body.as_ref().map_or(Place::Disk, Place::Memory)
+    }
 }
 
 pub enum Front<'a> {
@@ -87,7 +112,7 @@ impl Queue {
         let mut queue = Self::default();
         for page in pages.into_iter().filter(|page| !page.is_empty()) {
             for entry in page.iter() {
-                queue.count(&entry, false, 1, accounting);
+                queue.count(&entry, Place::Disk, 1, accounting);
             }
             queue.items.push_back(Item::OnDisk(Box::new(page)));
         }
@@ -150,7 +175,7 @@ impl Queue {
         let takes = self.tail.takes(entry);
         if takes {
             self.tail.push(entry, message);
-            self.count(entry, true, 1, accounting);
+            self.count(entry, Place::Tail, 1, accounting);
         }
         takes
     }
@@ -173,12 +198,13 @@ impl Queue {
         self.held = self.held - taken;
         self.reliable = self.reliable - reliable;
         self.memory_bytes -= memory_bytes;
-        accounting.memory_change -= memory_bytes as isize;
+        accounting.memory.add(MemoryUse::Queues, -(memory_bytes as isize));
         accounting.messages -= taken.messages as i64;
     }
 
     /// Turns up to `most` of the tail's messages into items.
     fn unpack(&mut self, most: usize) {
+        // Their bodies are small, so each is charged as it was in the tail.
         for _ in 0..most {
             let Some(entry) = self.tail.front() else { return };
             let body = self.tail.pop(&entry).to_message();
@@ -203,8 +229,9 @@ impl Queue {
         let behind = matches!(self.items.back(), Some(Item::OnDisk(_)));
         let cold =
             entry.stored.is_some() && (away || behind || self.memory_bytes > IN_MEMORY_BYTES);
-        self.count(&entry, !cold, 1, accounting);
-        self.append(QueuedMessage { entry, body: (!cold).then(body) });
+        let queued = QueuedMessage { entry, body: (!cold).then(body) };
+        self.count(&queued.entry, queued.place(), 1, accounting);
+        self.append(queued);
     }
 
     /// Puts `entries`, in their order, ahead of all else.
@@ -221,7 +248,7 @@ impl Queue {
         }
         let rest = mem::take(&mut self.items);
         for queued in queued_messages {
-            self.count(&queued.entry, queued.body.is_some(), 1, accounting);
+            self.count(&queued.entry, queued.place(), 1, accounting);
             self.append(queued);
         }
         let ahead = mem::replace(&mut self.items, rest);
@@ -266,7 +293,7 @@ impl Queue {
                 QueuedMessage { entry, body: Some(body) }
             }
         };
-        self.discard(&queued.entry, queued.body.is_some(), accounting);
+        self.discard(&queued.entry, queued.place(), accounting);
         if let Some(message) = queued.entry.stored {
             accounting.wal.record(Record::Pop { owner, message });
         }
@@ -343,7 +370,7 @@ impl Queue {
             .filter(|share| wanted(share.group))
         {
             Some(share) => {
-                queue.count(&queued.entry, queued.body.is_some(), -1, accounting);
+                queue.count(&queued.entry, queued.place(), -1, accounting);
                 taken.entry(share.group).or_default().push(queued);
             }
             None => queue.append(queued),
@@ -364,26 +391,40 @@ impl Queue {
         taken
     }
 
-    /// Empties the queue of an owner whose end is logged, and counts the messages.
+    /// Empties the queue of an owner whose end is logged, and counts the messages. Most of a long one
+    /// is left to [`QueueAccounting::free_discarded`].
     pub fn clear(&mut self, accounting: &mut QueueAccounting) -> u64 {
-        let dropped = self.held.messages as u64;
-        while let Some(entry) = self.tail.front() {
-            self.tail.pop(&entry);
-            self.count(&entry, true, -1, accounting);
+        let mut cleared = mem::take(self);
+        let dropped = cleared.held.messages as u64;
+        cleared.free_some(accounting);
+        if !cleared.is_empty() {
+            accounting.discarded.push_back(cleared);
         }
-        for item in mem::take(&mut self.items) {
-            match item {
-                Item::InMemory(entry, _) => self.discard(&entry, true, accounting),
-                Item::OnDisk(page) => {
+        dropped
+    }
+
+    /// Frees the first few messages of a queue that has been cleared, and counts them.
+    pub(super) fn free_some(&mut self, accounting: &mut QueueAccounting) -> usize {
+        let before = self.held.messages;
+        while before - self.held.messages < FREE_MESSAGES {
+            match self.items.pop_front() {
+                Some(Item::InMemory(entry, body)) => {
+                    self.discard(&entry, Place::Memory(&body), accounting)
+                }
+                Some(Item::OnDisk(page)) => {
                     for entry in page.iter() {
-                        self.count(&entry, false, -1, accounting);
+                        self.count(&entry, Place::Disk, -1, accounting);
                     }
                 }
-                Item::Replay(_) => {}
+                Some(Item::Replay(_)) => {}
+                None => {
+                    let Some(entry) = self.tail.front() else { break };
+                    self.tail.pop(&entry);
+                    self.count(&entry, Place::Tail, -1, accounting);
+                }
             }
         }
-        *self = Self::default();
-        dropped
+        before - self.held.messages
     }
 
     /// Readies an empty queue for another owner.
@@ -408,8 +449,8 @@ impl Queue {
 
     /// Accounts for a message that leaves, other than back to its group.
     #[inline]
-    fn discard(&mut self, entry: &QueueEntry, in_memory: bool, accounting: &mut QueueAccounting) {
-        self.count(entry, in_memory, -1, accounting);
+    fn discard(&mut self, entry: &QueueEntry, place: Place, accounting: &mut QueueAccounting) {
+        self.count(entry, place, -1, accounting);
         accounting.end_hold(entry);
     }
 
@@ -418,7 +459,7 @@ impl Queue {
     fn count(
         &mut self,
         entry: &QueueEntry,
-        in_memory: bool,
+        place: Place,
         sign: i32,
         accounting: &mut QueueAccounting,
     ) {
@@ -440,20 +481,39 @@ impl Queue {
         }
         if entry.stored.is_some() {
             accounting.wal.note_live(bytes);
+            let packed = sign as isize * packed_bytes(entry) as isize;
+            self.packed_bytes = self.packed_bytes.wrapping_add_signed(packed);
         }
-        if in_memory {
-            self.count_memory(entry, sign, accounting);
-        }
+        self.count_memory(entry, place, sign, accounting);
     }
 
-    #[inline]
-    fn count_memory(&mut self, entry: &QueueEntry, sign: i32, accounting: &mut QueueAccounting) {
-        let bytes = sign as isize * (entry.bytes as usize + ENTRY_OVERHEAD_BYTES) as isize;
+    #[inline(always)]
+    fn count_memory(
+        &mut self,
+        entry: &QueueEntry,
+        place: Place,
+        sign: i32,
+        accounting: &mut QueueAccounting,
+    ) {
+        let overhead = ENTRY_OVERHEAD_BYTES + usize::from(entry.extras.is_some()) * EXTRAS_BYTES;
+        let bytes = sign as isize * (entry.bytes as usize + overhead) as isize;
+        match place {
+            Place::Disk => return,
+            Place::Tail => accounting.memory.add(MemoryUse::Queues, bytes),
+            Place::Memory(body) => {
+                accounting.memory.add(MemoryUse::Queues, sign as isize * overhead as isize);
+                accounting.memory.count_body(body.bytes(), HeldBy::Queue, sign);
+            }
+        }
         self.memory_bytes = self.memory_bytes.wrapping_add_signed(bytes);
         if entry.stored.is_some() {
-            self.logged_in_memory = self.logged_in_memory.wrapping_add_signed(sign);
+            self.logged_bytes = self.logged_bytes.wrapping_add_signed(bytes);
         }
-        accounting.memory_change += bytes;
-        accounting.largest_queue_bytes = accounting.largest_queue_bytes.max(self.memory_bytes);
     }
+}
+
+/// Returns about what an entry takes in a page, and in the copy that a compaction makes.
+#[inline]
+fn packed_bytes(entry: &QueueEntry) -> usize {
+    4 + entry.extras.as_ref().map_or(0, |extras| 16 + 8 * extras.subscription_ids.len())
 }

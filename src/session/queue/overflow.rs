@@ -1,6 +1,6 @@
 //! What leaves a queue without being sent: messages that have expired, grown old, or been pushed out.
 
-use super::{Item, Queue};
+use super::{Item, Place, Queue};
 use crate::codec::QoS;
 use crate::model::StoredId;
 use crate::session::{Overflow, QueueAccounting, QueueLimits};
@@ -105,9 +105,9 @@ impl Queue {
         let mut logged = 0;
         let mut next = Expiry::NEVER;
         items.retain_mut(|item| match item {
-            Item::InMemory(entry, _) if pages_left > 0 && entry.expiry.has_passed(now_ms) => {
+            Item::InMemory(entry, body) if pages_left > 0 && entry.expiry.has_passed(now_ms) => {
                 logged += u64::from(entry.stored.is_some());
-                self.discard(entry, true, accounting);
+                self.discard(entry, Place::Memory(body), accounting);
                 false
             }
             Item::InMemory(entry, _) => {
@@ -121,7 +121,7 @@ impl Queue {
                         let has_expired = entry.expiry.has_passed(now_ms);
                         if has_expired {
                             logged += 1;
-                            self.discard(entry, false, accounting);
+                            self.discard(entry, Place::Disk, accounting);
                         }
                         !has_expired
                     });

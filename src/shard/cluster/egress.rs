@@ -62,7 +62,7 @@ impl Egress {
         wal: &mut LogWriter,
     ) -> Published {
         let mut is_accepted = false;
-        if let Some(Publisher { session, accepted: Some(id) }) = publisher {
+        if let Some(Publisher { session, accepted: Some(id), .. }) = publisher {
             wal.record(Record::Accepted { session, id });
             is_accepted = true;
         }

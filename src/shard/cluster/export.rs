@@ -68,6 +68,11 @@ impl SessionExport {
     pub fn has_groups(&self) -> bool {
         self.subscriptions.iter().any(|(filter, ..)| filter.starts_with("$share/"))
     }
+
+    /// Returns the bodies that are to be read from the log, each with the place to put it.
+    pub fn unread(&mut self) -> impl Iterator<Item = (StoredId, &mut Option<MessageBuf>)> {
+        self.inflight.iter_mut().filter_map(|(_, message)| message.as_mut()?.unread())
+    }
 }
 
 impl QueueExport {
@@ -92,14 +97,14 @@ impl QueueExport {
 impl QueuePage {
     /// Returns the bodies that are to be read from the log, each with the place to put it.
     pub fn unread(&mut self) -> impl Iterator<Item = (StoredId, &mut Option<MessageBuf>)> {
-        self.messages
-            .iter_mut()
-            .filter(|message| message.body.is_none())
-            .filter_map(|message| Some((message.stored?, &mut message.body)))
+        self.messages.iter_mut().filter_map(ExportedMessage::unread)
     }
 }
 
 impl ExportedMessage {
+    fn unread(&mut self) -> Option<(StoredId, &mut Option<MessageBuf>)> {
+        Some((self.stored.filter(|_| self.body.is_none())?, &mut self.body))
+    }
     pub fn new(entry: &QueueEntry, body: Option<MessageBuf>) -> Self {
         Self {
             body,

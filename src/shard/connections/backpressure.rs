@@ -25,6 +25,8 @@ pub enum Pause {
     Hooks,
     /// It speaks MQTT 3.x, and many of its messages wait for room.
     Room,
+    /// It has begun a large packet, which waits for memory.
+    Memory,
     /// It is over its rate.
     Rate,
     /// An interceptor has its last message.
@@ -40,10 +42,15 @@ pub enum Pause {
 #[derive(Default)]
 pub(super) struct Waiting {
     /// For each of [`Pause::POLLED`], the connections in the order in which they were paused.
-    lists: [VecDeque<ConnectionKey>; Pause::POLLED.len()],
-    /// How many at the front of the list for [`Pause::Turn`] were on it at `round_began_ms`.
-    left_in_round: usize,
-    round_began_ms: u64,
+    lists: [VecDeque<Paused>; Pause::POLLED.len()],
+    /// When this turn began.
+    now_ms: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Paused {
+    key: ConnectionKey,
+    since_ms: u64,
 }
 
 impl Pause {
@@ -68,8 +75,8 @@ impl Pause {
 }
 
 impl Waiting {
-    pub fn of(&self, pause: Pause) -> &VecDeque<ConnectionKey> {
-        &self.lists[pause as usize]
+    pub fn of(&self, pause: Pause) -> impl ExactSizeIterator<Item = ConnectionKey> {
+        self.lists[pause as usize].iter().map(|paused| paused.key)
     }
 }
 
@@ -79,10 +86,10 @@ impl Connections {
         let key = self.key(slot);
         let Some(list) = self.waiting.lists.get_mut(pause as usize) else { return };
         if list.len() > 2 * self.slab.len() {
-            let generation = |key: &ConnectionKey| Some(self.slab.get(key.index())?.generation);
-            list.retain(|key| generation(key) == Some(key.generation));
+            let generation = |key: ConnectionKey| Some(self.slab.get(key.index())?.generation);
+            list.retain(|&Paused { key, .. }| generation(key) == Some(key.generation));
         }
-        list.push_back(key);
+        list.push_back(Paused { key, since_ms: self.waiting.now_ms });
     }
 
     /// Ends a connection's pause. Returns false if it has been paused again, since the packet that
@@ -131,27 +138,25 @@ impl Connections {
 
     /// Takes the first connection off the list of a polled pause, and returns it if it still waits.
     pub fn pop_waiting(&mut self, pause: Pause) -> Option<ConnectionSlot> {
-        let key = self.waiting.lists[pause as usize].pop_front()?;
-        if pause == Pause::Turn {
-            self.waiting.left_in_round = self.waiting.left_in_round.saturating_sub(1);
-        }
+        let key = self.waiting.lists[pause as usize].pop_front()?.key;
         self.slot(key).filter(|&slot| self[slot].pause == Some(pause))
     }
 
-    /// Starts to time those that wait for a turn, unless some from the last time still do.
     #[inline]
-    pub fn begin_round(&mut self, now_ms: u64) {
-        if self.waiting_since_ms().is_none() {
-            self.waiting.left_in_round = self.count_waiting(Pause::Turn);
-            self.waiting.round_began_ms = now_ms;
-        }
+    pub fn begin_turn(&mut self, now_ms: u64) {
+        self.waiting.now_ms = now_ms;
     }
 
-    /// Returns a time since which a connection has waited for nothing but a turn.
+    /// Returns whether any connection is listed for a polled pause.
+    #[inline]
+    pub fn has_waiting(&self) -> bool {
+        self.waiting.lists.iter().any(|list| !list.is_empty())
+    }
+
+    /// Returns since when the first connection has waited for nothing but a turn.
     #[inline]
     pub fn waiting_since_ms(&self) -> Option<u64> {
-        let left = self.waiting.left_in_round.min(self.count_waiting(Pause::Turn));
-        (left > 0).then_some(self.waiting.round_began_ms)
+        self.waiting.lists[Pause::Turn as usize].front().map(|paused| paused.since_ms)
     }
 
     /// Returns whether the next turn has a connection to resume. Hooks are looked at on a timer.

@@ -55,6 +55,9 @@ impl Connections {
         goodbye: Goodbye,
     ) {
         self.set_timer(cx, slot, Deadline::NEVER);
+        if self[slot].session().is_some() {
+            self.free_buffers(cx, slot);
+        }
         let connection = self.get_mut(slot);
         debug_assert!(matches!(connection.stage, Stage::Connecting | Stage::Open(_)));
         let code = reason.code().filter(|_| goodbye != Goodbye::Nothing);
@@ -65,7 +68,7 @@ impl Connections {
         // Closing a socket pair discards nothing that the other end has yet to read.
         let linger = code.is_some() && !is_replaced_or_gone && !connection.peer.is_embedded();
         connection.stage = Stage::Closing { linger };
-        connection.input = Vec::new();
+
         connection.pause = None;
         connection.extra = None;
         let encoder = connection.encoder;

@@ -1,15 +1,17 @@
 use super::backpressure::Pause;
+use super::buffers::Buffers;
 use super::interception::Intercepted;
 use super::rate_limit::RateLimit;
 use super::reauthentication::Reauthentication;
 use crate::access::{AddressPermit, Admission, hooks};
-use crate::codec::{Encoder, Version};
+use crate::codec::{Encoder, ListPosition, ReasonCode, Version};
 use crate::model::{ClientId, ConnectOptions, Deadline, Epoch, Presence, SyncPoint};
-use crate::session::{Aliases, NewLogin, SessionKey};
+use crate::session::{NewLogin, SessionKey};
 use crate::shard::cluster::Announcement;
 use crate::shard::context::Context;
 use crate::shard::peer::Peer;
 use crate::shard::pool::Handle;
+use smallvec::SmallVec;
 
 /// Its public fields are what CONNECT and the login have settled. Only this folder can write them.
 pub struct Connection {
@@ -20,6 +22,8 @@ pub struct Connection {
     pub epoch: Epoch,
     pub connected_at_ms: u64,
     pub is_bridge: bool,
+    /// A shutdown has sent its will and `disconnected`.
+    pub is_end_announced: bool,
     /// How many QoS 1 and 2 messages it takes unacknowledged.
     pub window: u16,
     /// The largest packet that it may send.
@@ -27,8 +31,10 @@ pub struct Connection {
 
     pub(super) generation: u32,
     pub(super) stage: Stage,
-    /// Read and not yet handled.
-    pub(super) input: Vec<u8>,
+    pub(super) buffers: Option<Box<Buffers>>,
+    pub(super) has_tls: bool,
+    /// How much it has published as retained, up to the most that this counts.
+    pub(super) retained_bytes: u16,
     pub(super) pause: Option<Pause>,
     /// The client has closed its side, so what is left of its input waits for no credit.
     pub(super) has_hung_up: bool,
@@ -50,7 +56,7 @@ pub struct Connection {
     pub(super) unreleased: u16,
     /// How many topic aliases it is sent.
     pub(super) alias_maximum: u16,
-    pub(super) aliases: Option<Box<Aliases>>,
+
     pub(super) extra: Option<Box<Extra>>,
 }
 
@@ -68,8 +74,20 @@ pub(super) struct Extra {
     pub hook_view: Option<hooks::Connection>,
     /// All nodes know the filters of the SUBSCRIBE that is next in its input.
     pub announcement: Option<Announcement>,
+    /// How far the SUBSCRIBE or UNSUBSCRIBE that is next in its input has been handled.
+    pub filters: Option<Box<FilterProgress>>,
     /// Given up when this is dropped.
     pub _address_permit: Option<AddressPermit>,
+}
+
+/// The part of a SUBSCRIBE or an UNSUBSCRIBE that has been handled.
+#[derive(Default)]
+pub struct FilterProgress {
+    pub position: ListPosition,
+    pub codes: SmallVec<[ReasonCode; 8]>,
+    /// The reason for the first refusal.
+    pub refusal: Option<&'static str>,
+    pub awaits_barrier: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,11 +116,14 @@ impl Connection {
             epoch: Epoch::default(),
             connected_at_ms: 0,
             is_bridge: false,
+            is_end_announced: false,
             window: 0,
             packet_bytes: 0,
             generation,
             stage: Stage::Connecting,
-            input: Vec::new(),
+            buffers: None,
+            has_tls: false,
+            retained_bytes: 0,
             pause: None,
             has_hung_up: false,
             outbox: None,
@@ -116,7 +137,7 @@ impl Connection {
             receive_maximum: 0,
             unreleased: 0,
             alias_maximum: 0,
-            aliases: None,
+
             extra: None,
         }
     }
@@ -148,7 +169,7 @@ impl Connection {
 
     #[inline]
     pub fn unhandled_bytes(&self) -> usize {
-        self.input.len()
+        self.input().len()
     }
 
     /// Returns whether it has packets that have not been written.

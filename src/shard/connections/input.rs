@@ -1,6 +1,6 @@
 //! What an open connection has sent: its unhandled bytes, its topic aliases and its Receive Maximum.
 
-use super::{Connections, Pause};
+use super::{Connections, FilterProgress, Pause};
 use crate::model::EndReason;
 use crate::shard::cluster::Announcement;
 use crate::shard::context::Context;
@@ -11,17 +11,6 @@ use std::mem;
 use std::sync::Arc;
 
 impl Connections {
-    /// Takes what has been read and not handled. What is left goes to [`Connections::keep_input`].
-    #[inline]
-    pub fn take_input(&mut self, slot: ConnectionSlot) -> Vec<u8> {
-        mem::take(&mut self.get_mut(slot).input)
-    }
-
-    #[inline]
-    pub fn keep_input(&mut self, slot: ConnectionSlot, input: Vec<u8>) {
-        self.get_mut(slot).input = input;
-    }
-
     /// Restarts a connection's keep-alive.
     #[inline]
     pub fn note_heard(&mut self, cx: &Context, slot: ConnectionSlot) {
@@ -41,13 +30,35 @@ impl Connections {
     /// Returns the topic that an alias stands for, after binding it to `topic` if there is one.
     pub fn resolve_alias(
         &mut self,
-        cx: &Context,
+        cx: &mut Context,
         slot: ConnectionSlot,
         alias: u16,
         topic: Option<TopicName>,
     ) -> Result<Arc<[u8]>, EndReason> {
-        let aliases = self.get_mut(slot).aliases.get_or_insert_default();
-        aliases.resolve(alias, topic, cx.settings.mqtt.topic_aliases)
+        let maximum = cx.settings.mqtt.topic_aliases;
+        self.change_buffers(cx, slot, |buffers| {
+            buffers.aliases.get_or_insert_default().resolve(alias, topic, maximum)
+        })
+    }
+
+    /// Counts a retained message from the client, and returns how much it had published before.
+    pub fn count_retained(&mut self, slot: ConnectionSlot, bytes: usize) -> u16 {
+        let count = &mut self.get_mut(slot).retained_bytes;
+        mem::replace(count, count.saturating_add(bytes.try_into().unwrap_or(u16::MAX)))
+    }
+
+    /// Takes how far the SUBSCRIBE or UNSUBSCRIBE that is next in its input has been handled.
+    pub fn take_progress(&mut self, slot: ConnectionSlot) -> Option<FilterProgress> {
+        self.get_mut(slot).extra.as_mut()?.filters.take().map(|progress| *progress)
+    }
+
+    pub fn keep_progress(&mut self, slot: ConnectionSlot, progress: FilterProgress) {
+        self.get_mut(slot).extra.get_or_insert_default().filters = Some(progress.into());
+    }
+
+    #[inline]
+    pub fn has_progress(&self, slot: ConnectionSlot) -> bool {
+        self[slot].extra.as_ref().is_some_and(|extra| extra.filters.is_some())
     }
 
     /// Fails if one more QoS 1 or 2 message from the client is over the broker's Receive Maximum.
@@ -100,7 +111,7 @@ impl Connections {
         TapStart {
             connection: self.key(slot),
             version: connection.encoder.version,
-            input: &connection.input,
+            input: connection.input(),
             unwritten_bytes: connection
                 .outbox
                 .map_or(0, |outbox| self.outboxes[outbox].ready.len()),

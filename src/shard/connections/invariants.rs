@@ -13,10 +13,10 @@ impl Connections {
             assert_eq!(connection.is_unwritten, self.unwritten.contains(&key), "{key:?} to write");
             assert_eq!(connection.is_holding, self.holding.contains(&key), "{key:?} holding");
             if let Some(pause) = connection.pause.filter(|pause| Pause::POLLED.contains(pause)) {
-                assert!(self.waiting.of(pause).contains(&key), "nothing resumes {key:?}");
+                assert!(self.waiting.of(pause).any(|it| it == key), "nothing resumes {key:?}");
             }
             if !matches!(connection.stage, Stage::Open(_)) {
-                assert!(connection.input.is_empty(), "{key:?} has input and is not open");
+                assert!(connection.buffers.is_none(), "{key:?} has input and is not open");
             }
             outboxes += usize::from(connection.outbox.is_some());
             timers.push((connection.timer, Timer::Connection(slot)));

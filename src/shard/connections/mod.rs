@@ -3,6 +3,7 @@
 //! Other parts can look at a connection, and change one only through the methods of [`Connections`].
 
 mod backpressure;
+mod buffers;
 mod closing;
 mod connection;
 mod deadlines;
@@ -11,6 +12,7 @@ mod interception;
 #[cfg(feature = "internals")]
 mod invariants;
 mod opening;
+mod outboxes;
 mod ping;
 mod rate_limit;
 mod reauthentication;
@@ -18,8 +20,9 @@ mod send;
 mod transmit;
 
 pub use backpressure::{Handled, Pause};
+pub use buffers::Kept;
 pub use closing::Goodbye;
-pub use connection::Stage;
+pub use connection::{FilterProgress, Stage};
 pub use deadlines::{GRACE_MS, LATE_MS};
 pub use interception::Intercepted;
 
@@ -28,21 +31,23 @@ use super::keys::{Client, ConnectionKey, ConnectionSlot};
 use super::peer::Peer;
 use super::pool::Pool;
 use crate::codec::Encoder;
-use crate::session::Outbox;
 use crate::table::PagedSlab;
 use backpressure::Waiting;
 use connection::Connection;
 use deadlines::LongTurns;
+use outboxes::PooledOutbox;
 use ping::SyncWatch;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::ops::Index;
 
+const PAGE_SLOTS: usize = 32;
+
 #[derive(Default)]
 pub struct Connections {
     slab: PagedSlab<Connection>,
     last_generation: u32,
-    outboxes: Pool<Outbox>,
+    outboxes: Pool<PooledOutbox>,
     /// Those with something to write.
     unwritten: VecDeque<ConnectionKey>,
     /// Those with packets that wait for a sync.
@@ -63,8 +68,7 @@ impl Connections {
     pub fn remove(&mut self, cx: &mut Context, slot: ConnectionSlot) {
         cx.monitor.traces.forget(self.key(slot));
         if let Some(outbox) = self.slab.remove(slot.index()).outbox {
-            self.outboxes[outbox].clear(0);
-            self.outboxes.take_back(outbox);
+            self.take_back_outbox(cx, outbox);
         }
         cx.shrink_later();
     }
@@ -92,6 +96,13 @@ impl Connections {
         self.slab.iter().map(|(index, _)| ConnectionSlot::new(index)).collect()
     }
 
+    /// Returns the connections among the next few places, and where to go on.
+    pub fn page(&self, from: usize) -> (Vec<ConnectionSlot>, Option<usize>) {
+        let end = from + PAGE_SLOTS;
+        let used = (from..end).filter(|&index| self.slab.contains(index));
+        (used.map(ConnectionSlot::new).collect(), (end < self.slab.capacity()).then_some(end))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.slab.is_empty()
     }
@@ -102,6 +113,16 @@ impl Connections {
         peer.address = source.ip().to_canonical();
         peer.port = source.port();
         peer.is_local &= peer.address.is_loopback();
+    }
+
+    /// Says whether a connection that is about to be opened has TLS.
+    pub fn set_tls(&mut self, slot: ConnectionSlot, has_tls: bool) {
+        self.get_mut(slot).has_tls = has_tls;
+    }
+
+    /// Notes that a shutdown has announced the end of a connection which is still open.
+    pub fn note_end_announced(&mut self, slot: ConnectionSlot) {
+        self.get_mut(slot).is_end_announced = true;
     }
 
     /// Sets how to write to a client that has had no CONNACK, as far as its CONNECT has shown that.
@@ -116,7 +137,7 @@ impl Connections {
         self.last_generation = earlier.last_generation;
     }
 
-    /// Frees the buffers that idle connections have left.
+    /// Shrinks the pool and the lists, after a burst.
     pub fn shrink_buffers(&mut self) {
         self.outboxes.shrink();
         self.unwritten.shrink_to(1024);

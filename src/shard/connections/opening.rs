@@ -6,7 +6,7 @@ use super::rate_limit::RateLimit;
 use super::reauthentication::Reauthentication;
 use crate::access::Admission;
 use crate::codec::{ConnAck, Connect};
-use crate::model::{ConnectOptions, Epoch, SyncPoint};
+use crate::model::{ConnectOptions, Epoch, MemoryUse, SyncPoint};
 use crate::shard::context::Context;
 use crate::shard::keys::{Client, ConnectionSlot};
 
@@ -14,7 +14,7 @@ impl Connections {
     /// Opens a connection on a session. [`Connections::send_connack`] must follow.
     pub fn open(
         &mut self,
-        cx: &Context,
+        cx: &mut Context,
         client: Client,
         connect: &Connect,
         options: ConnectOptions,
@@ -42,6 +42,7 @@ impl Connections {
                 ..Extra::default()
             }));
         }
+        cx.accounting.memory.add(MemoryUse::Connections, connection.fixed_bytes() as isize);
         self.set_limits(cx, client.slot, admission);
     }
 

@@ -40,7 +40,7 @@ impl SyncWatch {
         self.stuck_ms > 0
             && connection.pause == Some(Pause::Store)
             && connection.session().is_some()
-            && connection.input.len() < READ_AHEAD_BYTES
+            && connection.unhandled_bytes() < READ_AHEAD_BYTES
     }
 }
 
@@ -70,7 +70,7 @@ impl Connections {
                 self.outbox(slot).release_pings();
             }
         }
-        for key in self.waiting.of(Pause::Store).clone() {
+        for key in self.waiting.of(Pause::Store).collect::<Vec<_>>() {
             if let Some(slot) = self.slot_after_connack(key) {
                 self.answer_unread_pings(cx, slot);
             }
@@ -88,7 +88,8 @@ impl Connections {
             return;
         }
         let encoder = connection.encoder;
-        let mut count = remove_packets(&mut connection.input, PINGREQ);
+        let input = connection.buffers.as_mut().map(|buffers| &mut buffers.input);
+        let mut count = input.map_or(0, |input| remove_packets(input, PINGREQ));
         if self.sync_watch.reads_ahead(connection) {
             cx.emit(Effect::Read(self.key(slot)));
         } else {

@@ -36,6 +36,11 @@ impl Reauthentication {
             rules_version: 0,
         })
     }
+
+    pub fn bytes(&self) -> usize {
+        let username = self.username.as_deref().map_or(0, str::len);
+        self.method.len() + username + self.password.as_deref().map_or(0, <[u8]>::len)
+    }
 }
 
 impl Connections {

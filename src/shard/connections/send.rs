@@ -23,7 +23,7 @@ impl Connections {
     #[inline(always)]
     pub fn send_publish(
         &mut self,
-        cx: &Context,
+        cx: &mut Context,
         slot: ConnectionSlot,
         mut packet: OutPublish,
         out: &mut Outgoing,
@@ -32,7 +32,7 @@ impl Connections {
         let connection = &self[slot];
         let encoder = connection.encoder;
         if connection.takes_aliases() {
-            self.apply_alias(slot, &mut packet, out.message.topic);
+            self.apply_alias(cx, slot, &mut packet, out.message.topic);
         }
         cx.counters.sent.add(1);
         cx.counters.payload_bytes_sent.add(packet.payload_bytes as u64);
@@ -43,7 +43,7 @@ impl Connections {
         if packet.payload_bytes < SHARED_PAYLOAD_BYTES || is_only_use() {
             output.bytes.extend_from_slice(out.message.payload);
         } else {
-            output.share(out.shared().into(), packet.payload_bytes);
+            output.share(out.shared().into(), packet.payload_bytes, &mut cx.accounting.memory);
         }
     }
 
@@ -53,17 +53,27 @@ impl Connections {
         self.outbox(slot).publish(SyncPoint::NONE)
     }
 
-    fn apply_alias(&mut self, slot: ConnectionSlot, packet: &mut OutPublish, topic: TopicName) {
-        let connection = self.get_mut(slot);
+    fn apply_alias(
+        &mut self,
+        cx: &mut Context,
+        slot: ConnectionSlot,
+        packet: &mut OutPublish,
+        topic: TopicName,
+    ) {
+        let connection = &self[slot];
         // With a very short topic, an alias can make the packet longer than the client takes.
         if !connection.encoder.accepts(&OutPublish { alias: Some(1), ..*packet }) {
             return;
         }
-        let aliases = connection.aliases.get_or_insert_default();
-        packet.alias = aliases.known(topic);
-        match packet.alias {
-            Some(_) => packet.topic = &[],
-            None => packet.alias = aliases.assign(topic, connection.alias_maximum),
+        let maximum = connection.alias_maximum;
+        let aliases = connection.buffers.as_ref().and_then(|buffers| buffers.aliases.as_ref());
+        packet.alias = aliases.and_then(|aliases| aliases.known(topic));
+        if packet.alias.is_some() {
+            packet.topic = &[];
+        } else {
+            packet.alias = self.change_buffers(cx, slot, |buffers| {
+                buffers.aliases.get_or_insert_default().assign(topic, maximum)
+            });
         }
     }
 

@@ -76,24 +76,28 @@ impl Connections {
         cx.counters.bytes_sent.add(bytes as u64);
         let connection = &mut self.slab[slot.index()];
         let handle = connection.outbox?;
-        let large_bytes = self.outboxes.large_bytes();
+
         let outbox = &mut self.outboxes[handle];
         if cx.monitor.traces.is_active() {
             cx.monitor.traces.copy_output(key, &outbox.ready, bytes, cx.now.wall_ms());
         }
         let was_full = !outbox.has_room();
-        outbox.ready.advance(bytes);
+        outbox.ready.advance(bytes, &mut cx.accounting.memory);
         if outbox.is_holding() && !mem::replace(&mut connection.is_holding, true) {
             self.holding.push_back(key);
         }
         let has_new_room = was_full && outbox.has_room();
         let is_unclogged = connection.pause == Some(Pause::Output) && !outbox.is_clogged();
         if outbox.is_empty() {
-            outbox.clear(large_bytes);
-            self.outboxes.take_back(handle);
             connection.outbox = None;
+            self.take_back_outbox(cx, handle);
+        } else {
+            let earlier_ms = outbox.blocked_since_ms.filter(|_| bytes == 0);
+            outbox.blocked_since_ms =
+                (!outbox.ready.is_empty()).then(|| earlier_ms.unwrap_or(cx.now.ms));
+            self.charge_outbox(cx, slot, handle);
         }
-        match connection.stage {
+        match self[slot].stage {
             Stage::Open(session) => {
                 if is_unclogged {
                     self.pause(slot, Pause::Turn);

@@ -10,6 +10,7 @@ mod sync;
 mod timers;
 mod work;
 
+pub use memory::{Charge, Demand, Holder, SharedMemory, Shortage, Ticket, Waiter, Weight};
 pub use sweep::SWEEP_MESSAGES;
 pub use timers::{PeriodicTask, Timer};
 pub use work::{Activity, FILTER_WORK, QUEUE_WORK, Share};
@@ -25,6 +26,7 @@ use crate::model::{ClientId, Counters, Message, MessageBuf, Now, ShardId};
 use crate::session::{QueueAccounting, Session};
 use crate::wal::{LogWriter, Record};
 use clock::SteadyClock;
+use memory::MemoryMeter;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use sync::SyncWaiters;
@@ -42,6 +44,7 @@ pub struct Context {
     /// When this turn began.
     pub now: Now,
     pub work: WorkMeter,
+    pub memory: MemoryMeter,
     pub timers: Timers,
     /// The log, and the count of what queues hold.
     pub accounting: QueueAccounting,
@@ -55,8 +58,6 @@ pub struct Context {
     has_interceptors: bool,
     is_shutting_down: bool,
     is_store_buffer_full: bool,
-    /// The total of all queues has to be checked, even if this shard has not added to it.
-    is_memory_check_due: bool,
 }
 
 impl Context {
@@ -73,6 +74,7 @@ impl Context {
             counters: shared.counters[usize::from(id)].clone(),
             now,
             work: WorkMeter::default(),
+            memory: MemoryMeter::new(&settings, shared.memory.clone()),
             timers: Timers::default(),
             accounting: QueueAccounting::new(wal),
             links: Links::new(id, shared.shards(), settings.limits.mailbox_bytes.0),
@@ -84,7 +86,7 @@ impl Context {
             has_interceptors: !shared.hooks.interceptors.is_empty(),
             is_shutting_down: false,
             is_store_buffer_full: false,
-            is_memory_check_due: false,
+
             cluster,
             settings,
             shared,
@@ -114,6 +116,10 @@ impl Context {
         }
         let logged = self.accounting.wal.commit();
         self.cluster.end_turn(logged);
+        if logged {
+            self.note_unwritten();
+        }
+        self.show_ranks();
         self.counters.queued.set(self.accounting.messages as u64);
         self.work.note_flush();
     }
@@ -154,7 +160,7 @@ impl Context {
         self.monitor.configure(&settings);
         self.settings = settings;
         self.rules_version += 1;
-        self.is_memory_check_due = true;
+        self.change_budget();
     }
 
     /// Takes over what does not come from the log, from the shard of an earlier term.
@@ -162,6 +168,7 @@ impl Context {
         self.monitor.inherit(earlier.monitor, &earlier.settings);
         self.settings = earlier.settings;
         self.rules_version = earlier.rules_version;
+        self.change_budget();
     }
 
     #[inline(always)]

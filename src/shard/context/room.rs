@@ -1,8 +1,7 @@
 //! How much room persistent queues have: in the store, or in memory if there is no store.
 
 use super::Context;
-use crate::model::{MessageRef, NoRoom};
-use std::sync::atomic::Ordering::Relaxed;
+use crate::model::{MemoryUse, MessageRef, NoRoom};
 
 /// One queue may take one part in this many of the store.
 const SHARES: usize = 4;
@@ -23,10 +22,11 @@ impl Context {
     #[inline(always)]
     pub fn has_room_to_store(&self, message: &MessageRef) -> bool {
         if self.accounting.wal.is_on() {
-            return self.accounting.wal.has_room_for(message.encoded_bytes());
+            return self.accounting.wal.has_room_for(message.encoded_bytes())
+                && !self.memory.pressure().is_full;
         }
-        let held_bytes = self.shared.queued_bytes.load(Relaxed) + self.accounting.memory_change;
-        held_bytes < self.memory_capacity_bytes() as isize
+        self.used_bytes(MemoryUse::Queues) < self.memory_capacity_bytes() as isize
+            && !self.memory.pressure().is_full
     }
 
     /// Returns whether the room for what cannot be refused is used up, over all queues.
@@ -34,17 +34,23 @@ impl Context {
         if self.accounting.wal.is_on() {
             return self.accounting.wal.is_reserve_spent();
         }
-        self.shared.queued_bytes.load(Relaxed) >= self.settings.queue.total_bytes.0 as isize
+        self.used_bytes(MemoryUse::Queues).max(0) as usize >= self.queue_total_bytes()
     }
 
     /// Returns what has run out when there is no room.
     pub fn what_is_full(&self) -> NoRoom {
-        if self.accounting.wal.is_on() { NoRoom::Disk } else { NoRoom::Memory }
+        if self.memory.pressure().is_full {
+            NoRoom::Budget
+        } else if self.accounting.wal.is_on() {
+            NoRoom::Disk
+        } else {
+            self.limit_of_queues()
+        }
     }
 
     /// The rest of the total is for what cannot be refused, and for clean sessions.
     #[inline]
     fn memory_capacity_bytes(&self) -> usize {
-        self.settings.queue.total_bytes.0 / 4 * 3
+        self.queue_total_bytes() / 4 * 3
     }
 }

@@ -35,6 +35,8 @@ pub enum PeriodicTask {
     CheckLargeQueues,
     /// Looks for a step of the wall clock.
     CheckClock,
+    /// Has holders make room for a large packet, or a read from the disk, that waits for memory.
+    DemandMemory,
     /// Answers the pings that wait for a store which is stuck.
     AnswerPings,
 }

@@ -9,7 +9,7 @@ use std::cell::Cell;
 /// How much one connection, or one activity, may cause in one turn. It comes to a few milliseconds.
 const SHARE_OF_TURN: usize = 16 << 20;
 
-/// What it counts for to add or remove one subscription.
+/// What it counts for to add or remove one subscription, beside the size of its filter.
 pub const FILTER_WORK: usize = 8192;
 
 /// What it counts for to put a message in a queue or a backlog, with its record in the log.
@@ -28,6 +28,10 @@ pub enum Activity {
     /// Handling the input of connections whose pauses are over.
     Resuming,
     Timers,
+    /// Steps of long jobs, such as a reload or a shutdown.
+    Jobs,
+    /// Having the heaviest holders give memory back.
+    Reclaiming,
     /// Sending what waits in queues. Beside its share it may do as much as all the rest of the turn,
     /// or queues would fill faster than they can be sent.
     Sending,
@@ -111,6 +115,12 @@ impl WorkMeter {
     #[inline]
     pub fn is_flush_due(&self) -> bool {
         self.total.get() - self.at_last_flush > FLUSH_WORK
+    }
+
+    /// Returns all work so far.
+    #[cfg(feature = "internals")]
+    pub fn total(&self) -> usize {
+        self.total.get()
     }
 
     fn work_besides_sending(&self) -> usize {

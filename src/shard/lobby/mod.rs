@@ -173,8 +173,14 @@ impl Lobby {
         *self.phase_mut(slot) = Phase::Claim(pending);
     }
 
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// Forgets a connection that is being opened.
-    pub fn leave(&mut self, slot: ConnectionSlot) {
+    pub fn leave(&mut self, connections: &mut Connections, slot: ConnectionSlot) {
+        connections.set_tls(slot, self.waiting[&slot].transport.has_tls);
         self.remove(slot);
     }
 

@@ -94,13 +94,13 @@ fn import_flows(
     for (id, message) in &export.inflight {
         let Some(id) = PacketId::new(*id) else { continue };
         let message = match message.as_ref().map(|message| log_body(cx, sessions, key, message)) {
-            Some(Some((entry, body))) if entry.stored.is_some() => Some((entry, body)),
+            Some(Some((entry, _))) if entry.stored.is_some() => Some(entry),
             Some(_) => continue,
             None => None,
         };
         let inflight = Inflight::restored(id, message);
         inflight.log(sessions[key].id(), &mut cx.accounting.wal);
-        sessions.restore_inflight(key, inflight);
+        sessions.restore_inflight(cx, key, inflight);
     }
     for id in export.unreleased.iter().filter_map(|&id| PacketId::new(id)) {
         sessions.restore_unreleased(key, id);

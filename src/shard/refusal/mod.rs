@@ -7,7 +7,7 @@ pub use waiting::{WaitingMessage, WaitingPublishers};
 use super::connections::{Connections, Handled};
 use super::context::Context;
 use super::keys::Client;
-use super::router::Router;
+use super::router::{RetainedFull, Router};
 use super::sessions::Sessions;
 use crate::codec::{Ack, DisallowedText, Field, PacketId, QoS, ReasonCode};
 use crate::history::DeniedAction;
@@ -111,9 +111,13 @@ pub fn refuse_retained(
     sessions: &Sessions,
     client: Client,
     header: PublishHeader,
+    full: RetainedFull,
 ) -> Handled {
     sessions.report_drops(cx, client.session, DropReason::RetainedFull, 1, Origin::Client);
-    let reason = EndReason::RetainedFull(cx.settings.limits.retained_bytes.0);
+    let reason = match full {
+        RetainedFull::RetainedBytes => EndReason::RetainedFull(cx.settings.limits.retained_bytes.0),
+        RetainedFull::MemoryBytes => EndReason::NoRoom(NoRoom::Budget),
+    };
     if !connections[client.slot].is_v5() {
         return Err(reason);
     }

@@ -56,9 +56,14 @@ impl WaitingPublishers {
         self.0.get(&key).map(|publisher| publisher.why)
     }
 
+    /// Returns the memory of a connection's waiting messages.
+    pub fn bytes(&self, key: ConnectionKey) -> usize {
+        self.0.get(&key).map_or(0, |publisher| publisher.bytes)
+    }
+
     /// Returns whether a connection may be read, as far as its waiting messages go.
     pub fn has_room(&self, key: ConnectionKey) -> bool {
-        self.0.get(&key).is_none_or(|publisher| publisher.bytes <= WAITING_BYTES)
+        self.bytes(key) <= WAITING_BYTES
     }
 
     /// Has a message wait. Returns the pause that is due if many do.

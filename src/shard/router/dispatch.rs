@@ -183,7 +183,7 @@ fn deliver_merged(
 /// Logs the packet id of a QoS 2 PUBLISH from a durable session, in one frame with its message.
 #[inline(always)]
 pub(super) fn log_accepted(cx: &mut Context, publisher: Option<Publisher>) {
-    if let Some(Publisher { session, accepted: Some(id) }) = publisher {
+    if let Some(Publisher { session, accepted: Some(id), .. }) = publisher {
         cx.accounting.wal.record(Record::Accepted { session, id });
     }
 }

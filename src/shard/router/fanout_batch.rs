@@ -5,7 +5,7 @@
 //! reach a subscriber or change the subscribers flushes it first.
 
 use crate::codec::{Encoder, QoS, SubscriptionOptions, Version};
-use crate::model::{MessageRef, Origin, StoredId};
+use crate::model::{MessageRef, Origin, SharedBytes, StoredId};
 use crate::session::SubscribersKey;
 use crate::shard::connections::Connections;
 use crate::shard::context::Context;
@@ -13,7 +13,6 @@ use crate::shard::outgoing::{DeliveryOptions, Outgoing, SHARED_PAYLOAD_BYTES};
 use crate::shard::sessions::{Member, Sessions, publish_packet};
 use std::mem;
 use std::ops::Range;
-use std::sync::Arc;
 
 /// For fewer, the extra copy costs more than it saves.
 const MEMBERS_MIN: usize = 4;
@@ -35,7 +34,7 @@ pub(super) struct FanoutBatch {
 #[derive(Default)]
 struct Packets {
     bytes: Vec<u8>,
-    shared: Option<Arc<[u8]>>,
+    shared: Option<SharedBytes>,
 }
 
 impl FanoutBatch {
@@ -120,7 +119,7 @@ impl FanoutBatch {
     #[inline(always)]
     fn send_as_it_is(
         &mut self,
-        cx: &Context,
+        cx: &mut Context,
         connections: &mut Connections,
         sessions: &Sessions,
         member: &Member,
@@ -147,7 +146,9 @@ impl FanoutBatch {
         cx.counters.payload_bytes_sent.add(self.payload_bytes as u64);
         let output = connections.publish_output(client.slot);
         match &self.packets[at] {
-            Packets { shared: Some(shared), .. } => output.share(shared.clone(), shared.len()),
+            Packets { shared: Some(shared), .. } => {
+                output.share(shared.clone(), shared.len(), &mut cx.accounting.memory)
+            }
             Packets { bytes, .. } => output.bytes.extend_from_slice(bytes),
         }
         true

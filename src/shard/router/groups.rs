@@ -6,7 +6,7 @@ use crate::routing::Group;
 use crate::session::{SessionKey, SubscribersKey};
 use crate::shard::cluster::FilterFlag;
 use crate::shard::connections::Connections;
-use crate::shard::context::Context;
+use crate::shard::context::{Context, Holder};
 use crate::shard::links::PeerCommand;
 use crate::shard::outgoing::Outgoing;
 use crate::shard::sessions::{Returning, Sessions};
@@ -66,7 +66,9 @@ impl Groups {
     /// Takes this shard out of a group whose last member here has left.
     pub(super) fn leave(&mut self, cx: &mut Context, key: SubscribersKey) {
         let id = self.ids.remove(&key).expect("the shard has joined");
-        let LocalGroup { group, .. } = self.by_id.remove(&id).expect("both maps have it");
+        let mut local = self.by_id.remove(&id).expect("both maps have it");
+        cx.discharge(Holder::Backlog(id), &mut local.charge);
+        let group = local.group;
         let shared = cx.shared.clone();
         shared.interest.leave_group(cx.id, &group, || self.end(cx, &group));
     }

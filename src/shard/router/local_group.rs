@@ -5,7 +5,7 @@ use crate::model::{MessageRef, ShardId};
 use crate::routing::{Group, Recipient, ShardMembers, allows_all, fits};
 use crate::session::{SessionKey, SubscribersKey};
 use crate::shard::connections::Connections;
-use crate::shard::context::Context;
+use crate::shard::context::{Charge, Context};
 use crate::shard::outgoing::{DeliveryOptions, Outgoing};
 use crate::shard::sessions::Sessions;
 use crate::wal::GroupDelivery;
@@ -29,6 +29,8 @@ pub(super) struct LocalGroup {
     behind: BTreeSet<SessionKey>,
     /// The member that had the last message.
     last: Option<SessionKey>,
+    /// The rank of its backlog, as this shard last saw that.
+    pub charge: Charge,
 }
 
 /// How one member gets one message.
@@ -45,7 +47,14 @@ impl MemberDelivery {
 
 impl LocalGroup {
     pub fn new(group: Arc<Group>, key: SubscribersKey) -> Self {
-        Self { group, key, connected: BTreeSet::new(), behind: BTreeSet::new(), last: None }
+        Self {
+            group,
+            key,
+            connected: BTreeSet::new(),
+            behind: BTreeSet::new(),
+            last: None,
+            charge: Charge::default(),
+        }
     }
 
     pub fn connected(&self) -> impl Iterator<Item = SessionKey> {

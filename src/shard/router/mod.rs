@@ -17,7 +17,7 @@ pub use events::{WEBHOOK_EVENTS, presence_topics};
 pub use groups::Groups;
 pub use retained::{RetainedFull, change_retained, put_retained, relog_retained, remove_retained};
 pub use retained::{retain, sweep_retained};
-pub use subscribe::NewSubscription;
+pub use subscribe::{NewSubscription, Request};
 
 use super::connections::Connections;
 use super::context::{Activity, Context, Share};
@@ -183,8 +183,11 @@ impl Router {
         connections: &mut Connections,
         sessions: &mut Sessions,
     ) {
-        let run = cx.work.begin(Activity::Sending);
         let count = sessions.count_sendable();
+        if count == 0 {
+            return;
+        }
+        let run = cx.work.begin(Activity::Sending);
         for _ in 0..count {
             if cx.work.has_spent(run.share) {
                 break;
@@ -228,6 +231,12 @@ impl Router {
         sessions.settle_flows(cx, key);
     }
 
+    #[cfg(feature = "internals")]
+    pub fn charges(&self) -> Vec<(super::context::Holder, super::context::Charge)> {
+        let groups = self.dispatcher.groups.by_id.iter();
+        groups.map(|(&id, local)| (super::context::Holder::Backlog(id), local.charge)).collect()
+    }
+
     pub fn shrink(&mut self) {
         self.routes.shrink();
     }
@@ -249,10 +258,13 @@ fn publish_in_cluster(
 ) -> Result<Published, RetainedFull> {
     let is_refusable = publisher.is_some() && message.qos > QoS::AtMostOnce;
     if message.retain && is_refusable && !message.payload.is_empty() {
-        let limit = cx.settings.limits.retained_bytes.0;
-        if !cx.shared.retained.read().has_room(&message.to_message(), limit) {
-            return Err(RetainedFull);
-        }
+        retained::check_room(
+            cx,
+            &cx.shared.retained.read(),
+            &message.to_message(),
+            publisher,
+            false,
+        )?;
     }
     cx.work.add(MESSAGE_WORK + message.payload.len());
     let egress = cx.cluster.egress().expect("the caller has looked");

@@ -2,20 +2,25 @@
 
 use super::dispatch::{log_accepted, log_message};
 use crate::codec::QoS;
-use crate::model::{DropReason, MessageBuf, StoredId};
+use crate::model::{DropReason, MemoryUse, MessageBuf, StoredId};
 use crate::routing::{Retained, RetainedMessage};
 use crate::shard::context::{Context, SWEEP_MESSAGES};
 use crate::shard::outgoing::{Outgoing, Publisher};
 use crate::topic::TopicName;
 use crate::wal::Record;
 
-/// On a full store, a retained message at QoS 0 may replace one that is up to this much smaller.
+/// On a full store at QoS 0, or with memory short, a retained message may replace one that is up to
+/// this much smaller.
 const STATUS_GROWTH_BYTES: usize = 256;
 const RELOG_MESSAGES: usize = 1024;
 const RELOG_BYTES: usize = 1 << 20;
 
-/// A retained message would be over `limits.retained_bytes`.
-pub struct RetainedFull;
+/// The limit that a retained message would be over.
+#[derive(Clone, Copy)]
+pub enum RetainedFull {
+    RetainedBytes,
+    MemoryBytes,
+}
 
 /// Locks the index for `change`, and submits what that logs before another shard can follow. Every
 /// write goes through here.
@@ -26,7 +31,11 @@ pub fn change_retained<T>(
     let shared = cx.shared.clone();
     let mut index = shared.retained.write();
     let bytes_before = index.bytes();
+    let memory_before = index.memory_bytes();
     let result = change(cx, &mut index);
+    cx.accounting
+        .memory
+        .add(MemoryUse::Retained, index.memory_bytes() as isize - memory_before as isize);
     cx.accounting.wal.note_live(index.bytes() as isize - bytes_before as isize);
     cx.accounting.wal.submit();
     result
@@ -60,10 +69,13 @@ pub fn retain(
         let is_unacknowledged = publisher.is_some() && view.qos == QoS::AtMostOnce;
         let store_is_full =
             is_unacknowledged && !cx.accounting.wal.has_room_for(view.encoded_bytes());
-        let is_dropped = message.as_ref().is_some_and(|it| !has_room(cx, index, it, store_is_full));
-        if is_dropped && publisher.is_some() && !is_unacknowledged {
-            return Err(RetainedFull);
+        let room = message
+            .as_ref()
+            .map_or(Ok(()), |it| check_room(cx, index, it, publisher, store_is_full));
+        if publisher.is_some() && !is_unacknowledged {
+            room?;
         }
+        let is_dropped = room.is_err();
         let version = index.next_version();
         out.routing.version = version;
         if let Some(message) = message.filter(|_| !is_dropped) {
@@ -89,13 +101,24 @@ pub fn retain(
     Ok(())
 }
 
-fn has_room(cx: &Context, index: &Retained, message: &MessageBuf, store_is_full: bool) -> bool {
-    let limit = cx.settings.limits.retained_bytes.0;
-    if !store_is_full {
-        return index.has_room(message, limit);
+pub(super) fn check_room(
+    cx: &Context,
+    index: &Retained,
+    message: &MessageBuf,
+    publisher: Option<Publisher>,
+    store_is_full: bool,
+) -> Result<(), RetainedFull> {
+    let may_grow = || usize::from(index.has(message.topic())) * STATUS_GROWTH_BYTES;
+    let is_status = || index.has_room(message, index.bytes() + may_grow());
+    let store_has_room = !store_is_full || (is_status() && !cx.is_reserve_spent());
+    if !(store_has_room && index.has_room(message, cx.settings.limits.retained_bytes.0)) {
+        return Err(RetainedFull::RetainedBytes);
     }
-    let may_grow = usize::from(index.has(message.topic())) * STATUS_GROWTH_BYTES;
-    index.has_room(message, limit.min(index.bytes() + may_grow)) && !cx.is_reserve_spent()
+    let held_bytes = publisher.map_or(0, |publisher| publisher.retained_bytes.into());
+    let has_memory = cx.has_room_to_keep(held_bytes, message.bytes().len())
+        || index.has_room(message, index.bytes())
+        || (is_status() && cx.has_room_to_keep(0, 0));
+    if has_memory { Ok(()) } else { Err(RetainedFull::MemoryBytes) }
 }
 
 /// Removes some expired messages. That is logged, since the store knows no clock.

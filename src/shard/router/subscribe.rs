@@ -8,8 +8,11 @@ use crate::session::{Replay, SessionKey, SubscribersKey};
 use crate::shard::connections::Connections;
 use crate::shard::context::{Context, FILTER_WORK};
 use crate::shard::keys::Client;
-use crate::shard::sessions::{Refusal, Returning, Sessions};
+use crate::shard::sessions::{Cleanup, Refusal, Returning, Sessions};
 use crate::topic::TopicFilter;
+
+/// How much a session that ends may do to remove its filters from the index at once.
+const LEAVE_WORK: usize = 1 << 20;
 
 /// One filter of a SUBSCRIBE.
 pub type Request<'a> = (TopicFilter<'a>, SubscriptionOptions, RetainHandling);
@@ -97,14 +100,16 @@ impl Router {
         filter: TopicFilter,
     ) -> bool {
         let Some(key) = sessions.find_subscription(cx, session, filter) else { return false };
-        self.remove_subscription(cx, connections, sessions, session, key);
+        self.remove_subscription(cx, connections, sessions, session, key, Cleanup::Now);
+        sessions.charge_session(cx, session);
         cx.monitor.observe(&sessions[session], |id| {
             ObserverEvent::Unsubscribed(id, filter.as_str().into())
         });
         true
     }
 
-    /// Removes all subscriptions of a session that has ended.
+    /// Removes all subscriptions of a session that has ended. If they are many, most of their filters
+    /// leave the index later.
     pub fn remove_subscriptions(
         &mut self,
         cx: &mut Context,
@@ -112,12 +117,14 @@ impl Router {
         sessions: &mut Sessions,
         session: SessionKey,
     ) {
+        let share = cx.work.share_of(LEAVE_WORK);
         loop {
             let Some(key) = sessions.subscriptions(session).next_back().map(|it| it.key) else {
-                return;
+                return sessions.charge_session(cx, session);
             };
-            self.remove_subscription(cx, connections, sessions, session, key);
-            cx.work.add(FILTER_WORK);
+            let cleanup = if cx.work.has_spent(share) { Cleanup::Later } else { Cleanup::Now };
+            self.remove_subscription(cx, connections, sessions, session, key, cleanup);
+            cx.work.add(FILTER_WORK / 8);
         }
     }
 
@@ -145,8 +152,9 @@ impl Router {
         sessions: &mut Sessions,
         session: SessionKey,
         key: SubscribersKey,
+        cleanup: Cleanup,
     ) {
-        let was_last = sessions.remove_subscription(cx, session, key);
+        let was_last = sessions.remove_subscription(cx, session, key, cleanup);
         if key.is_shared() {
             self.groups().update_member(cx, connections, sessions, key, session);
             if was_last {

@@ -3,12 +3,12 @@
 use super::{Flows, Sessions};
 use crate::access::ObserverEvent;
 use crate::codec::{Ack, AckKind, DecodeError, PacketId, QoS, ReasonCode};
-use crate::model::{EndReason, MessageBuf};
-use crate::session::{Awaiting, InflightWindow, Session};
+use crate::model::EndReason;
+use crate::session::{Awaiting, InflightWindow, QueuedMessage, Session};
 use crate::shard::connections::Connections;
 use crate::shard::context::Context;
 use crate::shard::keys::{Client, ConnectionSlot};
-use crate::wal::{QueueEntry, Record};
+use crate::wal::Record;
 
 impl Sessions {
     /// Checks a QoS 1 or 2 PUBLISH against Receive Maximum. Returns false if it repeats a QoS 2
@@ -133,7 +133,7 @@ impl AckPeer<'_> {
                     self.log(Record::Received { session, id });
                 }
                 self.answer(AckKind::PubRel, id, ReasonCode::SUCCESS);
-                window.release(at, self.cx.now.ms)
+                window.release(at, self.cx.now.ms, &mut self.cx.accounting.memory)
             }
             // A PUBREC with an error ends the flow. [MQTT-4.4.0-2]
             (AckKind::PubAck, Awaiting::Ack)
@@ -142,20 +142,20 @@ impl AckPeer<'_> {
                 if let Some(session) = self.session.durable_id() {
                     self.log(Record::InflightDone { session, id });
                 }
-                window.remove(at)
+                window.remove(at, &mut self.cx.accounting.memory)
             }
             _ => return Err(DecodeError::Protocol("an acknowledgement of the wrong kind").into()),
         };
-        if let Some((entry, body)) = message {
-            self.finish_message(&entry, body, code);
+        if let Some(message) = message {
+            self.finish_message(message, code);
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn finish_message(&mut self, entry: &QueueEntry, body: MessageBuf, code: ReasonCode) {
-        self.cx.accounting.end_hold(entry);
-        if !code.is_error() {
+    fn finish_message(&mut self, message: QueuedMessage, code: ReasonCode) {
+        self.cx.accounting.end_hold(&message.entry);
+        if let Some(body) = message.body.filter(|_| !code.is_error()) {
             self.cx.observe_message(self.session, body, ObserverEvent::Acknowledged);
         }
     }

@@ -3,13 +3,19 @@
 use super::Sessions;
 use crate::codec::{OutPublish, PacketId, QoS};
 use crate::model::{DropReason, MessageRef, Origin};
-use crate::session::{Awaiting, Inflight, Overflow, Placement, SessionKey};
+use crate::session::{Awaiting, Inflight, Overflow, Placement, QueuedMessage, SessionKey};
 use crate::shard::connections::Connections;
 use crate::shard::context::{Context, QUEUE_WORK};
 use crate::shard::keys::Client;
 use crate::shard::outgoing::{DeliveryOptions, Outgoing};
 use crate::wal::{EntryExtras, Expiry, QueueEntry, Record};
 use std::borrow::Cow;
+
+/// How many messages a session has in flight while memory is short.
+const TIGHT_WINDOW: u16 = 32;
+
+/// While memory is tight, a queue with this much in memory leaves logged messages to the disk.
+const TIGHT_QUEUE_BYTES: usize = 16 << 10;
 
 impl Sessions {
     /// Returns whether a subscription gets a message that its filter matches.
@@ -56,7 +62,8 @@ impl Sessions {
     /// Returns whether the client's outbox and its window take a message at `qos`.
     #[inline(always)]
     pub fn has_room(&self, connections: &Connections, client: Client, qos: QoS) -> bool {
-        let window = connections[client.slot].window;
+        let most = if self.limits_windows { TIGHT_WINDOW } else { u16::MAX };
+        let window = connections[client.slot].window.min(most);
         connections.has_room(client.slot)
             && (qos == QoS::AtMostOnce
                 || self.flows(client.session).is_none_or(|flows| flows.inflight.has_room(window)))
@@ -126,11 +133,13 @@ impl Sessions {
         let session = &mut self.entries[client.session].session;
         let id = window.next_id(session.last_packet_id_mut());
         let is_durable = session.is_durable();
-        let may_resend = is_durable
-            || session.outlives_connection()
-            || resend_after_ms(cx, connections, client).is_some();
+        // A durable session's body is read back from the log if its next connection needs it.
+        let needs_body = (!is_durable
+            && (session.outlives_connection() || options.share.is_some()))
+            || resend_after_ms(cx, connections, client).is_some()
+            || cx.monitor.observes_messages();
         let mut message = None;
-        if may_resend || options.share.is_some() || cx.monitor.observes_messages() {
+        if is_durable || needs_body {
             let mut entry = queue_entry(cx, out, options, is_durable);
             // No other member may be sent a QoS 2 message that one has had. [MQTT-4.8.2-5]
             if options.qos == QoS::ExactlyOnce {
@@ -147,10 +156,13 @@ impl Sessions {
                 });
             }
             cx.accounting.hold(&entry);
-            message = Some((entry, out.shared()));
+            message = Some(QueuedMessage { entry, body: needs_body.then(|| out.shared()) });
         }
         let awaiting = if options.qos == QoS::AtLeastOnce { Awaiting::Ack } else { Awaiting::Rec };
-        window.push(Inflight { id, awaiting, sent_at_ms: cx.now.ms, message });
+        window.push(
+            Inflight { id, awaiting, sent_at_ms: cx.now.ms, message },
+            &mut cx.accounting.memory,
+        );
         if is_durable {
             window.note_live(&mut cx.accounting.wal);
         }
@@ -206,6 +218,8 @@ impl Sessions {
         let queue = &mut self.flows[handle].queue;
         if !queue.push_copy(&entry, &out.message, &mut cx.accounting) {
             cx.work.add(QUEUE_WORK);
+            let away =
+                away || (cx.memory.pressure().is_tight && queue.memory_bytes() > TIGHT_QUEUE_BYTES);
             let placement = Placement { routed: out.routed && options.share.is_none(), away };
             queue.push_back(owner, entry, || out.shared(), placement, &mut cx.accounting);
             self.watch_expiry(cx, key);

@@ -1,6 +1,7 @@
 use super::filter_weight::FilterWeight;
 use crate::model::Deadline;
 use crate::session::{Session, Subscriptions};
+use crate::shard::context::Charge;
 use crate::shard::keys::ConnectionSlot;
 use crate::shard::pool::Handle;
 
@@ -11,6 +12,7 @@ pub(super) struct SessionEntry {
     pub flows: Option<Handle>,
     pub subscriptions: Subscriptions,
     pub filter_weight: FilterWeight,
+    pub charge: Charge,
     pub timer: Deadline,
     /// It is listed to send more.
     pub is_sendable: bool,
@@ -26,6 +28,7 @@ impl SessionEntry {
             flows: None,
             subscriptions: Subscriptions::default(),
             filter_weight: FilterWeight::default(),
+            charge: Charge::default(),
             timer: Deadline::NEVER,
             is_sendable: false,
             may_pull: false,

@@ -2,11 +2,11 @@
 
 use super::Sessions;
 use crate::codec::PacketId;
-use crate::model::{Class, MessageBuf, StoredId};
-use crate::session::SessionKey;
+use crate::model::{Class, StoredId};
+use crate::session::{QueuedMessage, SessionKey};
 use crate::shard::cluster::{ExportedMessage, QueueExport, SessionExport};
 use crate::shard::context::Context;
-use crate::wal::{GroupDelivery, QueueEntry};
+use crate::wal::GroupDelivery;
 use std::iter;
 
 impl Sessions {
@@ -43,8 +43,7 @@ impl Sessions {
         };
         let flows = &mut self.flows[handle];
         for inflight in flows.inflight.iter() {
-            let message =
-                inflight.message.as_ref().map(|(entry, body)| export_sent(cx, entry, body));
+            let message = inflight.message.as_ref().map(|message| export_sent(cx, message));
             export.inflight.push((inflight.id.get(), message));
         }
         export.unreleased = flows.awaiting_release.iter().map(PacketId::get).collect();
@@ -56,8 +55,8 @@ impl Sessions {
 }
 
 /// A group has another id on each node, so it is named by its filter.
-fn export_sent(cx: &Context, entry: &QueueEntry, body: &MessageBuf) -> ExportedMessage {
-    let mut message = ExportedMessage::new(entry, Some(body.clone()));
+fn export_sent(cx: &Context, QueuedMessage { entry, body }: &QueuedMessage) -> ExportedMessage {
+    let mut message = ExportedMessage::new(entry, body.clone());
     if let Some(GroupDelivery { group, qos, retain, .. }) = entry.share()
         && let Some(group) = cx.shared.interest.group(group)
     {

@@ -7,6 +7,8 @@ use std::ops::{AddAssign, SubAssign};
 /// About what one node of the filter tree takes.
 const BLOCK_BYTES: usize = 64;
 
+const BLOCK_WORK: usize = 1024;
+
 /// A number of blocks. It bounds both the memory of a client's filters and the nodes that they make a
 /// match visit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -17,6 +19,11 @@ impl FilterWeight {
     pub fn of(filter: TopicFilter) -> Self {
         let nodes = if filter.has_wildcard() { filter.levels().count() } else { 0 };
         Self((filter.as_str().len().div_ceil(BLOCK_BYTES) + nodes) as u32)
+    }
+
+    /// Returns what it counts for in a turn to add the filter to the index, or to remove it.
+    pub fn work(self) -> usize {
+        self.0 as usize * BLOCK_WORK
     }
 
     pub fn bytes(self) -> usize {

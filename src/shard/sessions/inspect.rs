@@ -87,7 +87,15 @@ impl Sessions {
             queued_bytes: flows.map_or(0, |flows| flows.queue.bytes()),
             inflight: flows.map_or(0, |flows| flows.inflight.count()),
             lag_s: oldest.map_or(0, |entry| cx.message_time_s().saturating_sub(entry.queued_at_s)),
+            memory_bytes: self.client_bytes(connections, key),
+            waits_for_memory: connection.is_some_and(|connection| connection.waits_for_memory()),
         }
+    }
+
+    /// Returns the memory of a session and its connection. A shared body counts in full.
+    pub fn client_bytes(&self, connections: &Connections, key: SessionKey) -> usize {
+        let buffers = |slot| connections[slot].input_bytes() + connections.output_bytes(slot);
+        self.memory_bytes(key) + self.connection(key).map_or(0, buffers)
     }
 
     /// Returns the `connected` event of a client's open connection.

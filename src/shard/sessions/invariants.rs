@@ -35,8 +35,13 @@ impl Sessions {
         }
         assert_eq!(flows_in_use, self.flows.lent(), "flows in use");
         let mut members = 0;
-        for (_, subscribers) in self.subscribers.slab.iter() {
-            assert!(!subscribers.members.is_empty(), "{:?} has no subscriber", subscribers.filter);
+        for (slot, subscribers) in self.subscribers.slab.iter() {
+            let is_unused = || self.subscribers.unused.iter().any(|key| key.slot() == slot);
+            assert!(
+                !subscribers.members.is_empty() || is_unused(),
+                "{:?} has no subscriber",
+                subscribers.filter
+            );
             let persistent =
                 subscribers.members.iter().filter(|it| self[it.session].is_persistent());
             assert_eq!(persistent.count(), subscribers.persistent_members as usize);

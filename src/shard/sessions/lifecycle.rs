@@ -5,7 +5,7 @@ use crate::codec::LastWill;
 use crate::model::{Counter, Deadline, DropReason, EndReason};
 use crate::session::{NEVER_EXPIRES, NewLogin, PendingWill, Session, SessionKey};
 use crate::shard::connections::LATE_MS;
-use crate::shard::context::{Context, Timer};
+use crate::shard::context::{Context, Holder, Timer};
 use crate::shard::keys::Client;
 
 /// Time for a waiting CONNECT to get through its handshakes and its login.
@@ -22,7 +22,8 @@ impl Sessions {
     /// Removes a session that has ended, and has no will left.
     pub fn remove(&mut self, cx: &mut Context, key: SessionKey) {
         self.set_timer(cx, key, Deadline::NEVER);
-        let entry = self.entries.remove(key);
+        let mut entry = self.entries.remove(key);
+        cx.discharge(Holder::Session(key), &mut entry.charge);
         assert!(entry.connection.is_none() && entry.flows.is_none(), "a session in use is removed");
         assert!(entry.subscriptions.count() == 0 && entry.session.will().is_none());
         cx.cluster.release_claim(key, entry.session.client_id());
@@ -46,6 +47,7 @@ impl Sessions {
         self.change(key, |session| {
             session.connect(login, number, expiry_s, &mut cx.accounting.wal)
         });
+        self.charge_session(cx, key);
         connection_gauge(cx, &self[key]).add(1);
     }
 
@@ -77,7 +79,12 @@ impl Sessions {
         });
         if let Some(handle) = entry.flows {
             self.flows[handle].inflight.rewind();
-            self.flows[handle].queue.evict_bodies(&mut cx.accounting);
+            // The client may acknowledge them before they are sent again, and observers want the bodies then.
+            if cx.monitor.observes_messages() {
+                self.flows[handle].queue.evict_bodies(&mut cx.accounting);
+            } else {
+                self.flows[handle].evict_bodies(cx);
+            }
             self.settle_flows(cx, key);
         }
     }
@@ -118,9 +125,9 @@ impl Sessions {
     pub fn clear_flows(&mut self, cx: &mut Context, key: SessionKey) -> u64 {
         let Some(handle) = self.entries[key].flows else { return 0 };
         let flows = &mut self.flows[handle];
-        let unacknowledged = flows.inflight.take();
-        for (entry, _) in unacknowledged.iter().filter_map(|inflight| inflight.message.as_ref()) {
-            cx.accounting.end_hold(entry);
+        let unacknowledged = flows.inflight.take(&mut cx.accounting.memory);
+        for message in unacknowledged.iter().filter_map(|inflight| inflight.message.as_ref()) {
+            cx.accounting.end_hold(&message.entry);
         }
         let count = flows.queue.clear(&mut cx.accounting) + unacknowledged.len() as u64;
         flows.awaiting_release.clear();
@@ -135,18 +142,27 @@ impl Sessions {
 
     pub fn set_will(&mut self, cx: &mut Context, key: SessionKey, will: &LastWill) {
         self.entries[key].session.set_will(will, &mut cx.accounting.wal);
+        self.charge_session(cx, key);
     }
 
     /// Removes a session's will, for the caller to publish or to drop.
     pub fn take_will(&mut self, cx: &mut Context, key: SessionKey) -> Option<Box<PendingWill>> {
-        self.entries[key].session.take_will(&mut cx.accounting.wal)
+        let will = self.entries[key].session.take_will(&mut cx.accounting.wal)?;
+        self.charge_session(cx, key);
+        Some(will)
     }
 
     /// Cancels, holds or delays the will of a connection that has just ended. Returns whether it is
     /// due now instead.
     pub fn schedule_will(&mut self, cx: &mut Context, key: SessionKey, reason: EndReason) -> bool {
         let hold_ms = cx.settings.shutdown.hold_wills.map(|hold| hold.ms());
-        self.entries[key].session.schedule_will(reason, hold_ms, cx.now.ms, &mut cx.accounting.wal)
+        let session = &mut self.entries[key].session;
+        if session.will().is_none() {
+            return false;
+        }
+        let is_due = session.schedule_will(reason, hold_ms, cx.now.ms, &mut cx.accounting.wal);
+        self.charge_session(cx, key);
+        is_due
     }
 
     /// Works out when a will from the log is due. Its client has been away for `away_ms`.

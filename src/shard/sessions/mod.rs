@@ -14,11 +14,13 @@ mod inspect;
 #[cfg(feature = "internals")]
 mod invariants;
 mod lifecycle;
+mod memory;
 mod permissions;
 mod quota;
 mod rebuild;
 mod registry;
 mod replay;
+mod resend;
 mod send_queued;
 mod subscriptions;
 mod withdraw;
@@ -27,10 +29,10 @@ pub use deliver::{publish_packet, queue_entry};
 pub use drops::PRESENCE_FILTER;
 pub use permissions::Refusal;
 pub use send_queued::Progress;
-pub use subscriptions::Member;
+pub use subscriptions::{Cleanup, Member};
 pub use withdraw::Returning;
 
-use super::context::Context;
+use super::context::{Charge, Context, Holder};
 use super::keys::{Client, ConnectionSlot, Cursor};
 use super::pool::{Handle, Pool};
 use crate::model::{Class, ClientId, Deadline};
@@ -46,6 +48,10 @@ use subscriptions::SubscriberTable;
 pub struct Sessions {
     entries: Registry,
     flows: Pool<Flows>,
+    /// Those that have to be charged again.
+    changed_flows: Vec<Handle>,
+    /// Memory is short, so a session is sent few messages at once.
+    limits_windows: bool,
     subscribers: SubscriberTable,
     /// Those that may be able to send more.
     sendable: VecDeque<SessionKey>,
@@ -65,6 +71,9 @@ struct Flows {
     large_entry: Option<Box<LargeQueueEntry>>,
     /// For the messages that expire in the queue.
     timer: Deadline,
+    charge: Charge,
+    /// It is listed to be charged again.
+    is_changed: bool,
 }
 
 impl Sessions {
@@ -98,13 +107,11 @@ impl Sessions {
         self.entries.page(from)
     }
 
-    pub fn keys(&self) -> Vec<SessionKey> {
-        self.entries.keys().collect()
-    }
-
-    /// Frees the buffers that idle sessions have left.
+    /// Shrinks the pool and the lists, after a burst. No flows may wait to be charged.
     pub fn shrink_buffers(&mut self) {
+        assert!(self.changed_flows.is_empty());
         self.flows.shrink();
+        self.changed_flows.shrink_to(1024);
         self.sendable.shrink_to(1024);
     }
 
@@ -122,12 +129,12 @@ impl Sessions {
     #[inline(always)]
     fn lend_flows(&mut self, key: SessionKey) -> Handle {
         let entry = &mut self.entries[key];
-        if let Some(handle) = entry.flows {
-            return handle;
-        }
-        let handle = self.flows.lend();
-        self.flows[handle].session = key;
-        entry.flows = Some(handle);
+        let handle = *entry.flows.get_or_insert_with(|| {
+            let handle = self.flows.lend();
+            self.flows[handle].session = key;
+            handle
+        });
+        self.note_flows_changed(handle);
         handle
     }
 
@@ -139,6 +146,7 @@ impl Sessions {
         if self.flows[handle].large_entry.is_some() {
             self.check_queue(cx, key, &self.queue_limits(cx, key));
         }
+        self.note_flows_changed(handle);
         let large_bytes = self.flows.large_bytes();
         let Flows { queue, inflight, awaiting_release, timer, .. } = &mut self.flows[handle];
         if self.entries[key].session.is_durable() {
@@ -151,7 +159,7 @@ impl Sessions {
             if *timer != Deadline::NEVER {
                 self.set_queue_timer(cx, handle, Deadline::NEVER);
             }
-            self.flows.take_back(handle);
+            self.flows.take_back(handle, |it| cx.discharge(Holder::Flows(handle), &mut it.charge));
             self.entries[key].flows = None;
         }
     }

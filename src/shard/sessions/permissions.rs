@@ -19,6 +19,9 @@ use std::mem;
 /// How many retained replays may wait for a client, beyond one for each subscription.
 const SPARE_REPLAYS: usize = 1024;
 
+/// What it counts for to check one filter against the rules, beside its length.
+const CHECK_WORK: usize = 1024;
+
 /// A code for SUBACK, and the reason for it.
 pub type Refusal = (ReasonCode, &'static str);
 
@@ -89,6 +92,11 @@ impl Sessions {
             Err((ReasonCode::QUOTA_EXCEEDED, "the client is at limits.groups"))
         } else if is_new && filter_bytes() > limits.filter_bytes() {
             Err((ReasonCode::QUOTA_EXCEEDED, "the client is at limits.filter_bytes"))
+        } else if is_new
+            && is_client
+            && !cx.has_room_to_keep(self.lasting_bytes(key), FilterWeight::of(filter).bytes())
+        {
+            Err((ReasonCode::QUOTA_EXCEEDED, NoRoom::Budget.cause()))
         } else if replays >= subscriptions + SPARE_REPLAYS {
             Err((ReasonCode::QUOTA_EXCEEDED, "it has not read the retained messages it asked for"))
         } else if is_new && is_client && session.is_durable() && cx.is_reserve_spent() {
@@ -101,6 +109,7 @@ impl Sessions {
     /// Replaces the rights of a connected client, and applies them to its will.
     pub fn renew_login(&mut self, cx: &mut Context, key: SessionKey, login: NewLogin) {
         self.change(key, |session| session.renew_login(login, &mut cx.accounting.wal));
+        self.charge_session(cx, key);
         self.apply_rules_to_will(cx, key);
     }
 
@@ -132,6 +141,7 @@ impl Sessions {
     ) {
         let filter = TopicFilter::trusted(&self.subscribers(key).filter);
         let is_forbidden = self[session].forbids(filter).is_some();
+        cx.work.add(CHECK_WORK + 4 * filter.as_str().len());
         let member = self.member_mut(session, key);
         let was_suspended = mem::replace(&mut member.is_suspended, is_forbidden);
         if is_forbidden && !was_suspended {

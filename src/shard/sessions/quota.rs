@@ -5,7 +5,6 @@
 
 use super::Sessions;
 use crate::codec::QoS;
-use crate::model::{DropReason, Origin};
 use crate::routing::{Blocker, QueueOwner};
 use crate::session::{Overflow, QueueLimits, SessionKey};
 use crate::shard::context::Context;
@@ -149,30 +148,5 @@ impl Sessions {
         for key in self.quota.large.clone() {
             self.check_queue(cx, key, &self.queue_limits(cx, key));
         }
-    }
-
-    /// Returns the sessions whose queues hold more memory than `level`.
-    pub fn queues_above(&self, level: usize) -> Vec<SessionKey> {
-        let above = self.flows.iter().filter(|flows| flows.queue.memory_bytes() > level);
-        above.map(|flows| flows.session).collect()
-    }
-
-    /// Returns the most memory that any queue holds, of those within `level`.
-    pub fn largest_queue_within(&self, level: usize) -> usize {
-        let sizes = self.flows.iter().map(|flows| flows.queue.memory_bytes());
-        sizes.filter(|&bytes| bytes <= level).max().unwrap_or(0)
-    }
-
-    /// Brings a queue down to `level` bytes of memory, as far as its policy allows. Returns whether the
-    /// session has to end, since it stays above and is not persistent.
-    pub fn shed(&mut self, cx: &mut Context, key: SessionKey, level: usize) -> bool {
-        let Some(handle) = self.entries.get(key).and_then(|entry| entry.flows) else {
-            return false;
-        };
-        let overflow = self.queue_limits(cx, key).overflow;
-        let lost = self.flows[handle].queue.shed(level, overflow, &mut cx.accounting);
-        self.report_drops(cx, key, DropReason::MemoryFull, lost, Origin::Client);
-        self.mark_sendable(key);
-        self.flows[handle].queue.memory_bytes() > level && !self[key].is_persistent()
     }
 }

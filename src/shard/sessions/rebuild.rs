@@ -49,9 +49,9 @@ impl Sessions {
     }
 
     /// Adds a message to the end of the window. The next connection is sent it again.
-    pub fn restore_inflight(&mut self, key: SessionKey, inflight: Inflight) {
+    pub fn restore_inflight(&mut self, cx: &mut Context, key: SessionKey, inflight: Inflight) {
         let handle = self.lend_flows(key);
-        self.flows[handle].inflight.restore(inflight);
+        self.flows[handle].inflight.restore(inflight, &mut cx.accounting.memory);
         self.flows[handle].inflight.rewind();
     }
 
@@ -63,6 +63,7 @@ impl Sessions {
 
     /// Sets the timer and applies the limits for what a session has been filled with.
     pub fn finish_restore(&mut self, cx: &mut Context, key: SessionKey) {
+        self.charge_session(cx, key);
         self.watch_expiry(cx, key);
         self.check_queue(cx, key, &self.queue_limits(cx, key));
         self.settle_flows(cx, key);

@@ -58,6 +58,7 @@ impl Registry {
         (keys.collect(), next)
     }
 
+    #[cfg(feature = "internals")]
     pub fn keys(&self) -> impl Iterator<Item = SessionKey> {
         self.slab.iter().map(|(index, _)| SessionKey::new(index))
     }

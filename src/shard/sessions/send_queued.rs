@@ -2,22 +2,27 @@
 //! and then its queue.
 
 use super::Sessions;
-use super::deliver::{publish_packet, resend_after_ms};
-use crate::codec::{OutPublish, QoS};
-use crate::model::{Bodies, DropReason, Origin, StoredId, SyncPoint};
+use super::resend::Resent;
+use crate::codec::QoS;
+use crate::model::{Bodies, DropReason, MessageBuf, Origin, StoredId};
 use crate::session::{Amount, Front, QueuedMessage, SessionKey};
 use crate::shard::connections::Connections;
 use crate::shard::context::Context;
-use crate::shard::effect::{Effect, LoadFor};
+use crate::shard::effect::LoadTarget;
 use crate::shard::keys::Client;
 use crate::shard::outgoing::{DeliveryOptions, Outgoing};
 use crate::shard::pool::Handle;
 use crate::shard::text::{disallowed_in_message, salvage};
-use crate::wal::{QueueEntry, Record};
+use crate::topic::TopicFilter;
+use crate::wal::QueueEntry;
 use std::mem;
+use std::num::NonZeroU32;
 
 /// How many small messages one step takes from the tail of a queue.
 const TAIL_STEP: usize = 64;
+
+/// What it counts for to compare a topic with one filter, beside the filter's length.
+const MATCH_WORK: usize = 128;
 
 /// What came of one step.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,11 +85,11 @@ impl Sessions {
         let owner = self[client.session].id();
         let flows = &mut self.flows[handle];
         if !flows.inflight.is_caught_up() {
-            let Some(at) = flows.inflight.take_unsent(connections[client.slot].window) else {
+            let Some(at) = flows.inflight.next_unsent(connections[client.slot].window) else {
                 return Progress::Blocked;
             };
-            self.resend(cx, connections, client, handle, at);
-            return Progress::Sent;
+            let is_loading = self.resend(cx, connections, client, handle, at) == Resent::Loading;
+            return if is_loading { Progress::Blocked } else { Progress::Sent };
         }
         match flows.queue.front() {
             Front::Empty => Progress::Empty,
@@ -92,9 +97,9 @@ impl Sessions {
             Front::Replay(_) => self.send_retained(cx, connections, client, handle),
             Front::OnDisk(qos) => {
                 if self.has_room(connections, client, qos)
-                    && let Some(ids) = self.flows[handle].queue.start_load()
+                    && let Some(load) = self.flows[handle].queue.start_load(cx.load_bytes())
                 {
-                    cx.emit(Effect::Load(LoadFor::Session(client.session, owner), ids));
+                    cx.load(LoadTarget::Queue(client.session, owner), load);
                 }
                 Progress::Blocked
             }
@@ -105,13 +110,9 @@ impl Sessions {
                 let queued = self.flows[handle].queue.pop(owner, &mut cx.accounting);
                 if let Some(QueuedMessage { entry, body: Some(body) }) = queued {
                     let mut out = Outgoing::from_body(&body, entry.stored);
-                    self.send_stored(
-                        cx,
-                        connections,
-                        client,
-                        &mut out,
-                        DeliveryOptions::of(&entry),
-                    );
+                    let ids = self.unlisted_ids(cx, client.session, &entry, &body);
+                    let options = DeliveryOptions::of(&entry).with_ids(ids.as_deref());
+                    self.send_stored(cx, connections, client, &mut out, options);
                 }
                 Progress::Sent
             }
@@ -185,82 +186,38 @@ impl Sessions {
         cx.monitor.record_drops(&self[client.session], DropReason::DisallowedText, 1);
     }
 
-    /// Sends a PUBLISH again with DUP, or its PUBREL. Returns false if it had to leave the window.
-    fn resend(
-        &mut self,
-        cx: &mut Context,
-        connections: &mut Connections,
-        client: Client,
-        handle: Handle,
-        at: usize,
-    ) -> bool {
-        let window = &mut self.flows[handle].inflight;
-        window.note_resent(at, cx.now.ms);
-        let id = window.get(at).id;
-        let Some((entry, body)) = window.get(at).message.clone() else {
-            connections.resend_pubrel(client.slot, id, SyncPoint::NONE);
-            return true;
-        };
-        let is_whole = disallowed_in_message(cx, &body.view()).is_none();
-        let sendable = if is_whole { Some(body) } else { salvage(cx, &body.view()) };
-        if let Some(body) = &sendable {
-            let mut out = Outgoing::from_body(body, None);
-            let packet = publish_packet(cx, &out.message, DeliveryOptions::of(&entry));
-            let packet = OutPublish { id: Some(id), dup: true, ..packet }; // [MQTT-3.3.1-1]
-            cx.work.add(out.work());
-            if self.check_send(cx, connections, client, &out, &packet) {
-                connections.send_publish(cx, client.slot, packet, &mut out, SyncPoint::NONE);
-                return true;
-            }
-        }
-        let durable_id = self[client.session].durable_id();
-        let window = &mut self.flows[handle].inflight;
-        if entry.qos == QoS::ExactlyOnce {
-            // The client may have had the first copy, and would take the next with this id for it.
-            window.release(at, cx.now.ms);
-            if let Some(session) = durable_id {
-                cx.accounting.wal.record(Record::Received { session, id });
-            }
-            let sync_point = cx.accounting.wal.sync_point_if(durable_id.is_some());
-            connections.resend_pubrel(client.slot, id, sync_point);
-            return true;
-        }
-        window.remove(at);
-        cx.accounting.end_hold(&entry);
-        if let Some(session) = durable_id {
-            cx.accounting.wal.record(Record::InflightDone { session, id });
-        }
-        false
-    }
-
-    /// Returns when to look for messages to send again, if `mqtt.resend_after` applies to the client.
-    pub fn next_resend_ms(
+    /// Returns the identifiers of the subscriptions that a message matches, if its entry has no room
+    /// for them.
+    #[inline]
+    pub(super) fn unlisted_ids(
         &self,
         cx: &Context,
-        connections: &Connections,
-        client: Client,
-    ) -> Option<u64> {
-        let after_ms = resend_after_ms(cx, connections, client)?;
-        let sent = self.flows(client.session).into_iter().flat_map(|flows| flows.inflight.sent());
-        let due = sent.map(|inflight| inflight.sent_at_ms + after_ms).filter(|&at| at > cx.now.ms);
-        Some(due.min().unwrap_or(cx.now.ms + after_ms))
-    }
-
-    pub fn resend_overdue(
-        &mut self,
-        cx: &mut Context,
-        connections: &mut Connections,
-        client: Client,
-    ) {
-        let Some(after_ms) = resend_after_ms(cx, connections, client) else { return };
-        let Some(handle) = self.entries[client.session].flows else { return };
-        let mut at = 0;
-        while let Some(sent_at_ms) = self.flows[handle].inflight.sent_at_ms(at) {
-            let is_due = sent_at_ms + after_ms <= cx.now.ms && connections.has_room(client.slot);
-            if !is_due || self.resend(cx, connections, client, handle, at) {
-                at += 1;
+        key: SessionKey,
+        entry: &QueueEntry,
+        body: &MessageBuf,
+    ) -> Option<Vec<NonZeroU32>> {
+        if !entry.has_unlisted_ids() {
+            return None;
+        }
+        let mut ids = Vec::new();
+        for subscription in self.subscriptions(key).filter(|it| !it.key.is_shared()) {
+            cx.work.add(MATCH_WORK + 8 * subscription.filter.len());
+            if TopicFilter::trusted(subscription.filter).matches(body.topic()) {
+                ids.extend(subscription.member.options.id);
             }
         }
+        Some(ids)
+    }
+
+    /// Returns the flows that a load is for, with what they still want of it.
+    pub(super) fn wanted_bodies(
+        &self,
+        key: SessionKey,
+        id: StoredId,
+        bodies: Bodies,
+    ) -> Option<(Handle, Bodies)> {
+        let entry = self.entries.get(key).filter(|entry| entry.session.id() == id)?;
+        Some((entry.flows?, if entry.connection.is_some() { bodies } else { Vec::new() }))
     }
 
     /// Takes in bodies that the store has read for a session's queue.
@@ -271,11 +228,7 @@ impl Sessions {
         id: StoredId,
         bodies: Bodies,
     ) {
-        let Some(entry) = self.entries.get(key).filter(|entry| entry.session.id() == id) else {
-            return;
-        };
-        let Some(handle) = entry.flows else { return };
-        let bodies = if entry.connection.is_some() { bodies } else { Vec::new() };
+        let Some((handle, bodies)) = self.wanted_bodies(key, id, bodies) else { return };
         let lost = self.flows[handle].queue.finish_load(id, bodies, &mut cx.accounting);
         self.report_drops(cx, key, DropReason::StoreFailed, lost, Origin::Client);
         self.settle_flows(cx, key);

@@ -3,22 +3,41 @@
 use super::Sessions;
 use super::filter_weight::FilterWeight;
 use crate::codec::SubscriptionOptions;
+use crate::model::MemoryUse;
 use crate::session::{SessionKey, SubscribersKey};
-use crate::shard::context::Context;
+use crate::shard::context::{Context, FILTER_WORK};
 use crate::table::{PagedSlab, SplitMap, is_sparse};
 use crate::topic::TopicFilter;
 use crate::wal::Record;
 use smallvec::SmallVec;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 /// About what a subscription takes in a snapshot, beside its filter.
 const SUBSCRIPTION_LOG_BYTES: usize = 16;
+
+/// About what a filter takes in the tables beside its text and its nodes, and a shared group beside that.
+const FILTER_BYTES: usize = 96;
+const GROUP_BYTES: usize = 1024;
+/// About what a member takes, and the copy that a compaction makes of it beside its filter.
+const MEMBER_BYTES: usize = 48;
+const COMPACTION_BYTES: usize = 64;
+
+/// What becomes of a filter that loses its last subscriber on this shard.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cleanup {
+    Now,
+    /// It stays in the index for a few turns, and leads to nobody.
+    Later,
+}
 
 #[derive(Default)]
 pub(super) struct SubscriberTable {
     pub(super) slab: PagedSlab<Subscribers>,
     /// The interest index has the keys of all other filters.
     by_group_filter: SplitMap<Arc<str>, SubscribersKey>,
+    /// Filters that are to be removed, unless they have subscribers again.
+    pub(super) unused: VecDeque<SubscribersKey>,
 }
 
 /// This shard's subscribers to one filter.
@@ -60,7 +79,8 @@ impl SubscriberTable {
         }
     }
 
-    fn insert(&mut self, filter: TopicFilter) -> SubscribersKey {
+    fn insert(&mut self, cx: &mut Context, filter: TopicFilter) -> SubscribersKey {
+        count_filter(cx, filter, 1);
         let text: Arc<str> = filter.as_str().into();
         let new =
             Subscribers { filter: text.clone(), members: SmallVec::new(), persistent_members: 0 };
@@ -131,8 +151,10 @@ impl Sessions {
         options: SubscriptionOptions,
         since: u64,
     ) -> SubscribersKey {
-        let key =
-            self.subscribers.find(cx, filter).unwrap_or_else(|| self.subscribers.insert(filter));
+        let key = self
+            .subscribers
+            .find(cx, filter)
+            .unwrap_or_else(|| self.subscribers.insert(cx, filter));
         debug_assert!(self.member(session, key).is_none(), "it has subscribed already");
         let entry = &mut self.entries[session];
         let subscribers = &mut self.subscribers.slab[key.slot()];
@@ -147,6 +169,7 @@ impl Sessions {
             is_suspended: false,
             is_persistent,
         });
+        cx.accounting.memory.add(MemoryUse::Subscriptions, subscribers.member_bytes(is_persistent));
         cx.counters.subscriptions.add(1);
         cx.counters.shared_subscriptions.add(key.is_shared().into());
         if is_persistent {
@@ -160,6 +183,7 @@ impl Sessions {
         {
             cx.shared.interest.set_subscribers(cx.id, &subscribers.filter, key, is_persistent);
         }
+        self.charge_session(cx, session);
         key
     }
 
@@ -191,6 +215,7 @@ impl Sessions {
         cx: &mut Context,
         session: SessionKey,
         key: SubscribersKey,
+        cleanup: Cleanup,
     ) -> bool {
         self.note_blockers_changed(session);
         let entry = &mut self.entries[session];
@@ -205,6 +230,9 @@ impl Sessions {
         if let Some(moved) = subscribers.members.get(place) {
             self.entries[moved.session].subscriptions.set_place(key, place);
         }
+        cx.accounting
+            .memory
+            .add(MemoryUse::Subscriptions, -subscribers.member_bytes(is_persistent));
         cx.counters.subscriptions.subtract(1);
         cx.counters.shared_subscriptions.subtract(key.is_shared().into());
         if is_persistent {
@@ -212,7 +240,12 @@ impl Sessions {
             cx.accounting.wal.note_live(-subscribers.log_bytes());
         }
         if subscribers.members.is_empty() {
-            self.remove_filter(cx, key);
+            cx.cluster.change_interest(&subscribers.filter, -1, 0);
+            if cleanup == Cleanup::Now || key.is_shared() {
+                self.remove_filter(cx, key);
+            } else {
+                self.subscribers.unused.push_back(key);
+            }
             return true;
         }
         if is_sparse(subscribers.members.len(), subscribers.members.capacity()) {
@@ -224,9 +257,22 @@ impl Sessions {
         false
     }
 
+    #[inline]
+    pub fn has_unused_filters(&self) -> bool {
+        !self.subscribers.unused.is_empty()
+    }
+
+    /// Removes the next of the filters that were left for later.
+    pub fn remove_unused_filter(&mut self, cx: &mut Context) {
+        let Some(key) = self.subscribers.unused.pop_front() else { return };
+        if self.subscribers.slab.get(key.slot()).is_some_and(|it| it.members.is_empty()) {
+            self.remove_filter(cx, key);
+        }
+    }
+
     fn remove_filter(&mut self, cx: &mut Context, key: SubscribersKey) {
         let Subscribers { filter, .. } = self.subscribers.slab.remove(key.slot());
-        cx.cluster.change_interest(&filter, -1, 0);
+        count_filter(cx, TopicFilter::trusted(&filter), -1);
         if key.is_shared() {
             self.subscribers.by_group_filter.remove(&filter);
         } else {
@@ -236,7 +282,21 @@ impl Sessions {
     }
 }
 
+/// Counts the memory and the work of a filter that comes to this shard (`sign` 1) or leaves it (-1).
+fn count_filter(cx: &mut Context, filter: TopicFilter, sign: isize) {
+    let weight = FilterWeight::of(filter);
+    // The tree has the text of a wildcard filter a second time, and allocates for each level.
+    let text_bytes = if filter.has_wildcard() { 2 * weight.bytes() } else { weight.bytes() };
+    let bytes = FILTER_BYTES + text_bytes + usize::from(filter.group().is_some()) * GROUP_BYTES;
+    cx.accounting.memory.add(MemoryUse::Subscriptions, sign * bytes as isize);
+    cx.work.add(FILTER_WORK / 2 + weight.work());
+}
+
 impl Subscribers {
+    fn member_bytes(&self, is_persistent: bool) -> isize {
+        (MEMBER_BYTES + usize::from(is_persistent) * (COMPACTION_BYTES + self.filter.len()))
+            as isize
+    }
     fn log_bytes(&self) -> isize {
         (SUBSCRIPTION_LOG_BYTES + self.filter.len()) as isize
     }

@@ -39,14 +39,15 @@ impl Sessions {
         let Some(handle) = entry.flows else { return Vec::new() };
         let Flows { queue, inflight, .. } = &mut self.flows[handle];
         let mut groups = BTreeMap::new();
-        let mut exists =
-            |id| groups.entry(id).or_insert_with(|| cx.shared.interest.group(id)).is_some();
+        let interest = &cx.shared.interest;
+        let mut exists = |id| groups.entry(id).or_insert_with(|| interest.group(id)).is_some();
         let mut queued = queue.withdraw(&mut exists, &mut cx.accounting);
         let mut sent = BTreeMap::<_, Vec<_>>::new();
         if returning == Returning::QueuedAndUnacknowledged {
-            for message in
-                inflight.extract(|message| message.returnable_to().is_some_and(&mut exists))
-            {
+            for message in inflight.extract(
+                |message| message.returnable_to().is_some_and(&mut exists),
+                &mut cx.accounting.memory,
+            ) {
                 sent.entry(message.returnable_to()).or_default().push(message);
             }
         }
@@ -71,7 +72,7 @@ impl Withdrawn {
             if self.is_durable {
                 wal.record(Record::InflightDone { session, id });
             }
-            messages.extend(message.map(|(entry, body)| QueuedMessage { entry, body: Some(body) }));
+            messages.extend(message);
         }
         if self.queued.iter().any(|queued| queued.entry.stored.is_some()) {
             wal.record(Record::Withdraw { session, group: self.group.id });

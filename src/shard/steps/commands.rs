@@ -1,13 +1,14 @@
 //! What an operator, a reload, a connector or the store can have a shard do.
 
 use super::Shard;
-use crate::access::{Admission, ClientIdentity, Presumed};
+use super::jobs::Review;
+use crate::access::ClientIdentity;
 use crate::history::HistoryEvent;
 use crate::model::{ClientId, EndReason, MessageBuf};
 use crate::session::SessionKey;
 use crate::shard::command::Command;
 use crate::shard::context::PeriodicTask;
-use crate::shard::keys::{Client, ConnectionKey, Cursor};
+use crate::shard::keys::{Client, Cursor};
 use crate::shard::reply::{Paged, Reply};
 use crate::shard::report::ConnectedClient;
 use crate::shard::router::relog_retained;
@@ -32,6 +33,7 @@ impl Shard {
                 )
             }
             Command::ListFlapping(reply) => reply.send(cx.monitor.list_flapping()),
+            Command::ListHolders(count, reply) => reply.send(self.list_holders(count)),
             Command::Report(client_id, reply) => {
                 reply.send(sessions.report(cx, connections, &client_id))
             }
@@ -52,7 +54,11 @@ impl Shard {
 
             Command::ChangeRules(settings) => self.change_rules(*settings),
             Command::ListConnected(from, reply) => reply.send(self.list_connected(from)),
-            Command::ReviewConnected(results, reply) => reply.send(self.review_connected(results)),
+            Command::ReviewConnected(results, reply) => self.begin_review(Review::Connected {
+                results: results.into_iter(),
+                ended: 0,
+                reply,
+            }),
             Command::ListAbsent(from, reply) => {
                 let is_absent =
                     |key| sessions.connection(key).is_none() && !sessions[key].is_embedded();
@@ -60,10 +66,7 @@ impl Shard {
                 reply.send(sessions.list(from, usize::MAX, describe));
             }
             Command::ReviewAbsent(results, reply) => {
-                for (client_id, presumed) in results {
-                    self.review_absent(&client_id, presumed);
-                }
-                reply.send(());
+                self.begin_review(Review::Absent(results.into_iter(), reply))
             }
 
             Command::BeginTrace { id, client_id, sink } => {
@@ -182,42 +185,6 @@ impl Shard {
             };
             Some(ConnectedClient { key: self.connections.key(slot), listener, identity })
         })
-    }
-
-    /// Applies what the new rules grant to connected clients, and counts those that it ends.
-    fn review_connected(
-        &mut self,
-        results: Vec<(ConnectionKey, Result<Admission, EndReason>)>,
-    ) -> usize {
-        let mut ended = 0;
-        for (key, result) in results {
-            let Some(client) = self.connections.client(key) else { continue };
-            match result {
-                Ok(mut admission) => {
-                    self.connections.set_limits(&self.cx, client.slot, &admission);
-                    self.rearm(client);
-                    self.renew_login(client, &mut admission);
-                    self.sessions.mark_sendable(client.session);
-                }
-                Err(reason) => {
-                    self.disconnect(client, reason, None);
-                    ended += 1;
-                }
-            }
-        }
-        ended
-    }
-
-    /// Applies the new rules to an absent client. One that has come back meanwhile has logged in under them.
-    fn review_absent(&mut self, client_id: &ClientId, presumed: Presumed) {
-        let Self { cx, connections, sessions, router, .. } = self;
-        if let Some(session) =
-            sessions.find(client_id).filter(|&it| sessions.connection(it).is_none())
-        {
-            sessions.presume(session, presumed);
-            sessions.apply_rules_to_will(cx, session);
-            router.apply_rights(cx, connections, sessions, session);
-        }
     }
 
     /// A shard that has stopped serving drops the reply.

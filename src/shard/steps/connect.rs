@@ -21,6 +21,9 @@ use std::net::SocketAddr;
 /// With this much unhandled, a paused connection is not read again for a rival.
 const PAUSED_INPUT_BYTES: usize = 1 << 20;
 
+/// What a CONNECT with a password or a token takes.
+const ORDINARY_CONNECT_BYTES: usize = 8 << 10;
+
 /// Why a CONNECT that has logged in is not installed now.
 enum Obstacle {
     Refused(EndReason),
@@ -182,15 +185,21 @@ impl Shard {
     /// returns whether a session that is there may be resumed. Otherwise it changes nothing.
     fn admit(&mut self, pending: &PendingConnect) -> Result<bool, Obstacle> {
         let cluster = &self.cx.cluster;
+        if self.cx.is_shutting_down() {
+            return Err(EndReason::Shutdown.into());
+        }
         if pending.rules_version < self.cx.rules_version() && !pending.is_embedded() {
             return Err(Obstacle::StaleLogin);
         }
         if cluster.is_halted() || (cluster.has_lost_lease() && !pending.is_embedded()) {
             return Err(EndReason::LeaseLost.into());
         }
-        let (connect, _) = pending.connect();
+        let (connect, connect_bytes) = pending.connect();
         if let Some(pause) = self.credit_wanted(pending, &connect) {
             return Err(Obstacle::Wait(pause));
+        }
+        if !self.has_memory_for(pending, connect_bytes) {
+            return Err(EndReason::NoRoom(NoRoom::Budget).into());
         }
         if let Some(why) = self.lack_of_room_to_connect(pending, &connect) {
             return Err(EndReason::NoRoom(why).into());
@@ -243,6 +252,15 @@ impl Shard {
             || old.is_some_and(|old| self.sessions[old].is_durable())
             || self.is_presence_observed(&pending.client_id);
         needs_log.then_some(Pause::Store)
+    }
+
+    /// Returns whether there is memory for the names and the will of a CONNECT. A client that has a
+    /// session may always come back, unless it brings much more than it had.
+    fn has_memory_for(&self, pending: &PendingConnect, bytes: usize) -> bool {
+        let fits_session = |old| bytes <= self.sessions.lasting_bytes(old) + ORDINARY_CONNECT_BYTES;
+        self.cx.has_room_to_keep(0, bytes)
+            || pending.is_embedded()
+            || self.sessions.find(&pending.client_id).is_some_and(fits_session)
     }
 
     /// A connection's will and events cannot be refused, so the connection is, once the room that is

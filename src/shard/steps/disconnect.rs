@@ -86,8 +86,7 @@ impl Shard {
         }
         sessions.disconnect(cx, client);
         router.groups().update_memberships(cx, connections, sessions, session);
-        // A shutdown has announced every connection's end already.
-        let unannounced = (!cx.is_shutting_down()).then_some(&presence);
+        let unannounced = (!connections[slot].is_end_announced).then_some(&presence);
         self.leave_session(session, unannounced, reason);
     }
 

@@ -8,6 +8,8 @@ mod commands;
 mod connect;
 mod connectors;
 mod disconnect;
+mod jobs;
+mod memory;
 mod packets;
 mod publish;
 mod recovery;
@@ -21,7 +23,7 @@ pub use recovery::{boot, boot_node, halted};
 use super::cluster::ClusterPort;
 use super::connections::Connections;
 use super::context::{Activity, Context};
-use super::effect::{Effect, LoadFor, ShardInput};
+use super::effect::{Effect, LoadFor, LoadTarget, ShardInput};
 use super::inbox::{Inbox, WaitingBatch};
 use super::keys::ConnectionKey;
 use super::links::{Batch, Body, PeerCommand};
@@ -32,7 +34,7 @@ use super::router::Router;
 use super::sessions::Sessions;
 use super::shared::SharedState;
 use super::watchers::Watchers;
-use crate::model::{Counters, Now, ShardId};
+use crate::model::{Bodies, Counters, Now, ShardId};
 use crate::session::Output;
 use crate::wal::LogWriter;
 use shutdown::Shutdown;
@@ -51,6 +53,7 @@ pub struct Shard {
     watchers: Watchers,
     inbox: Inbox,
     ingress: Ingress,
+    reviews: std::collections::VecDeque<jobs::Review>,
     shutdown: Shutdown,
     shrinking: Shrinking,
 }
@@ -75,6 +78,7 @@ impl Shard {
             watchers: Watchers::default(),
             inbox: Inbox::default(),
             ingress: Ingress::default(),
+            reviews: Default::default(),
             shutdown: Shutdown::default(),
             shrinking: Shrinking::default(),
         }
@@ -82,25 +86,33 @@ impl Shard {
 
     pub fn begin_turn(&mut self, now: Now) {
         self.cx.begin_turn(now);
+        self.connections.begin_turn(now.ms);
         self.ingress.begin_turn();
     }
 
     /// Takes up what earlier turns left over, and fires the timers.
     pub fn handle_due(&mut self) {
-        self.work_inbox();
-        self.work_ingress();
-        self.resume_waiting();
+        if !self.inbox.is_empty() {
+            self.work_inbox();
+        }
+        if self.ingress.is_due(&self.cx) {
+            self.work_ingress();
+        }
+        if self.connections.has_waiting() {
+            self.resume_waiting();
+        }
         self.fire_timers();
     }
 
     /// Sends what can be sent, applies the limits, and hands this turn's records to the store.
     pub fn end_turn(&mut self) {
         self.router.send_for_marked(&mut self.cx, &mut self.connections, &mut self.sessions);
-        self.enforce_memory_limit();
+        self.work_jobs();
+        self.advance_shutdown();
         self.router.advance_barriers(&mut self.cx, &mut self.connections, &mut self.sessions);
         self.router.report_drops(&mut self.cx, &mut self.connections, &mut self.sessions);
+        self.enforce_memory_limits();
         self.enforce_queue_limits();
-        self.advance_shutdown();
         self.connections.await_credit(&mut self.cx);
         self.ingress.await_credit(&mut self.cx);
         self.cx.end_turn();
@@ -139,6 +151,29 @@ impl Shard {
         self.cx.work.is_turn_spent()
     }
 
+    /// Returns how much the driver may read from a connection at once.
+    #[inline]
+    pub fn read_limit(&self, key: ConnectionKey) -> usize {
+        if !self.cx.memory.pressure().limits_reads {
+            return usize::MAX;
+        }
+        self.connections
+            .slot(key)
+            .map_or(usize::MAX, |slot| self.connections[slot].tight_read_bytes())
+    }
+
+    /// Notes what TLS or WebSocket holds for an open connection whose socket is full.
+    pub fn charge_unsent(&mut self, key: ConnectionKey, bytes: usize) {
+        if let Some(slot) = self.connections.slot(key) {
+            self.connections.set_kept(
+                &mut self.cx,
+                slot,
+                super::connections::Kept::Transport,
+                bytes,
+            );
+        }
+    }
+
     /// Returns whether the driver should end the turn's first part and write, before it reads more.
     #[inline]
     pub fn wants_flush(&self) -> bool {
@@ -149,6 +184,7 @@ impl Shard {
     pub fn next_turn_ms(&self) -> Option<u64> {
         let is_busy = self.sessions.count_sendable() > 0
             || !self.inbox.is_empty()
+            || self.has_jobs()
             || self.ingress.is_due(&self.cx)
             || self.cx.has_effects()
             || self.connections.has_unwritten()
@@ -179,17 +215,21 @@ impl Shard {
                 self.cx.handle_synced(sync_point);
                 self.connections.handle_synced();
             }
-            ShardInput::Loaded(LoadFor::Session(key, id), bodies) => {
-                self.sessions.handle_loaded(&mut self.cx, key, id, bodies)
-            }
-            ShardInput::Loaded(LoadFor::Group(group), bodies) => {
-                self.router.groups().handle_loaded(&mut self.cx, &mut self.sessions, &group, bodies)
-            }
+            ShardInput::Loaded(load, bodies) => self.handle_loaded(load, bodies),
             ShardInput::Login(key, outcome) => self.handle_login(key, outcome),
             ShardInput::Intercepted(key, action) => self.handle_intercepted(key, action),
             ShardInput::Command(command) => self.handle_command(*command),
             ShardInput::Cluster(input) => self.handle_cluster_input(*input),
             ShardInput::Shutdown => self.begin_shutdown(),
+        }
+    }
+
+    fn handle_loaded(&mut self, load: LoadFor, bodies: Bodies) {
+        let Self { cx, sessions, router, .. } = self;
+        match cx.finish_load(load) {
+            LoadTarget::Queue(key, id) => sessions.handle_loaded(cx, key, id, bodies),
+            LoadTarget::Inflight(key, id) => sessions.handle_loaded_inflight(cx, key, id, bodies),
+            LoadTarget::Group(group) => router.groups().handle_loaded(cx, sessions, &group, bodies),
         }
     }
 
@@ -229,8 +269,8 @@ impl Shard {
         for group in batch.woken_groups {
             self.router.groups().wake_local_members(&mut self.sessions, group);
         }
-        if batch.shed {
-            self.cx.handle_shed_request();
+        if batch.reclaim {
+            self.cx.handle_reclaim_request();
         }
         if batch.shutdown_marker {
             self.shutdown.note_marker();
@@ -257,6 +297,7 @@ impl Shard {
                 router.groups().recall_from_absent(cx, sessions, group)
             }
             PeerCommand::EndSlowMembers(group) => self.end_slow_members(group),
+            PeerCommand::MeetDemand(demand) => self.meet_demand(demand),
             PeerCommand::Cluster(command) => self.handle_cluster_command(command),
             PeerCommand::Export(request) => self.export(request),
             PeerCommand::FinishImport { import, buffered, routed_up_to } => {
@@ -269,6 +310,12 @@ impl Shard {
     #[inline(always)]
     fn flush_fanout(&mut self) {
         self.router.flush(&mut self.cx, &mut self.connections, &mut self.sessions);
+    }
+
+    /// Returns all work that has been counted so far.
+    #[cfg(feature = "internals")]
+    pub fn work(&self) -> usize {
+        self.cx.work.total()
     }
 
     /// Panics unless the parts agree with each other. It holds between any two calls of the driver.
@@ -297,6 +344,9 @@ impl Shard {
             assert!(self.connections.client(key).is_some(), "{key:?} waits and is not open");
         }
         self.router.check_invariants(&self.cx, &self.sessions);
+
+        let charges = [self.connections.charges(), self.sessions.charges(), self.router.charges()];
+        self.cx.check_ranks(charges.concat());
 
         let mut expected = self.connections.check_invariants();
         expected.extend(self.sessions.check_invariants(&self.cx, &self.connections));

@@ -4,7 +4,7 @@ use super::Shard;
 use crate::codec::{Ack, DecodeError, Disconnect, Frame, Packet, Publish, ReasonCode, Version};
 use crate::model::EndReason;
 use crate::shard::connections::{Handled, Pause, Stage};
-use crate::shard::context::Activity;
+use crate::shard::context::{Activity, Share};
 use crate::shard::effect::Effect;
 use crate::shard::keys::{Client, ConnectionKey, ConnectionSlot};
 
@@ -37,13 +37,22 @@ impl Shard {
             self.cx.monitor.traces.copy_input(key, bytes, self.cx.now.wall_ms());
         }
         match self.connections[slot].stage() {
-            Stage::Open(session) => {
-                self.read_packets(Client { slot, session }, bytes, Until::Paused)
-            }
+            Stage::Open(session) => self.read_open(key, Client { slot, session }, bytes),
             Stage::Connecting => {
                 self.lobby.handle_bytes(&mut self.cx, &mut self.connections, slot, bytes)
             }
             Stage::Closing { .. } | Stage::Lingering => {}
+        }
+    }
+
+    /// A large packet has exactly the room that it needs, so what follows it is handled apart.
+    #[inline]
+    fn read_open(&mut self, key: ConnectionKey, client: Client, bytes: &[u8]) {
+        let missing = self.connections[client.slot].missing_bytes();
+        let (first, rest) = bytes.split_at(missing.unwrap_or(usize::MAX).min(bytes.len()));
+        self.read_packets(client, first, Until::Paused);
+        if !rest.is_empty() && self.connections.client(key).is_some() {
+            self.read_packets(client, rest, Until::Paused);
         }
     }
 
@@ -56,7 +65,7 @@ impl Shard {
     /// has its own part of that, so that none starves another.
     pub(super) fn resume_waiting(&mut self) {
         let run = self.cx.work.begin(Activity::Resuming);
-        self.connections.begin_round(self.cx.now.ms);
+
         for pause in Pause::POLLED {
             let part = self.cx.work.part_of(&run, Pause::POLLED.len(), 0);
             for _ in 0..self.connections.count_waiting(pause) {
@@ -101,6 +110,7 @@ impl Shard {
         let is_in_place = input.is_empty();
         if !is_in_place {
             input.extend_from_slice(bytes);
+            self.cx.work.add(bytes.len());
         }
         let mut rest = if is_in_place { bytes } else { &input };
         let offered = rest.len();
@@ -114,9 +124,15 @@ impl Shard {
         if has_packet || bytes.len() >= SIGN_OF_LIFE_BYTES {
             connections.note_heard(cx, client.slot);
         }
-        connections
-            .keep_input(client.slot, if is_in_place || has_packet { rest.to_vec() } else { input });
+        let left = if is_in_place || has_packet {
+            cx.work.add(rest.len());
+            rest.to_vec()
+        } else {
+            input
+        };
+        connections.keep_input(cx, client.slot, left);
         connections.pause_if_clogged(client.slot);
+        connections.make_room_for_packet(cx, client.slot);
         router.send_queued(cx, connections, sessions, client.session);
     }
 
@@ -147,6 +163,7 @@ impl Shard {
                 break;
             }
             self.cx.counters.packets_received.add(1);
+            let before = *rest;
             *rest = &rest[frame.size..];
             // A PUBLISH does not go through `Packet`: moving it in and out costs more than decoding it.
             let pause = if frame.is_publish() {
@@ -164,7 +181,14 @@ impl Shard {
                 )?;
                 None
             } else {
-                self.handle_control(client, frame, version)?
+                let pause = self.handle_control(client, frame, version, share)?;
+                if pause == Some(Pause::Turn) {
+                    self.cut_short(client, until);
+                    if may_pause {
+                        *rest = before;
+                    }
+                }
+                pause
             };
             self.cx.accounting.wal.boundary();
             let is_spent = self.cx.work.has_spent(share);
@@ -187,18 +211,40 @@ impl Shard {
         Ok(pause)
     }
 
-    /// Handles a packet that is neither a PUBLISH nor a plain acknowledgement.
+    /// Accounts for a SUBSCRIBE or an UNSUBSCRIBE that has had its share of the turn. It is handled again
+    /// in the next, or left without an answer if its connection is about to end.
+    #[cold]
+    fn cut_short(&mut self, client: Client, until: Until) {
+        self.cx.counters.replies.subtract(1);
+        match until {
+            Until::Paused => self.cx.counters.packets_received.subtract(1),
+            Until::TheEnd => drop(self.connections.take_progress(client.slot)),
+        }
+    }
+
+    /// Handles a packet that is neither a PUBLISH nor a plain acknowledgement. It returns
+    /// [`Pause::Turn`] if `share` is spent before the end of the packet.
     #[inline(never)]
-    fn handle_control(&mut self, client: Client, frame: Frame, version: Version) -> Handled {
+    fn handle_control(
+        &mut self,
+        client: Client,
+        frame: Frame,
+        version: Version,
+        share: Share,
+    ) -> Handled {
         self.flush_fanout();
-        let packet = Packet::decode(frame, version)?;
+        let packet = if self.connections.has_progress(client.slot) {
+            Packet::decode_again(frame, version)?
+        } else {
+            Packet::decode(frame, version)?
+        };
         if !matches!(packet, Packet::Disconnect(_) | Packet::Ack(_)) {
             self.cx.counters.replies.add(1);
         }
         match packet {
-            Packet::Subscribe(subscribe) => return self.handle_subscribe(client, subscribe),
+            Packet::Subscribe(subscribe) => return self.handle_subscribe(client, subscribe, share),
             Packet::Unsubscribe(unsubscribe) => {
-                return self.handle_unsubscribe(client, unsubscribe);
+                return self.handle_unsubscribe(client, unsubscribe, share);
             }
             Packet::PingReq => self.connections.answer_ping(&mut self.cx, client.slot),
             Packet::Disconnect(disconnect) => {

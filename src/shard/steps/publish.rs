@@ -5,7 +5,7 @@ use crate::access::ObserverEvent;
 use crate::access::hooks::{self, Action};
 use crate::codec::{DisallowedText, Field, Publish, QoS, ReasonCode};
 use crate::model::{BRIDGE_ID_PREFIX, DropReason, EndReason, MessageRef, Origin, is_reserved};
-use crate::shard::connections::{Handled, Intercepted, Pause};
+use crate::shard::connections::{Handled, Intercepted, Kept, Pause};
 use crate::shard::effect::Effect;
 use crate::shard::hooks::Interception;
 use crate::shard::keys::{Client, ConnectionKey};
@@ -25,7 +25,7 @@ impl Shard {
             (None, Some(topic)) => topic,
             (alias, topic) => {
                 aliased = self.connections.resolve_alias(
-                    &self.cx,
+                    &mut self.cx,
                     client.slot,
                     alias.unwrap_or(0),
                     topic,
@@ -105,15 +105,22 @@ impl Shard {
     fn take(&mut self, client: Client, out: &mut Outgoing, header: PublishHeader) -> Handled {
         let session = &self.sessions[client.session];
         let accepted = header.id.filter(|_| header.qos == QoS::ExactlyOnce && session.is_durable());
-        let publisher = Publisher { session: session.id(), accepted };
+        let mut publisher = Publisher { session: session.id(), accepted, retained_bytes: 0 };
+        if out.message.retain && !session.is_embedded() {
+            publisher.retained_bytes =
+                self.connections.count_retained(client.slot, out.message.encoded_bytes());
+        }
         if (self.cx.is_store_buffer_full() || self.cx.is_shutting_down())
             && let Some(handled) = self.drop_for_now(client, &out.message, publisher)
         {
             return handled;
         }
         let Self { cx, connections, sessions, router, .. } = self;
-        let Ok(published) = router.publish(cx, connections, sessions, out, Some(publisher)) else {
-            return refusal::refuse_retained(cx, connections, sessions, client, header);
+        let published = match router.publish(cx, connections, sessions, out, Some(publisher)) {
+            Ok(published) => published,
+            Err(full) => {
+                return refusal::refuse_retained(cx, connections, sessions, client, header, full);
+            }
         };
         if cx.monitor.observes_messages() {
             cx.observe_message(&sessions[client.session], out.shared(), ObserverEvent::Published);
@@ -208,12 +215,10 @@ impl Shard {
             refusal::refuse_for_room(cx, connections, sessions, client, &out.message, header, why);
             return Some(Ok(None));
         }
-        Some(Ok(waiting_publishers.push(
-            cx,
-            key,
-            why,
-            WaitingMessage { message: out.shared(), header },
-        )))
+        let pause =
+            waiting_publishers.push(cx, key, why, WaitingMessage { message: out.shared(), header });
+        connections.set_kept(cx, client.slot, Kept::Waiting, waiting_publishers.bytes(key));
+        Some(Ok(pause))
     }
 
     /// Drops the message of a PUBLISH at QoS 0 if an interceptor has raised its QoS, and it cannot be
@@ -233,7 +238,10 @@ impl Shard {
     pub(super) fn retry_waiting_publishers(&mut self) {
         for key in self.waiting_publishers.connections() {
             let Some(client) = self.connections.client(key) else { continue };
-            match self.take_ready_messages(client, key) {
+            let taken = self.take_ready_messages(client, key);
+            let bytes = self.waiting_publishers.bytes(key);
+            self.connections.set_kept(&mut self.cx, client.slot, Kept::Waiting, bytes);
+            match taken {
                 Ok(()) if self.waiting_publishers.has_room(key) => {
                     self.connections.release(key, Pause::Room)
                 }
@@ -317,6 +325,7 @@ impl Shard {
         let view = connections.hook_view(client.slot, sessions[client.session].client_id());
         let message = cx.message_for_hooks(message.to_message());
         let chain = &cx.shared.hooks.interceptors;
+        let bytes = message.0.bytes().len();
         let Some(timeout_ms) = cx.shared.hooks.intercept_timeout_ms else {
             let action = cx.counters.interceptions.time(|| hooks::intercept(chain, &view, message));
             return self.apply_action(client, action, header);
@@ -328,7 +337,9 @@ impl Shard {
             sessions.count_drops(cx, client.session, DropReason::Intercepted, 1);
             return Ok(None);
         }
+
         let job = Interception { chain: chain.clone(), client: view, message, timeout_ms };
+        connections.set_kept(cx, client.slot, Kept::Intercepted, bytes);
         cx.emit(Effect::Intercept(connections.key(client.slot), job));
         self.rearm(client);
         Ok(Some(Pause::Interceptor))
@@ -340,6 +351,7 @@ impl Shard {
         let Some((client, Intercepted { qos, id, .. })) = client.zip(publish) else {
             return self.cx.counters.count_drops(DropReason::Intercepted, 1);
         };
+        self.connections.set_kept(&mut self.cx, client.slot, Kept::Intercepted, 0);
         match self.apply_action(client, action, PublishHeader { qos, id }) {
             Ok(Some(pause)) if !self.connections[client.slot].has_hung_up() => {
                 self.connections.pause(client.slot, pause)

@@ -6,7 +6,7 @@ use super::connectors::match_connectors;
 use super::disconnect::connection_record;
 use crate::access::{AuthChain, presume};
 use crate::codec::{PacketId, QoS};
-use crate::model::{Claim, Class, Deadline, DropReason, EndReason, MessageBuf, Now, Presence};
+use crate::model::{Claim, Class, Deadline, EndReason, MessageBuf, Now, Presence};
 use crate::model::{ShardId, StoredId};
 use crate::routing::{Group, Retained};
 use crate::session::{Inflight, Logged, PendingWill, Queue, QueuedMessage, SavedState};
@@ -21,7 +21,6 @@ use crate::shard::shared::SharedState;
 use crate::topic::TopicFilter;
 use crate::wal::{LogWriter, Record, Recovered, StoredGroup, StoredInflight, StoredSession};
 use crate::wal::{Unsettled, WriteQueue};
-use ahash::HashMap;
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
@@ -129,7 +128,7 @@ fn restore_sessions(
     // Newest first, since a repaired log may have two sessions for one client id.
     for (id, stored) in mem::take(&mut log.sessions).into_iter().rev() {
         let shard = &mut shards[usize::from(shared.owner(&stored.client_id))];
-        restored.extend(shard.restore_session(id, stored, &log.bodies, auth_chains));
+        restored.extend(shard.restore_session(id, stored, auth_chains));
     }
     shared.interest.withdraw_offers();
     let first = &mut shards[0];
@@ -208,7 +207,6 @@ impl Shard {
         &mut self,
         id: StoredId,
         stored: StoredSession,
-        bodies: &HashMap<StoredId, MessageBuf>,
         auth_chains: &[Arc<AuthChain>],
     ) -> Option<Restored> {
         let Self { cx, connections, sessions, router, .. } = self;
@@ -260,10 +258,8 @@ impl Shard {
         for id in stored.awaiting_release {
             sessions.restore_unreleased(key, id);
         }
-        for inflight in stored.inflight {
-            if let Some(inflight) = with_body(cx, id, inflight, bodies) {
-                sessions.restore_inflight(key, inflight);
-            }
+        for StoredInflight { id, entry } in stored.inflight {
+            sessions.restore_inflight(cx, key, Inflight::restored(id, entry));
         }
         sessions.finish_restore(cx, key);
         let disconnected_at_ms = stored.disconnected_at_ms;
@@ -332,20 +328,4 @@ fn stored_class(cx: &Context, stored: &StoredSession) -> Class {
     } else {
         cx.settings.queue.class_of(stored.client_id.as_str())
     }
-}
-
-/// Finds the body of a message in flight. If the log has lost that, it ends the flow and counts a drop.
-fn with_body(
-    cx: &mut Context,
-    session: StoredId,
-    StoredInflight { id, entry }: StoredInflight,
-    bodies: &HashMap<StoredId, MessageBuf>,
-) -> Option<Inflight> {
-    let Some(entry) = entry else { return Some(Inflight::restored(id, None)) };
-    let Some(body) = entry.stored.and_then(|stored| bodies.get(&stored)) else {
-        cx.accounting.wal.record(Record::InflightDone { session, id });
-        cx.counters.count_drops(DropReason::StoreFailed, 1);
-        return None;
-    };
-    Some(Inflight::restored(id, Some((entry, body.clone()))))
 }

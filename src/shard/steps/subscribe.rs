@@ -1,97 +1,127 @@
-//! SUBSCRIBE and UNSUBSCRIBE.
+//! SUBSCRIBE and UNSUBSCRIBE. One with many filters takes several turns, and stays in its connection's
+//! input meanwhile.
 
 use super::Shard;
 use crate::access::ObserverEvent;
 use crate::codec::{Frame, Packet, ReasonCode, Subscribe, Unsubscribe, Version};
 use crate::history::DeniedAction;
 use crate::model::EndReason;
-use crate::shard::connections::{Handled, Pause};
-use crate::shard::context::FILTER_WORK;
+use crate::shard::connections::{FilterProgress, Handled, Pause};
+use crate::shard::context::{FILTER_WORK, Share};
 use crate::shard::keys::Client;
-use smallvec::SmallVec;
+use crate::shard::router::Request;
+
+/// A packet stops only after a multiple of this many filters, so an ordinary one never does.
+const FILTERS_AT_ONCE: usize = 16;
 
 /// A packet may list this many filters, or as many as a client may hold if that is more.
 const FILTERS_IN_PACKET: usize = 65_536;
 
 impl Shard {
-    pub(super) fn handle_subscribe(&mut self, client: Client, subscribe: Subscribe) -> Handled {
-        self.check_filter_count(client, subscribe.requests().count())?;
-        let Self { cx, connections, sessions, router, .. } = self;
-        let mut codes = SmallVec::<[_; 8]>::new();
-        let mut first_refusal = None;
-        let mut awaits_barrier = false;
-        for (filter, mut options, retain_handling) in subscribe.requests() {
-            if connections[client.slot].is_bridge {
-                options.no_local = filter.group().is_none();
-                options.retain_as_published = true;
-            }
-            let result = router.subscribe(
-                cx,
-                connections,
-                sessions,
-                client,
-                (filter, options, retain_handling),
-            );
-            let session = &sessions[client.session];
-            match result {
-                Ok(waits) => {
-                    awaits_barrier |= waits;
-                    cx.monitor.observe(session, |id| {
-                        ObserverEvent::Subscribed(id, filter.as_str().into(), options.qos)
-                    });
-                    codes.push(ReasonCode::granted(options.qos));
-                }
-                Err((code, why)) => {
-                    cx.monitor.record_denial(
-                        session,
-                        DeniedAction::Subscribe,
-                        filter.as_str(),
-                        why,
-                    );
-                    first_refusal.get_or_insert((filter, why));
-                    codes.push(code);
-                }
+    pub(super) fn handle_subscribe(
+        &mut self,
+        client: Client,
+        subscribe: Subscribe,
+        share: Share,
+    ) -> Handled {
+        let mut progress = self.begin_filters(client, subscribe.count)?;
+        while let Some(request) = subscribe.next_request(&mut progress.position) {
+            self.subscribe(client, request, &mut progress);
+            if self.has_to_stop(&progress, request.0.as_str(), share) {
+                self.connections.keep_progress(client.slot, progress);
+                return Ok(Some(Pause::Turn));
             }
         }
+        let Self { cx, connections, sessions, router, .. } = self;
         if let Some(announcement) = connections.take_announcement(client.slot) {
             cx.cluster.end_announcement(announcement);
         }
-        let session = &sessions[client.session];
-        if let Some((filter, why)) = first_refusal
-            && cx.monitor.may_log(log::Level::Warn, "refused subscriptions")
-        {
-            log::warn!(
-                "client {:?} may not subscribe to {:?}: {why}",
-                session.client_id(),
-                filter.as_str()
-            );
-        }
-        let sync_point = cx.accounting.wal.sync_point_if(session.is_durable());
-        let why = first_refusal.map(|(_, why)| why);
-        connections.send_suback(client.slot, subscribe.id, &codes, why, sync_point);
+        let sync_point = cx.accounting.wal.sync_point_if(sessions[client.session].is_durable());
+        connections.send_suback(
+            client.slot,
+            subscribe.id,
+            &progress.codes,
+            progress.refusal,
+            sync_point,
+        );
         router.send_queued(cx, connections, sessions, client.session);
-        Ok(awaits_barrier.then_some(Pause::Barrier).or(self.pause_after_change(client)))
+        Ok(progress.awaits_barrier.then_some(Pause::Barrier).or(self.pause_after_change(client)))
+    }
+
+    /// Grants or refuses one filter.
+    fn subscribe(&mut self, client: Client, mut request: Request, progress: &mut FilterProgress) {
+        let Self { cx, connections, sessions, router, .. } = self;
+        let (filter, options, _) = &mut request;
+        if connections[client.slot].is_bridge {
+            options.no_local = filter.group().is_none();
+            options.retain_as_published = true;
+        }
+        let (filter, qos) = (filter.as_str(), options.qos);
+        let result = router.subscribe(cx, connections, sessions, client, request);
+        let session = &sessions[client.session];
+        match result {
+            Ok(waits) => {
+                progress.awaits_barrier |= waits;
+                cx.monitor.observe(session, |id| ObserverEvent::Subscribed(id, filter.into(), qos));
+                progress.codes.push(ReasonCode::granted(qos));
+            }
+            Err((code, why)) => {
+                cx.monitor.record_denial(session, DeniedAction::Subscribe, filter, why);
+                if progress.refusal.is_none()
+                    && cx.monitor.may_log(log::Level::Warn, "refused subscriptions")
+                {
+                    log::warn!(
+                        "client {:?} may not subscribe to {filter:?}: {why}",
+                        session.client_id()
+                    );
+                }
+                progress.refusal.get_or_insert(why);
+                progress.codes.push(code);
+            }
+        }
     }
 
     pub(super) fn handle_unsubscribe(
         &mut self,
         client: Client,
         unsubscribe: Unsubscribe,
+        share: Share,
     ) -> Handled {
-        self.check_filter_count(client, unsubscribe.filters().count())?;
-        let Self { cx, connections, sessions, router, .. } = self;
-        let mut codes = SmallVec::<[_; 8]>::new();
-        for filter in unsubscribe.filters() {
+        let mut progress = self.begin_filters(client, unsubscribe.count)?;
+        while let Some(filter) = unsubscribe.next_filter(&mut progress.position) {
+            let Self { cx, connections, sessions, router, .. } = self;
             let existed = router.unsubscribe(cx, connections, sessions, client.session, filter);
-            codes.push(if existed {
+            progress.codes.push(if existed {
                 ReasonCode::SUCCESS
             } else {
                 ReasonCode::NO_SUBSCRIPTION_EXISTED
             });
+            if self.has_to_stop(&progress, filter.as_str(), share) {
+                self.connections.keep_progress(client.slot, progress);
+                return Ok(Some(Pause::Turn));
+            }
         }
-        let sync_point = cx.accounting.wal.sync_point_if(sessions[client.session].is_durable());
-        connections.send_unsuback(client.slot, unsubscribe.id, &codes, sync_point);
+        let is_durable = self.sessions[client.session].is_durable();
+        let sync_point = self.cx.accounting.wal.sync_point_if(is_durable);
+        self.connections.send_unsuback(client.slot, unsubscribe.id, &progress.codes, sync_point);
         Ok(self.pause_after_change(client))
+    }
+
+    /// Charges a filter that has been handled to the turn. Returns whether the rest has to wait.
+    fn has_to_stop(&mut self, progress: &FilterProgress, filter: &str, share: Share) -> bool {
+        self.cx.work.add(FILTER_WORK / 2 + 16 * filter.len());
+        self.cx.accounting.wal.boundary();
+        progress.codes.len().is_multiple_of(FILTERS_AT_ONCE) && self.cx.work.has_spent(share)
+    }
+
+    /// Returns how far a packet has been handled. `count` is that of its filters, if it is new.
+    fn begin_filters(
+        &mut self,
+        client: Client,
+        count: Option<usize>,
+    ) -> Result<FilterProgress, EndReason> {
+        self.check_filter_count(client, count.unwrap_or(0))?;
+        Ok(self.connections.take_progress(client.slot).unwrap_or_default())
     }
 
     /// Tells the other nodes of a cluster of the filters in a SUBSCRIBE. Returns whether the packet has
@@ -103,14 +133,19 @@ impl Shard {
         frame: Frame,
         version: Version,
     ) -> Result<bool, EndReason> {
-        if !self.cx.cluster.needs_announcements() || self.connections.is_announced(client.slot) {
+        if !self.cx.cluster.needs_announcements()
+            || self.connections.is_announced(client.slot)
+            || self.connections.has_progress(client.slot)
+        {
             return Ok(false);
         }
         let Packet::Subscribe(subscribe) = Packet::decode(frame, version)? else {
             return Ok(false);
         };
         self.flush_fanout();
-        self.check_filter_count(client, subscribe.requests().count())?;
+        let count = subscribe.count.unwrap_or(0);
+        self.check_filter_count(client, count)?;
+        self.cx.work.add(count * FILTER_WORK);
         let Self { cx, connections, sessions, router, .. } = self;
         let mut filters = Vec::new();
         for request @ (filter, ..) in subscribe.requests() {
@@ -129,7 +164,7 @@ impl Shard {
         Ok(true)
     }
 
-    /// Charges a packet's filters to the turn. Fails if there are too many, or if they cannot be logged.
+    /// Fails if a packet has too many filters, or if they cannot be logged.
     fn check_filter_count(&mut self, client: Client, filters: usize) -> Result<(), EndReason> {
         let most = self.cx.settings.limits.subscriptions.max(FILTERS_IN_PACKET);
         if filters > most {
@@ -139,7 +174,7 @@ impl Shard {
         if !self.connections[client.slot].encoder.accepts_codes(filters) {
             return Err(EndReason::AnswerTooLarge("SUBACK or UNSUBACK"));
         }
-        self.cx.work.add(filters * FILTER_WORK);
+
         if self.sessions[client.session].is_durable() && self.cx.is_store_buffer_full() {
             return Err(EndReason::StoreFull);
         }

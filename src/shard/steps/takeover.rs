@@ -19,7 +19,7 @@ impl Shard {
         mut pending: Box<PendingConnect>,
         may_resume: bool,
     ) {
-        self.lobby.leave(slot);
+        self.lobby.leave(&mut self.connections, slot);
         let mut admission = mem::take(&mut pending.admission);
         let (connect, connect_bytes) = pending.connect();
         let client_id = &pending.client_id;
@@ -52,7 +52,7 @@ impl Shard {
             router.apply_rights(cx, connections, sessions, client.session);
         }
         router.send_queued(cx, connections, sessions, client.session);
-        connections.keep_input(slot, pending.input.split_off(connect_bytes));
+        connections.keep_input(cx, slot, pending.input.split_off(connect_bytes));
         self.resume(slot);
     }
 

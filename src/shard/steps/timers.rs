@@ -101,6 +101,7 @@ impl Shard {
             }
             PeriodicTask::CheckLargeQueues if self.cx.shared.large_queues.is_empty() => {}
             PeriodicTask::CheckLargeQueues => large_queues::check_later(&mut self.cx),
+            PeriodicTask::DemandMemory => self.demand_memory(),
             PeriodicTask::CheckClock => self.cx.log_clock_if_due(),
             PeriodicTask::AnswerPings => self.connections.answer_overdue_pings(&mut self.cx),
         }
@@ -120,6 +121,7 @@ impl Shard {
 
     /// Gives back the memory that a burst of clients, subscriptions or messages has left in the tables.
     fn shrink(&mut self) {
+        self.free_idle_buffers();
         let Self { cx, connections, sessions, shrinking, .. } = self;
         let is_first_step = !shrinking.has_more_steps;
         if is_first_step {
@@ -144,25 +146,6 @@ impl Shard {
     /// Returns whether the driver should shrink its own tables, since the last call.
     pub fn take_shrink(&mut self) -> bool {
         mem::take(&mut self.shrinking.is_due_for_driver)
-    }
-
-    /// Has the largest queues shed while all together hold more memory than `queue.total_bytes`.
-    #[inline]
-    pub(super) fn enforce_memory_limit(&mut self) {
-        if !self.cx.take_memory_check() {
-            return;
-        }
-        while let Some(level) = self.cx.next_shed_level() {
-            for session in self.sessions.queues_above(level) {
-                if self.sessions.shed(&mut self.cx, session, level) {
-                    self.end_too_far_behind(session, NoRoom::Memory);
-                }
-            }
-            // What stays above the level has been acknowledged, and publishers are refused for it.
-            let largest_queue = self.sessions.largest_queue_within(level);
-            let largest_backlog = self.router.groups().shed(&mut self.cx, level);
-            self.cx.accounting.largest_queue_bytes = largest_queue.max(largest_backlog);
-        }
     }
 
     /// Brings the blocked filters up to date, and ends the connections that are too far behind.
@@ -192,7 +175,7 @@ impl Shard {
     }
 
     /// Ends the connection of a session that is not persistent, so that its client never sees a gap.
-    fn end_too_far_behind(&mut self, session: SessionKey, why: NoRoom) {
+    pub(super) fn end_too_far_behind(&mut self, session: SessionKey, why: NoRoom) {
         if let Some(client) = self.sessions.client(session) {
             self.disconnect(client, EndReason::TooFarBehind(why), None);
             self.connections.allow_slow_close(&mut self.cx, client.slot);

@@ -1,7 +1,8 @@
 //! Real shards on one thread and without sockets, for counting and timing what they do.
 //!
-//! The clients read all that they are sent, and acknowledge it. Once its buffers have grown, the
-//! harness allocates nothing. The program that includes it has `wire` at its root.
+//! The clients read all that they are sent, and acknowledge it, unless they are given another habit.
+//! Once its buffers have grown, the harness allocates nothing. The program that includes it has `wire`
+//! at its root.
 
 #![allow(dead_code, unused_imports, reason = "each program uses a part")]
 
@@ -9,6 +10,7 @@ mod traffic;
 mod turn;
 
 pub use traffic::{Traffic, message};
+pub use turn::Habit;
 
 use crate::wire::{self, Connect, Properties};
 use batonmq::internals::*;
@@ -26,6 +28,7 @@ pub struct Harness {
     pub accepted: Vec<ConnectionRef>,
     drivers: Vec<ShardDriver>,
     store: Option<(Writer, TempDir)>,
+    loads: Vec<(usize, LoadFor, Vec<StoredId>)>,
     now: Now,
 }
 
@@ -38,6 +41,7 @@ pub struct Counters {
     pub shard_inputs: u64,
     pub turns: u64,
     pub most_deliveries_in_a_turn: u64,
+    pub most_work_in_a_turn: usize,
     pub longest_turn: Duration,
 }
 
@@ -47,20 +51,23 @@ pub type ConnectionRef = (usize, ConnectionKey);
 impl Harness {
     /// Starts shards with the default settings and no log.
     pub fn new(shards: usize) -> Self {
-        Self::boot(shards, None)
+        Self::with(Settings::default(), shards, false)
     }
 
     /// Starts shards with a log that is written and never synced.
     pub fn stored(shards: usize) -> Self {
-        let folder = TempDir::new().unwrap();
-        let disk = Arc::new(Folder::create(folder.path()).unwrap());
-        let (_, writer) = recover(disk, &StoreSettings::default()).unwrap();
-        Self::boot(shards, Some((writer, folder)))
+        Self::with(Settings::default(), shards, true)
     }
 
-    fn boot(shards: usize, store: Option<(Writer, TempDir)>) -> Self {
+    pub fn with(settings: Settings, shards: usize, is_stored: bool) -> Self {
+        let store = is_stored.then(|| {
+            let folder = TempDir::new().unwrap();
+            let disk = Arc::new(Folder::create(folder.path()).unwrap());
+            let (_, writer) = recover(disk, &StoreSettings::default()).unwrap();
+            (writer, folder)
+        });
         let key = ahash::RandomState::with_seeds(1, 2, 3, 4);
-        let shared = Arc::new(SharedState::new(Settings::default(), Hooks::default(), shards, key));
+        let shared = Arc::new(SharedState::new(settings, Hooks::default(), shards, key));
         let write_queue = store.as_ref().map(|(writer, _)| &writer.write_queue);
         let shards = boot(&shared, write_queue, Recovered::default(), &[], START);
         let drivers = shards.into_iter().map(ShardDriver::new).collect();
@@ -70,6 +77,7 @@ impl Harness {
             accepted: Vec::new(),
             drivers,
             store,
+            loads: Vec::new(),
             now: START,
         }
     }
@@ -110,13 +118,33 @@ impl Harness {
         self.drivers[shard].inputs.push(Input::Close(key), &[]);
     }
 
+    pub fn tell(&mut self, shard: usize, input: ShardInput) {
+        self.drivers[shard].mailbox.push_back(input);
+    }
+
+    pub fn set_habit(&mut self, (shard, key): ConnectionRef, habit: Habit) {
+        self.drivers[shard].habits.insert(key, habit);
+    }
+
+    pub fn wants_input(&self, (shard, key): ConnectionRef) -> bool {
+        self.drivers[shard].shard.wants_input(key)
+    }
+
+    pub fn read_limit(&self, (shard, key): ConnectionRef) -> usize {
+        self.drivers[shard].shard.read_limit(key)
+    }
+
+    pub fn is_due(&self, shard: usize) -> bool {
+        self.drivers[shard].is_due(self.now)
+    }
+
     /// Gives turns to the shards that have something to do, until none has.
     pub fn settle(&mut self) {
         loop {
             let turns = self.counters.turns;
             self.write_log();
             for at in 0..self.drivers.len() {
-                if self.drivers[at].is_due(self.now) {
+                if self.is_due(at) {
                     self.turn(at);
                 }
             }
@@ -139,6 +167,10 @@ impl Harness {
         writer.write().unwrap();
         for (shard, sync_point) in writer.take_sync_points() {
             self.drivers[usize::from(shard)].mailbox.push_back(ShardInput::Synced(sync_point));
+        }
+        for (shard, target, ids) in self.loads.drain(..) {
+            let bodies = load(&*writer.disk, &writer.catalog, &ids).unwrap().unwrap();
+            self.drivers[shard].mailbox.push_back(ShardInput::Loaded(target, bodies));
         }
     }
 }

@@ -15,8 +15,17 @@ pub struct ShardDriver {
     pub shard: Shard,
     pub mailbox: VecDeque<ShardInput>,
     pub inputs: Inputs,
+    pub habits: std::collections::BTreeMap<ConnectionKey, Habit>,
     /// Output that is in pieces, put together.
     gathered: Vec<u8>,
+}
+
+/// What a client does with what it is sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Habit {
+    Answers,
+    AnswersNothing,
+    ReadsNothing,
 }
 
 #[derive(Clone, Copy)]
@@ -35,7 +44,13 @@ pub struct Inputs {
 
 impl ShardDriver {
     pub fn new(shard: Shard) -> Self {
-        Self { shard, mailbox: VecDeque::new(), inputs: Inputs::default(), gathered: Vec::new() }
+        Self {
+            shard,
+            mailbox: VecDeque::new(),
+            inputs: Inputs::default(),
+            habits: Default::default(),
+            gathered: Vec::new(),
+        }
     }
 
     pub fn is_due(&self, now: Now) -> bool {
@@ -46,6 +61,12 @@ impl ShardDriver {
 
     fn write(&mut self, counters: &mut Counters) {
         while let Some((key, output)) = self.shard.poll_transmit() {
+            let habit = self.habits.get(&key).copied().unwrap_or(Habit::Answers);
+            if habit != Habit::Answers {
+                let written = if habit == Habit::ReadsNothing { 0 } else { output.len() };
+                self.shard.handle_written(key, written);
+                continue;
+            }
             let bytes = output.as_contiguous().unwrap_or_else(|| {
                 self.gathered.clear();
                 for slice in output.slices() {
@@ -73,7 +94,8 @@ impl Inputs {
 }
 
 impl Harness {
-    pub(super) fn turn(&mut self, at: usize) {
+    pub fn turn(&mut self, at: usize) {
+        let work_before = self.drivers[at].shard.work();
         let began = Instant::now();
         let delivered_before = self.counters.deliveries;
         self.drivers[at].shard.begin_turn(self.now);
@@ -96,6 +118,8 @@ impl Harness {
         shard.handle_due();
         self.flush(at);
         self.counters.turns += 1;
+        let work = self.drivers[at].shard.work() - work_before;
+        self.counters.most_work_in_a_turn = self.counters.most_work_in_a_turn.max(work);
         let delivered = self.counters.deliveries - delivered_before;
         self.counters.most_deliveries_in_a_turn =
             self.counters.most_deliveries_in_a_turn.max(delivered);
@@ -153,11 +177,12 @@ impl Harness {
                     self.counters.shard_inputs += 1;
                     self.drivers[usize::from(to)].mailbox.push_back(input);
                 }
+                Effect::Load(target, ids) => self.loads.push((at, target, ids)),
                 Effect::Probe(_) => unreachable!("no client falls silent"),
                 Effect::Read(_) | Effect::TcpTimeout(..) | Effect::Linger(_) | Effect::Close(_) => {
                 }
                 _ => {
-                    panic!("the harness moves no connection, loads nothing and has no interceptor")
+                    panic!("the harness moves no connection and has no interceptor")
                 }
             }
         }

@@ -179,6 +179,7 @@ function totals(status) {
         status.memory_bytes !== null &&
           `${bytes(status.memory_bytes)}, with ${bytes(status.queued_bytes)} in queues`,
       ],
+      ["Budget", `${bytes(status.memory.used_bytes)} of ${bytes(status.memory.budget_bytes)}`],
     ]),
   );
 }

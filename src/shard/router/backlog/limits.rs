@@ -1,4 +1,4 @@
-//! The limits of a backlog: its size, its memory, and the age and expiry of its messages.
+//! The limits of a backlog: its size, and the age and expiry of its messages.
 
 use crate::model::{Class, DropReason, Origin, QueueCaps, StoredId};
 use crate::routing::{Backlog, Blocker, Group, QueueOwner};
@@ -12,6 +12,7 @@ use std::sync::Arc;
 impl Groups {
     /// Acts on the size of a backlog.
     pub fn check_backlog(&mut self, cx: &mut Context, group: &Group, backlog: &mut Backlog) {
+        self.charge_backlog(cx, group, backlog, super::memory::weight(backlog));
         let limits = backlog_limits(cx, group, backlog);
         let held = if backlog.ended { Amount::default() } else { backlog.queue.reliable() };
         if group.is_durable() {
@@ -34,30 +35,6 @@ impl Groups {
     #[inline]
     pub fn take_overflowed(&mut self) -> std::collections::BTreeSet<StoredId> {
         std::mem::take(&mut self.overflowed)
-    }
-
-    /// Brings the backlogs down to `level` bytes of memory, as far as their policies allow. Returns the
-    /// most that any holds, of those within it.
-    pub fn shed(&self, cx: &mut Context, level: usize) -> usize {
-        let mut largest = 0;
-        for group in self.with_backlogs() {
-            group.with_backlog(cx, |cx, backlog| {
-                if backlog.queue.memory_bytes() > level {
-                    let overflow = backlog_limits(cx, &group, backlog).overflow;
-                    let lost = backlog.queue.shed(level, overflow, &mut cx.accounting);
-                    cx.monitor.report_group_drops(
-                        &group,
-                        DropReason::MemoryFull,
-                        lost,
-                        Origin::Client,
-                    );
-                }
-                if backlog.queue.memory_bytes() <= level {
-                    largest = largest.max(backlog.queue.memory_bytes());
-                }
-            });
-        }
-        largest
     }
 
     /// Drops what has expired or grown too old in the backlogs.

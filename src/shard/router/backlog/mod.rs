@@ -1,6 +1,7 @@
 //! A shared group's backlog, where its messages wait while no member can take them.
 
 mod limits;
+mod memory;
 mod pull;
 
 use super::groups::{Groups, miss_group};
@@ -61,6 +62,7 @@ impl Groups {
             let (fits, pushed_out) =
                 backlog.queue.make_room(group.id, &entry, &limits, &mut cx.accounting);
             if fits {
+                let away = away || cx.memory.pressure().is_tight;
                 let placement = Placement { routed: false, away };
                 backlog.queue.push_back(
                     group.id,

@@ -5,7 +5,7 @@ use crate::routing::{Backlog, Eligible, Group};
 use crate::session::{Front, QueuedMessage, SubscribersKey};
 use crate::shard::connections::Connections;
 use crate::shard::context::Context;
-use crate::shard::effect::{Effect, LoadFor};
+use crate::shard::effect::LoadTarget;
 use crate::shard::keys::Client;
 use crate::shard::links::PeerCommand;
 use crate::shard::outgoing::Outgoing;
@@ -162,8 +162,8 @@ impl Groups {
 
     /// Asks the store for the first bodies of a backlog, unless it has been asked already.
     pub fn load_front(cx: &mut Context, group: &Arc<Group>, backlog: &mut Backlog) {
-        if let Some(ids) = backlog.queue.start_load() {
-            cx.emit(Effect::Load(LoadFor::Group(group.clone()), ids));
+        if let Some(load) = backlog.queue.start_load(cx.load_bytes()) {
+            cx.load(LoadTarget::Group(group.clone()), load);
         }
     }
 }

@@ -1,5 +1,8 @@
+mod memory;
+
+use super::QueuedMessage;
 use crate::codec::{PacketId, QoS};
-use crate::model::{MessageBuf, StoredId};
+use crate::model::{MemoryTally, StoredId};
 use crate::wal::{LogWriter, QueueEntry, Record};
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -12,8 +15,9 @@ pub struct Inflight {
     pub id: PacketId,
     pub awaiting: Awaiting,
     pub sent_at_ms: u64,
-    /// Kept only if it may have to be sent again, here or to another member of a group.
-    pub message: Option<(QueueEntry, MessageBuf)>,
+    /// Kept only if it may have to be sent again, here or to another member of a group. A logged one
+    /// needs no body until then.
+    pub message: Option<QueuedMessage>,
 }
 
 /// PUBACK, PUBREC or PUBCOMP.
@@ -35,6 +39,10 @@ pub struct InflightWindow {
     noted_bytes: usize,
     /// How many ids after the last one given out are known to be free.
     free_ids: usize,
+    /// The bodies that are in memory, and those of them that the log has too.
+    body_bytes: usize,
+    logged_body_bytes: usize,
+    is_loading: bool,
 }
 
 impl InflightWindow {
@@ -82,7 +90,10 @@ impl InflightWindow {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, inflight: Inflight) {
+    pub fn push(&mut self, inflight: Inflight, memory: &mut MemoryTally) {
+        if let Some(message) = &inflight.message {
+            self.count_body(message, 1, memory);
+        }
         self.message_bytes += inflight.bytes();
         self.list.push_back(inflight);
     }
@@ -100,17 +111,22 @@ impl InflightWindow {
 
     /// Notes that PUBREC has come, and returns the message, which is never sent again. [MQTT-4.3.3-6]
     #[inline(always)]
-    pub fn release(&mut self, at: usize, now_ms: u64) -> Option<(QueueEntry, MessageBuf)> {
+    pub fn release(
+        &mut self,
+        at: usize,
+        now_ms: u64,
+        memory: &mut MemoryTally,
+    ) -> Option<QueuedMessage> {
         let inflight = &mut self.list[at];
         inflight.awaiting = Awaiting::Comp;
         inflight.sent_at_ms = now_ms;
-        self.take_message(at)
+        self.take_message(at, memory)
     }
 
     /// Ends a flow, and returns its message if that was kept.
     #[inline(always)]
-    pub fn remove(&mut self, at: usize) -> Option<(QueueEntry, MessageBuf)> {
-        let message = self.take_message(at);
+    pub fn remove(&mut self, at: usize, memory: &mut MemoryTally) -> Option<QueuedMessage> {
+        let message = self.take_message(at, memory);
         self.unsent -= usize::from(at >= self.list.len() - self.unsent);
         if at == 0 {
             self.list.pop_front();
@@ -121,11 +137,11 @@ impl InflightWindow {
     }
 
     #[inline(always)]
-    fn take_message(&mut self, at: usize) -> Option<(QueueEntry, MessageBuf)> {
-        let inflight = &mut self.list[at];
-        inflight.message.as_ref()?;
-        self.message_bytes -= inflight.bytes();
-        inflight.message.take()
+    fn take_message(&mut self, at: usize, memory: &mut MemoryTally) -> Option<QueuedMessage> {
+        let message = self.list[at].message.take()?;
+        self.message_bytes -= message.entry.bytes as usize;
+        self.count_body(&message, -1, memory);
+        Some(message)
     }
 
     /// From here on, every message has to be sent again. [MQTT-4.4.0-1]
@@ -133,12 +149,10 @@ impl InflightWindow {
         self.unsent = self.list.len();
     }
 
-    /// Returns the next message to send again, if the window lets it out. It then counts as sent.
-    pub fn take_unsent(&mut self, window: u16) -> Option<usize> {
+    /// Returns the next message to send again, if the window lets it out.
+    pub fn next_unsent(&self, window: u16) -> Option<usize> {
         let at = self.list.len() - self.unsent;
-        let due = self.unsent > 0 && at < window.into();
-        self.unsent -= usize::from(due);
-        due.then_some(at)
+        (self.unsent > 0 && at < window.into()).then_some(at)
     }
 
     /// Returns those that the present connection has had.
@@ -156,10 +170,14 @@ impl InflightWindow {
     }
 
     /// Removes and returns those that `leaves` picks. For a session without a connection.
-    pub fn extract(&mut self, leaves: impl FnMut(&Inflight) -> bool) -> VecDeque<Inflight> {
-        let (left, stayed): (_, VecDeque<_>) = self.take().into_iter().partition(leaves);
+    pub fn extract(
+        &mut self,
+        leaves: impl FnMut(&Inflight) -> bool,
+        memory: &mut MemoryTally,
+    ) -> VecDeque<Inflight> {
+        let (left, stayed): (_, VecDeque<_>) = self.take(memory).into_iter().partition(leaves);
         for inflight in stayed {
-            self.push(inflight);
+            self.push(inflight, memory);
         }
         self.rewind();
         left
@@ -171,15 +189,20 @@ impl InflightWindow {
     }
 
     pub fn note_resent(&mut self, at: usize, now_ms: u64) {
+        self.unsent = self.unsent.min(self.list.len() - at - 1);
         self.list[at].sent_at_ms = now_ms;
     }
 
     /// Removes them all.
-    pub fn take(&mut self) -> VecDeque<Inflight> {
+    pub fn take(&mut self, memory: &mut MemoryTally) -> VecDeque<Inflight> {
+        let list = std::mem::take(&mut self.list);
+        for message in list.iter().filter_map(|inflight| inflight.message.as_ref()) {
+            self.count_body(message, -1, memory);
+        }
         self.unsent = 0;
         self.message_bytes = 0;
         self.free_ids = 0;
-        std::mem::take(&mut self.list)
+        list
     }
 
     /// For a durable session: tells the log how its messages in flight have grown or shrunk.
@@ -193,23 +216,25 @@ impl InflightWindow {
     pub fn recycle(&mut self, large_bytes: usize) {
         self.list.shrink_to((large_bytes / size_of::<Inflight>()).max(128));
         self.free_ids = u16::MAX.into();
+        self.is_loading = false;
     }
 
     /// Puts back a message from the log, whose id was not given out here.
-    pub fn restore(&mut self, inflight: Inflight) {
-        self.push(inflight);
+    pub fn restore(&mut self, inflight: Inflight, memory: &mut MemoryTally) {
+        self.push(inflight, memory);
         self.free_ids = 0;
     }
 }
 
 impl Inflight {
-    /// Returns one that was sent in an earlier run, or by another node.
-    pub fn restored(id: PacketId, message: Option<(QueueEntry, MessageBuf)>) -> Self {
-        let awaiting = match &message {
+    /// Returns one that was sent in an earlier run, or by another node. The log has its body.
+    pub fn restored(id: PacketId, entry: Option<QueueEntry>) -> Self {
+        let awaiting = match &entry {
             None => Awaiting::Comp,
-            Some((entry, _)) if entry.qos == QoS::ExactlyOnce => Awaiting::Rec,
+            Some(entry) if entry.qos == QoS::ExactlyOnce => Awaiting::Rec,
             Some(_) => Awaiting::Ack,
         };
+        let message = entry.map(|entry| QueuedMessage { entry, body: None });
         Self { id, awaiting, sent_at_ms: 0, message }
     }
 
@@ -217,7 +242,7 @@ impl Inflight {
     pub fn log(&self, session: StoredId, wal: &mut LogWriter) {
         let id = self.id;
         wal.record(match &self.message {
-            Some((entry, _)) => {
+            Some(QueuedMessage { entry, .. }) => {
                 Record::Inflight { session, id, routed: false, entry: Cow::Borrowed(entry) }
             }
             None => Record::Received { session, id },
@@ -227,12 +252,12 @@ impl Inflight {
     /// Returns the shared group that another member could be sent it through. A QoS 2 message
     /// stays with the member that has had it. [MQTT-4.8.2-5]
     pub fn returnable_to(&self) -> Option<StoredId> {
-        let share = self.message.as_ref()?.0.share()?;
+        let share = self.message.as_ref()?.entry.share()?;
         (self.awaiting == Awaiting::Ack).then_some(share.group)
     }
     #[inline]
     fn bytes(&self) -> usize {
-        self.message.as_ref().map_or(0, |(entry, _)| entry.bytes as usize)
+        self.message.as_ref().map_or(0, |message| message.entry.bytes as usize)
     }
 }
 
@@ -242,7 +267,8 @@ mod tests {
 
     fn send(inflight: &mut InflightWindow, last: &mut PacketId) -> PacketId {
         let id = inflight.next_id(last);
-        inflight.push(Inflight { id, awaiting: Awaiting::Ack, sent_at_ms: 0, message: None });
+        let sent = Inflight { id, awaiting: Awaiting::Ack, sent_at_ms: 0, message: None };
+        inflight.push(sent, &mut MemoryTally::default());
         id
     }
 
@@ -257,7 +283,7 @@ mod tests {
             if [0, 1, 2, 700, 65_534].contains(&round) {
                 stuck.push(id);
             } else {
-                inflight.remove(inflight.position(id).unwrap());
+                inflight.remove(inflight.position(id).unwrap(), &mut MemoryTally::default());
             }
         }
         assert_eq!(inflight.sent().map(|inflight| inflight.id).collect::<Vec<_>>(), stuck);

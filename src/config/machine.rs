@@ -1,6 +1,4 @@
-//! The limits, as `/proc` and `/sys` give them. What cannot be read is `None`.
-
-use super::DoctorError;
+//! The machine's limits, as `/proc` and `/sys` give them. What cannot be read is `None`.
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -10,25 +8,41 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn open(root: PathBuf, pid: Option<u32>) -> Result<Self, DoctorError> {
+    /// Returns the machine under `root`, as the process `pid` or else this one sees it.
+    pub fn new(root: PathBuf, pid: Option<u32>) -> Self {
         let process = root.join("proc").join(pid.map_or("self".into(), |pid| pid.to_string()));
-        match fs::metadata(&process) {
-            Ok(_) => Ok(Self { root, process }),
-            Err(source) => Err(DoctorError::NoProcess { path: process, source }),
-        }
+        Self { root, process }
     }
 
+    /// Returns the default of `limits.memory_bytes`. The other half is for sockets, the page cache and
+    /// the allocator.
+    pub fn memory_budget_bytes(&self) -> Option<u64> {
+        self.memory_bytes()
+            .into_iter()
+            .chain(self.cgroup_memory_bytes())
+            .min()
+            .map(|bytes| bytes / 2)
+    }
+
+    #[cfg(feature = "cli")]
+    pub fn process_folder(&self) -> &Path {
+        &self.process
+    }
+
+    #[cfg(feature = "cli")]
     pub fn sysctl(&self, name: &str) -> Option<u64> {
         self.sysctl_field(name, 0)
     }
 
     /// Returns one number of a sysctl that has several.
+    #[cfg(feature = "cli")]
     pub fn sysctl_field(&self, name: &str, index: usize) -> Option<u64> {
         let text = read(self.root.join("proc/sys").join(name.replace('.', "/")))?;
         text.split_whitespace().nth(index)?.parse().ok()
     }
 
     /// Returns the hard limit, since the broker raises its soft limit to that.
+    #[cfg(feature = "cli")]
     pub fn open_files(&self) -> Option<u64> {
         field(&read(self.process.join("limits"))?, "Max open files", 1)
     }
