@@ -3,13 +3,14 @@
 
 use crate::broker::{BrokerState, resident_bytes};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
-/// How often resident memory is compared with the budget, and after how many of these it is checked
-/// for what a burst has left.
-const WATCH: Duration = Duration::from_millis(200);
-const WATCHES_PER_CHECK: u32 = 25;
+const CHECK: Duration = Duration::from_secs(5);
+/// Resident memory is compared with the budget this often, or as often as clients could fill the rest
+/// of it at this rate.
+const WATCH_MIN: Duration = Duration::from_millis(100);
+const GROWTH_BYTES_PER_MS: u64 = 1 << 20;
 /// Tables shrink and the log is compacted some time after a burst, so it is trimmed after 1, 2, 4
 /// and so on up to this many checks.
 const LAST_TRIM: u32 = 16;
@@ -25,9 +26,9 @@ pub fn start(broker: Arc<BrokerState>) -> io::Result<()> {
         let mut least_spare = resident_bytes();
         let mut checks = u32::MAX;
         loop {
-            for _ in 0..WATCHES_PER_CHECK {
-                thread::sleep(WATCH);
-                keep_within_budget(&broker);
+            let check_at = Instant::now() + CHECK;
+            while let Some(left) = check_at.checked_duration_since(Instant::now()) {
+                thread::sleep(keep_within_budget(&broker).min(left));
             }
             let held = held_bytes(&broker);
             let spare = resident_bytes().saturating_sub(held);
@@ -49,7 +50,8 @@ pub fn start(broker: Arc<BrokerState>) -> io::Result<()> {
 }
 
 /// What one shard has freed is of no use to another, so near the budget it is given back at once.
-fn keep_within_budget(broker: &BrokerState) {
+/// Returns when to look again.
+fn keep_within_budget(broker: &BrokerState) -> Duration {
     let budget = broker.shared.memory_budget_bytes();
     let resident = resident_bytes();
     if resident > budget / 2 {
@@ -58,6 +60,8 @@ fn keep_within_budget(broker: &BrokerState) {
     if resident > budget.max(held_bytes(broker) + budget / 8) + SLACK_BYTES {
         trim();
     }
+    WATCH_MIN
+        .max(Duration::from_millis((budget / 2).saturating_sub(resident) / GROWTH_BYTES_PER_MS))
 }
 
 fn held_bytes(broker: &BrokerState) -> u64 {

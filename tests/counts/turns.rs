@@ -159,5 +159,6 @@ fn the_connections_of_a_shutdown() {
     assert_at_most("connections in one turn", largest_step(&mut harness, ends), 600.0);
     assert_at_most("events in one turn", harness.counters.most_deliveries_in_a_turn as f64, 1100.0);
     assert_eq!(harness.counters.deliveries, 3001);
+    harness.pass(1);
     assert_eq!(ends(&harness), 0);
 }

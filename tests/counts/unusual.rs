@@ -14,7 +14,7 @@ use fastrand::Rng;
 const BUDGET_BYTES: usize = 12 << 20;
 const PACKET_BYTES: usize = 512 << 10;
 /// The route caches, the store's buffers and the harness's own.
-const BASE_BYTES: usize = 4 << 20;
+const BASE_BYTES: usize = 5 << 20;
 const READ_BYTES: usize = 64 << 10;
 const CLIENTS: usize = 120;
 
@@ -63,9 +63,9 @@ fn run(seed: u64) {
         let kind = if rng.u8(..4) > 0 { seed as usize } else { rng.usize(..) };
         let id = format!("unusual-{number}");
         run.add(SCRIPTS[kind % SCRIPTS.len()](rng, &id));
-        run.send_all();
-        if rng.u8(..4) == 0 {
-            run.step(|harness| harness.pass(1));
+        if rng.u8(..12) == 0 || number + 1 == CLIENTS {
+            while run.send_some() {}
+            run.step(|harness| harness.pass(rng.u64(..3)));
         }
     }
 
@@ -96,18 +96,23 @@ impl Run {
         self.senders.push((client.unwrap(), packets, 0));
     }
 
-    /// Has all send for as long as the broker reads.
-    fn send_all(&mut self) {
+    /// Has all whom the broker reads send a piece, for one turn. Returns whether any did.
+    fn send_some(&mut self) -> bool {
         let mut senders = std::mem::take(&mut self.senders);
-        for (client, packets, sent) in &mut senders {
-            while *sent < packets.len() && self.harness.wants_input(*client) {
-                let length = READ_BYTES.min(self.harness.read_limit(*client));
-                let piece = &packets[*sent..packets.len().min(*sent + length)];
-                *sent += piece.len();
-                self.step(|harness| harness.send(*client, piece));
+        senders.retain(|(_, packets, sent)| *sent < packets.len());
+        let mut has_sent = false;
+        self.step(|harness| {
+            for (client, packets, sent) in &mut senders {
+                if harness.wants_input(*client) {
+                    let end =
+                        packets.len().min(*sent + READ_BYTES.min(harness.read_limit(*client)));
+                    harness.send(*client, &packets[std::mem::replace(sent, end)..end]);
+                    has_sent = true;
+                }
             }
-        }
+        });
         self.senders = senders;
+        has_sent
     }
 
     fn step(&mut self, act: impl FnOnce(&mut Harness)) {

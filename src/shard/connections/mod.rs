@@ -99,8 +99,8 @@ impl Connections {
     /// Returns the connections among the next few places, and where to go on.
     pub fn page(&self, from: usize) -> (Vec<ConnectionSlot>, Option<usize>) {
         let end = from + PAGE_SLOTS;
-        let used = (from..end).filter(|&index| self.slab.contains(index));
-        (used.map(ConnectionSlot::new).collect(), (end < self.slab.capacity()).then_some(end))
+        let used = (from..end).filter(|&index| self.slab.get(index).is_some());
+        (used.map(ConnectionSlot::new).collect(), (end < self.slab.key_limit()).then_some(end))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -137,8 +137,9 @@ impl Connections {
         self.last_generation = earlier.last_generation;
     }
 
-    /// Shrinks the pool and the lists, after a burst.
-    pub fn shrink_buffers(&mut self) {
+    /// Frees the buffers that idle connections have left.
+    pub fn shrink_buffers(&mut self, cx: &mut Context) {
+        self.free_idle_outboxes(cx);
         self.outboxes.shrink();
         self.unwritten.shrink_to(1024);
         self.holding.shrink_to(1024);

@@ -107,9 +107,9 @@ impl Sessions {
         self.entries.page(from)
     }
 
-    /// Shrinks the pool and the lists, after a burst. No flows may wait to be charged.
-    pub fn shrink_buffers(&mut self) {
-        assert!(self.changed_flows.is_empty());
+    /// Frees the buffers that idle sessions have left.
+    pub fn shrink_buffers(&mut self, cx: &mut Context) {
+        self.free_idle_flows(cx);
         self.flows.shrink();
         self.changed_flows.shrink_to(1024);
         self.sendable.shrink_to(1024);

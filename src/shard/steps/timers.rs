@@ -121,12 +121,11 @@ impl Shard {
 
     /// Gives back the memory that a burst of clients, subscriptions or messages has left in the tables.
     fn shrink(&mut self) {
-        self.free_idle_buffers();
         let Self { cx, connections, sessions, shrinking, .. } = self;
         let is_first_step = !shrinking.has_more_steps;
         if is_first_step {
-            connections.shrink_buffers();
-            sessions.shrink_buffers();
+            connections.shrink_buffers(cx);
+            sessions.shrink_buffers(cx);
             self.lobby.shrink();
             self.router.shrink();
         }
