@@ -8,7 +8,7 @@ use batonmq::internals::{ClockReading, Epoch, Expiry, MessageBuf, MessageRef, Pa
 use batonmq::internals::{QoS, TopicFilter, TopicName, Writer, check, load, recover, repair};
 use batonmq::internals::{Record, Recovered, StoreError, StoreSettings, StoredId, StoredSession};
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -40,11 +40,16 @@ pub fn run(input: &[u8]) -> bool {
     writer.close().unwrap();
     let (after, writer) = recover(disk, &settings).unwrap();
     let held_after = contents(&after, &writer);
-    // The format requires it of each lane, and bodies are looked up by it.
-    if has_rising_ids {
+    // No broker writes other logs, and in them an id does not name one message.
+    if has_rising_ids && before.sessions.iter().all(|(_, it)| has_distinct_packet_ids(it)) {
         assert_eq!(held_after, held);
     }
     true
+}
+
+fn has_distinct_packet_ids(session: &StoredSession) -> bool {
+    let mut seen = BTreeSet::new();
+    session.inflight.iter().all(|inflight| seen.insert(inflight.id))
 }
 
 fn check_round_trip(record: Record) {
@@ -85,7 +90,9 @@ fn contents(recovered: &Recovered, writer: &Writer) -> Vec<String> {
     };
     let mut lines = vec![format!("{:?}", (recovered.epoch_ceiling, recovered.clock))];
     for (id, it) in &recovered.sessions {
-        let settings = (&it.client_id, it.expiry_s, &it.owner, it.application, it.queue_caps);
+        // If records disagree on it, a snapshot keeps the connection's.
+        let client_id = it.presence.as_ref().map_or(&it.client_id, |it| &it.client_id);
+        let settings = (client_id, it.expiry_s, &it.owner, it.application, it.queue_caps);
         let connection = (&it.last_login, &it.presence, &it.will, it.epoch);
         let flows = (with_bodies(entries(it)), &it.awaiting_release);
         lines.push(format!("{:?}", (id, settings, connection, &it.subscriptions, flows)));
