@@ -161,9 +161,9 @@ BUGS = [
     ),
     Bug(
         "a forbidden QoS 2 message leaves its id with the client",
-        "shard/sessions/send_queued.rs",
-        "if entry.qos == QoS::ExactlyOnce {",
-        "if false {",
+        "shard/sessions/resend.rs",
+        "is_some_and(|it| it.entry.qos == QoS::ExactlyOnce) {",
+        "is_some_and(|_| false) {",
     ),
     Bug(
         "a clean session hears of a connection before that is synced",

@@ -97,7 +97,7 @@ impl Observers {
         self.queues.iter().any(|queue| self.is_full(queue))
     }
 
-    /// Returns how many calls about messages were skipped because an observer was behind.
+    /// Returns how many calls about messages were skipped.
     pub fn missed(&self) -> u64 {
         self.missed.load(Relaxed)
     }
@@ -128,10 +128,11 @@ impl Observers {
         prepared
     }
 
-    fn note_missed(&self) {
+    /// Counts a call about a message that is not made.
+    pub fn note_missed(&self) {
         let missed = self.missed.fetch_add(1, Relaxed) + 1;
         if missed.is_power_of_two() {
-            log::warn!("observers that were behind have missed {missed} calls about messages");
+            log::warn!("observers have missed {missed} calls about messages");
         }
     }
 

@@ -110,7 +110,7 @@ impl Readings {
             ("retained_bytes", Gauge, stats.retained_bytes, "Memory that retained messages hold"),
             ("bans", Gauge, hooks.bans.current().iter(wall_ms()).count() as u64, "Bans in force"),
             ("takeovers", Total, snapshot.takeovers(), "Connections evicted by another with their client id"),
-            ("observer_calls_missed", Total, stats.observer_calls_missed, "Calls that observers were too slow for"),
+            ("observer_calls_missed", Total, stats.observer_calls_missed, "Calls about messages that observers missed"),
         ];
         self.unlabelled(rows);
         self.counts("build_info", Gauge, "The version", [(label("version", env!("CARGO_PKG_VERSION")), 1)]);

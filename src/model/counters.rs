@@ -178,7 +178,7 @@ pub struct Stats {
     pub queued_bytes: u64,
     /// Memory that retained messages hold now.
     pub retained_bytes: u64,
-    /// Calls about messages that observers missed, because they were behind.
+    /// Calls about messages that observers missed, because they were behind or memory was short.
     pub observer_calls_missed: u64,
     /// Messages dropped. A reason that never occurred is absent.
     pub drops: BTreeMap<DropReason, u64>,

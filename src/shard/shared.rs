@@ -73,7 +73,6 @@ impl SharedState {
             presence_gaps: AtomicUsize::new(0),
             connections: LimitedCount::default(),
             sessions: LimitedCount::default(),
-
             hasher: key,
         }
     }
@@ -85,7 +84,6 @@ impl SharedState {
         *self.retained.write() = Retained::default();
         self.connections.0.store(0, Relaxed);
         self.sessions.0.store(0, Relaxed);
-
         for counters in &self.counters {
             counters.connections.set(0);
             counters.embedded_connections.set(0);

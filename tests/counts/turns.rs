@@ -99,6 +99,21 @@ fn a_subscribe_and_an_unsubscribe_with_many_filters() {
 }
 
 #[test]
+fn a_subscribe_that_outlasts_the_barriers_of_its_first_filters() {
+    let mut harness = Harness::new(2);
+    let client = harness.connect(&Connect::new(4, "dashboard"), &[]);
+    harness.send(client, &Publish::new("site/0/door/state", "open", 0).retained().encode(4));
+    let filters = numbered_filters();
+    let filters: Vec<_> = filters.iter().map(String::as_str).collect();
+
+    harness.send(client, &subscribe(4, &filters));
+    harness.settle();
+    harness.send(client, &Publish::new("site/1/door/state", "open", 0).encode(4));
+    harness.settle();
+    assert_eq!(harness.counters.deliveries, 2);
+}
+
+#[test]
 fn the_filters_of_a_client_that_leaves() {
     let mut harness = Harness::new(1);
     let filters = numbered_filters();

@@ -23,7 +23,7 @@ const TURN_WORK: usize = 4 * (16 << 20);
 
 type Script = fn(&mut Rng, &str) -> (Connect, Habit, Vec<u8>);
 
-const SCRIPTS: [Script; 10] = [
+const SCRIPTS: [Script; 11] = [
     unfinished_packet,
     unread_large_messages,
     unread_small_messages,
@@ -34,6 +34,7 @@ const SCRIPTS: [Script; 10] = [
     large_will,
     long_aliases,
     many_retained,
+    unread_replays,
 ];
 
 struct Run {
@@ -52,6 +53,24 @@ fn memory_and_turns_stay_within_their_budgets() {
         println!("SEED={seed}");
         run(seed);
     }
+}
+
+#[test]
+fn many_small_holders_do_not_keep_a_large_packet_out() {
+    let mut run = Run::new(false);
+    for number in 0..BUDGET_BYTES / 50_000 {
+        let id = format!("stalled-{number}");
+        let mut packet = Publish::new(&id, vec![0; 50_000], 0).encode(5);
+        packet.pop();
+        run.add((Connect::new(5, &id), Habit::Answers, packet));
+        while run.send_some() {}
+    }
+    run.add((Connect::new(5, "camera"), Habit::Answers, to_itself("camera", 1, 400_000, 0)));
+    for _ in 0..10 {
+        while run.send_some() {}
+        run.step(|harness| harness.pass(1));
+    }
+    assert_eq!(run.harness.counters.deliveries, 1);
 }
 
 fn run(seed: u64) {
@@ -216,6 +235,18 @@ fn long_aliases(rng: &mut Rng, id: &str) -> (Connect, Habit, Vec<u8>) {
     let topic = "x".repeat(rng.usize(1000..60_000));
     let packets = publishes(8, |at| Publish::new(&topic, "", 0).with(TOPIC_ALIAS, at as u32 + 1));
     (connect(rng, id), Habit::Answers, packets)
+}
+
+/// Asks for retained messages behind a full socket, with filters that it gives up at once.
+fn unread_replays(rng: &mut Rng, id: &str) -> (Connect, Habit, Vec<u8>) {
+    let mut packets = Publish::new(id, "kept", 0).retained().encode(5);
+    packets.extend(to_itself(id, 300, 300, 0));
+    for at in 0..8 {
+        let filter = format!("{id}/{at}/{}", "x".repeat(rng.usize(30_000..60_000)));
+        packets.extend(subscribe(std::slice::from_ref(&filter), &Properties::default()));
+        packets.extend(wire::unsubscribe(5, 2, &[&filter]));
+    }
+    (connect(rng, id), Habit::ReadsNothing, packets)
 }
 
 fn many_retained(rng: &mut Rng, id: &str) -> (Connect, Habit, Vec<u8>) {

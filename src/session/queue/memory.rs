@@ -21,7 +21,13 @@ impl Queue {
     pub fn index_bytes(&self) -> usize {
         let boxes = self.replays() + usize::from(self.packed_bytes > 0);
         let items_bytes = self.items.capacity() * size_of::<Item>();
-        items_bytes + self.tail.spare_bytes() + self.packed_bytes + boxes * BOXED_ITEM_BYTES
+        let boxed_bytes = self.packed_bytes + self.replay_bytes + boxes * BOXED_ITEM_BYTES;
+        items_bytes + self.tail.spare_bytes() + boxed_bytes
+    }
+
+    /// Returns the memory of the filters whose retained messages it is owed.
+    pub fn replay_bytes(&self) -> usize {
+        self.replay_bytes
     }
 
     /// Returns the part of its buffers that it is not about to grow into.

@@ -42,6 +42,8 @@ pub struct Queue {
     logged_bytes: usize,
     /// About what the entries of logged messages take in pages.
     packed_bytes: usize,
+    /// Of the filters of its replays, which can outlive their subscriptions.
+    replay_bytes: usize,
     next_expiry: Expiry,
     /// Messages that came through a shared group.
     shared: u32,
@@ -260,13 +262,16 @@ impl Queue {
     pub fn push_replay(&mut self, replay: Replay) {
         self.unpack(usize::MAX);
         self.replays += 1;
+        self.replay_bytes += replay.filter.len();
         self.items.push_back(Item::Replay(Box::new(replay)));
     }
 
     /// Removes the replay at the front.
     pub fn finish_replay(&mut self) {
-        self.replays -= 1;
-        self.items.pop_front();
+        if let Some(Item::Replay(replay)) = self.items.pop_front() {
+            self.replays -= 1;
+            self.replay_bytes -= replay.filter.len();
+        }
     }
 
     /// Removes the oldest message.

@@ -5,7 +5,7 @@ use super::{Connections, Pause};
 use crate::codec::Frame;
 use crate::model::MemoryUse;
 use crate::session::Aliases;
-use crate::shard::context::{Charge, Context, Holder, Ticket, Waiter, Weight};
+use crate::shard::context::{Charge, Context, Holder, Waiter, WaiterKey, Weight};
 use crate::shard::keys::ConnectionSlot;
 
 /// A packet of up to this size never waits for memory.
@@ -27,15 +27,15 @@ pub(super) struct Buffers {
     /// Read and not yet handled.
     pub input: Vec<u8>,
     pub aliases: Option<Box<Aliases>>,
-    kept_bytes: [usize; Kept::Transport as usize + 1],
+    kept_bytes: [usize; BufferKind::Transport as usize + 1],
     /// Set while its next packet waits for memory.
-    ticket: Option<Ticket>,
+    waiter_key: Option<WaiterKey>,
     charge: Charge,
 }
 
 /// What other parts keep for a connection.
 #[derive(Clone, Copy)]
-pub enum Kept {
+pub enum BufferKind {
     /// Messages that wait for room in a queue.
     Waiting,
     Intercepted,
@@ -118,9 +118,15 @@ impl Connections {
     }
 
     /// Notes what another part keeps for a connection, if that is open.
-    pub fn set_kept(&mut self, cx: &mut Context, slot: ConnectionSlot, kept: Kept, bytes: usize) {
+    pub fn set_kept(
+        &mut self,
+        cx: &mut Context,
+        slot: ConnectionSlot,
+        kind: BufferKind,
+        bytes: usize,
+    ) {
         if self[slot].session().is_some() {
-            self.change_buffers(cx, slot, |buffers| buffers.kept_bytes[kept as usize] = bytes);
+            self.change_buffers(cx, slot, |buffers| buffers.kept_bytes[kind as usize] = bytes);
         }
     }
 
@@ -137,14 +143,14 @@ impl Connections {
         if cx.may_take_memory(size) {
             return self.reserve_packet(cx, slot);
         }
-        let ticket = cx.wait_for_memory(size, Waiter::Packet(slot));
-        self.get_mut(slot).buffers.as_mut().expect("it has input").ticket = Some(ticket);
+        let waiter_key = cx.wait_for_memory(size, Waiter::Packet(slot));
+        self.get_mut(slot).buffers.as_mut().expect("it has input").waiter_key = Some(waiter_key);
         self.pause(slot, Pause::Memory);
     }
 
     /// Lets a connection go on whose packet has waited for memory.
     pub fn handle_room(&mut self, cx: &mut Context, slot: ConnectionSlot) {
-        self.change_buffers(cx, slot, |buffers| buffers.ticket = None);
+        self.change_buffers(cx, slot, |buffers| buffers.waiter_key = None);
         if self[slot].waits_for_memory() {
             self.reserve_packet(cx, slot);
             self.pause(slot, Pause::Turn);
@@ -162,8 +168,8 @@ impl Connections {
         cx.accounting.memory.add(MemoryUse::Connections, -(connection.fixed_bytes() as isize));
         let Some(mut buffers) = connection.buffers.take() else { return };
         cx.discharge(Holder::Input(slot), &mut buffers.charge);
-        if let Some(ticket) = buffers.ticket {
-            cx.stop_waiting(ticket);
+        if let Some(waiter_key) = buffers.waiter_key {
+            cx.stop_waiting(waiter_key);
         }
     }
 
@@ -179,7 +185,7 @@ impl Connections {
         let result = change(buffers);
         let bytes = buffers.bytes();
         cx.charge(Holder::Input(slot), &mut buffers.charge, bytes, Weight::Held(bytes));
-        if bytes == 0 && buffers.ticket.is_none() {
+        if bytes == 0 && buffers.waiter_key.is_none() {
             *place = None;
         }
         result

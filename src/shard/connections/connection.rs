@@ -56,7 +56,6 @@ pub struct Connection {
     pub(super) unreleased: u16,
     /// How many topic aliases it is sent.
     pub(super) alias_maximum: u16,
-
     pub(super) extra: Option<Box<Extra>>,
 }
 
@@ -87,7 +86,6 @@ pub struct FilterProgress {
     pub codes: SmallVec<[ReasonCode; 8]>,
     /// The reason for the first refusal.
     pub refusal: Option<&'static str>,
-    pub awaits_barrier: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,7 +135,6 @@ impl Connection {
             receive_maximum: 0,
             unreleased: 0,
             alias_maximum: 0,
-
             extra: None,
         }
     }

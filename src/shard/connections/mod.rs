@@ -20,7 +20,7 @@ mod send;
 mod transmit;
 
 pub use backpressure::{Handled, Pause};
-pub use buffers::Kept;
+pub use buffers::BufferKind;
 pub use closing::Goodbye;
 pub use connection::{FilterProgress, Stage};
 pub use deadlines::{GRACE_MS, LATE_MS};

@@ -21,7 +21,7 @@ pub(super) struct PooledOutbox {
 impl PooledOutbox {
     #[inline]
     fn weight(&self) -> Weight {
-        Weight::with_spare(self.unsent_bytes(), 0, self.spare_bytes())
+        Weight::of_messages(self.unsent_bytes(), 0, self.spare_bytes())
     }
 
     #[inline]
@@ -59,18 +59,18 @@ impl Connections {
     /// Returns the connection that an outbox is lent to, and its part of what the outbox holds.
     pub fn weigh_outbox(&self, handle: Handle) -> Option<(ConnectionSlot, usize)> {
         let outbox = &self.outboxes[handle];
-        let weight = Weight::Held(outbox.unsent_bytes()).less(outbox.bodies());
+        let weight = Weight::Held(outbox.unsent_bytes()).without_others_share(outbox.bodies());
         Some((outbox.owner?, weight.bytes()))
     }
 
     /// Has an outbox that is next to pay free its spare room, or take the rank that it deserves.
     /// Returns false if it is still next.
-    pub fn spare_outbox(&mut self, cx: &mut Context, handle: Handle) -> bool {
+    pub fn evict_or_rerank_outbox(&mut self, cx: &mut Context, handle: Handle) -> bool {
         let outbox = &mut self.outboxes[handle];
         if let Weight::Cached(_) = outbox.weight() {
             outbox.shrink();
         }
-        outbox.recharge(cx, handle, outbox.weight().less(outbox.bodies()))
+        outbox.recharge(cx, handle, outbox.weight().without_others_share(outbox.bodies()))
     }
 
     pub fn output_bytes(&self, slot: ConnectionSlot) -> usize {

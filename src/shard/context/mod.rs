@@ -10,7 +10,7 @@ mod sync;
 mod timers;
 mod work;
 
-pub use memory::{Charge, Demand, Holder, SharedMemory, Shortage, Ticket, Waiter, Weight};
+pub use memory::{Charge, Demand, Holder, SharedMemory, Shortage, Waiter, WaiterKey, Weight};
 pub use sweep::SWEEP_MESSAGES;
 pub use timers::{PeriodicTask, Timer};
 pub use work::{Activity, FILTER_WORK, QUEUE_WORK, Share};
@@ -86,7 +86,6 @@ impl Context {
             has_interceptors: !shared.hooks.interceptors.is_empty(),
             is_shutting_down: false,
             is_store_buffer_full: false,
-
             cluster,
             settings,
             shared,

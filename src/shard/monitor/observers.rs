@@ -28,6 +28,14 @@ impl Monitor {
         self.observes_messages
     }
 
+    /// Counts a call that cannot be made, since the message has left memory.
+    #[inline]
+    pub fn skip_message_call(&self) {
+        if self.observes_messages {
+            self.shared.hooks.observers.note_missed();
+        }
+    }
+
     /// Queues an event about a session's client, unless that is the embedding program itself.
     pub fn observe(&mut self, session: &Session, event: impl FnOnce(ClientId) -> ObserverEvent) {
         if self.has_observers && !session.is_embedded() {

@@ -13,6 +13,8 @@ use crate::shard::keys::{Client, ConnectionKey};
 use crate::shard::links::Marks;
 use crate::shard::sessions::Sessions;
 use crate::topic::TopicFilter;
+use ahash::HashMap;
+use std::collections::hash_map::Entry;
 use std::mem;
 
 /// With more subscriptions than this, an overlap is assumed and not looked for.
@@ -22,6 +24,8 @@ const OVERLAP_SEARCH: usize = 32;
 pub(super) struct Barriers {
     next: Vec<WaitingReplay>,
     current: Option<(Marks, Vec<WaitingReplay>)>,
+    /// How many of those replays each connection has.
+    counts: HashMap<ConnectionKey, usize>,
     /// No write up to this version is under way to this shard.
     arrived_version: u64,
 }
@@ -35,8 +39,8 @@ struct WaitingReplay {
 }
 
 impl Router {
-    /// Queues a replay, and returns whether it waits for a barrier first. `new` is its subscription,
-    /// unless the session had that before.
+    /// Queues a replay, now or after a barrier. `new` is its subscription, unless the session had that
+    /// before.
     pub(super) fn queue_replay(
         &mut self,
         cx: &mut Context,
@@ -45,7 +49,7 @@ impl Router {
         client: Client,
         replay: Replay,
         new: Option<SubscribersKey>,
-    ) -> bool {
+    ) {
         let session = client.session;
         let filter = TopicFilter::trusted(&replay.filter);
         sessions.log_replay(cx, session, filter);
@@ -59,11 +63,16 @@ impl Router {
         if waits {
             let connection = connections.key(client.slot);
             let session_id = sessions[session].id();
+            *self.barriers.counts.entry(connection).or_default() += 1;
             self.barriers.next.push(WaitingReplay { connection, session, session_id, replay });
         } else {
             sessions.push_replay(session, replay);
         }
-        waits
+    }
+
+    /// Returns whether a connection has a replay that waits for a barrier.
+    pub fn awaits_barrier(&self, connection: ConnectionKey) -> bool {
+        self.barriers.counts.contains_key(&connection)
     }
 
     /// Starts the replays whose barrier has been passed, and sets up the next barrier.
@@ -84,7 +93,13 @@ impl Router {
                     sessions.push_replay(session, replay);
                     self.send_queued(cx, connections, sessions, session);
                 }
-                connections.release(connection, Pause::Barrier);
+                if let Entry::Occupied(mut count) = self.barriers.counts.entry(connection) {
+                    *count.get_mut() -= 1;
+                    if *count.get() == 0 {
+                        count.remove();
+                        connections.release(connection, Pause::Barrier);
+                    }
+                }
             }
         }
         if self.barriers.current.is_none() && !self.barriers.next.is_empty() {

@@ -12,6 +12,9 @@ use crate::wal::Record;
 /// On a full store at QoS 0, or with memory short, a retained message may replace one that is up to
 /// this much smaller.
 const STATUS_GROWTH_BYTES: usize = 256;
+/// A retained message outlasts its connection, so its publisher counts as this much heavier. That
+/// leaves room for sessions.
+const RETAINED_HANDICAP_BYTES: usize = 16 << 10;
 const RELOG_MESSAGES: usize = 1024;
 const RELOG_BYTES: usize = 1 << 20;
 
@@ -115,7 +118,8 @@ pub(super) fn check_room(
         return Err(RetainedFull::RetainedBytes);
     }
     let held_bytes = publisher.map_or(0, |publisher| publisher.retained_bytes.into());
-    let has_memory = cx.has_room_to_keep(held_bytes, message.bytes().len())
+    let has_memory = cx
+        .has_room_to_keep(held_bytes + RETAINED_HANDICAP_BYTES, message.bytes().len())
         || index.has_room(message, index.bytes())
         || (is_status() && cx.has_room_to_keep(0, 0));
     if has_memory { Ok(()) } else { Err(RetainedFull::MemoryBytes) }

@@ -32,7 +32,7 @@ impl<'a> NewSubscription<'a> {
 }
 
 impl Router {
-    /// Adds or replaces a subscription. Returns whether its retained messages wait for a barrier.
+    /// Adds or replaces a subscription.
     pub fn subscribe(
         &mut self,
         cx: &mut Context,
@@ -40,7 +40,7 @@ impl Router {
         sessions: &mut Sessions,
         client: Client,
         (filter, options, retain_handling): Request,
-    ) -> Result<bool, Refusal> {
+    ) -> Result<(), Refusal> {
         let session = client.session;
         let existing = sessions.find_subscription(cx, session, filter);
         let is_new = existing.is_none();
@@ -66,12 +66,12 @@ impl Router {
         if wants_retained && filter.as_str().starts_with("$SYS") {
             queue_statistics(cx, sessions, session, filter, options);
         }
-        if !(wants_retained && has_retained) || key.is_shared() {
-            return Ok(false);
+        if wants_retained && has_retained && !key.is_shared() {
+            let filter = sessions.subscribers(key).filter.clone();
+            let replay = Replay { filter, options, up_to_version: version, from: Vec::new() };
+            self.queue_replay(cx, connections, sessions, client, replay, is_new.then_some(key));
         }
-        let filter = sessions.subscribers(key).filter.clone();
-        let replay = Replay { filter, options, up_to_version: version, from: Vec::new() };
-        Ok(self.queue_replay(cx, connections, sessions, client, replay, is_new.then_some(key)))
+        Ok(())
     }
 
     /// Adds a subscription that the session does not have. It checks nothing, and does not log it.

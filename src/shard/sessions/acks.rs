@@ -155,8 +155,10 @@ impl AckPeer<'_> {
     #[inline(never)]
     fn finish_message(&mut self, message: QueuedMessage, code: ReasonCode) {
         self.cx.accounting.end_hold(&message.entry);
-        if let Some(body) = message.body.filter(|_| !code.is_error()) {
-            self.cx.observe_message(self.session, body, ObserverEvent::Acknowledged);
+        match message.body {
+            _ if code.is_error() => {}
+            Some(body) => self.cx.observe_message(self.session, body, ObserverEvent::Acknowledged),
+            None => self.cx.monitor.skip_message_call(),
         }
     }
 

@@ -30,7 +30,7 @@ impl Flows {
     fn weight(&self) -> Weight {
         let logged_bytes = self.queue.logged_bytes() + self.inflight.logged_bytes();
         let spare_bytes = self.queue.spare_bytes() + self.inflight.spare_bytes();
-        Weight::with_spare(self.message_bytes(), logged_bytes, spare_bytes)
+        Weight::of_messages(self.message_bytes(), logged_bytes, spare_bytes)
     }
 
     fn bodies(&self) -> impl Iterator<Item = &SharedBytes> {
@@ -101,19 +101,22 @@ impl Sessions {
     pub fn weigh_flows(&self, handle: Handle) -> Option<(SessionKey, usize)> {
         let flows = &self.flows[handle];
         self.entries.get(flows.session).filter(|entry| entry.flows == Some(handle))?;
-        Some((flows.session, Weight::Held(flows.message_bytes()).less(flows.bodies()).bytes()))
+        Some((
+            flows.session,
+            Weight::Held(flows.message_bytes()).without_others_share(flows.bodies()).bytes(),
+        ))
     }
 
     /// Has flows that are next to pay free what they can without loss, or take the rank that they
     /// deserve. Returns false if they are still next.
-    pub fn spare_flows(&mut self, cx: &mut Context, handle: Handle) -> bool {
+    pub fn evict_or_rerank_flows(&mut self, cx: &mut Context, handle: Handle) -> bool {
         let flows = &mut self.flows[handle];
         if let Weight::Cached(_) = flows.weight() {
             flows.evict_bodies(cx);
             flows.queue.shrink();
             flows.inflight.shrink();
         }
-        flows.recharge(cx, handle, flows.weight().less(flows.bodies()))
+        flows.recharge(cx, handle, flows.weight().without_others_share(flows.bodies()))
     }
 
     /// Drops a part of a session's queue, as far as its policy allows. Returns whether the session has
@@ -123,7 +126,9 @@ impl Sessions {
         let overflow = self.queue_limits(cx, key).overflow;
         let lost = self.flows[handle].queue.shed(overflow, &mut cx.accounting);
         self.report_drops(cx, key, DropReason::MemoryFull, lost, Origin::Client);
-        self.mark_sendable(key);
+        if lost > 0 {
+            self.mark_sendable(key);
+        }
         let flows = &mut self.flows[handle];
         // What may not go has been acknowledged, and publishers are refused for it.
         let weight = if lost > 0 { flows.weight() } else { Weight::Fixed(flows.message_bytes()) };

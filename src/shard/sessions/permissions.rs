@@ -19,6 +19,9 @@ use std::mem;
 /// How many retained replays may wait for a client, beyond one for each subscription.
 const SPARE_REPLAYS: usize = 1024;
 
+/// With fewer bytes of filters in waiting replays, a client can always renew a subscription.
+const SPARE_REPLAY_BYTES: usize = 64 << 10;
+
 /// What it counts for to check one filter against the rules, beside its length.
 const CHECK_WORK: usize = 1024;
 
@@ -69,7 +72,9 @@ impl Sessions {
         let limits = &cx.settings.limits;
         let is_client = !session.is_embedded();
         let subscriptions = self.count_subscriptions(key);
-        let replays = self.flows(key).map_or(0, |flows| flows.queue.replays());
+        let queue = self.flows(key).map(|flows| &flows.queue);
+        let (replays, replay_bytes) = queue.map_or((0, 0), |it| (it.replays(), it.replay_bytes()));
+        let held_bytes = || self.lasting_bytes(key) + replay_bytes;
         let entry = &self.entries[key];
         let groups = || entry.subscriptions.count_shared();
         let filter_bytes = || entry.filter_weight.bytes() + FilterWeight::of(filter).bytes();
@@ -92,9 +97,9 @@ impl Sessions {
             Err((ReasonCode::QUOTA_EXCEEDED, "the client is at limits.groups"))
         } else if is_new && filter_bytes() > limits.filter_bytes() {
             Err((ReasonCode::QUOTA_EXCEEDED, "the client is at limits.filter_bytes"))
-        } else if is_new
+        } else if (is_new || replay_bytes > SPARE_REPLAY_BYTES)
             && is_client
-            && !cx.has_room_to_keep(self.lasting_bytes(key), FilterWeight::of(filter).bytes())
+            && !cx.has_room_to_keep(held_bytes(), FilterWeight::of(filter).bytes())
         {
             Err((ReasonCode::QUOTA_EXCEEDED, NoRoom::Budget.cause()))
         } else if replays >= subscriptions + SPARE_REPLAYS {

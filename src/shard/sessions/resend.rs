@@ -97,6 +97,7 @@ impl Sessions {
     pub fn handle_loaded_inflight(
         &mut self,
         cx: &mut Context,
+        connections: &mut Connections,
         key: SessionKey,
         id: StoredId,
         bodies: Bodies,
@@ -108,6 +109,10 @@ impl Sessions {
             self.give_up(cx, key, handle, at);
         }
         self.report_drops(cx, key, DropReason::StoreFailed, lost.len() as u64, Origin::Client);
+        // When memory is tight, the bodies would be gone again before the next timer.
+        if let Some(slot) = self.connection(key) {
+            self.resend_overdue(cx, connections, Client { slot, session: key });
+        }
         self.settle_flows(cx, key);
         self.mark_sendable(key);
     }

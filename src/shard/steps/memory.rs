@@ -46,7 +46,7 @@ impl Shard {
             }
             let Some(holder) = self.cx.next_to_pay(shortage) else { break };
             self.cx.work.add(PAYMENT_WORK);
-            if !self.spare(holder) {
+            if !self.evict_or_rerank(holder) {
                 self.take_from(holder, shortage);
             }
             self.sessions.charge_changed_flows(&mut self.cx);
@@ -63,12 +63,14 @@ impl Shard {
 
     /// Has a holder free what it can without loss, and ranks it by its part of the bodies that it
     /// shares. Returns whether its rank has changed.
-    fn spare(&mut self, holder: Holder) -> bool {
+    fn evict_or_rerank(&mut self, holder: Holder) -> bool {
         match holder {
             Holder::Session(_) | Holder::Input(_) => false,
-            Holder::Output(handle) => self.connections.spare_outbox(&mut self.cx, handle),
-            Holder::Flows(handle) => self.sessions.spare_flows(&mut self.cx, handle),
-            Holder::Backlog(group) => self.router.groups().spare_backlog(&mut self.cx, group),
+            Holder::Output(handle) => self.connections.evict_or_rerank_outbox(&mut self.cx, handle),
+            Holder::Flows(handle) => self.sessions.evict_or_rerank_flows(&mut self.cx, handle),
+            Holder::Backlog(group) => {
+                self.router.groups().evict_or_rerank_backlog(&mut self.cx, group)
+            }
         }
     }
 
@@ -135,9 +137,9 @@ impl Shard {
             }
             let (_, holder) = holder;
             self.cx.work.add(PAYMENT_WORK);
-            self.spare(holder);
+            self.evict_or_rerank(holder);
             let (bytes, is_stalled) = self.weigh(holder);
-            if demand.is_owed_by(bytes, is_stalled) {
+            if demand.applies_to(bytes, is_stalled) {
                 self.take_from(holder, Shortage::Budget);
             }
             self.sessions.charge_changed_flows(&mut self.cx);

@@ -168,7 +168,7 @@ impl Shard {
             self.connections.set_kept(
                 &mut self.cx,
                 slot,
-                super::connections::Kept::Transport,
+                super::connections::BufferKind::Transport,
                 bytes,
             );
         }
@@ -225,10 +225,12 @@ impl Shard {
     }
 
     fn handle_loaded(&mut self, load: LoadFor, bodies: Bodies) {
-        let Self { cx, sessions, router, .. } = self;
+        let Self { cx, connections, sessions, router, .. } = self;
         match cx.finish_load(load) {
             LoadTarget::Queue(key, id) => sessions.handle_loaded(cx, key, id, bodies),
-            LoadTarget::Inflight(key, id) => sessions.handle_loaded_inflight(cx, key, id, bodies),
+            LoadTarget::Inflight(key, id) => {
+                sessions.handle_loaded_inflight(cx, connections, key, id, bodies)
+            }
             LoadTarget::Group(group) => router.groups().handle_loaded(cx, sessions, &group, bodies),
         }
     }

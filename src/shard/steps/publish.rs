@@ -5,7 +5,7 @@ use crate::access::ObserverEvent;
 use crate::access::hooks::{self, Action};
 use crate::codec::{DisallowedText, Field, Publish, QoS, ReasonCode};
 use crate::model::{BRIDGE_ID_PREFIX, DropReason, EndReason, MessageRef, Origin, is_reserved};
-use crate::shard::connections::{Handled, Intercepted, Kept, Pause};
+use crate::shard::connections::{BufferKind, Handled, Intercepted, Pause};
 use crate::shard::effect::Effect;
 use crate::shard::hooks::Interception;
 use crate::shard::keys::{Client, ConnectionKey};
@@ -217,7 +217,7 @@ impl Shard {
         }
         let pause =
             waiting_publishers.push(cx, key, why, WaitingMessage { message: out.shared(), header });
-        connections.set_kept(cx, client.slot, Kept::Waiting, waiting_publishers.bytes(key));
+        connections.set_kept(cx, client.slot, BufferKind::Waiting, waiting_publishers.bytes(key));
         Some(Ok(pause))
     }
 
@@ -240,7 +240,7 @@ impl Shard {
             let Some(client) = self.connections.client(key) else { continue };
             let taken = self.take_ready_messages(client, key);
             let bytes = self.waiting_publishers.bytes(key);
-            self.connections.set_kept(&mut self.cx, client.slot, Kept::Waiting, bytes);
+            self.connections.set_kept(&mut self.cx, client.slot, BufferKind::Waiting, bytes);
             match taken {
                 Ok(()) if self.waiting_publishers.has_room(key) => {
                     self.connections.release(key, Pause::Room)
@@ -339,7 +339,7 @@ impl Shard {
         }
 
         let job = Interception { chain: chain.clone(), client: view, message, timeout_ms };
-        connections.set_kept(cx, client.slot, Kept::Intercepted, bytes);
+        connections.set_kept(cx, client.slot, BufferKind::Intercepted, bytes);
         cx.emit(Effect::Intercept(connections.key(client.slot), job));
         self.rearm(client);
         Ok(Some(Pause::Interceptor))
@@ -351,7 +351,7 @@ impl Shard {
         let Some((client, Intercepted { qos, id, .. })) = client.zip(publish) else {
             return self.cx.counters.count_drops(DropReason::Intercepted, 1);
         };
-        self.connections.set_kept(&mut self.cx, client.slot, Kept::Intercepted, 0);
+        self.connections.set_kept(&mut self.cx, client.slot, BufferKind::Intercepted, 0);
         match self.apply_action(client, action, PublishHeader { qos, id }) {
             Ok(Some(pause)) if !self.connections[client.slot].has_hung_up() => {
                 self.connections.pause(client.slot, pause)

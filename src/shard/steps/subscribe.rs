@@ -45,7 +45,8 @@ impl Shard {
             sync_point,
         );
         router.send_queued(cx, connections, sessions, client.session);
-        Ok(progress.awaits_barrier.then_some(Pause::Barrier).or(self.pause_after_change(client)))
+        let awaits_barrier = router.awaits_barrier(connections.key(client.slot));
+        Ok(awaits_barrier.then_some(Pause::Barrier).or(self.pause_after_change(client)))
     }
 
     /// Grants or refuses one filter.
@@ -60,8 +61,7 @@ impl Shard {
         let result = router.subscribe(cx, connections, sessions, client, request);
         let session = &sessions[client.session];
         match result {
-            Ok(waits) => {
-                progress.awaits_barrier |= waits;
+            Ok(()) => {
                 cx.monitor.observe(session, |id| ObserverEvent::Subscribed(id, filter.into(), qos));
                 progress.codes.push(ReasonCode::granted(qos));
             }

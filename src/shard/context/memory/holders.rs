@@ -99,7 +99,7 @@ impl Weight {
     /// Returns the weight of `bytes` of messages, of which `logged_bytes` are on disk too, in buffers
     /// with `spare_bytes` of room. A little room is left out, since it changes all the time.
     #[inline]
-    pub fn with_spare(bytes: usize, logged_bytes: usize, spare_bytes: usize) -> Self {
+    pub fn of_messages(bytes: usize, logged_bytes: usize, spare_bytes: usize) -> Self {
         if logged_bytes >= LIGHT_BYTES || spare_bytes >= TIGHT_CACHE_BYTES {
             Self::Cached(logged_bytes + spare_bytes)
         } else {
@@ -108,7 +108,7 @@ impl Weight {
     }
 
     /// Returns it without the part of its `bodies` that others hold.
-    pub fn less<'a>(self, bodies: impl Iterator<Item = &'a SharedBytes>) -> Self {
+    pub fn without_others_share<'a>(self, bodies: impl Iterator<Item = &'a SharedBytes>) -> Self {
         match self {
             Self::Held(bytes) if bytes >= LIGHT_BYTES => {
                 let others_bytes = bodies.take(BODIES_SEARCH).map(SharedBytes::others_part).sum();
@@ -241,7 +241,8 @@ impl Context {
     pub fn next_to_pay(&mut self, shortage: Shortage) -> Option<Holder> {
         self.show_ranks();
         let own = self.memory.holders.highest(shortage);
-        let least = shortage.lowest_rank().max(own.map_or(Rank(0), |(rank, _)| rank.above()));
+        let least =
+            shortage.lowest_rank().max(own.map_or(Rank(0), |(rank, _)| rank.clearly_higher()));
         let gauges = &self.memory.shared.gauges;
         let rank_of = |shard: u16| Rank(gauges[usize::from(shard)].highest(shortage).load(SeqCst));
         let heaviest = self.links.others().max_by_key(|&shard| rank_of(shard));
@@ -313,7 +314,7 @@ impl Context {
 
 impl Rank {
     /// Returns the lowest rank that is clearly higher.
-    fn above(self) -> Self {
+    fn clearly_higher(self) -> Self {
         Self(self.0.saturating_add(2))
     }
 }

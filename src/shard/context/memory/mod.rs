@@ -11,7 +11,7 @@ mod holders;
 mod waiting;
 
 pub use holders::{Charge, Holder, Shortage, Weight};
-pub use waiting::{Demand, Ticket, Waiter};
+pub use waiting::{Demand, Waiter, WaiterKey};
 
 use super::Context;
 use crate::model::{ByUse, MemoryUse, NoRoom};
@@ -87,8 +87,8 @@ pub struct Pressure {
     pub limits_reads: bool,
     /// Messages in flight may take much of it, so a session is sent few at once.
     pub limits_windows: bool,
-    /// Lasting state is at its highest mark, and much of it is persistent queues. They take no more
-    /// messages.
+    /// Lasting state alone makes memory tight, and much of it is persistent queues. They take no more
+    /// messages, so that light clients keep their room above that.
     pub is_full: bool,
 }
 
@@ -236,7 +236,8 @@ impl Context {
         }
         let budget = self.memory.budget;
         let unwritten_bytes = self.accounting.wal.unwritten_bytes() as isize;
-        let is_tight = lasting_bytes + working_bytes + unwritten_bytes > budget.bytes / 4 * 3;
+        let tight_bytes = budget.bytes / 4 * 3;
+        let is_tight = lasting_bytes + working_bytes + unwritten_bytes > tight_bytes;
         let is_much = |bytes: isize| is_tight && bytes > budget.bytes / 8;
         let queued_bytes = self.used_bytes(MemoryUse::Queues);
         // Without a store, persistent queues last too.
@@ -245,7 +246,7 @@ impl Context {
             is_tight,
             limits_reads: is_much(self.used_bytes(MemoryUse::Input) + unwritten_bytes),
             limits_windows: is_much(self.used_bytes(MemoryUse::QueueIndexes)),
-            is_full: kept_bytes > budget.mark_bytes(0)
+            is_full: kept_bytes > tight_bytes
                 && is_much(self.used_bytes(MemoryUse::QueueIndexes) + kept_bytes - lasting_bytes),
         };
         self.memory.reading =

@@ -13,12 +13,17 @@ use std::collections::BTreeMap;
 const RETRY_MS: u64 = 5;
 /// How often holders are asked to make room for them.
 const DEMAND_MS: u64 = 100;
-/// After this long without room for anyone, even holders that make progress have to pay.
-const OVERDUE_MS: u64 = 5000;
-/// What an ordinary client needs is overdue at once.
+/// An ordinary client needs no more than this at once.
 const ORDINARY_BYTES: usize = 64 << 10;
-/// Nobody who holds less pays for one that waits.
-const PAYER_BYTES_MIN: usize = 256 << 10;
+/// After this long without room for anyone, more holders have to pay.
+const OVERDUE_MS: u64 = 5000;
+const ORDINARY_OVERDUE_MS: u64 = 1000;
+/// After this long, all pay who hold more than an ordinary client needs.
+const LAST_RESORT_MS: u64 = 30_000;
+/// A holder of less pays only for a demand that is overdue.
+const HEAVY_PAYER_BYTES: usize = 256 << 10;
+/// A holder of less never pays for one who waits.
+const LIGHT_PAYER_BYTES: usize = 16 << 10;
 
 /// One load takes one part in this many of the free memory, within these bounds.
 const LOAD_PARTS: isize = 256;
@@ -27,7 +32,7 @@ const LOAD_BYTES_MAX: isize = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Waiters {
-    list: BTreeMap<Ticket, Waiter>,
+    list: BTreeMap<WaiterKey, Waiter>,
     last_number: u64,
     /// When the list began, or last moved.
     moved_at_ms: u64,
@@ -35,7 +40,7 @@ pub(super) struct Waiters {
 
 /// A place among those who wait.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket {
+pub struct WaiterKey {
     bytes: usize,
     number: u64,
 }
@@ -50,16 +55,32 @@ pub enum Waiter {
 #[derive(Clone, Copy)]
 pub struct Demand {
     pub bytes: usize,
-    is_overdue: bool,
+    /// For how long nobody has found room.
+    waited_ms: u64,
 }
 
 impl Demand {
     /// Returns whether a holder has to pay for it. One that is stalled makes no progress.
-    pub fn is_owed_by(self, held_bytes: usize, is_stalled: bool) -> bool {
-        let is_as_heavy = held_bytes >= self.bytes / 2;
-        let is_owed =
-            if self.is_overdue { is_as_heavy || is_stalled } else { is_as_heavy && is_stalled };
-        is_owed && held_bytes >= PAYER_BYTES_MIN
+    pub fn applies_to(self, held_bytes: usize, is_stalled: bool) -> bool {
+        let is_heavy = held_bytes >= HEAVY_PAYER_BYTES.max(self.bytes / 2);
+        (is_heavy && (is_stalled || self.is_ordinary() || self.is_overdue()))
+            || (is_stalled && self.is_overdue() && held_bytes >= LIGHT_PAYER_BYTES)
+            || (self.waited_ms >= LAST_RESORT_MS && held_bytes > ORDINARY_BYTES)
+    }
+
+    fn is_ordinary(self) -> bool {
+        self.bytes <= ORDINARY_BYTES
+    }
+
+    fn is_overdue(self) -> bool {
+        self.waited_ms >= if self.is_ordinary() { ORDINARY_OVERDUE_MS } else { OVERDUE_MS }
+    }
+}
+
+impl Waiters {
+    fn first_demand(&self, now_ms: u64) -> Option<Demand> {
+        let (key, _) = self.list.first_key_value()?;
+        Some(Demand { bytes: key.bytes, waited_ms: now_ms - self.moved_at_ms })
     }
 }
 
@@ -68,25 +89,25 @@ impl Context {
     pub fn may_take_memory(&mut self, bytes: usize) -> bool {
         self.measure_memory();
         let first = self.memory.waiters.list.first_key_value();
-        first.is_none_or(|(ticket, _)| bytes < ticket.bytes) && self.fits(bytes)
+        first.is_none_or(|(key, _)| bytes < key.bytes) && self.fits(bytes)
     }
 
     /// Has [`Context::next_with_room`] return `waiter` once `bytes` fit.
-    pub fn wait_for_memory(&mut self, bytes: usize, waiter: Waiter) -> Ticket {
+    pub fn wait_for_memory(&mut self, bytes: usize, waiter: Waiter) -> WaiterKey {
         let waiters = &mut self.memory.waiters;
         if waiters.list.is_empty() {
             waiters.moved_at_ms = self.now.ms;
         }
         waiters.last_number += 1;
-        let ticket = Ticket { bytes, number: waiters.last_number };
-        waiters.list.insert(ticket, waiter);
+        let key = WaiterKey { bytes, number: waiters.last_number };
+        waiters.list.insert(key, waiter);
         self.timers.schedule(PeriodicTask::Wake, self.now.ms + RETRY_MS);
         self.timers.schedule(PeriodicTask::DemandMemory, self.now.ms + RETRY_MS);
-        ticket
+        key
     }
 
-    pub fn stop_waiting(&mut self, ticket: Ticket) {
-        self.memory.waiters.list.remove(&ticket);
+    pub fn stop_waiting(&mut self, key: WaiterKey) {
+        self.memory.waiters.list.remove(&key);
     }
 
     #[inline]
@@ -97,22 +118,26 @@ impl Context {
     /// Returns the first who waits, if there is room for it. The caller charges it before the next call.
     pub fn next_with_room(&mut self) -> Option<Waiter> {
         self.measure_memory();
-        let (ticket, _) = self.memory.waiters.list.first_key_value()?;
-        if !self.fits(ticket.bytes) {
+        let demand = self.memory.waiters.first_demand(self.now.ms)?;
+        // Holders that are too light to pay for it may have all the room. It then goes over the
+        // budget, where the heaviest of them pay.
+        let may_overdraw = demand.is_ordinary()
+            && demand.is_overdue()
+            && self.memory.free_bytes() >= self.memory.reading.unwritten_bytes;
+        if self.fits(demand.bytes) {
+            self.memory.waiters.moved_at_ms = self.now.ms;
+        } else if !may_overdraw {
             self.timers.schedule(PeriodicTask::Wake, self.now.ms + RETRY_MS);
             return None;
         }
-        self.memory.waiters.moved_at_ms = self.now.ms;
         self.memory.waiters.list.pop_first().map(|(_, waiter)| waiter)
     }
 
     /// Returns what the first who waits needs, and has this called again later.
     pub fn next_demand(&mut self) -> Option<Demand> {
-        let waiters = &self.memory.waiters;
-        let bytes = waiters.list.first_key_value()?.0.bytes;
-        let is_overdue = bytes <= ORDINARY_BYTES || self.now.ms >= waiters.moved_at_ms + OVERDUE_MS;
+        let demand = self.memory.waiters.first_demand(self.now.ms)?;
         self.timers.schedule(PeriodicTask::DemandMemory, self.now.ms + DEMAND_MS);
-        Some(Demand { bytes, is_overdue })
+        Some(demand)
     }
 
     /// Returns whether holders have left room for a demand. Nobody pays for what the store is behind with.

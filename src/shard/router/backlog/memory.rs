@@ -31,21 +31,21 @@ impl Groups {
     pub fn weigh_backlog(&self, cx: &mut Context, id: StoredId) -> Option<(Arc<str>, usize)> {
         let group = &self.by_id.get(&id)?.group;
         let weight = group.with_backlog(cx, |_, Backlog { queue, .. }| {
-            Weight::Held(queue.memory_bytes()).less(queue.bodies())
+            Weight::Held(queue.memory_bytes()).without_others_share(queue.bodies())
         });
         Some((group.filter.clone(), weight.bytes()))
     }
 
     /// Has a backlog that is next to pay free what it can without loss, or take the rank that it
     /// deserves. Returns false if it is still next.
-    pub fn spare_backlog(&mut self, cx: &mut Context, id: StoredId) -> bool {
+    pub fn evict_or_rerank_backlog(&mut self, cx: &mut Context, id: StoredId) -> bool {
         let group = self.by_id[&id].group.clone();
         group.with_backlog(cx, |cx, backlog| {
             if let Weight::Cached(_) = weight(backlog) {
                 backlog.queue.evict_bodies(&mut cx.accounting);
                 backlog.queue.shrink();
             }
-            let weight = weight(backlog).less(backlog.queue.bodies());
+            let weight = weight(backlog).without_others_share(backlog.queue.bodies());
             self.charge_backlog(cx, &group, backlog, weight)
         })
     }
@@ -69,5 +69,5 @@ impl Groups {
 }
 
 pub(super) fn weight(Backlog { queue, .. }: &Backlog) -> Weight {
-    Weight::with_spare(queue.memory_bytes(), queue.logged_bytes(), queue.spare_bytes())
+    Weight::of_messages(queue.memory_bytes(), queue.logged_bytes(), queue.spare_bytes())
 }
