@@ -1,6 +1,7 @@
 """Starts three NATS servers and three batonmq nodes on loopback, until Ctrl-C or SIGTERM.
 
-It needs nats-server, and cargo unless --broker is given. It installs nothing.
+It needs cargo unless --broker is given. If the machine has no nats-server that is new enough, it
+unpacks Debian's under target/tools.
 """
 
 import argparse

@@ -28,7 +28,10 @@ pub async fn cluster_status(admin: &Admin) -> Option<ClusterStatus> {
     if !admin.broker.is_clustered() {
         return None;
     }
-    let mut status = ClusterStatus { counts: Counts::default(), nodes: Vec::new() };
+    let mut status =
+        ClusterStatus { counts: Counts::default(), nodes: Vec::new(), warnings: Vec::new() };
+    #[cfg(feature = "cluster")]
+    status.warnings.extend(admin.broker.cluster.get()?.warnings());
     for (node, summary) in admin.node_summaries().await {
         if let Ok(summary) = &summary {
             status.counts.add(&summary.counts);

@@ -49,6 +49,9 @@ pub struct ClusterStatus {
     #[serde(flatten)]
     pub counts: Counts,
     pub nodes: Vec<Node>,
+    /// A sentence for each risk that the answering node sees, and that does not fail `/healthz`.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]

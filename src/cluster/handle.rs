@@ -47,6 +47,7 @@ pub(super) struct ClusterView {
     pub nodes: Vec<NodeView>,
     pub hosted: Vec<HostedNode>,
     pub problems: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -114,6 +115,11 @@ impl Cluster {
     /// Returns the reasons why this node is not healthy.
     pub fn problems(&self) -> Vec<String> {
         self.view.lock().problems.clone()
+    }
+
+    /// Returns the risks that an operator should know of, which do not fail the health check.
+    pub fn warnings(&self) -> Vec<String> {
+        self.view.lock().warnings.clone()
     }
 
     /// Removes a node that has failed over to this process, after moving its sessions here. Returns

@@ -21,6 +21,12 @@ pub struct ClusterSettings {
     pub buffer_bytes: Size,
     /// The replicas of a new stream. The default is 3, or 1 on a server that is not clustered.
     pub replicas: Option<usize>,
+    /// The JetStream domain that holds the streams, if it is not the connected server's.
+    pub domain: Option<String>,
+    /// The monitoring ports of all JetStream servers, which tell whether they sync.
+    pub monitor_urls: Vec<String>,
+    /// The operator's word that they do.
+    pub assume_sync: bool,
     pub credentials_file: Option<PathBuf>,
     pub nkey_file: Option<PathBuf>,
     pub username: Option<String>,
@@ -37,6 +43,8 @@ pub struct ClusterTls {
     pub ca: Option<PathBuf>,
     pub cert: Option<PathBuf>,
     pub key: Option<PathBuf>,
+    /// Begins with the TLS handshake, as a server with the setting of that name expects.
+    pub handshake_first: bool,
 }
 
 /// What a URL has before its `@`: a user and a password, or a token alone.
@@ -51,6 +59,14 @@ pub enum ClusterSettingsError {
     Name(String),
     #[error("cluster.replicas is {0}; use 1 to {REPLICAS_MAX}")]
     Replicas(usize),
+    #[error(
+        "cluster.domain is {0:?}; use the servers' `domain`, which has no spaces, `.`, `*` or `>`"
+    )]
+    Domain(String),
+    #[error(
+        "cluster.monitor_urls: URL {number} is not valid; write http://HOST:PORT or https://HOST:PORT"
+    )]
+    MonitorUrl { number: usize },
     #[error("cluster.tls.cert and cluster.tls.key go together; set both")]
     UnpairedCertificate,
     #[error(
@@ -92,6 +108,9 @@ impl Default for ClusterSettings {
             name: "batonmq".into(),
             buffer_bytes: Size::mib(32),
             replicas: None,
+            domain: None,
+            monitor_urls: Vec::new(),
+            assume_sync: false,
             credentials_file: None,
             nkey_file: None,
             username: None,
@@ -135,6 +154,18 @@ impl ClusterSettings {
         }
         if let Some(replicas) = self.replicas.filter(|n| !(1..=REPLICAS_MAX).contains(n)) {
             return Err(ClusterSettingsError::Replicas(replicas));
+        }
+        let is_special = |c: char| c.is_whitespace() || c.is_control() || ".*>".contains(c);
+        if let Some(domain) = &self.domain
+            && (domain.is_empty() || domain.contains(is_special))
+        {
+            return Err(ClusterSettingsError::Domain(domain.clone()));
+        }
+        let is_http = |url: &Url| matches!(url.scheme(), "http" | "https") && url.query().is_none();
+        for (text, number) in self.monitor_urls.iter().zip(1..) {
+            if !Url::parse(text).is_ok_and(|url| is_http(&url)) {
+                return Err(ClusterSettingsError::MonitorUrl { number });
+            }
         }
         if self.tls.cert.is_some() != self.tls.key.is_some() {
             return Err(ClusterSettingsError::UnpairedCertificate);
@@ -198,6 +229,8 @@ impl fmt::Debug for ClusterSettings {
             .field("name", &self.name)
             .field("buffer_bytes", &self.buffer_bytes)
             .field("replicas", &self.replicas)
+            .field("domain", &self.domain)
+            .field("assume_sync", &self.assume_sync)
             .field("tls", &self.tls)
             .finish_non_exhaustive()
     }
@@ -227,6 +260,8 @@ mod tests {
             ("name = 'a.b'", "cluster.name is \"a.b\""),
             ("name = ''", "cluster.name"),
             ("replicas = 0", "use 1 to 5"),
+            ("domain = 'a.b'", "cluster.domain is \"a.b\""),
+            ("monitor_urls = ['http://a:8222', 'u:hush@b:8222']", "monitor_urls: URL 2"),
             ("tls.cert = 'c.pem'", "set both"),
         ] {
             let error = load(keys).unwrap_err().to_string();

@@ -249,8 +249,7 @@ impl<F: Fn(ShardId, SyncPoint)> CommitLoop<F> {
             }
             None => {}
         }
-        let is_due = self.writer.wants_compaction(now >= self.backoff_until);
-        if self.writer.write_queue.take_compaction() || is_due {
+        if self.writer.wants_compaction(now >= self.backoff_until) {
             // Each attempt has a new cut, so that it leaves out what has been freed since the last.
             let _ = self.compactions.send(self.writer.cut()?);
             self.compacting_since = Some(now);

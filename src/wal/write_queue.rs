@@ -20,7 +20,6 @@ pub struct WriteQueue {
     buffer_bytes: usize,
     state: CachePadded<Flags>,
     live_bytes: AtomicIsize,
-    wants_compaction: AtomicBool,
     pub syncs: Histogram,
     pub health: Health,
 }
@@ -96,7 +95,6 @@ impl WriteQueue {
                 ..Flags::default()
             }),
             live_bytes: AtomicIsize::new(0),
-            wants_compaction: AtomicBool::new(false),
             syncs: Histogram::default(),
             health: Health::default(),
         }
@@ -202,18 +200,6 @@ impl WriteQueue {
     pub fn wake_writer(&self) {
         self.pending.lock().is_woken = true;
         self.wake.notify_one();
-    }
-
-    /// Has all files replaced, however little is dead in them.
-    #[cfg(feature = "cluster")]
-    pub fn ask_for_compaction(&self) {
-        self.wants_compaction.store(true, Relaxed);
-        self.wake_writer();
-    }
-
-    /// Returns whether one was asked for since the last call.
-    pub fn take_compaction(&self) -> bool {
-        self.wants_compaction.load(Relaxed) && self.wants_compaction.swap(false, Relaxed)
     }
 
     pub fn close(&self) {

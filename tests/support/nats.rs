@@ -8,10 +8,16 @@ use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 const TIMEOUT: Duration = Duration::from_secs(90);
+/// A first start may leave a server out of JetStream for good. After this long it is made again.
+const FORMING_TIMEOUT: Duration = Duration::from_secs(15);
+const FORMING_ATTEMPTS: usize = 6;
+/// What the manual asks for in each server's `jetstream` block.
+pub const SYNC_ALWAYS: &str = "sync_interval: always";
 
 /// One server, or a cluster. They are numbered from 0, and killed when this is dropped.
 pub struct NatsServers {
@@ -38,6 +44,11 @@ impl NatsServers {
 
     /// `extra` is added to the configuration of each.
     pub fn with_config(count: usize, extra: &str) -> Self {
+        Self::with_jetstream(count, SYNC_ALWAYS, extra)
+    }
+
+    /// `jetstream` is the content of that block, apart from the folder.
+    pub fn with_jetstream(count: usize, jetstream: &str, extra: &str) -> Self {
         let mut all = Self { servers: (0..count).map(|_| Server::new()).collect() };
         let route = |server: &Server| format!("\"nats://{}\"", server.routes.address());
         let routes = all.servers.iter().map(route).collect::<Vec<_>>().join(", ");
@@ -46,7 +57,7 @@ impl NatsServers {
             let monitor = server.monitor.address();
             let mut config = format!(
                 "server_name: n{number}\nlisten: \"{clients}\"\nhttp: \"{monitor}\"\n\
-                 jetstream {{ store_dir: {:?} }}\n{extra}\n",
+                 jetstream {{ store_dir: {:?}\n{jetstream}\n}}\n{extra}\n",
                 server.folder.path()
             );
             if count > 1 {
@@ -56,10 +67,15 @@ impl NatsServers {
                 );
             }
             fs::write(server.folder.path().join("nats.conf"), config).unwrap();
-            server.spawn();
         }
-        all.wait_until_ready();
-        all
+        for _ in 0..FORMING_ATTEMPTS {
+            all.servers.iter_mut().for_each(Server::spawn);
+            if poll(FORMING_TIMEOUT, || all.is_ready().then_some(())).is_some() {
+                return all;
+            }
+            (0..count).for_each(|number| all.wipe(number));
+        }
+        panic!("JetStream did not get ready on all servers");
     }
 
     pub fn count(&self) -> usize {
@@ -78,6 +94,17 @@ impl NatsServers {
         (0..self.count()).map(|number| self.url(number)).collect()
     }
 
+    pub fn monitor_urls(&self) -> Vec<String> {
+        self.servers.iter().map(|server| format!("http://{}", server.monitor.address())).collect()
+    }
+
+    /// Replaces some text in its configuration, and restarts it.
+    pub fn reconfigure(&mut self, number: usize, from: &str, to: &str) {
+        let path = self.servers[number].folder.path().join("nats.conf");
+        fs::write(&path, fs::read_to_string(&path).unwrap().replace(from, to)).unwrap();
+        self.restart(number);
+    }
+
     /// Sends SIGKILL.
     pub fn kill(&mut self, number: usize) {
         self.servers[number].kill();
@@ -91,9 +118,9 @@ impl NatsServers {
     }
 
     /// Kills it, and removes all that JetStream has stored there.
-    pub fn wipe(&mut self, number: usize) {
+    fn wipe(&mut self, number: usize) {
         self.kill(number);
-        fs::remove_dir_all(self.servers[number].folder.path().join("jetstream")).unwrap();
+        let _ = fs::remove_dir_all(self.servers[number].folder.path().join("jetstream"));
     }
 
     /// Sends SIGSTOP.
@@ -107,22 +134,20 @@ impl NatsServers {
 
     /// Waits until every running server has a JetStream leader, and is current in all its streams.
     pub fn wait_until_ready(&self) {
-        for server in self.running() {
-            wait("JetStream to be ready", || {
-                server.get("/healthz").filter(|health| health["status"] == "ok")
-            });
-        }
-        if self.count() > 1 {
-            // Only the leader lists the others, and it places streams only on those that it knows.
-            wait("the JetStream leader to know its peers", || {
-                self.running().find_map(|server| {
-                    let report = server.get("/jsz")?;
-                    let peers = report["meta_cluster"]["replicas"].as_array()?.iter();
-                    let current = peers.filter(|peer| peer["current"] == true).count();
-                    (current + 1 >= self.running().count()).then_some(())
-                })
-            });
-        }
+        wait("JetStream to be ready", || self.is_ready().then_some(()));
+    }
+
+    fn is_ready(&self) -> bool {
+        let is_healthy =
+            |server: &Server| server.get("/healthz").is_some_and(|health| health["status"] == "ok");
+        // Only the leader lists the others, and it places streams only on those that it knows.
+        let knows_all = |server: &Server| {
+            let report = server.get("/jsz").unwrap_or_default();
+            let peers = report["meta_cluster"]["replicas"].as_array().into_iter().flatten();
+            let current = peers.filter(|peer| peer["current"] == true && peer["offline"] != true);
+            current.count() + 1 >= self.running().count()
+        };
+        self.running().all(is_healthy) && self.running().any(knows_all)
     }
 
     /// Waits until a running server says that it leads the stream.
@@ -194,7 +219,7 @@ impl Server {
     fn spawn(&mut self) {
         let log = File::options().create(true).append(true).open(self.folder.path().join("log"));
         let log = log.unwrap();
-        let mut command = Command::new(program());
+        let mut command = Command::new(&*PROGRAM);
         command.arg("-c").arg(self.folder.path().join("nats.conf"));
         command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
         self.process = Some(command.spawn().unwrap());
@@ -238,33 +263,32 @@ impl Port {
     }
 }
 
-/// Returns nats-server's path, and installs it at first use. Debian leaves its folder out of a
-/// user's PATH.
-fn program() -> PathBuf {
-    let find = || {
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let folders = std::env::split_paths(&path).chain(["/usr/sbin".into()]);
-        folders.map(|folder| folder.join("nats-server")).find(|program| program.exists())
-    };
-    find().unwrap_or_else(|| {
-        let repository = Path::new(env!("CARGO_MANIFEST_DIR"));
-        fs::create_dir_all(repository.join("target/tools")).unwrap();
-        let lock = File::create(repository.join("target/tools/lock")).unwrap();
-        lock.lock().unwrap();
-        let status = Command::new(repository.join("scripts/install-tools")).status().unwrap();
-        find()
-            .unwrap_or_else(|| panic!("no nats-server; scripts/install-tools ended with {status}"))
-    })
-}
+/// `$NATS_SERVER`, or else the server that scripts/install-tools provides.
+static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+    if let Some(chosen) = std::env::var_os("NATS_SERVER") {
+        return chosen.into();
+    }
+    let repository = Path::new(env!("CARGO_MANIFEST_DIR"));
+    fs::create_dir_all(repository.join("target/tools")).unwrap();
+    let lock = File::create(repository.join("target/tools/lock")).unwrap();
+    lock.lock().unwrap();
+    let status = Command::new(repository.join("scripts/install-tools")).arg("--nats").status();
+    assert!(status.unwrap().success(), "scripts/install-tools has failed");
+    repository.join("target/tools/nats-server")
+});
 
 #[track_caller]
-fn wait<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + TIMEOUT;
+fn wait<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    poll(TIMEOUT, probe).unwrap_or_else(|| panic!("gave up waiting for {what}"))
+}
+
+fn poll<T>(time_limit: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
+    let deadline = Instant::now() + time_limit;
     loop {
-        if let Some(value) = probe() {
-            return value;
+        let found = probe();
+        if found.is_some() || Instant::now() > deadline {
+            return found;
         }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(25));
     }
 }

@@ -1,14 +1,16 @@
 """A cluster of NATS servers and batonmq nodes on loopback."""
 
+import functools
 import http.client
 import json
 import os
 import shutil
 import signal
+import subprocess
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from testkit.report import RunError
 from testkit.servers.broker import Batonmq
@@ -17,6 +19,10 @@ from testkit.servers.proxy import Network, RelayState
 
 _STOP_TIMEOUT_SECONDS = 20
 _MONITOR_TIMEOUT_SECONDS = 5
+# Servers that have not formed one JetStream cluster in this time never will.
+_FORMING_TIMEOUT_SECONDS = 15
+_FORMING_ATTEMPTS = 5
+_REPOSITORY = Path(__file__).resolve().parents[3]
 
 
 class Ports(NamedTuple):
@@ -43,7 +49,7 @@ class NatsServer(Process):
             "server_name": self.name,
             "listen": f"127.0.0.1:{self.port}",
             "http": f"127.0.0.1:{self.monitor_port}",
-            "jetstream": {"store_dir": str(self.data_dir)},
+            "jetstream": {"store_dir": str(self.data_dir), "sync_interval": "always"},
         }
         if routes:
             settings["cluster"] = {
@@ -58,11 +64,18 @@ class NatsServer(Process):
 
     def is_ready(self) -> bool:
         """Returns whether JetStream has a leader, and this server has caught up."""
+        return bool(self._report("/healthz").get("status") == "ok")
+
+    def leads(self, count: int) -> bool:
+        """Returns whether it is JetStream's leader, and can place streams on `count` servers."""
+        peers = self._report("/jsz").get("meta_cluster", {}).get("replicas", [])
+        return 1 + sum(peer["current"] and not peer.get("offline") for peer in peers) >= count
+
+    def _report(self, path: str) -> Any:
         try:
-            health = get_json(self.monitor_port, "/healthz", _MONITOR_TIMEOUT_SECONDS)
+            return get_json(self.monitor_port, path, _MONITOR_TIMEOUT_SECONDS)
         except (OSError, http.client.HTTPException):
-            return False
-        return bool(health["status"] == "ok")
+            return {}
 
 
 class Node(Batonmq):
@@ -100,6 +113,9 @@ class Cluster:
             others = (other for other in self.servers if other is not server)
             routes = [self._port_between(server.name, to.name, to.route_port) for to in others]
             server.configure(routes, self._advertised_port(server))
+        if config is None and self.servers:
+            urls = [f"http://127.0.0.1:{server.monitor_port}" for server in self.servers]
+            config = f"cluster.monitor_urls = {json.dumps(urls)}\n"
         self.nodes: list[Node] = []
         for index in range(nodes):
             name = f"node{index + 1}"
@@ -127,16 +143,35 @@ class Cluster:
         return [*self.nodes, *self.servers]
 
     def start(self) -> None:
-        groups: list[Sequence[Node | NatsServer]] = [self.servers, self.nodes]
-        for group in groups:
-            for process in group:
-                process.start()
-            for process in group:
-                if not self._wait(process.is_ready, START_TIMEOUT_SECONDS):
-                    raise RunError(
-                        f"{process.name} was not ready in {START_TIMEOUT_SECONDS} seconds: "
-                        + process.log_tail()
-                    )
+        if self.servers:
+            self._start_servers()
+        for node in self.nodes:
+            node.start()
+        for node in self.nodes:
+            if not self._wait(node.is_ready, START_TIMEOUT_SECONDS):
+                raise RunError(
+                    f"{node.name} was not ready in {START_TIMEOUT_SECONDS} seconds: "
+                    + node.log_tail()
+                )
+
+    def _start_servers(self) -> None:
+        """Starts them, and starts over if JetStream has left one out, as it may at a first start."""
+        is_fresh = not any((server.data_dir / "jetstream").exists() for server in self.servers)
+        for attempt in range(_FORMING_ATTEMPTS if is_fresh else 1):
+            for server in self.servers:
+                if attempt > 0:
+                    server.kill()
+                    shutil.rmtree(server.data_dir / "jetstream", ignore_errors=True)
+            for server in self.servers:
+                server.start()
+            seconds = _FORMING_TIMEOUT_SECONDS if is_fresh else START_TIMEOUT_SECONDS
+            if self._wait(self._is_jetstream_ready, seconds):
+                return
+        raise RunError("JetStream did not get ready on all servers: " + self.servers[0].log_tail())
+
+    def _is_jetstream_ready(self) -> bool:
+        servers = self.servers
+        return all(it.is_ready() for it in servers) and any(it.leads(len(servers)) for it in servers)
 
     def stop(self) -> None:
         """Stops the nodes and then the servers, which the nodes need to log the disconnects."""
@@ -184,14 +219,15 @@ class Cluster:
         return relay.port
 
 
+@functools.cache
 def find_nats_server() -> str:
-    """Returns the path of nats-server. Debian puts it in /usr/sbin, outside a user's PATH."""
-    found = shutil.which("nats-server", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
-    if found is None:
-        raise RunError(
-            "nats-server is not on PATH; install it, on Debian with `apt install nats-server`"
-        )
-    return found
+    """Returns the path of $NATS_SERVER, or of the server that scripts/install-tools provides."""
+    if chosen := os.environ.get("NATS_SERVER"):
+        return chosen
+    install = subprocess.run([_REPOSITORY / "scripts/install-tools", "--nats"], check=False)
+    if install.returncode != 0:
+        raise RunError("there is no nats-server that is new enough; see the output above")
+    return str(_REPOSITORY / "target/tools/nats-server")
 
 
 def _port(first: int | None, offset: int) -> int:

@@ -47,7 +47,7 @@ declare namespace Api {
 
   type Counted =
     "connections" | "sessions" | "queued" | "flapping" | "received" | "sent" | "takeovers";
-  type Cluster = Record<Counted, number> & { nodes: Node[] };
+  type Cluster = Record<Counted, number> & { nodes: Node[]; warnings: string[] };
 
   interface Node extends Record<Counted, number | null> {
     name: string;

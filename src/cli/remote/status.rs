@@ -44,6 +44,8 @@ pub fn status(context: &Context, _: NoArguments) -> Result {
     rows.extend(status.store.iter().map(store_row));
     rows.extend(status.large_queues.iter().map(queue_row));
     rows.extend(status.cluster.iter().flat_map(cluster::status_rows));
+    let warnings = status.cluster.iter().flat_map(|cluster| &cluster.warnings);
+    rows.extend(warnings.map(|warning| ("warning", warning.cell())));
     let printed = context.report(&answer.json, &fields(rows));
     if is_healthy { printed } else { Err(RemoteError::Unhealthy(status.problems)) }
 }

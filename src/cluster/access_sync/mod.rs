@@ -79,7 +79,7 @@ impl Synchronizer {
         let bucket = loop {
             match runtime.block_on(nats.bucket("access")) {
                 Ok(bucket) => break bucket,
-                Err(error) if Instant::now() > deadline => {
+                Err(error) if error.is_permanent() || Instant::now() > deadline => {
                     return Err(SyncError::OpenBucket(error));
                 }
                 Err(_) => std::thread::sleep(TICK),

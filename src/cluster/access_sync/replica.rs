@@ -108,7 +108,6 @@ impl Replica {
             if revision < self.revision() && self.is_same_bucket().await? {
                 // If it lasts, the servers have lost something, and what they have now is what counts.
                 if self.stale_since.get_or_insert_with(Instant::now).elapsed() < STALE_TIMEOUT {
-                    self.bucket.change_leader().await;
                     return Err(SyncError::StaleRead);
                 }
             }

@@ -1,4 +1,4 @@
-use crate::cluster::nats::NatsError;
+use crate::cluster::nats::{NatsError, UnsafeServer};
 use crate::store::StoreError;
 use std::io;
 use std::path::PathBuf;
@@ -8,6 +8,8 @@ use std::path::PathBuf;
 pub enum HostError {
     #[error(transparent)]
     Nats(#[from] NatsError),
+    #[error(transparent)]
+    UnsafeServer(#[from] UnsafeServer),
     #[error(transparent)]
     Subscribe(#[from] async_nats::SubscribeError),
     #[error(transparent)]

@@ -22,7 +22,7 @@ const LEASE_TIMEOUT: Duration = Duration::from_millis(4000);
 pub const FAILOVER_TIMEOUT: Duration = Duration::from_millis(5500);
 /// If the membership list has been unreadable for this long, a single silent process may have taken
 /// over.
-const MEMBERSHIP_TIMEOUT: Duration = Duration::from_secs(20);
+pub const MEMBERSHIP_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Serialize, Deserialize)]
 struct Heartbeat {
@@ -130,13 +130,18 @@ impl Host {
         }
     }
 
-    pub(super) async fn reconnect_without_echo(&self) {
+    /// Leaves a server that sends no echo, or is too old.
+    pub(super) async fn leave_bad_servers(&self) {
         loop {
             sleep(INTERVAL / 2).await;
             let client = &self.cluster.nats.client;
             let is_connected =
                 client.connection_state() == async_nats::connection::State::Connected;
-            if !is_connected || self.detector.borrow().lacks_echo() {
+            let refusal = self.cluster.nats.check_server().err().filter(|_| is_connected);
+            if let Some(refusal) = &refusal {
+                log::error!("{refusal}");
+            }
+            if !is_connected || refusal.is_some() || self.detector.borrow().lacks_echo() {
                 // A new connection gets as long as the old one had.
                 if is_connected {
                     let _ = client.force_reconnect().await;

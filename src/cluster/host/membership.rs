@@ -1,8 +1,4 @@
 //! The list of a cluster's nodes: one key, changed by compare-and-set.
-//!
-//! A replica can lack changes, or have one that was never acknowledged
-//! (docs/internals/nats-streams.md). So the list counts its own revisions, and a process that has
-//! seen a newer list than it reads writes that back.
 
 use crate::cluster::nats::{Bucket, NatsError};
 use serde::{Deserialize, Serialize};
@@ -13,11 +9,10 @@ use tokio::sync::watch;
 
 const KEY: &str = "roster";
 const VERSION: u32 = 1;
-const WRITE_BACKS_MAX: usize = 3;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Membership {
-    /// It only grows. The bucket's own may differ between replicas.
+    /// Counts the changes.
     #[serde(default)]
     pub revision: u64,
     version: u32,
@@ -74,26 +69,6 @@ impl Membership {
     pub fn is_at(&self, name: &str, term: u64) -> bool {
         self.nodes.get(name).is_some_and(|entry| entry.term == term)
     }
-
-    /// Returns the list with the higher revision, or else this one, plus every term and node that
-    /// only the other has.
-    fn merged(&self, other: &Self) -> Self {
-        let (later, earlier) =
-            if other.revision > self.revision { (other, self) } else { (self, other) };
-        let mut merged = later.clone();
-        for (name, entry) in &earlier.nodes {
-            let is_newer = match later.nodes.get(name) {
-                Some(known) => entry.term > known.term,
-                // Else it has been removed.
-                None => entry.number > later.last_number,
-            };
-            if is_newer {
-                merged.nodes.insert(name.clone(), entry.clone());
-            }
-        }
-        merged.last_number = later.last_number.max(earlier.last_number);
-        merged
-    }
 }
 
 impl MembershipStore {
@@ -102,7 +77,7 @@ impl MembershipStore {
     }
 
     pub async fn read(&self) -> Result<Membership, NatsError> {
-        Ok(self.read_repaired().await?.1)
+        Ok(self.read_current().await?.1)
     }
 
     /// Applies `edit` to the latest list, and writes that unless `edit` returns false. Returns
@@ -112,7 +87,7 @@ impl MembershipStore {
         mut edit: impl FnMut(&mut Membership) -> bool,
     ) -> Result<bool, NatsError> {
         loop {
-            let (bucket_revision, mut membership) = self.read_repaired().await?;
+            let (bucket_revision, mut membership) = self.read_current().await?;
             if !edit(&mut membership) {
                 return Ok(false);
             }
@@ -122,26 +97,18 @@ impl MembershipStore {
         }
     }
 
-    /// Returns the bucket's revision and the list, after writing back any changes that the bucket
-    /// has lost.
-    async fn read_repaired(&self) -> Result<(u64, Membership), NatsError> {
-        for _ in 0..WRITE_BACKS_MAX {
-            let began = Instant::now();
-            let (bucket_revision, stored) = self.fetch().await?;
-            let merged = self.latest.borrow().merged(&stored);
-            if merged == stored {
-                self.read_at.set(began.max(self.read_at.get()));
-                self.publish(&stored);
-                return Ok((bucket_revision, stored));
-            }
-            // If the answer was merely out of date, this is refused.
-            if self.write(bucket_revision, merged).await? {
-                log::warn!(
-                    "a NATS server had lost changes of the membership list, which were written again"
-                );
-            }
+    /// Returns the bucket's revision and the list. A leader that has been replaced may answer with
+    /// an old one for a while.
+    async fn read_current(&self) -> Result<(u64, Membership), NatsError> {
+        let began = Instant::now();
+        let known = self.latest.borrow().revision;
+        let (bucket_revision, stored) = self.fetch().await?;
+        if stored.revision < known {
+            return Err(NatsError::StaleMembership);
         }
-        Err(NatsError::StaleMembership)
+        self.read_at.set(began.max(self.read_at.get()));
+        self.publish(&stored);
+        Ok((bucket_revision, stored))
     }
 
     async fn fetch(&self) -> Result<(u64, Membership), NatsError> {

@@ -1,11 +1,11 @@
-//! These tests write to a real server what a diverged replica may answer with.
+//! These tests write to a real server what a replaced leader may answer with.
 
 #[allow(dead_code, clippy::duplicate_mod, reason = "shared with the test programs")]
 #[path = "../../../tests/support/nats.rs"]
 mod servers;
 
-use super::{Lease, Membership, MembershipStore};
-use crate::cluster::nats::Nats;
+use super::{KEY, Lease, Membership, MembershipStore};
+use crate::cluster::nats::{Nats, NatsError};
 use crate::config::ClusterSettings;
 use servers::NatsServers;
 
@@ -15,34 +15,18 @@ fn lease(membership: &mut Membership, name: &str) -> bool {
 }
 
 #[tokio::test]
-async fn a_membership_that_has_lost_changes_gets_them_back() {
+async fn an_older_list_than_one_that_was_seen_is_neither_believed_nor_built_on() {
     let servers = NatsServers::start(1);
     let settings = ClusterSettings { servers: servers.urls(), ..ClusterSettings::default() };
     let bucket = Nats::connect(&settings, "test").await.unwrap().bucket("roster").await.unwrap();
-    let membership_store = || MembershipStore::new(bucket.clone());
-    let knowing = membership_store();
-    knowing.change(|membership| lease(membership, "a") && lease(membership, "gone")).await.unwrap();
-    let old = knowing.read().await.unwrap();
-    let edit = |membership: &mut Membership| {
-        membership.nodes.remove("gone").is_some() && lease(membership, "a")
-    };
-    knowing.change(edit).await.unwrap();
-    let good = knowing.read().await.unwrap();
-    let plant = async |membership| {
-        let (bucket_revision, _) = knowing.fetch().await.unwrap();
-        assert!(membership_store().write(bucket_revision, membership).await.unwrap());
-    };
+    let store = MembershipStore::new(bucket.clone());
+    store.change(|membership| lease(membership, "a")).await.unwrap();
+    let old = bucket.get(KEY).await.unwrap().unwrap();
+    store.change(|membership| lease(membership, "b")).await.unwrap();
+    bucket.swap(KEY, old.revision + 1, old.value).await.unwrap().unwrap();
 
-    plant(Membership { revision: 0, ..old.clone() }).await;
-    assert!(knowing.read().await.unwrap().nodes == good.nodes);
-    let repaired = membership_store().read().await.unwrap();
-    assert!(repaired.nodes == good.nodes && repaired.revision > good.revision);
-
-    // A process that never saw the good one has built on the old.
-    let mut fork = Membership { revision: 10, ..old };
-    lease(&mut fork, "new");
-    plant(fork).await;
-    knowing.read().await.unwrap();
-    let repaired = membership_store().read().await.unwrap();
-    assert!(repaired.is_at("a", good.nodes["a"].term) && repaired.nodes.contains_key("new"));
+    assert!(matches!(store.read().await, Err(NatsError::StaleMembership)));
+    let changed = store.change(|membership| lease(membership, "c")).await;
+    assert!(matches!(changed, Err(NatsError::StaleMembership)));
+    assert!(store.latest.borrow().nodes.keys().eq(["a", "b"]));
 }

@@ -18,8 +18,6 @@ const PREDECESSOR_TIMEOUT: Duration = Duration::from_millis(1500);
 /// A process of the same name that still sends heartbeats after this long is another one.
 const NAME_CONFLICT_TIMEOUT: Duration = Duration::from_secs(4);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
-/// How many terms the membership list may have lost while no process was there to remember them.
-const TERMS_LOST_MAX: u32 = 16;
 const MOVED_FOLDER: &str = "before-cluster";
 const COPY_BYTES: u64 = 1 << 20;
 
@@ -29,21 +27,16 @@ impl Host {
         let migrated = self.move_data_folder().await;
         migrated.map_err(|cause| HostError::Migration { path: self.data_dir.clone(), cause })?;
         let name = &self.lease.host;
-        let mut terms_lost = 0;
         while !*self.is_stopping.borrow() {
             let entry = tokio::select! {
                 entry = self.take_own() => entry,
                 () = wait_for(&self.is_stopping) => break,
             };
             let ended = match entry {
-                Ok(entry) => self.run_term(name, &entry, &self.engine).await,
+                Ok(entry) => self.run_own_term(&entry).await,
                 Err(reason) => Err(reason),
             };
             match ended {
-                Err(reason @ HostError::Superseded) if terms_lost < TERMS_LOST_MAX => {
-                    log::warn!("node {name:?} takes the next term: {reason}");
-                    terms_lost += 1;
-                }
                 Err(reason) if self.has_joined.borrow().is_some() => return Err(reason),
                 Err(reason) => {
                     log::error!("node {name:?} cannot join again: {reason}");
@@ -56,6 +49,22 @@ impl Host {
             }
         }
         Ok(())
+    }
+
+    /// Runs one term. A failover that overtakes its beginning ends it like any other.
+    async fn run_own_term(self: &Rc<Self>, entry: &NodeRecord) -> Result<(), HostError> {
+        let name = &self.lease.host;
+        let ended = self.run_term(name, entry, &self.engine).await;
+        if matches!(ended, Err(HostError::Superseded)) {
+            let read = || self.membership_store.read();
+            if !retry_forever("the membership list cannot be read", read)
+                .await
+                .is_at(name, entry.term)
+            {
+                return Ok(());
+            }
+        }
+        ended
     }
 
     async fn take_own(&self) -> Result<NodeRecord, HostError> {

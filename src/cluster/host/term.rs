@@ -18,9 +18,6 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 /// The log counts as unable to write after this long.
 const STALL_TIMEOUT: Duration = Duration::from_secs(1);
-/// The time between compactions that repair a replica. The first waits as long, since it would
-/// delay wills.
-const REPAIR_INTERVAL: Duration = Duration::from_secs(3);
 /// How long a shutdown waits for other nodes to confirm, and again for the log. The failover does
 /// what is left.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
@@ -82,7 +79,6 @@ impl Host {
                 return if log.is_lost() || self.has_ended(name, entry.term) {
                     Ok(())
                 } else {
-                    Log::change_leader(nats, name).await;
                     Err(HostError::Recovery(error))
                 };
             }
@@ -124,7 +120,6 @@ impl Host {
                 () = self.term_ends(name, term) => {}
                 () = self.open_node(name, entry, &node) => {}
                 () = self.forward_membership(&inputs) => {}
-                () = repair_replicas(&log, &engine) => {}
                 () = watch_log(&log, &engine) => log::warn!("node {name:?} has lost its log"),
             }
             if self.membership_store.latest.borrow().is_at(name, term) && !log.is_lost() {
@@ -207,16 +202,6 @@ impl Host {
         loop {
             let _ = inputs.send(NodeInput::Nodes(membership.borrow_and_update().terms()));
             let _ = membership.changed().await;
-        }
-    }
-}
-
-/// Asks for a compaction whenever a replica may have diverged. It never returns.
-async fn repair_replicas(log: &Log, engine: &Engine) {
-    loop {
-        sleep(REPAIR_INTERVAL).await;
-        if log.take_repair_request() {
-            engine.write_queue.ask_for_compaction();
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Watches the membership list and the lease, and shows both to the rest of the broker.
 
 use super::Host;
-use super::heartbeat::FAILOVER_TIMEOUT;
+use super::heartbeat::{FAILOVER_TIMEOUT, MEMBERSHIP_TIMEOUT};
 use crate::cluster::handle::ClusterView;
 use crate::cluster::{HostedNode, NodeView};
 use std::time::{Duration, Instant};
@@ -89,6 +89,11 @@ impl Host {
             (None, Some(own)) if *own.is_open.borrow() => {}
             (None, _) => view.problems.push("this node is joining its cluster".into()),
         }
+        view.problems.extend(self.nats_problems());
+        if self.membership_store.read_at.get().elapsed() > MEMBERSHIP_TIMEOUT {
+            view.problems.push("the membership list cannot be read from JetStream".into());
+        }
+        view.warnings.extend(self.nats_health.warning());
         let failed = self.failed.borrow();
         view.problems.extend(
             failed.iter().map(|(name, reason)| format!("node {name:?} cannot fail over: {reason}")),

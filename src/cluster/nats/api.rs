@@ -1,6 +1,6 @@
 //! The few calls of JetStream's API that are used.
 
-use super::{Nats, NatsError};
+use super::{Nats, NatsError, limits};
 use async_nats::HeaderMap;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -13,7 +13,6 @@ const CREATE_TIMEOUT: Duration = Duration::from_secs(3);
 const REPLICAS: usize = 3;
 
 const NO_PEERS: u32 = 10005;
-pub const CLUSTER_REQUIRED: u32 = 10010;
 pub const NO_MESSAGE: u32 = 10037;
 const NOT_FOR_ACCOUNT: u32 = 10039;
 const NO_SEQUENCE: u32 = 10043;
@@ -24,7 +23,7 @@ const SUBJECTS_OVERLAP: u32 = 10065;
 pub const WRONG_SEQUENCE: u32 = 10071;
 const NOT_CLUSTERED: u32 = 10074;
 const NOT_ENABLED: u32 = 10076;
-/// Later servers say this of a concurrent write that is not yet committed.
+/// From 2.11 on, servers say this while a concurrent write is not yet committed.
 pub const WRONG_SEQUENCE_IN_FLIGHT: u32 = 10164;
 
 /// An error that JetStream has answered with.
@@ -43,8 +42,6 @@ pub type JetStreamResult<T> = Result<T, JetStreamError>;
 #[derive(Deserialize)]
 pub struct PubAck {
     pub seq: u64,
-    #[serde(default)]
-    pub duplicate: bool,
 }
 
 #[derive(Deserialize)]
@@ -56,11 +53,29 @@ pub struct StreamState {
 #[derive(Deserialize)]
 struct StreamInfo {
     state: StreamState,
+    #[serde(default)]
+    cluster: StreamReplicas,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StreamReplicas {
+    /// All but the leader, or all if there is none.
+    replicas: Vec<Replica>,
+    leader: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Replica {
+    /// The nanoseconds since the leader has heard from it, or 0 if it never has.
+    #[serde(default)]
+    active: u64,
 }
 
 impl JetStreamError {
     pub fn is_permanent(&self) -> bool {
         matches!(self.err_code, NOT_ENABLED | NOT_FOR_ACCOUNT | NOT_CLUSTERED | SUBJECTS_OVERLAP)
+            || limits::advice(self.err_code).is_some()
     }
 
     fn advice(&self) -> String {
@@ -72,23 +87,36 @@ impl JetStreamError {
                 "; a new stream needs a running server for each of cluster.replicas, which is \
                  {REPLICAS} by default"
             ),
-            _ => String::new(),
+            code => limits::advice(code).map(|advice| format!("; {advice}")).unwrap_or_default(),
         }
     }
 }
 
-pub fn parse<T: DeserializeOwned>(payload: &[u8]) -> Result<JetStreamResult<T>, NatsError> {
-    #[derive(Deserialize)]
-    struct Envelope {
-        error: Option<JetStreamError>,
-    }
-    match serde_json::from_slice::<Envelope>(payload)?.error {
-        Some(error) => Ok(Err(error)),
-        None => Ok(Ok(serde_json::from_slice(payload)?)),
-    }
-}
-
 impl Nats {
+    /// Reads an answer of JetStream's.
+    pub(super) fn parse<T: DeserializeOwned>(
+        &self,
+        payload: &[u8],
+    ) -> Result<JetStreamResult<T>, NatsError> {
+        #[derive(Deserialize)]
+        struct Envelope {
+            error: Option<JetStreamError>,
+        }
+        let Some(error) = serde_json::from_slice::<Envelope>(payload)?.error else {
+            return Ok(Ok(serde_json::from_slice(payload)?));
+        };
+        self.reached_limit.note(error.err_code);
+        Ok(Err(error))
+    }
+
+    /// Returns the subject by which a bucket's key is reached. `$KV` does not cross domains.
+    pub(super) fn in_domain(&self, key_subject: String) -> String {
+        match &self.domain {
+            Some(domain) => format!("$JS.{domain}.API.{key_subject}"),
+            None => key_subject,
+        }
+    }
+
     pub(super) async fn call<T: DeserializeOwned>(
         &self,
         verb: &str,
@@ -97,11 +125,16 @@ impl Nats {
         time_limit: Duration,
     ) -> Result<JetStreamResult<T>, NatsError> {
         let body = if body.is_null() { String::new() } else { body.to_string() };
-        let subject = format!("$JS.API.{verb}.{stream}");
-        match self.request(subject, HeaderMap::new(), body.into(), time_limit).await? {
-            Some(answer) => parse(&answer),
-            None if self.client.server_info().jetstream => Err(self.timeout_error()),
-            None => Err(NatsError::NoJetStream),
+        let subject = match &self.domain {
+            Some(domain) => format!("$JS.{domain}.API.{verb}.{stream}"),
+            None => format!("$JS.API.{verb}.{stream}"),
+        };
+        let answer = self.request(subject, HeaderMap::new(), body.into(), time_limit).await?;
+        match (answer, &self.domain) {
+            (Some(answer), _) => self.parse(&answer),
+            (None, Some(domain)) => Err(NatsError::NoDomain(domain.to_string())),
+            (None, None) if self.client.server_info().jetstream => Err(self.timeout_error()),
+            (None, None) => Err(NatsError::NoJetStream),
         }
     }
 
@@ -146,11 +179,36 @@ impl Nats {
     }
 
     pub(super) async fn stream_state(&self, stream: &str) -> Result<StreamState, NatsError> {
-        Ok(self.call::<StreamInfo>("STREAM.INFO", stream, Value::Null, API_TIMEOUT).await??.state)
+        Ok(self.stream_info(stream).await?.state)
     }
 
-    /// Deletes a message. The stream must have reached `sequence`: a 2.9 replica takes a later one
-    /// for damage, and resets.
+    /// Returns how long ago a stream's leader last heard from a quorum, or `None` if it has not.
+    pub(super) async fn quorum_silence(&self, stream: &str) -> Result<Option<Duration>, NatsError> {
+        let StreamReplicas { replicas, leader } = self.stream_info(stream).await?.cluster;
+        if replicas.is_empty() {
+            return Ok(Some(Duration::ZERO));
+        }
+        let mut silences: Vec<_> =
+            replicas.iter().map(|replica| replica.active).filter(|&active| active > 0).collect();
+        silences.sort_unstable();
+        let followers_needed = replicas.len().div_ceil(2);
+        Ok(leader.and(silences.get(followers_needed - 1)).copied().map(Duration::from_nanos))
+    }
+
+    async fn stream_info(&self, stream: &str) -> Result<StreamInfo, NatsError> {
+        Ok(self.call("STREAM.INFO", stream, Value::Null, API_TIMEOUT).await??)
+    }
+
+    /// Deletes all messages below `sequence`, in one step.
+    pub(super) async fn purge_below(&self, stream: &str, sequence: u64) -> Result<(), NatsError> {
+        assert!(sequence > 1, "the server would take that for a purge of everything");
+        let body = json!({ "seq": sequence });
+        self.call::<IgnoredAny>("STREAM.PURGE", stream, body, CREATE_TIMEOUT).await??;
+        Ok(())
+    }
+
+    /// Deletes a message. The stream must have reached `sequence`: a replica takes a later one for
+    /// damage, and resets.
     pub(super) async fn delete_message(
         &self,
         stream: &str,

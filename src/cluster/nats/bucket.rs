@@ -1,6 +1,6 @@
 use super::api::{self, API_TIMEOUT, JetStreamError, PubAck};
 use super::scan::{StoredMessage, StreamReader};
-use super::{Nats, NatsError, turns};
+use super::{Nats, NatsError};
 use async_nats::{HeaderMap, header};
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
@@ -10,17 +10,6 @@ use serde::Deserialize;
 use serde_json::json;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
-use tokio::time::{sleep, timeout};
-
-/// Concurrent writes are applied within moments of each other, but a replica may be this far
-/// behind.
-const DUPLICATE_WINDOW: Duration = Duration::from_secs(120);
-/// How soon a writer that waits for its turn reads the key. The wait doubles.
-const FIRST_POLL: Duration = Duration::from_millis(2);
-const LONGEST_POLL: Duration = Duration::from_millis(32);
-/// How many message ids a swap tries.
-const IDS_MAX: usize = 8;
 
 /// A key-value bucket. Reads come from its leader, and each call gives up within two seconds.
 #[derive(Clone)]
@@ -31,7 +20,6 @@ struct BucketState {
     stream: String,
     /// The prefix of its subjects.
     prefix: String,
-    has_turns: bool,
     /// A revision that it is known to have reached.
     reached: AtomicU64,
 }
@@ -68,14 +56,12 @@ impl Bucket {
             "max_msgs_per_subject": 1,
             "discard": "new",
             "allow_direct": false,
-            "duplicate_window": DUPLICATE_WINDOW.as_nanos() as u64,
         });
         let failed = |error: NatsError| error.context("open", format!("the bucket {name}"));
         nats.ensure_stream(&stream, config).await.map_err(failed)?;
-        let has_turns = turns::prepare(nats).await.map_err(failed)?;
         let nats = nats.clone();
         let reached = AtomicU64::new(0);
-        Ok(Self(Arc::new(BucketState { nats, stream, prefix, has_turns, reached })))
+        Ok(Self(Arc::new(BucketState { nats, stream, prefix, reached })))
     }
 
     /// Reads a key. A leader that is being replaced may answer with an old entry, so only `swap`
@@ -101,38 +87,20 @@ impl Bucket {
         revision: u64,
         value: Bytes,
     ) -> Result<Option<u64>, NatsError> {
-        let BucketState { nats, prefix, has_turns, .. } = &*self.0;
-        if *has_turns {
-            let turn = timeout(API_TIMEOUT, self.wait_for_turn(key, revision)).await;
-            if !turn.map_err(|_| nats.timeout_error())?? {
-                return Ok(None);
-            }
+        let BucketState { nats, prefix, .. } = &*self.0;
+        let mut headers = HeaderMap::new();
+        headers.insert(header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, revision.to_string());
+        // Without a message id: for that, a lost race would be error 10158 from NATS 2.11 on.
+        let subject = nats.in_domain(format!("{prefix}{key}"));
+        let answer = nats.request(subject, headers, value, API_TIMEOUT).await?;
+        match nats.parse(&answer.ok_or_else(|| nats.timeout_error())?)? {
+            Ok(PubAck { seq }) => Ok(Some(self.reach(seq))),
+            Err(JetStreamError {
+                err_code: api::WRONG_SEQUENCE | api::WRONG_SEQUENCE_IN_FLIGHT,
+                ..
+            }) => Ok(None),
+            Err(error) => Err(error.into()),
         }
-        let mut id = format!("{key}.{revision}");
-        for _ in 0..IDS_MAX {
-            let mut headers = HeaderMap::new();
-            headers.insert(header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, revision.to_string());
-            // A 2.9 cluster checks that header before the write is ordered, unless it is 0, so all
-            // of several concurrent writers can pass. The id is checked afterwards.
-            if revision > 0 {
-                headers.insert(header::NATS_MESSAGE_ID, id.as_str());
-            }
-            let answer =
-                nats.request(format!("{prefix}{key}"), headers, value.clone(), API_TIMEOUT);
-            match api::parse(&answer.await?.ok_or_else(|| nats.timeout_error())?)? {
-                // This is not a concurrent write, which would be later. The id was used under a
-                // leader whose revisions differ. Concurrent writers get the same answer, and so go
-                // on to the same id.
-                Ok(PubAck { seq, duplicate: true }) if seq <= revision => id += &format!(".{seq}"),
-                Ok(PubAck { seq, duplicate }) => return Ok((!duplicate).then(|| self.reach(seq))),
-                Err(JetStreamError {
-                    err_code: api::WRONG_SEQUENCE | api::WRONG_SEQUENCE_IN_FLIGHT,
-                    ..
-                }) => return Ok(None),
-                Err(error) => return Err(error.into()),
-            }
-        }
-        Err(NatsError::AlwaysDuplicate)
     }
 
     /// Removes the key that is at `revision`, and leaves no marker. It does nothing if none is.
@@ -168,25 +136,6 @@ impl Bucket {
             }
         }
         Ok(revision)
-    }
-
-    /// Makes another replica the leader, in case this one lacks writes.
-    pub async fn change_leader(&self) {
-        self.0.nats.change_leader(&self.0.stream).await;
-    }
-
-    /// Waits for the turn to write, and returns false once the key is not at `revision`.
-    async fn wait_for_turn(&self, key: &str, revision: u64) -> Result<bool, NatsError> {
-        let name = format!("{}{key}.{revision}", self.0.prefix);
-        let mut pause = FIRST_POLL;
-        while !turns::take(&self.0.nats, &name).await {
-            sleep(pause).await;
-            pause = LONGEST_POLL.min(2 * pause);
-            if self.get(key).await?.map_or(0, |entry| entry.revision) != revision {
-                return Ok(false);
-            }
-        }
-        Ok(true)
     }
 
     async fn last(&self) -> Result<u64, NatsError> {

@@ -47,7 +47,7 @@ pub async fn connect(settings: &ClusterSettings, node: &str) -> Result<Client, N
 
 /// Why the connection to one server failed.
 #[derive(Debug, thiserror::Error)]
-#[error("{url}: {error}{}", advice(error).unwrap_or_default())]
+#[error("{url}: {error}{}", advice(error).or(hint(error)).unwrap_or_default())]
 pub struct ConnectFailure {
     url: String,
     error: ConnectError,
@@ -133,6 +133,9 @@ fn with_tls(
             return Err(unusable(key, path, io::Error::other("it is not in PEM form")));
         }
     }
+    if tls.handshake_first {
+        options = options.tls_first();
+    }
     if let Some(ca) = &tls.ca {
         options = options.add_root_certificates(ca.clone());
     }
@@ -166,6 +169,12 @@ fn advice(error: &ConnectError) -> Option<&'static str> {
         }
         _ => None,
     }
+}
+
+/// Returns a possible cause of an error that may also pass by itself.
+fn hint(error: &ConnectError) -> Option<&'static str> {
+    (error.kind() == ConnectErrorKind::TimedOut)
+        .then_some(" (if the server has `handshake_first`, set cluster.tls.handshake_first)")
 }
 
 #[derive(Default)]

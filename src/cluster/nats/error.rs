@@ -1,5 +1,6 @@
 use super::api::JetStreamError;
 use super::connect::ConnectFailure;
+use super::servers::UnsafeServer;
 use crate::config::ClusterSettingsError;
 use std::io;
 use std::path::PathBuf;
@@ -21,6 +22,10 @@ pub enum NatsError {
     MaxPayload { bytes: usize, bytes_min: usize },
     #[error("the NATS server has no JetStream; start it with -js")]
     NoJetStream,
+    #[error("no JetStream answers in the domain {0:?}; check cluster.domain")]
+    NoDomain(String),
+    #[error(transparent)]
+    UnsafeServer(#[from] UnsafeServer),
     #[error("there is no connection to NATS")]
     Disconnected,
     #[error("JetStream does not answer; it may be electing a leader, or lack a quorum")]
@@ -32,8 +37,6 @@ pub enum NatsError {
     /// The NATS client or another library has failed.
     #[error(transparent)]
     Library(Box<dyn std::error::Error + Send + Sync>),
-    #[error("JetStream takes every write of a key for a duplicate")]
-    AlwaysDuplicate,
     #[error("JetStream has answered with an older membership list than before")]
     StaleMembership,
     #[error(
@@ -76,6 +79,7 @@ impl NatsError {
             | Self::File { .. }
             | Self::MaxPayload { .. }
             | Self::NoJetStream
+            | Self::UnsafeServer(_)
             | Self::MembershipVersion(_)
             | Self::EntryVersion(_)
             | Self::Damaged(_) => true,
@@ -86,7 +90,7 @@ impl NatsError {
             | Self::NoAnswer
             | Self::BadAnswer(_)
             | Self::Library(_)
-            | Self::AlwaysDuplicate
+            | Self::NoDomain(_)
             | Self::StaleMembership
             | Self::LeaderBehind
             | Self::EndsBelowFloor

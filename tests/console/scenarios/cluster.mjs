@@ -31,6 +31,7 @@ await scenario(async () => {
   await signIn();
   await see("Serving", node("east"));
   await see("Serving", node("west"));
+  await see("cannot tell whether the NATS servers sync");
   await tileReads("Connections", "3");
   await screenshot("cluster");
 

@@ -84,6 +84,7 @@ export function overviewPage({ params, signal }) {
       );
       return [
         status.problems.map((text) => notice("bad", "The health check fails", text)),
+        status.cluster?.warnings.map((text) => notice("warn", "Check the NATS servers", text)),
         capacityNotices(status),
         ...(status.cluster
           ? [

@@ -7,7 +7,6 @@ use bytes::Bytes;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 use std::{io, mem};
 use tokio::sync::Notify;
@@ -22,7 +21,6 @@ pub struct LogOutbox {
     entry_bytes: usize,
     pub has_entries: Notify,
     pub has_failed: Notify,
-    pub needs_repair: AtomicBool,
 }
 
 struct OutboxState {
@@ -64,7 +62,6 @@ impl LogOutbox {
             entry_bytes,
             has_entries: Notify::new(),
             has_failed: Notify::new(),
-            needs_repair: AtomicBool::new(false),
         }
     }
 

@@ -3,10 +3,8 @@
 use super::LogStream;
 use super::entry::{CreationSequences, EntryCursor, EntryHeader, EntryValidity, Op};
 use super::outbox::LogOutbox;
-use super::padding::PADDING_MAX;
 use crate::cluster::nats::NatsError;
-use crate::cluster::nats::api::{self, PubAck};
-use crate::cluster::nats::divergence::STEP_DOWNS_MAX;
+use crate::cluster::nats::api::PubAck;
 use crate::cluster::nats::scan::{StoredMessage, StreamReader};
 use async_nats::{Message, Subscriber};
 use futures_util::StreamExt;
@@ -15,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 /// After this long without progress a probe is sent: a repeat of the fence.
-pub const RETRY: Duration = Duration::from_millis(250);
+const RETRY: Duration = Duration::from_millis(250);
 /// A stall is logged once it has lasted so many probes.
 const PROBES_UNLOGGED: u32 = 8;
 
@@ -39,11 +37,6 @@ pub struct SendState {
     /// Counts the times that sending was rewound.
     round: u64,
     probes: u32,
-    /// Counts all messages sent, and the last of them that was acknowledged.
-    serial: u64,
-    acknowledged: u64,
-    /// Leader step-downs since the last valid entry.
-    step_downs: u32,
     deadline: Option<Instant>,
     last_error: Option<NatsError>,
 }
@@ -65,7 +58,6 @@ pub enum SendError {
 
 /// What a publish's reply subject says of it, so that an answer is of use however late it comes.
 struct ReplyTag {
-    serial: u64,
     number: u64,
     validated: u64,
     round: u64,
@@ -75,11 +67,6 @@ struct ReplyTag {
 
 impl LogSender<'_> {
     pub async fn run(mut self, mut answers: Subscriber) -> SendError {
-        // What earlier writers have left unanswered is not known.
-        if self.validated > 1 && self.log_stream.nats.may_diverge() {
-            self.pad(PADDING_MAX).await;
-            self.request_repair();
-        }
         loop {
             self.send_new().await;
             let deadline = self.state.deadline;
@@ -132,9 +119,8 @@ impl LogSender<'_> {
         let Some(entry) = fence.or_else(|| self.outbox.entry(number)) else { return false };
         let LogStream { nats, subject, .. } = self.log_stream;
         if nats.is_connected() {
-            self.state.serial += 1;
-            let Self { inbox, validated, state: SendState { serial, round, .. }, .. } = &*self;
-            let reply = format!("{inbox}.{serial}.{number}.{validated}.{round}.{behind}");
+            let Self { inbox, validated, state: SendState { round, .. }, .. } = &*self;
+            let reply = format!("{inbox}.{number}.{validated}.{round}.{behind}");
             if let Err(error) = nats.client.publish_with_reply(subject.clone(), reply, entry).await
             {
                 self.state.last_error = Some(NatsError::library(error));
@@ -148,15 +134,15 @@ impl LogSender<'_> {
             return Ok(());
         }
         let Some(tag) = ReplyTag::parse(&answer.subject) else { return Ok(()) };
-        let sequence = match api::parse(&answer.payload).and_then(|ack| Ok(ack?)) {
-            Ok(PubAck { seq, .. }) => seq,
+        let sequence = match self.log_stream.nats.parse(&answer.payload).and_then(|ack| Ok(ack?)) {
+            Ok(PubAck { seq }) => seq,
             Err(error) => {
                 self.state.last_error = Some(error);
                 return Ok(());
             }
         };
         if sequence <= tag.validated {
-            return self.leave_leader(&tag, sequence).await;
+            return Err(SendError::WentBack { from: tag.validated, to: sequence });
         }
         if sequence == self.validated + 1 {
             self.validated = sequence;
@@ -169,12 +155,6 @@ impl LogSender<'_> {
                 Err(error) => self.state.last_error = Some(error),
             }
         }
-        let unanswered = tag.serial.saturating_sub(self.state.acknowledged + 1);
-        self.state.acknowledged = self.state.acknowledged.max(tag.serial);
-        if unanswered > 0 && self.log_stream.nats.may_diverge() {
-            self.pad(unanswered).await;
-            self.request_repair();
-        }
         // What was sent before a probe, and did not arrive before it, never will.
         if sequence <= self.validated
             && tag.round == self.state.round
@@ -184,28 +164,6 @@ impl LogSender<'_> {
             self.state.sent = self.cursor.next - 1;
             self.resume();
         }
-        Ok(())
-    }
-
-    /// Asks for another leader after the stream has gone back, since only this one may lack
-    /// entries.
-    async fn leave_leader(&mut self, tag: &ReplyTag, sequence: u64) -> Result<(), SendError> {
-        if tag.round != self.state.round {
-            return Ok(());
-        }
-        let LogStream { nats, stream, .. } = self.log_stream;
-        if self.state.step_downs == STEP_DOWNS_MAX
-            || matches!(nats.step_down(stream).await, Ok(false))
-        {
-            return Err(SendError::WentBack { from: tag.validated, to: sequence });
-        }
-        log::warn!(
-            "{} lacks entries on one NATS server, so another is asked to lead",
-            self.log_stream
-        );
-        self.state.step_downs += 1;
-        self.state.round += 1;
-        self.request_repair();
         Ok(())
     }
 
@@ -248,7 +206,6 @@ impl LogSender<'_> {
         let Some(entry) = self.outbox.confirm() else { return };
         self.state.sent = self.state.sent.max(self.cursor.next);
         self.cursor.next += 1;
-        self.state.step_downs = 0;
         self.resume();
 
         let announced = EntryHeader::decode(&entry).map_or(0, |header| header.floor);
@@ -279,12 +236,6 @@ impl ReplyTag {
     fn parse(subject: &str) -> Option<Self> {
         let mut tokens = subject.rsplit('.');
         let mut next = || tokens.next()?.parse().ok();
-        Some(Self {
-            behind: next()?,
-            round: next()?,
-            validated: next()?,
-            number: next()?,
-            serial: next()?,
-        })
+        Some(Self { behind: next()?, round: next()?, validated: next()?, number: next()? })
     }
 }

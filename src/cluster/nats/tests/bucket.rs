@@ -108,7 +108,7 @@ fn a_replica_that_crashes_after_races_agrees_with_the_others() {
     servers.wait_until_ready();
     race(1);
     let ends = |number| {
-        let buckets = servers.streams(number).into_iter().filter(|s| s["name"] != "batonmq_turns");
+        let buckets = servers.streams(number).into_iter();
         let ends = buckets.map(|s| (s["name"].to_string(), s["state"]["last_seq"].as_u64()));
         ends.collect::<std::collections::BTreeMap<_, _>>()
     };

@@ -1,6 +1,7 @@
 use super::{NatsServers, TestRuntime, wait_until};
 use crate::Config;
 use crate::cluster::nats::{Nats, NatsError};
+use crate::config::ClusterSettings;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use nkeys::KeyPair;
@@ -9,11 +10,15 @@ use serde_json::{Value, json};
 use std::path::PathBuf;
 use tempfile::TempDir;
 
+fn settings(url: &str, keys: &str) -> ClusterSettings {
+    Config::from_toml(&format!("[cluster]\nservers = ['{url}']\n{keys}")).unwrap().cluster
+}
+
 /// Connects with these keys of `[cluster]`, and writes to a bucket.
 fn join(url: &str, keys: &str) -> Result<(), NatsError> {
-    let config = Config::from_toml(&format!("[cluster]\nservers = ['{url}']\n{keys}")).unwrap();
+    let settings = settings(url, keys);
     TestRuntime::new().retry(async || {
-        let bucket = Nats::connect(&config.cluster, "test").await?.bucket("b").await?;
+        let bucket = Nats::connect(&settings, "test").await?.bucket("b").await?;
         bucket.swap("k", 0, "v".into()).await.map(drop)
     })
 }
@@ -132,6 +137,13 @@ fn tls_checks_both_sides() {
     assert_refused(&url, &format!("tls.ca = {other:?}\n{identity}"), "check cluster.tls");
     assert_refused(&url, &format!("tls.ca = {ca:?}"), "check cluster.tls");
 
+    let first = NatsServers::with_config(1, &config.replace("verify", "handshake_first"));
+    let url = format!("tls://{}", first.address(0));
+    join(&url, &format!("tls.ca = {ca:?}\ntls.handshake_first = true")).unwrap();
+    let waiting = settings(&url, &format!("tls.ca = {ca:?}"));
+    let error = TestRuntime::new().run(Nats::connect(&waiting, "test")).err().unwrap().to_string();
+    assert!(error.contains("set cluster.tls.handshake_first"), "{error}");
+
     let plain = NatsServers::start(1);
     assert_refused(&format!("tls://{}", plain.address(0)), "", "does not offer it");
     assert_refused(&plain.url(0), &format!("tls.ca = {ca:?}"), "does not offer it");
@@ -146,6 +158,26 @@ fn the_documented_permissions_are_enough() {
     let rt = TestRuntime::new();
     let nats = rt.connect(vec![format!("nats://batonmq:p@{}", servers.address(0))]);
     super::fixture::use_everything(&rt, &nats);
+}
+
+#[test]
+fn a_domain_is_reached_through_a_leaf_server_with_a_jetstream_of_its_own() {
+    let hub =
+        NatsServers::with_jetstream(1, "domain: hub", "leafnodes { listen: \"127.0.0.1:-1\" }");
+    let log = hub.log(0);
+    let (_, rest) = log.split_once("Listening for leafnode connections on ").unwrap();
+    let remote = format!(
+        "leafnodes {{ remotes: [{{ url: \"nats://{}\" }}] }}",
+        rest.lines().next().unwrap()
+    );
+    let leaf = NatsServers::with_jetstream(1, "domain: leaf", &remote);
+    let rt = TestRuntime::new();
+    let connect = |keys| rt.run(Nats::connect(&settings(&leaf.url(0), keys), "test")).unwrap();
+
+    super::fixture::use_everything(&rt, &connect("domain = 'hub'"));
+    assert_eq!((hub.streams(0).len(), leaf.streams(0).len()), (2, 0));
+    let error = rt.run(connect("domain = 'hob'").bucket("b")).err().unwrap().to_string();
+    assert!(error.contains("domain \"hob\"; check cluster.domain"), "{error}");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use super::{NatsServers, TestRuntime};
 use crate::cluster::nats::log::entry::{EntryHeader, Op, WriterId};
+use crate::cluster::nats::scan::StreamReader;
 use crate::cluster::nats::{Log, Nats, NatsError, key_of};
 use crate::store::Disk;
 use std::collections::BTreeMap;
@@ -43,6 +44,19 @@ impl Fixture {
         (stream_state.first_seq, stream_state.last_seq)
     }
 
+    /// Counts no probe and no entry twice, since a slow machine causes those.
+    pub fn last_entry_number(&self) -> u64 {
+        let last = self.rt.retry(async || {
+            let mut reader = StreamReader::new(&self.nats, &self.stream, 1);
+            let mut last = 0;
+            while let Some(stored) = reader.next().await? {
+                last = last.max(EntryHeader::decode(&stored.message.payload)?.number);
+            }
+            Ok(last)
+        });
+        last.unwrap()
+    }
+
     pub fn delete(&self, sequence: u64) {
         self.rt.retry(async || self.nats.delete_message(&self.stream, sequence).await).unwrap();
     }
@@ -79,8 +93,13 @@ pub fn use_everything(rt: &TestRuntime, nats: &Nats) {
     let once = |nats: Nats, mirror: std::path::PathBuf| async move {
         let bucket = nats.bucket("b").await?;
         bucket.swap("k", 0, "v".into()).await?;
+        let mut keys = Vec::new();
+        bucket.changes(0, |key, _| keys.push(key.to_owned())).await?;
+        assert_eq!(keys, ["k"]);
         bucket.get("k").await?;
         bucket.delete(bucket.changes(0, |_, _| {}).await?).await?;
+        Log::open(&nats, NODE, 1, &mirror).await?;
+        nats.purge_below(&format!("batonmq_log_{}", key_of(NODE)), 2).await?;
         Log::destroy(&nats, NODE).await?;
         let log = Log::open(&nats, NODE, 1, &mirror).await?.unwrap();
         // Enough for the server to ask for flow control.

@@ -48,6 +48,59 @@ fn the_store_recovers_and_compacts_and_old_entries_go() {
 }
 
 #[test]
+fn a_group_commit_is_one_message() {
+    let fixture = Fixture::new(1, "");
+    let (_, mut writer) = recover(fixture.open(1), &StoreSettings::default()).unwrap();
+    let mut wal = LogWriter::new(Some(writer.write_queue.clone()), 0, 0);
+    let before = fixture.last_entry_number();
+    for _ in 0..20 {
+        for _ in 0..50 {
+            let body =
+                MessageRef::new(TopicName::trusted(b"t"), &[0; 1000], crate::QoS::AtLeastOnce);
+            wal.record_message(body, None, false);
+            wal.submit();
+        }
+        assert!(writer.write().unwrap());
+        writer.sync().unwrap();
+        writer.mark();
+    }
+    assert_eq!(fixture.last_entry_number() - before, 20);
+}
+
+#[test]
+fn a_replica_that_restarts_after_a_purge_keeps_what_is_above_the_floor() {
+    let mut fixture = Fixture::new(3, "");
+    let log = fixture.open(1);
+    write(&log, "old", b"x");
+    write(&log, "new", b"y");
+    log.remove("old").unwrap();
+    wait_until("old entries to go", || fixture.stream_state().0 > 1);
+    write(&log, "new", b"z");
+    drop(log);
+    for number in 0..3 {
+        fixture.servers.restart(number);
+    }
+    fixture.servers.wait_until_ready();
+    assert_eq!(files(&fixture.open(2)), BTreeMap::from([("new".into(), b"yz".into())]));
+}
+
+#[test]
+fn damage_is_reported_unless_it_is_below_the_floor() {
+    let fixture = Fixture::new(1, "");
+    drop(fixture.open(1));
+    fixture.put(2, [0, 0, 0], &[]);
+    fixture.put(2, [1, 0, 0], &[Op::Create("f"), Op::Append("f", 1, &[0; 600_000])]);
+    fixture.put(2, [2, 1, 0], &[Op::Append("f", 0, &[0; 600_000])]);
+    fixture.put(2, [3, 2, 0], &[Op::Create("g"), Op::Remove("f")]);
+    let floor = fixture.stream_state().1;
+    let error = fixture.try_open(2).err().unwrap().to_string();
+    assert!(error.contains("goes on at 1"), "{error}");
+
+    fixture.put(2, [4, 3, floor], &[]);
+    assert_eq!(files(&fixture.open(3)), BTreeMap::from([("g".into(), vec![])]));
+}
+
+#[test]
 fn files_survive_any_operations_through_a_small_max_payload() {
     let fixture = Fixture::new(1, "max_payload: 2048");
     let mut random = fastrand::Rng::with_seed(8);
