@@ -60,6 +60,7 @@ pub struct SyncCheck {
 /// The page `/varz`.
 #[derive(Deserialize)]
 struct ServerReport {
+    server_id: String,
     server_name: String,
     version: String,
     jetstream: JetStreamReport,
@@ -135,15 +136,16 @@ impl SyncCheck {
             return Some(SyncUnknown::NotAsked);
         }
         let storing = || self.reports.values().filter(|report| report.jetstream.config.is_some());
-        let names: BTreeSet<_> = storing().map(|report| &report.server_name).collect();
+        let ids: BTreeSet<_> = storing().map(|report| &report.server_id).collect();
         let sizes =
             storing().filter_map(|report| Some(report.jetstream.meta.as_ref()?.cluster_size));
         let size = sizes.max().unwrap_or(1);
-        if names.len() < size {
-            return Some(SyncUnknown::TooFew { listed: names.len(), size });
+        if ids.len() < size {
+            return Some(SyncUnknown::TooFew { listed: ids.len(), size });
         }
-        let connected = nats.storing_server()?.server_name;
-        (!names.contains(&connected)).then_some(SyncUnknown::NotListed(connected))
+        let connected = nats.storing_server()?;
+        (!ids.contains(&connected.server_id))
+            .then_some(SyncUnknown::NotListed(connected.server_name))
     }
 }
 
