@@ -143,7 +143,7 @@ impl ClusterSettings {
         Ok((urls, login))
     }
 
-    pub(super) fn validate(&self) -> Result<(), ClusterSettingsError> {
+    pub fn validate(&self) -> Result<(), ClusterSettingsError> {
         if self.is_on() && cfg!(not(feature = "cluster")) {
             return Err(ClusterSettingsError::FeatureDisabled);
         }

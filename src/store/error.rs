@@ -18,6 +18,13 @@ pub enum StoreError {
     Gone,
     #[error("it holds no log")]
     Empty,
+    #[error(
+        "it belongs to a node of a cluster, whose data is in JetStream; give --cluster or \
+         cluster.servers, or use another folder for a single broker"
+    )]
+    NodeFolder,
+    #[error("the log of node {name:?}: {cause}")]
+    Node { name: String, cause: Box<StoreError> },
     #[error("{0}")]
     Io(#[from] io::Error),
 }

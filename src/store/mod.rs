@@ -14,6 +14,9 @@ mod folder;
 mod format;
 mod layout;
 mod load;
+#[cfg(feature = "cluster")]
+mod merge;
+mod node_folder;
 mod read;
 mod recover;
 mod replay;
@@ -33,9 +36,12 @@ pub use error::StoreError;
 pub use folder::Folder;
 pub use layout::{log_files, remove_log_metadata};
 pub use load::load;
+#[cfg(feature = "cluster")]
+pub use merge::{NodeLog, merge};
+pub use node_folder::refuse_node_folder;
 pub use recover::recover;
 pub use seed::Seed;
 pub use service::{LoadRequest, Loads, Relog, Service};
 pub use settings::{Storage, StoreSettings, SyncMode};
-pub use tools::{Report, backup, check, repair};
+pub use tools::{Report, backup, check, create_backup_folder, repair};
 pub use writer::Writer;

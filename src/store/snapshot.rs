@@ -214,7 +214,7 @@ impl<'a> LogScan<'a> {
     }
 }
 
-fn put_settings(
+pub(super) fn put_settings(
     draft: &mut DraftFile,
     session: StoredId,
     stored: &StoredSession,
@@ -250,7 +250,7 @@ fn put_settings(
     Ok(())
 }
 
-fn put_flows(
+pub(super) fn put_flows(
     draft: &mut DraftFile,
     session: StoredId,
     stored: &StoredSession,

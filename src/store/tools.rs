@@ -99,7 +99,7 @@ pub fn check(path: &Path) -> Result<Report, StoreError> {
     report(&Folder::open(path)?)
 }
 
-fn report(disk: &dyn Disk) -> Result<Report, StoreError> {
+pub(super) fn report(disk: &dyn Disk) -> Result<Report, StoreError> {
     let (layout, scan) = scan(disk)?;
     Ok(Report::of(&layout, &scan))
 }
@@ -150,20 +150,11 @@ pub fn backup(path: &Path, to: &Path, beside: &[&str]) -> Result<Report, StoreEr
         Err(StoreError::Empty) if end.is_some() => Err(StoreError::Gone),
         files => files,
     }?;
-    let target = Folder::create(to)?;
-    if !target.list()?.is_empty() {
-        return Err(
-            io::Error::other(format!("the backup folder {} is not empty", to.display())).into()
-        );
-    }
+    let target = create_backup_folder(to)?;
     copy(files, end, &target, to)?;
     for name in beside {
         match std::fs::read(path.join(name)) {
-            Ok(bytes) => {
-                target.append(name, &bytes)?;
-                target.sync(name)?;
-                target.rename(name, name)?;
-            }
+            Ok(bytes) => write_file(&target, name, &bytes)?,
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(error.into()),
         }
@@ -179,6 +170,22 @@ pub fn backup(path: &Path, to: &Path, beside: &[&str]) -> Result<Report, StoreEr
         layout.end.insert(End { file: last.name, bytes: last.bytes }).write_and_sync(&target)?;
     }
     Ok(Report::of(&layout, &copied))
+}
+
+/// Opens a folder that is new or empty.
+pub fn create_backup_folder(path: &Path) -> Result<Folder, StoreError> {
+    let folder = Folder::create(path)?;
+    if !folder.list()?.is_empty() {
+        let why = format!("the backup folder {} is not empty", path.display());
+        return Err(io::Error::other(why).into());
+    }
+    Ok(folder)
+}
+
+pub(super) fn write_file(target: &Folder, name: &str, bytes: &[u8]) -> io::Result<()> {
+    target.append(name, bytes)?;
+    target.sync(name)?;
+    target.rename(name, name)
 }
 
 /// Files only grow, and stay readable while they are open. So a whole set of open files is a prefix

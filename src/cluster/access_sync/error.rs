@@ -26,6 +26,8 @@ pub enum SyncError {
     UnknownFormat { revision: u64, version: u64 },
     #[error("the key `{0}` of their bucket is not understood")]
     BadKey(&'static str),
+    #[error("the cluster has entries for {0} that are not understood; use a newer batonmq")]
+    UnknownEntries(&'static str),
     #[error("its bucket does not have the change")]
     RevisionMissing,
     #[error("it is busy with earlier changes to credentials and bans")]

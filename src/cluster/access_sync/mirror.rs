@@ -86,7 +86,7 @@ impl<T: Synced> Mirror<T> {
         let signature = self.signature();
         let found = read(&self.path)?;
         let is_ours = found.as_deref().map(digest) == self.digest;
-        let marker = format!("has-{}", T::PREFIX);
+        let marker = marker_of::<T>();
         if T::EMPTY_FILE_COUNTS && found.is_some() && replica.value(&marker).is_none() {
             replica.commit(|_| (vec![(marker.clone(), Some("true".into()))], ())).await?;
         }
@@ -214,6 +214,11 @@ impl<T: Synced> Mirror<T> {
     fn age(&self) -> Option<Duration> {
         fs::metadata(&self.path).ok()?.modified().ok()?.elapsed().ok()
     }
+}
+
+/// Returns the key which says that the cluster has this file, even if it is empty.
+pub fn marker_of<T: Synced>() -> String {
+    format!("has-{}", T::PREFIX)
 }
 
 fn read(path: &Path) -> Result<Option<Vec<u8>>, SyncError> {

@@ -4,6 +4,7 @@
 //! logins read as on a single broker, and whose edits go into the bucket (`merge`).
 
 mod error;
+mod export;
 mod merge;
 mod mirror;
 mod replica;
@@ -12,6 +13,7 @@ mod synced;
 mod tests;
 
 pub use error::{ChangeError, SyncError};
+pub use export::export;
 pub use synced::Synced;
 
 use crate::Error;

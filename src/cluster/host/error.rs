@@ -18,6 +18,11 @@ pub enum HostError {
     ClearMirrors { path: PathBuf, cause: io::Error },
     #[error("another process is running as node {0:?}; give each its own --node")]
     NameInUse(String),
+    #[error(
+        "nodes of an earlier release are running, and this one cannot work with them; stop them \
+         all, and then start the upgraded nodes"
+    )]
+    EarlierRelease,
     #[error("a later term has opened its log")]
     Superseded,
     #[error("its log: {0}")]
@@ -33,7 +38,10 @@ pub enum MigrationError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error("node {0:?} has one there; give a new --node, or another data folder")]
+    #[error(
+        "node {0:?} has one there; to rejoin as that node, start with an empty data folder, or \
+         give a new --node to add this log to the cluster"
+    )]
     NodeExists(String),
     #[error("another process has opened it")]
     OpenedElsewhere,

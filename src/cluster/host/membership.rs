@@ -8,7 +8,8 @@ use std::time::Instant;
 use tokio::sync::watch;
 
 const KEY: &str = "roster";
-const VERSION: u32 = 1;
+/// Nodes that write different versions cannot work together.
+const VERSION: u32 = 2;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Membership {
@@ -50,6 +51,11 @@ pub struct MembershipStore {
 }
 
 impl Membership {
+    /// Returns whether an earlier release wrote it last. Any change raises its version.
+    pub fn is_outdated(&self) -> bool {
+        (1..VERSION).contains(&self.version)
+    }
+
     pub fn terms(&self) -> BTreeMap<u32, u64> {
         self.nodes.values().map(|entry| (entry.number, entry.term)).collect()
     }
@@ -97,6 +103,17 @@ impl MembershipStore {
         }
     }
 
+    /// Returns whether the cluster still has exactly these nodes. It proves that by writing the
+    /// stored list again as it is.
+    pub async fn is_current(&self, membership: &Membership) -> Result<bool, NatsError> {
+        let Some(entry) = self.bucket.get(KEY).await? else {
+            return Ok(membership.nodes.is_empty());
+        };
+        let stored = decode(&entry.value)?;
+        let is_same = stored.terms().into_keys().eq(membership.terms().into_keys());
+        Ok(is_same && self.bucket.swap(KEY, entry.revision, entry.value).await?.is_some())
+    }
+
     /// Returns the bucket's revision and the list. A leader that has been replaced may answer with
     /// an old one for a while.
     async fn read_current(&self) -> Result<(u64, Membership), NatsError> {
@@ -113,10 +130,7 @@ impl MembershipStore {
 
     async fn fetch(&self) -> Result<(u64, Membership), NatsError> {
         let Some(entry) = self.bucket.get(KEY).await? else { return Ok(Default::default()) };
-        match serde_json::from_slice::<Membership>(&entry.value) {
-            Ok(membership) if membership.version == VERSION => Ok((entry.revision, membership)),
-            _ => Err(NatsError::MembershipVersion(VERSION)),
-        }
+        Ok((entry.revision, decode(&entry.value)?))
     }
 
     /// Writes the list, and returns false if the key is no longer at `bucket_revision`.
@@ -139,6 +153,13 @@ impl MembershipStore {
         if membership.revision > self.latest.borrow().revision {
             self.latest.send_replace(membership.clone());
         }
+    }
+}
+
+fn decode(value: &[u8]) -> Result<Membership, NatsError> {
+    match serde_json::from_slice::<Membership>(value) {
+        Ok(membership) if (1..=VERSION).contains(&membership.version) => Ok(membership),
+        _ => Err(NatsError::MembershipVersion(VERSION)),
     }
 }
 

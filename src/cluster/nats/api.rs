@@ -141,12 +141,13 @@ impl Nats {
     /// Creates a stream unless it exists. An existing one is not changed, so that an operator may
     /// change its replicas or placement.
     pub(super) async fn ensure_stream(&self, name: &str, config: Value) -> Result<(), NatsError> {
-        let found = self.call::<IgnoredAny>("STREAM.INFO", name, Value::Null, API_TIMEOUT).await?;
-        match found {
-            Ok(_) => Ok(()),
-            Err(JetStreamError { err_code: NO_STREAM, .. }) => {
-                self.create_stream(name, config).await
-            }
+        if self.has_stream(name).await? { Ok(()) } else { self.create_stream(name, config).await }
+    }
+
+    pub(super) async fn has_stream(&self, name: &str) -> Result<bool, NatsError> {
+        match self.call("STREAM.INFO", name, Value::Null, API_TIMEOUT).await? {
+            Ok(IgnoredAny) => Ok(true),
+            Err(JetStreamError { err_code: NO_STREAM, .. }) => Ok(false),
             Err(error) => Err(error.into()),
         }
     }
