@@ -231,7 +231,11 @@ fn open_store(
 ) -> Result<(Recovered, Option<Writer>), StoreError> {
     let disk = match (disk, config.storage) {
         (Some(disk), _) => disk,
-        (None, Storage::Disk) => Arc::new(Folder::create(&config.data_dir)?),
+        (None, Storage::Disk) => {
+            let folder = Folder::create(&config.data_dir)?;
+            store::refuse_node_folder(&config.data_dir)?;
+            Arc::new(folder)
+        }
         (None, Storage::Memory) => return Ok((Recovered::default(), None)),
     };
     if store::log_files(&*disk)?.is_empty()
