@@ -1,6 +1,7 @@
 use super::common::*;
 
 /// A session that has something of all that a session can hold.
+#[derive(Clone, Debug, PartialEq)]
 pub struct BusySession {
     name: String,
     /// The packet id of a QoS 2 message for which it has sent PUBREC.
@@ -39,9 +40,21 @@ impl BusySession {
         (Self { name: name.into(), received, unacknowledged, unreleased }, device)
     }
 
+    /// Returns what `build` returned when a fixture was written.
+    pub fn as_built(name: &str) -> Self {
+        let sent = |text, qos, id| {
+            let order = Publish::new(&format!("{name}/orders"), text, qos);
+            Publish { id, ..order.with(SUBSCRIPTION_ID, 300) }
+        };
+        let unreleased =
+            Publish { id: 700, ..Publish::new(&format!("{name}/reports"), "unreleased", 2) };
+        let unacknowledged = [sent("first", 1, 3), sent("second", 2, 4)];
+        Self { name: name.into(), received: 2, unacknowledged, unreleased }
+    }
+
     /// Resumes it, and expects all that it held, and then the orders that were published `since`.
     #[track_caller]
-    pub fn expect_on(self, node: &Node, since: &[&str]) {
+    pub fn expect_on(self, node: &Daemon, since: &[&str]) {
         let name = &self.name;
         let orders = format!("{}/orders", self.name);
         let mut device = resume_with_retry(node.address(), name);

@@ -7,6 +7,7 @@ pub mod nodes;
 mod reconnecting;
 
 mod backlogs;
+mod backup;
 mod embedded;
 mod fencing;
 mod foreign_messages;
@@ -24,3 +25,4 @@ mod shared;
 mod storm;
 mod takeover;
 mod text;
+mod upgrade;

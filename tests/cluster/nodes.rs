@@ -3,8 +3,9 @@
 use crate::support::nats::NatsServers;
 use crate::support::{Daemon, Relay, Signal, TIMEOUT, batonmq, wait_for};
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::ops::{Deref, DerefMut};
-use std::process::{Command, ExitStatus};
+use std::process::{Command, ExitStatus, Stdio};
 
 pub struct Cluster {
     pub nats: NatsServers,
@@ -90,7 +91,21 @@ impl Node {
         self.log()
     }
 
-    fn try_start(&mut self) -> Result<(), ExitStatus> {
+    /// Starts it, and kills it as soon as it has logged `text`.
+    pub fn kill_when_it_logs(&mut self, text: &str) {
+        self.configure(&self.config);
+        let mut command = self.command();
+        command.args(["--config", "batonmq.toml"]).current_dir(self.path(""));
+        let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
+        let mut lines =
+            BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let last = lines.find(|line| line.contains(text) || line.ends_with("ready"));
+        process.kill().unwrap();
+        process.wait().unwrap();
+        assert!(last.is_some_and(|line| line.contains(text)), "it did not log {text:?}");
+    }
+
+    pub fn try_start(&mut self) -> Result<(), ExitStatus> {
         if self.path("log").exists() {
             eprintln!("the log of {}'s last run:\n{}", self.name, self.log());
         }

@@ -118,9 +118,13 @@ impl NatsServers {
     }
 
     /// Kills it, and removes all that JetStream has stored there.
-    fn wipe(&mut self, number: usize) {
+    pub fn wipe(&mut self, number: usize) {
         self.kill(number);
-        let _ = fs::remove_dir_all(self.servers[number].folder.path().join("jetstream"));
+        let _ = fs::remove_dir_all(self.jetstream_folder(number));
+    }
+
+    pub fn jetstream_folder(&self, number: usize) -> PathBuf {
+        self.servers[number].folder.path().join("jetstream")
     }
 
     /// Sends SIGSTOP.
