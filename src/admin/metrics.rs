@@ -39,8 +39,8 @@ enum Reading {
 }
 
 pub async fn metrics(admin: State) -> ApiResult<([(HeaderName, &'static str); 1], String)> {
-    let bridges = tokio::time::timeout(CONNECTORS_TIMEOUT, admin.bridges()).await;
-    let webhooks = tokio::time::timeout(CONNECTORS_TIMEOUT, admin.webhooks()).await;
+    let connectors = tokio::time::timeout(CONNECTORS_TIMEOUT, admin.broker.own_connectors()).await;
+    let connectors = connectors.ok().and_then(Result::ok).unwrap_or_default();
     let memory = super::memory::describe(&admin.broker).await;
     let snapshot = admin.broker.snapshot();
     let mut readings = Readings::default();
@@ -51,8 +51,8 @@ pub async fn metrics(admin: State) -> ApiResult<([(HeaderName, &'static str); 1]
     if let Some(cluster) = admin.broker.cluster.get() {
         readings.read_cluster(cluster, &admin.broker.node);
     }
-    readings.read_bridges(&bridges.ok().and_then(Result::ok).unwrap_or_default());
-    readings.read_webhooks(&webhooks.ok().and_then(Result::ok).unwrap_or_default());
+    readings.read_bridges(&connectors.bridges);
+    readings.read_webhooks(&connectors.webhooks);
     let mut registry = Registry::default();
     let mut text = String::new();
     registry.register_collector(Box::new(readings));

@@ -1,6 +1,7 @@
 //! What the admin port asks a node, and what the node answers. Nodes of different releases exchange
 //! these, so no name in their JSON may change.
 
+use super::{Bridge, Webhook};
 use super::{Client, Counts, Flapping, NodeRates, PresenceEvent, Subscription, TimelineEntry};
 use crate::shard::Cursor;
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,8 @@ pub enum Query {
     Summary,
     /// Answered with a [`ListChunk`], or with null if there is no such position.
     List { list: List, from: ListPosition, most: usize },
+    /// Answered with a [`ConnectorList`].
+    Connectors,
     /// Answered with a list of [`Flapping`].
     Flapping,
     /// Answered with a [`ClientSummary`].
@@ -39,6 +42,13 @@ pub enum List {
     Sessions { search: String, connected: Option<bool>, queued: Option<bool> },
     /// Its items are [`super::Connected`] events.
     Presence,
+}
+
+/// The bridges and webhooks that run on a node.
+#[derive(Default, Deserialize, Serialize)]
+pub struct ConnectorList {
+    pub bridges: Vec<Bridge>,
+    pub webhooks: Vec<Webhook>,
 }
 
 /// A shard, and a position among its sessions.

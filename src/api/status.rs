@@ -1,6 +1,6 @@
 //! The broker as a whole: its counts, their history, its connectors, and reloads.
 
-use super::{ClusterStatus, Time};
+use super::{ClusterStatus, Time, schema};
 use crate::model::Span;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -171,6 +171,9 @@ pub struct Bridge {
     pub error: Option<String>,
     /// Outbound messages that are queued or in flight.
     pub queued: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "schema::NodeName")]
+    pub node: Option<String>,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -187,6 +190,9 @@ pub struct Webhook {
     pub error: Option<String>,
     /// Events that are queued or in flight.
     pub queued: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "schema::NodeName")]
+    pub node: Option<String>,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]

@@ -143,14 +143,10 @@ impl Broker {
     /// reports a failure of the log. An observer's call does not wait for observers.
     pub fn shutdown(&self) -> Result<Stats, Error> {
         check_not_on_reactor()?;
-        if let Some(bridges) = self.state.bridges.get() {
-            bridges.stop();
-        }
+        self.state.connectors.stop_bridges();
         self.begin_shutdown();
         let stopped = self.threads.lock().join();
-        if let Some(webhooks) = self.state.webhooks.get() {
-            webhooks.stop();
-        }
+        self.state.connectors.stop();
         drop(self.state.reloadable.lock().take());
         self.observers.finish();
         stopped.map_err(|error| Error::Store {
@@ -162,9 +158,7 @@ impl Broker {
 
     fn begin_shutdown(&self) {
         // Webhooks stay connected for the events of the shutdown itself.
-        if let Some(webhooks) = self.state.webhooks.get() {
-            webhooks.begin_stop();
-        }
+        self.state.connectors.begin_stop();
         // Otherwise the shutdown would wait for the publisher to close its connection.
         if let Some(mut publisher) = self.state.publisher.try_lock() {
             *publisher = None;

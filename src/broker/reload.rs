@@ -7,7 +7,7 @@ use super::unused_credentials::{self, CredentialsUnused, UnusedMarker};
 use super::{BrokerState, admin_token};
 use crate::access::HookPool;
 use crate::access::credentials::Credentials;
-use crate::connector::bridge::Bridges;
+use crate::connector::bridge::Bridge;
 use crate::reactor::{Listener, Listeners};
 use crate::transport::ServerTls;
 use crate::{Config, Error};
@@ -86,7 +86,6 @@ impl Reloadable {
 impl PreparedSettings {
     /// Loads the files, and binds and writes nothing. `old` are the listeners that these replace.
     pub fn new(config: &Config, extensions: &Extensions, old: &[Listener]) -> Result<Self, Error> {
-        Bridges::check(&config.bridges).map_err(Error::config)?;
         let has_admin = config.admin.socket_address().is_some();
         let admin_tls =
             config.admin.tls.as_ref().filter(|_| has_admin).map(ServerTls::load).transpose();
@@ -162,7 +161,7 @@ impl BrokerState {
         source: Arc<dyn ConfigSource>,
     ) -> Result<Reloaded, Error> {
         let mut config = source.read()?;
-        Bridges::check(&config.bridges).map_err(Error::config)?;
+        Bridge::load_all(&config.bridges).map_err(Error::config)?;
         let needs_restart = config.keep_fixed(&reloadable.config);
         let prepared = PreparedSettings::new(
             &config,

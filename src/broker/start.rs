@@ -9,12 +9,12 @@ use super::{Broker, IS_REACTOR, Threads};
 use super::{BrokerState, ConfigSource, admin_token};
 use crate::access::bans::Bans;
 use crate::access::{HookPool, ObserverThreads, Observers};
-use crate::connector::LocalNode;
-use crate::connector::bridge::{self, Bridges};
-use crate::connector::webhook::{WebhookSettings, Webhooks};
+use crate::connector::bridge::Bridge;
+use crate::connector::webhook::Webhook;
+use crate::connector::{ConfiguredConnectors, LocalNode};
 use crate::model::{ShardId, spawn_vital};
 use crate::reactor::{Clock, Mailbox, Parts, Reactor, ReactorInput, ShardHandle};
-use crate::shard::{self, ConnectorSettings, Hooks, ShardInput, SharedState};
+use crate::shard::{self, ConnectorSettings, ConnectorSetup, Hooks, ShardInput, SharedState};
 use crate::store::{self, Disk, Folder, Loads, Service, Storage, StoreError, Writer};
 use crate::wal::{Recovered, WriteQueue};
 use crate::{Config, Error};
@@ -36,10 +36,16 @@ pub struct AdminPort {
 }
 
 /// Reads every file that the settings name. It binds nothing and writes nothing.
-pub fn check(config: &Config, plugins: &Plugins) -> Result<(PreparedSettings, Bans), Error> {
-    Webhooks::check(&config.webhooks).map_err(Error::config)?;
+pub fn check(
+    config: &Config,
+    plugins: &Plugins,
+) -> Result<(PreparedSettings, Bans, ConfiguredConnectors), Error> {
+    let connectors = ConfiguredConnectors {
+        webhooks: Webhook::load_all(&config.webhooks).map_err(Error::config)?,
+        bridges: Bridge::load_all(&config.bridges).map_err(Error::config)?,
+    };
     let prepared = PreparedSettings::new(config, &plugins.extensions, &[])?;
-    Ok((prepared, Bans::open(&config.data_dir).map_err(Error::config)?))
+    Ok((prepared, Bans::open(&config.data_dir).map_err(Error::config)?, connectors))
 }
 
 pub fn start(
@@ -49,7 +55,7 @@ pub fn start(
 ) -> Result<Broker, Error> {
     let config = &source.read()?;
     let store_error = |source| Error::Store { path: config.data_dir.clone(), source };
-    let (prepared, bans) = check(config, &plugins)?;
+    let (prepared, bans, configured) = check(config, &plugins)?;
     let BoundSockets { addresses, urls, url_listeners, sockets } = listen(config)?;
     let mut clock = Clock::start();
     if config.cluster.is_on() && plugins.disk.is_some() {
@@ -71,7 +77,7 @@ pub fn start(
     let admin_socket = listen_admin(config)?;
 
     let extensions = mem::take(&mut plugins.extensions);
-    let (hooks, observers) = start_hooks(config, plugins, bans)?;
+    let (hooks, observers) = start_hooks(config, plugins, bans, &configured)?;
     let pool = hooks
         .intercept_timeout_ms
         .map(|_| HookPool::start(config.hooks.workers, config.hooks.queue));
@@ -117,8 +123,7 @@ pub fn start(
         shared,
         shards: shards.clone(),
         write_queue,
-        bridges: Default::default(),
-        webhooks: Default::default(),
+        connectors: Arc::default(),
         #[cfg(feature = "cluster")]
         cluster: Default::default(),
         publisher: Mutex::default(),
@@ -163,16 +168,14 @@ pub fn start(
         })?);
     }
 
-    #[cfg(feature = "cluster")]
-    if let Some(folder) = folder {
-        threads.cluster = Some(state.join(config, folder)?);
-        state.start_access_sync()?;
+    match folder {
+        #[cfg(feature = "cluster")]
+        Some(folder) => {
+            threads.cluster = Some(state.join(config, folder, configured)?);
+            state.start_access_sync()?;
+        }
+        _ => start_connectors(&state, &configured)?,
     }
-    let node = LocalNode { shared: state.shared.clone(), shards: shards.clone() };
-    let webhooks = Webhooks::start(&config.webhooks, &node).map_err(Error::config)?;
-    state.webhooks.get_or_init(|| webhooks);
-    let bridges = Bridges::start(&config.bridges, &config.node, &node).map_err(Error::config)?;
-    state.bridges.get_or_init(|| bridges);
     threads.watcher = Some(Watcher::start(state.clone())?);
     // Not before the bridges have subscribed, or they would miss what is acknowledged first.
     for shard in shards.iter() {
@@ -184,6 +187,19 @@ pub fn start(
         threads.admin = Some(admin);
     }
     Ok(broker)
+}
+
+/// Starts a single broker's bridges and webhooks.
+fn start_connectors(state: &BrokerState, configured: &ConfiguredConnectors) -> Result<(), Error> {
+    let local = LocalNode { shared: state.shared.clone(), shards: state.shards.clone() };
+    for (webhook, session) in configured.webhooks.iter().zip(state.shared.connectors.of_webhooks())
+    {
+        webhook.start(session, &local, &state.connectors).map_err(Error::config)?;
+    }
+    for bridge in &configured.bridges {
+        bridge.start(&state.node, &local, &state.connectors).map_err(Error::config)?;
+    }
+    Ok(())
 }
 
 /// Returns the cores that this thread may run on.
@@ -202,13 +218,17 @@ fn start_hooks(
     config: &Config,
     plugins: Plugins,
     bans: Bans,
+    configured: &ConfiguredConnectors,
 ) -> Result<(Hooks, ObserverThreads), Error> {
     let Plugins { interceptors, observers, .. } = plugins;
-    let connectors = Some(ConnectorSettings {
-        node: config.node.clone(),
-        bridges: config.bridges.iter().map(|bridge| bridge::session_id(&bridge.name)).collect(),
-        webhooks: config.webhooks.iter().map(WebhookSettings::fingerprint).collect(),
-    });
+    let connectors = if config.cluster.is_on() {
+        ConnectorSetup::Cluster { has_webhooks: Default::default() }
+    } else {
+        ConnectorSetup::Settings(ConnectorSettings {
+            bridges: configured.bridges.iter().map(Bridge::session).collect(),
+            webhooks: configured.webhooks.iter().map(|it| it.fingerprint.clone()).collect(),
+        })
+    };
     let (observers, threads) = Observers::start(observers, config.hooks.observer_bytes.0)?;
     let may_block = interceptors.iter().any(|interceptor| interceptor.may_block());
     let intercept_timeout_ms = may_block.then(|| config.hooks.intercept_timeout.ms());

@@ -4,8 +4,7 @@ use super::rates::Rates;
 use super::reload::Reloadable;
 use crate::client::Embedded;
 use crate::codec::{DisallowedText, QoS};
-use crate::connector::bridge::Bridges;
-use crate::connector::webhook::Webhooks;
+use crate::connector::Connectors;
 use crate::model::{ClientId, Counter};
 use crate::reactor::{Clock, ShardHandle};
 use crate::shard::SharedState;
@@ -35,8 +34,8 @@ pub struct BrokerState {
     pub shared: Arc<SharedState>,
     pub shards: Arc<[ShardHandle]>,
     pub write_queue: Option<Arc<WriteQueue>>,
-    pub bridges: OnceLock<Bridges>,
-    pub webhooks: OnceLock<Webhooks>,
+    /// Those that run in this process.
+    pub connectors: Arc<Connectors>,
     #[cfg(feature = "cluster")]
     pub cluster: OnceLock<Arc<crate::cluster::Cluster>>,
     pub publisher: Mutex<Option<Embedded>>,

@@ -32,8 +32,8 @@ pub enum RemoveError {
     #[error("node {0:?} has started again")]
     Restarted(String),
     #[error(
-        "its session {id:?} has {count} messages that it has not passed on; start the node to \
-         pass them on, or delete the session"
+        "the session {id:?} has {count} messages, and no other node has its bridge or webhook; \
+         add that to another node's settings, or delete the session"
     )]
     BusyConnector { id: ClientId, count: usize },
     #[error("this node has lost its lease")]

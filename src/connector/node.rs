@@ -1,11 +1,11 @@
 use crate::client::connection::{ConnectionError, LocalConnection, Poller};
-use crate::codec::{Connect, Version};
+use crate::codec::{Connect, ReasonCode, Version};
 use crate::model::{ClientId, MessageRef};
 use crate::reactor::ShardHandle;
 use crate::session::NEVER_EXPIRES;
 use crate::shard::{Command, Reply, SharedState};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Only a store that cannot write makes the broker take this long.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,9 +28,19 @@ pub enum LocalError {
     NotSynced,
     #[error("its session has ended")]
     SessionEnded,
+    #[error("[limits] refuses its subscription: {}", .0.meaning())]
+    FilterRefused(ReasonCode),
 }
 
 impl LocalNode {
+    /// Fetches the session of a connector that no settings name any more, and stops its queueing.
+    pub fn retire(&self, session: &ClientId) -> Result<(), LocalError> {
+        let mut poller = Poller::new().map_err(ConnectionError::from)?;
+        let local = self.resume(session.as_str(), 1, &mut poller)?;
+        local.stream.close(Instant::now() + REPLY_TIMEOUT, &mut poller);
+        self.ask(session, Command::RetireConnector)
+    }
+
     /// Connects to a connector's session, which never expires.
     pub(super) fn resume(
         &self,
@@ -74,7 +84,7 @@ impl LocalNode {
         synced.recv_timeout(REPLY_TIMEOUT).map_err(|_| LocalError::NotSynced)
     }
 
-    fn shard_of(&self, id: &ClientId) -> &ShardHandle {
+    pub fn shard_of(&self, id: &ClientId) -> &ShardHandle {
         &self.shards[usize::from(self.shared.owner(id))]
     }
 }

@@ -7,7 +7,7 @@ use crate::Config;
 use crate::access::acl::Acl;
 use crate::access::credentials::{self, Credentials, CredentialsFileError};
 use crate::atomic_file::{self, NewOwner, UpdateError};
-use crate::connector::bridge::Bridges;
+use crate::connector::bridge::Bridge;
 use crate::store::{Disk, Folder, Seed, StoreError};
 use crate::transport::ServerTls;
 use std::convert::Infallible;
@@ -136,7 +136,8 @@ fn load_files(config: &Config) -> Result<(), Box<dyn Error>> {
     for tls in listeners().filter_map(|listener| listener.tls.as_ref()) {
         ServerTls::load(tls)?;
     }
-    Ok(Bridges::check(&config.bridges)?)
+    Bridge::load_all(&config.bridges)?;
+    Ok(())
 }
 
 impl CreatedPaths {

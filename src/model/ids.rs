@@ -32,6 +32,17 @@ impl ClientId {
         Self(text.into())
     }
 
+    /// Returns the id of a *leftover*: the queue that `node` had for this connector, when it came into
+    /// a cluster that had one already.
+    pub fn leftover_of(&self, node: &str) -> Self {
+        Self::new(&format!("{}/{node}", self.0))
+    }
+
+    /// Returns whether a connector's session is a leftover. No connector's name holds a slash.
+    pub fn is_leftover(&self) -> bool {
+        self.0.matches('/').nth(1).is_some()
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

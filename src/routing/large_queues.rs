@@ -198,7 +198,9 @@ impl LargeQueues {
         let mut remote = self.remote.lock();
         if is_full && remote.insert((node, filter.clone())) {
             let blocker = Blocker::Session { permissions: None, no_local: false };
-            let full_state = FullState { since: self.tick(), is_spent: false };
+            // Every node adds events to a webhook's queue, and can stop only by refusing clients.
+            let is_spent = filter.starts_with(crate::model::ClientId::WEBHOOK_PREFIX);
+            let full_state = FullState { since: self.tick(), is_spent };
             self.replace(BlockOwner::Node(node), Vec::new(), vec![(filter, (blocker, full_state))]);
         } else if !is_full && remote.remove(&(node, filter.clone())) {
             self.replace(BlockOwner::Node(node), vec![filter], Vec::new());

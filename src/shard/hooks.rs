@@ -5,6 +5,7 @@ use crate::access::hooks::{self, Action, Connection, Interceptor};
 use crate::access::{Observers, Users};
 use crate::model::{ClientId, Message};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 #[derive(Default)]
 pub struct Hooks {
@@ -14,13 +15,23 @@ pub struct Hooks {
     pub observers: Observers,
     pub bans: Bans,
     pub users: Users,
-    /// Without them, the sessions of bridges and webhooks are left as they are.
-    pub connectors: Option<ConnectorSettings>,
+    pub connectors: ConnectorSetup,
 }
 
-/// The bridges and webhooks in a process's settings.
+/// Who decides which bridges and webhooks have sessions.
+#[derive(Default)]
+pub enum ConnectorSetup {
+    /// Their sessions are left as they are.
+    #[default]
+    Unmanaged,
+    /// A single broker's settings do, and recovery applies them.
+    Settings(ConnectorSettings),
+    /// The settings of all nodes do. A webhook's session may be on any node.
+    Cluster { has_webhooks: AtomicBool },
+}
+
+/// The bridges and webhooks in a single broker's settings.
 pub struct ConnectorSettings {
-    pub node: String,
     /// The client ids of their sessions.
     pub bridges: Vec<ClientId>,
     /// A fingerprint of each one's URL.
@@ -33,6 +44,19 @@ pub struct Interception {
     pub(super) client: Connection,
     pub(super) message: Message,
     pub timeout_ms: u64,
+}
+
+impl ConnectorSetup {
+    /// Returns whether another node may have a webhook's session.
+    pub fn has_remote_webhooks(&self) -> bool {
+        matches!(self, Self::Cluster { has_webhooks } if has_webhooks.load(Relaxed))
+    }
+
+    pub fn set_remote_webhooks(&self, has_any: bool) {
+        if let Self::Cluster { has_webhooks } = self {
+            has_webhooks.store(has_any, Relaxed);
+        }
+    }
 }
 
 impl Interception {

@@ -63,7 +63,7 @@ pub use command::Command;
 #[cfg(feature = "internals")]
 pub use effect::LoadFor;
 pub use effect::{Effect, ShardInput};
-pub use hooks::{ConnectorSettings, Hooks, Interception};
+pub use hooks::{ConnectorSettings, ConnectorSetup, Hooks, Interception};
 pub use keys::{ConnectionKey, Cursor};
 pub use lobby::Evictable;
 pub use monitor::Traced;
@@ -73,6 +73,7 @@ pub use reply::{Paged, Reply};
 pub use report::{ClientReport, ClientView, ConnectedClient, ConnectorQueue, Selection};
 #[cfg(feature = "admin")]
 pub use report::{HolderName, MemoryHolder};
+pub use router::{WEBHOOK_ENDPOINTS, webhook_filters};
 pub use sessions::PRESENCE_FILTER;
 pub use settings::{LimitSettings, MqttSettings, Settings, ShutdownSettings};
 pub use shared::SharedState;

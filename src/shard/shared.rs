@@ -40,7 +40,7 @@ pub struct SharedState {
 #[derive(Default)]
 pub struct ConnectorSessions {
     /// By the webhook's place in the settings.
-    pub(super) webhooks: Mutex<Vec<Option<ClientId>>>,
+    pub(super) webhooks: Mutex<Vec<ClientId>>,
     pub(super) dropped: Mutex<BTreeMap<ClientId, u64>>,
 }
 
@@ -97,6 +97,11 @@ impl SharedState {
         crate::model::wall_ms().saturating_add_signed(-self.message_skew_ms.load(Relaxed))
     }
 
+    /// Returns the name of the node.
+    pub fn node(&self) -> &str {
+        &self.settings.node
+    }
+
     pub fn shards(&self) -> usize {
         self.counters.len()
     }
@@ -136,10 +141,9 @@ impl SharedState {
 }
 
 impl ConnectorSessions {
-    /// Returns the client id of a webhook's session. There is none until the node has recovered its
-    /// log, nor during a failover for a node without that webhook.
-    pub fn of_webhook(&self, place: usize) -> Option<ClientId> {
-        self.webhooks.lock().get(place)?.clone()
+    /// Returns the sessions that a single broker's recovery has given to its webhooks.
+    pub fn of_webhooks(&self) -> Vec<ClientId> {
+        self.webhooks.lock().clone()
     }
 
     /// Returns how many messages the session's queue has dropped since the process started.

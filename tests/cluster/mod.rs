@@ -8,6 +8,7 @@ mod reconnecting;
 
 mod backlogs;
 mod backup;
+mod bridges;
 mod embedded;
 mod fencing;
 mod foreign_messages;

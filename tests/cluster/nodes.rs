@@ -71,6 +71,14 @@ impl Node {
         Self { config: self.config + config, ..self }
     }
 
+    /// Stops it, and starts it with a part of its settings replaced.
+    pub fn restart_replacing(&mut self, old: &str, new: &str) {
+        assert!(self.config.contains(old));
+        self.config = self.config.replace(old, new);
+        self.stop();
+        self.start();
+    }
+
     pub fn started(mut self) -> Self {
         self.start();
         self

@@ -142,7 +142,7 @@ impl Api {
     #[track_caller]
     pub fn await_first_item(&self, path: &str, wanted: &Value) -> Value {
         wait_for(&wanted.to_string(), || {
-            let item = self.get(path)["items"][0].take();
+            let item = self.get(path)["items"][0].clone();
             let matches =
                 wanted.as_object().unwrap().iter().all(|(key, value)| item[key] == *value);
             matches.then_some(item)

@@ -177,6 +177,7 @@ declare namespace Api {
     dropped: number;
     error: string | null;
     queued: number | null;
+    node?: string;
   }
 
   type Reload = { needs_restart: string[]; disconnected: number };

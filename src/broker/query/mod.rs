@@ -2,6 +2,7 @@
 //! to one that it runs after a failover, and to another process. [`crate::api::query`] has the types.
 
 mod client;
+mod connectors;
 mod error;
 mod lists;
 mod node_handle;
@@ -67,6 +68,7 @@ async fn answer(node: &NodeHandle, query: Query, out: &AnswerSender) -> Result<(
     match query {
         Query::Summary => out.send(node.summary()).await,
         Query::List { list, from, most } => out.send(node.list(list, from, most).await?).await,
+        Query::Connectors => out.send(node.connectors().await?).await,
         Query::Flapping => out.send(node.flapping().await?).await,
         Query::Client(id) => out.send(node.client_summary(&id).await?).await,
         Query::Kick(id) => out.send(node.ask_owner(&id, Command::Kick).await?).await,

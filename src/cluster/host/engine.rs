@@ -1,6 +1,7 @@
 //! A node's reactors, which outlast its terms, and the store that each term gives them.
 
 use super::RecoveryRules;
+use super::connectors::Adopter;
 use crate::cluster::nats::Log;
 use crate::cluster::node::{NodeInput, NodeInputs};
 use crate::model::{ShardId, StoredId, spawn_vital};
@@ -24,6 +25,8 @@ pub struct Engine {
     pub shards: Arc<[ShardHandle]>,
     pub write_queue: Arc<WriteQueue>,
     pub clock: Clock,
+    /// Set once NATS is connected.
+    pub(super) adopter: Option<Adopter>,
 }
 
 /// A term whose shards are running.
@@ -37,6 +40,15 @@ pub struct Booted {
 }
 
 impl Engine {
+    pub fn new(
+        shared: Arc<SharedState>,
+        shards: Arc<[ShardHandle]>,
+        write_queue: Arc<WriteQueue>,
+        clock: Clock,
+    ) -> Self {
+        Self { shared, shards, write_queue, clock, adopter: None }
+    }
+
     /// Starts one shard without listeners, for a failover. It runs until `stop`.
     pub(super) fn for_failover(
         &self,
@@ -73,6 +85,7 @@ impl Engine {
             shards,
             write_queue: Arc::new(WriteQueue::new(store.buffer_bytes.0)),
             clock,
+            adopter: self.adopter.clone(),
         })
     }
 
@@ -86,7 +99,10 @@ impl Engine {
         inputs: NodeInputs,
     ) -> Result<Booted, StoreError> {
         let mut clock = self.clock;
-        let (recovered, mut writer) = store::recover(log, store)?;
+        let (mut recovered, mut writer) = store::recover(log, store)?;
+        if let Some(adopter) = &self.adopter {
+            adopter.adopt(self.shared.node(), &mut recovered).map_err(io::Error::other)?;
+        }
         self.write_queue.reset();
         writer.write_queue = self.write_queue.clone();
         let assigned = recovered.unsettled.iter().filter(|message| !message.served.is_empty());

@@ -3,12 +3,10 @@
 
 use super::heartbeat::FAILOVER_TIMEOUT;
 use super::membership::{Lease, Membership, NodeRecord};
-use super::{Engine, Host, blocking, propagate_panic, retry_forever};
+use super::{Host, blocking, propagate_panic, retry_forever};
 use crate::cluster::RemoveError;
 use crate::cluster::nats::Log;
 use crate::cluster::node::wait_for;
-use crate::connector::LocalNode;
-use crate::connector::webhook::Webhooks;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -151,9 +149,7 @@ impl Host {
         let ended =
             match self.engine.for_failover(&name, &blocking(move || rules()).await, &self.store) {
                 Ok(engine) => {
-                    let webhooks = self.start_webhooks(&name, &engine).await;
                     let ended = self.run_term(&name, &entry, &engine).await;
-                    drop(webhooks);
                     engine.stop();
                     ended
                 }
@@ -173,17 +169,6 @@ impl Host {
         name
     }
 
-    /// Starts the node's webhooks, which post its queued events and then the ends of its
-    /// connections.
-    async fn start_webhooks(&self, name: &str, engine: &Engine) -> Option<Webhooks> {
-        let settings = self.webhooks.clone();
-        let node = LocalNode { shared: engine.shared.clone(), shards: engine.shards.clone() };
-        let started = blocking(move || Webhooks::start(&settings, &node)).await;
-        started
-            .inspect_err(|reason| log::error!("the events of node {name:?} wait for it: {reason}"))
-            .ok()
-    }
-
     /// Removes a node that has failed over to this process, and returns how many sessions moved.
     pub(super) async fn remove(&self, name: &str) -> Result<usize, RemoveError> {
         let entry = self.membership_store.latest.borrow().nodes.get(name).cloned();
@@ -195,7 +180,7 @@ impl Host {
             (Some(node), Some(successor)) => tokio::select! {
                 moved = async {
                     wait_for(&node.is_open).await;
-                    node.check_connectors().await?;
+                    self.check_sole_connectors(name, &node.engine).await?;
                     Ok::<_, RemoveError>(node.hand_over_sessions(&successor).await)
                 } => moved?,
                 () = self.term_ends(name, term) => return Err(RemoveError::Restarted(name.into())),
@@ -205,6 +190,7 @@ impl Host {
             _ if self.failed.borrow().contains_key(name) => 0,
             _ => return Err(RemoveError::Starting(name.into())),
         };
+        self.forget_connectors_of(name).await;
         let edit = || {
             self.membership_store.change(|membership| {
                 membership.is_at(name, term) && membership.nodes.remove(name).is_some()

@@ -1,12 +1,13 @@
 //! A bridge's settings, checked and with their defaults.
 
+use super::Bridge;
 use super::error::SetupError;
 use super::rules::BridgeRules;
 use super::settings::{BridgeSettings, Direction, Refused, StateAt};
 use crate::Message;
 use crate::client::connection::ConnectSettings;
 use crate::codec::{QoS, Version};
-use crate::model::MessageRef;
+use crate::model::{ClientId, MessageRef};
 use crate::session::NEVER_EXPIRES;
 use crate::topic::TopicName;
 use crate::transport::Dialer;
@@ -30,10 +31,13 @@ pub struct BridgeConfig {
     pub keeps_refused: bool,
     /// `None` if it is off. The remote gets the state message exactly if there is a will.
     pub state_topic: Option<String>,
+    /// It only empties a queue: it subscribes to nothing, and saves no state.
+    pub is_leftover: bool,
 }
 
 impl BridgeConfig {
-    pub fn new(settings: &BridgeSettings, node: &str) -> Result<Self, SetupError> {
+    pub fn new(bridge: &Bridge, node: &str) -> Result<Self, SetupError> {
+        let settings = &bridge.settings;
         let name = &settings.name;
         let is_forbidden = |c: char| c.is_control() || matches!(c, '/' | '+' | '#');
         if !(1..=NAME_BYTES_MAX).contains(&name.len()) || name.contains(is_forbidden) {
@@ -45,14 +49,8 @@ impl BridgeConfig {
         if !(1..=TOPICS_MAX).contains(&settings.topics.len()) {
             return Err(SetupError::TopicCount { max: TOPICS_MAX });
         }
-        let dial = |url: &String| {
-            let dialer = Dialer::new(url, &settings.tls)?;
-            dialer.check_use_of(&settings.tls).map(|()| dialer)
-        };
-        let dialers = settings.urls.iter().map(dial).collect::<Result<_, _>>();
-        let dialers = dialers.map_err(SetupError::Url)?;
         let mut connect = connect_settings(settings, node)?;
-        let local_id = super::session_id(name).as_str().to_owned();
+        let local_id = bridge.session().as_str().to_owned();
         let state_topic = state_topic(settings, &connect.client_id)?;
         let outgoing_retain = settings.outgoing_retain.unwrap_or(true);
         let will_topic = state_topic.as_deref().filter(|_| settings.state == StateAt::Both);
@@ -66,7 +64,7 @@ impl BridgeConfig {
         Ok(Self {
             name: name.clone(),
             local_id,
-            dialers,
+            dialers: bridge.dialers.clone(),
             try_private: connect.version != Version::V5 && settings.try_private.unwrap_or(true),
             connect,
             outbound: BridgeRules::new(&settings.topics, Direction::Out, own.clone())?,
@@ -74,8 +72,45 @@ impl BridgeConfig {
             outgoing_retain,
             keeps_refused: settings.refused == Refused::Keep,
             state_topic,
+            is_leftover: false,
         })
     }
+
+    /// Returns the settings for sending out the queue that `node` had of its own.
+    ///
+    /// The clean start ends the session that this node's bridge had on the remote, which would
+    /// otherwise queue for ever. It must not end the session of the cluster's bridge.
+    pub fn for_leftover(self, bridge: &Bridge, node: &str) -> Result<Self, SetupError> {
+        let mut client_id = connect_settings(&bridge.settings, node)?.client_id;
+        if client_id == self.connect.client_id {
+            client_id = format!("{client_id}.{node}");
+        }
+        let connect = ConnectSettings {
+            client_id,
+            clean_start: true,
+            session_expiry_s: 0,
+            will: None,
+            ..self.connect
+        };
+        connect.check()?;
+        Ok(Self {
+            local_id: ClientId::new(&self.local_id).leftover_of(node).as_str().into(),
+            connect,
+            inbound: BridgeRules::new(&[], Direction::In, Vec::new())?,
+            state_topic: None,
+            is_leftover: true,
+            ..self
+        })
+    }
+}
+
+/// Parses the remote's URLs, and reads the TLS files.
+pub fn load_dialers(settings: &BridgeSettings) -> Result<Vec<Dialer>, SetupError> {
+    let load = |url: &String| {
+        let dialer = Dialer::new(url, &settings.tls)?;
+        dialer.check_use_of(&settings.tls).map(|()| dialer)
+    };
+    settings.urls.iter().map(load).collect::<Result<_, _>>().map_err(SetupError::Url)
 }
 
 /// Returns the message that says whether a bridge is up. `topic` must be valid.

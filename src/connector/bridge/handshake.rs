@@ -43,7 +43,8 @@ impl<'a> Handshake<'a> {
         let local = &mut relay.local;
         let remote = &mut relay.remote;
         // Subscribing again is how to get the retained messages.
-        for rule in config.outbound.iter().filter(|rule| state.settled.insert(rule.key.clone())) {
+        let outbound = config.outbound.iter().filter(|_| !config.is_leftover);
+        for rule in outbound.filter(|rule| state.settled.insert(rule.key.clone())) {
             let entry = (rule.filter.as_str(), rule.options(), RetainHandling::Always);
             local.negotiated.encoder.subscribe(&mut local.stream.output, id, &[entry]);
         }

@@ -7,6 +7,7 @@ use super::state::BridgeState;
 use crate::client::connection::{ConnectionError, Poller};
 use crate::codec::{Connect, PacketId, QoS, ReasonCode, RetainHandling, ServerPacket};
 use crate::codec::{SubscriptionOptions, Version};
+use crate::connector::running::Control;
 use crate::connector::{LocalError, LocalNode};
 use crate::model::{BRIDGE_ID_PREFIX, ClientId, MessageRef, wall_ms};
 use crate::topic::{TopicFilter, TopicName};
@@ -17,6 +18,7 @@ use std::sync::Arc;
 pub struct LocalSide {
     pub node: LocalNode,
     pub poller: Poller,
+    pub control: Arc<Control>,
     pub state: BridgeState,
     pub status: Arc<Mutex<BridgeStatus>>,
     /// The local session has its subscriptions.
@@ -30,6 +32,11 @@ impl LocalSide {
         &mut self,
         config: &BridgeConfig,
     ) -> Result<Option<(String, ReasonCode)>, LocalError> {
+        // In a cluster, this fetches the session from the node that had it.
+        let mut session = self.node.resume(&config.local_id, 1, &mut self.poller)?;
+        if config.is_leftover {
+            return Ok(None);
+        }
         self.state = self.load(&config.local_id)?;
         let report =
             self.node.ask(&ClientId::new(&config.local_id), crate::shard::Command::Report)?;
@@ -41,7 +48,6 @@ impl LocalSide {
         self.state.settled.retain(|key| keys.contains(&key));
         self.save(config)?;
 
-        let mut session = self.node.resume(&config.local_id, 1, &mut self.poller)?;
         let wanted = config.outbound.filters();
         let stale: Vec<_> = had.difference(&wanted).map(String::as_str).collect();
         session.unsubscribe(&stale, &mut self.poller)?;
@@ -81,6 +87,9 @@ impl LocalSide {
 
     /// Writes the state to its retained message, and waits for the sync.
     pub fn save(&mut self, config: &BridgeConfig) -> Result<(), LocalError> {
+        if config.is_leftover || self.control.is_aborted() {
+            return Ok(());
+        }
         let payload = serde_json::to_vec(&self.state).expect("the state is plain data");
         let topic = TopicName::trusted(config.local_id.as_bytes());
         let plain = MessageRef::new(topic, &payload, QoS::AtLeastOnce);
@@ -94,7 +103,8 @@ impl LocalSide {
         status.since = wall_ms();
         status.connects += u64::from(is_up);
         drop(status);
-        let Some(topic) = &config.state_topic else { return Ok(()) };
+        let topic = config.state_topic.as_ref().filter(|_| !self.control.is_aborted());
+        let Some(topic) = topic else { return Ok(()) };
         self.node.publish(state_message(topic, is_up), &ClientId::new(&config.local_id))
     }
 }

@@ -26,17 +26,24 @@ pub use settings::BridgeSettings;
 
 use super::{Connectors, LocalNode};
 use crate::model::{BRIDGE_ID_PREFIX, ClientId};
+use crate::transport::Dialer;
 use config::BridgeConfig;
 use error::SetupError;
 use runner::BridgeRunner;
 use serde::Serialize;
 use std::collections::BTreeSet;
 
-pub type Bridges = Connectors<BridgeStatus>;
+/// A bridge whose settings have been checked.
+pub struct Bridge {
+    settings: BridgeSettings,
+    dialers: Vec<Dialer>,
+}
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct BridgeStatus {
     pub name: String,
+    /// The client id of its local session.
+    pub session: ClientId,
     /// The remote's URL, without credentials.
     pub url: String,
     pub connected: bool,
@@ -51,48 +58,75 @@ pub struct BridgeStatus {
     pub error: Option<String>,
 }
 
-impl Bridges {
+impl Bridge {
     /// Checks settings and reads their files, and connects to nothing.
-    pub fn check(all: &[BridgeSettings]) -> Result<(), BridgeError> {
-        configs(all, "node").map(drop)
-    }
-
-    /// Starts the bridges. It returns once the local subscriptions exist, so that nothing published
-    /// later is missed.
-    pub fn start(
-        all: &[BridgeSettings],
-        node: &str,
-        local: &LocalNode,
-    ) -> Result<Self, BridgeError> {
-        let mut bridges = Self::new();
-        for config in configs(all, node)? {
-            let name = config.name.clone();
-            let failed = |cause: SetupError| BridgeError::new(&name, cause);
-            let mut runner = BridgeRunner::new(config, local.clone()).map_err(failed)?;
-            runner.start_up().map_err(failed)?;
-            let spawned = bridges.spawn("bridge", runner.handles(), || runner.run());
-            spawned.map_err(|error| failed(error.into()))?;
+    pub fn load_all(all: &[BridgeSettings]) -> Result<Vec<Self>, BridgeError> {
+        let mut names = BTreeSet::new();
+        let mut bridges = Vec::new();
+        for settings in all {
+            let failed = |cause| BridgeError::new(&settings.name, cause);
+            if !names.insert(&settings.name) {
+                return Err(failed(SetupError::DuplicateName));
+            }
+            let dialers = config::load_dialers(settings).map_err(failed)?;
+            let bridge = Self { settings: settings.clone(), dialers };
+            BridgeConfig::new(&bridge, "node").map_err(failed)?;
+            bridges.push(bridge);
         }
         Ok(bridges)
     }
-}
 
-/// Returns the client id of a bridge's local session, which is also the topic of its saved state.
-pub fn session_id(name: &str) -> ClientId {
-    ClientId::new(&format!("{BRIDGE_ID_PREFIX}{name}"))
-}
-
-fn configs(all: &[BridgeSettings], node: &str) -> Result<Vec<BridgeConfig>, BridgeError> {
-    let mut names = BTreeSet::new();
-    let mut configs = Vec::new();
-    for settings in all {
-        let name = &settings.name;
-        if !names.insert(name) {
-            return Err(BridgeError::new(name, SetupError::DuplicateName));
-        }
-        configs.push(
-            BridgeConfig::new(settings, node).map_err(|cause| BridgeError::new(name, cause))?,
-        );
+    /// Returns the client id of its local session, which is also the topic of its saved state.
+    pub fn session(&self) -> ClientId {
+        ClientId::new(&format!("{BRIDGE_ID_PREFIX}{}", self.settings.name))
     }
-    Ok(configs)
+
+    /// Starts it on a single broker. It returns once the local subscriptions exist, so that nothing
+    /// published later is missed.
+    pub fn start(
+        &self,
+        node: &str,
+        local: &LocalNode,
+        connectors: &Connectors,
+    ) -> Result<(), BridgeError> {
+        let start = || {
+            let mut runner = BridgeRunner::new(BridgeConfig::new(self, node)?, local.clone())?;
+            runner.start_up()?;
+            runner.spawn(connectors)
+        };
+        start().map_err(|cause| BridgeError::new(&self.settings.name, cause))
+    }
+
+    /// Starts it on a node, and returns at once. Its thread fetches the session, or creates it.
+    ///
+    /// Its default client id names `first_node`, so that the remote sees one client wherever it runs.
+    /// With `leftover_node`, it only sends out the queue that this other node had of its own.
+    pub fn start_in_cluster(
+        &self,
+        first_node: &str,
+        leftover_node: Option<&str>,
+        local: &LocalNode,
+        connectors: &Connectors,
+    ) -> Result<(), BridgeError> {
+        let start = || {
+            let mut config = BridgeConfig::new(self, first_node)?;
+            if let Some(node) = leftover_node {
+                config = config.for_leftover(self, node)?;
+            }
+            BridgeRunner::new(config, local.clone())?.spawn(connectors)
+        };
+        start().map_err(|cause| BridgeError::new(&self.settings.name, cause))
+    }
+
+    /// Returns its status before it has run.
+    pub fn first_status(&self) -> BridgeStatus {
+        BridgeStatus::new(&self.settings.name, self.session(), &self.dialers)
+    }
+}
+
+impl BridgeStatus {
+    fn new(name: &str, session: ClientId, dialers: &[Dialer]) -> Self {
+        let url = dialers.first().map(Dialer::to_string).unwrap_or_default();
+        Self { name: name.into(), session, url, ..Self::default() }
+    }
 }

@@ -7,12 +7,13 @@ use super::error::{CloseReason, SetupError};
 use super::local_side::LocalSide;
 use super::serve::serve;
 use crate::client::connection::{
-    Backoff, ConnectionError, PoisonDetector, Poller, RemoteConnection, Waker,
+    Backoff, ConnectionError, PoisonDetector, Poller, RemoteConnection,
 };
 use crate::codec::{Connect, ReasonCode};
-use crate::connector::LocalNode;
+use crate::connector::running::{Control, SharedStatus};
+use crate::connector::{Connectors, LocalNode};
+use crate::model::ClientId;
 use crate::transport::Dialer;
-use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,18 +29,20 @@ pub struct BridgeRunner {
 
 impl BridgeRunner {
     pub fn new(config: BridgeConfig, node: LocalNode) -> Result<Self, SetupError> {
-        let url = config.dialers.first().map(Dialer::to_string).unwrap_or_default();
-        let status = BridgeStatus { name: config.name.clone(), url, ..BridgeStatus::default() };
-        let status = Arc::new(status.into());
+        let session = ClientId::new(&config.local_id);
+        let status = Arc::new(BridgeStatus::new(&config.name, session, &config.dialers).into());
         let poller = Poller::new()?;
-        let local_side =
-            LocalSide { node, poller, state: Default::default(), status, is_prepared: false };
+        let control = Control::new(poller.waker());
+        let state = Default::default();
+        let local_side = LocalSide { node, poller, control, state, status, is_prepared: false };
         let deferred = DeferredMessages::new(config.connect.reconnect_min);
         Ok(Self { config, local_side, detectors: Default::default(), deferred })
     }
 
-    pub fn handles(&self) -> (Arc<Waker>, Arc<Mutex<BridgeStatus>>) {
-        (self.local_side.poller.waker(), self.local_side.status.clone())
+    pub fn spawn(self, connectors: &Connectors) -> Result<(), SetupError> {
+        let status = SharedStatus::Bridge(self.local_side.status.clone());
+        let handles = (self.local_side.control.clone(), status);
+        Ok(connectors.spawn(ClientId::new(&self.config.local_id), handles, || self.run())?)
     }
 
     /// Prepares the local session. It fails only if the settings are wrong, so that a broker with a
@@ -55,7 +58,7 @@ impl BridgeRunner {
         Ok(())
     }
 
-    pub fn run(mut self) {
+    fn run(mut self) {
         let mut backoff = Backoff::new(&self.config.connect);
         for dialer in self.config.dialers.clone().iter().cycle() {
             if !self.local_side.is_prepared
@@ -76,7 +79,14 @@ impl BridgeRunner {
     fn attempt(&mut self, dialer: &Dialer) -> Duration {
         let mut lasted = Duration::ZERO;
         let mut suspects_state_topic = false;
-        let end = match self.dial(dialer) {
+        let control = self.local_side.control.clone();
+        // An empty leftover ends once it is ready, so it first tries to end its remote session.
+        if !self.config.is_leftover {
+            control.set_ready();
+        }
+        let dialed = self.dial(dialer);
+        control.set_ready();
+        let end = match dialed {
             Ok(remote) => {
                 let began = Instant::now();
                 let Self { config, local_side, detectors, deferred } = self;

@@ -9,6 +9,7 @@ use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode
 /// How much of an answer is read, so that its connection can be used again.
 const ANSWER_BYTES_MAX: u64 = 64 << 10;
 
+#[derive(Clone)]
 pub struct Endpoint {
     agent: ureq::Agent,
     uri: Uri,

@@ -1,4 +1,4 @@
-//! Webhooks, which post a node's presence events to a URL.
+//! Webhooks, which post presence events to a URL.
 //!
 //! The shards queue each event in the session of every webhook, in the log frame that records the
 //! change. A webhook acknowledges an event when its endpoint has answered with a 2xx status.
@@ -17,7 +17,14 @@ use endpoint::Endpoint;
 use runner::WebhookRunner;
 use serde::Serialize;
 
-pub type Webhooks = Connectors<WebhookStatus>;
+/// A webhook whose settings have been checked.
+#[derive(Clone)]
+pub struct Webhook {
+    endpoint: Endpoint,
+    /// Identifies its URL, without the secrets in that.
+    pub fingerprint: String,
+    queue_bytes: Option<usize>,
+}
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct WebhookStatus {
@@ -33,21 +40,45 @@ pub struct WebhookStatus {
     pub error: Option<String>,
 }
 
-impl Webhooks {
+impl Webhook {
     /// Checks settings and reads their files, and connects to nothing.
-    pub fn check(all: &[WebhookSettings]) -> Result<(), WebhookError> {
-        all.iter().try_for_each(|settings| Endpoint::new(settings).map(drop))
+    pub fn load_all(all: &[WebhookSettings]) -> Result<Vec<Self>, WebhookError> {
+        let load = |settings: &WebhookSettings| {
+            Ok(Self {
+                endpoint: Endpoint::new(settings)?,
+                fingerprint: settings.fingerprint(),
+                queue_bytes: settings.queue_bytes.map(|size| size.0),
+            })
+        };
+        all.iter().map(load).collect()
     }
 
-    /// Starts the webhooks. It returns once each has connected to its session, if the node has
-    /// recovered that.
-    pub fn start(all: &[WebhookSettings], node: &LocalNode) -> Result<Self, WebhookError> {
-        let mut webhooks = Self::new();
-        for (index, settings) in all.iter().enumerate() {
-            let mut runner = WebhookRunner::new(settings, index, node.clone())?;
-            let local = runner.connect();
-            webhooks.spawn("webhook", runner.handles(), || runner.run(local))?;
-        }
-        Ok(webhooks)
+    /// Starts it on a single broker, whose recovery has prepared `session`. It returns once it has
+    /// connected to that.
+    pub fn start(
+        &self,
+        session: ClientId,
+        node: &LocalNode,
+        connectors: &Connectors,
+    ) -> Result<(), WebhookError> {
+        let mut runner = WebhookRunner::new(self.clone(), session.clone(), node.clone())?;
+        let local = runner.connect();
+        Ok(connectors.spawn(session, runner.handles(), || runner.run(local))?)
+    }
+
+    /// Starts it on a node, and returns at once. Its thread fetches `session`, or creates it.
+    pub fn start_in_cluster(
+        &self,
+        session: ClientId,
+        node: &LocalNode,
+        connectors: &Connectors,
+    ) -> Result<(), WebhookError> {
+        let runner = WebhookRunner::new(self.clone(), session.clone(), node.clone())?;
+        Ok(connectors.spawn(session, runner.handles(), || runner.prepare_and_run())?)
+    }
+
+    /// Returns its status before it has run.
+    pub fn first_status(&self, session: ClientId) -> WebhookStatus {
+        WebhookStatus { session, url: self.endpoint.origin.clone(), ..WebhookStatus::default() }
     }
 }

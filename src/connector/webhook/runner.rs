@@ -2,12 +2,14 @@
 
 use super::backlog::{EventBacklog, Post, QueuedEvent};
 use super::endpoint::Endpoint;
-use super::{WebhookError, WebhookSettings, WebhookStatus};
-use crate::client::connection::{ConnectionError, LocalConnection, Poller, Waker};
-use crate::codec::{AckKind, Frame, PacketId, ServerPacket, Version};
+use super::{Webhook, WebhookError, WebhookStatus};
+use crate::client::connection::{ConnectionError, LocalConnection, Poller};
+use crate::codec::{AckKind, Frame, PacketId, QoS, RetainHandling, ServerPacket};
+use crate::codec::{SubscriptionOptions, Version};
+use crate::connector::running::{Control, SharedStatus};
 use crate::connector::{LocalError, LocalNode};
 use crate::model::ClientId;
-use crate::shard::ConnectorQueue;
+use crate::shard::{Command, ConnectorQueue, webhook_filters};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -21,49 +23,77 @@ const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct WebhookRunner {
     endpoint: Endpoint,
-    /// Its position among the webhooks in the settings.
-    index: usize,
+    fingerprint: String,
     queue_bytes: Option<usize>,
     node: LocalNode,
     session: ClientId,
     poller: Poller,
+    control: Arc<Control>,
     status: Arc<Mutex<WebhookStatus>>,
     failure_logged_at: Option<Instant>,
     overflow_logged_at: Option<Instant>,
 }
 
 impl WebhookRunner {
-    pub fn new(
-        settings: &WebhookSettings,
-        index: usize,
-        node: LocalNode,
-    ) -> Result<Self, WebhookError> {
-        let endpoint = Endpoint::new(settings)?;
-        let status = WebhookStatus { url: endpoint.origin.clone(), ..WebhookStatus::default() };
+    pub fn new(webhook: Webhook, session: ClientId, node: LocalNode) -> Result<Self, WebhookError> {
+        let status = webhook.first_status(session.clone());
+        let Webhook { endpoint, fingerprint, queue_bytes } = webhook;
+        let poller = Poller::new()?;
         Ok(Self {
             endpoint,
-            index,
-            queue_bytes: settings.queue_bytes.map(|size| size.0),
+            fingerprint,
+            queue_bytes,
             node,
-            session: ClientId::default(),
-            poller: Poller::new()?,
+            session,
+            control: Control::new(poller.waker()),
+            poller,
             status: Arc::new(status.into()),
             failure_logged_at: None,
             overflow_logged_at: None,
         })
     }
 
-    pub fn handles(&self) -> (Arc<Waker>, Arc<Mutex<WebhookStatus>>) {
-        (self.poller.waker(), self.status.clone())
+    pub fn handles(&self) -> (Arc<Control>, SharedStatus) {
+        (self.control.clone(), SharedStatus::Webhook(self.status.clone()))
     }
 
-    /// Connects to its session. Returns `None` while the node has no session for it, or cannot
-    /// write its log.
+    /// Connects to its session. Returns `None` while the node cannot write its log.
     pub fn connect(&mut self) -> Option<LocalConnection> {
-        self.session = self.node.shared.connectors.of_webhook(self.index)?;
-        self.status.lock().session = self.session.clone();
         let local = self.node.resume(self.session.as_str(), WINDOW, &mut self.poller);
         local.inspect_err(|error| log::debug!("{:?}: {error}", self.session)).ok()
+    }
+
+    pub fn prepare_and_run(mut self) {
+        while let Err(error) = self.prepare() {
+            log::debug!("{:?}: {error}", self.session);
+            self.status.lock().error = Some(format!("its queue is not on this node yet: {error}"));
+            if !self.poller.sleep(RECONNECT_INTERVAL) {
+                return;
+            }
+        }
+        self.status.lock().error = None;
+        let local = self.connect();
+        self.control.set_ready();
+        self.run(local);
+    }
+
+    /// Fetches the session, and gives it just the subscriptions that it needs. Once the SUBACK has
+    /// come, every node sends its events here.
+    fn prepare(&mut self) -> Result<(), LocalError> {
+        let mut local = self.node.resume(self.session.as_str(), 1, &mut self.poller)?;
+        if self.session.is_leftover() {
+            return Ok(());
+        }
+        let wanted = webhook_filters(&self.fingerprint);
+        let report = self.node.ask(&self.session, Command::Report)?;
+        let had = report.subscriptions.iter().map(|(filter, _)| &**filter);
+        let stale: Vec<_> = had.filter(|had| wanted.iter().all(|filter| filter != had)).collect();
+        let options = SubscriptionOptions { qos: QoS::AtLeastOnce, ..Default::default() };
+        let filters = wanted.each_ref().map(|it| (it.as_str(), options, RetainHandling::Never));
+        if let Some((_, code)) = local.subscribe(&filters, &mut self.poller)? {
+            return Err(LocalError::FilterRefused(code));
+        }
+        Ok(local.unsubscribe(&stale, &mut self.poller)?)
     }
 
     pub fn run(mut self, mut connected: Option<LocalConnection>) {
@@ -72,10 +102,11 @@ impl WebhookRunner {
                 let mut backlog = EventBacklog::new(Instant::now());
                 let Err(error) = self.serve(&mut local, &mut backlog);
                 log::debug!("{:?}: {error}", self.session);
-                if backlog.count() > 0 && self.poller.stopped_at().is_some() {
+                let is_shutdown = self.poller.stopped_at().is_some() && !self.control.is_aborted();
+                if backlog.count() > 0 && is_shutdown {
                     log::warn!(
                         "the webhook at {} has not taken its last events; they wait for the next \
-                         start, unless storage is \"memory\"",
+                         start or for another node, unless storage is \"memory\"",
                         self.endpoint.origin
                     );
                 }
@@ -100,6 +131,9 @@ impl WebhookRunner {
             self.receive(local, backlog)?;
             self.enforce_queue_bytes(local, backlog)?;
             local.stream.write();
+            if self.control.is_aborted() {
+                return Err(ConnectionError::Stopped.into());
+            }
             let now = Instant::now();
             if !is_stopping && self.poller.stopped_at().is_some() {
                 is_stopping = true;
@@ -203,7 +237,7 @@ impl WebhookRunner {
     }
 
     fn queue(&self) -> Result<ConnectorQueue, LocalError> {
-        self.node.ask(&self.session, crate::shard::Command::ReportConnector)
+        self.node.ask(&self.session, Command::ReportConnector)
     }
 }
 

@@ -20,7 +20,7 @@ pub struct WebhookSettings {
 
 impl WebhookSettings {
     /// Returns a hash that identifies the URL in the log, without its secrets.
-    pub fn fingerprint(&self) -> String {
+    pub(super) fn fingerprint(&self) -> String {
         hex::encode(&digest(&SHA256, self.url.as_bytes()).as_ref()[..8])
     }
 }

@@ -11,8 +11,10 @@ use crate::topic::{TopicName, is_disallowed};
 use serde::Serialize;
 use std::fmt::Write;
 
-/// The topic of this node's presence events, in the form that webhooks post.
+/// The topic of presence events, in the form that webhooks post.
 pub const WEBHOOK_EVENTS: &str = "$webhook/events";
+/// A webhook's session records its endpoint as a subscription below this, which nothing matches.
+pub const WEBHOOK_ENDPOINTS: &str = "$webhook/endpoint/";
 
 const PRESENCE_KINDS: [&str; 2] = ["connected", "disconnected"];
 
@@ -97,7 +99,8 @@ impl Router {
     }
 
     fn has_webhooks(&mut self, cx: &Context) -> bool {
-        !self.route(cx, TopicName::trusted(WEBHOOK_EVENTS.as_bytes())).is_empty()
+        cx.shared.hooks.connectors.has_remote_webhooks()
+            || !self.route(cx, TopicName::trusted(WEBHOOK_EVENTS.as_bytes())).is_empty()
     }
 
     fn may_have_subscribers(&mut self, cx: &Context, system_topic: &str) -> bool {
@@ -106,6 +109,11 @@ impl Router {
         }
         !self.route(cx, TopicName::trusted(system_topic.as_bytes())).is_empty()
     }
+}
+
+/// Returns the subscriptions of a webhook's session.
+pub fn webhook_filters(fingerprint: &str) -> [String; 2] {
+    [WEBHOOK_EVENTS.into(), format!("{WEBHOOK_ENDPOINTS}{fingerprint}")]
 }
 
 /// Returns the topics that a client's presence events are published on.

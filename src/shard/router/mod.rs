@@ -13,7 +13,7 @@ mod statistics;
 mod subscribe;
 
 pub use dispatch::{Dispatcher, log_message};
-pub use events::{WEBHOOK_EVENTS, presence_topics};
+pub use events::{WEBHOOK_ENDPOINTS, WEBHOOK_EVENTS, presence_topics, webhook_filters};
 pub use groups::Groups;
 pub use retained::{RetainedFull, change_retained, put_retained, relog_retained, remove_retained};
 pub use retained::{retain, sweep_retained};

@@ -85,6 +85,10 @@ impl Shard {
             Command::PublishForConnector(message, reply) => {
                 self.publish_for_connector(&message, reply)
             }
+            Command::RetireConnector(client_id, reply) => {
+                self.retire_connector(&client_id);
+                self.cx.when_synced(|| reply.send(()));
+            }
             Command::PublishStatistics(values) => {
                 router.publish_statistics(cx, connections, sessions, &values)
             }
@@ -111,9 +115,7 @@ impl Shard {
         }
         self.kick(client_id);
         match self.sessions.find(client_id) {
-            Some(session) if self.sessions[session].is_connector() => {
-                self.sessions.purge(&mut self.cx, session)
-            }
+            Some(session) if self.sessions[session].is_connector() => self.purge_connector(session),
             Some(session) => {
                 self.end_session(session);
                 self.publish_will(session);

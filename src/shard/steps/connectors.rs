@@ -2,14 +2,12 @@
 
 use super::Shard;
 use crate::codec::{QoS, SubscriptionOptions};
-use crate::model::{BRIDGE_ID_PREFIX, Class, ClientId};
+use crate::model::{BRIDGE_ID_PREFIX, Claim, Class, ClientId, EndReason, MessageRef};
 use crate::session::{Session, SessionKey};
-use crate::shard::router::{NewSubscription, WEBHOOK_EVENTS};
+use crate::shard::hooks::{ConnectorSettings, ConnectorSetup};
+use crate::shard::router::{NewSubscription, WEBHOOK_ENDPOINTS, WEBHOOK_EVENTS, webhook_filters};
 use crate::topic::TopicFilter;
 use std::sync::Arc;
-
-/// A webhook's session records its endpoint as a subscription below this, which nothing matches.
-const WEBHOOK_ENDPOINTS: &str = "$webhook/endpoint/";
 
 /// A connector's session as the log had it.
 struct Found {
@@ -20,33 +18,36 @@ struct Found {
 /// Matches the recovered sessions with the settings. It runs before recovery publishes any event.
 pub(super) fn match_connectors(shards: &mut [Shard]) {
     let shared = shards[0].cx.shared.clone();
-    let Some(wanted) = &shared.hooks.connectors else { return };
+    match &shared.hooks.connectors {
+        ConnectorSetup::Unmanaged => {}
+        ConnectorSetup::Settings(wanted) => apply_settings(shards, wanted),
+        ConnectorSetup::Cluster { .. } => shards.iter_mut().for_each(Shard::adopt_connectors),
+    }
+}
+
+fn apply_settings(shards: &mut [Shard], wanted: &ConnectorSettings) {
+    let shared = shards[0].cx.shared.clone();
     let owner = |client_id: &ClientId| usize::from(shared.owner(client_id));
-    let is_bridge = |found: &Found| found.client_id.as_str().starts_with(BRIDGE_ID_PREFIX);
     let (bridges, mut webhooks): (Vec<_>, Vec<_>) =
-        shards.iter().flat_map(find_connectors).partition(is_bridge);
+        shards.iter().flat_map(find_connectors).partition(|found| is_bridge(&found.client_id));
     webhooks.sort_by_key(|found| (found.client_id.as_str().len(), found.client_id.clone()));
 
-    // A failover runs with the settings of another node, so it changes nothing.
-    let is_failover = shards[0].cx.settings.node != wanted.node;
-    let may_inherit = !is_failover || webhooks.len() == wanted.webhooks.len();
-    let mut assigned = assign(&wanted.webhooks, &mut webhooks, may_inherit);
-    if !is_failover {
-        for Found { client_id, .. } in bridges {
-            if !wanted.bridges.contains(&client_id) {
-                shards[owner(&client_id)].retire_bridge(&client_id);
-            }
-        }
-        for Found { client_id, .. } in webhooks {
-            shards[owner(&client_id)].retire_webhook(&client_id);
-        }
-        for (place, fingerprint) in wanted.webhooks.iter().enumerate() {
-            let client_id = assigned[place].clone().unwrap_or_else(|| unused_id(&assigned));
-            shards[owner(&client_id)].prepare_webhook(&client_id, fingerprint);
-            assigned[place] = Some(client_id);
+    let mut assigned = assign(&wanted.webhooks, &mut webhooks);
+    for Found { client_id, .. } in bridges.into_iter().chain(webhooks) {
+        if !wanted.bridges.contains(&client_id) {
+            shards[owner(&client_id)].retire_connector(&client_id);
         }
     }
-    *shared.connectors.webhooks.lock() = assigned;
+    for (place, fingerprint) in wanted.webhooks.iter().enumerate() {
+        let client_id = assigned[place].clone().unwrap_or_else(|| unused_id(&assigned));
+        shards[owner(&client_id)].prepare_webhook(&client_id, fingerprint);
+        assigned[place] = Some(client_id);
+    }
+    *shared.connectors.webhooks.lock() = assigned.into_iter().flatten().collect();
+}
+
+fn is_bridge(client_id: &ClientId) -> bool {
+    client_id.as_str().starts_with(BRIDGE_ID_PREFIX)
 }
 
 fn find_connectors(Shard { sessions, .. }: &Shard) -> impl Iterator<Item = Found> {
@@ -57,7 +58,7 @@ fn find_connectors(Shard { sessions, .. }: &Shard) -> impl Iterator<Item = Found
 }
 
 /// Gives each webhook the session of its URL. One whose URL has changed takes one that is left.
-fn assign(wanted: &[String], free: &mut Vec<Found>, may_inherit: bool) -> Vec<Option<ClientId>> {
+fn assign(wanted: &[String], free: &mut Vec<Found>) -> Vec<Option<ClientId>> {
     let take_own = |fingerprint: &String| {
         let is_mark =
             |filter: &Arc<str>| filter.strip_prefix(WEBHOOK_ENDPOINTS) == Some(fingerprint);
@@ -66,7 +67,7 @@ fn assign(wanted: &[String], free: &mut Vec<Found>, may_inherit: bool) -> Vec<Op
     };
     let mut assigned: Vec<_> = wanted.iter().map(take_own).collect();
     for missing in assigned.iter_mut().filter(|id| id.is_none()) {
-        if may_inherit && !free.is_empty() {
+        if !free.is_empty() {
             *missing = Some(free.remove(0).client_id);
         }
     }
@@ -81,6 +82,65 @@ fn unused_id(assigned: &[Option<ClientId>]) -> ClientId {
 }
 
 impl Shard {
+    /// Stops the queueing for a connector that has left the settings, or ends an emptied leftover.
+    pub(super) fn retire_connector(&mut self, client_id: &ClientId) {
+        if let Some(client) = self.sessions.find_client(client_id) {
+            self.disconnect(client, EndReason::Kicked, None);
+        }
+        if is_bridge(client_id) {
+            self.retire_bridge(client_id);
+        } else {
+            self.retire_webhook(client_id);
+        }
+    }
+
+    /// Empties a connector's queue. That starts the session anew in the log, so its claim is logged too.
+    pub(super) fn purge_connector(&mut self, key: SessionKey) {
+        let Self { cx, sessions, .. } = self;
+        sessions.purge(cx, key);
+        let claim = cx.cluster.claim(key);
+        if claim != Claim::None {
+            cx.cluster.set_claim(key, &sessions[key], claim, &mut cx.accounting.wal);
+        }
+    }
+
+    /// Logs the ids that the cluster has given to the sessions which this node has brought into it.
+    fn adopt_connectors(&mut self) {
+        for key in self.sessions.connectors().collect::<Vec<_>>() {
+            let client_id = self.sessions[key].client_id().clone();
+            if self.cx.cluster.claim(key) == Claim::None {
+                let Self { cx, sessions, .. } = self;
+                sessions[key].log_settings(&mut cx.accounting.wal);
+                cx.cluster.set_claim(key, &sessions[key], Claim::Outdated, &mut cx.accounting.wal);
+                if client_id.is_leftover() {
+                    self.unsubscribe_all_but(key, &[]);
+                } else {
+                    self.share_saved_state(&client_id);
+                }
+                self.cx.accounting.wal.submit();
+            }
+            // This may be a retired bridge's, which has to end when it is deleted.
+            let is_idle = self.sessions.subscriptions(key).next().is_none();
+            if is_idle
+                && !client_id.is_leftover()
+                && self.sessions.connector_queue(key).messages > 0
+            {
+                self.sessions.detach_connector(key);
+            }
+        }
+    }
+
+    /// Publishes a bridge's saved state again, since only this node has it.
+    fn share_saved_state(&mut self, client_id: &ClientId) {
+        let Self { cx, connections, sessions, router, .. } = self;
+        let topic = client_id.as_str().as_bytes();
+        let first = cx.shared.retained.read().first_from(topic).map(|it| it.message.clone());
+        if let Some(state) = first.filter(|state| state.topic().as_bytes() == topic) {
+            let state = MessageRef { retain: true, ..state.view() };
+            router.publish_own(cx, connections, sessions, state);
+        }
+    }
+
     /// Makes sure that a webhook has a session, with just the subscriptions that it needs.
     fn prepare_webhook(&mut self, client_id: &ClientId, fingerprint: &str) {
         // A log of format 1 can have a client's session under this id.
@@ -99,7 +159,8 @@ impl Shard {
                 wal,
             ))
         });
-        let wanted = [WEBHOOK_EVENTS, &format!("{WEBHOOK_ENDPOINTS}{fingerprint}")];
+        let wanted = webhook_filters(fingerprint);
+        let wanted = wanted.each_ref().map(String::as_str);
         self.unsubscribe_all_but(key, &wanted);
         let Self { cx, connections, sessions, router, .. } = self;
         for filter in wanted.map(TopicFilter::trusted) {
@@ -115,11 +176,13 @@ impl Shard {
 
     fn retire_webhook(&mut self, client_id: &ClientId) {
         let Some(key) = self.sessions.find(client_id) else { return };
-        log::warn!(
-            "the session {client_id:?} belongs to no webhook in the settings, so it is deleted, \
-             with {} events that were not posted",
-            self.sessions.connector_queue(key).messages
-        );
+        let count = self.sessions.connector_queue(key).messages;
+        if count > 0 || !client_id.is_leftover() {
+            log::warn!(
+                "the session {client_id:?} belongs to no webhook in the settings, so it is \
+                 deleted, with {count} events that were not posted"
+            );
+        }
         self.sessions.detach_connector(key);
         self.delete_session(client_id);
     }

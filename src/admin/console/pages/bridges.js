@@ -41,7 +41,8 @@ export function bridgesPage({ signal }) {
 function state(bridge) {
   return [
     bridge.connected ? badge("good", "Connected") : badge("bad", "Down"),
-    bridge.since !== null && none(` for ${since(bridge.since)}`),
+    Boolean(bridge.since) && none(` for ${since(bridge.since ?? 0)}`),
+    bridge.node !== undefined && none(` on ${visible(bridge.node)}`),
     bridge.error &&
       h("div", { class: "muted" }, bridge.connected && "Last error: ", visible(bridge.error)),
   ];
