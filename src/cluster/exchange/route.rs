@@ -3,7 +3,7 @@
 use super::table::NodeInterest;
 use super::wire::MESSAGES;
 use super::{PeerExchange, PeerNode};
-use crate::model::{ClientId, DropReason, StoredId};
+use crate::model::{DropReason, StoredId};
 use crate::routing::RoundRobin;
 use crate::wal::{ClusterMessage, LogWriter, Record};
 use ahash::HashMap;
@@ -29,7 +29,6 @@ impl PeerExchange {
                 open.settles.retain(|last| last.lane() != id.lane());
                 open.settles.push(id);
             }
-            let topic = routed.message.topic;
             let route = table.route(routed.message.topic);
             picks.clear();
             if !route.holders.is_empty() {
@@ -55,9 +54,7 @@ impl PeerExchange {
             if !routed.ordinary && picks.is_empty() {
                 *self.drops.entry(DropReason::SessionEnded).or_default() += 1;
             }
-            // A bridge's saved state and the events for webhooks stay on their node.
-            let is_private = topic.is_hidden() && ClientId::is_reserved(topic.as_bytes());
-            for (&node, peer) in peers.iter_mut().filter(|(node, _)| !is_private || *node == own) {
+            for (&node, peer) in peers.iter_mut() {
                 let ordinary =
                     routed.ordinary && (routed.message.retain || route.nodes.contains(&node));
                 groups.clear();

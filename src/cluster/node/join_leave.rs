@@ -3,7 +3,6 @@
 
 use super::{Node, wait_for};
 use crate::access::SessionOwner;
-use crate::cluster::RemoveError;
 use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
 use crate::history::ClientOrigin;
 use crate::model::{Claim, ClientId, ShardId};
@@ -14,17 +13,6 @@ use std::net::Ipv4Addr;
 const SESSIONS_AT_ONCE: usize = 256;
 
 impl Node {
-    /// Checks that no connector has queued messages. Their sessions cannot move, so removing the
-    /// node would lose those.
-    pub async fn check_connectors(&self) -> Result<(), RemoveError> {
-        for shard in 0..self.engine.shards.len() as ShardId {
-            if let Some((id, count)) = self.ask(shard, ClusterCommand::FindBusyConnector).await {
-                return Err(RemoveError::BusyConnector { id, count });
-            }
-        }
-        Ok(())
-    }
-
     /// Prepares the node for clients. It may accept them once the membership list says that it has
     /// the retained messages.
     pub async fn prepare(&self) {

@@ -32,8 +32,6 @@ pub enum ClusterCommand {
     SetLeaseLost(bool),
     /// All that this node sent to itself before its shutdown has come.
     ShutdownMarker,
-    /// Finds a bridge or a webhook that has messages, and counts them.
-    FindBusyConnector(Reply<Option<(ClientId, usize)>>),
     /// Answers `ClusterOutput::Announce`.
     Announced(ConnectionKey, Announcement),
 

@@ -3,7 +3,7 @@
 
 use super::Ingress;
 use crate::codec::QoS;
-use crate::model::{BRIDGE_ID_PREFIX, MessageRef};
+use crate::model::MessageRef;
 use crate::routing::RetainedMessage;
 use crate::shard::cluster::RetainedPage;
 use crate::shard::context::Context;
@@ -73,9 +73,7 @@ impl Ingress {
         let mut messages = Vec::new();
         let put = |message: MessageRef, page: &mut Vec<u8>| {
             let stamp = ranks.get(message.topic.as_bytes()).copied().unwrap_or(NO_RANK);
-            if !message.topic.as_bytes().starts_with(BRIDGE_ID_PREFIX.as_bytes()) {
-                ClusterMessage { stamp, ..ClusterMessage::new(message) }.encode(page);
-            }
+            ClusterMessage { stamp, ..ClusterMessage::new(message) }.encode(page);
         };
         if from.is_empty() {
             let topics = ranks.keys().map(|topic| TopicName::trusted(topic));

@@ -65,13 +65,6 @@ impl Shard {
             CountDrops(reason, count) => cx.monitor.report_other_drops(reason, count),
             SetLeaseLost(is_lost) => self.set_lease_lost(is_lost),
             ShutdownMarker => self.shutdown.note_marker(),
-            FindBusyConnector(reply) => {
-                let count = |key| {
-                    (sessions[key].client_id().clone(), sessions.connector_queue(key).messages)
-                };
-                cx.cluster
-                    .reply(reply, sessions.connectors().map(count).find(|(_, count)| *count > 0));
-            }
             Announced(key, announcement) => {
                 if let Some(slot) = connections.slot(key) {
                     connections.handle_announced(slot, announcement);
@@ -235,8 +228,7 @@ impl Shard {
     fn list_claims(&self, from: Cursor) -> Paged<Vec<(ClientId, bool)>> {
         self.sessions.list(from, usize::MAX, |key| {
             let client_id = self.sessions[key].client_id();
-            let is_own = self.sessions[key].is_embedded()
-                || ClientId::is_reserved(client_id.as_str().as_bytes());
+            let is_own = self.sessions[key].is_hidden();
             (!is_own).then(|| (client_id.clone(), self.cx.cluster.claim(key) != Claim::None))
         })
     }

@@ -218,8 +218,10 @@ impl Shard {
         let may_resume =
             self.check_takeover(&pending.client_id, contender).map_err(EndReason::from)?;
         self.count_admitted(pending)?;
+        // A connector's session moves between nodes, as a client's does.
+        let is_connector = ClientId::is_reserved(pending.client_id.as_str().as_bytes());
         if self.cx.cluster.needs_claims()
-            && !pending.is_embedded()
+            && (!pending.is_embedded() || is_connector)
             && pending.claimed_epoch().is_none()
         {
             // It is counted again when the cluster has answered.
