@@ -40,7 +40,14 @@ impl ClientId {
 
     /// Returns whether a connector's session is a leftover. No connector's name holds a slash.
     pub fn is_leftover(&self) -> bool {
-        self.0.matches('/').nth(1).is_some()
+        self.without_leftover_node().len() < self.0.len()
+    }
+
+    /// Returns the id of a leftover's connector, and any other id as it is.
+    pub fn without_leftover_node(&self) -> &str {
+        let mut slashes = self.0.match_indices('/');
+        let end = slashes.nth(1).filter(|_| Self::is_reserved(self.0.as_bytes()));
+        end.map_or(&self.0, |(at, _)| &self.0[..at])
     }
 
     pub fn as_str(&self) -> &str {

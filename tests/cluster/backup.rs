@@ -166,6 +166,28 @@ fn a_webhook_gets_the_events_that_each_node_had_queued() {
 }
 
 #[test]
+fn a_queue_that_a_joining_broker_has_brought_goes_to_the_same_webhook() {
+    let endpoint = Endpoint::start();
+    let webhook = endpoint.config("timeout = '50ms'\n");
+    let cluster = Cluster::on_one_server().with(&webhook);
+    let a = cluster.node("a");
+    let mut b = cluster.prepare("b");
+    b.launch(&webhook);
+    b.client("before").disconnect();
+    b.stop();
+    b.start();
+    a.client("after").disconnect();
+
+    let later = Endpoint::start();
+    let mut single = backup(&cluster);
+    single.launch(&later.config(""));
+    let events = later.take_with(4, |_| 200);
+    let mut seen = column(&events, "clientid");
+    seen.sort();
+    assert_eq!(seen, ["after", "after", "before", "before"]);
+}
+
+#[test]
 fn a_backup_needs_a_cluster_and_an_empty_folder() {
     let cluster = Cluster::on_one_server();
     let to = Daemon::prepare();

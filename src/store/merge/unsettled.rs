@@ -4,7 +4,7 @@
 //! them, under the access rules of that time.
 
 use super::node::{NodeState, OUTBOUND_LANES, SessionCopy};
-use super::sessions::MergedSession;
+use super::sessions::{MergedSession, is_nodes_own};
 use crate::codec::QoS;
 use crate::model::{ClientId, MessageBuf, StoredId};
 use crate::topic::{FilterMap, TopicFilter, TopicName};
@@ -65,7 +65,7 @@ impl Kind {
     }
 }
 
-/// Returns whether messages with this topic stay on their node.
+/// Returns whether messages with this topic stayed on their node, before connectors were the cluster's.
 pub fn is_private(topic: TopicName) -> bool {
     ClientId::is_reserved(topic.as_bytes())
 }
@@ -116,7 +116,8 @@ impl<'a> Recipients<'a> {
             let mut served = Vec::new();
             self.by_filter.matches(body.topic(), |subscribers| {
                 for &session in &subscribers.sessions {
-                    let mut copies = self.sessions[session].0.iter();
+                    let copies = self.sessions[session].0.iter();
+                    let mut copies = copies.filter(|copy| !copy.stored.client_id.is_leftover());
                     if copies.any(|copy| self.copy_lacks(copy, node, unsettled.id, body)) {
                         is_due = true;
                         is_missing_from.entry(session).or_insert(due.messages.len());
@@ -148,7 +149,8 @@ impl<'a> Recipients<'a> {
             let routed = sender.scan.state.lanes[&id.lane()].routed_up_to.get(&copy.id);
             return copy.node == node && routed.is_none_or(|&up_to| up_to < id);
         }
-        (copy.node == node || !is_private(body.topic())) && !copy.heard.has(sender.log.number, id)
+        let is_for_it = copy.node == node || !(is_nodes_own(copy) && is_private(body.topic()));
+        is_for_it && !copy.heard.has(sender.log.number, id)
     }
 }
 
