@@ -71,9 +71,9 @@ class NatsServer(Process):
         peers = self._report("/jsz").get("meta_cluster", {}).get("replicas", [])
         return 1 + sum(peer["current"] and not peer.get("offline") for peer in peers) >= count
 
-    def _report(self, path: str) -> Any:
+    def _report(self, path: str) -> dict[str, Any]:
         try:
-            return get_json(self.monitor_port, path, _MONITOR_TIMEOUT_SECONDS)
+            return dict(get_json(self.monitor_port, path, _MONITOR_TIMEOUT_SECONDS))
         except (OSError, http.client.HTTPException):
             return {}
 
@@ -155,7 +155,7 @@ class Cluster:
                 )
 
     def _start_servers(self) -> None:
-        """Starts them, and starts over if JetStream has left one out, as it may at a first start."""
+        """Starts them, and starts over if a first start has left one out of JetStream."""
         is_fresh = not any((server.data_dir / "jetstream").exists() for server in self.servers)
         for attempt in range(_FORMING_ATTEMPTS if is_fresh else 1):
             for server in self.servers:
@@ -171,7 +171,9 @@ class Cluster:
 
     def _is_jetstream_ready(self) -> bool:
         servers = self.servers
-        return all(it.is_ready() for it in servers) and any(it.leads(len(servers)) for it in servers)
+        return all(it.is_ready() for it in servers) and any(
+            it.leads(len(servers)) for it in servers
+        )
 
     def stop(self) -> None:
         """Stops the nodes and then the servers, which the nodes need to log the disconnects."""

@@ -3,6 +3,7 @@
 use super::Host;
 use crate::cluster::nats::{Log, SyncCheck, SyncUnknown, UnsafeServer};
 use std::cell::{Cell, RefCell};
+use std::mem;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
@@ -57,19 +58,25 @@ impl Host {
         }
     }
 
-    /// Asks the log's leader, since a write to find out would cost a sync on each server.
+    /// Takes each of the log's syncs as proof. Without any it asks the log's leader, since a write
+    /// to find out would cost a sync on each server.
     pub(super) async fn watch_quorum(&self) {
         let quorum_at = &self.nats_health.quorum_at;
+        let mut syncs = Duration::ZERO;
         loop {
-            let asked_at = Instant::now();
-            let silence = Log::quorum_silence(&self.cluster.nats, &self.lease.host).await;
-            let heard_at = silence.ok().flatten().and_then(|silence| asked_at.checked_sub(silence));
+            let began = Instant::now();
+            let before = mem::replace(&mut syncs, self.engine.write_queue.syncs.read().total);
             // A node that is joining may have no log yet, and is not healthy anyway.
             let is_running = self.running.borrow().contains_key(&self.lease.host);
-            if let Some(at) = if is_running { heard_at } else { Some(Instant::now()) } {
-                quorum_at.set(at.max(quorum_at.get()));
+            let silence = if syncs != before || !is_running {
+                Some(Duration::ZERO)
+            } else {
+                Log::quorum_silence(&self.cluster.nats, &self.lease.host).await.ok().flatten()
+            };
+            if let Some(heard_at) = silence.and_then(|silence| began.checked_sub(silence)) {
+                quorum_at.set(heard_at.max(quorum_at.get()));
             }
-            sleep(QUORUM_INTERVAL.saturating_sub(asked_at.elapsed())).await;
+            sleep(QUORUM_INTERVAL.saturating_sub(began.elapsed())).await;
         }
     }
 

@@ -51,7 +51,8 @@ pub enum SyncUnknown {
 
 /// Asks the servers' monitoring ports, and remembers the last answer of each.
 pub struct SyncCheck {
-    agent: ureq::Agent,
+    /// There is none without URLs.
+    agent: Option<ureq::Agent>,
     urls: Vec<String>,
     is_assumed: bool,
     reports: BTreeMap<String, ServerReport>,
@@ -102,8 +103,11 @@ impl Nats {
 
 impl SyncCheck {
     pub fn new(settings: &ClusterSettings) -> Result<Self, NatsError> {
+        let agent = || http::agent(MONITOR_TIMEOUT, settings.tls.ca.as_deref());
         Ok(Self {
-            agent: http::agent(MONITOR_TIMEOUT, settings.tls.ca.as_deref())
+            agent: (!settings.monitor_urls.is_empty())
+                .then(agent)
+                .transpose()
                 .map_err(NatsError::library)?,
             urls: settings.monitor_urls.clone(),
             is_assumed: settings.assume_sync,
@@ -113,7 +117,10 @@ impl SyncCheck {
 
     /// Returns `None` if all servers sync, or the operator says so and none denies it.
     pub async fn run(&mut self, nats: &Nats) -> Result<Option<SyncUnknown>, UnsafeServer> {
-        let fetches = self.urls.iter().map(|url| fetch(self.agent.clone(), url.clone()));
+        let Some(agent) = &self.agent else {
+            return Ok((!self.is_assumed).then_some(SyncUnknown::NotAsked));
+        };
+        let fetches = self.urls.iter().map(|url| fetch(agent.clone(), url.clone()));
         let mut unreadable = None;
         for (url, fetched) in self.urls.iter().zip(join_all(fetches).await) {
             match fetched {
@@ -132,9 +139,6 @@ impl SyncCheck {
     }
 
     fn find_unlisted(&self, nats: &Nats) -> Option<SyncUnknown> {
-        if self.urls.is_empty() {
-            return Some(SyncUnknown::NotAsked);
-        }
         let storing = || self.reports.values().filter(|report| report.jetstream.config.is_some());
         let ids: BTreeSet<_> = storing().map(|report| &report.server_id).collect();
         let sizes =

@@ -30,13 +30,12 @@ fn held_by(nodes: &[NodeState], at: usize) -> HashMap<&[u8], &MessageBuf> {
     let mut held: HashMap<_, _> =
         stored.filter_map(|(topic, id)| Some((&**topic, bodies.get(id)?))).collect();
     let mut ranks = HashMap::default();
-    for (from, sender) in nodes.iter().enumerate() {
+    for sender in nodes {
         let number = sender.log.number;
         for (_, unsettled) in sender.scan.state.lanes.values().flat_map(|lane| &lane.unsettled) {
             let Some(body) = sender.bodies.get(&unsettled.id) else { continue };
             let is_due = Kind::of(unsettled.id) == Kind::Outbound
                 && body.view().retain
-                && (from == at || !is_private(body.topic()))
                 && !heard.has(number, unsettled.id);
             if !is_due {
                 continue;
