@@ -53,7 +53,8 @@ mod watchers;
 
 mod steps;
 
-pub use cluster::{Announcement, ClusterCommand, ClusterInput, ClusterOutput, Decided, FilterFlag};
+pub use cluster::{Announcement, ClaimHandle, ClusterCommand, ClusterInput, ClusterOutput};
+pub use cluster::{Destination, FilterFlag, FilterHash, FilterSummary, NodeMessages, RoutingTable};
 pub use cluster::{
     FlagChange, HeldSession, HybridClock, ImportOutcome, InterestChange, LastImport,
 };

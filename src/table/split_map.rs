@@ -22,7 +22,6 @@ impl<K: Hash + Eq, V> SplitMap<K, V> {
         self.table.len()
     }
 
-    #[cfg(feature = "internals")]
     pub fn is_empty(&self) -> bool {
         self.table.is_empty()
     }
@@ -78,7 +77,6 @@ impl<K: Hash + Eq, V> SplitMap<K, V> {
         entry.map(|(_, value)| value)
     }
 
-    #[cfg(feature = "internals")]
     pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
         self.table.iter().map(|(key, value)| (key, value))
     }

@@ -6,6 +6,8 @@ mod consumer;
 pub mod nodes;
 mod reconnecting;
 
+mod acknowledgements;
+mod admission;
 mod backlogs;
 mod backup;
 mod bridges;

@@ -102,3 +102,46 @@ fn writers_on_all_nodes_at_once_leave_the_same_messages_everywhere() {
     assert_eq!((&a, &a), (&b, &c));
     assert!(a.len() >= 50 && a.iter().all(|text| text.split(' ').nth(1) == Some("2")), "{a:?}");
 }
+
+#[test]
+fn a_write_that_follows_an_acknowledgement_on_another_node_comes_last_everywhere() {
+    let cluster = Cluster::on_one_server();
+    let nodes = cluster.nodes(["a", "b", "c"]);
+    let mut subscribers = nodes.each_ref().map(|node| node.subscriber("", "t/+", 1));
+    let [mut first, mut second] = [nodes[0].client("first"), nodes[1].client("second")];
+    for topic in 0..100 {
+        first.retain(&format!("t/{topic}"), "old");
+        second.retain(&format!("t/{topic}"), "new");
+    }
+    for subscriber in &mut subscribers {
+        wait_until_all_are(subscriber, "new", 100);
+    }
+}
+
+/// Reads until the last message of `count` topics is `text`, and checks that no other follows.
+#[track_caller]
+fn wait_until_all_are(subscriber: &mut Client, text: &str, count: usize) {
+    let mut last = std::collections::HashMap::new();
+    while last.values().filter(|value| *value == text).count() < count {
+        let message = subscriber.receive();
+        last.insert(message.topic.clone(), message.text().to_owned());
+    }
+    assert!(receive_backlog_texts(subscriber).iter().all(|later| later == text));
+}
+
+#[test]
+fn a_subscriber_ends_on_the_later_write_although_the_earlier_one_comes_last() {
+    let cluster = Cluster::on_one_server();
+    let (a, link) = cluster.node_behind_relay("a");
+    let b = cluster.node("b");
+    let mut subscriber = b.subscriber("subscriber", "t", 1);
+    let [mut first, mut second] = [a.client("first"), b.client("second")];
+    link.blackhole();
+    first.publish(Publish::new("t", "old", 0).retained());
+    first.ping();
+    second.retain("t", "new");
+    link.cut();
+    link.restore(cluster.nats.address(0));
+
+    assert_eq!(subscriber.texts(3), ["new", "old", "new"]);
+}

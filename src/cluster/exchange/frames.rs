@@ -4,11 +4,9 @@ use super::link::FrameOutcome;
 use super::wire::{self, CONTROLS, ControlMessage, FrameError, LinkHeader, MESSAGES, VERSION};
 use super::{ExchangeEvent, PeerExchange};
 use crate::model::DropReason;
-use std::time::{Duration, Instant};
+use crate::shard::RoutingTable;
+use std::sync::atomic::Ordering::SeqCst;
 
-/// A node sends frames several times a second. After this long without one, groups prefer other
-/// nodes.
-const SILENCE_TIMEOUT: Duration = Duration::from_millis(1000);
 /// With this much waiting for a silent node, its QoS 0 messages are dropped.
 const SILENT_NODE_BYTES_MAX: usize = 1 << 20;
 /// What all other nodes together may have in flight to one, which is well below the 64 MiB that
@@ -17,8 +15,9 @@ const WINDOWS_BYTES: usize = 8 << 20;
 
 impl PeerExchange {
     /// Handles a frame from a node.
-    pub fn handle_frame(&mut self, frame: &[u8], now: Instant) -> Result<(), FrameError> {
-        let (LinkHeader { node, term, timestamp, ack, part }, bytes) = wire::open(frame)?;
+    pub fn handle_frame(&mut self, frame: &[u8], now_ms: u64) -> Result<(), FrameError> {
+        let (mut header, bytes) = wire::open::<LinkHeader>(frame)?;
+        let LinkHeader { node, term, timestamp, ack, part, .. } = header;
         let peer = match self.peers.get_mut(&node) {
             Some(peer) if peer.term > term => {
                 return Err(FrameError::Superseded { node, term });
@@ -28,105 +27,100 @@ impl PeerExchange {
             // been read.
             _ => return Ok(()),
         };
-        self.hybrid_clock.observe(timestamp);
-        peer.link.handle_ack(ack, now);
-        peer.is_silent = false;
-        peer.drops_unlogged = false;
-        let packet =
-            match part.map_or(FrameOutcome::Nothing, |part| peer.link.handle_part(part, bytes)) {
-                FrameOutcome::Nothing => return Ok(()),
-                FrameOutcome::Gap => {
-                    self.counters.gaps.add(1);
-                    return Ok(());
-                }
-                FrameOutcome::Packet(packet) => packet,
-            };
-        if packet.first() == Some(&MESSAGES) {
-            self.events.push_back(ExchangeEvent::Messages { node, term, packet });
-            return Ok(());
+        self.uplink.hybrid_clock.observe(timestamp);
+        peer.contact.hear(&mut header, now_ms);
+        peer.link.handle_ack(ack, now_ms);
+        if std::mem::take(&mut peer.is_silent) {
+            peer.destination.drops_qos_0.store(false, SeqCst);
         }
-        peer.link.confirm_newest();
-        let mut rest = packet.strip_prefix(&[CONTROLS]).ok_or(FrameError::UnknownPacket)?;
-        while !rest.is_empty() {
-            let (control, tail) = postcard::take_from_bytes(rest)?;
-            rest = tail;
-            self.handle_control(node, term, control);
+        match part.map_or(FrameOutcome::Nothing, |part| peer.link.handle_part(part, bytes)) {
+            FrameOutcome::Nothing => {}
+            FrameOutcome::Gap => self.counters.gaps.add(1),
+            FrameOutcome::Packet(packet) if packet.first() == Some(&MESSAGES) => {
+                self.events.push_back(ExchangeEvent::Messages { node, term, packet })
+            }
+            FrameOutcome::Packet(packet) => {
+                peer.link.confirm_newest();
+                self.handle_controls(node, term, &packet)?;
+            }
         }
         Ok(())
     }
 
-    fn handle_control(&mut self, node: u32, term: u64, control: ControlMessage) {
-        match control {
-            ControlMessage::InterestChange(filter, connected) => {
-                self.table.set(node, term, &filter, connected)
-            }
-            ControlMessage::FilterFlag(flag, filter, is_raised) => {
-                self.handle_flag(node, flag, filter, is_raised)
-            }
-            ControlMessage::SnapshotEnd => {
-                self.table.keep_only(node, Some(term));
-                if let Some(peer) = self.peers.get_mut(&node) {
-                    peer.has_snapshot = true;
+    fn handle_controls(&mut self, node: u32, term: u64, packet: &[u8]) -> Result<(), FrameError> {
+        let mut rest = packet.strip_prefix(&[CONTROLS]).ok_or(FrameError::UnknownPacket)?;
+        let mut announced = Vec::new();
+        while !rest.is_empty() {
+            let (control, tail) = postcard::take_from_bytes(rest)?;
+            rest = tail;
+            self.events.push_back(match control {
+                ControlMessage::Interest(interest) => {
+                    announced.push(interest);
+                    continue;
                 }
-                self.end_holding();
-            }
-            ControlMessage::Request(id, request) => {
-                self.events.push_back(ExchangeEvent::Request { node, term, id, request })
-            }
-            ControlMessage::Reply(id, reply) => {
-                self.events.push_back(ExchangeEvent::Reply { id, reply })
-            }
+                ControlMessage::Request(id, request) => {
+                    ExchangeEvent::Request { node, term, id, request }
+                }
+                ControlMessage::Reply(id, reply) => ExchangeEvent::Reply { id, reply },
+                ControlMessage::Directory { generation, update } => {
+                    ExchangeEvent::Directory { node, generation, update }
+                }
+            });
         }
+        self.handle_interest(node, announced);
+        Ok(())
     }
 
-    /// Resends lost frames and finds silent nodes, and returns whether there is one. It must be
-    /// called a few times a second.
-    pub fn handle_timeout(&mut self, now: Instant) -> bool {
+    /// Resends lost frames and finds silent nodes. It must be called a few times a second.
+    pub fn handle_timeout(&mut self, now_ms: u64) {
         for (_, peer) in self.peers.iter_mut().filter(|(node, _)| **node != self.own) {
-            self.counters.gaps.add(peer.link.handle_timeout(now).into());
+            self.counters.gaps.add(peer.link.handle_timeout(now_ms).into());
             peer.link.owes_ack = true;
-            peer.is_silent = peer.link.heard_at + SILENCE_TIMEOUT < now;
-            // Otherwise one dead node would pause every publisher until its failover.
+            peer.is_silent = peer.contact.is_silent(now_ms);
+            // Otherwise a dead node would pause their publishers until its failover.
             if peer.is_silent
-                && !peer.drops_unlogged
                 && peer.link.message_bytes > SILENT_NODE_BYTES_MAX
+                && !peer.destination.drops_qos_0.swap(true, SeqCst)
             {
-                peer.drops_unlogged = true;
                 *self.drops.entry(DropReason::NodeUnreachable).or_default() +=
-                    peer.link.drop_unlogged();
+                    peer.link.drop_qos_0();
             }
         }
-        self.table.shrink();
-        self.peers.values().any(|peer| peer.is_silent)
+        self.interest.shrink();
+        self.uplink.change_routes(RoutingTable::shrink);
     }
 
     /// Hands `send` each frame that is due, with its node and term. Without `is_connected`, only
     /// those for this node.
     pub fn transmit(
         &mut self,
-        now: Instant,
+        now_ms: u64,
         is_connected: bool,
         mut send: impl FnMut(u32, u64, Vec<u8>),
     ) {
         let window_bytes = (WINDOWS_BYTES / self.peers.len().max(1)).max(self.frame_bytes);
+        let unheard = self.unheard_nodes(now_ms);
         for (&node, peer) in
             self.peers.iter_mut().filter(|(node, _)| is_connected || **node == self.own)
         {
             loop {
-                let next = peer.link.poll_transmit(window_bytes, now);
+                let next = peer.link.poll_transmit(window_bytes, now_ms);
                 if next.is_none() && !peer.link.owes_ack {
                     break;
                 }
                 let (part, bytes, is_repeat) =
                     next.map_or(Default::default(), |next| (Some(next.0), next.1, next.2));
-                let timestamp = self.hybrid_clock.last();
-                let ack = peer.link.take_ack();
-                let mut frame = Vec::with_capacity(64 + bytes.len());
+                let header = LinkHeader {
+                    node: self.own,
+                    term: self.term,
+                    timestamp: self.uplink.hybrid_clock.last(),
+                    contact: peer.contact.report(&unheard, now_ms),
+                    ack: peer.link.take_ack(),
+                    part,
+                };
+                let mut frame = Vec::with_capacity(80 + bytes.len());
                 frame.push(VERSION);
-                wire::put(
-                    &mut frame,
-                    &LinkHeader { node: self.own, term: self.term, timestamp, ack, part },
-                );
+                wire::put(&mut frame, &header);
                 frame.extend_from_slice(&bytes);
                 self.counters.frames_resent.add(is_repeat.into());
                 send(node, peer.term, frame);

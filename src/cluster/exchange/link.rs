@@ -4,9 +4,8 @@ use super::wire::FrameAck;
 use bytes::Bytes;
 use std::collections::VecDeque;
 use std::mem;
-use std::time::{Duration, Instant};
 
-const RESEND_AFTER: Duration = Duration::from_millis(600);
+const RESEND_AFTER_MS: u64 = 600;
 /// Together with the window's limit in bytes, this keeps a receiver from being a slow consumer to
 /// NATS.
 const WINDOW_FRAMES: u64 = 1024;
@@ -22,7 +21,7 @@ pub struct PeerLink {
     /// Frames below this have been sent at least once.
     sent: u64,
     inflight_bytes: usize,
-    progress_at: Instant,
+    progress_at_ms: u64,
     /// The serials of the message packets among the frames.
     serials: VecDeque<u64>,
     pub message_bytes: usize,
@@ -36,7 +35,7 @@ pub struct PeerLink {
     missed: Option<u64>,
     needs_resend: bool,
     pub owes_ack: bool,
-    pub heard_at: Instant,
+    heard_at_ms: u64,
 }
 
 struct LinkFrame {
@@ -51,8 +50,8 @@ pub struct PacketInfo {
     /// The serial of its batch, which increases from packet to packet.
     pub serial: u64,
     pub messages: u64,
-    /// How many of them are not logged.
-    pub unlogged: u64,
+    /// How many of them are a client's at QoS 0.
+    pub droppable: u64,
 }
 
 pub enum FrameOutcome {
@@ -63,7 +62,7 @@ pub enum FrameOutcome {
 }
 
 impl PeerLink {
-    pub fn new(now: Instant) -> Self {
+    pub fn new(now_ms: u64) -> Self {
         Self {
             frames: VecDeque::new(),
             first: 0,
@@ -71,7 +70,7 @@ impl PeerLink {
             next: 0,
             sent: 0,
             inflight_bytes: 0,
-            progress_at: now,
+            progress_at_ms: now_ms,
             serials: VecDeque::new(),
             message_bytes: 0,
             expected: 0,
@@ -82,7 +81,7 @@ impl PeerLink {
             // The other end may have begun before this one knew of it.
             needs_resend: true,
             owes_ack: true,
-            heard_at: now,
+            heard_at_ms: now_ms,
         }
     }
 
@@ -109,8 +108,8 @@ impl PeerLink {
         }
     }
 
-    /// Drops the unsent packets that have no logged message, and counts their messages.
-    pub fn drop_unlogged(&mut self) -> u64 {
+    /// Drops the unsent packets that have only droppable messages, and counts their messages.
+    pub fn drop_qos_0(&mut self) -> u64 {
         let sent = (self.sent - self.first) as usize;
         let is_begun = |at: usize| at > 0 && !self.frames[at - 1].is_last;
         let start =
@@ -122,8 +121,8 @@ impl PeerLink {
             self.serials.truncate(self.serials.len() - usize::from(frame.is_last));
         }
         for frame in unsent {
-            match frame.info.filter(|info| info.unlogged == info.messages) {
-                Some(info) => dropped += if frame.is_last { info.unlogged } else { 0 },
+            match frame.info.filter(|info| info.droppable == info.messages) {
+                Some(info) => dropped += if frame.is_last { info.droppable } else { 0 },
                 None => self.push_frame(frame),
             }
         }
@@ -144,14 +143,14 @@ impl PeerLink {
     pub fn poll_transmit(
         &mut self,
         window_bytes: usize,
-        now: Instant,
+        now_ms: u64,
     ) -> Option<((u64, bool), Bytes, bool)> {
         let frame = self.frames.get((self.next - self.first) as usize)?;
         if self.inflight_bytes >= window_bytes || self.next - self.received >= WINDOW_FRAMES {
             return None;
         }
         if self.next == self.received {
-            self.progress_at = now;
+            self.progress_at_ms = now_ms;
         }
         let number = self.next;
         let is_repeat = self.next < self.sent;
@@ -163,9 +162,9 @@ impl PeerLink {
 
     /// Rewinds to resend if frames are unacknowledged although the other node is alive. Returns
     /// whether it has.
-    pub fn handle_timeout(&mut self, now: Instant) -> bool {
-        let is_lost =
-            self.next > self.received && self.progress_at + RESEND_AFTER < now.min(self.heard_at);
+    pub fn handle_timeout(&mut self, now_ms: u64) -> bool {
+        let is_lost = self.next > self.received
+            && self.progress_at_ms + RESEND_AFTER_MS < now_ms.min(self.heard_at_ms);
         if is_lost {
             self.next = self.received;
             self.inflight_bytes = 0;
@@ -173,15 +172,15 @@ impl PeerLink {
         is_lost
     }
 
-    pub fn handle_ack(&mut self, ack: FrameAck, now: Instant) {
-        self.heard_at = now;
+    pub fn handle_ack(&mut self, ack: FrameAck, now_ms: u64) {
+        self.heard_at_ms = now_ms;
         while self.received < ack.received.min(self.sent) {
             if self.received < self.next {
                 self.inflight_bytes -=
                     self.frames[(self.received - self.first) as usize].bytes.len();
             }
             self.received += 1;
-            self.progress_at = now;
+            self.progress_at_ms = now_ms;
             self.next = self.next.max(self.received);
         }
         if ack.resend && ack.received == self.received {
@@ -244,22 +243,22 @@ mod tests {
     fn packets_come_once_and_in_order_although_frames_are_lost_repeated_and_swapped() {
         for seed in 0..50 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let mut now = Instant::now();
-            let mut sender = PeerLink::new(now);
-            let mut receiver = PeerLink::new(now);
+            let mut now_ms = 0;
+            let mut sender = PeerLink::new(now_ms);
+            let mut receiver = PeerLink::new(now_ms);
             for serial in 0..200 {
                 sender.push(
                     packet(serial),
-                    Some(PacketInfo { serial, messages: 1, unlogged: 0 }),
+                    Some(PacketInfo { serial, messages: 1, droppable: 0 }),
                     16,
                 );
             }
             let mut wire = Vec::new();
             let mut got = Vec::new();
             for _ in 0..100_000 {
-                now += Duration::from_millis(50);
-                sender.handle_timeout(now);
-                while let Some((part, bytes, _)) = sender.poll_transmit(100, now) {
+                now_ms += 50;
+                sender.handle_timeout(now_ms);
+                while let Some((part, bytes, _)) = sender.poll_transmit(100, now_ms) {
                     wire.extend(vec![(part, bytes); [1, 1, 1, 1, 0, 2][rng.usize(..6)]]);
                 }
                 if wire.len() > 1 && rng.bool() {
@@ -273,7 +272,7 @@ mod tests {
                 }
                 let ack = receiver.take_ack();
                 if rng.u8(..4) > 0 {
-                    sender.handle_ack(ack, now);
+                    sender.handle_ack(ack, now_ms);
                 }
                 if sender.oldest_serial().is_none() {
                     break;
@@ -286,23 +285,27 @@ mod tests {
 
     #[test]
     fn a_new_term_gets_what_is_unconfirmed_except_what_was_shed() {
-        let now = Instant::now();
-        let mut old = PeerLink::new(now);
-        let mut new = PeerLink::new(now);
-        let mut receiver = PeerLink::new(now);
-        for (serial, unlogged) in [(3, 1), (4, 7), (5, 20), (8, 2)] {
+        let now_ms = 0;
+        let mut old = PeerLink::new(now_ms);
+        let mut new = PeerLink::new(now_ms);
+        let mut receiver = PeerLink::new(now_ms);
+        for (serial, droppable) in [(3, 1), (4, 7), (5, 20), (8, 2)] {
             old.push(
                 packet(serial),
-                Some(PacketInfo { serial, messages: unlogged + u64::from(serial == 5), unlogged }),
+                Some(PacketInfo {
+                    serial,
+                    messages: droppable + u64::from(serial == 5),
+                    droppable,
+                }),
                 16,
             );
         }
-        old.poll_transmit(100, now).unwrap();
-        assert_eq!(old.drop_unlogged(), 9);
+        old.poll_transmit(100, now_ms).unwrap();
+        assert_eq!(old.drop_qos_0(), 9);
         new.inherit(old);
-        assert_eq!(new.unconfirmed().map(|info| info.unlogged).sum::<u64>(), 21);
+        assert_eq!(new.unconfirmed().map(|info| info.droppable).sum::<u64>(), 21);
         let mut got = Vec::new();
-        while let Some((part, bytes, _)) = new.poll_transmit(1000, now) {
+        while let Some((part, bytes, _)) = new.poll_transmit(1000, now_ms) {
             if let FrameOutcome::Packet(packet) = receiver.handle_part(part, &bytes) {
                 got.push(packet);
             }

@@ -2,16 +2,16 @@
 
 use crate::model::{ClientId, Epoch};
 use crate::shard::{
-    FilterFlag, HeldSession, QueuePage, RemoteConnect, SessionExport, TakeoverRefusal,
+    FilterFlag, FilterHash, HeldSession, QueuePage, RemoteConnect, SessionExport, TakeoverRefusal,
 };
+use aws_lc_rs::digest::{SHA256, digest};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
-/// The first byte of every frame and heartbeat. A release that changes either must still speak this
-/// version.
-pub const VERSION: u8 = 1;
+/// The first byte of every frame and heartbeat. Nodes of different versions do not work together.
+pub const VERSION: u8 = 2;
 
 /// A packet's first byte. `ClusterMessage` messages follow it, or `ControlMessage`s.
 pub const MESSAGES: u8 = 0;
@@ -23,10 +23,21 @@ pub struct LinkHeader {
     pub term: u64,
     /// The last timestamp of the sender's hybrid clock.
     pub timestamp: u64,
+    pub contact: ContactReport,
     pub ack: FrameAck,
     /// Its number on the link, and whether it ends a packet. Without it a frame is only an
     /// acknowledgement.
     pub part: Option<(u64, bool)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ContactReport {
+    /// The sender's own clock.
+    pub clock_ms: u64,
+    /// The receiver's clock, in the last frame that has come from it.
+    pub echo_ms: Option<u64>,
+    /// The nodes that the sender has not heard for a while.
+    pub unheard: Vec<u32>,
 }
 
 /// Acknowledges the frames that have come in the other direction, by their count.
@@ -41,15 +52,43 @@ pub struct FrameAck {
 
 #[derive(Serialize, Deserialize)]
 pub enum ControlMessage {
-    /// A filter, with the number of connected members if it is a group's. `None` removes the
-    /// filter.
-    InterestChange(Arc<str>, Option<u32>),
-    /// Ends the snapshot of the sender's filters, with which a link begins.
-    SnapshotEnd,
+    Interest(Interest),
     Request(u64, PeerRequest),
     Reply(u64, PeerReply),
+    /// `generation` names the set of nodes that the directory is divided among.
+    Directory {
+        generation: u64,
+        update: DirectoryUpdate,
+    },
+}
+
+/// A change in what the sender has subscribers to.
+#[derive(Serialize, Deserialize)]
+pub enum Interest {
+    /// A filter outside groups, and whether anyone holds it.
+    Filter(FilterHash, bool),
+    /// A group with its connected members, or `None` if it has no member.
+    Group(Arc<str>, Option<u32>),
     /// A flag, and whether it is raised.
-    FilterFlag(FilterFlag, Arc<str>, bool),
+    Flag(FilterFlag, Arc<str>, bool),
+    /// Ends the snapshot with which a link begins.
+    SnapshotEnd,
+}
+
+/// Stands for a client id in the directory: 96 bits of its SHA-256.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ClientKey([u8; 12]);
+
+#[derive(Serialize, Deserialize)]
+pub enum DirectoryUpdate {
+    /// The sender is about to register all its client ids.
+    Begin,
+    Register(Vec<ClientKey>),
+    /// It has registered them all. The generation has this many nodes.
+    Complete {
+        nodes: usize,
+    },
+    Release(Vec<ClientKey>),
 }
 
 /// A request to a node. It may arrive twice, and its reply is sent after all output that it has
@@ -59,12 +98,15 @@ pub enum PeerRequest {
     Ping,
     /// A ping that is answered when every node has confirmed all that was sent to it before.
     Flush,
-    /// Evicts a client id's connection. With `flush`, or if the node had the client id, it is
-    /// answered like a `Flush`.
+    /// Registers the sender for a client id, and asks for an epoch.
+    Claim {
+        generation: u64,
+        key: ClientKey,
+    },
+    /// Evicts a client id's connection. It is answered when every node has confirmed its end.
     Evict {
         connect: RemoteConnect,
         epoch: Epoch,
-        flush: bool,
     },
     /// Exports a session for the claim with this epoch. The reply has the first page of the queue.
     Export(ClientId, Epoch),
@@ -86,6 +128,11 @@ pub enum PeerRequest {
 pub enum PeerReply {
     Done,
     Backlog(bool),
+    /// With the other nodes that may have the client id.
+    Claimed {
+        epoch: Epoch,
+        holders: Vec<u32>,
+    },
     Evicted(Result<HeldSession, TakeoverRefusal>),
     Export(Option<Box<(SessionExport, QueuePage)>>),
     /// `None` if the node has restarted, so that the export has to start over.
@@ -107,6 +154,18 @@ pub enum FrameError {
     UnknownPacket,
     #[error("node number {node} has been replaced since term {term}")]
     Superseded { node: u32, term: u64 },
+}
+
+impl ClientKey {
+    pub fn of(client_id: &ClientId) -> Self {
+        let hash = digest(&SHA256, client_id.as_str().as_bytes());
+        Self(*hash.as_ref().first_chunk().expect("a SHA-256 is longer"))
+    }
+
+    /// Returns a number that spreads the keys evenly.
+    pub fn position(self) -> usize {
+        u32::from_le_bytes(*self.0.first_chunk().expect("a key is longer")) as usize
+    }
 }
 
 pub fn put(out: &mut Vec<u8>, value: &impl Serialize) {

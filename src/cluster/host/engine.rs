@@ -4,14 +4,13 @@ use super::RecoveryRules;
 use super::connectors::Adopter;
 use crate::cluster::nats::Log;
 use crate::cluster::node::{NodeInput, NodeInputs};
-use crate::model::{ShardId, StoredId, spawn_vital};
+use crate::model::{ShardId, spawn_vital};
 use crate::reactor::{
     self, Clock, Listeners, Mailbox, Reactor, ReactorInput, Resumption, ShardHandle,
 };
 use crate::shard::{self, Reply, ShardInput, SharedState, Uplink};
 use crate::store::{self, Loads, Service, StoreError, StoreSettings, SyncMode};
 use crate::wal::{LogWriter, WriteQueue};
-use ahash::HashMap;
 use futures_util::future::join_all;
 use mio::Poll;
 use std::io;
@@ -35,8 +34,6 @@ pub struct Booted {
     pub loads: Loads,
     /// The log writer of the cluster's thread.
     pub wal: LogWriter,
-    /// For each unsettled message, the nodes that were chosen for its groups.
-    pub assigned: HashMap<StoredId, Vec<StoredId>>,
 }
 
 impl Engine {
@@ -105,8 +102,6 @@ impl Engine {
         }
         self.write_queue.reset();
         writer.write_queue = self.write_queue.clone();
-        let assigned = recovered.unsettled.iter().filter(|message| !message.served.is_empty());
-        let assigned = assigned.map(|message| (message.id, message.served.clone())).collect();
 
         let shards = self.shards.clone();
         let synced = move |shard: ShardId, sync_point| match shards.get(usize::from(shard)) {
@@ -137,7 +132,7 @@ impl Engine {
         drop(sending);
         let store = Service::start(requests, writer, SyncMode::Always, None, synced)?;
         let wal = LogWriter::new(Some(self.write_queue.clone()), self.shards.len() as ShardId, 0);
-        Ok(Booted { store, loads, wal, assigned })
+        Ok(Booted { store, loads, wal })
     }
 
     /// Closes all sockets and forgets all state.

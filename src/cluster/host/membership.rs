@@ -1,6 +1,7 @@
 //! The list of a cluster's nodes: one key, changed by compare-and-set.
 
 use crate::cluster::nats::{Bucket, NatsError};
+use crate::cluster::node::Members;
 use serde::{Deserialize, Serialize};
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -56,8 +57,11 @@ impl Membership {
         (1..VERSION).contains(&self.version)
     }
 
-    pub fn terms(&self) -> BTreeMap<u32, u64> {
-        self.nodes.values().map(|entry| (entry.number, entry.term)).collect()
+    pub fn members(&self) -> Members {
+        // The number of additions, plus that of removals.
+        let generation = (2 * u64::from(self.last_number)).saturating_sub(self.nodes.len() as u64);
+        let terms = self.nodes.values().map(|entry| (entry.number, entry.term)).collect();
+        Members { generation, terms }
     }
 
     /// Begins a term of that node, which is added if it is new.

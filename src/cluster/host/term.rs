@@ -15,6 +15,7 @@ use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::{sleep, timeout};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+const FORWARD_INTERVAL: Duration = Duration::from_millis(500);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 /// The log counts as unable to write after this long.
 const STALL_TIMEOUT: Duration = Duration::from_secs(1);
@@ -72,7 +73,7 @@ impl Host {
                 boot.await
             }
         };
-        let Booted { store, loads, wal, assigned } = match booted {
+        let Booted { store, loads, wal } = match booted {
             Ok(booted) => booted,
             Err(error) => {
                 engine.halt().await;
@@ -88,19 +89,16 @@ impl Host {
         let term = entry.term;
         let cluster = self.cluster.clone();
         let frame_bytes = nats.chunk_bytes();
-        let hybrid_clock = self.hybrid_clock.clone();
         let counters = cluster.counters.clone();
         let exchange = PeerExchange::new(exchange::ExchangeParts {
             own: id,
             term,
             frame_bytes,
-            hybrid_clock,
+            uplink: uplink.clone(),
             counters,
             wal,
-            assigned,
         });
         let engine = engine.clone();
-        let owners = self.owners.clone();
         let node = Node::new(node::NodeParts {
             id,
             term,
@@ -109,7 +107,6 @@ impl Host {
             engine: engine.clone(),
             uplink,
             loads,
-            owners,
             exchange,
         });
         self.running.borrow_mut().insert(name.into(), node.clone());
@@ -123,10 +120,7 @@ impl Host {
                 () = watch_log(&log, &engine) => log::warn!("node {name:?} has lost its log"),
             }
             if self.membership_store.latest.borrow().is_at(name, term) && !log.is_lost() {
-                let _ = timeout(SHUTDOWN_TIMEOUT, async {
-                    tokio::join!(node.flush(), node.release_keys())
-                })
-                .await;
+                let _ = timeout(SHUTDOWN_TIMEOUT, node.flush()).await;
             } else {
                 log.abort();
             }
@@ -196,12 +190,13 @@ impl Host {
         std::future::pending().await
     }
 
-    /// Passes each change of the membership list to the node. It never returns.
+    /// Passes the membership list to the node, at each change and as it is read again. It never returns.
     async fn forward_membership(&self, inputs: &NodeInputs) {
         let mut membership = self.membership_store.latest.subscribe();
         loop {
-            let _ = inputs.send(NodeInput::Nodes(membership.borrow_and_update().terms()));
-            let _ = membership.changed().await;
+            let members = membership.borrow_and_update().members();
+            let _ = inputs.send(NodeInput::Members(members, self.membership_store.read_at.get()));
+            let _ = timeout(FORWARD_INTERVAL, membership.changed()).await;
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Forwards the backlogs of shared groups to the nodes where members are connected.
 
+use super::rounds::Round;
 use super::{Node, wait_for};
 use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
 use crate::model::ShardId;
@@ -41,7 +42,7 @@ impl Node {
     pub async fn flush_backlogs(&self) {
         // Twice: what was on its way to a group here comes, and goes out again.
         for _ in 0..2 {
-            self.request_all(PeerRequest::Flush, true).await;
+            self.round(Round::Flush).await;
             while !self.orphans.borrow().is_empty() {
                 sleep(FORWARD_INTERVAL).await;
             }
@@ -75,8 +76,8 @@ impl Node {
             Some(0) => began.elapsed() < MEMBER_TIMEOUT,
             Some(_) => {
                 // After this, no more messages are assigned to a node without connected members.
-                self.request_all(PeerRequest::Flush, true).await;
-                let replies = self.request_all(PeerRequest::Backlog(filter.clone()), false).await;
+                self.round(Round::Flush).await;
+                let replies = self.request_others(PeerRequest::Backlog(filter.clone())).await;
                 replies.iter().any(|(_, reply)| matches!(reply, PeerReply::Backlog(true)))
             }
         }

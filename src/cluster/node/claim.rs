@@ -1,99 +1,123 @@
 //! Takeover across nodes, from the side of the new connection.
 //!
-//! The key puts the claims to a client id in one order, and a node answers a later claim only when
+//! The directory puts the claims to a client id in one order, and a node answers a later claim only when
 //! its own earlier one is over. Of the sessions that nodes have, the one with the highest epoch
 //! counts. It is copied before it is removed, so a crash at any step leaves a whole one.
 
-use super::owners::OwnerRecord;
 use super::{Node, wait_for};
 use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
 use crate::model::{Claim, ClientId, Epoch, ShardId};
 use crate::shard::{
-    ClusterCommand, ConnectionKey, Decided, HeldSession, RemoteConnect, TakeoverRefusal,
+    ClaimHandle, ClusterCommand, ConnectionKey, HeldSession, RemoteConnect, TakeoverRefusal,
 };
 use ahash::HashMap;
+use futures_util::future::join_all;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 use tokio::sync::{Mutex, OwnedMutexGuard, oneshot, watch};
 
-/// Stands for a claim whose compare-and-set has not been answered.
-const UNKNOWN: Epoch = Epoch(0);
-const NONE: Epoch = Epoch(u64::MAX);
-
 /// This node's claims that are under way or wait for their turn.
 #[derive(Default)]
 pub struct PendingClaims(RefCell<HashMap<ClientId, Rc<ClaimQueue>>>);
 
+#[derive(Default)]
 struct ClaimQueue {
     turn: Arc<Mutex<()>>,
-    epoch: watch::Sender<Epoch>,
+    progress: watch::Sender<ClaimProgress>,
+}
+
+/// How far the claim is whose turn it is.
+#[derive(Clone, Copy, Default)]
+enum ClaimProgress {
+    #[default]
+    Idle,
+    /// The directory has not answered.
+    Asking,
+    At(Epoch),
 }
 
 /// A claim's place in the queue of its client id.
 struct ClaimGuard<'a> {
-    claims: &'a PendingClaims,
+    node: &'a Node,
     client_id: ClientId,
     queue: Rc<ClaimQueue>,
     turn: Option<OwnedMutexGuard<()>>,
 }
 
+/// A claim whose turn it is, with the directory's answer.
+struct OrderedClaim<'a> {
+    guard: ClaimGuard<'a>,
+    epoch: Epoch,
+    holders: Vec<u32>,
+}
+
 impl PendingClaims {
-    async fn enter(&self, client_id: &ClientId) -> ClaimGuard<'_> {
-        let new = || Rc::new(ClaimQueue { turn: Arc::default(), epoch: watch::Sender::new(NONE) });
-        let queue = self.0.borrow_mut().entry(client_id.clone()).or_insert_with(new).clone();
-        let mut guard =
-            ClaimGuard { claims: self, client_id: client_id.clone(), queue, turn: None };
-        guard.turn = Some(guard.queue.turn.clone().lock_owned().await);
-        guard.queue.epoch.send_replace(UNKNOWN);
-        guard
+    pub fn has(&self, client_id: &ClientId) -> bool {
+        self.0.borrow().contains_key(client_id)
+    }
+
+    pub fn client_ids(&self) -> Vec<ClientId> {
+        self.0.borrow().keys().cloned().collect()
     }
 
     pub async fn wait_for_earlier(&self, client_id: &ClientId, epoch: Epoch) {
-        let own = self.0.borrow().get(client_id).map(|queue| queue.epoch.subscribe());
+        let own = self.0.borrow().get(client_id).map(|queue| queue.progress.subscribe());
+        let is_over = |progress: &ClaimProgress| match *progress {
+            ClaimProgress::Idle => true,
+            ClaimProgress::Asking => false,
+            ClaimProgress::At(own) => own > epoch,
+        };
         if let Some(mut own) = own {
-            let _ = own.wait_for(|&own| own > epoch).await;
+            let _ = own.wait_for(is_over).await;
         }
+    }
+
+    pub fn shrink(&self) {
+        let queues = &mut *self.0.borrow_mut();
+        queues.shrink_to(4 * queues.len());
     }
 }
 
 impl Drop for ClaimGuard<'_> {
     fn drop(&mut self) {
         if self.turn.is_some() {
-            self.queue.epoch.send_replace(NONE);
+            self.queue.progress.send_replace(ClaimProgress::Idle);
         }
         if Rc::strong_count(&self.queue) == 2 {
-            self.claims.0.borrow_mut().remove(&self.client_id);
+            self.node.claims.0.borrow_mut().remove(&self.client_id);
+            self.node.releases.add([self.client_id.clone()]);
         }
     }
 }
 
 impl Node {
-    /// Claims a client id for a CONNECT. `held` is the claim of the session that the shard had when
-    /// it asked.
+    /// Claims a client id for a CONNECT.
     pub(super) async fn claim_for_connection(
         self: Rc<Self>,
         shard: ShardId,
         key: ConnectionKey,
         connect: RemoteConnect,
-        held: Claim,
-        decided: Decided,
+        handle: ClaimHandle,
     ) {
         let (undecided, mut is_decided) = oneshot::channel::<()>();
-        match decided.upgrade() {
-            Some(holder) => *holder.lock() = Some(Box::new(undecided)),
-            None => return,
-        }
+        handle.drop_when_decided(undecided);
         let began = Instant::now();
         let is_importing = Cell::new(false);
         let claim = async {
             wait_for(&self.is_open).await;
-            let guard = self.claims.enter(&connect.client_id).await;
-            let result = self.claim(&guard, &connect, held, &is_importing).await;
+            let claim = self.order_claim(&connect.client_id).await;
+            let result = if claim.holders.is_empty() {
+                Ok(claim.epoch)
+            } else if handle.begin_eviction() {
+                Box::pin(self.take_from_holders(&claim, &connect, &is_importing)).await
+            } else {
+                return None;
+            };
             self.cluster.counters.claims.observe(began.elapsed());
             self.engine.shards[usize::from(shard)].tell(ClusterCommand::Claimed(key, result));
-            guard
+            Some(claim.guard)
         };
         tokio::pin!(claim);
         tokio::select! {
@@ -114,41 +138,39 @@ impl Node {
     /// Moves a session here without its client, unless that is connected somewhere. Returns whether
     /// the claim succeeded.
     pub(super) async fn claim_for_session(&self, connect: &RemoteConnect) -> bool {
-        let guard = self.claims.enter(&connect.client_id).await;
-        self.claim(&guard, connect, Claim::None, &Cell::new(false)).await.is_ok()
+        let claim = self.order_claim(&connect.client_id).await;
+        self.take_from_holders(&claim, connect, &Cell::new(false)).await.is_ok()
     }
 
-    async fn claim(
+    /// Waits for this node's earlier claims to the client id, and then asks the directory.
+    async fn order_claim(&self, client_id: &ClientId) -> OrderedClaim<'_> {
+        self.releases.cancel(client_id);
+        let queue = self.claims.0.borrow_mut().entry(client_id.clone()).or_default().clone();
+        let mut guard = ClaimGuard { node: self, client_id: client_id.clone(), queue, turn: None };
+        guard.turn = Some(guard.queue.turn.clone().lock_owned().await);
+        guard.queue.progress.send_replace(ClaimProgress::Asking);
+        let (epoch, holders) = self.ask_directory(client_id).await;
+        guard.queue.progress.send_replace(ClaimProgress::At(epoch));
+        OrderedClaim { guard, epoch, holders }
+    }
+
+    /// Evicts the client id's connection on other nodes, and brings its latest session here.
+    async fn take_from_holders(
         &self,
-        guard: &ClaimGuard<'_>,
+        &OrderedClaim { epoch, ref holders, .. }: &OrderedClaim<'_>,
         connect: &RemoteConnect,
-        held: Claim,
         is_importing: &Cell<bool>,
     ) -> Result<Epoch, TakeoverRefusal> {
         let client_id = &connect.client_id;
-        let (epoch, before) = self.take_key(client_id).await;
-        guard.queue.epoch.send_replace(epoch);
-        let is_uncontested =
-            before.is_none_or(|before| before == OwnerRecord { node: self.id, epoch: held.into() });
         let id = client_id.clone();
-        let shard = self.shard_of(client_id);
-        let evict = PeerRequest::Evict { connect: connect.clone(), epoch, flush: !is_uncontested };
-        let answers = async {
-            tokio::join!(
-                self.ask(shard, |reply| ClusterCommand::GetClaim(id, reply)),
-                self.request_all(evict, false)
-            )
-        };
-        // All nodes are asked even so, since a 2.9 server that was killed may have an older key. The
-        // key alone is believed only where the client would have to wait for a node that is silent.
-        let (own, replies) = tokio::select! {
-            biased;
-            answers = answers => answers,
-            () = wait_for(&self.has_silent_node), if is_uncontested => return Ok(epoch),
-        };
+        let evict = PeerRequest::Evict { connect: connect.clone(), epoch };
+        let (own, replies) = tokio::join!(
+            self.ask(self.shard_of(client_id), |reply| ClusterCommand::GetClaim(id, reply)),
+            join_all(holders.iter().map(|&node| self.request(node, &evict)))
+        );
         let mut others = Vec::new();
-        for (node, reply) in replies {
-            if let PeerReply::Evicted(held) = reply {
+        for (&node, reply) in holders.iter().zip(replies) {
+            if let Some(PeerReply::Evicted(held)) = reply {
                 others.push((node, held?));
             }
         }

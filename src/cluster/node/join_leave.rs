@@ -1,6 +1,7 @@
 //! A node's first and last term. When it joins, it fetches the retained messages and brings in its
 //! state as a single broker. When it is removed, it hands over its sessions.
 
+use super::rounds::Round;
 use super::{Node, wait_for};
 use crate::access::SessionOwner;
 use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
@@ -18,7 +19,7 @@ impl Node {
     pub async fn prepare(&self) {
         wait_for(&self.is_linked).await;
         // From here on every node sends it all retained writes, and all others have the earlier ones.
-        self.request_all(PeerRequest::Flush, true).await;
+        self.round(Round::Flush).await;
         if !self.has_retained.get() {
             self.each_page(|page| self.adopt_sessions(page)).await;
             self.offer_retained().await;
@@ -27,9 +28,10 @@ impl Node {
         }
     }
 
-    async fn each_page<F: Future<Output = usize>>(
+    /// Calls `act` for each page of client ids, and adds up its results.
+    pub(super) async fn each_page(
         &self,
-        act: impl Fn(Vec<(ClientId, bool)>) -> F,
+        act: impl AsyncFn(Vec<(ClientId, bool)>) -> usize,
     ) -> usize {
         let mut count = 0;
         for shard in 0..self.engine.shards.len() as ShardId {
@@ -46,8 +48,8 @@ impl Node {
     async fn adopt_sessions(&self, page: Vec<(ClientId, bool)>) -> usize {
         let adopt = |(client_id, _): (ClientId, bool)| async move {
             // If the cluster has the client id, its session is the one that is in use.
-            let (epoch, before) = self.take_key(&client_id).await;
-            let claim = if before.is_some() { Claim::Outdated } else { Claim::At(epoch) };
+            let (epoch, holders) = self.ask_directory(&client_id).await;
+            let claim = if holders.is_empty() { Claim::At(epoch) } else { Claim::Outdated };
             let shard = self.shard_of(&client_id);
             self.ask(shard, |reply| ClusterCommand::AdoptSession(client_id, claim, reply)).await;
         };
@@ -60,7 +62,7 @@ impl Node {
         while let Some(from) = next {
             let page = self.ask(0, |reply| ClusterCommand::ExportRetained(from, reply)).await;
             next = page.next;
-            self.request_all(PeerRequest::OfferRetained(page.messages.into()), false).await;
+            self.request_others(PeerRequest::OfferRetained(page.messages.into())).await;
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::{Node, wait_for};
 use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
-use crate::model::{Claim, Epoch};
+use crate::model::Epoch;
 use crate::shard::{ClusterCommand, HeldSession, RemoteConnect, RetainedPage, TakeoverRefusal};
 
 impl Node {
@@ -11,9 +11,10 @@ impl Node {
         wait_for(&self.is_linked).await;
         match request {
             PeerRequest::Ping => {}
-            PeerRequest::Flush => self.flush().await,
-            PeerRequest::Evict { connect, epoch, flush } => {
-                return PeerReply::Evicted(self.evict(connect, epoch, flush).await);
+            PeerRequest::Flush => self.flush_shards().await,
+            PeerRequest::Claim { .. } => unreachable!("the directory answers claims"),
+            PeerRequest::Evict { connect, epoch } => {
+                return PeerReply::Evicted(self.evict(connect, epoch).await);
             }
             PeerRequest::Export(client_id, epoch) => {
                 return PeerReply::Export(
@@ -58,14 +59,11 @@ impl Node {
         &self,
         connect: RemoteConnect,
         epoch: Epoch,
-        flush: bool,
     ) -> Result<HeldSession, TakeoverRefusal> {
         self.claims.wait_for_earlier(&connect.client_id, epoch).await;
         let shard = self.shard_of(&connect.client_id);
         let held = self.ask(shard, |reply| ClusterCommand::Evict { connect, epoch, reply }).await?;
-        if flush || held.claim != Claim::None {
-            self.flush().await;
-        }
+        self.flush().await;
         Ok(held)
     }
 }

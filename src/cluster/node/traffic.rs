@@ -1,14 +1,15 @@
 //! The task that moves a node's traffic: from its shards and from NATS into its exchange, and out again.
 
-use super::{Node, wait_for};
+use super::directory::{ClaimQuery, Directory};
+use super::rounds::Round;
+use super::{Members, Node, wait_for};
 use crate::cluster::exchange::ExchangeEvent;
-use crate::cluster::exchange::wire::PeerRequest;
-use crate::model::{ShardId, SyncPoint};
+use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
+use crate::model::{Epoch, ShardId, SyncPoint, wall_us};
 use crate::shard::{ClusterCommand, ClusterInput, ClusterOutput, Reply, TurnOutput};
 use async_nats::connection::State;
 use async_nats::{Subject, Subscriber};
 use futures_util::{FutureExt, StreamExt};
-use std::collections::BTreeMap;
 use std::mem;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -24,8 +25,8 @@ pub enum NodeInput {
     Synced(SyncPoint),
     /// The first shard has taken in the oldest packet of this node and term.
     Confirm(u32, u64),
-    /// All nodes, with their terms.
-    Nodes(BTreeMap<u32, u64>),
+    /// With when the membership list was last read.
+    Members(Members, Instant),
 }
 
 pub type NodeInputs = UnboundedSender<NodeInput>;
@@ -34,8 +35,7 @@ struct TrafficTask {
     node: Rc<Node>,
     inputs: NodeInputs,
     outgoing: UnboundedSender<(Subject, Vec<u8>)>,
-    /// What the exchange held when the shards' count was last corrected, and what they have added.
-    counted_bytes: usize,
+    directory: Directory,
     shutdown_markers: usize,
     warned_at: Option<Instant>,
 }
@@ -63,7 +63,7 @@ impl Node {
             node: self.clone(),
             inputs,
             outgoing,
-            counted_bytes: 0,
+            directory: Directory::default(),
             shutdown_markers: 0,
             warned_at: None,
         };
@@ -100,31 +100,39 @@ impl TrafficTask {
         let node = self.node.clone();
         match input {
             NodeInput::ClusterOutput(ClusterOutput::Turn(turn)) => self.handle_shard_output(turn),
-            NodeInput::ClusterOutput(ClusterOutput::Claim {
+            NodeInput::ClusterOutput(ClusterOutput::Claim { shard, key, connect, handle }) => {
+                node.spawn(|node| node.claim_for_connection(shard, key, connect, handle));
+            }
+            NodeInput::ClusterOutput(ClusterOutput::Announce {
                 shard,
                 key,
-                connect,
-                held,
-                decided,
-            }) => {
-                node.spawn(|node| node.claim_for_connection(shard, key, connect, held, decided));
-            }
-            NodeInput::ClusterOutput(ClusterOutput::Announce { shard, key, announcement }) => node
-                .spawn(|node| async move {
-                    wait_for(&node.is_open).await;
-                    node.request_all(PeerRequest::Ping, true).await;
-                    node.in_order(shard, ClusterCommand::Announced(key, announcement));
-                }),
+                announcement,
+                has_groups,
+            }) => node.spawn(|node| async move {
+                wait_for(&node.is_open).await;
+                // An absent node sends every message here, but cannot guess at a group.
+                node.round(if has_groups { Round::Ping } else { Round::PingPresent }).await;
+                node.in_order(shard, ClusterCommand::Announced(key, announcement));
+            }),
             NodeInput::Synced(sync_point) => node.exchange.borrow_mut().handle_synced(sync_point),
             NodeInput::Confirm(from, term) => node.exchange.borrow_mut().confirm(from, term),
-            NodeInput::Nodes(nodes) => node.exchange.borrow_mut().set_nodes(&nodes, Instant::now()),
+            NodeInput::Members(members, read_at) => {
+                let read_at_ms = node.engine.clock.ms_at(read_at);
+                node.exchange.borrow_mut().set_nodes(&members.terms, read_at_ms, self.now_ms());
+                if **node.members.borrow() != members {
+                    node.members.send_replace(Rc::new(members));
+                }
+            }
         }
+    }
+
+    fn now_ms(&self) -> u64 {
+        self.node.engine.clock.ms_at(Instant::now())
     }
 
     fn handle_shard_output(&mut self, mut turn: TurnOutput) {
         let node = &self.node;
-        self.counted_bytes += turn.messages.len();
-        node.ended.borrow_mut().append(&mut turn.ended);
+        node.releases.add(turn.ended.drain(..));
         node.orphans.borrow_mut().append(&mut turn.orphans);
         self.shutdown_markers += usize::from(turn.shutdown_marker);
         if turn.shutdown_marker && self.shutdown_markers == node.engine.shards.len() {
@@ -142,7 +150,10 @@ impl TrafficTask {
         let now = Instant::now();
         let counters = &self.node.cluster.counters;
         counters.bytes_received.add(if is_from_nats { frame.len() as u64 } else { 0 });
-        let Err(reason) = self.node.exchange.borrow_mut().handle_frame(frame, now) else { return };
+        let now_ms = self.node.engine.clock.ms_at(now);
+        let Err(reason) = self.node.exchange.borrow_mut().handle_frame(frame, now_ms) else {
+            return;
+        };
         counters.frames_refused.add(1);
         if self.warned_at.is_none_or(|at| at + WARN_INTERVAL < now) {
             self.warned_at = Some(now);
@@ -151,12 +162,7 @@ impl TrafficTask {
     }
 
     fn tick(&mut self) {
-        let mut exchange = self.node.exchange.borrow_mut();
-        let has_silent_node = exchange.handle_timeout(Instant::now());
-        self.node
-            .has_silent_node
-            .send_if_modified(|old| mem::replace(old, has_silent_node) != has_silent_node);
-        drop(exchange);
+        self.node.exchange.borrow_mut().handle_timeout(self.now_ms());
         self.node.count_drops();
         self.node.tasks.check();
     }
@@ -166,35 +172,45 @@ impl TrafficTask {
         let cluster = &node.cluster;
         let mut own = Vec::new();
         let is_connected = cluster.nats.client.connection_state() == State::Connected;
+        let now_ms = self.now_ms();
+        // Before a node that is back gets an answer.
+        let absent = node.exchange.borrow().absent_nodes(now_ms);
+        if *node.absent_nodes.borrow() != absent {
+            node.absent_nodes.send_replace(absent);
+        }
         loop {
             self.handle_events();
+            self.answer_claims();
             let mut exchange = node.exchange.borrow_mut();
-            // Before a node is told that its filters are known here.
-            node.uplink.set_system_interest(exchange.may_want_system());
-            exchange.advance();
-            exchange.transmit(Instant::now(), is_connected, |to, term, frame| {
+            exchange.advance(now_ms);
+            exchange.transmit(now_ms, is_connected, |to, term, frame| {
                 if to == node.id {
                     return own.push(frame);
                 }
                 cluster.counters.bytes_sent.add(frame.len() as u64);
                 let _ = self.outgoing.send((Node::subject(cluster, to, term), frame));
             });
-            drop(exchange);
-            if own.is_empty() {
+            if own.is_empty() && exchange.events.is_empty() {
                 break;
             }
+            drop(exchange);
             for frame in own.drain(..) {
                 self.handle_frame(&frame, false);
             }
         }
-        let bytes = node.exchange.borrow().message_bytes();
-        let change = bytes as isize - mem::replace(&mut self.counted_bytes, bytes) as isize;
-        if node.uplink.count_bytes(change) {
-            for shard in node.engine.shards.iter() {
-                shard.tell(ClusterCommand::Wake);
-            }
+        node.buffered_bytes.set(node.exchange.borrow().message_bytes());
+    }
+
+    fn answer_claims(&mut self) {
+        let clock = &self.node.uplink.hybrid_clock;
+        let mut exchange = self.node.exchange.borrow_mut();
+        for (ClaimQuery { node, term, request, .. }, holders) in self.directory.take_answers() {
+            // One epoch is left free below it, for a session that has come and is still without its
+            // client.
+            let free = clock.next(wall_us());
+            let epoch = Epoch(clock.next(free));
+            exchange.reply(node, term, request, PeerReply::Claimed { epoch, holders });
         }
-        node.buffered_bytes.set(bytes);
     }
 
     fn handle_events(&mut self) {
@@ -203,6 +219,30 @@ impl TrafficTask {
             match event {
                 ExchangeEvent::Messages { node: from, term, packet } => {
                     self.deliver_to_shard(from, term, packet)
+                }
+                // These two are handled in the order in which they were sent, which tasks are not.
+                ExchangeEvent::Directory { node, generation, update } => {
+                    self.directory.update(node, generation, update)
+                }
+                ExchangeEvent::Request {
+                    node,
+                    term,
+                    id,
+                    request: PeerRequest::Claim { generation, key },
+                } => self.directory.claim(generation, ClaimQuery { key, node, term, request: id }),
+                ExchangeEvent::Confirmed(shard, sync_point) => self.node.engine.shards
+                    [usize::from(shard)]
+                .tell(ClusterCommand::Confirmed(sync_point)),
+                ExchangeEvent::Room => {
+                    for shard in self.node.engine.shards.iter() {
+                        shard.tell(ClusterCommand::Wake);
+                    }
+                }
+                ExchangeEvent::CatchUp { node: other, absence } => {
+                    self.node.spawn(|node| async move {
+                        node.request(other, &PeerRequest::Ping).await;
+                        node.exchange().note_caught_up(other, absence);
+                    })
                 }
                 ExchangeEvent::Request { node: from, term, id, request } => {
                     self.node.spawn(|node| async move {
@@ -224,9 +264,13 @@ impl TrafficTask {
                     self.node.requests.borrow_mut().retain(|_, request| request.0 != node)
                 }
                 ExchangeEvent::CollectBacklog(filter) => self.node.collect_backlog(filter),
-                ExchangeEvent::Ready => {
-                    self.node.is_linked.send_replace(true);
-                }
+                ExchangeEvent::Linked => self.node.spawn(|node| async move {
+                    // One by one: the first shard has what the last term left unsent, which goes first.
+                    for shard in 0..node.engine.shards.len() as ShardId {
+                        node.ask(shard, ClusterCommand::StartRouting).await;
+                    }
+                    node.is_linked.send_replace(true);
+                }),
             }
         }
     }

@@ -2,6 +2,7 @@
 //! design.
 
 use super::Node;
+use super::rounds::Round;
 use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
 use crate::model::{ClientId, Epoch, MessageBuf, StoredId};
 use crate::shard::{
@@ -60,11 +61,11 @@ impl Node {
         let has_groups = loop {
             self.in_order(0, ClusterCommand::BeginBuffering(epoch, filters.to_vec()));
             // After this, every message that is not buffered here is at the old node.
-            self.request_all(PeerRequest::Flush, true).await;
+            self.round(Round::Flush).await;
             is_importing.set(true);
             let Some(rest) = self.fetch_pages(from, client_id, epoch).await else { return false };
             // After this, every message that is both in the export and sent here has arrived.
-            self.request_all(PeerRequest::Ping, true).await;
+            self.round(Round::Ping).await;
             let (session, last_page) = rest;
             let has_groups = session.has_groups();
             let finish = |reply| {
@@ -87,7 +88,7 @@ impl Node {
         if has_groups {
             // Before its groups leave the old node, all nodes must know of this one and have
             // nothing on the way.
-            self.request_all(PeerRequest::Flush, true).await;
+            self.round(Round::Flush).await;
         }
         self.cluster.counters.sessions_moved_here.add(1);
         true

@@ -3,18 +3,45 @@
 use crate::access::SessionOwner;
 use crate::history::ClientOrigin;
 use crate::model::{Claim, ClientId, EndReason, Epoch};
+use crate::shard::shared::SharedState;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 /// A client that hangs up after waiting this long has given up, and may be on another node by now.
 const GIVE_UP_MS: u64 = 1000;
 
 /// A shard's request for a client id. The cluster keeps the id for it until this is dropped.
 pub struct ClaimRequest {
-    pub(super) epoch: Option<Epoch>,
-    pub(super) asked_at_ms: u64,
-    pub(super) _undecided: Arc<Mutex<Option<Box<dyn Send>>>>,
+    epoch: Option<Epoch>,
+    asked_at_ms: u64,
+    state: Arc<Mutex<ClaimState>>,
+    _reservation: Reservation,
+}
+
+/// The cluster's end of a [`ClaimRequest`].
+pub struct ClaimHandle(Weak<Mutex<ClaimState>>);
+
+#[derive(Default)]
+struct ClaimState {
+    stage: ClaimStage,
+    dropped_when_decided: Option<Box<dyn Send>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum ClaimStage {
+    #[default]
+    Waiting,
+    /// Other nodes are giving up the client id, so the CONNECT must not be refused for taking long.
+    Evicting,
+    Abandoned,
+}
+
+/// A place under `limits.connections` and `limits.sessions`, kept while other nodes are asked.
+pub struct Reservation {
+    pub shared: Arc<SharedState>,
+    pub has_connection: bool,
+    pub has_session: bool,
 }
 
 /// What other nodes need to know of a CONNECT.
@@ -48,6 +75,17 @@ pub enum TakeoverRefusal {
 }
 
 impl ClaimRequest {
+    pub(super) fn new(reservation: Reservation, now_ms: u64) -> (Self, ClaimHandle) {
+        let state = Arc::default();
+        let handle = ClaimHandle(Arc::downgrade(&state));
+        (Self { epoch: None, asked_at_ms: now_ms, state, _reservation: reservation }, handle)
+    }
+
+    /// Gives it up, unless other nodes may have changed something for it. Returns whether it has.
+    pub fn abandon(&self) -> bool {
+        self.state.lock().advance(ClaimStage::Abandoned)
+    }
+
     /// Returns the epoch of the new connection, once the client id is this CONNECT's.
     pub fn epoch(&self) -> Option<Epoch> {
         self.epoch
@@ -60,6 +98,40 @@ impl ClaimRequest {
     /// Returns whether a client that hangs up now has given up waiting for it.
     pub fn has_taken_long(&self, now_ms: u64) -> bool {
         self.asked_at_ms + GIVE_UP_MS < now_ms
+    }
+}
+
+impl ClaimHandle {
+    /// Has `value` dropped once the CONNECT has been admitted or refused.
+    pub fn drop_when_decided(&self, value: impl Send + 'static) {
+        if let Some(state) = self.0.upgrade() {
+            state.lock().dropped_when_decided = Some(Box::new(value));
+        }
+    }
+
+    /// Returns whether the CONNECT still waits. From then on it does not time out.
+    pub fn begin_eviction(&self) -> bool {
+        self.0.upgrade().is_some_and(|state| state.lock().advance(ClaimStage::Evicting))
+    }
+}
+
+impl ClaimState {
+    fn advance(&mut self, stage: ClaimStage) -> bool {
+        if self.stage == ClaimStage::Waiting {
+            self.stage = stage;
+        }
+        self.stage == stage
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        if self.has_connection {
+            self.shared.connections.remove();
+        }
+        if self.has_session {
+            self.shared.sessions.remove();
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use super::claim::{HeldSession, RemoteConnect, TakeoverRefusal};
 use super::export::{QueueExport, QueuePage, SessionExport};
 use super::output::Announcement;
-use crate::model::{Claim, ClientId, DropReason, Epoch, ShardId, StoredId};
+use crate::model::{Claim, ClientId, DropReason, Epoch, ShardId, StoredId, SyncPoint};
 use crate::routing::Group;
 use crate::shard::keys::{ConnectionKey, Cursor};
 use crate::shard::reply::{Paged, Reply};
@@ -26,6 +26,10 @@ pub enum ClusterCommand {
     /// Only causes a turn, since publishers may have room again.
     Wake,
     Ping(Reply<()>),
+    /// Every node has announced its filters.
+    StartRouting(Reply<()>),
+    /// Answers `TurnOutput::awaits_confirmation`.
+    Confirmed(SyncPoint),
     /// Counts messages that the cluster's thread has dropped.
     CountDrops(DropReason, u64),
     /// Without its lease a node closes its clients, since another node may be about to fail over for it.
@@ -52,8 +56,10 @@ pub enum ClusterCommand {
         before: Option<Epoch>,
         reply: Reply<()>,
     },
-    /// Lists client ids, each with whether the cluster knows of its session. Those from a single
-    /// broker's log are unknown at first.
+    /// Replies with those of the client ids that have no session.
+    FindAbsent(Vec<ClientId>, Reply<Vec<ClientId>>),
+    /// Lists client ids, each with whether its session has a claim. Those from a single broker's log
+    /// have none at first. The reply comes at once.
     ListClaims(Cursor, Reply<Paged<Vec<(ClientId, bool)>>>),
     /// Gives its first claim to a session that the cluster did not know of.
     AdoptSession(ClientId, Claim, Reply<()>),

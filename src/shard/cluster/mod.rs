@@ -1,21 +1,29 @@
 //! The one port between a shard and the cluster: typed inputs and outputs, and the shard's end of them.
 //!
-//! In a cluster, all that is published leaves through the port, and the cluster's thread sends it to
-//! the nodes that have subscribers, this one included. There it enters through the first shard's
+//! In a cluster, all that is published leaves through the port, sorted by the nodes that have
+//! subscribers, this one included. The cluster's thread takes it to them. There it enters through the first shard's
 //! ingress, and is routed as on a single broker. So a session is fed from one place, where it can be
 //! exported between two messages. `shard/node` has that receiving side.
 
 mod claim;
 mod egress;
 mod export;
+mod held_acks;
 mod input;
+mod node_router;
 mod output;
 mod port;
+mod routes;
+mod summary;
 
-pub use claim::{ClaimRequest, HeldSession, RemoteConnect, TakeoverRefusal};
+pub use claim::{
+    ClaimHandle, ClaimRequest, HeldSession, RemoteConnect, Reservation, TakeoverRefusal,
+};
 pub use export::{ExportedMessage, QueueExport, QueuePage, SessionExport};
 pub use input::{ClusterCommand, ClusterInput, ExportRequest, Forwarded, ImportOutcome};
 pub use input::{LastImport, RetainedPage};
-pub use output::{Announcement, ClusterOutput, Decided, FilterFlag, FlagChange, HybridClock};
-pub use output::{InterestChange, TurnOutput, Uplink};
+pub use output::{Announcement, ClusterOutput, FilterFlag, FlagChange, HybridClock};
+pub use output::{InterestChange, NodeMessages, TurnOutput, Uplink};
 pub use port::ClusterPort;
+pub use routes::{Destination, RoutingTable};
+pub use summary::{FilterHash, FilterSummary};

@@ -1,20 +1,26 @@
 //! What a node's shards send to the cluster's thread, and what they share with it.
 
-use super::claim::RemoteConnect;
-use crate::model::{Claim, ClientId, Epoch, ShardId, StoredId};
+use super::claim::{ClaimHandle, RemoteConnect};
+use super::routes::{Destination, RoutingTable};
+use crate::model::{ClientId, DropReason, ShardId, StoredId, SyncPoint};
 use crate::routing::Group;
 use crate::shard::keys::ConnectionKey;
+use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard};
 use parking_lot::Mutex;
-use std::collections::VecDeque;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, Ordering::SeqCst};
+use smallvec::SmallVec;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, PoisonError};
 
 /// The way from a node's shards to the cluster's thread, for one term.
 pub struct Uplink {
     send: Box<dyn Fn(ClusterOutput) + Send + Sync>,
     pub hybrid_clock: Arc<HybridClock>,
-    /// Handed over by shards, and not yet confirmed by the nodes that it is for.
-    bytes: AtomicIsize,
+    routes: ShardedLock<RoutingTable>,
+    routes_version: AtomicU64,
+    /// Until then no node can have stopped waiting for this one to hear of its new filters.
+    informed_until_ms: AtomicU64,
+    /// `cluster.buffer_bytes`.
     limit_bytes: isize,
     system_interest: AtomicBool,
     /// The last groups that have ended here, for messages that were on their way to them.
@@ -23,43 +29,55 @@ pub struct Uplink {
 
 pub enum ClusterOutput {
     Turn(TurnOutput),
-    /// Answer with `ClusterCommand::Claimed`, and keep the client id until `decided` is disconnected.
+    /// Answer with `ClusterCommand::Claimed`, and keep the client id until the CONNECT is decided.
     Claim {
         shard: ShardId,
         key: ConnectionKey,
         connect: RemoteConnect,
-        /// That of the session which the shard has for the client id.
-        held: Claim,
-        decided: Decided,
+        handle: ClaimHandle,
     },
     /// Answer with `ClusterCommand::Announced`, once all nodes know of the earlier interest changes.
     Announce {
         shard: ShardId,
         key: ConnectionKey,
         announcement: Announcement,
+        has_groups: bool,
     },
 }
-
-/// Holds what the cluster's thread puts in until the CONNECT has been admitted or refused.
-pub type Decided = std::sync::Weak<Mutex<Option<Box<dyn Send>>>>;
 
 /// One shard's output.
 #[derive(Default)]
 pub struct TurnOutput {
-    /// Each a `ClusterMessage`.
-    pub messages: Vec<u8>,
+    pub shard: ShardId,
+    /// By node.
+    pub messages: Vec<(u32, NodeMessages)>,
+    /// The last logged message of each lane.
+    pub settles: SmallVec<[StoredId; 2]>,
+    /// Answer with `ClusterCommand::Confirmed`, once all nodes have these messages and the earlier ones.
+    pub awaits_confirmation: Option<SyncPoint>,
+    pub drops: BTreeMap<DropReason, u64>,
     pub interest_changes: Vec<InterestChange>,
     pub flags: Vec<FlagChange>,
     /// Nothing of it may leave the node before the log is synced.
     pub logged: bool,
     /// To be called when the output has left the node.
     pub on_sent: Vec<Box<dyn FnOnce() + Send>>,
-    /// Sessions that have ended, whose claims can go.
-    pub ended: Vec<(ClientId, Epoch)>,
+    /// The client ids of sessions that have ended.
+    pub ended: Vec<ClientId>,
     /// Groups that have a backlog and no member here any more.
     pub orphans: Vec<Arc<Group>>,
     /// The shard is shutting down, and has announced the end of all its connections.
     pub shutdown_marker: bool,
+}
+
+/// Messages for one node.
+#[derive(Default)]
+pub struct NodeMessages {
+    /// Each a `ClusterMessage`.
+    pub bytes: Vec<u8>,
+    pub count: u64,
+    /// How many of them may be lost, since they are a client's at QoS 0.
+    pub droppable: u64,
 }
 
 /// Registers interest in filters ahead of their subscriptions, until it is dropped.
@@ -95,6 +113,21 @@ pub struct FlagChange {
 /// clock in microseconds, but above all that it has given out or heard from another process.
 #[derive(Default)]
 pub struct HybridClock(AtomicU64);
+
+impl TurnOutput {
+    pub(super) fn settle_up_to(&mut self, id: StoredId) {
+        self.settles.retain(|last| last.lane() != id.lane());
+        self.settles.push(id);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        let traffic = self.messages.len() + self.settles.len() + self.drops.len();
+        let changes = self.interest_changes.len() + self.flags.len() + self.ended.len();
+        traffic + changes + self.orphans.len() + self.on_sent.len() == 0
+            && self.awaits_confirmation.is_none()
+            && !self.shutdown_marker
+    }
+}
 
 impl HybridClock {
     pub fn next(&self, wall_us: u64) -> u64 {
@@ -153,7 +186,9 @@ impl Uplink {
         Self {
             send: Box::new(send),
             hybrid_clock,
-            bytes: AtomicIsize::new(0),
+            routes: ShardedLock::default(),
+            routes_version: AtomicU64::new(0),
+            informed_until_ms: AtomicU64::new(0),
             limit_bytes: limit_bytes as isize,
             // This holds until the other nodes have announced their filters.
             system_interest: AtomicBool::new(true),
@@ -165,16 +200,36 @@ impl Uplink {
         (self.send)(output);
     }
 
-    /// Adds to the unconfirmed bytes. Returns whether that has made room, so that the shards have to
-    /// be woken.
-    pub fn count_bytes(&self, change: isize) -> bool {
-        let before = self.bytes.fetch_add(change, SeqCst);
-        before > self.limit_bytes && before + change <= self.limit_bytes
+    pub fn routes(&self) -> ShardedLockReadGuard<'_, RoutingTable> {
+        self.routes.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn change_routes<T>(&self, change: impl FnOnce(&mut RoutingTable) -> T) -> T {
+        let mut routes = self.routes.write().unwrap_or_else(PoisonError::into_inner);
+        self.routes_version.fetch_add(1, SeqCst);
+        change(&mut routes)
     }
 
     #[inline]
-    pub fn room_bytes(&self) -> isize {
-        self.limit_bytes - self.bytes.load(SeqCst)
+    pub(super) fn routes_version(&self) -> u64 {
+        self.routes_version.load(SeqCst)
+    }
+
+    pub fn may_have_missed_filters(&self, now_ms: u64) -> bool {
+        now_ms >= self.informed_until_ms.load(SeqCst)
+    }
+
+    pub fn set_informed_until(&self, at_ms: u64) {
+        self.informed_until_ms.store(at_ms, SeqCst);
+    }
+
+    pub fn limit_bytes(&self) -> isize {
+        self.limit_bytes
+    }
+
+    #[inline]
+    pub(super) fn room_bytes(&self, destination: &Destination) -> isize {
+        self.limit_bytes - destination.buffered_bytes.load(SeqCst)
     }
 
     /// Returns whether any node may have a subscriber under `$SYS`.

@@ -1,16 +1,15 @@
 //! A shard's end of the port. On a single broker, each method does nothing or gives the answer for one.
 
-use super::claim::{ClaimRequest, RemoteConnect};
+use super::claim::{ClaimRequest, RemoteConnect, Reservation};
 use super::egress::Egress;
 use super::output::{Announcement, ClusterOutput, FilterFlag, FlagChange, InterestChange, Uplink};
-use crate::model::{Claim, ClientId, Epoch, MessageRef, Now, ShardId, StoredId};
+use crate::model::{Claim, ClientId, Epoch, MessageRef, Now, ShardId, StoredId, SyncPoint};
 use crate::routing::Group;
 use crate::session::{Session, SessionKey};
 use crate::shard::keys::ConnectionKey;
 use crate::shard::reply::Reply;
 use crate::table::PagedVec;
 use crate::wal::{LogWriter, Record, Recovered};
-use std::mem;
 use std::sync::Arc;
 
 const ENDED_GROUPS_MAX: usize = 4096;
@@ -57,17 +56,47 @@ impl ClusterPort {
         self.node_mut().map(|node| &mut node.egress)
     }
 
-    pub fn end_turn(&mut self, logged: bool) {
+    #[inline]
+    pub fn begin_turn(&mut self, now: Now) {
         if let Some(egress) = self.egress() {
-            egress.end_turn(logged);
+            egress.begin_turn(now);
+        }
+    }
+
+    /// Logs the messages that other nodes have not confirmed in time. Returns when to look again.
+    #[inline]
+    pub fn log_overdue(&mut self, now_ms: u64, wal: &mut LogWriter) -> Option<u64> {
+        self.egress()?.log_overdue(now_ms, wal)
+    }
+
+    pub fn end_turn(&mut self, shard: ShardId, logged: bool) {
+        if let Some(egress) = self.egress() {
+            egress.end_turn(shard, logged);
         }
     }
 
     /// Sends what an earlier run had not got out.
-    pub fn send_unsettled(&mut self, log: &mut Recovered) {
+    pub fn send_unsettled(&mut self, log: &mut Recovered, wal: &mut LogWriter) {
         if let Some(egress) = self.egress() {
-            egress.send_unsettled(log);
+            egress.send_unsettled(log, wal);
         }
+    }
+
+    pub fn start_routing(&mut self, wal: &mut LogWriter) {
+        if let Some(egress) = self.egress() {
+            egress.start_routing(wal);
+        }
+    }
+
+    /// Notes a sync of the store, and returns the sync point that the shard has reached.
+    #[inline]
+    pub fn handle_synced(&mut self, synced: SyncPoint) -> SyncPoint {
+        self.egress().map_or(synced, |egress| egress.acks.handle_synced(synced))
+    }
+
+    /// Notes what other nodes have confirmed, and returns the sync point that the shard has reached.
+    pub fn handle_confirmed(&mut self, confirmed: SyncPoint) -> SyncPoint {
+        self.egress().map_or(SyncPoint::NONE, |egress| egress.acks.handle_confirmed(confirmed))
     }
 
     /// Has the cluster's thread send `answer` once all that this shard has done is logged and has left
@@ -84,6 +113,11 @@ impl ClusterPort {
         self.node().is_some_and(|node| node.egress.is_full())
     }
 
+    /// Returns whether the buffer for any node is full, even for a silent one.
+    pub fn has_full_buffer(&self) -> bool {
+        self.node().is_some_and(|node| node.egress.has_full_buffer())
+    }
+
     /// Returns whether a message can have subscribers, or a group members, that this broker's index
     /// does not show. Any of those may be persistent.
     #[inline]
@@ -94,7 +128,7 @@ impl ClusterPort {
     /// Returns whether another node may have a subscriber under `$SYS`.
     #[inline]
     pub fn may_want_system(&self) -> bool {
-        self.node().is_some_and(|node| node.egress.uplink.may_want_system())
+        self.node().is_some_and(|node| node.egress.may_want_system())
     }
 
     /// Returns whether every connection has to be logged, for the node that fails over for this one.
@@ -169,11 +203,18 @@ impl ClusterPort {
 
     /// Tells all nodes of these filters. `ClusterCommand::Announced` follows when they know, and when
     /// all that they had acknowledged before has come.
-    pub fn announce(&mut self, shard: ShardId, key: ConnectionKey, filters: Vec<Arc<str>>) {
+    pub fn announce(
+        &mut self,
+        shard: ShardId,
+        key: ConnectionKey,
+        filters: Vec<Arc<str>>,
+        has_groups: bool,
+    ) {
         let Some(egress) = self.egress() else { return };
         let uplink = egress.uplink.clone();
         let announcement = Announcement::new(uplink.clone(), filters);
-        let send = move || uplink.send(ClusterOutput::Announce { shard, key, announcement });
+        let send =
+            move || uplink.send(ClusterOutput::Announce { shard, key, announcement, has_groups });
         egress.turn.on_sent.push(Box::new(send));
     }
 
@@ -227,15 +268,12 @@ impl ClusterPort {
         shard: ShardId,
         key: ConnectionKey,
         connect: RemoteConnect,
-        session: Option<SessionKey>,
+        reservation: Reservation,
         now_ms: u64,
     ) -> Option<ClaimRequest> {
-        let uplink = &self.node()?.egress.uplink;
-        let undecided = Arc::default();
-        let decided = Arc::downgrade(&undecided);
-        let held = self.held_claim(session);
-        uplink.send(ClusterOutput::Claim { shard, key, connect, held, decided });
-        Some(ClaimRequest { epoch: None, asked_at_ms: now_ms, _undecided: undecided })
+        let (request, handle) = ClaimRequest::new(reservation, now_ms);
+        self.node()?.egress.uplink.send(ClusterOutput::Claim { shard, key, connect, handle });
+        Some(request)
     }
 
     pub fn claim(&self, session: SessionKey) -> Claim {
@@ -247,11 +285,12 @@ impl ClusterPort {
         session.map_or(Claim::None, |session| self.claim(session).max(Claim::Outdated))
     }
 
-    /// Replaces a session's claim in memory alone, and returns the old one.
+    /// Replaces a session's claim in memory alone.
     #[inline]
-    pub fn replace_claim(&mut self, session: SessionKey, claim: Claim) -> Claim {
-        let Some(NodeState { claims, .. }) = self.node_mut() else { return Claim::None };
-        mem::replace(claims.get_or_extend(session.index()), claim)
+    pub fn replace_claim(&mut self, session: SessionKey, claim: Claim) {
+        if let Some(node) = self.node_mut() {
+            *node.claims.get_or_extend(session.index()) = claim;
+        }
     }
 
     /// Frees a bounded part of the room of sessions that have gone.
@@ -275,10 +314,9 @@ impl ClusterPort {
 
     /// Gives up the claim of a session that ends.
     pub fn release_claim(&mut self, session: SessionKey, client_id: &ClientId) {
-        if let Claim::At(epoch) = self.replace_claim(session, Claim::None)
-            && let Some(egress) = self.egress()
-        {
-            egress.turn.ended.push((client_id.clone(), epoch));
+        self.replace_claim(session, Claim::None);
+        if let Some(egress) = self.egress() {
+            egress.turn.ended.push(client_id.clone());
         }
     }
 }

@@ -26,6 +26,8 @@ pub enum Pause {
     /// It would add to the events of an observer that is behind, or evict a connection whose last
     /// messages interceptors have yet to see.
     Hooks,
+    /// It added to the full buffer of a node that is silent.
+    SilentNode,
     /// It speaks MQTT 3.x, and many of its messages wait for room.
     Room,
     /// It has begun a large packet, which waits for memory.
@@ -67,7 +69,8 @@ struct Paused {
 
 impl Pause {
     /// Those whose end each turn looks for. Any other ends with [`Connections::release`].
-    pub const POLLED: [Self; 4] = [Self::Turn, Self::Link, Self::Store, Self::Hooks];
+    pub const POLLED: [Self; 5] =
+        [Self::Turn, Self::Link, Self::Store, Self::Hooks, Self::SilentNode];
 
     /// Returns whether what a polled pause waits for has come.
     pub fn is_over(self, cx: &Context) -> bool {
@@ -75,8 +78,15 @@ impl Pause {
             Self::Link => cx.has_link_credit(),
             Self::Store => cx.has_store_credit(),
             Self::Hooks => !cx.shared.hooks.observers.is_behind(),
+            Self::SilentNode => !cx.cluster.has_full_buffer(),
             _ => true,
         }
+    }
+
+    /// Returns the pause for a publisher whose message has found a link or a node's buffer full.
+    #[cold]
+    pub fn for_congestion(cx: &Context) -> Self {
+        if cx.has_link_credit() { Self::SilentNode } else { Self::Link }
     }
 
     /// Returns the pause that is due after a packet, which may have added to the log.
@@ -198,7 +208,7 @@ impl Connections {
 
     /// Returns whether the next turn has a connection to resume. Hooks are looked at on a timer.
     pub fn can_resume(&self, cx: &Context) -> bool {
-        [Pause::Turn, Pause::Link, Pause::Store]
+        [Pause::Turn, Pause::Link, Pause::Store, Pause::SilentNode]
             .into_iter()
             .any(|pause| self.count_waiting(pause) > 0 && pause.is_over(cx))
     }
@@ -221,6 +231,6 @@ mod tests {
 
     #[test]
     fn the_polled_pauses_come_first_since_they_index_the_lists() {
-        assert_eq!(Pause::POLLED.map(|pause| pause as usize), [0, 1, 2, 3]);
+        assert_eq!(Pause::POLLED.map(|pause| pause as usize), [0, 1, 2, 3, 4]);
     }
 }

@@ -31,7 +31,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use sync::SyncWaiters;
 use timers::Timers;
-use work::WorkMeter;
+pub use work::WorkMeter;
 
 /// From the first thing that leaves a table until the tables shrink.
 pub const SHRINK_DELAY_MS: u64 = 10_000;
@@ -96,6 +96,7 @@ impl Context {
         self.now = now;
         self.work.begin_turn();
         self.monitor.begin_turn(now);
+        self.cluster.begin_turn(now);
         self.is_store_buffer_full = self.accounting.wal.is_buffer_full();
         self.advance_clock();
     }
@@ -113,8 +114,11 @@ impl Context {
         if let Some(up_to) = self.links.seal(send) {
             self.accounting.wal.record(Record::Settled { up_to });
         }
+        if let Some(at_ms) = self.cluster.log_overdue(self.now.ms, &mut self.accounting.wal) {
+            self.timers.schedule(PeriodicTask::Wake, at_ms);
+        }
         let logged = self.accounting.wal.commit();
-        self.cluster.end_turn(logged);
+        self.cluster.end_turn(self.id, logged);
         if logged {
             self.note_unwritten();
         }

@@ -5,6 +5,7 @@ use super::Ingress;
 use super::ingress::{Inbound, Messages};
 use super::timestamps::rank;
 use crate::codec::QoS;
+use crate::model::{MessageBuf, MessageRef};
 use crate::routing::Route;
 use crate::shard::connections::Connections;
 use crate::shard::context::{Context, Share};
@@ -158,8 +159,9 @@ impl Ingress {
             return;
         }
         let passed_over: SmallVec<[_; 4]> = others.iter().map(|route| route.group.id).collect();
-        if received.message.retain && self.timestamps.advance(cx, topic, rank(received.stamp, from))
-        {
+        let is_latest = received.message.retain
+            && self.timestamps.advance(cx, topic, rank(received.stamp, from));
+        if is_latest {
             let retained = retain(cx, out, None, &passed_over);
             debug_assert!(retained.is_ok());
         }
@@ -174,7 +176,42 @@ impl Ingress {
         for route in &held {
             self.held_groups.add(cx, sessions, router.groups(), &route.group, out);
         }
+        if received.message.retain && !is_latest {
+            router.flush(cx, connections, sessions);
+            repeat_retained(cx, connections, sessions, router, &received.message);
+        }
     }
+}
+
+/// Follows a retained write that a later one has overtaken with a repeat of the later one, so that
+/// subscribers end on the topic's retained value.
+#[cold]
+fn repeat_retained(
+    cx: &mut Context,
+    connections: &mut Connections,
+    sessions: &mut Sessions,
+    router: &mut Router,
+    overtaken: &MessageRef,
+) {
+    let topic = overtaken.topic;
+    let index = cx.shared.retained.read();
+    let held = index.first_from(topic.as_bytes()).map(|it| it.message.clone());
+    drop(index);
+    let removal = MessageRef { retain: true, ..MessageRef::new(topic, &[], overtaken.qos) };
+    let latest = held.as_ref().map(MessageBuf::view).filter(|it| it.topic == topic);
+    let latest = latest.unwrap_or(removal);
+    if latest.payload == overtaken.payload {
+        return;
+    }
+    let qos = latest.qos.max(overtaken.qos).min(QoS::AtLeastOnce);
+    let out = &mut Outgoing::new(MessageRef { qos, ..latest });
+    let (route, dispatcher) = router.route_for_dispatch(cx, topic);
+    let passed_over: SmallVec<[_; 4]> = route.groups.iter().map(|it| it.group.id).collect();
+    let route = Route { groups: Vec::new(), ..route.clone() };
+    if route.durable && qos > QoS::AtMostOnce {
+        log_message(cx, out, false, &passed_over);
+    }
+    dispatcher.dispatch(cx, connections, sessions, out, None, &route);
 }
 
 #[inline(always)]

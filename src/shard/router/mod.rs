@@ -268,5 +268,5 @@ fn publish_in_cluster(
     }
     cx.work.add(MESSAGE_WORK + message.payload.len());
     let egress = cx.cluster.egress().expect("the caller has looked");
-    Ok(egress.publish(message, publisher, cx.now, &mut cx.accounting.wal))
+    Ok(egress.publish(message, publisher, (cx.now, &cx.work), &mut cx.accounting.wal))
 }

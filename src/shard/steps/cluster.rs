@@ -62,6 +62,14 @@ impl Shard {
         match command {
             Wake => {}
             Ping(reply) => cx.cluster.reply(reply, ()),
+            StartRouting(reply) => {
+                cx.cluster.start_routing(&mut cx.accounting.wal);
+                cx.cluster.reply(reply, ());
+            }
+            Confirmed(sync_point) => {
+                let reached = cx.cluster.handle_confirmed(sync_point);
+                self.handle_reached(reached);
+            }
             CountDrops(reason, count) => cx.monitor.report_other_drops(reason, count),
             SetLeaseLost(is_lost) => self.set_lease_lost(is_lost),
             ShutdownMarker => self.shutdown.note_marker(),
@@ -82,7 +90,11 @@ impl Shard {
             DropSession { client_id, before, reply } => {
                 self.answer(reply, |shard| shard.drop_session(&client_id, before))
             }
-            ListClaims(from, reply) => self.answer(reply, |shard| shard.list_claims(from)),
+            FindAbsent(mut client_ids, reply) => {
+                client_ids.retain(|client_id| sessions.find(client_id).is_none());
+                cx.cluster.reply(reply, client_ids);
+            }
+            ListClaims(from, reply) => reply.send(self.list_claims(from)),
             AdoptSession(client_id, claim, reply) => {
                 if let Some(key) =
                     sessions.find(&client_id).filter(|&it| cx.cluster.claim(it) == Claim::None)
@@ -192,12 +204,11 @@ impl Shard {
             yields,
         };
         let clean_start = !self.check_takeover(&client_id, contender)? || clean_start;
-        let own_claim = self.detach_claim(&client_id);
         if let Some(old) = self.sessions.find_client(&client_id) {
             self.finish_input(old.slot);
             self.evict(old.slot, source, clean_start);
         }
-        let Some(session) = self.resume_or_end(&client_id, clean_start, own_claim) else {
+        let Some(session) = self.resume_or_end(&client_id, clean_start) else {
             return Ok(HeldSession { claim, filters: None, has_will: false });
         };
         self.sessions.await_client(&self.cx, session);
@@ -213,7 +224,6 @@ impl Shard {
         if before.is_some_and(|epoch| claim >= Claim::At(epoch)) {
             return;
         }
-        self.detach_claim(client_id);
         if let Some(client) = self.sessions.find_client(client_id) {
             self.disconnect(client, EndReason::TakenOver, None);
         }

@@ -1,13 +1,13 @@
 //! A connection from accept, through its login, to the last check that can refuse it.
 //!
-//! Admission is login, claim, install. A refused CONNECT changes nothing, unless its claim has been
-//! granted on another node.
+//! Admission is login, claim, install. A refused CONNECT changes nothing. In a cluster the limits are
+//! therefore checked before other nodes are asked, and not again.
 
 use super::Shard;
 use crate::access::{Admission, LoginOutcome, SessionOwner};
 use crate::codec::{Connect, QoS};
 use crate::model::{ClientId, EndReason, NoRoom};
-use crate::shard::cluster::TakeoverRefusal;
+use crate::shard::cluster::{Reservation, TakeoverRefusal};
 use crate::shard::connections::{Pause, Stage};
 use crate::shard::keys::{Client, ConnectionKey, ConnectionSlot};
 use crate::shard::lobby::{Evictable, check_bans};
@@ -31,8 +31,10 @@ enum Obstacle {
     Wait(Pause),
     /// The rules have changed since its login began.
     StaleLogin,
-    /// The cluster has not yet given it the client id.
-    Unclaimed,
+    /// The cluster has to be asked for the client id.
+    Unclaimed(Reservation),
+    /// The cluster has been asked, and has not answered.
+    Claiming,
 }
 
 /// What decides whether a CONNECT may take a client id that is in use.
@@ -167,9 +169,13 @@ impl Shard {
             Ok(may_resume) => return self.take_over(slot, pending, may_resume),
             Err(obstacle) => obstacle,
         };
-        if let Obstacle::Unclaimed = obstacle {
-            self.request_claim(slot, &mut pending);
-        }
+        let obstacle = match obstacle {
+            Obstacle::Unclaimed(reservation) => {
+                self.request_claim(slot, &mut pending, reservation);
+                Obstacle::Claiming
+            }
+            other => other,
+        };
         self.lobby.return_claimant(slot, pending);
         match obstacle {
             Obstacle::Refused(reason) => self.end_connection(slot, reason),
@@ -177,7 +183,7 @@ impl Shard {
             Obstacle::StaleLogin => {
                 self.lobby.log_in_again(&mut self.cx, &mut self.connections, slot)
             }
-            Obstacle::Unclaimed => {}
+            Obstacle::Unclaimed(_) | Obstacle::Claiming => {}
         }
     }
 
@@ -198,11 +204,15 @@ impl Shard {
         if let Some(pause) = self.credit_wanted(pending, &connect) {
             return Err(Obstacle::Wait(pause));
         }
-        if !self.has_memory_for(pending, connect_bytes) {
-            return Err(EndReason::NoRoom(NoRoom::Budget).into());
-        }
-        if let Some(why) = self.lack_of_room_to_connect(pending, &connect) {
-            return Err(EndReason::NoRoom(why).into());
+        if pending.claim.is_none() {
+            if !self.has_memory_for(pending, connect_bytes) {
+                return Err(EndReason::NoRoom(NoRoom::Budget).into());
+            }
+            if let Some(why) = self.lack_of_room_to_connect(pending, &connect) {
+                return Err(EndReason::NoRoom(why).into());
+            }
+        } else if pending.claimed_epoch().is_none() {
+            return Err(Obstacle::Claiming);
         }
         // Again, since its login has named the user, and a ban may have come meanwhile.
         check_bans(&self.cx, pending, pending.username(&connect))?;
@@ -220,16 +230,26 @@ impl Shard {
         self.count_admitted(pending)?;
         // A connector's session moves between nodes, as a client's does.
         let is_connector = ClientId::is_reserved(pending.client_id.as_str().as_bytes());
-        if self.cx.cluster.needs_claims()
-            && (!pending.is_embedded() || is_connector)
-            && pending.claimed_epoch().is_none()
-        {
-            // It is counted again when the cluster has answered.
-            self.cx.shared.connections.remove();
-            self.cx.shared.sessions.remove();
-            return Err(Obstacle::Unclaimed);
+        let is_claimed = self.cx.cluster.needs_claims() && (!pending.is_embedded() || is_connector);
+        if is_claimed && pending.claim.is_none() {
+            return Err(Obstacle::Unclaimed(self.reserve(pending)));
         }
         Ok(may_resume)
+    }
+
+    /// Keeps the counts that a CONNECT has just added, as far as it does not replace what is here. It is
+    /// counted again when the cluster has answered.
+    fn reserve(&self, pending: &PendingConnect) -> Reservation {
+        let old = self.sessions.find(&pending.client_id);
+        let evicts = old.is_some_and(|old| self.sessions.connection(old).is_some());
+        let shared = &self.cx.shared;
+        if evicts {
+            shared.connections.remove();
+        }
+        if old.is_some() {
+            shared.sessions.remove();
+        }
+        Reservation { shared: shared.clone(), has_connection: !evicts, has_session: old.is_none() }
     }
 
     /// Returns what a CONNECT has to wait for. Wills and presence events are never dropped, so it is
@@ -346,8 +366,8 @@ impl Shard {
         let evicts = old.is_some_and(|old| self.sessions.connection(old).is_some());
         let limits = &self.cx.settings.limits;
         let shared = &self.cx.shared;
-        let most =
-            |limit, replaces| if replaces || pending.is_embedded() { usize::MAX } else { limit };
+        let has_place = pending.is_embedded() || pending.claim.is_some();
+        let most = |limit, replaces| if replaces || has_place { usize::MAX } else { limit };
         if !shared.connections.try_add(most(limits.connections, evicts)) {
             return Err(EndReason::BrokerFull(limits.connections, "connections"));
         }
@@ -358,11 +378,13 @@ impl Shard {
         Ok(())
     }
 
-    /// Asks the cluster for the client id of a CONNECT that this node would admit, unless it has asked.
-    fn request_claim(&mut self, slot: ConnectionSlot, pending: &mut PendingConnect) {
-        if pending.claim.is_some() {
-            return;
-        }
+    /// Asks the cluster for the client id of a CONNECT that this node would admit.
+    fn request_claim(
+        &mut self,
+        slot: ConnectionSlot,
+        pending: &mut PendingConnect,
+        reservation: Reservation,
+    ) {
         let cx = &self.cx;
         let connect = pending.for_other_nodes(&pending.connect().0);
         let session = self.sessions.find(&pending.client_id);
@@ -370,7 +392,7 @@ impl Shard {
             cx.id,
             self.connections.key(slot),
             connect,
-            session,
+            reservation,
             cx.now.ms,
         );
         if let Some(session) = session {

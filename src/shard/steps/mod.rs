@@ -34,7 +34,7 @@ use super::router::Router;
 use super::sessions::Sessions;
 use super::shared::SharedState;
 use super::watchers::Watchers;
-use crate::model::{Bodies, Counters, Now, ShardId};
+use crate::model::{Bodies, Counters, Now, ShardId, SyncPoint};
 use crate::session::Output;
 use crate::wal::LogWriter;
 use shutdown::Shutdown;
@@ -212,8 +212,8 @@ impl Shard {
                 self.work_inbox();
             }
             ShardInput::Synced(sync_point) => {
-                self.cx.handle_synced(sync_point);
-                self.connections.handle_synced();
+                let reached = self.cx.cluster.handle_synced(sync_point);
+                self.handle_reached(reached);
             }
             ShardInput::Loaded(load, bodies) => self.handle_loaded(load, bodies),
             ShardInput::Login(key, outcome) => self.handle_login(key, outcome),
@@ -222,6 +222,12 @@ impl Shard {
             ShardInput::Cluster(input) => self.handle_cluster_input(*input),
             ShardInput::Shutdown => self.begin_shutdown(),
         }
+    }
+
+    /// Releases what has waited for a sync point.
+    fn handle_reached(&mut self, sync_point: SyncPoint) {
+        self.cx.handle_synced(sync_point);
+        self.connections.handle_synced();
     }
 
     fn handle_loaded(&mut self, load: LoadFor, bodies: Bodies) {

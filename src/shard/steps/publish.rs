@@ -134,7 +134,7 @@ impl Shard {
             sessions.acknowledge(cx, connections, client, ack, published.logged);
         }
         Ok(Pause::after_logging(cx, published.logged)
-            .or(published.congested.then_some(Pause::Link)))
+            .or_else(|| published.congested.then(|| Pause::for_congestion(cx))))
     }
 
     /// Drops a message without an answer during a shutdown, or ends its connection if it needs the

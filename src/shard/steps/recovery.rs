@@ -61,8 +61,9 @@ pub fn boot_node(
     uplink.hybrid_clock.observe(highest_timestamp(&log));
     let port = || ClusterPort::for_node(uplink.clone());
     let mut shards = empty_shards(shared, Some(write_queue), &log, now, port);
-    shards[0].cx.cluster.send_unsettled(&mut log);
-    shards[0].ingress.recover(&mut log);
+    let Shard { cx, ingress, .. } = &mut shards[0];
+    cx.cluster.send_unsettled(&mut log, &mut cx.accounting.wal);
+    ingress.recover(&mut log);
     recover(shards, log, auth_chains)
 }
 

@@ -148,11 +148,13 @@ impl Shard {
         self.cx.work.add(count * FILTER_WORK);
         let Self { cx, connections, sessions, router, .. } = self;
         let mut filters = Vec::new();
+        let mut has_groups = false;
         for request @ (filter, ..) in subscribe.requests() {
             if filter.group().is_some() {
                 // It joins now, or messages would go to a node that has no member. A refusal is answered
                 // when the packet is handled.
                 let _ = router.subscribe(cx, connections, sessions, client, request);
+                has_groups = true;
                 continue;
             }
             let is_new = sessions.find_subscription(cx, client.session, filter).is_none();
@@ -160,7 +162,7 @@ impl Shard {
                 filters.push(filter.as_str().into());
             }
         }
-        cx.cluster.announce(cx.id, connections.key(client.slot), filters);
+        cx.cluster.announce(cx.id, connections.key(client.slot), filters, has_groups);
         Ok(true)
     }
 

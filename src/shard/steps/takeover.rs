@@ -26,7 +26,6 @@ impl Shard {
         let clean_start = connect.clean_start || !may_resume;
         let username = admission.user.as_deref().or(connect.username);
         let origin = || ClientOrigin::new(pending.peer.socket_address(), username);
-        let claim = self.detach_claim(client_id);
 
         if let Some(old) = self.sessions.find_client(client_id) {
             // The old connection's packets are handled, a DISCONNECT included.
@@ -35,7 +34,7 @@ impl Shard {
             self.evict(old.slot, origin(), clean_start);
         }
         // Its session is resumed, or it ends.
-        let resumed = self.resume_or_end(client_id, clean_start, claim);
+        let resumed = self.resume_or_end(client_id, clean_start);
         if self.cx.monitor.traces.is_active() {
             self.trace_connect(slot, &pending, &origin());
         }
@@ -56,13 +55,6 @@ impl Shard {
         self.resume(slot);
     }
 
-    /// Takes a session's claim from it. The client id is the newcomer's now, so a session that ends
-    /// during the takeover has no claim to give up.
-    pub(super) fn detach_claim(&mut self, client_id: &ClientId) -> Claim {
-        let session = self.sessions.find(client_id);
-        session.map_or(Claim::None, |session| self.cx.cluster.replace_claim(session, Claim::None))
-    }
-
     /// Ends a connection for a new one with its client id, unless its last packets have ended it.
     pub(super) fn evict(
         &mut self,
@@ -76,18 +68,15 @@ impl Shard {
         }
     }
 
-    /// Returns the session that a new connection resumes, which gets its `claim` back. Any other session
-    /// of the client id ends.
+    /// Returns the session that a new connection resumes. Any other session of the client id ends.
     pub(super) fn resume_or_end(
         &mut self,
         client_id: &ClientId,
         clean_start: bool,
-        claim: Claim,
     ) -> Option<SessionKey> {
         let session = self.sessions.find(client_id)?;
         // Only its timer ends a session or a will's delay, since this CONNECT may have waited for us.
         if !clean_start && self.sessions[session].outlives_connection() {
-            self.cx.cluster.replace_claim(session, claim);
             return Some(session);
         }
         // A will that was held over a restart is cancelled by any return of its client.

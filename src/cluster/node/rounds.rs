@@ -1,0 +1,63 @@
+//! Requests to all nodes that only wait for something. Those who ask at about the same time share one.
+
+use super::Node;
+use crate::cluster::exchange::wire::PeerRequest;
+use futures_util::future::join_all;
+use std::cell::RefCell;
+use std::rc::Rc;
+use tokio::sync::{Notify, watch};
+
+#[derive(Clone, Copy)]
+pub enum Round {
+    /// Every node has all that this one has announced, and all that it sent before has come.
+    Ping,
+    /// The same, but for the nodes that are absent.
+    PingPresent,
+    /// Also, all that any node has sent before is confirmed.
+    Flush,
+}
+
+#[derive(Default)]
+pub struct Rounds {
+    /// For each kind, the next round if anyone waits for it. Dropping it ends the round.
+    next: [RefCell<Option<watch::Sender<()>>>; 3],
+    is_wanted: Notify,
+}
+
+impl Node {
+    /// Waits for a round that begins after this call.
+    pub(super) async fn round(&self, kind: Round) {
+        let mut end =
+            self.rounds.next[kind as usize].borrow_mut().get_or_insert_default().subscribe();
+        self.rounds.is_wanted.notify_one();
+        let _ = end.changed().await;
+    }
+
+    /// Begins the rounds that are waited for. It never returns.
+    pub(super) async fn run_rounds(self: Rc<Self>) {
+        loop {
+            self.rounds.is_wanted.notified().await;
+            // The other tasks that are ready may join.
+            tokio::task::yield_now().await;
+            for kind in [Round::Ping, Round::PingPresent, Round::Flush] {
+                if let Some(end) = self.rounds.next[kind as usize].take() {
+                    self.spawn(|node| async move {
+                        let nodes = node.exchange.borrow().nodes();
+                        join_all(nodes.into_iter().map(|other| node.take_part(other, kind))).await;
+                        drop(end);
+                    });
+                }
+            }
+        }
+    }
+
+    async fn take_part(&self, node: u32, kind: Round) {
+        let request = if let Round::Flush = kind { PeerRequest::Flush } else { PeerRequest::Ping };
+        let mut absent = self.absent_nodes.subscribe();
+        tokio::select! {
+            biased;
+            _ = absent.wait_for(|nodes| nodes.contains(&node)), if matches!(kind, Round::PingPresent) => {}
+            _ = self.request(node, &request) => {}
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Acknowledgements that wait until the subscribers' nodes have their messages.
+//!
+//! A plain QoS 1 message is not logged on its publisher's node while those nodes answer in time. If one
+//! does not, the message is logged after all, and the sync of that takes the place of their answer.
+//! Either way the shard is told of no later sync point until then, so all else keeps its order.
+
+use crate::model::{Epoch, StoredId, SyncPoint};
+use crate::wal::{ClusterMessage, LogWriter, Record};
+use std::collections::VecDeque;
+use std::mem;
+
+/// How long an acknowledgement waits for other nodes.
+const CONFIRM_TIMEOUT_MS: u64 = 500;
+/// How far ahead of the last id the logged ceiling is put. It is renewed when half of that is left.
+const IDS_AHEAD: u64 = 1 << 28;
+
+#[derive(Default)]
+pub(super) struct HeldAcks {
+    turns: VecDeque<HeldTurn>,
+    /// How many of them, from the front, have no unlogged message.
+    logged_turns: usize,
+    store_synced: SyncPoint,
+    /// The last turn that has timed out, until it is confirmed. Nothing waits for other nodes meanwhile.
+    overdue: Option<SyncPoint>,
+    /// The next term's ids begin above this. Other nodes would take a lower one for a repeat.
+    id_ceiling: u64,
+    renewal: Option<(SyncPoint, u64)>,
+}
+
+struct HeldTurn {
+    sync_point: SyncPoint,
+    wait: Wait,
+    /// `ClusterMessage`s.
+    unlogged: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+enum Wait {
+    ForNodes { deadline_ms: u64 },
+    ForStore(SyncPoint),
+}
+
+impl HeldAcks {
+    /// Returns whether a message with this id may go out unlogged.
+    #[inline]
+    pub fn may_skip_log(&mut self, id: StoredId, wal: &mut LogWriter) -> bool {
+        if self.renewal.is_none() && id.counter() + IDS_AHEAD / 2 > self.id_ceiling {
+            let counter = id.counter() + IDS_AHEAD;
+            wal.record(Record::Ceiling { epoch: Epoch::default(), counter, version: 0 });
+            self.renewal = Some((wal.sync_point(), counter));
+        }
+        self.overdue.is_none() && id.counter() < self.id_ceiling
+    }
+
+    /// Holds this turn's acknowledgements back, unless other nodes are late already. Returns the sync
+    /// point that they are to confirm. `unlogged` is what to log if they do not.
+    #[inline]
+    pub fn hold(
+        &mut self,
+        unlogged: Option<&ClusterMessage>,
+        now_ms: u64,
+        wal: &mut LogWriter,
+    ) -> Option<SyncPoint> {
+        if self.overdue.is_some() {
+            return None;
+        }
+        let sync_point = wal.sync_point();
+        if self.turns.back().is_none_or(|turn| turn.sync_point != sync_point) {
+            let wait = Wait::ForNodes { deadline_ms: now_ms + CONFIRM_TIMEOUT_MS };
+            self.turns.push_back(HeldTurn { sync_point, wait, unlogged: Vec::new() });
+        }
+        let last = self.turns.len() - 1;
+        if let Some(message) = unlogged {
+            message.encode(&mut self.turns[last].unlogged);
+            self.logged_turns = self.logged_turns.min(last);
+        }
+        Some(sync_point)
+    }
+
+    /// Hands `log` each message that is neither logged nor confirmed, oldest first.
+    #[inline]
+    pub fn take_unlogged(&mut self, mut log: impl FnMut(ClusterMessage)) {
+        for turn in self.turns.range_mut(self.logged_turns..) {
+            let mut rest = &mem::take(&mut turn.unlogged)[..];
+            while let Some(message) = ClusterMessage::decode(&mut rest) {
+                log(message);
+            }
+        }
+        self.logged_turns = self.turns.len();
+    }
+
+    /// Returns when the oldest turn that waits for other nodes times out.
+    #[inline]
+    pub fn deadline_ms(&self) -> Option<u64> {
+        match self.turns.front()?.wait {
+            Wait::ForNodes { deadline_ms } => Some(deadline_ms),
+            Wait::ForStore(_) => None,
+        }
+    }
+
+    /// Has all turns wait for the store instead. Their messages have been logged.
+    pub fn time_out(&mut self, sync_point: SyncPoint) {
+        debug_assert_eq!(self.logged_turns, self.turns.len());
+        for turn in &mut self.turns {
+            turn.wait = Wait::ForStore(sync_point);
+            self.overdue = Some(turn.sync_point);
+        }
+    }
+
+    /// Notes a sync of the store, and returns the sync point that the shard has reached.
+    pub fn handle_synced(&mut self, synced: SyncPoint) -> SyncPoint {
+        self.store_synced = self.store_synced.max(synced);
+        if let Some((_, ceiling)) = self.renewal.take_if(|(logged, _)| *logged <= synced) {
+            self.id_ceiling = ceiling;
+        }
+        self.release(|turn| matches!(turn.wait, Wait::ForStore(logged) if logged <= synced))
+    }
+
+    /// Notes that all nodes have what was sent up to a turn, and returns the sync point that the shard
+    /// has reached.
+    pub fn handle_confirmed(&mut self, confirmed: SyncPoint) -> SyncPoint {
+        self.overdue.take_if(|overdue| *overdue <= confirmed);
+        self.release(|turn| turn.sync_point <= confirmed)
+    }
+
+    fn release(&mut self, is_safe: impl Fn(&HeldTurn) -> bool) -> SyncPoint {
+        let count = self.turns.iter().take_while(|turn| is_safe(turn)).count();
+        self.turns.drain(..count);
+        self.logged_turns = self.logged_turns.saturating_sub(count);
+        let held = self.turns.front().map(|turn| SyncPoint(turn.sync_point.0 - 1));
+        held.map_or(self.store_synced, |held| held.min(self.store_synced))
+    }
+}
