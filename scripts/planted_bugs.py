@@ -172,6 +172,36 @@ BUGS = [
         "Origin::Presence if self[client.session].is_durable() => cx.gathered_sync_point(),",
     ),
     Bug(
+        "in a cluster, QoS 1 is acknowledged before other nodes have it",
+        "shard/cluster/held_acks.rs",
+        "held.map_or(self.store_synced, |held| held.min(self.store_synced))",
+        "held.map_or(self.store_synced, |_| self.store_synced)",
+    ),
+    Bug(
+        "in a cluster, a new term uses the ids of unlogged messages again",
+        "shard/cluster/held_acks.rs",
+        "Record::Ceiling { epoch: Epoch::default(), counter, version: 0 }",
+        "Record::Ceiling { epoch: Epoch::default(), counter: 0, version: 0 }",
+    ),
+    Bug(
+        "in a cluster, the directory answers before all nodes have registered",
+        "cluster/node/directory.rs",
+        "self.nodes == Some(registered())",
+        "self.nodes <= Some(registered() + 9)",
+    ),
+    Bug(
+        "in a cluster, a takeover does not wait for the will to reach all nodes",
+        "cluster/node/requests.rs",
+        "self.flush().await;\n        Ok(held)",
+        "Ok(held)",
+    ),
+    Bug(
+        "in a cluster, a claim does not wait for an earlier one",
+        "cluster/node/claim.rs",
+        "ClaimProgress::At(own) => own > epoch,",
+        "ClaimProgress::At(own) => own != epoch,",
+    ),
+    Bug(
         "CONNACK goes out before its will is synced",
         "shard/steps/takeover.rs",
         "if has_will && !is_durable {",

@@ -129,6 +129,14 @@ pub mod internals {
     pub use crate::transport::{Origins, ReceiveInfo, WebSocketRules};
     pub use crate::{codec::*, model::*, routing::*, shard::*, store::*, topic::*, wal::*};
 
+    /// One node of a cluster, and what it runs on.
+    #[cfg(feature = "cluster")]
+    pub mod cluster {
+        pub use crate::cluster::{Engine, Environment, Members, Node};
+        pub use crate::cluster::{NodeInput, NodeInputs, NodeParts};
+        pub use crate::reactor::{Clock, Mailbox, ReactorInput};
+    }
+
     pub fn settings(config: &crate::Config) -> (Settings, StoreSettings) {
         (config.shard_settings(), config.store.clone())
     }

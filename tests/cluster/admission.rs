@@ -28,7 +28,8 @@ fn a_wave_of_devices_gets_in_and_finds_its_sessions_on_any_node() {
     let cluster = Cluster::on_one_server();
     let mut nodes = Vec::from(cluster.nodes(["a", "b"]));
     for wave in 0..4 {
-        let connect = |n: usize| (nodes[(n + wave) % nodes.len()].address(), persistent(&format!("d{n}")));
+        let connect =
+            |n: usize| (nodes[(n + wave) % nodes.len()].address(), persistent(&format!("d{n}")));
         for (client, code) in connect_at_once((0..DEVICES).map(connect)) {
             assert_eq!((code, client.session_present), (0, wave > 0), "wave {wave}");
         }

@@ -59,7 +59,7 @@ fn frames_and_heartbeats_of_a_newer_version_are_refused_and_counted() {
     let before = nodes.each_ref().map(refused);
     send_corrupted(&cluster, |real| vec![[&[real[0] + 1], &real[1..]].concat()]);
     for (node, before) in nodes.iter().zip(before) {
-        node.await_log("it has version 2, and this node speaks 1");
+        node.await_log("it has version 3, and this node speaks 2");
         wait_for("a frame and a beat", || (refused(node) == before + 2).then_some(()));
     }
     expect_no_harm(&nodes, &mut watchers);

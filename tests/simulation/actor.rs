@@ -115,9 +115,9 @@ impl Actor {
     }
 
     /// Only rivals have a keep-alive.
-    pub fn ping(&mut self, stage: &mut Stage) {
-        if self.role == Role::Rival && self.pipe.is_some() {
-            self.send(wire::PINGREQ.into(), stage);
+    pub fn ping_on(&self, pipes: &mut [Pipe]) {
+        if let Some(pipe) = self.pipe.filter(|_| self.role == Role::Rival) {
+            pipes[pipe].to_broker.extend(wire::PINGREQ);
         }
     }
 

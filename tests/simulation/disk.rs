@@ -37,6 +37,10 @@ impl LossyDisk {
         self.0.lock()
     }
 
+    pub fn copy(&self) -> Self {
+        Self(Mutex::new(State { files: self.state().files.clone(), ..State::default() }))
+    }
+
     /// Runs `change`, which may or may not take effect if the power fails in it.
     fn operate(&self, change: impl FnOnce(&mut State) -> io::Result<()>) -> io::Result<()> {
         let state = &mut *self.state();

@@ -4,6 +4,7 @@
 //! `SEED=n` replays one run; `SEEDS=n` makes that many runs of each kind.
 
 mod actor;
+mod cluster;
 mod disk;
 mod model;
 mod node;
@@ -89,6 +90,50 @@ fn power_can_fail_at_every_disk_operation() {
         for operation in 0..whole.disk_operations {
             assert!(check(Plan { crashes: Crashes::At(operation), ..plan }).crashes > 0);
         }
+    }
+}
+
+fn cluster_plan(seed: u64, crashes: Crashes) -> Plan {
+    Plan { crashes, steps: 60_000, ..Plan::new(seed) }
+}
+
+fn check_cluster(plan: Plan) -> cluster::Counters {
+    let counters = panic::catch_unwind(|| cluster::run(plan))
+        .unwrap_or_else(|_| panic!("replay with SEED={}: {plan:?}", plan.seed));
+    println!("{counters:?}");
+    counters
+}
+
+#[test]
+fn invariants_hold_in_a_cluster() {
+    let runs: Vec<_> = seeds(6).map(|it| check_cluster(cluster_plan(it, Crashes::Never))).collect();
+    assert!(runs.iter().all(|run| run.takeovers > 0 && run.deliveries > 0), "{runs:?}");
+}
+
+#[test]
+fn invariants_hold_in_a_cluster_through_kills_freezes_and_partitions() {
+    let runs: Vec<_> =
+        seeds(16).map(|it| check_cluster(cluster_plan(it, Crashes::Random))).collect();
+    let any = |count: fn(&cluster::Counters) -> u64| runs.iter().any(|run| count(run) > 0);
+    assert!(any(|it| it.restarts) && any(|it| it.failovers) && any(|it| it.fenced), "{runs:?}");
+}
+
+#[test]
+fn a_run_of_a_cluster_replays_from_its_seed() {
+    let plan = cluster_plan(3, Crashes::Random);
+    assert_eq!(check_cluster(plan), check_cluster(plan));
+}
+
+#[test]
+fn planted_bugs_are_caught_in_a_cluster() {
+    for planted_bug in [PlantedBug::SkipFence, PlantedBug::AcknowledgeBeforeSync] {
+        let plan =
+            |seed| Plan { planted_bug: Some(planted_bug), ..cluster_plan(seed, Crashes::Random) };
+        let mut failures =
+            (0..60).filter_map(|seed| panic::catch_unwind(|| cluster::run(plan(seed))).err());
+        let is_caught = failures
+            .any(|why| why.downcast_ref::<String>().is_some_and(|why| why.contains("violation")));
+        assert!(is_caught, "{planted_bug:?} went unnoticed");
     }
 }
 

@@ -19,6 +19,8 @@ pub enum PlantedBug {
     ReorderInputs,
     SkipLastRead,
     AcknowledgeBeforeSync,
+    /// A node's earlier term can go on writing.
+    SkipFence,
 }
 
 /// A TCP connection.
@@ -51,6 +53,10 @@ pub struct Node {
     pub shared: Arc<SharedState>,
     pub compactions: u64,
     pub loads_done: u64,
+    /// In a cluster, while NATS cannot be reached.
+    pub is_store_stalled: bool,
+    /// What the store has synced for a cluster's thread.
+    pub cluster_sync_points: Vec<SyncPoint>,
     shards: Vec<Shard>,
     /// When each shard last read the clock.
     turn_began_ms: Vec<u64>,
@@ -90,6 +96,19 @@ impl Node {
         now: Now,
         rng: &mut Rng,
     ) -> Option<Self> {
+        Self::start_with(plan, config, disk, now, rng, |shared, write_queue, log| {
+            boot(shared, write_queue, log, &[], now)
+        })
+    }
+
+    pub fn start_with(
+        plan: Plan,
+        config: &batonmq::Config,
+        disk: &Arc<LossyDisk>,
+        now: Now,
+        rng: &mut Rng,
+        boot: impl FnOnce(&Arc<SharedState>, Option<&Arc<WriteQueue>>, Recovered) -> Vec<Shard>,
+    ) -> Option<Self> {
         let store = settings(config).1;
         let settings = shard_settings(plan, config);
         let (recovered, mut writer) = match plan.stored.then(|| recover(disk.clone(), &store)) {
@@ -100,8 +119,7 @@ impl Node {
         };
         let key = ahash::RandomState::with_seeds(rng.u64(..), 2, 3, 4);
         let shared = Arc::new(SharedState::new(settings, Hooks::default(), rng.usize(1..=4), key));
-        let shards =
-            boot(&shared, writer.as_ref().map(|writer| &writer.write_queue), recovered, &[], now);
+        let shards = boot(&shared, writer.as_ref().map(|writer| &writer.write_queue), recovered);
         if let Some(writer) = &mut writer {
             writer.write().and_then(|_| writer.sync()).ok()?;
         }
@@ -109,6 +127,8 @@ impl Node {
             shared,
             compactions: 0,
             loads_done: 0,
+            is_store_stalled: false,
+            cluster_sync_points: Vec::new(),
             turn_began_ms: vec![now.ms; shards.len()],
             mailboxes: shards.iter().map(|_| VecDeque::new()).collect(),
             shards,
@@ -136,6 +156,21 @@ impl Node {
         self.sockets.insert(place, pipes.len());
         pipes.push(Pipe { place: Some(place), ..Pipe::default() });
         pipes.len() - 1
+    }
+
+    pub fn tell(&mut self, shard: usize, input: ShardInput) {
+        self.mailboxes[shard].push_back(ReactorInput::ShardInput(input));
+    }
+
+    /// The process has ended.
+    pub fn close_all(&self, pipes: &mut [Pipe]) {
+        let moving = self.mailboxes.iter().flatten().filter_map(|input| match input {
+            ReactorInput::Arrival(_, pipe) => Some(pipe),
+            ReactorInput::ShardInput(_) => None,
+        });
+        for &pipe in self.sockets.values().chain(moving) {
+            pipes[pipe].broker_closed = true;
+        }
     }
 
     /// One thing that one of the broker's threads might do next.
@@ -209,6 +244,14 @@ impl Node {
     pub fn wake(&mut self, stopped_at_ms: u64, now: Now, rng: &mut Rng) {
         self.now = now;
         for shard in (0..self.shards.len()).filter(|_| rng.bool()) {
+            self.begin_turn_after(shard, stopped_at_ms);
+        }
+    }
+
+    /// The same, with every shard between two turns.
+    pub fn wake_between_turns(&mut self, stopped_at_ms: u64, now: Now) {
+        self.now = now;
+        for shard in 0..self.shards.len() {
             self.begin_turn_after(shard, stopped_at_ms);
         }
     }
@@ -301,13 +344,27 @@ impl Node {
         }
     }
 
+    /// Reads a connection that is about to be taken over.
+    fn read_last(&mut self, shard: usize, key: ConnectionKey, pipes: &mut [Pipe]) {
+        let pipe = self.sockets[&(shard, key)];
+        pipes[pipe].left_before_takeover = pipes[pipe].sent_disconnect;
+        if self.plan.planted_bug != Some(PlantedBug::SkipLastRead) {
+            self.read(pipes, pipe, usize::MAX, true);
+        }
+    }
+
     fn handle_next_input(&mut self, shard: usize, pipes: &mut [Pipe], rng: &mut Rng) {
         let mailbox = &mut self.mailboxes[shard];
         let swaps = self.plan.planted_bug == Some(PlantedBug::ReorderInputs)
             && mailbox.len() > 1
             && rng.bool();
         match mailbox.remove(swaps.into()) {
-            Some(ReactorInput::ShardInput(input)) => self.shards[shard].handle_input(input),
+            Some(ReactorInput::ShardInput(input)) => {
+                if let Some(old) = self.shards[shard].connection_evicted_by(&input) {
+                    self.read_last(shard, old, pipes);
+                }
+                self.shards[shard].handle_input(input);
+            }
             Some(ReactorInput::Arrival(candidate, pipe)) => {
                 let place = (shard, self.shards[shard].adopt(candidate));
                 self.sockets.insert(place, pipe);
@@ -358,11 +415,7 @@ impl Node {
                 }
                 Effect::Claim(key) => {
                     if let Some(old) = self.shards[shard].incumbent(key) {
-                        let pipe = self.sockets[&(shard, old)];
-                        pipes[pipe].left_before_takeover = pipes[pipe].sent_disconnect;
-                        if self.plan.planted_bug != Some(PlantedBug::SkipLastRead) {
-                            self.read(pipes, pipe, usize::MAX, true);
-                        }
+                        self.read_last(shard, old, pipes);
                     }
                     self.shards[shard].install(key);
                     changed = true;
@@ -413,7 +466,7 @@ impl Node {
     }
 
     fn sync_log(&mut self) {
-        if self.writer.as_mut().is_some_and(|writer| writer.sync().is_ok()) {
+        if !self.is_store_stalled && self.writer.as_mut().is_some_and(|it| it.sync().is_ok()) {
             self.give_sync_points();
             if let Some(writer) = &mut self.writer {
                 writer.mark();
@@ -423,15 +476,24 @@ impl Node {
 
     fn give_sync_points(&mut self) {
         for (shard, sync_point) in self.writer.iter_mut().flat_map(Writer::take_sync_points) {
-            self.mailboxes[usize::from(shard)]
-                .push_back(ReactorInput::ShardInput(ShardInput::Synced(sync_point)));
+            match self.mailboxes.get_mut(usize::from(shard)) {
+                Some(mailbox) => {
+                    mailbox.push_back(ReactorInput::ShardInput(ShardInput::Synced(sync_point)))
+                }
+                None => self.cluster_sync_points.push(sync_point),
+            }
         }
     }
 
+    /// Returns `None` if they have to be asked for again.
+    pub fn read_bodies(&self, ids: &[StoredId]) -> Option<Bodies> {
+        let writer = self.writer.as_ref()?;
+        load(&*writer.disk, &writer.catalog, ids).unwrap()
+    }
+
     fn load(&mut self) {
-        let Some(writer) = &self.writer else { return };
         for (shard, target, ids) in std::mem::take(&mut self.loads) {
-            match load(&*writer.disk, &writer.catalog, &ids).unwrap() {
+            match self.read_bodies(&ids) {
                 Some(bodies) => {
                     self.loads_done += 1;
                     self.mailboxes[shard]

@@ -9,6 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 pub struct Status {
     pub takeovers: u64,
     pub timeouts: u64,
+    /// CONNECTs that different nodes have read at about the same time are in no order.
+    pub has_several_nodes: bool,
     has_delay: BTreeSet<usize>,
     /// Connections that had a CONNACK, or that a clean session was told of.
     known: BTreeSet<usize>,
@@ -64,7 +66,9 @@ impl Status {
             "connected" => {
                 let epoch = event["epoch"].as_u64().unwrap();
                 let read_as = pipes[pipe].read_as.unwrap();
-                let is_later = history.last.is_none_or(|(_, e, r)| e < epoch && r < read_as);
+                let is_later = history
+                    .last
+                    .is_none_or(|(_, e, r)| e < epoch && (r < read_as || self.has_several_nodes));
                 assert!(
                     !pipes[pipe].login_refused,
                     "violation: refused connection {pipe} was announced"

@@ -32,7 +32,6 @@ pub enum Limit {
     None,
     Queue,
     Disk,
-
     Memory,
 }
 
@@ -256,8 +255,8 @@ impl World {
         let pings = (self.now.ms + ms) / PING_INTERVAL_MS - self.now.ms / PING_INTERVAL_MS;
         self.now = Now { ms: self.now.ms + ms, wall_us: self.now.wall_us + ms * 1000 };
         for _ in 0..pings {
-            for at in 0..self.actors.len() {
-                self.with_actor(at, Actor::ping);
+            for actor in &self.actors {
+                actor.ping_on(&mut self.pipes);
             }
         }
     }

@@ -114,7 +114,7 @@ impl MembershipStore {
             return Ok(membership.nodes.is_empty());
         };
         let stored = decode(&entry.value)?;
-        let is_same = stored.terms().into_keys().eq(membership.terms().into_keys());
+        let is_same = stored.members().terms.into_keys().eq(membership.members().terms.into_keys());
         Ok(is_same && self.bucket.swap(KEY, entry.revision, entry.value).await?.is_some())
     }
 

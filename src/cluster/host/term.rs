@@ -3,11 +3,12 @@
 use super::engine::Booted;
 use super::error::HostError;
 use super::membership::NodeRecord;
+use super::network::{NatsEnvironment, subject_of};
 use super::{Engine, Host, blocking, retry_forever};
-use crate::cluster::exchange::{self, PeerExchange};
 use crate::cluster::nats::Log;
 use crate::cluster::node::{self, Node, NodeInput, NodeInputs, wait_for};
 use crate::shard::Uplink;
+use futures_util::StreamExt;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,8 +45,8 @@ impl Host {
             log = open => log?.ok_or(HostError::Superseded)?,
             () = self.term_ends(name, entry.term) => return Ok(()),
         };
-        let subject = Node::subject(&self.cluster, entry.number, entry.term);
-        let frames = nats.client.subscribe(subject).await?;
+        let subject = subject_of(nats, entry.number, entry.term);
+        let frames = nats.client.subscribe(subject).await?.map(|message| message.payload);
 
         let (inputs, input_queue) = unbounded_channel();
         let outputs = inputs.clone();
@@ -85,30 +86,21 @@ impl Host {
             }
         };
 
-        let id = entry.number;
         let term = entry.term;
-        let cluster = self.cluster.clone();
-        let frame_bytes = nats.chunk_bytes();
-        let counters = cluster.counters.clone();
-        let exchange = PeerExchange::new(exchange::ExchangeParts {
-            own: id,
-            term,
-            frame_bytes,
-            uplink: uplink.clone(),
-            counters,
-            wal,
-        });
-        let engine = engine.clone();
+        let (environment, publish_frames) = NatsEnvironment::new(nats, engine.clock);
         let node = Node::new(node::NodeParts {
-            id,
+            id: entry.number,
             term,
             has_retained: entry.has_retained,
-            cluster,
+            environment: Box::new(environment),
+            frame_bytes: nats.chunk_bytes(),
+            counters: self.cluster.counters.clone(),
             engine: engine.clone(),
             uplink,
             loads,
-            exchange,
+            wal,
         });
+        node.spawn(|_| publish_frames);
         self.running.borrow_mut().insert(name.into(), node.clone());
         self.apply_lease();
         node.start_periodic_tasks();
@@ -117,7 +109,7 @@ impl Host {
                 () = self.term_ends(name, term) => {}
                 () = self.open_node(name, entry, &node) => {}
                 () = self.forward_membership(&inputs) => {}
-                () = watch_log(&log, &engine) => log::warn!("node {name:?} has lost its log"),
+                () = watch_log(&log, engine) => log::warn!("node {name:?} has lost its log"),
             }
             if self.membership_store.latest.borrow().is_at(name, term) && !log.is_lost() {
                 let _ = timeout(SHUTDOWN_TIMEOUT, node.flush()).await;
@@ -195,7 +187,8 @@ impl Host {
         let mut membership = self.membership_store.latest.subscribe();
         loop {
             let members = membership.borrow_and_update().members();
-            let _ = inputs.send(NodeInput::Members(members, self.membership_store.read_at.get()));
+            let read_at_ms = self.engine.clock.ms_at(self.membership_store.read_at.get());
+            let _ = inputs.send(NodeInput::Members(members, read_at_ms));
             let _ = timeout(FORWARD_INTERVAL, membership.changed()).await;
         }
     }

@@ -1,14 +1,15 @@
 //! Forwards the backlogs of shared groups to the nodes where members are connected.
 
+use super::Node;
 use super::rounds::Round;
-use super::{Node, wait_for};
 use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
 use crate::model::ShardId;
 use crate::shard::ClusterCommand;
 use futures_util::future::join_all;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 use tokio::time::sleep;
 
 const FORWARD_INTERVAL: Duration = Duration::from_millis(50);
@@ -19,7 +20,7 @@ const MEMBER_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Node {
     pub(super) async fn forward_backlogs(self: Rc<Self>) {
-        wait_for(&self.is_linked).await;
+        self.is_linked.wait().await;
         loop {
             let idle = self.exchange.borrow().groups_served_elsewhere();
             let orphans = self.orphans.borrow().clone().into_iter();

@@ -4,6 +4,7 @@
 //! its own earlier one is over. Of the sessions that nodes have, the one with the highest epoch
 //! counts. It is copied before it is removed, so a crash at any step leaves a whole one.
 
+use super::signal::Signal;
 use super::{Node, wait_for};
 use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
 use crate::model::{Claim, ClientId, Epoch, ShardId};
@@ -15,8 +16,8 @@ use futures_util::future::join_all;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
-use tokio::sync::{Mutex, OwnedMutexGuard, oneshot, watch};
+use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
+use tokio::time::Instant;
 
 /// This node's claims that are under way or wait for their turn.
 #[derive(Default)]
@@ -25,11 +26,11 @@ pub struct PendingClaims(RefCell<HashMap<ClientId, Rc<ClaimQueue>>>);
 #[derive(Default)]
 struct ClaimQueue {
     turn: Arc<Mutex<()>>,
-    progress: watch::Sender<ClaimProgress>,
+    progress: Rc<Signal<ClaimProgress>>,
 }
 
 /// How far the claim is whose turn it is.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 enum ClaimProgress {
     #[default]
     Idle,
@@ -63,14 +64,14 @@ impl PendingClaims {
     }
 
     pub async fn wait_for_earlier(&self, client_id: &ClientId, epoch: Epoch) {
-        let own = self.0.borrow().get(client_id).map(|queue| queue.progress.subscribe());
+        let own = self.0.borrow().get(client_id).map(|queue| queue.progress.clone());
         let is_over = |progress: &ClaimProgress| match *progress {
             ClaimProgress::Idle => true,
             ClaimProgress::Asking => false,
             ClaimProgress::At(own) => own > epoch,
         };
-        if let Some(mut own) = own {
-            let _ = own.wait_for(is_over).await;
+        if let Some(own) = own {
+            own.wait_until(is_over).await;
         }
     }
 
@@ -83,7 +84,7 @@ impl PendingClaims {
 impl Drop for ClaimGuard<'_> {
     fn drop(&mut self) {
         if self.turn.is_some() {
-            self.queue.progress.send_replace(ClaimProgress::Idle);
+            self.queue.progress.set(ClaimProgress::Idle);
         }
         if Rc::strong_count(&self.queue) == 2 {
             self.node.claims.0.borrow_mut().remove(&self.client_id);
@@ -115,12 +116,13 @@ impl Node {
             } else {
                 return None;
             };
-            self.cluster.counters.claims.observe(began.elapsed());
+            self.counters.claims.observe(began.elapsed());
             self.engine.shards[usize::from(shard)].tell(ClusterCommand::Claimed(key, result));
             Some(claim.guard)
         };
         tokio::pin!(claim);
         tokio::select! {
+            biased;
             _guard = &mut claim => {
                 let _ = is_decided.await;
             }
@@ -148,9 +150,9 @@ impl Node {
         let queue = self.claims.0.borrow_mut().entry(client_id.clone()).or_default().clone();
         let mut guard = ClaimGuard { node: self, client_id: client_id.clone(), queue, turn: None };
         guard.turn = Some(guard.queue.turn.clone().lock_owned().await);
-        guard.queue.progress.send_replace(ClaimProgress::Asking);
+        guard.queue.progress.set(ClaimProgress::Asking);
         let (epoch, holders) = self.ask_directory(client_id).await;
-        guard.queue.progress.send_replace(ClaimProgress::At(epoch));
+        guard.queue.progress.set(ClaimProgress::At(epoch));
         OrderedClaim { guard, epoch, holders }
     }
 

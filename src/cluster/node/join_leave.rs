@@ -1,8 +1,8 @@
 //! A node's first and last term. When it joins, it fetches the retained messages and brings in its
 //! state as a single broker. When it is removed, it hands over its sessions.
 
+use super::Node;
 use super::rounds::Round;
-use super::{Node, wait_for};
 use crate::access::SessionOwner;
 use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
 use crate::history::ClientOrigin;
@@ -17,7 +17,7 @@ impl Node {
     /// Prepares the node for clients. It may accept them once the membership list says that it has
     /// the retained messages.
     pub async fn prepare(&self) {
-        wait_for(&self.is_linked).await;
+        self.is_linked.wait().await;
         // From here on every node sends it all retained writes, and all others have the earlier ones.
         self.round(Round::Flush).await;
         if !self.has_retained.get() {

@@ -2,7 +2,6 @@
 
 use super::rounds::Round;
 use super::{Node, wait_for};
-use crate::model::wall_us;
 use crate::shard::ClusterCommand;
 use std::rc::Rc;
 use std::time::Duration;
@@ -39,7 +38,7 @@ impl Node {
             }
             // After the first round no node issues so low a timestamp, and after the second all
             // earlier writes have arrived.
-            let horizon = self.uplink.hybrid_clock.next(wall_us());
+            let horizon = self.uplink.hybrid_clock.next(self.environment.now().wall_us);
             self.round(Round::Ping).await;
             sleep(TIMESTAMP_INTERVAL).await;
             self.round(Round::Flush).await;

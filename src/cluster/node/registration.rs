@@ -41,14 +41,13 @@ impl Node {
     /// Registers a claim. Returns its epoch, and the other nodes that may have the client id.
     pub(super) async fn ask_directory(&self, client_id: &ClientId) -> (Epoch, Vec<u32>) {
         let key = ClientKey::of(client_id);
-        let mut members = self.members.subscribe();
         loop {
-            let known = members.borrow_and_update().clone();
+            let known = self.members.get();
             let generation = known.generation;
             let request = PeerRequest::Claim { generation, key };
             tokio::select! {
                 biased;
-                _ = members.wait_for(|members| members.generation != generation) => {}
+                () = self.members.wait_until(|members| members.generation != generation) => {}
                 Some(PeerReply::Claimed { epoch, holders }) =
                     self.request(known.directory_of(key), &request) => return (epoch, holders),
             }
@@ -57,10 +56,9 @@ impl Node {
 
     /// Registers all client ids with each part of the directory that is new. It never returns.
     pub(super) async fn keep_registered(self: Rc<Self>) {
-        let mut members = self.members.subscribe();
         let mut registered = Rc::<Members>::default();
         loop {
-            let known = members.borrow_and_update().clone();
+            let known = self.members.get();
             let is_new = |(node, term): &(&u32, &u64)| {
                 known.generation != registered.generation
                     || registered.terms.get(node) != Some(term)
@@ -69,8 +67,8 @@ impl Node {
                 known.terms.iter().filter(is_new).map(|(&node, _)| node).collect();
             tokio::select! {
                 biased;
-                _ = members.changed() => {}
-                () = self.register(&known, &targets), if !targets.is_empty() => registered = known,
+                () = self.members.wait_until(|members| !Rc::ptr_eq(members, &known)) => {}
+                () = self.register(&known, &targets), if !targets.is_empty() => registered = known.clone(),
             }
         }
     }
@@ -110,7 +108,7 @@ impl Node {
                 self.flush().await;
             }
             let checked = self.releases.checking.take();
-            let members = self.members.borrow().clone();
+            let members = self.members.get();
             for (node, keys) in members.sort_keys(absent.iter().filter(|id| checked.contains(id))) {
                 self.update_directory(node, &members, DirectoryUpdate::Release(keys));
             }

@@ -1,6 +1,6 @@
 //! Answers the requests of other nodes.
 
-use super::{Node, wait_for};
+use super::Node;
 use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
 use crate::model::Epoch;
 use crate::shard::{ClusterCommand, HeldSession, RemoteConnect, RetainedPage, TakeoverRefusal};
@@ -8,7 +8,7 @@ use crate::shard::{ClusterCommand, HeldSession, RemoteConnect, RetainedPage, Tak
 impl Node {
     pub(super) async fn answer(&self, request: PeerRequest) -> PeerReply {
         // The unsent output of its last term goes first, and so do the wills.
-        wait_for(&self.is_linked).await;
+        self.is_linked.wait().await;
         match request {
             PeerRequest::Ping => {}
             PeerRequest::Flush => self.flush_shards().await,

@@ -1,11 +1,12 @@
 //! Requests to all nodes that only wait for something. Those who ask at about the same time share one.
 
 use super::Node;
+use super::signal::Signal;
 use crate::cluster::exchange::wire::PeerRequest;
 use futures_util::future::join_all;
 use std::cell::RefCell;
 use std::rc::Rc;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 
 #[derive(Clone, Copy)]
 pub enum Round {
@@ -19,18 +20,17 @@ pub enum Round {
 
 #[derive(Default)]
 pub struct Rounds {
-    /// For each kind, the next round if anyone waits for it. Dropping it ends the round.
-    next: [RefCell<Option<watch::Sender<()>>>; 3],
+    /// For each kind, the end of the next round, if anyone waits for it.
+    next: [RefCell<Option<Rc<Signal<bool>>>>; 3],
     is_wanted: Notify,
 }
 
 impl Node {
     /// Waits for a round that begins after this call.
     pub(super) async fn round(&self, kind: Round) {
-        let mut end =
-            self.rounds.next[kind as usize].borrow_mut().get_or_insert_default().subscribe();
+        let end = self.rounds.next[kind as usize].borrow_mut().get_or_insert_default().clone();
         self.rounds.is_wanted.notify_one();
-        let _ = end.changed().await;
+        end.wait().await;
     }
 
     /// Begins the rounds that are waited for. It never returns.
@@ -44,7 +44,7 @@ impl Node {
                     self.spawn(|node| async move {
                         let nodes = node.exchange.borrow().nodes();
                         join_all(nodes.into_iter().map(|other| node.take_part(other, kind))).await;
-                        drop(end);
+                        end.set(true);
                     });
                 }
             }
@@ -53,10 +53,10 @@ impl Node {
 
     async fn take_part(&self, node: u32, kind: Round) {
         let request = if let Round::Flush = kind { PeerRequest::Flush } else { PeerRequest::Ping };
-        let mut absent = self.absent_nodes.subscribe();
+        let is_absent = self.absent_nodes.wait_until(|nodes| nodes.contains(&node));
         tokio::select! {
             biased;
-            _ = absent.wait_for(|nodes| nodes.contains(&node)), if matches!(kind, Round::PingPresent) => {}
+            () = is_absent, if matches!(kind, Round::PingPresent) => {}
             _ = self.request(node, &request) => {}
         }
     }

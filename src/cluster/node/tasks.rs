@@ -25,6 +25,7 @@ impl Tasks {
             let mut running = FuturesUnordered::new();
             loop {
                 tokio::select! {
+                    biased;
                     Some(task) = added.recv() => running.push(task),
                     Some(()) = running.next() => {}
                     else => return,

@@ -5,19 +5,18 @@ use super::rounds::Round;
 use super::{Members, Node, wait_for};
 use crate::cluster::exchange::ExchangeEvent;
 use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
-use crate::model::{Epoch, ShardId, SyncPoint, wall_us};
+use crate::model::{Epoch, ShardId, SyncPoint};
 use crate::shard::{ClusterCommand, ClusterInput, ClusterOutput, Reply, TurnOutput};
-use async_nats::connection::State;
-use async_nats::{Subject, Subscriber};
-use futures_util::{FutureExt, StreamExt};
+use bytes::Bytes;
+use futures_util::{FutureExt, Stream, StreamExt};
 use std::mem;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use std::time::Duration;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::{MissedTickBehavior, interval};
 
 const TICK: Duration = Duration::from_millis(200);
-const WARN_INTERVAL: Duration = Duration::from_secs(10);
+const WARN_INTERVAL_MS: u64 = 10_000;
 
 /// What other threads send to the traffic task. The shards' credit and the links' windows bound it.
 pub enum NodeInput {
@@ -26,7 +25,7 @@ pub enum NodeInput {
     /// The first shard has taken in the oldest packet of this node and term.
     Confirm(u32, u64),
     /// With when the membership list was last read.
-    Members(Members, Instant),
+    Members(Members, u64),
 }
 
 pub type NodeInputs = UnboundedSender<NodeInput>;
@@ -34,51 +33,39 @@ pub type NodeInputs = UnboundedSender<NodeInput>;
 struct TrafficTask {
     node: Rc<Node>,
     inputs: NodeInputs,
-    outgoing: UnboundedSender<(Subject, Vec<u8>)>,
     directory: Directory,
     shutdown_markers: usize,
-    warned_at: Option<Instant>,
+    warned_at_ms: Option<u64>,
 }
 
 impl Node {
-    pub fn subject(cluster: &crate::cluster::Cluster, node: u32, term: u64) -> Subject {
-        cluster.nats.subject(&format!("node.{node}.{term}"))
-    }
-
     /// Moves the node's traffic. It never returns.
     pub async fn run_traffic(
         self: Rc<Self>,
-        mut frames: Subscriber,
+        mut frames: impl Stream<Item = Bytes> + Unpin,
         inputs: NodeInputs,
         mut input_queue: UnboundedReceiver<NodeInput>,
     ) {
-        let (outgoing, mut to_send) = unbounded_channel::<(Subject, Vec<u8>)>();
-        self.spawn(|node| async move {
-            while let Some((subject, frame)) = to_send.recv().await {
-                // A frame that is lost here is sent again like any other.
-                let _ = node.cluster.nats.client.publish(subject, frame.into()).await;
-            }
-        });
         let mut task = TrafficTask {
             node: self.clone(),
             inputs,
-            outgoing,
             directory: Directory::default(),
             shutdown_markers: 0,
-            warned_at: None,
+            warned_at_ms: None,
         };
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let mut is_tick = false;
             tokio::select! {
-                Some(input) = input_queue.recv() => task.handle_input(input),
-                Some(frame) = frames.next() => task.handle_frame(&frame.payload, true),
-                () = self.has_output.notified() => {}
+                biased;
                 _ = ticks.tick() => is_tick = true,
+                Some(input) = input_queue.recv() => task.handle_input(input),
+                Some(frame) = frames.next() => task.handle_frame(&frame, true),
+                () = self.has_output.notified() => {}
             }
             while let Some(Some(frame)) = frames.next().now_or_never() {
-                task.handle_frame(&frame.payload, true);
+                task.handle_frame(&frame, true);
             }
             // Last, so that an answer to a frame goes out behind all that shards had handed over by then.
             for _ in 0..input_queue.len() {
@@ -116,18 +103,15 @@ impl TrafficTask {
             }),
             NodeInput::Synced(sync_point) => node.exchange.borrow_mut().handle_synced(sync_point),
             NodeInput::Confirm(from, term) => node.exchange.borrow_mut().confirm(from, term),
-            NodeInput::Members(members, read_at) => {
-                let read_at_ms = node.engine.clock.ms_at(read_at);
+            NodeInput::Members(members, read_at_ms) => {
                 node.exchange.borrow_mut().set_nodes(&members.terms, read_at_ms, self.now_ms());
-                if **node.members.borrow() != members {
-                    node.members.send_replace(Rc::new(members));
-                }
+                node.members.set(Rc::new(members));
             }
         }
     }
 
     fn now_ms(&self) -> u64 {
-        self.node.engine.clock.ms_at(Instant::now())
+        self.node.environment.now().ms
     }
 
     fn handle_shard_output(&mut self, mut turn: TurnOutput) {
@@ -147,16 +131,15 @@ impl TrafficTask {
     }
 
     fn handle_frame(&mut self, frame: &[u8], is_from_nats: bool) {
-        let now = Instant::now();
-        let counters = &self.node.cluster.counters;
+        let counters = &self.node.counters;
         counters.bytes_received.add(if is_from_nats { frame.len() as u64 } else { 0 });
-        let now_ms = self.node.engine.clock.ms_at(now);
+        let now_ms = self.now_ms();
         let Err(reason) = self.node.exchange.borrow_mut().handle_frame(frame, now_ms) else {
             return;
         };
         counters.frames_refused.add(1);
-        if self.warned_at.is_none_or(|at| at + WARN_INTERVAL < now) {
-            self.warned_at = Some(now);
+        if self.warned_at_ms.is_none_or(|at_ms| at_ms + WARN_INTERVAL_MS < now_ms) {
+            self.warned_at_ms = Some(now_ms);
             log::warn!("a frame from the cluster was refused: {reason}");
         }
     }
@@ -169,15 +152,12 @@ impl TrafficTask {
 
     fn flush(&mut self) {
         let node = self.node.clone();
-        let cluster = &node.cluster;
         let mut own = Vec::new();
-        let is_connected = cluster.nats.client.connection_state() == State::Connected;
+        let is_connected = node.environment.is_connected();
         let now_ms = self.now_ms();
         // Before a node that is back gets an answer.
         let absent = node.exchange.borrow().absent_nodes(now_ms);
-        if *node.absent_nodes.borrow() != absent {
-            node.absent_nodes.send_replace(absent);
-        }
+        node.absent_nodes.set(absent);
         loop {
             self.handle_events();
             self.answer_claims();
@@ -187,8 +167,8 @@ impl TrafficTask {
                 if to == node.id {
                     return own.push(frame);
                 }
-                cluster.counters.bytes_sent.add(frame.len() as u64);
-                let _ = self.outgoing.send((Node::subject(cluster, to, term), frame));
+                node.counters.bytes_sent.add(frame.len() as u64);
+                node.environment.send(to, term, frame);
             });
             if own.is_empty() && exchange.events.is_empty() {
                 break;
@@ -207,7 +187,7 @@ impl TrafficTask {
         for (ClaimQuery { node, term, request, .. }, holders) in self.directory.take_answers() {
             // One epoch is left free below it, for a session that has come and is still without its
             // client.
-            let free = clock.next(wall_us());
+            let free = clock.next(self.node.environment.now().wall_us);
             let epoch = Epoch(clock.next(free));
             exchange.reply(node, term, request, PeerReply::Claimed { epoch, holders });
         }
@@ -269,7 +249,7 @@ impl TrafficTask {
                     for shard in 0..node.engine.shards.len() as ShardId {
                         node.ask(shard, ClusterCommand::StartRouting).await;
                     }
-                    node.is_linked.send_replace(true);
+                    node.is_linked.set(true);
                 }),
             }
         }
@@ -278,7 +258,7 @@ impl TrafficTask {
     fn deliver_to_shard(&mut self, from: u32, term: u64, packet: Vec<u8>) {
         let inputs = self.inputs.clone();
         let is_own = from == self.node.id;
-        let counters = self.node.cluster.counters.clone();
+        let counters = self.node.counters.clone();
         let reply = Reply::new(move |count| {
             counters.messages_received.add(if is_own { 0 } else { count });
             // The term may have ended.

@@ -13,8 +13,9 @@ use ahash::HashMap;
 use std::cell::{Cell, RefCell};
 use std::future::pending;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 /// A node that has not asked for its next page in this time starts over.
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -90,7 +91,7 @@ impl Node {
             // nothing on the way.
             self.round(Round::Flush).await;
         }
-        self.cluster.counters.sessions_moved_here.add(1);
+        self.counters.sessions_moved_here.add(1);
         true
     }
 
