@@ -15,7 +15,7 @@ use std::{fs, thread};
 
 const FIXTURE: &str = "tests/fixtures/cluster-0.1.0";
 const OPEN: &str = "allow_anonymous = true\n";
-const OBSOLETE: [&str; 1] = ["batonmq_turns"];
+const OBSOLETE: [&str; 2] = ["batonmq_turns", "KV_batonmq_owners"];
 
 fn copy_folder(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
