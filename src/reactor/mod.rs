@@ -35,6 +35,8 @@ use std::time::{Duration, Instant};
 
 const EVENTS_PER_TURN: usize = 1024;
 const INPUTS_PER_TURN: usize = 1024;
+/// How long a turn goes on taking inputs from the mailbox.
+const INPUTS_SLICE: Duration = Duration::from_millis(5);
 const HANDSHAKE_SLICE: Duration = Duration::from_micros(100);
 const READ_BYTES: usize = 128 << 10;
 /// A token is the bits of a connection's key, unless its low half is one of these, which no
@@ -249,6 +251,9 @@ impl Reactor {
             }
             if self.shard.wants_flush() {
                 self.flush();
+            }
+            if self.clock.since_read() > INPUTS_SLICE {
+                break;
             }
         }
         // The next input was sent no earlier than the last.

@@ -12,6 +12,8 @@ use std::net::{Shutdown, SocketAddr};
 use std::time::Duration;
 
 const SLICES_PER_WRITE: usize = 128;
+/// A socket can take megabytes at once, and others would wait for that.
+const BYTES_PER_WRITE: usize = 512 << 10;
 
 /// A connection's socket, and what the edge-triggered poll has said of it. It is registered for
 /// reading, and for writing too from the first time that it is full: a new socket has room, and
@@ -224,8 +226,13 @@ impl Socket {
                 taken(self.stream.write(bytes), bytes.len(), &mut self.writable)?
             }
             (None, None) => {
-                let slices: SmallVec<[IoSlice; 16]> =
-                    output.slices().take(SLICES_PER_WRITE).collect();
+                let mut left = BYTES_PER_WRITE;
+                let front = output.slices().take(SLICES_PER_WRITE).map_while(|slice| {
+                    let count = slice.len().min(left);
+                    left -= count;
+                    (count > 0).then(|| IoSlice::new(&slice[..count]))
+                });
+                let slices: SmallVec<[IoSlice; 16]> = front.collect();
                 // An embedding program may not ignore SIGPIPE.
                 let sent = socket2::SockRef::from(&self.stream)
                     .send_vectored_with_flags(&slices, libc::MSG_NOSIGNAL);

@@ -17,8 +17,23 @@ const _: () = assert!(size_of::<Holders>() == size_of::<Holder>());
 /// A shard's ordinary subscribers, or a group.
 #[derive(Clone, Copy)]
 pub(super) enum Holder {
-    Shard { shard: ShardId, subscribers: SubscribersKey, durable: bool },
+    Shard { shard: ShardId, subscribers: SubscribersKey, durable: bool, count: RoughCount },
     Group(StoredId),
+}
+
+/// A number of subscribers, rounded down to a power of two, so that few changes reach the index.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct RoughCount(u8);
+
+impl RoughCount {
+    pub fn of(count: usize) -> Self {
+        Self(if count < 4 { 0 } else { count.ilog2() as u8 })
+    }
+
+    #[inline]
+    pub(super) fn get(self) -> usize {
+        1 << self.0
+    }
 }
 
 impl Holders {

@@ -13,6 +13,7 @@ mod sharded_lock;
 
 pub use cache::RouteCache;
 pub use group::{Backlog, Group};
+pub use holders::RoughCount;
 pub use interest::{GroupRoute, Interest, Route, ShardMembers};
 pub use large_queues::{Blocker, FullState, LargeQueue, LargeQueueEntry, LargeQueues, QueueOwner};
 pub use members::{Eligible, Members, Recipient, allows_all, fits};

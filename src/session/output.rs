@@ -1,6 +1,5 @@
 use crate::model::{HeldBy, MemoryTally, SharedBytes};
 use std::collections::VecDeque;
-use std::io::IoSlice;
 use std::mem;
 
 /// Bytes to send. Small pieces are copied into one buffer, and large payloads are shared.
@@ -77,7 +76,7 @@ impl Output {
     }
 
     /// Returns what is to be sent, in order.
-    pub fn slices(&self) -> impl Iterator<Item = IoSlice<'_>> {
+    pub fn slices(&self) -> impl Iterator<Item = &[u8]> {
         let mut from = 0;
         let heads = self.shared.iter().flat_map(move |shared| {
             let whole = &shared.message[..];
@@ -85,7 +84,7 @@ impl Output {
             [before, &whole[whole.len() - shared.left..]]
         });
         let tail = &self.bytes[self.shared.back().map_or(0, |shared| shared.at)..];
-        heads.chain([tail]).filter(|slice| !slice.is_empty()).map(IoSlice::new)
+        heads.chain([tail]).filter(|slice| !slice.is_empty())
     }
 
     /// Forgets the first `sent` bytes.

@@ -16,6 +16,10 @@ use std::sync::Arc;
 
 const WINDOW_BYTES_MIN: usize = 4096;
 
+/// The receiver's work counts towards a window too, this much as one byte. It handles its batches in
+/// order, so a full window must not take it more than a few turns.
+const WORK_PER_BYTE: usize = 4;
+
 #[derive(Default)]
 pub struct Batch {
     pub(super) from: ShardId,
@@ -140,13 +144,15 @@ impl Links {
         })
     }
 
-    /// Adds a message to the batch for a shard. Returns whether the link is now over its window.
+    /// Adds a message to the batch for a shard, which has `further_work` with it beside one plain
+    /// delivery. Returns whether the link is now over its window.
     #[inline]
     pub(super) fn post(
         &mut self,
         to: ShardId,
         out: &mut Outgoing,
         group: Option<StoredId>,
+        further_work: usize,
     ) -> bool {
         let batch = self.batch(to);
         let bytes = out.message.encoded_bytes();
@@ -159,7 +165,7 @@ impl Links {
         batch.items.push_back(BatchItem { body, stored: out.stored, routing: out.routing, group });
         batch.unsettled |= out.stored.is_some();
         let link = &mut self.links[usize::from(to)];
-        link.sent += (bytes + size_of::<BatchItem>()) as u64;
+        link.sent += (bytes + size_of::<BatchItem>() + further_work / WORK_PER_BYTE) as u64;
         if !link.congested && link.sent - link.confirmed > self.window_bytes {
             link.congested = true;
             self.congested += 1;

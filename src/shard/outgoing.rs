@@ -83,7 +83,7 @@ impl<'a> Outgoing<'a> {
     /// Returns what one delivery counts for in a turn.
     #[inline(always)]
     pub fn work(&self) -> usize {
-        MESSAGE_WORK + self.message.payload.len().min(4 * SHARED_PAYLOAD_BYTES)
+        MESSAGE_WORK + self.message.payload.len()
     }
 }
 

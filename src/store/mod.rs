@@ -32,6 +32,7 @@ pub use disk::{Disk, DiskClosed, DiskSpace};
 pub use error::StoreError;
 pub use folder::Folder;
 pub use layout::{log_files, remove_log_metadata};
+#[cfg(feature = "internals")]
 pub use load::load;
 pub use recover::recover;
 pub use seed::Seed;

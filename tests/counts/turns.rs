@@ -62,6 +62,55 @@ fn input_of_many_publishers_that_have_each_had_their_share() {
     assert_spread(publish_to_deep_filters(6), 6 * 20, 6.0);
 }
 
+/// Has `heavy` publishers send a burst to the `filters` of clients on another shard, and a light one a
+/// few messages behind that. Returns how many deliveries have been made when those have arrived.
+fn deliveries_ahead_of_a_light_publisher(clients: usize, filters: &[&str]) -> f64 {
+    let mut harness = Harness::new(2);
+    for number in 0..clients {
+        harness.connect(&harness.client_on(1, &format!("reader{number}")), filters);
+    }
+    let on_first =
+        |harness: &mut Harness, id: &str| harness.connect(&harness.client_on(0, id), &[]);
+    let heavy: Vec<_> = (0..8).map(|n| on_first(&mut harness, &format!("heavy{n}"))).collect();
+    let light = on_first(&mut harness, "light");
+    harness.connect(&harness.client_on(1, "listener"), &["light"]);
+    for publisher in heavy {
+        harness.send(publisher, &publishes((0..500).map(|_| Publish::new("all", "", 0))));
+    }
+    harness.turn(0);
+    harness
+        .send(light, &publishes((1..=2).map(|id| Publish { id, ..Publish::new("light", "", 1) })));
+    harness.counters = Default::default();
+    // Only the listener acknowledges anything.
+    let packets = |harness: &Harness| harness.shared.counters[1].packets_received.get();
+    let before = packets(&harness);
+    while packets(&harness) < before + 2 {
+        harness.turn(0);
+        harness.turn(1);
+    }
+    harness.counters.deliveries as f64
+}
+
+#[test]
+fn a_light_publisher_does_not_wait_for_what_heavy_ones_send_to_another_shard() {
+    let groups: Vec<_> = (0..1000).map(|n| format!("$share/{n}/all")).collect();
+    let groups: Vec<_> = groups.iter().map(String::as_str).collect();
+    for (clients, filters, most) in [(1024, &["all"][..], 1_000_000.0), (1, &groups, 60_000.0)] {
+        let deliveries = deliveries_ahead_of_a_light_publisher(clients, filters);
+        assert_at_most("deliveries ahead of it", deliveries, most);
+    }
+}
+
+#[test]
+fn a_large_message_to_many_subscribers() {
+    let mut harness = Harness::new(1);
+    let clients: Vec<_> = (0..100)
+        .map(|n| harness.connect(&Connect::new(4, &format!("device{n}")), &["firmware"]))
+        .collect();
+    harness.send(clients[0], &Publish::new("firmware", vec![0; 1 << 20], 0).encode(4));
+    assert_spread(harness, 100, 17.0);
+}
+
 /// Runs turns on the one shard until nothing is left to do, and returns the most that `count` has
 /// changed in one.
 fn largest_step(harness: &mut Harness, count: impl Fn(&Harness) -> u64) -> f64 {

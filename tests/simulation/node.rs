@@ -392,7 +392,7 @@ impl Node {
     fn write(&mut self, shard: usize, pipes: &mut [Pipe], mut room: impl FnMut() -> usize) {
         while let Some((key, output)) = self.shards[shard].poll_transmit() {
             let pipe = &mut pipes[self.sockets[&(shard, key)]];
-            let bytes = output.slices().map(|slice| slice.to_vec()).collect::<Vec<_>>().concat();
+            let bytes = output.slices().collect::<Vec<_>>().concat();
             let count = if pipe.is_full { 0 } else { bytes.len().min(room()) };
             pipe.is_full |= count < bytes.len();
             pipe.to_client.extend(&bytes[..count]);

@@ -25,7 +25,7 @@ pub fn status(context: &Context, _: NoArguments) -> Result {
         ("shards", status.shards.cell()),
         ("listeners", status.listeners.cell()),
         ("memory", bytes(status.memory_bytes)),
-        ("memory budget", budget(&status.memory)),
+        ("budget in use", budget(&status.memory)),
         ("connections", status.connections.cell()),
         ("sessions", status.sessions.cell()),
         ("subscriptions", status.subscriptions.cell()),

@@ -1,4 +1,4 @@
-use super::holders::{Holder, Holders};
+use super::holders::{Holder, Holders, RoughCount};
 use super::index::{Found, Index, Partition, Search};
 use super::{Group, RoundRobin};
 use crate::model::{MessageRef, ShardId, StoredId};
@@ -53,6 +53,10 @@ pub struct Route {
     pub groups: Vec<GroupRoute>,
     /// Whether some subscriber is persistent, and so has QoS 1 and 2 messages kept for it.
     pub durable: bool,
+    /// About how many deliveries beyond the first the busiest other shard has to make.
+    pub further_deliveries: usize,
+    /// How many nodes of the filter tree a shard visits to find this route.
+    pub visited_nodes: usize,
 }
 
 #[derive(Clone)]
@@ -82,18 +86,20 @@ impl Found for &mut Route {
         self.remote.clear();
         self.groups.clear();
         self.durable = false;
+        self.further_deliveries = 0;
     }
 
     #[inline]
     fn add(&mut self, publisher: ShardId, partition: &Partition, holders: &Holders) {
         for holder in holders.as_slice() {
             match *holder {
-                Holder::Shard { shard, subscribers, durable } => {
+                Holder::Shard { shard, subscribers, durable, count } => {
                     self.durable |= durable;
                     if shard == publisher {
                         self.local.push(subscribers);
                     } else {
                         self.remote.push(shard);
+                        self.further_deliveries = self.further_deliveries.max(count.get() - 1);
                     }
                 }
                 Holder::Group(id) => {
@@ -162,8 +168,11 @@ impl Interest {
         let mut search = Search { shard, topic, visited: 1, found: &mut *route };
         self.index.search(&mut search, hash);
         let visited = search.visited;
+        let remote_filters = route.remote.len();
         route.remote.sort_unstable();
         route.remote.dedup();
+        route.further_deliveries += remote_filters - route.remote.len();
+        route.visited_nodes = visited;
         visited
     }
 
@@ -200,11 +209,12 @@ impl Interest {
         filter: &Arc<str>,
         key: SubscribersKey,
         durable: bool,
+        count: RoughCount,
     ) {
         self.change(filter, |partition| {
             let holders = partition.filters.entry(filter);
             holders.remove(|holder| holder.is_shard(shard));
-            holders.push(Holder::Shard { shard, subscribers: key, durable });
+            holders.push(Holder::Shard { shard, subscribers: key, durable, count });
         });
     }
 

@@ -11,7 +11,8 @@ fn resolve(interest: &Interest, shard: ShardId, topic: &str) -> Route {
 }
 
 fn subscribe(interest: &Interest, shard: ShardId, filter: &str, slot: usize) {
-    interest.set_subscribers(shard, &filter.into(), SubscribersKey::new(slot, false), false);
+    let key = SubscribersKey::new(slot, false);
+    interest.set_subscribers(shard, &filter.into(), key, false, RoughCount::of(1));
 }
 
 fn random_topic(rng: &mut Rng) -> Vec<&'static str> {

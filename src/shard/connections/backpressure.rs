@@ -8,6 +8,9 @@ use std::collections::VecDeque;
 
 const HOOKS_CHECK_MS: u64 = 2;
 
+/// A heavy connection goes ahead of light ones if none has resumed for this long.
+const HEAVY_TURN_MS: u64 = 100;
+
 /// What handling a packet comes to: go on, pause the connection, or end it.
 pub type Handled = Result<Option<Pause>, EndReason>;
 
@@ -41,10 +44,19 @@ pub enum Pause {
 
 #[derive(Default)]
 pub(super) struct Waiting {
-    /// For each of [`Pause::POLLED`], the connections in the order in which they were paused.
-    lists: [VecDeque<Paused>; Pause::POLLED.len()],
+    /// One for each of [`Pause::POLLED`].
+    lists: [PausedList; Pause::POLLED.len()],
     /// When this turn began.
     now_ms: u64,
+}
+
+/// Connections in the order in which they were paused. Each heavy one may use up all the credit that
+/// they wait for, so light ones go first.
+#[derive(Default)]
+struct PausedList {
+    light: VecDeque<Paused>,
+    heavy: VecDeque<Paused>,
+    heavy_resumed_at_ms: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -74,17 +86,41 @@ impl Pause {
     }
 }
 
+impl PausedList {
+    #[inline]
+    fn len(&self) -> usize {
+        self.light.len() + self.heavy.len()
+    }
+
+    fn pop(&mut self, now_ms: u64) -> Option<Paused> {
+        let is_overdue = self.heavy_resumed_at_ms + HEAVY_TURN_MS <= now_ms;
+        if !self.heavy.is_empty() && (self.light.is_empty() || is_overdue) {
+            self.heavy_resumed_at_ms = now_ms;
+            return self.heavy.pop_front();
+        }
+        self.light.pop_front()
+    }
+}
+
 impl Waiting {
-    pub fn of(&self, pause: Pause) -> impl ExactSizeIterator<Item = ConnectionKey> {
-        self.lists[pause as usize].iter().map(|paused| paused.key)
+    pub fn of(&self, pause: Pause) -> impl Iterator<Item = ConnectionKey> {
+        let PausedList { light, heavy, .. } = &self.lists[pause as usize];
+        light.iter().chain(heavy).map(|paused| paused.key)
     }
 }
 
 impl Connections {
     pub fn pause(&mut self, slot: ConnectionSlot, pause: Pause) {
+        self.pause_by_weight(slot, pause, false);
+    }
+
+    /// Pauses a connection. It is heavy if its last read has caused much work.
+    pub fn pause_by_weight(&mut self, slot: ConnectionSlot, pause: Pause, is_heavy: bool) {
         self.get_mut(slot).pause = Some(pause);
         let key = self.key(slot);
         let Some(list) = self.waiting.lists.get_mut(pause as usize) else { return };
+        // Those that wait only for a turn have equal parts of it.
+        let list = if is_heavy && pause != Pause::Turn { &mut list.heavy } else { &mut list.light };
         if list.len() > 2 * self.slab.len() {
             let generation = |key: ConnectionKey| Some(self.slab.get(key.index())?.generation);
             list.retain(|&Paused { key, .. }| generation(key) == Some(key.generation));
@@ -133,30 +169,31 @@ impl Connections {
     /// Returns how many are listed for a polled pause.
     #[inline]
     pub fn count_waiting(&self, pause: Pause) -> usize {
-        self.waiting.of(pause).len()
+        self.waiting.lists[pause as usize].len()
     }
 
     /// Takes the first connection off the list of a polled pause, and returns it if it still waits.
     pub fn pop_waiting(&mut self, pause: Pause) -> Option<ConnectionSlot> {
-        let key = self.waiting.lists[pause as usize].pop_front()?.key;
+        let key = self.waiting.lists[pause as usize].pop(self.waiting.now_ms)?.key;
         self.slot(key).filter(|&slot| self[slot].pause == Some(pause))
     }
 
     #[inline]
     pub fn begin_turn(&mut self, now_ms: u64) {
         self.waiting.now_ms = now_ms;
+        self.begin_writing();
     }
 
     /// Returns whether any connection is listed for a polled pause.
     #[inline]
     pub fn has_waiting(&self) -> bool {
-        self.waiting.lists.iter().any(|list| !list.is_empty())
+        self.waiting.lists.iter().any(|list| list.len() > 0)
     }
 
     /// Returns since when the first connection has waited for nothing but a turn.
     #[inline]
     pub fn waiting_since_ms(&self) -> Option<u64> {
-        self.waiting.lists[Pause::Turn as usize].front().map(|paused| paused.since_ms)
+        self.waiting.lists[Pause::Turn as usize].light.front().map(|paused| paused.since_ms)
     }
 
     /// Returns whether the next turn has a connection to resume. Hooks are looked at on a timer.

@@ -10,7 +10,8 @@ impl Connections {
         for slot in self.slots() {
             let connection = &self[slot];
             let key = self.key(slot);
-            assert_eq!(connection.is_unwritten, self.unwritten.contains(&key), "{key:?} to write");
+            let is_listed = self.unwritten.contains(&key) || self.deferred.contains(&key);
+            assert_eq!(connection.is_unwritten, is_listed, "{key:?} to write");
             assert_eq!(connection.is_holding, self.holding.contains(&key), "{key:?} holding");
             if let Some(pause) = connection.pause.filter(|pause| Pause::POLLED.contains(pause)) {
                 assert!(self.waiting.of(pause).any(|it| it == key), "nothing resumes {key:?}");

@@ -50,6 +50,10 @@ pub struct Connections {
     outboxes: Pool<PooledOutbox>,
     /// Those with something to write.
     unwritten: VecDeque<ConnectionKey>,
+    /// Those with much to write, which waits for the next turn.
+    deferred: VecDeque<ConnectionKey>,
+    /// In this turn.
+    written_bytes: usize,
     /// Those with packets that wait for a sync.
     holding: VecDeque<ConnectionKey>,
     waiting: Waiting,
@@ -142,6 +146,7 @@ impl Connections {
         self.free_idle_outboxes(cx);
         self.outboxes.shrink();
         self.unwritten.shrink_to(1024);
+        self.deferred.shrink_to(1024);
         self.holding.shrink_to(1024);
     }
 

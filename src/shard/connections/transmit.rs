@@ -7,6 +7,10 @@ use crate::shard::context::Context;
 use crate::shard::keys::{ConnectionKey, ConnectionSlot};
 use std::mem;
 
+/// Once a turn has written this much, only small outputs go on. It is what its reading may cause.
+const TURN_BYTES: usize = 16 << 20;
+const SMALL_OUTPUT_BYTES: usize = 16 << 10;
+
 impl Connections {
     /// Returns the outbox of a connection, and lists the connection for a write.
     #[inline(always)]
@@ -21,7 +25,16 @@ impl Connections {
     }
 
     pub fn has_unwritten(&self) -> bool {
-        !self.unwritten.is_empty()
+        !(self.unwritten.is_empty() && self.deferred.is_empty())
+    }
+
+    /// Gives a new turn its share of writing, for which those come first that the last has deferred.
+    #[inline]
+    pub(super) fn begin_writing(&mut self) {
+        self.written_bytes = 0;
+        while let Some(key) = self.deferred.pop_back() {
+            self.unwritten.push_front(key);
+        }
     }
 
     /// Returns whether a connection has packets that wait for a sync.
@@ -35,7 +48,7 @@ impl Connections {
     pub fn next_to_write(
         &mut self,
         cx: &Context,
-        has_room: impl FnOnce(SessionKey),
+        mut has_room: impl FnMut(SessionKey),
     ) -> Option<(ConnectionKey, &Output)> {
         loop {
             let key = self.unwritten.pop_front()?;
@@ -59,6 +72,11 @@ impl Connections {
                     has_room(session);
                 }
             }
+            if self.written_bytes >= TURN_BYTES && outbox.ready.len() > SMALL_OUTPUT_BYTES {
+                connection.is_unwritten = true;
+                self.deferred.push_back(key);
+                continue;
+            }
             return Some((key, &self.outboxes[handle].ready));
         }
     }
@@ -74,6 +92,7 @@ impl Connections {
     ) -> Option<SessionKey> {
         let slot = self.slot(key)?;
         cx.counters.bytes_sent.add(bytes as u64);
+        self.written_bytes += bytes;
         let connection = &mut self.slab[slot.index()];
         let handle = connection.outbox?;
 

@@ -166,12 +166,7 @@ impl Ingress {
         let held: Vec<_> =
             named.extract_if(.., |it| self.held_groups.holds(&it.group.filter)).collect();
         let (route, dispatcher) = router.route_for_dispatch(cx, topic);
-        let route = Route {
-            groups: named,
-            local: route.local.clone(),
-            remote: route.remote.clone(),
-            durable: route.durable,
-        };
+        let route = Route { groups: named, ..route.clone() };
         if out.stored.is_none() && route.durable && out.message.qos > QoS::AtMostOnce {
             log_message(cx, out, false, &passed_over);
         }

@@ -1,5 +1,6 @@
 //! Follows a route: to other shards, to shared groups, and to this shard's subscribers.
 
+use super::NODE_WORK;
 use super::fanout_batch::FanoutBatch;
 use super::groups::Groups;
 use crate::codec::QoS;
@@ -7,11 +8,16 @@ use crate::model::{ShardId, StoredId};
 use crate::routing::{GroupRoute, RoundRobin, Route};
 use crate::session::{Session, SubscribersKey};
 use crate::shard::connections::Connections;
-use crate::shard::context::Context;
+use crate::shard::context::{Context, QUEUE_WORK};
 use crate::shard::outgoing::{DeliveryOptions, Outgoing, Published, Publisher};
 use crate::shard::sessions::{Member, Sessions};
 use crate::wal::Record;
 use smallvec::SmallVec;
+
+/// A plain delivery includes a search that visits this many nodes of the filter tree.
+const ORDINARY_NODES: usize = 16;
+/// What it may take to find a member for a message, or to put it in a backlog.
+const GROUP_WORK: usize = 2 * QUEUE_WORK;
 
 pub struct Dispatcher {
     pub(super) groups: Groups,
@@ -54,8 +60,14 @@ impl Dispatcher {
         out.routed = out.stored.is_some();
 
         let mut congested = false;
-        for &shard in &route.remote {
-            congested |= cx.links.post(shard, out, None);
+        if !route.remote.is_empty() {
+            let queueing_work = if is_kept { QUEUE_WORK } else { 0 };
+            let work = route.further_deliveries * (out.work() + queueing_work)
+                + route.visited_nodes.saturating_sub(ORDINARY_NODES) * NODE_WORK;
+            for &shard in &route.remote {
+                congested |= cx.links.post(shard, out, None, work);
+            }
+            cx.work.add(work);
         }
         for group in &route.groups {
             let id = group.group.id;
@@ -63,7 +75,7 @@ impl Dispatcher {
                 shard if shard == cx.id => {
                     self.deliver_to_group(cx, connections, sessions, id, out)
                 }
-                shard => congested |= cx.links.post(shard, out, Some(id)),
+                shard => congested |= cx.links.post(shard, out, Some(id), GROUP_WORK),
             }
         }
         cx.work.add((route.remote.len() + route.groups.len()) * out.work());

@@ -10,6 +10,9 @@ use crate::shard::context::Context;
 use crate::shard::keys::{Client, ConnectionSlot};
 use crate::wal::Record;
 
+/// What one acknowledgement counts for in a turn.
+const ACK_WORK: usize = 128;
+
 impl Sessions {
     /// Checks a QoS 1 or 2 PUBLISH against Receive Maximum. Returns false if it repeats a QoS 2
     /// message, which is acknowledged again and not delivered again. [MQTT-4.3.3-10]
@@ -75,6 +78,7 @@ impl Sessions {
             following += 1;
         };
         cx.counters.packets_received.add(following);
+        cx.work.add((1 + following as usize) * ACK_WORK);
         result
     }
 }

@@ -4,6 +4,7 @@ use super::Sessions;
 use super::filter_weight::FilterWeight;
 use crate::codec::SubscriptionOptions;
 use crate::model::MemoryUse;
+use crate::routing::RoughCount;
 use crate::session::{SessionKey, SubscribersKey};
 use crate::shard::context::{Context, FILTER_WORK};
 use crate::table::{PagedSlab, SplitMap, is_sparse};
@@ -179,9 +180,10 @@ impl Sessions {
         if is_first {
             cx.cluster.change_interest(&subscribers.filter, 1, 0);
         }
-        if !key.is_shared() && (is_first || (is_persistent && subscribers.persistent_members == 1))
-        {
-            cx.shared.interest.set_subscribers(cx.id, &subscribers.filter, key, is_persistent);
+        let count = subscribers.members.len();
+        let is_first_persistent = is_persistent && subscribers.persistent_members == 1;
+        if is_first || is_first_persistent || RoughCount::of(count) != RoughCount::of(count - 1) {
+            subscribers.update_index(cx, key);
         }
         self.charge_session(cx, session);
         key
@@ -251,8 +253,10 @@ impl Sessions {
         if is_sparse(subscribers.members.len(), subscribers.members.capacity()) {
             subscribers.members.shrink_to_fit();
         }
-        if !key.is_shared() && is_persistent && subscribers.persistent_members == 0 {
-            cx.shared.interest.set_subscribers(cx.id, &subscribers.filter, key, false);
+        let count = subscribers.members.len();
+        let was_last_persistent = is_persistent && subscribers.persistent_members == 0;
+        if was_last_persistent || RoughCount::of(count) != RoughCount::of(count + 1) {
+            subscribers.update_index(cx, key);
         }
         false
     }
@@ -293,6 +297,15 @@ fn count_filter(cx: &mut Context, filter: TopicFilter, sign: isize) {
 }
 
 impl Subscribers {
+    /// Tells the other shards of a change in its members, unless they are a group's.
+    fn update_index(&self, cx: &Context, key: SubscribersKey) {
+        if !key.is_shared() {
+            let is_durable = self.persistent_members > 0;
+            let count = RoughCount::of(self.members.len());
+            cx.shared.interest.set_subscribers(cx.id, &self.filter, key, is_durable, count);
+        }
+    }
+
     fn member_bytes(&self, is_persistent: bool) -> isize {
         (MEMBER_BYTES + usize::from(is_persistent) * (COMPACTION_BYTES + self.filter.len()))
             as isize

@@ -11,6 +11,9 @@ use crate::shard::keys::{Client, ConnectionKey, ConnectionSlot};
 /// A read of this much shows that a client is alive, even if it completes no packet.
 const SIGN_OF_LIFE_BYTES: usize = 256;
 
+/// A connection whose read has caused more work than this is heavy.
+const LIGHT_READ_WORK: usize = 64 << 10;
+
 /// How far to go with a connection's input.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Until {
@@ -153,6 +156,7 @@ impl Shard {
         let limit = connection.packet_bytes;
         let has_rate_limit = self.connections.has_rate_limit(client.slot);
         let share = self.cx.work.new_share();
+        let light_share = self.cx.work.share_of(LIGHT_READ_WORK);
         while let Some(frame) = Frame::split(rest, limit)? {
             if frame.is_subscribe()
                 && may_pause
@@ -195,7 +199,9 @@ impl Shard {
             if (pause.is_some() || is_spent) && may_pause {
                 let pause = pause.filter(|&pause| !has_hung_up || pause == Pause::Interceptor);
                 if let Some(pause) = pause.or(is_spent.then_some(Pause::Turn)) {
-                    self.connections.pause(client.slot, pause);
+                    let is_heavy =
+                        frame.size > LIGHT_READ_WORK || self.cx.work.has_spent(light_share);
+                    self.connections.pause_by_weight(client.slot, pause, is_heavy);
                     break;
                 }
             }

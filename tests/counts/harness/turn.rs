@@ -70,7 +70,7 @@ impl ShardDriver {
             let bytes = output.as_contiguous().unwrap_or_else(|| {
                 self.gathered.clear();
                 for slice in output.slices() {
-                    self.gathered.extend_from_slice(&slice);
+                    self.gathered.extend_from_slice(slice);
                 }
                 &self.gathered
             });

@@ -223,6 +223,12 @@ impl Context {
         self.memory.budget = Budget::new(&self.settings, self.shared.shards());
         self.memory.shared.budget_bytes.store(self.memory.budget.bytes as u64, Relaxed);
         self.read_memory();
+        if self.id == 0 && !self.has_room_to_keep(0, 0) {
+            log::warn!(
+                "sessions, subscriptions and retained messages fill limits.memory_bytes, so new \
+                 clients are refused; raise it, or delete some"
+            );
+        }
     }
 
     fn read_memory(&mut self) {
