@@ -15,7 +15,7 @@ pub struct HeavyFlags {
     /// groups, retained, wills [default: all]
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = kind)]
     kinds: Vec<HeavyKind>,
-    /// The factor for the number of heavy clients. At 1, they ask for 2 to 4 GB of memory
+    /// The factor for the number of heavy clients. At 1, they ask for 2 to 3 GB of memory
     #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = scale)]
     scale: f64,
     /// The pair's messages a second
