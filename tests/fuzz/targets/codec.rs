@@ -235,7 +235,8 @@ fn packets(version: Version) -> Vec<Vec<u8>> {
     let publish = OutPublish { topic, qos, id: Some(id), properties, ..OutPublish::default() };
     let options = SubscriptionOptions { qos, id: NonZeroU32::new(200), ..Default::default() };
     let filters = ["a/+/#", "$share/g/a"].map(|filter| (filter, options, RetainHandling::IfNew));
-    let writers: [&dyn Fn(&mut Vec<u8>); 12] = [
+    type Writer<'a> = &'a dyn Fn(&mut Vec<u8>);
+    let writers: [Writer; 12] = [
         &|out| connect.encode(out),
         &|out| _ = encoder.connack(out, &connack),
         &|out| put_publish(out, version, publish, b"payload"),
