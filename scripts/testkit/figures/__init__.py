@@ -1,4 +1,4 @@
 """The commands of figures.py, one module or folder each.
 
-`output` prints their results. `cluster_sessions` is a part of `cluster`.
+`output` prints their results. The `cluster_*` modules are parts of `cluster`.
 """

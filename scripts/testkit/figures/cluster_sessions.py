@@ -16,9 +16,10 @@ from testkit.servers.cluster import Cluster, Node
 from testkit.servers.process import folder_bytes
 
 _STATUS_BYTES = 32
-_FILL_SECONDS_MAX = 60
+_FILL_SECONDS = 60
+_FILL_PER_SECOND_MIN = 2000
 _SAMPLE_MAX = 20_000
-_SAMPLE_SECONDS_MAX = 8
+_SAMPLE_SECONDS_MAX = 5
 # The nodes release freed memory ten seconds after their clients have disconnected.
 _MEMORY_RELEASE_SECONDS = 12
 
@@ -56,21 +57,26 @@ def measure_wills(cluster: Cluster, count: int) -> Measurements:
 
 
 def measure_sessions(cluster: Cluster, count: int) -> Measurements:
-    """Creates persistent sessions on one node, each with its own filter and a retained status."""
+    """Creates persistent sessions on one node, each with a filter, and then their statuses."""
     owner, other = cluster.nodes[:2]
     before = _sizes(cluster)
     count, seconds = _run_limited(
         count,
-        _FILL_SECONDS_MAX,
+        max(_FILL_SECONDS, count / _FILL_PER_SECOND_MIN),
         lambda ids: bulk.create_sessions(owner.port, ((name, b"commands/" + name) for name in ids)),
     )
     yield "count", count
     yield "new_per_second", count / seconds
+    time.sleep(_MEMORY_RELEASE_SECONDS)
+    with_sessions = _sizes(cluster)
+    for name, size in with_sessions.items():
+        yield f"{name}_bytes_per_session", round((size - before[name]) / count)
+
     yield "statuses_per_second", count / bulk.publish(owner.port, _statuses(b"status"), count)
     bulk.read_retained(other.port, b"status/#", _statuses(b"status"), count)
     time.sleep(_MEMORY_RELEASE_SECONDS)
     for name, size in _sizes(cluster).items():
-        yield f"{name}_bytes_each", round((size - before[name]) / count)
+        yield f"{name}_bytes_per_status", round((size - with_sessions[name]) / count)
 
     # Each sample is a subset of the one before, so all of its sessions start on the same node.
     sample = min(count, _SAMPLE_MAX)

@@ -141,6 +141,11 @@ class Process:
             raise RunError(f"{self.name} is not running")
         return int(peak.split()[0]) * 1024
 
+    def total_cpu_seconds(self) -> float:
+        """Returns the CPU time of the whole process, including the threads that have exited."""
+        # The id that clock_getcpuclockid(3) returns on Linux. Python has no binding for it.
+        return time.clock_gettime(~self.pid << 3 | 2)
+
     def cpu_seconds(self, thread_prefix: str = "") -> float:
         """Returns the CPU time of the threads whose names begin with `thread_prefix`."""
         nanoseconds = 0
