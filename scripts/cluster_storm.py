@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs a takeover storm and QoS 1 and 2 traffic on a cluster, while it injects faults.
+"""Runs a takeover storm, reconnect waves and QoS 1 and 2 traffic on a cluster, under faults.
 
 It starts three NATS servers and three nodes on loopback, and kills, pauses and partitions them.
 Exits 0 if all checks pass, 1 on a violation, 2 if the storm could not be run.
@@ -26,7 +26,7 @@ from testkit.cluster_storm.workload import ClusterWorkload
 from testkit.mqtt.connection import EventLoop
 from testkit.report import EXIT_ERROR, EXIT_PASSED, EXIT_VIOLATION, RunError, Violation
 from testkit.servers.cluster import Cluster
-from testkit.servers.process import START_TIMEOUT_SECONDS, Process
+from testkit.servers.process import START_TIMEOUT_SECONDS, Process, raise_file_limit
 from testkit.servers.proxy import Network
 
 # Small segments, so that compaction runs and some faults happen during it.
@@ -49,7 +49,7 @@ class ClusterStorm:
         self._cluster = cluster
         self._network = network
         self._report = context.report
-        self._workload = ClusterWorkload(context, strict=options.strict)
+        self._workload = ClusterWorkload(context, wave_devices=options.wave, strict=options.strict)
         # The clients have another generator, so that their timing does not change the faults.
         self._rng = random.Random(options.seed)
         self._stopping: Process | None = None
@@ -73,6 +73,7 @@ class ClusterStorm:
         workload.record_figures()
         for figure in ("takeovers", "moves", "acknowledged", "deliveries", "events", "wills"):
             report.require(figure)
+        report.require("waves")
 
     def _schedule(self) -> Iterator[str]:
         while True:
@@ -85,7 +86,9 @@ class ClusterStorm:
         if name != NO_FAULT:
             fault = Fault(name, self._cluster, self._network, self._rng, long=self._options.long)
         workload.observations.due.clear()
-        workload.fleet.begin_round(lead_in + (fault.seconds if fault else 0) + 2)
+        load_seconds = lead_in + (fault.seconds if fault else 0)
+        workload.fleet.begin_round(load_seconds + 2)
+        workload.waves.begin_round(load_seconds)
         self._run_until(lambda: False, lead_in)
         if self._make_progress() and fault:
             self._inject(fault)
@@ -103,6 +106,8 @@ class ClusterStorm:
         self._stopping = fault.targets[0] if fault.action is FaultAction.TERMINATE else None
         self._log(f"{fault} for {fault.seconds:.1f} s")
         start = time.monotonic()
+        figures = self._report.figures
+        waves_before = figures["waves"]
         fault.begin()
         self._run_until(lambda: False, fault.seconds)
         if fault.is_long and expected_wills and len(self._cluster.nodes) > 1:
@@ -114,7 +119,8 @@ class ClusterStorm:
         fault.end()
         self._stopping = None
         self._log("healed")
-        self._report.figures["faults"] += 1
+        figures["faults"] += 1
+        figures["waves_in_faults"] += figures["waves"] - waves_before
 
     def _wait_for_wills(self, serials: set[int], fault: Fault, fault_start: float) -> None:
         will_times = self._workload.observations.will_times
@@ -165,6 +171,7 @@ def main() -> int:
     options = parse_options()
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
+    raise_file_limit()
     folder = Path(tempfile.mkdtemp(prefix="cluster-storm-"))
     print(f"seed {options.seed}; logs in {folder}", file=sys.stderr)
     with closing(LoggedReport("cluster-storm", folder / "journal.log")) as report:
@@ -233,6 +240,13 @@ def parse_options() -> argparse.Namespace:
         help="seconds to wait for recovery, and for the checks to pass; default: %(default)s",
     )
     add("--strict", action="store_true", help="fail on an event repeated after a later connection")
+    add(
+        "--wave",
+        type=flags.count_up_to(5000),
+        default=300,
+        metavar="DEVICES",
+        help="persistent devices that all reconnect at once in each round; default: %(default)s",
+    )
     add("--nodes", type=flags.count, default=3, help="default: %(default)s")
     add(
         "--standalone", action="store_true", help="run the nodes without a cluster, which must fail"

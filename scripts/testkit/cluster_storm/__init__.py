@@ -5,6 +5,7 @@ context         what all the clients share
 roaming_client  a client that moves between nodes
 devices         connections on different nodes that compete for client ids
 observers       checks the order of their presence events, statuses and wills
+waves           devices that all reconnect at once
 workload        all the clients, and the checks at the end of a round
 faults          the faults that are injected into nodes and NATS servers
 """

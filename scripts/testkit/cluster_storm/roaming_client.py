@@ -57,14 +57,14 @@ class RoamingClient(Client):
             if now > self._connect_started_at + _RECONNECT_SECONDS and (
                 now > self._back_at or not under_load
             ):
-                self._move(ignore_current=False)
+                self.move(ignore_current=False)
         elif under_load and self._pinned_node is None and now > self._moves_at:
             if rng.random() < _ABSENCE_CHANCE:
                 self._log("disconnects")
                 self.disconnect()
                 self._back_at = now + rng.uniform(*_ABSENCE_SECONDS)
             else:
-                self._move(ignore_current=rng.random() < 0.5)
+                self.move(ignore_current=rng.random() < 0.5)
 
     def handle(self, connection: Connection, first_byte: int, body: bytes) -> None:
         if connection is not self._ignored_connection:
@@ -77,7 +77,8 @@ class RoamingClient(Client):
         self._log("loses its connection" if connection is self._connection else "fails to connect")
         super().handle_close(connection)
 
-    def _move(self, *, ignore_current: bool) -> None:
+    def move(self, *, ignore_current: bool) -> None:
+        """Connects to another node, unless it is pinned."""
         self.node = self._pinned_node or self._context.other_node(self.node)
         self.port = self.node.port
         self._connect_started_at = time.monotonic()

@@ -7,6 +7,7 @@ from testkit.cluster_storm.context import StormContext
 from testkit.cluster_storm.devices import STATUS, ClusterFleet
 from testkit.cluster_storm.observers import ClusterObserver, Observations
 from testkit.cluster_storm.roaming_client import RoamingClient
+from testkit.cluster_storm.waves import WaveFleet
 from testkit.mqtt import retained
 from testkit.mqtt.client import Client
 from testkit.mqtt.codec import ConnectOptions
@@ -26,9 +27,10 @@ _Violations = Iterator[tuple[Violation, str]]
 
 
 class ClusterWorkload:
-    def __init__(self, context: StormContext, *, strict: bool) -> None:
+    def __init__(self, context: StormContext, *, wave_devices: int, strict: bool) -> None:
         self._context = context
         self.fleet = ClusterFleet(context)
+        self.waves = WaveFleet(context, wave_devices)
         self.observations = Observations(strict=strict)
         self._clients: list[RoamingClient] = []
         self._observers: list[ClusterObserver] = []
@@ -47,11 +49,14 @@ class ClusterWorkload:
         ]
         self._delivery_checks: list[DeliveryCheck] = []
         self._add_subscribers()
+        self._all_clients = self._clients + self.waves.clients
+        self._all_streams = self._streams + self.waves.streams
+        self._all_checks = self._delivery_checks + self.waves.delivery_checks
         self._published_at = 0.0
 
     @property
     def is_ready(self) -> bool:
-        return all(client.is_ready for client in self._clients)
+        return all(client.is_ready for client in self._all_clients)
 
     def progress(self) -> list[int]:
         """Returns the takeovers, then each publisher's acknowledgements. All should grow."""
@@ -73,6 +78,7 @@ class ClusterWorkload:
         for observer in self._observers:
             observer.advance()
         self.fleet.advance(under_load=under_load)
+        self.waves.advance(under_load=under_load)
         if under_load and (due := int((time.monotonic() - self._published_at) / _MESSAGE_SECONDS)):
             self._published_at = time.monotonic()
             for stream in self._streams:
@@ -83,7 +89,7 @@ class ClusterWorkload:
 
     def is_consistent(self) -> bool:
         return (
-            traffic.is_drained(self._streams, self._delivery_checks)
+            traffic.is_drained(self._all_streams, self._all_checks)
             and not any(self._live_violations())
             and not any(self._retained_violations())
         )
@@ -91,17 +97,18 @@ class ClusterWorkload:
     def report_violations(self) -> None:
         """Reports every reason why `is_consistent` is false."""
         report = self._context.report
-        traffic.report_violations(self._streams, self._delivery_checks, report)
+        traffic.report_violations(self._all_streams, self._all_checks, report)
         for kind, example in [*self._live_violations(), *self._retained_violations()]:
             report.add_violation(kind, example)
 
     def record_figures(self) -> None:
         figures = self._context.report.figures
-        figures["acknowledged"] = sum(self.progress()[1:])
+        figures["acknowledged"] = sum(len(stream.acknowledged) for stream in self._all_streams)
         figures["moves"] = sum(client.takeovers for client in self._clients)
+        figures["wave_moves"] = sum(client.takeovers for client in self.waves.clients)
 
     def _live_violations(self) -> _Violations:
-        for client in self._clients:
+        for client in self._all_clients:
             if not client.is_ready or client.is_connecting:
                 where = client.node.name if client.node else "any node"
                 yield Violation.STALLED, f"{client.name} cannot connect and subscribe at {where}"
