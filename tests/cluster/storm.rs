@@ -9,7 +9,7 @@ fn storm(arguments: &str) -> (Option<i32>, String) {
     let mut folder = tempfile::tempdir().unwrap();
     let output = Command::new("python3")
         .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/cluster_storm.py"))
-        .args(["--broker", env!("CARGO_BIN_EXE_batonmq"), "--seed", "1"])
+        .args(["--broker", env!("CARGO_BIN_EXE_batonmq"), "--seed", "1", "--wave", "12"])
         .args(arguments.split(' '))
         .env("PYTHONDONTWRITEBYTECODE", "1")
         .env("TMPDIR", folder.path())
