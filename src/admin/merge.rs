@@ -1,9 +1,8 @@
 //! Merges what several nodes know of one client id.
 
 use crate::api::query::ClientSummary;
-use crate::api::{Epoch, Flapping, FlappingSource, FlappingVerdict};
-use crate::api::{PresenceEvent, Time, TimelineEntry, TimelineEvent};
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use crate::api::{Epoch, Flapping, PresenceEvent, Time, TimelineEntry, TimelineEvent};
+use std::collections::VecDeque;
 use std::mem;
 
 /// Where a connection's start (`false`) or end (`true`) comes among all those of its client id.
@@ -50,64 +49,12 @@ fn interleave<T: Event>(lists: impl IntoIterator<Item = Vec<T>>) -> Vec<T> {
     }
 }
 
-/// Returns one entry for each client id.
+/// Returns the latest entry for each client id. Two nodes can list one while it moves between them.
 pub fn flapping(entries: impl Iterator<Item = Flapping>) -> Vec<Flapping> {
-    let mut by_id = BTreeMap::<_, Vec<_>>::new();
-    for entry in entries {
-        by_id.entry(entry.clientid.clone()).or_default().push(entry);
-    }
-    by_id.into_values().filter_map(join).collect()
-}
-
-/// Joins the nodes' entries for one client id. If two devices share it on different nodes, each node
-/// sees one device that keeps being evicted.
-fn join(mut parts: Vec<Flapping>) -> Option<Flapping> {
-    if parts.len() == 1 {
-        return parts.pop();
-    }
-    let is_duplicate = |part: &Flapping| part.verdict == FlappingVerdict::DuplicateId;
-    let sum = |count: fn(&Flapping) -> u64| parts.iter().map(count).fold(0, u64::saturating_add);
-    let starts = parts.iter().map(|part| part.since);
-    let ends = parts.iter().map(|part| part.last_at);
-    let mut joined = Flapping {
-        connections: sum(|part| part.connections),
-        takeovers: sum(|part| part.takeovers),
-        per_minute: sum(|part| part.per_minute),
-        since: starts.clone().min()?,
-        last_at: ends.clone().max()?,
-        held_until: parts.iter().filter_map(|part| part.held_until).max(),
-        sources: parts.iter().flat_map(sources).collect(),
-        ..parts.iter().max_by_key(|part| (is_duplicate(part), part.last_at))?.clone()
-    };
-
-    let overlap = starts.max() <= ends.min();
-    let evicted = parts.iter().filter(|part| part.takeovers > part.connections / 2);
-    let duplicates: Vec<_> = evicted.filter_map(|part| sources(part).last()).collect();
-    // The port changes with each connection.
-    let devices: BTreeSet<_> = duplicates
-        .iter()
-        .map(|source| (source.origin.address.ip(), &source.origin.username))
-        .collect();
-    if overlap && devices.len() > 1 && !is_duplicate(&joined) {
-        let names = duplicates.iter().map(name).collect::<Vec<_>>().join(" and ");
-        let takeovers = joined.takeovers;
-        joined.verdict = FlappingVerdict::DuplicateId;
-        joined.text = format!(
-            "Devices on different nodes share this id: {names}. They have evicted each other {takeovers} times."
-        );
-    }
-    Some(joined)
-}
-
-/// Returns an entry's sources, each with the entry's node.
-fn sources(entry: &Flapping) -> impl Iterator<Item = FlappingSource> {
-    entry.sources.iter().map(|source| FlappingSource { node: entry.node.clone(), ..source.clone() })
-}
-
-fn name(source: &FlappingSource) -> String {
-    let user = source.origin.username.as_ref().map(|user| format!(" as {user:?}"));
-    let node = source.node.as_deref().unwrap_or("?");
-    format!("{}{} on node {node}", source.origin.address, user.unwrap_or_default())
+    let mut all: Vec<_> = entries.collect();
+    all.sort_by(|a, b| a.clientid.cmp(&b.clientid).then(b.last_at.cmp(&a.last_at)));
+    all.dedup_by(|later, first| later.clientid == first.clientid);
+    all
 }
 
 impl Event for PresenceEvent {

@@ -47,7 +47,7 @@ pub struct ConnectionRecord {
     /// The time between its last packet and its end.
     pub silent_ms: u64,
     pub successor: Option<ClientOrigin>,
-    /// It does not count towards flapping.
+    /// It does not count towards flapping, or another node counts it.
     pub is_flapping_reset: bool,
 }
 

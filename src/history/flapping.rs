@@ -3,10 +3,11 @@
 //! Devices that share an id evict each other, and each comes back. One device may change its
 //! address too, and evict its own dead connection, but it does not keep returning to an earlier one.
 
+use super::ends::{ConnectionEnd, EndCause, FlappingState};
 use super::{ClientOrigin, ConnectionRecord, FlappingPolicy, FlappingSettings, History};
-use crate::codec::Version;
 use crate::model::{ClientId, EndReason};
 use ahash::HashMap;
+use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -18,12 +19,15 @@ const DEVICES_MAX: usize = 4;
 const EARLIER_DEVICES_MAX: usize = 256;
 /// How many returns among the last 16 connections show that an id is shared.
 const RETURNS_MIN: u32 = 2;
+/// From this many recent ends on, other nodes ask for an id's state even if it has no session here. With
+/// one, every client that has left would cost its next CONNECT a request.
+const ENDS_WORTH_ASKING: usize = 2;
 
 #[derive(Default)]
 pub struct Flapping(HashMap<ClientId, Flap>);
 
 /// The record of one flapping client id. All times are wall times.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Flap {
     pub since_ms: u64,
     pub last_ms: u64,
@@ -34,7 +38,7 @@ pub struct Flap {
     pub devices: Vec<Device>,
     /// The fingerprints of evicted devices that have left `devices`, oldest first.
     earlier: VecDeque<u32>,
-    last_reason: EndReason,
+    last_reason: EndCause,
     /// A bit for each recent connection: its device had been evicted, and evicted another in turn.
     returns: u16,
     window_start_ms: u64,
@@ -43,16 +47,18 @@ pub struct Flap {
 }
 
 /// The properties by which a broker can tell devices apart.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Device {
     pub source: ClientOrigin,
     pub connections: u64,
-    version: Version,
+    /// The node of its last connection, unless that was on this one since the record came here.
+    pub node: Option<Box<str>>,
+    protocol_level: u8,
     keep_alive_s: Option<u16>,
     was_evicted: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FlappingVerdict {
     DuplicateId,
@@ -78,6 +84,62 @@ impl Flapping {
         self.0.remove(client_id).is_some()
     }
 
+    /// Returns whether a CONNECT on another node should come for the id's state.
+    pub fn is_worth_asking(
+        &self,
+        client_id: &ClientId,
+        now_ms: u64,
+        history: &History,
+        settings: &FlappingSettings,
+    ) -> bool {
+        self.0.contains_key(client_id)
+            || history.count_ends(client_id, window_start_ms(now_ms, settings)) >= ENDS_WORTH_ASKING
+    }
+
+    /// Removes the id's state, for the node that it connects to next. `node` is this one.
+    pub fn export(
+        &mut self,
+        client_id: &ClientId,
+        node: &str,
+        now_ms: u64,
+        history: &mut History,
+        settings: &FlappingSettings,
+    ) -> FlappingState {
+        let mut ends = history.ends(client_id, window_start_ms(now_ms, settings));
+        history.reset_flapping(client_id);
+        ends.drain(..ends.len().saturating_sub(settings.connections));
+        let mut flap = self.0.remove(client_id).map(Box::new);
+        let devices = flap.iter_mut().flat_map(|flap| &mut flap.devices);
+        let nodes = ends.iter_mut().map(|end| &mut end.node).chain(devices.map(|it| &mut it.node));
+        for known in nodes {
+            known.get_or_insert_with(|| node.into());
+        }
+        FlappingState { ends, flap }
+    }
+
+    /// Adds another node's state to what this one knows of the id.
+    pub fn import(
+        &mut self,
+        client_id: &ClientId,
+        FlappingState { mut ends, flap }: FlappingState,
+        now_ms: u64,
+        history: &mut History,
+        settings: &FlappingSettings,
+    ) {
+        ends.extend(history.ends(client_id, window_start_ms(now_ms, settings)));
+        // Epochs order the connections, whatever the nodes' clocks say.
+        ends.sort_by_key(|end| end.epoch);
+        ends.drain(..ends.len().saturating_sub(settings.connections));
+        history.replace_ends(client_id, ends);
+        let Some(mut flap) = flap.filter(|flap| !flap.devices.is_empty()) else { return };
+        if let Some(own) = self.0.remove(client_id) {
+            flap.held_until_ms = flap.held_until_ms.max(own.held_until_ms);
+        }
+        if self.0.len() < IDS_MAX {
+            self.0.insert(client_id.clone(), *flap);
+        }
+    }
+
     /// Counts the end of a connection that `history` does not have yet. If the id is flapping, returns
     /// its record, and whether that is new.
     pub fn note(
@@ -89,26 +151,21 @@ impl Flapping {
         settings: &FlappingSettings,
     ) -> Option<(&Flap, bool)> {
         let is_new = !self.0.contains_key(client_id);
-        let recent = || {
-            let since_ms = now_ms.saturating_sub(settings.window.ms());
-            let ended = history.entries(client_id).filter_map(|e| Some((e.at_ms, e.connection()?)));
-            ended.filter(move |&(at_ms, connection)| {
-                at_ms > since_ms && !connection.is_flapping_reset
-            })
-        };
-        let is_too_often = || recent().count() + 1 >= settings.connections;
+        let since_ms = window_start_ms(now_ms, settings);
+        let is_too_often = || history.count_ends(client_id, since_ms) + 1 >= settings.connections;
         if is_new {
             if self.0.len() >= IDS_MAX || !is_too_often() {
                 return None;
             }
-            let mut flap = Flap::new(recent().next().map_or(now_ms, |(at_ms, _)| at_ms), now_ms);
-            for (at_ms, connection) in recent() {
-                flap.add(connection, at_ms);
+            let recent = history.ends(client_id, since_ms);
+            let mut flap = Flap::new(recent.first().map_or(now_ms, |end| end.at_ms), now_ms);
+            for end in recent {
+                flap.add(end);
             }
             self.0.insert(client_id.clone(), flap);
         }
         let flap = self.0.get_mut(client_id)?;
-        flap.add(connection, now_ms);
+        flap.add(ConnectionEnd::new(connection, now_ms));
         let holds = match settings.policy {
             FlappingPolicy::Report => false,
             // One device would be locked out by its own dead connection.
@@ -163,34 +220,33 @@ impl Flap {
             held_until_ms: None,
             devices: Vec::new(),
             earlier: VecDeque::new(),
-            last_reason: EndReason::Normal,
+            last_reason: EndCause::Local(EndReason::Normal),
             returns: 0,
             window_start_ms: now_ms,
             window_connections: 0,
         }
     }
 
-    fn add(&mut self, connection: &ConnectionRecord, at_ms: u64) {
-        let version = connection.version;
-        let keep_alive_s = connection.opening.map(|options| options.keep_alive_s);
+    fn add(&mut self, end: ConnectionEnd) {
+        let ConnectionEnd { at_ms, source, protocol_level, keep_alive_s, cause, node, .. } = end;
         let known = self.devices.iter().position(|device| {
-            device.source.is_same_client(&connection.source)
-                && device.version == version
+            device.source.is_same_client(&source)
+                && device.protocol_level == protocol_level
                 && device.keep_alive_s == keep_alive_s
         });
         let evicted_another =
             known.is_none_or(|at| at + 1 < self.devices.len()) && self.last_reason.is_takeover();
-        let mut device = known.map(|at| self.devices.remove(at)).unwrap_or_else(|| {
-            let source = connection.source.clone();
-            Device { source, connections: 0, version, keep_alive_s, was_evicted: false }
-        });
+        let (connections, was_evicted) = known
+            .map(|at| self.devices.remove(at))
+            .map_or((0, false), |device| (device.connections, device.was_evicted));
+        let mut device =
+            Device { source, connections, node, protocol_level, keep_alive_s, was_evicted };
         let fingerprint = device.fingerprint();
         if let Some(at) = self.earlier.iter().position(|&earlier| earlier == fingerprint) {
             device.was_evicted = self.earlier.remove(at).is_some();
         }
         self.returns = self.returns << 1 | u16::from(device.was_evicted && evicted_another);
-        device.source.port = connection.source.port;
-        device.was_evicted = connection.reason.is_takeover();
+        device.was_evicted = cause.is_takeover();
         device.connections += 1;
         let gone = self.devices.drain(..(self.devices.len() + 1).saturating_sub(DEVICES_MAX));
         self.earlier.drain(..(self.earlier.len() + 1).saturating_sub(EARLIER_DEVICES_MAX));
@@ -198,9 +254,9 @@ impl Flap {
         self.devices.push(device);
 
         self.last_ms = at_ms;
-        self.last_reason = connection.reason;
         self.connections += 1;
-        self.takeovers += u64::from(connection.reason.is_takeover());
+        self.takeovers += u64::from(cause.is_takeover());
+        self.last_reason = cause;
         self.window_connections += 1;
     }
 
@@ -227,9 +283,13 @@ impl Device {
     fn fingerprint(&self) -> u32 {
         let ClientOrigin { address, username, .. } = &self.source;
         let mut hasher = DefaultHasher::new();
-        (address, username, self.version as u8, self.keep_alive_s).hash(&mut hasher);
+        (address, username, self.protocol_level, self.keep_alive_s).hash(&mut hasher);
         hasher.finish() as u32
     }
+}
+
+fn window_start_ms(now_ms: u64, settings: &FlappingSettings) -> u64 {
+    now_ms.saturating_sub(settings.window.ms())
 }
 
 /// User names are escaped, so the text is safe in a log line.

@@ -2,16 +2,19 @@
 //!
 //! A connection gets its entry when it ends, so a client that stays connected costs nothing here.
 
+mod ends;
 mod entry;
 mod flapping;
 mod settings;
 
+pub use ends::FlappingState;
 pub use entry::{ClientOrigin, ConnectionRecord, DeniedAction, HistoryEntry, HistoryEvent};
 pub use flapping::{Flap, Flapping, FlappingVerdict};
 pub use settings::{FlappingPolicy, FlappingSettings, HistorySettings};
 
 use crate::model::ClientId;
 use crate::table::LinkedMap;
+use ends::ConnectionEnd;
 use std::collections::VecDeque;
 
 /// After the budget has been lowered, each new entry evicts at most this many ids.
@@ -31,6 +34,9 @@ type Histories = LinkedMap<ClientId, ClientHistory>;
 #[derive(Default)]
 struct ClientHistory {
     entries: VecDeque<HistoryEntry>,
+    /// The ends that count towards flapping and that came from other nodes. They are older than the
+    /// entries that count.
+    imported: Box<[ConnectionEnd]>,
     /// The heap memory that the entries own.
     held_bytes: usize,
 }
@@ -50,8 +56,30 @@ impl History {
         self.by_client_id.get(client_id).into_iter().flat_map(|client| &client.entries)
     }
 
+    /// Returns how many of the id's connections count towards flapping, and have ended after `since_ms`.
+    fn count_ends(&self, client_id: &ClientId, since_ms: u64) -> usize {
+        let Some(client) = self.by_client_id.get(client_id) else { return 0 };
+        client.imported_ends(since_ms).count() + client.own_ends(since_ms).count()
+    }
+
+    /// Returns those connections, oldest first.
+    fn ends(&self, client_id: &ClientId, since_ms: u64) -> Vec<ConnectionEnd> {
+        let Some(client) = self.by_client_id.get(client_id) else { return Vec::new() };
+        let own = client.own_ends(since_ms).map(|(it, at_ms)| ConnectionEnd::new(it, at_ms));
+        client.imported_ends(since_ms).cloned().chain(own).collect()
+    }
+
+    /// Has these ends count towards flapping, in place of those that did.
+    fn replace_ends(&mut self, client_id: &ClientId, ends: Vec<ConnectionEnd>) {
+        self.reset_flapping(client_id);
+        self.change(client_id, |client| client.imported = ends.into());
+    }
+
     fn reset_flapping(&mut self, client_id: &ClientId) {
         let Some(client) = self.by_client_id.get_mut(client_id) else { return };
+        self.client_bytes -= client.bytes(client_id);
+        client.imported = Box::default();
+        self.client_bytes += client.bytes(client_id);
         for entry in &mut client.entries {
             if let HistoryEvent::Ended(connection) = &mut entry.event {
                 connection.is_flapping_reset = true;
@@ -60,11 +88,17 @@ impl History {
     }
 
     pub fn add(&mut self, client_id: &ClientId, entry: HistoryEntry) {
+        let entries_max = self.entries_max;
+        self.change(client_id, |client| client.add(entry, entries_max));
+    }
+
+    /// Changes an id's history, which makes it the most recent, and keeps the budget.
+    fn change(&mut self, client_id: &ClientId, change: impl FnOnce(&mut ClientHistory)) {
         let (client, is_new) = self.by_client_id.move_to_back(client_id);
         if !is_new {
             self.client_bytes -= client.bytes(client_id);
         }
-        client.add(entry, self.entries_max);
+        change(client);
         self.client_bytes += client.bytes(client_id);
         for _ in 0..EVICTIONS_MAX {
             if self.bytes() <= self.budget_bytes {
@@ -77,6 +111,15 @@ impl History {
 }
 
 impl ClientHistory {
+    fn imported_ends(&self, since_ms: u64) -> impl Iterator<Item = &ConnectionEnd> {
+        self.imported.iter().filter(move |end| end.at_ms > since_ms)
+    }
+
+    fn own_ends(&self, since_ms: u64) -> impl Iterator<Item = (&ConnectionRecord, u64)> {
+        let ended = self.entries.iter().filter_map(|entry| Some((entry.connection()?, entry.at_ms)));
+        ended.filter(move |(connection, at_ms)| *at_ms > since_ms && !connection.is_flapping_reset)
+    }
+
     fn add(&mut self, entry: HistoryEntry, most: usize) {
         let mut since_last_connection =
             self.entries.iter_mut().rev().take_while(|e| e.connection().is_none());
@@ -106,7 +149,8 @@ impl ClientHistory {
         // A short id is stored inline.
         let id = Some(client_id.as_str().len()).filter(|&length| length > size_of::<ClientId>());
         let list = self.entries.capacity() * size_of::<HistoryEntry>();
-        id.map_or(0, block_bytes) + block_bytes(list) + self.held_bytes
+        let imported: usize = self.imported.iter().map(ConnectionEnd::bytes).sum();
+        id.map_or(0, block_bytes) + block_bytes(list) + imported + self.held_bytes
     }
 }
 

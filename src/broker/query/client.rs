@@ -74,7 +74,7 @@ impl NodeHandle {
         let sources = flap.devices.iter().map(|device| FlappingSource {
             origin: timeline::origin(&device.source),
             connections: device.connections,
-            node: None,
+            node: device.node.as_deref().map(String::from).or_else(|| self.label()),
         });
         Flapping {
             clientid: client_id.as_str().into(),

@@ -1,7 +1,8 @@
 //! What goes into a client id's history, and what follows when the id flaps.
 
 use super::Monitor;
-use crate::history::{ConnectionRecord, DeniedAction, Flap, HistoryEntry, HistoryEvent};
+use crate::history::{ConnectionRecord, DeniedAction, Flap, FlappingState};
+use crate::history::{HistoryEntry, HistoryEvent};
 use crate::model::{ClientId, EndReason};
 use crate::session::Session;
 
@@ -83,7 +84,34 @@ impl Monitor {
     /// Returns whether the client id was flapping.
     pub fn forget_flapping(&mut self, client_id: &ClientId) -> bool {
         let found = self.flapping.forget(client_id, &mut self.history);
-        self.counters.flapping.set(self.flapping.count() as u64);
+        self.update_gauges();
         found
+    }
+
+    /// Returns whether a CONNECT on another node should ask for this id, even if it has no session here.
+    pub fn has_flapping_state(&self, client_id: &ClientId) -> bool {
+        let Self { flapping, now, history, flapping_settings, .. } = self;
+        flapping.is_worth_asking(client_id, now.wall_ms(), history, flapping_settings)
+    }
+
+    /// Gives up what is known of a client id's flapping, for the node that is taking the id.
+    pub fn export_flapping(&mut self, client_id: &ClientId) -> FlappingState {
+        let Self { flapping, shared, now, history, flapping_settings, .. } = self;
+        let state =
+            flapping.export(client_id, shared.node(), now.wall_ms(), history, flapping_settings);
+        self.update_gauges();
+        state
+    }
+
+    pub fn import_flapping(&mut self, client_id: &ClientId, state: FlappingState) {
+        let Self { flapping, now, history, flapping_settings, .. } = self;
+        flapping.import(client_id, state, now.wall_ms(), history, flapping_settings);
+        self.wants_summary |= self.flapping.count() > 0;
+        self.update_gauges();
+    }
+
+    fn update_gauges(&self) {
+        self.counters.flapping.set(self.flapping.count() as u64);
+        self.counters.history_bytes.set(self.history.bytes() as u64);
     }
 }

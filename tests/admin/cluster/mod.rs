@@ -2,6 +2,7 @@
 
 mod access;
 mod files;
+mod flapping;
 mod streams;
 mod views;
 

@@ -66,24 +66,6 @@ fn the_history_of_an_id_follows_it_from_node_to_node() {
 }
 
 #[test]
-fn two_devices_with_one_id_on_two_nodes_are_one_duplicate() {
-    let nats = servers();
-    let [(a, api), (b, _)] = nodes(&nats, ["a", "b"]);
-    let turn = |id, (daemon, host)| connect_from(daemon, host, &Connect::new(5, id)).unwrap();
-    let _twins =
-        [(&a, 2), (&b, 3)].repeat(8).into_iter().map(|at| turn("twins", at)).collect::<Vec<_>>();
-    let _one =
-        [(&a, 4), (&b, 4)].repeat(7).into_iter().map(|at| turn("one", at)).collect::<Vec<_>>();
-    let list = api.list("/flapping");
-    assert_eq!(texts(&list, "clientid"), ["twins", "one"]);
-    assert_eq!(texts(&list, "verdict"), ["duplicate_id", "unstable"]);
-    assert_eq!(list[0]["takeovers"], 15);
-    assert_says(&list[0]["text"], &["127.0.0.2:", "on node a", "127.0.0.3:", "on node b"]);
-    api.expect(204, "DELETE /flapping/twins", "");
-    assert_eq!(texts(&api.list("/flapping"), "clientid"), ["one"]);
-}
-
-#[test]
 fn a_dead_node_is_named_until_its_failover_node_answers_for_it() {
     let nats = servers();
     let [(a, api), (mut b, _), (_c, other)] = nodes(&nats, ["a", "b", "c"]);
