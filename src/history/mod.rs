@@ -116,7 +116,8 @@ impl ClientHistory {
     }
 
     fn own_ends(&self, since_ms: u64) -> impl Iterator<Item = (&ConnectionRecord, u64)> {
-        let ended = self.entries.iter().filter_map(|entry| Some((entry.connection()?, entry.at_ms)));
+        let ended =
+            self.entries.iter().filter_map(|entry| Some((entry.connection()?, entry.at_ms)));
         ended.filter(move |(connection, at_ms)| *at_ms > since_ms && !connection.is_flapping_reset)
     }
 

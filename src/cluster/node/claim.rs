@@ -173,7 +173,13 @@ impl Node {
         let mut others = Vec::new();
         for (&node, reply) in holders.iter().zip(replies) {
             if let Some(PeerReply::Evicted(held)) = reply {
-                others.push((node, held?));
+                let mut held = held?;
+                let flapping = std::mem::take(&mut held.flapping);
+                if !flapping.is_empty() {
+                    let import = ClusterCommand::ImportFlapping(client_id.clone(), flapping);
+                    self.engine.shards[usize::from(self.shard_of(client_id))].tell(import);
+                }
+                others.push((node, held));
             }
         }
 

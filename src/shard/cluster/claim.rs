@@ -1,7 +1,7 @@
 //! A CONNECT's claim to its client id, as it crosses between nodes.
 
 use crate::access::SessionOwner;
-use crate::history::ClientOrigin;
+use crate::history::{ClientOrigin, FlappingState};
 use crate::model::{Claim, ClientId, EndReason, Epoch};
 use crate::shard::shared::SharedState;
 use parking_lot::Mutex;
@@ -62,6 +62,7 @@ pub struct HeldSession {
     /// If it still has a session that can be resumed: its filters, other than those of groups.
     pub filters: Option<Vec<Arc<str>>>,
     pub has_will: bool,
+    pub flapping: FlappingState,
 }
 
 /// Why whoever has a client id does not give way.

@@ -3,6 +3,7 @@
 use super::claim::{HeldSession, RemoteConnect, TakeoverRefusal};
 use super::export::{QueueExport, QueuePage, SessionExport};
 use super::output::Announcement;
+use crate::history::FlappingState;
 use crate::model::{Claim, ClientId, DropReason, Epoch, ShardId, StoredId, SyncPoint};
 use crate::routing::Group;
 use crate::shard::keys::{ConnectionKey, Cursor};
@@ -50,6 +51,8 @@ pub enum ClusterCommand {
         epoch: Epoch,
         reply: Reply<Result<HeldSession, TakeoverRefusal>>,
     },
+    /// Takes in what another node has answered to `Evict`.
+    ImportFlapping(ClientId, FlappingState),
     /// Removes a session that has been copied or outdated, if its claim is older than `before`.
     DropSession {
         client_id: ClientId,

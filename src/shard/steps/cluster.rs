@@ -87,6 +87,7 @@ impl Shard {
             Evict { connect, epoch, reply } => {
                 self.answer(reply, |shard| shard.yield_client_id(connect, epoch))
             }
+            ImportFlapping(client_id, state) => cx.monitor.import_flapping(&client_id, state),
             DropSession { client_id, before, reply } => {
                 self.answer(reply, |shard| shard.drop_session(&client_id, before))
             }
@@ -191,9 +192,6 @@ impl Shard {
     ) -> Result<HeldSession, TakeoverRefusal> {
         let RemoteConnect { client_id, source, user, other_user, yields, clean_start } = connect;
         let claim = self.cx.cluster.held_claim(self.sessions.find(&client_id));
-        if claim == Claim::None {
-            return Ok(HeldSession::default());
-        }
         if claim > Claim::At(epoch) {
             return Err(TakeoverRefusal::Superseded);
         }
@@ -202,19 +200,22 @@ impl Shard {
             name: source.username.as_deref(),
             other_user,
             yields,
+            is_granted: false,
         };
         let clean_start = !self.check_takeover(&client_id, contender)? || clean_start;
         if let Some(old) = self.sessions.find_client(&client_id) {
             self.finish_input(old.slot);
             self.evict(old.slot, source, clean_start);
         }
+        let flapping = self.cx.monitor.export_flapping(&client_id);
         let Some(session) = self.resume_or_end(&client_id, clean_start) else {
-            return Ok(HeldSession { claim, filters: None, has_will: false });
+            return Ok(HeldSession { claim, filters: None, has_will: false, flapping });
         };
         self.sessions.await_client(&self.cx, session);
         let ordinary = self.sessions.subscriptions(session).filter(|it| !it.key.is_shared());
         let filters = Some(ordinary.map(|it| it.filter.clone()).collect());
-        Ok(HeldSession { claim, filters, has_will: self.sessions[session].will().is_some() })
+        let has_will = self.sessions[session].will().is_some();
+        Ok(HeldSession { claim, filters, has_will, flapping })
     }
 
     /// Removes a session that has been imported elsewhere or outdated, if its claim is older than

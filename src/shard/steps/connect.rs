@@ -46,6 +46,8 @@ pub(super) struct Contender<'a> {
     pub other_user: SessionOwner,
     /// It is refused if the client id is connected.
     pub yields: bool,
+    /// Other nodes have given way to it. A flapping hold that this has begun applies to later ones.
+    pub is_granted: bool,
 }
 
 impl From<EndReason> for Obstacle {
@@ -224,6 +226,7 @@ impl Shard {
             name: connect.username,
             other_user: pending.admission.other_user,
             yields: pending.admission.refuses_takeover,
+            is_granted: pending.claimed_epoch().is_some(),
         };
         let may_resume =
             self.check_takeover(&pending.client_id, contender).map_err(EndReason::from)?;
@@ -329,7 +332,7 @@ impl Shard {
         client_id: &ClientId,
         contender: Contender,
     ) -> Result<bool, TakeoverRefusal> {
-        let Contender { user, name, other_user, yields } = contender;
+        let Contender { user, name, other_user, yields, is_granted } = contender;
         let key = self.sessions.find(client_id);
         let old = key.map(|key| &self.sessions[key]);
         let owner = old.and_then(|old| old.owner());
@@ -352,7 +355,7 @@ impl Shard {
         if evicts && yields {
             return Err(TakeoverRefusal::InUse);
         }
-        match self.cx.monitor.flapping_refusal(client_id, evicts) {
+        match self.cx.monitor.flapping_refusal(client_id, evicts).filter(|_| !is_granted) {
             Some(EndReason::IncumbentKept) => Err(TakeoverRefusal::IncumbentKept),
             Some(_) => Err(TakeoverRefusal::Flapping),
             None => Ok(may_resume),

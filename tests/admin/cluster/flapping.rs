@@ -74,9 +74,8 @@ fn keep_incumbent_parts_twins_on_three_nodes() {
 fn a_ban_holds_on_every_node_with_or_without_a_session_until_it_is_cleared() {
     let nats = servers();
     let nodes = three_nodes(&nats, "policy = 'ban'");
-    let is_banned_everywhere = |connect: &Connect| {
-        nodes.iter().all(|(node, _)| connack_code(node, connect) == BANNED)
-    };
+    let is_banned_everywhere =
+        |connect: &Connect| nodes.iter().all(|(node, _)| connack_code(node, connect) == BANNED);
     for connect in both_kinds() {
         let mut last = take_turns(&nodes, &connect, 6);
         assert!(is_banned_everywhere(&connect));
