@@ -15,6 +15,7 @@ impl Node {
         self.spawn(Self::run_rounds);
         self.spawn(Self::keep_registered);
         self.spawn(Self::keep_releasing);
+        self.spawn(Self::keep_checking_flapping);
         self.spawn(Self::forward_backlogs);
         self.spawn(Self::forget_timestamps);
         self.spawn(|node| async move {

@@ -1,5 +1,6 @@
-//! Keeps this node in the directory for each client id that it has a session or a claim for, and until
-//! all nodes have the will and the events of its last connection. A claim asks no other nodes.
+//! Keeps this node in the directory for each client id that it has a session, a claim or flapping state
+//! for, and until all nodes have the will and the events of its last connection. A claim asks no other
+//! nodes.
 
 use super::{Members, Node};
 use crate::cluster::exchange::wire::{ClientKey, ControlMessage, DirectoryUpdate};
@@ -15,6 +16,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 const RELEASE_INTERVAL: Duration = Duration::from_millis(100);
+const FLAPPING_INTERVAL: Duration = Duration::from_secs(10);
 /// How many client ids a shard looks up for one command.
 const PAGE_IDS: usize = 1024;
 const PAGES_AT_ONCE: usize = 8;
@@ -25,6 +27,8 @@ pub struct Releases {
     unchecked: RefCell<Vec<ClientId>>,
     /// Those that are being checked, unless they have been claimed since.
     checking: RefCell<HashSet<ClientId>>,
+    /// Those that stay for their flapping state alone, and are checked again later.
+    flapping: RefCell<HashSet<ClientId>>,
 }
 
 impl Releases {
@@ -86,6 +90,7 @@ impl Node {
         };
         // These first, since one may become a session behind the listing.
         send(self.claims.client_ids());
+        send(self.releases.flapping.borrow().iter().cloned().collect());
         self.each_page(async |page| {
             send(page.into_iter().map(|(client_id, _)| client_id).collect());
             0
@@ -115,6 +120,16 @@ impl Node {
         }
     }
 
+    /// Has the client ids checked again that stay for their flapping state. It never returns.
+    pub(super) async fn keep_checking_flapping(self: Rc<Self>) {
+        loop {
+            sleep(FLAPPING_INTERVAL).await;
+            let flapping = &mut *self.releases.flapping.borrow_mut();
+            flapping.shrink_to(2 * flapping.len());
+            self.releases.add(flapping.iter().cloned());
+        }
+    }
+
     async fn find_absent(&self) -> Vec<ClientId> {
         let mut by_shard = BTreeMap::<ShardId, Vec<ClientId>>::new();
         // A claim adds its client id again when it ends.
@@ -126,11 +141,25 @@ impl Node {
             }
         }
         let pages = by_shard.iter().flat_map(|(&shard, client_ids)| {
-            client_ids.chunks(PAGE_IDS).map(move |page| {
-                self.ask(shard, move |reply| ClusterCommand::FindAbsent(page.to_vec(), reply))
-            })
+            client_ids.chunks(PAGE_IDS).map(move |page| self.find_absent_in(shard, page))
         });
         stream::iter(pages).buffer_unordered(PAGES_AT_ONCE).concat().await
+    }
+
+    async fn find_absent_in(&self, shard: ShardId, page: &[ClientId]) -> Vec<ClientId> {
+        let found = self.ask(shard, |reply| ClusterCommand::FindAbsent(page.to_vec(), reply)).await;
+        let kept = || found.iter().filter(|(_, flaps)| *flaps).map(|(client_id, _)| client_id);
+        let flapping = &mut *self.releases.flapping.borrow_mut();
+        // A registration since the end of its session has left such an id out.
+        let members = self.members.get();
+        for (node, keys) in members.sort_keys(kept().filter(|id| !flapping.contains(id))) {
+            self.update_directory(node, &members, DirectoryUpdate::Register(keys));
+        }
+        for client_id in page {
+            flapping.remove(client_id);
+        }
+        flapping.extend(kept().cloned());
+        found.into_iter().filter(|(_, flaps)| !flaps).map(|(client_id, _)| client_id).collect()
     }
 
     fn update_directory(&self, node: u32, members: &Members, update: DirectoryUpdate) {

@@ -59,8 +59,9 @@ pub enum ClusterCommand {
         before: Option<Epoch>,
         reply: Reply<()>,
     },
-    /// Replies with those of the client ids that have no session.
-    FindAbsent(Vec<ClientId>, Reply<Vec<ClientId>>),
+    /// Replies with those of the client ids that have no session, each with whether it has flapping state
+    /// that a claim should come for.
+    FindAbsent(Vec<ClientId>, Reply<Vec<(ClientId, bool)>>),
     /// Lists client ids, each with whether its session has a claim. Those from a single broker's log
     /// have none at first. The reply comes at once.
     ListClaims(Cursor, Reply<Paged<Vec<(ClientId, bool)>>>),

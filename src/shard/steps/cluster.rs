@@ -93,7 +93,9 @@ impl Shard {
             }
             FindAbsent(mut client_ids, reply) => {
                 client_ids.retain(|client_id| sessions.find(client_id).is_none());
-                cx.cluster.reply(reply, client_ids);
+                let flaps: Vec<_> =
+                    client_ids.iter().map(|it| cx.monitor.has_flapping_state(it)).collect();
+                cx.cluster.reply(reply, client_ids.into_iter().zip(flaps).collect());
             }
             ListClaims(from, reply) => reply.send(self.list_claims(from)),
             AdoptSession(client_id, claim, reply) => {
