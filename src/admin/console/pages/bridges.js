@@ -41,7 +41,7 @@ export function bridgesPage({ signal }) {
 function state(bridge) {
   return [
     bridge.connected ? badge("good", "Connected") : badge("bad", "Down"),
-    Boolean(bridge.since) && none(` for ${since(bridge.since ?? 0)}`),
+    bridge.since !== null && bridge.since > 0 && none(` for ${since(bridge.since)}`),
     bridge.node !== undefined && none(` on ${visible(bridge.node)}`),
     bridge.error &&
       h("div", { class: "muted" }, bridge.connected && "Last error: ", visible(bridge.error)),
