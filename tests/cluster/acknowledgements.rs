@@ -28,6 +28,17 @@ fn a_message_that_nothing_keeps_is_not_logged() {
 }
 
 #[test]
+fn a_message_too_large_to_wait_in_memory_is_logged() {
+    let cluster = Cluster::on_one_server();
+    let a = cluster.node("a");
+    let mut publisher = a.client("publisher");
+    publisher.publish_range("t", 0..5, 1);
+    let before = log_entries(&cluster);
+    publisher.publish_to("t", vec![0; 5 << 20], 1);
+    assert!(log_entries(&cluster) >= before + 5);
+}
+
+#[test]
 fn a_message_for_a_silent_node_is_acknowledged_and_outlasts_both_nodes() {
     let cluster = Cluster::on_one_server();
     let [mut a, mut b] = cluster.nodes(["a", "b"]);

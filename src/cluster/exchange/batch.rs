@@ -7,7 +7,7 @@ use crate::model::{DropReason, ShardId, StoredId, SyncPoint};
 use crate::shard::NodeMessages;
 use crate::wal::Record;
 use smallvec::SmallVec;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
 /// While a node confirms nothing, all batches beyond this many are settled as one.
@@ -61,7 +61,7 @@ impl PeerExchange {
         self.settle();
         self.close_batch();
         let synced = self.wal.synced();
-        while let Some(batch) = self.unsynced.pop_front_if(|batch| batch.sync_point <= synced) {
+        while let Some(batch) = pop_if(&mut self.unsynced, |batch| batch.sync_point <= synced) {
             self.release(batch);
         }
         self.settle();
@@ -125,7 +125,7 @@ impl PeerExchange {
     fn settle(&mut self) {
         let serials = self.peers.values().filter_map(|peer| peer.link.oldest_serial());
         let oldest = serials.min().unwrap_or(u64::MAX);
-        while let Some(settlement) = self.unconfirmed.pop_front_if(|it| it.serial < oldest) {
+        while let Some(settlement) = pop_if(&mut self.unconfirmed, |it| it.serial < oldest) {
             for up_to in settlement.messages {
                 self.wal.record(Record::Settled { up_to });
             }
@@ -135,4 +135,8 @@ impl PeerExchange {
             }
         }
     }
+}
+
+fn pop_if<T>(list: &mut VecDeque<T>, is_due: impl FnOnce(&T) -> bool) -> Option<T> {
+    if list.front().is_some_and(is_due) { list.pop_front() } else { None }
 }

@@ -25,6 +25,7 @@ pub struct PeerLink {
     /// The serials of the message packets among the frames.
     serials: VecDeque<u64>,
     pub message_bytes: usize,
+    pub control_bytes: usize,
 
     expected: u64,
     packet: Vec<u8>,
@@ -73,6 +74,7 @@ impl PeerLink {
             progress_at_ms: now_ms,
             serials: VecDeque::new(),
             message_bytes: 0,
+            control_bytes: 0,
             expected: 0,
             packet: Vec::new(),
             packet_start: 0,
@@ -97,6 +99,8 @@ impl PeerLink {
         if let Some(info) = frame.info {
             self.message_bytes += frame.bytes.len();
             self.serials.extend(frame.is_last.then_some(info.serial));
+        } else {
+            self.control_bytes += frame.bytes.len();
         }
         self.frames.push_back(frame);
     }
@@ -116,7 +120,11 @@ impl PeerLink {
             (sent..self.frames.len()).find(|&at| !is_begun(at)).unwrap_or(self.frames.len());
         let unsent = self.frames.split_off(start);
         let mut dropped = 0;
-        for frame in unsent.iter().filter(|frame| frame.info.is_some()) {
+        for frame in &unsent {
+            if frame.info.is_none() {
+                self.control_bytes -= frame.bytes.len();
+                continue;
+            }
             self.message_bytes -= frame.bytes.len();
             self.serials.truncate(self.serials.len() - usize::from(frame.is_last));
         }
@@ -193,6 +201,8 @@ impl PeerLink {
             if frame.info.is_some() {
                 self.message_bytes -= frame.bytes.len();
                 self.serials.drain(..usize::from(frame.is_last));
+            } else {
+                self.control_bytes -= frame.bytes.len();
             }
         }
     }

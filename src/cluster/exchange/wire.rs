@@ -96,7 +96,7 @@ pub enum DirectoryUpdate {
 #[derive(Clone, Serialize, Deserialize)]
 pub enum PeerRequest {
     Ping,
-    /// A ping that is answered when every node has confirmed all that was sent to it before.
+    /// A ping that is answered when every node has confirmed all that the answering node has sent.
     Flush,
     /// Registers the sender for a client id, and asks for an epoch.
     Claim {

@@ -1,6 +1,5 @@
 //! Keeps this node in the directory for each client id that it has a session, a claim or flapping state
-//! for, and until all nodes have the will and the events of its last connection. A claim asks no other
-//! nodes.
+//! for, and until all nodes have the will and the events of its last connection. A claim asks only registered nodes.
 
 use super::{Members, Node};
 use crate::cluster::exchange::wire::{ClientKey, ControlMessage, DirectoryUpdate};
@@ -10,7 +9,7 @@ use crate::shard::ClusterCommand;
 use ahash::HashSet;
 use futures_util::{StreamExt, stream};
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::time::sleep;
@@ -24,7 +23,7 @@ const PAGES_AT_ONCE: usize = 8;
 /// The client ids that this node may have nothing of any more.
 #[derive(Default)]
 pub struct Releases {
-    unchecked: RefCell<Vec<ClientId>>,
+    unchecked: RefCell<BTreeSet<ClientId>>,
     /// Those that are being checked, unless they have been claimed since.
     checking: RefCell<HashSet<ClientId>>,
     /// Those that stay for their flapping state alone, and are checked again later.

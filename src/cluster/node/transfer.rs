@@ -35,13 +35,12 @@ impl QueueExports {
 struct ImportGuard<'a> {
     node: &'a Node,
     client_id: &'a ClientId,
-    epoch: Epoch,
 }
 
 impl Drop for ImportGuard<'_> {
     fn drop(&mut self) {
-        let Self { node, client_id, epoch } = *self;
-        node.in_order(0, ClusterCommand::EndBuffering(epoch));
+        let Self { node, client_id } = *self;
+        node.in_order(0, ClusterCommand::EndBuffering(client_id.clone()));
         node.in_order(node.shard_of(client_id), ClusterCommand::CancelImport(client_id.clone()));
     }
 }
@@ -57,10 +56,10 @@ impl Node {
         filters: &[Arc<str>],
         is_importing: &Cell<bool>,
     ) -> bool {
-        let _guard = ImportGuard { node: self, client_id, epoch };
+        let _guard = ImportGuard { node: self, client_id };
         let _interest = Announcement::new(self.uplink.clone(), filters.to_vec());
         let has_groups = loop {
-            self.in_order(0, ClusterCommand::BeginBuffering(epoch, filters.to_vec()));
+            self.in_order(0, ClusterCommand::BeginBuffering(client_id.clone(), filters.to_vec()));
             // After this, every message that is not buffered here is at the old node.
             self.round(Round::Flush).await;
             is_importing.set(true);

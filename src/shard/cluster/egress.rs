@@ -96,6 +96,8 @@ impl Egress {
             wal.boundary();
         }
         self.router.assigned = Default::default();
+        // A shard that never publishes has to know the nodes too, to tell when they are full.
+        self.router.look_up(TopicName::trusted(b"/"), &mut self.turn);
     }
 
     /// Sends a message to all nodes that have subscribers to its topic.
@@ -107,14 +109,17 @@ impl Egress {
         wal: &mut LogWriter,
     ) -> Published {
         let accepted = publisher.and_then(|it| Some((it.session, it.accepted?)));
-        if let Some((session, id)) = accepted {
-            wal.record(Record::Accepted { session, id });
-        }
+        let log_accepted = |wal: &mut LogWriter| {
+            if let Some((session, id)) = accepted {
+                wal.record(Record::Accepted { session, id });
+            }
+        };
         work.add(self.router.look_up(message.topic, &mut self.turn));
         let source = publisher.map(|publisher| publisher.session);
         let mut outgoing = ClusterMessage { source, ..ClusterMessage::new(message) };
         // A will at QoS 0 is logged too, or a crash could lose it and keep the record that it went out.
         if message.qos == QoS::AtMostOnce && !message.retain && publisher.is_some() {
+            log_accepted(wal);
             let congested = self.send(outgoing, wal);
             return Published { matched: true, logged: accepted.is_some(), congested };
         }
@@ -129,10 +134,17 @@ impl Egress {
         let is_unlogged = is_acknowledged
             && message.qos == QoS::AtLeastOnce
             && !(message.retain || accepted.is_some() || self.router.has_groups())
-            && self.acks.may_skip_log(id, wal);
+            && self.acks.may_skip_log(id, message.encoded_bytes(), wal);
         if !is_unlogged {
             // A lane reaches the log in order.
-            self.acks.take_unlogged(|earlier| log_published(&earlier, &mut self.turn, wal));
+            self.acks.take_unlogged(|earlier| {
+                // A will has to stay in one frame with the records around it.
+                if publisher.is_some() {
+                    wal.boundary();
+                }
+                log_published(&earlier, &mut self.turn, wal);
+            });
+            log_accepted(wal);
             log_published(&outgoing, &mut self.turn, wal);
         }
         // A retained write that follows this one's acknowledgement must not overtake it anywhere.

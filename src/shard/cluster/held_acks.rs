@@ -11,6 +11,8 @@ use std::mem;
 
 /// How long an acknowledgement waits for other nodes.
 const CONFIRM_TIMEOUT_MS: u64 = 500;
+/// How much may be neither logged nor confirmed. It may all have to be logged in one step.
+const UNLOGGED_BYTES_MAX: usize = 4 << 20;
 /// How far ahead of the last id the logged ceiling is put. It is renewed when half of that is left.
 const IDS_AHEAD: u64 = 1 << 28;
 
@@ -19,6 +21,7 @@ pub(super) struct HeldAcks {
     turns: VecDeque<HeldTurn>,
     /// How many of them, from the front, have no unlogged message.
     logged_turns: usize,
+    unlogged_bytes: usize,
     store_synced: SyncPoint,
     /// The last turn that has timed out, until it is confirmed. Nothing waits for other nodes meanwhile.
     overdue: Option<SyncPoint>,
@@ -41,15 +44,17 @@ enum Wait {
 }
 
 impl HeldAcks {
-    /// Returns whether a message with this id may go out unlogged.
+    /// Returns whether a message with this id and size may go out unlogged.
     #[inline]
-    pub fn may_skip_log(&mut self, id: StoredId, wal: &mut LogWriter) -> bool {
+    pub fn may_skip_log(&mut self, id: StoredId, bytes: usize, wal: &mut LogWriter) -> bool {
         if self.renewal.is_none() && id.counter() + IDS_AHEAD / 2 > self.id_ceiling {
             let counter = id.counter() + IDS_AHEAD;
             wal.record(Record::Ceiling { epoch: Epoch::default(), counter, version: 0 });
             self.renewal = Some((wal.sync_point(), counter));
         }
-        self.overdue.is_none() && id.counter() < self.id_ceiling
+        self.overdue.is_none()
+            && id.counter() < self.id_ceiling
+            && self.unlogged_bytes + bytes <= UNLOGGED_BYTES_MAX
     }
 
     /// Holds this turn's acknowledgements back, unless other nodes are late already. Returns the sync
@@ -71,7 +76,10 @@ impl HeldAcks {
         }
         let last = self.turns.len() - 1;
         if let Some(message) = unlogged {
-            message.encode(&mut self.turns[last].unlogged);
+            let unlogged = &mut self.turns[last].unlogged;
+            let before = unlogged.len();
+            message.encode(unlogged);
+            self.unlogged_bytes += unlogged.len() - before;
             self.logged_turns = self.logged_turns.min(last);
         }
         Some(sync_point)
@@ -87,6 +95,7 @@ impl HeldAcks {
             }
         }
         self.logged_turns = self.turns.len();
+        self.unlogged_bytes = 0;
     }
 
     /// Returns when the oldest turn that waits for other nodes times out.
@@ -125,7 +134,7 @@ impl HeldAcks {
 
     fn release(&mut self, is_safe: impl Fn(&HeldTurn) -> bool) -> SyncPoint {
         let count = self.turns.iter().take_while(|turn| is_safe(turn)).count();
-        self.turns.drain(..count);
+        self.unlogged_bytes -= self.turns.drain(..count).map(|it| it.unlogged.len()).sum::<usize>();
         self.logged_turns = self.logged_turns.saturating_sub(count);
         let held = self.turns.front().map(|turn| SyncPoint(turn.sync_point.0 - 1));
         held.map_or(self.store_synced, |held| held.min(self.store_synced))

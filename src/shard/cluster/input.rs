@@ -69,8 +69,8 @@ pub enum ClusterCommand {
     AdoptSession(ClientId, Claim, Reply<()>),
 
     /// For the first shard, in order: buffers the messages for a session that is on its way here.
-    BeginBuffering(Epoch, Vec<Arc<str>>),
-    EndBuffering(Epoch),
+    BeginBuffering(ClientId, Vec<Arc<str>>),
+    EndBuffering(ClientId),
     /// For the first shard, in order: copies a session that has no connection.
     Export(ClientId, Reply<Option<(SessionExport, QueueExport)>>),
     /// Keeps a session from expiring during its export, and replies whether it is still there.

@@ -200,8 +200,9 @@ impl Lobby {
         let is_late = deadline.late_ms(cx.now.ms) > LATE_MS;
         let awaits_client = waiting.phase.awaits_client();
         if waiting.extensions == EXTENSIONS_MAX || !(is_late || awaits_client) {
-            let claim = waiting.phase.pending().and_then(|pending| pending.claim.as_ref());
-            if claim.is_some_and(|claim| !claim.abandon()) {
+            if let Phase::Claim(pending) = &waiting.phase
+                && pending.claim.as_ref().is_some_and(|claim| !claim.abandon())
+            {
                 self.set_timeout(cx, slot, GRACE_MS);
                 return true;
             }

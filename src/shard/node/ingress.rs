@@ -4,7 +4,7 @@ use super::buffers::ImportBuffers;
 use super::held_groups::HeldGroups;
 use super::marks::Marks;
 use super::timestamps::Timestamps;
-use crate::model::{Epoch, ShardId, StoredId};
+use crate::model::{ClientId, ShardId, StoredId};
 use crate::shard::cluster::{ClusterCommand, ImportOutcome, LastImport};
 use crate::shard::context::Context;
 use crate::shard::links::PeerCommand;
@@ -96,12 +96,12 @@ impl Ingress {
     }
 
     /// Starts to buffer the messages for a session that is on its way here.
-    pub fn begin_buffering(&mut self, epoch: Epoch, filters: Vec<Arc<str>>) {
-        self.buffers.begin(epoch, filters);
+    pub fn begin_buffering(&mut self, client_id: ClientId, filters: Vec<Arc<str>>) {
+        self.buffers.begin(client_id, filters);
     }
 
-    pub fn end_buffering(&mut self, epoch: Epoch) {
-        self.buffers.take(epoch);
+    pub fn end_buffering(&mut self, client_id: &ClientId) {
+        self.buffers.take(client_id);
     }
 
     /// Returns the command that finishes an import on the session's shard, and pauses until
@@ -111,7 +111,7 @@ impl Ingress {
         cx: &mut Context,
         import: Box<LastImport>,
     ) -> Option<PeerCommand> {
-        let Some(buffered) = self.buffers.take(import.epoch) else {
+        let Some(buffered) = self.buffers.take(&import.client_id) else {
             cx.cluster.reply(import.reply, ImportOutcome::Overflowed);
             return None;
         };

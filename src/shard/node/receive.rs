@@ -176,23 +176,23 @@ impl Ingress {
         for route in &held {
             self.held_groups.add(cx, sessions, router.groups(), &route.group, out);
         }
-        if received.message.retain && !is_latest {
+        // Subscribers are to end on the topic's retained value.
+        if received.message.retain
+            && !is_latest
+            && let Some(repeat) = repeat_of_latest(cx, &received.message)
+        {
+            if let Some(id) = received.id {
+                self.buffers.add(from, id, &repeat.view());
+            }
             router.flush(cx, connections, sessions);
-            repeat_retained(cx, connections, sessions, router, &received.message);
+            deliver_outside_groups(cx, connections, sessions, router, repeat.view());
         }
     }
 }
 
-/// Follows a retained write that a later one has overtaken with a repeat of the later one, so that
-/// subscribers end on the topic's retained value.
+/// Returns the retained write that has overtaken this one, as a repeat, unless the two say the same.
 #[cold]
-fn repeat_retained(
-    cx: &mut Context,
-    connections: &mut Connections,
-    sessions: &mut Sessions,
-    router: &mut Router,
-    overtaken: &MessageRef,
-) {
+fn repeat_of_latest(cx: &Context, overtaken: &MessageRef) -> Option<MessageBuf> {
     let topic = overtaken.topic;
     let index = cx.shared.retained.read();
     let held = index.first_from(topic.as_bytes()).map(|it| it.message.clone());
@@ -200,15 +200,23 @@ fn repeat_retained(
     let removal = MessageRef { retain: true, ..MessageRef::new(topic, &[], overtaken.qos) };
     let latest = held.as_ref().map(MessageBuf::view).filter(|it| it.topic == topic);
     let latest = latest.unwrap_or(removal);
-    if latest.payload == overtaken.payload {
-        return;
-    }
     let qos = latest.qos.max(overtaken.qos).min(QoS::AtLeastOnce);
-    let out = &mut Outgoing::new(MessageRef { qos, ..latest });
-    let (route, dispatcher) = router.route_for_dispatch(cx, topic);
+    (latest.payload != overtaken.payload).then(|| MessageRef { qos, ..latest }.to_message())
+}
+
+#[cold]
+fn deliver_outside_groups(
+    cx: &mut Context,
+    connections: &mut Connections,
+    sessions: &mut Sessions,
+    router: &mut Router,
+    message: MessageRef,
+) {
+    let out = &mut Outgoing::new(message);
+    let (route, dispatcher) = router.route_for_dispatch(cx, message.topic);
     let passed_over: SmallVec<[_; 4]> = route.groups.iter().map(|it| it.group.id).collect();
     let route = Route { groups: Vec::new(), ..route.clone() };
-    if route.durable && qos > QoS::AtMostOnce {
+    if route.durable && message.qos > QoS::AtMostOnce {
         log_message(cx, out, false, &passed_over);
     }
     dispatcher.dispatch(cx, connections, sessions, out, None, &route);

@@ -107,8 +107,8 @@ impl Shard {
                 cx.cluster.reply(reply, ());
             }
 
-            BeginBuffering(epoch, filters) => ingress.begin_buffering(epoch, filters),
-            EndBuffering(epoch) => ingress.end_buffering(epoch),
+            BeginBuffering(client_id, filters) => ingress.begin_buffering(client_id, filters),
+            EndBuffering(client_id) => ingress.end_buffering(&client_id),
             Export(client_id, reply) => {
                 let owner = cx.shared.owner(&client_id);
                 let request = ExportRequest { client_id, marks: ingress.marks(), reply };
