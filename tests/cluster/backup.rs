@@ -99,7 +99,10 @@ fn messages_that_a_stopped_cluster_had_not_passed_on_are_in_its_backup_once() {
 
     let single = restored(&cluster);
     for client_id in ["near", "far", "worker"] {
-        assert_eq!(numbers_for(&single, client_id), Vec::from_iter(0..10), "{client_id}");
+        // A group's backlog is read from the disk, and may come behind a marker.
+        let mut client = resume(single.address(), client_id);
+        expect_numbers(&mut client, 0..10);
+        assert!(receive_backlog(&mut client).is_empty(), "{client_id}");
     }
     assert_eq!(retained_texts(single.address(), "t"), ["9"]);
 }

@@ -10,6 +10,10 @@ const RESEND_AFTER_MS: u64 = 600;
 /// NATS.
 const WINDOW_FRAMES: u64 = 1024;
 
+/// One frame in this many is acknowledged at once. The others wait for a confirmation, a reply or the
+/// next tick, since NATS spends as much on an acknowledgement as on a frame.
+const ACK_FRAMES: u64 = 8;
+
 /// This node's end of the link to one term of another node.
 pub struct PeerLink {
     /// The outgoing frames that are not yet confirmed.
@@ -208,7 +212,7 @@ impl PeerLink {
     }
 
     pub fn handle_part(&mut self, (number, is_last): (u64, bool), bytes: &[u8]) -> FrameOutcome {
-        self.owes_ack = true;
+        self.owes_ack |= number != self.expected || number.is_multiple_of(ACK_FRAMES);
         if number > self.expected && self.missed.replace(self.expected) != Some(self.expected) {
             self.needs_resend = true;
             return FrameOutcome::Gap;
