@@ -10,11 +10,14 @@ use std::rc::Rc;
 /// A term of a node.
 pub type Address = (u32, u64);
 
+/// With its sender.
+type Frame = (Address, Vec<u8>);
+
 #[derive(Default)]
 pub struct Network {
     now: Cell<Now>,
-    /// By receiver, each with its sender.
-    frames: RefCell<BTreeMap<Address, VecDeque<(Address, Vec<u8>)>>>,
+    /// By receiver.
+    frames: RefCell<BTreeMap<Address, VecDeque<Frame>>>,
     /// Until when nothing passes between two nodes, or between one and all of NATS.
     pub cuts: RefCell<BTreeMap<[u32; 2], u64>>,
     pub isolated: RefCell<BTreeMap<Address, u64>>,
