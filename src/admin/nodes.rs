@@ -51,7 +51,8 @@ pub async fn remove(
         node.ok_or_else(|| ApiError::not_found(format!("there is no node named {name:?}")))?;
     if node.host.as_ref() == Some(&name) {
         return Err(ApiError::conflict(format!(
-            "node {name} is running; drain it and stop it before it is removed"
+            "node {name} is running, or has yet to fail over; drain it and stop it, and wait a few \
+             seconds before it is removed"
         )));
     }
     // There is no timeout: the call lasts for as long as the other process lives.

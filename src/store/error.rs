@@ -20,7 +20,7 @@ pub enum StoreError {
     Empty,
     #[error(
         "it belongs to a node of a cluster, whose data is in JetStream; give --cluster or \
-         cluster.servers, or use another folder for a single broker"
+         cluster.servers, or use another folder"
     )]
     NodeFolder,
     #[error("the log of node {name:?}: {cause}")]

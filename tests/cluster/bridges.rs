@@ -144,6 +144,30 @@ fn a_bridge_that_only_a_stopped_node_has_keeps_its_queue_and_keeps_that_node_in(
 }
 
 #[test]
+fn the_last_node_that_has_a_bridge_stays_in_although_its_queue_is_on_another() {
+    let remote = Remote::start();
+    let cluster = Cluster::on_one_server();
+    let mut a = cluster.prepare("a").with(&remote.bridge).started();
+    let b = cluster.node("b");
+    let mut c = cluster.prepare("c").with(&remote.bridge).started();
+    let mut far = party(&remote.daemon, "far");
+    let mut near = party(&b, "near");
+    await_running_on(&b, "a");
+
+    c.stop();
+    a.stop();
+    near.publish_range("t/out", 0..20, 2);
+    wait_for("a to be removed", || (b.api().call("DELETE /nodes/a", "").0 == 200).then_some(()));
+    wait_for("the removal of c to be refused for the queue", || {
+        let (status, answer) = b.api().call("DELETE /nodes/c", "");
+        assert_ne!(status, 200);
+        answer.to_string().contains("no other node has its bridge").then_some(())
+    });
+    c.start();
+    expect_numbers(&mut far, 0..20);
+}
+
+#[test]
 fn removing_the_first_node_keeps_the_queue_and_the_client_id() {
     let remote = Remote::start();
     let cluster = Cluster::on_one_server().with(&remote.bridge);

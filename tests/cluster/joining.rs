@@ -53,6 +53,23 @@ fn wrong_password_for_nats_stops_the_start_and_is_not_logged() {
 }
 
 #[test]
+fn a_nodes_folder_does_not_pass_for_a_new_cluster() {
+    let cluster = Cluster::on_one_server();
+    let mut a = cluster.node("a");
+    a.stop();
+    let mut a = a.with("cluster.name = 'typo'");
+    assert_says(&a.refusal_to_start(), &["node \"a\" of the cluster \"batonmq\"", "node.json"]);
+
+    let mut b = cluster.node("b");
+    b.stop();
+    let empty = NatsServers::start(1);
+    let mut b = b.on(&empty.url(0));
+    assert_says(&b.refusal_to_start(), &["which these NATS servers do not have"]);
+    fs::remove_file(b.path("data/node.json")).unwrap();
+    b.start();
+}
+
+#[test]
 fn storage_in_memory_is_refused() {
     let cluster = Cluster::on_one_server().with("storage = 'memory'");
     assert_says(&cluster.prepare("a").refusal_to_start(), &["storage", "memory", "cluster"]);

@@ -1,3 +1,4 @@
+use super::identity::IdentityError;
 use crate::cluster::nats::{NatsError, UnsafeServer};
 use crate::store::StoreError;
 use std::io;
@@ -10,6 +11,8 @@ pub enum HostError {
     Nats(#[from] NatsError),
     #[error(transparent)]
     UnsafeServer(#[from] UnsafeServer),
+    #[error(transparent)]
+    Identity(#[from] IdentityError),
     #[error(transparent)]
     Subscribe(#[from] async_nats::SubscribeError),
     #[error(transparent)]

@@ -180,7 +180,7 @@ impl Host {
             (Some(node), Some(successor)) => tokio::select! {
                 moved = async {
                     wait_for(&node.is_open).await;
-                    self.check_sole_connectors(name, &node.engine).await?;
+                    self.check_sole_connectors(name, &successor).await?;
                     Ok::<_, RemoveError>(node.hand_over_sessions(&successor).await)
                 } => moved?,
                 () = self.term_ends(name, term) => return Err(RemoveError::Restarted(name.into())),

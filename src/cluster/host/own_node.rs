@@ -54,6 +54,7 @@ impl Host {
     /// Runs one term. A failover that overtakes its beginning ends it like any other.
     async fn run_own_term(self: &Rc<Self>, entry: &NodeRecord) -> Result<(), HostError> {
         let name = &self.lease.host;
+        self.identity.record(&self.data_dir)?;
         let ended = self.run_term(name, entry, &self.engine).await;
         if matches!(ended, Err(HostError::Superseded)) {
             let read = || self.membership_store.read();

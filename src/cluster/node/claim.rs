@@ -6,7 +6,9 @@
 
 use super::signal::Signal;
 use super::{Node, wait_for};
+use crate::access::SessionOwner;
 use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
+use crate::history::ClientOrigin;
 use crate::model::{Claim, ClientId, Epoch, ShardId};
 use crate::shard::{
     ClaimHandle, ClusterCommand, ConnectionKey, HeldSession, RemoteConnect, TakeoverRefusal,
@@ -14,6 +16,7 @@ use crate::shard::{
 use ahash::HashMap;
 use futures_util::future::join_all;
 use std::cell::{Cell, RefCell};
+use std::net::Ipv4Addr;
 use std::rc::Rc;
 use std::sync::Arc;
 use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
@@ -139,7 +142,15 @@ impl Node {
 
     /// Moves a session here without its client, unless that is connected somewhere. Returns whether
     /// the claim succeeded.
-    pub(super) async fn claim_for_session(&self, connect: &RemoteConnect) -> bool {
+    pub async fn claim_for_session(&self, client_id: ClientId) -> bool {
+        let connect = &RemoteConnect {
+            client_id,
+            source: ClientOrigin::new((Ipv4Addr::LOCALHOST, 0).into(), None),
+            user: None,
+            other_user: SessionOwner::HandOver,
+            yields: true,
+            clean_start: false,
+        };
         let claim = self.order_claim(&connect.client_id).await;
         self.take_from_holders(&claim, connect, &Cell::new(false)).await.is_ok()
     }

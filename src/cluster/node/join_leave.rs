@@ -3,13 +3,10 @@
 
 use super::Node;
 use super::rounds::Round;
-use crate::access::SessionOwner;
 use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
-use crate::history::ClientOrigin;
 use crate::model::{Claim, ClientId, ShardId};
-use crate::shard::{ClusterCommand, Cursor, RemoteConnect};
+use crate::shard::{ClusterCommand, Cursor};
 use futures_util::{StreamExt, stream};
-use std::net::Ipv4Addr;
 
 const SESSIONS_AT_ONCE: usize = 256;
 
@@ -90,18 +87,9 @@ impl Node {
     /// Moves all its sessions to `successor`, and counts them. It must have no clients.
     pub async fn hand_over_sessions(&self, successor: &Self) -> usize {
         let pass = |(client_id, _): (ClientId, bool)| async move {
-            let source = ClientOrigin::new((Ipv4Addr::LOCALHOST, 0).into(), None);
-            let connect = RemoteConnect {
-                client_id,
-                source,
-                user: None,
-                other_user: SessionOwner::HandOver,
-                yields: true,
-                clean_start: false,
-            };
-            let has_moved = successor.claim_for_session(&connect).await;
+            let has_moved = successor.claim_for_session(client_id.clone()).await;
             // One that is still here is outdated: its client is connected to another node.
-            self.drop_session(connect.client_id, None).await;
+            self.drop_session(client_id, None).await;
             usize::from(has_moved)
         };
         let pass_all = |page| {

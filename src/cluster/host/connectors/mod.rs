@@ -14,10 +14,11 @@ use super::membership::Membership;
 use super::{Engine, Host, blocking, retry_forever};
 use crate::cluster::RemoveError;
 use crate::cluster::nats::NatsError;
+use crate::cluster::node::Node;
 use crate::connector::bridge::{Bridge, BridgeError, BridgeStatus};
 use crate::connector::webhook::{Webhook, WebhookError, WebhookStatus};
 use crate::connector::{ConfiguredConnectors, ConnectorStatus, Connectors, LocalError, LocalNode};
-use crate::model::ClientId;
+use crate::model::{ClientId, wall_us};
 use crate::shard::Command;
 use assignments::{Assignment, Assignments, Identity, State};
 use std::cell::Cell;
@@ -95,19 +96,21 @@ impl Host {
         }
     }
 
-    /// Fails if removing a node would retire a connector for which that node has queued messages.
+    /// Fails if removing a node would retire a connector that has queued messages. Such a connector's
+    /// session may be on any node, so it is moved to `successor` to be counted.
     pub(super) async fn check_sole_connectors(
         &self,
         name: &str,
-        engine: &Engine,
+        successor: &Node,
     ) -> Result<(), RemoveError> {
         let read = || self.connectors.store.read();
         let assignments = retry_forever("the connectors cannot be read", read).await;
         let is_sole = |assignment: &Assignment| assignment.nodes.keys().eq([name]);
         for (session, assignment) in assignments.iter().filter(|(_, it)| is_sole(it)) {
             for id in all_sessions(session, assignment) {
-                let count = queued(&local_node(engine), &id).await;
-                let count = count.map_err(|_| RemoveError::Restarted(name.into()))?;
+                successor.claim_for_session(id.clone()).await;
+                let count = queued(&local_node(&successor.engine), &id).await;
+                let count = count.map_err(|_| RemoveError::LeaseLost)?;
                 if count > 0 {
                     return Err(RemoveError::BusyConnector { id, count });
                 }
@@ -270,9 +273,11 @@ impl Connector<'_> {
     fn standby_status(self, session: &ClientId) -> ConnectorStatus {
         let error = Some(NOT_RUNNING.into());
         match self {
-            Self::Bridge(bridge) => {
-                ConnectorStatus::Bridge(BridgeStatus { error, ..bridge.first_status() })
-            }
+            Self::Bridge(bridge) => ConnectorStatus::Bridge(BridgeStatus {
+                error,
+                since: wall_us() / 1000,
+                ..bridge.first_status()
+            }),
             Self::Webhook(webhook) => {
                 let status = webhook.first_status(session.clone());
                 ConnectorStatus::Webhook(WebhookStatus { error, ..status })

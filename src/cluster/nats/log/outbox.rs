@@ -46,6 +46,13 @@ pub enum LogFailure {
     Send { log: String, cause: SendError },
 }
 
+impl LogFailure {
+    /// Returns whether it is no fault of the log: the node goes on in its next term.
+    fn ends_a_term(&self) -> bool {
+        matches!(self, Self::Aborted | Self::Send { cause: SendError::Fenced { .. }, .. })
+    }
+}
+
 impl LogOutbox {
     pub fn new(writer: WriterId, floor: u64, entry_bytes: usize) -> Self {
         let state = OutboxState {
@@ -171,9 +178,7 @@ impl LogOutbox {
             }
         }
         match &state.failure {
-            Some(failure) if matches!(**failure, LogFailure::Aborted) => {
-                Err(io::Error::other(DiskClosed))
-            }
+            Some(failure) if failure.ends_a_term() => Err(io::Error::other(DiskClosed)),
             Some(failure) => Err(io::Error::other(failure.clone())),
             None => Ok(()),
         }
