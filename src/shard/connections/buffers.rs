@@ -11,6 +11,9 @@ use crate::shard::keys::ConnectionSlot;
 /// A packet of up to this size never waits for memory.
 const ORDINARY_PACKET_BYTES: usize = 64 << 10;
 
+/// A larger one gets room once this much has come, so that a header alone takes none.
+const BEGUN_PACKET_BYTES: usize = 16 << 10;
+
 /// How much is read at once while input takes much of the budget.
 const TIGHT_READ_BYTES: usize = 4 << 10;
 
@@ -138,6 +141,9 @@ impl Connections {
         let Some(buffers) = &connection.buffers else { return };
         let Some(size) = connection.large_packet_bytes() else { return };
         if buffers.input.capacity() >= size || connection.is_paused() || connection.has_hung_up {
+            return;
+        }
+        if buffers.input.len() < BEGUN_PACKET_BYTES {
             return;
         }
         if cx.may_take_memory(size) {
