@@ -101,9 +101,9 @@ BUGS = [
     Bug(
         "a refused message is published all the same",
         "shard/steps/publish.rs",
-        "return Some(Ok(None));\n        }\n        Some(Ok(waiting_publishers",
+        "return Some(Ok(None));\n        }\n        let pause",
         "self.router.publish_own(cx, connections, sessions, out.message);\n"
-        "return Some(Ok(None));\n}\nSome(Ok(waiting_publishers",
+        "return Some(Ok(None));\n}\nlet pause",
     ),
     Bug(
         "QoS 0 overtakes a message that waits for room",
@@ -114,8 +114,8 @@ BUGS = [
     Bug(
         "the log outgrows its disk budget",
         "shard/context/room.rs",
-        "return self.accounting.wal.has_room_for(message.encoded_bytes());",
-        "return true;",
+        "self.accounting.wal.has_room_for(message.encoded_bytes())",
+        "(message.retain || true)",
     ),
     Bug(
         "a clean session past its limit is sent a gap",
