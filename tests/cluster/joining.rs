@@ -65,7 +65,7 @@ fn a_nodes_folder_does_not_pass_for_a_new_cluster() {
     let empty = NatsServers::start(1);
     let mut b = b.on(&empty.url(0));
     assert_says(&b.refusal_to_start(), &["which these NATS servers do not have"]);
-    fs::remove_file(b.path("data/node.json")).unwrap();
+    fs::remove_file(b.data_dir().join("node.json")).unwrap();
     b.start();
 }
 

@@ -74,7 +74,8 @@ impl Connection {
 
     /// Returns how much may be read from it at once.
     pub fn tight_read_bytes(&self) -> usize {
-        TIGHT_READ_BYTES + self.missing_bytes().unwrap_or(0)
+        let room_bytes = self.buffers.as_ref().map_or(0, |it| it.input.capacity() - it.input.len());
+        TIGHT_READ_BYTES + self.missing_bytes().filter(|&bytes| bytes <= room_bytes).unwrap_or(0)
     }
 
     pub fn input_bytes(&self) -> usize {

@@ -10,8 +10,8 @@ use crate::shard::context::Context;
 use crate::shard::keys::{Client, ConnectionSlot};
 use crate::wal::Record;
 
-/// What one acknowledgement counts for in a turn.
-const ACK_WORK: usize = 128;
+/// What it counts for to log one acknowledgement. The others are charged with their deliveries.
+const LOGGED_ACK_WORK: usize = 128;
 
 impl Sessions {
     /// Checks a QoS 1 or 2 PUBLISH against Receive Maximum. Returns false if it repeats a QoS 2
@@ -78,7 +78,9 @@ impl Sessions {
             following += 1;
         };
         cx.counters.packets_received.add(following);
-        cx.work.add((1 + following as usize) * ACK_WORK);
+        if entry.session.is_durable() {
+            cx.work.add((1 + following as usize) * LOGGED_ACK_WORK);
+        }
         result
     }
 }

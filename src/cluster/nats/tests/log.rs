@@ -148,7 +148,7 @@ fn a_zombie_is_fenced_and_nothing_of_it_counts() {
     write(&zombie, "f", b"old");
     let successor = fixture.open(2);
     zombie.append("f", b" zombie").unwrap();
-    assert!(zombie.sync("f").unwrap_err().to_string().contains("taken in term 2"));
+    assert!(crate::store::DiskClosed::is_cause_of(&zombie.sync("f").unwrap_err()));
     assert!(zombie.is_lost() && zombie.list().is_err());
     write(&successor, "f", b" new");
 
