@@ -107,7 +107,8 @@ fn check_cluster(plan: Plan) -> cluster::Counters {
 #[test]
 fn invariants_hold_in_a_cluster() {
     let runs: Vec<_> = seeds(6).map(|it| check_cluster(cluster_plan(it, Crashes::Never))).collect();
-    assert!(runs.iter().all(|run| run.takeovers > 0 && run.deliveries > 0), "{runs:?}");
+    assert!(runs.iter().all(|run| run.deliveries > 0), "{runs:?}");
+    assert!(runs.iter().any(|run| run.takeovers > 0), "{runs:?}");
 }
 
 #[test]

@@ -22,6 +22,8 @@ pub struct Model {
     pub may_lack_room: bool,
     /// One message in this many is large.
     pub large_every: u8,
+    /// Publishers use only QoS 1, which a cluster does not log on their nodes.
+    pub is_all_qos_1: bool,
     pub deliveries: u64,
     pub refusals: u64,
     pub overflows: u64,
@@ -77,6 +79,7 @@ impl Model {
         let topic = format!("{}/{id}", if retain { "kept" } else { "data" });
         // A full store may leave a topic without its retained message at QoS 0.
         let qos = rng.u8(u8::from(retain && self.may_lack_room)..3);
+        let qos = if self.is_all_qos_1 { 1 } else { qos };
         let padding = if rng.u8(..self.large_every) == 0 { 3000 } else { 0 };
         let expiry_s = match rng.u8(..8) {
             0 if version == 5 && !retain => Some(1),

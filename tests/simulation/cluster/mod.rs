@@ -73,7 +73,10 @@ pub fn run(plan: Plan) -> Counters {
         (Role::Rival, "rival", 2),
         (Role::Rival, "rival", 1),
     ];
-    for (role, name, count) in cast {
+    // Anything that a node logs takes its unlogged messages along.
+    let is_plain = world.model.is_all_qos_1;
+    let acts = |role| !is_plain || matches!(role, Role::Publisher | Role::Subscriber);
+    for (role, name, count) in cast.into_iter().filter(|&(role, ..)| acts(role)) {
         world.add(role, name, count);
     }
     for _ in 0..plan.steps {
@@ -90,6 +93,7 @@ impl World {
         let mut model = Model::default();
         model.members_churn = true;
         model.large_every = 10;
+        model.is_all_qos_1 = plan.seed % 3 == 1;
         model.status.has_several_nodes = true;
         let mut world = Self {
             plan,
@@ -172,6 +176,9 @@ impl World {
             300..1800 => drop(self.with_actor(actor, Actor::react)),
             1800..1950 => self.pass_time(),
             1950..1952 if self.plan.crashes == Crashes::Random => self.cause_fault(at),
+            1952..1956 if self.plan.crashes == Crashes::Random && self.model.is_all_qos_1 => {
+                self.lose_last_frames(at)
+            }
             _ if self.processes[at].frozen_ms.is_some() => {}
             _ => self.processes[at].step(&mut self.pipes, &mut self.rng),
         }
@@ -201,6 +208,21 @@ impl World {
             6 => self.bring_back_nodes(),
             _ => self.network.is_lossy.set(!self.network.is_lossy.get()),
         }
+    }
+
+    /// Kills and restarts a process whose last frames reach nobody.
+    fn lose_last_frames(&mut self, at: usize) {
+        let (node, _) = self.processes[at].address;
+        if !self.is_current(&self.processes[at]) || self.processes[at].frozen_ms.is_some() {
+            return;
+        }
+        for _ in 0..3 {
+            self.processes[at].catch_up(&mut self.pipes, &mut self.rng);
+        }
+        self.network.lose_frames_from(node);
+        self.end_process(at);
+        self.counters.restarts += 1;
+        self.begin_term(node, true);
     }
 
     /// Has each node that has failed over taken back by a process of its own.

@@ -63,6 +63,12 @@ impl Network {
         self.frames.borrow_mut().remove(&address);
     }
 
+    pub fn lose_frames_from(&self, node: u32) {
+        for frames in self.frames.borrow_mut().values_mut() {
+            frames.retain(|(from, _)| from.0 != node);
+        }
+    }
+
     /// Returns the next frame that reaches a process.
     pub fn receive(&self, to: Address, rng: &mut Rng) -> Option<Vec<u8>> {
         let mut all = self.frames.borrow_mut();
