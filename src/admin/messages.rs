@@ -1,49 +1,48 @@
 //! Retained messages, and publishing.
 
 use super::extract::{Body, NoParameters, Parameters};
-use super::{Admin, ApiError, ApiResult, REQUEST_TIMEOUT, State, with_timeout};
+use super::{Admin, ApiError, ApiResult, State, with_timeout};
 use crate::api::{self, ErrorCode, ListQuery, NewMessage, Page, TopicLevel, TopicQuery};
 use crate::broker::BrokerState;
 use crate::codec::ReasonCode;
-use crate::model;
-use crate::routing::Scan;
+use crate::model::MessageBuf;
+use crate::routing::RetainedQuery;
 use crate::topic::TopicFilter;
 use crate::{Error, InvalidTopic, Message, QoS};
 use axum::Json;
 use axum::http::StatusCode;
-use std::time::Duration;
 
-/// A search gives up its page after this many topics. The index is locked for one at a time.
-const STEPS_MAX: usize = 20_000;
+/// A search gives up its page after this many reads, each of which looks at some 2,000 topics.
+const READS_MAX: usize = 10;
+/// One read ends with the message that reaches this size.
+const READ_BYTES: usize = 1 << 20;
+#[cfg(feature = "cluster")]
+const RETRY_INTERVAL: std::time::Duration = std::time::Duration::from_millis(100);
+
+/// Some retained messages, and the topic to go on from.
+type Messages = (Vec<MessageBuf>, Option<Vec<u8>>);
 
 pub async fn retained(
     admin: State,
     Parameters(query): Parameters<ListQuery>,
 ) -> ApiResult<Json<Page<api::Message>>> {
     let (limit, after) = query.start::<String>(&["filter"])?;
-    let filter = query.filter.as_deref().map(TopicFilter::new).transpose();
-    let filter = filter.map_err(|error| ApiError::invalid(InvalidTopic(error)))?;
-    let mut from = after.unwrap_or_default().into_bytes();
+    let parsed = query.filter.as_deref().map(TopicFilter::new).transpose();
+    parsed.map_err(|error| ApiError::invalid(InvalidTopic(error)))?;
+    let mut next = Some(after.unwrap_or_default().into_bytes());
     let mut found = Vec::new();
-    for _ in 0..STEPS_MAX {
-        let retained = admin.broker.shared.retained.read();
-        let Some(next) = retained.first_from(&from).filter(|_| found.len() < limit) else { break };
-        // Without a filter, topics that start with `$` are listed too.
-        let Some(filter) = filter else {
-            from = [next.message.topic().as_bytes(), &[0]].concat();
-            found.push(next.message.clone());
-            continue;
-        };
-        match retained.scan(filter, &mut from) {
-            Scan::Found(kept) => found.push(kept.message.clone()),
-            Scan::Missed => {}
-            Scan::Finished => from = vec![u8::MAX],
-        }
+    let mut fruitless_reads = 0;
+    while let Some(from) = next.take_if(|_| found.len() < limit && fruitless_reads < READS_MAX) {
+        let filter = query.filter.as_deref();
+        let (messages, rest) = admin.read_retained(filter, from, limit - found.len()).await?;
+        fruitless_reads += usize::from(messages.is_empty());
+        let now_ms = admin.broker.shared.message_time_ms();
+        let current = messages.iter().map(MessageBuf::view).filter(|it| !it.is_expired(now_ms));
+        found.extend(current.map(|it| api::Message::new(it, api::Message::PREVIEW_BYTES)));
+        next = rest;
     }
-    found.retain(|message| !message.view().is_expired(admin.broker.shared.message_time_ms()));
-    let next = admin.first_retained(&from).map(|message| message.topic().as_str().to_owned());
-    Ok(Page::new(found, next)
-        .json(|message| api::Message::new(message.view(), api::Message::PREVIEW_BYTES)))
+    let next = next.map(|topic| String::from_utf8_lossy(&topic).into_owned());
+    Ok(Json(Page::new(found, next)))
 }
 
 pub async fn topics(
@@ -55,7 +54,7 @@ pub async fn topics(
     let mut from = after.unwrap_or_default().max(prefix.clone());
     let mut levels = Vec::<TopicLevel>::new();
     loop {
-        let message = admin.first_retained(from.as_bytes());
+        let message = admin.first_retained(from.as_bytes()).await?;
         let Some(rest) =
             message.as_ref().and_then(|found| found.topic().as_str().strip_prefix(&prefix))
         else {
@@ -81,14 +80,14 @@ pub async fn one(
     admin: State,
     Parameters(TopicQuery { topic }): Parameters<TopicQuery>,
 ) -> ApiResult<Json<api::Message>> {
-    Ok(Json(api::Message::new(admin.retained_at(&topic)?.view(), usize::MAX)))
+    Ok(Json(api::Message::new(admin.retained_at(&topic).await?.view(), usize::MAX)))
 }
 
 pub async fn remove(
     admin: State,
     Parameters(TopicQuery { topic }): Parameters<TopicQuery>,
 ) -> ApiResult<StatusCode> {
-    admin.retained_at(&topic)?;
+    admin.retained_at(&topic).await?;
     let empty = Message::new(&topic, []).map_err(Error::from)?;
     admin.publish(empty.with_qos(QoS::AtLeastOnce).with_retain(true)).await
 }
@@ -126,42 +125,56 @@ fn refusal(error: Error, broker: &BrokerState) -> ApiError {
 }
 
 impl Admin {
-    fn first_retained(&self, from: &[u8]) -> Option<model::MessageBuf> {
-        self.broker.shared.retained.read().first_from(from).map(|kept| kept.message.clone())
+    /// Returns up to `count` messages from a topic on. It may return none although there are more.
+    async fn read_retained(
+        &self,
+        filter: Option<&str>,
+        from: Vec<u8>,
+        count: usize,
+    ) -> ApiResult<Messages> {
+        let query = RetainedQuery {
+            filter: filter.map(Into::into),
+            from,
+            messages: count,
+            bytes: READ_BYTES,
+        };
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = self.broker.cluster.get() {
+            let complete = async {
+                loop {
+                    let page = cluster.read_retained(query.clone()).await;
+                    if let Some(page) = page.filter(|page| page.missed_nodes.is_empty()) {
+                        return (page.messages.into_iter().map(|it| it.0).collect(), page.next);
+                    }
+                    tokio::time::sleep(RETRY_INTERVAL).await;
+                }
+            };
+            return with_timeout("a node with retained messages", complete).await;
+        }
+        let page = self.broker.shared.retained.read().page(&query, usize::MAX, |_| true);
+        Ok((page.messages.into_iter().map(|it| it.message).collect(), page.next))
     }
 
-    fn retained_at(&self, topic: &str) -> ApiResult<model::MessageBuf> {
-        let is_it = |found: &model::MessageBuf| {
-            found.topic().as_str() == topic
-                && !found.view().is_expired(self.broker.shared.message_time_ms())
-        };
+    async fn first_retained(&self, from: &[u8]) -> ApiResult<Option<MessageBuf>> {
+        let mut next = Some(from.to_vec());
+        while let Some(from) = next {
+            let (mut messages, rest) = self.read_retained(None, from, 1).await?;
+            if let Some(first) = messages.pop() {
+                return Ok(Some(first));
+            }
+            next = rest;
+        }
+        Ok(None)
+    }
+
+    async fn retained_at(&self, topic: &str) -> ApiResult<MessageBuf> {
+        let now_ms = self.broker.shared.message_time_ms();
+        let is_it = |it: &MessageBuf| it.topic().as_str() == topic && !it.view().is_expired(now_ms);
         let missing = || ApiError::not_found(format!("topic {topic:?} has no retained message"));
-        self.first_retained(topic.as_bytes()).filter(is_it).ok_or_else(missing)
+        self.first_retained(topic.as_bytes()).await?.filter(is_it).ok_or_else(missing)
     }
 
     async fn publish(&self, message: Message) -> ApiResult<StatusCode> {
-        if !(message.retain() && self.broker.is_clustered()) {
-            return self.publish_now(message).await;
-        }
-        // In a cluster the acknowledgement comes before this node's own copy, which the caller may
-        // read next.
-        let kept = || self.retained_at(message.topic()).ok();
-        let has = |kept: Option<&model::MessageBuf>, payload: &[u8]| {
-            kept.map_or(&[][..], |kept| kept.view().payload) == payload
-        };
-        let before = kept();
-        let status = self.publish_now(message.clone()).await?;
-        let arrival = async {
-            while !has(before.as_ref(), message.payload()) && kept() == before {
-                tokio::time::sleep(Duration::from_millis(2)).await;
-            }
-        };
-        // The message has been published, even if its retained copy never arrives.
-        let _ = tokio::time::timeout(REQUEST_TIMEOUT, arrival).await;
-        Ok(status)
-    }
-
-    async fn publish_now(&self, message: Message) -> ApiResult<StatusCode> {
         let published = async {
             let turn = self.publishing.clone().acquire_owned().await;
             self.blocking(move |broker| {

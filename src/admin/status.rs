@@ -27,6 +27,8 @@ pub async fn status(admin: State, _: NoParameters) -> Json<Status> {
     let memory = super::memory::describe(broker).await;
     let snapshot = broker.snapshot();
     let stats = &snapshot.stats;
+    // Any node serves all retained messages.
+    let totals = cluster.as_ref().map(|cluster| cluster.counts);
     let large_queues = broker.shared.large_queues.list();
     Json(Status {
         node: broker.node.clone(),
@@ -38,8 +40,8 @@ pub async fn status(admin: State, _: NoParameters) -> Json<Status> {
         connections: stats.connections,
         sessions: stats.sessions,
         subscriptions: snapshot.sum(|shard| &shard.subscriptions),
-        retained: snapshot.retained,
-        retained_bytes: stats.retained_bytes,
+        retained: totals.map_or(snapshot.retained, |all| all.retained),
+        retained_bytes: totals.map_or(stats.retained_bytes, |all| all.retained_bytes),
         queued: snapshot.sum(|shard| &shard.queued),
         queued_bytes: stats.queued_bytes,
         large_queues: large_queues.iter().take(LARGE_QUEUES_LISTED).map(describe_queue).collect(),

@@ -60,6 +60,8 @@ pub struct Counts {
     pub connections: u64,
     pub sessions: u64,
     pub subscriptions: u64,
+    pub retained: u64,
+    pub retained_bytes: u64,
     pub queued: u64,
     pub flapping: u64,
     pub received: u64,
@@ -73,6 +75,8 @@ impl Counts {
         add(&mut self.connections, other.connections);
         add(&mut self.sessions, other.sessions);
         add(&mut self.subscriptions, other.subscriptions);
+        add(&mut self.retained, other.retained);
+        add(&mut self.retained_bytes, other.retained_bytes);
         add(&mut self.queued, other.queued);
         add(&mut self.flapping, other.flapping);
         add(&mut self.received, other.received);

@@ -87,7 +87,9 @@ impl BrokerState {
         let view = message.0.view();
         if let Some(text) = DisallowedText::in_message(view.topic, view.properties) {
             let removes = view.retain && view.payload.is_empty() && view.qos < QoS::ExactlyOnce;
-            let is_removal = removes && self.shared.retained.read().has(view.topic);
+            // In a cluster, another node may have the message.
+            let may_be_held = self.is_clustered() || self.shared.retained.read().has(view.topic);
+            let is_removal = removes && may_be_held;
             if !(is_removal || self.current.read().allow_control_characters) {
                 return Err(text.into());
             }

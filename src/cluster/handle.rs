@@ -3,7 +3,9 @@
 use super::nats::Nats;
 use crate::model::{ClientId, Counter, Histogram};
 use crate::reactor::ShardHandle;
-use crate::shard::SharedState;
+use crate::routing::RetainedQuery;
+use crate::shard::{ClusterOutput, ClusterPage, Reply, RetainedRead, RetainedReader};
+use crate::shard::{SharedState, Uplink};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -46,6 +48,8 @@ pub enum RemoveError {
 pub(super) struct ClusterView {
     pub nodes: Vec<NodeView>,
     pub hosted: Vec<HostedNode>,
+    /// Of this process's own node, during its term.
+    pub uplink: Option<Arc<Uplink>>,
     pub problems: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -120,6 +124,15 @@ impl Cluster {
     /// Returns the risks that an operator should know of, which do not fail the health check.
     pub fn warnings(&self) -> Vec<String> {
         self.view.lock().warnings.clone()
+    }
+
+    /// Reads retained messages from all nodes. Returns `None` while this node is between two terms.
+    pub async fn read_retained(&self, query: RetainedQuery) -> Option<ClusterPage> {
+        let uplink = self.view.lock().uplink.clone()?;
+        let (reply, page) = Reply::channel();
+        let reader = RetainedReader::Admin(reply);
+        uplink.send(ClusterOutput::ReadRetained(RetainedRead { query, reader }));
+        page.await.ok()
     }
 
     /// Removes a node that has failed over to this process, after moving its sessions here. Returns

@@ -54,11 +54,14 @@ mod watchers;
 mod steps;
 
 pub use cluster::{Announcement, ClaimHandle, ClusterCommand, ClusterInput, ClusterOutput};
+pub use cluster::{
+    ClusterPage, NodeList, ReplayScope, RetainedProbe, RetainedRead, RetainedReader,
+};
 pub use cluster::{Destination, FilterFlag, FilterHash, FilterSummary, NodeMessages, RoutingTable};
 pub use cluster::{
     FlagChange, HeldSession, HybridClock, ImportOutcome, InterestChange, LastImport,
 };
-pub use cluster::{QueueExport, QueuePage, RemoteConnect, RetainedPage, SessionExport};
+pub use cluster::{QueueExport, QueuePage, RemoteConnect, SessionExport};
 pub use cluster::{TakeoverRefusal, TurnOutput, Uplink};
 pub use command::Command;
 #[cfg(feature = "internals")]

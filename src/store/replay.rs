@@ -81,7 +81,10 @@ impl ReplayedState {
             Record::Stamp { topic, stamp } => {
                 self.stamps.insert(topic.as_bytes().into(), stamp);
             }
-            Record::Horizon { stamp } => self.stamps.retain(|_, other| *other > stamp),
+            Record::Horizon { stamp } => {
+                self.stamps.retain(|_, other| *other > stamp);
+                self.stamps.shrink_to(4 * self.stamps.len());
+            }
             Record::Group { id, filter } => {
                 self.owner(id);
                 self.groups.insert(id, filter.as_str().into());

@@ -2,6 +2,7 @@
 //!
 //! `store` has the files and the threads behind it.
 
+mod cluster_ids;
 mod cluster_message;
 mod fields;
 mod health;
@@ -13,6 +14,7 @@ mod recovered;
 mod validate;
 mod write_queue;
 
+pub use cluster_ids::{GROUP_LANES, PUBLISHED_LANES, Rank, group_pick};
 pub use cluster_message::ClusterMessage;
 pub use log_writer::LogWriter;
 pub use queue_entry::{EntryExtras, Expiry, GroupDelivery, Page, QueueEntry};

@@ -194,7 +194,7 @@ proptest! {
         let mut retained = Retained::default();
         for topic in &topics {
             let message = MessageRef::new(name(topic), topic.as_bytes(), QoS::AtMostOnce);
-            retained.put(RetainedMessage { message: message.to_message(), version: 0, stored: None });
+            retained.put(RetainedMessage::new(message.to_message()));
         }
         for filter in &filters {
             let mut from = Vec::new();

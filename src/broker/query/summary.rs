@@ -18,6 +18,8 @@ impl NodeHandle {
                 connections: snapshot.stats.connections,
                 sessions: snapshot.stats.sessions,
                 subscriptions: snapshot.sum(|shard| &shard.subscriptions),
+                retained: snapshot.retained,
+                retained_bytes: snapshot.stats.retained_bytes,
                 queued: snapshot.sum(|shard| &shard.queued),
                 flapping: snapshot.sum(|shard| &shard.flapping),
                 received: snapshot.stats.received,

@@ -78,7 +78,7 @@ impl PeerExchange {
     pub fn abandon(&mut self) {
         self.close_batch();
         let unsynced = self.unsynced.iter().flat_map(|batch| &batch.outputs);
-        let unsynced = unsynced.map(|(.., output)| output.messages.droppable);
+        let unsynced = unsynced.flat_map(|(.., output)| &output.packets).map(|it| it.droppable);
         let sent = self.peers.values().flat_map(|peer| peer.link.unconfirmed());
         let lost = unsynced.chain(sent.map(|info| info.droppable)).sum::<u64>();
         *self.drops.entry(DropReason::NodeUnreachable).or_default() += lost;
@@ -101,13 +101,14 @@ impl PeerExchange {
     fn release(&mut self, OutputBatch { outputs, on_sent, settlement, .. }: OutputBatch) {
         for (node, term, mut output) in outputs {
             let Some(peer) = self.peers.get_mut(&node) else { continue };
-            let NodeMessages { bytes, count, droppable } = mem::take(&mut output.messages);
-            peer.unsent_bytes -= bytes.len();
-            if node != self.own {
-                self.counters.messages_sent.add(count);
+            for NodeMessages { bytes, count, droppable } in mem::take(&mut output.packets) {
+                peer.unsent_bytes -= bytes.len();
+                if node != self.own {
+                    self.counters.messages_sent.add(count);
+                }
+                let info = PacketInfo { serial: settlement.serial, messages: count, droppable };
+                peer.link.push(bytes, Some(info), self.frame_bytes);
             }
-            let info = PacketInfo { serial: settlement.serial, messages: count, droppable };
-            peer.link.push(bytes, Some(info), self.frame_bytes);
             if term == peer.term {
                 output.push_controls(&mut peer.link, self.frame_bytes);
             }

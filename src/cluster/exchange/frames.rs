@@ -87,7 +87,9 @@ impl PeerExchange {
             }
         }
         self.interest.shrink();
-        self.uplink.change_routes(RoutingTable::shrink);
+        if self.uplink.routes().can_shrink() {
+            self.uplink.change_routes(RoutingTable::shrink);
+        }
     }
 
     /// Hands `send` each frame that is due, with its node and term. Without `is_connected`, only

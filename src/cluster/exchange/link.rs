@@ -52,7 +52,7 @@ struct LinkFrame {
 /// Describes a packet of messages.
 #[derive(Clone, Copy)]
 pub struct PacketInfo {
-    /// The serial of its batch, which increases from packet to packet.
+    /// The serial of its batch, which never falls from packet to packet.
     pub serial: u64,
     pub messages: u64,
     /// How many of them are a client's at QoS 0.

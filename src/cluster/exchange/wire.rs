@@ -1,11 +1,11 @@
 //! What nodes send each other. A link carries frames, and a run of frames makes a packet.
 
 use crate::model::{ClientId, Epoch};
+use crate::routing::{RetainedPage, RetainedQuery};
 use crate::shard::{
     FilterFlag, FilterHash, HeldSession, QueuePage, RemoteConnect, SessionExport, TakeoverRefusal,
 };
 use aws_lc_rs::digest::{SHA256, digest};
-use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -118,10 +118,8 @@ pub enum PeerRequest {
     },
     /// Asks whether the node has older messages of this group that it cannot serve itself.
     Backlog(Arc<str>),
-    /// Asks for the retained messages from this topic on.
-    Retained(Vec<u8>),
-    /// Retained messages from a single broker's log.
-    OfferRetained(Bytes),
+    /// Asks for a page of the node's own retained messages for each query.
+    Retained(Vec<RetainedQuery>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -137,8 +135,7 @@ pub enum PeerReply {
     Export(Option<Box<(SessionExport, QueuePage)>>),
     /// `None` if the node has restarted, so that the export has to start over.
     Page(Option<QueuePage>),
-    /// A page and the topic to go on from, unless the node has yet to get them itself.
-    Retained(Option<(Bytes, Option<Vec<u8>>)>),
+    Retained(Vec<RetainedPage>),
 }
 
 /// Why a frame or a heartbeat is refused.

@@ -79,7 +79,7 @@ async fn copy_logs(
     for ((name, entry), cuts) in membership.nodes.iter().zip(cuts) {
         let cuts = match cuts {
             (Some(first), Some(second)) => [first, second],
-            (None, _) if !entry.has_retained => continue,
+            (None, _) if !entry.has_merged_retained => continue,
             _ => return Err(BackupError::LogGone(name.clone())),
         };
         reads.push(async move {
@@ -88,7 +88,7 @@ async fn copy_logs(
             let log = NodeLog {
                 name: name.clone(),
                 number: entry.number,
-                has_retained: entry.has_retained,
+                has_merged_retained: entry.has_merged_retained,
                 first_cut: copy.first_cut.clone(),
                 disk: Box::new(copy),
             };

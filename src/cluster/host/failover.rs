@@ -219,7 +219,7 @@ mod tests {
         let mut is_due = |term, lease| {
             failures.is_due(
                 "c",
-                &NodeRecord { number: 0, term, has_retained: true, lease: Some(lease) },
+                &NodeRecord { number: 0, term, has_merged_retained: true, lease: Some(lease) },
                 &own,
             )
         };

@@ -27,9 +27,9 @@ pub struct Membership {
 pub struct NodeRecord {
     pub number: u32,
     pub term: u64,
-    /// The node has fetched the cluster's retained messages.
+    /// The node has given up those of its first retained messages whose topics the cluster had.
     #[serde(rename = "seeded")]
-    pub has_retained: bool,
+    pub has_merged_retained: bool,
     /// `None` after a shutdown.
     pub lease: Option<Lease>,
 }
@@ -68,7 +68,12 @@ impl Membership {
     pub fn lease(&mut self, name: &str, lease: Lease) {
         let entry = self.nodes.entry(name.into()).or_insert_with(|| {
             self.last_number += 1;
-            NodeRecord { number: self.last_number, term: 0, has_retained: false, lease: None }
+            NodeRecord {
+                number: self.last_number,
+                term: 0,
+                has_merged_retained: false,
+                lease: None,
+            }
         });
         // The term is above any that an earlier node of its name, or a data folder's move, has
         // opened the log with.

@@ -51,6 +51,7 @@ impl Host {
         let (inputs, input_queue) = unbounded_channel();
         let outputs = inputs.clone();
         let uplink = Arc::new(Uplink::new(
+            entry.number,
             move |output| {
                 let _ = outputs.send(NodeInput::ClusterOutput(output));
             },
@@ -91,7 +92,7 @@ impl Host {
         let node = Node::new(node::NodeParts {
             id: entry.number,
             term,
-            has_retained: entry.has_retained,
+            has_merged_retained: entry.has_merged_retained,
             environment: Box::new(environment),
             frame_bytes: nats.chunk_bytes(),
             counters: self.cluster.counters.clone(),
@@ -157,13 +158,13 @@ impl Host {
                 "node {name:?} is still joining: it waits for JetStream or another node, or copies state"
             );
         }
-        if !entry.has_retained {
+        if !entry.has_merged_retained {
             let edit = || {
                 self.membership_store.change(|membership| {
                     let entry =
                         membership.nodes.get_mut(name).filter(|entry| entry.term == node.term);
                     let Some(entry) = entry else { return false };
-                    entry.has_retained = true;
+                    entry.has_merged_retained = true;
                     true
                 })
             };

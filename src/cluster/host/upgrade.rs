@@ -28,10 +28,20 @@ pub async fn upgrade(
                 return Err(HostError::EarlierRelease);
             }
         }
-        let raise = || membership_store.change(|it: &mut Membership| it.is_outdated());
+        let raise = || membership_store.change(raise_version);
         if retry_at_start(raise).await? {
             log::info!("the cluster has been upgraded, and the earlier release cannot join it");
         }
     }
     Ok(retry_at_start(|| nats.delete_obsolete_streams()).await?)
+}
+
+/// Each node of that release has all retained messages. One keeps them, and the others join anew.
+fn raise_version(membership: &mut Membership) -> bool {
+    let is_outdated = membership.is_outdated();
+    let merged = membership.nodes.values_mut().filter(|node| node.has_merged_retained);
+    for node in merged.skip(1).filter(|_| is_outdated) {
+        node.has_merged_retained = false;
+    }
+    is_outdated
 }

@@ -81,6 +81,9 @@ impl Host {
             let shared = node.engine.shared.clone();
             let shards = node.engine.shards.clone();
             view.hosted.push(HostedNode { name: name.clone(), shared, shards });
+            if *name == self.lease.host {
+                view.uplink = Some(node.uplink.clone());
+            }
         }
         match (self.lease_loss.get(), running.get(&self.lease.host)) {
             (Some((reason, _)), _) => {

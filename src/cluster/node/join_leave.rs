@@ -1,9 +1,8 @@
-//! A node's first and last term. When it joins, it fetches the retained messages and brings in its
-//! state as a single broker. When it is removed, it hands over its sessions.
+//! A node's first and last term. When it joins, it brings in its state as a single broker. When it is
+//! removed, it hands over its sessions and its retained messages.
 
 use super::Node;
 use super::rounds::Round;
-use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
 use crate::model::{Claim, ClientId, ShardId};
 use crate::shard::{ClusterCommand, Cursor};
 use futures_util::{StreamExt, stream};
@@ -12,16 +11,15 @@ const SESSIONS_AT_ONCE: usize = 256;
 
 impl Node {
     /// Prepares the node for clients. It may accept them once the membership list says that it has
-    /// the retained messages.
+    /// merged its retained messages.
     pub async fn prepare(&self) {
         self.is_linked.wait().await;
         // From here on every node sends it all retained writes, and all others have the earlier ones.
         self.round(Round::Flush).await;
-        if !self.has_retained.get() {
+        if !self.has_merged_retained.get() {
             self.each_page(|page| self.adopt_sessions(page)).await;
-            self.offer_retained().await;
-            self.fetch_retained().await;
-            self.has_retained.set(true);
+            self.yield_retained().await;
+            self.has_merged_retained.set(true);
         }
     }
 
@@ -54,37 +52,8 @@ impl Node {
         stream::iter(unknown).map(adopt).buffer_unordered(SESSIONS_AT_ONCE).count().await
     }
 
-    async fn offer_retained(&self) {
-        let mut next = Some(Vec::new());
-        while let Some(from) = next {
-            let page = self.ask(0, |reply| ClusterCommand::ExportRetained(from, reply)).await;
-            next = page.next;
-            self.request_others(PeerRequest::OfferRetained(page.messages.into())).await;
-        }
-    }
-
-    /// Fetches the retained messages from another node. If none has them, no node has had a client
-    /// yet.
-    async fn fetch_retained(&self) {
-        let nodes = self.exchange.borrow().nodes();
-        for node in nodes.into_iter().filter(|&node| node != self.id) {
-            let mut from = Vec::new();
-            while let Some(PeerReply::Retained(Some((page, next)))) =
-                self.request(node, &PeerRequest::Retained(from)).await
-            {
-                self.ask_in_order(0, |reply| ClusterCommand::ImportRetained {
-                    page: page.into(),
-                    replaces: true,
-                    reply,
-                })
-                .await;
-                let Some(next) = next else { return };
-                from = next;
-            }
-        }
-    }
-
-    /// Moves all its sessions to `successor`, and counts them. It must have no clients.
+    /// Moves all its sessions and retained messages to `successor`, and counts the sessions. It must
+    /// have no clients.
     pub async fn hand_over_sessions(&self, successor: &Self) -> usize {
         let pass = |(client_id, _): (ClientId, bool)| async move {
             let has_moved = successor.claim_for_session(client_id.clone()).await;
@@ -100,6 +69,7 @@ impl Node {
         };
         let moved = self.each_page(pass_all).await;
         self.flush_backlogs().await;
+        successor.adopt_retained(self).await;
         moved
     }
 }

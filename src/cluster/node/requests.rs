@@ -3,7 +3,7 @@
 use super::Node;
 use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
 use crate::model::Epoch;
-use crate::shard::{ClusterCommand, HeldSession, RemoteConnect, RetainedPage, TakeoverRefusal};
+use crate::shard::{ClusterCommand, HeldSession, RemoteConnect, TakeoverRefusal};
 
 impl Node {
     pub(super) async fn answer(&self, request: PeerRequest) -> PeerReply {
@@ -33,21 +33,8 @@ impl Node {
             PeerRequest::Backlog(filter) => {
                 return PeerReply::Backlog(self.has_backlog(filter).await);
             }
-            PeerRequest::Retained(_) if !self.has_retained.get() => {
-                return PeerReply::Retained(None);
-            }
-            PeerRequest::Retained(from) => {
-                let RetainedPage { messages: page, next } =
-                    self.ask_in_order(0, |reply| ClusterCommand::ExportRetained(from, reply)).await;
-                return PeerReply::Retained(Some((page.into(), next)));
-            }
-            PeerRequest::OfferRetained(page) => {
-                self.ask_in_order(0, |reply| ClusterCommand::ImportRetained {
-                    page: page.into(),
-                    replaces: false,
-                    reply,
-                })
-                .await
+            PeerRequest::Retained(queries) => {
+                return PeerReply::Retained(self.answer_retained(&queries));
             }
         }
         PeerReply::Done

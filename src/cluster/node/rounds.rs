@@ -2,7 +2,7 @@
 
 use super::Node;
 use super::signal::Signal;
-use crate::cluster::exchange::wire::PeerRequest;
+use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
 use futures_util::future::join_all;
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -43,7 +43,12 @@ impl Node {
                 if let Some(end) = self.rounds.next[kind as usize].take() {
                     self.spawn(|node| async move {
                         let nodes = node.exchange.borrow().nodes();
-                        join_all(nodes.into_iter().map(|other| node.take_part(other, kind))).await;
+                        let request = &match kind {
+                            Round::Flush => PeerRequest::Flush,
+                            Round::Ping | Round::PingPresent => PeerRequest::Ping,
+                        };
+                        let ask = |other| node.request_in(kind, other, request);
+                        join_all(nodes.into_iter().map(ask)).await;
                         end.set(true);
                     });
                 }
@@ -51,13 +56,18 @@ impl Node {
         }
     }
 
-    async fn take_part(&self, node: u32, kind: Round) {
-        let request = if let Round::Flush = kind { PeerRequest::Flush } else { PeerRequest::Ping };
+    /// Sends a request as a round of this kind does. Returns `None` for a node that it leaves out.
+    pub(super) async fn request_in(
+        &self,
+        kind: Round,
+        node: u32,
+        request: &PeerRequest,
+    ) -> Option<PeerReply> {
         let is_absent = self.absent_nodes.wait_until(|nodes| nodes.contains(&node));
         tokio::select! {
             biased;
-            () = is_absent, if matches!(kind, Round::PingPresent) => {}
-            _ = self.request(node, &request) => {}
+            () = is_absent, if matches!(kind, Round::PingPresent) => None,
+            reply = self.request(node, request) => reply,
         }
     }
 }

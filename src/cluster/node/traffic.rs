@@ -93,14 +93,19 @@ impl TrafficTask {
             NodeInput::ClusterOutput(ClusterOutput::Announce {
                 shard,
                 key,
-                announcement,
+                mut announcement,
                 has_groups,
             }) => node.spawn(|node| async move {
                 wait_for(&node.is_open).await;
                 // An absent node sends every message here, but cannot guess at a group.
-                node.round(if has_groups { Round::Ping } else { Round::PingPresent }).await;
+                let round = node.round(if has_groups { Round::Ping } else { Round::PingPresent });
+                let probe = node.probe_retained(announcement.filters().to_vec());
+                ((), announcement.probe) = futures_util::future::join(round, probe).await;
                 node.in_order(shard, ClusterCommand::Announced(key, announcement));
             }),
+            NodeInput::ClusterOutput(ClusterOutput::ReadRetained(read)) => {
+                node.queue_retained_read(read)
+            }
             NodeInput::Synced(sync_point) => node.exchange.borrow_mut().handle_synced(sync_point),
             NodeInput::Confirm(from, term) => node.exchange.borrow_mut().confirm(from, term),
             NodeInput::Members(members, read_at_ms) => {

@@ -1,18 +1,20 @@
 mod memory;
 mod overflow;
+mod replay;
+
+pub use replay::{RemoteReplay, Replay, ReplayPage};
 
 pub(super) use memory::plan_load;
 
 use super::tail::Tail;
 use super::{Amount, QueueAccounting};
-use crate::codec::{QoS, SubscriptionOptions};
+use crate::codec::QoS;
 use crate::model::{HeldBy, MemoryUse, MessageBuf, MessageRef, StoredId};
 use crate::topic::TopicFilter;
 use crate::wal::{Expiry, Page, QueueEntry, Record};
 use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
-use std::sync::Arc;
 
 /// What a queue costs for each message in memory, beside the message.
 const ENTRY_OVERHEAD_BYTES: usize = 80;
@@ -42,7 +44,7 @@ pub struct Queue {
     logged_bytes: usize,
     /// About what the entries of logged messages take in pages.
     packed_bytes: usize,
-    /// Of the filters of its replays, which can outlive their subscriptions.
+    /// Of the filters and pages of its replays, which can outlive their subscriptions.
     replay_bytes: usize,
     next_expiry: Expiry,
     /// Messages that came through a shared group.
@@ -73,17 +75,6 @@ pub struct QueuedMessage {
     pub body: Option<MessageBuf>,
 }
 
-/// A place in the queue for the retained messages that a subscription is owed.
-#[derive(Clone)]
-pub struct Replay {
-    pub filter: Arc<str>,
-    pub options: SubscriptionOptions,
-    /// Later versions reach the subscription as ordinary messages.
-    pub up_to_version: u64,
-    /// The least topic not yet looked at.
-    pub from: Vec<u8>,
-}
-
 /// How a message comes into a queue.
 #[derive(Clone, Copy, Default)]
 pub struct Placement {
@@ -105,7 +96,7 @@ pub enum Front<'a> {
     /// For [`Queue::lend_tail`].
     Tail,
     OnDisk(QoS),
-    Replay(&'a mut Replay),
+    Replay,
 }
 
 impl Queue {
@@ -149,20 +140,16 @@ impl Queue {
         self.memory_bytes
     }
 
-    pub fn replays(&self) -> usize {
-        self.replays as usize
-    }
-
     #[inline]
-    pub fn front(&mut self) -> Front<'_> {
-        match self.items.front_mut() {
+    pub fn front(&self) -> Front<'_> {
+        match self.items.front() {
             None if self.tail.is_empty() => Front::Empty,
             None => Front::Tail,
             Some(Item::InMemory(entry, _)) => Front::Ready(entry),
             Some(Item::OnDisk(page)) => {
                 Front::OnDisk(page.front().map(|entry| entry.qos).unwrap_or_default())
             }
-            Some(Item::Replay(replay)) => Front::Replay(replay),
+            Some(Item::Replay(_)) => Front::Replay,
         }
     }
 
@@ -259,21 +246,6 @@ impl Queue {
         }
     }
 
-    pub fn push_replay(&mut self, replay: Replay) {
-        self.unpack(usize::MAX);
-        self.replays += 1;
-        self.replay_bytes += replay.filter.len();
-        self.items.push_back(Item::Replay(Box::new(replay)));
-    }
-
-    /// Removes the replay at the front.
-    pub fn finish_replay(&mut self) {
-        if let Some(Item::Replay(replay)) = self.items.pop_front() {
-            self.replays -= 1;
-            self.replay_bytes -= replay.filter.len();
-        }
-    }
-
     /// Removes the oldest message.
     pub fn pop(
         &mut self,
@@ -339,14 +311,8 @@ impl Queue {
             let session = owner;
             let filter = TopicFilter::trusted(&replay.filter);
             wal.record(Record::Replay { session, filter });
-            wal.record(Record::Replayed { session, filter, next: Some(&replay.from) });
+            wal.record(Record::Replayed { session, filter, next: Some(replay.owed_from()) });
         }
-    }
-
-    pub fn owed_replays(&self) -> impl Iterator<Item = &Replay> {
-        self.items
-            .iter()
-            .filter_map(|item| if let Item::Replay(replay) = item { Some(&**replay) } else { None })
     }
 
     pub fn oldest(&self) -> Option<QueueEntry> {

@@ -7,19 +7,15 @@ use super::held_acks::HeldAcks;
 use super::node_router::NodeRouter;
 use super::output::{ClusterOutput, TurnOutput, Uplink};
 use crate::codec::QoS;
-use crate::model::{MessageBuf, MessageRef, Now, SHARDS_MAX, ShardId, StoredId};
+use crate::model::{MessageBuf, MessageRef, Now, ShardId, StoredId};
 use crate::shard::context::WorkMeter;
 use crate::shard::outgoing::{Published, Publisher};
 use crate::topic::TopicName;
 use crate::wal::{ClusterMessage, LogWriter, Record, Recovered, RoutingInfo, Unsettled};
+use crate::wal::{GROUP_LANES, PUBLISHED_LANES};
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-
-/// A shard numbers what it sends out in two lanes of their own, this far above its number.
-const PUBLISHED_LANES: u64 = 2 * SHARDS_MAX as u64;
-/// Here a body has a group's filter for its topic, and the message for that group as its payload.
-const GROUP_LANES: u64 = 3 * SHARDS_MAX as u64;
 
 pub struct Egress {
     pub(super) uplink: Arc<Uplink>,
@@ -81,6 +77,10 @@ impl Egress {
     /// Hands this turn's output to the cluster's thread. The log has been committed.
     pub(super) fn end_turn(&mut self, shard: ShardId, logged: bool) {
         self.router.end_turn(&mut self.turn);
+        if self.unrouted.is_some() {
+            // `start_routing` has them settled.
+            self.turn.settles.clear();
+        }
         self.turn.logged |= logged;
         if !self.turn.is_empty() {
             self.uplink
@@ -97,7 +97,7 @@ impl Egress {
         }
         self.router.assigned = Default::default();
         // A shard that never publishes has to know the nodes too, to tell when they are full.
-        self.router.look_up(TopicName::trusted(b"/"), &mut self.turn);
+        self.router.follow_nodes(&self.uplink.routes(), &mut self.turn);
     }
 
     /// Sends a message to all nodes that have subscribers to its topic.
@@ -221,8 +221,6 @@ impl Egress {
             return self.router.route(message, &mut self.turn, wal);
         };
         message.encode(unrouted);
-        // It is settled when it has been routed.
-        self.turn.settles.clear();
         self.is_full()
     }
 }

@@ -3,9 +3,10 @@
 use super::claim::{HeldSession, RemoteConnect, TakeoverRefusal};
 use super::export::{QueueExport, QueuePage, SessionExport};
 use super::output::Announcement;
+use super::retained::{ClusterPage, ReplayKey};
 use crate::history::FlappingState;
-use crate::model::{Claim, ClientId, DropReason, Epoch, ShardId, StoredId, SyncPoint};
-use crate::routing::Group;
+use crate::model::{Claim, ClientId, DropReason, Epoch, MessageBuf, ShardId, StoredId, SyncPoint};
+use crate::routing::{Group, RetainedMessage};
 use crate::shard::keys::{ConnectionKey, Cursor};
 use crate::shard::reply::{Paged, Reply};
 use std::sync::Arc;
@@ -27,6 +28,8 @@ pub enum ClusterCommand {
     /// Only causes a turn, since publishers may have room again.
     Wake,
     Ping(Reply<()>),
+    /// A ping whose reply comes at once.
+    Reached(Reply<()>),
     /// Every node has announced its filters.
     StartRouting(Reply<()>),
     /// Answers `TurnOutput::awaits_confirmation`.
@@ -101,19 +104,19 @@ pub enum ClusterCommand {
     /// Passes on some of what was held back for a group, and replies whether there is more.
     FlushGroup(Arc<str>, Reply<bool>),
 
-    /// For the first shard: replies whether it remembers when any retained message was written.
-    HasTimestamps(Reply<bool>),
-    /// All retained writes up to this timestamp have come.
-    ForgetTimestamps(u64, Reply<()>),
-    /// Lists retained messages from this topic on.
-    ExportRetained(Vec<u8>, Reply<RetainedPage>),
-    /// Takes in another node's page. Without `replaces`, a message is kept only where this node knows
-    /// of no write at all.
-    ImportRetained {
-        page: Vec<u8>,
-        replaces: bool,
-        reply: Reply<()>,
+    /// Answers `ClusterOutput::ReadRetained`.
+    ReplayPage(ReplayKey, ClusterPage),
+    /// All these nodes have had the retained writes up to this timestamp. The reply comes at once, and
+    /// says whether there may be more to forget.
+    ForgetWrites {
+        timestamp: u64,
+        nodes: Vec<u32>,
+        reply: Reply<bool>,
     },
+    /// Takes over retained messages from a node that is leaving.
+    AdoptRetained(Vec<RetainedMessage>, Reply<()>),
+    /// Removes what this node has brought along under the topics of these retained messages.
+    YieldRetained(Vec<MessageBuf>, Reply<()>),
 }
 
 /// [`ClusterCommand::Export`], on its way from the first shard to the session's.
@@ -145,13 +148,6 @@ pub struct Forwarded {
     pub has_more: bool,
     /// The orphans that are now empty, or that no node wants.
     pub ended: Vec<StoredId>,
-}
-
-pub struct RetainedPage {
-    /// `ClusterMessage`s. The first page also has recent removals.
-    pub messages: Vec<u8>,
-    /// The topic to go on from.
-    pub next: Option<Vec<u8>>,
 }
 
 impl ClusterInput {

@@ -13,6 +13,7 @@ mod input;
 mod node_router;
 mod output;
 mod port;
+mod retained;
 mod routes;
 mod summary;
 
@@ -20,10 +21,12 @@ pub use claim::{
     ClaimHandle, ClaimRequest, HeldSession, RemoteConnect, Reservation, TakeoverRefusal,
 };
 pub use export::{ExportedMessage, QueueExport, QueuePage, SessionExport};
+pub use input::LastImport;
 pub use input::{ClusterCommand, ClusterInput, ExportRequest, Forwarded, ImportOutcome};
-pub use input::{LastImport, RetainedPage};
 pub use output::{Announcement, ClusterOutput, FilterFlag, FlagChange, HybridClock};
 pub use output::{InterestChange, NodeMessages, TurnOutput, Uplink};
 pub use port::ClusterPort;
+pub use retained::{ClusterPage, NodeList, ReplayKey, ReplayScope};
+pub use retained::{RetainedProbe, RetainedRead, RetainedReader};
 pub use routes::{Destination, RoutingTable};
 pub use summary::{FilterHash, FilterSummary};

@@ -1,11 +1,11 @@
 //! Sorts a shard's messages by the nodes that have subscribers for them.
 
 use super::output::{NodeMessages, TurnOutput, Uplink};
-use super::routes::{Destination, GroupNode};
+use super::routes::{Destination, GroupNode, RoutingTable};
 use crate::model::{DropReason, StoredId};
 use crate::routing::RoundRobin;
 use crate::topic::TopicName;
-use crate::wal::{ClusterMessage, LogWriter, Record};
+use crate::wal::{ClusterMessage, LogWriter, Record, group_pick};
 use ahash::HashMap;
 use smallvec::SmallVec;
 use std::mem;
@@ -62,17 +62,18 @@ impl NodeRouter {
         self.version = version;
         topic.as_bytes().clone_into(&mut self.topic);
         let table = self.uplink.routes();
-        let known = self.outputs.iter().map(|output| output.destination.node);
-        if !known.eq(table.nodes().map(|(destination, _)| destination.node)) {
-            hand_over(&mut self.outputs, turn);
-            self.outputs = table.nodes().map(|(it, _)| NodeOutput::new(it.clone())).collect();
-        }
+        follow_nodes(&mut self.outputs, &table, turn);
         let mut lookups = table.match_groups(topic, &mut self.groups);
         for (output, (_, summary)) in self.outputs.iter_mut().zip(table.nodes()) {
             output.is_interested = summary.may_match(topic);
             lookups += summary.count_shapes();
         }
         lookups * LOOKUP_WORK
+    }
+
+    /// Has an output for each node of the table from now on.
+    pub fn follow_nodes(&mut self, table: &RoutingTable, turn: &mut TurnOutput) {
+        follow_nodes(&mut self.outputs, table, turn);
     }
 
     /// Returns whether a group matches the last topic.
@@ -152,10 +153,10 @@ impl NodeRouter {
             }
             let mut nodes = self.outputs.iter().map(|output| output.destination.node);
             let was_picked =
-                |&node: &u32| assigned.iter().any(|&it| Some(it) == choice(group, node));
+                |&node: &u32| assigned.iter().any(|&it| Some(it) == group_pick(group, node));
             let node = nodes.find(was_picked).unwrap_or_else(|| {
                 let node = pick(&mut self.round_robin, holders, &self.outputs);
-                if let Some((message, group)) = routed.id.zip(choice(group, node)) {
+                if let Some((message, group)) = routed.id.zip(group_pick(group, node)) {
                     wal.record(Record::Served { message, group });
                 }
                 node
@@ -172,19 +173,19 @@ impl NodeOutput {
     }
 }
 
+fn follow_nodes(outputs: &mut Vec<NodeOutput>, table: &RoutingTable, turn: &mut TurnOutput) {
+    let known = outputs.iter().map(|output| output.destination.node);
+    if !known.eq(table.nodes().map(|(destination, _)| destination.node)) {
+        hand_over(outputs, turn);
+        *outputs = table.nodes().map(|(it, _)| NodeOutput::new(it.clone())).collect();
+    }
+}
+
 fn hand_over(outputs: &mut [NodeOutput], turn: &mut TurnOutput) {
     for output in outputs.iter_mut().filter(|output| output.messages.count > 0) {
         output.destination.buffered_bytes.fetch_add(output.messages.bytes.len() as isize, SeqCst);
         turn.messages.push((output.destination.node, mem::take(&mut output.messages)));
     }
-}
-
-/// Returns how the log names a group together with the node that was picked for it.
-fn choice(group: &str, node: u32) -> Option<StoredId> {
-    StoredId::new(
-        0,
-        u64::from(crc32fast::hash(group.as_bytes())) << 20 | u64::from(node & 0xf_ffff),
-    )
 }
 
 /// Picks a node by round-robin, weighted by its connected members. While none is connected, it picks

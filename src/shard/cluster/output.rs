@@ -1,6 +1,7 @@
 //! What a node's shards send to the cluster's thread, and what they share with it.
 
 use super::claim::{ClaimHandle, RemoteConnect};
+use super::retained::{RetainedProbe, RetainedRead};
 use super::routes::{Destination, RoutingTable};
 use crate::model::{ClientId, DropReason, ShardId, StoredId, SyncPoint};
 use crate::routing::Group;
@@ -14,6 +15,8 @@ use std::sync::{Arc, PoisonError};
 
 /// The way from a node's shards to the cluster's thread, for one term.
 pub struct Uplink {
+    /// The node's number.
+    pub node: u32,
     send: Box<dyn Fn(ClusterOutput) + Send + Sync>,
     pub hybrid_clock: Arc<HybridClock>,
     routes: ShardedLock<RoutingTable>,
@@ -43,6 +46,7 @@ pub enum ClusterOutput {
         announcement: Announcement,
         has_groups: bool,
     },
+    ReadRetained(RetainedRead),
 }
 
 /// One shard's output.
@@ -84,6 +88,7 @@ pub struct NodeMessages {
 pub struct Announcement {
     uplink: Arc<Uplink>,
     filters: Vec<Arc<str>>,
+    pub probe: RetainedProbe,
 }
 
 /// A change in how many hold a filter, and in how many members of its group are connected.
@@ -151,7 +156,11 @@ impl Announcement {
     pub fn new(uplink: Arc<Uplink>, filters: Vec<Arc<str>>) -> Self {
         let interest_changes = holder_changes(filters.clone(), 1);
         uplink.send(ClusterOutput::Turn(TurnOutput { interest_changes, ..TurnOutput::default() }));
-        Self { uplink, filters }
+        Self { uplink, filters, probe: RetainedProbe::default() }
+    }
+
+    pub fn filters(&self) -> &[Arc<str>] {
+        &self.filters
     }
 
     /// Returns the changes that end it, and leaves nothing to do when it is dropped.
@@ -179,11 +188,13 @@ fn holder_changes(filters: Vec<Arc<str>>, holders: i32) -> Vec<InterestChange> {
 impl Uplink {
     /// `send` must not block.
     pub fn new(
+        node: u32,
         send: impl Fn(ClusterOutput) + Send + Sync + 'static,
         hybrid_clock: Arc<HybridClock>,
         limit_bytes: usize,
     ) -> Self {
         Self {
+            node,
             send: Box::new(send),
             hybrid_clock,
             routes: ShardedLock::default(),

@@ -3,9 +3,10 @@
 use super::claim::{ClaimRequest, RemoteConnect, Reservation};
 use super::egress::Egress;
 use super::output::{Announcement, ClusterOutput, FilterFlag, FlagChange, InterestChange, Uplink};
+use super::retained::{ReplayKey, ReplayScope, RetainedRead, RetainedReader};
 use crate::model::{Claim, ClientId, Epoch, MessageRef, Now, ShardId, StoredId, SyncPoint};
-use crate::routing::Group;
-use crate::session::{Session, SessionKey};
+use crate::routing::{Group, RetainedQuery};
+use crate::session::{RemoteReplay, Session, SessionKey};
 use crate::shard::keys::ConnectionKey;
 use crate::shard::reply::Reply;
 use crate::table::PagedVec;
@@ -252,6 +253,38 @@ impl ClusterPort {
     pub fn filter_of_ended_group(&self, group: StoredId) -> Option<Arc<str>> {
         let ended = self.node()?.egress.uplink.ended_groups.lock();
         ended.iter().find(|(id, _)| *id == group).map(|(_, filter)| filter.clone())
+    }
+}
+
+/// Retained messages.
+impl ClusterPort {
+    pub fn node_number(&self) -> u32 {
+        self.node().map_or(0, |node| node.egress.uplink.node)
+    }
+
+    /// Returns what a replay that begins now needs, if it has to read from all nodes.
+    pub fn begin_replay(&self, now: Now) -> Option<Box<RemoteReplay>> {
+        let up_to_timestamp = self.node()?.egress.uplink.hybrid_clock.next(now.wall_us);
+        Some(Box::new(RemoteReplay { up_to_timestamp, ..RemoteReplay::default() }))
+    }
+
+    /// Asks all nodes for a page. `ClusterCommand::ReplayPage` answers.
+    pub fn read_for_replay(
+        &self,
+        shard: ShardId,
+        key: ReplayKey,
+        query: RetainedQuery,
+        scope: ReplayScope,
+    ) {
+        if let Some(node) = self.node() {
+            let reader = RetainedReader::Replay { shard, key, scope };
+            node.egress.uplink.send(ClusterOutput::ReadRetained(RetainedRead { query, reader }));
+        }
+    }
+
+    /// The shard has a turn when this changes.
+    pub fn do_all_nodes_respond(&self) -> bool {
+        self.node().is_some_and(|node| node.egress.uplink.routes().do_all_respond())
     }
 }
 

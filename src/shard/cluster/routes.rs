@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicIsize};
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::SeqCst};
 
 #[derive(Default)]
 pub struct RoutingTable {
@@ -123,6 +123,10 @@ impl RoutingTable {
         self.nodes.get(&holder.node).is_none_or(|it| !it.unentitled.contains(&holder.group))
     }
 
+    pub(super) fn do_all_respond(&self) -> bool {
+        self.nodes.values().all(|it| it.destination.is_responsive.load(SeqCst))
+    }
+
     pub fn has_system_interest(&self) -> bool {
         self.system_groups > 0 || self.nodes.values().any(|it| it.summary.has_system_filters())
     }
@@ -150,6 +154,10 @@ impl RoutingTable {
             found.extend(eligible.copied().cloned());
         }
         visited
+    }
+
+    pub fn can_shrink(&self) -> bool {
+        self.groups.can_shrink() || self.nodes.values().any(|it| it.summary.can_shrink())
     }
 
     /// Frees a bounded part of the room of removed filters.

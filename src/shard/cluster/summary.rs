@@ -109,6 +109,10 @@ impl FilterSummary {
         self.0.keys().any(|shape| shape.is_system)
     }
 
+    pub fn can_shrink(&self) -> bool {
+        self.0.values().any(SplitMap::can_shrink)
+    }
+
     /// Frees a bounded part of the room of removed filters.
     pub fn shrink(&mut self) {
         if let Some(hashes) = self.0.values_mut().find(|hashes| hashes.can_shrink()) {

@@ -36,7 +36,8 @@ pub enum Pause {
     Rate,
     /// An interceptor has its last message.
     Interceptor,
-    /// It subscribed, and its retained messages have to follow what is under way between shards.
+    /// It subscribed, and its retained messages have to follow what is under way between shards, or
+    /// are being read from other nodes.
     Barrier,
     /// Its next packet is a SUBSCRIBE, whose filters all nodes are being told of.
     Cluster,

@@ -72,7 +72,7 @@ pub(super) struct Extra {
     pub intercepted: Option<Intercepted>,
     pub hook_view: Option<hooks::Connection>,
     /// All nodes know the filters of the SUBSCRIBE that is next in its input.
-    pub announcement: Option<Announcement>,
+    pub announcement: Option<Box<Announcement>>,
     /// How far the SUBSCRIBE or UNSUBSCRIBE that is next in its input has been handled.
     pub filters: Option<Box<FilterProgress>>,
     /// Given up when this is dropped.

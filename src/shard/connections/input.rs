@@ -88,21 +88,23 @@ impl Connections {
         *unreleased = unreleased.saturating_add_signed(change);
     }
 
-    /// Returns whether all nodes know the filters of the SUBSCRIBE that is next in its input.
-    pub fn is_announced(&self, slot: ConnectionSlot) -> bool {
-        self[slot].extra.as_ref().is_some_and(|extra| extra.announcement.is_some())
+    /// Returns the announcement of the SUBSCRIBE that is next in its input, once all nodes know its
+    /// filters.
+    pub fn announcement(&self, slot: ConnectionSlot) -> Option<&Announcement> {
+        self[slot].extra.as_ref()?.announcement.as_deref()
     }
 
     /// Lets a SUBSCRIBE that has waited for the cluster go on.
     pub fn handle_announced(&mut self, slot: ConnectionSlot, announcement: Announcement) {
         if self[slot].pause == Some(Pause::Cluster) {
-            self.get_mut(slot).extra.get_or_insert_default().announcement = Some(announcement);
+            self.get_mut(slot).extra.get_or_insert_default().announcement =
+                Some(Box::new(announcement));
             self.pause(slot, Pause::Turn);
         }
     }
 
     pub fn take_announcement(&mut self, slot: ConnectionSlot) -> Option<Announcement> {
-        self.get_mut(slot).extra.as_mut()?.announcement.take()
+        self.get_mut(slot).extra.as_mut()?.announcement.take().map(|boxed| *boxed)
     }
 
     /// Returns where a trace of the connection would begin.

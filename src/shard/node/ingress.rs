@@ -3,7 +3,6 @@
 use super::buffers::ImportBuffers;
 use super::held_groups::HeldGroups;
 use super::marks::Marks;
-use super::timestamps::Timestamps;
 use crate::model::{ClientId, ShardId, StoredId};
 use crate::shard::cluster::{ClusterCommand, ImportOutcome, LastImport};
 use crate::shard::context::Context;
@@ -24,7 +23,6 @@ pub struct Ingress {
     is_paused: bool,
     pub(super) bytes_this_turn: usize,
     pub(super) marks: Marks,
-    pub(super) timestamps: Timestamps,
     pub(super) buffers: ImportBuffers,
     pub(super) held_groups: HeldGroups,
 }
@@ -48,7 +46,6 @@ impl Ingress {
     /// Takes what the log has of earlier messages out of `log`.
     pub fn recover(&mut self, log: &mut Recovered) {
         self.marks = Marks::recover(log);
-        self.timestamps = Timestamps::recover(log);
     }
 
     pub fn begin_turn(&mut self) {

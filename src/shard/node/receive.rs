@@ -3,18 +3,17 @@
 
 use super::Ingress;
 use super::ingress::{Inbound, Messages};
-use super::timestamps::rank;
 use crate::codec::QoS;
 use crate::model::{MessageBuf, MessageRef};
 use crate::routing::Route;
 use crate::shard::connections::Connections;
 use crate::shard::context::{Context, Share};
 use crate::shard::outgoing::{MESSAGE_WORK, Outgoing};
-use crate::shard::router::{Router, log_message, retain};
+use crate::shard::router::{Router, log_message, retain_ranked};
 use crate::shard::sessions::Sessions;
 use crate::shard::text::{disallowed_in_message, salvage};
 use crate::topic::first_disallowed;
-use crate::wal::ClusterMessage;
+use crate::wal::{ClusterMessage, Rank};
 use smallvec::SmallVec;
 
 impl Ingress {
@@ -100,7 +99,7 @@ impl Ingress {
     }
 
     /// A message whose topic is disallowed reaches no subscriber, and still changes the retained
-    /// messages, which have to stay the same on all nodes.
+    /// messages, on which all nodes have to agree.
     #[cold]
     fn receive_disallowed(
         &mut self,
@@ -122,10 +121,7 @@ impl Ingress {
             return;
         }
         self.marks.log(from, id, &mut cx.accounting.wal);
-        if self.timestamps.advance(cx, message.topic, rank(stamp, from)) {
-            let retained = retain(cx, &mut Outgoing::new(message), None, &[]);
-            debug_assert!(retained.is_ok());
-        }
+        retain_ranked(cx, &mut outgoing(received), Rank::new(stamp, from), &[]);
     }
 
     /// Routes a message that is retained, or that some groups here are to get and others not.
@@ -160,11 +156,7 @@ impl Ingress {
         }
         let passed_over: SmallVec<[_; 4]> = others.iter().map(|route| route.group.id).collect();
         let is_latest = received.message.retain
-            && self.timestamps.advance(cx, topic, rank(received.stamp, from));
-        if is_latest {
-            let retained = retain(cx, out, None, &passed_over);
-            debug_assert!(retained.is_ok());
-        }
+            && retain_ranked(cx, out, Rank::new(received.stamp, from), &passed_over);
         let held: Vec<_> =
             named.extract_if(.., |it| self.held_groups.holds(&it.group.filter)).collect();
         let (route, dispatcher) = router.route_for_dispatch(cx, topic);
@@ -194,12 +186,9 @@ impl Ingress {
 #[cold]
 fn repeat_of_latest(cx: &Context, overtaken: &MessageRef) -> Option<MessageBuf> {
     let topic = overtaken.topic;
-    let index = cx.shared.retained.read();
-    let held = index.first_from(topic.as_bytes()).map(|it| it.message.clone());
-    drop(index);
+    let held = cx.shared.retained.read().get(topic).map(|it| it.message.clone());
     let removal = MessageRef { retain: true, ..MessageRef::new(topic, &[], overtaken.qos) };
-    let latest = held.as_ref().map(MessageBuf::view).filter(|it| it.topic == topic);
-    let latest = latest.unwrap_or(removal);
+    let latest = held.as_ref().map_or(removal, MessageBuf::view);
     let qos = latest.qos.max(overtaken.qos).min(QoS::AtLeastOnce);
     (latest.payload != overtaken.payload).then(|| MessageRef { qos, ..latest }.to_message())
 }

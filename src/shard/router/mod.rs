@@ -16,7 +16,7 @@ pub use dispatch::{Dispatcher, log_message};
 pub use events::{WEBHOOK_ENDPOINTS, WEBHOOK_EVENTS, presence_topics, webhook_filters};
 pub use groups::Groups;
 pub use retained::{RetainedFull, change_retained, put_retained, relog_retained, remove_retained};
-pub use retained::{retain, sweep_retained};
+pub use retained::{retain_ranked, sweep_retained};
 pub use subscribe::{NewSubscription, Request};
 
 use super::connections::Connections;
@@ -30,6 +30,7 @@ use crate::routing::{Route, RouteCache};
 use crate::session::SessionKey;
 use crate::topic::TopicName;
 use barriers::Barriers;
+use retained::retain;
 
 /// How much of its queue a session is sent at once, before it has to wait in line with the others.
 const SEND_WORK: usize = 128 << 10;
@@ -98,7 +99,7 @@ impl Router {
         }
         out.routing.source = publisher.map(|publisher| publisher.session);
         if out.message.retain {
-            retain(cx, out, publisher, &[])?;
+            retain(cx, out, publisher)?;
         }
         let (route, dispatcher) = self.route_for_dispatch(cx, out.message.topic);
         Ok(dispatcher.dispatch(cx, connections, sessions, out, publisher, route))
@@ -122,7 +123,7 @@ impl Router {
         let removed = if cx.cluster.egress().is_some() {
             publish_in_cluster(cx, empty, None).map(drop)
         } else {
-            retain(cx, &mut Outgoing::new(MessageRef { properties: &[], ..empty }), None, &[])
+            retain(cx, &mut Outgoing::new(MessageRef { properties: &[], ..empty }), None)
         };
         debug_assert!(removed.is_ok());
     }

@@ -3,11 +3,11 @@
 use super::dispatch::{log_accepted, log_message};
 use crate::codec::QoS;
 use crate::model::{DropReason, MemoryUse, MessageBuf, StoredId};
-use crate::routing::{Retained, RetainedMessage};
+use crate::routing::{Provenance, Retained, RetainedMessage};
 use crate::shard::context::{Context, SWEEP_MESSAGES};
 use crate::shard::outgoing::{Outgoing, Publisher};
 use crate::topic::TopicName;
-use crate::wal::Record;
+use crate::wal::{Rank, Record};
 
 /// On a full store at QoS 0, or with memory short, a retained message may replace one that is up to
 /// this much smaller.
@@ -45,9 +45,9 @@ pub fn change_retained<T>(
 }
 
 /// Stores and logs a retained message that is not being routed.
-pub fn put_retained(cx: &mut Context, index: &mut Retained, message: MessageBuf, version: u64) {
-    let stored = cx.accounting.wal.record_message(message.view(), None, true);
-    index.put(RetainedMessage { message, version, stored });
+pub fn put_retained(cx: &mut Context, index: &mut Retained, retained: RetainedMessage) {
+    let stored = cx.accounting.wal.record_message(retained.message.view(), None, true);
+    index.put(RetainedMessage { stored, ..retained });
 }
 
 /// Removes a topic's retained message, and logs that.
@@ -56,14 +56,13 @@ pub fn remove_retained(cx: &mut Context, index: &mut Retained, topic: TopicName)
     index.remove(topic);
 }
 
-/// Stores or removes the retained message of a PUBLISH, and logs it for routing. Recovery is not to
-/// give it to the groups in `passed_over`. [MQTT-3.3.1-5] [MQTT-3.3.1-6]
+/// Stores or removes the retained message of a PUBLISH, and logs it for routing.
+/// [MQTT-3.3.1-5] [MQTT-3.3.1-6]
 #[inline(never)]
 pub fn retain(
     cx: &mut Context,
     out: &mut Outgoing,
     publisher: Option<Publisher>,
-    passed_over: &[StoredId],
 ) -> Result<(), RetainedFull> {
     let view = out.message;
     let message = (!view.payload.is_empty()).then(|| out.shared());
@@ -78,30 +77,76 @@ pub fn retain(
         if publisher.is_some() && !is_unacknowledged {
             room?;
         }
-        let is_dropped = room.is_err();
-        let version = index.next_version();
-        out.routing.version = version;
-        if let Some(message) = message.filter(|_| !is_dropped) {
+        let kept = message.filter(|_| room.is_ok());
+        if kept.is_some() || !store_is_full {
             log_accepted(cx, publisher);
-            log_message(cx, out, true, passed_over);
-            index.put(RetainedMessage { message, version, stored: out.stored });
-        } else if !store_is_full {
-            // What cannot be kept still goes to subscribers, and still ends the value before it.
-            remove_retained(cx, index, view.topic);
-            log_accepted(cx, publisher);
-            log_message(cx, out, false, passed_over);
-        } else if index.has(view.topic) {
-            remove_retained(cx, index, view.topic);
+            write(cx, index, out, kept.map(RetainedMessage::new), &[]);
+        } else {
+            out.routing.version = index.next_version();
+            if index.has(view.topic) {
+                remove_retained(cx, index, view.topic);
+            }
         }
-        Ok(is_dropped)
+        Ok(room.is_err())
     })?;
-    if is_dropped {
-        cx.monitor.report_topic_drop(view.topic.as_str(), DropReason::RetainedFull);
+    finish_write(cx, out, is_dropped);
+    Ok(())
+}
+
+/// Does the same for a write from a node of the cluster, unless one of a higher rank has come before.
+/// Returns whether it has. Recovery is not to give it to the groups in `passed_over`.
+pub fn retain_ranked(
+    cx: &mut Context,
+    out: &mut Outgoing,
+    rank: Rank,
+    passed_over: &[StoredId],
+) -> bool {
+    let view = out.message;
+    let message = (!view.payload.is_empty()).then(|| out.shared());
+    let provenance = Provenance::of(rank, cx.cluster.node_number());
+    // Its node has checked the room for a client's message before it acknowledged it.
+    let is_promised = out.routing.source.is_some() && view.qos > QoS::AtMostOnce;
+    let is_dropped = change_retained(cx, |cx, index| {
+        if !index.note_write(view.topic, rank) {
+            return None;
+        }
+        cx.accounting.wal.record(Record::Stamp { topic: view.topic, stamp: rank.0 });
+        let is_dropped = !(provenance.is_copy() || is_promised)
+            && message.as_ref().is_some_and(|it| check_room(cx, index, it, None, false).is_err());
+        let kept = message.filter(|_| !is_dropped);
+        let kept = kept.map(|it| RetainedMessage { provenance, ..RetainedMessage::new(it) });
+        write(cx, index, out, kept, passed_over);
+        Some(is_dropped)
+    });
+    is_dropped.map(|is_dropped| finish_write(cx, out, is_dropped)).is_some()
+}
+
+/// What is not `kept` still goes to subscribers, and still ends the value before it.
+fn write(
+    cx: &mut Context,
+    index: &mut Retained,
+    out: &mut Outgoing,
+    kept: Option<RetainedMessage>,
+    passed_over: &[StoredId],
+) {
+    let version = index.next_version();
+    out.routing.version = version;
+    if let Some(kept) = kept {
+        log_message(cx, out, true, passed_over);
+        index.put(RetainedMessage { version, stored: out.stored, ..kept });
+    } else {
+        remove_retained(cx, index, out.message.topic);
+        log_message(cx, out, false, passed_over);
     }
-    if let Some(deadline_ms) = view.expires_at_ms {
+}
+
+fn finish_write(cx: &mut Context, out: &Outgoing, is_dropped: bool) {
+    if is_dropped {
+        cx.monitor.report_topic_drop(out.message.topic.as_str(), DropReason::RetainedFull);
+    }
+    if let Some(deadline_ms) = out.message.expires_at_ms {
         cx.sweep_after(deadline_ms);
     }
-    Ok(())
 }
 
 pub(super) fn check_room(
@@ -150,11 +195,11 @@ pub fn relog_retained(
     change_retained(cx, |cx, index| {
         let mut bytes = 0;
         for _ in 0..RELOG_MESSAGES {
-            let RetainedMessage { message, version, stored } = index.first_from(&from)?.clone();
-            from = [message.topic().as_bytes(), &[0]].concat();
-            if stored.is_some_and(|id| !is_readable(id)) {
-                bytes += message.bytes().len();
-                put_retained(cx, index, message, version);
+            let held = index.first_from(&from)?.clone();
+            from = [held.message.topic().as_bytes(), &[0]].concat();
+            if held.stored.is_some_and(|id| !is_readable(id)) {
+                bytes += held.message.bytes().len();
+                put_retained(cx, index, held);
                 cx.accounting.wal.boundary();
             }
             if bytes > RELOG_BYTES {

@@ -52,7 +52,10 @@ impl Router {
         // Interest first and the version second: see `Retained`.
         let index = cx.shared.retained.read();
         let version = index.version();
-        let has_retained = !index.is_empty();
+        let has_retained = match connections.announcement(client.slot) {
+            Some(announced) => announced.probe.may_match(&sessions.subscribers(key).filter, &index),
+            None => !index.is_empty(),
+        };
         drop(index);
         sessions.set_subscription(cx, session, key, options, is_new.then_some(version));
         if key.is_shared() && !is_new {
@@ -68,7 +71,9 @@ impl Router {
         }
         if wants_retained && has_retained && !key.is_shared() {
             let filter = sessions.subscribers(key).filter.clone();
-            let replay = Replay { filter, options, up_to_version: version, from: Vec::new() };
+            let remote = cx.cluster.begin_replay(cx.now);
+            let replay =
+                Replay { filter, options, up_to_version: version, from: Vec::new(), remote };
             self.queue_replay(cx, connections, sessions, client, replay, is_new.then_some(key));
         }
         Ok(())

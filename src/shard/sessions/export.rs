@@ -24,6 +24,8 @@ impl Sessions {
         let subscriptions = self
             .subscriptions(key)
             .map(|it| (it.filter.clone(), it.member.options.bits(), it.member.options.id));
+        let queued = self.flows(key).into_iter().flat_map(|flows| flows.queue.owed_replays());
+        let replays = queued.chain(self.deferred_replays(key));
         let mut export = SessionExport {
             marks,
             expiry_s: session.expiry_s(),
@@ -33,7 +35,7 @@ impl Sessions {
             application: session.class() == Class::Application,
             caps: session.queue_caps(),
             subscriptions: subscriptions.collect(),
-            replays: Vec::new(),
+            replays: replays.map(|it| (it.filter.clone(), it.owed_from().to_vec())).collect(),
             last_packet_id: session.last_packet_id().get(),
             inflight: Vec::new(),
             unreleased: Vec::new(),
@@ -47,9 +49,6 @@ impl Sessions {
             export.inflight.push((inflight.id.get(), message));
         }
         export.unreleased = flows.awaiting_release.iter().map(PacketId::get).collect();
-        for replay in flows.queue.owed_replays() {
-            export.replays.push((replay.filter.clone(), replay.from.clone()));
-        }
         Some((export, QueueExport::new(Box::new(flows.queue.snapshot()))))
     }
 }

@@ -78,6 +78,7 @@ impl Sessions {
             seconds => Deadline::at(cx.monotonic_of_steady(since_ms + u64::from(seconds) * 1000)),
         });
         if let Some(handle) = entry.flows {
+            self.release_replay_page(key);
             self.flows[handle].inflight.rewind();
             // The client may acknowledge them before they are sent again, and observers want the bodies then.
             if cx.monitor.observes_messages() {

@@ -19,6 +19,7 @@ mod permissions;
 mod quota;
 mod rebuild;
 mod registry;
+mod remote_replay;
 mod replay;
 mod resend;
 mod send_queued;
@@ -58,6 +59,7 @@ pub struct Sessions {
     /// Those whose queues can have an age limit.
     applications: BTreeSet<SessionKey>,
     quota: Quota,
+    remote_replays: remote_replay::RemoteReplays,
 }
 
 /// The part of a session that exists only while messages are under way.

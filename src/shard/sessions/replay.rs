@@ -2,7 +2,7 @@
 
 use super::{Progress, Sessions};
 use crate::routing::{RetainedMessage, Scan};
-use crate::session::{Front, Replay, SessionKey};
+use crate::session::{Replay, SessionKey};
 use crate::shard::connections::Connections;
 use crate::shard::context::Context;
 use crate::shard::keys::Client;
@@ -11,7 +11,6 @@ use crate::shard::pool::Handle;
 use crate::topic::TopicFilter;
 use crate::wal::Record;
 use smallvec::SmallVec;
-use std::mem;
 
 /// How many topics are looked at for one hold of the lock.
 const TOPICS_PER_STEP: usize = 16;
@@ -64,6 +63,7 @@ impl Sessions {
             options: member.options,
             up_to_version: cx.shared.retained.read().version(),
             from,
+            remote: cx.cluster.begin_replay(cx.now),
         };
         self.push_replay(session, replay);
     }
@@ -76,20 +76,31 @@ impl Sessions {
         client: Client,
         handle: Handle,
     ) -> Progress {
-        let Front::Replay(front) = self.flows[handle].queue.front() else {
+        let front = self.flows[handle].queue.front_replay().expect("a replay is at the front");
+        if !self.has_room(connections, client, front.options.qos) {
             return Progress::Blocked;
-        };
-        let mut replay =
-            Replay { filter: front.filter.clone(), from: mem::take(&mut front.from), ..*front };
-        let has_room = self.has_room(connections, client, replay.options.qos);
-        let is_finished = has_room && self.advance_replay(cx, connections, client, &mut replay);
-        let queue = &mut self.flows[handle].queue;
-        if is_finished {
-            queue.finish_replay();
-        } else if let Front::Replay(front) = queue.front() {
-            front.from = replay.from;
         }
-        if has_room { Progress::Sent } else { Progress::Blocked }
+        if front.remote.is_some() {
+            return self.advance_remote_replay(cx, connections, client, handle);
+        }
+        let mut replay = front.clone();
+        if self.advance_replay(cx, connections, client, &mut replay) {
+            self.flows[handle].queue.finish_replay();
+        } else {
+            self.flows[handle].queue.change_replay(|front| front.from = replay.from);
+        }
+        Progress::Sent
+    }
+
+    /// Returns whether a session has this subscription, and may read by it.
+    pub(super) fn is_reading(
+        &self,
+        cx: &Context,
+        session: SessionKey,
+        filter: TopicFilter,
+    ) -> bool {
+        let key = self.find_subscription(cx, session, filter);
+        key.and_then(|key| self.member(session, key)).is_some_and(|member| !member.is_suspended)
     }
 
     /// Sends the next few retained messages, and returns whether those were the last.
@@ -98,12 +109,10 @@ impl Sessions {
         cx: &mut Context,
         connections: &mut Connections,
         client: Client,
-        Replay { filter, options, up_to_version, from }: &mut Replay,
+        Replay { filter, options, up_to_version, from, .. }: &mut Replay,
     ) -> bool {
         let filter = TopicFilter::trusted(filter);
-        let key = self.find_subscription(cx, client.session, filter);
-        let member = key.and_then(|key| self.member(client.session, key));
-        let mut is_finished = member.is_none_or(|member| member.is_suspended); // [MQTT-3.10.4-2]
+        let mut is_finished = !self.is_reading(cx, client.session, filter); // [MQTT-3.10.4-2]
         let shared = cx.shared.clone();
         let mut found = SmallVec::<[RetainedMessage; TOPICS_PER_STEP]>::new();
         let index = shared.retained.read();

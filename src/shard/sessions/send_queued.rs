@@ -94,7 +94,7 @@ impl Sessions {
         match flows.queue.front() {
             Front::Empty => Progress::Empty,
             Front::Tail => self.send_tail(cx, connections, client, handle),
-            Front::Replay(_) => self.send_retained(cx, connections, client, handle),
+            Front::Replay => self.send_retained(cx, connections, client, handle),
             Front::OnDisk(qos) => {
                 if self.has_room(connections, client, qos)
                     && let Some(load) = self.flows[handle].queue.start_load(cx.load_bytes())

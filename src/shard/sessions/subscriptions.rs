@@ -220,6 +220,9 @@ impl Sessions {
         cleanup: Cleanup,
     ) -> bool {
         self.note_blockers_changed(session);
+        if self.has_deferred_replays() {
+            self.cancel_deferred_replay(cx, session, self.subscribers(key).filter.clone());
+        }
         let entry = &mut self.entries[session];
         let place = entry.subscriptions.remove(key).expect("it has subscribed");
         let subscribers = &mut self.subscribers.slab[key.slot()];

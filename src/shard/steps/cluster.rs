@@ -6,7 +6,9 @@ use super::recovery::halted;
 use crate::model::{Claim, Class, ClientId, EndReason, Epoch, MessageBuf, StoredId};
 use crate::session::{Session, SessionKey};
 use crate::shard::cluster::{ClusterCommand, ClusterInput, ExportRequest, HeldSession};
+use crate::shard::cluster::{ClusterPage, ReplayKey};
 use crate::shard::cluster::{ImportOutcome, LastImport, QueuePage, RemoteConnect, TakeoverRefusal};
+use crate::shard::connections::Pause;
 use crate::shard::context::Activity;
 use crate::shard::effect::{Effect, ShardInput};
 use crate::shard::keys::{ConnectionKey, Cursor};
@@ -62,6 +64,7 @@ impl Shard {
         match command {
             Wake => {}
             Ping(reply) => cx.cluster.reply(reply, ()),
+            Reached(reply) => reply.send(()),
             StartRouting(reply) => {
                 cx.cluster.start_routing(&mut cx.accounting.wal);
                 cx.cluster.reply(reply, ());
@@ -151,19 +154,42 @@ impl Shard {
                 cx.cluster.reply(reply, has_more);
             }
 
-            HasTimestamps(reply) => cx.cluster.reply(reply, ingress.has_timestamps()),
-            ForgetTimestamps(timestamp, reply) => {
-                ingress.forget_timestamps(cx, timestamp);
+            ReplayPage(key, page) => self.handle_replay_page(key, page),
+            ForgetWrites { timestamp, nodes, reply } => {
+                reply.send(node::forget_writes(cx, timestamp, &nodes))
+            }
+            AdoptRetained(messages, reply) => {
+                node::adopt_retained(cx, messages);
                 cx.cluster.reply(reply, ());
             }
-            ExportRetained(from, reply) => {
-                let page = ingress.export_retained(cx, from);
-                cx.cluster.reply(reply, page);
-            }
-            ImportRetained { page, replaces, reply } => {
-                ingress.import_retained(cx, &page, replaces);
+            YieldRetained(theirs, reply) => {
+                node::yield_retained(cx, &theirs);
                 cx.cluster.reply(reply, ());
             }
+        }
+    }
+
+    fn handle_replay_page(&mut self, key: ReplayKey, page: ClusterPage) {
+        let Self { cx, connections, sessions, router, .. } = self;
+        let session = key.session;
+        if sessions.get(session).is_none() {
+            return;
+        }
+        let is_last = page.next.is_none();
+        if sessions.requested_read(session) == Some(key.read) {
+            if sessions[session].is_durable() {
+                node::cache_large_messages(cx, &page);
+            }
+            sessions.receive_replay_page(session, page);
+            router.send_queued(cx, connections, sessions, session);
+            sessions.release_replay_page(session);
+        }
+        // As on a single broker, what follows a SUBSCRIBE waits for the first page of each filter.
+        if let Some(slot) = sessions.connection(session)
+            && !(is_last && sessions.requested_read(session).is_some())
+            && !router.awaits_barrier(connections.key(slot))
+        {
+            connections.release(connections.key(slot), Pause::Barrier);
         }
     }
 

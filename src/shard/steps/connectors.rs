@@ -6,7 +6,7 @@ use crate::model::{BRIDGE_ID_PREFIX, Claim, Class, ClientId, EndReason, MessageR
 use crate::session::{Session, SessionKey};
 use crate::shard::hooks::{ConnectorSettings, ConnectorSetup};
 use crate::shard::router::{NewSubscription, WEBHOOK_ENDPOINTS, WEBHOOK_EVENTS, webhook_filters};
-use crate::topic::TopicFilter;
+use crate::topic::{TopicFilter, TopicName};
 use std::sync::Arc;
 
 /// A connector's session as the log had it.
@@ -133,9 +133,9 @@ impl Shard {
     /// Publishes a bridge's saved state again, since only this node has it.
     fn share_saved_state(&mut self, client_id: &ClientId) {
         let Self { cx, connections, sessions, router, .. } = self;
-        let topic = client_id.as_str().as_bytes();
-        let first = cx.shared.retained.read().first_from(topic).map(|it| it.message.clone());
-        if let Some(state) = first.filter(|state| state.topic().as_bytes() == topic) {
+        let topic = TopicName::trusted(client_id.as_str().as_bytes());
+        let state = cx.shared.retained.read().get(topic).map(|it| it.message.clone());
+        if let Some(state) = state {
             let state = MessageRef { retain: true, ..state.view() };
             router.publish_own(cx, connections, sessions, state);
         }

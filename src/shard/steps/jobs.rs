@@ -31,6 +31,12 @@ impl Shard {
             || self.sessions.has_unused_filters()
             || !self.reviews.is_empty()
             || self.shutdown.has_step()
+            || self.can_resume_replays()
+    }
+
+    #[inline]
+    fn can_resume_replays(&self) -> bool {
+        self.sessions.has_deferred_replays() && self.cx.cluster.do_all_nodes_respond()
     }
 
     #[inline]
@@ -50,6 +56,9 @@ impl Shard {
             self.cx.work.add(freed * FREE_WORK);
             self.sessions.remove_unused_filter(&mut self.cx);
             self.review_next();
+            if self.can_resume_replays() {
+                self.sessions.resume_deferred_replay(&self.cx);
+            }
             self.take_shutdown_step();
         }
     }

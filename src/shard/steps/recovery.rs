@@ -20,7 +20,7 @@ use crate::shard::router::{NewSubscription, change_retained};
 use crate::shard::shared::SharedState;
 use crate::topic::TopicFilter;
 use crate::wal::{LogWriter, Record, Recovered, StoredGroup, StoredInflight, StoredSession};
-use crate::wal::{Unsettled, WriteQueue};
+use crate::wal::{Rank, Unsettled, WriteQueue};
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
@@ -64,7 +64,10 @@ pub fn boot_node(
     let Shard { cx, ingress, .. } = &mut shards[0];
     cx.cluster.send_unsettled(&mut log, &mut cx.accounting.wal);
     ingress.recover(&mut log);
-    recover(shards, log, auth_chains)
+    let recent = mem::take(&mut log.stamps).into_iter().map(|(topic, rank)| (topic, Rank(rank)));
+    let mut shards = recover(shards, log, auth_chains);
+    change_retained(&mut shards[0].cx, |_, index| index.restore_recent(recent, uplink.node));
+    shards
 }
 
 /// Makes a shard for the time between two terms of a node. It has no log, and refuses every CONNECT.

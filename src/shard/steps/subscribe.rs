@@ -45,7 +45,8 @@ impl Shard {
             sync_point,
         );
         router.send_queued(cx, connections, sessions, client.session);
-        let awaits_barrier = router.awaits_barrier(connections.key(client.slot));
+        let awaits_barrier = router.awaits_barrier(connections.key(client.slot))
+            || sessions.requested_read(client.session).is_some();
         Ok(awaits_barrier.then_some(Pause::Barrier).or(self.pause_after_change(client)))
     }
 
@@ -134,7 +135,7 @@ impl Shard {
         version: Version,
     ) -> Result<bool, EndReason> {
         if !self.cx.cluster.needs_announcements()
-            || self.connections.is_announced(client.slot)
+            || self.connections.announcement(client.slot).is_some()
             || self.connections.has_progress(client.slot)
         {
             return Ok(false);

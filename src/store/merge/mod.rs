@@ -3,8 +3,9 @@
 //! Logs that are being written cannot be read at one instant, so each is cut twice, and every first
 //! cut comes before every second. At some instant in between, the cluster held all that it had
 //! acknowledged. Each log is read to its second cut, but it keeps what it gives away after its first:
-//! a session that ends, and a message for other nodes that is settled. So whatever moves between two
-//! nodes meanwhile is in at least one log. Claims and `Heard` records remove the duplicates.
+//! a session that ends, a message for other nodes that is settled, and a copy of another node's retained
+//! message. So whatever moves between two nodes meanwhile is in at least one log. Claims, ranks and `Heard`
+//! records remove the duplicates.
 
 mod node;
 mod retained;

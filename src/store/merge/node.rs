@@ -6,20 +6,17 @@ use crate::store::layout::Layout;
 use crate::store::read::{self, Visitor};
 use crate::store::snapshot::LogScan;
 use crate::store::{Disk, StoreError};
-use crate::wal::{FRAME_HEADER_BYTES, Record, StoredSession};
+use crate::wal::{FRAME_HEADER_BYTES, PUBLISHED_LANES, Record, StoredSession};
 use ahash::HashMap;
 use std::mem;
 use std::rc::Rc;
-
-/// From this lane on, a node logs the messages that it sends to all nodes.
-pub const OUTBOUND_LANES: u64 = 2048;
 
 /// A node's log as it was at the second cut.
 pub struct NodeLog {
     pub name: String,
     pub number: u32,
-    /// The node has the cluster's retained messages.
-    pub has_retained: bool,
+    /// The node has given up those of its first retained messages whose topics the cluster had.
+    pub has_merged_retained: bool,
     pub disk: Box<dyn Disk>,
     /// The names and lengths of its files at the first cut.
     pub first_cut: Vec<(String, u64)>,
@@ -56,6 +53,8 @@ struct CutReader {
     /// The first frame that was not whole at the first cut.
     first_cut: Option<(FileName, u64)>,
     ended: Vec<SessionCopy>,
+    /// The last record was a `Stamp`, so an `Unretain` is a client's removal, and not that of a copy.
+    follows_stamp: bool,
 }
 
 impl NodeLog {
@@ -92,7 +91,13 @@ impl NodeLog {
     /// Returns its state and its sessions. `node` is its place among the logs that are merged.
     pub(super) fn read(self, node: usize) -> Result<(NodeState, Vec<SessionCopy>), StoreError> {
         let first_cut = self.first_frame_after_cut()?;
-        let mut reader = CutReader { node, scan: LogScan::default(), first_cut, ended: Vec::new() };
+        let mut reader = CutReader {
+            node,
+            scan: LogScan::default(),
+            first_cut,
+            ended: Vec::new(),
+            follows_stamp: false,
+        };
         let (files, _) = read::read_log(&*self.disk, &Layout::read(&*self.disk)?, &mut reader)?;
         let CutReader { mut scan, ended: mut sessions, .. } = reader;
         scan.index.files = files.into_iter().map(|file| (file.name, file)).collect();
@@ -124,9 +129,13 @@ impl Heard {
 
 impl Visitor for CutReader {
     fn record(&mut self, file: FileName, offset: u64, record: Record) -> Result<(), StoreError> {
+        let follows_stamp =
+            mem::replace(&mut self.follows_stamp, matches!(record, Record::Stamp { .. }));
         if Some((file, offset)) >= self.first_cut {
             match record {
-                Record::Settled { up_to } if up_to.lane() >= OUTBOUND_LANES => return Ok(()),
+                Record::Settled { up_to } if up_to.lane() >= PUBLISHED_LANES => return Ok(()),
+                Record::Horizon { .. } => return Ok(()),
+                Record::Unretain { .. } if !follows_stamp => return Ok(()),
                 Record::End { owner } => self.keep_ended(owner),
                 _ => {}
             }

@@ -1,53 +1,48 @@
 //! Decides which retained messages go into a merged log.
 
 use super::node::NodeState;
-use super::unsettled::{Kind, is_private};
+use super::unsettled::Kind;
 use crate::model::MessageBuf;
+use crate::wal::Rank;
 use ahash::HashMap;
 
-/// Below its timestamp, a write's rank has this many bits of its node's number.
-const NODE_BITS: u32 = 12;
+/// A write's rank, which is 0 once all nodes have had it, and whether its node has merged its retained
+/// messages with the cluster's. The highest wins.
+type Precedence = (Rank, bool);
 
-/// Returns what one node that has them all would hold once it has had every unsettled message, and
-/// what only other nodes hold.
+/// Returns the last write of each topic, among all that the nodes hold or have yet to send.
 pub fn choose(nodes: &[NodeState]) -> Vec<&MessageBuf> {
-    let base = nodes.iter().position(|node| node.log.has_retained).unwrap_or(0);
-    let mut chosen = held_by(nodes, base);
-    for (at, node) in nodes.iter().enumerate().filter(|&(at, _)| at != base) {
-        for (topic, message) in held_by(nodes, at) {
-            if !node.log.has_retained || is_private(message.topic()) {
-                chosen.entry(topic).or_insert(message);
+    let mut latest = HashMap::<&[u8], (Precedence, Option<&MessageBuf>)>::default();
+    for node in nodes {
+        for (topic, rank, message) in writes_of(node) {
+            let write = ((rank, node.log.has_merged_retained), message);
+            let last = latest.entry(topic).or_insert(write);
+            if write.0 > last.0 {
+                *last = write;
             }
         }
     }
-    chosen.into_values().filter(|message| !message.view().payload.is_empty()).collect()
+    latest.into_values().filter_map(|(_, message)| message).collect()
 }
 
-/// Returns a node's last write for each topic. That of a removal has no payload.
-fn held_by(nodes: &[NodeState], at: usize) -> HashMap<&[u8], &MessageBuf> {
-    let NodeState { scan, heard, bodies, .. } = &nodes[at];
-    let stored = scan.state.retained.iter();
-    let mut held: HashMap<_, _> =
-        stored.filter_map(|(topic, id)| Some((&**topic, bodies.get(id)?))).collect();
-    let mut ranks = HashMap::default();
-    for sender in nodes {
-        let number = sender.log.number;
-        for (_, unsettled) in sender.scan.state.lanes.values().flat_map(|lane| &lane.unsettled) {
-            let Some(body) = sender.bodies.get(&unsettled.id) else { continue };
-            let is_due = Kind::of(unsettled.id) == Kind::Outbound
-                && body.view().retain
-                && !heard.has(number, unsettled.id);
-            if !is_due {
-                continue;
-            }
-            let topic = body.topic().as_bytes();
-            let rank =
-                unsettled.routing.version << NODE_BITS | u64::from(number % (1 << NODE_BITS));
-            if Some(&rank) > ranks.get(topic).or(scan.state.stamps.get(topic)) {
-                ranks.insert(topic, rank);
-                held.insert(topic, body);
-            }
-        }
-    }
-    held
+/// Returns the writes that a node knows of. That of a removal has no message.
+fn writes_of(node: &NodeState) -> impl Iterator<Item = (&[u8], Rank, Option<&MessageBuf>)> {
+    let NodeState { log, scan, heard, bodies } = node;
+    let state = &scan.state;
+    let held = state.retained.iter().filter_map(|(topic, id)| {
+        let rank = state.stamps.get(topic).copied().unwrap_or_default();
+        Some((&**topic, Rank(rank), Some(bodies.get(id)?)))
+    });
+    let removed = state.stamps.iter().filter(|(topic, _)| !state.retained.contains_key(*topic));
+    let removed = removed.map(|(topic, &rank)| (&**topic, Rank(rank), None));
+    let unsettled = state.lanes.values().flat_map(|lane| &lane.unsettled);
+    let unsent = unsettled.filter_map(|(_, unsettled)| {
+        let body = bodies.get(&unsettled.id).filter(|body| body.view().retain)?;
+        let is_due =
+            Kind::of(unsettled.id) == Kind::Outbound && !heard.has(log.number, unsettled.id);
+        let rank = Rank::new(unsettled.routing.version, log.number);
+        let message = Some(body).filter(|body| !body.view().payload.is_empty());
+        is_due.then_some((body.topic().as_bytes(), rank, message))
+    });
+    held.chain(removed).chain(unsent)
 }

@@ -73,7 +73,7 @@ fn merged<const N: usize>(nodes: [TestNode; N]) -> Recovered {
         drop(writer);
         let disk = Box::new(Folder::open(folder.path()).unwrap());
         folders.push(folder);
-        NodeLog { name: number.to_string(), number, has_retained: true, disk, first_cut }
+        NodeLog { name: number.to_string(), number, has_merged_retained: true, disk, first_cut }
     });
     let target = TempDir::new().unwrap();
     merge(logs.into(), &Folder::open(target.path()).unwrap(), &[]).unwrap();

@@ -3,19 +3,14 @@
 //! They stay unsettled in the merged log, with a note of who has had them. Recovery then routes
 //! them, under the access rules of that time.
 
-use super::node::{NodeState, OUTBOUND_LANES, SessionCopy};
+use super::node::{NodeState, SessionCopy};
 use super::sessions::{MergedSession, is_nodes_own};
 use crate::codec::QoS;
 use crate::model::{ClientId, MessageBuf, StoredId};
 use crate::topic::{FilterMap, TopicFilter, TopicName};
-use crate::wal::Unsettled;
+use crate::wal::{GROUP_LANES, PUBLISHED_LANES, Unsettled, group_pick};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-
-/// From this lane on, a message's topic is a group's filter, and its payload the message for it.
-const GROUP_LANES: u64 = 3072;
-/// A pick of a node for a group has the filter's checksum above this many bits of the node's number.
-const PICK_NODE_BITS: u32 = 20;
 
 /// Where an unsettled message is going, by its lane.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,14 +54,14 @@ impl Kind {
     pub fn of(message: StoredId) -> Self {
         match message.lane() {
             GROUP_LANES.. => Self::ToGroup,
-            OUTBOUND_LANES.. => Self::Outbound,
+            PUBLISHED_LANES.. => Self::Outbound,
             _ => Self::Local,
         }
     }
 }
 
 /// Returns whether messages with this topic stayed on their node, before connectors were the cluster's.
-pub fn is_private(topic: TopicName) -> bool {
+fn is_private(topic: TopicName) -> bool {
     ClientId::is_reserved(topic.as_bytes())
 }
 
@@ -161,11 +156,8 @@ pub fn group_lacks(nodes: &[NodeState], filter: &str, node: usize, message: &Uns
         let mut groups = sender.scan.state.groups.iter();
         return groups.any(|(id, other)| **other == *filter && !message.served.contains(id));
     }
-    let checksum = u64::from(crc32fast::hash(filter.as_bytes()));
     !nodes.iter().any(|receiver| {
-        let number = u64::from(receiver.log.number % (1 << PICK_NODE_BITS));
-        let pick = StoredId::new(0, checksum << PICK_NODE_BITS | number);
-        pick.is_some_and(|pick| message.served.contains(&pick))
+        group_pick(filter, receiver.log.number).is_some_and(|pick| message.served.contains(&pick))
             && receiver.heard.has(sender.log.number, message.id)
     })
 }

@@ -1,6 +1,6 @@
 //! Writes a merged log. Every message, session and group gets a new id.
 
-use super::node::{NodeState, OUTBOUND_LANES, SessionCopy};
+use super::node::{NodeState, SessionCopy};
 use super::retained;
 use super::sessions::{MergedSession, epoch_of};
 use super::unsettled::{self, DueLane, Kind, Recipients};
@@ -9,7 +9,7 @@ use crate::store::format::FileName;
 use crate::store::snapshot::{DraftFile, put_flows, put_settings};
 use crate::store::{Disk, StoreError};
 use crate::topic::TopicFilter;
-use crate::wal::{Expiry, Page, QueueEntry, Record, RoutingInfo, StoredSession};
+use crate::wal::{Expiry, PUBLISHED_LANES, Page, QueueEntry, Record, RoutingInfo, StoredSession};
 use ahash::HashMap;
 use roaring::RoaringTreemap;
 use std::borrow::Cow;
@@ -49,7 +49,7 @@ pub fn write(
 
     let filters: Vec<_> = log.groups.keys().cloned().collect();
     let lanes = Recipients::new(nodes, &sessions, filters.iter().map(AsRef::as_ref)).due_lanes();
-    if lanes.len() as u64 >= OUTBOUND_LANES {
+    if lanes.len() as u64 >= PUBLISHED_LANES {
         let why =
             "too many shards have messages in transit; try again when the cluster is less busy";
         return Err(io::Error::other(why).into());

@@ -39,7 +39,7 @@ pub struct Counters {
 /// What NATS keeps of a node.
 struct Stored {
     disk: Arc<super::disk::LossyDisk>,
-    has_retained: bool,
+    has_merged_retained: bool,
     heard_at_ms: u64,
 }
 
@@ -124,7 +124,7 @@ impl World {
     /// Starts a node, on a copy of its log that the earlier term can no longer write to.
     fn begin_term(&mut self, node: u32, has_listeners: bool) {
         let heard_at_ms = self.network.now().ms;
-        let new = || Stored { disk: Arc::default(), has_retained: false, heard_at_ms };
+        let new = || Stored { disk: Arc::default(), has_merged_retained: false, heard_at_ms };
         let stored = self.stored.entry(node).or_insert_with(new);
         let disk = Arc::new(stored.disk.copy());
         disk.restart(&mut self.rng, true);
@@ -140,8 +140,12 @@ impl World {
             self.inflight
         );
         let config = Config::from_toml(&config).unwrap();
-        let term =
-            Term { address: (node, term), disk, has_retained: stored.has_retained, has_listeners };
+        let term = Term {
+            address: (node, term),
+            disk,
+            has_merged_retained: stored.has_merged_retained,
+            has_listeners,
+        };
         let process = Process::start(term, (self.plan, &config), &self.network, &mut self.rng);
         self.processes.push(process);
     }
@@ -266,7 +270,7 @@ impl World {
         if is_current {
             let stored = self.stored.get_mut(&process.address.0).unwrap();
             stored.heard_at_ms = now_ms;
-            stored.has_retained |= process.is_open();
+            stored.has_merged_retained |= process.is_open();
         }
         if self.rng.u8(..6) > 0 {
             return;

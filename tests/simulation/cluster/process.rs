@@ -44,13 +44,13 @@ pub struct Process {
 pub struct Term {
     pub address: Address,
     pub disk: Arc<LossyDisk>,
-    pub has_retained: bool,
+    pub has_merged_retained: bool,
     pub has_listeners: bool,
 }
 
 impl Process {
     pub fn start(
-        Term { address, disk, has_retained, has_listeners }: Term,
+        Term { address, disk, has_merged_retained, has_listeners }: Term,
         (plan, config): (Plan, &batonmq::Config),
         network: &Rc<Network>,
         rng: &mut Rng,
@@ -61,7 +61,7 @@ impl Process {
         let (inputs, input_queue) = unbounded_channel();
         let outputs = inputs.clone();
         let send = move |output| drop(outputs.send(NodeInput::ClusterOutput(output)));
-        let uplink = Arc::new(Uplink::new(send, Arc::default(), BUFFER_BYTES));
+        let uplink = Arc::new(Uplink::new(address.0, send, Arc::default(), BUFFER_BYTES));
         let mut write_queue = None;
         let driver = Node::start_with(plan, config, &disk, now, rng, |shared, queue, log| {
             write_queue = queue.cloned();
@@ -85,7 +85,7 @@ impl Process {
             cluster::Node::new(NodeParts {
                 id: address.0,
                 term: address.1,
-                has_retained,
+                has_merged_retained,
                 environment: Box::new(connect()),
                 frame_bytes: FRAME_BYTES,
                 counters: Arc::default(),

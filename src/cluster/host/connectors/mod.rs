@@ -302,7 +302,7 @@ fn is_free(assignment: &Assignment, membership: &Membership) -> bool {
 
 /// Returns whether a node is in its first term, so that a claim may not find its sessions yet.
 fn is_joining(node: &str, membership: &Membership) -> bool {
-    membership.nodes.get(node).is_some_and(|record| !record.has_retained)
+    membership.nodes.get(node).is_some_and(|record| !record.has_merged_retained)
 }
 
 /// Returns a connector's session and its leftovers.

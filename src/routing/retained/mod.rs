@@ -1,5 +1,13 @@
+mod page;
+mod recent;
+
+pub use page::{RetainedPage, RetainedQuery};
+
 use crate::model::{MessageBuf, StoredId};
 use crate::topic::{TopicFilter, TopicName};
+use crate::wal::Rank;
+use recent::RecentWrites;
+use serde::{Deserialize, Serialize};
 use std::borrow::Borrow;
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
@@ -7,6 +15,8 @@ use std::ops::Bound::{Included, Unbounded};
 
 /// What the index costs for each message, beside the message.
 const OVERHEAD_BYTES: usize = 80;
+/// The same for a copy, with its recent write.
+const COPY_OVERHEAD_BYTES: usize = 2 * OVERHEAD_BYTES;
 
 /// The retained messages, sorted by topic. Each write gets the next version.
 ///
@@ -18,16 +28,28 @@ pub struct Retained {
     by_topic: BTreeSet<RetainedMessage>,
     by_expiry: BTreeSet<(u64, RetainedMessage)>,
     version: u64,
+    /// Of the messages that are no copies.
     bytes: usize,
-    topic_bytes: usize,
+    memory_bytes: usize,
+    copies: usize,
+    recent: RecentWrites,
 }
 
-#[derive(Clone)]
+/// Its version and its place in the log mean nothing on another node.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct RetainedMessage {
     pub message: MessageBuf,
+    #[serde(skip)]
     pub version: u64,
+    #[serde(skip)]
     pub stored: Option<StoredId>,
+    pub provenance: Provenance,
 }
+
+/// In a cluster: when a message was written, or 0 if that is not known any more, and whether it is
+/// only a copy of another node's. A copy counts towards no limit, since it is soon dropped.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Provenance(u64);
 
 /// What one step of a search came to.
 pub enum Scan<'a> {
@@ -39,12 +61,13 @@ pub enum Scan<'a> {
 impl Retained {
     /// `version` is one that the log may still refer to.
     pub fn restore(messages: Vec<(StoredId, MessageBuf)>, version: u64) -> Self {
-        let retained = |(id, message)| RetainedMessage { message, version: 0, stored: Some(id) };
+        let retained =
+            |(id, message)| RetainedMessage { stored: Some(id), ..RetainedMessage::new(message) };
         let by_topic: BTreeSet<_> = messages.into_iter().map(retained).collect();
         let by_expiry = by_topic.iter().filter_map(RetainedMessage::expiry_key).collect();
         let bytes = by_topic.iter().map(RetainedMessage::bytes).sum();
-        let topic_bytes = by_topic.iter().map(RetainedMessage::topic_bytes).sum();
-        Self { by_topic, by_expiry, version, bytes, topic_bytes }
+        let memory_bytes = by_topic.iter().map(RetainedMessage::memory_bytes).sum();
+        Self { by_topic, by_expiry, version, bytes, memory_bytes, ..Self::default() }
     }
 
     pub fn version(&self) -> u64 {
@@ -61,7 +84,7 @@ impl Retained {
     }
 
     pub fn count(&self) -> usize {
-        self.by_topic.len()
+        self.by_topic.len() - self.copies
     }
 
     pub fn bytes(&self) -> usize {
@@ -70,9 +93,7 @@ impl Retained {
 
     /// Returns its memory, with that of the list of topics which a compaction makes.
     pub fn memory_bytes(&self) -> usize {
-        self.bytes
-            + self.topic_bytes
-            + (self.by_topic.len() + self.by_expiry.len()) * OVERHEAD_BYTES
+        self.memory_bytes + (self.by_topic.len() + self.by_expiry.len()) * OVERHEAD_BYTES
     }
 
     /// Returns whether this is still its topic's message.
@@ -82,6 +103,10 @@ impl Retained {
 
     pub fn has(&self, topic: TopicName) -> bool {
         self.by_topic.contains(topic.as_bytes())
+    }
+
+    pub fn get(&self, topic: TopicName) -> Option<&RetainedMessage> {
+        self.by_topic.get(topic.as_bytes())
     }
 
     /// Returns the message of the first topic that is not below `from`.
@@ -101,7 +126,8 @@ impl Retained {
 
     pub fn put(&mut self, retained: RetainedMessage) {
         self.bytes += retained.bytes();
-        self.topic_bytes += retained.topic_bytes();
+        self.memory_bytes += retained.memory_bytes();
+        self.copies += usize::from(retained.provenance.is_copy());
         let expiry = retained.expiry_key();
         let old = self.by_topic.replace(retained);
         self.forget(old);
@@ -141,7 +167,8 @@ impl Retained {
     fn forget(&mut self, old: Option<RetainedMessage>) {
         let Some(old) = old else { return };
         self.bytes -= old.bytes();
-        self.topic_bytes -= old.topic_bytes();
+        self.memory_bytes -= old.memory_bytes();
+        self.copies -= usize::from(old.provenance.is_copy());
         if let Some(key) = old.expiry_key() {
             self.by_expiry.remove(&key);
         }
@@ -180,13 +207,48 @@ fn just_after(topic: &[u8], mut buffer: Vec<u8>) -> Vec<u8> {
     buffer
 }
 
-impl RetainedMessage {
-    fn bytes(&self) -> usize {
-        self.message.bytes().len() + OVERHEAD_BYTES
+impl Provenance {
+    const COPY: u64 = 1 << 63;
+
+    /// Returns that of a write on `own_node`.
+    pub fn of(rank: Rank, own_node: u32) -> Self {
+        if rank.is_from(own_node) {
+            Self::own(rank.timestamp())
+        } else {
+            Self::copy(rank.timestamp())
+        }
     }
 
-    fn topic_bytes(&self) -> usize {
-        self.message.topic().as_bytes().len()
+    pub fn own(timestamp: u64) -> Self {
+        Self(timestamp)
+    }
+
+    pub fn copy(timestamp: u64) -> Self {
+        Self(timestamp | Self::COPY)
+    }
+
+    pub fn is_copy(self) -> bool {
+        self.0 & Self::COPY != 0
+    }
+
+    pub fn timestamp(self) -> u64 {
+        self.0 & !Self::COPY
+    }
+}
+
+impl RetainedMessage {
+    /// Returns one that is older than every subscription, and is not logged.
+    pub fn new(message: MessageBuf) -> Self {
+        Self { message, version: 0, stored: None, provenance: Provenance::default() }
+    }
+
+    fn bytes(&self) -> usize {
+        if self.provenance.is_copy() { 0 } else { self.message.bytes().len() + OVERHEAD_BYTES }
+    }
+
+    fn memory_bytes(&self) -> usize {
+        let overhead = if self.provenance.is_copy() { COPY_OVERHEAD_BYTES } else { OVERHEAD_BYTES };
+        self.message.bytes().len() + self.message.topic().as_bytes().len() + overhead
     }
 
     fn expiry_key(&self) -> Option<(u64, Self)> {

@@ -1,0 +1,100 @@
+//! Retained messages across nodes. Each is held by the node that it was published to, so a write goes
+//! to all nodes, and a read asks them all.
+
+mod merge;
+mod reads;
+
+use super::rounds::Round;
+use super::{Node, wait_for};
+use crate::routing::{RetainedPage, RetainedQuery};
+use crate::shard::{ClusterCommand, RetainedRead};
+use reads::{BatchQueue, Probe};
+use std::rc::Rc;
+use std::time::Duration;
+use tokio::sync::Mutex;
+use tokio::time::sleep;
+
+/// How long a write stays recent at least, unless it comes just before a round.
+const FORGET_INTERVAL: Duration = Duration::from_millis(500);
+/// A page of a node that joins or leaves.
+const MOVE_MESSAGES: usize = 2048;
+const MOVE_BYTES: usize = 256 << 10;
+
+#[derive(Default)]
+pub struct RetainedTasks {
+    reads: BatchQueue<RetainedRead>,
+    probes: BatchQueue<Probe>,
+    /// Held from a request for pages until they have been used. No write is forgotten meanwhile, so one
+    /// that has made a page stale is still known.
+    reading: Mutex<()>,
+}
+
+impl Node {
+    /// Has the first shard forget the writes that all nodes have had. It never returns.
+    pub(super) async fn keep_forgetting_writes(self: Rc<Self>) {
+        wait_for(&self.is_open).await;
+        loop {
+            sleep(FORGET_INTERVAL).await;
+            if self.engine.shared.retained.read().has_recent_writes() {
+                self.forget_writes().await;
+            }
+        }
+    }
+
+    async fn forget_writes(&self) {
+        // After the first round no node issues so low a timestamp, and after the second all nodes have
+        // had the earlier writes.
+        let timestamp = self.uplink.hybrid_clock.next(self.environment.now().wall_us);
+        self.round(Round::Ping).await;
+        self.round(Round::Flush).await;
+        loop {
+            let _reading = self.retained.reading.lock().await;
+            let nodes = self.exchange.borrow().nodes();
+            let forget = |reply| ClusterCommand::ForgetWrites { timestamp, nodes, reply };
+            if !self.ask_in_order(0, forget).await {
+                return;
+            }
+        }
+    }
+
+    /// Removes those of the messages that this node brings along whose topics the cluster has.
+    pub(super) async fn yield_retained(&self) {
+        let mut next = Some(Vec::new());
+        while let Some(from) = next.and_then(|from| self.first_own_topic(&from)) {
+            let query = page_of_all(from);
+            let answers = self.ask_nodes(std::slice::from_ref(&query), Round::Ping).await;
+            let pages = answers.pages.iter().map(|(_, pages)| &pages[0]);
+            next = pages.clone().filter_map(|page| page.next.clone()).min();
+            let theirs = pages.flat_map(|page| &page.messages).map(|it| it.message.clone());
+            let theirs = theirs.collect();
+            self.ask_in_order(0, |reply| ClusterCommand::YieldRetained(theirs, reply)).await;
+        }
+    }
+
+    fn first_own_topic(&self, from: &[u8]) -> Option<Vec<u8>> {
+        let index = self.engine.shared.retained.read();
+        Some(index.first_from(from)?.message.topic().as_bytes().to_vec())
+    }
+
+    /// Takes over the messages of a node in this process, which publishes no more.
+    pub(super) async fn adopt_retained(&self, leaving: &Self) {
+        // Or this node would drop them later, as copies.
+        self.forget_writes().await;
+        let mut next = Some(Vec::new());
+        while let Some(from) = next {
+            let _reading = self.retained.reading.lock().await;
+            let RetainedPage { messages, next: rest } = leaving.own_page(&page_of_all(from));
+            self.ask_in_order(0, |reply| ClusterCommand::AdoptRetained(messages, reply)).await;
+            next = rest;
+        }
+    }
+
+    fn own_page(&self, query: &RetainedQuery) -> RetainedPage {
+        let index = self.engine.shared.retained.read();
+        index.page(query, MOVE_MESSAGES, |held| !held.provenance.is_copy())
+    }
+}
+
+fn page_of_all(from: Vec<u8>) -> RetainedQuery {
+    RetainedQuery { filter: None, from, messages: MOVE_MESSAGES, bytes: MOVE_BYTES }
+}

@@ -1,0 +1,233 @@
+//! A replay in a cluster, which reads the retained messages from all nodes a page at a time.
+//!
+//! It holds up its session's later messages, so it does not wait for a node that is absent. It is put
+//! aside at its end instead, and makes a second pass for that node.
+
+use super::{Progress, Sessions};
+use crate::codec::SubscriptionOptions;
+use crate::model::MessageBuf;
+use crate::routing::RetainedQuery;
+use crate::session::{Replay, ReplayPage, SessionKey};
+use crate::shard::cluster::{ClusterPage, ReplayKey, ReplayScope};
+use crate::shard::connections::Connections;
+use crate::shard::context::{Context, FILTER_WORK};
+use crate::shard::keys::Client;
+use crate::shard::outgoing::{DeliveryOptions, Outgoing};
+use crate::shard::pool::Handle;
+use crate::topic::TopicFilter;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+const PAGE_MESSAGES: usize = 1024;
+const PAGE_BYTES: usize = 64 << 10;
+
+#[derive(Default)]
+pub(super) struct RemoteReplays {
+    last_read: u64,
+    /// The second passes, which wait until all nodes respond.
+    deferred: BTreeMap<(SessionKey, Arc<str>), Replay>,
+}
+
+/// What a replay does next.
+enum ReplayStep {
+    Read(RetainedQuery, ReplayScope),
+    Wait,
+    Send(MessageBuf),
+    EndPage,
+    Finish,
+}
+
+impl Sessions {
+    /// Takes a step with the replay at the front of the queue. There must be room for a message.
+    pub(super) fn advance_remote_replay(
+        &mut self,
+        cx: &mut Context,
+        connections: &mut Connections,
+        client: Client,
+        handle: Handle,
+    ) -> Progress {
+        let session = client.session;
+        let replay = self.flows[handle].queue.front_replay().expect("a replay is at the front");
+        let (filter, options) = (replay.filter.clone(), replay.options);
+        let filter = TopicFilter::trusted(&filter);
+        let read = self.remote_replays.last_read + 1;
+        let step = if self.is_reading(cx, session, filter) {
+            self.flows[handle].queue.change_replay(|replay| next_step(replay, read))
+        } else {
+            None // [MQTT-3.10.4-2]
+        };
+        match step.unwrap_or(ReplayStep::Finish) {
+            ReplayStep::Read(query, scope) => {
+                self.remote_replays.last_read = read;
+                cx.work.add(FILTER_WORK);
+                cx.cluster.read_for_replay(cx.id, ReplayKey { session, read }, query, scope);
+                return Progress::Blocked;
+            }
+            ReplayStep::Wait => return Progress::Blocked,
+            ReplayStep::Send(message) => {
+                if !self[session].is_restricted()
+                    || self.check_receive(cx, session, &message.view())
+                {
+                    self.send_from_page(cx, connections, client, &message, options);
+                }
+                self.log_remote_progress(cx, session, handle);
+            }
+            ReplayStep::EndPage => self.log_remote_progress(cx, session, handle),
+            ReplayStep::Finish => self.finish_remote_replay(cx, session, handle),
+        }
+        Progress::Sent
+    }
+
+    /// Sends a message that the session may read. The log needs no new body for one that it has.
+    fn send_from_page(
+        &mut self,
+        cx: &mut Context,
+        connections: &mut Connections,
+        client: Client,
+        message: &MessageBuf,
+        options: SubscriptionOptions,
+    ) {
+        // The log must have the reference to a body before it has its replacement.
+        let shared = cx.shared.clone();
+        let index = self[client.session].is_durable().then(|| shared.retained.read());
+        let held = index.as_ref().and_then(|index| index.get(message.topic()));
+        let stored = held.filter(|held| held.message == *message).and_then(|held| held.stored);
+        let is_permitted = self[client.session].is_restricted();
+        let mut out = Outgoing { is_permitted, ..Outgoing::from_body(message, stored) };
+        let options = DeliveryOptions::retained(&out.message, &options);
+        self.send_stored(cx, connections, client, &mut out, options);
+        if stored.is_some() {
+            cx.accounting.wal.submit();
+        }
+    }
+
+    /// Logs how far the replay at the front of the queue has come.
+    fn log_remote_progress(&self, cx: &mut Context, key: SessionKey, handle: Handle) {
+        if let Some(replay) = self.flows[handle].queue.front_replay() {
+            let filter = TopicFilter::trusted(&replay.filter);
+            self.log_replayed(cx, key, filter, Some(replay.owed_from()));
+        }
+    }
+
+    fn finish_remote_replay(&mut self, cx: &mut Context, key: SessionKey, handle: Handle) {
+        let Some(mut replay) = self.flows[handle].queue.finish_replay() else { return };
+        let text = replay.filter.clone();
+        let filter = TopicFilter::trusted(&text);
+        let is_reading = self.is_reading(cx, key, filter);
+        if let Some(remote) = replay.remote.as_mut().filter(|_| is_reading)
+            && let Some(missed) = remote.missed.take()
+        {
+            (remote.only_nodes, replay.from) = missed;
+            remote.page = ReplayPage::Wanted;
+            // One second pass will do for a filter, and the log has a record for each.
+            if self.remote_replays.deferred.insert((key, text.clone()), replay).is_none() {
+                return;
+            }
+        }
+        self.log_replayed(cx, key, filter, None);
+    }
+
+    /// Returns the read that the replay at the front of a session's queue waits for.
+    pub fn requested_read(&self, key: SessionKey) -> Option<u64> {
+        let remote = self.flows(key)?.queue.front_replay()?.remote.as_ref()?;
+        if let ReplayPage::Requested(read) = remote.page { Some(read) } else { None }
+    }
+
+    /// Gives a page to the replay that has asked for it.
+    pub fn receive_replay_page(&mut self, key: SessionKey, page: ClusterPage) {
+        let handle = self.lend_flows(key);
+        self.flows[handle].queue.change_replay(|replay| {
+            let Some(remote) = &mut replay.remote else { return };
+            for node in page.missed_nodes {
+                let first_miss = || (Default::default(), replay.from.clone());
+                let (nodes, _) = remote.missed.get_or_insert_with(first_miss);
+                if !nodes.contains(&node) {
+                    nodes.push(node);
+                }
+            }
+            let bytes = page.messages.iter().map(|(message, _)| message.bytes().len()).sum();
+            let messages = page.messages.into_iter().map(|(message, _)| message).collect();
+            remote.page = ReplayPage::Received { messages, bytes, next: page.next };
+        });
+    }
+
+    /// Lets go of the rest of a page that is too much to hold for a slow client, and of any that is
+    /// for an absent one. It is read again when there is room.
+    pub fn release_replay_page(&mut self, key: SessionKey) {
+        let Some(handle) = self.entries[key].flows else { return };
+        let is_absent = self.connection(key).is_none();
+        self.flows[handle].queue.change_replay(|replay| {
+            let Some(remote) = &mut replay.remote else { return };
+            let is_large =
+                matches!(remote.page, ReplayPage::Received { bytes, .. } if bytes > 2 * PAGE_BYTES);
+            if is_absent || is_large {
+                remote.page = ReplayPage::Wanted;
+            }
+        });
+    }
+
+    #[inline]
+    pub fn has_deferred_replays(&self) -> bool {
+        !self.remote_replays.deferred.is_empty()
+    }
+
+    /// Queues one second pass.
+    pub fn resume_deferred_replay(&mut self, cx: &Context) {
+        if let Some(((key, _), replay)) = self.remote_replays.deferred.pop_first() {
+            cx.work.add(FILTER_WORK);
+            self.push_replay(key, replay);
+            self.mark_sendable(key);
+        }
+    }
+
+    pub(super) fn deferred_replays(&self, key: SessionKey) -> impl Iterator<Item = &Replay> {
+        let rest = self.remote_replays.deferred.range((key, Arc::from(""))..);
+        rest.take_while(move |((other, _), _)| *other == key).map(|(_, replay)| replay)
+    }
+
+    /// Cancels the second pass for a subscription that ends.
+    pub(super) fn cancel_deferred_replay(
+        &mut self,
+        cx: &mut Context,
+        key: SessionKey,
+        filter: Arc<str>,
+    ) {
+        if let Some(replay) = self.remote_replays.deferred.remove(&(key, filter)) {
+            self.log_replayed(cx, key, TopicFilter::trusted(&replay.filter), None);
+        }
+    }
+}
+
+/// Moves a replay on. `read` is the number for its next read.
+fn next_step(replay: &mut Replay, read: u64) -> ReplayStep {
+    let remote = replay.remote.as_mut().expect("the replay is a cluster's");
+    match &mut remote.page {
+        ReplayPage::Wanted => {
+            remote.page = ReplayPage::Requested(read);
+            let query = RetainedQuery {
+                filter: Some(replay.filter.clone()),
+                from: replay.from.clone(),
+                messages: PAGE_MESSAGES,
+                bytes: PAGE_BYTES,
+            };
+            let scope = ReplayScope {
+                up_to_version: replay.up_to_version,
+                up_to_timestamp: remote.up_to_timestamp,
+                only_nodes: remote.only_nodes.clone(),
+            };
+            ReplayStep::Read(query, scope)
+        }
+        ReplayPage::Requested(_) => ReplayStep::Wait,
+        ReplayPage::Received { messages, bytes, next } => {
+            if let Some(message) = messages.pop_front() {
+                *bytes -= message.bytes().len();
+                replay.from = [message.topic().as_bytes(), &[0]].concat();
+                return ReplayStep::Send(message);
+            }
+            let Some(next) = next.take() else { return ReplayStep::Finish };
+            replay.from = next;
+            remote.page = ReplayPage::Wanted;
+            ReplayStep::EndPage
+        }
+    }
+}
