@@ -13,6 +13,15 @@ const READS_PER_TURN: usize = 2;
 /// For a connection that is about to end: enough for any socket's receive buffer.
 const LAST_READS: usize = 64;
 
+/// What one read of a socket came to.
+#[derive(PartialEq)]
+enum Read {
+    Nothing,
+    /// All the bytes that it had.
+    Short,
+    More,
+}
+
 impl Reactor {
     pub(super) fn read(&mut self, key: ConnectionKey) {
         let is_handshaking = self.sockets.get(key).is_some_and(|socket| socket.is_handshaking());
@@ -26,16 +35,17 @@ impl Reactor {
 
     /// Returns whether there may be more.
     pub(super) fn read_once(&mut self, key: ConnectionKey) -> bool {
-        self.read_up_to(key, self.shard.read_limit(key))
+        self.read_up_to(key, self.shard.read_limit(key)) == Read::More
     }
 
-    fn read_up_to(&mut self, key: ConnectionKey, limit: usize) -> bool {
-        let Some(socket) = self.sockets.get(key) else { return false };
+    fn read_up_to(&mut self, key: ConnectionKey, limit: usize) -> Read {
+        let Some(socket) = self.sockets.get(key) else { return Read::Nothing };
         let Received { source, bytes, end } = socket.read(&mut self.buffers, limit);
         if let Some(source) = source {
             self.shard.handle_source(key, source);
         }
-        if !bytes.is_empty() {
+        let has_bytes = !bytes.is_empty();
+        if has_bytes {
             self.shard.handle_bytes(key, bytes);
         }
         match end {
@@ -44,7 +54,7 @@ impl Reactor {
             Some(End::Lost(kind)) => self.shard.handle_closed(key, EndReason::Lost(kind)),
             Some(End::Fault(fault)) => {
                 self.shard.handle_fault(key, &fault.to_string());
-                return false;
+                return Read::Nothing;
             }
         }
         let is_readable = socket.is_readable();
@@ -55,7 +65,11 @@ impl Reactor {
         }
         // Its layers may have answered.
         self.sockets.note_write(key);
-        is_readable
+        match (is_readable, has_bytes) {
+            (true, _) => Read::More,
+            (false, true) => Read::Short,
+            (false, false) => Read::Nothing,
+        }
     }
 
     /// Tells the shard what a socket's layers hold, for as long as its connection is pending.
@@ -69,11 +83,11 @@ impl Reactor {
 
     /// Reads what a connection has sent even if it is paused, so that a DISCONNECT is not missed.
     pub(super) fn read_last(&mut self, key: ConnectionKey) {
-        if let Some(socket) = self.sockets.get(key) {
-            socket.assume_readable();
-        }
         for _ in 0..LAST_READS {
-            if !self.read_up_to(key, usize::MAX) {
+            // Also after a short read, since the poll may have yet to report a FIN behind it.
+            let Some(socket) = self.sockets.get(key) else { return };
+            socket.assume_readable();
+            if self.read_up_to(key, usize::MAX) == Read::Nothing {
                 return;
             }
         }

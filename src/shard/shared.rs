@@ -4,6 +4,7 @@ use super::hooks::Hooks;
 use super::settings::Settings;
 use crate::model::{ClientId, Counters, MemoryUse, MessageBuf, ShardId, Stats};
 use crate::routing::{Interest, LargeQueues, Retained};
+use crate::topic::TopicName;
 use ahash::RandomState;
 use crossbeam_utils::CachePadded;
 use parking_lot::{Mutex, RwLock};
@@ -108,6 +109,11 @@ impl SharedState {
 
     pub fn owner(&self, client_id: &ClientId) -> ShardId {
         (self.hasher.hash_one(client_id) % self.shards() as u64) as ShardId
+    }
+
+    /// Returns a hash that no client can make collide.
+    pub(super) fn hash_topic(&self, topic: TopicName) -> u64 {
+        self.hasher.hash_one(topic.as_bytes())
     }
 
     /// Makes an id for a client that gave none: 21 inputs and digits. [MQTT-3.1.3-6]

@@ -22,9 +22,7 @@ impl Node {
                 sleep(SWEEP_INTERVAL).await;
                 node.exports.forget_abandoned();
                 node.claims.shrink();
-                let requests = &mut *node.requests.borrow_mut();
-                requests.retain(|_, (_, waiter)| !waiter.is_closed());
-                requests.shrink_to(4 * requests.len());
+                node.requests.borrow_mut().retain(|_, (_, waiter)| !waiter.is_closed());
             }
         });
     }

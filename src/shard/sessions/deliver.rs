@@ -215,6 +215,9 @@ impl Sessions {
                 return self.settle_flows(cx, key);
             }
         }
+        if out.message.retain && options.share.is_none() {
+            self.flows[handle].note_retained_write(cx, out);
+        }
         let queue = &mut self.flows[handle].queue;
         if !queue.push_copy(&entry, &out.message, &mut cx.accounting) {
             cx.work.add(QUEUE_WORK);

@@ -132,6 +132,7 @@ impl Sessions {
         }
         let count = flows.queue.clear(&mut cx.accounting) + unacknowledged.len() as u64;
         flows.awaiting_release.clear();
+        flows.overwritten = None;
         self.settle_flows(cx, key);
         count
     }

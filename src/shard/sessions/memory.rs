@@ -16,8 +16,10 @@ impl Flows {
     #[inline]
     fn own_bytes(&self) -> usize {
         let Self { queue, inflight, awaiting_release, .. } = self;
-        let buffers =
-            queue.index_bytes() + inflight.index_bytes() + awaiting_release.memory_bytes();
+        let buffers = queue.index_bytes()
+            + inflight.index_bytes()
+            + awaiting_release.memory_bytes()
+            + self.overwritten.as_ref().map_or(0, |it| it.memory_bytes());
         if buffers == 0 { 0 } else { size_of::<Self>() + buffers }
     }
 

@@ -69,6 +69,8 @@ struct Flows {
     queue: Queue,
     inflight: InflightWindow,
     awaiting_release: Unreleased,
+    /// Set once a retained write has been queued behind a replay in a cluster.
+    overwritten: Option<Box<remote_replay::Overwritten>>,
     /// Set while the queue is large.
     large_entry: Option<Box<LargeQueueEntry>>,
     /// For the messages that expire in the queue.

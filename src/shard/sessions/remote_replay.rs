@@ -3,7 +3,7 @@
 //! It holds up its session's later messages, so it does not wait for a node that is absent. It is put
 //! aside at its end instead, and makes a second pass for that node.
 
-use super::{Progress, Sessions};
+use super::{Flows, Progress, Sessions};
 use crate::codec::SubscriptionOptions;
 use crate::model::MessageBuf;
 use crate::routing::RetainedQuery;
@@ -14,6 +14,7 @@ use crate::shard::context::{Context, FILTER_WORK};
 use crate::shard::keys::Client;
 use crate::shard::outgoing::{DeliveryOptions, Outgoing};
 use crate::shard::pool::Handle;
+use crate::table::SplitMap;
 use crate::topic::TopicFilter;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -28,6 +29,11 @@ pub(super) struct RemoteReplays {
     deferred: BTreeMap<(SessionKey, Arc<str>), Replay>,
 }
 
+/// By the hash of its topic, the version of each retained write that waits behind a replay. Other nodes
+/// cannot tell for sure which writes those are, and a replay that sent one would run ahead of older ones.
+#[derive(Default)]
+pub(super) struct Overwritten(SplitMap<u64, u64>);
+
 /// What a replay does next.
 enum ReplayStep {
     Read(RetainedQuery, ReplayScope),
@@ -35,6 +41,28 @@ enum ReplayStep {
     Send(MessageBuf),
     EndPage,
     Finish,
+}
+
+impl Overwritten {
+    pub fn memory_bytes(&self) -> usize {
+        size_of::<Self>() + 32 * self.0.len()
+    }
+}
+
+impl Flows {
+    /// Notes a retained write that is being queued.
+    pub(super) fn note_retained_write(&mut self, cx: &Context, out: &Outgoing) {
+        let version = out.routing.version;
+        if self.queue.replays() > 0 && version > 0 && cx.cluster.may_have_remote_subscribers() {
+            let topic = cx.shared.hash_topic(out.message.topic);
+            self.overwritten.get_or_insert_default().0.insert(topic, version);
+        }
+    }
+
+    fn is_overwritten(&self, cx: &Context, message: &MessageBuf, since_version: u64) -> bool {
+        let version = |it: &Overwritten| it.0.get(&cx.shared.hash_topic(message.topic())).copied();
+        self.overwritten.as_deref().and_then(version) > Some(since_version)
+    }
 }
 
 impl Sessions {
@@ -48,7 +76,8 @@ impl Sessions {
     ) -> Progress {
         let session = client.session;
         let replay = self.flows[handle].queue.front_replay().expect("a replay is at the front");
-        let (filter, options) = (replay.filter.clone(), replay.options);
+        let Replay { options, up_to_version, .. } = *replay;
+        let filter = replay.filter.clone();
         let filter = TopicFilter::trusted(&filter);
         let read = self.remote_replays.last_read + 1;
         let step = if self.is_reading(cx, session, filter) {
@@ -65,9 +94,9 @@ impl Sessions {
             }
             ReplayStep::Wait => return Progress::Blocked,
             ReplayStep::Send(message) => {
-                if !self[session].is_restricted()
-                    || self.check_receive(cx, session, &message.view())
-                {
+                let is_owed = !self.flows[handle].is_overwritten(cx, &message, up_to_version);
+                let is_restricted = self[session].is_restricted();
+                if is_owed && (!is_restricted || self.check_receive(cx, session, &message.view())) {
                     self.send_from_page(cx, connections, client, &message, options);
                 }
                 self.log_remote_progress(cx, session, handle);
@@ -110,7 +139,9 @@ impl Sessions {
     }
 
     fn finish_remote_replay(&mut self, cx: &mut Context, key: SessionKey, handle: Handle) {
-        let Some(mut replay) = self.flows[handle].queue.finish_replay() else { return };
+        let flows = &mut self.flows[handle];
+        let Some(mut replay) = flows.queue.finish_replay() else { return };
+        flows.overwritten.take_if(|_| flows.queue.replays() == 0);
         let text = replay.filter.clone();
         let filter = TopicFilter::trusted(&text);
         let is_reading = self.is_reading(cx, key, filter);
