@@ -4,7 +4,6 @@
 //! the receiver has handled and logged. It returns credit, settles messages, and, since it travels
 //! behind all that its sender sent before, passes barriers.
 
-use super::cluster::{ClusterCommand, ExportRequest, LastImport};
 use super::outgoing::{Outgoing, SHARED_PAYLOAD_BYTES};
 use crate::history::HistoryEntry;
 use crate::model::{ClientId, MessageBuf, ShardId, StoredId};
@@ -69,18 +68,6 @@ pub(super) enum PeerCommand {
     EndSlowMembers(StoredId),
     /// Makes room for one that waits for memory on the sender.
     MeetDemand(super::context::Demand),
-    Cluster(ClusterCommand),
-    /// From the first shard to the session's.
-    Export(ExportRequest),
-    /// From the first shard to the session's, which answers with `ResumeIngress`.
-    FinishImport {
-        import: Box<LastImport>,
-        /// What has come for the session and is not in its export.
-        buffered: Vec<MessageBuf>,
-        /// Recovery must not route earlier messages to the session.
-        routed_up_to: StoredId,
-    },
-    ResumeIngress,
 }
 
 /// Counts that receipts have to reach.
@@ -212,14 +199,26 @@ impl Links {
 
     /// Asks every other shard for a receipt.
     pub fn ask_all(&mut self) -> Marks {
-        let others = self.others();
-        let ask = |to: ShardId| {
-            self.batch(to).wants_receipt = true;
-            let link = &mut self.links[usize::from(to)];
-            link.sent += 1;
-            (to, link.sent)
-        };
-        others.map(ask).collect()
+        self.others().map(|to| self.ask(to)).collect()
+    }
+
+    /// Asks for a receipt from each shard that may not have handled all that it was sent.
+    pub fn ask_behind(&mut self) -> Marks {
+        let mut marks = Marks::new();
+        for to in self.others() {
+            let link = &self.links[usize::from(to)];
+            if link.sent > link.confirmed {
+                marks.push(self.ask(to));
+            }
+        }
+        marks
+    }
+
+    fn ask(&mut self, to: ShardId) -> (ShardId, u64) {
+        self.batch(to).wants_receipt = true;
+        let link = &mut self.links[usize::from(to)];
+        link.sent += 1;
+        (to, link.sent)
     }
 
     pub fn has_passed(&self, marks: &Marks) -> bool {

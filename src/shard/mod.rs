@@ -61,7 +61,7 @@ pub use cluster::{Destination, FilterFlag, FilterHash, FilterSummary, NodeMessag
 pub use cluster::{
     FlagChange, HeldSession, HybridClock, ImportOutcome, InterestChange, LastImport,
 };
-pub use cluster::{QueueExport, QueuePage, RemoteConnect, SessionExport};
+pub use cluster::{PacketPart, QueueExport, QueuePage, RemoteConnect, SessionExport};
 pub use cluster::{TakeoverRefusal, TurnOutput, Uplink};
 pub use command::Command;
 #[cfg(feature = "internals")]

@@ -22,3 +22,11 @@ pub use split_table::SplitTable;
 pub fn is_sparse(entries: usize, capacity: usize) -> bool {
     capacity > 4 * entries + 64
 }
+
+/// Removes the first item if it is due. The method of this name needs Rust 1.93.
+pub fn pop_front_if<T>(
+    list: &mut std::collections::VecDeque<T>,
+    is_due: impl FnOnce(&T) -> bool,
+) -> Option<T> {
+    if list.front().is_some_and(is_due) { list.pop_front() } else { None }
+}

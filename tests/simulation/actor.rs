@@ -63,12 +63,7 @@ impl Actor {
             None if self.role == Role::Rival || stage.rng.u8(..3) == 0 => self.connect(stage),
             Some(_) if leaves => self.leave(stage),
             _ if !self.is_connected || self.unacknowledged.len() >= WINDOW => {}
-            _ if matches!(self.role, Role::Publisher | Role::Keeper) => {
-                for _ in self.unacknowledged.len()..stage.rng.usize(..=WINDOW) {
-                    let publish = stage.model.compose(self.role, &self.id, self.version, stage.rng);
-                    self.publish(publish, stage);
-                }
-            }
+            _ if matches!(self.role, Role::Publisher | Role::Keeper) => self.publish_some(stage),
             _ if self.role == Role::Hoarder => {
                 let topic = format!("hoard/{}", stage.rng.u32(..));
                 let junk = Publish::new(&topic, [b'x'; 12_000], 1).retained();
@@ -83,6 +78,17 @@ impl Actor {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// Fills some of its window, if it is connected.
+    pub fn publish_some(&mut self, stage: &mut Stage) {
+        if !self.is_connected {
+            return;
+        }
+        for _ in self.unacknowledged.len()..stage.rng.usize(..=WINDOW) {
+            let publish = stage.model.compose(self.role, &self.id, self.version, stage.rng);
+            self.publish(publish, stage);
         }
     }
 

@@ -5,9 +5,10 @@ use super::link::PacketInfo;
 use super::{ExchangeEvent, PeerExchange, PeerOutput};
 use crate::model::{DropReason, ShardId, StoredId, SyncPoint};
 use crate::shard::NodeMessages;
+use crate::table::pop_front_if;
 use crate::wal::Record;
 use smallvec::SmallVec;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::mem;
 
 /// While a node confirms nothing, all batches beyond this many are settled as one.
@@ -22,6 +23,8 @@ pub struct OutputBatch {
     sync_point: SyncPoint,
     /// The output for each node, with the term that its control messages are for.
     outputs: Vec<(u32, u64, PeerOutput)>,
+    /// A node and term for each packet that it confirms.
+    pub confirmations: Vec<(u32, u64)>,
     /// Called when the batch has been sent.
     pub on_sent: Vec<Callback>,
     pub settlement: Settlement,
@@ -61,7 +64,8 @@ impl PeerExchange {
         self.settle();
         self.close_batch();
         let synced = self.wal.synced();
-        while let Some(batch) = pop_if(&mut self.unsynced, |batch| batch.sync_point <= synced) {
+        while let Some(batch) = pop_front_if(&mut self.unsynced, |batch| batch.sync_point <= synced)
+        {
             self.release(batch);
         }
         self.settle();
@@ -88,8 +92,9 @@ impl PeerExchange {
         for (&node, peer) in self.peers.iter_mut().filter(|(_, peer)| !peer.output.is_empty()) {
             self.open.outputs.push((node, peer.term, mem::take(&mut peer.output)));
         }
-        let OutputBatch { outputs, on_sent, settlement, logged, .. } = &mut self.open;
-        if outputs.is_empty() && on_sent.is_empty() && settlement.is_empty() {
+        let OutputBatch { outputs, confirmations, on_sent, settlement, logged, .. } =
+            &mut self.open;
+        if outputs.len() + confirmations.len() + on_sent.len() == 0 && settlement.is_empty() {
             return;
         }
         self.serial += 1;
@@ -98,7 +103,13 @@ impl PeerExchange {
         self.unsynced.push_back(OutputBatch { sync_point, ..mem::take(&mut self.open) });
     }
 
-    fn release(&mut self, OutputBatch { outputs, on_sent, settlement, .. }: OutputBatch) {
+    fn release(&mut self, batch: OutputBatch) {
+        let OutputBatch { outputs, confirmations, on_sent, settlement, .. } = batch;
+        for (node, term) in confirmations {
+            if let Some(peer) = self.peers.get_mut(&node).filter(|peer| peer.term == term) {
+                peer.link.confirm_oldest();
+            }
+        }
         for (node, term, mut output) in outputs {
             let Some(peer) = self.peers.get_mut(&node) else { continue };
             for NodeMessages { bytes, count, droppable } in mem::take(&mut output.packets) {
@@ -126,7 +137,7 @@ impl PeerExchange {
     fn settle(&mut self) {
         let serials = self.peers.values().filter_map(|peer| peer.link.oldest_serial());
         let oldest = serials.min().unwrap_or(u64::MAX);
-        while let Some(settlement) = pop_if(&mut self.unconfirmed, |it| it.serial < oldest) {
+        while let Some(settlement) = pop_front_if(&mut self.unconfirmed, |it| it.serial < oldest) {
             for up_to in settlement.messages {
                 self.wal.record(Record::Settled { up_to });
             }
@@ -136,8 +147,4 @@ impl PeerExchange {
             }
         }
     }
-}
-
-fn pop_if<T>(list: &mut VecDeque<T>, is_due: impl FnOnce(&T) -> bool) -> Option<T> {
-    if list.front().is_some_and(is_due) { list.pop_front() } else { None }
 }

@@ -1,6 +1,6 @@
 //! What nodes send each other. A link carries frames, and a run of frames makes a packet.
 
-use crate::model::{ClientId, Epoch};
+use crate::model::{ClientId, Epoch, ShardId};
 use crate::routing::{RetainedPage, RetainedQuery};
 use crate::shard::{
     FilterFlag, FilterHash, HeldSession, QueuePage, RemoteConnect, SessionExport, TakeoverRefusal,
@@ -8,12 +8,13 @@ use crate::shard::{
 use aws_lc_rs::digest::{SHA256, digest};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use std::ops::Range;
 use std::sync::Arc;
 
 /// The first byte of every frame and heartbeat. Nodes of different versions do not work together.
 pub const VERSION: u8 = 2;
 
-/// A packet's first byte. `ClusterMessage` messages follow it, or `ControlMessage`s.
+/// A packet's first byte. Sections of `ClusterMessage`s follow it, or `ControlMessage`s.
 pub const MESSAGES: u8 = 0;
 pub const CONTROLS: u8 = 1;
 
@@ -167,6 +168,23 @@ impl ClientKey {
 
 pub fn put(out: &mut Vec<u8>, value: &impl Serialize) {
     postcard::to_io(value, out).expect("a vector takes any value");
+}
+
+/// Adds messages from one shard to a packet.
+pub fn put_section(packet: &mut Vec<u8>, shard: ShardId, messages: &[u8]) {
+    put(packet, &(shard, messages.len()));
+    packet.extend_from_slice(messages);
+}
+
+/// Returns where each section of a packet has its messages, with the shard that has sent them.
+pub fn sections(packet: &[u8]) -> impl Iterator<Item = (ShardId, Range<usize>)> {
+    let mut rest = &packet[1..];
+    std::iter::from_fn(move || {
+        let ((shard, length), tail) = postcard::take_from_bytes::<(ShardId, usize)>(rest).ok()?;
+        let start = packet.len() - tail.len();
+        rest = tail.get(length..)?;
+        Some((shard, start..start + length))
+    })
 }
 
 /// Checks the version byte, and returns the value that follows it and the remaining bytes.

@@ -120,7 +120,7 @@ impl Host {
         };
         tokio::select! {
             () = serve => {}
-            () = node.clone().run_traffic(frames, inputs.clone(), input_queue) => {}
+            () = node.clone().run_traffic(frames, input_queue) => {}
         }
 
         self.running.borrow_mut().remove(name);

@@ -3,9 +3,7 @@
 use super::Node;
 use super::rounds::Round;
 use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
-use crate::model::ShardId;
 use crate::shard::ClusterCommand;
-use futures_util::future::join_all;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,7 +52,7 @@ impl Node {
     /// Holds a group's new messages back until other nodes have sent their older ones. It has to be
     /// called before they learn of the member.
     pub(super) fn collect_backlog(self: &Rc<Self>, filter: Arc<str>) {
-        self.engine.shards[0].tell(ClusterCommand::HoldGroup(filter.clone()));
+        self.in_order(0, ClusterCommand::HoldGroup(filter.clone()));
         self.spawn(|node| async move {
             let began = Instant::now();
             while node.awaits_backlog(&filter, began).await {
@@ -85,9 +83,7 @@ impl Node {
     }
 
     pub(super) async fn has_backlog(&self, filter: Arc<str>) -> bool {
-        // What has come is in the backlog once every shard has had it.
-        let shards = 0..self.engine.shards.len() as ShardId;
-        join_all(shards.map(|shard| self.ask_in_order(shard, ClusterCommand::Ping))).await;
+        self.catch_up().await;
         let has_backlog =
             self.ask(0, |reply| ClusterCommand::HasBacklog(filter.clone(), reply)).await;
         let is_idle = self

@@ -120,7 +120,7 @@ impl Node {
                 return None;
             };
             self.counters.claims.observe(began.elapsed());
-            self.engine.shards[usize::from(shard)].tell(ClusterCommand::Claimed(key, result));
+            self.tell(shard, ClusterCommand::Claimed(key, result));
             Some(claim.guard)
         };
         tokio::pin!(claim);
@@ -188,7 +188,7 @@ impl Node {
                 let flapping = std::mem::take(&mut held.flapping);
                 if !flapping.is_empty() {
                     let import = ClusterCommand::ImportFlapping(client_id.clone(), flapping);
-                    self.engine.shards[usize::from(self.shard_of(client_id))].tell(import);
+                    self.tell(self.shard_of(client_id), import);
                 }
                 others.push((node, held));
             }

@@ -6,8 +6,9 @@ use super::{Members, Node, wait_for};
 use crate::cluster::exchange::ExchangeEvent;
 use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
 use crate::model::{Epoch, ShardId, SyncPoint};
-use crate::shard::{ClusterCommand, ClusterInput, ClusterOutput, Reply, TurnOutput};
+use crate::shard::{ClusterCommand, ClusterOutput, TurnOutput};
 use bytes::Bytes;
+use futures_util::future::{join, join_all};
 use futures_util::{FutureExt, Stream, StreamExt};
 use std::mem;
 use std::rc::Rc;
@@ -22,8 +23,6 @@ const WARN_INTERVAL_MS: u64 = 10_000;
 pub enum NodeInput {
     ClusterOutput(ClusterOutput),
     Synced(SyncPoint),
-    /// The first shard has taken in the oldest packet of this node and term.
-    Confirm(u32, u64),
     /// With when the membership list was last read.
     Members(Members, u64),
 }
@@ -32,7 +31,6 @@ pub type NodeInputs = UnboundedSender<NodeInput>;
 
 struct TrafficTask {
     node: Rc<Node>,
-    inputs: NodeInputs,
     directory: Directory,
     shutdown_markers: usize,
     warned_at_ms: Option<u64>,
@@ -43,12 +41,10 @@ impl Node {
     pub async fn run_traffic(
         self: Rc<Self>,
         mut frames: impl Stream<Item = Bytes> + Unpin,
-        inputs: NodeInputs,
         mut input_queue: UnboundedReceiver<NodeInput>,
     ) {
         let mut task = TrafficTask {
             node: self.clone(),
-            inputs,
             directory: Directory::default(),
             shutdown_markers: 0,
             warned_at_ms: None,
@@ -100,14 +96,14 @@ impl TrafficTask {
                 // An absent node sends every message here, but cannot guess at a group.
                 let round = node.round(if has_groups { Round::Ping } else { Round::PingPresent });
                 let probe = node.probe_retained(announcement.filters().to_vec());
-                ((), announcement.probe) = futures_util::future::join(round, probe).await;
-                node.in_order(shard, ClusterCommand::Announced(key, announcement));
+                ((), announcement.probe) = join(round, probe).await;
+                node.catch_up().await;
+                node.tell(shard, ClusterCommand::Announced(key, announcement));
             }),
             NodeInput::ClusterOutput(ClusterOutput::ReadRetained(read)) => {
                 node.queue_retained_read(read)
             }
             NodeInput::Synced(sync_point) => node.exchange.borrow_mut().handle_synced(sync_point),
-            NodeInput::Confirm(from, term) => node.exchange.borrow_mut().confirm(from, term),
             NodeInput::Members(members, read_at_ms) => {
                 node.exchange.borrow_mut().set_nodes(&members.terms, read_at_ms, self.now_ms());
                 node.members.set(Rc::new(members));
@@ -121,6 +117,7 @@ impl TrafficTask {
 
     fn handle_shard_output(&mut self, mut turn: TurnOutput) {
         let node = &self.node;
+        node.dispatcher.borrow_mut().note_finished(turn.shard, turn.finished);
         node.releases.add(turn.ended.drain(..));
         node.orphans.borrow_mut().append(&mut turn.orphans);
         self.shutdown_markers += usize::from(turn.shutdown_marker);
@@ -167,6 +164,10 @@ impl TrafficTask {
             self.handle_events();
             self.answer_claims();
             let mut exchange = node.exchange.borrow_mut();
+            node.dispatcher.borrow_mut().advance(
+                |shard, input| node.engine.shards[usize::from(shard)].tell(input),
+                |(from, term)| exchange.confirm(from, term),
+            );
             exchange.advance(now_ms);
             exchange.transmit(now_ms, is_connected, |to, term, frame| {
                 if to == node.id {
@@ -203,7 +204,7 @@ impl TrafficTask {
         for event in events {
             match event {
                 ExchangeEvent::Messages { node: from, term, packet } => {
-                    self.deliver_to_shard(from, term, packet)
+                    self.node.dispatcher.borrow_mut().push_packet((from, term), packet)
                 }
                 // These two are handled in the order in which they were sent, which tasks are not.
                 ExchangeEvent::Directory { node, generation, update } => {
@@ -215,9 +216,9 @@ impl TrafficTask {
                     id,
                     request: PeerRequest::Claim { generation, key },
                 } => self.directory.claim(generation, ClaimQuery { key, node, term, request: id }),
-                ExchangeEvent::Confirmed(shard, sync_point) => self.node.engine.shards
-                    [usize::from(shard)]
-                .tell(ClusterCommand::Confirmed(sync_point)),
+                ExchangeEvent::Confirmed(shard, sync_point) => {
+                    self.node.tell(shard, ClusterCommand::Confirmed(sync_point))
+                }
                 ExchangeEvent::Room => {
                     for shard in self.node.engine.shards.iter() {
                         shard.tell(ClusterCommand::Wake);
@@ -245,35 +246,24 @@ impl TrafficTask {
                     self.node.engine.shared.large_queues.set_remote(node, filter, is_full)
                 }
                 ExchangeEvent::Lost { node } => {
+                    // Its next term sends by other shards, and must not overtake this one.
+                    self.node.in_order(0, ClusterCommand::Wake);
                     self.node.engine.shared.large_queues.forget_node(node);
                     self.node.requests.borrow_mut().retain(|_, request| request.0 != node)
                 }
                 ExchangeEvent::CollectBacklog(filter) => self.node.collect_backlog(filter),
                 ExchangeEvent::Linked => self.node.spawn(|node| async move {
-                    // One by one: the first shard has what the last term left unsent, which goes first.
-                    for shard in 0..node.engine.shards.len() as ShardId {
-                        node.ask(shard, ClusterCommand::StartRouting).await;
+                    // The first shard has what the last term left unsent, which has to arrive first.
+                    node.ask(0, ClusterCommand::StartRouting).await;
+                    let others = 1..node.engine.shards.len() as ShardId;
+                    if !others.is_empty() {
+                        node.await_confirmation().await;
                     }
+                    join_all(others.map(|shard| node.ask(shard, ClusterCommand::StartRouting)))
+                        .await;
                     node.is_linked.set(true);
                 }),
             }
         }
-    }
-
-    fn deliver_to_shard(&mut self, from: u32, term: u64, packet: Vec<u8>) {
-        let inputs = self.inputs.clone();
-        let is_own = from == self.node.id;
-        let counters = self.node.counters.clone();
-        let reply = Reply::new(move |count| {
-            counters.messages_received.add(if is_own { 0 } else { count });
-            // The term may have ended.
-            let _ = inputs.send(NodeInput::Confirm(from, term));
-        });
-        self.node.engine.shards[0].tell(ClusterInput::Messages {
-            from,
-            bytes: packet,
-            offset: 1,
-            reply,
-        });
     }
 }

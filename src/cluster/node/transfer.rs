@@ -40,7 +40,6 @@ struct ImportGuard<'a> {
 impl Drop for ImportGuard<'_> {
     fn drop(&mut self) {
         let Self { node, client_id } = *self;
-        node.in_order(0, ClusterCommand::EndBuffering(client_id.clone()));
         node.in_order(node.shard_of(client_id), ClusterCommand::CancelImport(client_id.clone()));
     }
 }
@@ -56,10 +55,14 @@ impl Node {
         filters: &[Arc<str>],
         is_importing: &Cell<bool>,
     ) -> bool {
-        let _guard = ImportGuard { node: self, client_id };
+        let shard = self.shard_of(client_id);
+        let guard = ImportGuard { node: self, client_id };
         let _interest = Announcement::new(self.uplink.clone(), filters.to_vec());
         let has_groups = loop {
-            self.in_order(0, ClusterCommand::BeginBuffering(client_id.clone(), filters.to_vec()));
+            self.in_order(
+                shard,
+                ClusterCommand::BeginBuffering(client_id.clone(), filters.to_vec()),
+            );
             // After this, every message that is not buffered here is at the old node.
             self.round(Round::Flush).await;
             is_importing.set(true);
@@ -78,13 +81,15 @@ impl Node {
                     reply,
                 }))
             };
-            if self.ask_in_order(0, finish).await == ImportOutcome::Done {
+            if self.ask_in_order(shard, finish).await == ImportOutcome::Done {
                 break has_groups;
             }
             log::warn!(
                 "the move of client {client_id:?} starts over, as its message buffer overflowed"
             );
         };
+        // There is nothing to cancel, and a command in order holds up all shards.
+        std::mem::forget(guard);
         if has_groups {
             // Before its groups leave the old node, all nodes must know of this one and have
             // nothing on the way.
@@ -136,8 +141,8 @@ impl Node {
         client_id: ClientId,
         epoch: Epoch,
     ) -> Option<(SessionExport, QueuePage)> {
-        let (mut export, queue) =
-            self.ask_in_order(0, |reply| ClusterCommand::Export(client_id.clone(), reply)).await?;
+        let copy = |reply| ClusterCommand::Export(client_id.clone(), reply);
+        let (mut export, queue) = self.ask_in_order(self.shard_of(&client_id), copy).await?;
         self.read_bodies(export.unread()).await;
         self.exports.0.borrow_mut().insert((client_id.clone(), epoch), (queue, Instant::now()));
         Some((export, self.next_page(client_id, epoch, true).await?))

@@ -5,21 +5,29 @@ use super::export::{QueueExport, QueuePage, SessionExport};
 use super::output::Announcement;
 use super::retained::{ClusterPage, ReplayKey};
 use crate::history::FlappingState;
-use crate::model::{Claim, ClientId, DropReason, Epoch, MessageBuf, ShardId, StoredId, SyncPoint};
+use crate::model::{Claim, ClientId, DropReason, Epoch, MessageBuf, StoredId, SyncPoint};
 use crate::routing::{Group, RetainedMessage};
 use crate::shard::keys::{ConnectionKey, Cursor};
 use crate::shard::reply::{Paged, Reply};
+use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 pub enum ClusterInput {
-    /// Messages from a node, for the first shard: `ClusterMessage`s in `bytes`, from `offset` on.
-    /// The reply counts them once they are logged.
-    Messages { from: u32, bytes: Vec<u8>, offset: usize, reply: Reply<u64> },
-    /// A command to carry out at once.
+    /// The shard reports in `TurnOutput::finished` when these have reached their subscribers.
+    Messages(PacketPart),
     Now(ClusterCommand),
-    /// For the first shard: has that shard carry out a command behind the messages that have come so
-    /// far, and ahead of later ones.
-    InOrder(ShardId, ClusterCommand),
+    /// A command for which no shard has a message from any node under way. The shard reports it in
+    /// `TurnOutput::finished`.
+    InOrder(ClusterCommand),
+}
+
+/// One shard's part of a packet from a node.
+pub struct PacketPart {
+    pub from: u32,
+    pub packet: Arc<Vec<u8>>,
+    /// Each has `ClusterMessage`s.
+    pub sections: VecDeque<Range<usize>>,
 }
 
 /// Each reply is sent once all that the shard has done by then is logged and has left the node. A
@@ -28,8 +36,6 @@ pub enum ClusterCommand {
     /// Only causes a turn, since publishers may have room again.
     Wake,
     Ping(Reply<()>),
-    /// A ping whose reply comes at once.
-    Reached(Reply<()>),
     /// Every node has announced its filters.
     StartRouting(Reply<()>),
     /// Answers `TurnOutput::awaits_confirmation`.
@@ -71,10 +77,9 @@ pub enum ClusterCommand {
     /// Gives its first claim to a session that the cluster did not know of.
     AdoptSession(ClientId, Claim, Reply<()>),
 
-    /// For the first shard, in order: buffers the messages for a session that is on its way here.
+    /// In order: buffers the messages for a session that is on its way here.
     BeginBuffering(ClientId, Vec<Arc<str>>),
-    EndBuffering(ClientId),
-    /// For the first shard, in order: copies a session that has no connection.
+    /// In order: copies a session that has no connection.
     Export(ClientId, Reply<Option<(SessionExport, QueueExport)>>),
     /// Keeps a session from expiring during its export, and replies whether it is still there.
     KeepForExport(ClientId, Reply<bool>),
@@ -85,8 +90,9 @@ pub enum ClusterCommand {
         page: QueuePage,
         reply: Reply<()>,
     },
-    /// For the first shard, in order, once all has come that is both in the export and sent here.
+    /// In order, once all has come that is both in the export and sent here.
     FinishImport(Box<LastImport>),
+    /// In order.
     CancelImport(ClientId),
 
     /// Sends out some of the backlogs of groups that have no connected member here.
@@ -98,7 +104,8 @@ pub enum ClusterCommand {
         reply: Reply<Forwarded>,
     },
     HasBacklog(Arc<str>, Reply<bool>),
-    /// For the first shard: holds back a group's new messages while other nodes send their older ones.
+    /// In order, as are the next two: holds back a group's new messages while other nodes send their
+    /// older ones.
     HoldGroup(Arc<str>),
     ReleaseGroup(Arc<str>),
     /// Passes on some of what was held back for a group, and replies whether there is more.
@@ -117,14 +124,6 @@ pub enum ClusterCommand {
     AdoptRetained(Vec<RetainedMessage>, Reply<()>),
     /// Removes what this node has brought along under the topics of these retained messages.
     YieldRetained(Vec<MessageBuf>, Reply<()>),
-}
-
-/// [`ClusterCommand::Export`], on its way from the first shard to the session's.
-pub struct ExportRequest {
-    pub client_id: ClientId,
-    /// For each lane of each node, the last message that had come.
-    pub marks: Vec<(u32, StoredId)>,
-    pub reply: Reply<Option<(SessionExport, QueueExport)>>,
 }
 
 /// The last step of a session's move to this node.

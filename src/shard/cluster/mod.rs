@@ -1,9 +1,9 @@
 //! The one port between a shard and the cluster: typed inputs and outputs, and the shard's end of them.
 //!
 //! In a cluster, all that is published leaves through the port, sorted by the nodes that have
-//! subscribers, this one included. The cluster's thread takes it to them. There it enters through the first shard's
-//! ingress, and is routed as on a single broker. So a session is fed from one place, where it can be
-//! exported between two messages. `shard/node` has that receiving side.
+//! subscribers, this one included. The cluster's thread takes it to them. There it enters through some
+//! shard's ingress, and is routed as on a single broker. So all that feeds a session can be paused, and the
+//! session exported between two messages. `shard/node` has that receiving side.
 
 mod claim;
 mod egress;
@@ -21,8 +21,8 @@ pub use claim::{
     ClaimHandle, ClaimRequest, HeldSession, RemoteConnect, Reservation, TakeoverRefusal,
 };
 pub use export::{ExportedMessage, QueueExport, QueuePage, SessionExport};
-pub use input::LastImport;
-pub use input::{ClusterCommand, ClusterInput, ExportRequest, Forwarded, ImportOutcome};
+pub use input::{ClusterCommand, ClusterInput, Forwarded, ImportOutcome};
+pub use input::{LastImport, PacketPart};
 pub use output::{Announcement, ClusterOutput, FilterFlag, FlagChange, HybridClock};
 pub use output::{InterestChange, NodeMessages, TurnOutput, Uplink};
 pub use port::ClusterPort;

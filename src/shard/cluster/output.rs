@@ -59,6 +59,10 @@ pub struct TurnOutput {
     pub settles: SmallVec<[StoredId; 2]>,
     /// Answer with `ClusterCommand::Confirmed`, once all nodes have these messages and the earlier ones.
     pub awaits_confirmation: Option<SyncPoint>,
+    /// How many of its packet parts and commands in order it has finished, from the oldest on.
+    pub finished: usize,
+    /// How many messages it has had from other nodes.
+    pub received: u64,
     pub drops: BTreeMap<DropReason, u64>,
     pub interest_changes: Vec<InterestChange>,
     pub flags: Vec<FlagChange>,
@@ -126,7 +130,7 @@ impl TurnOutput {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        let traffic = self.messages.len() + self.settles.len() + self.drops.len();
+        let traffic = self.messages.len() + self.settles.len() + self.drops.len() + self.finished;
         let changes = self.interest_changes.len() + self.flags.len() + self.ended.len();
         traffic + changes + self.orphans.len() + self.on_sent.len() == 0
             && self.awaits_confirmation.is_none()

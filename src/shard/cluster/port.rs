@@ -108,6 +108,19 @@ impl ClusterPort {
         }
     }
 
+    /// Notes that so many packet parts, or commands in order, are done.
+    pub fn note_finished(&mut self, count: usize) {
+        if let Some(egress) = self.egress() {
+            egress.turn.finished += count;
+        }
+    }
+
+    pub fn count_received(&mut self, from: u32, messages: u64) {
+        if let Some(egress) = self.egress().filter(|egress| egress.uplink.node != from) {
+            egress.turn.received += messages;
+        }
+    }
+
     /// Returns whether publishers have to wait for other nodes to catch up.
     #[inline]
     pub fn is_full(&self) -> bool {

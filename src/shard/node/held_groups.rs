@@ -13,7 +13,7 @@ use crate::shard::router::Groups;
 use crate::shard::sessions::Sessions;
 use crate::wal::Record;
 use ahash::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// By the filter of their group.
 #[derive(Default)]
@@ -22,7 +22,7 @@ pub(super) struct HeldGroups(HashMap<Arc<str>, HeldGroup>);
 #[derive(Default)]
 struct HeldGroup {
     /// Made for the first message.
-    messages: Option<Arc<Group>>,
+    messages: OnceLock<Arc<Group>>,
     holds: usize,
 }
 
@@ -33,7 +33,7 @@ impl HeldGroups {
 
     /// Holds back a message for a group.
     pub fn add(
-        &mut self,
+        &self,
         cx: &mut Context,
         sessions: &mut Sessions,
         groups: &mut Groups,
@@ -41,9 +41,9 @@ impl HeldGroups {
         out: &mut Outgoing,
     ) {
         let class = group.with_backlog(cx, |_, backlog| backlog.class);
-        let held = self.0.get_mut(&group.filter).expect("the group is held");
+        let held = self.0.get(&group.filter).expect("the group is held");
         let create = || Arc::new(Group::new(cx.accounting.wal.new_id(), group.filter.clone()));
-        let messages = held.messages.get_or_insert_with(create);
+        let messages = held.messages.get_or_init(create);
         messages.make_durable(&mut cx.accounting.wal);
         messages.with_backlog(cx, |_, backlog| backlog.class = class);
         if let Some(message) = out.stored.filter(|_| out.routed) {
@@ -53,36 +53,38 @@ impl HeldGroups {
     }
 }
 
+/// Each of these is for a command that is in order.
 impl Ingress {
-    pub fn hold_group(&mut self, filter: Arc<str>) {
-        self.held_groups.0.entry(filter).or_default().holds += 1;
+    pub fn hold_group(&self, filter: Arc<str>) {
+        self.shared.held_groups.write().0.entry(filter).or_default().holds += 1;
     }
 
-    pub fn release_group(&mut self, filter: &str) {
-        if let Some(held) = self.held_groups.0.get_mut(filter) {
+    pub fn release_group(&self, filter: &str) {
+        if let Some(held) = self.shared.held_groups.write().0.get_mut(filter) {
             held.holds -= 1;
         }
     }
 
     /// Passes on some messages of a group that is no longer held. Returns whether there are more.
     pub fn flush_group(
-        &mut self,
+        &self,
         cx: &mut Context,
         sessions: &mut Sessions,
         groups: &mut Groups,
         filter: &str,
     ) -> bool {
-        let Some(held) = self.held_groups.0.get(filter).filter(|held| held.holds == 0) else {
+        let mut held_groups = self.shared.held_groups.write();
+        let Some(held) = held_groups.0.get(filter).filter(|held| held.holds == 0) else {
             return false;
         };
-        if let Some(messages) = &held.messages {
+        if let Some(messages) = held.messages.get() {
             let target = group_of(cx, filter);
             if move_backlog(cx, sessions, groups, messages, target.as_deref()) {
                 return true;
             }
             groups.discard(cx, messages);
         }
-        self.held_groups.0.remove(filter);
+        held_groups.0.remove(filter);
         false
     }
 }

@@ -1,10 +1,10 @@
 //! A session's move, on the node that it comes to. `cluster/export.rs` has the outline.
 //!
 //! Its queue comes first, page by page, into a session without subscriptions that recovery would
-//! discard. The rest is added between two messages from the ingress.
+//! discard. The rest is added while no message from any node is being routed.
 
 use crate::codec::{PacketId, QoS, SubscriptionOptions};
-use crate::model::{Class, Deadline, DropReason, MessageBuf, StoredId};
+use crate::model::{Class, Deadline, DropReason, MessageBuf};
 use crate::session::{Inflight, NEVER_EXPIRES, PendingWill, SavedState, SessionKey};
 use crate::shard::cluster::{ExportedMessage, QueuePage, SessionExport};
 use crate::shard::connections::Connections;
@@ -13,7 +13,7 @@ use crate::shard::outgoing::{DeliveryOptions, Outgoing};
 use crate::shard::router::{NewSubscription, Router};
 use crate::shard::sessions::{Sessions, queue_entry};
 use crate::topic::TopicFilter;
-use crate::wal::{GroupDelivery, QueueEntry, Record};
+use crate::wal::{GroupDelivery, QueueEntry};
 use smallvec::SmallVec;
 
 /// Adds a page to the queue of a session that is being imported.
@@ -26,7 +26,7 @@ pub fn import_queue(cx: &mut Context, sessions: &mut Sessions, key: SessionKey, 
 }
 
 /// Fills a session that has its whole queue with the rest of its export, and with what has been
-/// buffered for it. Recovery is not to route to it any message up to `routed_up_to`.
+/// buffered for it. No message is unsettled, so recovery routes none of the earlier ones to it.
 pub fn finish_import(
     cx: &mut Context,
     connections: &Connections,
@@ -34,10 +34,9 @@ pub fn finish_import(
     router: &mut Router,
     key: SessionKey,
     export: &SessionExport,
-    (buffered, routed_up_to): (Vec<MessageBuf>, StoredId),
+    buffered: &[MessageBuf],
 ) {
     import_state(cx, sessions, key, export);
-    cx.accounting.wal.record(Record::Routed { session: sessions[key].id(), up_to: routed_up_to });
     for (filter, bits, id) in &export.subscriptions {
         if let Ok(filter) = TopicFilter::new(filter)
             && let Some(options) = SubscriptionOptions::from_bits(*bits, *id)
@@ -49,7 +48,7 @@ pub fn finish_import(
     }
     sessions.log_subscriptions(cx, key);
     import_flows(cx, sessions, key, export);
-    for message in &buffered {
+    for message in buffered {
         enqueue_buffered(cx, sessions, key, message);
     }
     for (filter, from) in &export.replays {

@@ -1,85 +1,83 @@
-//! The first shard's queue of messages from all nodes, and of the commands that go in order with them.
+//! A shard's share of the messages from all nodes, and what the shards have in common for that.
 
 use super::buffers::ImportBuffers;
 use super::held_groups::HeldGroups;
-use super::marks::Marks;
-use crate::model::{ClientId, ShardId, StoredId};
-use crate::shard::cluster::{ClusterCommand, ImportOutcome, LastImport};
+use super::marks::{Marks, SharedMarks};
+use super::topic_turns::{HeldTurns, TopicTurns};
+use crate::model::{ClientId, MessageBuf, StoredId};
+use crate::shard::cluster::PacketPart;
 use crate::shard::context::Context;
-use crate::shard::links::PeerCommand;
-use crate::shard::reply::Reply;
+use crate::shard::links;
+use crate::table::pop_front_if;
 use crate::wal::Recovered;
+use parking_lot::RwLock;
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
 
 /// What a turn takes in. One subscriber can be sent that much without a queue.
 const TURN_BYTES: usize = 48 << 10;
 
-/// Its queue is bounded by what the senders may have unconfirmed.
 #[derive(Default)]
 pub struct Ingress {
-    pub(super) queue: VecDeque<Inbound>,
-    /// Another shard is importing a session, which is to get all later messages.
-    is_paused: bool,
+    pub(super) shared: Arc<SharedIngress>,
+    pub(super) queue: VecDeque<PacketPart>,
     pub(super) bytes_this_turn: usize,
-    pub(super) marks: Marks,
-    pub(super) buffers: ImportBuffers,
-    pub(super) held_groups: HeldGroups,
+    /// The hash of the retained topic that is next, while another shard has its turn.
+    pub(super) awaited_topic: Option<u64>,
+    pub(super) this_turn: Routed,
+    /// Each is finished when the other shards' receipts have reached its marks.
+    earlier_turns: VecDeque<(links::Marks, Routed)>,
 }
 
-pub enum Inbound {
-    Messages(Messages),
-    Command(ShardId, ClusterCommand),
+/// Only commands that are in order lock these for writing, so no shard waits for that.
+#[derive(Default)]
+pub struct SharedIngress {
+    pub(super) marks: SharedMarks,
+    pub(super) buffers: RwLock<ImportBuffers>,
+    pub(super) held_groups: RwLock<HeldGroups>,
+    pub(super) topic_turns: TopicTurns,
 }
 
-/// `ClusterMessage`s from one node, in `bytes` from `offset` on.
-pub struct Messages {
-    pub(super) from: u32,
-    pub(super) bytes: Vec<u8>,
-    pub(super) offset: usize,
-    /// How many have been taken in so far.
-    pub(super) count: u64,
-    pub(super) reply: Reply<u64>,
+/// What one turn has routed.
+#[derive(Default)]
+pub(super) struct Routed {
+    pub parts: usize,
+    pub topics: HeldTurns,
+}
+
+impl SharedIngress {
+    /// Takes what the log has of earlier messages out of `log`.
+    pub fn recover(log: &mut Recovered, shards: usize) -> Arc<Self> {
+        Arc::new(Self { marks: SharedMarks::recover(log, shards), ..Self::default() })
+    }
 }
 
 impl Ingress {
-    /// Takes what the log has of earlier messages out of `log`.
-    pub fn recover(&mut self, log: &mut Recovered) {
-        self.marks = Marks::recover(log);
+    pub fn new(shared: Arc<SharedIngress>) -> Self {
+        Self { shared, ..Self::default() }
     }
 
     pub fn begin_turn(&mut self) {
         self.bytes_this_turn = 0;
     }
 
-    pub fn push_messages(&mut self, from: u32, bytes: Vec<u8>, offset: usize, reply: Reply<u64>) {
-        self.queue.push_back(Inbound::Messages(Messages { from, bytes, offset, count: 0, reply }));
-    }
-
-    pub fn push_command(&mut self, shard: ShardId, command: ClusterCommand) {
-        self.queue.push_back(Inbound::Command(shard, command));
+    pub fn push(&mut self, part: PacketPart) {
+        self.queue.push_back(part);
     }
 
     /// Returns whether something waits that only needs a turn.
     #[inline]
     pub fn is_due(&self, cx: &Context) -> bool {
         !self.queue.is_empty()
-            && !self.is_paused
             && !cx.links.is_congested()
             && cx.has_store_credit()
-    }
-
-    /// Makes sure of a turn when the store has caught up, if something waits for that.
-    #[inline]
-    pub fn await_credit(&self, cx: &mut Context) {
-        if !self.queue.is_empty() && !cx.has_store_credit() {
-            cx.accounting.wal.sync_point();
-        }
+            && self.awaited_topic.is_none_or(|topic| self.shared.topic_turns.is_at(topic, cx.id))
     }
 
     /// Returns what is next, if this turn has room for it.
     #[inline]
-    pub fn pop(&mut self, cx: &Context) -> Option<Inbound> {
+    pub fn pop(&mut self, cx: &Context) -> Option<PacketPart> {
         if self.bytes_left() > 0 && self.is_due(cx) { self.queue.pop_front() } else { None }
     }
 
@@ -87,47 +85,59 @@ impl Ingress {
         TURN_BYTES.saturating_sub(self.bytes_this_turn)
     }
 
+    /// Reports what has reached its subscribers on all shards. It comes last before the turn's batches
+    /// are sealed.
+    #[inline]
+    pub fn end_turn(&mut self, cx: &mut Context) {
+        // This makes sure of a turn when the store has caught up.
+        if !self.queue.is_empty() && !cx.has_store_credit() {
+            cx.accounting.wal.sync_point();
+        }
+        if self.this_turn.parts > 0 || !self.this_turn.topics.is_empty() {
+            self.earlier_turns.push_back((cx.links.ask_behind(), mem::take(&mut self.this_turn)));
+        }
+        while let Some((_, routed)) =
+            pop_front_if(&mut self.earlier_turns, |(marks, _)| cx.links.has_passed(marks))
+        {
+            cx.cluster.note_finished(routed.parts);
+            self.shared.topic_turns.release(cx, routed.topics);
+        }
+    }
+}
+
+/// A session's move. Each of these is for a command that is in order.
+impl Ingress {
     /// Returns, for each lane of each node, the last message that has come.
     pub fn marks(&self) -> Vec<(u32, StoredId)> {
-        self.marks.list()
+        self.shared.marks.list()
     }
 
     /// Starts to buffer the messages for a session that is on its way here.
-    pub fn begin_buffering(&mut self, client_id: ClientId, filters: Vec<Arc<str>>) {
-        self.buffers.begin(client_id, filters);
+    pub fn begin_buffering(&self, client_id: ClientId, filters: Vec<Arc<str>>) {
+        self.shared.buffers.write().begin(client_id, filters);
     }
 
-    pub fn end_buffering(&mut self, client_id: &ClientId) {
-        self.buffers.take(client_id);
+    pub fn end_buffering(&self, client_id: &ClientId) {
+        self.shared.buffers.write().take(client_id);
     }
 
-    /// Returns the command that finishes an import on the session's shard, and pauses until
-    /// [`Ingress::resume`]. If the session's buffer has overflowed, it replies that instead.
-    pub fn prepare_import(
-        &mut self,
+    /// Ends a session's buffer, and returns what it has beyond the marks of the session's export.
+    /// Returns `None` if it has overflowed.
+    pub fn take_buffered(
+        &self,
         cx: &mut Context,
-        import: Box<LastImport>,
-    ) -> Option<PeerCommand> {
-        let Some(buffered) = self.buffers.take(&import.client_id) else {
-            cx.cluster.reply(import.reply, ImportOutcome::Overflowed);
-            return None;
-        };
+        client_id: &ClientId,
+        marks: &[(u32, StoredId)],
+    ) -> Option<Vec<MessageBuf>> {
+        let buffered = self.shared.buffers.write().take(client_id)?;
         let mut exported = Marks::default();
-        for &(node, id) in &import.session.marks {
+        for &(node, id) in marks {
             exported.advance(node, id);
             // A node that recovers may send here what went only to the old node before.
-            self.marks.advance(node, id);
+            self.shared.marks.of(node, id).advance(node, id);
         }
+        self.shared.marks.log_all(&mut cx.accounting.wal);
         let buffered = buffered.into_iter().filter(|it| exported.is_new(it.node, it.id));
-        let buffered = buffered.map(|it| it.message).collect();
-        self.marks.log_all(&mut cx.accounting.wal);
-        let routed_up_to = cx.accounting.wal.new_id();
-        cx.accounting.wal.submit();
-        self.is_paused = true;
-        Some(PeerCommand::FinishImport { import, buffered, routed_up_to })
-    }
-
-    pub fn resume(&mut self) {
-        self.is_paused = false;
+        Some(buffered.map(|it| it.message).collect())
     }
 }

@@ -3,22 +3,18 @@
 use super::Shard;
 use super::connect::Contender;
 use super::recovery::halted;
-use crate::model::{Claim, Class, ClientId, EndReason, Epoch, MessageBuf, StoredId};
+use crate::model::{Claim, Class, ClientId, EndReason, Epoch};
 use crate::session::{Session, SessionKey};
-use crate::shard::cluster::{ClusterCommand, ClusterInput, ExportRequest, HeldSession};
+use crate::shard::cluster::{ClusterCommand, ClusterInput, HeldSession};
 use crate::shard::cluster::{ClusterPage, ReplayKey};
 use crate::shard::cluster::{ImportOutcome, LastImport, QueuePage, RemoteConnect, TakeoverRefusal};
 use crate::shard::connections::Pause;
 use crate::shard::context::Activity;
 use crate::shard::effect::{Effect, ShardInput};
 use crate::shard::keys::{ConnectionKey, Cursor};
-use crate::shard::links::PeerCommand;
-use crate::shard::node::{self, Inbound};
+use crate::shard::node;
 use crate::shard::reply::{Paged, Reply};
 use std::mem;
-
-/// The shard that has the ingress.
-const FIRST_SHARD: u16 = 0;
 
 impl Shard {
     /// Returns the connection that an input may evict, whose socket is to be read a last time before.
@@ -29,42 +25,37 @@ impl Shard {
 
     pub(super) fn handle_cluster_input(&mut self, input: ClusterInput) {
         match input {
-            ClusterInput::Now(command) => return self.handle_cluster_command(command),
-            ClusterInput::Messages { from, bytes, offset, reply } => {
-                self.ingress.push_messages(from, bytes, offset, reply)
+            ClusterInput::Now(command) => self.handle_cluster_command(command),
+            ClusterInput::InOrder(command) => {
+                self.handle_cluster_command(command);
+                self.cx.cluster.note_finished(1);
             }
-            ClusterInput::InOrder(shard, command) => self.ingress.push_command(shard, command),
+            ClusterInput::Messages(part) => {
+                self.ingress.push(part);
+                self.work_ingress();
+            }
         }
-        self.work_ingress();
     }
 
-    /// Handles what has come from the cluster in order, as far as this turn allows.
+    /// Routes what has come from the cluster, as far as this turn allows.
     #[inline]
     pub(super) fn work_ingress(&mut self) {
         let run = self.cx.work.begin(Activity::Ingress);
         while !self.cx.work.has_spent(run.share)
-            && let Some(inbound) = self.ingress.pop(&self.cx)
+            && let Some(part) = self.ingress.pop(&self.cx)
         {
             let Self { cx, connections, sessions, router, ingress, .. } = self;
-            match inbound {
-                Inbound::Messages(messages) => {
-                    ingress.receive(cx, connections, sessions, router, messages, run.share)
-                }
-                Inbound::Command(shard, command) => {
-                    self.send_to_peer(shard, PeerCommand::Cluster(command))
-                }
-            }
+            ingress.receive(cx, connections, sessions, router, part, run.share);
         }
         self.cx.work.finish(run);
     }
 
-    pub(super) fn handle_cluster_command(&mut self, command: ClusterCommand) {
+    fn handle_cluster_command(&mut self, command: ClusterCommand) {
         use ClusterCommand::*;
         let Self { cx, connections, sessions, router, ingress, .. } = self;
         match command {
             Wake => {}
             Ping(reply) => cx.cluster.reply(reply, ()),
-            Reached(reply) => reply.send(()),
             StartRouting(reply) => {
                 cx.cluster.start_routing(&mut cx.accounting.wal);
                 cx.cluster.reply(reply, ());
@@ -111,11 +102,10 @@ impl Shard {
             }
 
             BeginBuffering(client_id, filters) => ingress.begin_buffering(client_id, filters),
-            EndBuffering(client_id) => ingress.end_buffering(&client_id),
             Export(client_id, reply) => {
-                let owner = cx.shared.owner(&client_id);
-                let request = ExportRequest { client_id, marks: ingress.marks(), reply };
-                self.send_to_peer(owner, PeerCommand::Export(request));
+                let key = sessions.find(&client_id);
+                let export = key.and_then(|key| sessions.export(cx, key, ingress.marks()));
+                cx.cluster.reply(reply, export);
             }
             KeepForExport(client_id, reply) => {
                 let key = sessions.find(&client_id).inspect(|&key| sessions.await_client(cx, key));
@@ -125,13 +115,9 @@ impl Shard {
                 self.import_page(&client_id, epoch, &page);
                 self.cx.cluster.reply(reply, ());
             }
-            FinishImport(import) => {
-                let owner = cx.shared.owner(&import.client_id);
-                if let Some(command) = ingress.prepare_import(cx, import) {
-                    self.send_to_peer(owner, command);
-                }
-            }
+            FinishImport(import) => self.finish_import(*import),
             CancelImport(client_id) => {
+                ingress.end_buffering(&client_id);
                 if self.importing_session(&client_id).is_some() {
                     self.drop_session(&client_id, None);
                 }
@@ -272,14 +258,6 @@ impl Shard {
         })
     }
 
-    pub(super) fn export(&mut self, ExportRequest { client_id, marks, reply }: ExportRequest) {
-        let export = self
-            .sessions
-            .find(&client_id)
-            .and_then(|key| self.sessions.export(&self.cx, key, marks));
-        self.cx.cluster.reply(reply, export);
-    }
-
     /// Adds a page to a session's queue, and makes the session for the first. Returns `None` if it has
     /// been deleted, or a later claim has the client id.
     fn import_page(
@@ -314,24 +292,15 @@ impl Shard {
         self.sessions.find(client_id).filter(|&key| self.cx.cluster.claim(key) == Claim::Importing)
     }
 
-    pub(super) fn finish_import(
-        &mut self,
-        import: LastImport,
-        buffered: Vec<MessageBuf>,
-        routed_up_to: StoredId,
-    ) {
+    fn finish_import(&mut self, import: LastImport) {
         let LastImport { client_id, epoch, session: export, last_page, reply } = import;
+        let Some(buffered) = self.ingress.take_buffered(&mut self.cx, &client_id, &export.marks)
+        else {
+            return self.cx.cluster.reply(reply, ImportOutcome::Overflowed);
+        };
         if let Some(key) = self.import_page(&client_id, epoch, &last_page) {
             let Self { cx, connections, sessions, router, .. } = self;
-            node::finish_import(
-                cx,
-                connections,
-                sessions,
-                router,
-                key,
-                &export,
-                (buffered, routed_up_to),
-            );
+            node::finish_import(cx, connections, sessions, router, key, &export, &buffered);
             sessions.await_client(cx, key);
             self.handle_session_deadlines(key);
             if let Some(key) = self.importing_session(&client_id) {
@@ -346,7 +315,6 @@ impl Shard {
             }
         }
         self.cx.cluster.reply(reply, ImportOutcome::Done);
-        self.send_to_peer(FIRST_SHARD, PeerCommand::ResumeIngress);
     }
 }
 

@@ -114,7 +114,7 @@ impl Shard {
         self.enforce_memory_limits();
         self.enforce_queue_limits();
         self.connections.await_credit(&mut self.cx);
-        self.ingress.await_credit(&mut self.cx);
+        self.ingress.end_turn(&mut self.cx);
         self.cx.end_turn();
     }
 
@@ -306,12 +306,6 @@ impl Shard {
             }
             PeerCommand::EndSlowMembers(group) => self.end_slow_members(group),
             PeerCommand::MeetDemand(demand) => self.meet_demand(demand),
-            PeerCommand::Cluster(command) => self.handle_cluster_command(command),
-            PeerCommand::Export(request) => self.export(request),
-            PeerCommand::FinishImport { import, buffered, routed_up_to } => {
-                self.finish_import(*import, buffered, routed_up_to)
-            }
-            PeerCommand::ResumeIngress => self.ingress.resume(),
         }
     }
 

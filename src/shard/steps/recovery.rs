@@ -14,7 +14,7 @@ use crate::session::{Session, SessionKey};
 use crate::shard::cluster::{ClusterPort, Uplink};
 use crate::shard::context::Context;
 use crate::shard::effect::Effect;
-use crate::shard::node::highest_timestamp;
+use crate::shard::node::{Ingress, SharedIngress, highest_timestamp};
 use crate::shard::outgoing::Outgoing;
 use crate::shard::router::{NewSubscription, change_retained};
 use crate::shard::shared::SharedState;
@@ -61,9 +61,12 @@ pub fn boot_node(
     uplink.hybrid_clock.observe(highest_timestamp(&log));
     let port = || ClusterPort::for_node(uplink.clone());
     let mut shards = empty_shards(shared, Some(write_queue), &log, now, port);
-    let Shard { cx, ingress, .. } = &mut shards[0];
+    let ingress = SharedIngress::recover(&mut log, shards.len());
+    for shard in &mut shards {
+        shard.ingress = Ingress::new(ingress.clone());
+    }
+    let cx = &mut shards[0].cx;
     cx.cluster.send_unsettled(&mut log, &mut cx.accounting.wal);
-    ingress.recover(&mut log);
     let recent = mem::take(&mut log.stamps).into_iter().map(|(topic, rank)| (topic, Rank(rank)));
     let mut shards = recover(shards, log, auth_chains);
     change_retained(&mut shards[0].cx, |_, index| index.restore_recent(recent, uplink.node));

@@ -220,6 +220,9 @@ impl World {
         if !self.is_current(&self.processes[at]) || self.processes[at].frozen_ms.is_some() {
             return;
         }
+        if self.rng.bool() {
+            self.publish_steadily();
+        }
         for _ in 0..3 {
             self.processes[at].catch_up(&mut self.pipes, &mut self.rng);
         }
@@ -227,6 +230,21 @@ impl World {
         self.end_process(at);
         self.counters.restarts += 1;
         self.begin_term(node, true);
+    }
+
+    /// Lets the publishers work for a while with nobody coming or going, so that little is logged.
+    fn publish_steadily(&mut self) {
+        for _ in 0..60 {
+            for at in 0..self.actors.len() {
+                self.with_actor(at, Actor::react);
+                if self.actors[at].role == Role::Publisher {
+                    self.with_actor(at, Actor::publish_some);
+                }
+            }
+            for process in self.processes.iter_mut().filter(|it| it.frozen_ms.is_none()) {
+                process.catch_up(&mut self.pipes, &mut self.rng);
+            }
+        }
     }
 
     /// Has each node that has failed over taken back by a process of its own.

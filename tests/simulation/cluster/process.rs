@@ -100,8 +100,7 @@ impl Process {
             node.prepare().await;
             node.is_open.send_replace(true);
         });
-        let traffic =
-            tasks.spawn_local(node.clone().run_traffic(frame_stream, inputs.clone(), input_queue));
+        let traffic = tasks.spawn_local(node.clone().run_traffic(frame_stream, input_queue));
         network.listen(address);
         let process = Self {
             address,

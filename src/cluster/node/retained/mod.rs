@@ -51,7 +51,7 @@ impl Node {
             let _reading = self.retained.reading.lock().await;
             let nodes = self.exchange.borrow().nodes();
             let forget = |reply| ClusterCommand::ForgetWrites { timestamp, nodes, reply };
-            if !self.ask_in_order(0, forget).await {
+            if !self.ask(0, forget).await {
                 return;
             }
         }
@@ -67,7 +67,7 @@ impl Node {
             next = pages.clone().filter_map(|page| page.next.clone()).min();
             let theirs = pages.flat_map(|page| &page.messages).map(|it| it.message.clone());
             let theirs = theirs.collect();
-            self.ask_in_order(0, |reply| ClusterCommand::YieldRetained(theirs, reply)).await;
+            self.ask(0, |reply| ClusterCommand::YieldRetained(theirs, reply)).await;
         }
     }
 
@@ -84,7 +84,7 @@ impl Node {
         while let Some(from) = next {
             let _reading = self.retained.reading.lock().await;
             let RetainedPage { messages, next: rest } = leaving.own_page(&page_of_all(from));
-            self.ask_in_order(0, |reply| ClusterCommand::AdoptRetained(messages, reply)).await;
+            self.ask(0, |reply| ClusterCommand::AdoptRetained(messages, reply)).await;
             next = rest;
         }
     }

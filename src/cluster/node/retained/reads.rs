@@ -96,7 +96,7 @@ impl Node {
             let (queries, places) = distinct_queries(&reads, nodes.len());
             let answers = self.ask_nodes(&queries, Round::PingPresent).await;
             // The writes that those nodes had sent before are in the index then.
-            self.ask_in_order(0, ClusterCommand::Reached).await;
+            self.catch_up().await;
 
             let mut shards = BTreeSet::new();
             for (read, at) in reads.into_iter().zip(places) {
@@ -107,7 +107,7 @@ impl Node {
                 match read.reader {
                     RetainedReader::Replay { shard, key, scope } => {
                         let command = ClusterCommand::ReplayPage(key, merge(Some(scope)));
-                        self.engine.shards[usize::from(shard)].tell(command);
+                        self.tell(shard, command);
                         shards.insert(shard);
                     }
                     RetainedReader::Admin(reply) => reply.send(merge(None)),
