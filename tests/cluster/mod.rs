@@ -22,6 +22,7 @@ mod migration;
 mod node_failures;
 mod outages;
 mod retained;
+mod retained_holders;
 mod servers;
 mod sessions;
 mod shared;

@@ -110,6 +110,9 @@ fn new_nodes_take_over_all_that_the_old_ones_held_whenever_they_crash() {
     assert_eq!(obsolete_streams(&cluster), 0);
     let b = cluster.node("b");
     expect_all_that_it_held(&b);
+    // Each old node had all retained messages, and each is now held once.
+    let count = b.api().list("/retained").len();
+    wait_for("one holder for each", || (b.api().get("/status")["retained"] == count).then_some(()));
 }
 
 #[test]

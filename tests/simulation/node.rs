@@ -241,17 +241,14 @@ impl Node {
 
     /// The process goes on after a pause. Some shards were stopped within a turn, and go on with
     /// its time. The others were between two, and their timers fire before they read anything.
-    pub fn wake(&mut self, stopped_at_ms: u64, now: Now, rng: &mut Rng) {
+    pub fn wake(
+        &mut self,
+        stopped_at_ms: u64,
+        now: Now,
+        mut is_between_turns: impl FnMut() -> bool,
+    ) {
         self.now = now;
-        for shard in (0..self.shards.len()).filter(|_| rng.bool()) {
-            self.begin_turn_after(shard, stopped_at_ms);
-        }
-    }
-
-    /// The same, with every shard between two turns.
-    pub fn wake_between_turns(&mut self, stopped_at_ms: u64, now: Now) {
-        self.now = now;
-        for shard in 0..self.shards.len() {
+        for shard in (0..self.shards.len()).filter(|_| is_between_turns()) {
             self.begin_turn_after(shard, stopped_at_ms);
         }
     }

@@ -268,7 +268,7 @@ impl World {
             if self.rng.bool() { self.rng.u64(2000..3500) } else { self.rng.u64(..12_000) };
         let stopped_at_ms = self.now.ms;
         self.pass_time(length_ms);
-        self.node.wake(stopped_at_ms, self.now, &mut self.rng);
+        self.node.wake(stopped_at_ms, self.now, || self.rng.bool());
         self.counters.pauses += 1;
     }
 

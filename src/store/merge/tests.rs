@@ -5,7 +5,7 @@ use crate::codec::{QoS, SubscriptionOptions};
 use crate::model::{Claim, Epoch, MessageRef, StoredId};
 use crate::store::{Folder, StoreSettings, Writer, recover};
 use crate::topic::{TopicFilter, TopicName};
-use crate::wal::{LogWriter, Record, Recovered, RoutingInfo};
+use crate::wal::{LogWriter, Rank, Record, Recovered, RoutingInfo};
 use std::sync::Arc;
 use tempfile::TempDir;
 
@@ -128,4 +128,25 @@ fn a_message_that_is_settled_between_the_cuts_is_due_to_those_that_have_not_logg
     assert_eq!(due_to("behind"), [&b"second"[..], b"third"]);
     assert_eq!(due_to("ahead"), [b"third"]);
     assert_eq!(log.retained[0].1.view().payload, b"third");
+}
+
+#[test]
+fn a_retained_message_that_changes_nodes_between_the_cuts_is_kept() {
+    let [mut a, b] = [1, 2].map(TestNode::new);
+    let [moved, removed] = [&b"moved"[..], b"removed"].map(TopicName::trusted);
+    let retain = |counter, topic, payload: &'static str| {
+        let body = MessageRef::new(topic, payload.as_bytes(), QoS::AtLeastOnce);
+        Record::Message { id: id(0, counter), routing: None, retained: true, body }
+    };
+    a.log([retain(1, moved, "old"), retain(2, removed, "old")]);
+    a.cut();
+    // The other node writes both topics after its second cut.
+    let stamp = Rank::new(7, b.number).0;
+    a.log([Record::Stamp { topic: moved, stamp }, retain(3, moved, "new")]);
+    a.log([Record::Stamp { topic: removed, stamp }, Record::Unretain { topic: removed }]);
+    a.log([Record::Horizon { stamp }, Record::Unretain { topic: moved }]);
+
+    let log = merged([a, b]);
+    let kept: Vec<_> = log.retained.iter().map(|(_, it)| (it.topic(), it.view().payload)).collect();
+    assert_eq!(kept, [(moved, &b"new"[..])]);
 }

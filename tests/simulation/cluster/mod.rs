@@ -280,7 +280,7 @@ impl World {
         let process = &mut self.processes[at];
         if let Some((since_ms, _)) = process.frozen_ms.take_if(|(_, until_ms)| *until_ms <= now_ms)
         {
-            process.driver.wake_between_turns(since_ms, process.now());
+            process.driver.wake(since_ms, process.now(), || true);
         }
         if process.frozen_ms.is_some() || self.network.is_isolated(process.address) {
             return;
@@ -337,7 +337,7 @@ impl World {
             let is_current = self.is_current(&self.processes[at]);
             let process = &mut self.processes[at];
             if let Some((since_ms, _)) = process.frozen_ms.take() {
-                process.driver.wake_between_turns(since_ms, process.now());
+                process.driver.wake(since_ms, process.now(), || true);
             }
             if !is_current {
                 self.end_process(at);

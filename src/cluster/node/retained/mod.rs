@@ -14,7 +14,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
-/// How long a write stays recent at least, unless it comes just before a round.
+/// The pause between two rounds that forget recent writes.
 const FORGET_INTERVAL: Duration = Duration::from_millis(500);
 /// A page of a node that joins or leaves.
 const MOVE_MESSAGES: usize = 2048;
@@ -30,7 +30,7 @@ pub struct RetainedTasks {
 }
 
 impl Node {
-    /// Has the first shard forget the writes that all nodes have had. It never returns.
+    /// Forgets the writes that all nodes have had. It never returns.
     pub(super) async fn keep_forgetting_writes(self: Rc<Self>) {
         wait_for(&self.is_open).await;
         loop {
