@@ -17,7 +17,7 @@ fn retain_in_turn(nodes: &[Node], count: usize, bytes: usize) {
     for (at, node) in nodes.iter().enumerate() {
         let mut writer = node.client("");
         for number in (at..count).step_by(nodes.len()) {
-            let text = format!("{number:<bytes$}");
+            let text = number.to_string() + &" ".repeat(bytes);
             writer.publish(Publish::new(&format!("t/{number:05}"), text, 0).retained());
         }
         writer.retain("done", "");
