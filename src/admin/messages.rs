@@ -144,7 +144,7 @@ impl Admin {
                 loop {
                     let page = cluster.read_retained(query.clone()).await;
                     if let Some(page) = page.filter(|page| page.missed_nodes.is_empty()) {
-                        return (page.messages.into_iter().map(|it| it.0).collect(), page.next);
+                        return (page.messages, page.next);
                     }
                     tokio::time::sleep(RETRY_INTERVAL).await;
                 }

@@ -17,5 +17,7 @@ pub use holders::RoughCount;
 pub use interest::{GroupRoute, Interest, Route, ShardMembers};
 pub use large_queues::{Blocker, FullState, LargeQueue, LargeQueueEntry, LargeQueues, QueueOwner};
 pub use members::{Eligible, Members, Recipient, allows_all, fits};
-pub use retained::{Provenance, Retained, RetainedMessage, RetainedPage, RetainedQuery, Scan};
+pub use retained::{
+    Provenance, Retained, RetainedMessage, RetainedPage, RetainedQuery, Scan, just_after,
+};
 pub use round_robin::RoundRobin;

@@ -62,7 +62,7 @@ pub use cluster::{
     FlagChange, HeldSession, HybridClock, ImportOutcome, InterestChange, LastImport,
 };
 pub use cluster::{PacketPart, QueueExport, QueuePage, RemoteConnect, SessionExport};
-pub use cluster::{TakeoverRefusal, TurnOutput, Uplink};
+pub use cluster::{TakeoverRefusal, TurnOutput, Uplink, ingress_shard};
 pub use command::Command;
 #[cfg(feature = "internals")]
 pub use effect::LoadFor;

@@ -74,6 +74,32 @@ fn messages_of_all_nodes_come_once_and_in_order() {
 }
 
 #[test]
+fn persistent_readers_of_one_large_message_are_sent_it_again_after_a_crash() {
+    let cluster = Cluster::on_one_server();
+    let [a, mut b] = cluster.nodes(["a", "b"]);
+    let firmware = "x".repeat(200_000);
+    a.client("").retain("firmware", &firmware);
+    expect_held([&a, &b], [1, 0]);
+    let names = numbers(0..20);
+    let mut readers: Vec<_> = names.iter().map(|name| b.connect(&persistent(name))).collect();
+    for reader in &mut readers {
+        reader.send(wire::subscribe(5, 1, &[("firmware", 1)], &Properties::default()));
+    }
+    for (at, reader) in readers.iter_mut().enumerate() {
+        // The others share the body that was logged for the first.
+        let first = if at == 0 { reader.receive() } else { reader.next_publish() };
+        assert!(first.text() == firmware);
+    }
+    a.client("").retain("firmware", "");
+
+    b.kill();
+    b.start();
+    for name in &names[1..] {
+        assert!(resume(b.address(), name).receive().text() == firmware);
+    }
+}
+
+#[test]
 fn a_slow_reader_gets_later_writes_in_order_although_their_node_has_restarted() {
     let cluster = Cluster::on_one_server();
     let [mut a, b] = cluster.nodes(["a", "b"]);

@@ -181,7 +181,7 @@ impl Host {
                 moved = async {
                     wait_for(&node.is_open).await;
                     self.check_sole_connectors(name, &successor).await?;
-                    Ok::<_, RemoveError>(node.hand_over_sessions(&successor).await)
+                    Ok::<_, RemoveError>(node.hand_over_state(&successor).await)
                 } => moved?,
                 () = self.term_ends(name, term) => return Err(RemoveError::Restarted(name.into())),
                 () = self.term_ends(&self.lease.host, successor.term) => return Err(RemoveError::LeaseLost),

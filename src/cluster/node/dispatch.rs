@@ -6,7 +6,7 @@
 
 use crate::cluster::exchange::wire;
 use crate::model::ShardId;
-use crate::shard::{ClusterCommand, ClusterInput, PacketPart};
+use crate::shard::{ClusterCommand, ClusterInput, PacketPart, ingress_shard};
 use crate::table::pop_front_if;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -123,7 +123,7 @@ impl Dispatcher {
 fn split(from: u32, packet: Vec<u8>, shards: usize) -> Vec<(ShardId, ClusterInput)> {
     let mut by_shard = BTreeMap::<_, VecDeque<_>>::new();
     for (sending_shard, section) in wire::sections(&packet) {
-        let shard = (from as usize + usize::from(sending_shard)) % shards;
+        let shard = ingress_shard(from, sending_shard.into(), shards);
         by_shard.entry(shard as ShardId).or_default().push_back(section);
     }
     let packet = Arc::new(packet);

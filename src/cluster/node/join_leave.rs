@@ -54,7 +54,7 @@ impl Node {
 
     /// Moves all its sessions and retained messages to `successor`, and counts the sessions. It must
     /// have no clients.
-    pub async fn hand_over_sessions(&self, successor: &Self) -> usize {
+    pub async fn hand_over_state(&self, successor: &Self) -> usize {
         let pass = |(client_id, _): (ClientId, bool)| async move {
             let has_moved = successor.claim_for_session(client_id.clone()).await;
             // One that is still here is outdated: its client is connected to another node.

@@ -200,7 +200,8 @@ fn next_candidate(filter: TopicFilter, name: TopicName) -> Option<Vec<u8>> {
     Some(just_after(topic, Vec::new()))
 }
 
-fn just_after(topic: &[u8], mut buffer: Vec<u8>) -> Vec<u8> {
+/// Returns the least bytes that sort after a topic, in `buffer`.
+pub fn just_after(topic: &[u8], mut buffer: Vec<u8>) -> Vec<u8> {
     buffer.clear();
     buffer.extend_from_slice(topic);
     buffer.push(0);

@@ -22,6 +22,12 @@ pub enum ClusterInput {
     InOrder(ClusterCommand),
 }
 
+/// Returns the shard that takes in the messages from one shard of a node.
+#[inline]
+pub fn ingress_shard(node: u32, sending_shard: usize, shards: usize) -> usize {
+    (node as usize + sending_shard) % shards
+}
+
 /// One shard's part of a packet from a node.
 pub struct PacketPart {
     pub from: u32,
@@ -112,7 +118,7 @@ pub enum ClusterCommand {
     FlushGroup(Arc<str>, Reply<bool>),
 
     /// Answers `ClusterOutput::ReadRetained`.
-    ReplayPage(ReplayKey, ClusterPage),
+    ReplayPages(Vec<(ReplayKey, ClusterPage)>, Reply<()>),
     /// All these nodes have had the retained writes up to this timestamp. The reply comes at once, and
     /// says whether there may be more to forget.
     ForgetWrites {

@@ -22,7 +22,7 @@ pub use claim::{
 };
 pub use export::{ExportedMessage, QueueExport, QueuePage, SessionExport};
 pub use input::{ClusterCommand, ClusterInput, Forwarded, ImportOutcome};
-pub use input::{LastImport, PacketPart};
+pub use input::{LastImport, PacketPart, ingress_shard};
 pub use output::{Announcement, ClusterOutput, FilterFlag, FlagChange, HybridClock};
 pub use output::{InterestChange, NodeMessages, TurnOutput, Uplink};
 pub use port::ClusterPort;

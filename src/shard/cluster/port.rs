@@ -281,7 +281,7 @@ impl ClusterPort {
         Some(Box::new(RemoteReplay { up_to_timestamp, ..RemoteReplay::default() }))
     }
 
-    /// Asks all nodes for a page. `ClusterCommand::ReplayPage` answers.
+    /// Asks all nodes for a page. `ClusterCommand::ReplayPages` answers.
     pub fn read_for_replay(
         &self,
         shard: ShardId,

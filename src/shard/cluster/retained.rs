@@ -4,7 +4,6 @@ use crate::model::{MessageBuf, ShardId};
 use crate::routing::{Retained, RetainedQuery};
 use crate::session::SessionKey;
 use crate::shard::reply::Reply;
-use crate::wal::Rank;
 use ahash::HashSet;
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -20,7 +19,7 @@ pub struct RetainedRead {
 }
 
 pub enum RetainedReader {
-    /// Answer with `ClusterCommand::ReplayPage`.
+    /// Answer with `ClusterCommand::ReplayPages`.
     Replay { shard: ShardId, key: ReplayKey, scope: ReplayScope },
     /// The admin API, which is told of all that is held now.
     Admin(Reply<ClusterPage>),
@@ -45,8 +44,8 @@ pub struct ReplayScope {
 
 /// Retained messages from all nodes that could be asked.
 pub struct ClusterPage {
-    /// In order, each with the rank of its write if it has come from another node.
-    pub messages: Vec<(MessageBuf, Option<Rank>)>,
+    /// In the order of their topics.
+    pub messages: Vec<MessageBuf>,
     /// The topic to go on from, unless there is no further match.
     pub next: Option<Vec<u8>>,
     /// The nodes that are absent.

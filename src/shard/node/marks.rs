@@ -2,6 +2,7 @@
 //! not routed twice.
 
 use crate::model::{SHARDS_MAX, StoredId};
+use crate::shard::cluster::ingress_shard;
 use crate::wal::{LogWriter, Record, Recovered};
 use ahash::HashMap;
 use crossbeam_utils::CachePadded;
@@ -33,7 +34,7 @@ impl SharedMarks {
     /// Locks the part that has this message's lane.
     #[inline]
     pub fn of(&self, node: u32, id: StoredId) -> MutexGuard<'_, Marks> {
-        self.0[(node as usize + id.lane() as usize % SHARDS_MAX) % self.0.len()].lock()
+        self.0[ingress_shard(node, id.lane() as usize % SHARDS_MAX, self.0.len())].lock()
     }
 
     /// Logs that a message has come, if it has an id.

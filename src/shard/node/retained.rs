@@ -3,7 +3,6 @@
 
 use crate::model::{Epoch, MessageBuf};
 use crate::routing::{Provenance, RetainedMessage};
-use crate::shard::cluster::ClusterPage;
 use crate::shard::context::Context;
 use crate::shard::router::{change_retained, put_retained, remove_retained, sweep_retained};
 use crate::topic::TopicName;
@@ -11,7 +10,6 @@ use crate::wal::{Rank, Record, Recovered};
 
 /// How many recent writes one step forgets.
 const FORGET_WRITES: usize = 2048;
-const CACHED_BYTES_MIN: usize = 1024;
 
 /// Returns the highest epoch or timestamp that a log may hold.
 pub fn highest_timestamp(log: &Recovered) -> u64 {
@@ -68,29 +66,6 @@ pub fn yield_retained(cx: &mut Context, theirs: &[MessageBuf]) {
             if index.has(topic) && !index.is_recent(topic) {
                 remove_retained(cx, index, topic);
             }
-        }
-    });
-}
-
-/// Keeps copies of other nodes' large messages for as long as those of recent writes, so that all who
-/// are sent one meanwhile share one body in the log.
-pub fn cache_large_messages(cx: &mut Context, page: &ClusterPage) {
-    for (message, rank) in &page.messages {
-        if let Some(rank) = rank.filter(|_| message.bytes().len() >= CACHED_BYTES_MIN) {
-            cache(cx, message, rank);
-        }
-    }
-}
-
-fn cache(cx: &mut Context, message: &MessageBuf, rank: Rank) {
-    change_retained(cx, |cx, index| {
-        let topic = message.topic();
-        if !(index.is_recent(topic) || index.has(topic)) {
-            index.note_write(topic, rank);
-            cx.accounting.wal.record(Record::Stamp { topic, stamp: rank.0 });
-            let provenance = Provenance::copy(rank.timestamp());
-            let copy = RetainedMessage { provenance, ..RetainedMessage::new(message.clone()) };
-            put_retained(cx, index, copy);
         }
     });
 }

@@ -3,7 +3,7 @@
 use super::dispatch::{log_accepted, log_message};
 use crate::codec::QoS;
 use crate::model::{DropReason, MemoryUse, MessageBuf, StoredId};
-use crate::routing::{Provenance, Retained, RetainedMessage};
+use crate::routing::{Provenance, Retained, RetainedMessage, just_after};
 use crate::shard::context::{Context, SWEEP_MESSAGES};
 use crate::shard::outgoing::{Outgoing, Publisher};
 use crate::topic::TopicName;
@@ -196,7 +196,7 @@ pub fn relog_retained(
         let mut bytes = 0;
         for _ in 0..RELOG_MESSAGES {
             let held = index.first_from(&from)?.clone();
-            from = [held.message.topic().as_bytes(), &[0]].concat();
+            from = just_after(held.message.topic().as_bytes(), from);
             if held.stored.is_some_and(|id| !is_readable(id)) {
                 bytes += held.message.bytes().len();
                 put_retained(cx, index, held);

@@ -5,8 +5,8 @@
 
 use super::{Flows, Progress, Sessions};
 use crate::codec::SubscriptionOptions;
-use crate::model::MessageBuf;
-use crate::routing::RetainedQuery;
+use crate::model::{MessageBuf, StoredId};
+use crate::routing::{RetainedQuery, just_after};
 use crate::session::{Replay, ReplayPage, SessionKey};
 use crate::shard::cluster::{ClusterPage, ReplayKey, ReplayScope};
 use crate::shard::connections::Connections;
@@ -16,7 +16,9 @@ use crate::shard::outgoing::{DeliveryOptions, Outgoing};
 use crate::shard::pool::Handle;
 use crate::table::SplitMap;
 use crate::topic::TopicFilter;
+use ahash::HashMap;
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
 
 const PAGE_MESSAGES: usize = 1024;
@@ -27,6 +29,8 @@ pub(super) struct RemoteReplays {
     last_read: u64,
     /// The second passes, which wait until all nodes respond.
     deferred: BTreeMap<(SessionKey, Arc<str>), Replay>,
+    /// By its address, each body that has been logged since [`Sessions::share_logged_bodies`].
+    logged_bodies: Option<HashMap<usize, (MessageBuf, StoredId)>>,
 }
 
 /// By the hash of its topic, the version of each retained write that waits behind a replay. Other nodes
@@ -120,14 +124,28 @@ impl Sessions {
         let shared = cx.shared.clone();
         let index = self[client.session].is_durable().then(|| shared.retained.read());
         let held = index.as_ref().and_then(|index| index.get(message.topic()));
-        let stored = held.filter(|held| held.message == *message).and_then(|held| held.stored);
+        let own = held.filter(|it| address_of(&it.message) == address_of(message));
+        let logged = self.remote_replays.logged_bodies.as_ref();
+        let logged = logged.and_then(|bodies| bodies.get(&address_of(message)));
+        let stored = own.and_then(|held| held.stored).or(logged.map(|&(_, id)| id));
+        let stored = stored.filter(|_| index.is_some());
         let is_permitted = self[client.session].is_restricted();
         let mut out = Outgoing { is_permitted, ..Outgoing::from_body(message, stored) };
         let options = DeliveryOptions::retained(&out.message, &options);
         self.send_stored(cx, connections, client, &mut out, options);
-        if stored.is_some() {
+        if own.is_some() {
             cx.accounting.wal.submit();
+        } else if let Some((bodies, id)) =
+            self.remote_replays.logged_bodies.as_mut().zip(out.stored)
+        {
+            bodies.insert(address_of(message), (message.clone(), id));
         }
+    }
+
+    /// Has the sessions that are sent one message share its body in the log. It may be on only while
+    /// nothing is acknowledged, since the log keeps a body only while a session refers to it.
+    pub fn share_logged_bodies(&mut self, is_on: bool) {
+        self.remote_replays.logged_bodies = is_on.then(HashMap::default);
     }
 
     /// Logs how far the replay at the front of the queue has come.
@@ -176,23 +194,27 @@ impl Sessions {
                     nodes.push(node);
                 }
             }
-            let bytes = page.messages.iter().map(|(message, _)| message.bytes().len()).sum();
-            let messages = page.messages.into_iter().map(|(message, _)| message).collect();
+            let bytes = page.messages.iter().map(|message| message.bytes().len()).sum();
+            let messages = page.messages.into();
             remote.page = ReplayPage::Received { messages, bytes, next: page.next };
         });
     }
 
-    /// Lets go of the rest of a page that is too much to hold for a slow client, and of any that is
-    /// for an absent one. It is read again when there is room.
+    /// Lets go of a page for an absent client, and of a large last message that a slow one has not
+    /// reached. They are read again when there is room.
     pub fn release_replay_page(&mut self, key: SessionKey) {
         let Some(handle) = self.entries[key].flows else { return };
         let is_absent = self.connection(key).is_none();
         self.flows[handle].queue.change_replay(|replay| {
             let Some(remote) = &mut replay.remote else { return };
-            let is_large =
-                matches!(remote.page, ReplayPage::Received { bytes, .. } if bytes > 2 * PAGE_BYTES);
-            if is_absent || is_large {
+            if is_absent {
                 remote.page = ReplayPage::Wanted;
+            } else if let ReplayPage::Received { messages, bytes, next } = &mut remote.page
+                && *bytes > 2 * PAGE_BYTES
+                && let Some(last) = messages.pop_back()
+            {
+                *bytes -= last.bytes().len();
+                *next = Some(last.topic().as_bytes().to_vec());
             }
         });
     }
@@ -229,6 +251,10 @@ impl Sessions {
     }
 }
 
+fn address_of(message: &MessageBuf) -> usize {
+    message.bytes().as_ptr().addr()
+}
+
 /// Moves a replay on. `read` is the number for its next read.
 fn next_step(replay: &mut Replay, read: u64) -> ReplayStep {
     let remote = replay.remote.as_mut().expect("the replay is a cluster's");
@@ -252,7 +278,7 @@ fn next_step(replay: &mut Replay, read: u64) -> ReplayStep {
         ReplayPage::Received { messages, bytes, next } => {
             if let Some(message) = messages.pop_front() {
                 *bytes -= message.bytes().len();
-                replay.from = [message.topic().as_bytes(), &[0]].concat();
+                replay.from = just_after(message.topic().as_bytes(), mem::take(&mut replay.from));
                 return ReplayStep::Send(message);
             }
             let Some(next) = next.take() else { return ReplayStep::Finish };

@@ -140,7 +140,9 @@ impl Shard {
                 cx.cluster.reply(reply, has_more);
             }
 
-            ReplayPage(key, page) => self.handle_replay_page(key, page),
+            ReplayPages(pages, reply) => {
+                self.answer(reply, |shard| shard.handle_replay_pages(pages))
+            }
             ForgetWrites { timestamp, nodes, reply } => {
                 reply.send(node::forget_writes(cx, timestamp, &nodes))
             }
@@ -155,6 +157,14 @@ impl Shard {
         }
     }
 
+    fn handle_replay_pages(&mut self, pages: Vec<(ReplayKey, ClusterPage)>) {
+        self.sessions.share_logged_bodies(true);
+        for (key, page) in pages {
+            self.handle_replay_page(key, page);
+        }
+        self.sessions.share_logged_bodies(false);
+    }
+
     fn handle_replay_page(&mut self, key: ReplayKey, page: ClusterPage) {
         let Self { cx, connections, sessions, router, .. } = self;
         let session = key.session;
@@ -163,9 +173,6 @@ impl Shard {
         }
         let is_last = page.next.is_none();
         if sessions.requested_read(session) == Some(key.read) {
-            if sessions[session].is_durable() {
-                node::cache_large_messages(cx, &page);
-            }
             sessions.receive_replay_page(session, page);
             router.send_queued(cx, connections, sessions, session);
             sessions.release_replay_page(session);

@@ -3,7 +3,6 @@
 use super::reads::Answers;
 use crate::routing::{Retained, RetainedMessage, RetainedPage, RetainedQuery};
 use crate::shard::{ClusterPage, ReplayScope};
-use crate::wal::Rank;
 use std::cmp::Reverse;
 
 /// The other nodes' pages for one query.
@@ -40,7 +39,9 @@ pub fn merge(
         let current = page.messages.iter().take_while(is_covered).filter(is_current);
         found.extend(current.map(|held| (held, node)));
     }
-    found.sort_by_key(|&(held, node)| (topic_of(held), Reverse(rank_of((held, node)))));
+    found.sort_by_key(|&(held, node)| {
+        (topic_of(held), Reverse((held.provenance.timestamp(), node)))
+    });
 
     // If a node that was missed has left, any other may have its messages now.
     let only_nodes = scope.map_or(&[][..], |scope| &scope.only_nodes);
@@ -55,14 +56,14 @@ pub fn merge(
     let mut messages = Vec::new();
     let mut bytes = 0;
     for holders in found.chunk_by(|a, b| topic_of(a.0) == topic_of(b.0)) {
-        let latest @ (held, node) = holders[0];
+        let latest @ (held, _) = holders[0];
         if messages.len() == query.messages || bytes >= query.bytes {
             next = Some(topic_of(held));
             break;
         }
         if is_owed(latest) && holders.iter().all(|(_, node)| is_wanted(node)) {
             bytes += held.message.bytes().len();
-            messages.push((held.message.clone(), (node != own_node).then(|| rank_of(latest))));
+            messages.push(held.message.clone());
         }
     }
     let missed_nodes = answers.missed_nodes.iter().copied().filter(is_wanted).collect();
@@ -71,8 +72,4 @@ pub fn merge(
 
 fn topic_of(held: &RetainedMessage) -> &[u8] {
     held.message.topic().as_bytes()
-}
-
-fn rank_of((held, node): Found) -> Rank {
-    Rank::new(held.provenance.timestamp(), node)
 }

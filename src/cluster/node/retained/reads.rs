@@ -9,7 +9,7 @@ use crate::routing::{RetainedMessage, RetainedPage, RetainedQuery};
 use crate::shard::{ClusterCommand, NodeList, RetainedProbe, RetainedRead, RetainedReader};
 use futures_util::future::join_all;
 use std::cell::RefCell;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 use tokio::sync::{Notify, oneshot};
@@ -98,7 +98,7 @@ impl Node {
             // The writes that those nodes had sent before are in the index then.
             self.catch_up().await;
 
-            let mut shards = BTreeSet::new();
+            let mut by_shard = BTreeMap::<_, Vec<_>>::new();
             for (read, at) in reads.into_iter().zip(places) {
                 let pages = NodePages { own_node: self.id, nodes: &nodes, answers: &answers, at };
                 let merge = |scope| {
@@ -106,16 +106,16 @@ impl Node {
                 };
                 match read.reader {
                     RetainedReader::Replay { shard, key, scope } => {
-                        let command = ClusterCommand::ReplayPage(key, merge(Some(scope)));
-                        self.tell(shard, command);
-                        shards.insert(shard);
+                        by_shard.entry(shard).or_default().push((key, merge(Some(scope))))
                     }
                     RetainedReader::Admin(reply) => reply.send(merge(None)),
                 }
                 yield_now().await;
             }
-            // So pages come no faster than what is sent of them is logged.
-            join_all(shards.into_iter().map(|shard| self.ask(shard, ClusterCommand::Ping))).await;
+            // It waits, so that pages come no faster than what is sent of them is logged.
+            let hand_over =
+                |(shard, pages)| self.ask(shard, |reply| ClusterCommand::ReplayPages(pages, reply));
+            join_all(by_shard.into_iter().map(hand_over)).await;
         }
     }
 
@@ -180,15 +180,16 @@ impl Node {
         &self,
         queries: &[RetainedQuery],
     ) -> Vec<RetainedPage> {
-        // Until then the cluster may have other messages for their topics.
-        if !self.has_merged_retained.get() {
-            return queries.iter().map(|_| RetainedPage::default()).collect();
-        }
         let share_steps = (BATCH_STEPS / queries.len().max(1)).max(1);
         let mut large_bytes = 0;
         let answer = |query: &RetainedQuery| {
             let index = self.engine.shared.retained.read();
-            let mut page = index.page(query, share_steps, |held| !held.provenance.is_copy());
+            // For what this node has brought along, the cluster may have other messages.
+            let is_own = |held: &RetainedMessage| {
+                !held.provenance.is_copy()
+                    && (self.has_merged_retained.get() || index.is_recent(held.message.topic()))
+            };
+            let mut page = index.page(query, share_steps, is_own);
             // A page can end with a message of any size. Past the limit, that waits for the next batch.
             let size_of = |held: &RetainedMessage| held.message.bytes().len();
             let last_bytes = page.messages.last().map_or(0, size_of);
