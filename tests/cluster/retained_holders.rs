@@ -145,7 +145,7 @@ fn a_dead_nodes_messages_follow_its_failover_and_hold_up_no_others() {
 fn a_removed_node_hands_over_its_messages() {
     let cluster = Cluster::on_one_server();
     let mut nodes = cluster.nodes(["a", "b"]);
-    retain_in_turn(&nodes, 9000, 1);
+    retain_in_turn(&nodes, 9000, 0);
     let will = Publish::new("will", "gone", 1).retained();
     let _device = nodes[0].connect(&Connect::new(5, "device").will(will));
     nodes[0].stop();
