@@ -7,11 +7,12 @@ connects  CPU time for each CONNECT in the busiest process, with 1 node and with
 costs     deliveries between two nodes for each CPU second, next to a single broker
 dead      the longest waits for SUBACK and PUBACK on a live node, after SIGKILL of another
 takeover  time from CONNECT to CONNACK, for a client id that is connected to another node
-wills     time from SIGKILL of a node to its clients' wills
+wills     time from SIGKILL of a node with many sessions to its clients' wills
 sessions  memory, disk and rates with many persistent sessions, and failover time after SIGKILL
 """
 
 import argparse
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,7 +21,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from testkit import flags
-from testkit.figures import cluster_costs, cluster_dead, cluster_sessions, cluster_waves
+from testkit.figures import (
+    cluster_costs,
+    cluster_dead,
+    cluster_sessions,
+    cluster_waves,
+    cluster_wills,
+)
 from testkit.figures.output import Measurements, print_figures
 from testkit.report import EXIT_ERROR, EXIT_PASSED, RunError
 from testkit.servers.cluster import Cluster
@@ -43,13 +50,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_broker(parser)
     add("--threads", type=flags.count, default=1, help="threads per node; default: %(default)s")
     add("--devices", type=count, default=10_000, help="in wave and connects; default: %(default)s")
-    add("--rounds", type=flags.count, default=3, help="runs of each cost; default: %(default)s")
+    add("--rounds", type=flags.count, default=3, help="runs of each CPU cost; default: %(default)s")
     add("--seconds", type=flags.seconds, default=2, help="length of a run; default: %(default)s")
     add("--pairs", type=flags.count, default=100, help="pairs in a run; default: %(default)s")
     add("--window", type=flags.count, default=128, help="of each pair; default: %(default)s")
     add("--payload", type=flags.count, default=64, help="payload bytes; default: %(default)s")
     add("--takeovers", type=count, default=500, help="per kind of session; default: %(default)s")
-    add("--wills", type=count, default=1000, help="clients with a will; default: %(default)s")
+    add("--fleet", type=count, default=1_000_000, help="sessions in wills; default: %(default)s")
+    add("--wills", type=count, help="of those, the connected; default: what the file limit allows")
     add("--sessions", type=count, default=100_000, help="sessions to create; default: %(default)s")
     flags.add_json(parser)
 
@@ -84,7 +92,7 @@ def _measure(group: str, options: argparse.Namespace) -> Measurements:
             case "takeover":
                 yield from cluster_sessions.measure_takeovers(cluster, options.takeovers)
             case "wills":
-                yield from cluster_sessions.measure_wills(cluster, options.wills)
+                yield from cluster_wills.measure_wills(cluster, options.fleet, options.wills)
             case "sessions":
                 yield from cluster_sessions.measure_sessions(cluster, options.sessions)
 
@@ -92,8 +100,11 @@ def _measure(group: str, options: argparse.Namespace) -> Measurements:
 def _measure_connects(options: argparse.Namespace) -> Measurements:
     busiest_us = {}
     for nodes in (1, 6):
-        with _start_cluster(options, nodes=nodes) as cluster:
-            node_us, server_us = cluster_waves.connect_cpu_us(cluster, options.devices)
+        runs = []
+        for _ in range(options.rounds):
+            with _start_cluster(options, nodes=nodes) as cluster:
+                runs.append(cluster_waves.connect_cpu_us(cluster, options.devices))
+        node_us, server_us = map(statistics.median, zip(*runs, strict=True))
         busiest_us[nodes] = max(node_us, server_us)
         yield f"with_{nodes}_node_us", node_us
         yield f"with_{nodes}_server_us", server_us

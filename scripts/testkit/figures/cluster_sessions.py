@@ -1,4 +1,4 @@
-"""Measures takeovers, wills and persistent sessions in a running cluster of three nodes."""
+"""Measures takeovers and persistent sessions in a running cluster of three nodes."""
 
 import statistics
 import time
@@ -29,31 +29,6 @@ def measure_takeovers(cluster: Cluster, count: int) -> Measurements:
         times_ms = _time_takeovers(cluster, kind.encode(), count, persistent=persistent)
         yield f"{kind}_median_ms", statistics.median(times_ms)
         yield f"{kind}_p99_ms", sorted(times_ms)[count * 99 // 100]
-
-
-def measure_wills(cluster: Cluster, count: int) -> Measurements:
-    failing, survivor = cluster.nodes[:2]
-    arrival_times: dict[bytes, float] = {}
-
-    def record_arrival(will: Message) -> None:
-        arrival_times.setdefault(will.topic, time.monotonic())
-
-    # The devices have a loop of their own, so that handling their ends does not delay the wills.
-    with bulk.event_loop(failing.port) as device_loop, bulk.event_loop(survivor.port) as loop:
-        for number in range(count):
-            device = _client(device_loop, failing, b"device-%d" % number)
-            device.will = Message(b"status/%d" % number, b"off", qos=1, retain=True)
-            device.connect_and_wait()
-        # Only a later acknowledgement proves that the will of a clean session is logged.
-        bulk.publish(failing.port, _statuses(b"mark"), 1)
-        observer = _client(loop, survivor, b"watcher")
-        observer.set_subscriptions([b"status/+"], 1, record_arrival)
-        observer.connect_and_wait()
-        start = time.monotonic()
-        failing.kill()
-        _wait_for_wills(loop, lambda: len(arrival_times) == count)
-    yield "first_seconds", min(arrival_times.values()) - start
-    yield "last_seconds", max(arrival_times.values()) - start
 
 
 def measure_sessions(cluster: Cluster, count: int) -> Measurements:

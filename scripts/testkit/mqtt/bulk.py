@@ -85,6 +85,12 @@ def event_loop(port: int) -> EventLoop:
     return EventLoop("127.0.0.1", port, TIMEOUT_SECONDS)
 
 
+def next_source_address() -> str:
+    """Returns the loopback address that one of very many connections is to come from."""
+    number = next(_connection_numbers) // _CONNECTIONS_PER_ADDRESS
+    return f"127.1.{number // 250 % 250}.{1 + number % 250}"
+
+
 def publish(port: int, series: Series, count: int) -> float:
     """Publishes `count` messages, and returns the seconds until the last PUBACK."""
     with _connect(port, b"publisher", persistent=False) as connection:
@@ -180,8 +186,7 @@ class _RequestConnection(Connection):
     """Sends one request and DISCONNECT, checks the reply, and closes."""
 
     def __init__(self, loop: EventLoop, request: bytes, expected: bytes) -> None:
-        number = next(_connection_numbers) // _CONNECTIONS_PER_ADDRESS
-        source = f"127.1.{number // 250 % 250}.{1 + number % 250}"
+        source = next_source_address()
         super().__init__(loop, request + codec.DISCONNECT_PACKET, source_address=source)
         self._expected = expected
         self._reply = b""
