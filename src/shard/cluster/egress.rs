@@ -57,7 +57,7 @@ impl Egress {
     }
 
     pub(super) fn has_full_buffer(&self) -> bool {
-        self.router.has_full_node(|_, room_bytes| room_bytes < 0)
+        self.acks.is_full() || self.router.has_full_node(|_, room_bytes| room_bytes < 0)
     }
 
     /// Logs the messages that other nodes have not confirmed in time. Returns when to look again.
@@ -152,7 +152,8 @@ impl Egress {
             let held = self.acks.hold(is_unlogged.then_some(&outgoing), now.ms, wal);
             self.turn.awaits_confirmation = held.or(self.turn.awaits_confirmation);
         }
-        Published { matched: true, logged: true, congested: self.send(outgoing, wal) }
+        let congested = self.send(outgoing, wal) || self.acks.is_full();
+        Published { matched: true, logged: true, congested }
     }
 
     /// Sends a message to a member of a group on another node.

@@ -13,6 +13,9 @@ use std::mem;
 const CONFIRM_TIMEOUT_MS: u64 = 500;
 /// How much may be neither logged nor confirmed. It may all have to be logged in one step.
 const UNLOGGED_BYTES_MAX: usize = 4 << 20;
+/// From here on publishers wait. To log instead would add to the load that the other nodes are behind
+/// with, since all logs are on the same servers.
+const UNLOGGED_BYTES_FULL: usize = UNLOGGED_BYTES_MAX / 2;
 /// How far ahead of the last id the logged ceiling is put. It is renewed when half of that is left.
 const IDS_AHEAD: u64 = 1 << 28;
 
@@ -55,6 +58,12 @@ impl HeldAcks {
         self.overdue.is_none()
             && id.counter() < self.id_ceiling
             && self.unlogged_bytes + bytes <= UNLOGGED_BYTES_MAX
+    }
+
+    /// Returns whether those who add unlogged messages have to wait, until a confirmation or its timeout.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.unlogged_bytes > UNLOGGED_BYTES_FULL
     }
 
     /// Holds this turn's acknowledgements back, unless other nodes are late already. Returns the sync
@@ -138,5 +147,49 @@ impl HeldAcks {
         self.logged_turns = self.logged_turns.saturating_sub(count);
         let held = self.turns.front().map(|turn| SyncPoint(turn.sync_point.0 - 1));
         held.map_or(self.store_synced, |held| held.min(self.store_synced))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::codec::QoS;
+    use crate::model::{MessageRef, Now};
+    use crate::shard::cluster::Uplink;
+    use crate::shard::cluster::egress::Egress;
+    use crate::shard::context::WorkMeter;
+    use crate::shard::outgoing::Publisher;
+    use crate::topic::TopicName;
+    use crate::wal::WriteQueue;
+    use std::sync::Arc;
+
+    /// Publishes until the publisher has to wait, and returns how many bytes that has logged.
+    fn publish_until_paused(egress: &mut Egress, wal: &mut LogWriter, count_max: usize) -> usize {
+        let message = MessageRef::new(TopicName::trusted(b"t"), &[0; 1024], QoS::AtLeastOnce);
+        let publisher = Publisher { session: wal.new_id(), accepted: None, retained_bytes: 0 };
+        let context = (Now { ms: 0, wall_us: 0 }, &WorkMeter::default());
+        let before = wal.unwritten_bytes();
+        (0..count_max).any(|_| egress.publish(message, Some(publisher), context, wal).congested);
+        wal.commit();
+        wal.unwritten_bytes() - before
+    }
+
+    #[test]
+    fn publishers_wait_for_nodes_that_are_behind_and_nothing_is_logged_until_those_are_overdue() {
+        let wal = &mut LogWriter::new(Some(Arc::new(WriteQueue::new(1 << 30))), 0, 0);
+        let egress = &mut Egress::new(Arc::new(Uplink::new(drop, Arc::default(), 1 << 30)));
+        egress.start_routing(wal);
+        // The first message logs the ceiling of the ids.
+        publish_until_paused(egress, wal, 1);
+        egress.acks.handle_synced(wal.unawaited_sync_point());
+
+        assert_eq!(publish_until_paused(egress, wal, 10_000), 0);
+        assert!(egress.has_full_buffer());
+        egress.acks.handle_confirmed(wal.unawaited_sync_point());
+        assert!(!egress.has_full_buffer());
+
+        assert_eq!(publish_until_paused(egress, wal, 10_000), 0);
+        egress.log_overdue(CONFIRM_TIMEOUT_MS, wal);
+        assert!(!egress.has_full_buffer());
     }
 }

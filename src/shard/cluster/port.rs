@@ -127,7 +127,7 @@ impl ClusterPort {
         self.node().is_some_and(|node| node.egress.is_full())
     }
 
-    /// Returns whether the buffer for any node is full, even for a silent one.
+    /// Returns whether the buffer for any node is full, even for a silent one, or that of unlogged messages.
     pub fn has_full_buffer(&self) -> bool {
         self.node().is_some_and(|node| node.egress.has_full_buffer())
     }

@@ -26,7 +26,7 @@ pub enum Pause {
     /// It would add to the events of an observer that is behind, or evict a connection whose last
     /// messages interceptors have yet to see.
     Hooks,
-    /// It added to the full buffer of a node that is silent.
+    /// It added to the full buffer of a node that is silent, or to too many unconfirmed messages.
     SilentNode,
     /// It speaks MQTT 3.x, and many of its messages wait for room.
     Room,
