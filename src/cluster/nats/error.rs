@@ -47,7 +47,7 @@ pub enum NatsError {
     LeaderBehind,
     #[error("the stream ends below its floor")]
     EndsBelowFloor,
-    #[error("an entry is not of version {0}; if a later batonmq wrote it, upgrade this one")]
+    #[error("an entry is not of version 1 to {0}; if a later batonmq wrote it, upgrade this one")]
     EntryVersion(u8),
     #[error("{0}; restore the stream from a backup, or delete it to give up what the node held")]
     Damaged(#[from] LogDamage),

@@ -5,7 +5,8 @@ use crate::cluster::nats::NatsError;
 use bytes::{Buf, BufMut, Bytes};
 use std::collections::HashMap;
 
-const VERSION: u8 = 1;
+/// Version 1 has no compressed appends.
+const VERSION: u8 = 2;
 pub const HEADER_BYTES: usize = 41;
 pub const NAME_BYTES_MAX: usize = 255;
 /// The most that an operation takes, apart from the bytes of an append.
@@ -33,6 +34,8 @@ pub struct EntryHeader {
 pub enum Op<'a> {
     Create(&'a str),
     Append(&'a str, u64, &'a [u8]),
+    /// An append of what [`super::compress::compress`] has returned.
+    Compressed(&'a str, u64, &'a [u8]),
     Truncate(&'a str, u64),
     Rename(&'a str, &'a str),
     Remove(&'a str),
@@ -58,7 +61,7 @@ impl EntryHeader {
 
     pub fn decode(entry: &[u8]) -> Result<Self, NatsError> {
         match entry.get(..HEADER_BYTES) {
-            Some([VERSION, fields @ ..]) => {
+            Some([1..=VERSION, fields @ ..]) => {
                 let mut fields = fields;
                 let [term, attempt, number, confirmed, floor] =
                     [(); 5].map(|()| fields.get_u64_le());
@@ -82,11 +85,12 @@ impl<'a> Op<'a> {
             Self::Truncate(name, _) => (3, name),
             Self::Rename(name, _) => (4, name),
             Self::Remove(name) => (5, name),
+            Self::Compressed(name, ..) => (6, name),
         };
         entry.put_u8(kind);
         put_name(entry, name);
         match self {
-            Self::Append(_, offset, bytes) => {
+            Self::Append(_, offset, bytes) | Self::Compressed(_, offset, bytes) => {
                 entry.put_u64_le(offset);
                 entry.put_u32_le(bytes.len() as u32);
                 entry.put_slice(bytes);
@@ -112,10 +116,11 @@ impl<'a> Op<'a> {
         let name = take_name(rest)?;
         Some(match kind {
             1 => Self::Create(name),
-            2 => {
+            2 | 6 => {
                 let offset = rest.try_get_u64_le().ok()?;
                 let length = rest.try_get_u32_le().ok()?;
-                Self::Append(name, offset, rest.split_off(..length as usize)?)
+                let append = if kind == 2 { Self::Append } else { Self::Compressed };
+                append(name, offset, rest.split_off(..length as usize)?)
             }
             3 => Self::Truncate(name, rest.try_get_u64_le().ok()?),
             4 => Self::Rename(name, take_name(rest)?),
@@ -193,7 +198,7 @@ impl CreationSequences {
                     self.0.remove(to);
                 }
             }
-            Op::Append(..) | Op::Truncate(..) => {}
+            Op::Append(..) | Op::Compressed(..) | Op::Truncate(..) => {}
         }
     }
 

@@ -1,5 +1,6 @@
 //! The entries that JetStream has yet to confirm, between the store's threads and the sender.
 
+use super::compress::PIECE_BYTES_MAX;
 use super::entry::{EntryHeader, HEADER_BYTES, OP_BYTES_MAX, Op, WriterId};
 use super::sender::SendError;
 use crate::store::DiskClosed;
@@ -74,7 +75,7 @@ impl LogOutbox {
 
     /// Returns the most that one append may carry.
     pub fn piece_bytes(&self) -> usize {
-        self.entry_bytes - HEADER_BYTES - OP_BYTES_MAX
+        PIECE_BYTES_MAX.min(self.entry_bytes - HEADER_BYTES - OP_BYTES_MAX)
     }
 
     pub fn wait_for_room(&self) -> io::Result<()> {
@@ -85,7 +86,10 @@ impl LogOutbox {
 
     pub fn push(&self, op: Op) {
         let mut state = self.state.lock();
-        let carried = if let Op::Append(.., bytes) = op { bytes.len() } else { 0 };
+        let carried = match op {
+            Op::Append(.., bytes) | Op::Compressed(.., bytes) => bytes.len(),
+            _ => 0,
+        };
         if state.open.len() + OP_BYTES_MAX + carried > self.entry_bytes {
             self.seal(&mut state);
         }

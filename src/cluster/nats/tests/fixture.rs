@@ -82,6 +82,13 @@ pub fn files(log: &Log) -> BTreeMap<String, Vec<u8>> {
     log.list().unwrap().into_iter().map(read).collect()
 }
 
+/// Returns bytes that cannot be compressed.
+pub fn noise(seed: u64, length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
 pub fn write(log: &Log, name: &str, bytes: &[u8]) {
     log.append(name, bytes).and_then(|()| log.sync(name)).unwrap();
 }
@@ -103,7 +110,7 @@ pub fn use_everything(rt: &TestRuntime, nats: &Nats) {
         Log::destroy(&nats, NODE).await?;
         let log = Log::open(&nats, NODE, 1, &mirror).await?.unwrap();
         // Enough for the server to ask for flow control.
-        tokio::task::spawn_blocking(move || write(&log, "f", &vec![0; 8 << 20])).await.unwrap();
+        tokio::task::spawn_blocking(move || write(&log, "f", &noise(0, 8 << 20))).await.unwrap();
         Log::open(&nats, NODE, 2, &mirror).await
     };
     let spawn = async || tokio::spawn(once(nats.clone(), folder.path().into())).await.unwrap();

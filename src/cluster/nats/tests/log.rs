@@ -1,4 +1,4 @@
-use super::fixture::{Fixture, NODE, files, write};
+use super::fixture::{Fixture, NODE, files, noise, write};
 use super::wait_until;
 use crate::cluster::nats::Log;
 use crate::cluster::nats::log::entry::Op;
@@ -68,6 +68,33 @@ fn a_group_commit_is_one_message() {
 }
 
 #[test]
+fn appends_are_compressed_and_fill_their_entries_also_if_they_do_not_shrink() {
+    let fixture = Fixture::new(1, "");
+    let log = fixture.open(1);
+    let text = b"devices/17/temperature 21.5;".repeat(100_000);
+    write(&log, "text", &text);
+    assert_eq!(fixture.last_entry_number(), 1);
+    write(&log, "noise", &noise(0, 1_000_000));
+    assert_eq!(fixture.last_entry_number(), 1 + 4);
+    let expected = BTreeMap::from([("text".into(), text), ("noise".into(), noise(0, 1_000_000))]);
+    assert!(files(&fixture.open(2)) == expected);
+}
+
+#[test]
+fn a_compressed_append_with_a_wrong_length_is_damage() {
+    let fixture = Fixture::new(1, "");
+    for length in [0, 1999, 2001, u32::MAX] {
+        drop(fixture.open(1));
+        let bytes = [&length.to_le_bytes()[..], &lz4_flex::block::compress(&[7; 2000])].concat();
+        fixture.put(2, [0, 0, 0], &[]);
+        fixture.put(2, [1, 0, 0], &[Op::Create("f"), Op::Compressed("f", 0, &bytes)]);
+        let error = fixture.try_open(3).err().unwrap().to_string();
+        assert!(error.contains("cannot be decompressed"), "{error}");
+        fixture.rt.retry(async || Log::destroy(&fixture.nats, NODE).await).unwrap();
+    }
+}
+
+#[test]
 fn a_replica_that_restarts_after_a_purge_keeps_what_is_above_the_floor() {
     let mut fixture = Fixture::new(3, "");
     let log = fixture.open(1);
@@ -129,7 +156,8 @@ fn files_survive_any_operations_through_a_small_max_payload() {
                 }
                 _ => {
                     let mut bytes = vec![0; random.usize(..20_000) >> random.u8(..16)];
-                    random.fill(&mut bytes);
+                    let noisy = random.usize(..=bytes.len());
+                    random.fill(&mut bytes[..noisy]);
                     log.append(&name, &bytes).unwrap();
                     model.entry(name).or_default().extend(bytes);
                 }
@@ -237,7 +265,7 @@ fn without_jetstream_calls_wait_in_bounded_memory_until_it_is_back_or_an_abort()
         fixture.servers.kill(0);
         let writer = log.clone();
         let writer = thread::spawn(move || {
-            writer.append("f", &vec![7; 16 << 20]).and_then(|()| writer.sync("f"))
+            writer.append("f", &noise(7, 16 << 20)).and_then(|()| writer.sync("f"))
         });
         wait_until("the append to wait", || log.waiting() > Duration::from_millis(600));
         assert!(log.list().unwrap()[0].1 % (16 << 20) < 5 << 20);
@@ -250,7 +278,7 @@ fn without_jetstream_calls_wait_in_bounded_memory_until_it_is_back_or_an_abort()
         assert_eq!(log.waiting(), Duration::ZERO);
     }
     fixture.servers.restart(0);
-    assert!(files(&fixture.open(2))["f"] == vec![7; 16 << 20]);
+    assert!(files(&fixture.open(2))["f"] == noise(7, 16 << 20));
 }
 
 #[test]
@@ -258,8 +286,7 @@ fn nothing_synced_is_lost_when_the_leader_dies_or_freezes() {
     let mut fixture = Fixture::new(3, "");
     let log = fixture.open(1);
     write(&log, "old", b"x");
-    let record =
-        |number: u64| number.to_le_bytes().repeat(if number % 64 == 9 { 80_000 } else { 4 });
+    let record = |number: u64| noise(number, if number % 64 == 9 { 640_000 } else { 32 });
     let synced = Arc::new(AtomicU64::new(0));
     let stop = Arc::new(AtomicBool::new(false));
     let writer = log.clone();
