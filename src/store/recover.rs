@@ -82,12 +82,12 @@ fn fill(recovered: &mut Recovered, mut state: super::replay::ReplayedState) {
     let body = |id| Some((id, recovered.bodies.get(&id)?.clone()));
     recovered.retained = state.retained.into_values().filter_map(body).collect();
     for (id, filter) in state.groups {
-        let queue = state.owners.remove(&id).unwrap_or_default().queue;
+        let queue = state.owners.swap_remove(&id).unwrap_or_default().queue;
         let held = state.held.remove(&id).unwrap_or_default();
         recovered.groups.push((id, StoredGroup { filter, queue, held }));
     }
-    recovered.sessions = state.owners.into_iter().collect();
-    recovered.sessions.sort_unstable_by_key(|(id, _)| (id.counter(), id.lane()));
+    recovered.sessions = state.owners;
+    recovered.sessions.sort_by_cached_key(|id, _| (id.counter(), id.lane()));
 
     let mut unsettled = Vec::new();
     for (number, lane) in state.lanes {

@@ -5,7 +5,7 @@
 use crate::model::LastLogin;
 use crate::model::{ClientId, Epoch, StoredId};
 use crate::wal::{ClockReading, StoredReplay, StoredSubscription, Unsettled};
-use crate::wal::{Page, QueueEntry, Record, StoredInflight, StoredSession};
+use crate::wal::{Page, QueueEntry, Record, StoredInflight, StoredSession, StoredSessions};
 use ahash::HashMap;
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -13,7 +13,7 @@ use std::mem;
 #[derive(Default)]
 pub struct ReplayedState {
     /// A group's queue is in here too, under the group's id.
-    pub owners: HashMap<StoredId, StoredSession>,
+    pub owners: StoredSessions,
     pub groups: BTreeMap<StoredId, Box<str>>,
     /// By group and message: what members that are not logged have not acknowledged.
     pub held: BTreeMap<StoredId, BTreeMap<StoredId, QueueEntry>>,
@@ -259,7 +259,7 @@ impl ReplayedState {
         change(session);
         // Subscriptions without a session are what a gap leaves; a later record may yet name it.
         if is_gone(session) && session.subscriptions.is_empty() {
-            self.owners.remove(&id);
+            self.owners.swap_remove(&id);
         }
     }
 

@@ -20,5 +20,5 @@ pub use log_writer::LogWriter;
 pub use queue_entry::{EntryExtras, Expiry, GroupDelivery, Page, QueueEntry};
 pub use record::{Record, RoutingInfo};
 pub use recovered::{ClockReading, Recovered, StoredGroup, StoredInflight, StoredReplay};
-pub use recovered::{StoredSession, StoredSubscription, Unsettled};
+pub use recovered::{StoredSession, StoredSessions, StoredSubscription, Unsettled};
 pub use write_queue::{FRAME_HEADER_BYTES, StoreSpace, Submitted, WriteQueue};

@@ -4,11 +4,16 @@ use super::{Page, QueueEntry, RoutingInfo};
 use crate::codec::{PacketId, SubscriptionOptions};
 use crate::model::{ClientId, Epoch, LastLogin, MessageBuf, Presence, QueueCaps, StoredId, Will};
 use ahash::HashMap;
+use indexmap::IndexMap;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+/// A session is large, so a plain hash table's spare buckets would more than double the memory.
+pub type StoredSessions = IndexMap<StoredId, StoredSession, ahash::RandomState>;
 
 #[derive(Debug, Default)]
 pub struct Recovered {
-    pub sessions: Vec<(StoredId, StoredSession)>,
+    /// Oldest first.
+    pub sessions: StoredSessions,
     pub groups: Vec<(StoredId, StoredGroup)>,
     pub retained: Vec<(StoredId, MessageBuf)>,
     /// In the order logged.

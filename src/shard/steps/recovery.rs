@@ -133,9 +133,13 @@ fn restore_sessions(
     }
     let mut restored = Vec::with_capacity(log.sessions.len());
     // Newest first, since a repaired log may have two sessions for one client id.
-    for (id, stored) in mem::take(&mut log.sessions).into_iter().rev() {
+    while let Some((id, stored)) = log.sessions.pop() {
         let shard = &mut shards[usize::from(shared.owner(&stored.client_id))];
         restored.extend(shard.restore_session(id, stored, auth_chains));
+        // The shards can use that memory.
+        if log.sessions.len() < log.sessions.capacity() / 2 {
+            log.sessions.shrink_to_fit();
+        }
     }
     shared.interest.withdraw_offers();
     let first = &mut shards[0];

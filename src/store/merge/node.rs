@@ -110,7 +110,7 @@ impl NodeLog {
         })?;
         let state = &mut scan.state;
         let heard = Heard(mem::take(&mut state.heard).into());
-        let own = state.owners.extract_if(|id, _| !state.groups.contains_key(id));
+        let own = state.owners.extract_if(.., |id, _| !state.groups.contains_key(id));
         sessions.extend(own.map(|(id, stored)| SessionCopy {
             node,
             id,
