@@ -17,6 +17,8 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::{MissedTickBehavior, interval};
 
 const TICK: Duration = Duration::from_millis(200);
+/// A recovery leaves a long queue of inputs, which must not hold up the heartbeats.
+const INPUTS_PER_YIELD: usize = 128;
 const WARN_INTERVAL_MS: u64 = 10_000;
 
 /// What other threads send to the traffic task. The shards' credit and the links' windows bound it.
@@ -64,9 +66,12 @@ impl Node {
                 task.handle_frame(&frame, true);
             }
             // Last, so that an answer to a frame goes out behind all that shards had handed over by then.
-            for _ in 0..input_queue.len() {
+            for count in 1..=input_queue.len() {
                 if let Ok(input) = input_queue.try_recv() {
                     task.handle_input(input);
+                }
+                if count.is_multiple_of(INPUTS_PER_YIELD) {
+                    tokio::task::yield_now().await;
                 }
             }
             if is_tick {
