@@ -81,4 +81,4 @@ pub use router::{WEBHOOK_ENDPOINTS, webhook_filters};
 pub use sessions::PRESENCE_FILTER;
 pub use settings::{LimitSettings, MqttSettings, Settings, ShutdownSettings};
 pub use shared::SharedState;
-pub use steps::{Shard, boot, boot_node, halted};
+pub use steps::{RestoredShards, Shard, boot, halted, restore_node};

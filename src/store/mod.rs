@@ -40,6 +40,8 @@ pub use load::load;
 #[cfg(feature = "cluster")]
 pub use merge::{NodeLog, merge};
 pub use node_folder::refuse_node_folder;
+#[cfg(feature = "cluster")]
+pub use recover::ScannedLog;
 pub use recover::recover;
 pub use seed::Seed;
 pub use service::{LoadRequest, Loads, Relog, Service};

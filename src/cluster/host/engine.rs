@@ -1,20 +1,21 @@
 //! A node's reactors, which outlast its terms, and the store that each term gives them.
 
 use super::RecoveryRules;
-use super::connectors::Adopter;
-use crate::cluster::nats::Log;
+use super::connectors::{Adopter, needs_adopting};
+use crate::cluster::nats::{Log, LogCopy};
 use crate::cluster::node::{NodeInput, NodeInputs};
 use crate::model::{ShardId, spawn_vital};
 use crate::reactor::{
     self, Clock, Listeners, Mailbox, Reactor, ReactorInput, Resumption, ShardHandle,
 };
-use crate::shard::{self, Reply, ShardInput, SharedState, Uplink};
-use crate::store::{self, Loads, Service, StoreError, StoreSettings, SyncMode};
-use crate::wal::{LogWriter, WriteQueue};
+use crate::shard::{self, HybridClock, Reply, RestoredShards, ShardInput, SharedState, Uplink};
+use crate::store::{Loads, ScannedLog, Service, StoreError, StoreSettings, SyncMode};
+use crate::wal::{LogWriter, Recovered, WriteQueue};
 use futures_util::future::join_all;
 use mio::Poll;
 use std::io;
 use std::sync::Arc;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 /// The shards that run one node, with their shared state and write queue. They are halted between
 /// terms, and each term recovers the node's log into them.
@@ -28,12 +29,42 @@ pub struct Engine {
     pub(super) adopter: Option<Adopter>,
 }
 
+/// A log's state in shards that do not run yet.
+pub struct Restored {
+    shards: RestoredShards,
+    log: ScannedLog,
+    channels: Channels,
+}
+
+/// The ways to the cluster's thread, for one term.
+pub struct Channels {
+    pub uplink: Arc<Uplink>,
+    pub inputs: NodeInputs,
+    pub input_queue: UnboundedReceiver<NodeInput>,
+}
+
 /// A term whose shards are running.
 pub struct Booted {
     pub store: Service,
     pub loads: Loads,
     /// The log writer of the cluster's thread.
     pub wal: LogWriter,
+    pub channels: Channels,
+}
+
+impl Channels {
+    pub fn new(node: u32, hybrid_clock: Arc<HybridClock>, buffer_bytes: usize) -> Self {
+        let (inputs, input_queue) = unbounded_channel();
+        let outputs = inputs.clone();
+        let send = move |output| {
+            let _ = outputs.send(NodeInput::ClusterOutput(output));
+        };
+        Self {
+            uplink: Arc::new(Uplink::new(node, send, hybrid_clock, buffer_bytes)),
+            inputs,
+            input_queue,
+        }
+    }
 }
 
 impl Engine {
@@ -86,23 +117,63 @@ impl Engine {
         })
     }
 
-    /// Recovers a log into halted reactors. It blocks.
-    pub(super) fn boot(
+    /// Reads a log that this term has opened into new shards. It blocks.
+    pub(super) fn restore(
         &self,
-        log: Arc<Log>,
-        store: &StoreSettings,
+        log: &Log,
         rules: &RecoveryRules,
-        uplink: &Arc<Uplink>,
-        inputs: NodeInputs,
-    ) -> Result<Booted, StoreError> {
-        let mut clock = self.clock;
-        let (mut recovered, mut writer) = store::recover(log, store)?;
+        channels: Channels,
+    ) -> Result<Restored, StoreError> {
+        let (mut recovered, log) = ScannedLog::read(log)?;
         if let Some(adopter) = &self.adopter {
             adopter.adopt(self.shared.node(), &mut recovered).map_err(io::Error::other)?;
         }
+        Ok(Restored { shards: self.restore_shards(recovered, rules, &channels), log, channels })
+    }
+
+    /// Reads a copy of a log into new shards, and changes nothing outside this engine. Returns `None`
+    /// if that is not possible. It blocks.
+    pub(super) fn restore_copy(
+        &self,
+        copy: &LogCopy,
+        rules: &RecoveryRules,
+        channels: Channels,
+    ) -> Option<Restored> {
+        let (recovered, log) = ScannedLog::read(copy).ok().filter(|it| !needs_adopting(&it.0))?;
+        Some(Restored { shards: self.restore_shards(recovered, rules, &channels), log, channels })
+    }
+
+    fn restore_shards(
+        &self,
+        recovered: Recovered,
+        rules: &RecoveryRules,
+        channels: &Channels,
+    ) -> RestoredShards {
+        let mut clock = self.clock;
         self.write_queue.reset();
+        shard::restore_node(
+            &self.shared,
+            &self.write_queue,
+            recovered,
+            &rules.auth_chains,
+            clock.read(),
+            &channels.uplink,
+        )
+    }
+
+    /// Finishes the recovery, and gives the shards to the halted reactors. It blocks.
+    pub(super) fn boot(
+        &self,
+        restored: Restored,
+        log: Arc<Log>,
+        store: &StoreSettings,
+    ) -> Result<Booted, StoreError> {
+        let mut clock = self.clock;
+        let mut writer = restored.log.open(log, store)?;
         writer.write_queue = self.write_queue.clone();
 
+        let channels = restored.channels;
+        let inputs = channels.inputs.clone();
         let shards = self.shards.clone();
         let synced = move |shard: ShardId, sync_point| match shards.get(usize::from(shard)) {
             Some(handle) => handle.tell(ShardInput::Synced(sync_point)),
@@ -110,14 +181,7 @@ impl Engine {
                 let _ = inputs.send(NodeInput::Synced(sync_point));
             }
         };
-        let booted = shard::boot_node(
-            &self.shared,
-            &self.write_queue,
-            recovered,
-            &rules.auth_chains,
-            clock.read(),
-            uplink,
-        );
+        let booted = restored.shards.finish(clock.read());
         let (sending, all_sent) = crossbeam_channel::bounded(0);
         // The shards are sent before the store starts: a sync point must not reach a shard that is
         // about to be replaced.
@@ -132,7 +196,7 @@ impl Engine {
         drop(sending);
         let store = Service::start(requests, writer, SyncMode::Always, None, synced)?;
         let wal = LogWriter::new(Some(self.write_queue.clone()), self.shards.len() as ShardId, 0);
-        Ok(Booted { store, loads, wal })
+        Ok(Booted { store, loads, wal, channels })
     }
 
     /// Closes all sockets and forgets all state.

@@ -1,14 +1,17 @@
 //! Failover for a node that has died or stopped: its log is recovered here, without listeners. That
 //! publishes its wills, and keeps its sessions queueing until their clients or the node are back.
 
+use super::error::HostError;
 use super::heartbeat::FAILOVER_TIMEOUT;
 use super::membership::{Lease, Membership, NodeRecord};
+use super::standby::Standby;
 use super::{Host, blocking, propagate_panic, retry_forever};
 use crate::cluster::RemoveError;
 use crate::cluster::nats::Log;
 use crate::cluster::node::wait_for;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use tokio::task::JoinSet;
@@ -18,6 +21,8 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// A process waits this much longer for each node that has failed over to it, so that the one with
 /// the fewest comes first.
 const DELAY_PER_FAILOVER: Duration = Duration::from_millis(250);
+/// The process that has read a silent node's log has this lead. It is longer than two heartbeats.
+const SUCCESSOR_LEAD: Duration = Duration::from_millis(500);
 const FAILURE_PAUSE: Duration = Duration::from_secs(5);
 
 /// Finds the nodes whose failover to another process keeps failing, as it may on an earlier
@@ -56,7 +61,7 @@ impl Host {
     /// Starts and supervises failovers. It returns when the process stops and all of them have
     /// ended.
     pub(super) async fn run_failovers(self: &Rc<Self>) {
-        // By node: the last term that was begun here, and whether it is still running.
+        // By node: the last term that was begun or stood by for here, and whether its task still runs.
         let mut tasks = JoinSet::new();
         let mut terms = BTreeMap::<String, (u64, bool)>::new();
         let mut failures = FailingFailovers::default();
@@ -73,12 +78,18 @@ impl Host {
                     && last.is_none_or(|(term, is_running)| !is_running && term != entry.term)
                 {
                     terms.insert(name.clone(), (entry.term, true));
-                    tasks.spawn_local(self.clone().run_failover(name.clone(), entry.clone()));
+                    tasks.spawn_local(self.clone().run_failover(name.clone(), entry.clone(), None));
                 } else if (is_mine && last == Some((entry.term, false)))
-                    || (!is_mine && self.needs_failover(entry, &membership, is_failing))
+                    || (!is_mine && self.needs_failover(name, entry, &membership, is_failing))
                 {
                     // A term that has ended and is still this process's has lost its log, or could not read it.
                     self.take(name, entry.term, is_failing).await;
+                } else if last.is_none_or(|(_, is_running)| !is_running)
+                    && self.is_successor(name, &membership)
+                    && !self.cluster.draining.load(Relaxed)
+                {
+                    terms.insert(name.clone(), (entry.term, true));
+                    tasks.spawn_local(self.clone().run_standby(name.clone(), entry.term));
                 }
             }
             let ended = tokio::select! {
@@ -86,8 +97,8 @@ impl Host {
                 _ = changes.changed() => None,
                 () = sleep(CHECK_INTERVAL) => None,
             };
-            if let Some(last) = ended.and_then(|name| terms.get_mut(&name)) {
-                last.1 = false;
+            if let Some((name, term)) = ended {
+                terms.insert(name, (term, false));
             }
         }
         tasks.join_all().await;
@@ -95,18 +106,17 @@ impl Host {
 
     fn needs_failover(
         &self,
+        name: &str,
         entry: &NodeRecord,
         membership: &Membership,
         is_failing: bool,
     ) -> bool {
-        let hosted = membership
-            .nodes
-            .values()
-            .filter(|entry| entry.lease.as_ref() == Some(&self.lease))
-            .count();
+        let hosted = membership.count_nodes_of(&self.lease);
         // One that is being drained is the last resort.
         let steps = hosted.saturating_sub(1) as u32
             + if self.cluster.draining.load(Relaxed) { 8 } else { 0 };
+        let wait =
+            if self.is_successor(name, membership) { Duration::ZERO } else { SUCCESSOR_LEAD };
         let detector = &mut *self.detector.borrow_mut();
         // A process that may yet be refused its own name takes on nothing.
         let is_member = membership
@@ -118,7 +128,8 @@ impl Host {
             && match &entry.lease {
                 Some(_) if is_failing => true,
                 Some(lease) => {
-                    detector.silence(lease.process) > FAILOVER_TIMEOUT + DELAY_PER_FAILOVER * steps
+                    detector.silence(lease.process)
+                        > FAILOVER_TIMEOUT + wait + DELAY_PER_FAILOVER * steps
                 }
                 None => detector.silence(entry.term) >= DELAY_PER_FAILOVER * steps,
             }
@@ -130,7 +141,7 @@ impl Host {
             let entry = membership.nodes.get(name).filter(|entry| entry.term == term);
             let is_due = entry.is_some_and(|entry| {
                 entry.lease.as_ref() == Some(&self.lease)
-                    || self.needs_failover(entry, membership, is_failing)
+                    || self.needs_failover(name, entry, membership, is_failing)
             });
             if !is_due || *self.is_stopping.borrow() {
                 return false;
@@ -143,18 +154,32 @@ impl Host {
         }
     }
 
-    async fn run_failover(self: Rc<Self>, name: String, entry: NodeRecord) -> String {
+    /// Stands by for a silent node, and runs its failover if that comes here. Returns the node's name
+    /// and the last term that it has dealt with.
+    async fn run_standby(self: Rc<Self>, name: String, term: u64) -> (String, u64) {
+        match self.stand_by(&name, term).await {
+            Some((entry, prepared)) => self.run_failover(name, entry, prepared).await,
+            None => (name, term),
+        }
+    }
+
+    /// Runs one term of a failed node. Returns the node's name and that term.
+    async fn run_failover(
+        self: Rc<Self>,
+        name: String,
+        entry: NodeRecord,
+        prepared: Option<(Arc<Log>, Standby)>,
+    ) -> (String, u64) {
         self.cluster.counters.failovers.add(1);
-        let rules = self.rules.clone();
-        let ended =
-            match self.engine.for_failover(&name, &blocking(move || rules()).await, &self.store) {
-                Ok(engine) => {
-                    let ended = self.run_term(&name, &entry, &engine).await;
-                    engine.stop();
-                    ended
-                }
-                Err(error) => Err(error.into()),
-            };
+        let ended = match prepared {
+            Some((log, Standby { engine, restored })) => {
+                let ended =
+                    self.run_opened_term(&name, &entry, &engine, log, |_, _| Ok(restored)).await;
+                engine.stop();
+                ended
+            }
+            None => self.run_unprepared(&name, &entry).await,
+        };
         if let Err(reason) = ended {
             log::error!(
                 "node {name:?} cannot fail over to this process, which holds up the cluster: {reason}"
@@ -166,7 +191,20 @@ impl Host {
             }
             self.failed.borrow_mut().remove(&name);
         }
-        name
+        (name, entry.term)
+    }
+
+    async fn run_unprepared(
+        self: &Rc<Self>,
+        name: &str,
+        entry: &NodeRecord,
+    ) -> Result<(), HostError> {
+        let rules = self.rules.clone();
+        let engine =
+            self.engine.for_failover(name, &blocking(move || rules()).await, &self.store)?;
+        let ended = self.run_term(name, entry, &engine).await;
+        engine.stop();
+        ended
     }
 
     /// Removes a node that has failed over to this process, and returns how many sessions moved.

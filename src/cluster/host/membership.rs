@@ -81,6 +81,10 @@ impl Membership {
         entry.lease = Some(lease);
     }
 
+    pub fn count_nodes_of(&self, lease: &Lease) -> usize {
+        self.nodes.values().filter(|entry| entry.lease.as_ref() == Some(lease)).count()
+    }
+
     pub fn is_at(&self, name: &str, term: u64) -> bool {
         self.nodes.get(name).is_some_and(|entry| entry.term == term)
     }

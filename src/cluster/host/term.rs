@@ -1,18 +1,17 @@
 //! One term of a node on this host, from fencing its log to the end of its store.
 
-use super::engine::Booted;
+use super::engine::{Booted, Channels, Restored};
 use super::error::HostError;
 use super::membership::NodeRecord;
 use super::network::{NatsEnvironment, subject_of};
 use super::{Engine, Host, blocking, retry_forever};
 use crate::cluster::nats::Log;
 use crate::cluster::node::{self, Node, NodeInput, NodeInputs, wait_for};
-use crate::shard::Uplink;
+use crate::store::StoreError;
 use futures_util::StreamExt;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::{sleep, timeout};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
@@ -45,27 +44,34 @@ impl Host {
             log = open => log?.ok_or(HostError::Superseded)?,
             () = self.term_ends(name, entry.term) => return Ok(()),
         };
+        let channels = self.new_channels(entry.number);
+        let rules = self.rules.clone();
+        let restore = move |engine: &Engine, log: &Log| engine.restore(log, &rules(), channels);
+        self.run_opened_term(name, entry, engine, log, restore).await
+    }
+
+    pub(super) fn new_channels(&self, node: u32) -> Channels {
+        Channels::new(node, self.hybrid_clock.clone(), self.buffer_bytes)
+    }
+
+    /// Runs a term whose log is open. `restore` provides the log's state, and may block.
+    pub(super) async fn run_opened_term(
+        self: &Rc<Self>,
+        name: &str,
+        entry: &NodeRecord,
+        engine: &Engine,
+        log: Arc<Log>,
+        restore: impl FnOnce(&Engine, &Log) -> Result<Restored, StoreError> + Send + 'static,
+    ) -> Result<(), HostError> {
+        let nats = &self.cluster.nats;
         let subject = subject_of(nats, entry.number, entry.term);
         let frames = nats.client.subscribe(subject).await?.map(|message| message.payload);
 
-        let (inputs, input_queue) = unbounded_channel();
-        let outputs = inputs.clone();
-        let uplink = Arc::new(Uplink::new(
-            entry.number,
-            move |output| {
-                let _ = outputs.send(NodeInput::ClusterOutput(output));
-            },
-            self.hybrid_clock.clone(),
-            self.buffer_bytes,
-        ));
         let boot = blocking({
             let engine = engine.clone();
             let log = log.clone();
             let store = self.store.clone();
-            let rules = self.rules.clone();
-            let uplink = uplink.clone();
-            let inputs = inputs.clone();
-            move || engine.boot(log, &store, &rules(), &uplink, inputs)
+            move || engine.boot(restore(&engine, &log)?, log, &store)
         });
         tokio::pin!(boot);
         let booted = tokio::select! {
@@ -75,7 +81,7 @@ impl Host {
                 boot.await
             }
         };
-        let Booted { store, loads, wal } = match booted {
+        let Booted { store, loads, wal, channels } = match booted {
             Ok(booted) => booted,
             Err(error) => {
                 engine.halt().await;
@@ -87,6 +93,7 @@ impl Host {
             }
         };
 
+        let Channels { uplink, inputs, input_queue } = channels;
         let term = entry.term;
         let (environment, publish_frames) = NatsEnvironment::new(nats, engine.clock);
         let node = Node::new(node::NodeParts {

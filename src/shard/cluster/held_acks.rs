@@ -177,7 +177,7 @@ mod tests {
     #[test]
     fn publishers_wait_for_nodes_that_are_behind_and_nothing_is_logged_until_those_are_overdue() {
         let wal = &mut LogWriter::new(Some(Arc::new(WriteQueue::new(1 << 30))), 0, 0);
-        let egress = &mut Egress::new(Arc::new(Uplink::new(drop, Arc::default(), 1 << 30)));
+        let egress = &mut Egress::new(Arc::new(Uplink::new(1, drop, Arc::default(), 1 << 30)));
         egress.start_routing(wal);
         // The first message logs the ceiling of the ids.
         publish_until_paused(egress, wal, 1);

@@ -18,7 +18,7 @@ mod subscribe;
 mod takeover;
 mod timers;
 
-pub use recovery::{boot, boot_node, halted};
+pub use recovery::{RestoredShards, boot, halted, restore_node};
 
 use super::cluster::ClusterPort;
 use super::connections::Connections;

@@ -37,6 +37,17 @@ struct Restored {
     disconnected_at_ms: u64,
 }
 
+/// Shards that have a log's state, and have not acted on it. What they have recorded and sent so far
+/// is in the write queue and the uplink, so they can be dropped with those and leave no trace.
+pub struct RestoredShards {
+    shards: Vec<Shard>,
+    sessions: Vec<Restored>,
+    /// Without its sessions and groups.
+    log: Recovered,
+    /// Its number in a cluster.
+    node: Option<u32>,
+}
+
 /// Makes a single broker's shards. They are ready when the store has synced what this records.
 pub fn boot(
     shared: &Arc<SharedState>,
@@ -46,18 +57,18 @@ pub fn boot(
     now: Now,
 ) -> Vec<Shard> {
     let shards = empty_shards(shared, write_queue, &log, now, || ClusterPort::SINGLE_BROKER);
-    recover(shards, log, auth_chains)
+    RestoredShards::new(shards, log, auth_chains).finish(now)
 }
 
-/// Makes the shards of a cluster's node. What it had not got out goes first, ahead of any will.
-pub fn boot_node(
+/// Fills the shards of a cluster's node. What it had not got out goes first, ahead of any will.
+pub fn restore_node(
     shared: &Arc<SharedState>,
     write_queue: &Arc<WriteQueue>,
     mut log: Recovered,
     auth_chains: &[Arc<AuthChain>],
     now: Now,
     uplink: &Arc<Uplink>,
-) -> Vec<Shard> {
+) -> RestoredShards {
     uplink.hybrid_clock.observe(highest_timestamp(&log));
     let port = || ClusterPort::for_node(uplink.clone());
     let mut shards = empty_shards(shared, Some(write_queue), &log, now, port);
@@ -67,10 +78,7 @@ pub fn boot_node(
     }
     let cx = &mut shards[0].cx;
     cx.cluster.send_unsettled(&mut log, &mut cx.accounting.wal);
-    let recent = mem::take(&mut log.stamps).into_iter().map(|(topic, rank)| (topic, Rank(rank)));
-    let mut shards = recover(shards, log, auth_chains);
-    change_retained(&mut shards[0].cx, |_, index| index.restore_recent(recent, uplink.node));
-    shards
+    RestoredShards { node: Some(uplink.node), ..RestoredShards::new(shards, log, auth_chains) }
 }
 
 /// Makes a shard for the time between two terms of a node. It has no log, and refuses every CONNECT.
@@ -92,31 +100,41 @@ fn empty_shards(
     (0..shared.shards() as ShardId).map(shard).collect()
 }
 
-fn recover(
-    mut shards: Vec<Shard>,
-    mut log: Recovered,
-    auth_chains: &[Arc<AuthChain>],
-) -> Vec<Shard> {
-    for shard in &mut shards {
-        shard.cx.resume_clock(log.clock);
-        shard.epochs.start(&mut shard.cx, log.epoch_ceiling);
-    }
-    let retained = Retained::restore(mem::take(&mut log.retained), log.last_retained_version);
-    change_retained(&mut shards[0].cx, |_, index| *index = retained);
-
-    let restored = restore_sessions(&mut shards, &mut log, auth_chains);
-    route_unsettled(&mut shards, &log);
-    drop(log);
-    match_connectors(&mut shards);
-    for chunk in restored.chunks(SESSIONS_PER_EXCHANGE) {
-        for restored in chunk {
-            shards[usize::from(restored.shard)].account_for_downtime(restored);
+impl RestoredShards {
+    fn new(mut shards: Vec<Shard>, mut log: Recovered, auth_chains: &[Arc<AuthChain>]) -> Self {
+        for shard in &mut shards {
+            shard.cx.resume_clock(log.clock);
+            shard.epochs.start(&mut shard.cx, log.epoch_ceiling);
         }
-        exchange_batches(&mut shards);
+        let retained = Retained::restore(mem::take(&mut log.retained), log.last_retained_version);
+        change_retained(&mut shards[0].cx, |_, index| *index = retained);
+        let sessions = restore_sessions(&mut shards, &mut log, auth_chains);
+        Self { shards, sessions, log, node: None }
     }
-    shards.iter_mut().for_each(Shard::sweep);
-    exchange_batches(&mut shards);
-    shards
+
+    /// Does what the crash has left undone, and what has become due since.
+    pub fn finish(self, now: Now) -> Vec<Shard> {
+        let Self { mut shards, sessions, mut log, node } = self;
+        for shard in &mut shards {
+            shard.begin_turn(now);
+        }
+        route_unsettled(&mut shards, &log);
+        let recent = mem::take(&mut log.stamps).into_iter().map(|(topic, it)| (topic, Rank(it)));
+        drop(log);
+        match_connectors(&mut shards);
+        for chunk in sessions.chunks(SESSIONS_PER_EXCHANGE) {
+            for restored in chunk {
+                shards[usize::from(restored.shard)].account_for_downtime(restored);
+            }
+            exchange_batches(&mut shards);
+        }
+        shards.iter_mut().for_each(Shard::sweep);
+        exchange_batches(&mut shards);
+        if let Some(node) = node {
+            change_retained(&mut shards[0].cx, |_, index| index.restore_recent(recent, node));
+        }
+        shards
+    }
 }
 
 fn restore_sessions(
@@ -136,6 +154,9 @@ fn restore_sessions(
     while let Some((id, stored)) = log.sessions.pop() {
         let shard = &mut shards[usize::from(shared.owner(&stored.client_id))];
         restored.extend(shard.restore_session(id, stored, auth_chains));
+        if log.sessions.len().is_multiple_of(SESSIONS_PER_EXCHANGE) {
+            shards.iter_mut().for_each(Shard::hand_over_filters);
+        }
         // The shards can use that memory.
         if log.sessions.len() < log.sessions.capacity() / 2 {
             log.sessions.shrink_to_fit();
@@ -212,6 +233,13 @@ fn exchange_batches(shards: &mut [Shard]) {
 }
 
 impl Shard {
+    /// Gives the cluster's thread the filters so far. A million at once would hold up its heartbeats.
+    fn hand_over_filters(&mut self) {
+        let cx = &mut self.cx;
+        let logged = cx.accounting.wal.commit();
+        cx.cluster.end_turn(cx.id, logged);
+    }
+
     /// Returns `None` for a session that is discarded, and for a connector's, which has no will and no
     /// expiry.
     fn restore_session(

@@ -6,7 +6,7 @@ use crate::simulation::node::{Node, Pipe};
 use crate::simulation::world::Plan;
 use batonmq::internals::cluster::{self, Clock, Engine, Environment, Mailbox, NodeInput};
 use batonmq::internals::cluster::{NodeInputs, NodeParts, ReactorInput};
-use batonmq::internals::{LoadRequest, Loads, LogWriter, Now, ShardId, Uplink, boot_node};
+use batonmq::internals::{LoadRequest, Loads, LogWriter, Now, ShardId, Uplink, restore_node};
 use bytes::Bytes;
 use fastrand::Rng;
 use std::rc::Rc;
@@ -65,7 +65,7 @@ impl Process {
         let mut write_queue = None;
         let driver = Node::start_with(plan, config, &disk, now, rng, |shared, queue, log| {
             write_queue = queue.cloned();
-            boot_node(shared, queue.unwrap(), log, &[], now, &uplink)
+            restore_node(shared, queue.unwrap(), log, &[], now, &uplink).finish(now)
         });
         let driver = driver.expect("its disk is sound");
 

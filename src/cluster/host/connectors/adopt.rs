@@ -47,6 +47,11 @@ impl Adopter {
     }
 }
 
+/// Returns whether [`Adopter::adopt`] would change anything.
+pub fn needs_adopting(log: &Recovered) -> bool {
+    log.sessions.values().any(is_unclaimed_connector)
+}
+
 fn is_unclaimed_connector(session: &StoredSession) -> bool {
     ClientId::is_reserved(session.client_id.as_str().as_bytes())
         && session.expiry_s.is_some()

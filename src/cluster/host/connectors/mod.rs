@@ -7,7 +7,7 @@ mod adopt;
 mod assignments;
 mod store;
 
-pub use adopt::Adopter;
+pub use adopt::{Adopter, needs_adopting};
 pub use store::AssignmentStore;
 
 use super::membership::Membership;

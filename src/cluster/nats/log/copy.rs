@@ -2,8 +2,8 @@
 
 use super::LogStream;
 use super::entry::WriterId;
-use super::mirror::{self, LogMirror};
-use super::replay::{self, Goal};
+use super::mirror;
+use super::replay::{self, Goal, Replayed};
 use crate::cluster::nats::api::{API_TIMEOUT, PubAck};
 use crate::cluster::nats::{Nats, NatsError};
 use crate::store::Disk;
@@ -17,7 +17,7 @@ pub struct Cut(pub(super) u64);
 
 /// A log's files at a cut, as a [`Disk`] that can only be read.
 pub struct LogCopy {
-    mirror: LogMirror,
+    pub(super) replayed: Replayed,
     /// The names and lengths of the files at an earlier cut.
     pub first_cut: Vec<(String, u64)>,
 }
@@ -52,17 +52,17 @@ impl LogCopy {
         let log_stream = LogStream::of(nats, node);
         let replayed = replay::replay(&log_stream, Goal::Cuts { first, second }, folder).await;
         let replayed = replayed.map_err(|error| error.context("read", &log_stream))?;
-        Ok(replayed.and_then(|it| Some(Self { mirror: it.mirror, first_cut: it.first_cut? })))
+        Ok(replayed.and_then(|mut it| Some(Self { first_cut: it.first_cut.take()?, replayed: it })))
     }
 }
 
 impl Disk for LogCopy {
     fn list(&self) -> io::Result<Vec<(String, u64)>> {
-        Ok(self.mirror.list())
+        Ok(self.replayed.mirror.list())
     }
 
     fn read(&self, name: &str, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        mirror::read(self.mirror.file(name)?, offset, buffer)
+        mirror::read(self.replayed.mirror.file(name)?, offset, buffer)
     }
 
     fn append(&self, _: &str, _: &[u8]) -> io::Result<()> {

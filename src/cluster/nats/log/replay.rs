@@ -24,6 +24,8 @@ pub struct Replayed {
     pub mirror: LogMirror,
     pub created_at: CreationSequences,
     pub floor: u64,
+    /// For the entry after the goal.
+    pub cursor: EntryCursor,
     /// The sequence of the goal.
     pub sequence: u64,
     /// The files at the first cut, if the replay has passed one.
@@ -94,6 +96,7 @@ async fn pass(
             Goal::Fence(writer) => header.writer == writer,
             Goal::Cuts { second, .. } => sequence == second.0,
         };
+        let is_first_cut = matches!(goal, Goal::Cuts { first, .. } if sequence == first.0);
         if is_goal {
             let is_whole = first == floor || floor == 0 && begins_with_fence;
             if let Some(loss) = loss.or_else(|| (!is_whole).then(|| missing(first))) {
@@ -103,7 +106,9 @@ async fn pass(
                 return Ok(Pass::Overtaken);
             }
             let mirror = write(mirror, batch).await?;
-            return Ok(Pass::Done(Replayed { mirror, created_at, floor, sequence, first_cut }));
+            let first_cut = if is_first_cut { Some(mirror.list()) } else { first_cut };
+            let replayed = Replayed { mirror, created_at, floor, cursor, sequence, first_cut };
+            return Ok(Pass::Done(replayed));
         }
         // It is no loss if a floor turns up that lies above it.
         loss = loss.or_else(|| (validity == EntryValidity::FollowsLoss).then(|| missing(sequence)));
@@ -114,7 +119,6 @@ async fn pass(
             batch_bytes += message.payload.len();
             batch.push(message.payload);
         }
-        let is_first_cut = matches!(goal, Goal::Cuts { first, .. } if sequence == first.0);
         if batch_bytes >= BATCH_BYTES || is_first_cut {
             batch_bytes = 0;
             mirror = match write(mirror, mem::take(&mut batch)).await {
