@@ -285,5 +285,5 @@ fn start_store(
         shards[usize::from(shard)].tell(ShardInput::Synced(sync_point))
     };
     let (loads, requests) = crossbeam_channel::unbounded();
-    Ok((Service::start(requests, writer, config.sync, Some(relog), synced)?, loads))
+    Ok((Service::start(requests, writer, config.sync, None, Some(relog), synced)?, loads))
 }

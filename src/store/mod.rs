@@ -17,6 +17,7 @@ mod load;
 #[cfg(feature = "cluster")]
 mod merge;
 mod node_folder;
+mod pacing;
 mod read;
 mod recover;
 mod replay;
@@ -40,6 +41,7 @@ pub use load::load;
 #[cfg(feature = "cluster")]
 pub use merge::{NodeLog, merge};
 pub use node_folder::refuse_node_folder;
+pub use pacing::CommitPacer;
 #[cfg(feature = "cluster")]
 pub use recover::ScannedLog;
 pub use recover::recover;

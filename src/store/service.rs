@@ -1,7 +1,7 @@
 //! The store's three threads: one writes and syncs, one compacts, one reads backlogs.
 
 use super::load::Loader;
-use super::{Catalog, Compaction, Damage, Disk, DiskClosed, Phase, SyncMode, Writer};
+use super::{Catalog, CommitPacer, Compaction, Damage, Disk, DiskClosed, Phase, SyncMode, Writer};
 use crate::model::{Bodies, ShardId, StoredId, SyncPoint, spawn_vital};
 use crate::wal::{StoreSpace, WriteQueue};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
@@ -58,6 +58,7 @@ impl Service {
         requests: Receiver<LoadRequest>,
         writer: Writer,
         mode: SyncMode,
+        pacer: Option<CommitPacer>,
         relog: Option<Relog>,
         synced: impl Fn(ShardId, SyncPoint) + Send + 'static,
     ) -> io::Result<Self> {
@@ -81,6 +82,7 @@ impl Service {
         let commit = CommitLoop {
             writer,
             mode,
+            pacer,
             compactions,
             synced,
             sync_at: None,
@@ -114,6 +116,7 @@ impl Service {
 struct CommitLoop<F> {
     writer: Writer,
     mode: SyncMode,
+    pacer: Option<CommitPacer>,
     compactions: Sender<Compaction>,
     synced: F,
     /// When what has been written is synced, even if nobody waits for it.
@@ -208,8 +211,11 @@ impl<F: Fn(ShardId, SyncPoint)> CommitLoop<F> {
             let now = Instant::now();
             if *self.sync_at.get_or_insert(now + sync_within) <= now || must_sync {
                 self.writer.sync()?;
+                // Before the sync points, whose answers would look like load.
+                let pause = self.pause_after_sync(now.elapsed());
                 self.report_sync_points();
                 self.writer.mark();
+                thread::sleep(pause);
             }
         }
         if !self.writer.has_unsynced() {
@@ -230,6 +236,12 @@ impl<F: Fn(ShardId, SyncPoint)> CommitLoop<F> {
         // Also after a failed write, which may have failed for lack of what this frees.
         self.compact_if_due()?;
         written
+    }
+
+    fn pause_after_sync(&mut self, sync_time: Duration) -> Duration {
+        let Some(pacer) = &mut self.pacer else { return Duration::ZERO };
+        let write_queue = &self.writer.write_queue;
+        pacer.pause_after(sync_time, write_queue.is_awaited(), write_queue.unwritten_bytes())
     }
 
     fn compact_if_due(&mut self) -> io::Result<()> {

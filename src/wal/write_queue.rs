@@ -196,6 +196,11 @@ impl WriteQueue {
         !pending.closed
     }
 
+    /// Returns whether a shard waits for a sync of what has not been taken yet.
+    pub fn is_awaited(&self) -> bool {
+        !self.pending.lock().submitted.sync_points.is_empty()
+    }
+
     /// Ends the present or the next `wait`.
     pub fn wake_writer(&self) {
         self.pending.lock().is_woken = true;

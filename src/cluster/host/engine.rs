@@ -9,7 +9,7 @@ use crate::reactor::{
     self, Clock, Listeners, Mailbox, Reactor, ReactorInput, Resumption, ShardHandle,
 };
 use crate::shard::{self, HybridClock, Reply, RestoredShards, ShardInput, SharedState, Uplink};
-use crate::store::{Loads, ScannedLog, Service, StoreError, StoreSettings, SyncMode};
+use crate::store::{CommitPacer, Loads, ScannedLog, Service, StoreError, StoreSettings, SyncMode};
 use crate::wal::{LogWriter, Recovered, WriteQueue};
 use futures_util::future::join_all;
 use mio::Poll;
@@ -194,7 +194,8 @@ impl Engine {
             })));
         }
         drop(sending);
-        let store = Service::start(requests, writer, SyncMode::Always, None, synced)?;
+        let pacer = Some(CommitPacer::default());
+        let store = Service::start(requests, writer, SyncMode::Always, pacer, None, synced)?;
         let wal = LogWriter::new(Some(self.write_queue.clone()), self.shards.len() as ShardId, 0);
         Ok(Booted { store, loads, wal, channels })
     }
