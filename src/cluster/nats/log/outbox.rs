@@ -16,10 +16,14 @@ use tokio::sync::Notify;
 const ROOM_BYTES: usize = 4 << 20;
 const ROOM_ENTRIES: usize = 256;
 
+/// How long removals and a higher floor wait for an entry that is sent anyway.
+const LINGER: Duration = Duration::from_millis(200);
+
 pub struct LogOutbox {
     state: Mutex<OutboxState>,
     changed: Condvar,
     entry_bytes: usize,
+    has_lingering: Notify,
     pub has_entries: Notify,
     pub has_failed: Notify,
 }
@@ -29,6 +33,8 @@ struct OutboxState {
     header: EntryHeader,
     /// The entry that is being filled. Empty, or with room for its header.
     open: Vec<u8>,
+    /// It has to be sent although no sync asks for it.
+    is_lingering: bool,
     /// The first follows `header.confirmed`.
     sealed: VecDeque<Bytes>,
     sealed_bytes: usize,
@@ -59,6 +65,7 @@ impl LogOutbox {
         let state = OutboxState {
             header: EntryHeader { writer, floor, ..EntryHeader::default() },
             open: Vec::new(),
+            is_lingering: false,
             sealed: VecDeque::new(),
             sealed_bytes: 0,
             waiting_since: Vec::new(),
@@ -68,6 +75,7 @@ impl LogOutbox {
             state: Mutex::new(state),
             changed: Condvar::new(),
             entry_bytes,
+            has_lingering: Notify::new(),
             has_entries: Notify::new(),
             has_failed: Notify::new(),
         }
@@ -99,9 +107,21 @@ impl LogOutbox {
         op.encode(&mut state.open);
     }
 
-    /// Hands all pushed operations to the sender.
-    pub fn flush(&self) {
-        self.seal(&mut self.state.lock());
+    /// Has all pushed operations sent with the next entry, or else soon.
+    pub fn flush_soon(&self) {
+        self.linger(&mut self.state.lock());
+    }
+
+    /// Seals the entries that have lingered. It never returns.
+    pub async fn seal_lingering(&self) {
+        loop {
+            self.has_lingering.notified().await;
+            tokio::time::sleep(LINGER).await;
+            let mut state = self.state.lock();
+            if state.is_lingering {
+                self.seal(&mut state);
+            }
+        }
     }
 
     /// Returns once all pushed operations are in valid entries of the stream.
@@ -129,14 +149,14 @@ impl LogOutbox {
         Some(entry)
     }
 
-    /// A higher floor is announced at once, since nothing is deleted until it has been.
+    /// A higher floor is announced soon, since nothing is deleted until it has been.
     pub fn raise_floor(&self, floor: u64) {
         let mut state = self.state.lock();
         if floor > state.header.floor {
             state.header.floor = floor;
             let length = state.open.len().max(HEADER_BYTES);
             state.open.resize(length, 0);
-            self.seal(&mut state);
+            self.linger(&mut state);
         }
     }
 
@@ -155,7 +175,13 @@ impl LogOutbox {
         self.state.lock().waiting_since.first().map_or(Duration::ZERO, Instant::elapsed)
     }
 
+    fn linger(&self, state: &mut OutboxState) {
+        state.is_lingering = true;
+        self.has_lingering.notify_one();
+    }
+
     fn seal(&self, state: &mut OutboxState) {
+        state.is_lingering = false;
         if state.open.is_empty() {
             return;
         }
