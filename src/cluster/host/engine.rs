@@ -4,11 +4,13 @@ use super::RecoveryRules;
 use super::connectors::{Adopter, needs_adopting};
 use crate::cluster::nats::{Log, LogCopy};
 use crate::cluster::node::{NodeInput, NodeInputs};
-use crate::model::{ShardId, spawn_vital};
+use crate::model::{Now, ShardId, spawn_vital};
 use crate::reactor::{
     self, Clock, Listeners, Mailbox, Reactor, ReactorInput, Resumption, ShardHandle,
 };
-use crate::shard::{self, HybridClock, Reply, RestoredShards, ShardInput, SharedState, Uplink};
+use crate::shard::{
+    self, HybridClock, Reply, RestoredShards, Shard, ShardInput, SharedState, Uplink,
+};
 use crate::store::{CommitPacer, Loads, ScannedLog, Service, StoreError, StoreSettings, SyncMode};
 use crate::wal::{LogWriter, Recovered, WriteQueue};
 use futures_util::future::join_all;
@@ -162,11 +164,14 @@ impl Engine {
     }
 
     /// Finishes the recovery, and gives the shards to the halted reactors. It blocks.
+    ///
+    /// For a failover, `host` is the uplink of this process's own node.
     pub(super) fn boot(
         &self,
         restored: Restored,
         log: Arc<Log>,
         store: &StoreSettings,
+        host: Option<&Uplink>,
     ) -> Result<Booted, StoreError> {
         let mut clock = self.clock;
         let mut writer = restored.log.open(log, store)?;
@@ -181,7 +186,7 @@ impl Engine {
                 let _ = inputs.send(NodeInput::Synced(sync_point));
             }
         };
-        let booted = restored.shards.finish(clock.read());
+        let booted = finish(restored.shards, &channels.uplink, host, clock.read());
         let (sending, all_sent) = crossbeam_channel::bounded(0);
         // The shards are sent before the store starts: a sync point must not reach a shard that is
         // about to be replaced.
@@ -217,4 +222,18 @@ impl Engine {
             handle.send(ReactorInput::Stop);
         }
     }
+}
+
+/// Finishes a recovery. Until a node has heard from the others, it logs every presence event in case
+/// one of them wants it. Those are most of what a failover writes, so it asks its host instead.
+fn finish(shards: RestoredShards, uplink: &Uplink, host: Option<&Uplink>, now: Now) -> Vec<Shard> {
+    if host.is_none_or(|host| host.may_have_missed_filters(now.ms) || host.may_want_system()) {
+        return shards.finish(now);
+    }
+    uplink.set_system_interest(false);
+    uplink.set_informed_until(now.ms + 1);
+    let shards = shards.finish(now);
+    uplink.set_system_interest(true);
+    uplink.set_informed_until(0);
+    shards
 }

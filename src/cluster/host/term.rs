@@ -71,7 +71,8 @@ impl Host {
             let engine = engine.clone();
             let log = log.clone();
             let store = self.store.clone();
-            move || engine.boot(restore(&engine, &log)?, log, &store)
+            let host = self.own_uplink.borrow().upgrade().filter(|_| name != self.lease.host);
+            move || engine.boot(restore(&engine, &log)?, log, &store, host.as_deref())
         });
         tokio::pin!(boot);
         let booted = tokio::select! {
@@ -94,6 +95,9 @@ impl Host {
         };
 
         let Channels { uplink, inputs, input_queue } = channels;
+        if name == self.lease.host {
+            self.own_uplink.replace(Arc::downgrade(&uplink));
+        }
         let term = entry.term;
         let (environment, publish_frames) = NatsEnvironment::new(nats, engine.clock);
         let node = Node::new(node::NodeParts {
