@@ -15,7 +15,7 @@ const CONFIRM_TIMEOUT_MS: u64 = 500;
 const UNLOGGED_BYTES_MAX: usize = 4 << 20;
 /// From here on publishers wait. To log instead would add to the load that the other nodes are behind
 /// with, since all logs are on the same servers.
-const UNLOGGED_BYTES_FULL: usize = UNLOGGED_BYTES_MAX / 2;
+const UNLOGGED_BYTES_FULL: usize = UNLOGGED_BYTES_MAX / 4 * 3;
 /// How far ahead of the last id the logged ceiling is put. It is renewed when half of that is left.
 const IDS_AHEAD: u64 = 1 << 28;
 
