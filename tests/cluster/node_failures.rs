@@ -46,6 +46,22 @@ fn others_announce_a_dead_nodes_clients_once_and_count_what_they_drop() {
 }
 
 #[test]
+fn a_failover_has_what_a_node_logged_after_an_earlier_silence() {
+    let cluster = Cluster::on_one_server();
+    let [mut a, b] = cluster.nodes(["a", "b"]);
+    let mut watcher = b.client("watcher");
+    watcher.subscribe("status", 1);
+    a.freeze();
+    b.await_log("its log has been read for a failover");
+    a.signal(Signal::CONT);
+
+    let device = persistent("device").will(Publish::new("status", "offline", 1));
+    let _device = connect_with_retry(a.address(), &device);
+    a.kill();
+    assert_eq!(watcher.receive().text(), "offline");
+}
+
+#[test]
 fn device_that_outruns_the_news_of_its_nodes_death_comes_after_its_will() {
     let cluster = Cluster::on_one_server();
     let [mut a, b, c] = cluster.nodes(["a", "b", "c"]);

@@ -1,7 +1,7 @@
 use super::fixture::{Fixture, NODE, files, noise, write};
 use super::wait_until;
-use crate::cluster::nats::Log;
 use crate::cluster::nats::log::entry::Op;
+use crate::cluster::nats::{Cut, Log, LogCopy};
 use crate::model::MessageRef;
 use crate::store::{Disk, StoreSettings, recover};
 use crate::topic::TopicName;
@@ -188,6 +188,52 @@ fn a_zombie_is_fenced_and_nothing_of_it_counts() {
     let again = fixture.open(3);
     assert!(unused.rename("f", "g").is_err());
     assert_eq!(files(&again)["f"], b"old new more");
+}
+
+fn copy_of(fixture: &Fixture) -> LogCopy {
+    let Fixture { nats, folder, .. } = fixture;
+    let copy = fixture.rt.retry(async || {
+        let cut = Cut::make(nats, NODE).await?.unwrap();
+        LogCopy::read(nats, NODE, [cut; 2], folder.path()).await
+    });
+    copy.unwrap().unwrap()
+}
+
+fn open_copy(fixture: &Fixture, term: u64, copy: LogCopy) -> Option<Arc<Log>> {
+    fixture.rt.run(Log::open_copy(&fixture.nats, NODE, term, copy)).ok().flatten()
+}
+
+#[test]
+fn a_copy_opens_as_the_log_and_fences_the_old_writer() {
+    let fixture = Fixture::new(1, "");
+    let zombie = fixture.open(1);
+    write(&zombie, "old", b"x");
+    write(&zombie, "f", b"before");
+    // On a slow machine, a late probe or a timeout spoils a copy.
+    let log = (0..20).find_map(|_| open_copy(&fixture, 2, copy_of(&fixture))).unwrap();
+    assert!(zombie.append("f", b" zombie").and_then(|()| zombie.sync("f")).is_err());
+    write(&log, "f", b" after");
+    log.remove("old").unwrap();
+    wait_until("old entries to go", || fixture.stream_state().0 > 1);
+    assert_eq!(files(&fixture.open(3)), BTreeMap::from([("f".into(), b"before after".into())]));
+}
+
+#[test]
+fn a_copy_does_not_open_after_a_later_write_or_in_a_term_that_is_over() {
+    let fixture = Fixture::new(1, "");
+    let old = fixture.open(1);
+    write(&old, "f", b"copied");
+    let copy = copy_of(&fixture);
+    write(&old, "f", b" later");
+    assert!(open_copy(&fixture, 2, copy).is_none());
+    let log = fixture.open(2);
+    assert_eq!(files(&log)["f"], b"copied later");
+
+    write(&log, "f", b" again");
+    for term in [1, 2] {
+        assert!(open_copy(&fixture, term, copy_of(&fixture)).is_none());
+    }
+    write(&log, "f", b" and on");
 }
 
 #[test]
