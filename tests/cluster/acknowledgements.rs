@@ -34,7 +34,7 @@ fn a_message_too_large_to_wait_in_memory_is_logged() {
     let mut publisher = a.client("publisher");
     publisher.publish_range("t", 0..5, 1);
     let before = log_entries(&cluster);
-    publisher.publish_to("t", vec![0; 5 << 20], 1);
+    publisher.publish_to("t", incompressible(5 << 20), 1);
     assert!(log_entries(&cluster) >= before + 5);
 }
 

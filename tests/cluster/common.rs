@@ -78,3 +78,10 @@ pub fn expect_events(watchers: &mut [Client], events: &[&str]) {
 pub fn device_with_status() -> Connect {
     Connect::new(5, "device").will(Publish::new("status", "offline", 1).retained())
 }
+
+/// Returns a payload that takes its full size in a node's log.
+pub fn incompressible(length: usize) -> Vec<u8> {
+    let mut payload = vec![0; length];
+    fastrand::Rng::with_seed(1).fill(&mut payload);
+    payload
+}

@@ -153,7 +153,7 @@ fn an_account_that_runs_out_of_storage_is_named() {
     let cluster = with_account_limits("max_file: 100KB");
     let node = cluster.node("a");
     let mut device = node.client("device");
-    let large = Publish { id: 1, ..Publish::new("t", vec![0; 200_000], 1).retained() };
+    let large = Publish { id: 1, ..Publish::new("t", incompressible(200_000), 1).retained() };
     device.stream.write_all(&large.encode(5)).unwrap();
     node.api().await_unhealthy("limit max_file");
     node.await_log("limit max_file");
