@@ -7,9 +7,10 @@ use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
 use crate::model::{ClientId, Epoch, ShardId};
 use crate::shard::ClusterCommand;
 use ahash::HashSet;
-use futures_util::{StreamExt, stream};
+use futures_util::future::join_all;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::time::sleep;
@@ -18,7 +19,8 @@ const RELEASE_INTERVAL: Duration = Duration::from_millis(100);
 const FLAPPING_INTERVAL: Duration = Duration::from_secs(10);
 /// How many client ids a shard looks up for one command.
 const PAGE_IDS: usize = 1024;
-const PAGES_AT_ONCE: usize = 8;
+/// How many are checked at once. A failover can leave a million, and the heartbeats must not wait.
+const ROUND_IDS: usize = 16 * PAGE_IDS;
 
 /// The client ids that this node may have nothing of any more.
 #[derive(Default)]
@@ -106,7 +108,8 @@ impl Node {
     /// Takes the client ids that this node has nothing of out of the directory. It never returns.
     pub(super) async fn keep_releasing(self: Rc<Self>) {
         loop {
-            sleep(RELEASE_INTERVAL).await;
+            let is_behind = self.releases.unchecked.borrow().len() > ROUND_IDS;
+            sleep(if is_behind { Duration::from_millis(1) } else { RELEASE_INTERVAL }).await;
             let absent = self.find_absent().await;
             if !absent.is_empty() {
                 self.flush().await;
@@ -131,10 +134,9 @@ impl Node {
 
     async fn find_absent(&self) -> Vec<ClientId> {
         let mut by_shard = BTreeMap::<ShardId, Vec<ClientId>>::new();
+        let unchecked = iter::from_fn(|| self.releases.unchecked.borrow_mut().pop_first());
         // A claim adds its client id again when it ends.
-        for client_id in
-            self.releases.unchecked.take().into_iter().filter(|id| !self.claims.has(id))
-        {
+        for client_id in unchecked.take(ROUND_IDS).filter(|id| !self.claims.has(id)) {
             if self.releases.checking.borrow_mut().insert(client_id.clone()) {
                 by_shard.entry(self.shard_of(&client_id)).or_default().push(client_id);
             }
@@ -142,7 +144,7 @@ impl Node {
         let pages = by_shard.iter().flat_map(|(&shard, client_ids)| {
             client_ids.chunks(PAGE_IDS).map(move |page| self.find_absent_in(shard, page))
         });
-        stream::iter(pages).buffer_unordered(PAGES_AT_ONCE).concat().await
+        join_all(pages).await.concat()
     }
 
     async fn find_absent_in(&self, shard: ShardId, page: &[ClientId]) -> Vec<ClientId> {

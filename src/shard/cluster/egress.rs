@@ -17,6 +17,9 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+/// What waited for the start of routing is cut into pieces of this size, since a packet is at least one.
+const BACKLOG_PIECE_BYTES: usize = 256 << 10;
+
 pub struct Egress {
     pub(super) uplink: Arc<Uplink>,
     /// What this turn sends.
@@ -91,9 +94,14 @@ impl Egress {
     /// Routes what has waited for the other nodes' filters.
     pub(super) fn start_routing(&mut self, wal: &mut LogWriter) {
         let mut rest = &self.unrouted.take().unwrap_or_default()[..];
+        let mut handed_over_at = rest.len();
         while let Some(message) = ClusterMessage::decode(&mut rest) {
             self.send_logged(message, wal);
             wal.boundary();
+            if handed_over_at - rest.len() > BACKLOG_PIECE_BYTES {
+                handed_over_at = rest.len();
+                self.router.end_turn(&mut self.turn);
+            }
         }
         self.router.assigned = Default::default();
         // A shard that never publishes has to know the nodes too, to tell when they are full.
