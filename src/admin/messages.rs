@@ -16,6 +16,8 @@ use axum::http::StatusCode;
 const READS_MAX: usize = 10;
 /// One read ends with the message that reaches this size.
 const READ_BYTES: usize = 1 << 20;
+/// How many messages a listing of topic levels reads at once, since each read asks all nodes.
+const LEVELS_READ_AHEAD: usize = 128;
 #[cfg(feature = "cluster")]
 const RETRY_INTERVAL: std::time::Duration = std::time::Duration::from_millis(100);
 
@@ -53,8 +55,14 @@ pub async fn topics(
     let prefix = query.prefix.unwrap_or_default();
     let mut from = after.unwrap_or_default().max(prefix.clone());
     let mut levels = Vec::<TopicLevel>::new();
+    let mut read_ahead = Vec::<MessageBuf>::new().into_iter();
     loop {
-        let message = admin.first_retained(from.as_bytes()).await?;
+        let mut message = read_ahead.find(|it| it.topic().as_str() >= from.as_str());
+        if message.is_none() {
+            read_ahead =
+                admin.first_retained(from.as_bytes(), LEVELS_READ_AHEAD).await?.into_iter();
+            message = read_ahead.next();
+        }
         let Some(rest) =
             message.as_ref().and_then(|found| found.topic().as_str().strip_prefix(&prefix))
         else {
@@ -155,23 +163,22 @@ impl Admin {
         Ok((page.messages.into_iter().map(|it| it.message).collect(), page.next))
     }
 
-    async fn first_retained(&self, from: &[u8]) -> ApiResult<Option<MessageBuf>> {
-        let mut next = Some(from.to_vec());
-        while let Some(from) = next {
-            let (mut messages, rest) = self.read_retained(None, from, 1).await?;
-            if let Some(first) = messages.pop() {
-                return Ok(Some(first));
+    /// Returns up to `count` messages from a topic on, and none only if there are none.
+    async fn first_retained(&self, from: &[u8], count: usize) -> ApiResult<Vec<MessageBuf>> {
+        let mut from = from.to_vec();
+        loop {
+            match self.read_retained(None, from, count).await? {
+                (messages, Some(next)) if messages.is_empty() => from = next,
+                (messages, _) => return Ok(messages),
             }
-            next = rest;
         }
-        Ok(None)
     }
 
     async fn retained_at(&self, topic: &str) -> ApiResult<MessageBuf> {
         let now_ms = self.broker.shared.message_time_ms();
         let is_it = |it: &MessageBuf| it.topic().as_str() == topic && !it.view().is_expired(now_ms);
         let missing = || ApiError::not_found(format!("topic {topic:?} has no retained message"));
-        self.first_retained(topic.as_bytes()).await?.filter(is_it).ok_or_else(missing)
+        self.first_retained(topic.as_bytes(), 1).await?.pop().filter(is_it).ok_or_else(missing)
     }
 
     async fn publish(&self, message: Message) -> ApiResult<StatusCode> {

@@ -62,6 +62,24 @@ fn a_failover_has_what_a_node_logged_after_an_earlier_silence() {
 }
 
 #[test]
+fn a_failover_reads_a_log_again_that_was_written_to_after_it_was_read_ahead() {
+    let cluster = Cluster::on_one_server();
+    let [mut a, b] = cluster.nodes(["a", "b"]);
+    let mut watcher = b.subscriber("watcher", "status", 1);
+    let _device = a.connect(&device_with_status());
+    a.kill();
+    b.await_log("its log has been read for a failover");
+
+    // A backup writes to each log.
+    let folder = tempfile::tempdir().unwrap();
+    let mut backup = crate::support::batonmq();
+    backup.args(["store", "backup", "--cluster", &cluster.nats.url(0)]).arg(folder.path());
+    assert!(backup.output().unwrap().status.success());
+    assert_eq!(watcher.receive().text(), "offline");
+    assert_eq!(watcher.all_from(&mut b.client("probe")), []);
+}
+
+#[test]
 fn device_that_outruns_the_news_of_its_nodes_death_comes_after_its_will() {
     let cluster = Cluster::on_one_server();
     let [mut a, b, c] = cluster.nodes(["a", "b", "c"]);

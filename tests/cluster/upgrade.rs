@@ -147,6 +147,18 @@ fn an_old_cluster_is_backed_up_and_stays_as_it_was() {
     backup.args(["store", "backup", "--cluster", &cluster.nats.url(0)]).arg(single.data_dir());
     assert!(backup.output().unwrap().status.success());
     assert_eq!(membership_version(&cluster), 1);
+    let streams = cluster.nats.streams(0);
+    let logs: Vec<_> = streams
+        .iter()
+        .filter_map(|it| it["name"].as_str())
+        .filter(|it| it.contains("_log_"))
+        .collect();
+    assert_eq!(logs.len(), 2);
+    for log in logs {
+        let last = call(&cluster, &format!("STREAM.MSG.GET.{log}"), json!({"last_by_subj": ">"}));
+        let entry = BASE64_STANDARD.decode(last["message"]["data"].as_str().unwrap()).unwrap();
+        assert_eq!(entry[0], 1, "0.1.0 reads no other version");
+    }
     single.launch(OPEN);
     expect_all_that_it_held(&single);
 }

@@ -230,10 +230,5 @@ fn finish(shards: RestoredShards, uplink: &Uplink, host: Option<&Uplink>, now: N
     if host.is_none_or(|host| host.may_have_missed_filters(now.ms) || host.may_want_system()) {
         return shards.finish(now);
     }
-    uplink.set_system_interest(false);
-    uplink.set_informed_until(now.ms + 1);
-    let shards = shards.finish(now);
-    uplink.set_system_interest(true);
-    uplink.set_informed_until(0);
-    shards
+    uplink.without_system_interest(now.ms, || shards.finish(now))
 }

@@ -1,7 +1,7 @@
 //! Recovers a silent node's log while the failover's timeout runs, so that little is left to do when
 //! the lease is won.
 //!
-//! Nothing of it is seen outside this process. It counts only if the new term's fence directly follows
+//! Apart from a cut in the log, nothing of it is seen outside this process. It counts only if the new term's fence directly follows
 //! what was read, and is dropped otherwise.
 
 use super::engine::Restored;
@@ -125,7 +125,7 @@ impl Host {
 }
 
 /// Returns the process that runs the fewest nodes and is not silent. Of several, it is the one whose
-/// name is next after the failed node's, so that nodes which fail together get different ones.
+/// name is next after the failed node's, so that successors are spread over the cluster.
 fn successor<'a>(
     name: &str,
     membership: &'a Membership,

@@ -65,15 +65,14 @@ impl Node {
             while let Some(Some(frame)) = frames.next().now_or_never() {
                 task.handle_frame(&frame, true);
             }
-            // Last, so that an answer to a frame goes out behind all that shards had handed over by then.
-            for count in 1..=input_queue.len() {
-                if let Ok(input) = input_queue.try_recv() {
-                    task.handle_input(input);
-                }
-                if count.is_multiple_of(INPUTS_PER_YIELD) {
-                    tokio::task::yield_now().await;
-                }
+            for _ in 0..input_queue.len() / INPUTS_PER_YIELD {
+                task.handle_inputs(&mut input_queue, INPUTS_PER_YIELD);
+                tokio::task::yield_now().await;
             }
+            // Last, and with no yield before the flush: a request or an answer has to go out behind all
+            // that was handed over before it, such as the filters of a session that moves here.
+            let count = input_queue.len();
+            task.handle_inputs(&mut input_queue, count);
             if is_tick {
                 task.tick();
             }
@@ -84,6 +83,12 @@ impl Node {
 }
 
 impl TrafficTask {
+    fn handle_inputs(&mut self, queue: &mut UnboundedReceiver<NodeInput>, count: usize) {
+        for input in (0..count).map_while(|_| queue.try_recv().ok()) {
+            self.handle_input(input);
+        }
+    }
+
     fn handle_input(&mut self, input: NodeInput) {
         let node = self.node.clone();
         match input {

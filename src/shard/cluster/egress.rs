@@ -60,7 +60,7 @@ impl Egress {
     }
 
     pub(super) fn has_full_buffer(&self) -> bool {
-        self.acks.is_full() || self.router.has_full_node(|_, room_bytes| room_bytes < 0)
+        self.router.has_full_node(|_, room_bytes| room_bytes < 0)
     }
 
     /// Logs the messages that other nodes have not confirmed in time. Returns when to look again.

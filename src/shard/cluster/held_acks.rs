@@ -184,12 +184,12 @@ mod tests {
         egress.acks.handle_synced(wal.unawaited_sync_point());
 
         assert_eq!(publish_until_paused(egress, wal, 10_000), 0);
-        assert!(egress.has_full_buffer());
+        assert!(egress.acks.is_full());
         egress.acks.handle_confirmed(wal.unawaited_sync_point());
-        assert!(!egress.has_full_buffer());
+        assert!(!egress.acks.is_full());
 
         assert_eq!(publish_until_paused(egress, wal, 10_000), 0);
         egress.log_overdue(CONFIRM_TIMEOUT_MS, wal);
-        assert!(!egress.has_full_buffer());
+        assert!(!egress.acks.is_full());
     }
 }

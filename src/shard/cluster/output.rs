@@ -252,6 +252,17 @@ impl Uplink {
         self.system_interest.load(SeqCst)
     }
 
+    /// Runs a step at `now_ms`, before the term has heard from other nodes, with the knowledge that none
+    /// of them has a subscriber under `$SYS`.
+    pub fn without_system_interest<T>(&self, now_ms: u64, step: impl FnOnce() -> T) -> T {
+        let was_wanted = self.system_interest.swap(false, SeqCst);
+        let informed_until_ms = self.informed_until_ms.swap(now_ms + 1, SeqCst);
+        let result = step();
+        self.set_system_interest(was_wanted);
+        self.set_informed_until(informed_until_ms);
+        result
+    }
+
     pub fn set_system_interest(&self, wanted: bool) {
         self.system_interest.store(wanted, SeqCst);
     }

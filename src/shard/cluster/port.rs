@@ -127,9 +127,13 @@ impl ClusterPort {
         self.node().is_some_and(|node| node.egress.is_full())
     }
 
-    /// Returns whether the buffer for any node is full, even for a silent one, or that of unlogged messages.
+    /// Returns whether the buffer for any node is full, even for a silent one.
     pub fn has_full_buffer(&self) -> bool {
         self.node().is_some_and(|node| node.egress.has_full_buffer())
+    }
+
+    pub fn has_too_much_unconfirmed(&self) -> bool {
+        self.node().is_some_and(|node| node.egress.acks.is_full())
     }
 
     /// Returns whether a message can have subscribers, or a group members, that this broker's index

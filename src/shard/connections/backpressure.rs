@@ -26,8 +26,10 @@ pub enum Pause {
     /// It would add to the events of an observer that is behind, or evict a connection whose last
     /// messages interceptors have yet to see.
     Hooks,
-    /// It added to the full buffer of a node that is silent, or to too many unconfirmed messages.
+    /// It added to the full buffer of a node that is silent.
     SilentNode,
+    /// It added to too many messages that are neither logged nor confirmed by other nodes.
+    Unconfirmed,
     /// It speaks MQTT 3.x, and many of its messages wait for room.
     Room,
     /// It has begun a large packet, which waits for memory.
@@ -70,8 +72,8 @@ struct Paused {
 
 impl Pause {
     /// Those whose end each turn looks for. Any other ends with [`Connections::release`].
-    pub const POLLED: [Self; 5] =
-        [Self::Turn, Self::Link, Self::Store, Self::Hooks, Self::SilentNode];
+    pub const POLLED: [Self; 6] =
+        [Self::Turn, Self::Link, Self::Store, Self::Hooks, Self::SilentNode, Self::Unconfirmed];
 
     /// Returns whether what a polled pause waits for has come.
     pub fn is_over(self, cx: &Context) -> bool {
@@ -80,6 +82,7 @@ impl Pause {
             Self::Store => cx.has_store_credit(),
             Self::Hooks => !cx.shared.hooks.observers.is_behind(),
             Self::SilentNode => !cx.cluster.has_full_buffer(),
+            Self::Unconfirmed => !cx.cluster.has_too_much_unconfirmed(),
             _ => true,
         }
     }
@@ -87,7 +90,13 @@ impl Pause {
     /// Returns the pause for a publisher whose message has found a link or a node's buffer full.
     #[cold]
     pub fn for_congestion(cx: &Context) -> Self {
-        if cx.has_link_credit() { Self::SilentNode } else { Self::Link }
+        if !cx.has_link_credit() {
+            Self::Link
+        } else if cx.cluster.has_too_much_unconfirmed() {
+            Self::Unconfirmed
+        } else {
+            Self::SilentNode
+        }
     }
 
     /// Returns the pause that is due after a packet, which may have added to the log.

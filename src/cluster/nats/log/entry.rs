@@ -7,6 +7,8 @@ use std::collections::HashMap;
 
 /// Version 1 has no compressed appends.
 const VERSION: u8 = 2;
+/// A backup writes a fence into each log, also of a cluster whose release reads only this version.
+const FENCE_VERSION: u8 = 1;
 pub const HEADER_BYTES: usize = 41;
 pub const NAME_BYTES_MAX: usize = 255;
 /// The most that an operation takes, apart from the bytes of an append.
@@ -44,7 +46,9 @@ pub enum Op<'a> {
 impl WriterId {
     /// Returns its first entry, which fences earlier writers. Repeating it changes nothing.
     pub fn fence(self) -> Bytes {
-        Bytes::copy_from_slice(&EntryHeader { writer: self, ..EntryHeader::default() }.encode())
+        let mut fence = EntryHeader { writer: self, ..EntryHeader::default() }.encode();
+        fence[0] = FENCE_VERSION;
+        Bytes::copy_from_slice(&fence)
     }
 }
 

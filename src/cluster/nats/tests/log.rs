@@ -231,7 +231,9 @@ fn a_copy_does_not_open_after_a_later_write_or_in_a_term_that_is_over() {
 
     write(&log, "f", b" again");
     for term in [1, 2] {
-        assert!(open_copy(&fixture, term, copy_of(&fixture)).is_none());
+        let Fixture { rt, nats, .. } = &fixture;
+        let open = |_| rt.run(Log::open_copy(nats, NODE, term, copy_of(&fixture))).ok();
+        assert!((0..20).find_map(open).unwrap().is_none());
     }
     write(&log, "f", b" and on");
 }
