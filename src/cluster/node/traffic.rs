@@ -128,6 +128,9 @@ impl TrafficTask {
     fn handle_shard_output(&mut self, mut turn: TurnOutput) {
         let node = &self.node;
         node.dispatcher.borrow_mut().note_finished(turn.shard, turn.finished);
+        if turn.finished > 0 {
+            node.check_recent_writes();
+        }
         node.releases.add(turn.ended.drain(..));
         node.orphans.borrow_mut().append(&mut turn.orphans);
         self.shutdown_markers += usize::from(turn.shutdown_marker);

@@ -51,8 +51,8 @@ impl Retained {
         self.recent.by_topic.contains_key(topic.as_bytes())
     }
 
-    pub fn has_recent_writes(&self) -> bool {
-        !self.recent.by_topic.is_empty()
+    pub fn count_recent_writes(&self) -> usize {
+        self.recent.by_topic.len()
     }
 
     /// Forgets the oldest write if it is not above `horizon`, and returns it.

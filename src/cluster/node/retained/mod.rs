@@ -11,11 +11,12 @@ use crate::shard::{ClusterCommand, RetainedRead};
 use reads::{BatchQueue, Probe};
 use std::rc::Rc;
 use std::time::Duration;
-use tokio::sync::Mutex;
-use tokio::time::sleep;
+use tokio::sync::{Mutex, Notify};
+use tokio::time::timeout;
 
-/// The pause between two rounds that forget recent writes.
+/// Recent writes are forgotten this often, or as soon as there are many.
 const FORGET_INTERVAL: Duration = Duration::from_millis(500);
+const MANY_WRITES: usize = 512;
 /// A page of a node that joins or leaves.
 const MOVE_MESSAGES: usize = 2048;
 const MOVE_BYTES: usize = 256 << 10;
@@ -27,6 +28,7 @@ pub struct RetainedTasks {
     /// Held from a request for pages until they have been used. No write is forgotten meanwhile, so one
     /// that has made a page stale is still known.
     reading: Mutex<()>,
+    has_many_writes: Notify,
 }
 
 impl Node {
@@ -34,10 +36,18 @@ impl Node {
     pub(super) async fn keep_forgetting_writes(self: Rc<Self>) {
         wait_for(&self.is_open).await;
         loop {
-            sleep(FORGET_INTERVAL).await;
-            if self.engine.shared.retained.read().has_recent_writes() {
+            let _ = timeout(FORGET_INTERVAL, self.retained.has_many_writes.notified()).await;
+            if self.engine.shared.retained.read().count_recent_writes() > 0 {
                 self.forget_writes().await;
             }
+        }
+    }
+
+    /// It is called whenever a shard has routed messages.
+    pub(super) fn check_recent_writes(&self) {
+        let index = self.engine.shared.retained.try_read();
+        if index.is_some_and(|index| index.count_recent_writes() >= MANY_WRITES) {
+            self.retained.has_many_writes.notify_one();
         }
     }
 
