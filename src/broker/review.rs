@@ -45,7 +45,7 @@ impl BrokerState {
         let needs_verifying = |listener: usize| {
             reloadable.reviewed.authorities.get(listener) != versions.authorities.get(listener)
         };
-        let ended = self.each_page(|shard, from| {
+        let ended = each_page(&self.shards, |shard, from| {
             let Paged { value: clients, next } =
                 shard.ask(|reply| Command::ListConnected(from, reply)).recv()?;
             let keys = clients.iter().map(|client| client.key).collect();
@@ -60,48 +60,67 @@ impl BrokerState {
             let ended = shard.ask(|reply| Command::ReviewConnected(decisions, reply)).recv()?;
             Ok(Paged { value: ended, next })
         })?;
-        self.review_absent(listeners)?;
+        review_absent(&self.shards, listeners)?;
+        #[cfg(feature = "cluster")]
+        self.review_failed_over(reloadable);
         reloadable.reviewed = versions;
         Ok(ended)
     }
 
-    fn review_absent(&self, listeners: &[Listener]) -> Result<usize, Error> {
-        let auth_chains: Vec<_> =
-            listeners.iter().map(|listener| listener.auth_chain.clone()).collect();
-        self.each_page(|shard, from| {
-            let Paged { value: absent, next } =
-                shard.ask(|reply| Command::ListAbsent(from, reply)).recv()?;
-            let mut permissions = Vec::new();
-            for client in absent {
-                let presumed = presume(&auth_chains, &client);
-                permissions.push((client.client_id, presumed));
+    /// Does the same for the nodes that have failed over to this process, which have no connections.
+    #[cfg(feature = "cluster")]
+    fn review_failed_over(&self, reloadable: &Reloadable) {
+        let hosted = self.cluster.get().map(|cluster| cluster.hosted()).unwrap_or_default();
+        for node in hosted.iter().filter(|node| node.name != self.node) {
+            for shard in node.shards.iter() {
+                let mut settings = reloadable.config.shard_settings();
+                settings.node = node.name.as_str().into();
+                shard.tell(Command::ChangeRules(Box::new(settings)));
             }
-            shard.ask(|reply| Command::ReviewAbsent(permissions, reply)).recv()?;
-            Ok(Paged { value: 0, next })
-        })
+            // If its term ends meanwhile, the next one begins with the new rules.
+            let _ = review_absent(&node.shards, &reloadable.listeners.listeners);
+        }
     }
 
     /// Disconnects the clients that are banned, and returns how many.
     pub fn enforce_bans(&self) -> Result<usize, Error> {
-        self.each_page(|shard, from| shard.ask(|reply| Command::EnforceBans(from, reply)).recv())
+        each_page(&self.shards, |shard, from| {
+            shard.ask(|reply| Command::EnforceBans(from, reply)).recv()
+        })
     }
+}
 
-    /// Calls `step` for each page of each shard's sessions, and sums what it returns.
-    fn each_page(
-        &self,
-        step: impl Fn(&ShardHandle, Cursor) -> Result<Paged<usize>, RecvError>,
-    ) -> Result<usize, Error> {
-        let mut total = 0;
-        for shard in self.shards.iter() {
-            let mut next = Some(Cursor::default());
-            while let Some(from) = next {
-                let page = step(shard, from).map_err(|_| Error::Stopped)?;
-                total += page.value;
-                next = page.next;
-            }
+fn review_absent(shards: &[ShardHandle], listeners: &[Listener]) -> Result<usize, Error> {
+    let auth_chains: Vec<_> =
+        listeners.iter().map(|listener| listener.auth_chain.clone()).collect();
+    each_page(shards, |shard, from| {
+        let Paged { value: absent, next } =
+            shard.ask(|reply| Command::ListAbsent(from, reply)).recv()?;
+        let mut permissions = Vec::new();
+        for client in absent {
+            let presumed = presume(&auth_chains, &client);
+            permissions.push((client.client_id, presumed));
         }
-        Ok(total)
+        shard.ask(|reply| Command::ReviewAbsent(permissions, reply)).recv()?;
+        Ok(Paged { value: 0, next })
+    })
+}
+
+/// Calls `step` for each page of each shard's sessions, and sums what it returns.
+fn each_page(
+    shards: &[ShardHandle],
+    step: impl Fn(&ShardHandle, Cursor) -> Result<Paged<usize>, RecvError>,
+) -> Result<usize, Error> {
+    let mut total = 0;
+    for shard in shards {
+        let mut next = Some(Cursor::default());
+        while let Some(from) = next {
+            let page = step(shard, from).map_err(|_| Error::Stopped)?;
+            total += page.value;
+            next = page.next;
+        }
     }
+    Ok(total)
 }
 
 /// Asks a reactor what its connections presented in their TLS and WebSocket handshakes.

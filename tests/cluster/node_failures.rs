@@ -186,6 +186,25 @@ fn sessions_outlive_the_node_that_stood_in_for_theirs() {
 }
 
 #[test]
+fn a_reload_applies_to_the_sessions_of_a_node_that_has_failed_over() {
+    let settings = "queue.overflow = 'drop_oldest'\nqueue.messages = 1\n";
+    let cluster = Cluster::on_one_server().with(settings);
+    let [mut a, b] = cluster.nodes(["a", "b"]);
+    a.create_offline_session(&persistent("device"), "orders", 1);
+    a.stop();
+    b.await_log("has failed over to this process");
+    wait_for("the session", || (b.api().call("GET /clients/device", "").0 == 200).then_some(()));
+
+    let file = b.path("batonmq.toml");
+    let raised =
+        std::fs::read_to_string(&file).unwrap().replace("messages = 1\n", "messages = 9\n");
+    std::fs::write(&file, raised).unwrap();
+    b.api().reload();
+    b.client("shop").publish_range("orders", 0..5, 1);
+    assert_eq!(receive_backlog_texts(&mut resume(b.address(), "device")), numbers(0..5));
+}
+
+#[test]
 fn delayed_wills_and_expiry_run_on_after_their_nodes_death() {
     let cluster = Cluster::on_one_server();
     let [mut a, b] = cluster.nodes(["a", "b"]);

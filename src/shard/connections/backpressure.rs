@@ -241,6 +241,6 @@ mod tests {
 
     #[test]
     fn the_polled_pauses_come_first_since_they_index_the_lists() {
-        assert_eq!(Pause::POLLED.map(|pause| pause as usize), [0, 1, 2, 3, 4]);
+        assert_eq!(Pause::POLLED.map(|pause| pause as usize), [0, 1, 2, 3, 4, 5]);
     }
 }
