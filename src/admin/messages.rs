@@ -140,12 +140,7 @@ impl Admin {
         from: Vec<u8>,
         count: usize,
     ) -> ApiResult<Messages> {
-        let query = RetainedQuery {
-            filter: filter.map(Into::into),
-            from,
-            messages: count,
-            bytes: READ_BYTES,
-        };
+        let query = RetainedQuery::new(filter.map(Into::into), from, count, READ_BYTES);
         #[cfg(feature = "cluster")]
         if let Some(cluster) = self.broker.cluster.get() {
             let complete = async {

@@ -54,9 +54,7 @@ mod watchers;
 mod steps;
 
 pub use cluster::{Announcement, ClaimHandle, ClusterCommand, ClusterInput, ClusterOutput};
-pub use cluster::{
-    ClusterPage, NodeList, ReplayScope, RetainedProbe, RetainedRead, RetainedReader,
-};
+pub use cluster::{ClusterPage, FirstPages, NodePages, RetainedRead, RetainedReader};
 pub use cluster::{Destination, FilterFlag, FilterHash, FilterSummary, NodeMessages, RoutingTable};
 pub use cluster::{
     FlagChange, HeldSession, HybridClock, ImportOutcome, InterestChange, LastImport,

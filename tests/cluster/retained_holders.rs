@@ -42,6 +42,21 @@ fn only_the_node_of_the_last_write_holds_a_message() {
 }
 
 #[test]
+fn a_value_that_is_overwritten_right_after_the_suback_is_sent_first() {
+    let cluster = Cluster::on_one_server();
+    let [a, b] = cluster.nodes(["a", "b"]);
+    let mut writers = [a.client(""), b.client("")];
+    for round in 0..30 {
+        let topic = format!("t/{round}");
+        writers[round % 2].retain(&topic, "old");
+        let mut subscriber = a.subscriber("", &topic, 0);
+        writers[round / 2 % 2].publish(Publish::new(&topic, "new", 0).retained());
+        assert_eq!(subscriber.receive().text(), "old");
+        assert_eq!(subscriber.receive().text(), "new");
+    }
+}
+
+#[test]
 fn the_limit_counts_only_what_a_node_holds() {
     let cluster = Cluster::on_one_server().with("limits.retained_bytes = 15000");
     let nodes = cluster.nodes(["a", "b", "c"]);

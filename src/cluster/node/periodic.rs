@@ -16,7 +16,7 @@ impl Node {
         self.spawn(Self::forward_backlogs);
         self.spawn(Self::keep_forgetting_writes);
         self.spawn(Self::serve_retained_reads);
-        self.spawn(Self::serve_retained_probes);
+        self.spawn(Self::serve_first_reads);
         self.spawn(|node| async move {
             loop {
                 sleep(SWEEP_INTERVAL).await;

@@ -105,8 +105,8 @@ impl TrafficTask {
                 wait_for(&node.is_open).await;
                 // An absent node sends every message here, but cannot guess at a group.
                 let round = node.round(if has_groups { Round::Ping } else { Round::PingPresent });
-                let probe = node.probe_retained(announcement.filters().to_vec());
-                ((), announcement.probe) = join(round, probe).await;
+                let read = node.read_first_pages(announcement.filters().to_vec());
+                ((), announcement.first_pages) = join(round, read).await;
                 node.catch_up().await;
                 node.tell(shard, ClusterCommand::Announced(key, announcement));
             }),

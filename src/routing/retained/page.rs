@@ -14,10 +14,11 @@ pub struct RetainedQuery {
     pub filter: Option<Arc<str>>,
     /// The least topic that is wanted.
     pub from: Vec<u8>,
-    /// With 0, the page only tells whether there may be a match.
     pub messages: usize,
     /// The page ends with the message that reaches this size.
     pub bytes: usize,
+    /// It ends before a message above this size.
+    pub message_bytes_max: usize,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -29,9 +30,9 @@ pub struct RetainedPage {
 }
 
 impl RetainedQuery {
-    /// Returns a query for whether anything may match a filter.
-    pub fn probe(filter: Arc<str>) -> Self {
-        Self { filter: Some(filter), from: Vec::new(), messages: 0, bytes: 0 }
+    /// Returns a query for a page that may end with a message of any size.
+    pub fn new(filter: Option<Arc<str>>, from: Vec<u8>, messages: usize, bytes: usize) -> Self {
+        Self { filter, from, messages, bytes, message_bytes_max: usize::MAX }
     }
 }
 
@@ -47,7 +48,7 @@ impl Retained {
             return RetainedPage::default();
         };
         let topic_of = |held: &RetainedMessage| held.message.topic().as_bytes().to_vec();
-        let mut from = query.from.clone();
+        let mut from = query.from.as_slice().max(filter.map_or(&[], literal_start)).to_vec();
         let mut messages = Vec::new();
         let mut bytes = 0;
         for _ in 0..PAGE_STEPS.min(steps) {
@@ -57,7 +58,11 @@ impl Retained {
             };
             match scan {
                 Scan::Found(found) if !wanted(found) => {}
-                Scan::Found(found) if messages.len() == query.messages || bytes >= query.bytes => {
+                Scan::Found(found)
+                    if messages.len() == query.messages
+                        || bytes >= query.bytes
+                        || found.message.bytes().len() > query.message_bytes_max =>
+                {
                     return RetainedPage { messages, next: Some(topic_of(found)) };
                 }
                 Scan::Found(found) => {
@@ -76,4 +81,12 @@ impl Retained {
         *from = just_after(found.message.topic().as_bytes(), std::mem::take(from));
         Scan::Found(found)
     }
+}
+
+/// Returns what every topic that matches a filter begins with.
+fn literal_start(filter: TopicFilter<'_>) -> &[u8] {
+    let pattern = filter.pattern();
+    // `a/#` matches `a` too.
+    let end = pattern.find(['+', '#']).map_or(pattern.len(), |at| at.saturating_sub(1));
+    &pattern.as_bytes()[..end]
 }

@@ -13,8 +13,8 @@ use std::sync::Arc;
 pub(super) struct RecentWrites {
     by_topic: BTreeMap<Arc<[u8]>, Rank>,
     by_rank: BTreeSet<(Rank, Arc<[u8]>)>,
-    /// How many have been forgotten.
-    forgotten: u64,
+    /// The highest rank that has been forgotten.
+    forgotten: Rank,
 }
 
 impl Retained {
@@ -61,12 +61,12 @@ impl Retained {
         recent.by_rank.first().filter(|(rank, _)| *rank <= horizon)?;
         let (rank, topic) = recent.by_rank.pop_first()?;
         recent.by_topic.remove(&topic);
-        recent.forgotten += 1;
+        recent.forgotten = recent.forgotten.max(rank);
         Some((rank, topic))
     }
 
-    /// Returns a count that stays the same for as long as no copy can have been dropped.
-    pub fn forgotten_writes(&self) -> u64 {
+    /// Returns the highest rank of a write that has been forgotten.
+    pub fn forgotten_up_to(&self) -> Rank {
         self.recent.forgotten
     }
 }

@@ -3,6 +3,7 @@
 use super::{Item, Queue};
 use crate::codec::SubscriptionOptions;
 use crate::model::MessageBuf;
+use crate::wal::Rank;
 use smallvec::SmallVec;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -28,6 +29,9 @@ pub struct RemoteReplay {
     /// The nodes that this pass has missed, and from which topic on.
     pub missed: Option<(SmallVec<[u32; 2]>, Vec<u8>)>,
     pub page: ReplayPage,
+    /// Set while the page is the first, which has the values at the instant of the subscription. It is
+    /// `Retained::forgotten_up_to` at that instant.
+    pub snapshot_at: Option<Rank>,
 }
 
 /// The messages from [`Replay::from`] on.

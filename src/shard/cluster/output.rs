@@ -1,7 +1,7 @@
 //! What a node's shards send to the cluster's thread, and what they share with it.
 
 use super::claim::{ClaimHandle, RemoteConnect};
-use super::retained::{RetainedProbe, RetainedRead};
+use super::retained::{FirstPages, RetainedRead};
 use super::routes::{Destination, RoutingTable};
 use crate::model::{ClientId, DropReason, ShardId, StoredId, SyncPoint};
 use crate::routing::Group;
@@ -92,7 +92,7 @@ pub struct NodeMessages {
 pub struct Announcement {
     uplink: Arc<Uplink>,
     filters: Vec<Arc<str>>,
-    pub probe: RetainedProbe,
+    pub first_pages: FirstPages,
 }
 
 /// A change in how many hold a filter, and in how many members of its group are connected.
@@ -160,7 +160,7 @@ impl Announcement {
     pub fn new(uplink: Arc<Uplink>, filters: Vec<Arc<str>>) -> Self {
         let interest_changes = holder_changes(filters.clone(), 1);
         uplink.send(ClusterOutput::Turn(TurnOutput { interest_changes, ..TurnOutput::default() }));
-        Self { uplink, filters, probe: RetainedProbe::default() }
+        Self { uplink, filters, first_pages: FirstPages::default() }
     }
 
     pub fn filters(&self) -> &[Arc<str>] {

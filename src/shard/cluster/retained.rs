@@ -1,15 +1,22 @@
 //! A shard's requests for the retained messages that all nodes hold.
 
+use super::merge_pages::NodePages;
 use crate::model::{MessageBuf, ShardId};
 use crate::routing::{Retained, RetainedQuery};
 use crate::session::SessionKey;
 use crate::shard::reply::Reply;
-use ahash::HashSet;
+use crate::wal::Rank;
+use ahash::HashMap;
 use smallvec::SmallVec;
 use std::sync::Arc;
 
-/// How many topics of this node are looked at to rule out a match.
-const PROBE_STEPS: usize = 16;
+/// The size of a filter's first page, and of those of one SUBSCRIBE together.
+const FIRST_PAGE_BYTES: usize = 16 << 10;
+const FIRST_PAGES_BYTES: usize = 256 << 10;
+/// With very many filters, each still has this much.
+const FIRST_PAGE_BYTES_MIN: usize = 1024;
+/// For each this many bytes of a first page, this node looks at one topic.
+const STEP_BYTES: usize = 64;
 
 pub type NodeList = SmallVec<[u32; 2]>;
 
@@ -52,22 +59,36 @@ pub struct ClusterPage {
     pub missed_nodes: NodeList,
 }
 
-/// What other nodes have said of the filters in a SUBSCRIBE. Most match no retained message, and need
-/// no replay.
+/// What other nodes have for the filters of a SUBSCRIBE, read before it is handled. With it, the shard
+/// knows the first retained messages at the instant of the subscription. Most filters need no more.
 #[derive(Default)]
-pub struct RetainedProbe {
-    /// The filters that match nothing there.
-    pub unmatched: HashSet<Arc<str>>,
-    /// [`Retained::forgotten_writes`], before they were asked.
-    pub forgotten_writes: u64,
+pub struct FirstPages {
+    pub by_filter: HashMap<Arc<str>, NodePages>,
+    /// All nodes had had the writes up to this rank before they were asked. While this is held, later
+    /// writes are not forgotten, unless that takes long.
+    pub horizon: Arc<Rank>,
 }
 
-impl RetainedProbe {
-    /// Returns false only if no node has a match. What was written since the probe is in `index`.
-    pub fn may_match(&self, filter: &Arc<str>, index: &Retained) -> bool {
-        let query = RetainedQuery::probe(filter.clone());
-        !self.unmatched.contains(filter)
-            || index.forgotten_writes() != self.forgotten_writes
-            || index.page(&query, PROBE_STEPS, |_| true).next.is_some()
+impl FirstPages {
+    /// Returns the query for one of so many filters.
+    pub fn query(filter: Arc<str>, filters: usize) -> RetainedQuery {
+        let bytes = (FIRST_PAGES_BYTES / filters).clamp(FIRST_PAGE_BYTES_MIN, FIRST_PAGE_BYTES);
+        let query = RetainedQuery::new(Some(filter), Vec::new(), usize::MAX, bytes);
+        RetainedQuery { message_bytes_max: bytes, ..query }
+    }
+
+    /// Returns a filter's first page as of now, unless it has to be read again.
+    pub fn page(&self, filter: &Arc<str>, index: &Retained) -> Option<ClusterPage> {
+        let pages =
+            self.by_filter.get(filter).filter(|_| index.forgotten_up_to() <= *self.horizon)?;
+        let query = Self::query(filter.clone(), self.by_filter.len());
+        Some(pages.merge(index, &query, query.bytes / STEP_BYTES, None))
+    }
+}
+
+impl ClusterPage {
+    /// Returns whether no node has a match.
+    pub fn is_void(&self) -> bool {
+        self.messages.is_empty() && self.next.is_none() && self.missed_nodes.is_empty()
     }
 }

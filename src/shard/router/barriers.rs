@@ -11,7 +11,7 @@ use crate::shard::connections::{Connections, Pause};
 use crate::shard::context::Context;
 use crate::shard::keys::{Client, ConnectionKey};
 use crate::shard::links::Marks;
-use crate::shard::sessions::Sessions;
+use crate::shard::sessions::{Sessions, update_first_page};
 use crate::topic::TopicFilter;
 use ahash::HashMap;
 use std::collections::hash_map::Entry;
@@ -86,7 +86,8 @@ impl Router {
         if let Some((_, passed)) =
             self.barriers.current.take_if(|(marks, _)| cx.links.has_passed(marks))
         {
-            for WaitingReplay { connection, session, session_id, replay } in passed {
+            for WaitingReplay { connection, session, session_id, mut replay } in passed {
+                update_first_page(&mut replay, &cx.shared.retained.read());
                 self.barriers.arrived_version =
                     self.barriers.arrived_version.max(replay.up_to_version);
                 if sessions.get(session).is_some_and(|session| session.id() == session_id) {

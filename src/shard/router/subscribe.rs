@@ -5,10 +5,11 @@ use super::statistics::queue_statistics;
 use crate::access::ObserverEvent;
 use crate::codec::{RetainHandling, SubscriptionOptions};
 use crate::session::{Replay, SessionKey, SubscribersKey};
+use crate::shard::cluster::ClusterPage;
 use crate::shard::connections::Connections;
 use crate::shard::context::{Context, FILTER_WORK};
 use crate::shard::keys::Client;
-use crate::shard::sessions::{Cleanup, Refusal, Returning, Sessions};
+use crate::shard::sessions::{Cleanup, Refusal, Returning, Sessions, give_page};
 use crate::topic::TopicFilter;
 
 /// How much a session that ends may do to remove its filters from the index at once.
@@ -52,10 +53,14 @@ impl Router {
         // Interest first and the version second: see `Retained`.
         let index = cx.shared.retained.read();
         let version = index.version();
-        let has_retained = match connections.announcement(client.slot) {
-            Some(announced) => announced.probe.may_match(&sessions.subscribers(key).filter, &index),
+        let first_page = connections
+            .announcement(client.slot)
+            .map(|announced| announced.first_pages.page(&sessions.subscribers(key).filter, &index));
+        let has_retained = match &first_page {
+            Some(page) => !page.as_ref().is_some_and(ClusterPage::is_void),
             None => !index.is_empty(),
         };
+        let forgotten_up_to = index.forgotten_up_to();
         drop(index);
         sessions.set_subscription(cx, session, key, options, is_new.then_some(version));
         if key.is_shared() && !is_new {
@@ -72,8 +77,11 @@ impl Router {
         if wants_retained && has_retained && !key.is_shared() {
             let filter = sessions.subscribers(key).filter.clone();
             let remote = cx.cluster.begin_replay(cx.now);
-            let replay =
+            let mut replay =
                 Replay { filter, options, up_to_version: version, from: Vec::new(), remote };
+            if let Some(page) = first_page.flatten() {
+                give_page(&mut replay, page, Some(forgotten_up_to));
+            }
             self.queue_replay(cx, connections, sessions, client, replay, is_new.then_some(key));
         }
         Ok(())

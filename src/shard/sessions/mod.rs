@@ -29,6 +29,7 @@ mod withdraw;
 pub use deliver::{publish_packet, queue_entry};
 pub use drops::PRESENCE_FILTER;
 pub use permissions::Refusal;
+pub use remote_replay::{give_page, update_first_page};
 pub use send_queued::Progress;
 pub use subscriptions::{Cleanup, Member};
 pub use withdraw::Returning;

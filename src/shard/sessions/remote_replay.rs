@@ -6,7 +6,7 @@
 use super::{Flows, Progress, Sessions};
 use crate::codec::SubscriptionOptions;
 use crate::model::{MessageBuf, StoredId};
-use crate::routing::{RetainedQuery, just_after};
+use crate::routing::{Retained, RetainedQuery, just_after};
 use crate::session::{Replay, ReplayPage, SessionKey};
 use crate::shard::cluster::{ClusterPage, ReplayKey, ReplayScope};
 use crate::shard::connections::Connections;
@@ -16,6 +16,7 @@ use crate::shard::outgoing::{DeliveryOptions, Outgoing};
 use crate::shard::pool::Handle;
 use crate::table::SplitMap;
 use crate::topic::TopicFilter;
+use crate::wal::Rank;
 use ahash::HashMap;
 use std::collections::BTreeMap;
 use std::mem;
@@ -82,6 +83,7 @@ impl Sessions {
         let replay = self.flows[handle].queue.front_replay().expect("a replay is at the front");
         let Replay { options, up_to_version, .. } = *replay;
         let filter = replay.filter.clone();
+        let is_snapshot = replay.remote.as_ref().is_some_and(|it| it.snapshot_at.is_some());
         let filter = TopicFilter::trusted(&filter);
         let read = self.remote_replays.last_read + 1;
         let step = if self.is_reading(cx, session, filter) {
@@ -98,7 +100,8 @@ impl Sessions {
             }
             ReplayStep::Wait => return Progress::Blocked,
             ReplayStep::Send(message) => {
-                let is_owed = !self.flows[handle].is_overwritten(cx, &message, up_to_version);
+                let is_owed =
+                    is_snapshot || !self.flows[handle].is_overwritten(cx, &message, up_to_version);
                 let is_restricted = self[session].is_restricted();
                 if is_owed && (!is_restricted || self.check_receive(cx, session, &message.view())) {
                     self.send_from_page(cx, connections, client, &message, options);
@@ -185,19 +188,7 @@ impl Sessions {
     /// Gives a page to the replay that has asked for it.
     pub fn receive_replay_page(&mut self, key: SessionKey, page: ClusterPage) {
         let handle = self.lend_flows(key);
-        self.flows[handle].queue.change_replay(|replay| {
-            let Some(remote) = &mut replay.remote else { return };
-            for node in page.missed_nodes {
-                let first_miss = || (Default::default(), replay.from.clone());
-                let (nodes, _) = remote.missed.get_or_insert_with(first_miss);
-                if !nodes.contains(&node) {
-                    nodes.push(node);
-                }
-            }
-            let bytes = page.messages.iter().map(|message| message.bytes().len()).sum();
-            let messages = page.messages.into();
-            remote.page = ReplayPage::Received { messages, bytes, next: page.next };
-        });
+        self.flows[handle].queue.change_replay(|replay| give_page(replay, page, None));
     }
 
     /// Lets go of a page for an absent client, and of a large last message that a slow one has not
@@ -251,6 +242,38 @@ impl Sessions {
     }
 }
 
+/// Has a replay go on with a page. `snapshot_at` is for its first.
+pub fn give_page(replay: &mut Replay, page: ClusterPage, snapshot_at: Option<Rank>) {
+    let Some(remote) = &mut replay.remote else { return };
+    for node in page.missed_nodes {
+        let first_miss = || (Default::default(), replay.from.clone());
+        let (nodes, _) = remote.missed.get_or_insert_with(first_miss);
+        if !nodes.contains(&node) {
+            nodes.push(node);
+        }
+    }
+    let bytes = page.messages.iter().map(|message| message.bytes().len()).sum();
+    remote.page = ReplayPage::Received { messages: page.messages.into(), bytes, next: page.next };
+    remote.snapshot_at = snapshot_at;
+}
+
+/// Takes out of a first page what has been written since, for a replay that has waited outside its
+/// queue. Those writes may have been sent already.
+pub fn update_first_page(replay: &mut Replay, index: &Retained) {
+    let Some(remote) = &mut replay.remote else { return };
+    let ReplayPage::Received { messages, bytes, .. } = &mut remote.page else { return };
+    if remote.snapshot_at != Some(index.forgotten_up_to()) {
+        remote.page = ReplayPage::Wanted;
+        return;
+    }
+    messages.retain(|message| {
+        let topic = message.topic();
+        !index.is_recent(topic)
+            || index.get(topic).is_some_and(|it| it.version <= replay.up_to_version)
+    });
+    *bytes = messages.iter().map(|message| message.bytes().len()).sum();
+}
+
 fn address_of(message: &MessageBuf) -> usize {
     message.bytes().as_ptr().addr()
 }
@@ -261,12 +284,8 @@ fn next_step(replay: &mut Replay, read: u64) -> ReplayStep {
     match &mut remote.page {
         ReplayPage::Wanted => {
             remote.page = ReplayPage::Requested(read);
-            let query = RetainedQuery {
-                filter: Some(replay.filter.clone()),
-                from: replay.from.clone(),
-                messages: PAGE_MESSAGES,
-                bytes: PAGE_BYTES,
-            };
+            let filter = Some(replay.filter.clone());
+            let query = RetainedQuery::new(filter, replay.from.clone(), PAGE_MESSAGES, PAGE_BYTES);
             let scope = ReplayScope {
                 up_to_version: replay.up_to_version,
                 up_to_timestamp: remote.up_to_timestamp,

@@ -1,22 +1,26 @@
 //! Retained messages across nodes. Each is held by the node that it was published to, so a write goes
 //! to all nodes, and a read asks them all.
 
-mod merge;
 mod reads;
 
 use super::rounds::Round;
 use super::{Node, wait_for};
 use crate::routing::{RetainedPage, RetainedQuery};
 use crate::shard::{ClusterCommand, RetainedRead};
-use reads::{BatchQueue, Probe};
+use crate::wal::Rank;
+use reads::{BatchQueue, FirstRead};
+use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::{Mutex, Notify};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 /// Recent writes are forgotten this often, or as soon as there are many.
 const FORGET_INTERVAL: Duration = Duration::from_millis(500);
 const MANY_WRITES: usize = 512;
+/// How long forgetting waits for the SUBSCRIBEs that rely on a write. A slower one reads again.
+const SUBSCRIBE_WAIT: Duration = Duration::from_millis(100);
 /// A page of a node that joins or leaves.
 const MOVE_MESSAGES: usize = 2048;
 const MOVE_BYTES: usize = 256 << 10;
@@ -24,7 +28,9 @@ const MOVE_BYTES: usize = 256 << 10;
 #[derive(Default)]
 pub struct RetainedTasks {
     reads: BatchQueue<RetainedRead>,
-    probes: BatchQueue<Probe>,
+    first_reads: BatchQueue<FirstRead>,
+    /// All nodes have had the writes up to this rank. The first pages that were read since share it.
+    horizon: RefCell<Arc<Rank>>,
     /// Held from a request for pages until they have been used. No write is forgotten meanwhile, so one
     /// that has made a page stale is still known.
     reading: Mutex<()>,
@@ -57,6 +63,14 @@ impl Node {
         let timestamp = self.uplink.hybrid_clock.next(self.environment.now().wall_us);
         self.round(Round::Ping).await;
         self.round(Round::Flush).await;
+        let raise = |last: &mut Arc<Rank>| Arc::new(Rank::last_at(timestamp).max(**last));
+        let earlier = self.retained.horizon.replace_with(raise);
+        let are_used = async {
+            while Arc::strong_count(&earlier) > 1 {
+                sleep(Duration::from_millis(1)).await;
+            }
+        };
+        let _ = timeout(SUBSCRIBE_WAIT, are_used).await;
         loop {
             let _reading = self.retained.reading.lock().await;
             let nodes = self.exchange.borrow().nodes();
@@ -71,9 +85,8 @@ impl Node {
     pub(super) async fn yield_retained(&self) {
         let mut next = Some(Vec::new());
         while let Some(from) = next.and_then(|from| self.first_own_topic(&from)) {
-            let query = page_of_all(from);
-            let answers = self.ask_nodes(std::slice::from_ref(&query), Round::Ping).await;
-            let pages = answers.pages.iter().map(|(_, pages)| &pages[0]);
+            let answers = self.ask_nodes(vec![page_of_all(from)], Round::Ping).await;
+            let pages = answers[0].pages.iter().map(|(_, page)| page);
             next = pages.clone().filter_map(|page| page.next.clone()).min();
             let theirs = pages.flat_map(|page| &page.messages).map(|it| it.message.clone());
             let theirs = theirs.collect();
@@ -106,5 +119,5 @@ impl Node {
 }
 
 fn page_of_all(from: Vec<u8>) -> RetainedQuery {
-    RetainedQuery { filter: None, from, messages: MOVE_MESSAGES, bytes: MOVE_BYTES }
+    RetainedQuery::new(None, from, MOVE_MESSAGES, MOVE_BYTES)
 }

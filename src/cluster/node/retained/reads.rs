@@ -1,12 +1,11 @@
 //! Asks all nodes for retained messages, one batch of queries at a time. That bounds the work and the
 //! memory that subscribers can cause, and those who want the same page share it.
 
-use super::merge::{self, NodePages};
 use crate::cluster::exchange::wire::{PeerReply, PeerRequest};
 use crate::cluster::node::Node;
 use crate::cluster::node::rounds::Round;
 use crate::routing::{RetainedMessage, RetainedPage, RetainedQuery};
-use crate::shard::{ClusterCommand, NodeList, RetainedProbe, RetainedRead, RetainedReader};
+use crate::shard::{ClusterCommand, FirstPages, NodePages, RetainedRead, RetainedReader};
 use futures_util::future::join_all;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
@@ -16,12 +15,12 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::yield_now;
 
 const BATCH_READS: usize = 128;
-const BATCH_PROBES: usize = 2048;
+const BATCH_FILTERS: usize = 2048;
 /// What a node does for one batch, in equal shares for its queries.
 const BATCH_STEPS: usize = 32_768;
 const BATCH_BYTES: usize = 1 << 20;
-/// A node's part of a page is at least this large.
-const PART_BYTES_MIN: usize = 4096;
+/// Enough to finish with a filter that has no wildcard.
+const QUERY_STEPS_MIN: usize = 8;
 
 pub(super) struct BatchQueue<T> {
     waiting: RefCell<VecDeque<T>>,
@@ -29,16 +28,9 @@ pub(super) struct BatchQueue<T> {
 }
 
 /// The filters of one SUBSCRIBE.
-pub(super) struct Probe {
+pub(super) struct FirstRead {
     filters: Vec<Arc<str>>,
-    answer: oneshot::Sender<RetainedProbe>,
-}
-
-/// What the other nodes have answered to some queries.
-pub(super) struct Answers {
-    /// By node, a page for each query.
-    pub pages: Vec<(u32, Vec<RetainedPage>)>,
-    pub missed_nodes: NodeList,
+    answer: oneshot::Sender<FirstPages>,
 }
 
 impl<T> Default for BatchQueue<T> {
@@ -92,23 +84,28 @@ impl Node {
         loop {
             let reads = self.retained.reads.take(BATCH_READS, |_| 1).await;
             let _reading = self.retained.reading.lock().await;
-            let nodes = self.exchange.borrow().nodes();
-            let (queries, places) = distinct_queries(&reads, nodes.len());
-            let answers = self.ask_nodes(&queries, Round::PingPresent).await;
+            let (queries, places) = distinct_queries(&reads);
+            let answers = self.ask_nodes(queries, Round::PingPresent).await;
             // The writes that those nodes had sent before are in the index then.
             self.catch_up().await;
 
+            let nodes = self.exchange.borrow().nodes();
             let mut by_shard = BTreeMap::<_, Vec<_>>::new();
-            for (read, at) in reads.into_iter().zip(places) {
-                let pages = NodePages { own_node: self.id, nodes: &nodes, answers: &answers, at };
-                let merge = |scope| {
-                    merge::merge(&self.engine.shared.retained.read(), &read.query, scope, &pages)
-                };
-                match read.reader {
-                    RetainedReader::Replay { shard, key, scope } => {
-                        by_shard.entry(shard).or_default().push((key, merge(Some(scope))))
+            for (RetainedRead { query, reader }, at) in reads.into_iter().zip(places) {
+                let index = &self.engine.shared.retained;
+                match reader {
+                    RetainedReader::Replay { shard, key, mut scope } => {
+                        // If a node that was missed has left, any other may have its messages now.
+                        if scope.only_nodes.iter().any(|node| !nodes.contains(node)) {
+                            scope.only_nodes.clear();
+                        }
+                        let page =
+                            answers[at].merge(&index.read(), &query, usize::MAX, Some(&scope));
+                        by_shard.entry(shard).or_default().push((key, page));
                     }
-                    RetainedReader::Admin(reply) => reply.send(merge(None)),
+                    RetainedReader::Admin(reply) => {
+                        reply.send(answers[at].merge(&index.read(), &query, usize::MAX, None))
+                    }
                 }
                 yield_now().await;
             }
@@ -119,60 +116,72 @@ impl Node {
         }
     }
 
-    /// Finds which of these filters match no retained message on any other node.
-    pub(in crate::cluster::node) async fn probe_retained(
+    /// Reads from the other nodes the first retained messages for the filters of a SUBSCRIBE.
+    pub(in crate::cluster::node) async fn read_first_pages(
         &self,
         filters: Vec<Arc<str>>,
-    ) -> RetainedProbe {
+    ) -> FirstPages {
         if filters.is_empty() {
-            return RetainedProbe::default();
+            return FirstPages::default();
         }
         let (answer, answered) = oneshot::channel();
-        self.retained.probes.push(Probe { filters, answer });
+        self.retained.first_reads.push(FirstRead { filters, answer });
         answered.await.unwrap_or_default()
     }
 
-    /// Answers the probes. It never returns.
-    pub(in crate::cluster::node) async fn serve_retained_probes(self: Rc<Self>) {
+    /// Answers those reads. It never returns.
+    pub(in crate::cluster::node) async fn serve_first_reads(self: Rc<Self>) {
         loop {
-            let probes = self.retained.probes.take(BATCH_PROBES, |it| it.filters.len()).await;
-            let forgotten_writes = self.engine.shared.retained.read().forgotten_writes();
-            let filters = probes.iter().flat_map(|probe| probe.filters.iter().cloned());
-            let queries: Vec<_> = filters.map(RetainedQuery::probe).collect();
-            let Answers { pages, missed_nodes } =
-                self.ask_nodes(&queries, Round::PingPresent).await;
-            let mut is_unmatched = (0..).map(|at| {
-                missed_nodes.is_empty() && pages.iter().all(|(_, pages)| pages[at].next.is_none())
+            let reads = self.retained.first_reads.take(BATCH_FILTERS, |it| it.filters.len()).await;
+            let horizon = self.retained.horizon.borrow().clone();
+            let queries = reads.iter().flat_map(|FirstRead { filters, .. }| {
+                filters.iter().map(|filter| FirstPages::query(filter.clone(), filters.len()))
             });
-            for Probe { filters, answer } in probes {
-                let unmatched = filters.into_iter().filter(|_| is_unmatched.next() == Some(true));
-                let _ =
-                    answer.send(RetainedProbe { unmatched: unmatched.collect(), forgotten_writes });
+            let answers =
+                &mut self.ask_nodes(queries.collect(), Round::PingPresent).await.into_iter();
+            for FirstRead { filters, answer } in reads {
+                let by_filter = filters.into_iter().zip(&mut *answers).collect();
+                let _ = answer.send(FirstPages { by_filter, horizon: horizon.clone() });
             }
         }
     }
 
-    /// Sends queries to the other nodes that take part in this kind of round.
-    pub(super) async fn ask_nodes(&self, queries: &[RetainedQuery], kind: Round) -> Answers {
-        let request = &PeerRequest::Retained(queries.to_vec());
-        loop {
+    /// Sends queries to the other nodes that take part in this kind of round, and returns the answers
+    /// for each. A node is asked for twice its even share of a page.
+    pub(super) async fn ask_nodes(
+        &self,
+        mut queries: Vec<RetainedQuery>,
+        kind: Round,
+    ) -> Vec<NodePages> {
+        let count = queries.len();
+        let parts = self.exchange.borrow().nodes().len().max(2);
+        for query in &mut queries {
+            query.bytes = (2 * query.bytes / parts).min(BATCH_BYTES / count).max(1);
+        }
+        let request = &PeerRequest::Retained(queries);
+        let replies = loop {
             let nodes = self.exchange.borrow().nodes();
             let others = nodes.iter().filter(|&&node| node != self.id);
             let ask = async |&node: &u32| (node, self.request_in(kind, node, request).await);
-            let mut answers = Answers { pages: Vec::new(), missed_nodes: NodeList::new() };
-            for (node, reply) in join_all(others.map(ask)).await {
-                match reply {
-                    Some(PeerReply::Retained(pages)) if pages.len() == queries.len() => {
-                        answers.pages.push((node, pages))
-                    }
-                    _ => answers.missed_nodes.push(node),
-                }
-            }
+            let replies = join_all(others.map(ask)).await;
             // A node that has left has handed its messages to one that may have answered before.
             if self.exchange.borrow().nodes() == nodes {
-                return answers;
+                break replies;
+            }
+        };
+        let mut answers: Vec<_> = (0..count).map(|_| NodePages::default()).collect();
+        for (node, reply) in replies {
+            let Some(PeerReply::Retained(pages)) = reply else {
+                answers.iter_mut().for_each(|answer| answer.missed_nodes.push(node));
+                continue;
+            };
+            for (answer, page) in answers.iter_mut().zip(pages) {
+                if !page.messages.is_empty() || page.next.is_some() {
+                    answer.pages.push((node, page));
+                }
             }
         }
+        answers
     }
 
     /// Answers another node's queries, with the messages that this node holds.
@@ -180,7 +189,7 @@ impl Node {
         &self,
         queries: &[RetainedQuery],
     ) -> Vec<RetainedPage> {
-        let share_steps = (BATCH_STEPS / queries.len().max(1)).max(1);
+        let share_steps = (BATCH_STEPS / queries.len().max(1)).max(QUERY_STEPS_MIN);
         let mut large_bytes = 0;
         let answer = |query: &RetainedQuery| {
             let index = self.engine.shared.retained.read();
@@ -190,9 +199,8 @@ impl Node {
                     && (self.has_merged_retained.get() || index.is_recent(held.message.topic()))
             };
             let mut page = index.page(query, share_steps, is_own);
-            // A page can end with a message of any size. Past the limit, that waits for the next batch.
-            let size_of = |held: &RetainedMessage| held.message.bytes().len();
-            let last_bytes = page.messages.last().map_or(0, size_of);
+            // A page can end with a message above its size. Past the limit, that waits for another batch.
+            let last_bytes = page.messages.last().map_or(0, |held| held.message.bytes().len());
             if last_bytes > query.bytes && large_bytes > BATCH_BYTES {
                 page.next = page.messages.pop().map(|it| it.message.topic().as_bytes().to_vec());
             } else if last_bytes > query.bytes {
@@ -205,17 +213,13 @@ impl Node {
 }
 
 /// Returns the queries to send for these reads, and each read's place among them.
-fn distinct_queries(reads: &[RetainedRead], nodes: usize) -> (Vec<RetainedQuery>, Vec<usize>) {
-    let mut distinct = Vec::<&RetainedQuery>::new();
+fn distinct_queries(reads: &[RetainedRead]) -> (Vec<RetainedQuery>, Vec<usize>) {
+    let mut distinct = Vec::new();
     let mut places = Vec::new();
     for RetainedRead { query, .. } in reads {
-        let at = distinct.iter().position(|other| *other == query).unwrap_or(distinct.len());
-        distinct.extend((at == distinct.len()).then_some(query));
+        let at = distinct.iter().position(|other| other == query).unwrap_or(distinct.len());
+        distinct.extend((at == distinct.len()).then(|| query.clone()));
         places.push(at);
     }
-    let part_for_one_node = |query: &&RetainedQuery| {
-        let even_bytes = (2 * query.bytes / nodes.max(1)).min(BATCH_BYTES / distinct.len());
-        RetainedQuery { bytes: query.bytes.min(even_bytes.max(PART_BYTES_MIN)), ..(*query).clone() }
-    };
-    (distinct.iter().map(part_for_one_node).collect(), places)
+    (distinct, places)
 }
