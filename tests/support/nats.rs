@@ -137,8 +137,18 @@ impl NatsServers {
     }
 
     /// Waits until every running server has a JetStream leader, and is current in all its streams.
-    pub fn wait_until_ready(&self) {
-        wait("JetStream to be ready", || self.is_ready().then_some(()));
+    /// A restart can leave a server out of JetStream as a first start can, and then needs another.
+    pub fn wait_until_ready(&mut self) {
+        for attempt in 0..FORMING_ATTEMPTS {
+            if poll(2 * FORMING_TIMEOUT, || self.is_ready().then_some(())).is_some() {
+                return;
+            }
+            let number = attempt % self.count();
+            if self.servers[number].is_running() {
+                self.restart(number);
+            }
+        }
+        panic!("JetStream did not get ready on all servers");
     }
 
     fn is_ready(&self) -> bool {
