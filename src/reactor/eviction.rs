@@ -71,7 +71,7 @@ impl Reactor {
         let now_ms = self.clock.last().ms;
         let may_go = |first: &Evictable| {
             let has_waited = blocked_ms >= shortage.backlog_wait_ms(*first);
-            first.overdue_at_ms <= now_ms || (has_waited && !first.has_just_progressed(now_ms))
+            first.overdue_at_ms <= now_ms || (has_waited && !first.is_fresh(now_ms))
         };
         if shortage == Shortage::LobbyBytes {
             return match self.first_evictable(shortage) {

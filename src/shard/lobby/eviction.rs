@@ -8,6 +8,8 @@ use std::mem;
 
 /// How long a real client may take over its first message.
 const FIRST_MESSAGE_MS: u64 = 1000;
+/// Its first message follows the connection at once, and may still be on its way for this long.
+const IN_TRANSIT_MS: u64 = 250;
 /// How long it may take to respond to the broker's. A small device computes for seconds.
 const RESPONSE_MS: u64 = 5000;
 
@@ -21,9 +23,14 @@ pub struct Evictable {
 }
 
 impl Evictable {
-    /// Returns whether it has just been sent a response, which it may not even have received.
-    pub fn has_just_progressed(self, now_ms: u64) -> bool {
-        self.has_progressed && now_ms + RESPONSE_MS < self.overdue_at_ms + FIRST_MESSAGE_MS
+    /// Returns whether its silence says nothing yet: it has just connected, or has just been sent a
+    /// response, which it may not even have received.
+    pub fn is_fresh(self, now_ms: u64) -> bool {
+        if self.has_progressed {
+            now_ms + RESPONSE_MS < self.overdue_at_ms + FIRST_MESSAGE_MS
+        } else {
+            now_ms + FIRST_MESSAGE_MS < self.overdue_at_ms + IN_TRANSIT_MS
+        }
     }
 
     pub(super) fn without_progress(cx: &Context) -> Self {
